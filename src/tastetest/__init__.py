@@ -1,0 +1,50 @@
+"""Evaluate a prompt or a model. Names load on first use, so that importing this costs nothing."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+# ragas reports usage unless this is exactly "true", so a well-meant "1" is corrected too.
+if os.environ.get("RAGAS_DO_NOT_TRACK", "").lower() not in ("false", "0"):
+    os.environ["RAGAS_DO_NOT_TRACK"] = "true"
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+if TYPE_CHECKING:
+    from .analysis.gate import assert_no_regression as assert_no_regression
+    from .cli import main as main
+    from .errors import UsageError as UsageError
+    from .models.call import complete as complete
+    from .running.eval import Eval as Eval
+    from .scoring.judge import judge as judge
+    from .scoring.parsing import final_number as final_number
+    from .scoring.parsing import json_field as json_field
+    from .scoring.parsing import json_number as json_number
+    from .scoring.parsing import match_label as match_label
+    from .scoring.ragas_llm import ragas_llm as ragas_llm
+    from .scoring.text import match_keywords as match_keywords
+    from .scoring.text import match_words as match_words
+    from .scoring.text import words as words
+
+_HOMES = {
+    "Eval": "running.eval",
+    "UsageError": "errors",
+    "assert_no_regression": "analysis.gate",
+    "complete": "models.call",
+    "final_number": "scoring.parsing",
+    "json_field": "scoring.parsing",
+    "json_number": "scoring.parsing",
+    "judge": "scoring.judge",
+    "main": "cli",
+    "match_keywords": "scoring.text",
+    "match_label": "scoring.parsing",
+    "match_words": "scoring.text",
+    "ragas_llm": "scoring.ragas_llm",
+    "words": "scoring.text",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tastetest' has no attribute {name!r}")
+    return getattr(import_module(f".{_HOMES[name]}", __name__), name)

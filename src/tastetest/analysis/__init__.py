@@ -1,0 +1,1 @@
+"""Reading experiment CSVs: summaries, comparisons, the gate, judge alignment and the report."""

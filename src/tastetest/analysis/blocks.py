@@ -1,0 +1,39 @@
+"""What we have to say, before it is set as terminal text or Markdown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ..errors import shorten
+
+
+@dataclass
+class Heading:
+    text: str
+
+
+@dataclass
+class Grid:
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+Block = str | Heading | Grid
+
+
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def p_text(p_value: float) -> str:
+    return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
+
+
+def case_label(key: object) -> str:
+    """An id, or the start of a case's longest text."""
+    return shorten(max(key, key=len), 50) if isinstance(key, tuple) else shorten(str(key))

@@ -1,0 +1,188 @@
+"""The commands and their flags. A command's code is imported only once it is chosen."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ..running.eval import Eval
+
+STARTERS = ("classify", "summarize", "code", "rag")
+_EXAMPLES = {
+    "run": """\
+  uv run python evals.py --model gpt-6-luna --model claude-haiku-5-5
+  uv run python evals.py --prompt baseline --prompt stepwise --until-decided
+  uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
+
+other commands, each with its own --help: score, generate, compare, pairwise, align, list, new
+exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
+    "score": """\
+  uv run python evals.py score evals/experiments/before.csv --name before-rescored
+  uv run python evals.py score answers.xlsx --eval qa --answers base --answers fine_tuned""",
+    "generate": "  uv run python evals.py generate --eval qa --count 20",
+    "compare": """\
+  uv run tastetest compare before after --html report.html
+  uv run tastetest compare baseline.csv candidate.csv --gate --floor 0.8 --markdown summary.md
+  uv run tastetest compare v1.xlsx v2.xlsx --metric grade --by domain""",
+    "pairwise": '  uv run tastetest pairwise before after --rubric "Which would a beginner learn more from?"',
+    "align": "  uv run tastetest align graded.csv --judge quality --truth my_grade --pass 7",
+    "list": "  uv run tastetest list",
+    "new": "  uv run tastetest new ../support-eval --task classify",
+}
+
+
+def _pair(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not (name.strip() and equals and value.strip()):
+        raise argparse.ArgumentTypeError(f"write it as NAME=HEADER, not '{text}'")
+    return name.strip(), value.strip()
+
+
+def _direction(text: str) -> tuple[str, str]:
+    metric, _, direction = text.rpartition("=")
+    return metric, direction
+
+
+def _floor(text: str) -> tuple[str, float]:
+    metric, _, value = text.rpartition("=")
+    try:
+        if (number := float(value.removesuffix("%"))) == number:
+            return metric, number / 100 if value.endswith("%") else number
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"write it as 0.8, 80% or METRIC=0.8, not '{text}'")
+
+
+def _many(metavar: str, text: str, **more: Any) -> dict[str, Any]:
+    return {"action": "append", "default": [], "metavar": metavar, "help": f"{text} (repeatable)", **more}
+
+
+def _switch(text: str) -> dict[str, Any]:
+    return {"action": "store_true", "help": text}
+
+
+_FLAGS: dict[str, dict[str, Any]] = {
+    "--eval": {"metavar": "NAME", "help": "which eval (default: the first)"},
+    "--model": _many("M", "a model to test; default: a cheap one that you have a key for", dest="models"),
+    "--prompt": _many("P", "a prompt's name; default: the first", dest="prompts"),
+    "--dataset": {"metavar": "FILE", "help": "CSV, TSV, xlsx or JSON Lines, in place of the eval's own"},
+    "--column": _many("NAME=HEADER", "the file's header for a column that the eval needs", type=_pair, dest="columns"),
+    "--encoding": {"help": "of a text file that is not UTF-8, such as cp1252"},
+    "--repeats": {"type": int, "metavar": "N", "help": "separate calls per case (default: 1)"},
+    "--limit": {"type": int, "metavar": "N", "help": "only the first N cases"},
+    "--name": {"help": "the CSV's name"},
+    "--out": {"type": Path, "metavar": "DIR", "help": "the parent of experiments/ and logs/ (default: evals)"},
+    "--judge-model": {"metavar": "M", "help": "the one model that grades every variant"},
+    "--cache": _switch("reuse earlier runs' answers where nothing has changed"),
+    "--batch": _switch("use the provider's batch API: half price, and up to a day"),
+    "--estimate": _switch("show calls and a cost range, and spend nothing"),
+    "--max-cost": {"type": float, "metavar": "USD", "help": "stop, resumably, before this command spends more"},
+    "--until-decided": _switch("stop as soon as the comparison is settled"),
+    "--seed": {"type": int, "metavar": "N", "help": "of the order of cases under --until-decided (default: 0)"},
+    "--concurrency": {"type": int, "metavar": "N", "help": "at most N rows at once per variant (default: adapts)"},
+    "--timeout": {"type": float, "metavar": "S", "help": "seconds to wait for one reply (default: 600)"},
+    "--answers": _many("COLUMN", "a column of answers; several are compared"),
+    "--count": {"type": int, "required": True, "metavar": "N", "help": "how many cases to draft"},
+    "--metric": _many("M", "a column of scores; default: all that the runs share", dest="metrics"),
+    "--by": {"metavar": "COLUMN", "help": "the column of categories"},
+    "--pass": _many("LABEL", "a label that passes; for align, also a pass mark", dest="passing"),
+    "--better": _many("[M=]lower", "whether 'higher' or 'lower' is better", type=_direction),
+    "--ignore": _many("COLUMN", "a column that is no part of the case"),
+    "--gate": _switch("exit 1 on a real regression, or on unscored or missing cases"),
+    "--floor": _many("[M=]VALUE", "the worst mean that the gate allows; implies --gate", type=_floor),
+    "--html": {"type": Path, "metavar": "FILE", "help": "write a report"},
+    "--csv": {"type": Path, "metavar": "FILE", "help": "write the runs side by side"},
+    "--markdown": {"type": Path, "metavar": "FILE", "help": "write a summary for a pull request"},
+    "--json": _switch("print JSON"),
+    "--rubric": {"default": "Prefer the answer that is more correct, then clearer.", "help": "what makes one better"},
+    "--judge": {"required": True, "metavar": "COLUMN", "help": "the judge's verdicts"},
+    "--truth": {"required": True, "metavar": "COLUMN", "help": "a person's labels; blank means not labelled"},
+    "--task": {"choices": STARTERS, "help": "start from a small eval of this kind"},
+    "--from": {
+        "dest": "source",
+        "metavar": "SOURCE",
+        "help": "tastetest's wheel, folder or git URL (default: as installed)",
+    },
+}
+_READING = "--eval --column --encoding --name --out"
+_CALLING = "--max-cost --concurrency --timeout"
+_JUDGING = f"--judge-model --limit --cache --batch --estimate {_CALLING}"
+# name: (handler, what it does, its positional argument, its flags)
+_COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
+    "run": (
+        "running.run",
+        "Run an eval, with a CSV for each model and prompt.",
+        None,
+        f"--model --prompt --dataset --repeats {_READING} {_JUDGING} --until-decided --seed",
+    ),
+    "score": (
+        "running.score",
+        "Score stored answers, with no call to the model under test.",
+        {"dest": "file", "metavar": "FILE", "help": "an experiment, or any sheet with answers"},
+        f"--answers {_READING} {_JUDGING}",
+    ),
+    "generate": (
+        "running.generate",
+        "Draft new cases for an eval, into a new file.",
+        None,
+        f"--count --model --prompt --dataset {_READING} {_CALLING}",
+    ),
+    "compare": (
+        "reading.compare",
+        "Say whether later runs are better than the first, worse, or within the noise.",
+        {"dest": "runs", "nargs": "+", "metavar": "RUN", "help": "paths or names, the base first"},
+        "--metric --by --pass --better --ignore --gate --floor --html --csv --markdown --json --encoding --out",
+    ),
+    "pairwise": (
+        "running.pairwise",
+        "Have a judge choose between two runs' answers, blind and in both orders.",
+        {"dest": "runs", "nargs": 2, "metavar": "RUN", "help": "the base, then the candidate"},
+        f"--rubric --json --encoding --name --out {_JUDGING}",
+    ),
+    "align": (
+        "reading.align",
+        "Check a judge against a person's labels.",
+        {"dest": "file", "metavar": "FILE", "help": "a sheet with both columns"},
+        "--judge --truth --pass --json --encoding --out",
+    ),
+    "list": ("reading.list_experiments", "Show past experiments with their scores.", None, "--out"),
+    "new": (
+        "starter.new",
+        "Start a project of your own.",
+        {"dest": "folder", "type": Path, "metavar": "DIR", "help": "where to write it"},
+        "--task --from",
+    ),
+}
+NEED_EVALS = ("run", "score", "generate")
+
+
+def parse(argv: Sequence[str], evals: Sequence["Eval"]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="evals.py" if evals else "tastetest",
+        description="Evaluate a prompt or a model. To run, score or generate: uv run python evals.py --help",
+        epilog="examples:\n" + "\n".join(_EXAMPLES[name] for name in _COMMANDS if name not in NEED_EVALS),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(evals=evals)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, (handler, summary, positional, flags) in _COMMANDS.items():
+        if evals or name not in NEED_EVALS:
+            command = commands.add_parser(
+                name,
+                help=summary,
+                description=summary,
+                epilog=f"examples:\n{_EXAMPLES[name]}",
+                formatter_class=parser.formatter_class,
+                allow_abbrev=False,
+            )
+            command.set_defaults(handler=handler)
+            if positional:
+                command.add_argument(**positional)
+            for flag in flags.split():
+                command.add_argument(flag, **_FLAGS[flag])
+    if evals and (not argv or argv[0].startswith("-")):
+        argv = ["run", *argv]
+    elif not evals and argv[:1] and argv[0] in NEED_EVALS:
+        parser.error(f"that needs your evals: uv run python evals.py {argv[0]} ...")
+    return parser.parse_args(argv or ["--help"])

@@ -1,0 +1,70 @@
+"""The ways things go wrong, and how to word them without leaking a key."""
+
+import difflib
+import logging
+import os
+import re
+import sys
+from collections.abc import Iterable
+
+# The engine prints nothing: it reports through this logger, whose notices go to standard error.
+log = logging.getLogger("tastetest")
+log.setLevel(logging.DEBUG)  # for the run's log file; each handler has its own level
+log.propagate = False
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        sys.stderr.write(record.getMessage() + "\n")  # looked up late: a progress bar or a notebook replaces it
+
+
+log.addHandler(_Notices(logging.INFO))
+
+
+class UsageError(Exception):
+    """Wrong usage, input or configuration. It stops the run, and its message names the fix."""
+
+
+class RowError(Exception):
+    """One row failed for good. The run goes on, and the row stays in the CSV with this message."""
+
+
+class Halted(RowError):
+    """The run may make no more calls: its cost limit is reached, or the provider is down."""
+
+
+_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
+_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
+
+
+def redact(text: str) -> str:
+    """`text` without the environment's secrets, which servers and exceptions like to echo."""
+    for name, value in os.environ.items():
+        if len(secret := value.strip()) >= 8 and _SECRET_NAME.search(name):
+            text = text.replace(secret, f"<{name}>")
+    return _URL_CREDENTIALS.sub("", text)
+
+
+def shorten(text: str, width: int = 60) -> str:
+    """`text` on one line, cut to `width`, with no control characters for a terminal to obey."""
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: width * 4]).split())
+    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 3] + "..."
+
+
+def listed(items: Iterable[str], most: int = 12) -> str:
+    names = list(items)
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(shorten(name) for name in names[:most]) + more
+
+
+def nearest(name: str, known: Iterable[str]) -> str | None:
+    by_case = {item.casefold(): item for item in known}
+    close = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.5)
+    return by_case[close[0]] if close else None
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    choices = list(known)
+    guess = nearest(name, choices)
+    hint = f" Did you mean '{guess}'?" if guess else ""
+    return UsageError(f"There is no {kind} '{name}'.{hint} Choose from: {listed(choices) or '(none)'}.")

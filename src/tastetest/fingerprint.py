@@ -1,0 +1,126 @@
+"""Hashes that change when a function's behaviour can have changed, and not when a comment has."""
+
+import ast
+import enum
+import functools
+import hashlib
+import inspect
+import re
+import sys
+import sysconfig
+import textwrap
+from pathlib import Path, PurePath
+from types import CodeType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parent))
+_PLAIN = (str, bytes, int, float, type(None), range, enum.Enum)
+_MUTATION = r"(?:\.(?:append|extend|add|update|pop|setdefault|insert|clear)\(|(?:\[.*\]|\.\w+) [-+]?= | \+= )"
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
+
+
+class Fingerprint:
+    """What a task or metric is made of: its code, and the user's code and constants that it refers to.
+
+    Libraries count by name alone. State that the code itself changes (a counter, a cache) is left out.
+    """
+
+    def __init__(self, subject: object) -> None:
+        self.names: set[str] = set()
+        self._seen: dict[int, object] = {}
+        self.hash = digest(self._describe(subject))
+
+    @property
+    def calls_model(self) -> bool:
+        return "complete" in self.names
+
+    def _describe(self, value: Any) -> object:
+        if isinstance(value, _PLAIN):
+            return value
+        if isinstance(value, PurePath):
+            return value.name
+        if isinstance(value, re.Pattern):
+            return value.pattern
+        if id(value) in self._seen:
+            return "seen"
+        self._seen[id(value)] = value  # holding it keeps its id from being reused
+        if isinstance(value, dict):
+            return [(self._describe(key), self._describe(item)) for key, item in list(value.items())]
+        if isinstance(value, list | tuple):
+            return [self._describe(item) for item in value]
+        if isinstance(value, set | frozenset):
+            return sorted(ascii(self._describe(item)) for item in value)
+        if isinstance(value, functools.partial):
+            return self._describe([value.func, value.args, value.keywords])
+        if isinstance(value, MethodType):
+            return self._describe([value.__func__, value.__self__])
+        if isinstance(value, FunctionType) and _is_users(value):
+            return self._function(value)
+        if isinstance(value, type) and _is_users(value):
+            members = [item for item in vars(value).values() if isinstance(item, FunctionType)]
+            return _source(value) or value.__name__, self._describe(members)
+        if isinstance(value, ModuleType | type):
+            return value.__name__
+        state = getattr(value, "__dict__", {})
+        if _is_users(type(value)):
+            return self._describe([type(value), state])
+        # A library's object may wrap the user's code, as a cache decorator or a Ray task does.
+        wrapped = [item for item in state.values() if isinstance(item, FunctionType | type) and _is_users(item)]
+        name = value.__name__ if isinstance(value, FunctionType) else type(value).__name__
+        self.names.add(name)
+        return name, self._describe(wrapped)
+
+    def _function(self, function: FunctionType) -> object:
+        code = function.__code__
+        source = _source(code)
+        names = _names(code)
+        self.names.update(names)
+        referred = {name: function.__globals__[name] for name in names if name in function.__globals__}
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            try:
+                referred[name] = cell.cell_contents
+            except ValueError:
+                continue
+        for module in [item for item in referred.values() if isinstance(item, ModuleType) and _is_users(item)]:
+            referred |= {f"{module.__name__}.{name}": vars(module)[name] for name in names & set(vars(module))}
+        constants = {
+            name: referred[name]
+            for name in sorted(referred)
+            if not re.search(rf"\b{name}{_MUTATION}|(?:global|nonlocal) .*\b{name}\b", source)
+        }
+        defaults = [function.__defaults__, function.__kwdefaults__]
+        return source or _bytecode(code), self._describe(defaults), self._describe(constants)
+
+
+def _is_users(thing: FunctionType | type | ModuleType) -> bool:
+    if isinstance(thing, FunctionType):
+        file = thing.__code__.co_filename
+    else:
+        module = thing if isinstance(thing, ModuleType) else sys.modules.get(thing.__module__)
+        file = getattr(module, "__file__", None) or ""
+        if not file:
+            return getattr(module, "__name__", "") == "__main__"
+    return not (file.startswith((*_LIBRARIES, "<frozen")) or "site-packages" in file)
+
+
+def _source(thing: CodeType | type) -> str:
+    """The source without comments or layout; empty where there is none, as in a bare REPL."""
+    try:
+        text = textwrap.dedent(inspect.getsource(thing))
+    except (OSError, TypeError):
+        return ""
+    try:
+        return ast.unparse(ast.parse(text))
+    except SyntaxError:  # a lambda in the middle of a call
+        return text
+
+
+def _names(code: CodeType) -> set[str]:
+    return set(code.co_names).union(*(_names(item) for item in code.co_consts if isinstance(item, CodeType)))
+
+
+def _bytecode(code: CodeType) -> object:
+    return (code.co_code, code.co_names, [_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts])

@@ -1,0 +1,70 @@
+"""What a failed attempt means: try again, fail the row, or stop the run."""
+
+import re
+import time
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+
+from ..errors import UsageError, redact, shorten
+from .routing import Route
+from .types import CallFailure
+
+_NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active|billing_error|hard_limit|credit balance|usage limits")
+_BAD_KEY = re.compile(r"api.key.(?:not.valid|invalid)|(?:invalid|valid).api.key")
+_NO_MODEL = re.compile(
+    r"model_not_found|deploymentnotfound|(?:invalid|unknown|valid) model"
+    r"|model\b.{0,80}(?:not found|not exist|deprecated|retired|decommissioned|shut down)"
+)
+_WAIT_IN_TEXT = re.compile(r"(?:retry|try again) in (\d+(?:\.\d+)?)s")
+
+
+def complaint(failure: CallFailure) -> str:
+    return f"{failure.code} {failure}"[:2000].lower()
+
+
+def describe(failure: CallFailure) -> str:
+    status = f"HTTP {failure.status}: " if failure.status else ""
+    return status + shorten(redact(str(failure)), 400)
+
+
+def is_passing(failure: CallFailure) -> bool:
+    """Whether the same request may succeed later."""
+    if failure.status == 429:
+        return "request too large" not in complaint(failure)
+    return failure.status is None or failure.status in (408, 409) or failure.status >= 500
+
+
+def fatal_error(failure: CallFailure, route: Route) -> UsageError | None:
+    """The error to stop the run with, where every other call would fail the same way."""
+    status, said, provider = failure.status or 0, complaint(failure), route.provider
+    if not 300 <= status < 500:
+        return None
+    if status == 402 or _NO_CREDIT.search(said):
+        cause = f"The {provider.name} account has no credit. Add some, then run the same command"
+    elif status in (404, 410) or (status != 429 and _NO_MODEL.search(said)):
+        cause = (
+            f"The model '{route.model}' is unknown or retired at {route.url}. Check the name"
+            + (f" (a current one is {provider.cheap_model})" if provider.cheap_model else "")
+            + f" and {provider.url_variable}"
+        )
+    elif status == 401 or (status == 403 and "moderation" not in said) or _BAD_KEY.search(said):
+        cause = f"The key was rejected for {route.model}. Check {provider.key_variable or provider.url_variable}"
+    elif status < 400 or status == 405:
+        cause = f"{route.url} is not the API's address. Check {provider.url_variable}"
+    elif status == 400 and re.search("unsupported_(?:parameter|value)|temperature", said):
+        cause = f"{route.model} does not take a setting that was passed to complete(). Leave it out"
+    else:
+        return None
+    return UsageError(redact(f"{cause}. ({describe(failure)})"))
+
+
+def retry_after(failure: CallFailure) -> float | None:
+    """How many seconds the provider asks us to wait, if it says."""
+    headers = failure.headers
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with suppress(KeyError, ValueError):
+            return max(0.0, float(headers[name]) * unit)
+    with suppress(KeyError, ValueError):
+        return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
+    said = _WAIT_IN_TEXT.search(complaint(failure))
+    return float(said[1]) if said else None

@@ -1,0 +1,120 @@
+"""Open models on this machine, through mistralrs."""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ..errors import RowError, UsageError, log, redact, shorten
+from ..threads import in_thread
+from .types import Completion, Request, schema_json
+
+# Small models ramble, and a CPU pays for every token. `max_tokens` and `max_length` override these.
+_MAX_TOKENS, _MAX_JSON_TOKENS, _MAX_STRING_CHARS = 256, 1024, 160
+
+
+def _folder(name: str) -> Path | None:
+    path = Path(name).expanduser()
+    return path if path.is_dir() else None
+
+
+def weights_identity(name: str) -> object:
+    """Changes when the weights in a folder do, so that retraining in place never reuses old answers."""
+    folder = _folder(name)
+    files = sorted(folder.iterdir()) if folder else []
+    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+
+
+def _download(name: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    if not sys.stderr.isatty():
+        disable_progress_bars()
+    patterns = ["*.json", "*.safetensors", "*.jinja", "*.model"]
+    try:
+        return Path(snapshot_download(name, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    except Exception as error:
+        raise UsageError(
+            f"local/{name} is not a folder, and could not be downloaded from Hugging Face "
+            f"({shorten(redact(str(error)), 160)}). Check the name and the connection."
+        ) from None
+
+
+@cache
+def _bounded(schema: str) -> str:
+    """The schema as a grammar that ends: no endless string, number or run of spaces."""
+
+    def bound(node: dict[str, Any]) -> dict[str, Any]:
+        if node.get("type") == "string" and not node.keys() & {"enum", "const", "format", "pattern"}:
+            node.setdefault("maxLength", max(_MAX_STRING_CHARS, node.get("minLength", 0)))
+        elif node.get("type") == "number":
+            node.setdefault("multipleOf", 0.0001)
+        elif node.get("type") == "object" and "properties" in node:
+            node.setdefault("additionalProperties", False)
+        return node
+
+    return json.dumps(json.loads(schema, object_hook=bound) | {"x-guidance": {"whitespace_flexible": False}})
+
+
+class LocalModel:
+    """One call at a time: mistralrs fails on the CPU when it batches prompts."""
+
+    def __init__(self, name: str) -> None:
+        os.environ.setdefault("RUST_LOG", "off")
+        try:
+            import mistralrs
+        except ImportError:
+            raise UsageError("mistralrs has no build for this machine. Use ollama/MODEL or a hosted model.") from None
+        log.info(f"Loading local/{name} (downloaded once, then cached).")
+        folder = _folder(name) or _download(name)
+        self._library = mistralrs
+        self._turn = asyncio.Lock()
+        try:
+            self._runner = mistralrs.Runner(
+                which=mistralrs.Which.Plain(model_id=str(folder)),
+                in_situ_quant="Q8_0",
+                token_source="none",
+            )
+        except (ValueError, RuntimeError) as error:
+            raise UsageError(
+                f"local/{name} did not load ({shorten(str(error), 200)}). The folder needs config.json, "
+                "tokenizer.json and safetensors weights; merge a LoRA adapter into its base model first."
+            ) from None
+        self._chats = any(folder.glob("chat_template.*")) or any(
+            json.loads(file.read_bytes()).get("chat_template") for file in folder.glob("tokenizer_config.json")
+        )
+
+    async def answer(self, request: Request) -> Completion:
+        async with self._turn:
+            return await in_thread(lambda: self._generate(request))
+
+    def _generate(self, request: Request) -> Completion:
+        limit = request.max_tokens or (_MAX_JSON_TOKENS if request.schema else _MAX_TOKENS)
+        settings = {"model": "default", "max_tokens": limit, "temperature": request.temperature}
+        if request.schema:
+            settings |= {"grammar_type": "json_schema", "grammar": _bounded(schema_json(request.schema))}
+        system = [{"role": "system", "content": request.system}] if request.system else []
+        messages = system + request.messages
+        started = time.perf_counter()
+        try:
+            if self._chats:
+                chat = self._library.ChatCompletionRequest(messages=messages, **settings)
+                reply = self._runner.send_chat_completion_request(chat)
+                text = reply.choices[0].message.content
+            else:  # a base model has no chat template: it continues the text
+                prompt = "\n\n".join(str(message["content"]) for message in messages) + "\nAnswer:"
+                reply = self._runner.send_completion_request(self._library.CompletionRequest(prompt, **settings))
+                text = reply.choices[0].text
+        except ValueError as error:
+            raise RowError(f"the local model failed: {shorten(str(error), 300)}") from None
+        usage, latency = reply.usage, time.perf_counter() - started
+        reason = reply.choices[0].finish_reason
+        return Completion(text or "", reason, usage.prompt_tokens, usage.completion_tokens, latency_s=latency)
+
+    async def close(self) -> None:
+        pass

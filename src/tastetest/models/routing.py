@@ -1,0 +1,135 @@
+"""From a model's name to its provider, address and key."""
+
+import os
+import re
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from dotenv import find_dotenv, load_dotenv
+
+from ..errors import UsageError, log
+
+TINY_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+@dataclass(frozen=True)
+class Provider:
+    name: str
+    key_variable: str = ""
+    url_variable: str = ""
+    url: str = ""
+    cheap_model: str = ""
+    priced_as: str = ""  # its id in genai-prices
+
+
+PROVIDERS = {
+    provider.name: provider
+    for provider in (
+        Provider("openai", "OPENAI_API_KEY", "OPENAI_BASE_URL", "https://api.openai.com/v1", "gpt-6-luna", "openai"),
+        Provider(
+            "anthropic",
+            "ANTHROPIC_API_KEY",
+            "ANTHROPIC_BASE_URL",
+            "https://api.anthropic.com",
+            "claude-haiku-5-5",
+            "anthropic",
+        ),
+        Provider(
+            "gemini",
+            "GEMINI_API_KEY",
+            "GEMINI_BASE_URL",
+            "https://generativelanguage.googleapis.com/v1beta/openai/",
+            "gemini-3.5-flash-lite",
+            "google",
+        ),
+        Provider(
+            "openrouter",
+            "OPENROUTER_API_KEY",
+            "OPENROUTER_BASE_URL",
+            "https://openrouter.ai/api/v1",
+            "openrouter/openai/gpt-6-luna",
+            "openrouter",
+        ),
+        Provider("azure", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", priced_as="azure"),
+        Provider("ollama", url_variable="OLLAMA_BASE_URL", url="http://localhost:11434/v1"),
+        Provider("local"),
+    )
+}
+_BY_NAME = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
+
+
+@dataclass(frozen=True)
+class Route:
+    provider: Provider
+    model: str  # as the provider knows it
+    url: str = ""
+    key_optional: bool = field(default=False, compare=False)
+
+    def key(self) -> str:
+        variable = self.provider.key_variable
+        key = _setting(variable)
+        if not key and not self.key_optional:
+            raise UsageError(
+                f"{self.model} needs a key: set {variable} in the environment or in .env (see .env.example)."
+            )
+        if not re.fullmatch(r"[!-~]*", key):
+            raise UsageError(f"{variable} holds a space or a character that no key has. Paste the key again.")
+        return key or "none"  # the SDKs insist on one
+
+
+@cache
+def load_env(folder: Path | None = None) -> None:
+    """Read `.env` in `folder`, or else in or above the working folder. The environment wins over it."""
+    path = folder / ".env" if folder else find_dotenv(usecwd=True)
+    try:
+        if path:
+            load_dotenv(path, encoding="utf-8-sig")
+    except UnicodeError:
+        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _setting(variable: str) -> str:
+    load_env()
+    return os.environ.get(variable, "").strip() if variable else ""
+
+
+def route(name: str) -> Route:
+    prefix, _, rest = name.partition("/")
+    by_name = next((provider for provider, start in _BY_NAME.items() if re.match(start, name)), None)
+    if prefix in PROVIDERS and rest:
+        provider, model, by_name = PROVIDERS[prefix], rest, None
+    elif by_name:
+        provider, model = PROVIDERS[by_name], name
+    elif name and _setting("OPENAI_BASE_URL"):
+        provider, model = PROVIDERS["openai"], name
+    else:
+        prefixes = ", ".join(f"{provider}/" for provider in PROVIDERS)
+        raise UsageError(f"Which provider serves '{name}'? Put one of these before the name: {prefixes}.")
+    if provider.name == "local":
+        return Route(provider, model, key_optional=True)
+
+    own_url = _setting(provider.url_variable)
+    url = own_url or provider.url
+    if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
+        raise UsageError(f"Set {provider.url_variable} to the server's address, starting with https:// or http://.")
+    if provider.name == "azure" and "/openai/" not in url:
+        url = url.rstrip("/") + "/openai/v1/"
+    self_hosted = bool(own_url) and provider.name in ("openai", "anthropic") and not by_name
+    return Route(provider, model, url, key_optional=self_hosted or not provider.key_variable)
+
+
+def default_model(flag: str = "--model") -> str:
+    """A cheap model of the first provider that has a key, or else a tiny local one. Says which."""
+    for provider in PROVIDERS.values():
+        if provider.cheap_model and _setting(provider.key_variable):
+            log.info(f"No {flag} given: using {provider.cheap_model}, since {provider.key_variable} is set.")
+            return provider.cheap_model
+    if _setting("AZURE_OPENAI_API_KEY"):
+        raise UsageError(f"Azure has no default model. Name your deployment: {flag} azure/DEPLOYMENT.")
+    log.info(
+        f"No {flag} given and no API key found: using {TINY_MODEL} on the CPU. "
+        "This tiny model only shows the workflow; its scores say nothing about your prompt."
+    )
+    return TINY_MODEL

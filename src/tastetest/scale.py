@@ -1,0 +1,114 @@
+"""What a metric's values mean: which label passes, which direction is better, and how far they range."""
+
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+
+from .errors import UsageError, listed, unknown
+from .tables import Table
+
+_PASSING = {"correct", "pass", "passed", "true", "yes", "y", "good", "right", "ok", "valid", "success"}
+_PASSING |= {"vrai", "oui", "wahr", "ja", "verdadero"}  # what a spreadsheet makes of True
+_FAILING = {"incorrect", "fail", "failed", "false", "no", "n", "bad", "wrong", "ko", "invalid", "failure"}
+_FAILING |= {"faux", "non", "falsch", "nein", "falso", "partial"}
+_UNSCORED = {"", "n/a", "#n/a", "na", "nan", "none", "null", "error", "-"}
+_COSTS = {"latency_s", "cost_usd", "input_tokens", "output_tokens"}
+_MAY_BE_A_FAULT = re.compile(
+    r"err(?:or|eur)|loss|latenc|cost|toxi|halluc|perplex|distance|penalt|refus|harm|bias|violat|mistake|noise"
+    r"|unsafe|leak|(?:^|_)(?:wer|cer|mae|mse|rmse|rank|time|duration|length|tokens|fail\w*|wrong|incorrect)(?:_|$)"
+)
+
+
+def label_key(cell: str) -> str:
+    return cell.strip().rstrip(".").casefold()
+
+
+def is_unscored(cell: str) -> bool:
+    return cell.strip().casefold() in _UNSCORED
+
+
+@dataclass
+class Scale:
+    """Labels, or numbers from `low` to `high`. Whatever is None is not known."""
+
+    labels: list[str] = field(default_factory=list)
+    passing: list[str] = field(default_factory=list)
+    low: float | None = None
+    high: float | None = None
+    pass_at: float | None = None
+    lower_is_better: bool | None = None
+
+    def told(self, passing: float | str | Sequence[str] | None, better: str | None) -> "Scale":
+        """This scale with what the user said of it: a pass mark or passing labels, and a direction."""
+        if better not in (None, "higher", "lower"):
+            raise UsageError(f"A metric is better when 'higher' or 'lower', not '{better}'.")
+        scale = replace(self, lower_is_better=better == "lower") if better else self
+        if passing is None:
+            return scale
+        if isinstance(passing, int | float):
+            return replace(scale, pass_at=passing)
+        labels = [passing] if isinstance(passing, str) else list(passing)
+        for label in labels:
+            if self.labels and label_key(label) not in map(label_key, self.labels):
+                raise unknown("label", label, self.labels)
+        return replace(scale, passing=labels)
+
+    def label_values(self, metric: str, seen: Iterable[str] = ()) -> dict[str, float]:
+        """1 for each label that passes and 0 for the others, by `label_key`. Asks when that is not plain."""
+        labels = {label_key(label) for label in (*self.labels, *seen)}
+        passing = {label_key(label) for label in self.passing}
+        plain = labels <= _PASSING | _FAILING or bool(self.labels and labels & _PASSING)
+        # "yes" is good news for `is_polite` and bad news for `hallucinated`.
+        two_edged = bool(labels & {"yes", "true"}) and self.lower_is_better is None and _may_be_a_fault(metric)
+        if not passing and (two_edged or not plain):
+            raise UsageError(
+                f"Which label of '{metric}' passes: {listed(sorted(labels))}? Say it with --pass LABEL, "
+                f'or with passing={{"{metric}": "LABEL"}} in the Eval.'
+            )
+        good = passing or (_FAILING if self.lower_is_better else _PASSING)
+        return {label: float(label in good) for label in labels}
+
+    def number(self, metric: str, cell: str) -> float:
+        """A score's cell as a number. A blank one raises ValueError."""
+        return self.label_values(metric)[label_key(cell)] if self.labels and cell else float(cell)
+
+    def direction(self, metric: str) -> int:
+        """For numbers: 1 when higher is better and -1 when lower is. Asks when the name suggests either."""
+        if self.lower_is_better is not None:
+            return -1 if self.lower_is_better else 1
+        if metric in _COSTS:
+            return -1
+        if _may_be_a_fault(metric):
+            raise UsageError(
+                f"Is a higher '{metric}' better or worse? Say it with --better {metric}=lower (or =higher), "
+                f'or with better={{"{metric}": "lower"}} in the Eval.'
+            )
+        return 1
+
+
+def _may_be_a_fault(metric: str) -> bool:
+    return bool(_MAY_BE_A_FAULT.search(metric.casefold()))
+
+
+def read_scores(table: Table, column: str, scale: Scale) -> tuple[list[float | None], bool]:
+    """A metric's column as numbers, None where unscored, and whether it held labels (now 1 or 0)."""
+    cells = table.columns[column]
+    distinct = dict.fromkeys(cells)
+    unscored = {cell for cell in distinct if is_unscored(cell) and cell not in scale.labels}
+    scored = [cell for cell in distinct if cell not in unscored]
+    if scale.labels or scale.passing or (scale.low is None and scored and not any(map(_has_digit, scored))):
+        values = scale.label_values(column, scored)
+        by_cell = {cell: values[label_key(cell)] for cell in scored}
+        return [by_cell.get(cell) for cell in cells], True
+    numbers = table.numbers(column, blank=unscored, measured=scale.high is not None and scale.high < 1000)
+    if (scale.high or 1) <= 1 and any("%" in cell for cell in scored):  # 0.75, shown by a spreadsheet as 75%
+        numbers = [n / 100 if n and "%" in cell else n for n, cell in zip(numbers, cells, strict=True)]
+    if scale.low is not None and scale.high is not None:
+        for row, number in enumerate(numbers):
+            if number is not None and not scale.low <= number <= scale.high:
+                raise table.error(row, column, f"{number:g} is outside {scale.low:g} to {scale.high:g}. Correct it.")
+    return numbers, False
+
+
+def _has_digit(cell: str) -> bool:
+    return any(map(str.isdigit, cell))

@@ -1,0 +1,37 @@
+"""Asking a model for one object of a given shape, again if need be, and never guessing at its reply."""
+
+from contextlib import suppress
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from ..errors import RowError
+from ..models.call import complete
+from ..models.types import schema_json
+from .parsing import json_objects
+
+Reply = TypeVar("Reply", bound=BaseModel)
+ATTEMPTS = 3
+
+
+class Unreadable(RowError):
+    def __init__(self, reply: str) -> None:
+        super().__init__(f"the judge gave no readable verdict in {ATTEMPTS} attempts")
+        self.reply = reply
+
+
+async def ask_for(schema: type[Reply], message: str, system: str | None = None) -> Reply:
+    reminder, attempts = "", 0
+    while True:
+        reply = await complete(message + reminder, system=system, schema=schema)
+        readings = []
+        for candidate in json_objects(reply.text):
+            with suppress(ValidationError):
+                readings.append(schema.model_validate(candidate))
+        # Two different verdicts are none: one may be quoted from the answer being judged.
+        if readings and all(reading == readings[0] for reading in readings):
+            return readings[0]
+        attempts += not reply.replayed  # so that running the command again really asks again
+        if attempts == ATTEMPTS:
+            raise Unreadable(reply.text)
+        reminder = f"\n\nReply with exactly one JSON object that fits this schema:\n{schema_json(schema)}"

@@ -1,0 +1,22 @@
+"""What is tested: the prompts, the retriever and the model call."""
+
+from pathlib import Path
+
+from tastetest import complete, match_words
+
+PROMPTS = {
+    "plain": "Answer the question.",
+    "grounded": "Answer in one sentence, from the passages only. If they do not say, say so.",
+}
+PASSAGES = (Path(__file__).parent / "evals" / "documents.md").read_text(encoding="utf-8").splitlines()
+
+
+def retrieve(question: str) -> list[str]:
+    """Your own retriever goes here."""
+    return sorted(PASSAGES, key=lambda passage: -match_words(passage, question).share)[:2]
+
+
+async def answer(question: str, model: str | None, prompt: str) -> dict[str, object]:
+    passages = retrieve(question)
+    reply = await complete("\n".join([*passages, "", question]), model=model, system=prompt)
+    return {"response": reply.text, "retrieved_contexts": passages}

@@ -1,0 +1,78 @@
+"""From a file's raw records to a table: find the header, and check that every row fits it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+
+from ..errors import UsageError, shorten
+from .table import Table, column_key
+
+SAMPLE_ROWS = 30
+Records = Iterable[tuple[int, list[str]]]
+
+
+def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
+    return (record for record in records if any(map(str.strip, record[1])))
+
+
+def find_header(sample: Sequence[list[str]], expected: Iterable[str]) -> tuple[int, int]:
+    """The header's place among the first rows, and how many of the `expected` names it holds.
+
+    Where no row holds any, it is the first row as full as the rows usually are: a title is shorter.
+    """
+    wanted = {column_key(name) for name in expected}
+    hits = [len(wanted & {column_key(cell) for cell in row if len(cell) < 200}) for row in sample]
+    widths = [sum(1 for cell in row if cell.strip()) for row in sample]
+    counts = Counter(widths)
+    usual = max(counts, key=lambda width: (counts[width], width))
+    # pandas leaves the header of its index column blank.
+    first_full = next(i for i, row in enumerate(sample) if widths[i] + (not row[0].strip()) >= usual)
+    # A lone expected name further down is more likely a cell's value, such as "question", than a header.
+    place = max(range(len(sample)), key=lambda i: hits[i] if i <= first_full or hits[i] > 1 else 0)
+    return (place, hits[place]) if hits[place] else (first_full, 0)
+
+
+def build_table(source: str, records: Records, expected: Iterable[str], separator: str | None) -> Table:
+    rest = filled(records)
+    sample = list(islice(rest, SAMPLE_ROWS))
+    if not sample:
+        raise UsageError(f"{source} has no rows. Add a header and at least one row below it.")
+    place, _ = find_header([row for _, row in sample], expected)
+    header_number, header = sample[place]
+    names = [name.strip().lstrip("\ufeff") for name in header]
+    while not names[-1]:
+        names.pop()
+    width = len(names)
+
+    numbers, rows = [], []
+    for number, row in chain(sample[place + 1 :], rest):
+        if row == header and width > 1:  # two files joined end to end
+            continue
+        if len(row) != width:
+            if len(row) < width or any(map(str.strip, row[width:])):
+                raise _ragged(source, number, row, names)
+            del row[width:]
+        numbers.append(number)
+        rows.append(row)
+    if not rows:
+        raise UsageError(f"{source} has no rows below its header. Add at least one.")
+
+    columns: dict[str, Sequence[str]] = {}
+    for position, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True), 1):
+        if name in columns:
+            raise UsageError(f"{source}, row {header_number}: two columns are named '{name}'. Rename one.")
+        if name or any(map(str.strip, cells)):
+            columns[name or f"column_{position}"] = cells
+    return Table(source, columns, numbers, separator)
+
+
+def _ragged(source: str, number: int, row: list[str], names: list[str]) -> UsageError:
+    if len(row) < len(names):
+        problem = f"ends before column '{names[len(row)]}'. Add the missing cells, or delete the row"
+    else:
+        extra = next(cell for cell in row[len(names) :] if cell.strip())
+        problem = (
+            f"goes on after the last column, '{names[-1]}', with '{shorten(extra, 30)}'. "
+            "Put double quotes around a cell that holds the separator, or give that column a header"
+        )
+    return UsageError(f"{source}, row {number}: the row has {len(row)} cells, not {len(names)}. It {problem}.")

@@ -1,0 +1,125 @@
+"""CSV, TSV, xlsx and JSON Lines, as people save them. Every cell comes back as its exact text."""
+
+import codecs
+import csv
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import TextIO
+
+from ..errors import UsageError, nearest
+from .header import SAMPLE_ROWS, build_table, filled, find_header
+from .table import Table
+from .write import restore_formulas
+
+MAX_FILE_BYTES = 1_000_000_000
+MAX_CELL_CHARS = 10_000_000
+_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+
+
+def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = None) -> Table:
+    """Read `path`. The `expected` column names help to tell the header from a title above it."""
+    expected = ("id", *expected)
+    if not path.is_file():
+        siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
+        guess = nearest(path.name, siblings)
+        hint = f"Did you mean {path.with_name(guess)}?" if guess else "Check the path."
+        raise UsageError(f"There is no file {path}. {hint}")
+    check_size(path, path.stat().st_size)
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".ods", ".numbers", ".parquet", ".json"):
+        raise UsageError(f"{path}: {suffix} files are not read. Save it as CSV, TSV, xlsx or JSON Lines.")
+    if suffix in (".xlsx", ".xlsm"):
+        from .xlsx import read_xlsx
+
+        return restore_formulas(_check_cells(read_xlsx(path, expected)))
+    try:
+        codec = codecs.lookup(encoding or "utf-8").name
+        with path.open(encoding="utf-8-sig" if codec == "utf-8" else codec, newline="") as file:
+            if suffix in (".jsonl", ".ndjson"):
+                return _check_cells(_read_json_lines(file, str(path)))
+            return restore_formulas(_read_delimited(file, str(path), expected))
+    except LookupError:
+        raise UsageError(f"'{encoding}' is not an encoding. Try --encoding cp1252 or utf-16.") from None
+    except UnicodeError:
+        raise UsageError(
+            f"{path} is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', or name its encoding: "
+            "--encoding cp1252 for Excel's plain CSV in Western Europe and the Americas, "
+            "--encoding utf-16 for its 'Unicode Text'."
+        ) from None
+
+
+def check_size(path: Path, size: int) -> None:
+    if size > MAX_FILE_BYTES:
+        raise UsageError(f"{path} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Split it.")
+
+
+def _check_cells(table: Table) -> Table:
+    for name, cells in table.columns.items():
+        if len(longest := max(cells, key=len)) > MAX_CELL_CHARS:
+            problem = f"the cell is over the limit of {MAX_CELL_CHARS:,} characters. Shorten it."
+            raise table.error(cells.index(longest), name, problem)
+    return table
+
+
+def _read_json_lines(file: TextIO, source: str) -> Table:
+    rows, numbers = [], []
+    for number, line in enumerate(file, 1):
+        if not line.strip():
+            continue
+        try:
+            row = json.loads(line)
+        except (ValueError, RecursionError) as error:
+            row = getattr(error, "msg", "nested too deeply")
+        if not isinstance(row, dict):
+            cause = f" ({row})" if isinstance(row, str) else ""
+            raise UsageError(f"{source}, row {number}: not a JSON object{cause}. Write one object per line.")
+        rows.append(row)
+        numbers.append(number)
+    if not any(rows):
+        raise UsageError(f"{source} has no rows. Add one JSON object per line.")
+    return Table.from_rows(rows, source, numbers)
+
+
+def _read_delimited(file: TextIO, source: str, expected: Sequence[str]) -> Table:
+    csv.field_size_limit(MAX_CELL_CHARS)
+    first = file.readline()
+    if "\0" in first:  # UTF-16 with no BOM can pass for UTF-8
+        raise UnicodeError
+    declared = _SEPARATOR_LINE.fullmatch(first)
+
+    def records(separator: str, *, padded: bool = False, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
+        file.seek(0)
+        if declared:
+            file.readline()
+        number = 0
+        try:
+            reader = csv.reader(file, delimiter=separator, skipinitialspace=padded, strict=strict)
+            for number, row in enumerate(reader, 1):
+                yield number, row
+        except csv.Error as error:
+            if strict:
+                raise _unreadable_row(source, number + 1, error) from None
+
+    def fit(separator: str) -> tuple[tuple[int, bool, float, int], list[str]]:
+        sample = [row for _, row in islice(filled(records(separator)), SAMPLE_ROWS)] or [["?"]]
+        place, hits = find_header(sample, expected)
+        header, body = sample[place], sample[place:]
+        regular = sum(len(row) == len(header) for row in body) / len(sample)
+        return (hits, len(header) > 1, regular, len(header)), header
+
+    fits = {separator: fit(separator) for separator in (declared[1] if declared else ",;\t|")}
+    separator = max(fits, key=lambda candidate: fits[candidate][0])
+    later_names = [name for name in fits[separator][1][1:] if name]
+    padded = bool(later_names) and all(name.startswith(" ") for name in later_names)
+    return build_table(source, records(separator, padded=padded, strict=True), expected, separator)
+
+
+def _unreadable_row(source: str, number: int, error: csv.Error) -> UsageError:
+    if "field limit" in str(error):
+        problem = f"a cell is over the limit of {MAX_CELL_CHARS:,} characters. Shorten it, or close its quote."
+    else:
+        problem = 'a quote is not closed. End the cell with ", and write a quote inside it as "".'
+    return UsageError(f"{source}, row {number}: {problem}")

@@ -1,0 +1,56 @@
+"""Files that appear whole or not at all, and CSVs whose text stays text in a spreadsheet."""
+
+import csv
+import os
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TextIO
+
+from .numbers import is_plain_number
+from .table import Table
+
+# Apostrophes already in front get one more, which is what makes the guard exactly reversible.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])")
+# Only the files we write have one of these, so other people's apostrophes are left alone.
+_OUR_COLUMNS = ("finish_reason", "review_status")
+
+
+@contextmanager
+def write_atomically(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{os.getpid()}.part")
+    try:
+        with partial.open("w", encoding=encoding, errors="replace", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_csv(path: Path, table: Table) -> None:
+    """UTF-8 with a BOM, without which Excel garbles accents."""
+    with write_atomically(path, "utf-8-sig") as file:
+        writer = csv.writer(file)
+        writer.writerow(_guard(list(table.columns)))
+        writer.writerows(zip(*map(_guard, table.columns.values()), strict=True))
+
+
+def _guard(cells: Sequence[str]) -> list[str]:
+    risky = _FORMULA.match
+    return [f"'{cell}" if risky(cell) and not is_plain_number(cell) else cell for cell in cells]
+
+
+def restore_formulas(table: Table) -> Table:
+    """Undo the guard of `write_csv`, in a table that it wrote."""
+    if any(name.endswith(_OUR_COLUMNS) for name in table.columns):
+        names = _unguard(list(table.columns))
+        table.columns = dict(zip(names, map(_unguard, table.columns.values()), strict=True))
+    return table
+
+
+def _unguard(cells: Sequence[str]) -> list[str]:
+    return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
