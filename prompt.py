@@ -14,7 +14,7 @@ Work out a customer's discount, in percent, by adding up what applies.
 - A non-profit adds 4. Paying a year in advance adds 3.
 - A customer with an invoice now overdue gets nothing for time as a customer.
 - The total is capped at 25. Nothing else counts.
-Reply in JSON: {"reason": "...", "discount_percentage": number}."""
+Reply in JSON, with a "reason" and then the number "discount_percentage"."""
 
 DISCOUNT_PROMPTS = {
     "baseline": f"{RULES} Keep the reason to a few words.",

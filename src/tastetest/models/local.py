@@ -3,6 +3,7 @@
 import asyncio
 import json
 import os
+import secrets
 import sys
 import time
 from functools import cache
@@ -14,7 +15,7 @@ from ..threads import in_thread
 from .types import Completion, Request, schema_json
 
 # Small models ramble, and a CPU pays for every token. `max_tokens` and `max_length` override these.
-_MAX_TOKENS, _MAX_JSON_TOKENS, _MAX_STRING_CHARS = 256, 1024, 160
+_MAX_TOKENS, _MAX_JSON_TOKENS, _MAX_STRING_CHARS, _MAX_NUMBER = 256, 1024, 160, 10**12
 
 
 def _folder(name: str) -> Path | None:
@@ -52,8 +53,9 @@ def _bounded(schema: str) -> str:
     def bound(node: dict[str, Any]) -> dict[str, Any]:
         if node.get("type") == "string" and not node.keys() & {"enum", "const", "format", "pattern"}:
             node.setdefault("maxLength", max(_MAX_STRING_CHARS, node.get("minLength", 0)))
-        elif node.get("type") == "number":
-            node.setdefault("multipleOf", 0.0001)
+        elif node.get("type") in ("number", "integer") and "enum" not in node:
+            step = {"multipleOf": 0.0001} if node["type"] == "number" else {}
+            node = {"minimum": -_MAX_NUMBER, "maximum": _MAX_NUMBER, **step, **node}
         elif node.get("type") == "object" and "properties" in node:
             node.setdefault("additionalProperties", False)
         return node
@@ -88,6 +90,10 @@ class LocalModel:
         self._chats = any(folder.glob("chat_template.*")) or any(
             json.loads(file.read_bytes()).get("chat_template") for file in folder.glob("tokenizer_config.json")
         )
+        # mistralrs cannot be seeded on a CPU, so every run would draw the same samples. This moves its
+        # generator on by a random number of draws, and takes the first call's warm-up out of the latencies.
+        warm_up = mistralrs.CompletionRequest("1", "default", max_tokens=secrets.randbelow(48) + 1, ignore_eos=True)
+        self._runner.send_completion_request(warm_up)
 
     async def answer(self, request: Request) -> Completion:
         async with self._turn:

@@ -55,8 +55,7 @@ class Journal:
         for path in sorted(logs.glob(f"*-{label}-*.jsonl")) if cache else ():
             with suppress(FileNotFoundError):  # another run has just finished with it
                 self._load(path, own=False)
-        if resumed:
-            kept = self._load(self._path(resumed), own=True)
+        if resumed and (kept := self._load(self._path(resumed), own=True)):
             log.info(f"Resuming an unfinished run, with {kept:,} answers kept in {self._path(resumed)}.")
         stack.enter_context(_readable_log(logs / f"{self.id}.log"))
         self._file = stack.enter_context(self._path(self.id).open("ab", buffering=0))
