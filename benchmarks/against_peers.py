@@ -63,7 +63,9 @@ def command(tool: str, dataset: Path) -> list[Any]:
     python = environment / "bin" / "python"
     if not (environment / "ready").exists():
         subprocess.run(["uv", "venv", "-q", "--clear", "--python", sys.executable, environment], check=True)
-        subprocess.run(["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python, *requirements], check=True, cwd=ROOT)
+        subprocess.run(
+            ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python, *requirements], check=True, cwd=ROOT
+        )
         (environment / "ready").touch()
     return [python, HERE / "peers" / script, dataset, *arguments]
 

@@ -18,7 +18,10 @@ def right() -> Any:
 
 
 samples = [
-    Sample([ChatMessageSystem(content=SYSTEM), ChatMessageUser(content=row["customer_profile"])], target=row["expected_discount"])
+    Sample(
+        [ChatMessageSystem(content=SYSTEM), ChatMessageUser(content=row["customer_profile"])],
+        target=row["expected_discount"],
+    )
     for row in ROWS
 ]
 (log,) = eval(

@@ -1,6 +1,7 @@
 """The ways things go wrong, and how to word them without leaking a key."""
 
 import difflib
+import errno
 import logging
 import os
 import re
@@ -61,6 +62,12 @@ def nearest(name: str, known: Iterable[str]) -> str | None:
     by_case = {item.casefold(): item for item in known}
     close = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.5)
     return by_case[close[0]] if close else None
+
+
+def file_problem(error: OSError) -> UsageError:
+    full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+    fix = "Free some disk space" if full else "Check the path, and close the file if it is open elsewhere"
+    return UsageError(f"{error}. {fix}, then run the same command: answers so far are kept.")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:

@@ -1,6 +1,5 @@
 """The command line: arguments, terminal output and exit codes."""
 
-import errno
 import gc
 import os
 import signal
@@ -9,7 +8,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import TYPE_CHECKING, NoReturn
 
-from ..errors import UsageError, log, redact
+from ..errors import UsageError, file_problem, log, redact
 from .arguments import parse
 
 if TYPE_CHECKING:
@@ -44,7 +43,5 @@ def run_command(evals: Sequence["Eval"], argv: Sequence[str]) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
     except OSError as error:
-        full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        fix = "Free some disk space" if full else "Check the path, and close the file if it is open elsewhere"
-        log.error(f"Error: {error}. {fix}, then run the same command: answers so far are kept.")
+        log.error(f"Error: {file_problem(error)}")
     return WRONG_USAGE

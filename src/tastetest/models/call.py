@@ -40,7 +40,7 @@ class Scope:
         except Halted as halt:
             self.halted = halt
             raise
-        except (UsageError, OSError) as error:
+        except UsageError as error:
             self.session.on_fatal(error)
             raise
         self.replies.append(reply)

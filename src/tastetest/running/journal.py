@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from ..errors import UsageError, log, redact
+from ..errors import UsageError, file_problem, log, redact
 from ..models.types import Completion
 from ..record import FORMAT_VERSION
 from .names import file_name
@@ -91,8 +91,11 @@ class Journal:
 
     def _append(self, entry: dict[str, Any], before: str = "") -> None:
         data = f"{before}{json.dumps(entry)}\n".encode()
-        while data:
-            data = data[self._file.write(data) :]
+        try:
+            while data:
+                data = data[self._file.write(data) :]
+        except OSError as error:  # it must stop the run, not pass for a crash of the task that it goes through
+            raise file_problem(error) from None
 
     def _take(self, key: str) -> dict[str, Any] | None:
         line = self._earlier.pop(key, None)

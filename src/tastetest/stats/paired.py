@@ -30,10 +30,10 @@ def paired_p(differences: Sequence[float]) -> float:
         return min(1.0, 2 * float(special.bdtr(min(gains, changes.size - gains), changes.size, 0.5)))
     if changes.size > _EXACT_UP_TO:
         return 2 * float(special.ndtr(-abs(changes.sum()) / math.sqrt((changes**2).sum())))
-    # Whole weights can be convolved. Rounding looks at sizes alone, so the test stays exact.
-    steps = sizes / sizes.min()
-    on_a_grid = steps.max() <= _LEVELS and np.allclose(steps, np.rint(steps))
-    weights = np.rint(steps if on_a_grid else np.maximum(1, sizes / sizes.max() * _LEVELS)).astype(int)
+    # Whole weights can be convolved. Sizes that fit no grid are rounded, sign unseen, so the test stays exact.
+    grids = np.outer(np.arange(1, _LEVELS + 1), sizes / sizes.max())
+    fits = np.abs(grids - np.rint(grids)).max(axis=1) < 1e-6
+    weights = np.maximum(1, np.rint(grids[fits.argmax() if fits.any() else -1])).astype(int)
     tail = int(min(weights[changes > 0].sum(), weights[changes < 0].sum()))
     chance = np.zeros(tail + 1)
     chance[0] = 1

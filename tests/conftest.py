@@ -1,0 +1,135 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from provider import Provider
+
+from tastetest.cli import run_command
+from tastetest.models.routing import PROVIDERS
+
+ROOT = Path(__file__).parents[1]
+settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(monkeypatch, tmp_path):
+    """No test may see a real key or address, not even through .env, which a set variable overrides."""
+    for known in PROVIDERS.values():
+        if known.key_variable:
+            monkeypatch.setenv(known.key_variable, "")
+        if known.url_variable:
+            monkeypatch.setenv(known.url_variable, "http://127.0.0.1:9/v1")
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each subprocess compiles ragas again
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def provider(monkeypatch):
+    with Provider() as server:
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        yield server
+
+
+@dataclass
+class Ran:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, tmp_path):
+    """The command line, over the shipped evals or over `on`, writing to the test's own folder."""
+
+    def run(*arguments, on=None):
+        if on is None:
+            import evals
+
+        chosen = [on] if on else [evals.discount, evals.qa, evals.tutor]
+        out = [] if arguments[0] == "new" else ["--out", str(tmp_path)]
+        capsys.readouterr()
+        code = run_command(chosen, [*map(str, arguments), *out])
+        return Ran(code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """evals.py in a process of its own, for signals and limits."""
+    processes = []
+
+    def start(*arguments, **options):
+        command = [sys.executable, ROOT / "evals.py", *map(str, arguments), "--out", tmp_path]
+        processes.append(
+            subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
+        )
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def rows_of(name):
+    path = Path(name) if str(name).endswith(".csv") else Path("experiments") / f"{name}.csv"
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def column(name, header):
+    return [row[header] for row in rows_of(name)]
+
+
+def write_rows(path, rows, **dialect):
+    with Path(path).open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list(rows[0]), **dialect)
+        writer.writeheader()
+        writer.writerows(rows)
+    return os.fspath(path)
+
+
+def discount_cases(count, path="cases.csv"):
+    cases = [
+        {"id": n, "customer_profile": f"customer {n}", "expected_discount": 15, "category": f"group {n % 4}"}
+        for n in range(count)
+    ]
+    return write_rows(path, cases)
+
+
+def number_in(call):
+    return int(call.text.split()[-1])
+
+
+def discount_reply(value):
+    return json.dumps({"reason": "so", "discount_percentage": value})
+
+
+def scores(path, values, groups=None, metric="score", **columns):
+    """A bare experiment CSV, with a row for each of `values`."""
+    rows = [{"id": n, "question": f"question {n}", metric: value} for n, value in enumerate(values)]
+    for name, cells in {"category": groups, **columns}.items():
+        for row, cell in zip(rows, cells or (), strict=False):
+            row[name] = cell
+    return write_rows(path, rows)

@@ -1,0 +1,162 @@
+import random
+import re
+from pathlib import Path
+
+import pytest
+from conftest import column, discount_cases, discount_reply, number_in, rows_of, wait_until
+from provider import Fault, Reply, default_reply
+
+from tastetest import Eval
+from tastetest.models.batching import split
+
+both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
+TWO_PROMPTS = ("--model", "gpt-4o", "--prompt", "baseline", "--prompt", "stepwise")
+
+
+def cost_of(name):
+    return sum(float(cell or 0) for cell in column(name, "cost_usd"))
+
+
+@both_protocols
+def test_a_batch_gives_the_same_rows_at_half_price(model, cli, provider):
+    provider.respond = lambda call: discount_reply(number_in(call))
+    command = ("--model", model, "--dataset", discount_cases(700))
+    assert cli(*command, "--batch", "--name", "batched").code == 0
+    assert (len(provider.batches), {call.batched for call in provider.calls}) == (1, {True})
+    cli(*command, "--name", "direct")
+    assert column("batched", "response") == column("direct", "response")
+    assert cost_of("batched") == pytest.approx(cost_of("direct") / 2)
+
+
+@both_protocols
+def test_expired_and_failed_requests_go_into_another_batch(model, cli, provider):
+    once = {0: Fault(code="expired"), 1: Fault(500, code="api_error"), 2: None}
+    bad = Fault(400, "too long", "invalid_request_error")
+    provider.respond = lambda call: bad if number_in(call) == 3 else once.pop(number_in(call), discount_reply(15))
+    command = ("--model", model, "--dataset", discount_cases(6), "--batch", "--name", "run")
+    assert cli(*command).code == 3
+    assert column("run", "error") == ["", "", "", "HTTP 400: too long", "", ""]
+    provider.respond = default_reply
+    assert cli(*command).code == 0
+    sizes = [batch["size"] for batch in provider.batches.values()]
+    assert (sizes[0], sum(sizes[1:-1]), sizes[-1]) == (6, 3, 1)
+
+
+@both_protocols
+@pytest.mark.parametrize("journalled", [True, False])
+def test_a_closed_laptop_submits_nothing_twice(model, journalled, spawn, cli, provider):
+    command = ("--model", model, "--dataset", discount_cases(5), "--batch", "--name", "run")
+    provider.batches_end = False
+    process = spawn(*command)
+    wait_until(lambda: any('"id": "batch-' in path.read_text() for path in Path().glob("logs/*.jsonl")))
+    process.kill()
+    process.wait()
+    if not journalled:  # as if killed between the submission and its reply
+        journal = next(Path("logs").glob("*.jsonl"))
+        journal.write_text("".join(journal.read_text().splitlines(keepends=True)[:-1]))
+    provider.batches_end = True
+    assert cli(*command).code == 0
+    assert (len(provider.batches), len(provider.calls)) == (1, 5)
+
+
+@both_protocols
+def test_a_submission_whose_reply_is_lost_is_found_again(model, cli, provider):
+    provider.after_submit = Fault(0)
+    assert cli("--model", model, "--limit", 5, "--batch").code == 0
+    assert len(provider.batches) == 1
+
+
+def test_a_rejected_batch_says_why_and_can_be_sent_again(cli, provider):
+    command = ("--model", "gpt-4o", "--limit", 3, "--batch")
+    provider.batch_status = "failed"
+    ran = cli(*command)
+    assert (ran.code, "enqueued token limit" in ran.err) == (2, True)
+    provider.respond = lambda call: setattr(provider, "batch_status", "completed") or "15"
+    assert cli(*command).code == 0
+
+
+def test_the_judge_is_batched_too(cli, provider):
+    assert cli("--eval", "tutor", "--model", "gpt-4o", "--judge-model", "claude-haiku-5-5", "--batch").code == 0
+    assert [(batch["anthropic"], batch["size"]) for batch in provider.batches.values()] == [(False, 30), (True, 30)]
+
+
+def test_batches_are_split_at_either_limit():
+    lines = {str(n): b"x" * size for n, size in enumerate([1, 1, 1, 1, 60, 60, 30])}
+    assert ["".join(part) for part in split(lines, 3, 100)] == ["012", "34", "56"]
+
+
+def test_an_estimate_spends_nothing_and_brackets_the_cost(cli, provider):
+    command = ("--eval", "tutor", "--model", "gpt-4o", "--judge-model", "gpt-4o", "--repeats", 2)
+    provider.respond = lambda call: default_reply(call) + " word" * 100
+    ran = cli(*command, "--estimate")
+    assert (ran.code, provider.calls, Path("logs").exists()) == (0, [], False)
+    low, high = map(float, re.search(r"About 120 calls: \$([\d.]+) to \$([\d.]+)\. ", ran.out).groups())
+    cli(*command, "--name", "run")
+    assert low < cost_of("run") + sum(map(float, column("run", "judge_cost_usd"))) < high
+
+
+def test_an_estimate_does_not_run_a_task_that_might_spend_by_itself(cli):
+    def task(question):
+        Path("spent").touch()
+
+    def good(prediction) -> bool:
+        return True
+
+    ran = cli("--estimate", on=Eval("own", [{"question": "a"}], task, [good]))
+    assert ("would run 1 time" in ran.out, Path("spent").exists()) == (True, False)
+
+
+def test_max_cost_stops_near_the_limit_and_resumes(cli, provider):
+    draw = random.Random(0)
+    provider.respond = lambda call: Reply(discount_reply(15) + " " * draw.randrange(400), delay=0.05)
+    command = ("--model", "gpt-4o", "--dataset", discount_cases(300), "--name", "run")
+    ran = cli(*command, "--max-cost", 0.1)
+    assert (ran.code, len(rows_of("run"))) == (3, 300)
+    assert 0.09 < cost_of("run") <= 0.1
+    assert sum(map(bool, column("run", "response"))) == len(provider.calls)
+    assert "cost limit" in column("run", "error")[-1]
+    assert cli(*command, "--max-cost", 5).code == 0
+    assert len(provider.calls) == 300
+
+
+def test_max_cost_refuses_a_model_with_no_price(cli, provider):
+    ran = cli("--model", "gpt-4o", "--model", "openai/mystery", "--max-cost", 1)
+    assert (ran.code, provider.calls, "no known price" in ran.err) == (2, [], True)
+
+
+def test_until_decided_stops_early_and_is_marked_as_such(cli, provider):
+    provider.respond = lambda call: discount_reply(15 if "in turn" in call.system or number_in(call) % 2 else 0)
+    command = (*TWO_PROMPTS, "--dataset", discount_cases(1000), "--until-decided")
+    ran = cli(*command, "--name", "run")
+    base, candidate = "run-gpt-4o-baseline", "run-gpt-4o-stepwise"
+    assert (ran.code, "stepwise is better than baseline" in ran.out) == (0, True)
+    ids = list(map(int, column(base, "id")))
+    assert len(provider.calls) == 2 * len(ids) < 120
+    assert ids == sorted(ids) == list(map(int, column(candidate, "id")))
+    assert ids[-1] > 500
+
+    cli(*command, "--name", "again")
+    assert column("again-gpt-4o-baseline", "id") == column(base, "id")
+    for keep_records in (True, False):
+        gated = cli("compare", base, candidate, "--gate", "--json")
+        (result,) = gated.json["comparisons"]
+        assert (gated.code, result["test"], result["verdict"]) == (1, "anytime-valid", "better"), keep_records
+        assert result["p_value"] > 2 * 0.5 ** result["gains"]
+        for record in Path("experiments").glob("*.json"):
+            record.unlink()
+
+
+def test_until_decided_runs_out_of_cases_on_equal_variants(cli, provider):
+    ran = cli(*TWO_PROMPTS, "--dataset", discount_cases(80), "--until-decided", "--name", "run")
+    assert (ran.code, len(provider.calls), "It is unclear" in ran.out) == (0, 160, True)
+    assert provider.most_in_flight <= 32
+    assert cli("compare", "run-gpt-4o-baseline", "run-gpt-4o-stepwise", "--gate").code == 0
+
+
+def test_until_decided_with_a_cost_limit_keeps_every_row(cli, provider):
+    ran = cli(*TWO_PROMPTS, "--dataset", discount_cases(80), "--until-decided", "--max-cost", 0.01, "--name", "run")
+    assert (ran.code, len(rows_of("run-gpt-4o-stepwise"))) == (3, 80)
+
+
+def test_until_decided_needs_two_variants(cli, provider):
+    assert (cli("--model", "gpt-4o", "--until-decided").code, provider.calls) == (2, [])
