@@ -8,10 +8,15 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, column, discount_cases, discount_reply, number_in, rows_of
+from genai_prices import Usage, calc_price
+from hypothesis import given
+from hypothesis import strategies as st
 from provider import KEY, Fault, Limit, Reply
 
 from prompt import run_prompt
 from tastetest import Eval, complete
+from tastetest.models.prices import price
+from tastetest.models.routing import route
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
 
@@ -30,6 +35,18 @@ def test_a_call_outside_any_run(model, provider):
     assert call.schema["additionalProperties"] is False
     assert "temperature" not in call.body
     assert call.body.get("max_tokens", 16_000) >= 16_000
+
+
+@both_protocols
+def test_every_call_carries_the_sdks_own_headers(model, cli, provider):
+    run(cli, model, 20)
+    sent = [
+        {name: value for name, value in call.headers.items() if name.lower() != "content-length"}
+        for call in provider.calls
+    ]
+    assert all(headers == sent[0] for headers in sent)
+    assert KEY in str(sent[0])
+    assert {call.text for call in provider.calls} == {f"customer {n}" for n in range(20)}
 
 
 def test_settings_are_sent_when_asked_for(provider):
@@ -244,6 +261,21 @@ def test_cost_counts_cached_tokens(cli, provider):
     (row,) = rows_of("run")
     assert row["input_tokens"] == "1110"
     assert float(row["cost_usd"]) == pytest.approx((100 * 2 + 1000 * 0.1 + 10 * 2.5 + 20 * 10) / 1e6)
+
+
+@given(
+    st.sampled_from(["gpt-4o", "gpt-6-luna", "claude-haiku-5-5", "claude-sonnet-5-5", "gemini-2.5-pro"]),
+    st.integers(20, 400_000) | st.sampled_from([200_000, 200_001, 272_000, 272_001]),
+    st.integers(0, 9000),
+    st.integers(0, 10),
+    st.booleans(),
+)
+def test_prices_match_the_library(model, read, written, cached, batch):
+    usage = Usage(input_tokens=read, output_tokens=written, cache_read_tokens=cached, cache_write_tokens=cached)
+    found = route(model)
+    context = {"processing": "batch"} if batch else None
+    expected = calc_price(usage, model, provider_id=found.provider.priced_as, price_context=context).total_price
+    assert price(found, read, written, read=cached, written=cached, batch=batch) == pytest.approx(float(expected))
 
 
 @pytest.mark.parametrize(("length", "shared", "cached"), [(9000, True, 19), (100, True, 0), (9000, False, 0)])

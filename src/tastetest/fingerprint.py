@@ -5,10 +5,12 @@ import enum
 import functools
 import hashlib
 import inspect
+import linecache
 import re
 import sys
 import sysconfig
 import textwrap
+import tokenize
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -109,11 +111,14 @@ def _is_users(thing: FunctionType | type | ModuleType) -> bool:
 def _source(thing: CodeType | type) -> str:
     """The source without comments or layout; empty where there is none, as in a bare REPL."""
     try:
-        text = textwrap.dedent(inspect.getsource(thing))
-    except (OSError, TypeError):
+        if isinstance(thing, CodeType):  # getsource would first search every loaded module
+            text = "".join(inspect.getblock(linecache.getlines(thing.co_filename)[thing.co_firstlineno - 1 :]))
+        else:
+            text = inspect.getsource(thing)
+    except (OSError, TypeError, tokenize.TokenError):
         return ""
     try:
-        return ast.unparse(ast.parse(text))
+        return ast.unparse(ast.parse(textwrap.dedent(text)))
     except SyntaxError:  # a lambda in the middle of a call
         return text
 

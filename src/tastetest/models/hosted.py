@@ -37,6 +37,12 @@ class HostedModel(ABC):
             # A redirect could carry the key to another host.
             http_client=self.sdk.DefaultAioHttpClient(follow_redirects=False),
         )
+        base = self.client.base_url  # joined once, not by the SDK on every call
+        self._url = str(base.copy_with(path=base.path.rstrip("/") + self.path))
+        # Spelt out because the SDK deep-copies the default of each option that is left out.
+        self._options = {"params": {}, "headers": {}, "max_retries": 0, "timeout": self.client.timeout}
+        self._options |= {"security": {"bearer_auth": True}} if self.sdk.__name__ == "openai" else {}
+        _reuse_headers(self.client, self._url)
 
     @abstractmethod
     def body(self, request: Request, *, cache_system: bool = False) -> dict[str, Any]: ...
@@ -66,8 +72,11 @@ class HostedModel(ABC):
 
     async def send(self, body: Mapping[str, Any]) -> tuple[Completion, Mapping[str, str]]:
         # `post` skips the typed layer of `create`, which costs more CPU than the request itself.
+        content = json.dumps(body).encode()
         with self.failures():
-            response = await self.client.post(self.path, cast_to=httpx2.Response, content=json.dumps(body).encode())
+            response = await self.client.post(
+                self._url, cast_to=httpx2.Response, content=content, options=self._options
+            )
         try:
             reply = json.loads(response.content)
         except ValueError:
@@ -104,6 +113,32 @@ class HostedModel(ABC):
 
     async def close(self) -> None:
         await self.client.close()
+
+
+def _reuse_headers(client: Any, url: str) -> None:
+    """Once the SDK has built the same headers twice for `url`, reuse them: that is a fifth of its CPU time.
+
+    An SDK that varies its headers, or no longer has this method, simply goes on building each request.
+    """
+    build: Any = getattr(client, "_build_request", None)
+    last: httpx2.Request | None = None
+    settled = False
+
+    def build_or_reuse(options: Any, **more: Any) -> Any:
+        nonlocal last, settled
+        if options.url != url:
+            return build(options, **more)
+        if last and settled:
+            return httpx2.Request(
+                "POST", last.url, headers=last.headers, content=options.content, extensions=last.extensions
+            )
+        request = build(options, **more)
+        pattern = httpx2.Request("POST", request.url, headers=request.headers, extensions=request.extensions)
+        del pattern.headers["content-length"]
+        last, settled = pattern, last is not None and last.headers == pattern.headers
+        return request
+
+    client._build_request = build_or_reuse
 
 
 def _allow_many_sockets() -> None:

@@ -106,6 +106,7 @@ class Pacer:
             self._window = max(min(self._most, 16), self._window - 1)
         elif self._in_flight + 1 >= self._window:
             self._window = min(self._most, self._window + 1)
+        self._rate += 0 if self._limited else 5
         read, written = reply.input_tokens or 0, reply.output_tokens or 0
         self._used["requests"] += 1
         self._used["tokens"] += read + written

@@ -1,32 +1,40 @@
 """What a call costs, from genai-prices' offline table."""
 
-from functools import lru_cache
+from functools import cache
+from operator import mul
 
 from .routing import Route
+
+_TIER_STEP = 1000  # a price can change with the input's length, but only at a multiple of this
 
 
 def price(
     route: Route, input_tokens: int, output_tokens: int, *, read: int = 0, written: int = 0, batch: bool = False
 ) -> float | None:
     """In US dollars, or None where the model has no known price. `read` and `written` are cached input."""
-    provider = route.provider.priced_as
-    return _price(provider, route.model, input_tokens, output_tokens, read, written, batch) if provider else None
+    if not route.provider.priced_as or read + written > input_tokens:
+        return None
+    top = max(1, -(-input_tokens // _TIER_STEP)) * _TIER_STEP
+    rates = _rates(route.provider.priced_as, route.model, top, batch)
+    return sum(map(mul, rates, (1, input_tokens, output_tokens, read, written))) or None
 
 
-@lru_cache(maxsize=65_536)
-def _price(
-    provider: str, model: str, input_tokens: int, output_tokens: int, read: int, written: int, batch: bool
-) -> float | None:
+@cache
+def _rates(provider: str, model: str, top: int, batch: bool) -> tuple[float, ...]:
+    """The price of a call, then of each kind of token, for inputs just under `top`; empty if unknown.
+
+    Asking the library about every call would take a seventh of a fast run.
+    """
     from genai_prices import Usage, calc_price
 
+    context = {"processing": "batch"} if batch else None
+    changes = ({}, {"input_tokens": top - 1}, {"output_tokens": 1}, {"cache_read_tokens": 1}, {"cache_write_tokens": 1})
+    usages = [Usage(**{"input_tokens": top, "output_tokens": 0, **change}) for change in changes]
     try:
-        usage = Usage(
-            input_tokens=input_tokens,
-            output_tokens=output_tokens,
-            cache_read_tokens=read or None,
-            cache_write_tokens=written or None,
+        whole, less, *more = (
+            calc_price(u, model, provider_id=provider, price_context=context).total_price for u in usages
         )
-        context = {"processing": "batch"} if batch else None
-        return float(calc_price(usage, model, provider_id=provider, price_context=context).total_price) or None
-    except (LookupError, ValueError, TypeError):  # an unknown model, or a usage that does not add up
-        return None
+    except LookupError:
+        return ()
+    per_input = whole - less
+    return tuple(map(float, (whole - top * per_input, per_input, *(cost - whole for cost in more))))
