@@ -224,3 +224,9 @@ def test_files_of_format_1_still_open(cli):
     with ExitStack() as stack:
         journal = Journal(stack, Path("logs"), "discount", "none", cache=True)
         assert [journal.recall(key).model for key in keys] == ["gpt-4o"] * 2
+
+
+def test_a_category_typed_in_several_ways_is_one(compared):
+    groups = ["billing", "billing", " Billing", "billing.", ""]
+    result = compared(scores("a.csv", [1] * 5, groups), scores("b.csv", [1] * 5, groups))
+    assert [(group["group"], group["n"]) for group in result["groups"]] == [("billing", 4), ("(blank)", 1)]

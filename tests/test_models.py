@@ -313,3 +313,10 @@ def test_a_local_folder_that_is_no_model(cli):
     ran = run(cli, "local/weights")
     assert ran.code == 2
     assert "safetensors" in ran.err
+
+
+def test_a_key_that_the_server_echoes_reaches_no_file(cli, provider):
+    provider.respond = lambda call: call.headers["authorization"]
+    run(cli, "gpt-4o", 1)
+    assert column("run", "response") == ["Bearer <OPENAI_API_KEY>"]
+    assert KEY not in next(Path("logs").glob("*.jsonl")).read_text()

@@ -160,3 +160,11 @@ def test_until_decided_with_a_cost_limit_keeps_every_row(cli, provider):
 
 def test_until_decided_needs_two_variants(cli, provider):
     assert (cli("--model", "gpt-4o", "--until-decided").code, provider.calls) == (2, [])
+
+
+def test_a_halted_retry_keeps_the_answers_already_paid_for(cli, provider):
+    command = ("--model", "gpt-4o", "--dataset", discount_cases(20), "--name", "run", "--concurrency", 1)
+    provider.respond = lambda call: discount_reply(15) if number_in(call) else Fault(400)
+    cli(*command)
+    assert cli(*command, "--max-cost", 1e-6).code == 3
+    assert column("run", "discount_accuracy") == ["", *["correct"] * 19]

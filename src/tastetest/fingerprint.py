@@ -1,6 +1,8 @@
 """Hashes that change when a function's behaviour can have changed, and not when a comment has."""
 
 import ast
+import datetime
+import decimal
 import enum
 import functools
 import hashlib
@@ -16,7 +18,8 @@ from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parent))
-_PLAIN = (str, bytes, int, float, type(None), range, enum.Enum)
+_DEEPEST = 60  # a graph of the user's objects could outrun Python's stack
+_PLAIN = (str, bytes, int, float, type(None), range, enum.Enum, decimal.Decimal, datetime.date)
 _MUTATION = r"(?:\.(?:append|extend|add|update|pop|setdefault|insert|clear)\(|(?:\[.*\]|\.\w+) [-+]?= | \+= )"
 
 
@@ -33,6 +36,7 @@ class Fingerprint:
     def __init__(self, subject: object) -> None:
         self.names: set[str] = set()
         self._seen: dict[int, object] = {}
+        self._depth = 0
         self.hash = digest(self._describe(subject))
 
     @property
@@ -46,9 +50,15 @@ class Fingerprint:
             return value.name
         if isinstance(value, re.Pattern):
             return value.pattern
-        if id(value) in self._seen:
+        if id(value) in self._seen or self._depth > _DEEPEST:
             return "seen"
         self._seen[id(value)] = value  # holding it keeps its id from being reused
+        self._depth += 1
+        parts = self._parts(value)
+        self._depth -= 1
+        return parts
+
+    def _parts(self, value: Any) -> object:
         if isinstance(value, dict):
             return [(self._describe(key), self._describe(item)) for key, item in list(value.items())]
         if isinstance(value, list | tuple):

@@ -1,6 +1,7 @@
 """What a metric's values mean: which label passes, which direction is better, and how far they range."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -20,7 +21,7 @@ _MAY_BE_A_FAULT = re.compile(
 
 
 def label_key(cell: str) -> str:
-    return cell.strip().rstrip(".").casefold()
+    return unicodedata.normalize("NFKC", cell).strip().rstrip(".").casefold()
 
 
 def is_unscored(cell: str) -> bool:

@@ -57,6 +57,7 @@ def assert_no_regression(
     `options` are `by`, `passing`, `better` and `ignore`, as on the command line.
     """
     __tracebackhide__ = True
+    metrics = [metrics] if isinstance(metrics, str) else metrics
     runs = [_experiment(given, name, metrics) for given, name in ((base, "the base"), (candidate, "the candidate"))]
     if failures := gate_failures(compare(runs, metrics, **options), floors or {}):
         raise AssertionError("\n".join(failures))

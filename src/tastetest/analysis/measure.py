@@ -1,13 +1,13 @@
 """One metric across experiments: its meaning, and each case's score."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 from ..errors import UsageError
-from ..scale import Scale, read_scores
+from ..scale import Scale, label_key, read_scores
 from ..stats.intervals import Interval, mean_interval, wilson
 from .experiment import Experiment
 
@@ -106,7 +106,16 @@ def by_case(keys: Sequence[Hashable], rows: Rows, unscored: float | None = None)
 def groups_of(experiment: Experiment, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:
     if by is None or not experiment.table.find(by):
         return {}
-    return {key: cell.strip() or "(blank)" for key, cell in zip(keys, experiment.table.get(by), strict=True)}
+    cells = experiment.table.get(by)
+    return dict(zip(keys, map(_usual_spellings(cells).__getitem__, cells), strict=True))
+
+
+def _usual_spellings(cells: Sequence[str]) -> dict[str, str]:
+    """`Billing` and `billing.` are one category, under its commonest spelling."""
+    usual: dict[str, str] = {}
+    return {
+        cell: usual.setdefault(label_key(cell), cell.strip() or "(blank)") for cell, _ in Counter(cells).most_common()
+    }
 
 
 def repeat_means(experiment: Experiment, rows: Rows) -> list[float]:

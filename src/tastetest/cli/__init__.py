@@ -6,6 +6,7 @@ import signal
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
 from ..errors import UsageError, file_problem, log, redact
@@ -23,10 +24,15 @@ def main(*evals: "Eval", argv: Sequence[str] | None = None) -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, _as_ctrl_c)
     code = run_command(evals, sys.argv[1:] if argv is None else argv)
     gc.freeze()
     sys.exit(code)
+
+
+def _as_ctrl_c(number: int, frame: FrameType | None) -> None:
+    handler = signal.getsignal(signal.SIGINT)  # a background job ignores Ctrl-C, but must still obey a kill
+    (handler if callable(handler) else signal.default_int_handler)(number, frame)
 
 
 def run_command(evals: Sequence["Eval"], argv: Sequence[str]) -> int:

@@ -127,9 +127,8 @@ def _exit_code(outcome: Outcome) -> int:
     if outcome.halted:
         log.warning(f"Stopped: {outcome.halted}.")
     if outcome.unscored:
-        log.warning(
-            f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. The same command retries only those."
-        )
+        retry = "The same command retries only those." if outcome.retryable else "They have no answer to score."
+        log.warning(f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. {retry}")
     return UNSCORED if outcome.unscored else DONE
 
 

@@ -24,7 +24,7 @@ class Gateway:
         self._model, self._batcher = model, batcher
         self._pacer = Pacer(most_in_flight)
         self._reached = False
-        self._failing_since: float | None = None
+        self._failures: list[float] = []  # their times, since the last answer
         self._down: str | None = None
         self._cache_written: dict[int, asyncio.Event | None] = {}
 
@@ -70,7 +70,7 @@ class Gateway:
             started = time.perf_counter()
             reply, headers = await self._model.send(body)
             reply.latency_s = time.perf_counter() - started
-            self._reached, self._failing_since = True, None
+            self._reached, self._failures = True, []
             self._pacer.accepted(reply, headers)
             return reply
         except CallFailure as failure:
@@ -109,10 +109,10 @@ class Gateway:
             raise RowError(describe(failure)) from None
 
         asked, now = retry_after(failure) or 0, time.monotonic()
-        self._failing_since = self._failing_since or now
+        self._failures.append(now)
         if asked > _LONGEST_WAIT_S:
             self._halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
-        elif now - self._failing_since > _OUTAGE_S + asked and not self._batcher:
+        elif now - self._failures[0] > _OUTAGE_S + asked and len(self._failures) > _MAX_FAILURES and not self._batcher:
             self._halt(f"{route.model} has answered nothing for {_OUTAGE_S:.0f} s ({describe(failure)})")
         if self._down:
             raise Halted(self._down) from None

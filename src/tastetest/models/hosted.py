@@ -88,11 +88,14 @@ class HostedModel(ABC):
 
     def result(self, reply: Any) -> BatchResult:
         try:
-            return self.read(reply)
+            answer = self.read(reply)
         except (LookupError, TypeError, AttributeError, ValueError):
             # Gateways such as OpenRouter report an upstream failure inside a 200.
             failure = CallFailure.from_body(502, reply)
             return CallFailure(f"the reply holds no answer: {failure}", 502, code=failure.code)
+        if len(key := self.client.api_key) >= 16:  # a shorter one is a placeholder, and may be an ordinary word
+            answer.text = answer.text.replace(key, f"<{self.route.provider.key_variable}>")
+        return answer
 
     @contextmanager
     def failures(self) -> Iterator[None]:

@@ -28,7 +28,13 @@ def _rates(provider: str, model: str, top: int, batch: bool) -> tuple[float, ...
     from genai_prices import Usage, calc_price
 
     context = {"processing": "batch"} if batch else None
-    changes = ({}, {"input_tokens": top - 1}, {"output_tokens": 1}, {"cache_read_tokens": 1}, {"cache_write_tokens": 1})
+    changes: tuple[dict[str, int], ...] = (
+        {},
+        {"input_tokens": top - 1},
+        {"output_tokens": 1},
+        {"cache_read_tokens": 1},
+        {"cache_write_tokens": 1},
+    )
     usages = [Usage(**{"input_tokens": top, "output_tokens": 0, **change}) for change in changes]
     try:
         whole, less, *more = (

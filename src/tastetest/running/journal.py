@@ -56,7 +56,9 @@ class Journal:
             with suppress(FileNotFoundError):  # another run has just finished with it
                 self._load(path, own=False)
         if resumed and (kept := self._load(self._path(resumed), own=True)):
-            log.info(f"Resuming an unfinished run, with {kept:,} answers kept in {self._path(resumed)}.")
+            log.info(
+                f"Resuming an unfinished run, with {kept:,} answers kept. To start afresh, delete {self._path(resumed)}"
+            )
         stack.enter_context(_readable_log(logs / f"{self.id}.log"))
         self._file = stack.enter_context(self._path(self.id).open("ab", buffering=0))
         # A line cut short by a crash or a full disk must not swallow the next one.
@@ -96,6 +98,10 @@ class Journal:
                 data = data[self._file.write(data) :]
         except OSError as error:  # it must stop the run, not pass for a crash of the task that it goes through
             raise file_problem(error) from None
+
+    @property
+    def has_unused_answers(self) -> bool:
+        return bool(self._earlier)
 
     def _take(self, key: str) -> dict[str, Any] | None:
         line = self._earlier.pop(key, None)
@@ -141,6 +147,9 @@ def _readable_log(path: Path) -> Iterator[None]:
     log.addHandler(handler)
     try:
         yield
+    except BaseException as error:
+        log.debug(f"Stopped: {error!r}")
+        raise
     finally:
         log.removeHandler(handler)
         with suppress(OSError):

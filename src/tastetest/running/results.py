@@ -45,7 +45,7 @@ def reserve_paths(stack: ExitStack, plan: Plan, journal: Journal) -> list[Path]:
         key = digest(variant.label, variant.prompt_text, plan.task_hash, plan.dataset_hash)
         alone = not variant.label or (given and len(plan.variants) == 1)
         stem = start if alone else f"{start}-{file_name(variant.label)}"
-        if (name := journal.names.get(key)) and take(name):
+        if (name := journal.names.get(key)) and (folder / f"{name}.csv").exists() and take(name):
             pass
         elif given and folder / f"{stem}.csv" not in paths:
             name, path = stem, folder / f"{stem}.csv"

@@ -32,6 +32,7 @@ _BATCH_CONCURRENCY, _MOST_THREADS = 100_000, 2000
 class Outcome:
     results: list[Result]
     unscored: int
+    retryable: int  # errors that came with stored answers are not
     halted: str | None  # why the run made no more calls
 
 
@@ -67,10 +68,10 @@ def execute(plan: Plan, watch: Callable[[ExitStack], Watcher] | None = None) -> 
             for variant, path in zip(plan.variants, paths, strict=True)
         ]
         log.debug(f"Ended with {unscored} rows unscored.")
-        # Errors that came with stored answers cannot be retried, so they keep nothing open.
-        if unscored == sum(bool(answer.error) for variant in plan.variants for answer in variant.stored or ()):
+        retryable = unscored - sum(bool(answer.error) for variant in plan.variants for answer in variant.stored or ())
+        if not retryable:
             journal.finish()
-    return Outcome(results, unscored, halted)
+    return Outcome(results, unscored, retryable, halted)
 
 
 async def _run_trials(
@@ -88,7 +89,8 @@ async def _run_trials(
         worker = workers[variant]
         for number in queue:
             place, repeat = divmod(number, repeats)
-            if worker.halted or (rule and not await rule.may_start(place)):
+            # A halted run still collects the answers that it has already paid for.
+            if (worker.halted and not journal.has_unused_answers) or (rule and not await rule.may_start(place)):
                 break
             case = rule.order[place] if rule else place
             trial = trials[variant][case * repeats + repeat] = await worker.trial(case, repeat)
