@@ -14,6 +14,7 @@ from .experiment import Experiment
 from .measure import by_case
 from .pairing import case_columns, pair
 from .side_by_side import answer_column, slots
+from .verdicts import claim
 
 ORDERS = {"base_first": ("base", "candidate"), "candidate_first": ("candidate", "base")}
 _POINTS = {"candidate": 1.0, "tie": 0.5, "base": 0.0}
@@ -96,11 +97,9 @@ def describe(result: WinRate) -> Iterator[Block]:
     if result.interval is None:
         yield Heading("Unclear: the judge gave no readable verdict.")
     else:
-        claim = f"{result.candidate} is {result.verdict} than {result.base}"
-        if result.verdict == "unclear":
-            claim = f"It is unclear whether the judge prefers {result.candidate} to {result.base}"
+        said = claim(result.verdict, result.candidate, result.base)
         yield Heading(
-            f"{claim}: win rate {result.win_rate:.1%} (95% interval {result.interval[0]:.1%} to "
+            f"{said}: win rate {result.win_rate:.1%} (95% interval {result.interval[0]:.1%} to "
             f"{result.interval[1]:.1%}; {p_text(result.p_value)}; {plural(result.n, 'case')})."
         )
         yield f"Won {result.wins}, tied {result.ties}, lost {result.losses}. A tie counts half."

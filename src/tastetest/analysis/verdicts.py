@@ -18,20 +18,27 @@ def interval_text(result: Difference, measure: Measure) -> str:
     return " to ".join(measure.show_change(end, unit=False) for end in result.interval or ()) or "-"
 
 
-def headline(comparison: Comparison) -> str:
+def claim(verdict: str, candidate: str, base: str) -> str:
+    if verdict == "unclear":
+        return f"It is unclear whether {candidate} differs from {base}"
+    return f"{candidate} is {verdict} than {base}"
+
+
+def evidence(comparison: Comparison) -> str:
     result, measure = comparison.overall, comparison.measure
-    candidate, base = comparison.candidate.name, comparison.base.name
     if not result.n:
-        return f"Unclear: no case has a {measure.name} score in both {candidate} and {base}."
-    claim = f"{candidate} is {result.verdict} than {base}"
-    if result.verdict == "unclear":
-        claim = f"It is unclear whether {candidate} differs from {base}"
+        return "no case has a score in both."
     corrected = "" if result.p_adjusted == result.p_value else f", {p_text(result.p_adjusted)} once corrected"
     return (
-        f"{claim} on {measure.name}: {measure.show(result.base_mean)} to {measure.show(result.candidate_mean)}, "
+        f"{measure.show(result.base_mean)} to {measure.show(result.candidate_mean)}, "
         f"{measure.show_change(result.difference)} (95% interval {interval_text(result, measure)}; "
         f"{p_text(result.p_value)}{corrected}; {plural(result.n, 'case')})."
     )
+
+
+def headline(comparison: Comparison) -> str:
+    said = claim(comparison.overall.verdict, comparison.candidate.name, comparison.base.name)
+    return f"{said} on {comparison.measure.name}: {evidence(comparison)}"
 
 
 def group_verdicts(comparison: Comparison) -> Iterator[str]:

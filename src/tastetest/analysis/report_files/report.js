@@ -32,7 +32,7 @@ function addCase([label, group, inputs, runs, flags]) {
       if (error) add(column, "p", error, "error");
       data.metrics.forEach((metric, index) => {
         const line = add(column, "p");
-        const score = scores[2 * index].replace(/(\.\d{4})\d+$/, "$1");
+        const score = scores[2 * index].replace(/^\d+\.\d{4,}$/, (long) => +Number(long).toPrecision(4));
         add(line, "strong", `${metric}: ${score || "unscored"} `);
         add(line, "small", scores[2 * index + 1]);
       });
