@@ -75,6 +75,19 @@ def test_a_rejected_batch_says_why_and_can_be_sent_again(cli, provider):
     assert cli(*command).code == 0
 
 
+def test_without_the_flag_a_batch_is_collected_and_the_rest_is_sent_directly(cli, provider):
+    command = ("--model", "gpt-4o", "--dataset", discount_cases(3), "--name", "run")
+    provider.batch_status = "failed"
+    provider.respond = lambda call: Fault(code="expired") if call.batched and number_in(call) else discount_reply(15)
+    cli(*command, "--batch")
+    provider.batch_status, provider.calls = "expired", []
+    assert cli(*command).code == 0
+    assert sorted((number_in(call), call.batched) for call in provider.calls) == [(1, False), (2, False)]
+    assert [float(cost) for cost in column("run", "cost_usd")[:2]] == pytest.approx(
+        [cost_of("run") / 5, cost_of("run") * 2 / 5]
+    )
+
+
 def test_the_judge_is_batched_too(cli, provider):
     assert cli("--eval", "tutor", "--model", "gpt-4o", "--judge-model", "claude-haiku-5-5", "--batch").code == 0
     assert [(batch["anthropic"], batch["size"]) for batch in provider.batches.values()] == [(False, 30), (True, 30)]
@@ -96,8 +109,12 @@ def test_an_estimate_spends_nothing_and_brackets_the_cost(cli, provider):
 
 
 def test_an_estimate_does_not_run_a_task_that_might_spend_by_itself(cli):
+    class OwnClient:
+        def complete(self):
+            Path("spent").touch()
+
     def task(question):
-        Path("spent").touch()
+        return OwnClient().complete()
 
     def good(prediction) -> bool:
         return True

@@ -34,14 +34,10 @@ class Fingerprint:
     """
 
     def __init__(self, subject: object) -> None:
-        self.names: set[str] = set()
+        self.calls_model = False  # whether it reaches our `complete`, and not just any of that name
         self._seen: dict[int, object] = {}
         self._depth = 0
         self.hash = digest(self._describe(subject))
-
-    @property
-    def calls_model(self) -> bool:
-        return "complete" in self.names
 
     def _describe(self, value: Any) -> object:
         if isinstance(value, _PLAIN):
@@ -82,14 +78,13 @@ class Fingerprint:
         # A library's object may wrap the user's code, as a cache decorator or a Ray task does.
         wrapped = [item for item in state.values() if isinstance(item, FunctionType | type) and _is_users(item)]
         name = value.__name__ if isinstance(value, FunctionType) else type(value).__name__
-        self.names.add(name)
+        self.calls_model |= name == "complete" and value.__module__.startswith("tastetest.")
         return name, self._describe(wrapped)
 
     def _function(self, function: FunctionType) -> object:
         code = function.__code__
         source = _source(code)
         names = _names(code)
-        self.names.update(names)
         referred = {name: function.__globals__[name] for name in names if name in function.__globals__}
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             try:
@@ -98,6 +93,8 @@ class Fingerprint:
                 continue
         for module in [item for item in referred.values() if isinstance(item, ModuleType) and _is_users(item)]:
             referred |= {f"{module.__name__}.{name}": vars(module)[name] for name in names & set(vars(module))}
+        modules = {item.__name__ for item in referred.values() if isinstance(item, ModuleType)}
+        self.calls_model |= "complete" in names and "tastetest" in names | modules
         constants = {
             name: referred[name]
             for name in sorted(referred)

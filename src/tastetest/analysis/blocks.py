@@ -36,4 +36,4 @@ def p_text(p_value: float) -> str:
 
 def case_label(key: object) -> str:
     """An id, or the start of a case's longest text."""
-    return shorten(max(key, key=len), 50) if isinstance(key, tuple) else shorten(str(key))
+    return f"'{shorten(max(key, key=len), 50)}'" if isinstance(key, tuple) else shorten(str(key))

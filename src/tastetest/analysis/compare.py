@@ -109,6 +109,7 @@ class _Test:
         ups, downs = sum(c > 0 for c in changes), sum(c < 0 for c in changes)
         gains, losses = (ups, downs) if measure.direction > 0 else (downs, ups)
 
+        detectable = paired.detectable_gap(changes, measure.reach)
         p_guarded = p_value
         if self._at_worst is not None and change * measure.direction > 0:
             worst = [self._at_worst[key] - base[key] for key in cases if key in self._at_worst]
@@ -125,8 +126,10 @@ class _Test:
             p_value=p_value,
             p_adjusted=p_guarded,
             held_back=p_value <= ALPHA < p_guarded,
-            detectable_difference=paired.detectable_gap(changes, measure.reach),
-            cases_needed=paired.cases_to_settle(changes, abs(change) or self._span / 20, measure.reach),
+            detectable_difference=detectable,
+            cases_needed=paired.cases_to_settle(
+                changes, abs(change) or (detectable or measure.reach) / 2, measure.reach
+            ),
         )
 
 

@@ -72,11 +72,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         could = (
             f"could have shown a gap of about {measure.show_change(reach, '')}" if reach else "are too few to decide"
         )
-        gap = (
-            "this one"
-            if result.difference
-            else f"one of {measure.show_change((measure.high - measure.low or 1) / 20, '')}"
-        )
+        gap = "this one" if result.difference else "one half that size" if reach else "a large gap"
         yield f"These cases {could}; about {result.cases_needed:,} cases would settle {gap}."
     if measure.direction < 0:
         yield f"A lower {measure.name} is better."

@@ -138,7 +138,7 @@ def _estimate(plan: Plan) -> int:
     estimates = estimate(plan)
 
     def cost(ends: tuple[float, float] | None) -> str:
-        return " to ".join(map(dollars, ends)) if ends else "no known price"
+        return " to ".join(map(dollars, ends)) if ends else "no known price" if estimates else "no known cost"
 
     known = [each.cost for each in estimates.values() if each.cost]
     overall = (sum(low for low, _ in known), sum(high for _, high in known)) if known else None

@@ -31,7 +31,7 @@ class Batch:
 class Batcher:
     def __init__(self, model: HostedModel, earlier: Mapping[str, Batch], save: Callable[[Batch], None]) -> None:
         """`earlier` holds, by request key, the batches that an interrupted run left with the provider."""
-        self._model, self._earlier, self._save = model, dict(earlier), save
+        self._model, self._earlier, self._save = model, earlier, save
         self._gathered: dict[str, bytes] = {}
         self._sent: asyncio.Task[dict[str, Results]] | None = None
         self._collecting: dict[str, Results] = {}
@@ -39,13 +39,14 @@ class Batcher:
         self._submitting = asyncio.Lock()
         model.known_batches.update(batch.id for batch in earlier.values() if batch.id)
 
+    async def collect(self, key: str) -> Completion | None:
+        batch = self._earlier[key]
+        if batch.tag not in self._collecting:
+            self._collecting[batch.tag] = self._start(self._collect_earlier(batch))
+        result = (await asyncio.shield(self._collecting[batch.tag])).pop(key, None)
+        return result if isinstance(result, Completion) else None
+
     async def answer(self, key: str, body: Mapping[str, Any]) -> Completion:
-        if batch := self._earlier.pop(key, None):
-            if batch.tag not in self._collecting:
-                self._collecting[batch.tag] = self._start(self._collect_earlier(batch))
-            result = (await asyncio.shield(self._collecting[batch.tag])).pop(key, None)
-            if isinstance(result, Completion):
-                return result
         self._gathered[key] = self._model.batch_line(key, body)
         self._sent = self._sent or self._start(self._send_when_quiet())
         running = (await asyncio.shield(self._sent))[key]

@@ -33,7 +33,6 @@ class Budget:
     @asynccontextmanager
     async def reserve(self, route: Route, request: Request, batch: bool) -> AsyncIterator[list[Completion]]:
         """Wait until the call fits, or raise Halted if it never will. Append its reply to what is yielded."""
-        require_price(route)
         size = request.size() or 1
         async with self._queue:
             while True:

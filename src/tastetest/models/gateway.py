@@ -20,13 +20,21 @@ _CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches n
 
 
 class Gateway:
-    def __init__(self, model: HostedModel, most_in_flight: int, batcher: Batcher | None) -> None:
-        self._model, self._batcher = model, batcher
+    def __init__(self, model: HostedModel, most_in_flight: int, batcher: Batcher, *, batch: bool) -> None:
+        self._model, self._batcher, self._batch = model, batcher, batch
         self._pacer = Pacer(most_in_flight)
         self._reached = False
         self._failures: list[float] = []  # their times, since the last answer
         self._down: str | None = None
         self._cache_written: dict[int, asyncio.Event | None] = {}
+
+    async def collect(self, key: str) -> Completion | None:
+        """The reply from a batch that an earlier run submitted, with or without `--batch` now."""
+        try:
+            return await self._batcher.collect(key)
+        except CallFailure as failure:
+            unreadable = UsageError(f"An earlier batch could not be read ({describe(failure)}). Try again later.")
+            raise fatal_error(failure, self._model.route) or unreadable from None
 
     async def answer(self, request: Request, key: str) -> Completion:
         system = request.system or ""
@@ -38,7 +46,7 @@ class Gateway:
         written = self._cache_written.setdefault(prefix, None)
         if written:
             await written.wait()
-        elif shared and not self._batcher:
+        elif shared and not self._batch:
             written = self._cache_written[prefix] = asyncio.Event()
         try:
             return await self._retrying(request, key, cache_system=shared)
@@ -51,7 +59,7 @@ class Gateway:
         while True:
             body = self._model.body(request, cache_system=cache_system)
             try:
-                if self._batcher:
+                if self._batch:
                     return await self._batcher.answer(key, body)
                 return await self._attempt(body, again=bool(attempts))
             except CallFailure as failure:
@@ -78,7 +86,7 @@ class Gateway:
             if failure.status == 429 and is_passing(failure):
                 self._pacer.refused(sent_at, failure.headers, retry_after(failure))
             elif failure.status in (503, 529) or failure.code == TIMED_OUT:
-                self._pacer.overloaded()
+                self._pacer.overloaded(timed_out=failure.code == TIMED_OUT)
             raise
         finally:
             self._pacer.release()
@@ -112,12 +120,12 @@ class Gateway:
         self._failures.append(now)
         if asked > _LONGEST_WAIT_S:
             self._halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
-        elif now - self._failures[0] > _OUTAGE_S + asked and len(self._failures) > _MAX_FAILURES and not self._batcher:
+        elif now - self._failures[0] > _OUTAGE_S + asked and len(self._failures) > _MAX_FAILURES and not self._batch:
             self._halt(f"{route.model} has answered nothing for {_OUTAGE_S:.0f} s ({describe(failure)})")
         if self._down:
             raise Halted(self._down) from None
 
-        slow = self._batcher or failure.code == TIMED_OUT
+        slow = self._batch or failure.code == TIMED_OUT
         bound = _MAX_SLOW_FAILURES if slow else _MAX_REFUSALS if failure.status == 429 else _MAX_FAILURES
         attempts[bound] += 1
         if attempts[bound] >= bound:
@@ -131,6 +139,5 @@ class Gateway:
         self._pacer.open()
 
     async def close(self) -> None:
-        if self._batcher:
-            await self._batcher.close()
+        await self._batcher.close()
         await self._model.close()

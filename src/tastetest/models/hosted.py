@@ -40,8 +40,7 @@ class HostedModel(ABC):
         base = self.client.base_url  # joined once, not by the SDK on every call
         self._url = str(base.copy_with(path=base.path.rstrip("/") + self.path))
         # Spelt out because the SDK deep-copies the default of each option that is left out.
-        self._options = {"params": {}, "headers": {}, "max_retries": 0, "timeout": self.client.timeout}
-        self._options |= {"security": {"bearer_auth": True}} if self.sdk.__name__ == "openai" else {}
+        self._options: dict[str, Any] = {"params": {}, "headers": {}, "max_retries": 0, "timeout": self.client.timeout}
         _reuse_headers(self.client, self._url)
 
     @abstractmethod

@@ -29,6 +29,7 @@ class OpenAIModel(HostedModel):
 
     def __init__(self, route: Route, timeout: float) -> None:
         super().__init__(route, openai.AsyncOpenAI, timeout)
+        self._options["security"] = {"bearer_auth": True}  # the API key, never an admin key
         if route.provider.name != "openai":
             # The SDK reads these from OPENAI_* variables, and they are for OpenAI alone.
             self.client.organization = self.client.project = self.client.admin_api_key = None

@@ -132,10 +132,10 @@ class Pacer:
             self._next_at = max(self._next_at, now + (wait if wait and wait > 2 else pause))
         self._read_limits(headers)
 
-    def overloaded(self) -> None:
-        """A call timed out, or the server said that it is too busy."""
+    def overloaded(self, *, timed_out: bool) -> None:
+        """The server said that it is too busy or, worse, has queued a call until it timed out."""
         if (now := self._loop.time()) > self._last_shrink + 1:
-            self._window, self._last_shrink = max(min(self._most, 4), self._window * 3 // 4), now
+            self._window, self._last_shrink = max(min(self._most, 4), self._window * (1 if timed_out else 3) // 4), now
 
     def _sent_since(self, start: float, end: float) -> int:
         return sum(start < time <= end for time in self._sent)

@@ -2,11 +2,11 @@
 
 import asyncio
 import gc
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING
 
 from ..errors import RowError, UsageError
 from .budget import Budget, require_price
@@ -23,14 +23,20 @@ if TYPE_CHECKING:
 DEFAULT_TIMEOUT_S = 600.0
 
 
-class CallStore(Protocol):
-    """Where replies and batch ids outlive the process."""
+class CallStore:
+    """Where replies and batch ids outlive the process. This one, for calls outside a run, keeps nothing."""
 
-    @property
-    def batches(self) -> Mapping[str, "Batch"]: ...
-    def recall(self, key: str) -> Completion | None: ...
-    def remember(self, key: str, reply: Completion) -> None: ...
-    def remember_batch(self, batch: "Batch") -> None: ...
+    def __init__(self) -> None:
+        self.batches: dict[str, Batch] = {}  # by request key, those that an earlier run left open
+
+    def recall(self, key: str) -> Completion | None:
+        return None
+
+    def remember(self, key: str, reply: Completion) -> None:
+        pass
+
+    def remember_batch(self, batch: "Batch") -> None:
+        pass
 
 
 @contextmanager
@@ -47,7 +53,7 @@ def collector_paused() -> Iterator[None]:
 
 @dataclass
 class Session:
-    store: CallStore | None = None
+    store: CallStore = field(default_factory=CallStore)
     batch: bool = False
     max_cost: float | None = None
     concurrency: int | None = None
@@ -106,38 +112,40 @@ class Session:
             from .openai_api import OpenAIModel
 
             model = OpenAIModel(found, self.timeout)
-        batcher = Batcher(model, self.store.batches, self.store.remember_batch) if self.batch and self.store else None
+        batcher = Batcher(model, self.store.batches, self.store.remember_batch)
         # Ollama answers a few calls at a time and queues the rest, which would count as latency.
         most = self.concurrency or (4 if found.provider.name == "ollama" else MAX_IN_FLIGHT)
-        return Gateway(model, most, batcher)
+        return Gateway(model, most, batcher, batch=self.batch)
 
     async def call(self, name: str, request: Request, key: str) -> Completion:
         """The reply journalled under `key`, or else a new one, journalled before it is returned."""
-        if self.store and (earlier := self.store.recall(key)):
+        if earlier := self.store.recall(key):
             return earlier
-        found, _ = self.resolve(name)
-        if self._budget is None or (self.store and key in self.store.batches):
-            reply = await self._fresh(name, found, request, key)
+        found, model = self.resolve(name)[0], self.open(name)
+        if isinstance(model, LocalModel):
+            reply = await model.answer(request)
+        elif key in self.store.batches and (collected := await model.collect(key)):
+            reply = _priced(collected, found, batch=True)
+        elif self._budget is None:
+            reply = _priced(await model.answer(request, key), found, batch=self.batch)
         else:
             async with self._budget.reserve(found, request, self.batch) as paid:
-                paid.append(reply := await self._fresh(name, found, request, key))
+                paid.append(reply := _priced(await model.answer(request, key), found, batch=self.batch))
         if len(reply.text) > MAX_REPLY_CHARS:
             raise RowError(f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters. Pass max_tokens.")
-        if self.store:
-            self.store.remember(key, reply)
-        return reply
-
-    async def _fresh(self, name: str, found: Route, request: Request, key: str) -> Completion:
-        model = self.open(name)
-        reply = await (model.answer(request) if isinstance(model, LocalModel) else model.answer(request, key))
-        reply.model = name
         if not reply.text.isascii():  # half an emoji is valid JSON but cannot be written to a file
             reply.text = reply.text.encode(errors="replace").decode()
-        if reply.input_tokens is not None and reply.output_tokens is not None:
-            cached = {"read": reply.cache_read_tokens, "written": reply.cache_write_tokens}
-            reply.cost_usd = price(found, reply.input_tokens, reply.output_tokens, batch=self.batch, **cached)
+        reply.model = name
+        self.store.remember(key, reply)
         return reply
 
     async def close(self) -> None:
         for model in self._models.values():
             await model.close()
+
+
+def _priced(reply: Completion, found: Route, *, batch: bool) -> Completion:
+    if reply.input_tokens is not None and reply.output_tokens is not None:
+        cached = {"read": reply.cache_read_tokens, "written": reply.cache_write_tokens}
+        reply.cost_usd = price(found, reply.input_tokens, reply.output_tokens, batch=batch, **cached)
+    return reply

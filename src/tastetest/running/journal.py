@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from filelock import FileLock, Timeout
 
 from ..errors import UsageError, file_problem, log, redact
+from ..models.session import CallStore
 from ..models.types import Completion
 from ..record import FORMAT_VERSION
 from .names import file_name
@@ -34,13 +35,13 @@ def claim(stack: ExitStack, logs: Path, name: str) -> bool:
     return True
 
 
-class Journal:
+class Journal(CallStore):
     """One command's JSON Lines file. While it is unfinished, the same command takes it up again."""
 
     def __init__(self, stack: ExitStack, logs: Path, eval_name: str, command: str, *, cache: bool = False) -> None:
+        super().__init__()
         (logs / ".locks").mkdir(parents=True, exist_ok=True)
         self.logs = logs
-        self.batches: dict[str, Batch] = {}
         self.names: dict[str, str] = {}  # a variant's content hash to its CSV's name
         self._earlier: dict[str, bytes] = {}  # parsed when recalled, which takes a third of the memory
 

@@ -133,7 +133,7 @@ async def run_all(jobs: list[Coroutine[Any, Any, None]]) -> None:
         raise errors.exceptions[0] from None
 
 
-def in_session(work: Callable[[Session], Awaitable[T]], options: Options, journal: Journal | None) -> T:
+def in_session(work: Callable[[Session], Awaitable[T]], options: Options, journal: Journal) -> T:
     """Do `work` on an event loop of its own, and stop it at once on a fatal error, even a swallowed one."""
     fatal: list[Exception] = []
     running: list[asyncio.Task[Any]] = []
@@ -145,8 +145,7 @@ def in_session(work: Callable[[Session], Awaitable[T]], options: Options, journa
 
     async def main() -> T:
         running.extend(filter(None, [asyncio.current_task()]))
-        batch = options.batch or bool(journal and journal.batches)  # what was submitted is collected
-        session = Session(journal, batch, options.max_cost, options.concurrency, options.timeout, abort)
+        session = Session(journal, options.batch, options.max_cost, options.concurrency, options.timeout, abort)
         thresholds = gc.get_threshold()
         gc.set_threshold(50_000, 20, 100)  # by default, a tenth of a fast run goes to collections
         try:
