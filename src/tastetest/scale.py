@@ -24,10 +24,6 @@ def label_key(cell: str) -> str:
     return unicodedata.normalize("NFKC", cell).strip().rstrip(".").casefold()
 
 
-def is_unscored(cell: str) -> bool:
-    return cell.strip().casefold() in _UNSCORED
-
-
 @dataclass
 class Scale:
     """Labels, or numbers from `low` to `high`. Whatever is None is not known."""
@@ -53,6 +49,9 @@ class Scale:
             if self.labels and label_key(label) not in map(label_key, self.labels):
                 raise unknown("label", label, self.labels)
         return replace(scale, passing=labels)
+
+    def is_score(self, cell: str) -> bool:
+        return cell in self.labels or cell.strip().casefold() not in _UNSCORED
 
     def label_values(self, metric: str, seen: Iterable[str] = ()) -> dict[str, float]:
         """1 for each label that passes and 0 for the others, by `label_key`. Asks when that is not plain."""
@@ -95,7 +94,7 @@ def read_scores(table: Table, column: str, scale: Scale) -> tuple[list[float | N
     """A metric's column as numbers, None where unscored, and whether it held labels (now 1 or 0)."""
     cells = table.columns[column]
     distinct = dict.fromkeys(cells)
-    unscored = {cell for cell in distinct if is_unscored(cell) and cell not in scale.labels}
+    unscored = {cell for cell in distinct if not scale.is_score(cell)}
     scored = [cell for cell in distinct if cell not in unscored]
     if scale.labels or scale.passing or (scale.low is None and scored and not any(map(_has_digit, scored))):
         values = scale.label_values(column, scored)

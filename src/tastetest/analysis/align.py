@@ -1,11 +1,12 @@
 """Checking a judge against a person's labels."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ..errors import UsageError, listed, shorten, unknown
-from ..scale import Scale, is_unscored, label_key
+from ..scale import Scale, label_key
 from ..stats.agreement import corrected_pass_rate, kappa
 from ..stats.intervals import Interval, wilson
 from ..tables import Table
@@ -13,6 +14,7 @@ from .blocks import Block, Grid, Heading, plural
 from .experiment import Experiment
 
 Label = str | float
+_NUMERIC = re.compile(r"\W*\d[\d\W]*")
 _MOST_LABELS, _DISAGREEMENTS_SHOWN = 1000, 10
 
 
@@ -54,7 +56,7 @@ class Alignment:
 def align(experiment: Experiment, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
     table, scale = experiment.table, experiment.scale(judge) or Scale()
     columns = table.require(judge, "Check --judge."), table.require(truth, "Check --truth.")
-    verdicts, truths = _read(table, columns)
+    verdicts, truths = _read(table, columns, scale)
     rows = [row for row in range(len(table)) if verdicts[row] is not None and truths[row] is not None]
     if not rows:
         raise UsageError(f"{table.source}: no row has both '{judge}' and '{truth}'. Fill in '{truth}' for some rows.")
@@ -89,32 +91,25 @@ def align(experiment: Experiment, judge: str, truth: str, passing: Sequence[str]
     return result
 
 
-def _read(table: Table, columns: Sequence[str]) -> list[list[Label | None]]:
+def _read(table: Table, columns: Sequence[str], scale: Scale) -> list[list[Label | None]]:
     """Both columns in the same terms: numbers, or labels, where `yes`, `1` and `pass` are all one."""
-    distinct = [{cell for cell in table.columns[name] if not is_unscored(cell)} for name in columns]
-    if all(any(any(map(str.isdigit, cell)) and not any(map(str.isalpha, cell)) for cell in own) for own in distinct):
-        return [
-            list(table.numbers(name, blank=set(table.columns[name]) - own))
-            for name, own in zip(columns, distinct, strict=True)
-        ]
-    spell: Callable[[str], str] = label_key
-    keys = [set(map(label_key, own)) for own in distinct]
-    if not (keys[1] <= keys[0] or keys[0] <= keys[1]):
+    graded = {name: set(filter(scale.is_score, set(table.columns[name]))) for name in columns}
+    if all(any(_NUMERIC.fullmatch(cell) for cell in own) for own in graded.values()):
+        return [list(table.numbers(name, blank=set(table.columns[name]) - graded[name])) for name in columns]
+    judges, yours = (set(map(label_key, graded[name])) for name in columns)
+    spelling = {label: label for label in judges | yours}
+    if not (yours <= judges or judges <= yours):
         try:
-            passes = Scale().label_values("", (keys[0] | keys[1]) - {"0", "1"}) | {"0": 0.0, "1": 1.0}
-
-            def spell(cell: str) -> str:
-                return "pass" if passes[label_key(cell)] else "fail"
+            passes = Scale().label_values("", spelling.keys() - {"0", "1"}) | {"0": 0.0, "1": 1.0}
+            spelling = {label: "pass" if value else "fail" for label, value in passes.items()}
         except UsageError:
-            if keys[0].isdisjoint(keys[1]):
+            if judges.isdisjoint(yours):
                 raise UsageError(
-                    f"{table.source}: '{columns[0]}' holds {listed(sorted(keys[0]))}, but '{columns[1]}' holds "
-                    f"{listed(sorted(keys[1]))}. Use the judge's labels in both."
+                    f"{table.source}: '{columns[0]}' holds {listed(sorted(judges))}, but '{columns[1]}' holds "
+                    f"{listed(sorted(yours))}. Use the judge's labels in both."
                 ) from None
-    return [
-        [spell(cell) if cell in own else None for cell in table.columns[name]]
-        for name, own in zip(columns, distinct, strict=True)
-    ]
+    meaning = {cell: spelling[label_key(cell)] for own in graded.values() for cell in own}
+    return [list(map(meaning.get, table.columns[name])) for name in columns]
 
 
 def _passing(labels: Sequence[Label], given: Sequence[str], scale: Scale) -> list[Label]:

@@ -11,6 +11,8 @@ _FIRST_WINDOW, _FIRST_BURST, _FIRST_RATE = 256, 10, 50.0
 _GRANTS_PER_TURN = 16  # when our own CPU is the limit, more in flight would only inflate latencies
 _SLOW_REPLY_S = 120.0
 _MEMORY_S = 30.0
+_SHORT_WAIT_S = 2.0  # a longer Retry-After holds back every call, not only the refused one
+_DENSE = 5  # this many refusals within twice as many calls are a limit
 _LIMIT_HEADERS = {
     "x-ratelimit-{}-requests": "requests",
     "x-ratelimit-{}-tokens": "tokens",
@@ -24,7 +26,7 @@ _LIMIT_HEADERS = {
 class Pacer:
     """Spaces calls evenly at a rate that it learns, with a window on how many are in flight.
 
-    The rate climbs steeply until the first refusal, without waiting for replies: refusals come back at
+    The rate climbs steeply until refusals come thick, without waiting for replies: refusals come back at
     once, so it overshoots little. After that it falls to what the provider has really accepted, or to
     what its headers allow, and creeps up again while nothing is refused.
     """
@@ -39,7 +41,9 @@ class Pacer:
         self._sent: deque[float] = deque()  # when recent calls left, refused ones aside
         self._refusals: deque[float] = deque()
         self._last_refusal = self._last_shrink = 0.0
-        self._calm = 0  # calls sent since the last refusal
+        self._calm = 0  # calls sent since the rate was last cut
+        self._strays: deque[int] = deque(maxlen=_DENSE)  # how many calls had left at each of the last refusals
+        self._longest_wait: float | None = None
         self._streak = 0  # refusals with nothing accepted in between
         self._limits_read_at = 0.0
         self._used = {"requests": 0, "tokens": 0, "input": 0, "output": 0}
@@ -97,7 +101,7 @@ class Pacer:
         self._calm += 1
         if not self._limited:
             self._rate += 1.5
-        elif held_back:
+        elif held_back:  # gently at first, and twice as fast with every 25 calls that pass
             self._rate *= 1 + 0.0005 * 2 ** min(self._calm / 25, 6)
             self._rate = min(self._rate, self._ceiling or self._rate)
 
@@ -106,7 +110,8 @@ class Pacer:
             self._window = max(min(self._most, 16), self._window - 1)
         elif self._in_flight + 1 >= self._window:
             self._window = min(self._most, self._window + 1)
-        self._rate += 0 if self._limited else 5
+        if not self._limited:  # quick replies let it climb faster still
+            self._rate += 5
         read, written = reply.input_tokens or 0, reply.output_tokens or 0
         self._used["requests"] += 1
         self._used["tokens"] += read + written
@@ -120,17 +125,28 @@ class Pacer:
         now = self._loop.time()
         if sent_at in self._sent:
             self._sent.remove(sent_at)
-        if sent_at > self._last_refusal:  # older calls left at a rate that has been cut since
-            self._streak = self._streak + 1 if self._sent_since(self._last_refusal, sent_at) == 0 else 0
-            if not self._limited:
-                self._rate = max(self._sent_since(now - 1, now), self._rate * 0.4 if self._burst > -50 else 1)
-            elif self._streak == 0:
-                self._rate = min(self._rate, max(self._rate * 0.8, self._proven_rate(now), 1))
-            self._limited, self._last_refusal, self._calm, self._burst = True, now, 0, 0
-            self._refusals.append(now)
-            pause = min(2 ** min(self._streak, 20) / self._rate, 2.0 if wait is None else max(wait, 0.05))
-            self._next_at = max(self._next_at, now + (wait if wait and wait > 2 else pause))
+        if wait is not None:
+            self._longest_wait = max(self._longest_wait or 0, wait, 1 / _FIRST_RATE)
+        self._strays.append(self._calm)
+        # A climb runs into a real limit hard, so scattered refusals are retried without slowing down.
+        is_limit = len(self._strays) == _DENSE and self._calm - self._strays[0] <= 2 * _DENSE
+        # Calls sent before the last cut say nothing about the rate since.
+        if (self._limited or is_limit or (wait or 0) > _SHORT_WAIT_S) and sent_at > self._last_refusal:
+            self._slow_down(now, sent_at, wait)
         self._read_limits(headers)
+
+    def _slow_down(self, now: float, sent_at: float, wait: float | None) -> None:
+        self._streak = self._streak + 1 if self._sent_since(self._last_refusal, sent_at) == 0 else 0
+        least = max(1.0, 1 / (self._longest_wait or 1))  # a provider that is always ready again soon is not slow
+        if not self._limited:
+            self._rate = max(self._sent_since(now - 1, now), least)
+        elif self._streak == 0:
+            self._rate = min(self._rate, max(self._rate * 0.8, self._proven_rate(now), least))
+        self._limited, self._last_refusal, self._calm, self._burst = True, now, 0, 0
+        self._refusals.append(now)
+        # Refusals in a row mean a window that has yet to reopen.
+        pause = min(2 ** min(self._streak, 20) / self._rate, _SHORT_WAIT_S if wait is None else wait)
+        self._next_at = max(self._next_at, now + (wait if wait and wait > _SHORT_WAIT_S else pause))
 
     def overloaded(self, *, timed_out: bool) -> None:
         """The server said that it is too busy or, worse, has queued a call until it timed out."""
@@ -161,7 +177,7 @@ class Pacer:
                 rates.append(limit / 60 / per_call)
                 self._limited |= left < per_call * self._in_flight and left < limit / 2
         if rates and self._limited:
-            if self._ceiling is None:
+            if self._ceiling is None and self._rate < _FIRST_BURST:  # too little got through to measure
                 self._rate = min(rates)
             self._ceiling = min(rates)
             self._rate = min(self._rate, self._ceiling)
