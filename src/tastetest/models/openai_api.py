@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 from collections.abc import AsyncIterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -62,7 +63,7 @@ class OpenAIModel(HostedModel):
         text = message.get("content") or message.get("refusal") or ""
         if not isinstance(text, str):
             text = "".join(part["text"] for part in text if part["type"] == "text")
-        reason = choice.get("finish_reason") or "stop"
+        reason = sys.intern(choice.get("finish_reason") or "stop")
         if reason == "error":
             raise ValueError(reason)
         return Completion(

@@ -1,6 +1,7 @@
 """Loading a dataset, and checking it against the functions that will read it, before any call."""
 
 import json
+import sys
 import types
 import typing
 from collections.abc import Iterable, Mapping, Sequence
@@ -53,7 +54,7 @@ def tidy(table: Table, by: str | None, *, keep: Iterable[str] = ()) -> str | Non
     by = table.find(by) if by else table.find(*GROUP_COLUMNS)
     for name, cells in table.columns.items():
         if name in ("id", by):
-            table.columns[name] = [cell.strip() for cell in cells]
+            table.columns[name] = [cell.strip() if name == "id" else sys.intern(cell.strip()) for cell in cells]
         elif name not in keep and any("\r" in cell for cell in cells):
             table.columns[name] = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
     return by

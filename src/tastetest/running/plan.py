@@ -69,7 +69,7 @@ class Plan:
 
     @cached_property
     def dataset_hash(self) -> str:
-        return digest("".join(self.case_keys))
+        return digest(*(digest(self.case_keys[start : start + 1000]) for start in range(0, len(self.table), 1000)))
 
     @property
     def command(self) -> str:

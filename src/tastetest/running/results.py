@@ -171,7 +171,8 @@ def _tabulate(
 
     taken = {column_key(name) for name in (*ours, DRAW, JUDGE_MODEL)}
     renamed = {name: _free(name, "dataset_", taken) for name in plan.table.columns}
-    columns = {renamed[name]: cells for name, cells in plan.table.take(cases).columns.items()} | ours
+    inputs = plan.table if len(cases) == len(slots) == len(plan.table) else plan.table.take(cases)
+    columns = {renamed[name]: cells for name, cells in inputs.columns.items()} | ours
     for name in dict.fromkeys(name for answer in answers for name in answer.extras or ()):
         cells = [(answer.extras or {}).get(name, "") for answer in answers]
         # Stored answers bring their own repeat and prompt; a task's extras overwrite nothing.

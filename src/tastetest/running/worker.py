@@ -44,7 +44,7 @@ class Worker:
         scopes = [Scope(self._session, key + g.metric.name, self._plan.judge_model) for g in self._plan.graders]
         scoring = (self._score(g, case, answer, scope) for g, scope in zip(self._plan.graders, scopes, strict=True))
         scores = await asyncio.gather(*scoring) if self._async_metrics > 1 else [await score for score in scoring]
-        return Trial(answer, scores, total([reply.cost_usd for scope in scopes for reply in scope.replies]))
+        return Trial(answer, tuple(scores), total([reply.cost_usd for scope in scopes for reply in scope.replies]))
 
     async def _answer(self, case: int, key: str) -> Answer:
         """A task that calls `complete` always runs, and its calls are replayed if they are the same.

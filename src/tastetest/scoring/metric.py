@@ -44,7 +44,8 @@ class Metric:
             value, reason = result
         else:
             value, reason = (result.value, result.reason) if hasattr(result, "reason") else (result, None)
-        return Score(self._cell(value.item() if hasattr(value, "item") else value, reason), as_text(reason))
+        cell = self._cell(value.item() if hasattr(value, "item") else value, reason)
+        return Score(sys.intern(cell), sys.intern(as_text(reason)))  # a large run repeats a few of each
 
     def _cell(self, value: Any, reason: Any) -> str:
         scale = self.scale

@@ -29,7 +29,8 @@ def paired_p(differences: Sequence[float]) -> float:
         gains = int((changes > 0).sum())
         return min(1.0, 2 * float(special.bdtr(min(gains, changes.size - gains), changes.size, 0.5)))
     if changes.size > _EXACT_UP_TO:
-        return 2 * float(special.ndtr(-abs(changes.sum()) / math.sqrt((changes**2).sum())))
+        distance = max(0.0, abs(changes.sum()) - sizes.min())  # less the continuity correction
+        return 2 * float(special.ndtr(-distance / math.sqrt((changes**2).sum())))
     # Whole weights can be convolved. Sizes that fit no grid are rounded, sign unseen, so the test stays exact.
     grids = np.outer(np.arange(1, _LEVELS + 1), sizes / sizes.max())
     fits = np.abs(grids - np.rint(grids)).max(axis=1) < 1e-6
