@@ -230,3 +230,14 @@ def test_a_category_typed_in_several_ways_is_one(compared):
     groups = ["billing", "billing", " Billing", "billing.", ""]
     result = compared(scores("a.csv", [1] * 5, groups), scores("b.csv", [1] * 5, groups))
     assert [(group["group"], group["n"]) for group in result["groups"]] == [("billing", 4), ("(blank)", 1)]
+
+
+def test_unequal_repeats_give_no_false_verdict(compared):
+    nine_in_ten = [{"id": n, "repeat": r, "score": int(r != n)} for n in range(10) for r in range(10)]
+    result = compared(write_rows("a.csv", nine_in_ten), write_rows("b.csv", [{"id": n, "score": 1} for n in range(10)]))
+    assert (result["base_mean"], result["gains"], result["verdict"]) == (pytest.approx(0.9), 10, "unclear")
+
+
+def test_rows_that_cannot_be_told_apart_are_not_merged(cli):
+    sheet = write_rows("a.csv", [{"category": n % 2, "score": 1} for n in range(10)])
+    assert "do not tell its rows apart" in cli("compare", sheet, sheet).err

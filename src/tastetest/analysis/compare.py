@@ -11,7 +11,7 @@ from ..record import DRAW
 from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval, variance
 from .experiment import Experiment
-from .measure import Mean, Measure, by_case, groups_of, repeat_means
+from .measure import Mean, Measure, by_case, groups_of, like_for_like, repeat_means
 from .pairing import pair
 
 Scores = Mapping[Hashable, float]
@@ -77,42 +77,51 @@ class Analysis:
         return min(priced, key=lambda rank: rank.experiment.cost_per_row or 0, default=None)
 
 
+@dataclass
 class _Test:
     """The test of one metric between two runs, on any subset of their cases."""
 
-    def __init__(
-        self, measure: Measure, base: Scores, candidate: Scores, at_worst: Scores | None, stopped: bool
-    ) -> None:
-        self._measure, self._base, self._candidate = measure, base, candidate
-        self._at_worst, self._sequential = at_worst, stopped
-        self._span = measure.high - measure.low or 1.0
+    measure: Measure
+    base: Scores
+    candidate: Scores
+    like_for_like: Scores
+    sequential: bool
+    at_worst: Scores | None = None  # the candidate's, if it has gaps
+
+    @property
+    def span(self) -> float:
+        return self.measure.high - self.measure.low or 1.0
 
     def _p(self, changes: Sequence[float]) -> float:
-        if self._sequential:
-            return sequential.Evidence().add([change / self._span for change in changes]).p_value
+        if self.sequential:
+            return sequential.Evidence().add([change / self.span for change in changes]).p_value
         return paired.paired_p(changes)
 
     def on(self, cases: Sequence[Hashable]) -> Difference:
         """`cases` are ones that the base has a score for. `p_adjusted` still awaits `_settle`."""
-        measure, base, candidate = self._measure, self._base, self._candidate
+        measure, base, candidate = self.measure, self.base, self.candidate
         both = [key for key in cases if key in candidate]
         if not both:
             return Difference()
         before, after = [base[key] for key in both], [candidate[key] for key in both]
         changes = [round(new - old, 12) if new != old else 0.0 for old, new in zip(before, after, strict=True)]
         n, change, p_value = len(both), fmean(changes), self._p(changes)
-        if self._sequential:
-            low, high = (end * self._span for end in sequential.confidence_sequence([c / self._span for c in changes]))
+        if self.like_for_like and not self.sequential:
+            # One try against a mean of many is lopsided even between equal systems, which would fool the test.
+            even = [self.like_for_like.get(key, own) for key, own in zip(both, changes, strict=True)]
+            p_value = max(p_value, self._p(even) if fmean(even) * change > 0 else 1.0)
+        if self.sequential:
+            low, high = (end * self.span for end in sequential.confidence_sequence([c / self.span for c in changes]))
         else:
             low, high = paired.difference_interval(changes, measure.reach, p_value)
-        limit = math.inf if measure.bounds[0] is None else self._span
+        limit = math.inf if measure.bounds[0] is None else self.span
         ups, downs = sum(c > 0 for c in changes), sum(c < 0 for c in changes)
         gains, losses = (ups, downs) if measure.direction > 0 else (downs, ups)
 
         detectable = paired.detectable_gap(changes, measure.reach)
         p_guarded = p_value
-        if self._at_worst is not None and change * measure.direction > 0:
-            worst = [self._at_worst[key] - base[key] for key in cases if key in self._at_worst]
+        if self.at_worst is not None and change * measure.direction > 0:
+            worst = [self.at_worst[key] - base[key] for key in cases if key in self.at_worst]
             p_guarded = max(p_value, self._p(worst) if fmean(worst) * measure.direction > 0 else 1.0)
         return Difference(
             n=n,
@@ -208,6 +217,10 @@ def _drawn_order(analysis: Analysis, places: Sequence[int]) -> dict[Hashable, fl
     return None
 
 
+def _evened(analysis: Analysis, measure: Measure, *places: int) -> Scores:
+    return like_for_like([analysis.keys[place] for place in places], [measure.rows[place] for place in places])
+
+
 def _compare(analysis: Analysis, measure: Measure, place: int) -> Comparison:
     base, candidate = analysis.experiments[0], analysis.experiments[place]
     (base_keys, base_rows), (keys, rows) = ((analysis.keys[i], measure.rows[i]) for i in (0, place))
@@ -224,7 +237,7 @@ def _compare(analysis: Analysis, measure: Measure, place: int) -> Comparison:
     if missing or None in rows:
         at_worst = dict.fromkeys(missing, measure.worst) | by_case(keys, rows, measure.worst)
     order = _drawn_order(analysis, (place, 0))
-    test = _Test(measure, before, after, at_worst, order is not None)
+    test = _Test(measure, before, after, _evened(analysis, measure, 0, place), order is not None, at_worst)
     ordered = sorted(before, key=lambda key: order.get(key, math.inf)) if order else list(before)
     members = defaultdict(list)
     for key in ordered if analysis.group_of else ():
@@ -265,7 +278,9 @@ def _rank(analysis: Analysis, measure: Measure) -> list[Rank]:
     for mean, place in ranked:
         behind = None
         if ranking:
-            behind = _Test(measure, scores[ranked[0][1]], scores[place], None, order is not None).on(ordered)
+            best = ranked[0][1]
+            even = _evened(analysis, measure, best, place)
+            behind = _Test(measure, scores[best], scores[place], even, order is not None).on(ordered)
             # The best was picked after the fact, so every pair that could have been looked at counts.
             behind.p_adjusted = min(1.0, behind.p_value * math.comb(len(scores), 2))
             _settle([(behind, measure)])

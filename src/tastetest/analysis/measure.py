@@ -96,11 +96,27 @@ def by_case(keys: Sequence[Hashable], rows: Rows, unscored: float | None = None)
     scored = {key: value for key, value in zip(keys, rows, strict=True) if value is not None}
     if len(scored) == len(rows) - rows.count(None):
         return scored
+    return {key: sum(values) / len(values) for key, values in _repeats(keys, rows).items()}
+
+
+def _repeats(keys: Sequence[Hashable], rows: Rows) -> dict[Hashable, list[float]]:
     repeats = defaultdict(list)
     for key, value in zip(keys, rows, strict=True):
         if value is not None:
             repeats[key].append(value)
-    return {key: sum(values) / len(values) for key, values in repeats.items()}
+    return repeats
+
+
+def like_for_like(keys: Sequence[Sequence[Hashable]], rows: Sequence[Rows]) -> dict[Hashable, float]:
+    """For the cases that two runs scored unequally often: the change over as many repeats of each."""
+    if all(len(set(own)) == len(own) for own in keys):
+        return {}
+    base, candidate = map(_repeats, keys, rows)
+    return {
+        key: fmean(new - old for old, new in zip(before, after, strict=False))
+        for key, before in base.items()
+        if (after := candidate.get(key)) and len(after) != len(before)
+    }
 
 
 def groups_of(experiment: Experiment, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:

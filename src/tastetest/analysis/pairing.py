@@ -6,7 +6,7 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from ..errors import UsageError, shorten
+from ..errors import UsageError, listed, shorten
 from ..record import CALL_COLUMNS, DRAW, VARIANT_COLUMNS
 from ..tables import column_key
 from ..tables.numbers import read_number
@@ -14,9 +14,7 @@ from .experiment import Experiment
 
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
 _OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")
-_ASIDE = re.compile(
-    r"^(?:column\d+|unnamed\d+|index|notes?|comments?|experiment.*|run.*|time.*|date|human.*|reviewstatus)$"
-)
+_ASIDE = re.compile(r"column\d+|unnamed\d+|index|notes?|comments?|(?:experiment|run)(?:name|id)?|timestamp")
 _OURS = {column_key(name) for name in (*VARIANT_COLUMNS, *CALL_COLUMNS, DRAW)}
 _BOOLEANS = {"true": "true", "vrai": "true", "wahr": "true", "false": "false", "faux": "false", "falsch": "false"}
 
@@ -25,10 +23,11 @@ def case_columns(experiment: Experiment, ignore: Collection[str] = ()) -> list[s
     """The columns that describe the case, as opposed to what a run made of it."""
     keys = {name: column_key(name) for name in experiment.table.columns}
     skipped = {"id", *map(column_key, (*ignore, *experiment.metrics))}
-    names = [name for name, key in keys.items() if key not in skipped and not _ASIDE.match(key)]
+    names = [name for name, key in keys.items() if key not in skipped]
     places = {key: place for place, key in enumerate(keys.values())}
     if places.keys() >= {"repeat", "finishreason"} and 0 < places["repeat"] < places["finishreason"]:
         return [name for name in names if places[keys[name]] < places["repeat"]]
+    names = [name for name in names if not _ASIDE.fullmatch(keys[name])]
     # In other people's files, a `prompt` column may be the input; what follows an output is output too.
     outputs = [name for name in names if not _INPUT.search(keys[name]) and _OUTPUT.search(keys[name])]
     end = min((places[keys[name]] for name in outputs), default=len(places))
@@ -79,6 +78,12 @@ def _by_content(experiments: Sequence[Experiment], columns: Sequence[list[str]])
         )
     cells = [[each.table.columns[name] for name in names] for each, names in zip(experiments, columns, strict=True)]
     keys: list[Sequence[Hashable]] = [list(zip(*own, strict=True)) for own in cells]
+    for each, found, names in zip(experiments, keys, columns, strict=True):
+        if not each.table.find("repeat") and 2 * len(set(found)) < len(found):
+            raise UsageError(
+                f"{each.table.source}: the columns {listed(names)} do not tell its rows apart. "
+                "Add an `id` column, or a `repeat` column if they really are repeats."
+            )
     if any(set(found) != set(keys[0]) for found in keys[1:]):
         keys = [list(zip(*(map(_canonical, column) for column in own), strict=True)) for own in cells]
     return keys
