@@ -165,7 +165,7 @@ def generate(spec: Eval, options: Options, wanted: int) -> Drafts:
                     if len(rows[group]) < quotas[group] and (row := drafter.accept(draft, group)):
                         rows[group].append(row)
 
-    folder = short_path(Path(options.out) if options.out else spec.project / "evals")
+    folder = short_path(options.folder(spec.project))
     stamp = time.strftime("%Y%m%d-%H%M%S")
     with ExitStack() as stack:
         command = digest("generate", table.source, model, wanted, options.name)[:10]

@@ -29,6 +29,10 @@ class Options:
     concurrency: int | None = None
     timeout: float = DEFAULT_TIMEOUT_S
 
+    def folder(self, project: Path) -> Path:
+        """The parent of `experiments/` and `logs/`."""
+        return Path(self.out) if self.out else project / "evals"
+
     def __post_init__(self) -> None:
         for name in ("repeats", "limit", "max_cost", "concurrency", "timeout"):
             if (value := getattr(self, name)) is not None and not value > 0:

@@ -43,7 +43,7 @@ class Grader:
 class Plan:
     name: str
     options: Options
-    folder: Path
+    project: Path
     table: Table
     by: str | None
     graders: list[Grader]
@@ -70,6 +70,10 @@ class Plan:
     @cached_property
     def dataset_hash(self) -> str:
         return digest(*(digest(self.case_keys[start : start + 1000]) for start in range(0, len(self.table), 1000)))
+
+    @property
+    def folder(self) -> Path:
+        return self.options.folder(self.project)
 
     @property
     def command(self) -> str:
@@ -119,8 +123,7 @@ def new_plan(
 ) -> Plan:
     judged = any(grader.metric.uses_judge for grader in graders)
     judge_model = (options.judge_model or default_model("--judge-model")) if judged else None
-    folder = Path(options.out) if options.out else spec.project / "evals"
-    return Plan(spec.name, options, folder, table, by, graders, variants, judge_model)
+    return Plan(spec.name, options, spec.project, table, by, graders, variants, judge_model)
 
 
 def load_dataset(spec: Eval, options: Options, metrics: Sequence[Metric], also: Iterable[str] = ()) -> Table:

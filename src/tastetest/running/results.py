@@ -89,7 +89,7 @@ def publish(
         },
         cases_not_run=len(plan.table) - len(table) // options.repeats,
         groups_not_run=sorted(set(groups) - set(table.columns[by])) if by else [],
-        git_commit=_git_commit(plan.folder),
+        git_commit=_git_commit(plan.project),
         journal=journal,
     )
     draft = path.with_name(f".{path.name}.draft")

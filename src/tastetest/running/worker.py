@@ -4,6 +4,7 @@ import asyncio
 import time
 import traceback
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -82,8 +83,7 @@ class Worker:
             elif source in self._given:
                 arguments[name] = self._given[source]
             elif answer.extras and CONTEXTS in answer.extras:
-                contexts = answer.extras[CONTEXTS]
-                arguments[name] = split_list(contexts) if contexts.startswith(('["', "[]", "[{")) else [contexts]
+                arguments[name] = _passages(answer.extras[CONTEXTS])
             elif source == CONTEXTS and arguments.get(name) is None:
                 raise UsageError(
                     f"{metric.name} needs the retrieved contexts. "
@@ -119,6 +119,14 @@ class Worker:
             lines = "".join(traceback.format_list(frames))
             log.warning(redact(f"{who} raised an exception.\nTraceback (most recent call last):\n{lines}{message}"))
         return message
+
+
+def _passages(cell: str) -> list[str]:
+    """A task returns a list of passages, or a single one."""
+    with suppress(ValueError):
+        if cell.startswith("["):
+            return split_list(cell)
+    return [cell]
 
 
 async def _call(function: Callable[[], Any], scope: Scope, threaded: bool) -> Any:
