@@ -141,7 +141,8 @@ class Pacer:
         if not self._limited:
             self._rate = max(self._sent_since(now - 1, now), least)
         elif self._streak == 0:
-            self._rate = min(self._rate, max(self._rate * 0.8, self._proven_rate(now), least))
+            cut = 0.98 if self._ceiling and self._calm > _DENSE else 0.8  # at a stated limit, a lone refusal is jitter
+            self._rate = min(self._rate, max(self._rate * cut, self._proven_rate(now), least))
         self._limited, self._last_refusal, self._calm, self._burst = True, now, 0, 0
         self._refusals.append(now)
         # Refusals in a row mean a window that has yet to reopen.
