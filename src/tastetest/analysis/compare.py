@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 
 from ..errors import UsageError, listed, log
@@ -88,7 +89,7 @@ class _Test:
     sequential: bool
     at_worst: Scores | None = None  # the candidate's, if it has gaps
 
-    @property
+    @cached_property
     def span(self) -> float:
         return self.measure.high - self.measure.low or 1.0
 
@@ -106,13 +107,13 @@ class _Test:
         before, after = [base[key] for key in both], [candidate[key] for key in both]
         changes = [round(new - old, 12) if new != old else 0.0 for old, new in zip(before, after, strict=True)]
         n, change, p_value = len(both), fmean(changes), self._p(changes)
-        if self.like_for_like and not self.sequential:
-            # One try against a mean of many is lopsided even between equal systems, which would fool the test.
-            even = [self.like_for_like.get(key, own) for key, own in zip(both, changes, strict=True)]
-            p_value = max(p_value, self._p(even) if fmean(even) * change > 0 else 1.0)
         if self.sequential:
             low, high = (end * self.span for end in sequential.confidence_sequence([c / self.span for c in changes]))
         else:
+            if self.like_for_like:
+                # One try against a mean of many is lopsided even between equal systems, which would fool the test.
+                even = [self.like_for_like.get(key, own) for key, own in zip(both, changes, strict=True)]
+                p_value = max(p_value, self._p(even) if fmean(even) * change > 0 else 1.0)
             low, high = paired.difference_interval(changes, measure.reach, p_value)
         limit = math.inf if measure.bounds[0] is None else self.span
         ups, downs = sum(c > 0 for c in changes), sum(c < 0 for c in changes)
