@@ -1,7 +1,9 @@
 import asyncio
+import enum
 import json
 import os
 import re
+import runpy
 import signal
 import sys
 import threading
@@ -360,3 +362,21 @@ def test_score_compares_columns_of_answers(cli):
     assert ran.code == 0
     assert "tuned is better than base on word_overlap: 0.250 to 1.000" in ran.out
     assert "--answers COLUMN" in cli("score", sheet, "--eval", "qa").err
+
+
+def test_a_task_that_was_edited_and_reloaded_is_asked_again():
+    path, answers = Path("edited.py").resolve(), []
+    for word in ("old", "newer"):
+        path.write_text(f"def task(question):\n    return {word!r}\n")
+        task = runpy.run_path(str(path))["task"]
+        answers.append(Eval("e", QUESTIONS, task, [same]).run(cache=True)["response"][0])
+    assert answers == ["old", "newer"]
+
+
+def test_a_metric_may_give_its_label_as_an_enum():
+    Verdict = enum.StrEnum("Verdict", ["PASS"])
+
+    def verdict(prediction):
+        return Verdict.PASS
+
+    assert set(Eval("e", QUESTIONS, lambda question: "yes", [verdict]).run()["verdict"]) == {"pass"}

@@ -119,6 +119,7 @@ def _source(thing: CodeType | type) -> str:
     """The source without comments or layout; empty where there is none, as in a bare REPL."""
     try:
         if isinstance(thing, CodeType):  # getsource would first search every loaded module
+            linecache.checkcache(thing.co_filename)  # a notebook may have reloaded the file
             text = "".join(inspect.getblock(linecache.getlines(thing.co_filename)[thing.co_firstlineno - 1 :]))
         else:
             text = inspect.getsource(thing)

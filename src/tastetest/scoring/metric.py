@@ -56,7 +56,7 @@ class Metric:
                 raise RowError(f"the metric gave '{shorten(str(value))}', not one of: {listed(scale.labels)}")
             return as_text(value)
         if isinstance(value, str) and value.strip() and scale.low is None:
-            return value
+            return as_text(value)
         if not isinstance(value, numbers.Real):
             raise RowError(f"the metric gave {shorten(repr(value))}, not a number")
         number = round(float(value), 12)  # BleuScore can give 1.0000000000000004
