@@ -13,9 +13,9 @@ import numpy as np
 from tastetest.analysis.compare import compare
 from tastetest.analysis.experiment import Experiment
 from tastetest.analysis.gate import gate_failures
-from tastetest.record import Record
 from tastetest.stats.agreement import corrected_pass_rate
 from tastetest.stats.sequential import Evidence
+from tastetest.store.record import Record
 from tastetest.tables import Table
 
 KINDS = ("pass/fail", "1 to 10", "3 repeats")

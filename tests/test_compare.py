@@ -8,7 +8,7 @@ import pytest
 from conftest import ROOT, discount_cases, rows_of, scores, write_rows
 
 from tastetest import Eval, assert_no_regression
-from tastetest.running.journal import Journal
+from tastetest.store.journal import Journal
 
 PASS, FAIL = "correct", "incorrect"
 

@@ -12,7 +12,7 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from .analysis.gate import assert_no_regression as assert_no_regression
     from .cli import main as main
-    from .errors import UsageError as UsageError
+    from .core.errors import UsageError as UsageError
     from .models.call import complete as complete
     from .running.eval import Eval as Eval
     from .scoring.judge import judge as judge
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "Eval": "running.eval",
-    "UsageError": "errors",
+    "UsageError": "core.errors",
     "assert_no_regression": "analysis.gate",
     "complete": "models.call",
     "final_number": "scoring.parsing",

@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from ..errors import UsageError, listed, shorten, unknown
-from ..scale import Scale, label_key
+from ..core.errors import UsageError, listed, shorten, unknown
+from ..core.scale import Scale, label_key
+from ..present.blocks import Block, Grid, Heading, plural
 from ..stats.agreement import corrected_pass_rate, kappa
 from ..stats.intervals import Interval, wilson
 from ..tables import Table
-from .blocks import Block, Grid, Heading, plural
 from .experiment import Experiment
 
 Label = str | float

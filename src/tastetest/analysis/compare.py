@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
-from ..errors import UsageError, listed, log
-from ..record import DRAW
+from ..core.errors import UsageError, listed, log
 from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval, variance
+from ..store.record import DRAW
 from .experiment import Experiment
 from .measure import Mean, Measure, by_case, groups_of, like_for_like, repeat_means
 from .pairing import pair

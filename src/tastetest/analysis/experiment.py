@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from ..errors import UsageError, listed, unknown
-from ..record import CALL_COLUMNS, DRAW, GROUP_COLUMNS, JUDGE_MODEL, Record, read_record
-from ..scale import Scale
+from ..core.errors import UsageError, listed, unknown
+from ..core.scale import Scale
+from ..store.record import CALL_COLUMNS, DRAW, GROUP_COLUMNS, JUDGE_MODEL, Record, read_record
 from ..tables import Table, read_table
 
 _USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")

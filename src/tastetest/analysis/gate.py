@@ -5,14 +5,14 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from ..errors import listed, unknown
-from ..record import Record
+from ..core.errors import listed, unknown
+from ..present.blocks import plural
+from ..present.verdicts import headline
+from ..store.record import Record
 from ..tables import Table
-from .blocks import plural
 from .compare import Analysis, Comparison, compare
 from .experiment import Experiment, load_all
 from .measure import by_case
-from .verdicts import headline
 
 
 def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[str]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from ..errors import UsageError
-from ..scale import Scale, label_key, read_scores
+from ..core.errors import UsageError
+from ..core.scale import Scale, label_key, read_scores
 from ..stats.intervals import Interval, mean_interval, wilson
 from .experiment import Experiment
 

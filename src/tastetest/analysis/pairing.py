@@ -6,10 +6,10 @@ from collections.abc import Collection, Hashable, Sequence
 from contextlib import suppress
 from functools import lru_cache
 
-from ..errors import UsageError, listed, shorten
-from ..record import CALL_COLUMNS, DRAW, VARIANT_COLUMNS
+from ..core.errors import UsageError, listed, shorten
+from ..core.numbers import read_number
+from ..store.record import CALL_COLUMNS, DRAW, VARIANT_COLUMNS
 from ..tables import column_key
-from ..tables.numbers import read_number
 from .experiment import Experiment
 
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")

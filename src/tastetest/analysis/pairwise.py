@@ -5,16 +5,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..present.blocks import Block, Heading, p_text, plural
+from ..present.side_by_side import answer_column, slots
+from ..present.verdicts import claim
 from ..stats.intervals import ALPHA, Interval, wilson
 from ..stats.paired import paired_p
 from ..tables import Table
-from .blocks import Block, Heading, p_text, plural
 from .experiment import Experiment
 from .measure import by_case
 from .pairing import case_columns, pair
-from .side_by_side import answer_column, slots
-from .verdicts import claim
 
 ORDERS = {"base_first": ("base", "candidate"), "candidate_first": ("candidate", "base")}
 _POINTS = {"candidate": 1.0, "tie": 0.5, "base": 0.0}

@@ -9,7 +9,7 @@ from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
-from ..errors import UsageError, file_problem, log, redact
+from ..core.errors import UsageError, file_problem, log, redact
 from .arguments import parse
 
 if TYPE_CHECKING:

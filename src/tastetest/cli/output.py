@@ -6,8 +6,8 @@ import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from ..analysis.blocks import Block, Grid, Heading
-from ..errors import shorten
+from ..core.errors import shorten
+from ..present.blocks import Block, Grid, Heading
 
 _MARKUP = re.compile(r"[\\`*\[\]<>|#~&$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 

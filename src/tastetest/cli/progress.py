@@ -5,8 +5,8 @@ from contextlib import ExitStack, suppress
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
-from ..analysis.blocks import dollars
-from ..errors import UsageError
+from ..core.errors import UsageError
+from ..present.blocks import dollars
 from ..running.plan import Plan
 from ..running.runner import Watcher
 from ..running.trial import Trial

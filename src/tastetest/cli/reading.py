@@ -6,9 +6,9 @@ from dataclasses import asdict
 from datetime import datetime
 from pathlib import Path
 
-from ..analysis.blocks import Block, Grid, Heading, dollars
 from ..analysis.experiment import load, load_all
-from ..errors import UsageError, log, shorten
+from ..core.errors import UsageError, log, shorten
+from ..present.blocks import Block, Grid, Heading, dollars
 from ..tables import write_atomically, write_csv
 from . import DONE, GATE_FAILED
 from .output import markdown, show, show_json
@@ -22,8 +22,8 @@ def experiments_folder(arguments: Namespace) -> Path:
 def compare(arguments: Namespace) -> int:
     gc.disable()  # nothing here makes cycles, and collecting a million cells takes a third of the time
     from ..analysis import compare as comparing
-    from ..analysis import verdicts
     from ..analysis.gate import gate_failures
+    from ..present import verdicts
 
     expected = [*arguments.metrics, *filter(None, [arguments.by])]
     runs = load_all(arguments.runs, experiments_folder(arguments), expected, arguments.encoding)
@@ -45,13 +45,13 @@ def compare(arguments: Namespace) -> int:
         gate = [Heading("The gate failed." if failures else "The gate passed: no regression was shown."), *failures]
 
     if arguments.html:
-        from ..analysis.report import render
+        from ..present.report import render
 
         _write(arguments.html, render(analysis, failures))
     if arguments.markdown:
         _write(arguments.markdown, markdown([*gate, *verdicts.describe(analysis)]))
     if arguments.csv:
-        from ..analysis.side_by_side import side_by_side
+        from ..present.side_by_side import side_by_side
 
         write_csv(arguments.csv, side_by_side(analysis))
         log.info(f"Saved: {arguments.csv}")
@@ -83,7 +83,7 @@ def align(arguments: Namespace) -> int:
 
 
 def list_experiments(arguments: Namespace) -> int:
-    from ..analysis.summary import headline_scores
+    from ..present.summary import headline_scores
 
     folder = experiments_folder(arguments)
     rows = []

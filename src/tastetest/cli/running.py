@@ -6,15 +6,15 @@ from dataclasses import asdict, fields, replace
 from functools import partial
 from pathlib import Path
 
-from ..analysis.blocks import Block, Grid, Heading, dollars, plural
 from ..analysis.experiment import Experiment, load_all, locate
-from ..analysis.summary import summarise
-from ..errors import UsageError, log, unknown
-from ..record import JUDGE_COST
+from ..core.errors import UsageError, log, unknown
+from ..present.blocks import Block, Grid, Heading, dollars, plural
+from ..present.summary import summarise
 from ..running.eval import Eval
 from ..running.options import Options
 from ..running.plan import Plan, plan_run
 from ..running.runner import Outcome, execute
+from ..store.record import JUDGE_COST
 from . import DONE, UNSCORED
 from .output import show, show_json
 from .reading import experiments_folder
@@ -40,11 +40,11 @@ def run(arguments: Namespace) -> int:
 
 
 def score(arguments: Namespace) -> int:
-    from ..running.stored import plan_scoring
+    from ..workflows.stored import plan_scoring
 
     file = locate(arguments.file, experiments_folder(arguments))
     if arguments.eval is None:  # an experiment knows which eval it came from
-        from ..record import read_record
+        from ..store.record import read_record
 
         record = read_record(file)
         arguments.eval = next((each.name for each in arguments.evals if record and each.name == record.eval), None)
@@ -54,8 +54,8 @@ def score(arguments: Namespace) -> int:
 
 def pairwise(arguments: Namespace) -> int:
     from ..analysis import pairwise as pairs
-    from ..running.stored import plan_pairwise
     from ..scoring.judge import preference
+    from ..workflows.stored import plan_pairwise
 
     folder = experiments_folder(arguments)
     base, candidate = load_all(arguments.runs, folder, encoding=arguments.encoding)
@@ -78,7 +78,7 @@ def pairwise(arguments: Namespace) -> int:
 
 
 def generate(arguments: Namespace) -> int:
-    from ..running.generate import generate as draft
+    from ..workflows.generate import generate as draft
 
     drafts = draft(_eval(arguments), _options(arguments), arguments.count)
     short = drafts.written < arguments.count
@@ -110,7 +110,7 @@ def _report(plan: Plan, outcome: Outcome) -> int:
     blocks = [block for each in runs for block in summarise(each)]
     if len(runs) > 1:
         from ..analysis.compare import compare
-        from ..analysis.verdicts import describe
+        from ..present.verdicts import describe
 
         if len({variant.model for variant in plan.variants}) == 1:
             runs = [replace(each, name=each.record.prompt or each.name) for each in runs]
@@ -133,7 +133,7 @@ def _exit_code(outcome: Outcome) -> int:
 
 
 def _estimate(plan: Plan) -> int:
-    from ..running.estimate import REPLY_TOKENS, estimate
+    from ..workflows.estimate import REPLY_TOKENS, estimate
 
     estimates = estimate(plan)
 

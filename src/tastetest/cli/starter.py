@@ -6,8 +6,8 @@ from argparse import Namespace
 from importlib.metadata import distribution
 from pathlib import Path
 
-from ..analysis.blocks import Heading
-from ..errors import UsageError, listed
+from ..core.errors import UsageError, listed
+from ..present.blocks import Heading
 from . import DONE
 from .output import show
 

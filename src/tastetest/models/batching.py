@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from ..errors import UsageError, log
+from ..core.errors import UsageError, log
 from .failures import describe, is_passing
 from .hosted import BatchResult, HostedModel
 from .types import CallFailure, Completion

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from ..errors import Halted, UsageError
+from ..core.errors import Halted, UsageError
 from .prices import price
 from .routing import Route
 from .types import Completion, Request

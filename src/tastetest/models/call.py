@@ -6,8 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from ..errors import Halted, UsageError
-from ..fingerprint import digest
+from ..core.errors import Halted, UsageError
+from ..core.fingerprint import digest
 from .session import Session
 from .types import Completion, Request
 

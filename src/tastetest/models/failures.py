@@ -5,7 +5,7 @@ import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from ..errors import UsageError, redact, shorten
+from ..core.errors import UsageError, redact, shorten
 from .routing import Route
 from .types import CallFailure
 

@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from typing import Any
 
-from ..errors import Halted, RowError, UsageError, log, redact
+from ..core.errors import Halted, RowError, UsageError, log, redact
 from .batching import Batcher
 from .failures import complaint, describe, fatal_error, is_passing, retry_after
 from .hosted import TIMED_OUT, UNREACHABLE, HostedModel

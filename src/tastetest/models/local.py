@@ -10,8 +10,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..errors import RowError, UsageError, log, redact, shorten
-from ..threads import in_thread
+from ..core.errors import RowError, UsageError, log, redact, shorten
+from ..core.threads import in_thread
 from .types import Completion, Request, schema_json
 
 # Small models ramble, and a CPU pays for every token. `max_tokens` and `max_length` override these.

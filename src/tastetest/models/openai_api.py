@@ -10,7 +10,7 @@ from typing import Any
 import openai
 from pydantic import BaseModel
 
-from ..errors import UsageError, redact
+from ..core.errors import UsageError, redact
 from .hosted import BatchResult, HostedModel
 from .routing import Route
 from .types import CallFailure, Completion, Request

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 
 from dotenv import find_dotenv, load_dotenv
 
-from ..errors import UsageError, log
+from ..core.errors import UsageError, log
 
 TINY_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from ..errors import RowError, UsageError
+from ..core.errors import RowError, UsageError
 from .budget import Budget, require_price
 from .local import LocalModel, weights_identity
 from .pacing import MAX_IN_FLIGHT

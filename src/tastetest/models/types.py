@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from ..fingerprint import digest
+from ..core.fingerprint import digest
 
 if TYPE_CHECKING:
     from pydantic import BaseModel

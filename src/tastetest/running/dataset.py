@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError, shorten
-from ..record import CONTEXTS, GROUP_COLUMNS
+from ..core.errors import UsageError, shorten
 from ..scoring.metric import REQUIRED, Parameter
 from ..scoring.text import split_list
+from ..store.record import CONTEXTS, GROUP_COLUMNS
 from ..tables import Table, read_table
 
 # Where a metric asks for one of ragas's names, these columns will do.

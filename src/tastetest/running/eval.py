@@ -6,7 +6,7 @@ from dataclasses import KW_ONLY, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..errors import log
+from ..core.errors import log
 from .options import Options
 
 if TYPE_CHECKING:
@@ -55,7 +55,7 @@ class Eval:
         `options` are the flags, such as `repeats=3`, `limit=10`, `dataset=rows` or `judge_model="..."`.
         It works inside a running event loop too, as in a notebook. `attrs["paths"]` lists the CSVs.
         """
-        from .frames import to_frame
+        from ..workflows.frames import to_frame
         from .plan import plan_run
         from .runner import execute
 

@@ -7,11 +7,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..errors import UsageError, listed, log, unknown
-from ..fingerprint import Fingerprint, digest
+from ..core.errors import UsageError, listed, log, unknown
+from ..core.fingerprint import Fingerprint, digest
 from ..models.routing import default_model, load_env
-from ..record import CALL_COLUMNS, CONTEXTS, VARIANT_COLUMNS
 from ..scoring.metric import REQUIRED, Metric, Parameter, as_metric, name_of, parameters_of
+from ..store.record import CALL_COLUMNS, CONTEXTS, VARIANT_COLUMNS
 from ..tables import Table
 from .dataset import ALIASES, Arguments, bind, load_table, rename_columns, tidy
 from .eval import Eval

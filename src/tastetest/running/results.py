@@ -10,13 +10,13 @@ from datetime import UTC, datetime
 from itertools import count
 from pathlib import Path
 
-from ..errors import UsageError, log
-from ..fingerprint import digest
-from ..record import CALL_COLUMNS, DRAW, JUDGE_COST, JUDGE_MODEL, MetricRecord, Record, read_record
+from ..core.errors import UsageError, log
+from ..core.fingerprint import digest
 from ..scoring.metric import Score
+from ..store.journal import Journal, claim
+from ..store.names import check_name, file_name
+from ..store.record import CALL_COLUMNS, DRAW, JUDGE_COST, JUDGE_MODEL, MetricRecord, Record, read_record
 from ..tables import Table, as_text, column_key, write_atomically, write_csv
-from .journal import Journal, claim
-from .names import check_name, file_name
 from .plan import Plan, Variant, short_path
 from .trial import Trial
 

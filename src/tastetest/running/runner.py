@@ -7,12 +7,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..errors import log
+from ..core.errors import log
+from ..core.threads import start_thread
 from ..models.pacing import MAX_IN_FLIGHT
 from ..models.session import Session
 from ..scoring.metric import is_async
-from ..threads import start_thread
-from .journal import Journal
+from ..store.journal import Journal
 from .options import Options
 from .plan import Plan
 from .results import Result, publish, reserve_paths

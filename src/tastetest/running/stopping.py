@@ -5,7 +5,7 @@ import random
 from collections import defaultdict
 from statistics import fmean
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 from ..stats.intervals import ALPHA
 from ..stats.sequential import Evidence
 from .plan import Plan

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import RowError
+from ..core.errors import RowError
 from ..models.types import MAX_REPLY_CHARS, Completion
-from ..record import CONTEXTS
 from ..scoring.metric import Score
+from ..store.record import CONTEXTS
 from ..tables import as_text
 
 

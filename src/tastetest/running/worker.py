@@ -9,15 +9,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ..errors import Halted, RowError, UsageError, log, redact, shorten
-from ..fingerprint import digest
+from ..core.errors import Halted, RowError, UsageError, log, redact, shorten
+from ..core.fingerprint import digest
+from ..core.threads import in_thread
 from ..models.call import Scope, current_scope
 from ..models.session import Session
-from ..record import CONTEXTS
 from ..scoring.metric import Score, is_async
 from ..scoring.text import split_list
-from ..threads import in_thread
-from .journal import Journal
+from ..store.journal import Journal
+from ..store.record import CONTEXTS
 from .plan import Grader, Plan, Variant
 from .trial import Answer, Trial, total
 

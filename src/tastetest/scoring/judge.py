@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 
-from ..errors import UsageError
-from ..fingerprint import digest
-from ..scale import Scale
+from ..core.errors import UsageError
+from ..core.fingerprint import digest
+from ..core.scale import Scale
 from .metric import Metric, Parameter
 from .structured import ask_for
 

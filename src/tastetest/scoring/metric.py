@@ -9,9 +9,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from ..errors import RowError, UsageError, listed, shorten
-from ..fingerprint import Fingerprint
-from ..scale import Scale
+from ..core.errors import RowError, UsageError, listed, shorten
+from ..core.fingerprint import Fingerprint
+from ..core.scale import Scale
 from ..tables import as_text
 
 REQUIRED = inspect.Parameter.empty

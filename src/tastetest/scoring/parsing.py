@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from ..tables.numbers import read_number
+from ..core.numbers import read_number
 from .text import words
 
 _OBJECT_START = re.compile(r'\{\s*"')

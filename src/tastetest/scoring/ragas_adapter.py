@@ -6,9 +6,9 @@ from typing import Any
 
 from ragas.metrics.base import SimpleBaseMetric, SimpleLLMMetric, SingleTurnMetric
 
-from ..errors import UsageError
-from ..fingerprint import Fingerprint
-from ..scale import Scale
+from ..core.errors import UsageError
+from ..core.fingerprint import Fingerprint
+from ..core.scale import Scale
 from ..tables import as_text
 from .metric import Metric, Parameter, from_function, parameters_of
 from .ragas_llm import ragas_llm

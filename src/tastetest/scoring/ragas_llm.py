@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 from ragas.llms.base import InstructorBaseRagasLLM
 
-from ..threads import start_thread
+from ..core.threads import start_thread
 from .structured import ask_for
 
 Reply = TypeVar("Reply", bound=BaseModel)

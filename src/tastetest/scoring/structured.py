@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ..errors import RowError
+from ..core.errors import RowError
 from ..models.call import complete
 from ..models.types import schema_json
 from .parsing import json_objects

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from ..errors import UsageError, shorten
-from .table import Table, column_key
+from ..core.errors import UsageError, shorten
+from ..core.table import Table, column_key
 
 SAMPLE_ROWS = 30
 Records = Iterable[tuple[int, list[str]]]

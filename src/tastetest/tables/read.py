@@ -9,9 +9,9 @@ from itertools import islice
 from pathlib import Path
 from typing import TextIO
 
-from ..errors import UsageError, nearest
+from ..core.errors import UsageError, nearest
+from ..core.table import Table
 from .header import SAMPLE_ROWS, build_table, filled, find_header
-from .table import Table
 from .write import restore_formulas
 
 MAX_FILE_BYTES = 1_000_000_000

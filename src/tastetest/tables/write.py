@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from .numbers import is_plain_number
-from .table import Table
+from ..core.numbers import is_plain_number
+from ..core.table import Table
 
 # Apostrophes already in front get one more, which is what makes the guard exactly reversible.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])")

@@ -12,10 +12,10 @@ from xml.etree.ElementTree import ParseError
 import openpyxl
 from openpyxl.utils.escape import unescape
 
-from ..errors import UsageError, listed
+from ..core.errors import UsageError, listed
+from ..core.table import Table, as_text
 from .header import SAMPLE_ROWS, build_table, filled, find_header
 from .read import check_size
-from .table import Table, as_text
 
 
 def read_xlsx(path: Path, expected: Sequence[str]) -> Table:

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable, Sequence
 
-from ..record import ANSWER_COLUMNS, CALL_COLUMNS
+from ..analysis.compare import Analysis
+from ..analysis.experiment import Experiment
+from ..analysis.pairing import case_columns
+from ..store.record import ANSWER_COLUMNS, CALL_COLUMNS
 from ..tables import Table
-from .compare import Analysis
-from .experiment import Experiment
-from .pairing import case_columns
 
 
 def answer_column(run: Experiment) -> str:

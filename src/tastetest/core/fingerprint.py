@@ -17,7 +17,7 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parent))
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
 _DEEPEST = 60  # a graph of the user's objects could outrun Python's stack
 _PLAIN = (str, bytes, int, float, type(None), range, enum.Enum, decimal.Decimal, datetime.date)
 _MUTATION = r"(?:\.(?:append|extend|add|update|pop|setdefault|insert|clear)\(|(?:\[.*\]|\.\w+) [-+]?= | \+= )"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .errors import UsageError, listed, unknown
-from .tables import Table
+from .table import Table
 
 _PASSING = {"correct", "pass", "passed", "true", "yes", "y", "good", "right", "ok", "valid", "success"}
 _PASSING |= {"vrai", "oui", "wahr", "ja", "verdadero"}  # what a spreadsheet makes of True

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..errors import UsageError, listed, nearest, shorten
+from .errors import UsageError, listed, nearest, shorten
 from .numbers import decimal_mark, read_number
 
 

@@ -4,14 +4,14 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from statistics import fmean
 
-from ..errors import UsageError, listed, shorten
-from ..record import JUDGE_COST, JUDGE_MODEL
+from ..analysis.experiment import Experiment
+from ..analysis.measure import Measure, by_case, groups_of
+from ..analysis.pairing import pair
+from ..core.errors import UsageError, listed, shorten
 from ..scoring.parsing import json_objects
 from ..stats.intervals import wilson
+from ..store.record import JUDGE_COST, JUDGE_MODEL
 from .blocks import Block, Grid, Heading, case_label, dollars, plural
-from .experiment import Experiment
-from .measure import Measure, by_case, groups_of
-from .pairing import pair
 
 MOST_GROUPS = 25
 _FAILURES_SHOWN = 3

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 
-from ..errors import UsageError, file_problem, log, redact
+from ..core.errors import UsageError, file_problem, log, redact
 from ..models.session import CallStore
 from ..models.types import Completion
-from ..record import FORMAT_VERSION
+from ..running.trial import Answer
 from .names import file_name
-from .trial import Answer
+from .record import FORMAT_VERSION
 
 if TYPE_CHECKING:
     from ..models.batching import Batch

@@ -4,11 +4,11 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..errors import listed
+from ..analysis.compare import Analysis, Comparison, Difference, Rank
+from ..analysis.experiment import Experiment
+from ..analysis.measure import Measure
+from ..core.errors import listed
 from .blocks import Block, Grid, Heading, case_label, dollars, p_text, plural
-from .compare import Analysis, Comparison, Difference, Rank
-from .experiment import Experiment
-from .measure import Measure
 from .summary import MOST_GROUPS
 
 _FLIPS_SHOWN = 10

@@ -5,14 +5,14 @@ import logging
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from ..errors import RowError, log
+from ..core.errors import RowError, log
 from ..models.call import current_scope
 from ..models.prices import price
 from ..models.session import Session
 from ..models.types import Completion, Request
-from .plan import Plan
-from .trial import Answer, total
-from .worker import Worker
+from ..running.plan import Plan
+from ..running.trial import Answer, total
+from ..running.worker import Worker
 
 REPLY_TOKENS = (10, 1500)
 _BYTES_PER_TOKEN = (5.0, 2.5)

@@ -8,11 +8,11 @@ from typing import Any
 
 import jinja2
 
+from ..analysis.compare import Analysis, Comparison
+from ..analysis.measure import Measure, by_case
+from ..analysis.pairing import case_columns
 from . import verdicts
 from .blocks import case_label, dollars
-from .compare import Analysis, Comparison
-from .measure import Measure, by_case
-from .pairing import case_columns
 from .side_by_side import answer_column
 
 

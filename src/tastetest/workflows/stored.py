@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import UsageError
-from ..record import ANSWER_COLUMNS, CALL_COLUMNS, DRAW, JUDGE_COST, JUDGE_MODEL, Record, read_record
+from ..core.errors import UsageError
+from ..running.dataset import tidy
+from ..running.eval import Eval
+from ..running.options import Options
+from ..running.plan import Plan, Variant, bind_metrics, load_dataset, metrics_of, new_plan
+from ..running.trial import Answer
 from ..scoring.metric import Metric
+from ..store.record import ANSWER_COLUMNS, CALL_COLUMNS, DRAW, JUDGE_COST, JUDGE_MODEL, Record, read_record
 from ..tables import Table
-from .dataset import tidy
-from .eval import Eval
-from .options import Options
-from .plan import Plan, Variant, bind_metrics, load_dataset, metrics_of, new_plan
-from .trial import Answer
 
 
 def plan_scoring(spec: Eval, options: Options, answer_columns: Sequence[str]) -> Plan:

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import pandas
 
-from ..record import CALL_COLUMNS, DRAW, JUDGE_COST
-from ..tables.numbers import is_plain_number
-from .results import Result
+from ..core.numbers import is_plain_number
+from ..running.results import Result
+from ..store.record import CALL_COLUMNS, DRAW, JUDGE_COST
 
 
 def to_frame(results: Sequence[Result]) -> pandas.DataFrame:

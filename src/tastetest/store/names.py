@@ -2,7 +2,7 @@
 
 import re
 
-from ..errors import UsageError
+from ..core.errors import UsageError
 
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
 

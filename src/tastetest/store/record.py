@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from .errors import UsageError
-from .scale import Scale
+from ..core.errors import UsageError
+from ..core.scale import Scale
 
 FORMAT_VERSION = 1
 VARIANT_COLUMNS = ("repeat", "model", "prompt", "response")

@@ -14,22 +14,22 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, create_model
 
-from ..errors import Halted, RowError, UsageError, log
-from ..fingerprint import digest
+from ..core.errors import Halted, RowError, UsageError, log
+from ..core.fingerprint import digest
 from ..models.call import Scope, complete, current_scope
 from ..models.routing import default_model
 from ..models.session import Session
+from ..running.dataset import accepted_types, bind, is_list, tidy
+from ..running.eval import Eval
+from ..running.options import Options
+from ..running.plan import bind_metrics, load_dataset, metrics_of, short_path
+from ..running.runner import in_session, run_all
 from ..scoring.metric import Metric, parameters_of
 from ..scoring.parsing import json_field
 from ..scoring.text import words
+from ..store.journal import Journal, claim
+from ..store.names import check_name, file_name
 from ..tables import Table, as_text, write_csv
-from .dataset import accepted_types, bind, is_list, tidy
-from .eval import Eval
-from .journal import Journal, claim
-from .names import check_name, file_name
-from .options import Options
-from .plan import bind_metrics, load_dataset, metrics_of, short_path
-from .runner import in_session, run_all
 
 _ROUNDS, _CASES_PER_CALL, _EXAMPLES = 4, 5, 4
 _KINDS = (

@@ -1,0 +1,1 @@
+"""Results in words and pictures: for the terminal, Markdown and the web page."""

@@ -1,0 +1,1 @@
+"""What is kept on disk: a run's CSV, record and calls, and the journal."""
