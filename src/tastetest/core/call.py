@@ -1,0 +1,78 @@
+"""A call: a request to a model with its reply, in the same form for every provider."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+MAX_REPLY_CHARS = 2_000_000
+
+
+@dataclass(slots=True)
+class ToolCall:
+    """A tool that the model asked for. `result` is None until a later request carries it."""
+
+    name: str
+    arguments: dict[str, Any] = field(default_factory=dict)
+    result: str | None = None
+    id: str = ""
+
+
+@dataclass(slots=True)
+class Attachment:
+    """An image or a document in a message. `data` is base64, or else the address or id that was sent."""
+
+    media_type: str
+    data: str
+
+
+@dataclass(slots=True)
+class Message:
+    """One turn. `role` is `system`, `user`, `assistant` or `tool`; a tool's turn answers `tool_call_id`."""
+
+    role: str
+    text: str = ""
+    reasoning: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+    files: Sequence[Attachment] = ()
+    tool_call_id: str = ""
+
+
+@dataclass(slots=True)
+class Reply:
+    """A model's reply. `finish_reason` is `stop`, `length` (cut off), `refusal`, `tool_calls` or the provider's word.
+
+    A figure that is not known is None.
+    """
+
+    text: str
+    finish_reason: str = "stop"
+    input_tokens: int | None = None  # cached ones included
+    output_tokens: int | None = None  # reasoning included
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+    latency_s: float | None = None
+    cost_usd: float | None = None
+    model: str = ""
+    replayed: bool = False  # read back from the journal, not paid for again
+    reasoning: str = ""
+    tool_calls: Sequence[ToolCall] = ()
+
+    def __str__(self) -> str:
+        return self.text
+
+
+@dataclass(slots=True)
+class Call:
+    """A request and what came of it: a reply, or the error of its last attempt. It never holds headers."""
+
+    model: str
+    address: str
+    messages: Sequence[Message]
+    settings: Mapping[str, Any]
+    """The rest of the request's body, such as its tools, schema and temperature."""
+    started_at: float
+    """In seconds since 1970."""
+    metric: str | None = None
+    """The metric that made the call, or None if the task did."""
+    reply: Reply | None = None
+    error: str = ""

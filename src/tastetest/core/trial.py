@@ -1,0 +1,67 @@
+"""A trial: one case, variant and repeat, with its output, its calls and its scores."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .call import Call
+
+
+@dataclass(slots=True)
+class Output:
+    """What the task gave: its answer and any other values, or else the `error` that left it without one."""
+
+    text: str = ""
+    error: str = ""
+    finish_reason: str = ""
+    extras: Mapping[str, Any] | None = None
+
+
+@dataclass(slots=True)
+class Usage:
+    """What a trial's calls took. The first figures are those of the model under test. None is not known."""
+
+    model: str = ""
+    latency_s: float | None = None
+    input_tokens: float | None = None
+    output_tokens: float | None = None
+    cost_usd: float | None = None
+    steps: int | None = None
+    """How many calls the task made, to any model."""
+    other_model: str = ""
+    """The task's other models, such as a simulated user."""
+    other_cost_usd: float | None = None
+    judge_model: str = ""
+    judge_cost_usd: float | None = None
+
+
+class Score(NamedTuple):
+    """A number or a label. With no `value` the trial is unscored, and `error` says why."""
+
+    value: float | str | None
+    reason: str = ""
+    error: str = ""
+
+
+@dataclass(slots=True)
+class Trial:
+    repeat: int
+    """Counted from 1."""
+    output: Output
+    usage: Usage = field(default_factory=Usage)
+    scores: Mapping[str, Score] = field(default_factory=dict)
+    """By metric. Empty where there was no answer to score."""
+    calls: Sequence[Call] = ()
+    """Emptied once they are stored, so that a large run stays small. `store.calls` reads them back."""
+    draw_order: int | None = None
+    """The case's place in the random order of a run that could stop early."""
+
+    @property
+    def scored(self) -> bool:
+        return bool(self.scores) and all(score.value is not None for score in self.scores.values())
+
+    @property
+    def error(self) -> str:
+        """Why there is no answer, or else what went wrong in each metric."""
+        problems = (f"{name}: {score.error}" for name, score in self.scores.items() if score.error)
+        return self.output.error or "; ".join(problems)
