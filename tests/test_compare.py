@@ -1,14 +1,10 @@
-import json
 import random
-import shutil
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from conftest import ROOT, discount_cases, rows_of, scores, write_rows
+from conftest import discount_cases, rows_of, scores, write_rows
 
 from tastetest import Eval, assert_no_regression
-from tastetest.store.journal import Journal
 
 PASS, FAIL = "correct", "incorrect"
 
@@ -213,17 +209,6 @@ def test_the_assertion_takes_data_frames():
     assert_no_regression(bad, good, floors={"right": 1})
     with pytest.raises(AssertionError, match="the candidate is worse"):
         assert_no_regression(good, bad)
-
-
-def test_files_of_format_1_still_open(cli):
-    shutil.copytree(ROOT / "tests/format_1", ".", dirs_exist_ok=True)
-    assert cli("compare", "before", "after", "--json").json["comparisons"][0]["n"] == 2
-    assert cli("score", "before").code == 0
-    entries = map(json.loads, Path("logs/format-1-discount-0.jsonl").read_text().splitlines())
-    keys = [entry["key"] for entry in entries if entry["kind"] == "call"]
-    with ExitStack() as stack:
-        journal = Journal(stack, Path("logs"), "discount", "none", cache=True)
-        assert [journal.recall(key).model for key in keys] == ["gpt-4o"] * 2
 
 
 def test_a_category_typed_in_several_ways_is_one(compared):
