@@ -1,52 +1,86 @@
-"""A stand-in for OpenAI and Anthropic on loopback, with limits, batches and any fault a test asks for."""
+"""A stand-in for OpenAI and Anthropic on loopback, with streams, limits, batches and any fault a test asks for."""
 
 import asyncio
 import itertools
 import json
 import threading
 import time
+import zlib
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from aiohttp import web
+from provider_replies import error, error_event, events, success
 
 KEY = "sk-loopback-0123456789"
+PROTOCOLS = {"completions": "chat", "responses": "responses", "messages": "messages"}  # by a path's last word
 
 
 @dataclass
 class Call:
+    """A request to a model. `protocol` is `chat`, `responses` or `messages`."""
+
     body: dict
     headers: dict = field(default_factory=dict)
-    anthropic: bool = False
+    protocol: str = "chat"
     batched: bool = False
+    raw: bytes = b""  # the body as it was received; empty in a batch
     at: float = field(default_factory=time.monotonic)
 
     @property
+    def anthropic(self):
+        return self.protocol == "messages"
+
+    @property
+    def turns(self):
+        turns = self.body.get("input" if self.protocol == "responses" else "messages")
+        return [{"role": "user", "content": turns}] if isinstance(turns, str) else turns or [{}]
+
+    @property
     def text(self):
-        return self.body["messages"][-1]["content"]
+        """The text of the last turn, which may be a tool's result."""
+        return _text_in(self.turns[-1])
 
     @property
     def system(self):
-        first = self.body["messages"][0]
-        system = self.body.get("system") or (first["content"] if first["role"] == "system" else "")
-        return system if isinstance(system, str) else system[0]["text"]
+        if system := self.body.get("system") or self.body.get("instructions"):
+            return _text_in(system)
+        first = self.turns[0]
+        return _text_in(first) if first.get("role") in ("system", "developer") else ""
 
     @property
     def schema(self):
-        holder = self.body.get("output_config", {}).get("format") or self.body.get("response_format", {}).get(
-            "json_schema"
-        )
-        return holder and holder["schema"]
+        if self.protocol == "chat":
+            holder = self.body.get("response_format", {}).get("json_schema")
+        else:
+            holder = self.body.get("output_config" if self.anthropic else "text", {}).get("format")
+        return holder and holder.get("schema")
+
+
+def _text_in(content):
+    if isinstance(content, dict):
+        return _text_in(content.get("content") or content.get("text") or content.get("output"))
+    if isinstance(content, list):
+        return "\n".join(filter(None, map(_text_in, content)))
+    return content if isinstance(content, str) else ""
 
 
 @dataclass
 class Reply:
+    """A reply with status 200, which is streamed if the request asks for that."""
+
     text: str | None = ""
     finish: str = "stop"
     refusal: str | None = None
     delay: float = 0
     usage: dict | None = None
+    tool_calls: Sequence[tuple[str, dict | str]] = ()  # names and arguments; text is sent as it is, JSON or not
+    reasoning: str | None = None  # if None, Anthropic's replies still begin with a short thinking block
+    trickle: bool = False  # send whitespace for ever
+    break_after: int | None = None  # send only so many of a stream's events; -1 is all but the last
+    break_with: str = "drop"  # and then `drop` the connection, `end` the body in good order or send an `error` event
 
 
 @dataclass
@@ -100,6 +134,9 @@ class Provider:
         self.calls, self.refused, self.in_flight, self.most_in_flight = [], 0, 0, 0
         self.batches, self.files, self.batches_end, self.batch_status = {}, {}, True, "completed"
         self.after_submit = None  # a Fault to give although the batch was taken
+        self.submit_delay = 0  # seconds between taking a batch and saying so
+        self.gzip = False  # whether to compress a model's replies, streamed or not
+        self.others = []  # what /other has echoed
         self._ids = itertools.count(1)
 
     def __enter__(self):
@@ -137,12 +174,16 @@ class Provider:
                 web.get("/v1/messages/batches/{id}", self._status),
                 web.post("/v1/messages", self._complete),
                 web.post("/{prefix:.*}/chat/completions", self._complete),
+                web.post("/{prefix:.*}/responses", self._complete),
+                web.get("/other", self._echo),
+                web.post("/other", self._echo),
             ]
         )
         return app
 
     async def _complete(self, request):
-        call = Call(await request.json(), request.headers, request.path.endswith("/messages"))
+        raw = await request.read()
+        call = Call(json.loads(raw), request.headers, _protocol(request.path), raw=raw)
         headers = {}
         if self.limit:
             allowed = self.limit.take(len(call.system + call.text) // 4 + 12)
@@ -159,9 +200,44 @@ class Provider:
         try:
             if reply.delay or self.delay:
                 await asyncio.sleep(reply.delay or self.delay)
+            if reply.trickle or call.body.get("stream"):
+                return await self._stream(request, call, reply, headers)
         finally:
             self.in_flight -= 1
-        return web.json_response(_success(call, reply), headers=headers)
+        response = web.json_response(success(call, reply), headers=headers)
+        if self.gzip:
+            response.enable_compression(web.ContentCoding.gzip)
+        return response
+
+    async def _stream(self, request, call, reply, headers):
+        response = web.StreamResponse(headers=headers)
+        response.content_type = "text/event-stream" if call.body.get("stream") else "application/json"
+        # Not aiohttp's compression, which holds events back until it has a block's worth.
+        packer = zlib.compressobj(wbits=31) if self.gzip else None
+        if packer:
+            response.headers["content-encoding"] = "gzip"
+        await response.prepare(request)
+
+        async def send(data):
+            await response.write(packer.compress(data) + packer.flush(zlib.Z_SYNC_FLUSH) if packer else data)
+
+        while reply.trickle:
+            await send(b" \n")
+            await asyncio.sleep(0.05)
+        for event in events(call, reply)[: reply.break_after]:
+            await send(event)
+        if reply.break_after is not None and reply.break_with == "drop":
+            request.transport.close()  # not abort, which could lose the events already written
+            return response
+        if reply.break_after is not None and reply.break_with == "error":
+            await send(error_event(call, "the stream broke"))
+        await response.write_eof(packer.flush() if packer else b"")
+        return response
+
+    async def _echo(self, request):
+        echo = {"method": request.method, "query": dict(request.query), "body": await request.text()}
+        self.others.append(echo)
+        return web.json_response(echo)
 
     def _answer(self, call):
         self.calls.append(call)
@@ -188,12 +264,18 @@ class Provider:
         lines = body["requests"] if anthropic else list(map(json.loads, self.files[body["input_file_id"]].splitlines()))
         results = {"out": [], "errors": []}
         for line in reversed(lines):
-            call = Call(line["params" if anthropic else "body"], anthropic=anthropic, batched=True)
+            protocol = "messages" if anthropic else _protocol(line["url"])
+            call = Call(line["params" if anthropic else "body"], protocol=protocol, batched=True)
             if (reply := self._answer(call)) is not None:  # None: the batch never got to it
                 kind = "errors" if isinstance(reply, Fault) and not anthropic else "out"
                 results[kind].append(json.dumps({"custom_id": line["custom_id"], **_batch_result(call, reply)}))
+        if anthropic:
+            canceled = {"result": {"type": "canceled"}}
+            results["canceled"] = [json.dumps({"custom_id": line["custom_id"], **canceled}) for line in lines]
         self.files |= {f"{name}-{kind}": "\n".join(own).encode() for kind, own in results.items()}
         self.batches[name] = {"id": name, "size": len(lines), "anthropic": anthropic, "metadata": body.get("metadata")}
+        if self.submit_delay:
+            await asyncio.sleep(self.submit_delay)
         if fault := self.after_submit:
             self.after_submit = None
             return self._fail(request, fault)
@@ -208,6 +290,7 @@ class Provider:
     def _describe(self, name):
         batch = self.batches[name]
         if batch["anthropic"]:
+            results = "canceled" if self.batch_status == "cancelled" else "out"
             return {
                 "id": name,
                 "created_at": datetime.now(UTC).isoformat(),
@@ -219,7 +302,7 @@ class Provider:
                     "canceled": 0,
                     "expired": 0,
                 },
-                "results_url": f"{self.url}/v1/files/{name}-out/content",
+                "results_url": f"{self.url}/v1/files/{name}-{results}/content",
             }
         return batch | {
             "created_at": int(time.time()),
@@ -230,37 +313,17 @@ class Provider:
         }
 
 
+def _protocol(path):
+    return PROTOCOLS[path.rpartition("/")[2]]
+
+
 def _error(fault):
-    return {"type": "error", "error": {"type": fault.code, "message": fault.message}}
-
-
-def _success(call, reply):
-    read, written = len(call.system + call.text) // 4, len(reply.text or "") // 4
-    common = {"id": "reply", "model": call.body["model"]}
-    if call.anthropic:
-        return common | {
-            "type": "message",
-            "role": "assistant",
-            "content": [
-                {"type": "thinking", "thinking": "hm", "signature": ""},
-                {"type": "text", "text": reply.text or ""},
-            ],
-            "stop_reason": "refusal" if reply.refusal else {"stop": "end_turn", "length": "max_tokens"}[reply.finish],
-            "usage": {"input_tokens": read, "output_tokens": written} if reply.usage is None else reply.usage,
-        }
-    message = {"role": "assistant", "content": reply.text, "refusal": reply.refusal}
-    usage = {"prompt_tokens": read, "completion_tokens": written, "total_tokens": read + written}
-    return common | {
-        "object": "chat.completion",
-        "created": 0,
-        "choices": [{"index": 0, "message": message, "finish_reason": reply.finish}],
-        "usage": usage if reply.usage is None else reply.usage,
-    }
+    return error(fault.message, fault.code)
 
 
 def _batch_result(call, reply):
     if not isinstance(reply, Fault):
-        body = _success(call, reply)
+        body = success(call, reply)
         return (
             {"result": {"type": "succeeded", "message": body}}
             if call.anthropic
