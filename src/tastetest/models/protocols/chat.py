@@ -1,0 +1,297 @@
+"""OpenAI's Chat protocol, which Gemini, Azure, OpenRouter, Mistral, Ollama, vLLM and llama.cpp speak too."""
+
+import json
+import sys
+import time
+from typing import Any
+
+from ...core.call import Attachment, Message, Reply, ToolCall
+from .events import CUT_SHORT, event_data, parse_event, write_event
+from .parts import (
+    MALFORMED,
+    RAW_ARGUMENTS,
+    UNKNOWN_MEDIA,
+    Parts,
+    as_count,
+    as_object,
+    as_text,
+    complaint,
+    join_thoughts,
+    no_answer,
+    read_arguments,
+    read_attachment,
+    require_text,
+)
+
+PATH: str = "/chat/completions"
+
+_END_OF_STREAM = "[DONE]"
+_ROLES = {
+    "system": "system",
+    "developer": "system",
+    "user": "user",
+    "assistant": "assistant",
+    "tool": "tool",
+    "function": "tool",
+}
+_FINISH_REASONS = {"content_filter": "refusal", "function_call": "tool_calls", "model_length": "length"}
+_LINKED_MEDIA = {"image_url": "image/*", "video_url": "video/*", "document_url": "application/pdf"}
+# A stream sends these in pieces. Any other text, such as a role or an id, comes whole and may be repeated.
+_STREAMED_TEXTS = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript", "data"}
+
+
+def is_request(body: dict[str, Any]) -> bool:
+    """Whether the body names a model and holds a list of messages."""
+    return isinstance(body.get("model"), str) and isinstance(body.get("messages"), list)
+
+
+def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+    """The turns, and the rest of the body less the model. It never raises."""
+    rest = dict(body)
+    rest.pop("model", None)
+    if not isinstance(rest.get("messages"), list):
+        return [], rest
+    return [_read_turn(turn) for turn in rest.pop("messages")], rest
+
+
+def _read_turn(turn: Any) -> Message:
+    try:
+        role = _ROLES[turn["role"]]
+    except MALFORMED:
+        return Message("user", as_text(turn))
+    content = turn.get("content")
+    if isinstance(content, str) and len(turn) == 2:
+        return Message(role, content)
+    parts = Parts(thoughts=[_reasoning(turn)])
+    parts.add(content, _read_part)
+    parts.add(turn.get("refusal"), _read_part)
+    parts.add(_tool_calls(turn), _add_tool_call)
+    return parts.message(role, as_text(turn.get("tool_call_id")))
+
+
+def _read_part(parts: Parts, part: Any) -> None:
+    kind = as_object(part).get("type")
+    if kind in ("text", "refusal"):
+        parts.texts.append(require_text(part[kind]))
+    elif kind == "thinking":
+        parts.thoughts.append(_thinking(part))
+    elif kind in _LINKED_MEDIA:
+        link = part[kind]
+        parts.files.append(read_attachment(link["url"] if isinstance(link, dict) else link, _LINKED_MEDIA[kind]))
+    elif kind == "file":
+        file = part["file"]
+        source = file.get("file_data") or file["file_id"]
+        parts.files.append(read_attachment(source, UNKNOWN_MEDIA, file.get("filename")))
+    elif kind == "input_audio":
+        audio = part["input_audio"]
+        parts.files.append(Attachment(f"audio/{audio['format']}", require_text(audio["data"])))
+    else:
+        parts.texts.append(as_text(part))
+
+
+def _thinking(part: Any) -> str:
+    """Mistral's reasoning, which is a part that holds parts."""
+    thinking = part["thinking"]
+    if isinstance(thinking, str):
+        return thinking
+    return join_thoughts([as_text(as_object(passage).get("text", passage)) for passage in thinking])
+
+
+def _reasoning(message: dict[str, Any]) -> str:
+    return as_text(message.get("reasoning") or message.get("reasoning_content"))
+
+
+def _tool_calls(message: dict[str, Any]) -> Any:
+    if older_form := message.get("function_call"):
+        return message.get("tool_calls") or [{"function": older_form}]
+    return message.get("tool_calls")
+
+
+def _add_tool_call(parts: Parts, call: Any) -> None:
+    parts.tool_calls.append(_read_tool_call(call))
+
+
+def _read_tool_call(call: Any) -> ToolCall:
+    if call.get("type") == "custom":
+        tool, arguments = call["custom"], {RAW_ARGUMENTS: call["custom"]["input"]}
+    else:
+        tool, arguments = call["function"], read_arguments(call["function"].get("arguments"))
+    return ToolCall(require_text(tool["name"]), arguments, id=as_text(call.get("id")))
+
+
+def output_cap(body: dict[str, Any]) -> int | None:
+    """The stated cap on the output tokens of one choice, under its current name or its older one."""
+    cap = as_count(body.get("max_completion_tokens"))
+    return as_count(body.get("max_tokens")) if cap is None else cap
+
+
+def choices(body: dict[str, Any]) -> int:
+    """How many choices the request asks for."""
+    return as_count(body.get("n")) or 1
+
+
+def read_reply(reply: Any) -> Reply:
+    """The first choice, with the tokens of all. ValueError if the reply holds no answer."""
+    try:
+        choice = reply["choices"][0]
+        if choice.get("finish_reason") == "error":
+            raise no_answer(choice if choice.get("error") else reply)
+        answer = _read_choice(choice)
+    except MALFORMED:
+        raise no_answer(reply) from None
+    _read_usage(answer, as_object(reply.get("usage")))
+    return answer
+
+
+def _read_choice(choice: Any) -> Reply:
+    message = choice["message"]
+    text, reasoning = message.get("content") or message.get("refusal") or "", _reasoning(message)
+    if not isinstance(text, str):
+        reasoning = reasoning or join_thoughts([_thinking(part) for part in text if part["type"] == "thinking"])
+        text = "".join(part["text"] for part in text if part["type"] == "text")
+    tool_calls = [_read_tool_call(call) for call in _tool_calls(message) or ()]
+    reason = sys.intern(choice.get("finish_reason") or "stop")
+    if message.get("refusal"):
+        reason = "refusal"
+    elif tool_calls and reason == "stop":  # as OpenAI says when the tool was forced
+        reason = "tool_calls"
+    return Reply(text, _FINISH_REASONS.get(reason, reason), reasoning=reasoning, tool_calls=tool_calls or ())
+
+
+def _read_usage(answer: Reply, usage: dict[str, Any]) -> None:
+    read, written = as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens"))
+    if read is not None and written is not None:
+        # Gemini charges for reasoning, but counts it only in the total.
+        written = max(written, (as_count(usage.get("total_tokens")) or 0) - read)
+    details = as_object(usage.get("prompt_tokens_details"))
+    cached = details.get("cached_tokens") or usage.get("cached_tokens") or usage.get("num_cached_tokens")
+    answer.input_tokens, answer.output_tokens = read, written
+    answer.cache_read_tokens = as_count(cached) or 0
+    answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
+
+
+def join_stream(text: str) -> Any:
+    """The completion that the chunks add up to. ValueError if the stream failed or was cut short."""
+    whole: dict[str, Any] = {}
+    by_index: dict[int, dict[str, Any]] = {}
+    for data in event_data(text):
+        if data == _END_OF_STREAM and by_index:
+            joined = [_finish_choice(by_index[index]) for index in sorted(by_index)]
+            return whole | {"object": "chat.completion", "choices": joined}
+        chunk = parse_event(data)
+        try:
+            _add_chunk(whole, by_index, chunk)
+        except MALFORMED:
+            raise no_answer(chunk) from None
+    raise ValueError(CUT_SHORT)
+
+
+def _add_chunk(whole: dict[str, Any], by_index: dict[int, dict[str, Any]], chunk: Any) -> None:
+    if chunk.get("error"):
+        raise ValueError(complaint(chunk))
+    whole.update({key: value for key, value in chunk.items() if value is not None and key != "obfuscation"})
+    if usage := as_object(chunk.get("x_groq")).get("usage"):
+        whole["usage"] = usage
+    for piece in chunk.get("choices") or ():
+        if piece.get("finish_reason") == "error":
+            raise ValueError(complaint(piece))
+        index = as_count(piece.get("index")) or 0
+        choice = by_index.setdefault(index, {"index": index, "message": {"role": "assistant", "content": None}})
+        _merge(choice, {key: value for key, value in piece.items() if key not in ("delta", "message")})
+        _add_delta(choice["message"], piece.get("delta") or {})
+
+
+def _add_delta(message: dict[str, Any], delta: dict[str, Any]) -> None:
+    delta = dict(delta)
+    for piece in delta.pop("tool_calls", None) or ():
+        _merge(_tool_call_for(message.setdefault("tool_calls", []), piece), piece)
+    if isinstance(delta.get("content"), list) or isinstance(message["content"], list):
+        message["content"] = _join_parts(message["content"], delta.pop("content", None))
+    _merge(message, delta)
+
+
+def _tool_call_for(calls: list[dict[str, Any]], piece: dict[str, Any]) -> dict[str, Any]:
+    """The call that a piece continues, or a new one. Gemini gives several whole calls the same index, or none."""
+    if same_index := [call for call in calls if call.get("index") == piece.get("index")]:
+        last = same_index[-1]
+        has_other_id = piece.get("id") and last.get("id") and piece["id"] != last["id"]
+        is_unmarked = piece.get("index") is None and not piece.get("id")
+        if not has_other_id and not (is_unmarked and as_object(piece.get("function")).get("name")):
+            return last
+    calls.append({})
+    return calls[-1]
+
+
+def _join_parts(earlier: Any, later: Any) -> list[Any]:
+    """Mistral streams its reasoning as parts, and then its answer as plain text."""
+    parts = _as_parts(earlier)
+    for part in _as_parts(later):
+        kind = part["type"]
+        if not parts or parts[-1]["type"] != kind or kind not in ("text", "thinking"):
+            parts.append(part)
+        elif kind == "text":
+            parts[-1]["text"] += part["text"]
+        else:
+            parts[-1]["thinking"] = _join_parts(parts[-1]["thinking"], part["thinking"])
+    return parts
+
+
+def _as_parts(content: Any) -> list[Any]:
+    if isinstance(content, list):
+        return content
+    return [{"type": "text", "text": content}] if content else []
+
+
+def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    for key, value in piece.items():
+        earlier = whole.get(key)
+        if not earlier:
+            whole[key] = earlier if value is None else value
+        elif isinstance(value, dict):
+            _merge(earlier, value)
+        elif isinstance(value, list) or (isinstance(value, str) and key in _STREAMED_TEXTS):
+            whole[key] += value
+        elif value:
+            whole[key] = value
+
+
+def _finish_choice(choice: dict[str, Any]) -> dict[str, Any]:
+    for call in choice["message"].get("tool_calls", ()):
+        call.pop("index", None)
+    return choice
+
+
+def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
+    """The reply's text, finish reason and tokens as an answer to `body`, in chunks if it asks for a stream."""
+    heading = {"id": "chatcmpl-tastetest", "created": int(time.time()), "model": body.get("model")}
+    message = {"role": "assistant", "content": reply.text}
+    reason = "content_filter" if reply.finish_reason == "refusal" else reply.finish_reason
+    indexes = range(choices(body))
+    if not body.get("stream"):
+        listed = [{"index": index, "message": message, "finish_reason": reason} for index in indexes]
+        whole = heading | {"object": "chat.completion", "choices": listed, "usage": _write_usage(reply)}
+        return json.dumps(whole).encode()
+    chunks: list[dict[str, Any]] = []
+    for index in indexes:
+        chunks.append({"choices": [{"index": index, "delta": message, "finish_reason": None}]})
+        chunks.append({"choices": [{"index": index, "delta": {}, "finish_reason": reason}]})
+    if as_object(body.get("stream_options")).get("include_usage"):
+        chunks.append({"choices": [], "usage": _write_usage(reply)})
+    else:
+        # A caller who did not ask for usage may read `choices[0]` of every chunk, so it gets no chunk of its own.
+        chunks[-1]["usage"] = _write_usage(reply)
+    events = [json.dumps(heading | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
+    return b"".join(map(write_event, [*events, _END_OF_STREAM]))
+
+
+def _write_usage(reply: Reply) -> dict[str, Any]:
+    read, written = reply.input_tokens or 0, reply.output_tokens or 0
+    return {
+        "prompt_tokens": read,
+        "completion_tokens": written,
+        "total_tokens": read + written,
+        "prompt_tokens_details": {
+            "cached_tokens": reply.cache_read_tokens,
+            "cache_write_tokens": reply.cache_write_tokens,
+        },
+    }

@@ -1,0 +1,210 @@
+"""Anthropic's Messages protocol."""
+
+import json
+from collections import defaultdict
+from itertools import groupby
+from typing import Any
+
+from ...core.call import Message, Reply, ToolCall
+from .events import CUT_SHORT, event_data, parse_event, write_typed_events
+from .parts import (
+    MALFORMED,
+    Parts,
+    as_count,
+    as_object,
+    as_text,
+    complaint,
+    join_thoughts,
+    no_answer,
+    read_arguments,
+    read_attachment,
+    require_text,
+)
+
+PATH: str = "/messages"
+
+_ROLES = ("user", "assistant", "system")
+_MEDIA = {"image": "image/*", "document": "application/pdf"}
+_FINISH_REASONS = {
+    "end_turn": "stop",
+    "stop_sequence": "stop",
+    "max_tokens": "length",
+    "model_context_window_exceeded": "length",
+    "tool_use": "tool_calls",
+}
+_STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+
+
+def is_request(body: dict[str, Any]) -> bool:
+    """Whether the body names a model and holds a list of messages."""
+    return isinstance(body.get("model"), str) and isinstance(body.get("messages"), list)
+
+
+def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+    """The turns, and the rest of the body less the model. It never raises."""
+    rest = dict(body)
+    rest.pop("model", None)
+    turns: list[Message] = []
+    if isinstance(rest.get("system"), str | list):
+        turns.append(_read_content("system", rest.pop("system")))
+    if isinstance(rest.get("messages"), list):
+        for turn in rest.pop("messages"):
+            turns += _read_turn(turn)
+    return turns, rest
+
+
+def _read_turn(turn: Any) -> list[Message]:
+    """One turn, or several: tool results are blocks of the user's turn here, but turns of their own elsewhere."""
+    if not isinstance(turn, dict) or turn.get("role") not in _ROLES or "content" not in turn:
+        return [Message("user", as_text(turn))]
+    role, content = turn["role"], turn["content"]
+    if not isinstance(content, list) or not content:
+        return [_read_content(role, content)]
+    turns: list[Message] = []
+    for are_results, blocks in groupby(content, lambda block: as_object(block).get("type") == "tool_result"):
+        if are_results:
+            turns += [
+                _read_content("tool", block.get("content"), as_text(block.get("tool_use_id"))) for block in blocks
+            ]
+        else:
+            turns.append(_read_content(role, list(blocks)))
+    return turns
+
+
+def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
+    if isinstance(content, str):
+        return Message(role, content, tool_call_id=tool_call_id)
+    parts = Parts()
+    parts.add(content, _read_block)
+    return parts.message(role, tool_call_id)
+
+
+def _read_block(parts: Parts, block: Any) -> None:
+    kind = as_object(block).get("type")
+    if kind == "text":
+        parts.texts.append(require_text(block["text"]))
+    elif kind == "thinking":
+        parts.thoughts.append(require_text(block["thinking"]))
+    elif kind == "tool_use":
+        parts.tool_calls.append(_read_tool_call(block))
+    elif kind in _MEDIA and block["source"]["type"] in ("base64", "url", "file"):
+        source = block["source"]
+        data = source.get("data") or source.get("url") or source["file_id"]
+        parts.files.append(read_attachment(data, require_text(source.get("media_type") or _MEDIA[kind])))
+    else:
+        parts.texts.append(as_text(block))
+
+
+def _read_tool_call(block: Any) -> ToolCall:
+    return ToolCall(require_text(block["name"]), read_arguments(block.get("input")), id=as_text(block.get("id")))
+
+
+def output_cap(body: dict[str, Any]) -> int | None:
+    """The stated cap on output tokens."""
+    return as_count(body.get("max_tokens"))
+
+
+def choices(body: dict[str, Any]) -> int:
+    """One: this protocol has no way to ask for more."""
+    return 1
+
+
+def read_reply(reply: Any) -> Reply:
+    """The answer in a message. ValueError if it holds none. Tools that the provider ran itself are not tool calls."""
+    try:
+        blocks, reason = reply["content"], require_text(reply.get("stop_reason") or "stop")
+        text = "".join(block["text"] for block in blocks if block["type"] == "text")
+        reasoning = join_thoughts([block.get("thinking") for block in blocks if block["type"] == "thinking"])
+        tool_calls = [_read_tool_call(block) for block in blocks if block["type"] == "tool_use"]
+    except MALFORMED:
+        raise no_answer(reply) from None
+    usage = as_object(reply.get("usage"))
+    fresh = as_count(usage.get("input_tokens"))
+    cache_read = as_count(usage.get("cache_read_input_tokens")) or 0
+    cache_written = as_count(usage.get("cache_creation_input_tokens")) or 0
+    return Reply(
+        text,
+        _FINISH_REASONS.get(reason, reason),
+        input_tokens=None if fresh is None else fresh + cache_read + cache_written,
+        output_tokens=as_count(usage.get("output_tokens")),
+        cache_read_tokens=cache_read,
+        cache_write_tokens=cache_written,
+        reasoning=reasoning,
+        tool_calls=tool_calls or (),
+    )
+
+
+def join_stream(text: str) -> Any:
+    """The message that the events add up to. ValueError if the stream failed or was cut short."""
+    message: dict[str, Any] = {}
+    blocks: dict[int, Any] = {}
+    tool_inputs: defaultdict[int, str] = defaultdict(str)
+    for event in map(parse_event, event_data(text)):
+        try:
+            kind = event.get("type")
+            if kind == "error" or event.get("error"):
+                raise ValueError(complaint(event))
+            if kind == "message_start":
+                message = event["message"]
+            elif kind == "content_block_start":
+                blocks[event["index"]] = event["content_block"]
+            elif kind == "content_block_delta" and event["delta"]["type"] == "input_json_delta":
+                tool_inputs[event["index"]] += event["delta"]["partial_json"]
+            elif kind == "content_block_delta":
+                _add_delta(blocks[event["index"]], event["delta"])
+            elif kind == "message_delta":
+                _add_ending(message, event)
+            elif kind == "message_stop":
+                return message | {"content": [*message["content"], *_finish_blocks(blocks, tool_inputs)]}
+        except MALFORMED:
+            raise no_answer(event) from None
+    raise ValueError(CUT_SHORT)
+
+
+def _add_delta(block: dict[str, Any], delta: dict[str, Any]) -> None:
+    for key, value in delta.items():
+        if key == "citation":
+            block["citations"] = [*(block.get("citations") or ()), value]
+        elif key != "type" and isinstance(value, str):
+            block[key] = (block.get(key) or "") + value
+
+
+def _add_ending(message: dict[str, Any], event: dict[str, Any]) -> None:
+    message.update(as_object(event["delta"]))
+    # The counts are totals so far, and those that have not changed may be null.
+    counts = {key: value for key, value in as_object(event.get("usage")).items() if value is not None}
+    message["usage"] = as_object(message.get("usage")) | counts
+
+
+def _finish_blocks(blocks: dict[int, Any], tool_inputs: dict[int, str]) -> list[Any]:
+    for index, arguments in tool_inputs.items():
+        if arguments:
+            blocks[index]["input"] = read_arguments(arguments)
+    return list(blocks.values())
+
+
+def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
+    """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
+    cached = reply.cache_read_tokens + reply.cache_write_tokens
+    usage = {
+        "input_tokens": max((reply.input_tokens or 0) - cached, 0),
+        "output_tokens": reply.output_tokens or 0,
+        "cache_read_input_tokens": reply.cache_read_tokens,
+        "cache_creation_input_tokens": reply.cache_write_tokens,
+    }
+    heading = {"id": "msg_tastetest", "type": "message", "role": "assistant", "model": body.get("model")}
+    ending = {"stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.finish_reason), "stop_sequence": None}
+    if not body.get("stream"):
+        content = [{"type": "text", "text": reply.text}]
+        return json.dumps({**heading, "content": content, **ending, "usage": usage}).encode()
+    begun: dict[str, Any] = {**heading, "content": [], **dict.fromkeys(ending), "usage": usage | {"output_tokens": 0}}
+    return write_typed_events(
+        [
+            {"type": "message_start", "message": begun},
+            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}},
+            {"type": "content_block_stop", "index": 0},
+            {"type": "message_delta", "delta": ending, "usage": usage},
+            {"type": "message_stop"},
+        ]
+    )

@@ -1,0 +1,255 @@
+"""OpenAI's Responses protocol."""
+
+import json
+import time
+from typing import Any
+
+from ...core.call import Message, Reply, ToolCall
+from .events import CUT_SHORT, event_data, parse_event, write_typed_events
+from .parts import (
+    MALFORMED,
+    RAW_ARGUMENTS,
+    UNKNOWN_MEDIA,
+    Parts,
+    as_count,
+    as_object,
+    as_text,
+    complaint,
+    join_thoughts,
+    no_answer,
+    read_arguments,
+    read_attachment,
+    require_text,
+)
+
+PATH: str = "/responses"
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_TOOL_CALLS = ("function_call", "custom_tool_call")
+_TOOL_RESULTS = ("function_call_output", "custom_tool_call_output")
+_FINISH_REASONS = {"max_output_tokens": "length", "content_filter": "refusal"}
+_INCOMPLETE_REASONS = {ours: theirs for theirs, ours in _FINISH_REASONS.items()}
+
+
+def is_request(body: dict[str, Any]) -> bool:
+    """Whether the body names a model and holds an input, or refers to one that the provider has stored."""
+    if not isinstance(body.get("model"), str):
+        return False
+    if isinstance(body.get("input"), str | list):
+        return True
+    return isinstance(body.get("prompt"), dict) or bool(body.get("previous_response_id") or body.get("conversation"))
+
+
+def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+    """The turns, and the rest of the body less the model. It never raises."""
+    rest = dict(body)
+    rest.pop("model", None)
+    turns: list[Message] = []
+    if isinstance(rest.get("instructions"), str):
+        turns.append(Message("system", rest.pop("instructions")))
+    if isinstance(rest.get("input"), str):
+        turns.append(Message("user", rest.pop("input")))
+    elif isinstance(rest.get("input"), list):
+        for item in rest.pop("input"):
+            try:
+                turn = _read_item(item)
+            except MALFORMED:
+                turn = Message("user", as_text(item))
+            _add_turn(turns, turn)
+    return turns, rest
+
+
+def _add_turn(turns: list[Message], turn: Message) -> None:
+    """Reasoning, text and each tool call are separate items here, but one turn in the other protocols."""
+    if turn.role != "assistant" or not turns or turns[-1].role != "assistant" or (turn.text and turns[-1].text):
+        turns.append(turn)
+        return
+    last = turns[-1]
+    last.text += turn.text
+    last.reasoning = join_thoughts([last.reasoning, turn.reasoning])
+    last.tool_calls = [*last.tool_calls, *turn.tool_calls] or ()
+    last.files = [*last.files, *turn.files] or ()
+
+
+def _read_item(item: Any) -> Message:
+    kind = item.get("type") or "message"
+    if kind == "message":
+        return _read_content(_ROLES[item["role"]], item["content"])
+    if kind == "reasoning":
+        return Message("assistant", reasoning=_reasoning(item))
+    if kind in _TOOL_CALLS:
+        return Message("assistant", tool_calls=[_read_tool_call(item)])
+    call_id = as_text(item.get("call_id"))
+    if kind in _TOOL_RESULTS:
+        return _read_content("tool", item["output"], call_id)
+    if kind.endswith("_output"):
+        return Message("tool", as_text(item), tool_call_id=call_id)
+    return Message(_ROLES.get(item.get("role"), "assistant"), as_text(item))
+
+
+def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
+    if isinstance(content, str):
+        return Message(role, content, tool_call_id=tool_call_id)
+    parts = Parts()
+    parts.add(content, _read_part)
+    return parts.message(role, tool_call_id)
+
+
+def _read_part(parts: Parts, part: Any) -> None:
+    kind = as_object(part).get("type")
+    if kind in ("input_text", "output_text"):
+        parts.texts.append(require_text(part["text"]))
+    elif kind == "refusal":
+        parts.texts.append(require_text(part["refusal"]))
+    elif kind == "input_image":
+        parts.files.append(read_attachment(part.get("image_url") or part["file_id"], "image/*"))
+    elif kind == "input_file":
+        source = part.get("file_data") or part.get("file_url") or part["file_id"]
+        parts.files.append(read_attachment(source, UNKNOWN_MEDIA, part.get("filename")))
+    else:
+        parts.texts.append(as_text(part))
+
+
+def _reasoning(item: Any) -> str:
+    """OpenAI's own models give a summary, and open models the reasoning itself."""
+    passages = [*(item.get("summary") or ()), *(item.get("content") or ())]
+    return join_thoughts([require_text(passage["text"]) for passage in passages])
+
+
+def _read_tool_call(item: Any) -> ToolCall:
+    is_custom = item["type"] == "custom_tool_call"
+    arguments = {RAW_ARGUMENTS: item["input"]} if is_custom else read_arguments(item.get("arguments"))
+    return ToolCall(require_text(item["name"]), arguments, id=as_text(item.get("call_id")))
+
+
+def output_cap(body: dict[str, Any]) -> int | None:
+    """The stated cap on output tokens."""
+    return as_count(body.get("max_output_tokens"))
+
+
+def choices(body: dict[str, Any]) -> int:
+    """One: this protocol has no way to ask for more."""
+    return 1
+
+
+def read_reply(reply: Any) -> Reply:
+    """The answer in a response. ValueError if it holds none.
+
+    A background response that has not ended has no text, and its finish reason is `queued` or `in_progress`.
+    """
+    try:
+        if reply.get("error") or reply.get("status") in ("failed", "cancelled"):
+            raise ValueError(_failure(reply))
+        answer = _read_output(reply["output"])
+        if (status := reply.get("status") or "completed") != "completed":
+            reason = require_text(as_object(reply.get("incomplete_details")).get("reason") or status)
+            answer.finish_reason = _FINISH_REASONS.get(reason, reason)
+    except MALFORMED:
+        raise no_answer(reply) from None
+    usage = as_object(reply.get("usage"))
+    details = as_object(usage.get("input_tokens_details"))
+    answer.input_tokens = as_count(usage.get("input_tokens"))
+    answer.output_tokens = as_count(usage.get("output_tokens"))
+    answer.cache_read_tokens = as_count(details.get("cached_tokens")) or 0
+    answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
+    return answer
+
+
+def _failure(response: Any) -> str:
+    return complaint(response) if response.get("error") else f"the response's status is {response.get('status')}"
+
+
+def _read_output(items: Any) -> Reply:
+    content = [part for item in items if item["type"] == "message" for part in item["content"]]
+    text = "".join(part["text"] for part in content if part["type"] == "output_text")
+    refusals = [part["refusal"] for part in content if part["type"] == "refusal"]
+    reasoning = join_thoughts([_reasoning(item) for item in items if item["type"] == "reasoning"])
+    answer = Reply(text or "".join(refusals), reasoning=reasoning)
+    if tool_calls := [_read_tool_call(item) for item in items if item["type"] in _TOOL_CALLS]:
+        answer.tool_calls, answer.finish_reason = tool_calls, "tool_calls"
+    if refusals:
+        answer.finish_reason = "refusal"
+    return answer
+
+
+def join_stream(text: str) -> Any:
+    """The response that the last event carries. ValueError if the stream failed or was cut short."""
+    items = []
+    for event in map(parse_event, event_data(text)):
+        try:
+            kind = event.get("type")
+            if kind == "error" or event.get("error"):
+                raise ValueError(complaint(event))
+            if kind == "response.failed":
+                raise ValueError(_failure(event["response"]))
+            if kind == "response.output_item.done":
+                items.append(event["item"])
+            elif kind in ("response.completed", "response.incomplete"):
+                # Some servers do not repeat in the last event the items that they have already sent.
+                return event["response"] | {"output": event["response"].get("output") or items}
+        except MALFORMED:
+            raise no_answer(event) from None
+    raise ValueError(CUT_SHORT)
+
+
+def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
+    """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
+    is_complete = reply.finish_reason in ("stop", "tool_calls")
+    status = "completed" if is_complete else "incomplete"
+    reason = _INCOMPLETE_REASONS.get(reply.finish_reason, reply.finish_reason)
+    part = {"type": "output_text", "text": reply.text, "annotations": []}
+    response = {
+        "id": "resp_tastetest",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": body.get("model"),
+        "status": status,
+        "incomplete_details": None if is_complete else {"reason": reason},
+        "output": [
+            {"id": "msg_tastetest", "type": "message", "role": "assistant", "status": status, "content": [part]}
+        ],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": _write_usage(reply),
+    }
+    if not body.get("stream"):
+        return json.dumps(response).encode()
+    return write_typed_events(event | {"sequence_number": number} for number, event in enumerate(_events(response)))
+
+
+def _write_usage(reply: Reply) -> dict[str, Any]:
+    read, written = reply.input_tokens or 0, reply.output_tokens or 0
+    return {
+        "input_tokens": read,
+        "input_tokens_details": {
+            "cached_tokens": reply.cache_read_tokens,
+            "cache_write_tokens": reply.cache_write_tokens,
+        },
+        "output_tokens": written,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": read + written,
+    }
+
+
+def _events(response: dict[str, Any]) -> list[dict[str, Any]]:
+    [item] = response["output"]
+    [part] = item["content"]
+    begun: dict[str, Any] = response | {
+        "status": "in_progress",
+        "incomplete_details": None,
+        "output": [],
+        "usage": None,
+    }
+    begun_item = item | {"status": "in_progress", "content": []}
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    return [
+        {"type": "response.created", "response": begun},
+        {"type": "response.output_item.added", "output_index": 0, "item": begun_item},
+        {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
+        {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []},
+        {"type": "response.output_text.done", **place, "text": part["text"], "logprobs": []},
+        {"type": "response.content_part.done", **place, "part": part},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": f"response.{response['status']}", "response": response},
+    ]
