@@ -1,4 +1,5 @@
 import itertools
+import subprocess
 import sys
 
 import pytest
@@ -41,10 +42,18 @@ def test_intervals_hold_the_mean_and_have_width(changes):
         assert low < high
 
 
-def test_the_t_quantile_is_close_to_scipys():
+def test_the_t_quantile_is_scipys():
     for n in (1, 3, 10, 200):
         low, high = intervals.padded_interval([0] * n, -1, 1)
-        assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, n + 1) * (2 / (n + 1) / (n + 2)) ** 0.5, rel=0.01)
+        assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, n + 1) * (2 / (n + 1) / (n + 2)) ** 0.5)
+
+
+def test_a_pass_rate_needs_neither_scipy_nor_numpy():
+    script = """import sys, tastetest.present.summary
+from tastetest.stats.intervals import wilson
+wilson(0.5, 10)
+assert not {"numpy", "scipy"} & set(sys.modules)"""
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_power_and_holm():

@@ -9,13 +9,6 @@ Z = 1.959963984540054
 Interval = tuple[float, float]
 
 
-def variance(values: Sequence[float]) -> float:
-    if len(values) < 2:
-        return 0.0
-    mean = fmean(values)
-    return math.fsum([(value - mean) ** 2 for value in values]) / (len(values) - 1)
-
-
 def wilson(rate: float, n: int) -> Interval:
     """Wilson (1927). It holds, with room to spare, for any mean of values from 0 to 1."""
     centre = (rate + Z * Z / (2 * n)) / (1 + Z * Z / n)
@@ -29,9 +22,14 @@ def padded_interval(values: Sequence[float], low: float, high: float) -> Interva
     The two stand for extremes that a small sample may have missed. For paired pass/fail differences,
     with -1 and 1, this is Bonett and Price's (2012) adjusted interval, with t in place of z.
     """
+    # Imported here so that the summary of a pass/fail run, which needs only `wilson`, loads neither.
+    import numpy as np
+    from scipy import special
+
     padded = [*values, low, high]
     centre, mean = fmean(padded), fmean(values)
-    half = _t_quantile(len(padded) - 1) * math.sqrt(variance(padded) / len(padded))
+    t_quantile = float(special.stdtrit(len(padded) - 1, 1 - ALPHA / 2))
+    half = t_quantile * math.sqrt(np.var(padded, ddof=1) / len(padded))
     return min(centre - half, mean), max(centre + half, mean)
 
 
@@ -43,14 +41,3 @@ def mean_interval(values: Sequence[float], low: float | None, high: float | None
     least, most = min(values), max(values)
     reach = (most - least) / 2 or max(abs(most), 1.0)
     return padded_interval(values, least - reach, most + reach)
-
-
-def _t_quantile(freedom: int) -> float:
-    """Student's 97.5% point by Fisher's expansion, which spares a run's summary the import of SciPy."""
-    terms = (
-        (Z**3 + Z) / 4,
-        (5 * Z**5 + 16 * Z**3 + 3 * Z) / 96,
-        (3 * Z**7 + 19 * Z**5 + 17 * Z**3 - 15 * Z) / 384,
-        (79 * Z**9 + 776 * Z**7 + 1482 * Z**5 - 1920 * Z**3 - 945 * Z) / 92160,
-    )
-    return Z + sum(term / freedom**power for power, term in enumerate(terms, 1))

@@ -7,7 +7,7 @@ from statistics import fmean, median
 import numpy as np
 from scipy import special
 
-from .intervals import ALPHA, Interval, Z, padded_interval, variance
+from .intervals import ALPHA, Interval, Z, padded_interval
 
 _EXACT_UP_TO, _LEVELS = 200, 120
 _Z_POWER = 0.8416212335729143  # 80%
@@ -75,11 +75,12 @@ def detectable_gap(differences: Sequence[float], reach: float) -> float | None:
     if n < FEWEST_CHANGES:
         return None
     typical = median([abs(change) for change in differences if change] or [reach])
-    return max((Z + _Z_POWER) * math.sqrt(variance(differences) / n), FEWEST_CHANGES * typical / n)
+    return max((Z + _Z_POWER) * math.sqrt(np.var(differences, ddof=1) / n), FEWEST_CHANGES * typical / n)
 
 
 def cases_to_settle(differences: Sequence[float], gap: float, reach: float) -> int:
     """About how many cases like these would show `gap`. Always more than there are."""
     typical = median([abs(change) for change in differences if change] or [reach])
     fewest = math.ceil(FEWEST_CHANGES * max(1, typical / gap))
-    return max(cases_to_detect(gap, variance(differences)), fewest, len(differences) + 1)
+    spread = float(np.var(differences, ddof=1)) if len(differences) > 1 else 0.0
+    return max(cases_to_detect(gap, spread), fewest, len(differences) + 1)
