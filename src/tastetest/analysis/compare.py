@@ -7,9 +7,11 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from statistics import fmean
 
+import numpy as np
+
 from ..core.errors import UsageError, listed, log
 from ..stats import paired, sequential
-from ..stats.intervals import ALPHA, Interval, variance
+from ..stats.intervals import ALPHA, Interval
 from ..store.record import DRAW
 from .experiment import Experiment
 from .measure import Mean, Measure, by_case, groups_of, like_for_like, repeat_means
@@ -130,7 +132,7 @@ class _Test:
             candidate_mean=fmean(after),
             difference=change,
             interval=(max(low, -limit), min(high, limit)),
-            standard_error=math.sqrt(variance(changes) / n),
+            standard_error=math.sqrt(np.var(changes, ddof=1) / n) if n > 1 else 0.0,
             gains=gains,
             losses=losses,
             p_value=p_value,
