@@ -12,10 +12,9 @@ from typing import TextIO
 from ..core.errors import UsageError, nearest
 from ..core.table import Table
 from .header import SAMPLE_ROWS, build_table, filled, find_header
+from .limits import MAX_CELL_CHARS, check_cells, check_size
 from .write import restore_formulas
 
-MAX_FILE_BYTES = 1_000_000_000
-MAX_CELL_CHARS = 10_000_000
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
@@ -32,14 +31,14 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
     if suffix in (".xls", ".ods", ".numbers", ".parquet", ".json"):
         raise UsageError(f"{path}: {suffix} files are not read. Save it as CSV, TSV, xlsx or JSON Lines.")
     if suffix in (".xlsx", ".xlsm"):
-        from .xlsx import read_xlsx
+        from .xlsx import read_xlsx  # openpyxl is slow to import
 
-        return restore_formulas(_check_cells(read_xlsx(path, expected)))
+        return restore_formulas(check_cells(read_xlsx(path, expected)))
     try:
         codec = codecs.lookup(encoding or "utf-8").name
         with path.open(encoding="utf-8-sig" if codec == "utf-8" else codec, newline="") as file:
             if suffix in (".jsonl", ".ndjson"):
-                return _check_cells(_read_json_lines(file, str(path)))
+                return check_cells(_read_json_lines(file, str(path)))
             return restore_formulas(_read_delimited(file, str(path), expected))
     except LookupError:
         raise UsageError(f"'{encoding}' is not an encoding. Try --encoding cp1252 or utf-16.") from None
@@ -49,19 +48,6 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
             "--encoding cp1252 for Excel's plain CSV in Western Europe and the Americas, "
             "--encoding utf-16 for its 'Unicode Text'."
         ) from None
-
-
-def check_size(path: Path, size: int) -> None:
-    if size > MAX_FILE_BYTES:
-        raise UsageError(f"{path} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Split it.")
-
-
-def _check_cells(table: Table) -> Table:
-    for name, cells in table.columns.items():
-        if len(longest := max(cells, key=len)) > MAX_CELL_CHARS:
-            problem = f"the cell is over the limit of {MAX_CELL_CHARS:,} characters. Shorten it."
-            raise table.error(cells.index(longest), name, problem)
-    return table
 
 
 def _read_json_lines(file: TextIO, source: str) -> Table:

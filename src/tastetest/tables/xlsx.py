@@ -15,10 +15,11 @@ from openpyxl.utils.escape import unescape
 from ..core.errors import UsageError, listed
 from ..core.table import Table, as_text
 from .header import SAMPLE_ROWS, build_table, filled, find_header
-from .read import check_size
+from .limits import check_size
 
 
 def read_xlsx(path: Path, expected: Sequence[str]) -> Table:
+    """Read the one sheet that is meant, which the `expected` column names help to find."""
     try:
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             check_size(path, sum(member.file_size for member in zipfile.ZipFile(file).infolist()))
