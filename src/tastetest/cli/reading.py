@@ -10,7 +10,7 @@ from ..analysis.experiment import load, load_all
 from ..core.errors import UsageError, log, shorten
 from ..present.blocks import Block, Grid, Heading, dollars
 from ..tables import write_atomically, write_csv
-from . import DONE, GATE_FAILED
+from .exit_codes import DONE, GATE_FAILED
 from .output import markdown, show, show_json
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ..core.errors import UsageError, listed
 from ..present.blocks import Heading
-from . import DONE
+from .exit_codes import DONE
 from .output import show
 
 _PACKAGE = Path(__file__).parents[1]
