@@ -9,7 +9,7 @@ import pytest
 from conftest import ROOT
 
 from tastetest.cli.arguments import STARTERS
-from tastetest.cli.starter import DEFAULT_FILES, SHARED_FILES
+from tastetest.workflows.starter import DEFAULT_FILES, SHARED_FILES
 
 
 def requirement(folder):

@@ -9,9 +9,10 @@ from pathlib import Path
 from ..analysis.experiment import load, load_all
 from ..core.errors import UsageError, log, shorten
 from ..present.blocks import Block, Grid, Heading, dollars
+from ..present.typeset import markdown
 from ..tables import write_atomically, write_csv
 from .exit_codes import DONE, GATE_FAILED
-from .output import markdown, show, show_json
+from .output import show, show_json
 
 
 def experiments_folder(arguments: Namespace) -> Path:
