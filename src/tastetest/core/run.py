@@ -1,13 +1,21 @@
 """A run: one variant's trials, whether they were just made or were loaded from disk."""
 
 import enum
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields, replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any
 
+from .errors import UsageError
 from .scale import Scale
-from .table import Table
-from .trial import Trial
+from .table import Table, as_text, column_key
+from .trial import Score, Trial, Usage
+
+OWN_PROMPT = "(prompt)"
+"""The key in `Output.extras` of a loaded trial's prompt name, where the rows of a file do not all have the same."""
+_USAGE_FIELDS = {column_key(item.name): item.name for item in fields(Usage)}
+_NO_SCORE = Score(None)
 
 
 class Role(enum.StrEnum):
@@ -51,6 +59,8 @@ class ModelUse:
 
 @dataclass
 class MetricRecord:
+    """How a metric graded. `hash` is empty for one that is only known from the columns of a CSV."""
+
     hash: str
     scale: Scale
     judge_model: str | None = None
@@ -58,7 +68,7 @@ class MetricRecord:
 
 @dataclass
 class Record:
-    """What produced a run. A CSV from elsewhere gets one that holds only the roles of its columns."""
+    """What produced a run. A CSV from elsewhere gets one that holds only what its columns show."""
 
     eval: str = ""
     created: str = ""
@@ -86,9 +96,114 @@ class Record:
 
 @dataclass
 class Run:
+    """One variant's trials, with the case of each and the record of what produced them."""
+
     name: str
     cases: Table
     """The dataset's columns, with a row for each trial."""
     trials: list[Trial]
     record: Record
     path: Path | None = None
+    unreadable: dict[str, str] = field(default_factory=dict)
+    """What is wrong with a field of `Usage` in the loaded file. It is an error only to those who ask for it."""
+
+    @property
+    def metrics(self) -> list[str]:
+        """The names that the trials have scores under."""
+        return list(self.record.metrics)
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """Each column's role. Until a run is saved, it has columns only for its cases, answers and scores."""
+        if self.record.columns:
+            return self.record.columns
+        roles = dict.fromkeys(self.cases.columns, Role.CASE) | {"repeat": Role.REPEAT, "response": Role.ANSWER}
+        if id_column := self.cases.find("id"):
+            roles[id_column] = Role.ID
+        for metric in self.metrics:
+            roles |= {metric: Role.SCORE, f"{metric}_reason": Role.REASON}
+        return roles
+
+    @property
+    def could_stop_early(self) -> bool:
+        """Whether the cases ran in a random order, to stop once the comparison was decided."""
+        return any(trial.draw_order is not None for trial in self.trials)
+
+    @property
+    def judge_model(self) -> str:
+        """The judges that the metrics record, or else the first that a trial does. Empty if there is none."""
+        judges = dict.fromkeys(metric.judge_model for metric in self.record.metrics.values() if metric.judge_model)
+        of_trials = (trial.usage.judge_model for trial in self.trials)
+        return " + ".join(judges) or next(filter(None, of_trials), "")
+
+    def columns_of(self, role: Role) -> list[str]:
+        """The columns with this role, in the file's order."""
+        return [column for column, own in self.roles.items() if own is role]
+
+    def find(self, *names: str) -> str | None:
+        """The column that the first of `names` to have one stands for, however it is spelled."""
+        return self._header().find(*names)
+
+    def require(self, name: str, fix: str = "") -> str:
+        """Like `find`, with an error that ends in `fix`."""
+        return self._header().require(name, fix)
+
+    def figures(self, name: str) -> list[float | None]:
+        """A numeric field of `Usage`, such as `cost_usd`, for each trial."""
+        if name in self.unreadable:
+            raise UsageError(self.unreadable[name])
+        return list(map(attrgetter(f"usage.{name}"), self.trials))
+
+    def values(self, name: str, rows: slice = slice(None)) -> Sequence[Any]:
+        """What each trial has in a column that a user named, whatever its role. None where there is nothing."""
+        column = self.find(name)
+        if column is None:
+            return [None] * len(self.trials[rows])
+        if column in self.cases.columns:
+            return self.cases.columns[column][rows]
+        return list(map(self._getter(column), self.trials[rows]))
+
+    def texts(self, name: str) -> list[str]:
+        """`values` as text, for a column that is shown or that names categories."""
+        return [value if type(value) is str else as_text(value) for value in self.values(name)]
+
+    def text_table(self, column: str) -> Table:
+        """One column as a table, for text that has yet to be read as numbers, with errors that name the row."""
+        return replace(self.cases, columns={column: self.texts(column)})
+
+    def _header(self) -> Table:
+        return Table(self.cases.source, dict.fromkeys(self.roles, ()), ())
+
+    def _getter(self, column: str) -> Callable[[Trial], Any]:
+        key = column_key(column)
+        match self.roles[column]:
+            case Role.REPEAT:
+                return attrgetter("repeat")
+            case Role.SETTING if key == "model":
+                return lambda trial: trial.usage.model or self.record.model
+            case Role.SETTING if key == "prompt":
+                return lambda trial: (trial.output.extras or {}).get(OWN_PROMPT, self.record.prompt)
+            case Role.ANSWER:
+                return attrgetter("output.text")
+            case Role.SCORE:
+                metric = self._metric_of(column)
+                return lambda trial: trial.scores.get(metric, _NO_SCORE).value
+            case Role.REASON:
+                metric = self._metric_of(column, "_reason")
+                return lambda trial: trial.scores.get(metric, _NO_SCORE).reason
+            case Role.STATUS:
+                return attrgetter("error" if key == "error" else "output.finish_reason")
+            case Role.USAGE if _USAGE_FIELDS[key] in self.unreadable:
+                raise UsageError(self.unreadable[_USAGE_FIELDS[key]])
+            case Role.USAGE if _USAGE_FIELDS[key] == "judge_model":
+                judge = self.judge_model
+                return lambda trial: trial.usage.judge_model or judge
+            case Role.USAGE:
+                return attrgetter(f"usage.{_USAGE_FIELDS[key]}")
+            case Role.DRAW:
+                return attrgetter("draw_order")
+            case _:
+                return lambda trial: (trial.output.extras or {}).get(column)
+
+    def _metric_of(self, column: str, suffix: str = "") -> str:
+        return next(metric for metric in self.metrics if self.find(metric + suffix) == column)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .errors import UsageError, listed, unknown
-from .table import Table
+from .table import Table, as_text
 
 _PASSING = {"correct", "pass", "passed", "true", "yes", "y", "good", "right", "ok", "valid", "success"}
 _PASSING |= {"vrai", "oui", "wahr", "ja", "verdadero"}  # what a spreadsheet makes of True
@@ -21,6 +21,7 @@ _MAY_BE_A_FAULT = re.compile(
 
 
 def label_key(cell: str) -> str:
+    """What two spellings of a label share: `Pass.` is `pass`."""
     return unicodedata.normalize("NFKC", cell).strip().rstrip(".").casefold()
 
 
@@ -50,7 +51,13 @@ class Scale:
                 raise unknown("label", label, self.labels)
         return replace(scale, passing=labels)
 
+    @property
+    def below_a_thousand(self) -> bool:
+        """Whether no score has a thousands mark, which settles that `1,250` is 1.25."""
+        return self.high is not None and self.high < 1000
+
     def is_score(self, cell: str) -> bool:
+        """False for a blank, and for what people type in place of one, such as `N/A`."""
         return cell in self.labels or cell.strip().casefold() not in _UNSCORED
 
     def label_values(self, metric: str, seen: Iterable[str] = ()) -> dict[str, float]:
@@ -68,9 +75,9 @@ class Scale:
         good = passing or (_FAILING if self.lower_is_better else _PASSING)
         return {label: float(label in good) for label in labels}
 
-    def number(self, metric: str, cell: str) -> float:
-        """A score's cell as a number. A blank one raises ValueError."""
-        return self.label_values(metric)[label_key(cell)] if self.labels and cell else float(cell)
+    def number(self, metric: str, value: float | str) -> float:
+        """A score's value as a number: a label counts 1 if it passes, and else 0."""
+        return self.label_values(metric)[label_key(as_text(value))] if self.labels else float(value)
 
     def direction(self, metric: str) -> int:
         """For numbers: 1 when higher is better and -1 when lower is. Asks when the name suggests either."""
@@ -91,24 +98,21 @@ def _may_be_a_fault(metric: str) -> bool:
 
 
 def read_scores(table: Table, column: str, scale: Scale) -> tuple[list[float | None], bool]:
-    """A metric's column as numbers, None where unscored, and whether it held labels (now 1 or 0)."""
+    """A column of scores that are text, as numbers with None where unscored, and whether it held labels (now 1 or 0)."""
     cells = table.columns[column]
     distinct = dict.fromkeys(cells)
     unscored = {cell for cell in distinct if not scale.is_score(cell)}
     scored = [cell for cell in distinct if cell not in unscored]
-    if scale.labels or scale.passing or (scale.low is None and scored and not any(map(_has_digit, scored))):
+    if scale.labels or scale.passing or (scale.low is None and scored and not any(map(has_digit, scored))):
         values = scale.label_values(column, scored)
         by_cell = {cell: values[label_key(cell)] for cell in scored}
         return [by_cell.get(cell) for cell in cells], True
-    numbers = table.numbers(column, blank=unscored, measured=scale.high is not None and scale.high < 1000)
+    numbers = table.numbers(column, blank=unscored, measured=scale.below_a_thousand)
     if (scale.high or 1) <= 1 and any("%" in cell for cell in scored):  # 0.75, shown by a spreadsheet as 75%
         numbers = [n / 100 if n and "%" in cell else n for n, cell in zip(numbers, cells, strict=True)]
-    if scale.low is not None and scale.high is not None:
-        for row, number in enumerate(numbers):
-            if number is not None and not scale.low <= number <= scale.high:
-                raise table.error(row, column, f"{number:g} is outside {scale.low:g} to {scale.high:g}. Correct it.")
     return numbers, False
 
 
-def _has_digit(cell: str) -> bool:
+def has_digit(cell: str) -> bool:
+    """Whether a cell could be meant as a number."""
     return any(map(str.isdigit, cell))

@@ -1,60 +1,29 @@
-"""The stored form of an experiment: its CSV's own columns, and the JSON record beside it."""
+"""The JSON record beside an experiment CSV."""
 
 import json
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
+from ..core.run import MetricRecord, ModelUse, Purpose, Record, Role
 from ..core.scale import Scale
+from ..core.table import as_text
+from ..tables import write_atomically
 
-FORMAT_VERSION = 1
-VARIANT_COLUMNS = ("repeat", "model", "prompt", "response")
-CALL_COLUMNS = ("error", "finish_reason", "latency_s", "input_tokens", "output_tokens", "cost_usd")
-JUDGE_MODEL, JUDGE_COST = "judge_model", "judge_cost_usd"
-CONTEXTS = "retrieved_contexts"
-DRAW = "draw_order"  # present only when the run could stop early: each case's place in the random order
-ANSWER_COLUMNS = ("response", "prediction", "answer", "output")
-GROUP_COLUMNS = ("category", "domain", "group", "topic")
+FORMAT_VERSION = 2
 
 
-@dataclass
-class MetricRecord:
-    hash: str
-    scale: Scale
-    judge_model: str | None = None
+def write_record(csv_path: Path, record: Record) -> None:
+    """Write the record beside `csv_path`."""
+    stored = {"format_version": FORMAT_VERSION, **asdict(record)}
+    with write_atomically(csv_path.with_suffix(".json")) as file:
+        file.write(json.dumps(stored, indent=2, ensure_ascii=False, default=as_text) + "\n")
 
 
-@dataclass
-class Record:
-    """What produced an experiment CSV. A bare CSV gets an empty one."""
-
-    format_version: int = FORMAT_VERSION
-    eval: str = ""
-    created: str = ""
-    finished: bool = True
-    model: str | None = None
-    prompt: str | None = None
-    prompt_text: str | None = None
-    dataset: str = ""
-    dataset_hash: str = ""
-    task_hash: str = ""
-    metrics: dict[str, MetricRecord] = field(default_factory=dict)
-    by: str | None = None
-    settings: dict[str, Any] = field(default_factory=dict)
-    cases_not_run: int = 0
-    groups_not_run: list[str] = field(default_factory=list)
-    git_commit: str | None = None
-    journal: str = ""
-    csv_hash: str = ""
-
-    def to_json(self) -> str:
-        return json.dumps(asdict(self), indent=2, ensure_ascii=False) + "\n"
-
-
-def read_record(experiment: Path) -> Record | None:
-    """The record beside `experiment`, or None where there is none of ours."""
-    path = experiment.with_suffix(".json")
+def read_record(csv_path: Path) -> Record | None:
+    """The record beside `csv_path`, or None where there is none of ours. One of format 1 has no `columns`."""
+    path = csv_path.with_suffix(".json")
     if not path.is_file():
         return None
     try:
@@ -63,11 +32,17 @@ def read_record(experiment: Path) -> Record | None:
             return None
         if stored["format_version"] > FORMAT_VERSION:
             raise UsageError(f"{path} was written by a later tastetest. Upgrade tastetest to read it.")
-        record = Record(**{item.name: stored[item.name] for item in fields(Record) if item.name in stored})
-        record.metrics = {
-            name: MetricRecord(metric["hash"], Scale(**metric["scale"]), metric["judge_model"])
-            for name, metric in stored.get("metrics", {}).items()
-        }
+        return _from_json(stored)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UsageError(f"{path} is damaged ({error}). Delete it to use the CSV on its own.") from None
+
+
+def _from_json(stored: dict[str, Any]) -> Record:
+    record = Record(**{item.name: stored[item.name] for item in fields(Record) if item.name in stored})
+    record.metrics = {
+        name: MetricRecord(metric["hash"], Scale(**metric["scale"]), metric["judge_model"])
+        for name, metric in stored.get("metrics", {}).items()
+    }
+    record.columns = {name: Role(role) for name, role in stored.get("columns", {}).items()}
+    record.models = [ModelUse(**use | {"purpose": Purpose(use["purpose"])}) for use in stored.get("models", [])]
     return record

@@ -12,6 +12,7 @@ Records = Iterable[tuple[int, list[str]]]
 
 
 def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
+    """The records that are not empty rows."""
     return (record for record in records if any(map(str.strip, record[1])))
 
 
@@ -33,6 +34,7 @@ def find_header(sample: Sequence[list[str]], expected: Iterable[str]) -> tuple[i
 
 
 def build_table(source: str, records: Records, expected: Iterable[str], separator: str | None) -> Table:
+    """The table below the header. Each record is a row's number and its cells."""
     rest = filled(records)
     sample = list(islice(rest, SAMPLE_ROWS))
     if not sample:

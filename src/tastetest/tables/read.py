@@ -50,6 +50,14 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
         ) from None
 
 
+def stream_column(path: Path, name: str) -> Iterator[str]:
+    """One column of a CSV that is just as `write_csv` left it, a cell at a time. Guards against formulas stay on."""
+    csv.field_size_limit(MAX_CELL_CHARS)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.DictReader(file):
+            yield row[name]
+
+
 def _read_json_lines(file: TextIO, source: str) -> Table:
     rows, numbers = [], []
     for number, line in enumerate(file, 1):

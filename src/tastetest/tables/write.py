@@ -3,7 +3,7 @@
 import csv
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
@@ -19,6 +19,7 @@ _OUR_COLUMNS = ("finish_reason", "review_status")
 
 @contextmanager
 def write_atomically(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+    """A file to write, which takes the place of `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
@@ -33,10 +34,16 @@ def write_atomically(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
 
 def write_csv(path: Path, table: Table) -> None:
     """UTF-8 with a BOM, without which Excel garbles accents."""
+    write_csv_in_parts(path, list(table.columns), [table.columns.values()])
+
+
+def write_csv_in_parts(path: Path, header: Sequence[str], parts: Iterable[Iterable[Sequence[str]]]) -> None:
+    """Like `write_csv`, with one part in memory at a time. A part is some rows, given as a list of their columns."""
     with write_atomically(path, "utf-8-sig") as file:
         writer = csv.writer(file)
-        writer.writerow(_guard(list(table.columns)))
-        writer.writerows(zip(*map(_guard, table.columns.values()), strict=True))
+        writer.writerow(_guard(header))
+        for columns in parts:
+            writer.writerows(zip(*map(_guard, columns), strict=True))
 
 
 def _guard(cells: Sequence[str]) -> list[str]:

@@ -1,0 +1,172 @@
+"""From text cells to a run: ours, the ragas template's, or a sheet graded by hand."""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any
+
+from ..core.errors import UsageError
+from ..core.run import OWN_PROMPT, MetricRecord, Record, Role, Run
+from ..core.scale import Scale, has_digit
+from ..core.table import Table, column_key
+from ..core.trial import Output, Score, Trial, Usage
+from .columns import DECIMAL_PLACES, DRAW, JUDGE_COST, JUDGE_MODEL, STEPS, is_experiment
+from .roles import find_roles
+
+_UNKNOWN_FIGURES = ("N/A", "NA", "None", "nan")
+_GRADING = {column_key(JUDGE_MODEL), column_key(JUDGE_COST)}
+
+
+def from_table(
+    name: str,
+    table: Table,
+    record: Record | None = None,
+    scored: Iterable[str] = (),
+    *,
+    ignore: Collection[str] = (),
+    scores: bool = True,
+) -> Run:
+    """The run that `table` holds. Neither `table` nor `record` is changed.
+
+    `scored` names more columns that hold scores, and `ignore` ones that say nothing about the case.
+    With `scores=False`, for a run that is to be graded again, all that the old grading left is dropped unread:
+    scores, reasons, the metrics' errors and the judge.
+    """
+    record = replace(record) if record else Record()
+    record.columns, metrics = find_roles(table, record, scored, ignore)
+    if not scores:
+        record.columns = {column: role for column, role in record.columns.items() if not _is_grading(column, role)}
+        metrics = []
+
+    def part(*roles: Role) -> Table:
+        columns = {column: table.columns[column] for column, role in record.columns.items() if role in roles}
+        return replace(table, columns=columns)
+
+    grades, status, usage = part(Role.SCORE, Role.REASON), part(Role.STATUS), part(Role.USAGE, Role.SETTING)
+    record.metrics = {metric: record.metrics.get(metric) or _unrecorded(metric, grades, usage) for metric in metrics}
+    extras = part(Role.EXTRA).columns
+    if prompt_column := usage.find("prompt"):
+        prompts = table.columns[prompt_column]
+        if len(set(prompts)) == 1:
+            record.prompt = prompts[0] or None
+        else:
+            extras[OWN_PROMPT] = prompts
+
+    answers = next(iter(part(Role.ANSWER).columns.values()), [""] * len(table))
+    usages, unreadable = _usages(usage)
+    if unreadable and not scores:  # these figures would be lost from the file that is written next
+        raise UsageError(next(iter(unreadable.values())))
+    trials = [
+        Trial(repeat, Output(text, "", finish_reason, own_extras), own_usage, own_scores, draw_order=draw_order)
+        for repeat, text, finish_reason, own_extras, own_usage, own_scores, draw_order in zip(
+            _repeats(part(Role.REPEAT)),
+            answers,
+            status.get("finish_reason"),
+            _by_row(extras) if extras else [None] * len(table),
+            usages,
+            _scores(grades, record.metrics),
+            _draw_order(part(Role.DRAW)),
+            strict=True,
+        )
+    ]
+    ours = is_experiment(table)
+    for trial, error in zip(trials, status.get("error"), strict=True):
+        if error:
+            _add_error(trial, error, ours=ours)
+    return Run(name, part(Role.ID, Role.CASE), trials, record, unreadable=unreadable)
+
+
+def _is_grading(column: str, role: Role) -> bool:
+    return role in (Role.SCORE, Role.REASON) or (role is Role.USAGE and column_key(column) in _GRADING)
+
+
+def _unrecorded(metric: str, grades: Table, usage: Table) -> MetricRecord:
+    """What the columns show of a metric: one that gives reasons is taken to be the judge's, if there is a judge."""
+    judges = set(usage.get(JUDGE_MODEL)) - {""} if grades.find(f"{metric}_reason") else set()
+    return MetricRecord("", Scale(), ", ".join(sorted(judges)) or None)
+
+
+def _by_row(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _repeats(table: Table) -> list[int]:
+    """Repeats that are not numbered, such as `a` and `b`, get numbers in the order in which they appear."""
+    cells = table.get("repeat")
+    distinct = dict.fromkeys(cells)
+    if all(cell.isdecimal() and len(cell) < 10 for cell in distinct):
+        numbers = {cell: int(cell) for cell in distinct}
+    else:
+        numbers = {cell: number for number, cell in enumerate(distinct, 1)}
+    return [numbers[cell] for cell in cells]
+
+
+def _draw_order(table: Table) -> Sequence[int | None]:
+    column = table.find(DRAW)
+    return [int(turn or 0) for turn in table.numbers(column)] if column else [None] * len(table)
+
+
+def _usages(table: Table) -> tuple[list[Usage], dict[str, str]]:
+    """Each row's usage, and what is wrong with each figure that cannot be read."""
+    columns: list[Sequence[Any]] = []
+    unreadable = {}
+    for name in (item.name for item in fields(Usage)):
+        try:
+            columns.append(_figures(table, name) if name in DECIMAL_PLACES else table.get(name))
+        except UsageError as problem:
+            unreadable[name] = str(problem)
+            columns.append([None] * len(table))
+    return list(map(Usage, *columns)), unreadable
+
+
+def _figures(table: Table, name: str) -> Sequence[float | None]:
+    column = table.find(name)
+    if column is None:
+        return [None] * len(table)
+    figures = table.numbers(column, blank=_UNKNOWN_FIGURES, measured=not name.endswith("_tokens"))
+    return [None if figure is None else int(figure) for figure in figures] if name == STEPS else figures
+
+
+def _scores(table: Table, metrics: Mapping[str, MetricRecord]) -> list[dict[str, Score]]:
+    rows: list[dict[str, Score]] = [{} for _ in range(len(table))]
+    for name, metric in metrics.items():
+        values = _score_values(table, table.require(name), metric.scale)
+        for scores, value, reason in zip(rows, values, table.get(f"{name}_reason"), strict=True):
+            scores[name] = Score(value, reason)
+    return rows
+
+
+def _score_values(table: Table, column: str, scale: Scale) -> Sequence[float | str | None]:
+    """Numbers, if the column plainly holds numbers. Anything else stays text, as labels do.
+
+    What `75%` means, or whether a stray word is a mistake, depends on the scale that a comparison settles on.
+    """
+    cells = table.columns[column]
+    distinct = set(cells)
+    labelled = bool(scale.labels or scale.passing) or not any(map(has_digit, distinct))
+    if not labelled and not any("%" in cell for cell in distinct):
+        unscored = [cell for cell in distinct if not scale.is_score(cell)]
+        with suppress(UsageError):
+            return table.numbers(column, blank=unscored, measured=scale.below_a_thousand)
+    return [cell if cell.strip() else None for cell in cells]
+
+
+def _add_error(trial: Trial, error: str, *, ours: bool) -> None:
+    """Give a cell of the `error` column to the task, or else to the metrics that it names."""
+    answered = bool(trial.output.text or trial.output.finish_reason)
+    if not answered or not ours:
+        trial.output.error = error
+        if all(score == Score(None) for score in trial.scores.values()):
+            trial.scores = {}
+    elif trial.scores:
+        problems = _metric_errors(error, list(trial.scores))
+        trial.scores = {name: score._replace(error=problems.get(name, "")) for name, score in trial.scores.items()}
+
+
+def _metric_errors(cell: str, metrics: Sequence[str]) -> dict[str, str]:
+    """The reverse of `Trial.error`. Text that names no metric goes to the first, so that it is still shown."""
+    starts = "|".join(map(re.escape, metrics))
+    unnamed, *parts = re.split(f"(?:^|; )({starts}): ", cell)
+    problems = dict(zip(parts[::2], parts[1::2], strict=True))
+    return {metrics[0]: cell} if unnamed else problems

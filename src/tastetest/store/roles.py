@@ -1,0 +1,112 @@
+"""The role of each column in a file: as its record says, or else as its names and their order suggest."""
+
+import re
+from collections.abc import Collection, Iterable
+
+from ..core.run import Record, Role
+from ..core.table import Table, column_key
+from .columns import AFTER_SCORES, ANSWER_COLUMNS, BEFORE_SCORES, DRAW, JUDGE_COST, JUDGE_MODEL, OPTIONAL, STEPS
+
+USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
+
+# These three match a `column_key`.
+_INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
+_OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")
+_BOOKKEEPING = re.compile(r"column\d+|unnamed\d+|index|notes?|comments?|(?:experiment|run)(?:name|id)?|timestamp")
+_OURS = {column_key(name) for name in (*BEFORE_SCORES, *AFTER_SCORES, DRAW)}
+
+
+def find_roles(
+    table: Table, record: Record, scored: Iterable[str] = (), ignore: Collection[str] = ()
+) -> tuple[dict[str, Role], list[str]]:
+    """Each column's role, in the table's order, and the names of the metrics.
+
+    `scored` are columns that the user says hold scores, and `ignore` ones that say nothing about the case.
+    """
+    metrics = _metrics(table, record)
+    scored_columns = [column for name in scored if (column := table.find(name))]
+    roles = _recorded_roles(table, record)
+    if not any(role in (Role.ID, Role.CASE) for role in roles.values()):
+        roles = _inferred_roles(table, record, [*metrics, *scored_columns], ignore)
+    if id_column := table.find("id"):
+        roles.setdefault(id_column, Role.ID)
+
+    # A column such as `latency_s` can be compared as it is, and keeps its role.
+    free = [column for column in table.columns if roles.get(column) in (None, Role.CASE, Role.EXTRA)]
+    metric_of = {column: name for name in metrics if (column := table.find(name)) in free}
+    metric_of |= {column: column for column in scored_columns if column in free and column not in metric_of}
+    for column, metric in metric_of.items():
+        if (reason := table.find(f"{metric}_reason")) in free and reason not in metric_of:
+            roles[reason] = Role.REASON
+        roles[column] = Role.SCORE
+    return {column: roles.get(column, Role.EXTRA) for column in table.columns}, list(metric_of.values())
+
+
+def _metrics(table: Table, record: Record) -> list[str]:
+    if recorded := [name for name in record.metrics if table.find(name)]:
+        return recorded
+    explained = [name for name in table.columns if column_key(name) != "finish" and table.find(f"{name}_reason")]
+    dataset = _before_repeat(table)
+    return [name for name in explained if name not in dataset] or explained or list(filter(table.find, USUAL_METRICS))
+
+
+def _recorded_roles(table: Table, record: Record) -> dict[str, Role]:
+    """Scores and reasons are left out: they follow from the metrics that the file still has."""
+    recorded = {name: role for name, role in record.columns.items() if role not in (Role.SCORE, Role.REASON)}
+    return _found(table, recorded)
+
+
+def _found(table: Table, roles: dict[str, Role]) -> dict[str, Role]:
+    """`roles` for the columns that the table has, under its own spelling."""
+    return {column: role for name, role in roles.items() if (column := table.find(name))}
+
+
+def _inferred_roles(table: Table, record: Record, metrics: Iterable[str], ignore: Collection[str]) -> dict[str, Role]:
+    not_cases = {"id", *map(column_key, metrics)}
+    candidates = [name for name in table.columns if column_key(name) not in not_cases]
+    roles = _found(table, BEFORE_SCORES | AFTER_SCORES | _optional_roles(table, record))
+    if dataset := _before_repeat(table):
+        return {name: Role.CASE for name in candidates if name in dataset} | roles
+    if answer := table.find(*ANSWER_COLUMNS):
+        roles[answer] = Role.ANSWER
+    return roles | dict.fromkeys(_inputs(candidates, ignore), Role.CASE)
+
+
+def _optional_roles(table: Table, record: Record) -> dict[str, Role]:
+    """Those of our optional names that are not the dataset's or the task's own."""
+    dataset = _before_repeat(table)
+    may_be_format_2 = bool(dataset) and (bool(record.columns) or not record.eval)
+    names = list(OPTIONAL) if may_be_format_2 else [JUDGE_MODEL, JUDGE_COST, DRAW]
+    if STEPS in names and not all(cell.isdecimal() for cell in table.get(STEPS) if cell):
+        names.remove(STEPS)
+    return {name: OPTIONAL[name] for name in names if name in (JUDGE_MODEL, DRAW) or table.find(name) not in dataset}
+
+
+def _before_repeat(table: Table) -> list[str]:
+    """The dataset's columns, if the table is laid out as ours are."""
+    names = list(table.columns)
+    repeat, finish_reason = table.find("repeat"), table.find("finish_reason")
+    if repeat and finish_reason and names.index(repeat) < names.index(finish_reason):
+        return names[: names.index(repeat)]
+    return []
+
+
+def _inputs(candidates: Iterable[str], ignore: Collection[str]) -> list[str]:
+    """In other people's files: the columns named like an input, and any before the first named like an output."""
+    ignored = set(map(column_key, ignore))
+    inputs, prompts, past_outputs = [], [], False
+    for name in candidates:
+        key = column_key(name)
+        if _BOOKKEEPING.fullmatch(key):
+            continue
+        if key == "prompt":
+            prompts.append(name)
+        elif _INPUT.search(key):
+            inputs.append(name)
+        elif _OUTPUT.search(key):
+            past_outputs = past_outputs or key not in ignored
+        elif not past_outputs and key not in _OURS:
+            inputs.append(name)
+    if all(column_key(name) in ignored for name in inputs):  # then `prompt` is the input, and not a setting
+        return inputs + prompts
+    return inputs

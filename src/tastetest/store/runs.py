@@ -1,0 +1,141 @@
+"""Saving a run as a CSV with its record, and finding and loading one."""
+
+import glob
+import hashlib
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+
+from ..core.errors import UsageError, listed, log, unknown
+from ..core.run import Record, Run
+from ..core.table import Table
+from ..tables.read import read_table, stream_column
+from ..tables.write import write_csv_in_parts
+from .columns import AFTER_SCORES, GROUP_COLUMNS
+from .layout import cells, column_cells, lay_out
+from .parse import from_table
+from .record import read_record, write_record
+from .roles import USUAL_METRICS
+
+__all__ = ["cells", "check_not_a_run", "from_table", "load", "load_all", "locate", "save"]
+
+_ROWS_AT_ONCE = 2000
+_BESIDE_A_CSV = (".json", ".calls.jsonl")
+
+
+def save(run: Run, path: Path) -> None:
+    """Write the CSV and its record, each whole or not at all, and make `run` describe them.
+
+    That sets `path`, `record.columns` and `record.csv_hash`, and renames the columns that clash.
+    A file at `path` that holds anything which the new one does not is kept under another name.
+    """
+    lay_out(run)
+    header = list(run.record.columns)
+    parts = (
+        [column_cells(run, column, slice(start, start + _ROWS_AT_ONCE)) for column in header]
+        for start in range(0, len(run.trials), _ROWS_AT_ONCE)
+    )
+    draft = path.with_name(f".{path.name}.draft")
+    try:
+        write_csv_in_parts(draft, header, parts)
+        run.record.csv_hash = _hash(draft)
+        if path.exists() and not _is_superseded(path, draft, run.record):
+            _move_aside(path)
+        write_record(path, run.record)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    run.path = path
+    run.cases = Table(str(path), run.cases.columns, range(2, len(run.trials) + 2))
+
+
+def _is_superseded(path: Path, draft: Path, new: Record) -> bool:
+    """Whether `path` is the same as `draft`, or an unedited earlier attempt whose answers are all in it."""
+    content = _hash(path)
+    if content == new.csv_hash:
+        return True
+    old = read_record(path)
+    if old is None or old.finished or old.journal != new.journal or old.csv_hash != content:
+        return False
+    kept = set(map(hash, stream_column(draft, "response")))
+    return all(hash(answer) in kept for answer in stream_column(path, "response") if answer)
+
+
+def _move_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.stem}-earlier-{number}.csv") for number in count(1))
+    aside = next(name for name in names if not name.exists())
+    path.rename(aside)
+    for suffix in _BESIDE_A_CSV:
+        with suppress(FileNotFoundError):
+            path.with_suffix(suffix).rename(aside.with_suffix(suffix))
+    log.info(f"The earlier {path.name} is kept as {aside.name}.")
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def check_not_a_run(target: Path, runs: Iterable[Run]) -> None:
+    """Refuse to write a report over one of `runs`, or over any CSV that has a record."""
+    if not target.exists():
+        return
+    recorded = target.suffix == ".csv" and target.with_suffix(".json").exists()
+    if recorded or any(run.path and target.samefile(run.path) for run in runs):
+        raise UsageError(f"{target} is an experiment, and is never overwritten. Choose another file.")
+
+
+def locate(given: str | Path, folder: Path) -> Path:
+    """A path, the name of an experiment in `folder`, or a part of one that fits no other."""
+    for path in (Path(given), Path(f"{given}.csv"), folder / given, folder / f"{given}.csv"):
+        if path.is_file():
+            return path
+    if Path(given).name != str(given) or not folder.is_dir():
+        return Path(given)  # the reader says that it is missing
+    fits = sorted(folder.glob(f"*{glob.escape(str(given))}*.csv"))
+    if len(fits) > 1:
+        raise UsageError(f"'{given}' fits several experiments: {listed(path.stem for path in fits)}. Name one.")
+    if not fits:
+        raise unknown(f"file, or experiment in {folder},", str(given), (path.stem for path in folder.glob("*.csv")))
+    return fits[0]
+
+
+def load(
+    path: Path,
+    scored: Sequence[str] = (),
+    encoding: str | None = None,
+    *,
+    expected: Sequence[str] = (),
+    ignore: Collection[str] = (),
+    scores: bool = True,
+) -> Run:
+    """The run in a file, named after it. `expected` columns help to find its header; see `from_table` for the rest."""
+    names = (*scored, *expected, *USUAL_METRICS, *GROUP_COLUMNS, *AFTER_SCORES, "question", "response")
+    table = read_table(path, names, encoding)
+    run = from_table(path.stem, table, read_record(path), scored, ignore=ignore, scores=scores)
+    run.path = path
+    return run
+
+
+def load_all(
+    given: Iterable[str | Path],
+    folder: Path,
+    scored: Sequence[str] = (),
+    encoding: str | None = None,
+    *,
+    expected: Sequence[str] = (),
+    ignore: Collection[str] = (),
+) -> list[Run]:
+    """Locate and load several runs, under names that tell them apart."""
+    paths = [locate(item, folder) for item in given]
+    stems = [path.stem for path in paths]
+    runs = []
+    for number, path in enumerate(paths, 1):
+        run = load(path, scored, encoding, expected=expected, ignore=ignore)
+        if paths.count(path) > 1:
+            run.name = f"{path.stem} ({number})"
+        elif stems.count(path.stem) > 1:
+            run.name = str(path)
+        runs.append(run)
+    return runs
