@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from tastetest.analysis.compare import compare
-from tastetest.analysis.experiment import Experiment
 from tastetest.analysis.gate import gate_failures
+from tastetest.core.run import MetricRecord, Record, Run
+from tastetest.core.scale import Scale
+from tastetest.core.table import Table
+from tastetest.core.trial import Output, Score, Trial
 from tastetest.stats.agreement import corrected_pass_rate
 from tastetest.stats.sequential import Evidence
-from tastetest.store.record import Record
-from tastetest.tables import Table
 
 KINDS = ("pass/fail", "1 to 10", "3 repeats")
 GAIN = 0.5
@@ -34,11 +35,15 @@ def true_mean(kind: str, gain: float) -> float:
     return float(draw(kind, random.normal(size=2_000_000) + gain, random).mean())
 
 
-def experiment(scores: Any, categories: int) -> Experiment:
-    cases, repeats = np.indices(scores.shape).reshape(2, -1)
-    figures = {"id": cases, "repeat": repeats, "category": cases % categories, "score": scores.ravel()}
-    columns: dict[str, Any] = {name: list(map(str, values.tolist())) for name, values in figures.items()}
-    return Experiment("run", Table("run", columns, range(scores.size)), Record())
+def run_with(scores: Any, categories: int) -> Run:
+    cases, repeats = np.indices(scores.shape).reshape(2, -1).tolist()
+    columns: dict[str, Any] = {"id": list(map(str, cases)), "category": [str(case % categories) for case in cases]}
+    trials = [
+        Trial(repeat + 1, Output(), scores={"score": Score(float(score))})
+        for repeat, score in zip(repeats, scores.ravel().tolist(), strict=True)
+    ]
+    record = Record(metrics={"score": MetricRecord("", Scale())})
+    return Run("run", Table("run", columns, range(scores.size)), trials, record)
 
 
 def simulate(kind: str, n: int, categories: int, trials: int) -> dict[str, float]:
@@ -46,7 +51,7 @@ def simulate(kind: str, n: int, categories: int, trials: int) -> dict[str, float
     random, counts = np.random.default_rng([n, categories]), Counter[str]()
     for _ in range(trials):
         ease = random.normal(size=n)
-        base, twin, stronger = (experiment(draw(kind, ease + gain, random), categories) for gain in (0, 0, GAIN))
+        base, twin, stronger = (run_with(draw(kind, ease + gain, random), categories) for gain in (0, 0, GAIN))
         equal = compare([base, twin])
         counts["overall"] += equal.comparisons[0].overall.verdict != "unclear"
         counts["category"] += any(group.verdict != "unclear" for group in equal.comparisons[0].groups.values())
@@ -54,7 +59,7 @@ def simulate(kind: str, n: int, categories: int, trials: int) -> dict[str, float
         unequal = compare([base, stronger])
         low, high = unequal.comparisons[0].overall.interval or (0, 0)
         counts["difference"] += low <= true_mean(kind, GAIN) - true_mean(kind, 0) <= high
-        low, high = next(rank.mean.interval for rank in unequal.ranking if rank.experiment is base)
+        low, high = next(rank.mean.interval for rank in unequal.ranking if rank.run is base)
         counts["mean"] += low <= true_mean(kind, 0) <= high
     return {name: count / trials for name, count in counts.items()}
 

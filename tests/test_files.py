@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from tastetest import UsageError
 from tastetest.core.numbers import is_plain_number, read_number
-from tastetest.tables import Table, read_table, write_csv
+from tastetest.core.table import Table
+from tastetest.tables import read_table, write_csv
 from tastetest.tables.limits import MAX_CELL_CHARS, MAX_FILE_BYTES
 
 HEADER = "id,customer_profile,expected_discount,category\n"

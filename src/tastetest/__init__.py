@@ -10,7 +10,7 @@ if os.environ.get("RAGAS_DO_NOT_TRACK", "").lower() not in ("false", "0"):
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from .analysis.gate import assert_no_regression as assert_no_regression
+    from .assertion import assert_no_regression as assert_no_regression
     from .cli import main as main
     from .core.errors import UsageError as UsageError
     from .models.call import complete as complete
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Eval": "running.eval",
     "UsageError": "core.errors",
-    "assert_no_regression": "analysis.gate",
+    "assert_no_regression": "assertion",
     "complete": "models.call",
     "final_number": "scoring.parsing",
     "json_field": "scoring.parsing",

@@ -1,1 +1,1 @@
-"""Reading experiment CSVs: summaries, comparisons, the gate, judge alignment and the report."""
+"""Numbers from runs: means, comparisons, the gate and judge alignment. `present` puts them into words."""

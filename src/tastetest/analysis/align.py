@@ -2,40 +2,39 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..core.errors import UsageError, listed, shorten, unknown
+from ..core.errors import UsageError, listed, unknown
+from ..core.run import Run
 from ..core.scale import Scale, label_key
-from ..present.blocks import Block, Grid, Heading, plural
 from ..stats.agreement import corrected_pass_rate, kappa
 from ..stats.intervals import Interval, wilson
-from ..tables import Table
-from .experiment import Experiment
+from .scoreboard import are_numbers, recorded_scale
 
 Label = str | float
 _NUMERIC = re.compile(r"\W*\d[\d\W]*")
-_MOST_LABELS, _DISAGREEMENTS_SHOWN = 1000, 10
+_MOST_LABELS = 1000
 
 
 @dataclass
 class Rate:
+    """A share of `n` rows, with its 95% interval."""
+
     value: float
     interval: Interval
     n: int
 
     @classmethod
     def of(cls, hits: int, n: int) -> "Rate | None":
+        """None where there are no rows."""
         return cls(hits / n, wilson(hits / n, n), n) if n else None
-
-    def __str__(self) -> str:
-        return (
-            f"{self.value:.1%} (95% interval {self.interval[0]:.1%} to {self.interval[1]:.1%}; {plural(self.n, 'row')})"
-        )
 
 
 @dataclass
 class Alignment:
+    """How far a judge agrees with a person, on the `n` rows that both graded."""
+
     n: int
     agreement: float
     agreement_interval: Interval
@@ -53,14 +52,17 @@ class Alignment:
     corrected_pass_rate: Rate | None = None
 
 
-def align(experiment: Experiment, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
-    table, scale = experiment.table, experiment.scale(judge) or Scale()
-    columns = table.require(judge, "Check --judge."), table.require(truth, "Check --truth.")
-    verdicts, truths = _read(table, columns, scale)
-    rows = [row for row in range(len(table)) if verdicts[row] is not None and truths[row] is not None]
+def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
+    """Set the column `judge` against the column `truth`. `passing` is the labels that pass, or a pass mark."""
+    scale = recorded_scale(judge, [run])
+    judge_column, truth_column = run.require(judge, "Check --judge."), run.require(truth, "Check --truth.")
+    verdicts, truths = _read(run, judge_column, truth_column, scale)
+    rows = [row for row in range(len(run.trials)) if verdicts[row] is not None and truths[row] is not None]
     if not rows:
-        raise UsageError(f"{table.source}: no row has both '{judge}' and '{truth}'. Fill in '{truth}' for some rows.")
-    labels: list[Label] = sorted({*verdicts, *truths} - {None})  # type: ignore[arg-type]
+        raise UsageError(
+            f"{run.cases.source}: no row has both '{judge}' and '{truth}'. Fill in '{truth}' for some rows."
+        )
+    labels = sorted({label for label in (*verdicts, *truths) if label is not None})
     if len(labels) > _MOST_LABELS:
         raise UsageError(f"These columns hold over {_MOST_LABELS:,} different grades. Round them, or check the names.")
     counts = Counter((truths[row], verdicts[row]) for row in rows)
@@ -71,8 +73,14 @@ def align(experiment: Experiment, judge: str, truth: str, passing: Sequence[str]
     apart = [row for row in rows if verdicts[row] != truths[row]]
     if positions:
         apart.sort(key=lambda row: -abs(float(verdicts[row] or 0) - float(truths[row] or 0)))
-    shown = {"id": "id", "judge": columns[0], "truth": columns[1], "response": "response", "reason": f"{judge}_reason"}
-    cells = {key: table.get(name) for key, name in shown.items()}
+    shown = {
+        "id": "id",
+        "judge": judge_column,
+        "truth": truth_column,
+        "response": "response",
+        "reason": f"{judge}_reason",
+    }
+    cells = {key: run.texts(name) for key, name in shown.items()}
     result = Alignment(
         n=len(rows),
         agreement=agreement,
@@ -83,7 +91,9 @@ def align(experiment: Experiment, judge: str, truth: str, passing: Sequence[str]
         confusion=confusion,
         unlabelled=truths.count(None),
         unjudged=verdicts.count(None),
-        disagreements=[{"row": str(table.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart],
+        disagreements=[
+            {"row": str(run.cases.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart
+        ],
         passing=_passing(labels, passing or scale.passing, scale),
     )
     if result.passing:
@@ -91,11 +101,13 @@ def align(experiment: Experiment, judge: str, truth: str, passing: Sequence[str]
     return result
 
 
-def _read(table: Table, columns: Sequence[str], scale: Scale) -> list[list[Label | None]]:
+def _read(run: Run, judge: str, truth: str, scale: Scale) -> list[Sequence[Label | None]]:
     """Both columns in the same terms: numbers, or labels, where `yes`, `1` and `pass` are all one."""
-    graded = {name: set(filter(scale.is_score, set(table.columns[name]))) for name in columns}
+    columns = (judge, truth)
+    texts = {name: run.texts(name) for name in columns}
+    graded = {name: set(filter(scale.is_score, set(texts[name]))) for name in columns}
     if all(any(_NUMERIC.fullmatch(cell) for cell in own) for own in graded.values()):
-        return [list(table.numbers(name, blank=set(table.columns[name]) - graded[name])) for name in columns]
+        return [_numbers(run, name, blank=set(texts[name]) - graded[name]) for name in columns]
     judges, yours = (set(map(label_key, graded[name])) for name in columns)
     spelling = {label: label for label in judges | yours}
     if not (yours <= judges or judges <= yours):
@@ -105,11 +117,18 @@ def _read(table: Table, columns: Sequence[str], scale: Scale) -> list[list[Label
         except UsageError:
             if judges.isdisjoint(yours):
                 raise UsageError(
-                    f"{table.source}: '{columns[0]}' holds {listed(sorted(judges))}, but '{columns[1]}' holds "
+                    f"{run.cases.source}: '{judge}' holds {listed(sorted(judges))}, but '{truth}' holds "
                     f"{listed(sorted(yours))}. Use the judge's labels in both."
                 ) from None
     meaning = {cell: spelling[label_key(cell)] for own in graded.values() for cell in own}
-    return [list(map(meaning.get, table.columns[name])) for name in columns]
+    return [list(map(meaning.get, texts[name])) for name in columns]
+
+
+def _numbers(run: Run, column: str, blank: set[str]) -> list[float | None]:
+    values = run.values(column)
+    if are_numbers(values):
+        return [None if value is None else float(value) for value in values]
+    return run.text_table(column).numbers(column, blank=blank)
 
 
 def _passing(labels: Sequence[Label], given: Sequence[str], scale: Scale) -> list[Label]:
@@ -120,8 +139,10 @@ def _passing(labels: Sequence[Label], given: Sequence[str], scale: Scale) -> lis
             mark = float(given[0]) if given else scale.pass_at
         except ValueError:
             raise UsageError(f"These grades are numbers, so --pass takes the pass mark, not '{given[0]}'.") from None
+        if mark is None and set(numbers) <= {0, 1}:
+            return [1.0]
         if mark is None:
-            return [1.0] if set(numbers) <= {0, 1} else [numbers[1]] if len(numbers) == 2 else []
+            return [max(numbers)] if len(numbers) == 2 else []
         return [number for number in numbers if (number <= mark if scale.lower_is_better else number >= mark)]
     names = list(map(str, labels))
     if chosen := [name for name in names if name in map(label_key, given)]:
@@ -144,33 +165,3 @@ def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequ
     if result.unlabelled:
         strata = [(size, size - counts[verdict, None], counts[verdict, True]) for verdict, size in rows.items() if size]
         result.corrected_pass_rate = Rate(*corrected_pass_rate(strata), len(truths))
-
-
-def describe(result: Alignment) -> Iterator[Block]:
-    names = [f"{label:g}" if isinstance(label, float) else label for label in result.labels]
-    strength = "undefined, as only one label was used" if result.kappa is None else f"{result.kappa:.4f}"
-    yield Heading(
-        f"The judge agrees with the labels on {Rate(result.agreement, result.agreement_interval, result.n)}. "
-        f"Cohen's kappa{' (quadratic weights)' * result.weighted} is {strength}."
-    )
-    if result.unlabelled or result.unjudged:
-        yield f"Left out: {plural(result.unlabelled, 'row')} not labelled, {result.unjudged:,} with no verdict."
-    if len(names) <= 21:
-        rows = [[name, *map(str, row)] for name, row in zip(names, result.confusion, strict=True)]
-        yield Grid(["label \\ judge", *names], rows)
-    if not result.passing:
-        yield "For the true-positive and true-negative rates, say what passes: --pass LABEL, or --pass MARK."
-    else:
-        yield f"Passing: {listed(n for n, label in zip(names, result.labels, strict=True) if label in result.passing)}"
-        yield f"True-positive rate: {result.true_positive_rate or 'no row is labelled as passing'}"
-        yield f"True-negative rate: {result.true_negative_rate or 'no row is labelled as failing'}"
-    if result.corrected_pass_rate:
-        yield f"The judge passes {result.judge_pass_rate:.1%} of the rows."
-        yield f"Corrected for its errors, the pass rate is {result.corrected_pass_rate}."
-    if result.disagreements:
-        yield Heading(f"{plural(len(result.disagreements), 'disagreement')} to read")
-        shown = result.disagreements[:_DISAGREEMENTS_SHOWN]
-        keys = [key for key in shown[0] if any(row[key] for row in shown)]
-        yield Grid(keys, [[shorten(row[key], 45) for key in keys] for row in shown])
-        if len(shown) < len(result.disagreements):
-            yield "--json has them all."

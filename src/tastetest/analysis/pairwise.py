@@ -1,20 +1,17 @@
 """Pairwise judging: the sheet to put before the judge, and the win rate from its verdicts."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
 from ..core.errors import UsageError
-from ..present.blocks import Block, Heading, p_text, plural
-from ..present.side_by_side import answer_column, slots
-from ..present.verdicts import claim
+from ..core.run import Role, Run
+from ..core.table import Table
 from ..stats.intervals import ALPHA, Interval, wilson
 from ..stats.paired import paired_p
-from ..tables import Table
-from .experiment import Experiment
-from .measure import by_case
-from .pairing import case_columns, pair
+from .groups import group_column
+from .pairing import PairedRun, Slot, case_columns, pair
+from .scoreboard import ScoredRun
 
 ORDERS = {"base_first": ("base", "candidate"), "candidate_first": ("candidate", "base")}
 _POINTS = {"candidate": 1.0, "tie": 0.5, "base": 0.0}
@@ -22,6 +19,8 @@ _POINTS = {"candidate": 1.0, "tie": 0.5, "base": 0.0}
 
 @dataclass
 class WinRate:
+    """How often the judge preferred the candidate, over `n` cases."""
+
     base: str
     candidate: str
     n: int
@@ -37,44 +36,58 @@ class WinRate:
     unpaired: int
 
 
-def pair_answers(base: Experiment, candidate: Experiment) -> tuple[Table, list[int]]:
+def pair_answers(base: Run, candidate: Run) -> tuple[Table, list[int]]:
     """A row for each pair of answers, and how many of each run's answers have no counterpart."""
-    runs = (base, candidate)
-    answers = [run.table.columns[run.table.require(answer_column(run))] for run in runs]
-    answered = [
-        {slot: row for slot, row in slots(keys).items() if texts[row] or not errors[row]}
-        for keys, texts, errors in zip(pair(runs), answers, (run.table.get("error") for run in runs), strict=True)
-    ]
-    shared = [slot for slot in answered[0] if slot in answered[1]]
+    for run in (base, candidate):
+        if not run.columns_of(Role.ANSWER):
+            run.require("response")
+    base_rows, candidate_rows = map(_answered, pair([base, candidate]))
+    shared = [slot for slot in base_rows if slot in candidate_rows]
     if not shared:
         raise UsageError(f"{base.name} and {candidate.name} have answered no case in common. Run both on one dataset.")
-    cases = base.table.take([answered[0][slot] for slot in shared])
-    inputs = case_columns(base)
-    columns = {name: cases.get(name) for name in ("id", *inputs) if cases.find(name)}
+    cases = base.cases.take([base_rows[slot] for slot in shared])
+    columns = {name: cases.get(name) for name in ("id", *case_columns(base)) if cases.find(name)}
     if not cases.find("question", "user_input"):
-        asked = [name for name in inputs if name != base.by and not name.lower().startswith(("expected", "reference"))]
-        if not asked:
-            raise UsageError(f"{base.name} has no column of questions for the judge to see. Name one `question`.")
-        columns["question"] = ["\n".join(cells) for cells in zip(*map(cases.get, asked), strict=True)]
+        columns["question"] = _questions(base, cases)
     columns["repeat"] = [str(repeat) for _, repeat in shared]
-    for side, texts, rows in zip(("base", "candidate"), answers, answered, strict=True):
-        columns[f"{side}_response"] = [texts[rows[slot]] for slot in shared]
-    left_out = [len(answered[0]) - len(shared), len(answered[1]) - len(shared)]
-    return Table(base.table.source, columns, cases.row_numbers), left_out
+    columns["base_response"] = [base.trials[base_rows[slot]].output.text for slot in shared]
+    columns["candidate_response"] = [candidate.trials[candidate_rows[slot]].output.text for slot in shared]
+    left_out = [len(base_rows) - len(shared), len(candidate_rows) - len(shared)]
+    return Table(cases.source, columns, cases.row_numbers), left_out
 
 
-def win_rate(judged: Experiment, base: str, candidate: str, unpaired: Sequence[int]) -> WinRate:
-    """A tie counts half. `unpaired` is as `pair_answers` gives it."""
-    verdicts = list(zip(*map(judged.table.get, ORDERS), strict=True))
-    points = [fmean(_POINTS[side] for side in both) if all(both) else None for both in verdicts]
-    keys = pair([judged], ["base_response", "candidate_response"])[0]
-    scores = list(by_case(keys, points).values())
-    outcomes = Counter((score > 0.5) - (score < 0.5) for score in scores)
+def _answered(paired: PairedRun) -> dict[Slot, int]:
+    trials = paired.run.trials
+    return {slot: row for slot, row in paired.slots().items() if trials[row].output.text or not trials[row].error}
+
+
+def _questions(base: Run, cases: Table) -> list[str]:
+    """For cases with no column of that name: their inputs, without the category or what is expected."""
+    inputs = [name for name in case_columns(base) if name != group_column(base)]
+    asked = [name for name in inputs if not name.lower().startswith(("expected", "reference"))]
+    if not asked:
+        raise UsageError(f"{base.name} has no column of questions for the judge to see. Name one `question`.")
+    return ["\n".join(cells) for cells in zip(*map(cases.get, asked), strict=True)]
+
+
+def win_rate(judged: Run, base: str, candidate: str, unpaired: Sequence[int]) -> WinRate:
+    """From a run with a score for each of `ORDERS`. A tie counts half. `unpaired` is as `pair_answers` gives it."""
+    verdicts = list(zip(*map(judged.values, ORDERS), strict=True))
+    (paired,) = pair([judged], ["base_response", "candidate_response"])
+    points = ScoredRun(
+        judged, paired.keys, [fmean(_POINTS[side] for side in both) if all(both) else None for both in verdicts]
+    )
+    scores = list(points.by_case().values())
     rate, p_value = fmean(scores) if scores else None, paired_p([score - 0.5 for score in scores])
     # As in `compare`, a win must survive counting every gap as a loss.
-    at_worst = [score - 0.5 for score in by_case(keys, points, 0.0).values()] + [-0.5] * unpaired[0]
-    better = fmean(at_worst) > 0 and paired_p(at_worst) <= ALPHA
-    worse = rate is not None and rate < 0.5 and p_value <= ALPHA
+    only_in_base, _ = unpaired
+    at_worst = [score - 0.5 for score in points.by_case(0.0).values()] + [-0.5] * only_in_base
+    if fmean(at_worst) > 0 and paired_p(at_worst) <= ALPHA:
+        verdict = "better"
+    elif rate is not None and rate < 0.5 and p_value <= ALPHA:
+        verdict = "worse"
+    else:
+        verdict = "unclear"
     changed = [first != second for first, second in verdicts if first and second]
     return WinRate(
         base,
@@ -82,28 +95,12 @@ def win_rate(judged: Experiment, base: str, candidate: str, unpaired: Sequence[i
         n=len(scores),
         win_rate=rate,
         interval=None if rate is None else wilson(rate, len(scores)),
-        wins=outcomes[1],
-        ties=outcomes[0],
-        losses=outcomes[-1],
+        wins=sum(score > 0.5 for score in scores),
+        ties=scores.count(0.5),
+        losses=sum(score < 0.5 for score in scores),
         p_value=p_value,
-        verdict="better" if better else "worse" if worse else "unclear",
+        verdict=verdict,
         order_changed=fmean(changed) if changed else None,
-        unjudged=points.count(None),
+        unjudged=points.unscored,
         unpaired=sum(unpaired),
     )
-
-
-def describe(result: WinRate) -> Iterator[Block]:
-    if result.interval is None:
-        yield Heading("Unclear: the judge gave no readable verdict.")
-    else:
-        said = claim(result.verdict, result.candidate, result.base)
-        yield Heading(
-            f"{said}: win rate {result.win_rate:.1%} (95% interval {result.interval[0]:.1%} to "
-            f"{result.interval[1]:.1%}; {p_text(result.p_value)}; {plural(result.n, 'case')})."
-        )
-        yield f"Won {result.wins}, tied {result.ties}, lost {result.losses}. A tie counts half."
-        yield f"The order of the answers changed the verdict in {result.order_changed:.1%} of pairs."
-    if result.unjudged or result.unpaired:
-        unjudged, unpaired = plural(result.unjudged, "pair"), plural(result.unpaired, "answer")
-        yield f"Left out: {unjudged} with no verdict, {unpaired} with no counterpart."

@@ -1,52 +1,102 @@
-"""One metric across experiments: its meaning, and each case's score."""
+"""One metric across runs: what its values mean, and each case's score."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
 from ..core.errors import UsageError
-from ..core.scale import Scale, label_key, read_scores
+from ..core.numbers import is_plain_number
+from ..core.run import Run
+from ..core.scale import Scale, read_scores
+from ..core.table import as_text
 from ..stats.intervals import Interval, mean_interval, wilson
-from .experiment import Experiment
+from .pairing import PairedRun
 
-Rows = Sequence[float | None]
+METRIC_FIX = "Name the column of scores with --metric COLUMN."
+ByCase = dict[Hashable, float]
 
 
 @dataclass
 class Mean:
+    """A mean over cases, with its 95% interval."""
+
     value: float
     interval: Interval
     cases: int
 
 
-class Measure:
-    def __init__(
-        self, name: str, experiments: Sequence[Experiment], passing: Sequence[str] = (), better: str | None = None
-    ) -> None:
-        self.name = name
-        recorded = next(filter(None, (each.scale(name) for each in reversed(experiments))), Scale())
-        scale = recorded.told(None, better)
-        fix = "Name the column of scores with --metric COLUMN."
-        columns = [each.table.require(name, fix) for each in experiments]
-        seen = {
-            cell.strip().casefold()
-            for each, column in zip(experiments, columns, strict=True)
-            for cell in set(each.table.columns[column])
-        }
-        # --pass applies to the metrics that have that label.
-        own = [label for label in passing if label.casefold() in seen or label in scale.labels]
-        self.scale = scale.told(own or None, None)
-        read = [read_scores(each.table, column, self.scale) for each, column in zip(experiments, columns, strict=True)]
-        self.rows: list[Rows] = [values for values, _ in read]
-        self.labelled = any(labelled for _, labelled in read)
+@dataclass(eq=False)
+class ScoredRun(PairedRun):
+    """A run with one number for each trial, which is None where it is unscored."""
 
-        values = {value for rows in self.rows for value in set(rows) if value is not None}
+    values: Sequence[float | None]
+    labelled: bool = False
+    """Whether the numbers stand for labels: 1 for one that passes, and else 0."""
+
+    @cached_property
+    def unscored(self) -> int:
+        """How many trials have no value."""
+        return self.values.count(None)
+
+    def by_case(self, unscored: float | None = None) -> ByCase:
+        """Each case's mean over its repeats. An unscored trial counts as `unscored`, or else is left out."""
+        values = self.values if unscored is None else [unscored if value is None else value for value in self.values]
+        return _means(self.keys, values)
+
+    def repeat_means(self) -> list[float]:
+        """The mean of each repeat on its own; empty without repeats."""
+        repeats = [trial.repeat for trial in self.run.trials]
+        return list(_means(repeats, self.values).values()) if len(set(repeats)) > 1 else []
+
+
+def _means(keys: Sequence[Hashable], values: Sequence[float | None]) -> ByCase:
+    scored = {key: value for key, value in zip(keys, values, strict=True) if value is not None}
+    if len(scored) == len(values) - values.count(None):  # no key has two values
+        return scored
+    return {key: sum(own) / len(own) for key, own in _grouped(keys, values).items()}
+
+
+def _grouped(keys: Sequence[Hashable], values: Sequence[float | None]) -> dict[Hashable, list[float]]:
+    grouped = defaultdict(list)
+    for key, value in zip(keys, values, strict=True):
+        if value is not None:
+            grouped[key].append(value)
+    return grouped
+
+
+def like_for_like(base: ScoredRun, candidate: ScoredRun) -> ByCase:
+    """For the cases that two runs scored unequally often: the change over as many repeats of each."""
+    if all(len(set(each.keys)) == len(each.keys) for each in (base, candidate)):
+        return {}
+    of_candidate = _grouped(candidate.keys, candidate.values)
+    return {
+        key: fmean(new - old for old, new in zip(before, after, strict=False))
+        for key, before in _grouped(base.keys, base.values).items()
+        if (after := of_candidate.get(key)) and len(after) != len(before)
+    }
+
+
+class Scoreboard:
+    """The runs' scores on `metric`, which may be any column that they all have, on one scale.
+
+    `passing` and `better` are what the user said of it, as `--pass` and `--better`.
+    """
+
+    def __init__(
+        self, metric: str, runs: Sequence[PairedRun], passing: Sequence[str] = (), better: str | None = None
+    ) -> None:
+        self.metric = metric
+        self.scale = _scale(metric, [each.run for each in runs], passing, better)
+        self.runs = [_scored(each, metric, self.scale) for each in runs]
+        self.labelled = any(each.labelled for each in self.runs)
+
+        values = {value for each in self.runs for value in set(each.values) if value is not None}
+        if self.labelled and not values <= {0, 1}:
+            raise UsageError(f"'{metric}' holds labels in one file and numbers in another. Grade both the same way.")
         declared = (self.scale.low, self.scale.high)
         self.pass_fail = self.labelled or (values <= {0, 1} and declared in ((None, None), (0, 1)))
-        if self.labelled and not values <= {0, 1}:
-            raise UsageError(f"'{name}' holds labels in one file and numbers in another. Grade both the same way.")
         self.bounds: tuple[float | None, float | None] = (0.0, 1.0) if self.pass_fail else declared
         self.low = min(values, default=0.0) if self.bounds[0] is None else self.bounds[0]
         self.high = max(values, default=1.0) if self.bounds[1] is None else self.bounds[1]
@@ -56,85 +106,75 @@ class Measure:
 
     @cached_property
     def direction(self) -> int:
-        return 1 if self.labelled else self.scale.direction(self.name)
+        """1 when higher is better, and -1 when lower is."""
+        return 1 if self.labelled else self.scale.direction(self.metric)
 
     @property
     def worst(self) -> float:
+        """The worst score that a case could get."""
         return self.low if self.direction > 0 else self.high
 
-    def mean(self, scores: Sequence[float]) -> Mean | None:
-        """Of one score per case."""
-        if not scores:
+    @property
+    def span(self) -> float:
+        """From the lowest score to the highest, and never 0."""
+        return self.high - self.low or 1.0
+
+    def mean(self, scores: ByCase) -> Mean | None:
+        """None if no case has a score."""
+        values = list(scores.values())
+        if not values:
             return None
-        value = fmean(scores)
-        return Mean(
-            value, wilson(value, len(scores)) if self.pass_fail else mean_interval(scores, *self.bounds), len(scores)
+        mean = fmean(values)
+        interval = wilson(mean, len(values)) if self.pass_fail else mean_interval(values, *self.bounds)
+        return Mean(mean, interval, len(values))
+
+    def pass_rate(self, scores: ScoredRun) -> Mean | None:
+        """How often a score reaches the pass mark, which an unscored trial does not. None with no mark."""
+        mark = self.scale.pass_at
+        if mark is None:
+            return None
+        sign = -1 if self.scale.lower_is_better else 1
+        passes = _means(
+            scores.keys, [float(value is not None and sign * value >= sign * mark) for value in scores.values]
         )
-
-    def show(self, value: float | None) -> str:
-        if value is None:
-            return "-"
-        return f"{value:.1%}" if self.pass_fail else f"{value:.{self._places}f}"
-
-    def show_change(self, change: float | None, sign: str = "+", unit: bool = True) -> str:
-        if change is None:
-            return "-"
-        if self.pass_fail:
-            return f"{change * 100 + 0.0:{sign}.1f}" + (" points" if unit else "")
-        return f"{change + 0.0:{sign}.{self._places}f}"
-
-    @cached_property
-    def _places(self) -> int:
-        size = max(abs(self.low), abs(self.high))
-        return 2 if size > 1 else 3 if size > 0.05 else 6
+        rate = fmean(passes.values())
+        return Mean(rate, wilson(rate, len(passes)), len(passes))
 
 
-def by_case(keys: Sequence[Hashable], rows: Rows, unscored: float | None = None) -> dict[Hashable, float]:
-    """Each case's mean over its repeats. An unscored row counts as `unscored`, or else is left out."""
-    if unscored is not None:
-        rows = [unscored if value is None else value for value in rows]
-    scored = {key: value for key, value in zip(keys, rows, strict=True) if value is not None}
-    if len(scored) == len(rows) - rows.count(None):
-        return scored
-    return {key: sum(values) / len(values) for key, values in _repeats(keys, rows).items()}
+def recorded_scale(metric: str, runs: Sequence[Run]) -> Scale:
+    """The metric's scale in the last of the runs to record one."""
+    records = (run.record.metrics.get(metric) for run in reversed(runs))
+    return next((record.scale for record in records if record and record.hash), Scale())
 
 
-def _repeats(keys: Sequence[Hashable], rows: Rows) -> dict[Hashable, list[float]]:
-    repeats = defaultdict(list)
-    for key, value in zip(keys, rows, strict=True):
-        if value is not None:
-            repeats[key].append(value)
-    return repeats
+def _scale(metric: str, runs: Sequence[Run], passing: Sequence[str], better: str | None) -> Scale:
+    scale = recorded_scale(metric, runs).told(None, better)
+    if not passing:
+        return scale
+    # --pass applies only to the metrics that have that label.
+    seen = {text.strip().casefold() for run in runs for text in set(run.texts(metric))}
+    labels = []
+    for label in passing:
+        if label.casefold() in seen or label in scale.labels:
+            labels.append(label)
+        elif is_plain_number(label) and as_text(float(label)) in seen:  # 4.0 is the grade 4
+            labels.append(as_text(float(label)))
+    return scale.told(labels or None, None)
 
 
-def like_for_like(keys: Sequence[Sequence[Hashable]], rows: Sequence[Rows]) -> dict[Hashable, float]:
-    """For the cases that two runs scored unequally often: the change over as many repeats of each."""
-    if all(len(set(own)) == len(own) for own in keys):
-        return {}
-    base, candidate = map(_repeats, keys, rows)
-    return {
-        key: fmean(new - old for old, new in zip(before, after, strict=False))
-        for key, before in base.items()
-        if (after := candidate.get(key)) and len(after) != len(before)
-    }
+def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
+    run = paired.run
+    column = run.require(metric, METRIC_FIX)
+    values, labelled = run.values(column), False
+    if scale.labels or scale.passing or not are_numbers(values):
+        values, labelled = read_scores(run.text_table(column), column, scale)
+    if not labelled and scale.low is not None and scale.high is not None:
+        for row, value in enumerate(values):
+            if value is not None and not scale.low <= value <= scale.high:
+                raise run.cases.error(row, column, f"{value:g} is outside {scale.low:g} to {scale.high:g}. Correct it.")
+    return ScoredRun(run, paired.keys, values, labelled)
 
 
-def groups_of(experiment: Experiment, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:
-    if by is None or not experiment.table.find(by):
-        return {}
-    cells = experiment.table.get(by)
-    return dict(zip(keys, map(_usual_spellings(cells).__getitem__, cells), strict=True))
-
-
-def _usual_spellings(cells: Sequence[str]) -> dict[str, str]:
-    """`Billing` and `billing.` are one category, under its commonest spelling."""
-    usual: dict[str, str] = {}
-    return {
-        cell: usual.setdefault(label_key(cell), cell.strip() or "(blank)") for cell, _ in Counter(cells).most_common()
-    }
-
-
-def repeat_means(experiment: Experiment, rows: Rows) -> list[float]:
-    """The mean of each repeat on its own; empty without repeats."""
-    repeats = experiment.table.get("repeat")
-    return list(by_case(repeats, rows).values()) if len(set(repeats)) > 1 else []
+def are_numbers(values: Sequence[object]) -> bool:
+    """Whether every value is a number or None, so that there is no text to read."""
+    return set(map(type, values)) <= {float, int, type(None)}

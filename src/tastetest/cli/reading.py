@@ -1,38 +1,42 @@
-"""The commands that only read experiments."""
+"""The commands that only read experiments. Each imports what it needs, so that the others start quickly."""
 
-import gc
 from argparse import Namespace
 from dataclasses import asdict
-from datetime import datetime
 from pathlib import Path
 
-from ..analysis.experiment import load, load_all
-from ..core.errors import UsageError, log, shorten
-from ..present.blocks import Block, Grid, Heading, dollars
+from ..core.errors import log
 from ..present.typeset import markdown
+from ..store.runs import check_not_a_run, load_all
 from ..tables import write_atomically, write_csv
 from .exit_codes import DONE, GATE_FAILED
 from .output import show, show_json
 
 
 def experiments_folder(arguments: Namespace) -> Path:
+    """Where a run that is given by name is looked for."""
     project = arguments.evals[0].project if arguments.evals else Path()
     return Path(arguments.out or project / "evals") / "experiments"
 
 
 def compare(arguments: Namespace) -> int:
-    gc.disable()  # nothing here makes cycles, and collecting a million cells takes a third of the time
-    from ..analysis import compare as comparing
+    """`tastetest compare`."""
+    from ..analysis.compare import compare as compare_runs
     from ..analysis.gate import gate_failures
-    from ..present import verdicts
+    from ..present import gate, verdicts
+    from ..present.comparison_json import as_json
+    from ..present.side_by_side import side_by_side
 
-    expected = [*arguments.metrics, *filter(None, [arguments.by])]
-    runs = load_all(arguments.runs, experiments_folder(arguments), expected, arguments.encoding)
+    runs = load_all(
+        arguments.runs,
+        experiments_folder(arguments),
+        arguments.metrics,
+        arguments.encoding,
+        expected=[arguments.by] if arguments.by else [],
+        ignore=arguments.ignore,
+    )
     for target in filter(None, (arguments.html, arguments.csv, arguments.markdown)):
-        ours = target.suffix == ".csv" and target.with_suffix(".json").exists()
-        if target.exists() and (ours or any(target.samefile(run.table.source) for run in runs)):
-            raise UsageError(f"{target} is an experiment, and is never overwritten. Choose another file.")
-    analysis = comparing.compare(
+        check_not_a_run(target, runs)
+    analysis = compare_runs(
         runs,
         arguments.metrics,
         by=arguments.by,
@@ -41,26 +45,21 @@ def compare(arguments: Namespace) -> int:
         ignore=arguments.ignore,
     )
     failures = gate_failures(analysis, dict(arguments.floor)) if arguments.gate or arguments.floor else None
-    gate: list[Block] = []
-    if failures is not None:
-        gate = [Heading("The gate failed." if failures else "The gate passed: no regression was shown."), *failures]
+    gate_verdict = [] if failures is None else gate.describe(failures)
 
     if arguments.html:
         from ..present.report import render
 
         _write(arguments.html, render(analysis, failures))
     if arguments.markdown:
-        _write(arguments.markdown, markdown([*gate, *verdicts.describe(analysis)]))
+        _write(arguments.markdown, markdown([*gate_verdict, *verdicts.describe(analysis)]))
     if arguments.csv:
-        from ..present.side_by_side import side_by_side
-
         write_csv(arguments.csv, side_by_side(analysis))
         log.info(f"Saved: {arguments.csv}")
     if arguments.json:
-        passed = {} if failures is None else {"gate": {"passed": not failures, "failures": failures}}
-        show_json(verdicts.as_json(analysis) | passed)
+        show_json(as_json(analysis, failures))
     else:
-        show([*verdicts.describe(analysis), *gate])
+        show([*verdicts.describe(analysis), *gate_verdict])
     return GATE_FAILED if failures else DONE
 
 
@@ -71,38 +70,23 @@ def _write(path: Path, text: str) -> None:
 
 
 def align(arguments: Namespace) -> int:
-    from ..analysis import align as aligning
+    """`tastetest align`."""
+    from ..analysis.align import align as align_columns
+    from ..present.alignment import describe
 
-    columns = arguments.judge, arguments.truth
-    (sheet,) = load_all([arguments.file], experiments_folder(arguments), columns, arguments.encoding)
-    result = aligning.align(sheet, *columns, arguments.passing)
+    folder, judge, truth = experiments_folder(arguments), arguments.judge, arguments.truth
+    (run,) = load_all([arguments.file], folder, encoding=arguments.encoding, expected=[judge, truth])
+    result = align_columns(run, judge, truth, arguments.passing)
     if arguments.json:
         show_json(asdict(result))
     else:
-        show(aligning.describe(result))
+        show(describe(result))
     return DONE
 
 
 def list_experiments(arguments: Namespace) -> int:
-    from ..present.summary import headline_scores
+    """`tastetest list`."""
+    from ..present.listing import describe
 
-    folder = experiments_folder(arguments)
-    rows = []
-    for path in sorted(folder.glob("*.csv"), key=lambda path: path.stat().st_mtime):
-        when = f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M}"
-        try:
-            run = load(path)
-            costs = run.figures("cost_usd")
-            scores = headline_scores(run) + " (stopped early)" * bool(run.record.cases_not_run)
-            variant = " ".join(run.table.get(name)[0] for name in ("model", "prompt"))
-            rows.append([path.stem, when, variant, f"{len(run.table):,}", dollars(sum(costs)) if costs else "", scores])
-        except UsageError as error:
-            rows.append([path.stem, when, "", "", "", shorten(str(error), 110)])
-    show(
-        [
-            Grid(["name", "written", "variant", "rows", "cost", "scores"], rows)
-            if rows
-            else f"No experiments in {folder} yet."
-        ]
-    )
+    show(describe(experiments_folder(arguments)))
     return DONE

@@ -5,14 +5,21 @@ from dataclasses import dataclass
 
 from ..core.errors import shorten
 
+MOST_GROUPS = 25
+"""How many categories a table shows."""
+
 
 @dataclass
 class Heading:
+    """A line that stands out, and starts a new part."""
+
     text: str
 
 
 @dataclass
 class Grid:
+    """A table of text."""
+
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
 
@@ -21,16 +28,21 @@ Block = str | Heading | Grid
 
 
 def plural(count: int, noun: str) -> str:
+    """`1 row` or `1,200 rows`."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def dollars(amount: float | None) -> str:
+    """An amount with enough places that a small one does not show as nothing."""
     if amount is None:
         return "unknown"
-    return f"${amount:,.2f}" if amount >= 1 or not amount else f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+    if amount >= 1 or not amount:
+        return f"${amount:,.2f}"
+    return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
 
 
 def p_text(p_value: float) -> str:
+    """A p-value to two figures, with its `p`."""
     return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
 
 

@@ -3,20 +3,24 @@
 import json
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from ..analysis.compare import Analysis, Comparison
-from ..analysis.measure import Measure, by_case
+from ..analysis.gate import Failure
 from ..analysis.pairing import case_columns
-from . import verdicts
+from ..analysis.scoreboard import Scoreboard
+from ..analysis.usage import latency
+from ..core.run import Run
+from . import figures, gate, verdicts
 from .blocks import case_label, dollars
-from .side_by_side import answer_column
 
 
-def render(analysis: Analysis, gate_failures: Sequence[str] | None = None) -> str:
+def render(analysis: Analysis, failures: Sequence[Failure] | None = None) -> str:
+    """The page. `failures` is None where no gate was asked for."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent / "report_files"),
         autoescape=True,
@@ -28,8 +32,10 @@ def render(analysis: Analysis, gate_failures: Sequence[str] | None = None) -> st
     return templates.get_template("report.html").render(
         analysis=analysis,
         say=verdicts,
-        gate_failures=gate_failures,
-        scores=[_scores(analysis, measure) for measure in analysis.measures],
+        show=figures,
+        names=[each.run.name for each in analysis.runs],
+        gate_failures=None if failures is None else gate.reasons(failures),
+        scores=[_score_chart(scoreboard) for scoreboard in analysis.scoreboards],
         group_charts=[_group_chart(comparison) for comparison in analysis.comparisons if comparison.groups],
         cost_chart=_cost_chart(analysis),
         groups=sorted(set(analysis.group_of.values())),
@@ -41,19 +47,20 @@ def _percent(value: float, low: float, high: float) -> float:
     return round(100 * (value - low) / (high - low or 1), 2)
 
 
-def _scores(analysis: Analysis, measure: Measure) -> dict[str, Any]:
-    means = [measure.mean(list(by_case(*own).values())) for own in zip(analysis.keys, measure.rows, strict=True)]
-    ends = [measure.low, measure.high, *(end for mean in means if mean for end in mean.interval)]
+def _score_chart(scoreboard: Scoreboard) -> dict[str, Any]:
+    means = {each: scoreboard.mean(each.by_case()) for each in scoreboard.runs}
+    ends = [scoreboard.low, scoreboard.high, *(end for mean in means.values() if mean for end in mean.interval)]
+    low, high = min(ends), max(ends)
     bars = [
         {
-            "run": run,
+            "run": each.run,
             "mean": mean,
-            "scored": f"{len(rows) - rows.count(None):,} of {len(rows):,}",
-            "at": mean and [_percent(value, min(ends), max(ends)) for value in (*mean.interval, mean.value)],
+            "scored": f"{len(each.values) - each.unscored:,} of {len(each.values):,}",
+            "at": mean and [_percent(value, low, high) for value in (*mean.interval, mean.value)],
         }
-        for run, mean, rows in zip(analysis.experiments, means, measure.rows, strict=True)
+        for each, mean in means.items()
     ]
-    return {"measure": measure, "bars": bars, "low": min(ends), "high": max(ends)}
+    return {"scoreboard": scoreboard, "bars": bars, "low": low, "high": high}
 
 
 def _group_chart(comparison: Comparison) -> dict[str, Any]:
@@ -73,10 +80,10 @@ def _group_chart(comparison: Comparison) -> dict[str, Any]:
 def _cost_chart(analysis: Analysis) -> dict[str, Any] | None:
     """Quality against cost, or against latency where no cost is known, as for local models."""
     ranks = analysis.ranking
-    spent = [rank.experiment.cost_per_row and rank.experiment.cost_per_row * 1000 for rank in ranks]
+    spent = [figures.cost_per_thousand(rank.run) for rank in ranks]
     by_cost = any(spent)
     if not by_cost:
-        spent = [rank.experiment.latencies[0] if rank.experiment.latencies else None for rank in ranks]
+        spent = [times.median if (times := latency(rank.run)) else None for rank in ranks]
     if not any(spent):
         return None
     most = 1.15 * max(filter(None, spent))
@@ -98,30 +105,54 @@ def _cost_chart(analysis: Analysis) -> dict[str, Any] | None:
     }
 
 
+@dataclass(slots=True)
+class _Case:
+    inputs: list[str]
+    trials: list[list[tuple[str, ...]]]
+    """For each run, its trials of this case."""
+
+
 def _cases(analysis: Analysis) -> dict[str, Any]:
-    """Each case as [label, group, inputs, each run's trials, flags]; a trial is [answer, error, *scores]."""
-    runs, metrics = analysis.experiments, [measure.name for measure in analysis.measures]
-    inputs = [name for name in case_columns(runs[0], metrics) if name != analysis.by]
-    flags: defaultdict[Hashable, set[str]] = defaultdict(set)
-    for comparison in analysis.comparisons:
-        for flag, keys in (("regression", comparison.lost), ("gain", comparison.gained)):
-            for key in keys:
-                flags[key].add(flag)
-    cases: dict[Hashable, list[Any]] = {}
-    for place, (run, own) in enumerate(zip(runs, analysis.keys, strict=True)):
-        shown = [answer_column(run), "error", *(name for metric in metrics for name in (metric, f"{metric}_reason"))]
-        given = list(map(run.table.get, inputs))
-        for row, (key, trial) in enumerate(zip(own, zip(*map(run.table.get, shown), strict=True), strict=True)):
+    """For the page's script: each case as [label, group, inputs, each run's trials, flags]."""
+    runs = [each.run for each in analysis.runs]
+    inputs = [name for name in case_columns(runs[0], analysis.metrics) if name != analysis.by]
+    cases: dict[Hashable, _Case] = {}
+    for number, each in enumerate(analysis.runs):
+        columns = list(map(each.run.texts, inputs))
+        for row, (key, trial) in enumerate(zip(each.keys, _trials(each.run, analysis.metrics), strict=True)):
             if key not in cases:
-                cases[key] = [
-                    case_label(key),
-                    analysis.group_of.get(key, ""),
-                    [c[row] for c in given],
-                    [[] for _ in runs],
-                ]
-            cases[key][3][place].append(trial)
-            if any(measure.rows[place][row] is None for measure in analysis.measures):
-                flags[key].add("error")
+                cases[key] = _Case([cells[row] for cells in columns], [[] for _ in runs])
+            cases[key].trials[number].append(trial)
+
+    flags = _flags(analysis)
+    rows = []
     for key, case in cases.items():
-        case.append(sorted(flags.get(key, set()) | (set() if all(case[3]) else {"error"})))
-    return {"runs": [run.name for run in runs], "metrics": metrics, "inputs": inputs, "cases": list(cases.values())}
+        if not all(case.trials):
+            flags[key].add("error")
+        rows.append(
+            [case_label(key), analysis.group_of.get(key, ""), case.inputs, case.trials, sorted(flags.get(key, ()))]
+        )
+    return {"runs": [run.name for run in runs], "metrics": analysis.metrics, "inputs": inputs, "cases": rows}
+
+
+def _trials(run: Run, metrics: Sequence[str]) -> list[tuple[str, ...]]:
+    """Each trial as its answer, its error, and then each metric's score and reason."""
+    answers, errors = [trial.output.text for trial in run.trials], [trial.error for trial in run.trials]
+    scores = [run.texts(name) for metric in metrics for name in (metric, f"{metric}_reason")]
+    return list(zip(answers, errors, *scores, strict=True))
+
+
+def _flags(analysis: Analysis) -> defaultdict[Hashable, set[str]]:
+    """What the page can filter each case by."""
+    flags = defaultdict(set)
+    for comparison in analysis.comparisons:
+        for key in comparison.lost:
+            flags[key].add("regression")
+        for key in comparison.gained:
+            flags[key].add("gain")
+    for scoreboard in analysis.scoreboards:
+        for scores in scoreboard.runs:
+            for key, value in zip(scores.keys, scores.values, strict=True):
+                if value is None:
+                    flags[key].add("error")
+    return flags

@@ -1,44 +1,44 @@
 """Several runs as one table: a row for each case and repeat, and each run's own columns."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 
 from ..analysis.compare import Analysis
-from ..analysis.experiment import Experiment
-from ..analysis.pairing import case_columns
-from ..store.record import ANSWER_COLUMNS, CALL_COLUMNS
-from ..tables import Table
+from ..analysis.pairing import Slot, case_columns
+from ..core.run import Role, Run
+from ..core.table import Table
+from ..store.columns import AFTER_SCORES
+from ..store.layout import column_cells
 
-
-def answer_column(run: Experiment) -> str:
-    return run.table.find(*ANSWER_COLUMNS) or "response"
-
-
-def slots(keys: Sequence[Hashable]) -> dict[tuple[Hashable, int], int]:
-    """The row of each (case, repeat)."""
-    seen: Counter[Hashable] = Counter()
-    rows = {}
-    for row, key in enumerate(keys):
-        seen[key] += 1
-        rows[key, seen[key]] = row
-    return rows
+_OF_OTHER_MODELS = ("other_model", "other_cost_usd")
 
 
 def side_by_side(analysis: Analysis) -> Table:
-    runs, metrics = analysis.experiments, [measure.name for measure in analysis.measures]
-    rows_of = [slots(keys) for keys in analysis.keys]
-    lines = list(dict.fromkeys(slot for own in rows_of for slot in own))
-
-    def cells(place: int, name: str) -> list[str]:
-        column, rows = runs[place].table.get(name), rows_of[place]
-        return [column[rows[line]] if line in rows else "" for line in lines]
+    """The columns of the cases once, and then those of each run as `RUN:column`."""
+    rows_of = {each: each.slots() for each in analysis.runs}
+    lines = list(dict.fromkeys(slot for rows in rows_of.values() for slot in rows))
+    base = analysis.runs[0].run
 
     columns: dict[str, Sequence[str]] = {}
-    for name in filter(runs[0].table.find, ["id", *case_columns(runs[0], metrics)]):
-        versions = zip(*(cells(place, name) for place in range(len(runs))), strict=True)
-        columns[name] = [next(filter(None, version), "") for version in versions]
+    for name in filter(base.find, ["id", *case_columns(base, analysis.metrics)]):
+        versions = [_cells(each.run, name, rows, lines) for each, rows in rows_of.items()]
+        columns[name] = [next(filter(None, cells), "") for cells in zip(*versions, strict=True)]
     columns["repeat"] = [str(repeat) for _, repeat in lines]
-    for place, run in enumerate(runs):
-        own = ["model", "prompt", answer_column(run), *(n for m in metrics for n in (m, f"{m}_reason")), *CALL_COLUMNS]
-        columns |= {f"{run.name}:{name}": cells(place, name) for name in own if run.table.find(name)}
+    for each, rows in rows_of.items():
+        for name in _own_columns(each.run, analysis.metrics):
+            columns[f"{each.run.name}:{name}"] = _cells(each.run, name, rows, lines)
     return Table("side by side", columns, range(len(lines)))
+
+
+def _own_columns(run: Run, metrics: Sequence[str]) -> list[str]:
+    scores = [name for metric in metrics for name in (metric, f"{metric}_reason")]
+    others = [name for name in _OF_OTHER_MODELS if name in run.columns_of(Role.USAGE)]
+    return list(filter(run.find, ["model", "prompt", *run.columns_of(Role.ANSWER), *scores, *AFTER_SCORES, *others]))
+
+
+def _cells(run: Run, name: str, rows: dict[Slot, int], lines: Sequence[Slot]) -> list[str]:
+    """A column of `run` in the order of `lines`, blank where the run lacks the line or the column."""
+    column = run.find(name)
+    if column is None:
+        return [""] * len(lines)
+    cells = column_cells(run, column)
+    return [cells[rows[line]] if line in rows else "" for line in lines]

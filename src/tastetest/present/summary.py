@@ -1,121 +1,109 @@
-"""One experiment in a few lines."""
+"""One run in a few lines."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from ..analysis.experiment import Experiment
-from ..analysis.measure import Measure, by_case, groups_of
-from ..analysis.pairing import pair
+from ..analysis.groups import group_column, groups_of
+from ..analysis.pairing import PairedRun, pair
+from ..analysis.scoreboard import Scoreboard
 from ..core.errors import UsageError, listed, shorten
+from ..core.run import Run
 from ..scoring.parsing import json_objects
-from ..stats.intervals import wilson
-from ..store.record import JUDGE_COST, JUDGE_MODEL
-from .blocks import Block, Grid, Heading, case_label, dollars, plural
+from . import spending
+from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural
+from .figures import score_text
 
-MOST_GROUPS = 25
 _FAILURES_SHOWN = 3
+_ENDINGS = {"refusal": "refused", "length": "cut off"}
 
 
-def summarise(experiment: Experiment) -> list[Block]:
-    keys = pair([experiment])[0]
-    blocks: list[Block] = [Heading(experiment.name)]
-    measures = []
-    for name in experiment.metrics:
+def summarise(run: Run) -> list[Block]:
+    """Each metric's mean, overall and by category, what the run took, and a few of its failures."""
+    (paired,) = pair([run])
+    blocks: list[Block] = [Heading(run.name)]
+    scoreboards = []
+    for metric in run.metrics:
         try:
-            measures.append(Measure(name, [experiment]))
-            blocks += _metric_lines(measures[-1], keys)
+            scoreboards.append(Scoreboard(metric, [paired]))
+            blocks += _metric_lines(scoreboards[-1])
         except UsageError as question:  # the labels are there, but not which of them is good
-            counts = Counter(cell or "unscored" for cell in experiment.table.get(name)).most_common()
-            blocks += [f"{name}: {listed(f'{label} {count}' for label, count in counts)}", str(question)]
-    blocks += _by_group(experiment, keys, measures)
-    blocks += _usage(experiment)
-    blocks += _warnings(experiment, keys)
-    blocks += _failures(experiment, keys, measures)
-    return [*blocks, f"Saved: {experiment.table.source}"]
+            counts = Counter(label or "unscored" for label in run.texts(metric)).most_common()
+            blocks += [f"{metric}: {listed(f'{label} {count}' for label, count in counts)}", str(question)]
+    if scoreboards:
+        blocks += _by_group(paired, scoreboards)
+    blocks += spending.describe(run)
+    blocks += _warnings(paired)
+    blocks += _errors(run)
+    if scoreboards:
+        blocks += _weakest(scoreboards[0])
+    if run.path:
+        blocks.append(f"Saved: {run.path}")
+    return blocks
 
 
-def headline_scores(experiment: Experiment) -> str:
-    """For a list of experiments: each metric's mean, never without what went unscored."""
-    keys, parts = pair([experiment])[0], []
-    for name in experiment.metrics:
-        measure = Measure(name, [experiment])
-        rows, scores = measure.rows[0], list(by_case(keys, measure.rows[0]).values())
-        gap = f" ({len(rows) - rows.count(None)} of {len(rows)} scored)" if None in rows else ""
-        parts.append(f"{name} {measure.show(fmean(scores) if scores else None)}{gap}")
-    return ", ".join(parts)
-
-
-def _metric_lines(measure: Measure, keys: Sequence[Hashable]) -> Iterator[str]:
-    rows, show = measure.rows[0], measure.show
-    scored = f"{len(rows) - rows.count(None)} of {len(rows)} scored"
-    mean = measure.mean(list(by_case(keys, rows).values()))
+def _metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
+    (scores,) = scoreboard.runs
+    metric, rows = scoreboard.metric, len(scores.values)
+    scored = f"{rows - scores.unscored} of {rows} scored"
+    mean = scoreboard.mean(scores.by_case())
     if mean is None:
-        yield f"{measure.name}: {scored}"
+        yield f"{metric}: {scored}"
         return
-    figure = f"{show(mean.value)} (95% interval {show(mean.interval[0])} to {show(mean.interval[1])})"
-    if None in rows:
-        low, high = (show(fmean(by_case(keys, rows, end).values())) for end in (measure.low, measure.high))
-        yield f"{measure.name}: only {scored}. Over all rows it lies from {low} to {high}; on those scored, {figure}"
+    value, start, end = (score_text(scoreboard, number) for number in (mean.value, *mean.interval))
+    figure = f"{value} (95% interval {start} to {end})"
+    if scores.unscored:
+        extremes = (fmean(scores.by_case(bound).values()) for bound in (scoreboard.low, scoreboard.high))
+        low, high = (score_text(scoreboard, extreme) for extreme in extremes)
+        yield f"{metric}: only {scored}. Over all rows it lies from {low} to {high}; on those scored, {figure}"
+    elif mean.cases < rows:
+        yield f"{metric}: {figure}, {scored}, {plural(mean.cases, 'case')}"
     else:
-        yield f"{measure.name}: {figure}, {scored}" + (f", {plural(mean.cases, 'case')}" * (mean.cases < len(rows)))
-    if (mark := measure.scale.pass_at) is not None:
-        sign = -1 if measure.scale.lower_is_better else 1
-        passes = by_case(keys, [float(value is not None and sign * value >= sign * mark) for value in rows])
-        rate = fmean(passes.values())
-        start, end = wilson(rate, len(passes))
-        yield f"{measure.name} pass rate at {mark:g}: {rate:.1%} (95% interval {start:.1%} to {end:.1%})"
+        yield f"{metric}: {figure}, {scored}"
+    if rate := scoreboard.pass_rate(scores):
+        interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
+        yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {rate.value:.1%} ({interval})"
 
 
-def _by_group(experiment: Experiment, keys: Sequence[Hashable], measures: Sequence[Measure]) -> Iterator[Block]:
-    members = defaultdict(list)
-    for key, group in groups_of(experiment, keys, experiment.by).items():
-        members[group].append(key)
-    if not members or not measures:
+def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[Block]:
+    by = group_column(paired.run)
+    if by is None:
         return
-    scores = [by_case(keys, measure.rows[0]) for measure in measures]
-    rows = []
-    for group, cases in members.items():
-        cells, first_mean = [group, str(len(cases))], None
-        for measure, by_key in zip(measures, scores, strict=True):
-            own = [by_key[key] for key in cases if key in by_key]
-            mean = fmean(own) if own else None
-            first_mean = (mean or 0.0) if first_mean is None else first_mean
-            cells.append(measure.show(mean) + (f" ({len(own)} scored)" if len(own) < len(cases) else ""))
-        rows.append((first_mean or 0.0, cells))
-    if len(rows) > MOST_GROUPS:
-        rows.sort(key=lambda row: row[0], reverse=bool(measures[0].scale.lower_is_better))
-    yield Grid([experiment.by or "", "cases", *(m.name for m in measures)], [row for _, row in rows[:MOST_GROUPS]])
-    if len(rows) > MOST_GROUPS:
-        yield f"These are the weakest {MOST_GROUPS} of {len(rows)}."
+    members = defaultdict(list)
+    for key, group in groups_of(paired.run, paired.keys, by).items():
+        members[group].append(key)
+    by_case = {scoreboard: scoreboard.runs[0].by_case() for scoreboard in scoreboards}
+
+    def scores(scoreboard: Scoreboard, group: str) -> list[float]:
+        return [by_case[scoreboard][key] for key in members[group] if key in by_case[scoreboard]]
+
+    def cell(scoreboard: Scoreboard, group: str) -> str:
+        own = scores(scoreboard, group)
+        mean = score_text(scoreboard, fmean(own) if own else None)
+        return f"{mean} ({len(own)} scored)" if len(own) < len(members[group]) else mean
+
+    groups, first = list(members), scoreboards[0]
+    if len(groups) > MOST_GROUPS:
+        groups.sort(key=lambda group: fmean(scores(first, group) or [0.0]), reverse=bool(first.scale.lower_is_better))
+    rows = [
+        [group, str(len(members[group])), *(cell(scoreboard, group) for scoreboard in scoreboards)]
+        for group in groups[:MOST_GROUPS]
+    ]
+    yield Grid([by, "cases", *(scoreboard.metric for scoreboard in scoreboards)], rows)
+    if len(groups) > MOST_GROUPS:
+        yield f"These are the weakest {MOST_GROUPS} of {len(groups)}."
 
 
-def _usage(experiment: Experiment) -> Iterator[str]:
-    parts = []
-    if latencies := experiment.latencies:
-        parts.append(f"latency p50 {latencies[0]:.2f} s, p95 {latencies[1]:.2f} s")
-    read, written, costs = (experiment.figures(name) for name in ("input_tokens", "output_tokens", "cost_usd"))
-    if read or written:
-        parts.append(f"tokens {sum(read):,.0f} in, {sum(written):,.0f} out")
-    if parts:
-        partly = f" for the {len(costs)} rows with a price" if 0 < len(costs) < len(read) else ""
-        parts.append(f"cost {dollars(sum(costs) if costs else None)}{partly}")
-    if judge := experiment.table.get(JUDGE_MODEL)[0]:
-        judge_costs = experiment.figures(JUDGE_COST)
-        parts.append(f"judge {judge}, cost {dollars(sum(judge_costs) if judge_costs else None)}")
-    if parts:
-        yield "; ".join(parts)
-
-
-def _warnings(experiment: Experiment, keys: Sequence[Hashable]) -> Iterator[str]:
-    endings = Counter(experiment.table.get("finish_reason"))
-    names = {"refusal": "refused", "length": "cut off"}
-    if odd := [f"{count} {names.get(end, end)}" for end, count in endings.items() if end not in ("", "stop")]:
+def _warnings(paired: PairedRun) -> Iterator[str]:
+    run = paired.run
+    outputs = [trial.output for trial in run.trials if trial.output.finish_reason]
+    endings = Counter(output.finish_reason for output in outputs)
+    if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
         yield f"Replies scored as they are: {', '.join(odd)}."
-    if left := experiment.record.cases_not_run:
+    if left := run.record.cases_not_run:
         yield f"Stopped early, once decided: {plural(left, 'case')} not run."
-    answers = [text for text, end in zip(*map(experiment.table.get, ("response", "finish_reason")), strict=True) if end]
-    if len(answers) >= 3 and len(set(keys)) >= 3 and (constant := _constant(answers)) is not None:
+    answers = [output.text for output in outputs]
+    if len(answers) >= 3 and len(set(paired.keys)) >= 3 and (constant := _constant(answers)) is not None:
         yield f"The model gave one constant answer ({shorten(constant) or 'empty'}), so the score says little about it."
 
 
@@ -133,15 +121,18 @@ def _constant(answers: Sequence[str]) -> str | None:
     return ", ".join(f"{name} = {value}" for name, value in first.items()) if same else None
 
 
-def _failures(experiment: Experiment, keys: Sequence[Hashable], measures: Sequence[Measure]) -> Iterator[str]:
-    errors = Counter(filter(None, experiment.table.get("error")))
+def _errors(run: Run) -> Iterator[str]:
+    errors = Counter(filter(None, (trial.error for trial in run.trials)))
     for error, count in errors.most_common(_FAILURES_SHOWN):
         yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
-    for measure in measures[:1]:
-        reasons, rows = experiment.table.get(f"{measure.name}_reason"), measure.rows[0]
-        best, sign = (measure.low, -1) if measure.scale.lower_is_better else (measure.high, 1)
-        weak = sorted((sign * value, row) for row, value in enumerate(rows) if value is not None and value != best)
-        for _, row in weak[:_FAILURES_SHOWN]:
-            why = reasons[row] or f"answered: {experiment.table.get('response')[row]}"
-            verdict = "Failed" if measure.pass_fail else f"Scored {measure.show(rows[row])} on"
-            yield f"{verdict} {case_label(keys[row])}: {shorten(why, 110)}"
+
+
+def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
+    (scores,) = scoreboard.runs
+    best, sign = (scoreboard.low, -1) if scoreboard.scale.lower_is_better else (scoreboard.high, 1)
+    weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
+    for _, row in weak[:_FAILURES_SHOWN]:
+        trial = scores.run.trials[row]
+        why = trial.scores[scoreboard.metric].reason or f"answered: {trial.output.text}"
+        verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
+        yield f"{verdict} {case_label(scores.keys[row])}: {shorten(why, 110)}"

@@ -1,0 +1,55 @@
+"""A comparison for scripts to read. The keys are a contract."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from ..analysis.compare import Analysis, Comparison
+from ..analysis.gate import Failure
+from ..analysis.ranking import Rank, cheapest
+from ..analysis.usage import cost_per_answer, latency
+from . import gate
+
+
+def as_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
+    """What `compare --json` prints. `failures` is None where no gate was asked for."""
+    thrifty = cheapest(analysis.ranking)
+    result: dict[str, Any] = {
+        "comparisons": list(map(_comparison, analysis.comparisons)),
+        "ranking": list(map(_rank, analysis.ranking)),
+        "cheapest": thrifty.run.name if thrifty else None,
+    }
+    if failures is not None:
+        result["gate"] = gate.as_json(failures)
+    return result
+
+
+def _comparison(comparison: Comparison) -> dict[str, Any]:
+    base, candidate = comparison.base, comparison.candidate
+    return {
+        "base": base.run.name,
+        "candidate": candidate.run.name,
+        "metric": comparison.scoreboard.metric,
+        **asdict(comparison.overall),
+        "higher_is_better": comparison.scoreboard.direction > 0,
+        "test": "anytime-valid" if comparison.sequential else "sign-flip",
+        "unscored": {"base": base.unscored, "candidate": candidate.unscored},
+        "unmatched": {"base": base.unmatched, "candidate": candidate.unmatched},
+        "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
+        "groups": [{"group": group, **asdict(result)} for group, result in comparison.groups.items()],
+        "gained": comparison.gained,
+        "lost": comparison.lost,
+    }
+
+
+def _rank(rank: Rank) -> dict[str, Any]:
+    times = latency(rank.run)
+    return {
+        "name": rank.run.name,
+        "mean": rank.mean.value,
+        "interval": rank.mean.interval,
+        "shown_worse": rank.shown_worse,
+        "could_be_worse_by": rank.could_be_worse_by,
+        "cost_usd_per_row": cost_per_answer(rank.run),
+        "latency_s_p50": times.median if times else None,
+    }

@@ -1,0 +1,57 @@
+"""Scores, costs and times as text."""
+
+from ..analysis.difference import Difference
+from ..analysis.scoreboard import Scoreboard
+from ..analysis.usage import cost_per_answer, latency
+from ..core.run import Run
+from .blocks import dollars
+
+
+def score_text(scoreboard: Scoreboard, value: float | None) -> str:
+    """A score or a mean: a percentage for pass/fail, and else a number with as many places as its scale needs."""
+    if value is None:
+        return "-"
+    return f"{value:.1%}" if scoreboard.pass_fail else f"{value:.{_places(scoreboard)}f}"
+
+
+def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = True, unit: bool = True) -> str:
+    """A difference between scores. For pass/fail it is in percentage points, which `unit` says."""
+    if change is None:
+        return "-"
+    sign = "+" if signed else ""
+    change += 0.0  # turns -0.0 into 0.0
+    if not scoreboard.pass_fail:
+        return f"{change:{sign}.{_places(scoreboard)}f}"
+    points = f"{change * 100:{sign}.1f}"
+    return f"{points} points" if unit else points
+
+
+def interval_text(scoreboard: Scoreboard, result: Difference) -> str:
+    """The two ends of a difference's interval."""
+    if result.interval is None:
+        return "-"
+    return " to ".join(change_text(scoreboard, end, unit=False) for end in result.interval)
+
+
+def _places(scoreboard: Scoreboard) -> int:
+    size = max(abs(scoreboard.low), abs(scoreboard.high))
+    if size > 1:
+        return 2
+    return 3 if size > 0.05 else 6
+
+
+def cost_per_thousand(run: Run) -> float | None:
+    """The cost of 1,000 answers, the unit in which runs' costs are shown."""
+    cost = cost_per_answer(run)
+    return None if cost is None else cost * 1000
+
+
+def cost_text(run: Run) -> str:
+    """The cost of 1,000 answers."""
+    return dollars(cost_per_thousand(run))
+
+
+def latency_text(run: Run) -> str:
+    """The median time of an answer."""
+    times = latency(run)
+    return f"{times.median:.2f} s" if times else "unknown"
