@@ -98,7 +98,7 @@ def _may_be_a_fault(metric: str) -> bool:
 
 
 def read_scores(table: Table, column: str, scale: Scale) -> tuple[list[float | None], bool]:
-    """A column of scores that are text, as numbers with None where unscored, and whether it held labels (now 1 or 0)."""
+    """Scores that are text as numbers, None where unscored, and whether they were labels (now 1 or 0)."""
     cells = table.columns[column]
     distinct = dict.fromkeys(cells)
     unscored = {cell for cell in distinct if not scale.is_score(cell)}

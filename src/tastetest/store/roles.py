@@ -1,7 +1,7 @@
 """The role of each column in a file: as its record says, or else as its names and their order suggest."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from ..core.run import Record, Role
 from ..core.table import Table, column_key
@@ -56,7 +56,7 @@ def _recorded_roles(table: Table, record: Record) -> dict[str, Role]:
     return _found(table, recorded)
 
 
-def _found(table: Table, roles: dict[str, Role]) -> dict[str, Role]:
+def _found(table: Table, roles: Mapping[str, Role]) -> dict[str, Role]:
     """`roles` for the columns that the table has, under its own spelling."""
     return {column: role for name, role in roles.items() if (column := table.find(name))}
 

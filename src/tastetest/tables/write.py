@@ -59,5 +59,7 @@ def restore_formulas(table: Table) -> Table:
     return table
 
 
-def _unguard(cells: Sequence[str]) -> list[str]:
+def _unguard(cells: Sequence[str]) -> Sequence[str]:
+    if "'" not in "".join(cells):  # true of most columns, and far quicker to find out
+        return cells
     return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
