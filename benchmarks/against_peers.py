@@ -27,7 +27,12 @@ PEERS = {
     "inspect": (("inspect-ai==0.3.299", "openai==3.77.*"), ["with_inspect.py"]),
     "ragas": (("ragas==0.4.3", "langchain-community<0.4.2", "openai==3.77.*"), ["with_ragas.py"]),
 }
-OURS = {"tastetest": EVALS, "tastetest, plain metric": [sys.executable, HERE / "plain_evals.py"]}
+PLAIN, OWN_CLIENT = "tastetest, plain metric", "tastetest, own client"
+OURS = {
+    "tastetest": EVALS,
+    PLAIN: [sys.executable, HERE / "plain_evals.py"],
+    OWN_CLIENT: [sys.executable, HERE / "own_client_evals.py"],
+}
 IMPORT = "importing ragas"
 TOKENS_PER_CALL = 210  # the mean over write_dataset's rows, as the stand-in counts them
 
@@ -41,9 +46,9 @@ class Work:
 
 
 WORK = {
-    "10": Work(10, tools=(*OURS, IMPORT, *PEERS)),
+    "10": Work(10, tools=("tastetest", PLAIN, IMPORT, *PEERS)),
     "200-slow": Work(200, 2),
-    "request-limit": Work(1000, 1, {"per_second": 50}),
+    "request-limit": Work(1000, 1, {"per_second": 50}, ("tastetest", OWN_CLIENT, *PEERS)),
     "token-limit": Work(1000, 1, {"per_second": 50 * TOKENS_PER_CALL, "counts": "tokens"}),
     "no-headers": Work(1000, 1, {"per_second": 50, "headers": False}),
     "sliding": Work(1000, 1, {"per_second": 50, "sliding": True}, ("tastetest",)),
@@ -57,7 +62,14 @@ def command(tool: str, dataset: Path) -> list[Any]:
     if tool == IMPORT:
         return [sys.executable, "-c", "from ragas.metrics import discrete_metric"]
     if tool in OURS:
-        return [*OURS[tool], "--model", "gpt-4o", "--dataset", dataset, "--out", dataset.parent]
+        return [
+            *OURS[tool],
+            *([] if tool == OWN_CLIENT else ["--model", "gpt-4o"]),
+            "--dataset",
+            dataset,
+            "--out",
+            dataset.parent,
+        ]
     requirements, (script, *arguments) = PEERS[tool]
     environment = HERE / ".environments" / script.removesuffix(".py")
     python = environment / "bin" / "python"

@@ -11,10 +11,12 @@ import pytest
 from hypothesis import settings
 from provider import Provider
 
+from tastetest import complete
 from tastetest.cli import run_command
 from tastetest.models.routing import PROVIDERS
 
 ROOT = Path(__file__).parents[1]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
 
@@ -27,6 +29,8 @@ def isolated(monkeypatch, tmp_path):
             monkeypatch.setenv(known.key_variable, "")
         if known.url_variable:
             monkeypatch.setenv(known.url_variable, "http://127.0.0.1:9/v1")
+    monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
+    monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each subprocess compiles ragas again
     monkeypatch.chdir(tmp_path)
 
@@ -59,7 +63,7 @@ def cli(capsys, tmp_path):
             import evals
 
         chosen = [on] if on else [evals.discount, evals.qa, evals.tutor]
-        out = [] if arguments[0] == "new" else ["--out", str(tmp_path)]
+        out = [] if arguments[:1] == ("new",) else ["--out", str(tmp_path)]
         capsys.readouterr()
         code = run_command(chosen, [*map(str, arguments), *out])
         return Ran(code, *capsys.readouterr())
@@ -69,11 +73,11 @@ def cli(capsys, tmp_path):
 
 @pytest.fixture
 def spawn(tmp_path):
-    """evals.py in a process of its own, for signals and limits."""
+    """evals.py, or another `script`, in a process of its own, for signals and limits."""
     processes = []
 
-    def start(*arguments, **options):
-        command = [sys.executable, ROOT / "evals.py", *map(str, arguments), "--out", tmp_path]
+    def start(*arguments, script=ROOT / "evals.py", **options):
+        command = [sys.executable, script, *map(str, arguments), "--out", tmp_path]
         processes.append(
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
         )
@@ -116,6 +120,27 @@ def discount_cases(count, path="cases.csv"):
         for n in range(count)
     ]
     return write_rows(path, cases)
+
+
+def questions(count):
+    return [{"question": f"question {n}", "expected": "yes"} for n in range(count)]
+
+
+def same(prediction: str, expected: str) -> bool:
+    return prediction == expected
+
+
+async def ask(question: str) -> str:
+    return (await complete(question)).text
+
+
+def record_of(name):
+    return json.loads(Path(f"experiments/{name}.json").read_text(encoding="utf-8"))
+
+
+def everything_written():
+    """The text of every file below the working folder."""
+    return "".join(path.read_text(errors="replace") for path in Path().rglob("*") if path.is_file())
 
 
 def number_in(call):

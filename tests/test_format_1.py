@@ -16,7 +16,7 @@ from format_1.make import CLAUDE, COMMANDS, HERE, FixedProvider, flags, port_hel
 
 from tastetest import Eval, judge
 
-RESUME_WITHOUT_CALLS = ()  # the flags with which a task that makes no model call reuses its answers
+RESUME_WITHOUT_CALLS = ("--resume",)  # the flags with which a task that makes no model call reuses its answers
 
 
 @pytest.fixture

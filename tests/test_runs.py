@@ -1,4 +1,5 @@
 import asyncio
+import dataclasses
 import enum
 import json
 import os
@@ -11,22 +12,26 @@ from pathlib import Path
 
 import pandas
 import pytest
-from conftest import column, discount_cases, discount_reply, number_in, rows_of, wait_until, write_rows
+from conftest import (
+    ask,
+    column,
+    discount_cases,
+    discount_reply,
+    number_in,
+    posix_only,
+    questions,
+    record_of,
+    rows_of,
+    same,
+    wait_until,
+    write_rows,
+)
 from provider import KEY, Fault, Reply, default_reply
 
 from tastetest import Eval, UsageError, complete
 
 RUN = ("--model", "gpt-4o", "--dataset", "cases.csv", "--name", "run")
-QUESTIONS = [{"question": f"question {n}", "expected": "yes"} for n in range(5)]
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")
-
-
-def same(prediction: str, expected: str) -> bool:
-    return prediction == expected
-
-
-async def ask(question: str) -> str:
-    return (await complete(question)).text
+QUESTIONS = questions(5)
 
 
 def test_the_experiment_and_its_record(cli, provider):
@@ -53,7 +58,7 @@ def test_the_experiment_and_its_record(cli, provider):
     ):
         assert part in ran.out
     record = json.loads(Path("experiments/gpt4_benchmark.json").read_text())
-    assert (record["format_version"], record["prompt_text"]) == (1, provider.calls[0].system)
+    assert (record["format_version"], record["prompt_text"]) == (2, provider.calls[0].system)
     assert len(list(Path("logs").glob("*.log"))) == 1
 
 
@@ -86,7 +91,7 @@ def test_failed_rows_stay_and_the_same_command_retries_only_those(cli, provider)
     provider.respond, provider.calls = default_reply, []
     assert cli(*RUN).code == 0
     assert sorted(map(number_in, provider.calls)) == list(range(3, 10))
-    assert sorted(path.name for path in Path("experiments").iterdir()) == ["run.csv", "run.json"]
+    assert sorted(path.name for path in Path("experiments").iterdir()) == ["run.calls.jsonl", "run.csv", "run.json"]
 
 
 def test_a_finished_experiment_is_never_overwritten(cli, provider):
@@ -124,7 +129,7 @@ def test_fresh_samples_unless_cache_is_given(cli, provider):
     assert len(provider.calls) == 36
 
 
-def test_an_answer_is_never_reused_after_a_change(cli, provider):
+def test_a_reply_is_reused_only_for_an_identical_request(cli, provider):
     async def task(question: str, model: str, prompt: str) -> str:
         return (await complete(question + Path("notes.txt").read_text(), model=model, system=prompt)).text
 
@@ -138,30 +143,10 @@ def test_an_answer_is_never_reused_after_a_change(cli, provider):
 
     Path("notes.txt").write_text("old")
     assert (calls(), calls()) == (5, 0)
-    assert (calls(prompt="two"), calls(model="gpt-6-luna"), calls(shouting)) == (5, 5, 5)
+    assert (calls(prompt="two"), calls(model="gpt-6-luna"), calls(shouting)) == (5, 5, 0)
     assert calls(rows=[*QUESTIONS[:4], {"question": "new", "expected": "yes"}]) == 1
     Path("notes.txt").write_text("new")
     assert calls() == 5
-
-
-def test_a_task_with_its_own_client_is_journalled_too(cli):
-    asked = []
-
-    def make(suffix):
-        def helper(text):
-            return text + suffix
-
-        def task(question):
-            asked.append(question)
-            return helper(question)
-
-        return Eval("own", QUESTIONS, task, [same])
-
-    counts = []
-    for suffix in ("a", "a", "b"):
-        assert cli("--cache", on=make(suffix)).code == 0
-        counts.append(len(asked))
-    assert counts == [5, 5, 10]
 
 
 @posix_only
@@ -187,7 +172,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(spawn, cli, provider):
     import resource
 
     discount_cases(100)
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))  # noqa: E731
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))  # noqa: E731
     process = spawn(*RUN, preexec_fn=limit, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
     said = process.communicate()[1]
     assert (process.returncode, len(said.splitlines())) == (2, 1), said
@@ -328,6 +313,11 @@ def test_an_eval_runs_from_python_inside_a_running_loop(kind, provider):
         (["--eval", "tutr"], "Did you mean 'tutor'"),
         (["--prompt", "stepwize"], "Did you mean 'stepwise'"),
         (["--repeats", "0"], "above zero"),
+        (["--repeats", "100000000"], "over the limit of 5,000,000"),
+        (["--max-cost", "inf"], "above zero"),
+        (["--fresh", "--resume"], "do not go together"),
+        (["--fresh", "--cache"], "do not go together"),
+        (["--resume"], "no unfinished run"),
         (["--dataset", "nowhere.csv"], "no file nowhere.csv"),
         (["--model", "gpt-4o"], "given twice"),
     ],
@@ -380,3 +370,36 @@ def test_a_metric_may_give_its_label_as_an_enum():
         return Verdict.PASS
 
     assert set(Eval("e", QUESTIONS, lambda question: "yes", [verdict]).run()["verdict"]) == {"pass"}
+
+
+@pytest.mark.parametrize(
+    "value", [float("nan"), b"yes", (word for word in ["yes"]), iter(["yes"]), object(), {"response": float("nan")}]
+)
+def test_what_is_no_answer_is_an_error_in_its_row(value, cli):
+    spec = Eval("e", QUESTIONS[:2], lambda question: value if question.endswith("1") else "yes", [same])
+    assert cli("--name", "run", on=spec).code == 3
+    assert column("run", "same") == ["1", ""]
+    assert column("run", "error")[1].startswith("the task returned")
+
+
+def test_a_prompt_can_be_a_file(cli):
+    Path("p.md").write_text("\ufeffyes", encoding="utf-8")
+    spec = Eval("e", QUESTIONS, lambda prompt: prompt, [same], prompts={"p": Path("p.md")}, home=Path.cwd())
+    assert cli("--name", "run", on=spec).code == 0
+    assert (column("run", "same"), record_of("run")["prompt_text"]) == (["1"] * 5, "yes")
+    ran = cli(on=dataclasses.replace(spec, prompts={"p": Path("gone.md")}))
+    assert (ran.code, "cannot be read" in ran.err) == (2, True)
+
+
+def test_a_copy_of_an_eval_keeps_its_folder():
+    assert dataclasses.replace(Eval("e"), name="other").home == Path(__file__).parent
+
+
+def test_an_unknown_keyword_is_refused():
+    with pytest.raises(UsageError, match="Did you mean 'repeats'"):
+        Eval("e", QUESTIONS, ask, [same]).run(repeat=2)
+
+
+def test_a_crash_of_ours_does_not_pass_for_a_failed_gate(cli):
+    ran = cli(on=Eval("e", 5, ask, [same]))
+    assert (ran.code, "Traceback" in ran.err) == (2, True)

@@ -1,13 +1,27 @@
+import os
 import random
 import re
 from pathlib import Path
 
 import pytest
-from conftest import column, discount_cases, discount_reply, number_in, rows_of, wait_until
+from conftest import (
+    ask,
+    column,
+    discount_cases,
+    discount_reply,
+    number_in,
+    posix_only,
+    questions,
+    rows_of,
+    same,
+    wait_until,
+)
 from provider import Fault, Reply, default_reply
 
-from tastetest import Eval
+from tastetest import Eval, judge
 from tastetest.models.batching import split
+from tastetest.models.prices import price
+from tastetest.models.routing import route
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
 TWO_PROMPTS = ("--model", "gpt-4o", "--prompt", "baseline", "--prompt", "stepwise")
@@ -108,19 +122,149 @@ def test_an_estimate_spends_nothing_and_brackets_the_cost(cli, provider):
     assert low < cost_of("run") + sum(map(float, column("run", "judge_cost_usd"))) < high
 
 
-def test_an_estimate_does_not_run_a_task_that_might_spend_by_itself(cli):
-    class OwnClient:
-        def complete(self):
-            Path("spent").touch()
+def test_an_estimate_runs_what_might_spend_unseen_on_one_case_only(cli):
+    ran_on = []
 
-    def task(question):
-        return OwnClient().complete()
+    def task(question, prompt):
+        ran_on.append("task")
+        return "yes"
 
     def good(prediction) -> bool:
+        ran_on.append("metric")
         return True
 
-    ran = cli("--estimate", on=Eval("own", [{"question": "a"}], task, [good]))
-    assert ("would run 1 time" in ran.out, Path("spent").exists()) == (True, False)
+    spec = Eval("own", questions(9), task, [good], prompts={"a": "A", "b": "B"})
+    ran = cli("--estimate", "--repeats", 2, "--prompt", "a", "--prompt", "b", on=spec)
+    assert ran_on == ["task", "metric"]
+    assert ("ran for real on one case" in ran.out, "36 times" in ran.out, "Nothing was" in ran.out) == (
+        True,
+        True,
+        False,
+    )
+
+
+def test_an_estimate_allows_for_reasoning(provider):
+    provider.respond = lambda call: tokens(12_000)
+    spec = Eval("e", questions(10), ask, [same])
+    (estimate,) = spec.run("gpt-6.1-terra", estimate=True).itertuples()
+    assert (estimate.calls, provider.calls) == (10, [])
+    assert estimate.low_usd < spec.run("gpt-6.1-terra")["cost_usd"].sum() < estimate.high_usd
+
+
+def tokens(count, delay=0.02):
+    return Reply("yes", delay=delay, usage={"prompt_tokens": 10, "completion_tokens": int(count)})
+
+
+@pytest.mark.parametrize(
+    "length",
+    [
+        lambda number, draw: 20 if number < 30 else 6000,
+        lambda number, draw: min(draw.lognormvariate(7, 1.2), 20_000),
+        lambda number, draw: 12_000,
+        lambda number, draw: 40_000,
+    ],
+    ids=["short then long", "log-normal", "long", "very long"],
+)
+def test_max_cost_holds_whatever_the_replies_lengths(length, cli, provider):
+    draw = random.Random(0)
+    provider.respond = lambda call: tokens(length(len(provider.calls), draw))
+    ran = cli("--model", "gpt-6.1-terra", "--max-cost", 1, "--name", "run", on=Eval("e", questions(600), ask, [same]))
+    assert (ran.code, sum(map(bool, column("run", "response")))) == (3, len(provider.calls))
+    assert 0.75 < cost_of("run") <= 1.1
+
+
+def test_a_call_that_timed_out_counts_against_max_cost(cli, provider):
+    provider.respond = lambda call: tokens(12_000, delay=60)
+    spec = Eval("e", questions(200), ask, [same])
+    assert cli("--model", "gpt-6.1-terra", "--max-cost", 1, "--timeout", 0.3, on=spec).code == 3
+    assert 0 < len(provider.calls) * price(route("gpt-6.1-terra"), 10, 12_000) <= 1.1
+
+
+def test_under_max_cost_the_answers_paid_for_are_also_judged(cli, provider):
+    usage = {"prompt_tokens": 100, "completion_tokens": 500}
+    provider.respond = lambda call: Reply(default_reply(call), usage=usage, delay=0.01)
+    spec = Eval("e", questions(600), ask, [judge("good", "Good?")])
+    cli("--model", "gpt-6.1-terra", "--judge-model", "gpt-6.1-terra", "--max-cost", 1, "--name", "run", on=spec)
+    answered = [row for row in rows_of("run") if row["response"]]
+    assert len(answered) > 150
+    assert all(row["good"] == "7" for row in answered)
+    assert cost_of("run") + sum(float(row["judge_cost_usd"]) for row in answered) <= 1
+
+
+@pytest.mark.parametrize("flag", [["--max-cost", 1], ["--batch"], ["--model", "gpt-4o"]])
+def test_a_flag_that_reaches_no_call_is_refused_after_one_trial(flag, cli):
+    asked = []
+    ran = cli(*flag, on=Eval("e", questions(50), lambda question: asked.append(question) or "yes", [same]))
+    assert (ran.code, len(asked), flag[0] in ran.err, "no visible model call" in ran.err) == (2, 1, True, True)
+
+
+def test_where_only_the_judge_is_seen_it_says_so(cli, provider):
+    ran = cli("--batch", on=Eval("e", questions(20), lambda question: "yes", [judge("good", "Good?")]))
+    assert (ran.code, "only the judge is bounded by --batch" in ran.err, len(provider.batches)) == (0, True, 1)
+
+
+def test_a_second_command_does_not_submit_while_the_first_polls(spawn, cli, provider):
+    command = ("--model", "gpt-4o", "--dataset", discount_cases(5))
+    provider.batches_end = False
+    first = spawn(*command, "--batch")
+    wait_until(lambda: provider.batches)
+    for more in (["--batch"], []):
+        ran = cli(*command, *more)
+        assert (ran.code, "already running" in ran.err) == (2, True)
+    provider.batches_end = True
+    assert (first.wait(), len(provider.calls)) == (0, 5)
+
+
+@posix_only
+def test_ctrl_c_while_two_models_submit_leaves_one_batch_each(spawn, cli, provider):
+    command = ("--model", "claude-sonnet-5-5", "--model", "claude-haiku-5-5", "--dataset", discount_cases(5), "--batch")
+    provider.submit_delay = 2
+    process = spawn(*command)
+    wait_until(lambda: len(provider.batches) == 2)
+    process.terminate()
+    assert process.wait() == 130
+    journal = next(Path("logs").glob("*.jsonl"))  # nor does the first have its id, so that two fit by size
+    journal.write_text("".join(line for line in journal.read_text().splitlines(True) if '"id": "batch' not in line))
+    assert (cli(*command).code, len(provider.batches)) == (0, 2)
+
+
+DATED = """
+from pathlib import Path
+from tastetest import Eval, complete, main
+
+async def task(question):
+    return await complete(question, system=Path("today").read_text())
+
+def good(prediction) -> bool:
+    return True
+
+main(Eval("dated", [{"question": n} for n in range(4)], task, [good]))
+"""
+
+
+def test_a_paid_batch_that_no_longer_matches_is_not_paid_again_in_silence(spawn, provider):
+    Path("dated.py").write_text(DATED)
+    Path("today").write_text("Monday")
+    provider.batches_end = False
+    process = spawn("--model", "gpt-4o", "--batch", script="dated.py")
+    wait_until(lambda: any('"id": "batch-' in path.read_text() for path in Path().glob("logs/*.jsonl")))
+    process.kill()
+    process.wait()
+    os.utime(next(Path("logs").glob("*.jsonl")), (0, 0))  # an open batch resumes at any age
+    Path("today").write_text("Tuesday")
+    provider.batches_end = True
+    for more in (["--batch"], []):
+        process = spawn("--model", "gpt-4o", *more, script="dated.py")
+        assert ("no longer matches" in process.communicate()[1], process.returncode) == (True, 2)
+    assert len(provider.calls) == 4
+    assert (spawn("--model", "gpt-4o", "--batch", "--fresh", script="dated.py").wait(), len(provider.batches)) == (0, 2)
+
+
+@both_protocols
+def test_a_cancelled_batch_stops_the_run(model, cli, provider):
+    provider.batch_status, provider.respond = "cancelled", lambda call: None if not call.anthropic else "15"
+    ran = cli("--model", model, "--limit", 3, "--batch")
+    assert (ran.code, "was cancelled" in ran.err, len(provider.batches)) == (3, True, 1)
 
 
 def test_max_cost_stops_near_the_limit_and_resumes(cli, provider):

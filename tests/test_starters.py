@@ -51,3 +51,13 @@ def test_a_wheel_carries_the_starter_and_is_what_the_project_depends_on(tmp_path
     subprocess.run([sys.executable, "-m", "tastetest", "new", tmp_path / "mine"], cwd="site", check=True)
     assert requirement("mine") == [f"tastetest @ {wheel.as_uri()}"]
     assert Path("mine/evals.py").read_bytes() == (ROOT / "evals.py").read_bytes()
+
+
+@pytest.mark.skipif(shutil.which("uv") is None, reason="needs uv")
+@pytest.mark.parametrize("how", [["--editable"], []], ids=["editable", "wheel"])
+def test_a_copy_of_the_repository_installs_without_its_samples(how):
+    shutil.copytree(ROOT / "src", "copy/src")
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(ROOT / name, "copy")
+    command = ["uv", "pip", "install", "-q", "-p", sys.executable, "--no-deps", "--target", "site", *how, "./copy"]
+    assert subprocess.run(command).returncode == 0

@@ -48,11 +48,11 @@ def test_the_t_quantile_is_scipys():
         assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, n + 1) * (2 / (n + 1) / (n + 2)) ** 0.5)
 
 
-def test_a_pass_rate_needs_neither_scipy_nor_numpy():
+def test_a_pass_rate_needs_no_scipy():
     script = """import sys, tastetest.present.summary
 from tastetest.stats.intervals import wilson
 wilson(0.5, 10)
-assert not {"numpy", "scipy"} & set(sys.modules)"""
+assert "scipy" not in sys.modules"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 

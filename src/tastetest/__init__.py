@@ -13,8 +13,7 @@ if TYPE_CHECKING:
     from .assertion import assert_no_regression as assert_no_regression
     from .cli import main as main
     from .core.errors import UsageError as UsageError
-    from .models.call import complete as complete
-    from .running.eval import Eval as Eval
+    from .models.complete import complete as complete
     from .scoring.judge import judge as judge
     from .scoring.parsing import final_number as final_number
     from .scoring.parsing import json_field as json_field
@@ -24,12 +23,13 @@ if TYPE_CHECKING:
     from .scoring.text import match_keywords as match_keywords
     from .scoring.text import match_words as match_words
     from .scoring.text import words as words
+    from .workflows.eval import Eval as Eval
 
 _HOMES = {
-    "Eval": "running.eval",
+    "Eval": "workflows.eval",
     "UsageError": "core.errors",
     "assert_no_regression": "assertion",
-    "complete": "models.call",
+    "complete": "models.complete",
     "final_number": "scoring.parsing",
     "json_field": "scoring.parsing",
     "json_number": "scoring.parsing",

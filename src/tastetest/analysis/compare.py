@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from ..core.errors import UsageError, listed, log
 from ..core.run import Run
 from .difference import Difference, PairedTest, settle

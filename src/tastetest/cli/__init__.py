@@ -1,53 +1,75 @@
-"""The command line: arguments, terminal output and exit codes."""
+"""The command line: arguments in, exit code out."""
 
-import gc
 import os
 import signal
 import sys
+import threading
+import traceback
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
-from ..core.errors import UsageError, file_problem, log, redact
+from ..core.collector import keep_until_exit, rare_collections
+from ..core.errors import UsageError, file_problem, log
+from ..core.secrets import redact
+from ..core.threads import left_running
 from .arguments import parse
+from .exit_codes import INTERRUPTED, WRONG_USAGE
 
 if TYPE_CHECKING:
-    from ..running.eval import Eval
+    from ..running.spec import EvalSpec
 
-DONE, GATE_FAILED, WRONG_USAGE, UNSCORED, INTERRUPTED = 0, 1, 2, 3, 130
+_LAST_THREADS_S = 2.0
 
 
-def main(*evals: "Eval", argv: Sequence[str] | None = None) -> NoReturn:
+def main(*evals: "EvalSpec", argv: Sequence[str] | None = None) -> NoReturn:
     """Run the command line over `evals`, the first being the default, and exit with its code."""
-    gc.freeze()  # what the imports made lives until the exit; leaving it out of collections saves half a second
+    keep_until_exit()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, _as_ctrl_c)
     code = run_command(evals, sys.argv[1:] if argv is None else argv)
-    gc.freeze()
+    keep_until_exit()
+    if left_running.is_set():
+        timer = threading.Timer(_LAST_THREADS_S, _leave_stuck_threads, [code])
+        timer.daemon = True
+        timer.start()
     sys.exit(code)
 
 
 def _as_ctrl_c(number: int, frame: FrameType | None) -> None:
-    handler = signal.getsignal(signal.SIGINT)  # a background job ignores Ctrl-C, but must still obey a kill
-    (handler if callable(handler) else signal.default_int_handler)(number, frame)
+    raise KeyboardInterrupt
 
 
-def run_command(evals: Sequence["Eval"], argv: Sequence[str]) -> int:
+def _leave_stuck_threads(code: int) -> None:
+    """Python waits for a pool's threads as it exits, and one may hold a task that never returns."""
+    try:
+        ThreadPoolExecutor().submit(bool)  # refused once the exit has begun; a caller may have caught it instead
+    except RuntimeError:
+        sys.stdout.flush()
+        os._exit(code)
+
+
+def run_command(evals: Sequence["EvalSpec"], argv: Sequence[str]) -> int:
+    """Run one command, and give its exit code. Only the gate gives 1."""
     arguments = parse(argv, evals)
     module, function = arguments.handler.split(".")
     try:
-        return int(getattr(import_module(f".{module}", __name__), function)(arguments))
+        with rare_collections():
+            return int(getattr(import_module(f".{module}", __name__), function)(arguments))
     except UsageError as error:
         log.error(redact(f"Error: {error}"))
     except KeyboardInterrupt:
-        log.error("Interrupted. Answers so far are kept, and the same command resumes.")
+        log.error("Interrupted. Replies so far are kept, and the same command resumes.")
         return INTERRUPTED
     except BrokenPipeError:  # as with `| head`; the files are written by then
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 128 + 13
     except OSError as error:
-        log.error(f"Error: {file_problem(error)}")
+        log.error(redact(f"Error: {file_problem(error)}"))
+    except Exception:
+        log.error(redact(f"{traceback.format_exc()}Error: tastetest itself failed. Replies so far are kept."))
     return WRONG_USAGE

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from ..running.eval import Eval
+    from ..running.spec import EvalSpec
 
 STARTERS = ("classify", "summarize", "code", "rag")
 _EXAMPLES = {
@@ -74,14 +74,20 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--name": {"help": "the CSV's name"},
     "--out": {"type": Path, "metavar": "DIR", "help": "the parent of experiments/ and logs/ (default: evals)"},
     "--judge-model": {"metavar": "M", "help": "the one model that grades every variant"},
-    "--cache": _switch("reuse earlier runs' answers where nothing has changed"),
+    "--cache": _switch("reuse any earlier run's reply to an identical request"),
+    "--fresh": _switch("start over, even if this command left an unfinished run"),
+    "--resume": _switch("go on with this command's unfinished run, however old, reusing all its answers"),
     "--batch": _switch("use the provider's batch API: half price, and up to a day"),
-    "--estimate": _switch("show calls and a cost range, and spend nothing"),
+    "--estimate": _switch("show calls and a cost range, and send no call"),
     "--max-cost": {"type": float, "metavar": "USD", "help": "stop, resumably, before this command spends more"},
     "--until-decided": _switch("stop as soon as the comparison is settled"),
     "--seed": {"type": int, "metavar": "N", "help": "of the order of cases under --until-decided (default: 0)"},
     "--concurrency": {"type": int, "metavar": "N", "help": "at most N rows at once per variant (default: adapts)"},
-    "--timeout": {"type": float, "metavar": "S", "help": "seconds to wait for one reply (default: 600)"},
+    "--timeout": {
+        "type": float,
+        "metavar": "S",
+        "help": "seconds to wait for one reply, task or metric (default: 600)",
+    },
     "--answers": _many("COLUMN", "a column of answers; several are compared"),
     "--count": {"type": int, "required": True, "metavar": "N", "help": "how many cases to draft"},
     "--metric": _many("M", "a column of scores; default: all that the runs share", dest="metrics"),
@@ -106,7 +112,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
 }
 _READING = "--eval --column --encoding --name --out"
-_CALLING = "--max-cost --concurrency --timeout"
+_CALLING = "--fresh --resume --max-cost --concurrency --timeout"
 _JUDGING = f"--judge-model --limit --cache --batch --estimate {_CALLING}"
 # name: (handler, what it does, its positional argument, its flags)
 _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
@@ -157,7 +163,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
 NEED_EVALS = ("run", "score", "generate")
 
 
-def parse(argv: Sequence[str], evals: Sequence["Eval"]) -> argparse.Namespace:
+def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="evals.py" if evals else "tastetest",
         description="Evaluate a prompt or a model. To run, score or generate: uv run python evals.py --help",

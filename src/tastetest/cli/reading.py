@@ -12,10 +12,14 @@ from .exit_codes import DONE, GATE_FAILED
 from .output import show, show_json
 
 
+def project_folder(arguments: Namespace) -> Path:
+    """The folder that holds `evals/`."""
+    return Path(arguments.evals[0].project) if arguments.evals else Path()
+
+
 def experiments_folder(arguments: Namespace) -> Path:
     """Where a run that is given by name is looked for."""
-    project = arguments.evals[0].project if arguments.evals else Path()
-    return Path(arguments.out or project / "evals") / "experiments"
+    return Path(arguments.out or project_folder(arguments) / "evals") / "experiments"
 
 
 def compare(arguments: Namespace) -> int:

@@ -1,9 +1,8 @@
-"""The ways things go wrong, and how to word them without leaking a key."""
+"""The ways things go wrong, and how to word them."""
 
 import difflib
 import errno
 import logging
-import os
 import re
 import sys
 from collections.abc import Iterable
@@ -31,19 +30,7 @@ class RowError(Exception):
 
 
 class Halted(RowError):
-    """The run may make no more calls: its cost limit is reached, or the provider is down."""
-
-
-_SECRET_NAME = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
-_URL_CREDENTIALS = re.compile(r"(?<=://)[^/@\s]+@")
-
-
-def redact(text: str) -> str:
-    """`text` without the environment's secrets, which servers and exceptions like to echo."""
-    for name, value in os.environ.items():
-        if len(secret := value.strip()) >= 8 and _SECRET_NAME.search(name):
-            text = text.replace(secret, f"<{name}>")
-    return _URL_CREDENTIALS.sub("", text)
+    """The run may make no more calls: its cost limit is reached, the provider is down, or it was interrupted."""
 
 
 def shorten(text: str, width: int = 60) -> str:

@@ -5,7 +5,6 @@ import datetime
 import decimal
 import enum
 import functools
-import hashlib
 import inspect
 import linecache
 import re
@@ -17,29 +16,29 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+from .hashing import digest
+
 _LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
 _DEEPEST = 60  # a graph of the user's objects could outrun Python's stack
 _PLAIN = (str, bytes, int, float, type(None), range, enum.Enum, decimal.Decimal, datetime.date)
 _MUTATION = r"(?:\.(?:append|extend|add|update|pop|setdefault|insert|clear)\(|(?:\[.*\]|\.\w+) [-+]?= | \+= )"
 
 
-def digest(*parts: object) -> str:
-    return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
-
-
-class Fingerprint:
-    """What a task or metric is made of: its code, and the user's code and constants that it refers to.
+def fingerprint(subject: object) -> str:
+    """A hash of what a function is made of: its code, and the user's code and constants that it refers to.
 
     Libraries count by name alone. State that the code itself changes (a counter, a cache) is left out.
+    It cannot see everything, so it only tells graders apart and finds format 1's replies.
     """
+    return digest(_Walk().describe(subject))
 
-    def __init__(self, subject: object) -> None:
-        self.calls_model = False  # whether it reaches our `complete`, and not just any of that name
+
+class _Walk:
+    def __init__(self) -> None:
         self._seen: dict[int, object] = {}
         self._depth = 0
-        self.hash = digest(self._describe(subject))
 
-    def _describe(self, value: Any) -> object:
+    def describe(self, value: Any) -> object:
         if isinstance(value, _PLAIN):
             return value
         if isinstance(value, PurePath):
@@ -56,30 +55,29 @@ class Fingerprint:
 
     def _parts(self, value: Any) -> object:
         if isinstance(value, dict):
-            return [(self._describe(key), self._describe(item)) for key, item in list(value.items())]
+            return [(self.describe(key), self.describe(item)) for key, item in list(value.items())]
         if isinstance(value, list | tuple):
-            return [self._describe(item) for item in value]
+            return [self.describe(item) for item in value]
         if isinstance(value, set | frozenset):
-            return sorted(ascii(self._describe(item)) for item in value)
+            return sorted(ascii(self.describe(item)) for item in value)
         if isinstance(value, functools.partial):
-            return self._describe([value.func, value.args, value.keywords])
+            return self.describe([value.func, value.args, value.keywords])
         if isinstance(value, MethodType):
-            return self._describe([value.__func__, value.__self__])
+            return self.describe([value.__func__, value.__self__])
         if isinstance(value, FunctionType) and _is_users(value):
             return self._function(value)
         if isinstance(value, type) and _is_users(value):
             members = [item for item in vars(value).values() if isinstance(item, FunctionType)]
-            return _source(value) or value.__name__, self._describe(members)
+            return _source(value) or value.__name__, self.describe(members)
         if isinstance(value, ModuleType | type):
             return value.__name__
         state = getattr(value, "__dict__", {})
         if _is_users(type(value)):
-            return self._describe([type(value), state])
+            return self.describe([type(value), state])
         # A library's object may wrap the user's code, as a cache decorator or a Ray task does.
         wrapped = [item for item in state.values() if isinstance(item, FunctionType | type) and _is_users(item)]
         name = value.__name__ if isinstance(value, FunctionType) else type(value).__name__
-        self.calls_model |= name == "complete" and value.__module__.startswith("tastetest.")
-        return name, self._describe(wrapped)
+        return name, self.describe(wrapped)
 
     def _function(self, function: FunctionType) -> object:
         code = function.__code__
@@ -93,15 +91,13 @@ class Fingerprint:
                 continue
         for module in [item for item in referred.values() if isinstance(item, ModuleType) and _is_users(item)]:
             referred |= {f"{module.__name__}.{name}": vars(module)[name] for name in names & set(vars(module))}
-        modules = {item.__name__ for item in referred.values() if isinstance(item, ModuleType)}
-        self.calls_model |= "complete" in names and "tastetest" in names | modules
         constants = {
             name: referred[name]
             for name in sorted(referred)
             if not re.search(rf"\b{name}{_MUTATION}|(?:global|nonlocal) .*\b{name}\b", source)
         }
         defaults = [function.__defaults__, function.__kwdefaults__]
-        return source or _bytecode(code), self._describe(defaults), self._describe(constants)
+        return source or _bytecode(code), self.describe(defaults), self.describe(constants)
 
 
 def _is_users(thing: FunctionType | type | ModuleType) -> bool:

@@ -1,13 +1,25 @@
-"""Blocking work, off the event loop."""
+"""Moving work between threads and event loops."""
 
 import asyncio
 import contextvars
+import os
+import queue
 import threading
-from collections.abc import Callable
+from collections import deque
+from collections.abc import Callable, Coroutine
 from concurrent.futures import Future
-from typing import TypeVar
+from contextlib import suppress
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
 
 T = TypeVar("T")
+_Job = Callable[[], None]
+_IDLE_S = 1.0
+_idle_threads: list[queue.SimpleQueue[_Job]] = []
+left_running = threading.Event()
+"""Set once a task or metric has been given up on. A thread of its own may then never end."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_idle_threads.clear)
 
 
 def start_thread(work: Callable[[], T]) -> Future[T]:
@@ -16,7 +28,7 @@ def start_thread(work: Callable[[], T]) -> Future[T]:
     future.set_running_or_notify_cancel()
     context = contextvars.copy_context()
 
-    def run() -> None:
+    def job() -> None:
         try:
             future.set_result(context.run(work))
         except StopIteration as error:  # asyncio refuses to carry this one, and would wait for ever
@@ -24,9 +36,93 @@ def start_thread(work: Callable[[], T]) -> Future[T]:
         except BaseException as error:
             future.set_exception(error)
 
-    threading.Thread(target=run, daemon=True).start()
+    try:
+        inbox = _idle_threads.pop()
+    except IndexError:
+        inbox = queue.SimpleQueue()
+        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+    inbox.put(job)
     return future
 
 
+def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_S)()
+            _idle_threads.append(inbox)
+        except queue.Empty:
+            with suppress(ValueError):  # it was taken just now, and a job is on its way
+                _idle_threads.remove(inbox)
+                return
+
+
 async def in_thread(work: Callable[[], T]) -> T:
+    """Await blocking `work`. Cancelling leaves it running."""
     return await asyncio.wrap_future(start_thread(work))
+
+
+async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> T:
+    """Await `work` on `loop`, which may belong to another thread. Cancelling cancels it.
+
+    Every call passes here, and `run_coroutine_threadsafe` would take a tenth of a fast run.
+    """
+    here = asyncio.get_running_loop()
+    if loop is here:
+        return await work
+    finished: asyncio.Future[None] = here.create_future()
+    context, tasks = contextvars.copy_context(), list[asyncio.Task[T]]()
+
+    def start() -> None:
+        tasks.append(task := loop.create_task(work, context=context))
+        task.add_done_callback(lambda _: _post(here, wake))
+
+    def wake() -> None:
+        if not finished.done():
+            finished.set_result(None)
+        elif not tasks[0].cancelled():
+            tasks[0].exception()  # nobody is left to tell
+
+    def cancel() -> None:
+        tasks[0].cancel()
+
+    _post(loop, start)
+    try:
+        await finished
+    except asyncio.CancelledError:
+        _post(loop, cancel)
+        raise
+    return tasks.pop().result()
+
+
+class _Mailbox:
+    """Jobs for one loop from other threads. Waking a loop is a system call, so one serves all that are waiting."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[_Job] = deque()
+        self.is_awake = False
+
+    def empty(self) -> None:
+        self.is_awake = False
+        while self.jobs:
+            self.jobs.popleft()()
+
+
+_mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = WeakKeyDictionary()
+
+
+def _post(loop: asyncio.AbstractEventLoop, job: _Job) -> None:
+    mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
+    mailbox.jobs.append(job)
+    if not mailbox.is_awake:
+        mailbox.is_awake = True
+        try:
+            loop.call_soon_threadsafe(mailbox.empty, context=contextvars.Context())
+        except RuntimeError:  # the loop has closed, and nobody is waiting on it
+            _mailboxes.pop(loop, None)
+
+
+def running_loop() -> asyncio.AbstractEventLoop | None:
+    try:
+        return asyncio.get_running_loop()
+    except RuntimeError:
+        return None

@@ -1,154 +1,241 @@
-"""The providers' batch APIs behind an awaited call: gather, submit once, poll, and hand results back."""
+"""Batch APIs behind an awaited call: gather, submit once, poll, and hand the results back."""
 
 import asyncio
 import secrets
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from ..core.errors import UsageError, log
-from .failures import describe, is_passing
-from .hosted import BatchResult, HostedModel
-from .types import CallFailure, Completion
+from ..core.errors import Halted, UsageError, log
+from ..core.secrets import mask, redact
+from .call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
+from .failures import can_retry, describe, fatal_error
+from .request import CallFailure, Request, Response
+
+if TYPE_CHECKING:
+    from .batch_apis import BatchApi, BatchResults
 
 T = TypeVar("T")
-Results = asyncio.Task[dict[str, BatchResult]]  # one batch's, by request key
-_QUIET_S = 0.5  # with no new request for this long, every task is waiting, and the batch is complete
-_LONGEST_POLL_S = 60.0
+_QUIET_S, _PATIENCE_S = 0.5, 3.0
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.5, 60.0
 
 
 @dataclass
-class Batch:
-    """A submission, journalled before it is sent and again once it has an id."""
+class _Sent:
+    """A batch, and the task that waits for its results."""
 
-    tag: str
-    keys: list[str]
-    submitted_at: float
-    id: str | None = None
+    batch: Batch
+    results: "asyncio.Task[BatchResults]"
+
+    async def response(self, key: str) -> Response | None:
+        results = await asyncio.shield(self.results)
+        response = results.responses.pop(key, None)
+        if results.cancelled and not (response and response.status == 200):
+            raise Halted(f"batch {self.batch.id} was cancelled at the provider")
+        return response
 
 
-class Batcher:
-    def __init__(self, model: HostedModel, earlier: Mapping[str, Batch], save: Callable[[Batch], None]) -> None:
-        """`earlier` holds, by request key, the batches that an interrupted run left with the provider."""
-        self._model, self._earlier, self._save = model, earlier, save
-        self._gathered: dict[str, bytes] = {}
-        self._sent: asyncio.Task[dict[str, Results]] | None = None
-        self._collecting: dict[str, Results] = {}
+@dataclass
+class _Queue:
+    """The requests for one model and protocol that are still being gathered."""
+
+    api: "BatchApi"
+    lines: dict[str, bytes] = field(default_factory=dict)
+    sending: asyncio.Task[dict[str, _Sent]] | None = None
+
+
+class Batches:
+    """A run's batches: those that it submits, and those that an earlier run left open."""
+
+    def __init__(self, store: CallStore, more_may_come: Callable[[], bool]) -> None:
+        self._store, self._more_may_come = store, more_may_come
+        self._queues: dict[object, _Queue] = {}
         self._tasks: list[asyncio.Task[Any]] = []
         self._submitting = asyncio.Lock()
-        model.known_batches.update(batch.id for batch in earlier.values() if batch.id)
+        self._known_ids = {batch.id for batch in store.open_batches()}
+        self._collecting: dict[str, _Sent] = {}
+        self._unclaimed = {key: batch for batch in store.open_batches() for key in batch.keys if not store.has(key)}
+        self._by_trial: dict[str, list[str]] = {}
+        for key in self._unclaimed:
+            self._by_trial.setdefault(key[:TRIAL_KEY_CHARS], []).append(key)
 
-    async def collect(self, key: str) -> Completion | None:
-        batch = self._earlier[key]
+    def holds(self, key: str) -> bool:
+        """Whether an earlier run's batch has this request."""
+        return key in self._unclaimed
+
+    async def collect(self, request: Request, key: str) -> Response | None:
+        """The response from the earlier batch that `holds` it, with or without `--batch` now."""
+        batch = self._unclaimed.pop(key)
         if batch.tag not in self._collecting:
-            self._collecting[batch.tag] = self._start(self._collect_earlier(batch))
-        result = (await asyncio.shield(self._collecting[batch.tag])).pop(key, None)
-        return result if isinstance(result, Completion) else None
+            log.info(f"Waiting for {f'batch {batch.id}' if batch.id else 'a batch'}, submitted earlier.")
+            collecting = self._start(self._collect_earlier(self._queue(request).api, batch))
+            self._collecting[batch.tag] = _Sent(batch, collecting)
+        try:
+            return await self._collecting[batch.tag].response(key)
+        except CallFailure as failure:
+            unreadable = UsageError(f"An earlier batch could not be read ({describe(failure)}). Try again later.")
+            raise fatal_error(failure, request.route) or unreadable from None
 
-    async def answer(self, key: str, body: Mapping[str, Any]) -> Completion:
-        self._gathered[key] = self._model.batch_line(key, body)
-        self._sent = self._sent or self._start(self._send_when_quiet())
-        running = (await asyncio.shield(self._sent))[key]
-        result = (await asyncio.shield(running)).pop(key, None)
-        if isinstance(result, Completion):
-            return result
-        raise result or CallFailure("the batch ended without this request", 500)
+    async def refuse_to_pay_twice(self, key: str) -> None:
+        """Raise if an open batch holds a request of this trial that is no longer made: it has changed since."""
+        if not self._outdated_by(key):
+            return
+        await asyncio.sleep(_QUIET_S)  # the trial may be about to make that request too
+        if batch := self._outdated_by(key):
+            problem = f"the paid batch {batch.id or ''} no longer matches the requests, as when a prompt holds the date"
+            if batch.tag in self._collecting:
+                raise Halted(problem)
+            raise UsageError(f"Nothing was sent: {problem}. Undo the change to collect it, or pay again with --fresh.")
+
+    def _outdated_by(self, key: str) -> Batch | None:
+        if not self._unclaimed:
+            return None
+        suspects = [self._unclaimed.get(other) for other in self._by_trial.get(key[:TRIAL_KEY_CHARS], ())]
+        suspects += (b for b in self._store.open_batches() if b.format_version == 1 and b.tag not in self._collecting)
+        return next((batch for batch in suspects if batch and not batch.rejected), None)
+
+    async def answer(self, request: Request, key: str) -> Response:
+        """Put the request into the next batch, and wait for that to end."""
+        queue = self._queue(request)
+        queue.lines[key] = queue.api.line(key, request)
+        queue.sending = queue.sending or self._start(self._send_when_quiet(queue))
+        sent = (await asyncio.shield(queue.sending))[key]
+        return await sent.response(key) or Response(500, b"the batch ended without this request")
+
+    def _queue(self, request: Request) -> _Queue:
+        from .batch_apis import batch_api
+
+        place = request.route.address, request.route.model, request.protocol.PATH
+        if place not in self._queues:
+            self._queues[place] = _Queue(batch_api(request))
+        return self._queues[place]
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         task = asyncio.create_task(work)
         self._tasks.append(task)
         return task
 
-    async def _send_when_quiet(self) -> dict[str, Results]:
-        seen = 0
-        while seen != len(self._gathered):
-            seen = len(self._gathered)
+    async def _send_when_quiet(self, queue: _Queue) -> dict[str, _Sent]:
+        gathered, quiet_s = 0, 0.0
+        # A busy task may be waiting for one that is in the batch, so it gets only so long.
+        while not quiet_s or (quiet_s < _PATIENCE_S and self._more_may_come()):
+            gathered = len(queue.lines)
             await asyncio.sleep(_QUIET_S)
-        gathered, self._gathered, self._sent = self._gathered, {}, None
-        running: dict[str, Results] = {}
-        for part in split(gathered, *self._model.batch_limits):
-            running |= dict.fromkeys(part, self._start(self._run(part)))
-        return running
+            quiet_s = quiet_s + _QUIET_S if len(queue.lines) == gathered else 0.0
+        lines, queue.lines, queue.sending = queue.lines, {}, None
+        sent: dict[str, _Sent] = {}
+        for part in split(lines, queue.api.most_requests, queue.api.most_bytes):
+            batch = Batch(secrets.token_hex(8), list(part), time.time(), format_version=2)
+            sent |= dict.fromkeys(part, _Sent(batch, self._start(self._run(queue.api, batch, list(part.values())))))
+        return sent
 
-    async def _run(self, lines: dict[str, bytes]) -> dict[str, BatchResult]:
-        batch = Batch(secrets.token_hex(8), list(lines), time.time())
-        async with self._submitting:
-            self._save(batch)
-            try:
-                with self._model.failures():
-                    batch.id = await self._model.submit_batch(list(lines.values()), batch.tag)
-            except CallFailure as failure:
+    async def _run(self, api: "BatchApi", batch: Batch, lines: list[bytes]) -> "BatchResults":
+        try:
+            async with self._submitting:
+                self._store.remember_batch(batch)
+                with api.failures():
+                    batch.id = await api.submit(lines, batch.tag)
+                self._known_ids.add(batch.id)
+                self._store.remember_batch(batch)
+        except CallFailure as failure:
+            # The provider may have taken it all the same, and sending it again would pay twice.
+            if not can_retry(failure) or not (results := await self._collect(api, batch)):
+                self._close(batch)
                 if failure.status == 404:
                     raise UsageError(
                         f"This server has no batch API ({describe(failure)}). Leave out --batch."
                     ) from None
-                # The provider may have taken it all the same, and sending it again would pay twice.
-                if not is_passing(failure) or not await self._find(batch):
-                    raise
-            self._model.known_batches.add(str(batch.id))
-            self._save(batch)
-        log.info(f"Submitted batch {batch.id} ({len(lines):,} calls). You can stop now: the same command collects it.")
-        return await self._collect(str(batch.id))
-
-    async def _find(self, batch: Batch) -> bool:
-        try:
-            batch.id = await self._persist(
-                lambda: self._model.find_batch(batch.tag, len(batch.keys), batch.submitted_at)
+                raise
+        else:
+            log.info(
+                f"Submitted batch {batch.id} ({len(lines):,} calls). You can stop now: the same command collects it."
             )
+            results = await self._collect(api, batch)
+        assert results
+        if results.rejection:
+            fix = "Fix that, lower --limit, or leave out --batch."
+            raise UsageError(redact(f"The provider rejected batch {batch.id}: {results.rejection}. {fix}"))
+        return results
+
+    async def _collect_earlier(self, api: "BatchApi", batch: Batch) -> "BatchResults":
+        from .batch_apis import BatchResults
+
+        results = None
+        try:
+            results = await self._collect(api, batch)
+        except CallFailure as failure:
+            if failure.status != 404:
+                raise
+        if results and not results.rejection:
+            return results
+        log.info("That batch was rejected or is gone, so its calls are sent again.")
+        self._close(batch)
+        return BatchResults()
+
+    async def _collect(self, api: "BatchApi", batch: Batch) -> "BatchResults | None":
+        """Wait for the batch and journal its replies. None if it has no id, and the provider does not have it."""
+        for batch_id in [batch.id] if batch.id else await self._find(api, batch):
+            results = await _results(api, batch_id)
+            if batch.id or results.rejection or not results.responses.keys().isdisjoint(batch.keys):
+                batch.id, batch.rejected = batch_id, bool(results.rejection)
+                batch.collected = not batch.rejected
+                self._known_ids.add(batch_id)
+                for key, response in results.responses.items():
+                    if response.status == 200:
+                        self._store.remember(key, Recorded(mask(response.content.decode()), batched=True))
+                self._store.remember_batch(batch)
+                return results
+        return None
+
+    async def _find(self, api: "BatchApi", batch: Batch) -> list[str]:
+        try:
+            found = await _persist(api, lambda: api.find(batch))
         except CallFailure as failure:
             if failure.status not in (404, 405):
                 raise
-        return batch.id is not None
+            found = []
+        return [batch_id for batch_id in found if batch_id not in self._known_ids]
 
-    async def _collect_earlier(self, batch: Batch) -> dict[str, BatchResult]:
-        if batch.id is None:
-            if not await self._find(batch):
-                return {}
-            self._model.known_batches.add(str(batch.id))
-            self._save(batch)
-        log.info(f"Waiting for batch {batch.id}, submitted earlier.")
-        try:
-            return await self._collect(str(batch.id))
-        except (UsageError, CallFailure) as error:
-            if isinstance(error, CallFailure) and error.status != 404:
-                raise
-            log.info(f"Batch {batch.id} was rejected or is gone, so its calls are submitted again.")
-            return {}
-
-    async def _collect(self, batch_id: str) -> dict[str, BatchResult]:
-        pause = 0.5
-        while not await self._persist(lambda: self._model.batch_ended(batch_id)):
-            await asyncio.sleep(pause)
-            pause = min(pause * 1.3, _LONGEST_POLL_S)
-
-        async def download() -> dict[str, BatchResult]:
-            return {key: result async for key, result in self._model.batch_results(batch_id)}
-
-        return await self._persist(download)
-
-    async def _persist(self, ask: Callable[[], Awaitable[T]]) -> T:
-        """Ask until the provider answers. Giving up would lose sight of a batch that is being paid for."""
-        pause = 0.5
-        while True:
-            try:
-                with self._model.failures():
-                    return await ask()
-            except CallFailure as failure:
-                if not is_passing(failure):
-                    raise
-                if pause < 8 <= pause * 2:
-                    log.info(f"The batch API does not answer ({describe(failure)}). Still trying; Ctrl-C is safe.")
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, _LONGEST_POLL_S)
+    def _close(self, batch: Batch) -> None:
+        batch.collected = True
+        self._store.remember_batch(batch)
 
     async def close(self) -> None:
+        """Stop waiting. The batches go on at the provider, and the journal has them."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
+        for queue in self._queues.values():
+            await queue.api.close()
+
+
+async def _results(api: "BatchApi", batch_id: str) -> "BatchResults":
+    pause = _FIRST_POLL_S
+    while (results := await _persist(api, lambda: api.results(batch_id))) is None:
+        await asyncio.sleep(pause)
+        pause = min(pause * 1.3, _LONGEST_POLL_S)
+    return results
+
+
+async def _persist(api: "BatchApi", ask: Callable[[], Awaitable[T]]) -> T:
+    """Ask until the provider answers. Giving up would lose sight of a batch that is being paid for."""
+    pause = _FIRST_POLL_S
+    while True:
+        try:
+            with api.failures():
+                return await ask()
+        except CallFailure as failure:
+            if not can_retry(failure):
+                raise
+            if pause < 8 <= pause * 2:
+                log.info(f"The batch API does not answer ({describe(failure)}). Still trying; Ctrl-C is safe.")
+        await asyncio.sleep(pause)
+        pause = min(pause * 2, _LONGEST_POLL_S)
 
 
 def split(lines: Mapping[str, bytes], most_requests: int, most_bytes: int) -> Iterator[dict[str, bytes]]:
+    """The lines in order, in as few batches as the limits allow."""
     part: dict[str, bytes] = {}
     size = 0
     for key, line in lines.items():

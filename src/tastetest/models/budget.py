@@ -1,65 +1,164 @@
-"""The cost limit. A call reserves what it may cost before it starts, so calls in flight count."""
+"""The cost limit. An attempt reserves what it may cost before it starts, so calls in flight count."""
 
 import asyncio
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections import defaultdict, deque
+from dataclasses import dataclass
 
+from ..core.call import Reply
 from ..core.errors import Halted, UsageError
-from .prices import price
+from .prices import LONG_REPLY_TOKENS, may_reason, price
+from .request import Request
 from .routing import Route
-from .types import Completion, Request
 
-_UNSEEN_REPLY_TOKENS = 4096
+_BYTES_PER_TOKEN = 3
+_PATIENCE_S = 1.0
 
 
 def require_price(route: Route) -> None:
-    if price(route, 1000, 1000) is None and route.provider.name != "local":
+    """Refuse a hosted model whose calls could not be counted."""
+    if not route.is_local and price(route, 1000, 1000) is None:
         raise UsageError(
             f"{route.model} has no known price, so --max-cost cannot be kept. Bound the run with --limit instead."
         )
 
 
-class Budget:
-    def __init__(self, limit: float) -> None:
-        self._limit = limit
-        self._spent = 0.0
-        self._reserved = 0.0
-        self._in_flight = 0
-        self._queue = asyncio.Lock()
-        self._settled = asyncio.Event()
-        self._longest_reply: dict[Route, int] = {}
-        self._tokens_per_byte: dict[Route, float] = {}
+@dataclass
+class _Habits:
+    """What one model's replies have shown."""
 
-    @asynccontextmanager
-    async def reserve(self, route: Route, request: Request, batch: bool) -> AsyncIterator[list[Completion]]:
-        """Wait until the call fits, or raise Halted if it never will. Append its reply to what is yielded."""
-        size = request.size() or 1
-        async with self._queue:
-            while True:
-                input_tokens = int(size * self._tokens_per_byte.get(route, 1 / 3)) + 1
-                longest = self._longest_reply.get(route)
-                cap = request.max_tokens or _UNSEEN_REPLY_TOKENS
-                likely = price(route, input_tokens, longest or 0, batch=batch) or 0
-                ample = price(route, input_tokens, cap if longest is None else 2 * longest, batch=batch) or 0
-                if self._spent + self._reserved + ample <= self._limit:
-                    break
-                if not self._in_flight:  # near the limit, calls go one at a time
-                    if self._spent + likely <= self._limit:
-                        break
-                    raise Halted(f"the cost limit of ${self._limit:g} was reached")
-                self._settled.clear()
-                await self._settled.wait()
-            self._in_flight += 1
-            self._reserved += ample
-        replies: list[Completion] = []
+    tokens_per_byte: float = 1 / _BYTES_PER_TOKEN
+    longest: int | None = None
+    longest_lost: int = 0
+
+    @property
+    def ceiling(self) -> int:
+        """Short replies prove nothing about the next one, so this never falls below a long reply."""
+        return 4 * LONG_REPLY_TOKENS if self.longest is None else max(LONG_REPLY_TOKENS, 2 * self.longest)
+
+    @property
+    def likely(self) -> int:
+        return max(self.longest or 0, self.longest_lost)
+
+
+@dataclass(slots=True)
+class Claim:
+    """One attempt's place in the budget."""
+
+    request: Request
+    trial: str
+    size: int
+    granted: asyncio.Future[None]
+    reserved: float = 0.0
+
+
+class Budget:
+    """Calls go side by side while each could be very long, and one at a time near the limit.
+
+    A trial that has started goes before any new one, so that paid answers are also scored.
+    """
+
+    def __init__(self, limit: float, *, batch: bool) -> None:
+        self._limit, self._batch = limit, batch
+        self._spent = self._reserved = self._dearest_trial = 0.0
+        self._in_flight = 0
+        self._habits: defaultdict[Route, _Habits] = defaultdict(_Habits)
+        self._started: dict[str, float] = {}  # what each unfinished trial has spent
+        self._going_on: deque[Claim] = deque()
+        self._starting: deque[Claim] = deque()
+        self._timer: asyncio.TimerHandle | None = None
+        self._reached = False
+
+    async def reserve(self, request: Request, trial: str) -> Claim:
+        """Wait until the attempt fits, or raise Halted if it never will. End with `pay`, `lose` or `release`."""
+        claim = Claim(request, trial, request.text_bytes(), asyncio.get_running_loop().create_future())
+        (self._going_on if trial in self._started else self._starting).append(claim)
+        self._grant()
         try:
-            yield replies
-        finally:
-            self._in_flight -= 1
-            self._reserved -= ample
-            for reply in replies:
-                self._spent += ample if reply.cost_usd is None else reply.cost_usd
-                if reply.input_tokens and reply.output_tokens is not None:
-                    self._longest_reply[route] = max(self._longest_reply.get(route, 0), reply.output_tokens)
-                    self._tokens_per_byte[route] = reply.input_tokens / size
-            self._settled.set()
+            await claim.granted
+        except asyncio.CancelledError:
+            if not claim.granted.cancelled() and not claim.granted.exception():
+                self.release(claim)
+            raise
+        return claim
+
+    def pay(self, claim: Claim, reply: Reply) -> None:
+        """The attempt was answered."""
+        habits, route = self._habits[claim.request.route], claim.request.route
+        written = reply.output_tokens
+        if written is None:  # as in a stream that was not asked for its usage
+            shown = len(f"{reply.text}{reply.reasoning}{reply.tool_calls}".encode(errors="replace"))
+            written = LONG_REPLY_TOKENS if may_reason(route) else shown // _BYTES_PER_TOKEN
+            habits.longest = habits.longest or 0
+        else:
+            habits.longest = max(habits.longest or 0, written)
+        cost = self._price(claim, written) if reply.cost_usd is None else reply.cost_usd
+        if reply.input_tokens:
+            habits.tokens_per_byte = max(habits.tokens_per_byte, reply.input_tokens / claim.size)
+        self.release(claim, cost)
+
+    def lose(self, claim: Claim, *, timed_out: bool) -> None:
+        """The reply never came, but may be billed. One that timed out is taken to have been long."""
+        habits = self._habits[claim.request.route]
+        if timed_out:
+            habits.longest_lost = max(LONG_REPLY_TOKENS, habits.likely)
+        self.release(claim, self._price(claim, habits.likely or LONG_REPLY_TOKENS))
+
+    def release(self, claim: Claim, cost: float = 0.0) -> None:
+        """The attempt is over, and cost this much."""
+        self._in_flight -= 1
+        self._reserved -= claim.reserved
+        self._spent += cost
+        if claim.trial in self._started:
+            self._started[claim.trial] += cost
+        self._grant()
+
+    def finish(self, trial: str) -> None:
+        """The trial will make no more calls."""
+        self._dearest_trial = max(self._dearest_trial, self._started.pop(trial, 0.0))
+        self._grant()
+
+    def _price(self, claim: Claim, output_tokens: int) -> float:
+        request = claim.request
+        read = int(claim.size * self._habits[request.route].tokens_per_byte) + 1
+        written = min(output_tokens, request.protocol.output_cap(request.body) or output_tokens)
+        return price(request.route, read, written * request.protocol.choices(request.body), batch=self._batch) or 0.0
+
+    def _grant(self, *, waited: bool = False) -> None:
+        if self._timer:
+            self._timer.cancel()
+        while queue := self._going_on or self._starting:
+            if not queue[0].granted.done() and not self._decide(queue[0], waited=waited):
+                return
+            queue.popleft()
+
+    def _decide(self, claim: Claim, *, waited: bool) -> bool:
+        """Grant or refuse the claim, and say whether either could be done yet."""
+        request, is_new = claim.request, claim.trial not in self._started
+        habits = self._habits[request.route]
+        at_most = self._price(claim, request.protocol.output_cap(request.body) or habits.ceiling)
+        left, whole_trial = self._limit - self._spent - self._reserved, 0.0
+        if is_new:
+            left -= self._dearest_trial * len(self._started)  # kept for the rest of those that have started
+            whole_trial = self._dearest_trial
+        fits = max(at_most, whole_trial) <= left
+        if is_new and self._reached:
+            fits = False
+        elif not fits and self._in_flight:
+            return False
+        elif not fits and is_new and self._started and not waited:
+            # Only for a moment: they could be waiting for a thread or a lock that this call holds.
+            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_S, lambda: self._grant(waited=True))
+            return False
+        elif not fits:
+            fits = max(self._price(claim, habits.likely), whole_trial) <= left
+
+        if fits:
+            claim.reserved = at_most
+            self._reserved += at_most
+            self._in_flight += 1
+            self._started.setdefault(claim.trial, 0.0)
+            claim.granted.set_result(None)
+        else:
+            self._reached = True
+            claim.granted.set_exception(Halted(f"the cost limit of ${self._limit:g} was reached"))
+        return True

@@ -1,143 +1,157 @@
-"""One hosted model's calls: paced or batched, and retried within bounds. Nothing else retries."""
+"""The one way to a model. Every call passes once through replay, budget, pace or batch, retry and the journal."""
 
 import asyncio
-import random
-import time
-from collections import Counter
-from typing import Any
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
 
-from ..core.errors import Halted, RowError, UsageError, log, redact
-from .batching import Batcher
-from .failures import complaint, describe, fatal_error, is_passing, retry_after
-from .hosted import TIMED_OUT, UNREACHABLE, HostedModel
-from .pacing import Pacer
-from .types import CallFailure, Completion, Request
+from ..core.call import Reply
+from ..core.errors import UsageError
+from ..core.secrets import mask
+from .batching import Batches
+from .budget import Budget, require_price
+from .call_store import CallStore, Recorded
+from .endpoint import Answer, Endpoint
+from .hosted import HostedModel
+from .local import LocalModel
+from .pacing import MAX_IN_FLIGHT
+from .prices import cost_of, price
+from .request import CallFailure, Request, Response
+from .routing import Route, default_model, route
+from .sockets import room_for_calls
 
-_MAX_FAILURES, _MAX_REFUSALS, _MAX_SLOW_FAILURES = 8, 14, 3
-_OUTAGE_S = 90.0  # longer than a per-minute limit can last
-_LONGEST_WAIT_S = 120.0
-_CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
+DEFAULT_TIMEOUT_S = 600.0
+_OLLAMA_IN_FLIGHT = 4  # it answers a few calls at a time and queues the rest, which would count as latency
+
+# True in the gateway's own HTTP traffic, which must not be led through it again.
+inside_gateway: ContextVar[bool] = ContextVar("tastetest_inside_gateway", default=False)
+
+
+@dataclass(frozen=True)
+class Limits:
+    batch: bool = False
+    max_cost: float | None = None
+    concurrency: int | None = None
+    timeout: float = DEFAULT_TIMEOUT_S
 
 
 class Gateway:
-    def __init__(self, model: HostedModel, most_in_flight: int, batcher: Batcher, *, batch: bool) -> None:
-        self._model, self._batcher, self._batch = model, batcher, batch
-        self._pacer = Pacer(most_in_flight)
-        self._reached = False
-        self._failures: list[float] = []  # their times, since the last answer
-        self._down: str | None = None
-        self._cache_written: dict[int, asyncio.Event | None] = {}
+    """It lives on one event loop. During a run, that is in a thread of its own, which user code cannot block."""
 
-    async def collect(self, key: str) -> Completion | None:
-        """The reply from a batch that an earlier run submitted, with or without `--batch` now."""
-        try:
-            return await self._batcher.collect(key)
-        except CallFailure as failure:
-            unreadable = UsageError(f"An earlier batch could not be read ({describe(failure)}). Try again later.")
-            raise fatal_error(failure, self._model.route) or unreadable from None
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        limits: Limits,
+        store: CallStore,
+        more_may_come: Callable[[], bool] = bool,
+    ) -> None:
+        """`more_may_come` says whether any task is still on its way to a call, for which a batch should wait."""
+        self.loop, self.limits, self.store = loop, limits, store
+        self.room = room_for_calls()
+        self.batches = Batches(store, more_may_come)
+        self._budget = None if limits.max_cost is None else Budget(limits.max_cost, batch=limits.batch)
+        self._models: dict[str, HostedModel | LocalModel] = {}
+        self._endpoints: dict[tuple[str, str], Endpoint] = {}
 
-    async def answer(self, request: Request, key: str) -> Completion:
-        system = request.system or ""
-        if self._model.route.provider.name != "anthropic" or len(system) < _CACHEABLE_CHARS:
-            return await self._retrying(request, key, cache_system=False)
-        # Writing the cache costs extra, so it waits for a second use, and one call writes while the rest wait.
-        prefix = hash(system)
-        shared = prefix in self._cache_written
-        written = self._cache_written.setdefault(prefix, None)
-        if written:
-            await written.wait()
-        elif shared and not self._batch:
-            written = self._cache_written[prefix] = asyncio.Event()
+    @cached_property
+    def default_model(self) -> str:
+        return default_model()
+
+    @cached_property
+    def default_judge(self) -> str:
+        return default_model("--judge-model")
+
+    def model(self, name: str) -> HostedModel | LocalModel:
+        """The model that `complete()` reaches by this name."""
+        if name not in self._models:
+            self.prepare([name])
+        return self._models[name]
+
+    def prepare(self, names: Iterable[str]) -> None:
+        """Raise now what a first call to any of these models would raise, then get them all ready."""
+        routes = {name: route(name) for name in names if name not in self._models}
+        for found in routes.values():
+            self._check(found, needs_key=True)
+        for name, found in routes.items():
+            self._models[name] = LocalModel(found) if found.is_local else HostedModel(found)
+            self._open(self._models[name])
+
+    def _check(self, found: Route, *, needs_key: bool) -> None:
+        if needs_key:
+            found.key()
+        if self._budget:
+            require_price(found)
+        if self.limits.batch and found.provider.name not in ("openai", "anthropic"):
+            raise UsageError(f"--batch works with OpenAI and Anthropic models, not with {found.model}. Leave it out.")
+        price(found, 1, 1)  # loads the price table now, not in the middle of timed calls
+
+    def _open(self, model: HostedModel | LocalModel) -> None:
+        model.open()
+
+    async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
+        """The answer that an earlier run left under `key`, or else a new one, journalled before it is returned."""
+        if replay and (earlier := self._recall(request, key)):
+            return earlier
+        if self.limits.batch and request.body.get("stream"):
+            raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
+        marker = inside_gateway.set(True)
         try:
-            return await self._retrying(request, key, cache_system=shared)
+            return await self._collect(request, key) or await self._ask(request, key)
         finally:
-            if written:
-                written.set()
+            inside_gateway.reset(marker)
 
-    async def _retrying(self, request: Request, key: str, *, cache_system: bool) -> Completion:
-        attempts: Counter[int] = Counter()  # by the bound that applies
-        while True:
-            body = self._model.body(request, cache_system=cache_system)
-            try:
-                if self._batch:
-                    return await self._batcher.answer(key, body)
-                return await self._attempt(body, again=bool(attempts))
-            except CallFailure as failure:
-                if failure.status == 400 and "content_filter" in failure.code:
-                    return Completion("", "refusal")
-                if not self._adapt(request, body, failure):
-                    await asyncio.sleep(self._next_wait(failure, attempts))
+    def _recall(self, request: Request, key: str) -> Answer | None:
+        recorded = self.store.recall(key)
+        if isinstance(recorded, Reply):
+            return Answer(recorded, Response(200, b""))
+        if recorded is None:
+            return None
+        answer = _read(request, Response(200, recorded.content.encode(), {}, recorded.latency_s), recorded.batched)
+        if answer:
+            answer.reply.replayed = True
+            answer.reply.cost_usd = recorded.cost_usd or answer.reply.cost_usd
+        return answer
 
-    async def _attempt(self, body: dict[str, Any], *, again: bool) -> Completion:
-        if self._down:
-            raise Halted(self._down)
-        sent_at = await self._pacer.admit(first=again)
-        try:
-            if self._down:
-                raise Halted(self._down)
-            started = time.perf_counter()
-            reply, headers = await self._model.send(body)
-            reply.latency_s = time.perf_counter() - started
-            self._reached, self._failures = True, []
-            self._pacer.accepted(reply, headers)
-            return reply
-        except CallFailure as failure:
-            self._reached |= failure.code != UNREACHABLE
-            if failure.status == 429 and is_passing(failure):
-                self._pacer.refused(sent_at, failure.headers, retry_after(failure))
-            elif failure.status in (503, 529) or failure.code == TIMED_OUT:
-                self._pacer.overloaded(timed_out=failure.code == TIMED_OUT)
-            raise
-        finally:
-            self._pacer.release()
+    async def _collect(self, request: Request, key: str) -> Answer | None:
+        if not self.batches.holds(key):
+            await self.batches.refuse_to_pay_twice(key)
+            return None
+        response = await self.batches.collect(request, key)
+        return _read(request, response, batched=True) if response else None
 
-    def _adapt(self, request: Request, body: dict[str, Any], failure: CallFailure) -> bool:
-        """Give up an optional feature that the server refused, and say whether there was one."""
-        if failure.status not in (400, 422, 501):
-            return False
-        feature = self._model.refused_feature(request, body, complaint(failure))
-        if feature and feature not in self._model.given_up:
-            self._model.given_up.add(feature)
-            log.info(f"{self._model.route.model}: going on without {feature} ({describe(failure)})")
-        return feature is not None
+    async def _ask(self, request: Request, key: str) -> Answer:
+        reply, response = answer = await self._endpoint(request.route).answer(request, key)
+        if not self.limits.batch:  # a batch journals all its replies as it ends
+            content = mask(response.content.decode(errors="replace"))
+            self.store.remember(key, Recorded(content, reply.latency_s, reply.cost_usd))
+        return answer
 
-    def _next_wait(self, failure: CallFailure, attempts: Counter[int]) -> float:
-        """How long to wait before the next attempt. Raises where there is to be none."""
-        route = self._model.route
-        if error := fatal_error(failure, route):
-            raise error from None
-        if failure.code == UNREACHABLE and not self._reached:
-            raise UsageError(
-                redact(
-                    f"Nothing answers at {route.url} ({failure}). Start the server, "
-                    f"or check the connection and {route.provider.url_variable}."
-                )
-            ) from None
-        if not is_passing(failure):
-            raise RowError(describe(failure)) from None
+    def _endpoint(self, found: Route) -> Endpoint:
+        place = found.address, found.model
+        if place not in self._endpoints:
+            self._check(found, needs_key=False)
+            usual = _OLLAMA_IN_FLIGHT if found.provider.name == "ollama" else MAX_IN_FLIGHT
+            most = 1 if found.is_local else min(self.limits.concurrency or usual, self.room)
+            batches = self.batches if self.limits.batch else None
+            self._endpoints[place] = Endpoint(most, self.limits.timeout, self._budget, batches)
+        return self._endpoints[place]
 
-        asked, now = retry_after(failure) or 0, time.monotonic()
-        self._failures.append(now)
-        if asked > _LONGEST_WAIT_S:
-            self._halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
-        elif now - self._failures[0] > _OUTAGE_S + asked and len(self._failures) > _MAX_FAILURES and not self._batch:
-            self._halt(f"{route.model} has answered nothing for {_OUTAGE_S:.0f} s ({describe(failure)})")
-        if self._down:
-            raise Halted(self._down) from None
-
-        slow = self._batch or failure.code == TIMED_OUT
-        bound = _MAX_SLOW_FAILURES if slow else _MAX_REFUSALS if failure.status == 429 else _MAX_FAILURES
-        attempts[bound] += 1
-        if attempts[bound] >= bound:
-            raise RowError(f"{describe(failure)} (after {attempts.total()} attempts)") from None
-        log.debug(f"{route.model}: retrying after {describe(failure)}")
-        backoff = min(0.125 * 2 ** attempts[bound], 20 if failure.status == 429 else 4)
-        return max(asked, backoff * random.uniform(0.5, 1))
-
-    def _halt(self, reason: str) -> None:
-        self._down = reason
-        self._pacer.open()
+    def finish_trial(self, key: str) -> None:
+        """Let the budget know that a trial is over. Any thread may call this."""
+        if self._budget:
+            self.loop.call_soon_threadsafe(self._budget.finish, key)
 
     async def close(self) -> None:
-        await self._batcher.close()
-        await self._model.close()
+        await self.batches.close()
+        for model in self._models.values():
+            await model.close()
+
+
+def _read(request: Request, response: Response, batched: bool) -> Answer | None:
+    with suppress(CallFailure):
+        reply = request.read(response)
+        reply.cost_usd = cost_of(reply, request.route, batch=batched)
+        return Answer(reply, response)
+    return None

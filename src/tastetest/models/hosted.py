@@ -1,153 +1,177 @@
-"""What the OpenAI and Anthropic protocols share: one attempt through the official SDK."""
+"""Hosted models, as `complete()` reaches them: the SDK's headers and a body that we write, over aiohttp."""
 
+import asyncio
 import json
-from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from types import ModuleType
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
+from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
 import httpx2
+from yarl import URL
 
+from ..core.call import Reply
+from ..core.errors import log
+from .failures import complaint, describe, from_transport
+from .protocols import chat, messages
+from .question import Question
+from .request import CallFailure, Request, Response
 from .routing import Route
-from .types import CallFailure, Completion, Request
 
-UNREACHABLE, TIMED_OUT = "unreachable", "timed_out"
-BatchResult = Completion | CallFailure
+_CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
+_CONNECT_S = 20.0
 
 
-class HostedModel(ABC):
-    """A model behind an SDK. The SDK's own retries are off: the gateway is the one layer that retries."""
+class HostedModel:
+    """The SDK's own request path is left out: it retries by itself, and costs more CPU than the request."""
 
-    sdk: ModuleType
-    path: str
-    batch_limits: tuple[int, int]  # requests, bytes
-
-    def __init__(self, route: Route, client_type: Any, timeout: float) -> None:
-        _allow_many_sockets()
+    def __init__(self, route: Route) -> None:
         self.route = route
-        self.given_up: set[str] = set()  # features that this server has refused
-        self.known_batches: set[str] = set()
-        self.client = client_type(
-            api_key=route.key(),
-            base_url=route.url,
-            max_retries=0,
-            timeout=httpx2.Timeout(timeout, connect=min(timeout, 20)),
-            # A redirect could carry the key to another host.
-            http_client=self.sdk.DefaultAioHttpClient(follow_redirects=False),
-        )
-        base = self.client.base_url  # joined once, not by the SDK on every call
-        self._url = str(base.copy_with(path=base.path.rstrip("/") + self.path))
-        # Spelt out because the SDK deep-copies the default of each option that is left out.
-        self._options: dict[str, Any] = {"params": {}, "headers": {}, "max_retries": 0, "timeout": self.client.timeout}
-        _reuse_headers(self.client, self._url)
+        self.identity = route.model, route.url, None
+        self.is_anthropic = route.provider.name == "anthropic"
+        self.protocol = messages if self.is_anthropic else chat
+        self.refused: set[str] = set()  # the optional features that this server does not have
+        if route.provider.name not in ("openai", "azure", "anthropic"):
+            self.refused.add("max_completion_tokens")
+        self.headers: dict[str, str] = {}
+        self._session: aiohttp.ClientSession | None = None
+        self._cache_written: dict[int, asyncio.Event | None] = {}
+        base = URL(route.url)
+        path = base.path.rstrip("/") + ("/v1/messages" if self.is_anthropic else chat.PATH)
+        self._url = base.with_user(None).with_path(path, keep_query=True)
+        self._login = aiohttp.BasicAuth.from_url(base)
 
-    @abstractmethod
-    def body(self, request: Request, *, cache_system: bool = False) -> dict[str, Any]: ...
+    def request(self, name: str, question: Question) -> Request:
+        return _HostedRequest(self, name, question)
 
-    @abstractmethod
-    def read(self, reply: Any) -> Completion: ...
-
-    @abstractmethod
-    def refused_feature(self, request: Request, body: Mapping[str, Any], complaint: str) -> str | None:
-        """The optional feature of `body` that a 400 complains of, for `given_up`."""
-
-    @abstractmethod
-    def batch_line(self, key: str, body: Mapping[str, Any]) -> bytes: ...
-
-    @abstractmethod
-    async def submit_batch(self, lines: list[bytes], tag: str) -> str: ...
-
-    @abstractmethod
-    async def find_batch(self, tag: str, size: int, since: float) -> str | None:
-        """The id of a batch whose submission went through although its reply never came."""
-
-    @abstractmethod
-    async def batch_ended(self, batch_id: str) -> bool: ...
-
-    @abstractmethod
-    def batch_results(self, batch_id: str) -> AsyncIterator[tuple[str, BatchResult]]: ...
-
-    async def send(self, body: Mapping[str, Any]) -> tuple[Completion, Mapping[str, str]]:
-        # `post` skips the typed layer of `create`, which costs more CPU than the request itself.
-        content = json.dumps(body).encode()
-        with self.failures():
-            response = await self.client.post(
-                self._url, cast_to=httpx2.Response, content=content, options=self._options
+    def open(self) -> aiohttp.ClientSession:
+        """Import the SDK and get ready to connect, once. It can take seconds, so do it before timing any call."""
+        if self._session is None:
+            self.headers = self._headers()
+            certificates = httpx2.create_ssl_context() if self._url.scheme == "https" else True
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, ssl=certificates),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                # Found once: `trust_env` would look for it in a thread on every call.
+                proxy=None if proxy_bypass(self._url.host or "") else _proxy_for(self._url.scheme),
             )
-        try:
-            reply = json.loads(response.content)
-        except ValueError:
-            reply = response.text
-        result = self.result(reply)
-        if isinstance(result, CallFailure):
-            raise result
-        return result, response.headers
+        return self._session
 
-    def result(self, reply: Any) -> BatchResult:
-        try:
-            answer = self.read(reply)
-        except (LookupError, TypeError, AttributeError, ValueError):
-            # Gateways such as OpenRouter report an upstream failure inside a 200.
-            failure = CallFailure.from_body(502, reply)
-            return CallFailure(f"the reply holds no answer: {failure}", 502, code=failure.code)
-        if len(key := self.client.api_key) >= 16:  # a shorter one is a placeholder, and may be an ordinary word
-            answer.text = answer.text.replace(key, f"<{self.route.provider.key_variable}>")
-        return answer
+    def _headers(self) -> dict[str, str]:
+        key = self.route.key()
+        given: dict[str, object]
+        if self.is_anthropic:
+            import anthropic
 
-    @contextmanager
-    def failures(self) -> Iterator[None]:
-        """Turn whatever the SDK raises into a CallFailure."""
+            with anthropic.Anthropic(api_key=key, base_url=self.route.url) as claude:
+                given = {**claude.auth_headers, **claude.default_headers}
+        else:
+            import openai
+
+            with openai.OpenAI(api_key=key, base_url=self.route.url) as client:
+                # The SDK adds what OPENAI_* variables hold, such as an organisation, and that is for OpenAI alone.
+                own = client.default_headers if self.route.provider.name == "openai" else {}
+                given = {"authorization": f"Bearer {key}", "user-agent": client.user_agent, **own}
+        headers = {"accept": "application/json", "content-type": "application/json"}
+        headers |= {name.lower(): value for name, value in given.items() if isinstance(value, str)}
+        if self._login:
+            headers["authorization"] = self._login.encode()
+        return headers
+
+    async def post(self, body: Mapping[str, Any], timeout: float) -> Response:
+        session, content = self.open(), json.dumps(body).encode()
+        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
+        started = time.perf_counter()
         try:
-            yield
-        except self.sdk.APIStatusError as error:
-            raise CallFailure.from_body(error.status_code, error.body, error.response.headers) from None
-        except (self.sdk.APIConnectionError, httpx2.HTTPError, aiohttp.ClientError) as error:
-            cause: BaseException = error
-            while cause.__cause__ and not isinstance(cause, aiohttp.ClientError | TimeoutError):
-                cause = cause.__cause__
-            if isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-                raise CallFailure(str(cause), code=UNREACHABLE) from None
-            if isinstance(cause, TimeoutError):
-                raise CallFailure("the call timed out", code=TIMED_OUT) from None
-            raise CallFailure(f"the connection was lost ({cause})") from None
+            # A redirect could carry the key to another host.
+            async with session.post(
+                self._url, data=content, headers=self.headers, timeout=limits, allow_redirects=False
+            ) as response:
+                return Response(response.status, await response.read(), response.headers, time.perf_counter() - started)
+        except (aiohttp.ClientError, OSError) as error:
+            raise from_transport(error) from None
+
+    @asynccontextmanager
+    async def caching(self, system: str, *, batch: bool) -> AsyncIterator[bool]:
+        """Whether to have a system prompt cached.
+
+        Writing the cache costs extra, so it waits for a second use, and one call writes while the rest wait.
+        """
+        prefix = hash(system)
+        shared = prefix in self._cache_written
+        written = self._cache_written.setdefault(prefix, None)
+        if written:
+            await written.wait()
+        elif shared and not batch:
+            written = self._cache_written[prefix] = asyncio.Event()
+        try:
+            yield shared
+        finally:
+            if written:
+                written.set()
 
     async def close(self) -> None:
-        await self.client.close()
+        if self._session:
+            await self._session.close()
 
 
-def _reuse_headers(client: Any, url: str) -> None:
-    """Once the SDK has built the same headers twice for `url`, reuse them: that is a fifth of its CPU time.
-
-    An SDK that varies its headers, or no longer has this method, simply goes on building each request.
-    """
-    build: Any = getattr(client, "_build_request", None)
-    last: httpx2.Request | None = None
-    settled = False
-
-    def build_or_reuse(options: Any, **more: Any) -> Any:
-        nonlocal last, settled
-        if options.url != url:
-            return build(options, **more)
-        if last and settled:
-            return httpx2.Request(
-                "POST", last.url, headers=last.headers, content=options.content, extensions=last.extensions
-            )
-        request = build(options, **more)
-        pattern = httpx2.Request("POST", request.url, headers=request.headers, extensions=request.extensions)
-        del pattern.headers["content-length"]
-        last, settled = pattern, last is not None and last.headers == pattern.headers
-        return request
-
-    client._build_request = build_or_reuse
+def _proxy_for(scheme: str) -> str | None:
+    proxies = getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
 
-def _allow_many_sockets() -> None:
-    """macOS allows 256 open files by default, fewer than we have calls in flight."""
-    with suppress(ImportError, ValueError, OSError):
-        import resource
+class _HostedRequest(Request):
+    def __init__(self, hosted: HostedModel, name: str, question: Question) -> None:
+        self._hosted, self._question, self._cached = hosted, question, False
+        self.protocol, self.route, self.model = hosted.protocol, hosted.route, name
+        self.identity = hosted.identity, question.identity()
+        self._write()
 
-        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-        if 0 <= soft < 8192:
-            resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if hard < 0 else min(hard, 8192), hard))
+    def _write(self) -> None:
+        hosted = self._hosted
+        self._without = frozenset(hosted.refused)
+        self.body = hosted.protocol.write_request(self.route.model, self._question, without=self._without)
+        if self._cached:
+            messages.cache_system(self.body)
+
+    async def send(self, timeout: float) -> Response:
+        if self._without != self._hosted.refused:  # another call found out while this one waited
+            self._write()
+        return await self._hosted.post(self.body, timeout)
+
+    def connection(self) -> tuple[str, Mapping[str, str]]:
+        self._hosted.open()
+        return self.route.url, self._hosted.headers
+
+    def prepared(self, *, batch: bool) -> AbstractAsyncContextManager[None]:
+        if self._hosted.is_anthropic and len(self._question.system or "") >= _CACHEABLE_CHARS:
+            return self._with_cache(batch=batch)
+        return nullcontext()
+
+    @asynccontextmanager
+    async def _with_cache(self, *, batch: bool) -> AsyncIterator[None]:
+        async with self._hosted.caching(self._question.system or "", batch=batch) as self._cached:
+            self._write()
+            yield
+
+    def revise(self, failure: CallFailure) -> bool:
+        """Give up an optional feature that the server refused."""
+        if failure.status not in (400, 422, 501):
+            return False
+        feature = self._hosted.protocol.refused_feature(self._question, self.body, complaint(failure))
+        if feature is None:
+            return False
+        if feature not in self._hosted.refused:
+            self._hosted.refused.add(feature)
+            log.info(f"{self.route.model}: going on without {feature} ({describe(failure)})")
+        self._write()
+        return True
+
+    def as_answer(self, response: Response) -> Response:
+        """A filter's 400 is the model's refusal, and is scored like one."""
+        if response.status == 400 and "content_filter" in CallFailure.from_response(response).code:
+            return Response(200, self.protocol.write_reply(self.body, Reply("", "refusal")), response.headers)
+        return response

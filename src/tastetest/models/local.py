@@ -1,18 +1,23 @@
 """Open models on this machine, through mistralrs."""
 
-import asyncio
 import json
 import os
 import secrets
 import sys
+import threading
 import time
 from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import RowError, UsageError, log, redact, shorten
+from ..core.call import Reply
+from ..core.errors import UsageError, log, shorten
+from ..core.secrets import redact
 from ..core.threads import in_thread
-from .types import Completion, Request, schema_json
+from .protocols import chat
+from .question import Question, schema_json
+from .request import CallFailure, Request, Response
+from .routing import Route
 
 # Small models ramble, and a CPU pays for every token. `max_tokens` and `max_length` override these.
 _MAX_TOKENS, _MAX_JSON_TOKENS, _MAX_STRING_CHARS, _MAX_NUMBER = 256, 1024, 160, 10**12
@@ -23,7 +28,7 @@ def _folder(name: str) -> Path | None:
     return path if path.is_dir() else None
 
 
-def weights_identity(name: str) -> object:
+def _weights_identity(name: str) -> object:
     """Changes when the weights in a folder do, so that retraining in place never reuses old answers."""
     folder = _folder(name)
     files = sorted(folder.iterdir()) if folder else []
@@ -64,8 +69,50 @@ def _bounded(schema: str) -> str:
 
 
 class LocalModel:
-    """One call at a time: mistralrs fails on the CPU when it batches prompts."""
+    """A model on this machine, as `complete()` reaches it. It is loaded by the first call that is not replayed."""
 
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.identity = route.model, route.url, _weights_identity(route.model)
+        self._weights: _Weights | None = None
+        self._turn = threading.Lock()  # mistralrs fails on the CPU when it batches prompts
+
+    def request(self, name: str, question: Question) -> Request:
+        return _LocalRequest(self, name, question)
+
+    def generate(self, question: Question) -> Reply:
+        with self._turn:
+            self._weights = self._weights or _Weights(self.route.model)
+            return self._weights.generate(question)
+
+    def open(self) -> None:
+        """There is no connection to make."""
+
+    async def close(self) -> None:
+        """There is no connection to end."""
+
+
+class _LocalRequest(Request):
+    """It speaks Chat, so that the gateway replays and records it like any other."""
+
+    def __init__(self, local: LocalModel, name: str, question: Question) -> None:
+        self._local, self._question = local, question
+        self.protocol, self.route, self.model = chat, local.route, name
+        self.identity = local.identity, question.identity()
+        self.body = chat.write_request(local.route.model, question, without={"json_schema", "json_object"})
+        self.body["messages"] = _turns(question)
+
+    async def send(self, timeout: float) -> Response:
+        reply = await in_thread(lambda: self._local.generate(self._question))
+        return Response(200, chat.write_reply(self.body, reply), latency_s=reply.latency_s)
+
+
+def _turns(question: Question) -> list[dict[str, Any]]:
+    system = [{"role": "system", "content": question.system}] if question.system else []
+    return system + question.messages
+
+
+class _Weights:
     def __init__(self, name: str) -> None:
         os.environ.setdefault("RUST_LOG", "off")
         try:
@@ -75,7 +122,6 @@ class LocalModel:
         log.info(f"Loading local/{name} (downloaded once, then cached).")
         folder = _folder(name) or _download(name)
         self._library = mistralrs
-        self._turn = asyncio.Lock()
         try:
             self._runner = mistralrs.Runner(
                 which=mistralrs.Which.Plain(model_id=str(folder)),
@@ -95,32 +141,24 @@ class LocalModel:
         warm_up = mistralrs.CompletionRequest("1", "default", max_tokens=secrets.randbelow(48) + 1, ignore_eos=True)
         self._runner.send_completion_request(warm_up)
 
-    async def answer(self, request: Request) -> Completion:
-        async with self._turn:
-            return await in_thread(lambda: self._generate(request))
-
-    def _generate(self, request: Request) -> Completion:
-        limit = request.max_tokens or (_MAX_JSON_TOKENS if request.schema else _MAX_TOKENS)
-        settings = {"model": "default", "max_tokens": limit, "temperature": request.temperature}
-        if request.schema:
-            settings |= {"grammar_type": "json_schema", "grammar": _bounded(schema_json(request.schema))}
-        system = [{"role": "system", "content": request.system}] if request.system else []
-        messages = system + request.messages
+    def generate(self, question: Question) -> Reply:
+        limit = question.max_tokens or (_MAX_JSON_TOKENS if question.schema else _MAX_TOKENS)
+        settings = {"model": "default", "max_tokens": limit, "temperature": question.temperature}
+        if question.schema:
+            settings |= {"grammar_type": "json_schema", "grammar": _bounded(schema_json(question.schema))}
+        messages = _turns(question)
         started = time.perf_counter()
         try:
             if self._chats:
-                chat = self._library.ChatCompletionRequest(messages=messages, **settings)
-                reply = self._runner.send_chat_completion_request(chat)
+                request = self._library.ChatCompletionRequest(messages=messages, **settings)
+                reply = self._runner.send_chat_completion_request(request)
                 text = reply.choices[0].message.content
             else:  # a base model has no chat template: it continues the text
                 prompt = "\n\n".join(str(message["content"]) for message in messages) + "\nAnswer:"
                 reply = self._runner.send_completion_request(self._library.CompletionRequest(prompt, **settings))
                 text = reply.choices[0].text
         except ValueError as error:
-            raise RowError(f"the local model failed: {shorten(str(error), 300)}") from None
+            raise CallFailure(f"the local model failed: {shorten(str(error), 300)}", 422) from None
         usage, latency = reply.usage, time.perf_counter() - started
         reason = reply.choices[0].finish_reason
-        return Completion(text or "", reason, usage.prompt_tokens, usage.completion_tokens, latency_s=latency)
-
-    async def close(self) -> None:
-        pass
+        return Reply(text or "", reason, usage.prompt_tokens, usage.completion_tokens, latency_s=latency)

@@ -1,11 +1,28 @@
 """What a call costs, from genai-prices' offline table."""
 
+import re
 from functools import cache
 from operator import mul
 
+from ..core.call import Reply
 from .routing import Route
 
+LONG_REPLY_TOKENS = 16_384  # what we allow for a reply, reasoning included, where the request states no cap
+_NO_REASONING = re.compile(r"(?:^|[/:])(?:gpt-[34]|chatgpt-4|claude-3)")
 _TIER_STEP = 1000  # a price can change with the input's length, but only at a multiple of this
+
+
+def may_reason(route: Route) -> bool:
+    """Whether the model may bill for more than the text that it shows."""
+    return not _NO_REASONING.search(route.model)
+
+
+def cost_of(reply: Reply, route: Route, *, batch: bool) -> float | None:
+    """In US dollars, or None where the price or the reply's usage is not known."""
+    if reply.input_tokens is None or reply.output_tokens is None:
+        return None
+    cached = {"read": reply.cache_read_tokens, "written": reply.cache_write_tokens}
+    return price(route, reply.input_tokens, reply.output_tokens, batch=batch, **cached)
 
 
 def price(

@@ -2,14 +2,15 @@
 
 import os
 import re
-from dataclasses import dataclass, field
-from functools import cache
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from dotenv import find_dotenv, load_dotenv
 
 from ..core.errors import UsageError, log
+from ..core.secrets import public_address, remember_secret
 
 TINY_MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 
@@ -67,7 +68,17 @@ class Route:
     url: str = ""
     key_optional: bool = field(default=False, compare=False)
 
+    @cached_property
+    def address(self) -> str:
+        """The URL as it may be shown and stored."""
+        return public_address(self.url).rstrip("/")
+
+    @property
+    def is_local(self) -> bool:
+        return self.provider.name == "local"
+
     def key(self) -> str:
+        """The provider's API key. Raises if it is needed and is missing or malformed."""
         variable = self.provider.key_variable
         key = _setting(variable)
         if not key and not self.key_optional:
@@ -76,6 +87,7 @@ class Route:
             )
         if not re.fullmatch(r"[!-~]*", key):
             raise UsageError(f"{variable} holds a space or a character that no key has. Paste the key again.")
+        remember_secret(key, variable)
         return key or "none"  # the SDKs insist on one
 
 
@@ -95,9 +107,14 @@ def _setting(variable: str) -> str:
     return os.environ.get(variable, "").strip() if variable else ""
 
 
+def _maker(model: str) -> str | None:
+    return next((provider for provider, start in _BY_NAME.items() if re.match(start, model)), None)
+
+
 def route(name: str) -> Route:
+    """Where `complete()` sends a call to the model `name`."""
     prefix, _, rest = name.partition("/")
-    by_name = next((provider for provider, start in _BY_NAME.items() if re.match(start, name)), None)
+    by_name = _maker(name)
     if prefix in PROVIDERS and rest:
         provider, model, by_name = PROVIDERS[prefix], rest, None
     elif by_name:
@@ -118,6 +135,27 @@ def route(name: str) -> Route:
         url = url.rstrip("/") + "/openai/v1/"
     self_hosted = bool(own_url) and provider.name in ("openai", "anthropic") and not by_name
     return Route(provider, model, url, key_optional=self_hosted or not provider.key_variable)
+
+
+def observed_route(url: str, model: str, protocol_maker: str) -> Route:
+    """The route of a request that the user's own client sends to the API at `url`."""
+    host = urlsplit(url).hostname or ""
+    at_host = [known for known in PROVIDERS.values() if urlsplit(known.url).hostname == host != "localhost"]
+    if host.endswith(".azure.com"):
+        provider = PROVIDERS["azure"]
+    elif at_host:
+        provider = at_host[0]
+    else:  # a proxy or a server of one's own: only a maker's own names have that maker's prices
+        maker = _maker(model)
+        provider = Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as if maker else "")
+    provider = replace(provider, key_variable="the client's api_key", url_variable="the client's base_url")
+    return Route(provider, model, url)
+
+
+def is_same_model(asked: str, called: str) -> bool:
+    """Whether two names differ at most by a provider's prefix, as in `openai/gpt-4o` or `openai:gpt-4o`."""
+    shorter, longer = sorted((asked, called), key=len)
+    return longer == shorter or longer.endswith((f"/{shorter}", f":{shorter}"))
 
 
 def default_model(flag: str = "--model") -> str:

@@ -1,10 +1,14 @@
 """Scores, costs and times as text."""
 
-from ..analysis.difference import Difference
+from typing import TYPE_CHECKING
+
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.usage import cost_per_answer, latency
 from ..core.run import Run
 from .blocks import dollars
+
+if TYPE_CHECKING:  # it brings SciPy, which a run's summary does not need
+    from ..analysis.difference import Difference
 
 
 def score_text(scoreboard: Scoreboard, value: float | None) -> str:
@@ -26,7 +30,7 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
     return f"{points} points" if unit else points
 
 
-def interval_text(scoreboard: Scoreboard, result: Difference) -> str:
+def interval_text(scoreboard: Scoreboard, result: "Difference") -> str:
     """The two ends of a difference's interval."""
     if result.interval is None:
         return "-"

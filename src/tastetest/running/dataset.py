@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, shorten
+from ..core.table import Table
 from ..scoring.metric import REQUIRED, Parameter
 from ..scoring.text import split_list
-from ..store.record import CONTEXTS, GROUP_COLUMNS
-from ..tables import Table, read_table
+from ..store.columns import CONTEXTS, GROUP_COLUMNS
+from ..tables import read_table
 
 # Where a metric asks for one of ragas's names, these columns will do.
 ALIASES = {

@@ -1,12 +1,25 @@
 """How to run an eval: the command line's flags, and the keywords of `Eval.run`."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
-from ..models.session import DEFAULT_TIMEOUT_S
+from ..models.gateway import DEFAULT_TIMEOUT_S, Limits
+from ..store.journal import Resume
+
+_CONFLICTS = {
+    ("batch", "until_decided"): "one sends all calls at once, and the other needs answers as they come",
+    ("fresh", "resume"): "one starts over, and the other goes on",
+    ("fresh", "cache"): "one takes new samples, and the other reuses old ones",
+}
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
 
 
 @dataclass
@@ -22,6 +35,8 @@ class Options:
     out: str | Path | None = None
     judge_model: str | None = None
     cache: bool = False
+    fresh: bool = False
+    resume: bool = False
     batch: bool = False
     max_cost: float | None = None
     until_decided: bool = False
@@ -29,13 +44,29 @@ class Options:
     concurrency: int | None = None
     timeout: float = DEFAULT_TIMEOUT_S
 
+    def __post_init__(self) -> None:
+        for name in ("repeats", "limit", "concurrency"):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) > 0):
+                raise UsageError(f"{flag(name)} must be a whole number above zero, not {value!r}.")
+        for name in ("max_cost", "timeout"):
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, Real) and 0 < float(value) < math.inf
+            ):
+                raise UsageError(f"{flag(name)} must be a number above zero, not {value!r}.")
+        for (first, second), why in _CONFLICTS.items():
+            if getattr(self, first) and getattr(self, second):
+                raise UsageError(f"{flag(first)} and {flag(second)} do not go together: {why}. Pick one.")
+
     def folder(self, project: Path) -> Path:
         """The parent of `experiments/` and `logs/`."""
         return Path(self.out) if self.out else project / "evals"
 
-    def __post_init__(self) -> None:
-        for name in ("repeats", "limit", "max_cost", "concurrency", "timeout"):
-            if (value := getattr(self, name)) is not None and not value > 0:
-                raise UsageError(f"--{name.replace('_', '-')} must be above zero, not {value}.")
-        if self.batch and self.until_decided:
-            raise UsageError("--until-decided needs answers as they come, and --batch sends all at once. Pick one.")
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.batch, self.max_cost, self.concurrency, self.timeout)
+
+    @property
+    def when_to_resume(self) -> Resume:
+        if self.fresh:
+            return Resume.NEVER
+        return Resume.ALWAYS if self.resume else Resume.IF_RECENT

@@ -1,177 +1,123 @@
-"""Carrying out a plan: every variant's trials at once, then their CSVs."""
+"""The runner: any variant on any cases, as often as asked, under one budget, pacer and journal."""
 
 import asyncio
-import gc
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from typing import Any, TypeVar
 
-from ..core.errors import log
-from ..core.threads import start_thread
-from ..models.pacing import MAX_IN_FLIGHT
-from ..models.session import Session
-from ..scoring.metric import is_async
-from ..store.journal import Journal
-from .options import Options
+from ..core.errors import Halted, log
+from ..core.run import Run
+from ..core.threads import on_loop
+from ..core.trial import Trial
+from ..core.variant import Variant
+from .answers import Answers
+from .format_1 import Format1Keys
 from .plan import Plan
-from .results import Result, publish, reserve_paths
-from .trial import Answer, Trial
+from .results import Results
+from .session import Session
+from .sightings import Sightings
 from .worker import Worker
 
-if TYPE_CHECKING:
-    from .stopping import StoppingRule
-
 T = TypeVar("T")
-Watcher = Callable[[Trial], None]
-OWN_CODE_CONCURRENCY = 64  # nothing paces a task that does not call complete(), so it gets fewer
-_BATCH_CONCURRENCY, _MOST_THREADS = 100_000, 2000
+Watcher = Callable[[Variant, int, Trial], None]
+"""It is shown each trial as it finishes, with its variant and case."""
+_STARTS_PER_TURN = 16  # so that finished trials, other variants and Ctrl-C all get their turn
 
 
-@dataclass
-class Outcome:
-    results: list[Result]
-    unscored: int
-    retryable: int  # errors that came with stored answers are not
-    halted: str | None  # why the run made no more calls
+class Runner:
+    def __init__(self, session: Session, plan: Plan, format_1: Format1Keys | None = None) -> None:
+        self._session, self._plan, self._format_1 = session, plan, format_1
+        self._changed = asyncio.Event()
+        self._sightings = Sightings(plan, session.gateway.room, self._changed.set)
+        self._answers = Answers(session.journal, plan)
+        self._running = 0
+        self.halted: Halted | None = None
+        """Why some variant could make no more calls."""
 
+    async def prepare(self) -> None:
+        """Raise now what a call to the judge would raise, so that no answer is paid for in vain."""
+        gateway, judge = self._session.gateway, self._plan.judge_model
 
-def execute(plan: Plan, watch: Callable[[ExitStack], Watcher] | None = None) -> Outcome:
-    """Run `plan`. `watch` is called once the models are ready, and what it returns is shown each trial."""
-    rule = None
-    if plan.options.until_decided:
-        from .stopping import StoppingRule
+        async def check() -> None:
+            gateway.prepare([judge] if judge else [])
 
-        rule = StoppingRule(plan)
-    with ExitStack() as stack:
-        journal = Journal(stack, plan.folder / "logs", plan.name, plan.command, cache=plan.options.cache)
-        paths = reserve_paths(stack, plan, journal)
-        log.debug(f"{plan.name}: {len(plan.table)} cases x {plan.options.repeats}, to {', '.join(map(str, paths))}")
-        repeats = plan.options.repeats
-        trials: list[list[Trial | None]] = [[None] * (len(plan.table) * repeats) for _ in plan.variants]
+        await on_loop(gateway.loop, check())
 
-        async def run(session: Session) -> str | None:
-            for step in (session.check, session.open):  # no download before every key is known to be there
-                for model in plan.models():
-                    step(model)
-            with ExitStack() as display:
-                return await _run_trials(plan, session, journal, rule, trials, watch(display) if watch else None)
+    async def run(
+        self,
+        variant: Variant,
+        cases: Sequence[int] | None = None,
+        *,
+        watch: Watcher | None = None,
+        may_start: Callable[[int], Awaitable[bool]] | None = None,
+    ) -> Run:
+        """Run the variant on `cases`, which are rows of the plan's, in the order given. By default, on all.
 
-        halted = in_session(run, plan.options, journal)
-        if rule is None or halted:  # only a decided run may leave cases out
-            not_run = Trial(Answer(error=f"not run: {halted}"))
-            trials = [[trial or not_run for trial in own] for own in trials]
-        unscored = sum(not trial.scored for own in trials for trial in own if trial)
-        order = rule.order if rule else None
-        results = [
-            publish(plan, variant, trials.pop(0), order, path, journal.id)
-            for variant, path in zip(plan.variants, paths, strict=True)
-        ]
-        log.debug(f"Ended with {unscored} rows unscored.")
-        retryable = unscored - sum(bool(answer.error) for variant in plan.variants for answer in variant.stored or ())
-        if not retryable:
-            journal.finish()
-    return Outcome(results, unscored, retryable, halted)
+        If calls have to stop, the trials not reached are errors in the run. Only `may_start` can leave cases
+        out: it is asked before each one, with the case's place in `cases`, and False ends the run there.
+        """
+        plan, session = self._plan, self._session
+        cases = range(len(plan.cases)) if cases is None else cases
+        worker = Worker(session, plan, variant, self._answers, self._sightings.note, self._format_1)
+        results, running = Results(plan, variant), set[asyncio.Task[None]]()
 
-
-async def _run_trials(
-    plan: Plan,
-    session: Session,
-    journal: Journal,
-    rule: "StoppingRule | None",
-    trials: list[list[Trial | None]],
-    watcher: Watcher | None,
-) -> str | None:
-    repeats = plan.options.repeats
-    workers = [Worker(plan, variant, session, journal) for variant in plan.variants]
-
-    async def work(variant: int, queue: Iterator[int]) -> None:
-        worker = workers[variant]
-        for number in queue:
-            place, repeat = divmod(number, repeats)
-            # A halted run still collects the answers that it has already paid for.
-            if (worker.halted and not journal.has_unused_answers) or (rule and not await rule.may_start(place)):
-                break
-            case = rule.order[place] if rule else place
-            trial = trials[variant][case * repeats + repeat] = await worker.trial(case, repeat)
+        async def make(case: int, repeat: int) -> None:
+            trial = await worker.trial(case, repeat)
+            self.halted = self.halted or worker.halted
+            self._sightings.check(variant, trial)
             if not trial.scored and not worker.halted:
-                why = trial.error([grader.metric.name for grader in plan.graders])
-                log.debug(f"{plan.variants[variant].label}, row {plan.table.row_numbers[case]}: {why}")
-            if rule:
-                rule.add(place, variant, trial, halted=bool(worker.halted))
-            if watcher:
-                watcher(trial)
-            if number % 64 == 0:  # replayed or stored trials never wait, and Ctrl-C must get its turn
-                await asyncio.sleep(0)
+                log.debug(f"{variant.name}, row {plan.cases.row_numbers[case]}: {trial.error}")
+            results.add(case, repeat, trial)
+            if watch:
+                watch(variant, case, trial)
 
-    size = len(plan.table) * repeats
-    queues = [iter(range(size)) for _ in workers]
-    # Variants take turns, so that a wrong model name stops the run before much is spent on the others.
-    each = range(min(size, _concurrency(plan, session)))
-    await run_all([work(variant, queue) for _ in each for variant, queue in enumerate(queues)])
-    return next((str(worker.halted) for worker in workers if worker.halted), None)
+        def finished(task: asyncio.Task[None]) -> None:
+            running.discard(task)
+            self._running -= 1
+            self._changed.set()
+
+        async def start_all(group: asyncio.TaskGroup) -> None:
+            repeats = plan.options.repeats
+            for number in range(len(cases) * repeats):
+                place, index = divmod(number, repeats)
+                if may_start and index == 0 and not await may_start(place):
+                    return
+                while len(running) >= self._sightings.width(variant) or (
+                    self._running and self._sightings.one_at_a_time
+                ):
+                    self._changed.clear()
+                    await self._changed.wait()
+                if session.user_code.interrupted:
+                    return
+                # A halted run still takes what it has already paid for.
+                if not worker.halted or self._may_be_free(variant, cases[place], index + 1):
+                    running.add(task := group.create_task(make(cases[place], index + 1)))
+                    task.add_done_callback(finished)
+                    self._running += 1
+                if number % _STARTS_PER_TURN == 0:
+                    await asyncio.sleep(0)
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                await start_all(group)
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        self.halted = self.halted or session.user_code.interrupted
+        if self.halted:
+            results.fill(cases, f"not run: {worker.halted or self.halted}")
+        if may_start:
+            results.note_draw(cases)
+        return results.run(session.journal.id if session.journal else "", worker.reused_answers)
+
+    def _may_be_free(self, variant: Variant, case: int, repeat: int) -> bool:
+        journal = self._session.journal
+        return journal is not None and journal.may_have_trial(self._plan.trial_key(case, variant, repeat))
 
 
-def _concurrency(plan: Plan, session: Session) -> int:
-    if plan.options.concurrency:
-        return plan.options.concurrency
-    if not (plan.task_calls_model if plan.task else plan.judge_model):
-        return OWN_CODE_CONCURRENCY
-    if session.batch:
-        return _BATCH_CONCURRENCY if plan.task is None or is_async(plan.task) else _MOST_THREADS
-    # A local model takes calls in turn: with many queued, no row would be judged until all were answered.
-    return 2 if all(model.startswith("local/") for model in plan.models() or [""]) else MAX_IN_FLIGHT
-
-
-async def run_all(jobs: list[Coroutine[Any, Any, None]]) -> None:
+async def run_all(jobs: Iterable[Coroutine[Any, Any, T]]) -> list[T]:
     """Run the jobs at once. The first to raise cancels the rest, and its exception is the one raised."""
     try:
         async with asyncio.TaskGroup() as group:
-            for job in jobs:
-                group.create_task(job)
+            tasks = [group.create_task(job) for job in jobs]
     except ExceptionGroup as errors:
         raise errors.exceptions[0] from None
-
-
-def in_session(work: Callable[[Session], Awaitable[T]], options: Options, journal: Journal) -> T:
-    """Do `work` on an event loop of its own, and stop it at once on a fatal error, even a swallowed one."""
-    fatal: list[Exception] = []
-    running: list[asyncio.Task[Any]] = []
-
-    def abort(error: Exception) -> None:
-        if not fatal:
-            running[0].cancel()
-        fatal.append(error)
-
-    async def main() -> T:
-        running.extend(filter(None, [asyncio.current_task()]))
-        session = Session(journal, options.batch, options.max_cost, options.concurrency, options.timeout, abort)
-        thresholds = gc.get_threshold()
-        gc.set_threshold(50_000, 20, 100)  # by default, a tenth of a fast run goes to collections
-        try:
-            return await work(session)
-        except asyncio.CancelledError:
-            if fatal:
-                raise fatal[0] from None
-            raise
-        finally:
-            gc.set_threshold(*thresholds)
-            fatal.append(Exception())  # from here on, nothing may cancel the closing
-            with suppress(asyncio.CancelledError):
-                await asyncio.sleep(0)
-            await session.close()
-
-    try:
-        asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:  # a notebook's loop is running here, so ours gets a thread
-        done = start_thread(lambda: asyncio.run(main()))
-        try:
-            return done.result()
-        except KeyboardInterrupt:
-            for task in running:
-                task.get_loop().call_soon_threadsafe(task.cancel)
-            done.exception()
-            raise
-    return asyncio.run(main())
+    return [task.result() for task in tasks]

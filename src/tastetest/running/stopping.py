@@ -6,10 +6,11 @@ from collections import defaultdict
 from statistics import fmean
 
 from ..core.errors import UsageError
+from ..core.trial import Trial
+from ..core.variant import Variant
 from ..stats.intervals import ALPHA
 from ..stats.sequential import Evidence
 from .plan import Plan
-from .trial import Trial
 
 LOOK_AHEAD = 16
 
@@ -26,10 +27,10 @@ class StoppingRule:
     """
 
     def __init__(self, plan: Plan) -> None:
-        metric, variants = plan.graders[0].metric, len(plan.variants)
+        metric, variants = plan.metrics[0].metric, len(plan.variants)
         if variants < 2:
             raise UsageError("--until-decided compares variants. Give two or more, with --model or --prompt.")
-        for each in (grader.metric for grader in plan.graders):
+        for each in (bound.metric for bound in plan.metrics):
             if each.scale.labels:
                 each.scale.label_values(each.name)  # asks now, before any call, if it has to
             elif each.scale.low is None:
@@ -41,40 +42,47 @@ class StoppingRule:
                 each.scale.direction(each.name)
         self._metric = metric
         self._span = (metric.scale.high or 0) - (metric.scale.low or 0) or 1
-        self._threshold = ALPHA / ((variants - 1) * len(plan.graders))  # as `compare` will correct it
+        self._threshold = ALPHA / ((variants - 1) * len(plan.metrics))  # as `compare` will correct it
         self._trials_per_case = variants * plan.options.repeats
-        self._evidence = [Evidence() for _ in range(variants - 1)]
-        self._arrived: defaultdict[int, list[tuple[int, float | None]]] = defaultdict(list)
+        self._base, *candidates = (variant.name for variant in plan.variants)
+        self._evidence = {name: Evidence() for name in candidates}
+        self._arrived: defaultdict[int, list[tuple[str, float | None]]] = defaultdict(list)  # by case
         self._done, self._horizon, self._over = 0, horizon(0), False
-        self._moved: asyncio.Event = asyncio.Event()
-        self.order = random.Random(plan.options.seed).sample(range(len(plan.table)), len(plan.table))
+        self._moved = asyncio.Event()
+        self.order = random.Random(plan.options.seed).sample(range(len(plan.cases)), len(plan.cases))
 
     async def may_start(self, place: int) -> bool:
+        """Whether the case at this place in `order` is to run. It waits until that is known."""
         while place >= self._horizon and not self._over:
             await self._moved.wait()
         return place < self._horizon
 
-    def add(self, place: int, variant: int, trial: Trial, *, halted: bool) -> None:
-        cell = trial.scores[0].cell if trial.scores else ""
-        value = self._metric.scale.number(self._metric.name, cell) / self._span if cell else None
-        self._arrived[place].append((variant, value))
+    def add(self, variant: Variant, case: int, trial: Trial, *, halted: bool) -> None:
+        score = trial.scores.get(self._metric.name)
+        value = (
+            None if score is None or score.value is None else self._metric.scale.number(self._metric.name, score.value)
+        )
+        self._arrived[case].append((variant.name, value))
         before = self._horizon
         self._over |= halted
-        while not self._over and len(self._arrived[self._done]) == self._trials_per_case:
-            self._count(self._arrived.pop(self._done))
+        while not self._over and self._next_case_is_in():
+            self._count(self._arrived.pop(self.order[self._done]))
             self._done += 1
-            self._over = all(evidence.p_value <= self._threshold for evidence in self._evidence)
+            self._over = all(evidence.p_value <= self._threshold for evidence in self._evidence.values())
             if not self._over:
                 self._horizon = horizon(self._done)
         if self._over or self._horizon != before:
             self._moved.set()
             self._moved.clear()
 
-    def _count(self, arrived: list[tuple[int, float | None]]) -> None:
-        base, *candidates = (
-            [value for own, value in arrived if own == variant and value is not None]
-            for variant in range(len(self._evidence) + 1)
-        )
-        for evidence, scores in zip(self._evidence, candidates, strict=True):
-            if base and scores:
-                evidence.add([fmean(scores) - fmean(base)])
+    def _next_case_is_in(self) -> bool:
+        return self._done < len(self.order) and len(self._arrived[self.order[self._done]]) == self._trials_per_case
+
+    def _count(self, arrived: list[tuple[str, float | None]]) -> None:
+        scores = defaultdict(list)
+        for variant, value in arrived:
+            if value is not None:
+                scores[variant].append(value)
+        for candidate, evidence in self._evidence.items():
+            if scores[self._base] and scores[candidate]:
+                evidence.add([(fmean(scores[candidate]) - fmean(scores[self._base])) / self._span])

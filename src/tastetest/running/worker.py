@@ -1,147 +1,157 @@
-"""One trial from start to end: get the answer, then score it. Whatever happens, there is a row."""
+"""One trial from start to end: get the output, then score it. Whatever happens, there is a row."""
 
 import asyncio
-import time
-import traceback
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from ..core.errors import Halted, RowError, UsageError, log, redact, shorten
-from ..core.fingerprint import digest
-from ..core.threads import in_thread
-from ..models.call import Scope, current_scope
-from ..models.session import Session
-from ..scoring.metric import Score, is_async
-from ..scoring.text import split_list
-from ..store.journal import Journal
-from ..store.record import CONTEXTS
-from .plan import Grader, Plan, Variant
-from .trial import Answer, Trial, total
+from ..core.call import Call
+from ..core.errors import Halted, UsageError
+from ..core.hashing import digest
+from ..core.run import Purpose
+from ..core.trial import Output, Score, Trial, Usage
+from ..core.variant import Variant
+from ..models.scope import NeedsThread, Scope, TooManyCalls
+from ..scoring.structured import Unreadable
+from .answers import Answers
+from .binding import BoundMetric
+from .format_1 import Format1Keys
+from .output import read_output
+from .plan import Plan
+from .session import Session
+from .usage import purpose_of, task_usage, with_judge
+from .user_code import Place, Result, TimedOut
 
-_ENGINE = str(Path(__file__).parents[1])
-_SLOW_METRIC_S = 0.02
+
+class Job(NamedTuple):
+    """A trial that is still to be made, with the keys of its calls."""
+
+    case: int
+    repeat: int
+    key: str = ""
+    format_1_key: str = ""
 
 
 class Worker:
-    def __init__(self, plan: Plan, variant: Variant, session: Session, journal: Journal | None) -> None:
-        self._plan, self._variant, self._session, self._journal = plan, variant, session, journal
-        self._key = digest(plan.task_hash, variant.model, variant.label, variant.prompt_text)
-        self._given = {"model": variant.model, "prompt": variant.prompt_text}
-        self._task_is_async = plan.task is not None and is_async(plan.task)
-        self._async_metrics = sum(is_async(grader.metric.function) for grader in plan.graders)
-        self._time_over: dict[str, float] = {}  # how far each sync metric is over its time on the loop
-        self._crashes: set[str] = set()
+    """Makes the trials of one variant."""
+
+    def __init__(
+        self,
+        session: Session,
+        plan: Plan,
+        variant: Variant,
+        answers: Answers,
+        on_request: Callable[[Variant, str | None, str], None],
+        format_1: Format1Keys | None = None,
+    ) -> None:
+        self._session, self._plan, self._variant, self._format_1 = session, plan, variant, format_1
+        self._on_request = partial(on_request, variant)
+        self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
+        self._answers = answers
+        self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
         self.halted: Halted | None = None
+        self.reused_answers = 0
 
     async def trial(self, case: int, repeat: int) -> Trial:
-        key = f"{self._key}{self._plan.case_keys[case]}-{repeat}"
-        stored = self._variant.stored
-        answer = stored[case] if stored is not None else await self._answer(case, key)
-        if answer.error:
-            return Trial(answer)
-        scopes = [Scope(self._session, key + g.metric.name, self._plan.judge_model) for g in self._plan.graders]
-        scoring = (self._score(g, case, answer, scope) for g, scope in zip(self._plan.graders, scopes, strict=True))
-        scores = await asyncio.gather(*scoring) if self._async_metrics > 1 else [await score for score in scoring]
-        return Trial(answer, tuple(scores), total([reply.cost_usd for scope in scopes for reply in scope.replies]))
+        plan, variant = self._plan, self._variant
+        old_key = self._format_1.trial(case, variant, repeat) if self._format_1 else ""
+        job = Job(case, repeat, plan.trial_key(case, variant, repeat), old_key)
+        trial = await self.answer(job) if plan.task else replace(plan.stored[variant.name].trials[case], scores={})
+        judged: list[Call] = []
+        if not trial.output.error:
+            scoring = [self.score(bound, job, trial.output, judged) for bound in plan.metrics]
+            if sum(bound.is_async or bound.metric.name in self._in_threads for bound in plan.metrics) > 1:
+                scores = await asyncio.gather(*scoring)
+            else:
+                scores = [await each for each in scoring]
+            trial.scores = {bound.metric.name: score for bound, score in zip(plan.metrics, scores, strict=True)}
+        trial.usage, trial.calls = with_judge(trial.usage, judged), [*trial.calls, *judged]
+        self._session.gateway.finish_trial(job.key)
+        return trial
 
-    async def _answer(self, case: int, key: str) -> Answer:
-        """A task that calls `complete` always runs, and its calls are replayed if they are the same.
+    async def answer(self, job: Job) -> Trial:
+        """The task always runs, so that a change anywhere is noticed. Only its identical calls are replayed."""
+        task, model = self._plan.task, self._variant.model
+        assert task
+        arguments = task.arguments(job.case, self._variant)
+        if earlier := self._answers.recall(job.key, arguments, job.format_1_key):
+            self.reused_answers += 1
+            return Trial(job.repeat, earlier[0], Usage(model or "", earlier[1]))
 
-        That notices a change anywhere, even in a file that the task reads. Any other task is skipped
-        when the journal has its answer.
-        """
-        if self._journal and (earlier := self._journal.recall_answer(key)):
-            return earlier
-        assert self._plan.task
-        arguments = {name: values[case] for name, values in self._plan.task_arguments.items()}
-        arguments |= {name: self._given[name] for name in self._plan.from_variant}
-        scope = Scope(self._session, key, self._variant.model)
-        started = time.perf_counter()
-        try:
-            answer = Answer.from_result(
-                await _call(partial(self._plan.task, **arguments), scope, not self._task_is_async)
+        place = Place.LOOP if task.is_async else Place.THREAD
+        result, calls = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
+        output = Output(error=self._explain(result.error, "The task")) if result.error else result.value
+        if not calls:
+            if not output.error:
+                self._answers.remember(job.key, arguments, output, result.latency_s)
+                if result.latency_s is None:
+                    self._session.user_code.stalls.explain_blank()
+            return Trial(job.repeat, output, Usage(model or "", result.latency_s))
+        replies = [call.reply for call in calls if call.reply and purpose_of(call, model) is Purpose.TESTED]
+        if replies and not output.error:
+            output.finish_reason = replies[-1].finish_reason
+        return Trial(job.repeat, output, task_usage(calls, model), calls=calls)
+
+    async def score(self, bound: BoundMetric, job: Job, output: Output, calls: list[Call]) -> Score:
+        """Score one output, and add the metric's calls to `calls`."""
+        metric = bound.metric
+        function = partial(metric.function, **bound.arguments(job.case, self._variant, output))
+        if bound.is_async:
+            place = Place.LOOP
+        else:
+            place = Place.THREAD if metric.name in self._in_threads else Place.BETWEEN_TURNS
+        result, own = await self._attempt(function, metric.read, job, metric.name, place)
+        if isinstance(result.error, NeedsThread):
+            self._in_threads.add(metric.name)
+            return await self.score(bound, job, output, calls)
+        calls += own
+        if result.error is None:
+            return result.value  # type: ignore[no-any-return]
+        problem = self._explain(result.error, f"The metric {metric.name}")
+        return Score(None, result.error.reply if isinstance(result.error, Unreadable) else problem, problem)
+
+    async def _attempt(
+        self, function: Callable[[], Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
+    ) -> tuple[Result, list[Call]]:
+        """Run user code and `read` what it returns. If it fails a second time on the same replies, ask anew."""
+        journal = self._session.journal
+        for replay in (True, False):
+            scope = Scope(
+                self._session.gateway,
+                job.key,
+                metric,
+                self._plan.judge_model if metric else self._variant.model,
+                rivals=() if metric else self._rivals,
+                replay=replay,
+                format_1_key=job.format_1_key and job.format_1_key + (metric or ""),
+                on_request=self._on_request,
             )
-        except Exception as error:
-            answer = Answer(error=self._explain(error, "The task"))
-        if scope.replies:
-            answer.add_calls(scope.replies, self._variant.model)
-        elif not answer.error:
-            answer.latency_s = time.perf_counter() - started
-            if self._journal and not scope.called:
-                self._journal.remember_answer(key, answer)
-        return answer
+            result = _read(await self._session.user_code.call(function, scope, place), read)
+            replies = [call.reply for call in scope.calls]
+            if scope.fatal and not any(replies):  # the user's own client was refused, and found no way around it
+                raise scope.fatal
+            blames_replies = result.error and not isinstance(result.error, Halted | TimedOut | TooManyCalls)
+            if not (journal and blames_replies and replies and all(replies)):
+                break
+            failure = f"{job.key}-failed-{digest(metric)[:8]}"
+            if not (journal.has(failure) and all(reply and reply.replayed for reply in replies)):
+                journal.remember_failure(failure)
+                break
+        return result, scope.calls
 
-    async def _score(self, grader: Grader, case: int, answer: Answer, scope: Scope) -> Score:
-        metric = grader.metric
-        arguments = {name: values[case] for name, values in grader.arguments.items()}
-        for name, source in grader.from_trial.items():
-            if source == "prediction":
-                arguments[name] = answer.text
-            elif source in self._given:
-                arguments[name] = self._given[source]
-            elif answer.extras and CONTEXTS in answer.extras:
-                arguments[name] = _passages(answer.extras[CONTEXTS])
-            elif source == CONTEXTS and arguments.get(name) is None:
-                raise UsageError(
-                    f"{metric.name} needs the retrieved contexts. "
-                    f'Have the task return {{"response": answer, "{CONTEXTS}": passages}}.'
-                )
-        # A quick sync metric runs on the loop. One that proves slow moves to threads, to hold up no one.
-        over = self._time_over.get(metric.name, 0.0)
-        started = time.perf_counter()
-        try:
-            threaded = (over > 0.1 or metric.uses_judge) and not is_async(metric.function)
-            return metric.read(await _call(partial(metric.function, **arguments), scope, threaded))
-        except Exception as error:
-            problem = self._explain(error, f"The metric {metric.name}")
-            return Score("", getattr(error, "reply", problem) if isinstance(error, RowError) else problem, problem)
-        finally:
-            self._time_over[metric.name] = max(-1.0, over + time.perf_counter() - started - _SLOW_METRIC_S)
-
-    def _explain(self, error: Exception, who: str) -> str:
+    def _explain(self, error: BaseException, who: str) -> str:
         if isinstance(error, UsageError):
             raise error
+        if isinstance(error, KeyboardInterrupt):
+            self._session.user_code.interrupt()
         if isinstance(error, Halted):
-            self.halted = error
-            return f"not run: {error}"
-        if isinstance(error, RowError):
-            return str(error)
-        frames = [
-            frame for frame in traceback.extract_tb(error.__traceback__) if not frame.filename.startswith(_ENGINE)
-        ]
-        place = f"{who}{type(error)}{[(frame.filename, frame.lineno) for frame in frames]}"
-        message = shorten(redact(f"{type(error).__name__}: {error}"), 1000)
-        if place not in self._crashes and len(self._crashes) < 3:
-            self._crashes.add(place)
-            lines = "".join(traceback.format_list(frames))
-            log.warning(redact(f"{who} raised an exception.\nTraceback (most recent call last):\n{lines}{message}"))
-        return message
+            self.halted = self.halted or error
+        return self._session.explain(error, who)
 
 
-def _passages(cell: str) -> list[str]:
-    """A task returns a list of passages, or a single one."""
-    with suppress(ValueError):
-        if cell.startswith("["):
-            return split_list(cell)
-    return [cell]
-
-
-async def _call(function: Callable[[], Any], scope: Scope, threaded: bool) -> Any:
-    current_scope.set(scope)
+def _read(result: Result, read: Callable[[Any], Any]) -> Result:
     try:
-        result = await in_thread(function) if threaded else function()
-        if isinstance(result, Awaitable):
-            result = await result
-    except SystemExit as error:
-        raise RuntimeError(f"sys.exit({error.code!r}) was called") from None
-    except asyncio.CancelledError:
-        if (task := asyncio.current_task()) and task.cancelling():
-            raise
-        raise RuntimeError("something that it awaited was cancelled") from None
-    finally:
-        if scope.halted:  # whatever the user's code made of it, this is no answer
-            raise scope.halted
-    return result
+        return result if result.error else Result(read(result.value), result.latency_s)
+    except Exception as error:
+        return Result(error=error)

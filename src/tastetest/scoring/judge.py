@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 
 from ..core.errors import UsageError
-from ..core.fingerprint import digest
+from ..core.hashing import digest
 from ..core.scale import Scale
 from .metric import Metric, Parameter
 from .structured import ask_for
@@ -32,18 +32,18 @@ def judge(name: str, rubric: str, *, scale: tuple[float, float] = (1, 10), label
     if isinstance(labels, str) or len(labels) == 1 or scale[0] >= scale[1]:
         raise UsageError(f'judge("{name}") needs scale=(low, high), or labels=["pass", "fail"].')
     meaning = Scale(labels=list(labels)) if labels else Scale(low=scale[0], high=scale[1])
-    grader = _Grader("You grade an answer to a question.", rubric, meaning)
+    prompt = _JudgePrompt("You grade an answer to a question.", rubric, meaning)
 
     async def grade(prediction: str, question: str, reference: str | None = None) -> tuple[Any, str]:
-        return await grader.ask(question=question, reference=reference, answer=prediction)
+        return await prompt.ask(question=question, reference=reference, answer=prediction)
 
     parameters = [Parameter("prediction"), Parameter("question"), Parameter("reference", str, None)]
-    return Metric(name, grade, parameters, digest(grader.system), meaning, uses_judge=True)
+    return Metric(name, grade, parameters, digest(prompt.system), meaning, needs_judge=True)
 
 
 def preference(name: str, rubric: str, order: tuple[str, str]) -> Metric:
     """A metric that shows the columns named in `order`, unnamed, and gives the one preferred, or `tie`."""
-    grader = _Grader(
+    prompt = _JudgePrompt(
         "You say which of two answers to a question is better. Their order and their length are no merit.",
         rubric,
         Scale(labels=["A", "B", "tie"]),
@@ -51,16 +51,16 @@ def preference(name: str, rubric: str, order: tuple[str, str]) -> Metric:
 
     async def prefer(question: str, reference: str | None = None, **answers: str | None) -> tuple[str, str]:
         first, second = (answers[f"{side}_response"] or "" for side in order)
-        verdict, reason = await grader.ask(question=question, reference=reference, answer_A=first, answer_B=second)
+        verdict, reason = await prompt.ask(question=question, reference=reference, answer_A=first, answer_B=second)
         return {"A": order[0], "B": order[1]}.get(verdict, "tie"), reason
 
     parameters = [Parameter("question"), Parameter("reference", str, None)]
     parameters += [Parameter(f"{side}_response", str, None) for side in order]
     meaning = Scale(labels=["base", "candidate", "tie"], passing=["candidate"])
-    return Metric(name, prefer, parameters, digest(grader.system), meaning, uses_judge=True)
+    return Metric(name, prefer, parameters, digest(prompt.system), meaning, needs_judge=True)
 
 
-class _Grader:
+class _JudgePrompt:
     def __init__(self, job: str, rubric: str, scale: Scale) -> None:
         verdict: Any
         if scale.labels:
@@ -73,7 +73,10 @@ class _Grader:
             verdict = Annotated[Literal[tuple(scale.labels)], respell]
         else:
             whole = isinstance(scale.low, int) and isinstance(scale.high, int)
-            self._field, allowed = "score", f"a {'whole ' * whole}number from {scale.low} to {scale.high}"
+            self._field, allowed = (
+                "score",
+                f"a {'whole number' if whole else 'number'} from {scale.low} to {scale.high}",
+            )
             not_a_bool = BeforeValidator(lambda value: None if isinstance(value, bool) else value)
             verdict = Annotated[int if whole else float, Field(ge=scale.low, le=scale.high), not_a_bool]
         self.system = _INSTRUCTIONS.format(job=job, rubric=rubric.strip(), field=self._field, allowed=allowed)

@@ -10,9 +10,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from ..core.errors import RowError, UsageError, listed, shorten
-from ..core.fingerprint import Fingerprint
+from ..core.fingerprint import fingerprint
 from ..core.scale import Scale
-from ..tables import as_text
+from ..core.secrets import mask
+from ..core.table import as_text
+from ..core.trial import Score
 
 REQUIRED = inspect.Parameter.empty
 
@@ -23,12 +25,6 @@ class Parameter(NamedTuple):
     default: Any = REQUIRED
 
 
-class Score(NamedTuple):
-    cell: str  # blank when unscored
-    reason: str = ""
-    error: str = ""
-
-
 @dataclass
 class Metric:
     name: str
@@ -36,7 +32,8 @@ class Metric:
     parameters: list[Parameter]
     hash: str
     scale: Scale = field(default_factory=Scale)
-    uses_judge: bool = False
+    needs_judge: bool = False
+    """True where it is built to call the judge. Any other metric may turn out to call a model too."""
 
     def read(self, result: Any) -> Score:
         """Check what the function returned: a value, `(value, reason)` or a ragas MetricResult."""
@@ -44,10 +41,10 @@ class Metric:
             value, reason = result
         else:
             value, reason = (result.value, result.reason) if hasattr(result, "reason") else (result, None)
-        cell = self._cell(value.item() if hasattr(value, "item") else value, reason)
-        return Score(sys.intern(cell), sys.intern(as_text(reason)))  # a large run repeats a few of each
+        checked = self._check(value.item() if hasattr(value, "item") else value, reason)
+        return Score(checked, sys.intern(mask(as_text(reason))))  # a large run repeats a few reasons
 
-    def _cell(self, value: Any, reason: Any) -> str:
+    def _check(self, value: Any, reason: Any) -> float | str:
         scale = self.scale
         if value is None or (isinstance(value, float) and not math.isfinite(value)):
             raise RowError(f"the metric gave {value}, not a score" + (f": {reason}" if reason else ""))
@@ -56,16 +53,16 @@ class Metric:
                 raise RowError(f"the metric gave '{shorten(str(value))}', not one of: {listed(scale.labels)}")
             return as_text(value)
         if isinstance(value, str) and value.strip() and scale.low is None:
-            return as_text(value)
+            return mask(as_text(value))
         if not isinstance(value, numbers.Real):
             raise RowError(f"the metric gave {shorten(repr(value))}, not a number")
         number = round(float(value), 12)  # BleuScore can give 1.0000000000000004
         if scale.low is not None and scale.high is not None and not scale.low <= number <= scale.high:
             raise RowError(f"the metric gave {number:g}, outside {scale.low:g} to {scale.high:g}")
-        return as_text(number)
+        return number
 
 
-def _annotations(function: Callable[..., Any]) -> dict[str, Any]:
+def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
     target = getattr(function, "func", function)  # a partial keeps its annotations there
     try:
         return typing.get_type_hints(target if inspect.isroutine(target) else type(target).__call__)
@@ -78,7 +75,7 @@ def name_of(function: object) -> str:
 
 
 def parameters_of(function: Callable[..., Any]) -> list[Parameter]:
-    hints = _annotations(function)
+    hints = annotations_of(function)
     return [
         Parameter(name, hints.get(name, str), parameter.default)
         for name, parameter in inspect.signature(function).parameters.items()
@@ -91,20 +88,5 @@ def is_async(function: Callable[..., Any]) -> bool:
 
 
 def from_function(function: Callable[..., Any], name: str, scale: Scale) -> Metric:
-    code = Fingerprint((function, scale.labels, scale.low, scale.high))
-    return Metric(name, function, parameters_of(function), code.hash, scale, code.calls_model)
-
-
-def as_metric(thing: Any) -> Metric:
-    if isinstance(thing, Metric):
-        return thing
-    if "ragas" in sys.modules:  # else it cannot be one of theirs, and the slow import is saved
-        from .ragas_adapter import from_ragas
-
-        if metric := from_ragas(thing):
-            return metric
-    if not callable(thing):
-        raise UsageError(f"{thing!r} is not a metric. Give a function, a ragas metric or a judge().")
-    returns = _annotations(thing).get("return")
-    value_type = typing.get_args(returns)[0] if typing.get_origin(returns) is tuple else returns
-    return from_function(thing, name_of(thing), Scale(low=0, high=1) if value_type is bool else Scale())
+    code = fingerprint((function, scale.labels, scale.low, scale.high))
+    return Metric(name, function, parameters_of(function), code, scale)

@@ -7,9 +7,9 @@ from typing import Any
 from ragas.metrics.base import SimpleBaseMetric, SimpleLLMMetric, SingleTurnMetric
 
 from ..core.errors import UsageError
-from ..core.fingerprint import Fingerprint
+from ..core.fingerprint import fingerprint
 from ..core.scale import Scale
-from ..tables import as_text
+from ..core.table import as_text
 from .metric import Metric, Parameter, from_function, parameters_of
 from .ragas_llm import ragas_llm
 
@@ -37,7 +37,7 @@ def from_ragas(thing: Any) -> Metric | None:
             return await prompted.ascore(llm=llm, **values)
 
         parameters = [Parameter(name) for name in dict.fromkeys(thing.get_variables())]
-        return Metric(thing.name, ask, parameters, _hash(thing), scale, uses_judge=True)
+        return Metric(thing.name, ask, parameters, _hash(thing), scale, needs_judge=True)
     judged = getattr(thing, "llm", None) is ragas_llm()
     return Metric(thing.name, thing.ascore, parameters_of(thing.ascore), _hash(thing), scale, judged)
 
@@ -71,4 +71,4 @@ def _hash(metric: Any) -> str:
     plain = (str, int, float, list, tuple, dict)
     settings = {name: value for name, value in vars(metric).items() if isinstance(value, plain)}
     prompts = [getattr(value, "instruction", None) for value in vars(metric).values()]
-    return Fingerprint((type(metric), settings, prompts, getattr(getattr(metric, "llm", None), "model", None))).hash
+    return fingerprint((type(metric), settings, prompts, getattr(getattr(metric, "llm", None), "model", None)))

@@ -6,8 +6,8 @@ from typing import TypeVar
 from pydantic import BaseModel, ValidationError
 
 from ..core.errors import RowError
-from ..models.call import complete
-from ..models.types import schema_json
+from ..models.complete import complete
+from ..models.question import schema_json
 from .parsing import json_objects
 
 Reply = TypeVar("Reply", bound=BaseModel)
@@ -21,8 +21,9 @@ class Unreadable(RowError):
 
 
 async def ask_for(schema: type[Reply], message: str, system: str | None = None) -> Reply:
-    reminder, attempts = "", 0
-    while True:
+    """The one object of `schema` in the judge's reply. Raises Unreadable once the attempts are used up."""
+    reminder = ""
+    for _ in range(ATTEMPTS):
         reply = await complete(message + reminder, system=system, schema=schema)
         readings = []
         for candidate in json_objects(reply.text):
@@ -31,7 +32,5 @@ async def ask_for(schema: type[Reply], message: str, system: str | None = None) 
         # Two different verdicts are none: one may be quoted from the answer being judged.
         if readings and all(reading == readings[0] for reading in readings):
             return readings[0]
-        attempts += not reply.replayed  # so that running the command again really asks again
-        if attempts == ATTEMPTS:
-            raise Unreadable(reply.text)
         reminder = f"\n\nReply with exactly one JSON object that fits this schema:\n{schema_json(schema)}"
+    raise Unreadable(reply.text)

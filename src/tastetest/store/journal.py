@@ -1,128 +1,187 @@
-"""The journal: every answer, appended as it arrives, so that nothing paid for is lost."""
+"""The journal: every reply, appended as it arrives, so that nothing paid for is lost."""
 
+import enum
 import json
-import logging
+import threading
 import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Container, Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import asdict
+from functools import cached_property
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from filelock import FileLock, Timeout
-
-from ..core.errors import UsageError, file_problem, log, redact
-from ..models.session import CallStore
-from ..models.types import Completion
-from ..running.trial import Answer
+from ..core.call import Reply
+from ..core.errors import UsageError, file_problem, log
+from ..core.trial import Output
+from ..models.call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
+from .journal_index import JournalIndex
+from .locks import claim
+from .log_file import logging_to
 from .names import file_name
 from .record import FORMAT_VERSION
 
-if TYPE_CHECKING:
-    from ..models.batching import Batch
-
 _UNFINISHED = ".unfinished.jsonl"
-_REPLY_FIELDS = [name for name in Completion.__slots__ if name != "replayed"]
+_DAY_S = 24 * 3600
 
 
-def claim(stack: ExitStack, logs: Path, name: str) -> bool:
-    """Hold `name` against other runs until `stack` closes. The system lets go of it if we are killed."""
-    try:
-        stack.enter_context(FileLock(logs / ".locks" / name, timeout=0))
-    except Timeout:
-        return False
-    return True
+class Resume(enum.Enum):
+    """When a command takes up its unfinished run."""
+
+    IF_RECENT = enum.auto()
+    ALWAYS = enum.auto()
+    NEVER = enum.auto()
 
 
 class Journal(CallStore):
-    """One command's JSON Lines file. While it is unfinished, the same command takes it up again."""
+    """One command's JSON Lines file. While it is unfinished, the same command can take it up again."""
 
-    def __init__(self, stack: ExitStack, logs: Path, eval_name: str, command: str, *, cache: bool = False) -> None:
-        super().__init__()
-        (logs / ".locks").mkdir(parents=True, exist_ok=True)
+    def __init__(
+        self,
+        stack: ExitStack,
+        logs: Path,
+        eval_name: str,
+        command: str,
+        *,
+        resume: Resume = Resume.IF_RECENT,
+        cached_cases: Container[str] | None = None,
+        batch: bool = False,
+    ) -> None:
+        """`command` is a hash of what makes a command the same. Any run's replies to `cached_cases` are reused."""
         self.logs = logs
-        self.names: dict[str, str] = {}  # a variant's content hash to its CSV's name
-        self._earlier: dict[str, bytes] = {}  # parsed when recalled, which takes a third of the memory
-
+        self._writing = threading.Lock()
         label = file_name(eval_name)
-        left = sorted(logs.glob(f"*-{label}-{command}*{_UNFINISHED}"), reverse=True)
-        stems = (path.name.removesuffix(_UNFINISHED) for path in left)
-        resumed = next((stem for stem in stems if claim(stack, logs, stem) and self._path(stem).exists()), None)
-        first = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{command}"
-        fresh = (first if number == 1 else f"{first}-{number}" for number in count(1))
-        self.id = resumed or next(s for s in fresh if claim(stack, logs, s) and not (logs / f"{s}.log").exists())
+        _refuse_a_second_batch(stack, logs, f"{label}-{command}", batch=batch)
+        # Oldest first. Those that other runs hold are none of our business.
+        left = (path.name.removesuffix(_UNFINISHED) for path in logs.glob(f"*-{label}-{command}*{_UNFINISHED}"))
+        self._left = [stem for stem in sorted(left) if claim(stack, logs, stem) and self._path(stem).exists()]
+        earlier = self._take_up(resume)
+        resumed = earlier is not None
+        self._index = earlier or JournalIndex()
+        self._own_keys: Container[str] = self._index.places
+        self._open_batches = self._index.open_batches()
+        if cached_cases is not None:
+            self._add_cache(label, cached_cases)
 
-        for path in sorted(logs.glob(f"*-{label}-*.jsonl")) if cache else ():
-            with suppress(FileNotFoundError):  # another run has just finished with it
-                self._load(path, own=False)
-        if resumed and (kept := self._load(self._path(resumed), own=True)):
-            log.info(
-                f"Resuming an unfinished run, with {kept:,} answers kept. To start afresh, delete {self._path(resumed)}"
-            )
-        stack.enter_context(_readable_log(logs / f"{self.id}.log"))
+        first = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{command}"
+        stems = (first if number == 1 else f"{first}-{number}" for number in count(1))
+        unused = (stem for stem in stems if not (logs / f"{stem}.log").exists() and claim(stack, logs, stem))
+        self.id = self._left.pop() if resumed else next(unused)
+        stack.enter_context(logging_to(logs / f"{self.id}.log"))
         self._file = stack.enter_context(self._path(self.id).open("ab", buffering=0))
         # A line cut short by a crash or a full disk must not swallow the next one.
-        self._append({"kind": "start", "format_version": FORMAT_VERSION}, before="\n" if resumed else "")
+        start = {"kind": "start", "format_version": FORMAT_VERSION, "at": int(time.time())}
+        self._append(start, before="\n" if resumed else "")
 
     def _path(self, stem: str) -> Path:
         return self.logs / f"{stem}{_UNFINISHED}"
 
-    def _load(self, path: Path, *, own: bool) -> int:
-        kept = 0
-        with path.open("rb") as file:
-            for line in file:
-                try:
-                    entry = json.loads(line)
-                    kind = entry["kind"]
-                except (ValueError, KeyError, TypeError):
-                    continue
-                if kind in ("call", "answer"):
-                    self._earlier[entry["key"]] = line
-                    kept += 1
-                elif kind == "start" and entry["format_version"] > FORMAT_VERSION:
-                    raise UsageError(f"{path} was written by a later tastetest. Upgrade tastetest to use it.")
-                elif kind == "name" and own:
-                    self.names[entry["key"]] = entry["name"]
-                elif kind == "batch" and own:
-                    from ..models.batching import Batch
+    def _take_up(self, resume: Resume) -> JournalIndex | None:
+        if not self._left and resume is Resume.ALWAYS:
+            raise UsageError("This command left no unfinished run for --resume to take up. Leave out --resume.")
+        if not self._left:
+            return None
+        index = JournalIndex()
+        for stem in self._left if resume is Resume.ALWAYS else self._left[-1:]:
+            index.read(self._path(stem))
+        paid = [batch.id or "with no id yet" for batch in index.open_batches() if not batch.rejected]
+        if resume is Resume.NEVER:
+            if paid:
+                log.info(f"Batch {', '.join(paid)} is left uncollected. If it still runs, cancel it at the provider.")
+            self._retire()
+            return None
+        modified = self._path(self._left[-1]).stat().st_mtime
+        left_at = min(modified, index.answered_at or modified)
+        if resume is Resume.IF_RECENT and not paid and time.time() - left_at > _DAY_S:
+            day = time.strftime("%Y-%m-%d", time.localtime(left_at))
+            log.info(f"The unfinished run of {day} is over a day old, so this one starts afresh. --resume takes it up.")
+            return None
+        if replies := index.counts["call"]:
+            log.info(f"Resuming an unfinished run, with {replies:,} replies kept. --fresh starts over.")
+        if (answers := index.counts["answer"]) and resume is Resume.IF_RECENT:
+            log.info(
+                f"An unfinished run has {answers:,} answers for which the task made no visible model call. They could "
+                "be out of date, so those rows run again. The old answers are kept, and --resume uses them."
+            )
+        return index
 
-                    batch = Batch(**entry["batch"])
-                    self.batches |= dict.fromkeys(batch.keys, batch)
-        self.batches = {key: batch for key, batch in self.batches.items() if key not in self._earlier}
-        return kept
+    def _add_cache(self, label: str, cases: Container[str]) -> None:
+        cache = JournalIndex()
+        for path in sorted(self.logs.glob(f"*-{label}-*.jsonl"), key=_last_written):
+            with suppress(FileNotFoundError):  # another run has just finished with it
+                cache.read(path, cases)
+        for batch in self._open_batches:  # these are paid for, and newer
+            for key in batch.keys:
+                cache.places.pop(key, None)
+        self._index.places = cache.places | self._index.places
+        self._index.has_format_1 |= cache.has_format_1
 
     def _append(self, entry: dict[str, Any], before: str = "") -> None:
         data = f"{before}{json.dumps(entry)}\n".encode()
         try:
-            while data:
-                data = data[self._file.write(data) :]
+            with self._writing:
+                while data:
+                    data = data[self._file.write(data) :]
         except OSError as error:  # it must stop the run, not pass for a crash of the task that it goes through
             raise file_problem(error) from None
 
+    def _append_keyed(self, kind: str, key: str, **fields: Any) -> None:
+        self._append({"kind": kind, "key": key, "at": int(time.time()), **fields})
+
     @property
-    def has_unused_answers(self) -> bool:
-        return bool(self._earlier)
+    def has_format_1(self) -> bool:
+        """Whether any earlier entry needs format 1's keys to be found."""
+        return self._index.has_format_1
 
-    def _take(self, key: str) -> dict[str, Any] | None:
-        line = self._earlier.pop(key, None)
-        return json.loads(line) if line else None
+    @property
+    def names(self) -> dict[str, str]:
+        """The names that this run has given its CSVs, by `remember_name`'s key."""
+        return self._index.names
 
-    def recall(self, key: str) -> Completion | None:
-        entry = self._take(key)
-        return Completion(**entry["reply"], replayed=True) if entry else None
+    def has(self, key: str) -> bool:
+        return key in self._index.places
 
-    def remember(self, key: str, reply: Completion) -> None:
-        self._append({"kind": "call", "key": key, "reply": {name: getattr(reply, name) for name in _REPLY_FIELDS}})
+    def may_have_trial(self, trial: str) -> bool:
+        """Whether anything of this trial can be had without paying."""
+        return self.has_format_1 or trial in self._trials
 
-    def recall_answer(self, key: str) -> Answer | None:
-        entry = self._take(key)
-        return Answer(**entry["answer"]) if entry else None
+    @cached_property
+    def _trials(self) -> set[str]:
+        batched = (key for batch in self.open_batches() for key in batch.keys)
+        return {key[:TRIAL_KEY_CHARS] for key in (*self._index.places, *batched)}
 
-    def remember_answer(self, key: str, answer: Answer) -> None:
-        self._append({"kind": "answer", "key": key, "answer": asdict(answer)})
+    def open_batches(self) -> Iterable[Batch]:
+        return self._open_batches
 
-    def remember_batch(self, batch: "Batch") -> None:
+    def recall(self, key: str) -> Recorded | Reply | None:
+        entry = self._index.entry(key)
+        if "reply" in entry:
+            return Reply(**entry["reply"], replayed=True)
+        return Recorded(**entry["response"]) if "response" in entry else None
+
+    def remember(self, key: str, recorded: Recorded) -> None:
+        known = {name: value for name in Recorded.__slots__ if (value := getattr(recorded, name))}
+        self._append_keyed("call", key, response=known)
+
+    def unfinished_answer(self, key: str) -> tuple[Output, float | None] | None:
+        """The output and latency of a task that made no visible call, from the run that is being resumed."""
+        return _answer(self._index.entry(key)) if key in self._own_keys else None
+
+    def cached_answer(self, key: str, source: str) -> tuple[Output, float | None] | None:
+        """The same from any run, if the project's source had this hash then."""
+        entry = self._index.entry(key)
+        return _answer(entry) if entry.get("source") == source else None
+
+    def remember_answer(self, key: str, output: Output, latency_s: float | None, source: str | None) -> None:
+        answer = {"text": output.text, "extras": output.extras, "latency_s": latency_s}
+        self._append_keyed("answer", key, answer=answer, source=source)
+
+    def remember_failure(self, key: str) -> None:
+        """Note that a task or metric failed although its calls were answered. A later run finds it with `has`."""
+        self._append_keyed("failure", key)
+
+    def remember_batch(self, batch: Batch) -> None:
         self._append({"kind": "batch", "batch": asdict(batch)})
 
     def remember_name(self, key: str, name: str) -> None:
@@ -131,27 +190,33 @@ class Journal(CallStore):
     def finish(self) -> None:
         """From now on, the same command starts afresh."""
         self._file.close()
-        self._path(self.id).replace(self.logs / f"{self.id}.jsonl")
+        self._left.append(self.id)
+        self._retire()
+
+    def _retire(self) -> None:
+        while self._left:
+            stem = self._left.pop()
+            self._path(stem).replace(self.logs / f"{stem}.jsonl")
 
 
-class _LogFile(logging.FileHandler):
-    def format(self, record: logging.LogRecord) -> str:
-        return redact(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {record.getMessage()}")
-
-    def handleError(self, record: logging.LogRecord) -> None:
-        """On a full disk the journal stops the run, with one message."""
-
-
-@contextmanager
-def _readable_log(path: Path) -> Iterator[None]:
-    handler = _LogFile(path, encoding="utf-8", errors="replace")
-    log.addHandler(handler)
+def _last_written(path: Path) -> int:
     try:
-        yield
-    except BaseException as error:
-        log.debug(f"Stopped: {error!r}")
-        raise
-    finally:
-        log.removeHandler(handler)
-        with suppress(OSError):
-            handler.close()
+        return path.stat().st_mtime_ns
+    except FileNotFoundError:
+        return 0
+
+
+def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
+    if answer := entry.get("answer"):
+        return Output(answer["text"], finish_reason="stop", extras=answer["extras"]), answer["latency_s"]
+    return None
+
+
+def _refuse_a_second_batch(stack: ExitStack, logs: Path, command: str, *, batch: bool) -> None:
+    """Two runs of one command can go on side by side, but not where one is waiting for a paid batch."""
+    with ExitStack() as only_to_look:
+        if not claim(stack if batch else only_to_look, logs, f"batch-{command}", patience_s=0.5):
+            raise UsageError(
+                "The same command is already running with --batch, and will collect its results. "
+                "Wait for it, or stop it and run this again."
+            )

@@ -1,6 +1,7 @@
 """File names that are valid everywhere, Windows included."""
 
 import re
+from pathlib import Path
 
 from ..core.errors import UsageError
 
@@ -20,3 +21,8 @@ def check_name(name: str) -> str:
     if odd or _RESERVED.fullmatch(name) or len(name.encode(errors="replace")) > 120:
         raise UsageError(f"--name {name!r} cannot be a file's name on every system. Try 'my-{file_name(name)}'.")
     return name
+
+
+def short_path(path: Path) -> Path:
+    """`path` from the working folder, if it lies below it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path

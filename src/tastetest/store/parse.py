@@ -60,7 +60,7 @@ def from_table(
     trials = [
         Trial(repeat, Output(text, "", finish_reason, own_extras), own_usage, own_scores, draw_order=draw_order)
         for repeat, text, finish_reason, own_extras, own_usage, own_scores, draw_order in zip(
-            _repeats(part(Role.REPEAT)),
+            read_repeats(part(Role.REPEAT)),
             answers,
             status.get("finish_reason"),
             _by_row(extras) if extras else [None] * len(table),
@@ -91,7 +91,7 @@ def _by_row(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
-def _repeats(table: Table) -> list[int]:
+def read_repeats(table: Table) -> list[int]:
     """Repeats that are not numbered, such as `a` and `b`, get numbers in the order in which they appear."""
     cells = table.get("repeat")
     distinct = dict.fromkeys(cells)

@@ -1,81 +1,110 @@
-"""`--estimate`: a rehearsal on a sample of cases, in which `complete()` sends nothing."""
+"""`--estimate`: a rehearsal on a sample of cases, in which the gateway sends nothing."""
 
-import asyncio
-import logging
 from collections import defaultdict
-from dataclasses import dataclass, field, replace
 
-from ..core.errors import RowError, log
-from ..models.call import current_scope
-from ..models.prices import price
-from ..models.session import Session
-from ..models.types import Completion, Request
+from ..core.call import Call, Reply
+from ..core.errors import Halted
+from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
+from ..core.trial import Output
+from ..core.variant import Variant
+from ..models.endpoint import Answer
+from ..models.gateway import Gateway
+from ..models.hosted import HostedModel
+from ..models.local import LocalModel
+from ..models.prices import LONG_REPLY_TOKENS, may_reason, price
+from ..models.request import Request, Response
+from ..models.routing import Route
+from ..models.scope import current_scope
+from ..running.answers import Answers
 from ..running.plan import Plan
-from ..running.trial import Answer, total
-from ..running.worker import Worker
+from ..running.runner import run_all
+from ..running.session import Session, in_session
+from ..running.worker import Job, Worker
+from ..store.columns import CONTEXTS
 
-REPLY_TOKENS = (10, 1500)
-_BYTES_PER_TOKEN = (5.0, 2.5)
+_USUAL_REPLY_TOKENS = 1500
+_MOST_BYTES_PER_TOKEN, _FEWEST_BYTES_PER_TOKEN = 5.0, 2.5
 _SAMPLE, _MOST_CALLS = 50, 20
 _STAND_IN = "word " * 150
 
 
-@dataclass
-class Estimate:
-    calls: float = 0
-    low: list[float | None] = field(default_factory=list)
-    high: list[float | None] = field(default_factory=list)
+class _Rehearsal(Gateway):
+    """It counts each call, and answers with a stand-in."""
 
-    @property
-    def cost(self) -> tuple[float, float] | None:
-        low, high = total(self.low), total(self.high)
-        return None if low is None or high is None else (low, high)
-
-
-class _Rehearsal(Session):
     weight = 1.0
-    estimates: defaultdict[tuple[str, bool], Estimate]
-    judging = False
+    """How many of the run's calls each of the sample's stands for."""
+    spending: defaultdict[Caller, Spending]
 
-    async def call(self, name: str, request: Request, key: str) -> Completion:
-        estimate = self.estimates[name, self.judging]
-        estimate.calls += self.weight
-        for costs, per_token, reply in zip((estimate.low, estimate.high), _BYTES_PER_TOKEN, REPLY_TOKENS, strict=True):
-            tokens = int(request.size() / per_token) + 1, min(reply, request.max_tokens or reply)
-            cost = price(self.resolve(name)[0], *tokens, batch=self.batch)
-            costs.append(cost and cost * self.weight)
+    def _check(self, found: Route, *, needs_key: bool) -> None:
+        super()._check(found, needs_key=False)
+
+    def _open(self, model: HostedModel | LocalModel) -> None:
+        """No connection is needed."""
+
+    async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
         scope = current_scope.get()
-        if self.judging or (scope and len(scope.replies) >= _MOST_CALLS):
-            raise RowError("a rehearsal")
-        return Completion(_STAND_IN, model=name)
+        assert scope
+        self._count(request, self.spending[Caller(request.model, scope.metric is not None)])
+        # A judge could make nothing of a stand-in, and a task could ask again for ever.
+        if scope.metric is not None or len(scope.calls) >= _MOST_CALLS:
+            raise Halted("a rehearsal")
+        reply = Reply(_STAND_IN, model=request.model)
+        return Answer(reply, Response(200, request.protocol.write_reply(request.body, reply)))
+
+    def _count(self, request: Request, spending: Spending) -> None:
+        route, size, batch = request.route, request.text_bytes(), self.limits.batch
+        cap, choices = request.protocol.output_cap(request.body), request.protocol.choices(request.body)
+        usual = min(_USUAL_REPLY_TOKENS, cap or _USUAL_REPLY_TOKENS)
+        longest = (cap or LONG_REPLY_TOKENS) if may_reason(route) else usual
+        low = price(route, int(size / _MOST_BYTES_PER_TOKEN) + 1, min(SHORT_REPLY_TOKENS, longest), batch=batch)
+        high = price(route, int(size / _FEWEST_BYTES_PER_TOKEN) + 1, longest * choices, batch=batch)
+        spending.calls += self.weight
+        spending.low_usd += (low or 0) * self.weight
+        spending.high_usd += (high or 0) * self.weight
+        spending.priced &= high is not None
+        spending.longest_reply = max(spending.longest_reply, longest)
 
 
-def estimate(plan: Plan) -> dict[tuple[str, bool], Estimate]:
-    """Calls and cost by (model, whether as the judge). Code that does not call `complete()` is not run."""
-    size, sample = len(plan.table), min(len(plan.table), _SAMPLE)
-    cases = [place * size // sample for place in range(sample)]
+def estimate(plan: Plan) -> Estimate:
+    """The calls and cost of `plan`. Code that makes no visible call may spend unseen, so it runs on one case only."""
+    size = min(len(plan.cases), _SAMPLE)
+    sample = [Job(place * len(plan.cases) // size, 1) for place in range(size)]
+    result = Estimate({}, plan.size)
+    silent_metrics: set[str] = set()
 
-    async def rehearse() -> dict[tuple[str, bool], Estimate]:
-        session = _Rehearsal(batch=plan.options.batch)
-        session.weight, session.estimates = size * plan.options.repeats / sample, defaultdict(Estimate)
-        answering = replace(plan, graders=[])
-        judging = replace(plan, graders=[grader for grader in plan.graders if grader.metric.uses_judge])
-        answering.case_keys = judging.case_keys = [""] * size
-        stand_ins = [Answer(_STAND_IN, extras={"retrieved_contexts": _STAND_IN})] * size
+    async def outputs(worker: Worker, variant: Variant) -> list[Output]:
+        if plan.task is None:
+            return [plan.stored[variant.name].trials[job.case].output for job in sample]
+        answered = []
+        if result.unseen_task is None:
+            answered.append(first := await worker.answer(sample[0]))
+            if first.calls:
+                answered += await run_all(worker.answer(job) for job in sample[1:])
+            else:
+                result.unseen_task = first.output.error
+        # A task may well trip over the stand-in reply.
+        stand_in = Output(_STAND_IN, extras={CONTEXTS: _STAND_IN})
+        given = [stand_in if trial.output.error else trial.output for trial in answered] or [stand_in]
+        return given if len(given) == size else given * size
+
+    async def rehearse(session: Session) -> None:
+        gateway = session.gateway
+        assert isinstance(gateway, _Rehearsal)
+        gateway.weight, gateway.spending = len(plan.cases) * plan.options.repeats / size, defaultdict(Spending)
+        result.spending = gateway.spending
+
         for variant in plan.variants:
-            if plan.task_calls_model:
-                session.judging, worker = False, Worker(answering, variant, session, None)
-                await asyncio.gather(*(worker.trial(case, 0) for case in cases))
-            session.judging = True
-            worker = Worker(judging, replace(variant, stored=variant.stored or stand_ins), session, None)
-            await asyncio.gather(*(worker.trial(case, 0) for case in cases))
-        return session.estimates
+            asked: set[str | None] = set()
+            worker = Worker(session, plan, variant, Answers(None, plan), lambda _, metric, __: asked.add(metric))  # noqa: B023
+            answers = [pair for pair in zip(sample, await outputs(worker, variant), strict=True) if not pair[1].error]
+            for bound in plan.metrics:
+                calls: list[Call] = []
+                for part in (answers[:1], answers[1:]):
+                    if bound.metric.name not in silent_metrics:
+                        await run_all(worker.score(bound, job, output, calls) for job, output in part)
+                    if bound.metric.name not in asked:
+                        silent_metrics.add(bound.metric.name)
 
-    def quiet(record: logging.LogRecord) -> bool:  # a task may well trip over the stand-in reply
-        return record.levelno < logging.WARNING
-
-    log.addFilter(quiet)
-    try:
-        return asyncio.run(rehearse())
-    finally:
-        log.removeFilter(quiet)
+    if in_session(rehearse, plan.options.limits, None, _Rehearsal)[1]:
+        raise KeyboardInterrupt
+    return result

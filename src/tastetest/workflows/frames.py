@@ -4,18 +4,38 @@ from collections.abc import Sequence
 
 import pandas
 
+from ..core.errors import log
+from ..core.estimate import Estimate
 from ..core.numbers import is_plain_number
-from ..running.results import Result
-from ..store.record import CALL_COLUMNS, DRAW, JUDGE_COST
+from ..core.run import Run
+from ..store.columns import NUMERIC_COLUMNS
+from ..store.runs import cells
 
 
-def to_frame(results: Sequence[Result]) -> pandas.DataFrame:
-    frame = pandas.concat([pandas.DataFrame(dict(result.table.columns)) for result in results], ignore_index=True)
-    for name in ("repeat", *CALL_COLUMNS[2:], JUDGE_COST, DRAW, *results[0].record.metrics):
+def of_runs(runs: Sequence[Run]) -> pandas.DataFrame:
+    """The rows of all the runs' CSVs."""
+    frame = pandas.concat([pandas.DataFrame(dict(cells(run).columns)) for run in runs], ignore_index=True)
+    for name in (*NUMERIC_COLUMNS, *runs[0].metrics):
         if name in frame:
-            cells = frame[name].where(frame[name] != "")
-            numeric = all(map(is_plain_number, cells.dropna().unique()))
-            frame[name] = pandas.to_numeric(cells) if numeric else cells
-    frame.attrs["paths"] = [str(result.path) for result in results]
-    frame.attrs["record"] = results[0].record  # so that assert_no_regression knows what the scores mean
+            known = frame[name].where(frame[name] != "")
+            is_numeric = all(map(is_plain_number, known.dropna().unique()))
+            frame[name] = pandas.to_numeric(known) if is_numeric else known
+    frame.attrs["paths"] = [str(run.path) for run in runs]
+    frame.attrs["record"] = runs[0].record  # so that assert_no_regression knows what the scores mean
     return frame
+
+
+def of_estimate(estimate: Estimate) -> pandas.DataFrame:
+    """A row for each model, and for each judge. A cost is NaN where the price is not known."""
+    if estimate.unseen_task is not None:
+        log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")
+    rows = [
+        [
+            caller.model,
+            caller.is_judge,
+            round(own.calls),
+            *((own.low_usd, own.high_usd) if own.priced else (None, None)),
+        ]
+        for caller, own in estimate.spending.items()
+    ]
+    return pandas.DataFrame(rows, columns=["model", "judge", "calls", "low_usd", "high_usd"])

@@ -1,13 +1,13 @@
 """Drafting new cases for an eval with a model."""
 
 import json
-import math
 import random
 import time
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,21 +15,27 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, create_model
 
 from ..core.errors import Halted, RowError, UsageError, log
-from ..core.fingerprint import digest
-from ..models.call import Scope, complete, current_scope
+from ..core.hashing import digest
+from ..core.table import Table, as_text
+from ..models.call_store import TRIAL_KEY_CHARS
+from ..models.complete import complete
 from ..models.routing import default_model
-from ..models.session import Session
+from ..models.scope import Scope
+from ..running.binding import bind_metrics
 from ..running.dataset import accepted_types, bind, is_list, tidy
-from ..running.eval import Eval
 from ..running.options import Options
-from ..running.plan import bind_metrics, load_dataset, metrics_of, short_path
-from ..running.runner import in_session, run_all
+from ..running.plan import load_dataset, metrics_of, prompts_of
+from ..running.runner import run_all
+from ..running.session import Session, in_session
+from ..running.spec import EvalSpec
+from ..running.user_code import Place
 from ..scoring.metric import Metric, parameters_of
 from ..scoring.parsing import json_field
 from ..scoring.text import words
-from ..store.journal import Journal, claim
-from ..store.names import check_name, file_name
-from ..tables import Table, as_text, write_csv
+from ..store.journal import Journal
+from ..store.locks import claim
+from ..store.names import check_name, file_name, short_path
+from ..tables import write_csv
 
 _ROUNDS, _CASES_PER_CALL, _EXAMPLES = 4, 5, 4
 _KINDS = (
@@ -53,13 +59,14 @@ Row = dict[str, str]
 @dataclass
 class Drafts:
     path: Path | None
+    wanted: int
     written: int
     rejected: Counter[str]
     cost_usd: float
 
 
 class _Drafter:
-    def __init__(self, spec: Eval, options: Options, metrics: list[Metric], table: Table) -> None:
+    def __init__(self, spec: EvalSpec, options: Options, metrics: list[Metric], table: Table) -> None:
         self._spec, self._metrics, self.by = spec, metrics, tidy(table, spec.by)
         self._task_parameters = [p for p in parameters_of(spec.task) if p.name in table.columns] if spec.task else []
         self.fields = [name for name in table.columns if name not in ("id", self.by, "review_status")]
@@ -72,8 +79,8 @@ class _Drafter:
         self._seen = {self._gist(row) for rows in self._examples.values() for row in rows}
         self.rejected: Counter[str] = Counter()
 
-        prompt = spec.prompts.get(next(iter(options.prompts or spec.prompts), ""))
-        self._system = _INSTRUCTIONS.format(prompt=prompt or "(not known; go by the examples)")
+        prompts = prompts_of(spec, options)
+        self._system = _INSTRUCTIONS.format(prompt=prompts[0].text if prompts else "(not known; go by the examples)")
         parameters = [*self._task_parameters, *(p for metric in metrics for p in metric.parameters)]
         kinds = {parameter.name: accepted_types(parameter)[0] for parameter in parameters}
         # Aliases, since a column's name need not be a valid field name.
@@ -104,7 +111,7 @@ class _Drafter:
         try:
             table = Table.from_rows([row], "a draft")
             bind(table, self._task_parameters)
-            bind_metrics(self._spec, table, self._metrics, contexts_from_task=True)
+            bind_metrics(self._metrics, table, self._spec.task, has_prompts=bool(self._spec.prompts))
             gist = self._gist(row)
         except (UsageError, KeyError):
             gist = ""
@@ -122,7 +129,48 @@ def _field_type(kind: Any, examples: Sequence[str]) -> Any:
     return kind if kind in (int, float, bool) else Annotated[str, Field(max_length=room)]
 
 
-def generate(spec: Eval, options: Options, wanted: int) -> Drafts:
+class _Drafting:
+    """Rounds of calls, until each category has its share of the new cases."""
+
+    def __init__(self, drafter: _Drafter, model: str, wanted: int) -> None:
+        self._drafter, self._model = drafter, model
+        self._quotas = Counter(drafter.groups[place % len(drafter.groups)] for place in range(wanted))
+        self._rows: dict[str, list[Row]] = {group: [] for group in self._quotas}
+        self._turns = count()
+        self.cost_usd = 0.0
+
+    async def fill(self, session: Session) -> list[Row]:
+        per_call = 1 if self._model.startswith("local/") else _CASES_PER_CALL
+        for _ in range(_ROUNDS):
+            orders = [
+                (group, min(per_call, missing))
+                for group, rows in self._rows.items()
+                for missing in range(self._quotas[group] - len(rows), 0, -per_call)
+            ]
+            answers = await run_all([self._ask(session, group, size, next(self._turns)) for group, size in orders])
+            # In a fixed order, so that a resumed run asks the same next questions and replays them.
+            for (group, _), drafts in zip(orders, answers, strict=True):
+                for draft in drafts:
+                    if len(self._rows[group]) < self._quotas[group] and (row := self._drafter.accept(draft, group)):
+                        self._rows[group].append(row)
+        return [row for rows in self._rows.values() for row in rows]
+
+    async def _ask(self, session: Session, group: str, size: int, turn: int) -> list[Any]:
+        key = digest(turn)[:TRIAL_KEY_CHARS]
+        scope = Scope(session.gateway, key, model=self._model, format_1_key=f"generate-{turn}")
+        draft = partial(self._drafter.draft, group, size, turn, self._rows[group])
+        result = await session.user_code.call(draft, scope, Place.LOOP)
+        session.gateway.finish_trial(key)
+        self.cost_usd += sum(call.reply.cost_usd or 0 for call in scope.calls if call.reply)
+        if result.error and not isinstance(result.error, RowError):
+            raise result.error
+        if result.error:
+            self._drafter.rejected["not run" if isinstance(result.error, Halted) else "failed"] += 1
+            log.debug(f"A call failed: {result.error}")
+        return result.value or []
+
+
+def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
     """Write up to `wanted` new cases, spread evenly over the categories, to a new file in `datasets/`."""
     if not 0 < wanted <= 10_000:
         raise UsageError(f"--count must be from 1 to 10,000, not {wanted}.")
@@ -130,56 +178,28 @@ def generate(spec: Eval, options: Options, wanted: int) -> Drafts:
         raise UsageError("One model drafts the cases. Give --model once.")
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics)
-    bind_metrics(spec, table, metrics, contexts_from_task=True)
+    bind_metrics(metrics, table, spec.task, has_prompts=bool(spec.prompts))
     drafter = _Drafter(spec, options, metrics, table)
     model = options.models[0] if options.models else default_model()
-    per_call = 1 if model.startswith("local/") else _CASES_PER_CALL
-    quotas = Counter(drafter.groups[place % len(drafter.groups)] for place in range(wanted))
-    rows: dict[str, list[Row]] = {group: [] for group in quotas}
-    scopes: list[Scope] = []
-
-    async def fill(session: Session) -> None:
-        session.open(model)
-        turns = count()
-
-        async def ask(group: str, size: int, turn: int, into: list[Any]) -> None:
-            scopes.append(scope := Scope(session, f"generate-{turn}", model))
-            current_scope.set(scope)
-            try:
-                into += await drafter.draft(group, size, turn, rows[group])
-            except RowError as error:
-                drafter.rejected["not run" if isinstance(error, Halted) else "failed"] += 1
-                log.debug(f"A call failed: {error}")
-
-        for _ in range(_ROUNDS):
-            calls: list[tuple[str, int, int, list[Any]]] = [
-                (group, min(per_call, missing - place * per_call), next(turns), [])
-                for group in quotas
-                for missing in [quotas[group] - len(rows[group])]
-                for place in range(math.ceil(missing / per_call))
-            ]
-            await run_all([ask(*call) for call in calls])
-            # In a fixed order, so that a resumed run asks the same next questions and replays them.
-            for group, _, _, drafts in calls:
-                for draft in drafts:
-                    if len(rows[group]) < quotas[group] and (row := drafter.accept(draft, group)):
-                        rows[group].append(row)
-
+    drafting = _Drafting(drafter, model, wanted)
     folder = short_path(options.folder(spec.project))
-    stamp = time.strftime("%Y%m%d-%H%M%S")
+    stem = (
+        check_name(options.name)
+        if options.name
+        else f"{file_name(spec.name)}_generated_{time.strftime('%Y%m%d-%H%M%S')}"
+    )
     with ExitStack() as stack:
         command = digest("generate", table.source, model, wanted, options.name)[:10]
-        journal = Journal(stack, folder / "logs", spec.name, command)
-        stem = check_name(options.name) if options.name else f"{file_name(spec.name)}_generated_{stamp}"
-        paths = (folder / "datasets" / f"{stem}{f'-{n}' * (n > 1)}.csv" for n in count(1))
+        journal = Journal(stack, folder / "logs", spec.name, command, resume=options.when_to_resume)
+        paths = (folder / "datasets" / (f"{stem}.csv" if n == 1 else f"{stem}-{n}.csv") for n in count(1))
         path = next(path for path in paths if not path.exists() and claim(stack, journal.logs, f"dataset-{path.name}"))
-        in_session(fill, options, journal)
-        drafted = [row for group in rows.values() for row in group]
+        drafted, interrupted = in_session(drafting.fill, options.limits, journal)
+        if interrupted:
+            raise KeyboardInterrupt
         for row in drafted:
             row |= {"id": f"gen-{digest(row)[:8]}", "review_status": f"model-written by {model}; to be reviewed"}
         if drafted:
             names = dict.fromkeys([*table.columns, "review_status"])
             write_csv(path, Table.from_rows([{name: row[name] for name in names} for row in drafted], str(path)))
         journal.finish()
-    cost = sum(reply.cost_usd or 0 for scope in scopes for reply in scope.replies)
-    return Drafts(path if drafted else None, len(drafted), drafter.rejected, cost)
+    return Drafts(path if drafted else None, wanted, len(drafted), drafter.rejected, drafting.cost_usd)

@@ -11,15 +11,8 @@ _PACKAGE = Path(__file__).parents[1]
 _STARTERS = _PACKAGE / "starters"
 # A wheel carries the repository's files (see pyproject.toml); an editable install is in the repository.
 _REPOSITORY = _STARTERS / "default" if (_STARTERS / "default").is_dir() else _PACKAGE.parents[1]
-SHARED_FILES = (".env.example", ".gitignore", "tests/test_evals.py")
-DEFAULT_FILES = (
-    "prompt.py",
-    "evals.py",
-    "evals/handbook.md",
-    "evals/datasets/discount_benchmark.csv",
-    "evals/datasets/handbook_qa.csv",
-    "evals/datasets/tutor_questions.csv",
-)
+DEFAULT_FILES = (_STARTERS / "default.txt").read_text(encoding="utf-8").split()
+SHARED_FILES = (".env.example", ".gitignore", "tests/test_evals.py")  # of those, what every starter gets
 _TEMPLATES = {
     "pyproject.toml": "pyproject.toml.in",
     "README.md": "README.md.in",
@@ -32,13 +25,14 @@ def write_project(folder: Path, task: str | None, source: str | None) -> None:
 
     `source` is where the project is to install tastetest from; by default, where this install came from.
     """
-    files = {name: (_REPOSITORY / name).read_bytes() for name in SHARED_FILES}
+    copied = SHARED_FILES if task else DEFAULT_FILES
+    if missing := [name for name in copied if not (_REPOSITORY / name).is_file()]:
+        raise UsageError(f"This copy of tastetest lacks {listed(missing)}. Restore that, or start from a --task.")
+    files = {name: (_REPOSITORY / name).read_bytes() for name in copied}
     if task:
         own = _STARTERS / task
         paths = [path for path in own.rglob("*") if path.suffix in (".py", ".csv", ".md")]
         files |= {path.relative_to(own).as_posix(): path.read_bytes() for path in paths}
-    else:
-        files |= {name: (_REPOSITORY / name).read_bytes() for name in DEFAULT_FILES}
     blanks = {"@NAME@": _project_name(folder), "@TASTETEST@": json.dumps(f"tastetest @ {_source(source)}")}
     for target, template in _TEMPLATES.items():
         text = (_STARTERS / template).read_text(encoding="utf-8")

@@ -1,0 +1,30 @@
+"""What a run is expected to cost."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+SHORT_REPLY_TOKENS = 10
+
+
+class Caller(NamedTuple):
+    model: str
+    is_judge: bool
+
+
+@dataclass
+class Spending:
+    """The low end is for short replies, and the high end for replies of up to `longest_reply` tokens."""
+
+    calls: float = 0
+    low_usd: float = 0
+    high_usd: float = 0
+    priced: bool = True
+    longest_reply: int = 0
+
+
+@dataclass
+class Estimate:
+    spending: dict[Caller, Spending]
+    trials: int
+    unseen_task: str | None = None
+    """Where the task made no visible call, so that it ran for real on one case: its error, or else blank."""

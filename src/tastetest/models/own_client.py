@@ -1,0 +1,181 @@
+"""A request from the user's own SDK client. It goes out as they wrote it, through their own HTTP client."""
+
+import asyncio
+import hashlib
+import json
+import re
+import time
+from collections.abc import Awaitable, Callable, Mapping
+from datetime import timedelta
+from functools import lru_cache
+from types import ModuleType
+from typing import Any
+
+from ..core.errors import UsageError
+from ..core.secrets import SECRET_NAME, public_address, remember_secret
+from ..core.threads import in_thread, on_loop, running_loop
+from .failures import from_transport
+from .protocols import WireProtocol, messages, protocol_at
+from .request import CallFailure, Request, Response
+from .routing import Route, observed_route
+from .scope import Scope
+
+# These differ between two sendings of one request, and do not change its reply.
+_CHANGING_HEADER = re.compile(
+    r"stainless|user-agent|^accept|^content-|^connection|cookie|trace|baggage|span|b3|sentry|langsmith"
+    r"|idempoten|correlation|(?:request|session|run|call)[-_]?id|date|timestamp|nonce"
+)
+_OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
+
+
+def model_request(request: Any) -> tuple[WireProtocol, dict[str, Any]] | None:
+    """The protocol and body of an HTTP request to a model, or None for any other."""
+    protocol = protocol_at(request.url.path) if request.method == "POST" else None
+    if protocol is None:
+        return None
+    try:
+        body = json.loads(request.content)
+    except (ValueError, RuntimeError):  # not JSON, or an upload that is being streamed
+        return None
+    return (protocol, body) if isinstance(body, dict) and protocol.is_request(body) else None
+
+
+@lru_cache(maxsize=256)
+def _route(url: str, protocol_path: str, model: str) -> Route:
+    path, mark, query = url.partition("?")
+    base = path.rstrip("/").removesuffix(protocol_path)
+    if protocol_path == messages.PATH:
+        return observed_route(base.removesuffix("/v1") + mark + query, model, "anthropic")
+    return observed_route(base + mark + query, model, "openai")
+
+
+@lru_cache(maxsize=256)
+def _lasting_headers(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
+    """Those that could change a reply, such as a beta's. Keys are left out, and remembered as secrets."""
+    lasting = []
+    for name, value in ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers):
+        if _CHANGING_HEADER.search(name):
+            continue
+        if SECRET_NAME.search(name):
+            remember_secret(value.rpartition(" ")[2], "secret")
+        else:
+            lasting.append((name, value))
+    return sorted(lasting)
+
+
+class OwnRequest(Request):
+    """A streamed reply is read to its end before their code sees it, so that it can be retried and recorded."""
+
+    def __init__(
+        self, library: ModuleType, original: Any, protocol: WireProtocol, body: dict[str, Any], scope: Scope
+    ) -> None:
+        """`library` is httpx2 or httpx, and `original` one of its requests."""
+        self._library, self._original, self._scope = library, original, scope
+        self._send: Callable[[float], Awaitable[Response]]
+        self.protocol, self.body, self.model = protocol, body, body["model"]
+        self.route = _route(str(original.url), protocol.PATH, self.model)
+        headers = _lasting_headers(tuple(pair for pair in original.headers.raw if pair[0] != b"Content-Length"))
+        self.identity = (self.route.address, protocol.PATH, *headers), hashlib.blake2b(original.content).hexdigest()
+
+    async def answer(self, send: Callable[[], Awaitable[Any]]) -> Any:
+        """The response for an async client. `send` starts one attempt, and runs on the caller's event loop."""
+        loop = asyncio.get_running_loop()
+        self._send = lambda timeout: on_loop(loop, self._send_async(send))
+        try:
+            self._refuse_second_round()
+            _, response = await self._scope.submit(lambda: self)
+        except CallFailure as failure:
+            return self._hand_over_failure(failure)
+        return self._hand_over(response)
+
+    def wait_for_answer(self, send: Callable[[], Any]) -> Any:
+        """The response for a sync client."""
+        scope = self._scope
+        holds_up_the_run = scope.stalls is not None and running_loop() is scope.stalls.loop
+        if holds_up_the_run and scope.gateway.limits.batch:
+            scope.abort(
+                UsageError(
+                    "A sync client is called in an async function, so each call would wait for a batch of its own. "
+                    "Write that function as a plain `def`, use the async client, or leave out --batch."
+                )
+            )
+        self._send = lambda timeout: in_thread(lambda: self._send_sync(send, timeout))
+        try:
+            self._refuse_second_round()
+            _, response = scope.submit_and_wait(lambda: self)
+        except CallFailure as failure:
+            return self._hand_over_failure(failure)
+        finally:
+            if holds_up_the_run and scope.stalls:
+                scope.stalls.beat()
+        return self._hand_over(response)
+
+    async def send(self, timeout: float) -> Response:
+        try:
+            async with asyncio.timeout(timeout):
+                return await self._send(timeout)
+        except TimeoutError:
+            raise from_transport(self._library.ReadTimeout("timed out", request=self._original)) from None
+        except (self._library.TransportError, self._library.DecodingError) as error:
+            raise from_transport(error) from None
+
+    async def _send_async(self, send: Callable[[], Awaitable[Any]]) -> Response:
+        stalls = self._scope.stalls
+        if stalls and stalls.loop is not asyncio.get_running_loop():
+            stalls = None
+        started, start = time.perf_counter(), stalls.start() if stalls else None
+        response = await send()
+        try:
+            content = await response.aread()
+        finally:
+            await response.aclose()
+        latency: float | None = time.perf_counter() - started
+        if stalls and start:
+            stalls.beat()
+            if (latency := stalls.latency(start)) is None and self._scope.metric is None:
+                stalls.explain_blank()
+        return Response(response.status_code, content, response.headers, latency)
+
+    def _send_sync(self, send: Callable[[], Any], timeout: float) -> Response:
+        # A thread cannot be cancelled, so it has to give up by itself.
+        timeouts = self._original.extensions.get("timeout", {})
+        self._original.extensions["timeout"] = timeouts | {"read": min(timeouts.get("read") or timeout, timeout)}
+        started, parts = time.perf_counter(), []
+        response = send()
+        try:
+            for part in response.iter_bytes():
+                parts.append(part)
+                if time.perf_counter() - started > timeout:
+                    raise TimeoutError
+        finally:
+            response.close()
+        return Response(response.status_code, b"".join(parts), response.headers, time.perf_counter() - started)
+
+    def connection(self) -> tuple[str, Mapping[str, str]]:
+        return self.route.url, self._original.headers
+
+    def _refuse_second_round(self) -> None:
+        """An SDK tries again by itself after a lost connection. The gateway already has, so it fails at once."""
+        is_retry = self._original.headers.get("x-stainless-retry-count", "0") != "0"
+        if is_retry and (failure := self._scope.given_up.get(self.identity)) and failure.status != 401:
+            raise failure
+
+    def _hand_over_failure(self, failure: CallFailure) -> Any:
+        self._scope.given_up[self.identity] = failure
+        self._scope.fatal = failure.fatal or self._scope.fatal
+        if failure.response is None:
+            raise failure.error or self._library.ConnectError(public_address(str(failure)), request=self._original)
+        response = self._hand_over(failure.response)
+        response.headers["x-should-retry"] = "false"
+        return response
+
+    def _hand_over(self, response: Response) -> Any:
+        headers = self._library.Headers(response.headers)
+        for name in _OF_THE_TRANSFER:
+            headers.pop(name, None)
+        if not response.headers:  # replayed, or from a batch
+            is_json = response.content.lstrip().startswith(b"{")
+            headers["content-type"] = "application/json" if is_json else "text/event-stream"
+        own = self._library.Response(response.status, headers=headers, content=response.content, request=self._original)
+        own.elapsed = timedelta(seconds=response.latency_s or 0)
+        return own

@@ -1,0 +1,172 @@
+"""Whose call it is: the task or metric of one trial. The runner sets the scope, and every call finds it."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Coroutine, Sequence
+from concurrent.futures import CancelledError as ThreadCancelled
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar
+
+from ..core.call import Call
+from ..core.errors import Halted, RowError, UsageError
+from ..core.hashing import digest
+from ..core.threads import on_loop
+from .endpoint import Answer
+from .failures import describe
+from .gateway import Gateway
+from .request import CallFailure, Request
+from .stalls import Stalls
+
+T = TypeVar("T")
+MAX_CALLS = 1000
+
+
+class Aborted(asyncio.CancelledError):
+    """Ends user code whose trial is over. Like a cancellation, it passes `except Exception` and the SDKs' retries."""
+
+
+class NeedsThread(Exception):
+    """A model was called from where it would hold up the whole run. Nothing was sent."""
+
+
+class TooManyCalls(RowError):
+    """A task or metric seems to be in an endless loop."""
+
+
+@dataclass(slots=True, eq=False)
+class Scope:
+    gateway: Gateway
+    trial: str = ""
+    """The trial's key: its case, variant and repeat."""
+    metric: str | None = None
+    model: str | None = None
+    """For a `complete()` that names none."""
+    rivals: Sequence[str] = ()
+    """All the models under test. They are checked together, before any of them is paid for."""
+    replay: bool = True
+    may_call: bool = True
+    format_1_key: str = ""
+    stalls: Stalls | None = None
+    on_request: Callable[[str | None, str], None] | None = None
+    on_abort: Callable[[], None] | None = None
+
+    calls: list[Call] = field(default_factory=list)
+    pending: int = 0
+    ended: bool = False
+    aborted: Exception | None = None
+    fatal: UsageError | None = None
+    """From a failure that was handed to the user's own client, whose code may have a way around it."""
+    given_up: dict[object, CallFailure] = field(default_factory=dict)
+    _keys: set[str] = field(default_factory=set)
+
+    def end(self, error: Exception) -> None:
+        """End the task or metric with `error`, whatever its code goes on to do."""
+        if self.on_abort and not self.ended:
+            self.aborted, self.ended = error, True
+            self.on_abort()
+
+    def abort(self, error: Exception) -> NoReturn:
+        """Like `end`, from inside the user's code. Outside a run, just raise the error."""
+        if self.on_abort is None:
+            raise error
+        self.end(error)
+        raise Aborted from None
+
+    async def submit(self, make_request: Callable[[], Request]) -> Answer:
+        """Make a call from any event loop. Raises CallFailure if it failed for good."""
+        self._admit()
+        try:
+            return await on_loop(self.gateway.loop, self._call(make_request))
+        except (UsageError, Halted, TooManyCalls) as error:
+            self.abort(error)
+
+    def submit_and_wait(self, make_request: Callable[[], Request]) -> Answer:
+        """Make a call from any thread but the gateway's."""
+        self._admit()
+        work: Coroutine[Any, Any, Answer] = self._call(make_request)
+        try:
+            return asyncio.run_coroutine_threadsafe(work, self.gateway.loop).result()
+        except (UsageError, Halted, TooManyCalls) as error:
+            self.abort(error)
+        except ThreadCancelled:
+            raise Aborted from None
+
+    def _admit(self) -> None:
+        if self.aborted:
+            raise Aborted
+        if self.ended:
+            refuse_stray_call()
+        if not self.may_call:
+            self.abort(NeedsThread())
+
+    async def _call(self, make_request: Callable[[], Request]) -> Answer:
+        if len(self.calls) >= MAX_CALLS:
+            raise TooManyCalls(f"it was stopped after {MAX_CALLS:,} calls in one trial")
+        self.pending += 1
+        try:
+            request = make_request()
+            if self.on_request:
+                self.on_request(self.metric, request.model)
+            return await self._record(request)
+        finally:
+            self.pending -= 1
+
+    async def _record(self, request: Request) -> Answer:
+        own_key, key = self._take_key(request)
+        call = Call(request.model, request.route.address, (), {}, time.time(), self.metric)
+        self.calls.append(call)
+        try:
+            answer = await self.gateway.call(request, key, replay=self.replay)
+        except BaseException as error:
+            self._keys.discard(own_key)  # a second try takes its place, and is found there on a resume
+            if isinstance(error, CallFailure | asyncio.CancelledError):
+                call.error = describe(error) if isinstance(error, CallFailure) else "the call was cancelled"
+            else:
+                self.calls = [other for other in self.calls if other is not call]  # it was never made
+            raise
+        finally:
+            call.messages, call.settings = request.protocol.read_request(request.body)
+        call.reply = answer.reply
+        return answer
+
+    def _take_key(self, request: Request) -> tuple[str, str]:
+        """The call's key, and the key to use: an earlier run may have left it under format 1's."""
+        start = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"
+        sample = 1
+        while (key := f"{start}-{sample}") in self._keys:  # the same request made twice is two samples
+            sample += 1
+        self._keys.add(key)
+        if self.format_1_key and self.replay and not self.gateway.store.has(key):
+            old = f"{digest(self.format_1_key, *request.identity)}-{sample}"
+            if self.gateway.store.has(old) or self.gateway.batches.holds(old):
+                return key, old
+        return key, key
+
+
+current_scope: ContextVar[Scope | None] = ContextVar("tastetest_scope", default=None)
+open_runs: list[Callable[[UsageError], None]] = []
+"""The way to stop each run that is going on in this process."""
+
+
+def refuse_stray_call() -> NoReturn:
+    """A call during a run that belongs to no trial could be neither counted nor replayed, so it stops the run."""
+    error = UsageError(
+        "A model was called from a thread or a background task that belongs to no trial, so nothing was sent. "
+        "Make the call before the task returns: in the task, in a thread that it starts, or in a "
+        "concurrent.futures.ThreadPoolExecutor. Hand work to any other thread with contextvars.copy_context().run."
+    )
+    for stop in open_runs:
+        stop(error)
+    raise Aborted
+
+
+def _leave_runs() -> None:
+    """A forked process has no gateway thread, so its calls go straight out."""
+    open_runs.clear()
+    current_scope.set(None)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_leave_runs)

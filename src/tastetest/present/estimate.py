@@ -1,0 +1,43 @@
+"""An estimate in words."""
+
+from collections.abc import Iterator, Sequence
+
+from ..core.errors import shorten
+from ..core.estimate import SHORT_REPLY_TOKENS, Estimate, Spending
+from .blocks import Block, Grid, Heading, dollars, plural
+
+
+def describe(estimate: Estimate) -> Iterator[Block]:
+    """The calls and the range of cost, in all and for each model."""
+    everything = list(estimate.spending.values())
+    total = f"About {plural(round(sum(own.calls for own in everything)), 'call')}: {_cost(everything)}"
+    if 0 < sum(own.priced for own in everything) < len(everything):
+        total += ", not counting the models with no known price"
+    yield Heading(f"{total}. Nothing was spent." if estimate.unseen_task is None else f"{total}.")
+    if everything:
+        rows = [
+            [f"{caller.model} (judge)" if caller.is_judge else caller.model, f"{own.calls:,.0f}", _cost([own])]
+            for caller, own in estimate.spending.items()
+        ]
+        yield Grid(["model", "calls", "cost"], rows)
+        longest = max(own.longest_reply for own in everything)
+        yield (
+            f"The range is for replies of {SHORT_REPLY_TOKENS} to {longest:,} tokens, any reasoning included. "
+            "--max-cost sets a limit."
+        )
+    if any(caller.is_judge for caller in estimate.spending):
+        yield "A judged metric counts as one call per row. One that works in steps, like Faithfulness, makes more."
+    if estimate.unseen_task is not None:
+        yield (
+            "The task ran for real on one case and made no visible model call, so its cost is not known. "
+            f"It would run {plural(estimate.trials, 'time')}."
+        )
+    if estimate.unseen_task:
+        yield f"That case failed: {shorten(estimate.unseen_task, 200)}"
+
+
+def _cost(spending: Sequence[Spending]) -> str:
+    priced = [own for own in spending if own.priced]
+    if not priced:
+        return "no known price" if spending else "no known cost"
+    return f"{dollars(sum(own.low_usd for own in priced))} to {dollars(sum(own.high_usd for own in priced))}"

@@ -1,0 +1,121 @@
+"""What all the work of one command shares: a gateway, a journal, and a place for the user's code."""
+
+import asyncio
+import threading
+import traceback
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from ..core.collector import rare_collections
+from ..core.errors import Halted, RowError, UsageError, log, shorten
+from ..core.secrets import read_environment, redact
+from ..core.threads import running_loop, start_thread
+from ..models.call_store import CallStore
+from ..models.gateway import Gateway, Limits
+from ..models.interception import intercepting
+from ..store.journal import Journal
+from .signals import Signals
+from .user_code import UserCode
+
+T = TypeVar("T")
+_ENGINE = str(Path(__file__).parents[1])
+_MOST_TRACEBACKS = 3
+_CLOSING_S = 5.0
+
+
+@dataclass
+class Session:
+    gateway: Gateway
+    user_code: UserCode
+    journal: Journal | None
+    _crashes: set[str] = field(default_factory=set)
+
+    def explain(self, error: BaseException, who: str) -> str:
+        """The user's error as a row's. The first few of different kinds also get their traceback."""
+        if isinstance(error, Halted):
+            return f"not run: {error}"
+        if isinstance(error, RowError):
+            return redact(str(error))
+        if isinstance(error, SystemExit):
+            return redact(f"sys.exit({error.code!r}) was called")
+        if isinstance(error, asyncio.CancelledError):
+            return "something that it awaited was cancelled"
+        frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_ENGINE)]
+        place = f"{who}{type(error)}{[(frame.filename, frame.lineno) for frame in frames]}"
+        message = shorten(redact(f"{type(error).__name__}: {error}"), 1000)
+        if self.journal and place not in self._crashes and len(self._crashes) < _MOST_TRACEBACKS:
+            self._crashes.add(place)
+            lines = "".join(traceback.format_list(frames))
+            log.warning(redact(f"{who} raised an exception.\nTraceback (most recent call last):\n{lines}{message}"))
+        return message
+
+
+def in_session(
+    work: Callable[[Session], Awaitable[T]], limits: Limits, journal: Journal | None, gateway: type[Gateway] = Gateway
+) -> tuple[T, bool]:
+    """Do `work`, and say whether it was interrupted. Then it has ended early, with whatever it had by then."""
+    read_environment()
+    user_code = UserCode(limits.timeout)
+    stopped: asyncio.Future[T] = user_code.loop.create_future()
+
+    def set_stopped(error: UsageError) -> None:
+        if not stopped.done():
+            stopped.set_exception(error)
+
+    def stop(error: UsageError) -> None:
+        with suppress(RuntimeError):  # the run has just ended
+            user_code.loop.call_soon_threadsafe(set_stopped, error)
+
+    async def main(session: Session) -> T:
+        working = asyncio.ensure_future(work(session))
+        await asyncio.wait([working, stopped], return_when=asyncio.FIRST_COMPLETED)
+        working.cancel()
+        stopped.cancel()
+        await asyncio.gather(working, return_exceptions=True)
+        return working.result() if stopped.cancelled() else stopped.result()
+
+    def drive() -> T:
+        with rare_collections(), intercepting(stop), _loop_in_a_thread() as loop:
+            session = Session(gateway(loop, limits, journal or CallStore(), user_code.is_busy), user_code, journal)
+            try:
+                with Signals(user_code).handled(loop):
+                    return user_code.drive(main(session))
+            finally:
+                with suppress(TimeoutError):
+                    asyncio.run_coroutine_threadsafe(_close(session.gateway), loop).result(_CLOSING_S)
+
+    if running_loop() is None:
+        return drive(), bool(user_code.interrupted)
+    driving = start_thread(drive)  # a notebook's loop is running here, so ours gets a thread
+    try:
+        return driving.result(), False
+    except KeyboardInterrupt:
+        user_code.interrupt()
+        with suppress(TimeoutError):
+            return driving.result(_CLOSING_S), True
+        raise
+
+
+@contextmanager
+def _loop_in_a_thread() -> Iterator[asyncio.AbstractEventLoop]:
+    loop = asyncio.new_event_loop()
+    thread = threading.Thread(target=loop.run_forever, name="tastetest gateway", daemon=True)
+    thread.start()
+    try:
+        yield loop
+    finally:
+        loop.call_soon_threadsafe(loop.stop)
+        thread.join(_CLOSING_S)
+        if not thread.is_alive():
+            loop.close()
+
+
+async def _close(gateway: Gateway) -> None:
+    calls: set[asyncio.Task[Any]] = asyncio.all_tasks() - {asyncio.current_task()}
+    for task in calls:
+        task.cancel()
+    await asyncio.gather(*calls, return_exceptions=True)
+    await gateway.close()

@@ -1,0 +1,107 @@
+"""What the calls of a run have shown so far, and what follows: how many trials run at once, and which flags hold."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+from ..core.errors import UsageError, listed, log
+from ..core.trial import Trial
+from ..core.variant import Variant
+from ..models.pacing import MAX_IN_FLIGHT
+from ..models.routing import is_same_model
+from .options import flag
+from .plan import Plan
+
+UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
+_LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
+_BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
+_PATIENCE_S = 5.0
+
+
+class Sightings:
+    def __init__(self, plan: Plan, room: int, on_change: Callable[[], None]) -> None:
+        """`room` is how many calls the process has open files for."""
+        self._plan, self._room, self._on_change = plan, room, on_change
+        self._loop = asyncio.get_running_loop()
+        self._by_task: defaultdict[str, frozenset[str]] = defaultdict(frozenset)  # the models, by variant
+        self._by_metrics: frozenset[str] = frozenset()
+        self._flags = [flag(name) for name in ("max_cost", "batch") if getattr(plan.options, name)]
+        self._model_has_no_way_in = bool(plan.task and plan.options.models and "model" not in plan.task.from_variant)
+        self._started_at = time.monotonic()
+        self._told = False
+        self._loop.call_later(_PATIENCE_S, on_change)
+
+    def note(self, variant: Variant, metric: str | None, model: str) -> None:
+        """A call is being made. This runs on the gateway's thread, so the sets are replaced and never changed."""
+        if metric is None and model not in self._by_task[variant.name]:
+            self._by_task[variant.name] |= {model}
+        elif metric is not None and model not in self._by_metrics:
+            self._by_metrics |= {model}
+        else:
+            return
+        if not self._loop.is_closed():
+            self._loop.call_soon_threadsafe(self._on_change)
+
+    @property
+    def one_at_a_time(self) -> bool:
+        """Until a call is seen, a flag may be bounding nothing, so no more than one trial is risked."""
+        if any(list(self._by_task.values())):
+            return False
+        if self._flags and not self._by_metrics:
+            return True
+        # --model is the usual way to run, so a slow first trial holds back the others only for a while.
+        return self._model_has_no_way_in and time.monotonic() < self._started_at + _PATIENCE_S
+
+    def width(self, variant: Variant) -> int:
+        """How many of the variant's trials may run at once."""
+        plan = self._plan
+        called = self._by_task[variant.name] if plan.task else self._by_metrics
+        as_asked = not (plan.task and variant.model) or _includes(called, variant.model)
+        if called and as_asked and plan.options.batch:
+            in_threads = not (plan.task.is_async if plan.task else all(bound.is_async for bound in plan.metrics))
+            return plan.options.concurrency or (
+                min(_BATCHED_THREADS, 2 * self._room) if in_threads else _BATCHED_TRIALS
+            )
+        models = called or {variant.model if plan.task else plan.judge_model}
+        if all(model and model.startswith("local/") for model in models):
+            usual = _LOCAL_TRIALS
+        else:
+            usual = MAX_IN_FLIGHT if called and as_asked else UNPACED_TRIALS
+        return max(1, min(plan.options.concurrency or usual, self._room // len(plan.variants)))
+
+    def check(self, variant: Variant, trial: Trial) -> None:
+        """Raise if a finished trial shows that a flag has no effect."""
+        task, options = self._plan.task, self._plan.options
+        called = self._by_task[variant.name]
+        if task and variant.model and called and not _includes(called, variant.model):
+            raise UsageError(
+                f"The model under test, {variant.model}, is never called: {task.name} calls {listed(sorted(called))}. "
+                "Give it the argument `model: str`, and pass that on to the call."
+            )
+        if options.judge_model and self._by_metrics and not _includes(self._by_metrics, options.judge_model):
+            raise UsageError(
+                f"The judge, {options.judge_model}, is never called: the metrics call "
+                f"{listed(sorted(self._by_metrics))}. Have them call complete() with no model, "
+                "or leave out --judge-model."
+            )
+        if not trial.scored or any(list(self._by_task.values())):
+            return
+        if task and self._model_has_no_way_in:
+            raise UsageError(
+                f"--model would change nothing: {task.name} takes none, and made no visible model call. "
+                "Add `model: str` to it."
+            )
+        flags = " and ".join(self._flags)
+        if flags and not self._by_metrics:
+            raise UsageError(
+                f"{flags} would have no effect: the first trial made no visible model call. Call the model with "
+                f"complete() or the official SDKs, in this process, or leave out {flags}."
+            )
+        if flags and task and not self._told:
+            self._told = True
+            log.warning(f"The task makes no visible model call, so only the judge is bounded by {flags}.")
+
+
+def _includes(called: Collection[str], asked: str | None) -> bool:
+    return any(is_same_model(asked or "", model) for model in called)

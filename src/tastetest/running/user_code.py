@@ -1,0 +1,193 @@
+"""Where tasks and metrics run, and how one that never returns is ended.
+
+The thread that starts a run keeps running the user's code: async functions on an event loop, and sync
+metrics between that loop's turns. So whatever was opened at import, such as a SQLite connection, works
+in them. Sync tasks run in threads. None of this can hold up the gateway, which has its own thread.
+"""
+
+import asyncio
+import contextvars
+import enum
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeVar
+
+from ..core.errors import Halted, RowError
+from ..core.threads import in_thread, left_running
+from ..models.scope import NeedsThread, Scope, current_scope
+from ..models.stalls import BEAT_S, Stalls
+
+T = TypeVar("T")
+_LAST_WISHES_S = 1.0  # for the `finally` blocks of cancelled tasks
+
+
+class Place(enum.Enum):
+    LOOP = enum.auto()
+    THREAD = enum.auto()
+    BETWEEN_TURNS = enum.auto()
+
+
+class TimedOut(RowError):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"timed out: it did not return within {seconds:g} s, its model calls aside (--timeout)")
+
+
+class Result(NamedTuple):
+    value: Any = None
+    latency_s: float | None = None
+    error: BaseException | None = None
+
+
+@dataclass(slots=True)
+class _Job:
+    done: "asyncio.Future[Result]"
+    task: "asyncio.Task[None] | None" = None
+    own_seconds: float = 0.0
+
+    def settle(self, result: Result) -> None:
+        if not self.done.done():
+            self.done.set_result(result)
+
+
+class UserCode:
+    def __init__(self, timeout: float) -> None:
+        self.timeout = timeout
+        self.loop = asyncio.new_event_loop()
+        self.stalls = Stalls(self.loop)
+        self.interrupted: Halted | None = None
+        self._jobs: dict[Scope, _Job] = {}
+        self._between_turns: deque[Callable[[], None]] = deque()
+        self._checked_at = time.perf_counter()
+
+    def drive(self, main: Coroutine[Any, Any, T]) -> T:
+        """Run `main` on this thread, with all the user's code that it calls."""
+        task = self.loop.create_task(main)
+        task.add_done_callback(lambda _: self.loop.stop())
+        self.loop.call_soon(self._beat)
+        try:
+            while not task.done():
+                self._turn()
+            return task.result()
+        finally:
+            self._close()
+
+    def _turn(self) -> None:
+        try:
+            self.loop.run_forever()
+        except SystemExit:
+            pass  # from a task that the user's code started, which is awaited there and fails its row
+        except KeyboardInterrupt:
+            self.interrupt()
+        while self._between_turns:
+            self._between_turns.popleft()()
+
+    def _close(self) -> None:
+        left = asyncio.all_tasks(self.loop)
+        for task in left:
+            task.cancel()
+        closing = self.loop.create_task(asyncio.wait([*left, self.loop.create_task(self.loop.shutdown_asyncgens())]))
+        closing.add_done_callback(lambda _: self.loop.stop())
+        deadline = time.monotonic() + _LAST_WISHES_S
+        self.loop.call_later(_LAST_WISHES_S, self.loop.stop)
+        while not closing.done() and time.monotonic() < deadline:
+            self._turn()
+        self.loop.set_exception_handler(lambda loop, context: None)  # what is still pending was given up on
+        self.loop.close()
+
+    async def call(self, function: Callable[[], Any], scope: Scope, place: Place) -> Result:
+        """Run a task or metric within `scope`. Whatever becomes of it is in the result."""
+        scope.stalls, scope.may_call = self.stalls, place is not Place.BETWEEN_TURNS
+        try:
+            result = await self._start(function, scope, place)
+            if isinstance(result.value, Awaitable) and not scope.aborted:  # as from a lambda around a coroutine
+                scope.may_call = True
+                result = await self._start(partial(_same, result.value), scope, Place.LOOP)
+            # A call that is still in flight is paid for, so it belongs in the trial.
+            while scope.pending and not self.interrupted and (not scope.aborted or isinstance(scope.aborted, Halted)):
+                await asyncio.sleep(BEAT_S)
+        except asyncio.CancelledError:
+            scope.end(Halted("the run was stopped"))
+            left_running.set()
+            raise
+        finally:
+            scope.ended = True
+            if (job := self._jobs.pop(scope, None)) and job.task:
+                job.task.cancel()
+        if scope.aborted and not isinstance(scope.aborted, NeedsThread):
+            left_running.set()
+        return Result(error=scope.aborted) if scope.aborted else result
+
+    def _start(self, function: Callable[[], Any], scope: Scope, place: Place) -> "asyncio.Future[Result]":
+        job = self._jobs[scope] = _Job(self.loop.create_future())
+        scope.on_abort = partial(self._wake, job)
+        context = contextvars.copy_context()
+        context.run(current_scope.set, scope)
+        if self.interrupted:
+            scope.end(self.interrupted)
+        elif place is Place.BETWEEN_TURNS:
+            self._between_turns.append(partial(self._run_between_turns, function, job, context))
+            self.loop.stop()
+        else:
+            job.task = self.loop.create_task(self._run(function, job, place), context=context)
+        return job.done
+
+    def _wake(self, job: _Job) -> None:
+        if not self.loop.is_closed():
+            self.loop.call_soon_threadsafe(job.settle, Result())
+
+    def _run_between_turns(self, function: Callable[[], Any], job: _Job, context: contextvars.Context) -> None:
+        self.stalls.beat()
+        if not self.interrupted and not job.done.done():
+            job.settle(context.run(_timed, function))
+
+    async def _run(self, function: Callable[[], Any], job: _Job, place: Place) -> None:
+        if self.interrupted:
+            return
+        if place is Place.THREAD:
+            job.settle(await in_thread(partial(_timed, function)))
+            return
+        start = self.stalls.start()
+        try:
+            job.settle(Result(await function(), self.stalls.latency(start)))
+        except GeneratorExit:
+            raise
+        except BaseException as error:
+            job.settle(Result(error=error))
+
+    def _beat(self) -> None:
+        now = self.stalls.beat()
+        interval = min(1.0, self.timeout / 10)
+        if now >= self._checked_at + interval:
+            # Time for which the loop was blocked is no fault of those who waited.
+            seconds, self._checked_at = min(now - self._checked_at, 2 * interval), now
+            for scope, job in self._jobs.items():
+                if not scope.pending:
+                    job.own_seconds += seconds
+                    if job.own_seconds > self.timeout + 2 * interval:
+                        scope.end(TimedOut(self.timeout))
+        self.loop.call_later(BEAT_S, self._beat)
+
+    def is_busy(self) -> bool:
+        """Whether any task or metric is doing something other than waiting for a call. Any thread may ask."""
+        return any(not scope.pending for scope in list(self._jobs))
+
+    def interrupt(self) -> None:
+        """End every task and metric now, and start no more. A signal handler or any thread may call this."""
+        self.interrupted = self.interrupted or Halted("the run was interrupted")
+        for scope in list(self._jobs):
+            scope.end(self.interrupted)
+
+
+def _timed(function: Callable[[], Any]) -> Result:
+    started = time.perf_counter()
+    try:
+        return Result(function(), time.perf_counter() - started)
+    except BaseException as error:
+        return Result(error=error)
+
+
+def _same(value: T) -> T:
+    return value

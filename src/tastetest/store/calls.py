@@ -1,0 +1,195 @@
+"""`NAME.calls.jsonl`: what each trial sent and received.
+
+A line holds one trial's calls, or one long value under an id. Wherever that value stands, the trial's
+line has `{"shared": ID}`, so that a prompt or a file which many trials share is stored once.
+"""
+
+import json
+import shutil
+import tempfile
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import lru_cache
+from hashlib import blake2b
+from pathlib import Path
+from typing import Any
+
+from ..core.call import Attachment, Call, Message, Reply, ToolCall
+from ..core.errors import UsageError
+from ..core.hashing import digest
+from ..core.run import Run
+from ..core.secrets import mask
+from ..core.table import Table
+from ..tables import write_atomically
+
+_SHARED_FROM_CHARS = 200
+_TEMPLATE_FROM_CHARS = 1000
+_KEPT_WHEN_EMPTY = {"text", "name", "model", "address", "started_at", "result"}
+_KEPT_WHEN_EMPTY |= {"input_tokens", "output_tokens", "latency_s", "cost_usd"}
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
+
+
+def calls_path(experiment: Path) -> Path:
+    return experiment.with_suffix(".calls.jsonl")
+
+
+def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
+    """What ties each row to its calls, however the CSV is sorted later: its id, or else a hash of its cells."""
+    if ids := cases.ids():
+        return ids
+    seen: Counter[object] = Counter()
+    names = []
+    for row, cells in enumerate(zip(*cases.columns.values(), strict=True)):
+        name = digest(cells)[:16]
+        seen[name, repeats and repeats[row]] += 1
+        names.append(f"{name}-{seen[name, repeats and repeats[row]]}")
+    return names
+
+
+class CallsWriter:
+    """Takes trials in any order, and keeps none in memory."""
+
+    def __init__(self, stack: ExitStack, folder: Path) -> None:
+        self._draft = stack.enter_context(
+            tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="", dir=folder)  # noqa: SIM115
+        )
+        self._written: set[str] = set()
+        self._id_of = lru_cache(maxsize=16)(self._store_once)
+
+    def add(self, case: str, repeat: int, calls: Sequence[Call]) -> None:
+        if calls:
+            self._write({"case": case, "repeat": repeat, "calls": [self._call(call) for call in calls]})
+
+    def publish(self, experiment: Path) -> None:
+        """Put the file beside the experiment's CSV. A run with no calls gets none."""
+        if not self._draft.tell():
+            calls_path(experiment).unlink(missing_ok=True)
+            return
+        self._draft.seek(0)
+        with write_atomically(calls_path(experiment)) as file:
+            shutil.copyfileobj(self._draft, file)
+
+    def _write(self, entry: dict[str, Any]) -> None:
+        self._draft.write(mask(_ENCODER.encode(entry)) + "\n")
+
+    def _store_once(self, text: str) -> str:
+        name = blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
+        if name not in self._written:
+            self._written.add(name)
+            self._write({"shared": name, "text": text})
+        return name
+
+    def _text(self, text: str) -> Any:
+        return text if len(text) < _SHARED_FROM_CHARS else {"shared": self._id_of(text)}
+
+    def _message(self, message: Message) -> dict[str, Any]:
+        if _may_be_a_template(message):
+            head, gap, tail = message.text.rpartition("\n\n" if "\n\n" in message.text else "\n")
+            text = [self._text(head), self._text(gap + tail)]
+        else:
+            text = self._text(message.text)
+        stored = {"role": message.role, "text": text}
+        if message.reasoning:
+            stored["reasoning"] = self._text(message.reasoning)
+        if message.tool_calls:
+            stored["tool_calls"] = [_filled(call) for call in message.tool_calls]
+        if message.files:
+            stored["files"] = [{"media_type": f.media_type, "data": self._text(f.data)} for f in message.files]
+        if message.tool_call_id:
+            stored["tool_call_id"] = message.tool_call_id
+        return stored
+
+    def _call(self, call: Call) -> dict[str, Any]:
+        stored = _filled(call)
+        stored["messages"] = [self._message(message) for message in call.messages]
+        settings = _ENCODER.encode(call.settings)
+        is_inline = len(settings) < _SHARED_FROM_CHARS and "shared" not in call.settings
+        stored["settings"] = call.settings if is_inline else {"shared": self._id_of(settings)}
+        if call.reply:
+            stored["reply"] = _filled(call.reply)
+            if call.reply.tool_calls:
+                stored["reply"]["tool_calls"] = [_filled(each) for each in call.reply.tool_calls]
+        return stored
+
+
+def _may_be_a_template(message: Message) -> bool:
+    """A long prompt often stands before the case's own text, in one message."""
+    return message.role == "user" and len(message.text) >= _TEMPLATE_FROM_CHARS and "\n" in message.text
+
+
+def _filled(record: Any) -> dict[str, Any]:
+    """A record's fields, less those that hold nothing."""
+    values = ((name, getattr(record, name)) for name in record.__slots__)
+    return {name: value for name, value in values if value is not None and (value or name in _KEPT_WHEN_EMPTY)}
+
+
+class StoredCalls:
+    """The calls of a saved run, read a trial at a time."""
+
+    def __init__(self, run: Run) -> None:
+        self._path = calls_path(run.path) if run.path else None
+        self._trials: dict[tuple[str, int], int] = {}
+        self._shared: dict[str, int] = {}
+        self._run = run
+        self._names: list[str] = []
+        self._shared_text = lru_cache(maxsize=16)(lambda name: self._entry(self._shared[name])["text"])
+        if self._path and self._path.is_file():
+            self._names = case_names(run.cases, [trial.repeat for trial in run.trials])
+            self._index(self._path)
+
+    def _index(self, path: Path) -> None:
+        offset = 0
+        with path.open("rb") as file:
+            for line in file:
+                try:
+                    # Only the start is parsed here: what follows it can be megabytes.
+                    head = json.loads(
+                        line.partition(b', "calls": [' if line[2:6] == b"case" else b', "text"')[0] + b"}"
+                    )
+                    if "case" in head:
+                        self._trials[head["case"], head["repeat"]] = offset
+                    else:
+                        self._shared[head["shared"]] = offset
+                except (ValueError, KeyError):
+                    raise UsageError(f"{path} is damaged. Delete it to use the CSV without its calls.") from None
+                offset += len(line)
+
+    def _entry(self, offset: int) -> Any:
+        assert self._path
+        with self._path.open("rb") as file:
+            file.seek(offset)
+            return json.loads(file.readline())
+
+    def of(self, row: int) -> list[Call]:
+        """The calls of the run's trial in this row, in the order in which they were made."""
+        offset = self._trials.get((self._names[row], self._run.trials[row].repeat)) if self._trials else None
+        return [] if offset is None else [self._call(stored) for stored in self._entry(offset)["calls"]]
+
+    def _text(self, stored: Any) -> str:
+        if isinstance(stored, list):
+            return "".join(map(self._text, stored))
+        return stored if isinstance(stored, str) else str(self._shared_text(stored["shared"]))
+
+    def _message(self, stored: dict[str, Any]) -> Message:
+        return Message(
+            stored["role"],
+            self._text(stored["text"]),
+            self._text(stored.get("reasoning", "")),
+            _tool_calls(stored),
+            [Attachment(file["media_type"], self._text(file["data"])) for file in stored.get("files", ())] or (),
+            stored.get("tool_call_id", ""),
+        )
+
+    def _call(self, stored: dict[str, Any]) -> Call:
+        settings, reply = stored["settings"], stored.get("reply")
+        whole = {
+            "messages": [self._message(message) for message in stored["messages"]],
+            "settings": json.loads(self._text(settings)) if list(settings) == ["shared"] else settings,
+            "reply": reply and Reply(**reply | {"tool_calls": _tool_calls(reply)}),
+        }
+        return Call(**stored | whole)
+
+
+def _tool_calls(stored: dict[str, Any]) -> Sequence[ToolCall]:
+    return [ToolCall(**call) for call in stored.get("tool_calls", ())] or ()

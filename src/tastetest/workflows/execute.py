@@ -1,0 +1,119 @@
+"""Carrying out a plan: every variant's trials at once, then their files."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.collector import rare_collections
+from ..core.errors import log
+from ..core.hashing import digest
+from ..core.run import Run
+from ..core.trial import Trial
+from ..core.variant import Variant
+from ..running.format_1 import Format1Keys
+from ..running.plan import Plan
+from ..running.runner import Runner, run_all
+from ..running.session import Session, in_session
+from ..store.calls import CallsWriter, StoredCalls, case_names
+from ..store.journal import Journal
+from ..store.paths import Paths
+from ..store.runs import save
+
+Progress = Callable[[Trial], None]
+
+
+@dataclass
+class Outcome:
+    runs: list[Run]
+    unscored: int
+    retryable: int
+    """Of the unscored rows, those that the same command tries again. An error that came with a stored run is not."""
+    halted: str | None
+    """Why the run made no more calls."""
+
+
+class _Destination:
+    """Where one variant's run goes. Its calls go to disk as its trials finish."""
+
+    def __init__(self, stack: ExitStack, plan: Plan, variant: Variant, path: Path) -> None:
+        self._path = path
+        self._calls = CallsWriter(stack, path.parent)
+        stored = plan.stored.get(variant.name)
+        self._stored_calls = StoredCalls(stored) if stored else None
+        self._case_names = case_names(plan.cases, [trial.repeat for trial in stored.trials] if stored else None)
+
+    def keep_calls(self, case: int, trial: Trial) -> None:
+        earlier = self._stored_calls.of(case) if self._stored_calls else ()
+        behind_answer = [call for call in earlier if call.metric is None]
+        self._calls.add(self._case_names[case], trial.repeat, [*behind_answer, *trial.calls])
+        trial.calls = ()
+
+    def publish(self, run: Run) -> None:
+        save(run, self._path)
+        self._calls.publish(self._path)
+
+
+def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None = None) -> Outcome:
+    """Run `plan` and save its runs. After Ctrl-C it saves the rows so far, then raises KeyboardInterrupt."""
+    options, rule = plan.options, None
+    if options.until_decided:
+        from ..running.stopping import StoppingRule
+
+        rule = StoppingRule(plan)
+    with ExitStack() as stack, rare_collections():
+        journal = Journal(
+            stack,
+            plan.folder / "logs",
+            plan.name,
+            plan.command,
+            resume=options.when_to_resume,
+            cached_cases=set(plan.case_keys) if options.cache else None,
+            batch=options.batch,
+        )
+        format_1 = Format1Keys(plan) if journal.has_format_1 else None
+        destinations = _destinations(stack, plan, journal, format_1)
+
+        async def run_variants(session: Session) -> tuple[list[Run], Exception | None]:
+            runner = Runner(session, plan, format_1)
+            await runner.prepare()
+            with ExitStack() as display:
+                progress = start_progress(display) if start_progress else None
+
+                def watch(variant: Variant, case: int, trial: Trial) -> None:
+                    destinations[variant.name].keep_calls(case, trial)
+                    if rule:
+                        rule.add(variant, case, trial, halted=bool(runner.halted))
+                    if progress:
+                        progress(trial)
+
+                order, may_start = (rule.order, rule.may_start) if rule else (None, None)
+                jobs = [runner.run(variant, order, watch=watch, may_start=may_start) for variant in plan.variants]
+                return await run_all(jobs), runner.halted
+
+        (runs, halted), interrupted = in_session(run_variants, options.limits, journal)
+        for variant, run in zip(plan.variants, runs, strict=True):
+            if not interrupted or any(not trial.output.error for trial in run.trials):
+                destinations[variant.name].publish(run)
+        unscored = sum(not trial.scored for run in runs for trial in run.trials)
+        log.debug(f"Ended with {unscored} rows unscored.")
+        retryable = unscored - sum(bool(trial.output.error) for run in plan.stored.values() for trial in run.trials)
+        if not retryable:
+            journal.finish()
+        if interrupted:
+            raise KeyboardInterrupt
+    return Outcome(runs, unscored, retryable, str(halted) if halted else None)
+
+
+def _destinations(
+    stack: ExitStack, plan: Plan, journal: Journal, format_1: Format1Keys | None
+) -> dict[str, _Destination]:
+    paths = Paths(stack, journal, plan.name, plan.options.name)
+    destinations = {}
+    for variant in plan.variants:
+        key = digest(variant.name, variant.argument("prompt"), plan.dataset_hash)
+        older_keys = [format_1.csv_name(variant)] if format_1 else []
+        path = paths.reserve(variant.name, key, older_keys, alone=len(plan.variants) == 1)
+        log.debug(f"{plan.name}: {len(plan.cases)} cases x {plan.options.repeats}, to {path}")
+        destinations[variant.name] = _Destination(stack, plan, variant, path)
+    return destinations
