@@ -3,6 +3,7 @@
 import asyncio
 import json
 import multiprocessing.pool
+import os
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -13,7 +14,20 @@ import httpx
 import httpx2
 import openai
 import pytest
-from conftest import column, everything_written, number_in, questions, record_of, rows_of, same
+from conftest import (
+    ROOT,
+    column,
+    discount_cases,
+    discount_reply,
+    everything_written,
+    number_in,
+    posix_only,
+    questions,
+    record_of,
+    rows_of,
+    same,
+    wait_until,
+)
 from provider import KEY, Fault, Limit, Reply
 
 from tastetest import Eval, complete
@@ -419,3 +433,19 @@ def test_a_setting_that_is_no_secret_is_left_in_an_answer(cli, monkeypatch):
     answer = "discount_percentage 100000000 postgres"
     cli("--name", "run", on=Eval("e", questions(1), lambda question: answer, [same]))
     assert column("run", "response") == [answer]
+
+
+@posix_only
+def test_after_a_kill_an_app_pays_again_only_for_what_was_in_flight(spawn, provider, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    command, app = ("--dataset", discount_cases(60), "--name", "run"), ROOT / "benchmarks/own_client_evals.py"
+    provider.respond = lambda call: Reply(discount_reply(15), delay=600 * (number_in(call) >= 40))
+    process = spawn(*command, script=app)
+    wait_until(lambda: sum(path.read_text().count('"call"') for path in Path().glob("logs/*.jsonl")) == 40)
+    process.kill()
+    process.wait()
+    provider.respond, provider.calls = lambda call: discount_reply(15), []
+    assert spawn(*command, script=app).wait() == 0
+    assert (sorted(map(number_in, provider.calls)), column("run", "right")) == (list(range(40, 60)), ["1"] * 60)
+    tokens = [sum(map(int, column("run", f"{side}_tokens"))) for side in ("input", "output")]
+    assert sum(map(float, column("run", "cost_usd"))) == pytest.approx(tokens[0] * 2.5e-6 + tokens[1] * 1e-5)
