@@ -20,43 +20,44 @@ _RECORDED_OPTIONS = ("repeats", "limit", "cache", "batch", "max_cost", "until_de
 class Results:
     def __init__(self, plan: Plan, variant: Variant) -> None:
         self._plan, self._variant = plan, variant
-        self._trials: dict[int, list[Trial | None]] = {}  # by case, then by repeat
+        self._repeats = plan.options.repeats
+        self._trials: list[Trial | None] = [None] * (len(plan.cases) * self._repeats)  # by case, then by repeat
         self._uses: dict[tuple[str, Purpose], ModelUse] = {}
         self._judges: defaultdict[str, set[str]] = defaultdict(set)
 
     def add(self, case: int, repeat: int, trial: Trial) -> None:
-        self._slots(case)[repeat - 1] = trial
+        self._trials[self._slots(case)[repeat - 1]] = trial
         for call in trial.calls:
             add_call(self._uses, call, purpose_of(call, self._variant.model))
             if call.metric:
                 self._judges[call.metric].add(call.model)
 
-    def _slots(self, case: int) -> list[Trial | None]:
-        return self._trials.setdefault(case, [None] * self._plan.options.repeats)
+    def _slots(self, case: int) -> range:
+        return range(case * self._repeats, (case + 1) * self._repeats)
 
     def fill(self, cases: Sequence[int], error: str) -> None:
         """Give each trial of `cases` that never ran a row with this error. A stored answer stays, unscored."""
         stored = self._plan.stored.get(self._variant.name)
         for case in cases:
-            slots = self._slots(case)
-            for index, trial in enumerate(slots):
-                if trial is None and stored:
-                    slots[index] = _unscored(stored.trials[case], self._plan, error)
-                elif trial is None:
-                    slots[index] = Trial(index + 1, Output(error=error), Usage(self._variant.model or ""))
+            for repeat, slot in enumerate(self._slots(case), 1):
+                if self._trials[slot] is None and stored:
+                    self._trials[slot] = _unscored(stored.trials[case], self._plan, error)
+                elif self._trials[slot] is None:
+                    self._trials[slot] = Trial(repeat, Output(error=error), Usage(self._variant.model or ""))
 
     def note_draw(self, order: Sequence[int]) -> None:
         """Mark the trials as those of a run that could stop early, having drawn its cases in this order."""
         for place, case in enumerate(order, 1):
-            for trial in filter(None, self._trials.get(case, ())):
+            for trial in filter(None, (self._trials[slot] for slot in self._slots(case))):
                 trial.draw_order = place
 
     def run(self, journal: str, reused_answers: int) -> Run:
         """The trials so far, in the dataset's order."""
         plan, variant = self._plan, self._variant
-        rows = [case for case in sorted(self._trials) for trial in self._trials[case] if trial]
-        trials = [trial for case in sorted(self._trials) for trial in self._trials[case] if trial]
-        cases = plan.cases if len(rows) == len(self._trials) == len(plan.cases) else plan.cases.take(rows)
+        trials = [trial for trial in self._trials if trial]
+        cases, cases_run = plan.cases, len(trials) // self._repeats
+        if not len(trials) == len(self._trials) == len(cases):
+            cases = cases.take([slot // self._repeats for slot, trial in enumerate(self._trials) if trial])
         earlier = plan.stored[variant.name].record if plan.stored else Record()
         uses = [use for use in earlier.models if use.purpose is not Purpose.JUDGE] + list(self._uses.values())
         tested = " + ".join(sorted(use.model for use in uses if use.purpose is Purpose.TESTED))
@@ -77,7 +78,7 @@ class Results:
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),
             reused_answers=reused_answers,
-            cases_not_run=len(plan.cases) - len(self._trials) + earlier.cases_not_run,
+            cases_not_run=len(plan.cases) - cases_run + earlier.cases_not_run,
             groups_not_run=sorted(groups_not_run.union(earlier.groups_not_run)),
             git_commit=_git_commit(plan.project),
             journal=journal,
