@@ -147,7 +147,11 @@ def test_the_request_is_sent_as_it_was_written(cli, provider):
 
 def test_a_header_that_could_change_the_reply_is_part_of_the_request(cli, provider):
     counts = []
-    for headers in ({"x-mode": "a", "x-request-id": "1"}, {"x-mode": "a", "x-request-id": "2"}, {"x-mode": "b"}):
+    for headers in (
+        {"x-portkey-config": "a", "x-request-id": "1"},
+        {"x-portkey-config": "a", "x-request-id": "2"},
+        {"x-portkey-config": "b"},
+    ):
         client = openai.OpenAI(default_headers=headers)
         cli("--cache", on=Eval("e", questions(1), lambda question, client=client: chat(client, question), [same]))
         counts.append(len(provider.calls))

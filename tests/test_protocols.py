@@ -355,15 +355,21 @@ def test_events_may_have_comments_several_lines_and_any_line_end(line_end):
 def test_a_stream_cut_anywhere_is_never_read_as_whole(protocol):
     text = b"".join(events(busy_call(protocol), BUSY)).decode().rstrip()
     assert protocol.join_stream(text)
-    for length in range(len(text)):
+    # Some servers end a Chat stream with its finish reason, so only what comes before that is needed.
+    for length in range(text.index('"finish_reason": "') if protocol is chat else len(text)):
         with pytest.raises(ValueError, match="ended before"):
             protocol.join_stream(text[:length])
+
+
+def test_a_chat_stream_needs_no_last_line():
+    *chunks, last = events(busy_call(chat), BUSY)
+    assert chat.join_stream(b"".join(chunks).decode()) == chat.join_stream(b"".join([*chunks, last]).decode())
 
 
 @every_protocol
 def test_a_stream_that_breaks_is_an_error(protocol, provider):
     for how, said in (("error", "^the stream broke$"), ("end", "ended before")):
-        provider.respond = lambda call, how=how: replace(BUSY, break_after=-1, break_with=how)
+        provider.respond = lambda call, how=how: replace(BUSY, break_after=4, break_with=how)
         with pytest.raises(ValueError, match=said):
             protocol.join_stream(post(provider, protocol, stream=True).text)
     provider.respond = lambda call: replace(BUSY, break_after=3)

@@ -234,7 +234,7 @@ def test_the_summary_shows_each_model_and_what_was_replayed_or_failed():
     assert "large under test 3 $2.00 user also called by the task 2 unknown" in said
     assert "3 of 4 replies were replayed" in said
     assert "1 of 2 answers were reused" in said
-    assert "1 call failed for good in rows that still have an answer" in said
+    assert "1 call got no reply" in said
     assert "under test" not in terminal(summarise(run_of(answered(), models=models[:1])))
 
 

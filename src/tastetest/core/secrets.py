@@ -5,7 +5,8 @@ import re
 from typing import NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
-SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|^(?:sig|code)$", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"key|token|secret|passw|auth|credential|^(?:sig|code)$", re.IGNORECASE)
+_SECRET_FIELD = re.compile(r"authorization|(?:api.?key|token|secret|password|connection.?string)$", re.IGNORECASE)
 _MAYBE_A_KEY = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _SURELY_A_KEY = re.compile(r"(?:(?:API_?|ACCESS_|PRIVATE_|SECRET_)KEY|TOKEN|SECRET|PASSWORD)(?:_?\d*)$", re.IGNORECASE)
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
@@ -43,12 +44,28 @@ def public_address(url: str) -> str:
     query = parse_qsl(parts.query, keep_blank_values=True)
     found = [login if parts.password else "", parts.password or "", unquote(parts.password or "")]
     for name, value in query:
-        if SECRET_NAME.search(name) and value:
+        if _SECRET_NAME.search(name) and value:
             found += [f"{name}={value}", value]
     for value in found:
         remember_secret(value, "secret")
-    public_query = urlencode([(name, value) for name, value in query if not SECRET_NAME.search(name)])
+    public_query = urlencode([(name, value) for name, value in query if not _SECRET_NAME.search(name)])
     return urlunsplit((parts.scheme, host, parts.path, public_query, ""))
+
+
+def remember_secrets_in(settings: object, name: str = "") -> None:
+    """Remember the credentials among a request's settings, such as those of a remote tool."""
+    if isinstance(settings, dict):
+        for field, value in settings.items():
+            if field not in ("parameters", "input_schema", "schema"):
+                remember_secrets_in(value, field)
+    elif isinstance(settings, list):
+        for value in settings:
+            remember_secrets_in(value, name)
+    elif isinstance(settings, str):
+        if _SECRET_FIELD.search(name) or (name == "key" and _RANDOM_TEXT.fullmatch(settings)):
+            remember_secret(settings.rpartition(" ")[2], "secret")
+        elif settings.startswith("http"):
+            public_address(settings)
 
 
 def read_environment() -> None:

@@ -40,7 +40,8 @@ def start_thread(work: Callable[[], T]) -> Future[T]:
         inbox = _idle_threads.pop()
     except IndexError:
         inbox = queue.SimpleQueue()
-        threading.Thread(target=_serve, args=(inbox,), daemon=True).start()
+        # In an empty context: the thread outlives the trial that happens to start it.
+        contextvars.Context().run(threading.Thread(target=_serve, args=(inbox,), daemon=True).start)
     inbox.put(job)
     return future
 

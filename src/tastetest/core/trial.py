@@ -6,6 +6,9 @@ from typing import Any, NamedTuple
 
 from .call import Call
 
+WENT_ON_WITHOUT = "it went on without a reply from"
+"""How the error of an output starts that has a text, but not the model's."""
+
 
 @dataclass(slots=True)
 class Output:

@@ -3,6 +3,7 @@
 import asyncio
 import enum
 import random
+import time
 from collections import Counter
 from typing import NamedTuple
 
@@ -84,6 +85,7 @@ class Endpoint:
 
     async def _send(self, request: Request, *, again: bool) -> Answer:
         sent_at = await self._take_turn(again=again)
+        request.sent_at = time.perf_counter()
         try:
             response = request.as_answer(await request.send(self._timeout))
             reply = request.read(response)
@@ -92,6 +94,7 @@ class Endpoint:
             self._pacer.accepted(reply, response.headers)
             return Answer(reply, response)
         except CallFailure as failure:
+            request.sent_at = None
             timed_out = failure.trouble is Trouble.TIMED_OUT
             self._reached |= failure.trouble is not Trouble.UNREACHABLE
             if not can_retry(failure):  # a server that refuses this one request is up

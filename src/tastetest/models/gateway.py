@@ -6,6 +6,8 @@ from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+from weakref import WeakSet
 
 from ..core.call import Reply
 from ..core.errors import UsageError
@@ -50,6 +52,8 @@ class Gateway:
         """`more_may_come` says whether any task is still on its way to a call, for which a batch should wait."""
         self.loop, self.limits, self.store = loop, limits, store
         self.room = room_for_calls()
+        self.kept_connections: WeakSet[Any] = WeakSet()
+        """Those of the user's async clients. They work only on this run's loop, so they must end with it."""
         self.batches = Batches(store, more_may_come)
         self._budget = None if limits.max_cost is None else Budget(limits.max_cost, batch=limits.batch)
         self._models: dict[str, HostedModel | LocalModel] = {}

@@ -18,7 +18,7 @@ import httpx2
 from ..core.errors import UsageError
 from .gateway import inside_gateway
 from .own_client import OwnRequest, model_request
-from .scope import Aborted, Scope, current_scope, open_runs, refuse_stray_call
+from .scope import STARTED_IN_A_TRIAL, Aborted, Scope, current_scope, open_runs, refuse_stray_call
 
 _Method = Callable[..., Any]
 _changing = threading.Lock()
@@ -109,6 +109,7 @@ def _start(original: _Method) -> _Method:
                 with suppress(Aborted):
                     _within(scope, run)
 
+            setattr(thread, STARTED_IN_A_TRIAL, True)
             thread.run = run_in_scope  # type: ignore[method-assign]
         original(thread)
 

@@ -12,7 +12,7 @@ from types import ModuleType
 from typing import Any
 
 from ..core.errors import UsageError
-from ..core.secrets import SECRET_NAME, public_address, remember_secret
+from ..core.secrets import public_address, remember_secret, remember_secrets_in
 from ..core.threads import in_thread, on_loop, running_loop
 from .failures import from_transport
 from .protocols import WireProtocol, messages, protocol_at
@@ -22,9 +22,12 @@ from .scope import Scope
 
 # These differ between two sendings of one request, and do not change its reply.
 _CHANGING_HEADER = re.compile(
-    r"stainless|user-agent|^accept|^content-|^connection|cookie|trace|baggage|span|b3|sentry|langsmith"
-    r"|idempoten|correlation|(?:request|session|run|call)[-_]?id|date|timestamp|nonce"
+    r"^(?:accept|content-|connection$|user-agent|cookie|x-stainless-|(?:x-)?api-key$)|authorization|idempoten|trace"
+    r"|\b(?:auth|token|jwt|signature|baggage|span|b3|sentry|langsmith|correlation|date|timestamp|nonce)\b"
+    r"|\b(?:request|session|run|call)-?id\b"
 )
+_SECRET_HEADER = re.compile(r"authorization|\b(?:api-?key|key|token|secret|password|auth|jwt)$")
+_CONVERSATION = ("model", "messages", "input", "system", "instructions")
 _OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
 
 
@@ -51,14 +54,12 @@ def _route(url: str, protocol_path: str, model: str) -> Route:
 
 @lru_cache(maxsize=256)
 def _lasting_headers(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
-    """Those that could change a reply, such as a beta's. Keys are left out, and remembered as secrets."""
+    """Those that could change a reply, such as a beta's. Any key among them is remembered as a secret."""
     lasting = []
     for name, value in ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers):
-        if _CHANGING_HEADER.search(name):
-            continue
-        if SECRET_NAME.search(name):
+        if _SECRET_HEADER.search(name.replace("_", "-")):
             remember_secret(value.rpartition(" ")[2], "secret")
-        else:
+        if not _CHANGING_HEADER.search(name.replace("_", "-")):
             lasting.append((name, value))
     return sorted(lasting)
 
@@ -74,12 +75,16 @@ class OwnRequest(Request):
         self._send: Callable[[float], Awaitable[Response]]
         self.protocol, self.body, self.model = protocol, body, body["model"]
         self.route = _route(str(original.url), protocol.PATH, self.model)
+        remember_secrets_in({name: value for name, value in body.items() if name not in _CONVERSATION})
         headers = _lasting_headers(tuple(pair for pair in original.headers.raw if pair[0] != b"Content-Length"))
         self.identity = (self.route.address, protocol.PATH, *headers), hashlib.blake2b(original.content).hexdigest()
 
     async def answer(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """The response for an async client. `send` starts one attempt, and runs on the caller's event loop."""
         loop = asyncio.get_running_loop()
+        if self._scope.stalls and loop is not self._scope.stalls.loop:
+            # As under a framework's run_sync: each thread has a loop, and a kept connection works on only one.
+            self._original.headers["connection"] = "close"
         self._send = lambda timeout: on_loop(loop, self._send_async(send))
         try:
             self._refuse_second_round()
@@ -118,6 +123,10 @@ class OwnRequest(Request):
             raise from_transport(self._library.ReadTimeout("timed out", request=self._original)) from None
         except (self._library.TransportError, self._library.DecodingError) as error:
             raise from_transport(error) from None
+        except RuntimeError as error:
+            if "event loop" not in str(error).lower():
+                raise
+            raise from_transport(error) from None  # a connection kept from another loop, which the client now drops
 
     async def _send_async(self, send: Callable[[], Awaitable[Any]]) -> Response:
         stalls = self._scope.stalls
@@ -125,6 +134,8 @@ class OwnRequest(Request):
             stalls = None
         started, start = time.perf_counter(), stalls.start() if stalls else None
         response = await send()
+        if stalls and (connection := response.extensions.get("network_stream")):
+            self._scope.gateway.kept_connections.add(connection)
         try:
             content = await response.aread()
         finally:

@@ -89,6 +89,8 @@ class Request(ABC):
     body: dict[str, Any]
     identity: tuple[object, object]
     """Where it goes and what it asks. A reply is reused only if both are the same."""
+    sent_at: float | None = None
+    """When the attempt that is under way, or that was answered, left, on the clock of `time.perf_counter`."""
 
     @abstractmethod
     async def send(self, timeout: float) -> Response:

@@ -107,14 +107,15 @@ def _setting(variable: str) -> str:
     return os.environ.get(variable, "").strip() if variable else ""
 
 
-def _maker(model: str) -> str | None:
+def maker_of(model: str) -> str | None:
+    """The provider that a name such as `gpt-4o` plainly belongs to."""
     return next((provider for provider, start in _BY_NAME.items() if re.match(start, model)), None)
 
 
 def route(name: str) -> Route:
     """Where `complete()` sends a call to the model `name`."""
     prefix, _, rest = name.partition("/")
-    by_name = _maker(name)
+    by_name = maker_of(name)
     if prefix in PROVIDERS and rest:
         provider, model, by_name = PROVIDERS[prefix], rest, None
     elif by_name:
@@ -146,7 +147,7 @@ def observed_route(url: str, model: str, protocol_maker: str) -> Route:
     elif at_host:
         provider = at_host[0]
     else:  # a proxy or a server of one's own: only a maker's own names have that maker's prices
-        maker = _maker(model)
+        maker = maker_of(model)
         provider = Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as if maker else "")
     provider = replace(provider, key_variable="the client's api_key", url_variable="the client's base_url")
     return Route(provider, model, url)

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 import time
 from collections.abc import Callable, Coroutine, Sequence
 from concurrent.futures import CancelledError as ThreadCancelled
@@ -14,13 +15,19 @@ from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
 from ..core.threads import on_loop
 from .endpoint import Answer
-from .failures import describe
+from .failures import can_retry, describe
 from .gateway import Gateway
 from .request import CallFailure, Request
 from .stalls import Stalls
 
 T = TypeVar("T")
 MAX_CALLS = 1000
+STARTED_IN_A_TRIAL = "tastetest_started_in_a_trial"  # an attribute of such a thread
+STRAY_CALL_FIX = (
+    "Make the call before the task returns: in the task, in a thread that it starts, or in a "
+    "concurrent.futures.ThreadPoolExecutor. Hand work to any other thread with contextvars.copy_context().run."
+)
+_TOLERATED_WAIT = 0.1  # of the time that the user's code gave a call
 
 
 class Aborted(asyncio.CancelledError):
@@ -59,6 +66,11 @@ class Scope:
     fatal: UsageError | None = None
     """From a failure that was handed to the user's own client, whose code may have a way around it."""
     given_up: dict[object, CallFailure] = field(default_factory=dict)
+    missed: list[tuple[Call, str]] = field(default_factory=list)
+    """The calls whose reply the user's code did not get in time, or at all, for reasons that may pass, and why."""
+    callers: list[Callable[[], bool]] = field(default_factory=list)
+    """For each asyncio task or plain thread that made a call: whether it is still alive."""
+    _open: dict[Request, tuple[Call, float]] = field(default_factory=dict)
     _keys: set[str] = field(default_factory=set)
 
     def end(self, error: Exception) -> None:
@@ -77,6 +89,8 @@ class Scope:
     async def submit(self, make_request: Callable[[], Request]) -> Answer:
         """Make a call from any event loop. Raises CallFailure if it failed for good."""
         self._admit()
+        if task := asyncio.current_task():
+            self.callers.append(lambda: not task.done())
         try:
             return await on_loop(self.gateway.loop, self._call(make_request))
         except (UsageError, Halted, TooManyCalls) as error:
@@ -85,6 +99,8 @@ class Scope:
     def submit_and_wait(self, make_request: Callable[[], Request]) -> Answer:
         """Make a call from any thread but the gateway's."""
         self._admit()
+        if hasattr(thread := threading.current_thread(), STARTED_IN_A_TRIAL):
+            self.callers.append(thread.is_alive)
         work: Coroutine[Any, Any, Answer] = self._call(make_request)
         try:
             return asyncio.run_coroutine_threadsafe(work, self.gateway.loop).result()
@@ -117,19 +133,34 @@ class Scope:
         own_key, key = self._take_key(request)
         call = Call(request.model, request.route.address, (), {}, time.time(), self.metric)
         self.calls.append(call)
+        self._open[request] = call, time.perf_counter()
         try:
             answer = await self.gateway.call(request, key, replay=self.replay)
         except BaseException as error:
             self._keys.discard(own_key)  # a second try takes its place, and is found there on a resume
-            if isinstance(error, CallFailure | asyncio.CancelledError):
-                call.error = describe(error) if isinstance(error, CallFailure) else "the call was cancelled"
+            if isinstance(error, CallFailure):
+                call.error = describe(error)
+                if can_retry(error):
+                    self.missed.append((call, call.error))
+            elif isinstance(error, asyncio.CancelledError):
+                call.error = "the call was cancelled"
+                self.give_up_waiting([request])
             else:
                 self.calls = [other for other in self.calls if other is not call]  # it was never made
             raise
         finally:
+            del self._open[request]
             call.messages, call.settings = request.protocol.read_request(request.body)
         call.reply = answer.reply
         return answer
+
+    def give_up_waiting(self, requests: Sequence[Request] | None = None) -> None:
+        """The user's code no longer waits for these calls, or by default for any. Our queue may be to blame."""
+        now = time.perf_counter()
+        for request, (call, started) in list(self._open.items()):
+            queued = (request.sent_at or now) - started
+            if (requests is None or request in requests) and queued > _TOLERATED_WAIT * (now - started):
+                self.missed.append((call, "its own deadline passed while the call was queued. Lower --concurrency"))
 
     def _take_key(self, request: Request) -> tuple[str, str]:
         """The call's key, and the key to use: an earlier run may have left it under format 1's."""
@@ -153,9 +184,8 @@ open_runs: list[Callable[[UsageError], None]] = []
 def refuse_stray_call() -> NoReturn:
     """A call during a run that belongs to no trial could be neither counted nor replayed, so it stops the run."""
     error = UsageError(
-        "A model was called from a thread or a background task that belongs to no trial, so nothing was sent. "
-        "Make the call before the task returns: in the task, in a thread that it starts, or in a "
-        "concurrent.futures.ThreadPoolExecutor. Hand work to any other thread with contextvars.copy_context().run."
+        "A model was called from a thread or a background task that belongs to no trial, "
+        f"so that call was not sent. {STRAY_CALL_FIX}"
     )
     for stop in open_runs:
         stop(error)

@@ -50,13 +50,6 @@ def _cost(use: ModelUse) -> str:
 
 
 def _failed_calls(run: Run) -> Iterator[str]:
-    """A task may catch a failed call and answer anyway, which no `error` cell shows."""
-    failed = sum(use.failed for use in run.record.models if use.purpose is not Purpose.JUDGE)
-    unanswered = sum(bool(trial.output.error) for trial in run.trials)
-    if failed and not unanswered:
-        yield f"{plural(failed, 'call')} failed for good in rows that still have an answer."
-    elif failed > unanswered:
-        yield (
-            f"{plural(failed, 'call')} failed for good, against {plural(unanswered, 'row')} with no answer: "
-            "some may be in rows that still have one."
-        )
+    """A task may handle a failed call and answer anyway, which no `error` cell shows."""
+    if failed := sum(use.failed for use in run.record.models):
+        yield f"{plural(failed, 'call')} got no reply. Any bill for that is not in the cost."

@@ -57,7 +57,7 @@ class Runner:
         """
         plan, session = self._plan, self._session
         cases = range(len(plan.cases)) if cases is None else cases
-        worker = Worker(session, plan, variant, self._answers, self._sightings.note, self._format_1)
+        worker = Worker(session, plan, variant, self._answers, self._sightings, self._format_1)
         results, running = Results(plan, variant), set[asyncio.Task[None]]()
 
         async def make(case: int, repeat: int) -> None:

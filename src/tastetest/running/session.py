@@ -75,6 +75,8 @@ def in_session(
         working.cancel()
         stopped.cancel()
         await asyncio.gather(working, return_exceptions=True)
+        closing = [connection.aclose() for connection in session.gateway.kept_connections]
+        await asyncio.gather(*closing, return_exceptions=True)
         return working.result() if stopped.cancelled() else stopped.result()
 
     def drive() -> T:

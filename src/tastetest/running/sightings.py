@@ -9,7 +9,8 @@ from ..core.errors import UsageError, listed, log
 from ..core.trial import Trial
 from ..core.variant import Variant
 from ..models.pacing import MAX_IN_FLIGHT
-from ..models.routing import is_same_model
+from ..models.routing import is_same_model, maker_of
+from ..models.scope import STRAY_CALL_FIX, Scope
 from .options import flag
 from .plan import Plan
 
@@ -17,15 +18,21 @@ UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it ge
 _LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
 _BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
 _PATIENCE_S = 5.0
+_TELLING_CHARS = 40  # so long an answer is not given twice by chance
 
 
 class Sightings:
-    def __init__(self, plan: Plan, room: int, on_change: Callable[[], None]) -> None:
+    def __init__(self, plan: Plan, room: int, on_change: Callable[[], object]) -> None:
         """`room` is how many calls the process has open files for."""
         self._plan, self._room, self._on_change = plan, room, on_change
         self._loop = asyncio.get_running_loop()
         self._by_task: defaultdict[str, frozenset[str]] = defaultdict(frozenset)  # the models, by variant
         self._by_metrics: frozenset[str] = frozenset()
+        self.calling_metrics: set[str] = set()
+        self._answers: dict[
+            tuple[int, int], tuple[Variant, bool]
+        ] = {}  # by case and hash: who gave it, and if by a call
+        self._saw_lasting_caller = self._saw_answer_without_call = False
         self._flags = [flag(name) for name in ("max_cost", "batch") if getattr(plan.options, name)]
         self._model_has_no_way_in = bool(plan.task and plan.options.models and "model" not in plan.task.from_variant)
         self._started_at = time.monotonic()
@@ -34,6 +41,8 @@ class Sightings:
 
     def note(self, variant: Variant, metric: str | None, model: str) -> None:
         """A call is being made. This runs on the gateway's thread, so the sets are replaced and never changed."""
+        if metric is not None:
+            self.calling_metrics.add(metric)
         if metric is None and model not in self._by_task[variant.name]:
             self._by_task[variant.name] |= {model}
         elif metric is not None and model not in self._by_metrics:
@@ -42,6 +51,32 @@ class Sightings:
             return
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._on_change)
+
+    def note_answer(self, variant: Variant, case: int, text: str, scope: Scope) -> None:
+        """Raise if answers show that the app shares calls between trials, which would mix up their results."""
+        called = bool(scope.calls)
+        self._saw_answer_without_call |= not called
+        self._saw_lasting_caller |= any(is_alive() for is_alive in scope.callers)
+        if self._saw_answer_without_call and self._saw_lasting_caller:
+            raise UsageError(
+                "The model is called from a worker that outlives its trial, so the calls of some trials are "
+                f"booked to others. {STRAY_CALL_FIX} In place of an asyncio.Queue's workers, use an asyncio.Semaphore."
+            )
+        if len(self._plan.variants) * self._plan.options.repeats == 1:
+            return
+        twin, twin_called = self._answers.setdefault((case, hash(text)), (variant, called))
+        if twin_called != called and (
+            len(text) >= _TELLING_CHARS or not self._may_be_rules(twin if called else variant)
+        ):
+            raise UsageError(
+                f"Row {self._plan.cases.row_numbers[case]} got the same answer twice, once with no model call. So the "
+                "app seems to cache answers, and variants or repeats would share them. Turn its cache off for the eval."
+            )
+
+    def _may_be_rules(self, variant: Variant) -> bool:
+        """Whether it could be a baseline that needs no model, and gives the same label by chance."""
+        has_own_model = len({each.model for each in self._plan.variants}) > 1 and maker_of(variant.model or "")
+        return not self._by_task.get(variant.name) and not has_own_model
 
     @property
     def one_at_a_time(self) -> bool:

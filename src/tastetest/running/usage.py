@@ -23,7 +23,7 @@ def task_usage(calls: Sequence[Call], tested: str | None) -> Usage:
     others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
     replies = _replies(own)
     return Usage(
-        model=(tested or model_names(own)) if own else "",
+        model=(tested or model_names([call for call in own if call.reply] or own)) if own else "",
         latency_s=total([reply.latency_s for reply in replies]),
         input_tokens=total([reply.input_tokens for reply in replies]),
         output_tokens=total([reply.output_tokens for reply in replies]),

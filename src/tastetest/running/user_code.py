@@ -8,10 +8,11 @@ in them. Sync tasks run in threads. None of this can hold up the gateway, which 
 import asyncio
 import contextvars
 import enum
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -46,6 +47,7 @@ class _Job:
     done: "asyncio.Future[Result]"
     task: "asyncio.Task[None] | None" = None
     own_seconds: float = 0.0
+    started_at: float = field(default_factory=time.perf_counter)
 
     def settle(self, result: Result) -> None:
         if not self.done.done():
@@ -61,6 +63,7 @@ class UserCode:
         self._jobs: dict[Scope, _Job] = {}
         self._between_turns: deque[Callable[[], None]] = deque()
         self._checked_at = time.perf_counter()
+        self._oldest_finished = math.inf  # the start of the oldest job to have ended since that check
 
     def drive(self, main: Coroutine[Any, Any, T]) -> T:
         """Run `main` on this thread, with all the user's code that it calls."""
@@ -105,6 +108,8 @@ class UserCode:
             if isinstance(result.value, Awaitable) and not scope.aborted:  # as from a lambda around a coroutine
                 scope.may_call = True
                 result = await self._start(partial(_same, result.value), scope, Place.LOOP)
+            if scope.pending:
+                scope.give_up_waiting()
             # A call that is still in flight is paid for, so it belongs in the trial.
             while scope.pending and not self.interrupted and (not scope.aborted or isinstance(scope.aborted, Halted)):
                 await asyncio.sleep(BEAT_S)
@@ -114,8 +119,11 @@ class UserCode:
             raise
         finally:
             scope.ended = True
-            if (job := self._jobs.pop(scope, None)) and job.task:
+            job = self._jobs.pop(scope)
+            if job.task:
                 job.task.cancel()
+            if not scope.aborted:
+                self._oldest_finished = min(self._oldest_finished, job.started_at)
         if scope.aborted and not isinstance(scope.aborted, NeedsThread):
             left_running.set()
         return Result(error=scope.aborted) if scope.aborted else result
@@ -163,12 +171,20 @@ class UserCode:
         if now >= self._checked_at + interval:
             # Time for which the loop was blocked is no fault of those who waited.
             seconds, self._checked_at = min(now - self._checked_at, 2 * interval), now
-            for scope, job in self._jobs.items():
-                if not scope.pending:
-                    job.own_seconds += seconds
-                    if job.own_seconds > self.timeout + 2 * interval:
-                        scope.end(TimedOut(self.timeout))
+            self._count_time(seconds, self.timeout + 2 * interval)
         self.loop.call_later(BEAT_S, self._beat)
+
+    def _count_time(self, seconds: float, limit: float) -> None:
+        """A job may be waiting its turn at the app's own pool or semaphore, behind calls or behind older jobs."""
+        calls_are_going_on = any(scope.pending for scope in self._jobs)
+        for scope, job in self._jobs.items():
+            if job.started_at > self._oldest_finished:
+                job.own_seconds = 0
+            elif not calls_are_going_on:
+                job.own_seconds += seconds
+                if job.own_seconds > limit:
+                    scope.end(TimedOut(self.timeout))
+        self._oldest_finished = math.inf
 
     def is_busy(self) -> bool:
         """Whether any task or metric is doing something other than waiting for a call. Any thread may ask."""

@@ -17,9 +17,11 @@ from ..scoring.structured import Unreadable
 from .answers import Answers
 from .binding import BoundMetric
 from .format_1 import Format1Keys
+from .missed import missed_reply
 from .output import read_output
 from .plan import Plan
 from .session import Session
+from .sightings import Sightings
 from .usage import purpose_of, task_usage, with_judge
 from .user_code import Place, Result, TimedOut
 
@@ -42,11 +44,11 @@ class Worker:
         plan: Plan,
         variant: Variant,
         answers: Answers,
-        on_request: Callable[[Variant, str | None, str], None],
+        sightings: Sightings,
         format_1: Format1Keys | None = None,
     ) -> None:
         self._session, self._plan, self._variant, self._format_1 = session, plan, variant, format_1
-        self._on_request = partial(on_request, variant)
+        self._sightings, self._on_request = sightings, partial(sightings.note, variant)
         self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
         self._answers = answers
         self._names = tuple(bound.metric.name for bound in plan.metrics)
@@ -81,8 +83,13 @@ class Worker:
             return Trial(job.repeat, earlier[0], Usage(model or "", earlier[1]))
 
         place = Place.LOOP if task.is_async else Place.THREAD
-        result, calls = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
+        result, scope = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
         output = Output(error=self._explain(result.error, "The task")) if result.error else result.value
+        calls = scope.calls
+        if not output.error and (missed := missed_reply(scope)):
+            output = Output(output.text, missed)
+        if not output.error:
+            self._sightings.note_answer(self._variant, job.case, output.text, scope)
         if not calls:
             if not output.error:
                 self._answers.remember(job.key, arguments, output, result.latency_s)
@@ -102,19 +109,20 @@ class Worker:
             place = Place.LOOP
         else:
             place = Place.THREAD if metric.name in self._in_threads else Place.BETWEEN_TURNS
-        result, own = await self._attempt(function, metric.read, job, metric.name, place)
+        result, scope = await self._attempt(function, metric.read, job, metric.name, place)
         if isinstance(result.error, NeedsThread):
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, calls)
-        calls += own
+        calls += scope.calls
         if result.error is None:
-            return result.value  # type: ignore[no-any-return]
+            missed = missed_reply(scope)
+            return Score(None, missed, missed) if missed else result.value
         problem = self._explain(result.error, f"The metric {metric.name}")
         return Score(None, result.error.reply if isinstance(result.error, Unreadable) else problem, problem)
 
     async def _attempt(
         self, function: Callable[[], Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
-    ) -> tuple[Result, list[Call]]:
+    ) -> tuple[Result, Scope]:
         """Run user code and `read` what it returns. If it fails a second time on the same replies, ask anew."""
         journal = self._session.journal
         for replay in (True, False):
@@ -139,7 +147,7 @@ class Worker:
             if not (journal.has(failure) and all(reply and reply.replayed for reply in replies)):
                 journal.remember_failure(failure)
                 break
-        return result, scope.calls
+        return result, scope
 
     def _explain(self, error: BaseException, who: str) -> str:
         if isinstance(error, UsageError):

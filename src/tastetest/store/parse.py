@@ -10,7 +10,7 @@ from ..core.errors import UsageError
 from ..core.run import OWN_PROMPT, MetricRecord, Record, Role, Run
 from ..core.scale import Scale, has_digit
 from ..core.table import Table, column_key
-from ..core.trial import Output, Score, Trial, Usage
+from ..core.trial import WENT_ON_WITHOUT, Output, Score, Trial, Usage
 from .columns import DECIMAL_PLACES, DRAW, JUDGE_COST, JUDGE_MODEL, STEPS, is_experiment
 from .roles import find_roles
 
@@ -154,7 +154,7 @@ def _score_values(table: Table, column: str, scale: Scale) -> Sequence[float | s
 
 def _add_error(trial: Trial, error: str, *, ours: bool) -> None:
     """Give a cell of the `error` column to the task, or else to the metrics that it names."""
-    answered = bool(trial.output.text or trial.output.finish_reason)
+    answered = bool(trial.output.text or trial.output.finish_reason) and not error.startswith(WENT_ON_WITHOUT)
     if not answered or not ours:
         trial.output.error = error
         if all(score == Score(None) for score in trial.scores.values()):

@@ -19,6 +19,7 @@ from ..running.answers import Answers
 from ..running.plan import Plan
 from ..running.runner import run_all
 from ..running.session import Session, in_session
+from ..running.sightings import Sightings
 from ..running.worker import Job, Worker
 from ..store.columns import CONTEXTS
 
@@ -94,15 +95,15 @@ def estimate(plan: Plan) -> Estimate:
         result.spending = gateway.spending
 
         for variant in plan.variants:
-            asked: set[str | None] = set()
-            worker = Worker(session, plan, variant, Answers(None, plan), lambda _, metric, __: asked.add(metric))  # noqa: B023
+            sightings = Sightings(plan, gateway.room, on_change=bool)
+            worker = Worker(session, plan, variant, Answers(None, plan), sightings)
             answers = [pair for pair in zip(sample, await outputs(worker, variant), strict=True) if not pair[1].error]
             for bound in plan.metrics:
                 calls: list[Call] = []
                 for part in (answers[:1], answers[1:]):
                     if bound.metric.name not in silent_metrics:
                         await run_all(worker.score(bound, job, output, calls) for job, output in part)
-                    if bound.metric.name not in asked:
+                    if bound.metric.name not in sightings.calling_metrics:
                         silent_metrics.add(bound.metric.name)
 
     if in_session(rehearse, plan.options.limits, None, _Rehearsal)[1]:

@@ -218,14 +218,18 @@ def join_stream(text: str) -> Any:
     by_index: dict[int, dict[str, Any]] = {}
     for data in event_data(text):
         if data == _END_OF_STREAM and by_index:
-            joined = [_finish_choice(by_index[index]) for index in sorted(by_index)]
-            return whole | {"object": "chat.completion", "choices": joined}
+            break
         chunk = parse_event(data)
         try:
             _add_chunk(whole, by_index, chunk)
         except MALFORMED:
             raise no_answer(chunk) from None
-    raise ValueError(CUT_SHORT)
+    else:
+        # Some servers never send the last line, but a finish reason says as much.
+        if not by_index or not all(choice.get("finish_reason") for choice in by_index.values()):
+            raise ValueError(CUT_SHORT)
+    joined = [_finish_choice(by_index[index]) for index in sorted(by_index)]
+    return whole | {"object": "chat.completion", "choices": joined}
 
 
 def _add_chunk(whole: dict[str, Any], by_index: dict[int, dict[str, Any]], chunk: Any) -> None:
