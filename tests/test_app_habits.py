@@ -1,6 +1,8 @@
 """Fallbacks, deadlines, caches and workers in an app, which must never pass for the model's work."""
 
 import asyncio
+import queue
+import threading
 import time
 
 import openai
@@ -106,16 +108,16 @@ def test_a_rule_that_answers_some_cases_with_no_call_is_no_cache(cli, provider):
 
 
 def test_workers_that_outlive_their_trial_are_refused(cli, provider):
-    queue, workers = asyncio.Queue(), []
+    orders, workers = asyncio.Queue(), []
 
     async def work():
         while True:
-            question, answer = await queue.get()
+            question, answer = await orders.get()
             answer.set_result(await ask(question))
 
     async def task(question):
         workers.extend(asyncio.create_task(work()) for _ in range(0 if workers else 9))
-        queue.put_nowait((question, answer := asyncio.Future()))
+        orders.put_nowait((question, answer := asyncio.Future()))
         return await answer
 
     provider.delay = 0.3
@@ -176,3 +178,55 @@ def test_credentials_in_a_requests_body_reach_no_file(cli, provider):
 
     assert cli(on=Eval("e", questions(1), task, [same])).code == 0
     assert ("hunter2" in everything_written(), "crm" in everything_written()) == (False, True)
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-cost", 1]])
+def test_a_blocking_judge_does_not_wait_for_the_async_calls_that_it_holds_up(flags, cli, provider):
+    answering, judging = openai.AsyncOpenAI(), openai.OpenAI()
+
+    async def task(question):
+        return (await answering.responses.create(model="gpt-4o", input=question)).output_text
+
+    async def liked(prediction) -> bool:
+        return bool(judging.responses.create(model="gpt-4o", input=prediction).output_text)
+
+    assert cli(*flags, "--timeout", 20, on=Eval("e", questions(150), task, [liked])).code == 0
+    assert len(provider.calls) == 300
+
+
+def test_a_sync_metric_may_call_its_judge_in_a_thread_that_it_waits_for(cli, provider):
+    def liked(prediction) -> bool:
+        replies = queue.Queue()
+        threading.Thread(target=lambda: replies.put(asyncio.run(ask(prediction)))).start()
+        return bool(replies.get(timeout=30))
+
+    started = time.monotonic()
+    assert cli(on=Eval("e", questions(3), lambda question: "yes", [liked])).code == 0
+    assert (len(provider.calls), time.monotonic() < started + 30) == (3, True)
+
+
+def test_a_guard_may_end_the_first_trial_before_the_tested_model_is_called(cli, provider):
+    async def task(question):
+        verdict = await complete(question, model="gpt-6-luna")
+        return "no" if verdict.text == "block" else await ask(question)
+
+    provider.respond = lambda call: Reply("yes", delay=0.5) if number_in(call) else "block"
+    assert cli(*RUN, on=Eval("e", questions(5), task, [same])).code == 0
+
+
+@pytest.mark.parametrize("fault", [Fault(403, "blocked by a guardrail"), Fault(400, "no talk of temperature")])
+def test_one_rejected_row_does_not_stop_a_run(fault, cli, provider):
+    provider.respond = lambda call: Reply("yes", delay=1) if number_in(call) else fault
+    assert cli(*RUN, on=Eval("e", questions(20), ask, [same])).code == 3
+    assert column("run", "same") == ["", *["1"] * 19]
+    provider.respond = lambda call: fault
+    assert cli("--model", "gpt-4o", on=Eval("e", questions(20), ask, [same])).code == 2
+
+
+def test_a_call_that_the_task_gave_up_on_counts_as_a_long_one(cli, provider):
+    async def task(question):
+        return await asyncio.wait_for(ask(question), 3)
+
+    provider.respond = lambda call: Reply("yes", delay=60 * (len(provider.calls) > 5))
+    cli("--model", "gpt-6.1-terra", "--max-cost", 1, "--concurrency", 8, on=Eval("e", questions(60), task, [same]))
+    assert 5 < len(provider.calls) <= 5 + 13

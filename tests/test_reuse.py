@@ -86,6 +86,13 @@ def test_cache_reuses_unseen_answers_only_while_the_source_is_unchanged(spawn):
         assert (asked("--cache"), asked("--cache")) == (1, 0)
 
 
+def test_an_edit_during_a_run_does_not_bless_the_old_codes_answers(spawn):
+    edit = "Path(__file__).write_text(Path(__file__).read_text().replace('O' + 'LD', 'NEW'))"
+    Path("evals.py").write_text(UNSEEN.replace('return Path("prompt.txt").read_text()', f"{edit}; return 'OLD'"))
+    assert [spawn("--cache", "--name", name, script="evals.py").wait() for name in "ab"] == [0, 0]
+    assert (column("a", "response"), column("b", "response")) == (["OLD"], ["NEW"])
+
+
 def test_cache_does_not_trust_a_task_that_files_cannot_vouch_for(cli):
     for word in ("no", "yes"):
         ran = cli("--cache", "--name", word, on=Eval("e", questions(1), (lambda w: lambda question: w)(word), [same]))
@@ -106,9 +113,13 @@ def test_only_a_recent_run_resumes_by_itself(age, flags, paid, cli, provider):
     assert not list(Path("logs").glob("*.unfinished.jsonl"))
 
 
-def test_failing_again_every_day_does_not_keep_old_replies_alive(cli, provider):
-    provider.respond = all_but_row_0(lambda call: "yes")
-    spec = Eval("e", questions(5), ask, [same])
+@pytest.mark.parametrize("bad", [Fault(400), "not JSON"])
+def test_failing_again_every_day_does_not_keep_old_replies_alive(bad, cli, provider):
+    async def task(question):
+        return json.loads(await ask(question))
+
+    provider.respond = lambda call: "1" if number_in(call) else bad
+    spec = Eval("e", questions(5), task, [same])
     paid = []
     for _ in range(3):
         provider.calls = []
@@ -138,6 +149,11 @@ def test_a_new_bug_costs_nothing_the_first_time(cli, provider):
     cli(*RUN, on=Eval("e", questions(5), ask, [same]))
     provider.calls = []
     assert (cli(*RUN, on=Eval("e", questions(5), buggy, [same])).code, len(provider.calls)) == (3, 1)
+
+    async def still_buggy(question):
+        return {}[await ask(question)]
+
+    assert (cli(*RUN, on=Eval("e", questions(5), still_buggy, [same])).code, len(provider.calls)) == (3, 2)
 
 
 @pytest.mark.parametrize("flags", [[], ["--batch"]])

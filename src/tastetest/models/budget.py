@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from ..core.call import Reply
-from ..core.errors import Halted, UsageError
+from ..core.errors import Halted, UsageError, log
 from .prices import LONG_REPLY_TOKENS, may_reason, price
 from .request import Request
 from .routing import Route
@@ -66,12 +66,15 @@ class Budget:
         self._going_on: deque[Claim] = deque()
         self._starting: deque[Claim] = deque()
         self._timer: asyncio.TimerHandle | None = None
-        self._reached = False
+        self._reached = self._explained = False
 
     async def reserve(self, request: Request, trial: str) -> Claim:
         """Wait until the attempt fits, or raise Halted if it never will. End with `pay`, `lose` or `release`."""
         claim = Claim(request, trial, request.text_bytes(), asyncio.get_running_loop().create_future())
-        (self._going_on if trial in self._started else self._starting).append(claim)
+        if request.blocks_the_run:
+            self._going_on.appendleft(claim)
+        else:
+            (self._going_on if trial in self._started else self._starting).append(claim)
         self._grant()
         try:
             await claim.granted
@@ -131,6 +134,14 @@ class Budget:
                 return
             queue.popleft()
 
+    def _explain_batches(self) -> None:
+        if self._batch and not self._explained:
+            self._explained = True
+            log.info(
+                "--max-cost has no room for every reply to be long, so the calls go in several batches, one after "
+                "another. Cap the replies with max_tokens, or raise the limit, to send more at once."
+            )
+
     def _decide(self, claim: Claim, *, waited: bool) -> bool:
         """Grant or refuse the claim, and say whether either could be done yet."""
         request, is_new = claim.request, claim.trial not in self._started
@@ -143,7 +154,10 @@ class Budget:
         fits = max(at_most, whole_trial) <= left
         if is_new and self._reached:
             fits = False
+        elif request.blocks_the_run:
+            fits = self._spent + self._price(claim, habits.likely) <= self._limit
         elif not fits and self._in_flight:
+            self._explain_batches()
             return False
         elif not fits and is_new and self._started and not waited:
             # Only for a moment: they could be waiting for a thread or a lock that this call holds.

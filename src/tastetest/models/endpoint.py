@@ -12,7 +12,7 @@ from ..core.errors import Halted, UsageError, log
 from .batching import Batches
 from .budget import Budget, Claim
 from .call_store import TRIAL_KEY_CHARS
-from .failures import can_retry, describe, fatal_error, may_be_billed, retry_after
+from .failures import can_retry, describe, fatal_error, is_about_the_account, may_be_billed, retry_after
 from .outage import Outage
 from .pacing import Pacer
 from .prices import cost_of
@@ -21,6 +21,7 @@ from .routing import Route
 
 _LONGEST_OUTAGE_S = 90.0  # longer than a per-minute limit can last
 _LONGEST_WAIT_S = 120.0
+_TELLING_REJECTIONS, _REJECTION_POLL_S = 5, 0.5
 
 
 class Answer(NamedTuple):
@@ -44,7 +45,8 @@ class Endpoint:
         self._timeout, self._budget, self._batches = timeout, budget, batches
         self._pacer = Pacer(most_in_flight)
         self._outage = Outage()
-        self._reached = False
+        self._reached = self._answered = False
+        self._rejections = 0
         self._halted: str | None = None
 
     async def answer(self, request: Request, key: str) -> Answer:
@@ -56,6 +58,7 @@ class Endpoint:
                     return await self._attempt(request, key, again=bool(setbacks))
                 except CallFailure as failure:
                     if not request.revise(failure):
+                        failure.fatal = await self._fatal_error(failure, request.route)
                         await asyncio.sleep(self._next_wait(request.route, key, failure, setbacks))
 
     async def _attempt(self, request: Request, key: str, *, again: bool) -> Answer:
@@ -65,13 +68,7 @@ class Endpoint:
             answer = await (self._from_batch(request, key) if self._batches else self._send(request, again=again))
         except BaseException as error:
             if budget and claim:
-                timed_out = isinstance(error, CallFailure) and error.trouble is Trouble.TIMED_OUT
-                if isinstance(error, asyncio.CancelledError) or (
-                    isinstance(error, CallFailure) and may_be_billed(error)
-                ):
-                    budget.lose(claim, timed_out=timed_out)
-                else:
-                    budget.release(claim)
+                _settle_failure(budget, claim, error)
             raise
         answer.reply.cost_usd = cost_of(answer.reply, request.route, batch=self._batches is not None)
         if budget and claim:
@@ -84,12 +81,12 @@ class Endpoint:
         return Answer(request.read(response), response)
 
     async def _send(self, request: Request, *, again: bool) -> Answer:
-        sent_at = await self._take_turn(again=again)
+        sent_at = await self._take_turn(request, again=again)
         request.sent_at = time.perf_counter()
         try:
             response = request.as_answer(await request.send(self._timeout))
             reply = request.read(response)
-            self._reached = True
+            self._reached = self._answered = True
             self._outage.end()
             self._pacer.accepted(reply, response.headers)
             return Answer(reply, response)
@@ -107,25 +104,37 @@ class Endpoint:
         finally:
             self._pacer.release()
 
-    async def _take_turn(self, *, again: bool) -> float:
+    async def _take_turn(self, request: Request, *, again: bool) -> float:
         while not self._halted:
             is_probe = await self._outage.wait()
             if self._halted:
                 break
-            sent_at = await self._pacer.admit(first=again)
+            sent_at = await self._pacer.admit(first=again, at_once=request.blocks_the_run)
             if not self._halted and (is_probe or not self._outage.active):
                 return sent_at
             self._pacer.release()
         raise Halted(self._halted)
 
-    def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: Counter[_Setback]) -> float:
-        """How long to wait before the next attempt. Raises where there is to be none."""
-        failure.fatal = fatal_error(failure, route)
+    async def _fatal_error(self, failure: CallFailure, route: Route) -> UsageError | None:
+        """The error that stops the run, where every other call would fail the same way."""
         if failure.trouble is Trouble.UNREACHABLE and not self._reached:
-            failure.fatal = UsageError(
+            return UsageError(
                 f"Nothing answers at {route.address} ({describe(failure)}). Start the server, "
                 f"or check the connection and {route.provider.url_variable}."
             )
+        error = fatal_error(failure, route)
+        if error is None or is_about_the_account(failure):
+            return error
+        # It may be about this one row, as from a guardrail. The other calls will tell.
+        self._rejections += 1
+        while not self._answered and self._rejections < _TELLING_REJECTIONS:
+            await asyncio.sleep(_REJECTION_POLL_S)
+            if not self._pacer.in_flight:
+                break
+        return None if self._answered else error
+
+    def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: Counter[_Setback]) -> float:
+        """How long to wait before the next attempt. Raises where there is to be none."""
         if failure.fatal or not can_retry(failure):
             raise failure
 
@@ -165,3 +174,12 @@ class Endpoint:
         self._halted = reason
         self._outage.end()
         self._pacer.open()
+
+
+def _settle_failure(budget: Budget, claim: Claim, error: BaseException) -> None:
+    if isinstance(error, asyncio.CancelledError) and claim.request.sent_at is not None:
+        budget.lose(claim, timed_out=True)  # by the user's own deadline
+    elif isinstance(error, CallFailure) and may_be_billed(error):
+        budget.lose(claim, timed_out=error.trouble is Trouble.TIMED_OUT or error.status == 504)
+    else:
+        budget.release(claim)

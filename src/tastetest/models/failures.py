@@ -61,6 +61,11 @@ def may_be_billed(failure: CallFailure) -> bool:
     return failure.trouble in (Trouble.TIMED_OUT, Trouble.CONNECTION_LOST, Trouble.NO_ANSWER) or failure.status == 504
 
 
+def is_about_the_account(failure: CallFailure) -> bool:
+    """Whether the key or the credit is at fault, which no other row can change."""
+    return failure.status in (401, 402) or bool(_NO_CREDIT.search(complaint(failure)))
+
+
 def fatal_error(failure: CallFailure, route: Route) -> UsageError | None:
     """The error to stop the run with, where every other call would fail the same way."""
     status, said, provider = failure.status or 0, complaint(failure), route.provider

@@ -47,7 +47,7 @@ class Gateway:
         loop: asyncio.AbstractEventLoop,
         limits: Limits,
         store: CallStore,
-        more_may_come: Callable[[], bool] = bool,
+        more_may_come: Callable[[], bool] = lambda: False,
     ) -> None:
         """`more_may_come` says whether any task is still on its way to a call, for which a batch should wait."""
         self.loop, self.limits, self.store = loop, limits, store

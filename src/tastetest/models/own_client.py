@@ -96,8 +96,8 @@ class OwnRequest(Request):
     def wait_for_answer(self, send: Callable[[], Any]) -> Any:
         """The response for a sync client."""
         scope = self._scope
-        holds_up_the_run = scope.stalls is not None and running_loop() is scope.stalls.loop
-        if holds_up_the_run and scope.gateway.limits.batch:
+        self.blocks_the_run = scope.stalls is not None and running_loop() is scope.stalls.loop
+        if self.blocks_the_run and scope.gateway.limits.batch:
             scope.abort(
                 UsageError(
                     "A sync client is called in an async function, so each call would wait for a batch of its own. "
@@ -111,7 +111,7 @@ class OwnRequest(Request):
         except CallFailure as failure:
             return self._hand_over_failure(failure)
         finally:
-            if holds_up_the_run and scope.stalls:
+            if self.blocks_the_run and scope.stalls:
                 scope.stalls.beat()
         return self._hand_over(response)
 

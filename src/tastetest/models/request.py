@@ -89,6 +89,8 @@ class Request(ABC):
     body: dict[str, Any]
     identity: tuple[object, object]
     """Where it goes and what it asks. A reply is reused only if both are the same."""
+    blocks_the_run = False
+    """True for a sync call on the run's event loop. It must not wait for calls in flight, which need that loop."""
     sent_at: float | None = None
     """When the attempt that is under way, or that was answered, left, on the clock of `time.perf_counter`."""
 
@@ -98,7 +100,7 @@ class Request(ABC):
 
     def connection(self) -> tuple[str, Mapping[str, str]]:
         """The API's base URL and this request's headers, with which to reach its batch API."""
-        raise UsageError(f"--batch works with OpenAI and Anthropic models, not with {self.model}. Leave it out.")
+        raise NotImplementedError
 
     def prepared(self, *, batch: bool) -> AbstractAsyncContextManager[None]:
         """Entered around all the attempts of a request that is not replayed."""

@@ -1,5 +1,6 @@
 """The answers of a task with no visible call. Nothing shows that they still hold, so reuse has to be asked for."""
 
+import time
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -15,12 +16,12 @@ from .source import source_hash
 class Answers:
     def __init__(self, journal: Journal | None, plan: Plan) -> None:
         self._journal, self._plan = journal, plan
-        self._told = False
+        self._started_at, self._told = time.time(), False
 
     @cached_property
     def _source(self) -> str | None:
         plan = self._plan
-        return source_hash(plan.task.function, plan.project, plan.folder) if plan.task else None
+        return source_hash(plan.task.function, plan.project, plan.folder, self._started_at) if plan.task else None
 
     def recall(self, trial: str, arguments: Mapping[str, Any], format_1_key: str) -> tuple[Output, float | None] | None:
         """An earlier output and its latency: under `--resume`, or under `--cache` while the source is unchanged."""
@@ -40,7 +41,8 @@ class Answers:
             self._told = True
             log.info(
                 "--cache cannot reuse this task's answers: it makes no visible model call, and the project's files "
-                "cannot show that it is unchanged. Make it a plain function at the top of a file in a project folder."
+                "cannot show that it is unchanged. It must be a plain function in a file, and no source file may "
+                "change while the program runs."
             )
 
 

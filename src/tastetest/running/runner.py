@@ -63,7 +63,7 @@ class Runner:
         async def make(case: int, repeat: int) -> None:
             trial = await worker.trial(case, repeat)
             self.halted = self.halted or worker.halted
-            self._sightings.check(variant, trial)
+            self._sightings.check(variant, case, trial, is_last=len(running) == 1)
             if not trial.scored and not worker.halted:
                 log.debug(f"{variant.name}, row {plan.cases.row_numbers[case]}: {trial.error}")
             results.add(case, repeat, trial)

@@ -93,7 +93,7 @@ def in_session(
         return drive(), bool(user_code.interrupted)
     driving = start_thread(drive)  # a notebook's loop is running here, so ours gets a thread
     try:
-        return driving.result(), False
+        return driving.result(), bool(user_code.interrupted)
     except KeyboardInterrupt:
         user_code.interrupt()
         with suppress(TimeoutError):

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
 from ..core.errors import UsageError, listed, log
@@ -18,6 +18,7 @@ UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it ge
 _LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
 _BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
 _PATIENCE_S = 5.0
+_TELLING_TRIALS = 8
 _TELLING_CHARS = 40  # so long an answer is not given twice by chance
 
 
@@ -28,6 +29,7 @@ class Sightings:
         self._loop = asyncio.get_running_loop()
         self._by_task: defaultdict[str, frozenset[str]] = defaultdict(frozenset)  # the models, by variant
         self._by_metrics: frozenset[str] = frozenset()
+        self._finished: Counter[str] = Counter()
         self.calling_metrics: set[str] = set()
         self._answers: dict[
             tuple[int, int], tuple[Variant, bool]
@@ -105,11 +107,14 @@ class Sightings:
             usual = MAX_IN_FLIGHT if called and as_asked else UNPACED_TRIALS
         return max(1, min(plan.options.concurrency or usual, self._room // len(plan.variants)))
 
-    def check(self, variant: Variant, trial: Trial) -> None:
-        """Raise if a finished trial shows that a flag has no effect."""
+    def check(self, variant: Variant, case: int, trial: Trial, *, is_last: bool) -> None:
+        """Raise if a finished trial shows that a flag has no effect. `is_last` if no other trial is running."""
         task, options = self._plan.task, self._plan.options
         called = self._by_task[variant.name]
-        if task and variant.model and called and not _includes(called, variant.model):
+        self._finished[variant.name] += 1
+        # A guard or a router may end the quickest few trials before any has reached the model under test.
+        is_telling = is_last or self._finished[variant.name] >= _TELLING_TRIALS
+        if task and is_telling and variant.model and called and not _includes(called, variant.model):
             raise UsageError(
                 f"The model under test, {variant.model}, is never called: {task.name} calls {listed(sorted(called))}. "
                 "Give it the argument `model: str`, and pass that on to the call."
@@ -130,8 +135,9 @@ class Sightings:
         flags = " and ".join(self._flags)
         if flags and not self._by_metrics:
             raise UsageError(
-                f"{flags} would have no effect: the first trial made no visible model call. Call the model with "
-                f"complete() or the official SDKs, in this process, or leave out {flags}."
+                f"{flags} would have no effect: row {self._plan.cases.row_numbers[case]} made no visible model call. "
+                "Call the model with complete() or the official SDKs, in this process. If only some cases need a "
+                f"model, put one of them first. Or leave out {flags}."
             )
         if flags and task and not self._told:
             self._told = True

@@ -30,7 +30,7 @@ class Signals:
         if threading.current_thread() is not threading.main_thread():
             yield
             return
-        stops = [number for number in (signal.SIGINT, signal.SIGTERM) if callable(signal.getsignal(number))]
+        stops = [number for number in (signal.SIGINT, signal.SIGTERM) if signal.getsignal(number) != signal.SIG_IGN]
         before = {number: signal.signal(number, self._interrupt) for number in stops}
         if _BREAK_IN:
             before[_BREAK_IN] = signal.signal(_BREAK_IN, self._break_in)
@@ -45,7 +45,7 @@ class Signals:
 
     def _is_stuck(self) -> bool:
         blocked_s = time.perf_counter() - self._user_code.stalls.last_beat
-        return blocked_s > (_CHECK_S if self._user_code.interrupted else max(self._user_code.timeout, _CHECK_S))
+        return blocked_s > (_CHECK_S if self._user_code.is_overdue else max(self._user_code.timeout, _CHECK_S))
 
     def _watch(self) -> None:
         """On the gateway's thread, which user code cannot block."""

@@ -8,6 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from ..core import IMPORTED_AT
 from ..core.hashing import digest
 
 _SUFFIXES = (
@@ -18,8 +19,12 @@ _NOT_SOURCE = ("node_modules", "__pycache__", "site-packages")
 _MOST_FILES, _MOST_BYTES_READ = 20_000, 1_000_000
 
 
-def source_hash(task: Callable[..., Any], project: Path, results: Path) -> str | None:
-    """None where files cannot vouch for the task: it is a closure, a partial or a notebook's, or there are too many."""
+def source_hash(task: Callable[..., Any], project: Path, results: Path, started_at: float) -> str | None:
+    """None where the files cannot vouch for the task.
+
+    That is so for a closure, a partial or a notebook's function, for too many files, and for a file that
+    has changed since its code may have been loaded, or since the run was `started_at`.
+    """
     if not inspect.isfunction(task) or task.__closure__ or not Path(task.__code__.co_filename).is_file():
         return None
     skipped = {(results / name).resolve() for name in ("experiments", "logs")}
@@ -28,7 +33,10 @@ def source_hash(task: Callable[..., Any], project: Path, results: Path) -> str |
         return None
     sources = sorted({Path(task.__code__.co_filename).resolve(), *(f for f in files if f.name.endswith(_SUFFIXES))})
     try:
-        contents = [(file.name, _content(file)) for file in sources if file.is_file()]
+        sources = [file for file in sources if file.is_file()]
+        contents = [(file.name, _content(file)) for file in sources]
+        if any(file.stat().st_mtime > (IMPORTED_AT if file.suffix == ".py" else started_at) for file in sources):
+            return None
     except OSError:
         return None
     return digest(task.__qualname__, task.__code__.co_firstlineno, contents)

@@ -62,6 +62,7 @@ class UserCode:
         self.interrupted: Halted | None = None
         self._jobs: dict[Scope, _Job] = {}
         self._between_turns: deque[Callable[[], None]] = deque()
+        self._in_between: Scope | None = None
         self._checked_at = time.perf_counter()
         self._oldest_finished = math.inf  # the start of the oldest job to have ended since that check
 
@@ -136,7 +137,7 @@ class UserCode:
         if self.interrupted:
             scope.end(self.interrupted)
         elif place is Place.BETWEEN_TURNS:
-            self._between_turns.append(partial(self._run_between_turns, function, job, context))
+            self._between_turns.append(partial(self._run_between_turns, function, job, scope, context))
             self.loop.stop()
         else:
             job.task = self.loop.create_task(self._run(function, job, place), context=context)
@@ -146,10 +147,14 @@ class UserCode:
         if not self.loop.is_closed():
             self.loop.call_soon_threadsafe(job.settle, Result())
 
-    def _run_between_turns(self, function: Callable[[], Any], job: _Job, context: contextvars.Context) -> None:
+    def _run_between_turns(
+        self, function: Callable[[], Any], job: _Job, scope: Scope, context: contextvars.Context
+    ) -> None:
         self.stalls.beat()
         if not self.interrupted and not job.done.done():
+            self._in_between = scope
             job.settle(context.run(_timed, function))
+            self._in_between = None
 
     async def _run(self, function: Callable[[], Any], job: _Job, place: Place) -> None:
         if self.interrupted:
@@ -185,6 +190,12 @@ class UserCode:
                 if job.own_seconds > limit:
                     scope.end(TimedOut(self.timeout))
         self._oldest_finished = math.inf
+
+    @property
+    def is_overdue(self) -> bool:
+        """Whether whatever holds this thread has already been ended, and is only in the way."""
+        scope = self._in_between
+        return bool(self.interrupted or (scope and scope.aborted))
 
     def is_busy(self) -> bool:
         """Whether any task or metric is doing something other than waiting for a call. Any thread may ask."""

@@ -1,6 +1,7 @@
 """One trial from start to end: get the output, then score it. Whatever happens, there is a row."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -143,7 +144,7 @@ class Worker:
             blames_replies = result.error and not isinstance(result.error, Halted | TimedOut | TooManyCalls)
             if not (journal and blames_replies and replies and all(replies)):
                 break
-            failure = f"{job.key}-failed-{digest(metric)[:8]}"
+            failure = f"{job.key}-failed-{digest(metric, _gist(result.error))[:8]}"
             if not (journal.has(failure) and all(reply and reply.replayed for reply in replies)):
                 journal.remember_failure(failure)
                 break
@@ -163,6 +164,11 @@ class Worker:
 def _by_name(names: tuple[str, ...], scores: tuple[Score, ...]) -> Mapping[str, Score]:
     """Trials that scored alike share one mapping, which saves a tenth of a large run's memory."""
     return dict(zip(names, scores, strict=True))
+
+
+def _gist(error: BaseException | None) -> str:
+    """What the same failure says again in a later run, whatever the addresses of its objects."""
+    return re.sub(r"0x[0-9a-f]+", "", f"{type(error).__name__} {error}")
 
 
 def _read(result: Result, read: Callable[[Any], Any]) -> Result:

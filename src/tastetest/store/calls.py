@@ -144,9 +144,8 @@ class StoredCalls:
             for line in file:
                 try:
                     # Only the start is parsed here: what follows it can be megabytes.
-                    head = json.loads(
-                        line.partition(b', "calls": [' if line[2:6] == b"case" else b', "text"')[0] + b"}"
-                    )
+                    bulk = b', "calls": [' if line.startswith(b'{"case"') else b', "text": '
+                    head = json.loads(line.partition(bulk)[0] + b"}")
                     if "case" in head:
                         self._trials[head["case"], head["repeat"]] = offset
                     else:

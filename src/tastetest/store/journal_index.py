@@ -41,11 +41,12 @@ class JournalIndex:
                 offset += len(line)
 
     def _add_keyed(self, kind: str, key: str, at: bytes | None, place: tuple[Path, int]) -> None:
-        self.counts[kind] += key not in self.places
+        is_new = key not in self.places  # a row that is asked anew every day must not keep the others young
+        self.counts[kind] += is_new
         self.places[key] = place
         if at is None:
             self.has_format_1 = True
-        elif kind != "failure":
+        elif is_new and kind != "failure":
             self.answered_at = int(at)
 
     def _add_other(self, path: Path, entry: dict[str, Any], *, own: bool) -> None:

@@ -85,8 +85,8 @@ def estimate(plan: Plan) -> Estimate:
                 result.unseen_task = first.output.error
         # A task may well trip over the stand-in reply.
         stand_in = Output(_STAND_IN, extras={CONTEXTS: _STAND_IN})
-        given = [stand_in if trial.output.error else trial.output for trial in answered] or [stand_in]
-        return given if len(given) == size else given * size
+        given = [stand_in if trial.output.error else trial.output for trial in answered]
+        return given + [stand_in] * (size - len(given))
 
     async def rehearse(session: Session) -> None:
         gateway = session.gateway
@@ -95,7 +95,7 @@ def estimate(plan: Plan) -> Estimate:
         result.spending = gateway.spending
 
         for variant in plan.variants:
-            sightings = Sightings(plan, gateway.room, on_change=bool)
+            sightings = Sightings(plan, gateway.room, on_change=lambda: None)
             worker = Worker(session, plan, variant, Answers(None, plan), sightings)
             answers = [pair for pair in zip(sample, await outputs(worker, variant), strict=True) if not pair[1].error]
             for bound in plan.metrics:

@@ -29,8 +29,14 @@ class Pacer:
         """How many calls have been admitted and not yet released."""
         return self._window.in_flight
 
-    async def admit(self, *, first: bool = False) -> float:
-        """Wait for a turn, ahead of the queue if `first`, and return its time. Always call `release` afterwards."""
+    async def admit(self, *, first: bool = False, at_once: bool = False) -> float:
+        """Wait for a turn, ahead of the queue if `first`, and return its time. Always call `release` afterwards.
+
+        `at_once` skips the wait, for a call that the others are waiting for.
+        """
+        if at_once:
+            self._window.in_flight += 1
+            return self._loop.time()
         turn: asyncio.Future[float] = self._loop.create_future()
         if first:
             self._waiting.appendleft(turn)
