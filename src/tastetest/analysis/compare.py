@@ -8,10 +8,11 @@ from dataclasses import dataclass
 from ..core.errors import UsageError, listed, log
 from ..core.run import Run
 from .difference import Difference, PairedTest, settle
+from .graders import check_same_grader
 from .groups import BLANK, group_column, groups_of
 from .pairing import PairedRun, draw_order, pair
 from .ranking import Rank, rank
-from .scoreboard import METRIC_FIX, Scoreboard, ScoredRun, like_for_like
+from .scoreboard import Scoreboard, ScoredRun, like_for_like
 
 
 @dataclass
@@ -65,6 +66,7 @@ def compare(
     passing: Sequence[str] = (),
     better: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
+    same_grader: bool = False,
 ) -> Analysis:
     """Compare each later run with the first, on `metrics` or else on all that they share.
 
@@ -75,7 +77,7 @@ def compare(
     base, better = runs[0], better or {}
     names = [base.find(name) or name for name in dict.fromkeys(metrics)] or _shared_metrics(runs)
     for name in names:
-        _check_comparable(runs, name)
+        check_same_grader(runs, name, trusted=same_grader)
     paired = pair(runs, [*ignore, *names])
     scoreboards = [Scoreboard(name, paired, passing, better.get(name, better.get(""))) for name in names]
 
@@ -100,24 +102,6 @@ def _shared_metrics(runs: Sequence[Run]) -> list[str]:
     if left_out := [name for name in found if name not in shared]:
         log.info(f"Not compared, since not every run has it: {listed(left_out)}.")
     return shared
-
-
-def _check_comparable(runs: Sequence[Run], metric: str) -> None:
-    """Refuse runs that lack the metric, or that it graded in different ways."""
-    judges, versions = {}, {}
-    for run in runs:
-        column = run.require(metric, METRIC_FIX)
-        record = run.record.metrics.get(metric) or run.record.metrics.get(column)
-        if record and record.judge_model:
-            judges[record.judge_model] = run.name
-        if record and record.hash:
-            versions[record.hash] = run.name
-    rescore = "Score them all with one grader, which calls no model under test: `evals.py score FILE"
-    if len(judges) > 1:
-        who = "; ".join(f"{name} by {judge}" for judge, name in judges.items())
-        raise UsageError(f"'{metric}' was graded by different judges ({who}). {rescore} --judge-model M`.")
-    if len(versions) > 1:
-        raise UsageError(f"The grader '{metric}' changed between {' and '.join(versions.values())}. {rescore}`.")
 
 
 def _compare(scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Hashable, str]) -> Comparison:

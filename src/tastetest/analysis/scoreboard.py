@@ -1,7 +1,7 @@
 """One metric across runs: what its values mean, and each case's score."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -82,11 +82,18 @@ class Scoreboard:
     """The runs' scores on `metric`, which may be any column that they all have, on one scale.
 
     `passing` and `better` are what the user said of it, as `--pass` and `--better`.
+    With `cluster_of`, which has every case, the unit of its tests and intervals is the cluster.
     """
 
     def __init__(
-        self, metric: str, runs: Sequence[PairedRun], passing: Sequence[str] = (), better: str | None = None
+        self,
+        metric: str,
+        runs: Sequence[PairedRun],
+        passing: Sequence[str] = (),
+        better: str | None = None,
+        cluster_of: Mapping[Hashable, str] | None = None,
     ) -> None:
+        self.cluster_of = cluster_of or {}
         self.metric = metric
         self.scale = _scale(metric, [each.run for each in runs], passing, better)
         self.runs = [_scored(each, metric, self.scale) for each in runs]

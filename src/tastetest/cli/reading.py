@@ -46,6 +46,7 @@ def compare(arguments: Namespace) -> int:
         by=arguments.by,
         passing=arguments.passing,
         better=dict(arguments.better),
+        same_grader=arguments.same_grader,
         ignore=arguments.ignore,
     )
     failures = gate_failures(analysis, dict(arguments.floor)) if arguments.gate or arguments.floor else None

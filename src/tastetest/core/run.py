@@ -64,6 +64,13 @@ class MetricRecord:
     hash: str
     scale: Scale
     judge_model: str | None = None
+    code_hash: str = ""
+    """Like `hash`, but blind to docstrings and to Python's version. Format 1 has none."""
+    helper_rules: dict[str, int] = field(default_factory=dict)
+    """The edition of each helper that it uses, where that is not the first."""
+    judge_saw: list[str] = field(default_factory=list)
+    unreadable: int = 0
+    """How many answers it could not read."""
 
 
 @dataclass
@@ -80,6 +87,8 @@ class Record:
     dataset_hash: str = ""
     metrics: dict[str, MetricRecord] = field(default_factory=dict)
     by: str | None = None
+    cluster: str | None = None
+    """The column whose value is shared by cases that are not independent, such as questions on one document."""
     settings: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Role] = field(default_factory=dict)
     models: list[ModelUse] = field(default_factory=list)

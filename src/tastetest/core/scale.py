@@ -35,6 +35,8 @@ class Scale:
     high: float | None = None
     pass_at: float | None = None
     lower_is_better: bool | None = None
+    pass_fail: bool | None = None
+    """Whether its numbers are declared as 1 for a pass and 0 for a fail, which are shown as a percentage."""
 
     def told(self, passing: float | str | Sequence[str] | None, better: str | None) -> "Scale":
         """This scale with what the user said of it: a pass mark or passing labels, and a direction."""

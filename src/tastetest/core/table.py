@@ -4,7 +4,7 @@ import json
 import math
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .errors import UsageError, listed, nearest, shorten
@@ -39,6 +39,8 @@ class Table:
     columns: dict[str, Sequence[str]]
     row_numbers: Sequence[int]  # as a spreadsheet would show them
     separator: str | None = None
+    nested: Mapping[str, type] = field(default_factory=dict)
+    """The columns in which some cell is the JSON of a real `list` or `dict`, and not text that looks like one."""
 
     @classmethod
     def from_rows(

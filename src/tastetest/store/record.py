@@ -40,7 +40,7 @@ def read_record(csv_path: Path) -> Record | None:
 def _from_json(stored: dict[str, Any]) -> Record:
     record = Record(**{item.name: stored[item.name] for item in fields(Record) if item.name in stored})
     record.metrics = {
-        name: MetricRecord(metric["hash"], Scale(**metric["scale"]), metric["judge_model"])
+        name: MetricRecord(**metric | {"scale": Scale(**metric["scale"])})
         for name, metric in stored.get("metrics", {}).items()
     }
     record.columns = {name: Role(role) for name, role in stored.get("columns", {}).items()}
