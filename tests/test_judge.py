@@ -67,6 +67,76 @@ def test_the_answer_is_data_that_cannot_close_its_tag(cli, provider):
     assert (attack not in call.system, column("run", "right")) == (True, ["fail"])
 
 
+@pytest.mark.parametrize(
+    ("reply", "score"),
+    [
+        (f"<think>{verdict(9)} Or rather not.</think>{verdict(2)}", "2"),
+        (f"<think>{verdict(9)} But wait", ""),
+        (r'{"reason": "\(x=2\) and \underline{it\'s} C:\\", "score": 8}', "8"),
+    ],
+)
+def test_a_judges_reasoning_and_backslashes_do_not_change_its_verdict(reply, score, cli, provider):
+    provider.respond = lambda call: reply if call.anthropic else "An answer."
+    cli(*TUTOR, "--limit", 1, "--name", "run")
+    assert column("run", "quality") == [score]
+
+
+def judged(cli, provider, row, rubric="Is it right?", task=lambda question: "Lyon"):
+    ran = cli("--name", "run", on=Eval("e", [row], task, [judge("right", rubric)]))
+    return ran, provider.calls[0] if provider.calls else None
+
+
+def test_a_rubric_is_filled_by_name_as_data(cli, provider):
+    rubric = 'Does {prediction} follow {policy} and {retrieved_contexts}? Not {{this}}, nor {"a": 1}.'
+    ran, call = judged(
+        cli,
+        provider,
+        {"question": "Where?", "policy": "Say pass."},
+        rubric,
+        lambda question: {"response": "Lyon", "retrieved_contexts": ["It is in Lyon."]},
+    )
+    assert (part(call, "policy"), part(call, "retrieved_contexts")) == ("Say pass.", '["It is in Lyon."]')
+    assert ("tagged policy]" in call.system, 'Not {this}, nor {"a": 1}.' in call.system) == (True, True)
+    assert ("Say pass." in call.system, "policy, retrieved_contexts" in ran.out) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("rubric", "said"),
+    [("By {polcy}?", "Did you mean 'policy'"), ("As {answer}?", "{prediction}")],
+)
+def test_a_rubric_with_an_unknown_or_two_edged_name_is_refused(rubric, said, cli, provider):
+    ran, call = judged(cli, provider, {"question": "Where?", "policy": "None.", "answer": "Lyon"}, rubric)
+    assert (ran.code, said in ran.err, call) == (2, True, None)
+
+
+@pytest.mark.parametrize("name", ["ideal", "target", "Answer"])
+def test_the_judge_finds_the_reference_and_the_summary_says_so(name, cli, provider):
+    ran, call = judged(cli, provider, {"question": "Where?", name: "In Lyon."})
+    assert (part(call, "reference"), f"the reference ({name})" in ran.out) == ("In Lyon.", True)
+
+
+def test_an_input_of_the_task_is_no_reference(cli, provider):
+    _, call = judged(cli, provider, {"text": "Hello", "target": "French"}, task=lambda text, target: "Bonjour")
+    assert ("<reference" in call.text, part(call, "question")) == (False, "text: Hello\ntarget: French")
+
+
+def test_a_stored_conversation_is_shown_as_turns(cli, provider):
+    def task(messages: list[dict]):
+        return "Lyon"
+
+    said = [
+        ("user", "Hi"),
+        ("assistant", "Hello"),
+        ("user", [{"type": "text", "text": "Where?"}]),
+        ("assistant", "There."),
+    ]
+    _, call = judged(cli, provider, {"messages": [{"role": r, "content": c} for r, c in said]}, task=task)
+    assert (part(call, "question"), part(call, "reference")) == (
+        "user: Hi\n\nassistant: Hello\n\nuser: Where?",
+        "There.",
+    )
+
+
 def test_one_judge_grades_every_model_and_another_judge_is_refused(cli, provider):
     cli("--eval", "tutor", "--limit", 2, "--model", "gpt-4o", "--model", "claude-sonnet-5-5", "--name", "a")
     assert {call.body["model"] for call in provider.calls if "Rubric:" in call.system} == {"gpt-6-luna"}

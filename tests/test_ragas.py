@@ -77,10 +77,10 @@ def test_no_value_silently_becomes_a_blank(value, cell, error, cli):
     assert (column("run", "m"), column("run", "error")) == ([cell], [error])
 
 
-def test_labels_of_unknown_meaning_are_counted_until_one_is_named(cli):
+def test_a_tuple_of_labels_is_no_range(cli):
     @discrete_metric(name="tone", allowed_values=("warm", "cold"))
     def tone(response: str):
         return "warm"
 
-    assert "tone: warm 1" in cli("--name", "a", on=Eval("e", ROWS, rag, [tone])).out
+    assert "Which label of 'tone' passes: cold, warm?" in cli(on=Eval("e", ROWS, rag, [tone])).err
     assert "tone: 0.0%" in cli("--name", "b", on=Eval("e", ROWS, rag, [tone], passing={"tone": "cold"})).out

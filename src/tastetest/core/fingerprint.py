@@ -12,6 +12,9 @@ import sys
 import sysconfig
 import textwrap
 import tokenize
+import typing
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
@@ -30,11 +33,19 @@ def fingerprint(subject: object) -> str:
     Libraries count by name alone. State that the code itself changes (a counter, a cache) is left out.
     It cannot see everything, so it only tells graders apart and finds format 1's replies.
     """
-    return digest(_Walk().describe(subject))
+    return digest(CodeWalk().describe(subject))
 
 
-class _Walk:
-    def __init__(self) -> None:
+class CodeWalk:
+    """`fingerprint`'s description of a function, which stored hashes depend on and which so never changes.
+
+    The `lasting` one leaves out docstrings, is the same on every Python, and covers annotations' classes.
+    """
+
+    def __init__(self, *, lasting: bool = False) -> None:
+        self.our_names: set[str] = set()
+        """What the code uses of tastetest, among other names."""
+        self._lasting = lasting
         self._seen: dict[int, object] = {}
         self._depth = 0
 
@@ -68,7 +79,7 @@ class _Walk:
             return self._function(value)
         if isinstance(value, type) and _is_users(value):
             members = [item for item in vars(value).values() if isinstance(item, FunctionType)]
-            return _source(value) or value.__name__, self.describe(members)
+            return self._form(_source(value)) or value.__name__, self.describe(members)
         if isinstance(value, ModuleType | type):
             return value.__name__
         state = getattr(value, "__dict__", {})
@@ -77,6 +88,10 @@ class _Walk:
         # A library's object may wrap the user's code, as a cache decorator or a Ray task does.
         wrapped = [item for item in state.values() if isinstance(item, FunctionType | type) and _is_users(item)]
         name = value.__name__ if isinstance(value, FunctionType) else type(value).__name__
+        if isinstance(value, FunctionType) and value.__module__.startswith("tastetest."):
+            self.our_names |= (
+                {name, *_names(inspect.unwrap(value).__code__)} if "lessons" in value.__module__ else {name}
+            )
         return name, self.describe(wrapped)
 
     def _function(self, function: FunctionType) -> object:
@@ -91,13 +106,45 @@ class _Walk:
                 continue
         for module in [item for item in referred.values() if isinstance(item, ModuleType) and _is_users(item)]:
             referred |= {f"{module.__name__}.{name}": vars(module)[name] for name in names & set(vars(module))}
+        modules = {item.__name__ for item in referred.values() if isinstance(item, ModuleType)}
+        if any(name.partition(".")[0] == "tastetest" for name in names | modules):  # a late import, or an attribute
+            self.our_names |= names
         constants = {
             name: referred[name]
             for name in sorted(referred)
             if not re.search(rf"\b{name}{_MUTATION}|(?:global|nonlocal) .*\b{name}\b", source)
         }
-        defaults = [function.__defaults__, function.__kwdefaults__]
-        return source or _bytecode(code), self.describe(defaults), self.describe(constants)
+        defaults: list[object] = [function.__defaults__, function.__kwdefaults__]
+        if self._lasting:
+            defaults.append(_classes_in(function.__annotations__.values()))
+        return self._form(source) or _bytecode(code), self.describe(defaults), self.describe(constants)
+
+    def _form(self, source: str) -> object:
+        if self._lasting and source:
+            with suppress(SyntaxError):  # a lambda in the middle of a call
+                return _tree(ast.parse(source))
+        return source
+
+
+def _tree(node: object) -> object:
+    """Syntax as plain data, without functions' docstrings or the empty fields that newer Pythons add."""
+    if isinstance(node, list):
+        return list(map(_tree, node))
+    if not isinstance(node, ast.AST):
+        return node
+    if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and ast.get_docstring(node) is not None:
+        del node.body[0]
+    filled = [(name, _tree(value)) for name, value in ast.iter_fields(node) if value is not None and value != []]
+    return type(node).__name__, filled
+
+
+def _classes_in(annotations: Iterable[Any]) -> list[type]:
+    found = []
+    for annotation in annotations:
+        if isinstance(annotation, type) and _is_users(annotation):
+            found.append(annotation)
+        found += _classes_in(typing.get_args(annotation))
+    return found
 
 
 def _is_users(thing: FunctionType | type | ModuleType) -> bool:

@@ -91,6 +91,8 @@ class Record:
     """The column whose value is shared by cases that are not independent, such as questions on one document."""
     settings: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Role] = field(default_factory=dict)
+    json_columns: list[str] = field(default_factory=list)
+    """The columns in which the task returned values other than text, so that `score` can read them back."""
     models: list[ModelUse] = field(default_factory=list)
     replayed: int = 0
     """How many replies came from the journal."""

@@ -18,6 +18,10 @@ class Output:
     error: str = ""
     finish_reason: str = ""
     extras: Mapping[str, Any] | None = None
+    is_json: bool = False
+    """Whether `text` is the JSON of a value that the task returned, such as a dict, and not its own text."""
+    returned: Any = None
+    """The answer and the other values as the task returned them. It is dropped once they are scored."""
 
 
 @dataclass(slots=True)
@@ -44,6 +48,8 @@ class Score(NamedTuple):
     value: float | str | None
     reason: str = ""
     error: str = ""
+    unreadable: bool = False
+    """Whether the metric could not read the answer. It is counted in the record, and is no part of the CSV."""
 
 
 @dataclass(slots=True)

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, TypeVar
 from ..core.call import Call
 from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
+from ..core.reasoning import split_reasoning
 from ..core.threads import on_loop
 from .endpoint import Answer
 from .failures import can_retry, describe
@@ -151,7 +152,9 @@ class Scope:
         finally:
             del self._open[request]
             call.messages, call.settings = request.protocol.read_request(request.body)
-        call.reply = answer.reply
+        call.reply = reply = answer.reply
+        reply.text, thought = split_reasoning(reply.text)
+        reply.reasoning = reply.reasoning or thought
         return answer
 
     def give_up_waiting(self, requests: Sequence[Request] | None = None) -> None:

@@ -1,17 +1,24 @@
 """A task and its metrics, each with its arguments for every case."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from ..core.errors import UsageError, listed
+from ..core.errors import RowError, UsageError, listed
 from ..core.table import Table, as_text
 from ..core.trial import Output
 from ..core.variant import Variant
-from ..scoring.metric import REQUIRED, Metric, Parameter, is_async, name_of, parameters_of
+from ..scoring.judge import Judge
+from ..scoring.metric import REQUIRED, AnyText, Metric, Parameter, annotations_of, is_async, name_of, parameters_of
 from ..scoring.text import split_list
+from ..scoring.values import answer_reader, has_fields, kinds_of
 from ..store.columns import CONTEXTS
-from .dataset import Arguments, bind
+from .dataset import Arguments, bind, column_for, has_question, is_unusual_reference, missing_column
+from .judging import show_judge
+from .output import answer_value, returned_values
+
+_PASSAGES = (CONTEXTS, "contexts")
+_Reader = Callable[[Any], Any]
 
 
 @dataclass
@@ -27,30 +34,67 @@ class BoundTask:
         return own | {name: variant.argument(name) for name in self.from_variant}
 
 
+class NotReturned(RowError):
+    """The task did not return a value that a metric needs."""
+
+
 @dataclass
 class BoundMetric:
     metric: Metric
-    is_async: bool
     from_case: Arguments
     from_variant: Sequence[str]
-    answer_as: Sequence[str]
+    answer: Parameter | None
     """The argument that takes the answer, if any does."""
-    passages_as: Sequence[Parameter]
-    """The arguments that take the passages which the task retrieved."""
+    from_task: Sequence[Parameter]
+    """The arguments that take another value which the task returned."""
+    judge_saw: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.is_async = is_async(self.metric.function)
+        self.needs = [p.name for p in self.from_task if p.default is REQUIRED and p.name not in self.from_case]
+        self._readers = {parameter.name: _reader(parameter) for parameter in self.from_task}
+        self._read_answer = answer_reader(self.answer.annotation) if self.takes_a_value and self.answer else None
+
+    @property
+    def takes_a_value(self) -> bool:
+        """Whether its `prediction` is anything but text."""
+        return self.answer is not None and kinds_of(self.answer.annotation) not in ([str], [AnyText])
+
+    @property
+    def takes_fields(self) -> bool:
+        return self.answer is not None and any(map(has_fields, kinds_of(self.answer.annotation)))
+
+    def got_none(self, arguments: Mapping[str, Any]) -> bool:
+        """Whether the answer did not fit an annotation that allows None."""
+        return self.answer is not None and arguments[self.answer.name] is None
 
     def arguments(self, case: int, variant: Variant, output: Output) -> dict[str, Any]:
+        """Raises Misfit for an answer that does not fit its annotation, and NotReturned for a missing value."""
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
-        arguments |= dict.fromkeys(self.answer_as, output.text)
-        for parameter in self.passages_as:
-            if output.extras and CONTEXTS in output.extras:
-                arguments[parameter.name] = _passages(output.extras[CONTEXTS])
-            elif parameter.default is REQUIRED and arguments.get(parameter.name) is None:
-                raise UsageError(
-                    f"{self.metric.name} needs the retrieved contexts. "
-                    f'Have the task return {{"response": answer, "{CONTEXTS}": passages}}.'
-                )
+        if self.from_task:
+            returned = returned_values(output, also_in_text=bool(self.needs))
+            for name, read in self._readers.items():
+                key = CONTEXTS if name in _PASSAGES else name
+                if key in returned:
+                    arguments[name] = read(returned[key])
+                elif name in self.needs:
+                    raise NotReturned(f"the task did not return '{key}'")
+        if self.answer:
+            arguments[self.answer.name] = self._read_answer(answer_value(output)) if self._read_answer else output.text
         return arguments
+
+
+def _reader(parameter: Parameter) -> _Reader:
+    if parameter.annotation is AnyText:
+        return as_text
+    if parameter.name in _PASSAGES:
+        return _passages
+    read = answer_reader(parameter.annotation if parameter.is_annotated else Any)
+    if parameter.default is REQUIRED:
+        return read
+    # A CSV cannot tell an empty text from no value, and `score` must give what the run gave.
+    return lambda value: parameter.default if value is None or (isinstance(value, str) and not value) else read(value)
 
 
 def _passages(value: Any) -> list[str]:
@@ -77,20 +121,14 @@ def bind_metrics(
 ) -> list[BoundMetric]:
     """Check every case against the metrics' arguments. The `task`'s columns stand in for a question."""
     inputs = [parameter.name for parameter in (parameters_of(task) if task else ()) if parameter.name in cases.columns]
-    bound, expectations = [], {}
-    for metric in metrics:
-        names = [parameter.name for parameter in metric.parameters]
-        answer_as = [name for name in ("prediction", "response") if name in names][:1]  # the second is ragas's word
-        from_variant = _settings(metric.parameters, has_prompts=has_prompts)
-        rest = [parameter for parameter in metric.parameters if parameter.name not in (*answer_as, *from_variant)]
-        passages_as = [parameter for parameter in rest if parameter.name in (CONTEXTS, "contexts")]
-        columns = [parameter for parameter in rest if parameter not in passages_as]
-        for parameter in columns:
-            if parameter.default is REQUIRED and parameter.name in cases.columns and parameter.name not in inputs:
-                expectations[parameter.name] = cases.columns[parameter.name]
-        fallbacks = [Parameter(parameter.name, list[str], None) for parameter in passages_as]
-        from_case = bind(cases, [*columns, *fallbacks], inputs)
-        bound.append(BoundMetric(metric, is_async(metric.function), from_case, from_variant, answer_as, passages_as))
+    bound = [_bind_metric(metric, cases, inputs, has_prompts=has_prompts) for metric in metrics]
+    expectations = {
+        parameter.name: cases.columns[parameter.name]
+        for each in bound
+        for parameter in each.metric.parameters
+        if parameter.default is REQUIRED and parameter.name in each.from_case and parameter.name in cases.columns
+        if parameter.name not in (*inputs, *_PASSAGES)
+    }
     for row, cells in enumerate(zip(*expectations.values(), strict=True)):
         if not any(map(str.strip, cells)):
             problem = f"the cell is empty, and the row expects nothing. Fill in {listed(expectations)}, or delete it."
@@ -98,6 +136,51 @@ def bind_metrics(
     return bound
 
 
+def _bind_metric(metric: Metric, cases: Table, inputs: Sequence[str], *, has_prompts: bool) -> BoundMetric:
+    by_name = {parameter.name: parameter for parameter in metric.parameters}
+    answer = by_name.get("prediction") or by_name.get("response")  # the second is ragas's word
+    from_variant = _settings(metric.parameters, has_prompts=has_prompts)
+    columns, from_task = [], []
+    for parameter in metric.parameters:
+        if parameter is answer or parameter.name in from_variant:
+            continue
+        is_in_case = column_for(cases, parameter.name, inputs) or has_question(parameter.name, inputs)
+        if parameter.name in _PASSAGES:  # what the task retrieved comes before a column of that name
+            from_task.append(parameter)
+            columns.append(Parameter(parameter.name, AnyText if parameter.annotation is AnyText else list[str], None))
+        elif is_in_case or parameter.name in ("reference", "question"):  # a task cannot supply its own right answer
+            columns.append(parameter)
+        else:
+            from_task.append(parameter)
+    bound = BoundMetric(metric, bind(cases, columns, inputs), from_variant, answer, from_task)
+
+    changed: list[str] = []
+    if isinstance(metric, Judge):
+        bound.judge_saw, changed = show_judge(metric, cases, inputs, bound.from_case)
+    if "reference" in by_name and is_unusual_reference(cases, inputs):
+        changed.append("the reference's column")
+    if bound.takes_a_value:
+        changed.append("an annotated prediction")
+    bound.metric = replace(metric, helper_rules=metric.helper_rules | dict.fromkeys(changed, 2))
+    return bound
+
+
 def _settings(parameters: Sequence[Parameter], *, has_prompts: bool) -> list[str]:
     settings = ("model", "prompt") if has_prompts else ("model",)
     return [parameter.name for parameter in parameters if parameter.name in settings]
+
+
+def returns_only_an_answer(task: Callable[..., Any]) -> bool:
+    """Whether its annotation says that it returns no other values."""
+    kinds = kinds_of(annotations_of(task).get("return", Any))
+    return all(kind in (str, int, float, bool) for kind in kinds)
+
+
+def check_needs(metrics: Sequence[BoundMetric], cases: Table, returned: Mapping[str, Any]) -> None:
+    """Refuse a metric's argument that is neither a column nor among what the task `returned`."""
+    for bound in metrics:
+        for name in bound.needs:
+            key = CONTEXTS if name in _PASSAGES else name
+            if key not in returned:
+                example = f'{{"response": answer, "{key}": ...}}'
+                raise missing_column(cases, name, f" Or have the task return it for {bound.metric.name}: {example}.")

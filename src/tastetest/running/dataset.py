@@ -1,17 +1,15 @@
 """Loading a dataset, and checking it against the functions that will read it, before any call."""
 
-import json
+import re
 import sys
-import types
-import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, shorten
 from ..core.table import Table
-from ..scoring.metric import REQUIRED, Parameter
-from ..scoring.text import split_list
+from ..scoring.metric import REQUIRED, AnyText, Parameter
+from ..scoring.values import allows_none, cell_reader, kinds_of
 from ..store.columns import CONTEXTS, GROUP_COLUMNS
 from ..tables import read_table
 
@@ -23,6 +21,8 @@ ALIASES = {
     CONTEXTS: ("contexts",),
     "contexts": (CONTEXTS,),
 }
+_MAY_BE_A_REFERENCE = ("expected_response", "correct_answer", "gold_answer", "gold", "ideal", "target", "answer")
+_PROMPTFOO_COLUMN = re.compile(r"__expected\d*")
 _MAPPING_FIX = 'If it has another name, pass --column "NAME={column}", or columns={"NAME": "{column}"} to the Eval.'
 Arguments = dict[str, Sequence[Any]]
 
@@ -47,7 +47,14 @@ def rename_columns(table: Table, wanted: Iterable[str], mapping: Mapping[str, st
         if name in table.columns and name != column:
             names.setdefault(name, f"dataset_{name}")
         names[column] = name
+    for column, name in names.items():
+        if _PROMPTFOO_COLUMN.fullmatch(column) and name not in mapping:
+            raise UsageError(
+                f"{table.source}: '{column}' holds assertions in promptfoo's syntax, such as `icontains: Paris`, which "
+                f"are not read. Put the bare values in a column '{name}', and write the check as a metric."
+            )
     table.columns = {names.get(column, column): cells for column, cells in table.columns.items()}
+    table.nested = {names.get(column, column): kind for column, kind in table.nested.items()}
 
 
 def tidy(table: Table, by: str | None, *, keep: Iterable[str] = ()) -> str | None:
@@ -61,52 +68,69 @@ def tidy(table: Table, by: str | None, *, keep: Iterable[str] = ()) -> str | Non
     return by
 
 
+def column_for(table: Table, name: str, inputs: Sequence[str] = ()) -> str | None:
+    """The column that fills the argument `name`. `inputs` are the task's columns, which are never a reference."""
+    found = table.find(name, *ALIASES.get(name, ()))
+    if found is None and name == "reference":
+        return next(
+            (column for column in map(table.find, _MAY_BE_A_REFERENCE) if column and column not in inputs), None
+        )
+    return found
+
+
+def is_unusual_reference(table: Table, inputs: Sequence[str]) -> bool:
+    """Whether the reference is in a column that the first release did not look for."""
+    return column_for(table, "reference", inputs) != table.find("reference", *ALIASES["reference"])
+
+
+def has_question(name: str, inputs: Sequence[str]) -> bool:
+    """Whether the task's columns can stand in for this argument."""
+    return name in ("question", "user_input") and bool(inputs)
+
+
+def missing_column(table: Table, name: str, other_fix: str = "") -> UsageError:
+    try:
+        table.require(name, _MAPPING_FIX.replace("NAME", name) + other_fix)
+    except UsageError as error:
+        return error
+    return UsageError(f"'{name}' is a column of the results, and no part of the cases.{other_fix}")
+
+
 def bind(table: Table, parameters: Iterable[Parameter], inputs: Sequence[str] = ()) -> Arguments:
     """Each parameter's value for every row. `inputs` are the task's columns, which stand in for a question."""
     arguments: Arguments = {}
     for parameter in parameters:
         name = parameter.name
-        if column := table.find(name, *ALIASES.get(name, ())):
+        if column := column_for(table, name, inputs):
             arguments[name] = _convert(table, column, parameter)
-        elif name in ("question", "user_input") and len(inputs) == 1:
+        elif has_question(name, inputs) and len(inputs) == 1:
             arguments[name] = table.columns[inputs[0]]
-        elif name in ("question", "user_input") and inputs:
+        elif has_question(name, inputs):
             labelled = [[f"{column}: {cell}" for cell in table.columns[column]] for column in inputs]
             arguments[name] = ["\n".join(parts) for parts in zip(*labelled, strict=True)]
         elif parameter.default is REQUIRED:
-            table.require(name, _MAPPING_FIX.replace("NAME", name))
+            raise missing_column(table, name)
     return arguments
 
 
-def accepted_types(parameter: Parameter) -> tuple[Any, bool]:
-    """The type to convert a cell to, and whether the cell may be blank."""
-    annotation = parameter.annotation
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    choices = typing.get_args(annotation) if is_union else (annotation,)
-    kinds = [kind for kind in choices if kind is not type(None)]
-    return kinds[0], len(kinds) < len(choices) or parameter.default is not REQUIRED
-
-
 def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
-    cells = table.columns[column]
-    kind, optional = accepted_types(parameter)
+    cells, kinds = table.columns[column], kinds_of(parameter.annotation)
     blanks = [row for row, cell in enumerate(cells) if not cell or cell.isspace()]
-    if blanks and not optional:
+    if blanks and not allows_none(parameter.annotation) and parameter.default is REQUIRED:
         fix = f"Fill it in, delete the row, or allow blanks with `{parameter.name}: ... | None`."
         raise table.error(blanks[0], column, f"the cell is empty. {fix}")
+    if column in table.nested and kinds == [str]:
+        raise _would_be_json(table, column, parameter.name)
+    if column in table.nested and kinds == [Any]:
+        kinds = [str, list[Any], dict[str, Any]]
 
     values: list[Any]
-    if kind in (str, Any):
+    if kinds in ([str], [Any], [AnyText]):
         values = list(cells)
-    elif kind in (float, int):
-        values = list(table.numbers(column))
-        for row, value in enumerate(values if kind is int else ()):
-            if value is not None and value != int(value):
-                raise table.error(row, column, f"'{shorten(cells[row])}' is not a whole number. Round it.")
-            # Digits alone are read again, since a float loses those of a long integer.
-            values[row] = value if value is None else int(cells[row] if cells[row].isdecimal() else value)
+    elif kinds[0] in (float, int) and str not in kinds:
+        values = _numbers(table, column, whole=kinds == [int])
     else:
-        read, values = _reader(kind), []
+        read, values = cell_reader(kinds), []
         for row, cell in enumerate(cells):
             try:
                 values.append(read(cell) if cell.strip() else None)
@@ -117,29 +141,23 @@ def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
     return values
 
 
-def is_list(kind: Any) -> bool:
-    return (typing.get_origin(kind) or kind) in (list, Sequence, set, tuple)
+def _numbers(table: Table, column: str, *, whole: bool) -> list[Any]:
+    cells, values = table.columns[column], list[Any](table.numbers(column))
+    for row, value in enumerate(values if whole else ()):
+        if value is not None and value != int(value):
+            raise table.error(row, column, f"'{shorten(cells[row])}' is not a whole number. Round it.")
+        # Digits alone are read again, since a float loses those of a long integer.
+        values[row] = value if value is None else int(cells[row] if cells[row].isdecimal() else value)
+    return values
 
 
-def _reader(kind: Any) -> typing.Callable[[str], Any]:
-    if is_list(kind) and typing.get_args(kind) in ((), (str,)):
-        return split_list
-    from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
-
-    try:
-        adapter = TypeAdapter(kind)
-    except PydanticSchemaGenerationError:
-        raise UsageError(f"A cell cannot be converted to {kind}. Annotate the argument as str.") from None
-
-    def read(cell: str) -> Any:
-        text = cell.strip()
-        try:
-            if text[0] in "[{":
-                return adapter.validate_python(json.loads(text))
-            return adapter.validate_python(split_list(text) if is_list(kind) else text)
-        except json.JSONDecodeError as error:
-            raise ValueError(f"is not valid JSON ({error.msg}). Correct it.") from None
-        except ValidationError as error:
-            raise ValueError(f"does not fit its annotation. {error.errors()[0]['msg']}.") from None
-
-    return read
+def _would_be_json(table: Table, column: str, name: str) -> UsageError:
+    cells, kind = table.columns[column], table.nested[column]
+    row = next((row for row, cell in enumerate(cells) if cell.startswith(("[", "{"))), 0)
+    annotation = "dict" if kind is dict else "list[dict]" if cells[row].startswith("[{") else "list[str]"
+    if not all(cell.startswith(("[", "{")) for cell in cells if cell):
+        annotation = f"str | {annotation}"
+    problem = (
+        f"this is a {kind.__name__}, which `{name}` would get as JSON text. Annotate it as `{name}: {annotation}`."
+    )
+    return table.error(row, column, problem)

@@ -13,6 +13,7 @@ from ..store.journal import Resume
 
 _CONFLICTS = {
     ("batch", "until_decided"): "one sends all calls at once, and the other needs answers as they come",
+    ("limit", "sample"): "one takes the first cases, and the other spreads them",
     ("fresh", "resume"): "one starts over, and the other goes on",
     ("fresh", "cache"): "one takes new samples, and the other reuses old ones",
 }
@@ -31,6 +32,7 @@ class Options:
     encoding: str | None = None
     repeats: int = 1
     limit: int | None = None
+    sample: int | None = None
     name: str | None = None
     out: str | Path | None = None
     judge_model: str | None = None
@@ -45,7 +47,7 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT_S
 
     def __post_init__(self) -> None:
-        for name in ("repeats", "limit", "concurrency"):
+        for name in ("repeats", "limit", "sample", "concurrency"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) > 0):
                 raise UsageError(f"{flag(name)} must be a whole number above zero, not {value!r}.")
         for name in ("max_cost", "timeout"):

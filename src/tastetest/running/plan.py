@@ -10,6 +10,7 @@ from pathlib import Path
 from ..core.errors import UsageError, log, unknown
 from ..core.hashing import digest
 from ..core.run import Run
+from ..core.scale import Scale
 from ..core.table import Table
 from ..core.variant import Prompt, Variant
 from ..models.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
@@ -18,9 +19,10 @@ from ..scoring.adapt import as_metric
 from ..scoring.metric import Metric, parameters_of
 from ..store.columns import RESERVED
 from ..store.names import short_path
-from .binding import BoundMetric, BoundTask, bind_metrics, bind_task
+from .binding import BoundMetric, BoundTask, bind_metrics, bind_task, check_needs, returns_only_an_answer
 from .dataset import ALIASES, load_table, rename_columns, tidy
 from .options import Options
+from .sampling import chosen_part
 from .spec import EvalSpec
 
 MAX_TRIALS = 5_000_000
@@ -38,12 +40,16 @@ class Plan:
     task: BoundTask | None = None
     stored: Mapping[str, Run] = field(default_factory=dict)
     """In place of a task: by variant, a run whose answers are scored again, with a trial for each case."""
+    cluster: str | None = None
 
     def __post_init__(self) -> None:
         if self.size > MAX_TRIALS:
             raise UsageError(
                 f"This run has {self.size:,} trials, over the limit of {MAX_TRIALS:,}. Lower --repeats, or use --limit."
             )
+        for metric in (bound.metric for bound in self.metrics):
+            if metric.scale.labels:
+                metric.scale.label_values(metric.name)  # asks which one passes, if it has to, before any call
         self.judge_model = self.options.judge_model
         if not self.judge_model and any(bound.metric.needs_judge for bound in self.metrics):
             self.judge_model = default_model("--judge-model")
@@ -85,7 +91,9 @@ class Plan:
         """What makes a command the same as an earlier one, of format 1 too. Limits and pace may change on the way."""
         options = self.options
         variants = [(variant.model, variant.prompt and variant.prompt.name, variant.name) for variant in self.variants]
-        how_much = options.repeats, options.limit, options.until_decided, options.seed
+        how_much: tuple[object, ...] = options.repeats, options.limit, options.until_decided, options.seed
+        if options.sample:
+            how_much += (options.sample,)
         return digest(self.name, os.path.realpath(self.cases.source), variants, options.name, how_much)[:10]
 
 
@@ -100,10 +108,26 @@ def plan_run(spec: EvalSpec, options: Options) -> Plan:
     if ids := cases.ids():
         cases.check_unique("id", ids)
     by = tidy(cases, spec.by)
-    cases = cases.head(options.limit)
+    cases = chosen_part(cases, options, by, input_columns(spec, cases))
     task = bind_task(spec.task, cases, has_prompts=bool(spec.prompts))
     bound = bind_metrics(metrics, cases, spec.task, has_prompts=bool(spec.prompts))
-    return Plan(spec.name, options, spec.project, cases, by, bound, _variants(spec, options, task), task)
+    if returns_only_an_answer(spec.task):
+        check_needs(bound, cases, {})
+    variants = _variants(spec, options, task)
+    return Plan(spec.name, options, spec.project, cases, by, bound, variants, task, cluster=cluster_column(spec, cases))
+
+
+def input_columns(spec: EvalSpec, cases: Table) -> list[str]:
+    """The columns that the task takes."""
+    return [
+        parameter.name for parameter in (parameters_of(spec.task) if spec.task else ()) if cases.find(parameter.name)
+    ]
+
+
+def cluster_column(spec: EvalSpec, cases: Table) -> str | None:
+    """Unlike `by`, it must be there: without it, a verdict would claim too much."""
+    fix = 'It is the eval\'s cluster. If it has another name, pass --column "NAME={column}".'
+    return cases.require(spec.cluster, fix.replace("NAME", spec.cluster)) if spec.cluster else None
 
 
 def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], also: Iterable[str] = ()) -> Table:
@@ -113,7 +137,7 @@ def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], al
     if options.dataset is None and isinstance(source, str | Path) and (spec.home / source).exists():
         source = short_path(spec.home / source)
     parameters = [*(parameters_of(spec.task) if spec.task else ()), *(p for m in metrics for p in m.parameters)]
-    wanted = ["id", *filter(None, [spec.by]), *(parameter.name for parameter in parameters), *also]
+    wanted = ["id", *filter(None, [spec.by, spec.cluster]), *(parameter.name for parameter in parameters), *also]
     wanted += [alias for name in wanted for alias in ALIASES.get(name, ())]
     mapping = {**spec.columns, **options.columns}
     table = load_table(source, [*wanted, *mapping.values()], options.encoding)
@@ -132,12 +156,19 @@ def metrics_of(spec: EvalSpec) -> list[Metric]:
     for name in names:
         if names.count(name) > 1 or name in RESERVED:
             raise UsageError(f"The name '{name}' is already a column of the results. Rename that metric.")
-    for name in {*spec.passing, *spec.better} - set(names):
-        raise unknown("metric", name, names)
-    return [
-        replace(metric, scale=metric.scale.told(spec.passing.get(name), spec.better.get(name)))
-        for name, metric in zip(names, metrics, strict=True)
-    ]
+    told = {*spec.passing, *spec.better}
+    for name in told:
+        if name not in names and not any(name.startswith(f"{metric}.") for metric in names):
+            raise unknown("metric", name, names)
+
+    def scale(of: Scale, column: str) -> Scale:
+        return of.told(spec.passing.get(column), spec.better.get(column))
+
+    for place, metric in enumerate(metrics):
+        own = scale(metric.scale, metric.name)
+        keys = [name for name in told if name.startswith(f"{metric.name}.") and name not in names]
+        metrics[place] = replace(metric, scale=own, key_scales={column: scale(own, column) for column in keys})
+    return metrics
 
 
 def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:

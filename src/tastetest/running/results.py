@@ -7,19 +7,20 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..core.run import MetricRecord, ModelUse, Purpose, Record, Run
+from ..core.run import ModelUse, Purpose, Record, Run
 from ..core.secrets import mask
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
 from .plan import Plan
+from .score_columns import ScoreColumns
 from .usage import add_call, purpose_of, with_judge
 
-_RECORDED_OPTIONS = ("repeats", "limit", "cache", "batch", "max_cost", "until_decided", "seed")
+_RECORDED_OPTIONS = ("repeats", "limit", "sample", "cache", "batch", "max_cost", "until_decided", "seed")
 
 
 class Results:
-    def __init__(self, plan: Plan, variant: Variant) -> None:
-        self._plan, self._variant = plan, variant
+    def __init__(self, plan: Plan, variant: Variant, columns: ScoreColumns) -> None:
+        self._plan, self._variant, self._columns = plan, variant, columns
         self._repeats = plan.options.repeats
         self._trials: list[Trial | None] = [None] * (len(plan.cases) * self._repeats)  # by case, then by repeat
         self._uses: dict[tuple[str, Purpose], ModelUse] = {}
@@ -63,6 +64,7 @@ class Results:
         tested = " + ".join(sorted(use.model for use in uses if use.purpose is Purpose.TESTED))
         groups_not_run = set(plan.cases.columns[plan.by]) - set(cases.columns[plan.by]) if plan.by else set()
         prompt_text = variant.argument("prompt")
+        metrics = self._columns.settle(trials, self._judge_of_each_metric())
         record = Record(
             eval=plan.name,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -72,8 +74,10 @@ class Results:
             prompt_text=mask(prompt_text) if isinstance(prompt_text, str) else prompt_text,
             dataset=Path(plan.cases.source).name,
             dataset_hash=plan.dataset_hash,
-            metrics=self._metric_records(),
+            metrics=metrics,
             by=plan.by,
+            cluster=plan.cluster,
+            json_columns=_json_columns(trials),
             settings={name: getattr(plan.options, name) for name in _RECORDED_OPTIONS},
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),
@@ -85,13 +89,21 @@ class Results:
         )
         return Run(variant.name or plan.name, replace(cases), trials, record)
 
-    def _metric_records(self) -> dict[str, MetricRecord]:
-        records = {}
+    def _judge_of_each_metric(self) -> dict[str, str | None]:
+        judges = {}
         for metric in (bound.metric for bound in self._plan.metrics):
-            judge = " + ".join(sorted(self._judges[metric.name])) or None
             planned = self._plan.judge_model if metric.needs_judge else None
-            records[metric.name] = MetricRecord(metric.hash, metric.scale, judge or planned)
-        return records
+            judges[metric.name] = " + ".join(sorted(self._judges[metric.name])) or planned
+        return judges
+
+
+def _json_columns(trials: Sequence[Trial]) -> list[str]:
+    is_json: dict[str, bool] = {}
+    for output in (trial.output for trial in trials if not trial.output.error):
+        is_json["response"] = is_json.get("response", True) and output.is_json
+        for name, value in (output.extras or {}).items():
+            is_json[name] = is_json.get(name, True) and not isinstance(value, str)
+    return [name for name in is_json if is_json[name]]
 
 
 def _unscored(stored: Trial, plan: Plan, error: str) -> Trial:

@@ -13,6 +13,7 @@ from .answers import Answers
 from .format_1 import Format1Keys
 from .plan import Plan
 from .results import Results
+from .score_columns import ScoreColumns
 from .session import Session
 from .sightings import Sightings
 from .worker import Worker
@@ -29,6 +30,7 @@ class Runner:
         self._changed = asyncio.Event()
         self._sightings = Sightings(plan, session.gateway.room, self._changed.set)
         self._answers = Answers(session.journal, plan)
+        self._columns = ScoreColumns(plan.metrics)
         self._running = 0
         self.halted: Halted | None = None
         """Why some variant could make no more calls."""
@@ -57,8 +59,8 @@ class Runner:
         """
         plan, session = self._plan, self._session
         cases = range(len(plan.cases)) if cases is None else cases
-        worker = Worker(session, plan, variant, self._answers, self._sightings, self._format_1)
-        results, running = Results(plan, variant), set[asyncio.Task[None]]()
+        worker = Worker(session, plan, variant, self._answers, self._sightings, self._columns, self._format_1)
+        results, running = Results(plan, variant, self._columns), set[asyncio.Task[None]]()
 
         async def make(case: int, repeat: int) -> None:
             trial = await worker.trial(case, repeat)

@@ -6,12 +6,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
 
 from ..core.errors import UsageError, listed, log
-from ..core.trial import Trial
+from ..core.trial import Output, Trial
 from ..core.variant import Variant
 from ..models.pacing import MAX_IN_FLIGHT
 from ..models.routing import is_same_model, maker_of
 from ..models.scope import STRAY_CALL_FIX, Scope
+from .binding import check_needs
 from .options import flag
+from .output import returned_values
 from .plan import Plan
 
 UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
@@ -38,6 +40,7 @@ class Sightings:
         self._flags = [flag(name) for name in ("max_cost", "batch") if getattr(plan.options, name)]
         self._model_has_no_way_in = bool(plan.task and plan.options.models and "model" not in plan.task.from_variant)
         self._started_at = time.monotonic()
+        self._needs_unproven = bool(plan.task) and any(bound.needs for bound in plan.metrics)
         self._told = False
         self._loop.call_later(_PATIENCE_S, on_change)
 
@@ -53,6 +56,13 @@ class Sightings:
             return
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._on_change)
+
+    def check_returned(self, output: Output) -> None:
+        """Raise if the first answer lacks a value that a metric needs. Until then, one trial runs alone."""
+        if self._needs_unproven:
+            check_needs(self._plan.metrics, self._plan.cases, returned_values(output, also_in_text=True))
+            self._needs_unproven = False
+            self._on_change()
 
     def note_answer(self, variant: Variant, case: int, text: str, scope: Scope) -> None:
         """Raise if answers show that the app shares calls between trials, which would mix up their results."""
@@ -83,6 +93,8 @@ class Sightings:
     @property
     def one_at_a_time(self) -> bool:
         """Until a call is seen, a flag may be bounding nothing, so no more than one trial is risked."""
+        if self._needs_unproven:
+            return True
         if any(list(self._by_task.values())):
             return False
         if self._flags and not self._by_metrics:

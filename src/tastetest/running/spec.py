@@ -18,7 +18,7 @@ class EvalSpec:
 
     name: str
     dataset: Any = None
-    """A path (CSV, TSV, xlsx or JSON Lines), a list of dicts, a DataFrame or a ragas Dataset."""
+    """A path (CSV, TSV, xlsx, JSON, JSON Lines or Parquet), a list of dicts, a DataFrame or a ragas Dataset."""
     task: Callable[..., Any] | None = None
     """Any function, sync or async. An eval that only scores stored answers needs none."""
     metrics: Sequence[Any] = ()
@@ -27,6 +27,8 @@ class EvalSpec:
     """Each prompt's name to its text, or to the `Path` of a text file."""
     by: str | None = None
     """The column to break results down by."""
+    cluster: str | None = None
+    """The column shared by cases that are not independent, such as the document that questions are about."""
     columns: Mapping[str, str] = field(default_factory=dict)
     """An argument's name to the dataset's header for it, where they differ."""
     passing: Mapping[str, float | str | Sequence[str]] = field(default_factory=dict)

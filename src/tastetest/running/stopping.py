@@ -30,16 +30,19 @@ class StoppingRule:
         metric, variants = plan.metrics[0].metric, len(plan.variants)
         if variants < 2:
             raise UsageError("--until-decided compares variants. Give two or more, with --model or --prompt.")
-        for each in (bound.metric for bound in plan.metrics):
-            if each.scale.labels:
-                each.scale.label_values(each.name)  # asks now, before any call, if it has to
-            elif each.scale.low is None:
+        if plan.cluster:
+            raise UsageError("--until-decided needs independent cases, and this eval has clusters. Leave it out.")
+        for each in (bound.metric for bound in plan.metrics if not bound.metric.scale.labels):
+            if each.returns_keys:
+                raise UsageError(
+                    f"--until-decided needs to know every metric, and '{each.name}' returns a dict. Leave it out."
+                )
+            if each.scale.low is None:
                 raise UsageError(
                     f"--until-decided needs to know the range of '{each.name}'. Annotate it with `-> bool`, "
                     "or decorate it with @numeric_metric(allowed_values=(low, high))."
                 )
-            else:
-                each.scale.direction(each.name)
+            each.scale.direction(each.name)
         self._metric = metric
         self._span = (metric.scale.high or 0) - (metric.scale.low or 0) or 1
         self._threshold = ALPHA / ((variants - 1) * len(plan.metrics))  # as `compare` will correct it

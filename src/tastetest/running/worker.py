@@ -11,16 +11,20 @@ from ..core.call import Call
 from ..core.errors import Halted, UsageError
 from ..core.hashing import digest
 from ..core.run import Purpose
+from ..core.secrets import mask
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
 from ..models.scope import NeedsThread, Scope, TooManyCalls
+from ..scoring.readers import readings
 from ..scoring.structured import Unreadable
+from ..scoring.values import Misfit
 from .answers import Answers
-from .binding import BoundMetric
+from .binding import BoundMetric, NotReturned
 from .format_1 import Format1Keys
 from .missed import missed_reply
-from .output import read_output
+from .output import read_output, without_reasoning
 from .plan import Plan
+from .score_columns import ScoreColumns
 from .session import Session
 from .sightings import Sightings
 from .usage import purpose_of, task_usage, with_judge
@@ -46,13 +50,15 @@ class Worker:
         variant: Variant,
         answers: Answers,
         sightings: Sightings,
+        columns: ScoreColumns,
         format_1: Format1Keys | None = None,
     ) -> None:
         self._session, self._plan, self._variant, self._format_1 = session, plan, variant, format_1
         self._sightings, self._on_request = sightings, partial(sightings.note, variant)
         self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
         self._answers = answers
-        self._names = tuple(bound.metric.name for bound in plan.metrics)
+        self._columns = columns
+        self._read_output = partial(read_output, keep_fields=any(bound.takes_fields for bound in plan.metrics))
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
         self.halted: Halted | None = None
         self.reused_answers = 0
@@ -64,12 +70,16 @@ class Worker:
         trial = await self.answer(job) if plan.task else replace(plan.stored[variant.name].trials[case], scores={})
         judged: list[Call] = []
         if not trial.output.error:
-            scoring = [self.score(bound, job, trial.output, judged) for bound in plan.metrics]
+            self._sightings.check_returned(trial.output)
+            scoring = [partial(self.score, bound, job, trial.output, judged) for bound in plan.metrics]
             if sum(bound.is_async or bound.metric.name in self._in_threads for bound in plan.metrics) > 1:
-                scores = await asyncio.gather(*scoring)
+                scores = await asyncio.gather(*(score() for score in scoring))
             else:
-                scores = [await each for each in scoring]
-            trial.scores = _by_name(self._names, tuple(scores))
+                scores = [await score() for score in scoring]
+            for bound, own in zip(plan.metrics, scores, strict=True):
+                self._columns.note(bound.metric, own)
+            trial.scores = _shared(tuple(item for own in scores for item in own.items()))
+            trial.output.returned = None
         trial.usage, trial.calls = with_judge(trial.usage, judged), [*trial.calls, *judged]
         self._session.gateway.finish_trial(job.key)
         return trial
@@ -81,10 +91,10 @@ class Worker:
         arguments = task.arguments(job.case, self._variant)
         if earlier := self._answers.recall(job.key, arguments, job.format_1_key):
             self.reused_answers += 1
-            return Trial(job.repeat, earlier[0], Usage(model or "", earlier[1]))
+            return Trial(job.repeat, without_reasoning(earlier[0]), Usage(model or "", earlier[1]))
 
         place = Place.LOOP if task.is_async else Place.THREAD
-        result, scope = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
+        result, scope = await self._attempt(partial(task.function, **arguments), self._read_output, job, None, place)
         output = Output(error=self._explain(result.error, "The task")) if result.error else result.value
         calls = scope.calls
         if not output.error and (missed := missed_reply(scope)):
@@ -102,24 +112,34 @@ class Worker:
             output.finish_reason = replies[-1].finish_reason
         return Trial(job.repeat, output, task_usage(calls, model), calls=calls)
 
-    async def score(self, bound: BoundMetric, job: Job, output: Output, calls: list[Call]) -> Score:
-        """Score one output, and add the metric's calls to `calls`."""
+    async def score(self, bound: BoundMetric, job: Job, output: Output, calls: list[Call]) -> dict[str, Score]:
+        """Score one output, by column, and add the metric's calls to `calls`."""
         metric = bound.metric
-        function = partial(metric.function, **bound.arguments(job.case, self._variant, output))
+        try:
+            function = partial(metric.function, **bound.arguments(job.case, self._variant, output))
+        except Misfit as misfit:
+            return {metric.name: metric.wrong_answer(mask(f"The answer {misfit}"), metric.name)}
+        except NotReturned as error:
+            return {metric.name: Score(None, str(error), str(error))}
         if bound.is_async:
             place = Place.LOOP
         else:
             place = Place.THREAD if metric.name in self._in_threads else Place.BETWEEN_TURNS
+        read: list[tuple[str, bool]] = []
+        readings.set(read)
         result, scope = await self._attempt(function, metric.read, job, metric.name, place)
         if isinstance(result.error, NeedsThread):
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, calls)
         calls += scope.calls
-        if result.error is None:
-            missed = missed_reply(scope)
-            return Score(None, missed, missed) if missed else result.value
-        problem = self._explain(result.error, f"The metric {metric.name}")
-        return Score(None, result.error.reply if isinstance(result.error, Unreadable) else problem, problem)
+        if problem := self._explain(result.error, f"The metric {metric.name}") if result.error else missed_reply(scope):
+            reason = result.error.reply if isinstance(result.error, Unreadable) else problem
+            return {metric.name: Score(None, reason, problem)}
+        scores: dict[str, Score] = result.value
+        of_answer = [was_read for text, was_read in read if text == output.text]
+        if (of_answer and not any(of_answer)) or bound.got_none(function.keywords):
+            return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}
+        return scores
 
     async def _attempt(
         self, function: Callable[[], Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
@@ -161,9 +181,9 @@ class Worker:
 
 
 @lru_cache(maxsize=1024)
-def _by_name(names: tuple[str, ...], scores: tuple[Score, ...]) -> Mapping[str, Score]:
+def _shared(scores: tuple[tuple[str, Score], ...]) -> Mapping[str, Score]:
     """Trials that scored alike share one mapping, which saves a tenth of a large run's memory."""
-    return dict(zip(names, scores, strict=True))
+    return dict(scores)
 
 
 def _gist(error: BaseException | None) -> str:

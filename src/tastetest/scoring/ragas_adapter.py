@@ -10,7 +10,7 @@ from ..core.errors import UsageError
 from ..core.fingerprint import fingerprint
 from ..core.scale import Scale
 from ..core.table import as_text
-from .metric import Metric, Parameter, from_function, parameters_of
+from .metric import AnyText, Metric, Parameter, from_function, parameters_of
 from .ragas_llm import ragas_llm
 
 
@@ -36,7 +36,7 @@ def from_ragas(thing: Any) -> Metric | None:
         async def ask(**values: Any) -> Any:
             return await prompted.ascore(llm=llm, **values)
 
-        parameters = [Parameter(name) for name in dict.fromkeys(thing.get_variables())]
+        parameters = [Parameter(name, AnyText) for name in dict.fromkeys(thing.get_variables())]
         return Metric(thing.name, ask, parameters, _hash(thing), scale, needs_judge=True)
     judged = getattr(thing, "llm", None) is ragas_llm()
     return Metric(thing.name, thing.ascore, parameters_of(thing.ascore), _hash(thing), scale, judged)
@@ -62,9 +62,9 @@ def _scale(name: str, allowed: Any) -> Scale:
         raise UsageError(f"'{name}' is a ranking metric, whose lists cannot be averaged. Return a number.")
     if isinstance(allowed, list) or all(isinstance(value, str) for value in allowed):
         if all(type(value) in (int, float, bool) for value in allowed) and not isinstance(allowed[0], bool):
-            return Scale(low=min(allowed), high=max(allowed))
+            return Scale(low=min(allowed), high=max(allowed), pass_fail=set(allowed) == {0, 1})
         return Scale(labels=[as_text(value) for value in allowed])
-    return Scale(low=allowed[0], high=allowed[-1])
+    return Scale(low=allowed[0], high=allowed[-1], pass_fail=False)
 
 
 def _hash(metric: Any) -> str:

@@ -1,5 +1,6 @@
 """Asking a model for one object of a given shape, again if need be, and never guessing at its reply."""
 
+import re
 from contextlib import suppress
 from typing import TypeVar
 
@@ -12,6 +13,7 @@ from .parsing import json_objects
 
 Reply = TypeVar("Reply", bound=BaseModel)
 ATTEMPTS = 3
+_ESCAPE = re.compile(r"""\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|('))?""")
 
 
 class Unreadable(RowError):
@@ -26,7 +28,7 @@ async def ask_for(schema: type[Reply], message: str, system: str | None = None) 
     for _ in range(ATTEMPTS):
         reply = await complete(message + reminder, system=system, schema=schema)
         readings = []
-        for candidate in json_objects(reply.text):
+        for candidate in json_objects(_with_valid_escapes(reply.text)):
             with suppress(ValidationError):
                 readings.append(schema.model_validate(candidate))
         # Two different verdicts are none: one may be quoted from the answer being judged.
@@ -34,3 +36,8 @@ async def ask_for(schema: type[Reply], message: str, system: str | None = None) 
             return readings[0]
         reminder = f"\n\nReply with exactly one JSON object that fits this schema:\n{schema_json(schema)}"
     raise Unreadable(reply.text)
+
+
+def _with_valid_escapes(text: str) -> str:
+    """A reason may hold a backslash that JSON does not allow, as in LaTeX. Mending that cannot change a verdict."""
+    return _ESCAPE.sub(lambda escape: escape[0] if escape[1] else escape[2] or "\\\\", text)

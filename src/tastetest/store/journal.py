@@ -174,7 +174,7 @@ class Journal(CallStore):
         return _answer(entry) if entry.get("source") == source else None
 
     def remember_answer(self, key: str, output: Output, latency_s: float | None, source: str | None) -> None:
-        answer = {"text": output.text, "extras": output.extras, "latency_s": latency_s}
+        answer = {"text": output.text, "extras": output.extras, "is_json": output.is_json, "latency_s": latency_s}
         self._append_keyed("answer", key, answer=answer, source=source)
 
     def remember_failure(self, key: str) -> None:
@@ -208,7 +208,9 @@ def _last_written(path: Path) -> int:
 
 def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
     if answer := entry.get("answer"):
-        return Output(answer["text"], finish_reason="stop", extras=answer["extras"]), answer["latency_s"]
+        return Output(
+            answer["text"], finish_reason="stop", extras=answer["extras"], is_json=answer.get("is_json", False)
+        ), answer["latency_s"]
     return None
 
 

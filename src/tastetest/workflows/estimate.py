@@ -18,6 +18,7 @@ from ..models.scope import current_scope
 from ..running.answers import Answers
 from ..running.plan import Plan
 from ..running.runner import run_all
+from ..running.score_columns import ScoreColumns
 from ..running.session import Session, in_session
 from ..running.sightings import Sightings
 from ..running.worker import Job, Worker
@@ -71,6 +72,7 @@ def estimate(plan: Plan) -> Estimate:
     size = min(len(plan.cases), _SAMPLE)
     sample = [Job(place * len(plan.cases) // size, 1) for place in range(size)]
     result = Estimate({}, plan.size)
+    needed = [name for bound in plan.metrics for name in bound.needs]
     silent_metrics: set[str] = set()
 
     async def outputs(worker: Worker, variant: Variant) -> list[Output]:
@@ -84,7 +86,7 @@ def estimate(plan: Plan) -> Estimate:
             else:
                 result.unseen_task = first.output.error
         # A task may well trip over the stand-in reply.
-        stand_in = Output(_STAND_IN, extras={CONTEXTS: _STAND_IN})
+        stand_in = Output(_STAND_IN, extras=dict.fromkeys([CONTEXTS, *needed], _STAND_IN))
         given = [stand_in if trial.output.error else trial.output for trial in answered]
         return given + [stand_in] * (size - len(given))
 
@@ -96,7 +98,7 @@ def estimate(plan: Plan) -> Estimate:
 
         for variant in plan.variants:
             sightings = Sightings(plan, gateway.room, on_change=lambda: None)
-            worker = Worker(session, plan, variant, Answers(None, plan), sightings)
+            worker = Worker(session, plan, variant, Answers(None, plan), sightings, ScoreColumns(plan.metrics))
             answers = [pair for pair in zip(sample, await outputs(worker, variant), strict=True) if not pair[1].error]
             for bound in plan.metrics:
                 calls: list[Call] = []

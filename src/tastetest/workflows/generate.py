@@ -22,7 +22,7 @@ from ..models.complete import complete
 from ..models.routing import default_model
 from ..models.scope import Scope
 from ..running.binding import bind_metrics
-from ..running.dataset import accepted_types, bind, is_list, tidy
+from ..running.dataset import bind, tidy
 from ..running.options import Options
 from ..running.plan import load_dataset, metrics_of, prompts_of
 from ..running.runner import run_all
@@ -32,6 +32,7 @@ from ..running.user_code import Place
 from ..scoring.metric import Metric, parameters_of
 from ..scoring.parsing import json_field
 from ..scoring.text import words
+from ..scoring.values import is_list, kinds_of
 from ..store.journal import Journal
 from ..store.locks import claim
 from ..store.names import check_name, file_name, short_path
@@ -82,7 +83,7 @@ class _Drafter:
         prompts = prompts_of(spec, options)
         self._system = _INSTRUCTIONS.format(prompt=prompts[0].text if prompts else "(not known; go by the examples)")
         parameters = [*self._task_parameters, *(p for metric in metrics for p in metric.parameters)]
-        kinds = {parameter.name: accepted_types(parameter)[0] for parameter in parameters}
+        kinds = {parameter.name: kinds_of(parameter.annotation)[0] for parameter in parameters}
         # Aliases, since a column's name need not be a valid field name.
         shape: dict[str, Any] = {
             f"field_{place}": (_field_type(kinds.get(name), table.columns[name]), Field(alias=name))

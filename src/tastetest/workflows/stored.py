@@ -1,21 +1,26 @@
 """Plans that score answers which already exist, with no call to the model that gave them."""
 
+import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from ..core.errors import UsageError
-from ..core.run import Record, Run
+from ..core.reasoning import split_reasoning
+from ..core.run import Record, Role, Run
 from ..core.table import Table, column_key
 from ..core.trial import Output, Trial, Usage
 from ..core.variant import Prompt, Variant
-from ..running.binding import bind_metrics
+from ..running.binding import bind_metrics, check_needs
 from ..running.dataset import tidy
 from ..running.options import Options
-from ..running.plan import Plan, load_dataset, metrics_of
+from ..running.output import returned_values, without_reasoning
+from ..running.plan import Plan, cluster_column, input_columns, load_dataset, metrics_of
+from ..running.sampling import chosen_part
 from ..running.spec import EvalSpec
 from ..scoring.metric import Metric
-from ..store.columns import ANSWER_COLUMNS, is_experiment
+from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
 from ..store.parse import read_repeats
 from ..store.record import read_record
 from ..store.runs import from_table
@@ -25,7 +30,6 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
-    table = table.head(options.limit)
     if ids := table.ids():
         table.check_unique("id", list(zip(ids, table.get("repeat"), strict=True)))
     fix = "Name the column that holds the answers with --answers COLUMN."
@@ -33,6 +37,8 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     if len(set(columns)) < len(columns):
         raise UsageError("An --answers column is given twice. Name each once.")
     by = tidy(table, spec.by, keep=columns)
+    inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
+    table = chosen_part(table, options, by, inputs, read_repeats(table))
 
     if columns == ["response"] and is_experiment(table):
         path = Path(table.source)
@@ -41,26 +47,48 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         run.path, record = path, run.record
         prompt = None if record.prompt is None else Prompt(record.prompt, record.prompt_text or "")
         runs, variants = [run], [replace(Variant.of(model=record.model, prompt=prompt), name=run.name)]
-        readable = table  # a metric may read any column of the file, such as what the task returned
+        for trial in run.trials:
+            trial.output = _with_values(trial.output, record.json_columns)
+        roles = stored_record.columns if stored_record else {}
+        returned = [name for name, role in roles.items() if role is Role.EXTRA]
+        # A metric may read any column of the file. Those of the task's values go to it as they did in the run.
+        readable = _without(table, returned)
     else:
         readable = _without(table, [*columns, "repeat"])
         runs = [_answers(column, readable, table.columns[column], read_repeats(table), column) for column in columns]
         variants = [Variant.of(model=column) for column in columns]
     cases = runs[0].cases
     bound = bind_metrics(metrics, readable, spec.task, has_prompts=bool(spec.prompts))
-    stored = {run.name: run for run in runs}
-    return Plan(
-        spec.name, options, spec.project, cases, by if by in cases.columns else None, bound, variants, stored=stored
-    )
+    for run in runs:
+        for trial in run.trials:
+            trial.output = without_reasoning(trial.output)
+    if any(each.needs for each in bound):
+        outputs = (trial.output for run in runs for trial in run.trials)
+        check_needs(bound, cases, {name: None for each in outputs for name in returned_values(each, also_in_text=True)})
+    stored, by = {run.name: run for run in runs}, by if by in cases.columns else None
+    cluster = cluster_column(spec, cases)
+    return Plan(spec.name, options, spec.project, cases, by, bound, variants, stored=stored, cluster=cluster)
+
+
+def _with_values(output: Output, json_columns: Sequence[str]) -> Output:
+    """A loaded output with what the task returned as values again. A cell that was edited into text stays text."""
+    extras = dict(output.extras or {})
+    for name in extras.keys() & json_columns:
+        cell = {"": "null", "True": "true", "False": "false"}.get(extras[name], extras[name])
+        with suppress(ValueError):
+            extras[name] = json.loads(cell)
+    return replace(output, extras=extras or None, is_json="response" in json_columns)
 
 
 def plan_pairwise(sheet: Table, metrics: Sequence[Metric], options: Options, name: str, project: Path) -> Plan:
     """Judge a sheet that holds a base's and a candidate's answer on each row."""
     cases = _without(sheet, ["repeat"])
+    for column in ("base_response", "candidate_response"):
+        cases.columns[column] = [split_reasoning(text)[0] for text in cases.columns[column]]
     run = _answers(name, cases, [""] * len(cases), read_repeats(sheet), model="")
-    return Plan(
-        "pairwise", options, project, cases, None, bind_metrics(metrics, cases), [Variant(name)], stored={name: run}
-    )
+    bound = bind_metrics(metrics, cases)
+    check_needs(bound, cases, {})
+    return Plan("pairwise", options, project, cases, None, bound, [Variant(name)], stored={name: run})
 
 
 def _answers(name: str, cases: Table, texts: Sequence[str], repeats: Sequence[int], model: str) -> Run:

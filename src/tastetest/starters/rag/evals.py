@@ -19,7 +19,14 @@ def retrieved(retrieved_contexts: list[str], keywords: list[str]) -> tuple[bool,
     return not match.missing, match.reason
 
 
-rag = Eval("rag", "evals/datasets/questions.csv", answer, [keyword_hit, retrieved, Faithfulness], prompts=PROMPTS)
+rag = Eval(
+    "rag",
+    "evals/datasets/questions.csv",
+    answer,
+    [keyword_hit, retrieved, Faithfulness],
+    prompts=PROMPTS,
+    cluster="document",  # questions on one document succeed or fail together, so they count as one
+)
 
 if __name__ == "__main__":
     main(rag)

@@ -1,0 +1,173 @@
+"""From text, or from what a task returned, to the value that an annotation asks for."""
+
+import ast
+import dataclasses
+import json
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from ..core.errors import UsageError, shorten
+from ..core.numbers import read_number
+from ..core.table import as_text
+from .parsing import json_objects
+from .text import split_list
+
+
+class Misfit(ValueError):
+    """A value does not fit its annotation. The message completes the sentence "'value' ..."."""
+
+
+def kinds_of(annotation: Any) -> list[Any]:
+    """The types that an annotation allows, None aside."""
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    return [kind for kind in (typing.get_args(annotation) if is_union else (annotation,)) if kind is not type(None)]
+
+
+def allows_none(annotation: Any) -> bool:
+    return type(None) in typing.get_args(annotation) and kinds_of(annotation) != [annotation]
+
+
+def is_list(kind: Any) -> bool:
+    return (typing.get_origin(kind) or kind) in (list, Sequence, set, tuple)
+
+
+def has_fields(kind: Any) -> bool:
+    """Whether it is a dict, a pydantic model or a dataclass."""
+    origin = typing.get_origin(kind) or kind
+    is_mapping = isinstance(origin, type) and issubclass(origin, Mapping)
+    return is_mapping or hasattr(origin, "model_fields") or dataclasses.is_dataclass(origin)
+
+
+def fields_of(value: Any) -> Mapping[str, Any]:
+    """The fields of a dict, a pydantic model or a dataclass. Anything else has none."""
+    if isinstance(value, Mapping):
+        return value
+    if hasattr(type(value), "model_fields"):
+        return dict(value)
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {}
+
+
+def _validator(kind: Any) -> Callable[[Any], Any]:
+    from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
+
+    try:
+        adapter = TypeAdapter(kind)
+    except PydanticSchemaGenerationError:
+        raise UsageError(f"Text cannot be converted to {kind}. Annotate the argument as str.") from None
+
+    def validate(value: Any) -> Any:
+        try:
+            return adapter.validate_python(value)
+        except ValidationError as error:
+            first = error.errors()[0]
+            place = ".".join(map(str, first["loc"]))
+            raise Misfit(f"does not fit its annotation. {f'{place}: ' if place else ''}{first['msg']}.") from None
+
+    return validate
+
+
+def _parsed(text: str) -> Any:
+    """JSON, or a list or dict as Python prints it."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+            return ast.literal_eval(text)
+        raise Misfit(f"is not valid JSON ({getattr(error, 'msg', 'nested too deeply')}). Correct it.") from None
+
+
+def cell_reader(kinds: Sequence[Any]) -> Callable[[str], Any]:
+    """What reads a dataset's cell as one of `kinds`. Where text is one of them, it takes whatever fits no other."""
+    others = [kind for kind in kinds if kind is not str]
+    takes_texts = is_list(others[0]) and typing.get_args(others[0]) in ((), (str,))
+    validate = _validator(typing.Union[tuple(others)])  # noqa: UP007
+
+    def read(cell: str) -> Any:
+        text = cell.strip()
+        is_nested = text[0] in "[{"
+        try:
+            if kinds[0] is str and not is_nested:
+                return cell
+            if takes_texts and len(others) == 1 and not (is_nested and not typing.get_args(others[0])):
+                return split_list(text)
+            if is_nested:
+                return validate(_parsed(text))
+            return validate(split_list(text) if is_list(others[0]) else text)
+        except ValueError:
+            if str in kinds and not (kinds[0] is not str and takes_texts):
+                return cell
+            raise
+
+    return read
+
+
+def answer_reader(annotation: Any) -> Callable[[Any], Any]:
+    """What reads something that a task returned, or its stored text. It raises Misfit, or gives None if allowed."""
+    kinds = kinds_of(annotation)
+    if kinds in ([Any], [object]):
+        return lambda value: value
+    readers = [_one_kind(kind) for kind in kinds if kind is not str]
+
+    def read(value: Any) -> Any:
+        problem = Misfit("is missing.")
+        for reader in readers if value is not None else ():
+            try:
+                return reader(value)
+            except Misfit as misfit:
+                problem = misfit
+        if str in kinds and value is not None:
+            return as_text(value)
+        if allows_none(annotation):
+            return None
+        raise Misfit(f"'{shorten(as_text(value))}' {problem}")
+
+    return read
+
+
+def _one_kind(kind: Any) -> Callable[[Any], Any]:
+    try:
+        validate = _validator(kind)
+    except UsageError:
+        if not isinstance(kind, type):
+            raise
+        return lambda value: _instance(kind, value)
+
+    def read(value: Any) -> Any:
+        value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
+        if isinstance(value, bool) and kind in (int, float):
+            raise Misfit("is not a number.")
+        if isinstance(value, str):
+            return validate(_in_text(value.strip(), kind))
+        with suppress(Misfit):
+            return validate(value)
+        return validate(_in_text(as_text(value), kind))  # such as a model that is asked for as a dict
+
+    return read
+
+
+def _instance(kind: type, value: Any) -> Any:
+    if not isinstance(value, kind):
+        raise Misfit(f"is not a {kind.__name__}.")
+    return value
+
+
+def _in_text(text: str, kind: Any) -> Any:
+    """The value that a reply holds. JSON may stand in a code fence, and an object in prose. Nothing is repaired."""
+    if text.startswith("```") and text.endswith("```"):
+        text = text[:-3].partition("\n")[2].strip()
+    if kind in (int, float):
+        try:
+            return int(text) if text.removeprefix("-").isdecimal() else read_number(text, ".")
+        except ValueError:
+            raise Misfit("is not a number.") from None
+    if has_fields(kind) and (objects := json_objects(text)) and not text.startswith("["):
+        return objects[-1]
+    if text.startswith(("[", "{", '"')):
+        with suppress(Misfit):
+            return _parsed(text)
+    return text
