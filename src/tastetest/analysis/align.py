@@ -15,6 +15,8 @@ from .scoreboard import are_numbers, recorded_scale
 Label = str | float
 _NUMERIC = re.compile(r"\W*\d[\d\W]*")
 _MOST_LABELS = 1000
+_LEAST_LABELLED = 5
+"""How many rows of each verdict need a label before their pass rate stands for the rest."""
 
 
 @dataclass
@@ -29,6 +31,16 @@ class Rate:
     def of(cls, hits: int, n: int) -> "Rate | None":
         """None where there are no rows."""
         return cls(hits / n, wilson(hits / n, n), n) if n else None
+
+
+@dataclass
+class ToLabel:
+    """A verdict of the judge (`pass`, `fail` or `none`) that needs `more` of its `rows` labelled."""
+
+    verdict: str
+    rows: int
+    labelled: int
+    more: int
 
 
 @dataclass
@@ -50,13 +62,16 @@ class Alignment:
     true_negative_rate: Rate | None = None
     judge_pass_rate: float | None = None
     corrected_pass_rate: Rate | None = None
+    to_label: list[ToLabel] = field(default_factory=list)
+    """What stands in the way of a corrected pass rate."""
 
 
 def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
     """Set the column `judge` against the column `truth`. `passing` is the labels that pass, or a pass mark."""
     scale = recorded_scale(judge, [run])
     judge_column, truth_column = run.require(judge, "Check --judge."), run.require(truth, "Check --truth.")
-    verdicts, truths = _read(run, judge_column, truth_column, scale)
+    (verdicts, truths), spelling = _read(run, judge_column, truth_column, scale)
+    passing = [spelling.get(label_key(label), label) for label in passing or scale.passing]
     rows = [row for row in range(len(run.trials)) if verdicts[row] is not None and truths[row] is not None]
     if not rows:
         raise UsageError(
@@ -94,25 +109,26 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         disagreements=[
             {"row": str(run.cases.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart
         ],
-        passing=_passing(labels, passing or scale.passing, scale),
+        passing=_passing(judge, labels, passing, scale),
     )
     if result.passing:
         _add_rates(result, verdicts, truths)
     return result
 
 
-def _read(run: Run, judge: str, truth: str, scale: Scale) -> list[Sequence[Label | None]]:
-    """Both columns in the same terms: numbers, or labels, where `yes`, `1` and `pass` are all one."""
+def _read(run: Run, judge: str, truth: str, scale: Scale) -> tuple[list[Sequence[Label | None]], dict[str, str]]:
+    """Both columns in the same terms, and what each label became: `yes`, `1` and `pass` are all one."""
     columns = (judge, truth)
     texts = {name: run.texts(name) for name in columns}
     graded = {name: set(filter(scale.is_score, set(texts[name]))) for name in columns}
     if all(any(_NUMERIC.fullmatch(cell) for cell in own) for own in graded.values()):
-        return [_numbers(run, name, blank=set(texts[name]) - graded[name]) for name in columns]
+        return [_numbers(run, name, blank=set(texts[name]) - graded[name]) for name in columns], {}
     judges, yours = (set(map(label_key, graded[name])) for name in columns)
     spelling = {label: label for label in judges | yours}
     if not (yours <= judges or judges <= yours):
         try:
-            passes = Scale().label_values("", spelling.keys() - {"0", "1"}) | {"0": 0.0, "1": 1.0}
+            words = {*spelling, *scale.labels} - {"0", "1"}
+            passes = Scale().label_values(judge, words) | {"0": 0.0, "1": 1.0}
             spelling = {label: "pass" if value else "fail" for label, value in passes.items()}
         except UsageError:
             if judges.isdisjoint(yours):
@@ -121,7 +137,7 @@ def _read(run: Run, judge: str, truth: str, scale: Scale) -> list[Sequence[Label
                     f"{listed(sorted(yours))}. Use the judge's labels in both."
                 ) from None
     meaning = {cell: spelling[label_key(cell)] for own in graded.values() for cell in own}
-    return [list(map(meaning.get, texts[name])) for name in columns]
+    return [list(map(meaning.get, texts[name])) for name in columns], spelling
 
 
 def _numbers(run: Run, column: str, blank: set[str]) -> list[float | None]:
@@ -131,7 +147,7 @@ def _numbers(run: Run, column: str, blank: set[str]) -> list[float | None]:
     return run.text_table(column).numbers(column, blank=blank)
 
 
-def _passing(labels: Sequence[Label], given: Sequence[str], scale: Scale) -> list[Label]:
+def _passing(judge: str, labels: Sequence[Label], given: Sequence[str], scale: Scale) -> list[Label]:
     """The labels that pass; empty where nothing says which."""
     numbers = [label for label in labels if isinstance(label, float)]
     if numbers:
@@ -147,12 +163,13 @@ def _passing(labels: Sequence[Label], given: Sequence[str], scale: Scale) -> lis
     names = list(map(str, labels))
     if chosen := [name for name in names if name in map(label_key, given)]:
         return list(chosen)
+    if given:
+        raise unknown("label", given[0], names)
     try:
-        return [name for name, value in Scale().label_values("", names).items() if value]
+        values = scale.label_values(judge, names)
     except UsageError:
-        if given:
-            raise unknown("label", given[0], names) from None
         return []
+    return [name for name in names if values[name]]
 
 
 def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None]) -> None:
@@ -162,6 +179,12 @@ def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequ
     result.true_negative_rate = Rate.of(counts[False, False], counts[False, False] + counts[True, False])
     rows = {verdict: sum(counts[verdict, truth] for truth in (True, False, None)) for verdict in (True, False, None)}
     result.judge_pass_rate = rows[True] / (rows[True] + rows[False])
-    if result.unlabelled:
+    if not result.unlabelled:
+        return
+    for verdict, name in ((True, "pass"), (False, "fail"), (None, "none")):
+        labelled = rows[verdict] - counts[verdict, None]
+        if (more := min(_LEAST_LABELLED, rows[verdict]) - labelled) > 0:
+            result.to_label.append(ToLabel(name, rows[verdict], labelled, more))
+    if not result.to_label:
         strata = [(size, size - counts[verdict, None], counts[verdict, True]) for verdict, size in rows.items() if size]
         result.corrected_pass_rate = Rate(*corrected_pass_rate(strata), len(truths))

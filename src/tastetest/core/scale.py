@@ -12,17 +12,24 @@ _PASSING = {"correct", "pass", "passed", "true", "yes", "y", "good", "right", "o
 _PASSING |= {"vrai", "oui", "wahr", "ja", "verdadero"}  # what a spreadsheet makes of True
 _FAILING = {"incorrect", "fail", "failed", "false", "no", "n", "bad", "wrong", "ko", "invalid", "failure"}
 _FAILING |= {"faux", "non", "falsch", "nein", "falso", "partial"}
+_YES_OR_NO = {"yes", "y", "true", "vrai", "oui", "wahr", "ja", "verdadero"}
+_YES_OR_NO |= {"no", "n", "false", "faux", "non", "falsch", "nein", "falso"}
 _UNSCORED = {"", "n/a", "#n/a", "na", "nan", "none", "null", "error", "-"}
 _COSTS = {"latency_s", "cost_usd", "input_tokens", "output_tokens"}
 _MAY_BE_A_FAULT = re.compile(
     r"err(?:or|eur)|loss|latenc|cost|toxi|halluc|perplex|distance|penalt|refus|harm|bias|violat|mistake|noise"
-    r"|unsafe|leak|(?:^|_)(?:wer|cer|mae|mse|rmse|rank|time|duration|length|tokens|fail\w*|wrong|incorrect)(?:_|$)"
+    r"|unsafe|leak|(?:^|[_.])(?:wer|cer|mae|mse|rmse|rank|time|duration|length|tokens|fail\w*|wrong|incorrect)(?:[_.]|$)"
 )
 
 
 def label_key(cell: str) -> str:
     """What two spellings of a label share: `Pass.` is `pass`."""
     return unicodedata.normalize("NFKC", cell).strip().rstrip(".").casefold()
+
+
+def is_known_label(cell: str) -> bool:
+    """Whether this is one of the usual words for a pass or a fail."""
+    return label_key(cell) in _PASSING or label_key(cell) in _FAILING
 
 
 @dataclass
@@ -63,16 +70,20 @@ class Scale:
         return cell in self.labels or cell.strip().casefold() not in _UNSCORED
 
     def label_values(self, metric: str, seen: Iterable[str] = ()) -> dict[str, float]:
-        """1 for each label that passes and 0 for the others, by `label_key`. Asks when that is not plain."""
+        """1 for each label that passes and 0 for the others, by `label_key`.
+
+        Unless the user has said which pass, it asks while any label, declared or `seen`, is not a known one:
+        beside `excellent`, even `good` may not be good enough.
+        """
         labels = {label_key(label) for label in (*self.labels, *seen)}
         passing = {label_key(label) for label in self.passing}
-        plain = labels <= _PASSING | _FAILING or bool(self.labels and labels & _PASSING)
+        plain = all(map(is_known_label, labels))
         # "yes" is good news for `is_polite` and bad news for `hallucinated`.
-        two_edged = bool(labels & {"yes", "true"}) and self.lower_is_better is None and _may_be_a_fault(metric)
+        two_edged = bool(labels & _YES_OR_NO) and self.lower_is_better is None and _may_be_a_fault(metric)
         if not passing and (two_edged or not plain):
             raise UsageError(
-                f"Which label of '{metric}' passes: {listed(sorted(labels))}? Say it with --pass LABEL, "
-                f'or with passing={{"{metric}": "LABEL"}} in the Eval.'
+                f"Which label of '{metric}' passes: {listed(sorted(labels))}? Say it with --pass LABEL, once for each "
+                f'that does, or with passing={{"{metric}": ["LABEL"]}} in the Eval. All the others fail.'
             )
         good = passing or (_FAILING if self.lower_is_better else _PASSING)
         return {label: float(label in good) for label in labels}

@@ -8,6 +8,7 @@ from .blocks import Block, Grid, Heading, plural
 
 _MOST_LABELS_IN_A_GRID = 21
 _DISAGREEMENTS_SHOWN = 10
+_THE_JUDGE_DID = {"pass": "passed", "fail": "failed", "none": "gave no verdict on"}
 
 
 def describe(result: Alignment) -> Iterator[Block]:
@@ -38,10 +39,20 @@ def _rates(result: Alignment) -> Iterator[str]:
         return
     positive, negative = result.true_positive_rate, result.true_negative_rate
     yield f"Passing: {listed(_label_text(label) for label in result.labels if label in result.passing)}"
+    if failing := [_label_text(label) for label in result.labels if label not in result.passing]:
+        yield f"Failing: {listed(failing)}"
     yield f"True-positive rate: {_rate_text(positive) if positive else 'no row is labelled as passing'}"
     yield f"True-negative rate: {_rate_text(negative) if negative else 'no row is labelled as failing'}"
-    if result.corrected_pass_rate:
+    if result.corrected_pass_rate or result.to_label:
         yield f"The judge passes {result.judge_pass_rate:.1%} of the rows."
+    if result.to_label:
+        yield "That cannot be corrected for its errors until each of its verdicts has been checked."
+    for wanted in result.to_label:
+        yield (
+            f"Label at least {wanted.more} more of the {plural(wanted.rows, 'row')} that the judge "
+            f"{_THE_JUDGE_DID[wanted.verdict]}, picked at random ({wanted.labelled} so far)."
+        )
+    if result.corrected_pass_rate:
         yield f"Corrected for its errors, the pass rate is {_rate_text(result.corrected_pass_rate)}."
 
 

@@ -24,6 +24,7 @@ def corrected_pass_rate(strata: Sequence[tuple[int, int, int]]) -> tuple[float, 
 
     Each verdict's rows pass at the rate that its labelled ones do (Tenenbein's double sampling, 1970).
     The rows to label may be picked by the judge's verdict, but must otherwise be picked at random.
+    A verdict with no labelled row is given even odds, so show the result only where each has some.
     The interval is that of a seeded draw from the posterior, with Jeffreys' priors.
     """
     rows, labelled, passed = np.array(strata, dtype=float).T
