@@ -8,14 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..core.errors import UsageError, listed, shorten
+from ..core.errors import UsageError, listed, log, shorten
 from ..core.numbers import read_number
 from ..core.run import Role, Run
 from ..core.table import column_key
+from ..store.roles import is_named_like_an_input
 from .groups import group_column
+from .outputs import differing, is_left_by_the_run
 
 Slot = tuple[Hashable, int]
 """A case, and which of its trials in a run this is, counted from 1."""
+MOST_UNPAIRED = 0.05
+"""The share of cases that can be left out of a comparison before it no longer speaks for them all."""
 _BOOLEANS = {"true": "true", "vrai": "true", "wahr": "true", "false": "false", "faux": "false", "falsch": "false"}
 _WHOLE_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 
@@ -56,11 +60,33 @@ def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
         if all(len(set(new.keys)) == len(set(old.keys)) for new, old in zip(plain, paired, strict=True)):
             paired = plain
     base, *others = paired
-    for other in others:
-        for column in shared:
-            if column != group_column(base.run):
-                _check_same(base, other, column)
+    for column in shared:
+        if column == group_column(base.run) or not others:
+            continue
+        if is_left_by_the_run(column, runs, [each.keys for each in paired]):
+            _note_outputs([column])
+            continue
+        for other in others:
+            _check_same(base, other, column)
     return paired
+
+
+def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
+    """Refuse a table that holds the same cases under several models or prompts, which would pass for repeats."""
+    identity = ["id"] if run.cases.find("id") else case_columns(run, ignore)
+    for column in run.columns_of(Role.SETTING):
+        values = run.texts(column)
+        variants = sorted(set(values) - {""})
+        if len(variants) < 2 or not identity or column_key(column) in map(column_key, ignore):
+            continue
+        slots = zip(*map(run.cases.get, identity), (trial.repeat for trial in run.trials), strict=True)
+        first: dict[Hashable, str] = {}
+        if any(value and first.setdefault(slot, value) != value for slot, value in zip(slots, values, strict=True)):
+            raise UsageError(
+                f"{run.cases.source} holds several variants (its {column} is {listed(variants)}), and their mean "
+                f"would hide a loss in one. Give each a file of its own, or pick one from a DataFrame: "
+                f"frame[frame[{column!r}] == {shorten(variants[0])!r}]."
+            )
 
 
 def draw_order(runs: Sequence[PairedRun]) -> dict[Hashable, int] | None:
@@ -107,7 +133,54 @@ def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
         paired.append(PairedRun(run, keys))
     if _same_cases(paired):
         return paired
-    return [PairedRun(run, _canonical_keys(run, columns)) for run in runs]
+    paired = [PairedRun(run, _canonical_keys(run, columns)) for run in runs]
+    base, *others = (set(each.keys) for each in paired)
+    if len(columns) == 1 or all(own <= base or base <= own for own in others):
+        return paired
+    if outputs := _outputs_among(runs, columns):
+        _note_outputs(outputs)
+        return _by_content(runs, [name for name in columns if name not in outputs])
+    _check_what_differs(runs, columns)
+    return paired
+
+
+def _outputs_among(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
+    """The columns that keep the rows from pairing, and that plainly describe the run."""
+    anchor, keys = _anchor(runs, columns)
+    return [name for name in columns if name not in anchor and is_left_by_the_run(name, runs, keys)]
+
+
+def _check_what_differs(runs: Sequence[Run], columns: Sequence[str]) -> None:
+    """Refuse runs in which many rows fail to pair for the sake of one column: those left would be a biased few."""
+    anchor, keys = _anchor(runs, columns)
+    if len(set(keys[0])) < len(keys[0]) and not runs[0].columns_of(Role.REPEAT):
+        most = len(keys[0]) / 2  # rows that share these columns can be different cases, some of them in each run
+    else:
+        most = max(1, MOST_UNPAIRED * len(set(keys[0])))
+    counts = {name: len(differing(keys, [_canonical_keys(run, [name]) for run in runs])) for name in columns}
+    if causes := [name for name, count in counts.items() if count > most]:
+        flags = " ".join(f'--ignore "{name}"' for name in causes)
+        raise UsageError(
+            f"{max(counts.values()):,} cases do not pair: they have the same {listed(anchor)} in each run, but differ "
+            f"in {listed(causes)}. If that is no part of the case, pass {flags}. Otherwise run all on one dataset."
+        )
+
+
+def _anchor(runs: Sequence[Run], columns: Sequence[str]) -> tuple[list[str], list[list[Hashable]]]:
+    """The one or two columns by which the runs have most cases in common, and each run's keys by them."""
+
+    def merit(names: Sequence[str]) -> tuple[int, int, int]:
+        base, *others = (set(_canonical_keys(run, names)) for run in runs)
+        return sum(len(base & own) for own in others), -len(names), sum(map(is_named_like_an_input, names))
+
+    best = max(([name] for name in columns), key=merit)
+    if len(set(_canonical_keys(runs[0], best))) < len(runs[0].trials) and len(columns) > 2:
+        best = max([best, *([*best, name] for name in columns if name not in best)], key=merit)
+    return best, [_canonical_keys(run, best) for run in runs]
+
+
+def _note_outputs(columns: Sequence[str]) -> None:
+    log.info(f"Taken as no part of the case, since it describes the run: {listed(columns)}.")
 
 
 def _canonical_keys(run: Run, columns: Sequence[str]) -> list[Hashable]:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping
 
 from ..core.run import Record, Role
+from ..core.scale import is_known_label
 from ..core.table import Table, column_key
 from .columns import AFTER_SCORES, ANSWER_COLUMNS, BEFORE_SCORES, DRAW, JUDGE_COST, JUDGE_MODEL, OPTIONAL, STEPS
 
@@ -12,8 +13,19 @@ USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
 # These three match a `column_key`.
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
 _OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")
-_BOOKKEEPING = re.compile(r"column\d+|unnamed\d+|index|notes?|comments?|(?:experiment|run)(?:name|id)?|timestamp")
+_BOOKKEEPING = re.compile(
+    r"column\d+|unnamed\d+|index|notes?|comments?|timestamp\w*|(?:experiment|run|eval)(?:name|id|at|date|time)?"
+    r"|(?:trace|span|request|job)id|(?:started|finished|ended|completed|evaluated|graded|scored|ran)at"
+    r"|(?:latency|elapsed|runtime)(?:time)?(?:m?s|secs?|seconds)?|(?:total|prompt)tokens"
+    r"|(?:is|did)?pass(?:ed|es|fail)?|iscorrect|exactmatch"
+)
+_FIGURE = re.compile(r"[\d\s.,:/+%TZ-]*(?:m?s)?")
 _OURS = {column_key(name) for name in (*BEFORE_SCORES, *AFTER_SCORES, DRAW)}
+
+
+def is_named_like_an_input(column: str) -> bool:
+    """Whether the name alone shows that a column is part of the case, as `question` and `expected` do."""
+    return bool(_INPUT.search(column_key(column)))
 
 
 def find_roles(
@@ -62,14 +74,13 @@ def _found(table: Table, roles: Mapping[str, Role]) -> dict[str, Role]:
 
 
 def _inferred_roles(table: Table, record: Record, metrics: Iterable[str], ignore: Collection[str]) -> dict[str, Role]:
-    not_cases = {"id", *map(column_key, metrics)}
-    candidates = [name for name in table.columns if column_key(name) not in not_cases]
+    scores = set(map(column_key, metrics))
     roles = _found(table, BEFORE_SCORES | AFTER_SCORES | _optional_roles(table, record))
     if dataset := _before_repeat(table):
-        return {name: Role.CASE for name in candidates if name in dataset} | roles
+        return {name: Role.CASE for name in dataset if column_key(name) not in {"id", *scores}} | roles
     if answer := table.find(*ANSWER_COLUMNS):
         roles[answer] = Role.ANSWER
-    return roles | dict.fromkeys(_inputs(candidates, ignore), Role.CASE)
+    return roles | dict.fromkeys(_inputs(table, scores, ignore), Role.CASE)
 
 
 def _optional_roles(table: Table, record: Record) -> dict[str, Role]:
@@ -91,22 +102,60 @@ def _before_repeat(table: Table) -> list[str]:
     return []
 
 
-def _inputs(candidates: Iterable[str], ignore: Collection[str]) -> list[str]:
-    """In other people's files: the columns named like an input, and any before the first named like an output."""
+def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> list[str]:
+    """In other people's files: the columns named like an input, and any before the first score or output.
+
+    The columns after that are inputs only if those do not tell the rows apart.
+    """
     ignored = set(map(column_key, ignore))
-    inputs, prompts, past_outputs = [], [], False
-    for name in candidates:
+    inputs: list[str] = []
+    prompts: list[str] = []
+    later: list[str] = []
+    past_outputs = False
+    for name in table.columns:
         key = column_key(name)
-        if _BOOKKEEPING.fullmatch(key):
+        if key in scores:
+            past_outputs = True
+        elif key == "id" or _BOOKKEEPING.fullmatch(key):
             continue
-        if key == "prompt":
+        elif key == "prompt":
             prompts.append(name)
         elif _INPUT.search(key):
             inputs.append(name)
         elif _OUTPUT.search(key):
             past_outputs = past_outputs or key not in ignored
-        elif not past_outputs and key not in _OURS:
-            inputs.append(name)
-    if all(column_key(name) in ignored for name in inputs):  # then `prompt` is the input, and not a setting
-        return inputs + prompts
-    return inputs
+        elif key not in _OURS:
+            (later if past_outputs else inputs).append(name)
+
+    def kept(names: Iterable[str]) -> list[str]:
+        return [name for name in names if column_key(name) not in ignored]
+
+    if not kept(inputs):  # then `prompt` is the input, and not a setting
+        inputs += prompts
+    if not table.find("id") and not _tell_rows_apart(table, kept(inputs)):
+        has_question = any(map(is_named_like_an_input, kept(inputs)))
+        inputs += [name for name in later if not (has_question and _is_figures(table.columns[name]))]
+    return [name for name in inputs if not _restates_a_score(table, name, scores)]
+
+
+def _tell_rows_apart(table: Table, inputs: Iterable[str]) -> bool:
+    """Bare figures do not count, since a row number or a time is different on every row too."""
+    telling = [name for name in inputs if is_named_like_an_input(name) or not _is_figures(table.columns[name])]
+    return bool(telling) and len(set(zip(*map(table.get, [*telling, "repeat"]), strict=True))) == len(table)
+
+
+def _restates_a_score(table: Table, column: str, scores: Collection[str]) -> bool:
+    """Whether a column holds two verdicts, and some score that many rows share always settles which."""
+    cells = table.columns[column]
+    verdicts = set(cells)
+    if is_named_like_an_input(column) or len(verdicts) != 2:
+        return False
+    if not all(cell in ("0", "1") or is_known_label(cell) for cell in verdicts):
+        return False
+    of_scores = (own for name, own in table.columns.items() if column_key(name) in scores)
+    return any(len(set(zip(own, cells, strict=True))) == len(set(own)) <= len(table) / 4 for own in of_scores)
+
+
+def _is_figures(cells: Iterable[str]) -> bool:
+    """Whether a column holds only numbers, times or verdicts, such as a run leaves behind."""
+    return all(_FIGURE.fullmatch(cell.strip()) or is_known_label(cell) for cell in set(cells))
