@@ -103,7 +103,8 @@ def test_gaps_are_counted_and_cannot_flatter(rest, cli, compared):
     result = compared(*files)
     assert (result["n"], result["gains"], result["verdict"]) == (10, 10, "unclear")
     ran = cli("compare", *files, "--gate", "--json")
-    assert (ran.code, ran.json["ranking"][0]["name"]) == (1, "a")
+    first = ran.json["ranking"][0]
+    assert (ran.code, first["name"], first["n"]) == ((1, "a", 40) if rest else (1, "b", 10))
     assert ("30 unscored rows" if rest else "30 unmatched cases") in cli("compare", *files).out
 
 

@@ -11,21 +11,35 @@ from .core.table import Table
 from .present.gate import reasons
 from .store.runs import from_table, load, locate
 
+_NOT_GIVEN: Any = object()
+
 
 def assert_no_regression(
-    base: Any, candidate: Any, *, metrics: Sequence[str] = (), floors: Mapping[str, float] | None = None, **options: Any
+    base: Any,
+    candidate: Any = _NOT_GIVEN,
+    *,
+    metrics: Sequence[str] = (),
+    floors: Mapping[str, float] | None = None,
+    **options: Any,
 ) -> None:
     """Fail a test wherever `tastetest compare BASE CANDIDATE --gate` would exit 1.
 
-    Each run is a path, an experiment's name, or a DataFrame such as `Eval.run` returns.
-    `options` are `by`, `passing`, `better` and `ignore`, as on the command line.
+    Each run is a path, an experiment's name, or a DataFrame of one variant such as `Eval.run` returns.
+    One run alone is checked against `floors`.
+    `options` are `by`, `cluster`, `passing`, `better`, `ignore` and `same_grader`, as on the command line.
     """
     __tracebackhide__ = True
-    metrics = [metrics] if isinstance(metrics, str) else metrics
-    ignore = options.get("ignore", ())
-    runs = [_as_run(base, "the base", metrics, ignore), _as_run(candidate, "the candidate", metrics, ignore)]
-    if failures := gate_failures(compare(runs, metrics, **options), floors or {}):
+    metrics, floors = _as_list(metrics), floors or {}
+    options |= {name: _as_list(options.get(name, ())) for name in ("passing", "ignore")}
+    given = {"the run": base} if candidate is _NOT_GIVEN else {"the base": base, "the candidate": candidate}
+    scored = [*metrics, *filter(None, floors)]
+    runs = [_as_run(run, name, scored, options["ignore"]) for name, run in given.items()]
+    if failures := gate_failures(compare(runs, metrics, **options), floors):
         raise AssertionError("\n".join(reasons(failures)))
+
+
+def _as_list(names: str | Sequence[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
 
 
 def _as_run(given: Any, name: str, metrics: Sequence[str], ignore: Sequence[str]) -> Run:

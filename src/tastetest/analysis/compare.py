@@ -1,16 +1,20 @@
 """Better, worse or noise: each candidate against the base, overall and by category."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
-from ..core.errors import UsageError, listed, log
+from ..core.errors import UsageError, listed, log, unknown
 from ..core.run import Run
+from ..core.table import column_key
+from .clusters import Clusters, find_clusters
 from .difference import Difference, PairedTest, settle
 from .graders import check_same_grader
 from .groups import BLANK, group_column, groups_of
-from .pairing import PairedRun, draw_order, pair
+from .names import questions_of
+from .pairing import MOST_UNPAIRED, PairedRun, check_one_variant, draw_order, pair
 from .ranking import Rank, rank
 from .scoreboard import Scoreboard, ScoredRun, like_for_like
 
@@ -39,6 +43,20 @@ class Comparison:
     gained: list[Hashable]
     lost: list[Hashable]
     sequential: bool
+    cases: int
+    """How many cases either side has, scored or not."""
+    without_base: int
+    """How many of them the base has no score for."""
+    groups_without_base: list[str]
+    """The categories in which that is so for more than half of the cases."""
+    cluster: str | None
+    clusters: int | None
+    """How many values of the column `cluster` the paired cases have."""
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether too many cases are left out of the pairs for the verdict to speak for them all."""
+        return self.cases - self.overall.n > MOST_UNPAIRED * self.cases
 
 
 @dataclass
@@ -51,6 +69,20 @@ class Analysis:
     scoreboards: list[Scoreboard]
     comparisons: list[Comparison]
     ranking: list[Rank]
+    clusters: Clusters
+    lacking: list[tuple[Run, str]]
+    """Each metric of the base that was not compared, with a candidate that does not have it."""
+    passing: Sequence[str]
+    better: Mapping[str, str]
+
+    @cached_property
+    def questions(self) -> dict[Hashable, str]:
+        """The question of each case that has no id."""
+        return questions_of(self.runs)
+
+    def scoreboard_of(self, metric: str, runs: Sequence[PairedRun]) -> Scoreboard:
+        """Some of the runs on any column, whether or not it was compared."""
+        return Scoreboard(metric, runs, self.passing, _direction(metric, self.better), cluster_of=self.clusters.of)
 
     @property
     def metrics(self) -> list[str]:
@@ -63,6 +95,7 @@ def compare(
     metrics: Sequence[str] = (),
     *,
     by: str | None = None,
+    cluster: str | None = None,
     passing: Sequence[str] = (),
     better: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
@@ -70,27 +103,49 @@ def compare(
 ) -> Analysis:
     """Compare each later run with the first, on `metrics` or else on all that they share.
 
-    `better` maps a metric, or "" for all, to `higher` or `lower`.
+    `better` maps a metric, or "" for all, to `higher` or `lower`. Cases that share a value in the column `cluster`,
+    by default the one that the runs record, count as one unit. One run alone gives its scores and no comparison.
     """
-    if len(runs) < 2:
-        raise UsageError("Give two or more experiments to compare, the base first.")
     base, better = runs[0], better or {}
-    names = [base.find(name) or name for name in dict.fromkeys(metrics)] or _shared_metrics(runs)
+    for run in runs:
+        check_one_variant(run, ignore)
+    for name in filter(None, better):
+        if not any(run.find(name) or _keys_of(run, name) for run in runs):
+            raise unknown("metric", name, base.metrics)
+    named = (column for name in metrics for column in _keys_of(base, name) or [base.find(name) or name])
+    names = list(dict.fromkeys(named)) or _shared_metrics(runs)
+    lacking = [] if metrics else [(run, name) for run in runs[1:] for name in base.metrics if not run.find(name)]
     for name in names:
         check_same_grader(runs, name, trusted=same_grader)
     paired = pair(runs, [*ignore, *names])
-    scoreboards = [Scoreboard(name, paired, passing, better.get(name, better.get(""))) for name in names]
+    clusters = find_clusters(paired, cluster)
+    scoreboards = [
+        Scoreboard(name, paired, passing, _direction(name, better), cluster_of=clusters.of) for name in names
+    ]
 
     by = base.require(by, "Name a column with --by.") if by else next(filter(None, map(group_column, runs)), None)
     group_of: dict[Hashable, str] = {}
     for each in reversed(paired):  # where runs disagree on a case's category, the earliest wins
         group_of |= groups_of(each.run, each.keys, by)
 
-    by_metric = [[_compare(board, each, group_of) for each in board.runs[1:]] for board in scoreboards]
+    by_metric = [[_compare(board, each, group_of, clusters) for each in board.runs[1:]] for board in scoreboards]
     comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
     settle([(each.overall, each.scoreboard) for each in comparisons])
     settle([(group, each.scoreboard) for each in comparisons for group in each.groups.values()])
-    return Analysis(paired, by, group_of, scoreboards, comparisons, rank(scoreboards[0]))
+    return Analysis(
+        paired, by, group_of, scoreboards, comparisons, rank(scoreboards[0]), clusters, lacking, passing, better
+    )
+
+
+def _keys_of(run: Run, metric: str) -> list[str]:
+    """The columns `METRIC.KEY` of a metric that returns a dict."""
+    return [] if run.find(metric) else [name for name in run.metrics if name.startswith(f"{metric}.")]
+
+
+def _direction(metric: str, better: Mapping[str, str]) -> str | None:
+    """What the user said of this metric, or else of the dict that it is a key of, or else of all."""
+    said = {column_key(name): direction for name, direction in better.items()}
+    return said.get(column_key(metric)) or said.get(column_key(metric.partition(".")[0])) or said.get("")
 
 
 def _shared_metrics(runs: Sequence[Run]) -> list[str]:
@@ -104,7 +159,9 @@ def _shared_metrics(runs: Sequence[Run]) -> list[str]:
     return shared
 
 
-def _compare(scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Hashable, str]) -> Comparison:
+def _compare(
+    scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Hashable, str], clusters: Clusters
+) -> Comparison:
     base = scoreboard.runs[0]
     base_cases, candidate_cases = set(base.keys), set(candidate.keys)
     if base_cases.isdisjoint(candidate_cases):
@@ -128,6 +185,9 @@ def _compare(scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Has
             members[group_of.get(key, BLANK)].append(key)
     moves = {key: move for key in before if key in after and (move := round(after[key] - before[key], 12))}
     moved = sorted(moves, key=lambda key: -abs(moves[key]))
+    every_case = base_cases | candidate_cases
+    without_base = every_case - before.keys()
+    unchecked = Counter(group_of.get(key, BLANK) for key in without_base) if group_of else {}
     return Comparison(
         Side(base.run, base.unscored, len(base_cases - candidate_cases), base.repeat_means()),
         Side(candidate.run, candidate.unscored, len(candidate_cases - base_cases), candidate.repeat_means()),
@@ -137,4 +197,9 @@ def _compare(scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Has
         gained=[key for key in moved if moves[key] * scoreboard.direction > 0],
         lost=[key for key in moved if moves[key] * scoreboard.direction < 0],
         sequential=order is not None,
+        cases=len(every_case),
+        without_base=len(without_base),
+        groups_without_base=sorted(group for group, count in unchecked.items() if count > len(members.get(group, ()))),
+        cluster=clusters.column,
+        clusters=clusters.count([key for key in before if key in after]),
     )

@@ -1,14 +1,17 @@
-"""The gate: should this change be stopped?"""
+"""The gate: should this change be stopped? It is, on a regression and on whatever could not be checked."""
 
 import enum
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from statistics import fmean
 
-from ..core.errors import unknown
+from ..core.errors import UsageError, unknown
 from ..core.run import Run
 from .compare import Analysis, Comparison
+from .pairing import MOST_UNPAIRED
 from .scoreboard import Scoreboard
+from .stopped import may_have_stopped
 
 
 class Fault(enum.Enum):
@@ -17,9 +20,9 @@ class Fault(enum.Enum):
     WORSE = enum.auto()
     NOTHING_TO_COMPARE = enum.auto()
     WORSE_IN_A_GROUP = enum.auto()
-    UNSCORED = enum.auto()
     MISSING_CASES = enum.auto()
-    STOPPED_EARLY = enum.auto()
+    TOO_FEW_PAIRS = enum.auto()
+    TOO_FEW_PAIRS_IN_A_GROUP = enum.auto()
 
 
 @dataclass
@@ -28,6 +31,30 @@ class FailedComparison:
 
     comparison: Comparison
     fault: Fault
+
+
+@dataclass
+class MissingMetric:
+    """A candidate that lacks a metric which the base has, or which has a floor."""
+
+    run: Run
+    metric: str
+
+
+@dataclass
+class Unscored:
+    """A candidate with rows that a metric did not score."""
+
+    run: Run
+    metric: str
+    rows: int
+
+
+@dataclass
+class StoppedEarly:
+    """A run that did not reach the end of its dataset, or cannot show that it did."""
+
+    run: Run
 
 
 @dataclass
@@ -40,38 +67,86 @@ class PastFloor:
     floor: float
 
 
-Failure = FailedComparison | PastFloor
+Failure = FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
 
 
 def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failure]:
-    """Every reason to stop. `floors` maps a metric, or "" for the first, to the worst mean allowed."""
-    scoreboards = {scoreboard.metric: scoreboard for scoreboard in analysis.scoreboards}
-    failures: list[Failure] = [
-        FailedComparison(comparison, fault) for comparison in analysis.comparisons for fault in _faults(comparison)
-    ]
+    """Every reason to stop. `floors` maps a metric, or "" for the first, to the worst mean allowed.
+
+    A run that has no base is the candidate, and needs a floor.
+    """
+    if len(analysis.runs) == 1 and not floors:
+        raise UsageError("One run has nothing to be checked against. Give a base before it, or a floor.")
+    failures: list[Failure] = [MissingMetric(run, metric) for run, metric in analysis.lacking]
+    failures += [FailedComparison(each, fault) for each in analysis.comparisons for fault in _faults(each)]
+    for scoreboard in analysis.scoreboards:
+        for candidate in scoreboard.runs[1:] or scoreboard.runs:
+            if candidate.unscored:
+                failures.append(Unscored(candidate.run, scoreboard.metric, candidate.unscored))
+    failures += _stopped(analysis)
     for metric, floor in floors.items():
-        if metric and metric not in scoreboards:
-            raise unknown("metric", metric, scoreboards)
-        scoreboard = scoreboards[metric] if metric else analysis.scoreboards[0]
-        for candidate in scoreboard.runs[1:]:
-            mean = fmean(candidate.by_case(scoreboard.worst).values())
-            if round(mean - floor, 12) * scoreboard.direction < 0:
-                failures.append(PastFloor(candidate.run, scoreboard, mean, floor))
+        failures += _past_floor(analysis, metric or analysis.metrics[0], floor)
     return failures
 
 
 def _faults(comparison: Comparison) -> Iterator[Fault]:
     if comparison.overall.verdict == "worse":
         yield Fault.WORSE
-    if not comparison.overall.n:
-        yield Fault.NOTHING_TO_COMPARE
     if any(result.verdict == "worse" for result in comparison.groups.values()):
         yield Fault.WORSE_IN_A_GROUP
-    if comparison.candidate.unscored:
-        yield Fault.UNSCORED
     if comparison.base.unmatched:
         yield Fault.MISSING_CASES
-    run = comparison.candidate.run
-    # With no record to say so, a run that could stop early is taken to have stopped.
-    if run.record.cases_not_run or (run.could_stop_early and not run.record.eval):
-        yield Fault.STOPPED_EARLY
+    if not comparison.overall.n:
+        yield Fault.NOTHING_TO_COMPARE
+    if comparison.without_base > MOST_UNPAIRED * comparison.cases:
+        yield Fault.TOO_FEW_PAIRS
+    elif comparison.groups_without_base:
+        yield Fault.TOO_FEW_PAIRS_IN_A_GROUP
+
+
+def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
+    """A run with no record of how it ended is cleared by having every case of a run that did reach the end."""
+    whole = [each for each in analysis.runs if not may_have_stopped(each.run)]
+    for each in analysis.runs:
+        if each in whole:
+            continue
+        if each.run.record.cases_not_run or not any(set(other.keys) == set(each.keys) for other in whole):
+            yield StoppedEarly(each.run)
+
+
+def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure]:
+    """A floor holds for any column of the candidates, whether or not it was compared."""
+    runs = [each.run for each in analysis.runs]
+    metric = next(filter(None, (run.find(name) for run in runs)), None)
+    if metric is None:
+        raise unknown("metric", name, dict.fromkeys(known for run in runs for known in run.metrics))
+    candidates = analysis.runs[1:] or analysis.runs
+    yield from (MissingMetric(each.run, metric) for each in candidates if not each.run.find(metric))
+    having = [each for each in candidates if each.run.find(metric)]
+    if not having:
+        return
+    if metric in analysis.metrics:
+        scoreboard = analysis.scoreboards[analysis.metrics.index(metric)]
+    else:
+        scoreboard = analysis.scoreboard_of(metric, having)
+    _check_floor(scoreboard, floor)
+    for candidate in scoreboard.runs[-len(having) :]:
+        if candidate.unscored:
+            yield Unscored(candidate.run, metric, candidate.unscored)
+        mean = fmean(candidate.by_case(scoreboard.worst).values())
+        if round(mean - floor, 12) * scoreboard.direction < 0:
+            yield PastFloor(candidate.run, scoreboard, mean, floor)
+
+
+def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
+    """Refuse a floor that lies beyond the worst score, as 80% does on a scale of 1 to 10."""
+    if not math.isfinite(floor):
+        raise UsageError(f"The floor of '{scoreboard.metric}' is {floor}. Give a number.")
+    low, high = scoreboard.scale.low, scoreboard.scale.high
+    if low is None or high is None:
+        return
+    if (floor > high) if scoreboard.direction < 0 else (0 < floor < low):
+        raise UsageError(
+            f"'{scoreboard.metric}' runs from {low:g} to {high:g}, so a floor of {floor:g} could never fail. "
+            "Give one on that scale."
+        )

@@ -1,6 +1,7 @@
 """Pairwise judging: the sheet to put before the judge, and the win rate from its verdicts."""
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -9,11 +10,14 @@ from ..core.run import Role, Run
 from ..core.table import Table
 from ..stats.intervals import ALPHA, Interval, wilson
 from ..stats.paired import paired_p
+from .clusters import Clusters, find_clusters
 from .groups import group_column
 from .pairing import PairedRun, Slot, case_columns, pair
-from .scoreboard import ScoredRun
+from .scoreboard import ByCase, ScoredRun
 
 ORDERS = {"base_first": ("base", "candidate"), "candidate_first": ("candidate", "base")}
+_CLUSTER = "pairwise_cluster"
+"""The column of the sheet that holds the runs' clusters, if they record any."""
 _POINTS = {"candidate": 1.0, "tie": 0.5, "base": 0.0}
 
 
@@ -34,6 +38,8 @@ class WinRate:
     order_changed: float | None  # the share of pairs whose verdict the order changed
     unjudged: int
     unpaired: int
+    clusters: int | None = None
+    """How many clusters the cases fall into, where those are the unit of the test and the interval."""
 
 
 def pair_answers(base: Run, candidate: Run) -> tuple[Table, list[int]]:
@@ -41,7 +47,8 @@ def pair_answers(base: Run, candidate: Run) -> tuple[Table, list[int]]:
     for run in (base, candidate):
         if not run.columns_of(Role.ANSWER):
             run.require("response")
-    base_rows, candidate_rows = map(_answered, pair([base, candidate]))
+    paired = pair([base, candidate])
+    base_rows, candidate_rows = map(_answered, paired)
     shared = [slot for slot in base_rows if slot in candidate_rows]
     if not shared:
         raise UsageError(f"{base.name} and {candidate.name} have answered no case in common. Run both on one dataset.")
@@ -49,6 +56,8 @@ def pair_answers(base: Run, candidate: Run) -> tuple[Table, list[int]]:
     columns = {name: cases.get(name) for name in ("id", *case_columns(base)) if cases.find(name)}
     if not cases.find("question", "user_input"):
         columns["question"] = _questions(base, cases)
+    if (clusters := find_clusters(paired)).column:
+        columns[_CLUSTER] = [clusters.name(key) for key, _ in shared]
     columns["repeat"] = [str(repeat) for _, repeat in shared]
     columns["base_response"] = [base.trials[base_rows[slot]].output.text for slot in shared]
     columns["candidate_response"] = [candidate.trials[candidate_rows[slot]].output.text for slot in shared]
@@ -77,11 +86,13 @@ def win_rate(judged: Run, base: str, candidate: str, unpaired: Sequence[int]) ->
     points = ScoredRun(
         judged, paired.keys, [fmean(_POINTS[side] for side in both) if all(both) else None for both in verdicts]
     )
-    scores = list(points.by_case().values())
-    rate, p_value = fmean(scores) if scores else None, paired_p([score - 0.5 for score in scores])
+    clusters = find_clusters([paired], _CLUSTER if judged.find(_CLUSTER) else None)
+    by_case = points.by_case()
+    scores, leads = list(by_case.values()), _leads(by_case, clusters)
+    rate, p_value = fmean(scores) if scores else None, paired_p(leads)
     # As in `compare`, a win must survive counting every gap as a loss.
     only_in_base, _ = unpaired
-    at_worst = [score - 0.5 for score in points.by_case(0.0).values()] + [-0.5] * only_in_base
+    at_worst = _leads(points.by_case(0.0), clusters) + [-0.5] * only_in_base
     if fmean(at_worst) > 0 and paired_p(at_worst) <= ALPHA:
         verdict = "better"
     elif rate is not None and rate < 0.5 and p_value <= ALPHA:
@@ -94,7 +105,7 @@ def win_rate(judged: Run, base: str, candidate: str, unpaired: Sequence[int]) ->
         candidate,
         n=len(scores),
         win_rate=rate,
-        interval=None if rate is None else wilson(rate, len(scores)),
+        interval=None if rate is None else wilson(rate, len(leads)),
         wins=sum(score > 0.5 for score in scores),
         ties=scores.count(0.5),
         losses=sum(score < 0.5 for score in scores),
@@ -103,4 +114,13 @@ def win_rate(judged: Run, base: str, candidate: str, unpaired: Sequence[int]) ->
         order_changed=fmean(changed) if changed else None,
         unjudged=points.unscored,
         unpaired=sum(unpaired),
+        clusters=clusters.count(list(by_case)),
     )
+
+
+def _leads(points: ByCase, clusters: Clusters) -> list[float]:
+    """How far the candidate is ahead of a tie in each unit: a cluster, or else a case."""
+    leads: defaultdict[Hashable, float] = defaultdict(float)
+    for key, value in points.items():
+        leads[clusters.of.get(key, key)] += value - 0.5
+    return list(leads.values())

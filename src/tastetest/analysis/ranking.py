@@ -17,7 +17,7 @@ class Rank:
 
     run: Run
     mean: Mean
-    """Unscored and missing cases count as the worst score."""
+    """Over the cases that all the runs have. An unscored one counts as the worst score."""
     behind: Difference | None = None
     """Against the best, which itself has None."""
     could_be_worse_by: float = 0.0
@@ -30,17 +30,14 @@ class Rank:
 
 
 def rank(scoreboard: Scoreboard) -> list[Rank]:
-    """Best first, on the base's cases less any that a run which stopped early never reached."""
+    """Best first, on the cases that all the runs have. Empty if there are none."""
     runs, worst = scoreboard.runs, scoreboard.worst
-    cases = list(dict.fromkeys(runs[0].keys))
-    for each in runs:
-        if each.run.could_stop_early:
-            so_far = set(cases)
-            cases = [key for key in dict.fromkeys(each.keys) if key in so_far]
+    shared = set(runs[0].keys).intersection(*(each.keys for each in runs[1:]))
+    cases = [key for key in dict.fromkeys(runs[0].keys) if key in shared]
     scores = {}
     for each in runs:
         own = each.by_case(worst)
-        scores[each] = {key: own.get(key, worst) for key in cases}
+        scores[each] = {key: own[key] for key in cases}
     means = {each: mean for each in runs if (mean := scoreboard.mean(scores[each]))}
     if not means:
         return []

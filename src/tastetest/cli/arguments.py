@@ -24,6 +24,7 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
     "compare": """\
   uv run tastetest compare before after --html report.html
   uv run tastetest compare baseline.csv candidate.csv --gate --floor 0.8 --markdown summary.md
+  uv run tastetest compare candidate.csv --floor accuracy=80%
   uv run tastetest compare v1.xlsx v2.xlsx --metric grade --by domain""",
     "pairwise": '  uv run tastetest pairwise before after --rubric "Which would a beginner learn more from?"',
     "align": "  uv run tastetest align graded.csv --judge quality --truth my_grade --pass 7",
@@ -102,8 +103,10 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--ignore": _many("COLUMN", "a column that is no part of the case"),
     "--cluster": {"metavar": "COLUMN", "help": "cases that share its value, such as a document, count as one unit"},
     "--same-grader": _switch("compare although a metric's code, rubric or judge changed"),
-    "--gate": _switch("exit 1 on a real regression, or on unscored or missing cases"),
-    "--floor": _many("[M=]VALUE", "the worst mean that the gate allows; implies --gate", type=_floor),
+    "--gate": _switch("exit 1 on a real regression, or on anything that could not be checked"),
+    "--floor": _many(
+        "[M=]VALUE", "the worst mean that the gate allows; implies --gate, and needs no base", type=_floor
+    ),
     "--html": {"type": Path, "metavar": "FILE", "help": "write a report"},
     "--csv": {"type": Path, "metavar": "FILE", "help": "write the runs side by side"},
     "--markdown": {"type": Path, "metavar": "FILE", "help": "write a summary for a pull request"},

@@ -4,7 +4,7 @@ from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
-from ..core.errors import log
+from ..core.errors import UsageError, log
 from ..present.typeset import markdown
 from ..store.runs import check_not_a_run, load_all
 from ..tables import write_atomically, write_csv
@@ -30,12 +30,17 @@ def compare(arguments: Namespace) -> int:
     from ..present.comparison_json import as_json
     from ..present.side_by_side import side_by_side
 
+    floors = dict(arguments.floor)
+    if len(floors) < len(arguments.floor):
+        raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
+    if len(arguments.runs) == 1 and not floors:
+        raise UsageError("Give two or more experiments to compare, the base first, or one with --floor.")
     runs = load_all(
         arguments.runs,
         experiments_folder(arguments),
-        arguments.metrics,
+        [*arguments.metrics, *filter(None, floors)],
         arguments.encoding,
-        expected=[arguments.by] if arguments.by else [],
+        expected=list(filter(None, (arguments.by, arguments.cluster))),
         ignore=arguments.ignore,
     )
     for target in filter(None, (arguments.html, arguments.csv, arguments.markdown)):
@@ -44,13 +49,14 @@ def compare(arguments: Namespace) -> int:
         runs,
         arguments.metrics,
         by=arguments.by,
+        cluster=arguments.cluster,
         passing=arguments.passing,
         better=dict(arguments.better),
         same_grader=arguments.same_grader,
         ignore=arguments.ignore,
     )
-    failures = gate_failures(analysis, dict(arguments.floor)) if arguments.gate or arguments.floor else None
-    gate_verdict = [] if failures is None else gate.describe(failures)
+    failures = gate_failures(analysis, floors) if arguments.gate or floors else None
+    gate_verdict = [] if failures is None else gate.describe(failures, has_base=len(runs) > 1)
 
     if arguments.html:
         from ..present.report import render

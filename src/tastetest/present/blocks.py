@@ -1,6 +1,6 @@
 """What we have to say, before it is set as terminal text or Markdown."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..core.errors import shorten
@@ -46,6 +46,6 @@ def p_text(p_value: float) -> str:
     return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"
 
 
-def case_label(key: object) -> str:
-    """An id, or the start of a case's longest text."""
-    return f"'{shorten(max(key, key=len), 50)}'" if isinstance(key, tuple) else shorten(str(key))
+def case_label(key: Hashable, questions: Mapping[Hashable, str]) -> str:
+    """The start of a case's question, or its id if it has one."""
+    return f"'{shorten(questions[key], 50)}'" if key in questions else shorten(str(key))

@@ -9,6 +9,7 @@ from ..analysis.gate import Failure
 from ..analysis.ranking import Rank, cheapest
 from ..analysis.usage import cost_per_answer, latency
 from . import gate
+from .scores import label_values
 
 
 def as_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
@@ -33,6 +34,9 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         **asdict(comparison.overall),
         "higher_is_better": comparison.scoreboard.direction > 0,
         "test": "anytime-valid" if comparison.sequential else "sign-flip",
+        "labels": label_values(comparison.scoreboard),
+        "cluster": comparison.cluster,
+        "clusters": comparison.clusters,
         "unscored": {"base": base.unscored, "candidate": candidate.unscored},
         "unmatched": {"base": base.unmatched, "candidate": candidate.unmatched},
         "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
@@ -46,6 +50,7 @@ def _rank(rank: Rank) -> dict[str, Any]:
     times = latency(rank.run)
     return {
         "name": rank.run.name,
+        "n": rank.mean.cases,
         "mean": rank.mean.value,
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,

@@ -4,17 +4,18 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..analysis.compare import Comparison
-from ..analysis.gate import Failure, Fault, PastFloor
+from ..analysis.gate import FailedComparison, Failure, Fault, MissingMetric, PastFloor, StoppedEarly, Unscored
 from ..core.errors import listed
+from ..core.run import Run
 from .blocks import Block, Heading, plural
 from .figures import score_text
 from .verdicts import headline
 
 
-def describe(failures: Sequence[Failure]) -> list[Block]:
+def describe(failures: Sequence[Failure], *, has_base: bool = True) -> list[Block]:
     """Whether the gate passed, and why not."""
     if not failures:
-        return [Heading("The gate passed: no regression was shown.")]
+        return [Heading(f"The gate passed: {'no regression was shown' if has_base else 'every floor is met'}.")]
     return [Heading("The gate failed."), *reasons(failures)]
 
 
@@ -25,32 +26,53 @@ def as_json(failures: Sequence[Failure]) -> dict[str, Any]:
 
 def reasons(failures: Sequence[Failure]) -> list[str]:
     """A sentence for each failure. One that holds for several metrics is said once."""
-    sentences = (
-        _past_floor(failure) if isinstance(failure, PastFloor) else _fault(failure.comparison, failure.fault)
-        for failure in failures
-    )
-    return list(dict.fromkeys(sentences))
+    return list(dict.fromkeys(map(_reason, failures)))
 
 
-def _past_floor(failure: PastFloor) -> str:
-    mean, floor = (score_text(failure.scoreboard, value) for value in (failure.mean, failure.floor))
-    return f"{failure.run.name} has {failure.scoreboard.metric} {mean}, past the floor of {floor}."
+def _reason(failure: Failure) -> str:
+    match failure:
+        case FailedComparison(comparison, fault):
+            return _fault(comparison, fault)
+        case MissingMetric(run, metric):
+            return (
+                f"{run.name} is missing the metric {metric}, so it was not checked. Score the runs with the same "
+                "metrics (`evals.py score FILE`), or name those to check with --metric."
+            )
+        case Unscored(run, metric, rows):
+            return f"{run.name} has {plural(rows, 'row')} unscored on {metric}."
+        case StoppedEarly(run):
+            return _stopped(run)
+        case PastFloor(run, scoreboard, mean, floor):
+            figure, limit = score_text(scoreboard, mean), score_text(scoreboard, floor)
+            return f"{run.name} has {scoreboard.metric} {figure}, past the floor of {limit}."
+
+
+def _stopped(run: Run) -> str:
+    how = "stopped early" if run.record.cases_not_run else "may have stopped early (no record says that it did not)"
+    sentence = f"{run.name} {how}, so a regression in any one category could be hidden."
+    if run.record.groups_not_run:
+        sentence += f" It never saw: {listed(run.record.groups_not_run)}."
+    return f"{sentence} Run it without --until-decided."
 
 
 def _fault(comparison: Comparison, fault: Fault) -> str:
-    run, metric = comparison.candidate.run, comparison.scoreboard.metric
+    run, base, metric = comparison.candidate.run, comparison.base.run, comparison.scoreboard.metric
+    fix = f"Run {base.name} again, on the whole dataset."
     match fault:
         case Fault.WORSE | Fault.NOTHING_TO_COMPARE:
             return headline(comparison)
         case Fault.WORSE_IN_A_GROUP:
             worse = [group for group, result in comparison.groups.items() if result.verdict == "worse"]
             return f"{run.name} is worse on {metric} in: {listed(worse)}."
-        case Fault.UNSCORED:
-            return f"{run.name} has {plural(comparison.candidate.unscored, 'row')} unscored on {metric}."
         case Fault.MISSING_CASES:
             return f"{run.name} is missing {plural(comparison.base.unmatched, 'case')} that the base has."
-        case Fault.STOPPED_EARLY:
-            sentence = f"{run.name} stopped early, so a regression in any one category could be hidden."
-            if run.record.groups_not_run:
-                sentence += f" It never saw: {listed(run.record.groups_not_run)}."
-            return sentence
+        case Fault.TOO_FEW_PAIRS:
+            return (
+                f"Too few pairs to say: {base.name} has no score on {metric} for {comparison.without_base:,} of "
+                f"{plural(comparison.cases, 'case')}. {fix}"
+            )
+        case Fault.TOO_FEW_PAIRS_IN_A_GROUP:
+            return (
+                f"Too few pairs to say in: {listed(comparison.groups_without_base)}. {base.name} has no score on "
+                f"{metric} for most of the cases there. {fix}"
+            )

@@ -6,6 +6,7 @@ from statistics import fmean
 
 from ..analysis.pairing import pair
 from ..analysis.scoreboard import Scoreboard
+from ..analysis.stopped import may_have_stopped
 from ..analysis.usage import answer_costs
 from ..core.errors import UsageError, shorten
 from ..core.run import Run
@@ -45,4 +46,6 @@ def _scores(run: Run) -> str:
             part += f" ({len(run.trials) - scores.unscored} of {len(run.trials)} scored)"
         parts.append(part)
     text = ", ".join(parts)
-    return f"{text} (stopped early)" if run.record.cases_not_run else text
+    if run.record.cases_not_run:
+        return f"{text} (stopped early)"
+    return f"{text} (may have stopped early)" if may_have_stopped(run) else text

@@ -18,6 +18,8 @@ def describe(result: WinRate) -> Iterator[Block]:
             f"{result.interval[1]:.1%}; {p_text(result.p_value)}; {plural(result.n, 'case')})."
         )
         yield f"Won {result.wins}, tied {result.ties}, lost {result.losses}. A tie counts half."
+        if result.clusters:
+            yield f"The unit is the cluster: {plural(result.n, 'case')} in {plural(result.clusters, 'cluster')}."
         yield f"The order of the answers changed the verdict in {result.order_changed:.1%} of pairs."
     if result.unjudged or result.unpaired:
         unjudged, unpaired = plural(result.unjudged, "pair"), plural(result.unpaired, "answer")

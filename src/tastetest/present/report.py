@@ -130,7 +130,13 @@ def _cases(analysis: Analysis) -> dict[str, Any]:
         if not all(case.trials):
             flags[key].add("error")
         rows.append(
-            [case_label(key), analysis.group_of.get(key, ""), case.inputs, case.trials, sorted(flags.get(key, ()))]
+            [
+                case_label(key, analysis.questions),
+                analysis.group_of.get(key, ""),
+                case.inputs,
+                case.trials,
+                sorted(flags.get(key, ())),
+            ]
         )
     return {"runs": [run.name for run in runs], "metrics": analysis.metrics, "inputs": inputs, "cases": rows}
 

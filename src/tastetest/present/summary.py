@@ -4,15 +4,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from ..analysis.clusters import recorded_clusters
 from ..analysis.groups import group_column, groups_of
+from ..analysis.names import questions_of
 from ..analysis.pairing import PairedRun, pair
 from ..analysis.scoreboard import Scoreboard
+from ..analysis.stopped import may_have_stopped
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run
 from ..scoring.parsing import json_objects
 from . import spending
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural
 from .figures import score_text
+from .scores import metric_lines, unit_text
 
 _FAILURES_SHOWN = 3
 _ENDINGS = {"refusal": "refused", "length": "cut off"}
@@ -22,14 +26,17 @@ def summarise(run: Run) -> list[Block]:
     """Each metric's mean, overall and by category, what the run took, and a few of its failures."""
     (paired,) = pair([run])
     blocks: list[Block] = [Heading(run.name)]
-    scoreboards = []
+    scoreboards, clusters = [], recorded_clusters(paired)
     for metric in run.metrics:
         try:
-            scoreboards.append(Scoreboard(metric, [paired]))
-            blocks += _metric_lines(scoreboards[-1])
+            scoreboards.append(Scoreboard(metric, [paired], cluster_of=clusters.of))
+            blocks += metric_lines(scoreboards[-1])
         except UsageError as question:  # the labels are there, but not which of them is good
             counts = Counter(label or "unscored" for label in run.texts(metric)).most_common()
             blocks += [f"{metric}: {listed(f'{label} {count}' for label, count in counts)}", str(question)]
+    if clusters.column:
+        blocks.append(unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of)))
+    blocks += _grading(run)
     if scoreboards:
         blocks += _by_group(paired, scoreboards)
     blocks += spending.describe(run)
@@ -42,27 +49,15 @@ def summarise(run: Run) -> list[Block]:
     return blocks
 
 
-def _metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
-    (scores,) = scoreboard.runs
-    metric, rows = scoreboard.metric, len(scores.values)
-    scored = f"{rows - scores.unscored} of {rows} scored"
-    mean = scoreboard.mean(scores.by_case())
-    if mean is None:
-        yield f"{metric}: {scored}"
-        return
-    value, start, end = (score_text(scoreboard, number) for number in (mean.value, *mean.interval))
-    figure = f"{value} (95% interval {start} to {end})"
-    if scores.unscored:
-        extremes = (fmean(scores.by_case(bound).values()) for bound in (scoreboard.low, scoreboard.high))
-        low, high = (score_text(scoreboard, extreme) for extreme in extremes)
-        yield f"{metric}: only {scored}. Over all rows it lies from {low} to {high}; on those scored, {figure}"
-    elif mean.cases < rows:
-        yield f"{metric}: {figure}, {scored}, {plural(mean.cases, 'case')}"
-    else:
-        yield f"{metric}: {figure}, {scored}"
-    if rate := scoreboard.pass_rate(scores):
-        interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
-        yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {rate.value:.1%} ({interval})"
+def _grading(run: Run) -> Iterator[str]:
+    for metric, record in run.record.metrics.items():
+        if record.unreadable:
+            count = "counts" if record.unreadable == 1 else "count"
+            yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {count} as wrong."
+        if record.judge_saw:
+            has_reference = any(item.startswith("the reference") for item in record.judge_saw)
+            lack = "" if has_reference else " It saw no reference answer."
+            yield f"The judge of {metric} saw: {', '.join(record.judge_saw)}.{lack}"
 
 
 def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[Block]:
@@ -102,6 +97,10 @@ def _warnings(paired: PairedRun) -> Iterator[str]:
         yield f"Replies scored as they are: {', '.join(odd)}."
     if left := run.record.cases_not_run:
         yield f"Stopped early, once decided: {plural(left, 'case')} not run."
+    elif may_have_stopped(run):
+        yield "These answers come from a run under --until-decided, which may have stopped early."
+    if sample := run.record.settings.get("sample"):
+        yield f"These cases are a sample of the dataset (--sample {sample})."
     answers = [output.text for output in outputs]
     if len(answers) >= 3 and len(set(paired.keys)) >= 3 and (constant := _constant(answers)) is not None:
         yield f"The model gave one constant answer ({shorten(constant) or 'empty'}), so the score says little about it."
@@ -131,8 +130,9 @@ def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
     (scores,) = scoreboard.runs
     best, sign = (scoreboard.low, -1) if scoreboard.scale.lower_is_better else (scoreboard.high, 1)
     weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
+    questions = questions_of([scores]) if weak else {}
     for _, row in weak[:_FAILURES_SHOWN]:
         trial = scores.run.trials[row]
         why = trial.scores[scoreboard.metric].reason or f"answered: {trial.output.text}"
         verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
-        yield f"{verdict} {case_label(scores.keys[row])}: {shorten(why, 110)}"
+        yield f"{verdict} {case_label(scores.keys[row], questions)}: {shorten(why, 110)}"

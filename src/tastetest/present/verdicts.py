@@ -1,6 +1,6 @@
 """A comparison in plain words. The terminal, the Markdown summary and the report all say these."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import Difference
@@ -9,25 +9,46 @@ from ..analysis.usage import cost_per_answer, latency
 from ..core.errors import listed
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, p_text, plural
 from .figures import change_text, cost_text, interval_text, latency_text, score_text
+from .scores import metric_lines, unit_text, what_passes
 
 _FLIPS_SHOWN = 10
 
 
 def describe(analysis: Analysis) -> list[Block]:
     """The whole analysis: the ranking of three or more runs, then each comparison."""
-    blocks: list[Block] = []
-    if len(analysis.runs) > 2 and analysis.ranking:
-        blocks += _ranking(analysis)
+    if len(analysis.runs) == 1:
+        return [Heading(analysis.runs[0].run.name), *scores_alone(analysis)]
+    blocks: list[Block] = [Heading(warning) for warning in left_out(analysis)]
+    if len(analysis.runs) > 2:
+        blocks += _ranking(analysis) if analysis.ranking else ["Not ranked: no case is in all of the runs."]
     for comparison in analysis.comparisons:
         blocks += [Heading(headline(comparison)), *group_verdicts(comparison), *caveats(comparison)]
         if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
             blocks.append(price)
         blocks += _group_table(comparison, analysis.by or "")
         if comparison.lost:
-            blocks.append(_flips("Lost", comparison.lost))
+            blocks.append(_flips("Lost", comparison.lost, analysis.questions))
         if comparison.gained:
-            blocks.append(_flips("Gained", comparison.gained))
+            blocks.append(_flips("Gained", comparison.gained, analysis.questions))
     return blocks
+
+
+def scores_alone(analysis: Analysis) -> Iterator[str]:
+    """The scores of a run that has no base."""
+    for scoreboard in analysis.scoreboards:
+        yield from metric_lines(scoreboard)
+    if (clusters := analysis.clusters).column:
+        yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
+
+
+def left_out(analysis: Analysis) -> list[str]:
+    """For each comparison that leaves many cases out, how many and why. These come before any verdict."""
+    warnings = (
+        f"Only {each.overall.n:,} of {plural(each.cases, 'case')} can be compared. {' '.join(_gaps(each))}"
+        for each in analysis.comparisons
+        if each.is_partial
+    )
+    return list(dict.fromkeys(warnings))
 
 
 def claim(verdict: str, candidate: str, base: str) -> str:
@@ -74,7 +95,11 @@ def group_verdicts(comparison: Comparison) -> Iterator[str]:
 def caveats(comparison: Comparison) -> Iterator[str]:
     """What a reader needs in order to weigh the verdict."""
     result, scoreboard = comparison.overall, comparison.scoreboard
-    yield from _gaps(comparison)
+    if not comparison.is_partial:
+        yield from _gaps(comparison)
+    yield from what_passes(scoreboard)
+    if comparison.cluster and comparison.clusters:
+        yield unit_text(comparison.cluster, comparison.clusters, result.n)
     if result.held_back:
         yield "It is not called better: the gain is gone if its unscored and missing cases count as the worst score."
     elif result.verdict == "unclear" and result.n:
@@ -145,6 +170,8 @@ def recommendation(analysis: Analysis) -> str:
     """The best run, and the cheapest that keeps up with it."""
     best, thrifty, scoreboard = analysis.ranking[0], cheapest(analysis.ranking), analysis.scoreboards[0]
     lead = f"{best.run.name} ranks first on {scoreboard.metric}"
+    if any(each.base.unmatched or each.candidate.unmatched for each in analysis.comparisons):
+        lead += f" over the {plural(best.mean.cases, 'case')} that all the runs have"
     if thrifty is None:
         return f"{lead}. No cost is known for the runs that keep up with it."
     among = "" if all(cost_per_answer(rank.run) for rank in analysis.ranking) else " among those with a known cost"
@@ -171,8 +198,8 @@ def _ranking(analysis: Analysis) -> Iterator[Block]:
     ]
     yield Heading(recommendation(analysis))
     yield Grid(["", scoreboard.metric, "", "per 1,000", "latency"], rows)
-    if any(each.base.unscored or each.candidate.unscored or each.base.unmatched for each in analysis.comparisons):
-        yield "In this ranking, an unscored or missing case counts as the worst score."
+    if any(each.base.unscored or each.candidate.unscored for each in analysis.comparisons):
+        yield "In this ranking, an unscored case counts as the worst score."
 
 
 def _standing(rank: Rank) -> str:
@@ -208,6 +235,7 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
         yield f"{len(groups) - len(rows)} more are unclear; --json and --html have them all."
 
 
-def _flips(word: str, keys: Sequence[Hashable]) -> str:
+def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
     more = f" and {len(keys) - _FLIPS_SHOWN:,} more" if len(keys) > _FLIPS_SHOWN else ""
-    return f"{word} on {plural(len(keys), 'case')}: {', '.join(map(case_label, keys[:_FLIPS_SHOWN]))}{more}"
+    names = ", ".join(case_label(key, questions) for key in keys[:_FLIPS_SHOWN])
+    return f"{word} on {plural(len(keys), 'case')}: {names}{more}"
