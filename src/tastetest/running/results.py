@@ -65,6 +65,8 @@ class Results:
         groups_not_run = set(plan.cases.columns[plan.by]) - set(cases.columns[plan.by]) if plan.by else set()
         prompt_text = variant.argument("prompt")
         metrics = self._columns.settle(trials, self._judge_of_each_metric())
+        settings = {name: getattr(plan.options, name) for name in _RECORDED_OPTIONS}
+        settings["until_decided"] |= bool(earlier.settings.get("until_decided"))  # scoring again does not undo it
         record = Record(
             eval=plan.name,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
@@ -78,7 +80,7 @@ class Results:
             by=plan.by,
             cluster=plan.cluster,
             json_columns=_json_columns(trials),
-            settings={name: getattr(plan.options, name) for name in _RECORDED_OPTIONS},
+            settings=settings,
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),
             reused_answers=reused_answers,
