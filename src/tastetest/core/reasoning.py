@@ -5,7 +5,7 @@ import re
 _TAG = re.compile(r"<(/?)(?:think|thinking|thought)>|\[(/?)THINK\]|◁(/?)think▷", re.IGNORECASE)
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>")  # gpt-oss, from a server that does not parse it
 _CHANNEL_MARK = re.compile(r"<\|(?:start\|>assistant|channel\|>analysis|message\|>|end\|>|return\|>)")
-_QUOTES = "`'\"“‘"
+_OPENING_QUOTE = re.compile(r"""(?:^|[\s(\[{:,])[`'"“‘]\Z""")
 _NAMED = re.compile(r" (?:tags?|blocks?|tokens?|and|or)\b")
 
 
@@ -20,13 +20,20 @@ def split_reasoning(text: str) -> tuple[str, str]:
         reasoning, *answer = _FINAL_CHANNEL.split(text, maxsplit=1)
         if answer or "<|channel|>analysis" in text:
             return _CHANNEL_MARK.sub("", "".join(answer)).strip(), _CHANNEL_MARK.sub("", reasoning).strip()
-    answer, thoughts, position, is_open = [], [], 0, False
+    thoughts: list[str] = []
+    answer, position, is_open, in_quotation = [], 0, False, False
     for tag in _TAG.finditer(text):
         closes = "/" in tag[0]
-        if _is_mentioned(text, tag) or (is_open and not closes) or (closes and not is_open and thoughts):
+        if _is_mentioned(text, tag):
+            in_quotation = not closes and not is_open
+            continue
+        if closes and in_quotation and text[tag.start() - 1] != "\n":  # the end of a quoted pair
+            in_quotation = False
+            continue
+        if (is_open and not closes) or (closes and not is_open and thoughts):
             continue
         (thoughts if closes else answer).append(text[position : tag.start()])
-        position, is_open = tag.end(), not closes
+        position, is_open, in_quotation = tag.end(), not closes, False
     if not position:
         return text, ""
     (thoughts if is_open else answer).append(text[position:])
@@ -34,6 +41,5 @@ def split_reasoning(text: str) -> tuple[str, str]:
 
 
 def _is_mentioned(text: str, tag: re.Match[str]) -> bool:
-    before, after = text[tag.start() - 1 : tag.start()], text[tag.end() : tag.end() + 1]
-    is_quoted = before == "`" == after or (bool(before) and before in _QUOTES and after in "'\"”’" and bool(after))
-    return is_quoted or (before == " " and bool(_NAMED.match(text, tag.end())))
+    before = text[max(0, tag.start() - 2) : tag.start()]
+    return bool(_OPENING_QUOTE.search(before)) or (before.endswith(" ") and bool(_NAMED.match(text, tag.end())))

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
-from typing import Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar, cast
 
 from ..core.reasoning import split_reasoning
 
@@ -27,4 +27,4 @@ def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str
             noted.append((text, value is not None))
         return value
 
-    return read
+    return cast("Callable[Concatenate[str, P], T]", read)
