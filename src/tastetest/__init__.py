@@ -15,10 +15,10 @@ if TYPE_CHECKING:
     from .core.errors import UsageError as UsageError
     from .models.complete import complete as complete
     from .scoring.judge import judge as judge
-    from .scoring.parsing import final_number as final_number
+    from .scoring.labels import match_label as match_label
+    from .scoring.numbers import final_number as final_number
     from .scoring.parsing import json_field as json_field
     from .scoring.parsing import json_number as json_number
-    from .scoring.parsing import match_label as match_label
     from .scoring.ragas_llm import ragas_llm as ragas_llm
     from .scoring.text import match_keywords as match_keywords
     from .scoring.text import match_words as match_words
@@ -30,13 +30,13 @@ _HOMES = {
     "UsageError": "core.errors",
     "assert_no_regression": "assertion",
     "complete": "models.complete",
-    "final_number": "scoring.parsing",
+    "final_number": "scoring.numbers",
     "json_field": "scoring.parsing",
     "json_number": "scoring.parsing",
     "judge": "scoring.judge",
     "main": "cli",
     "match_keywords": "scoring.text",
-    "match_label": "scoring.parsing",
+    "match_label": "scoring.labels",
     "match_words": "scoring.text",
     "ragas_llm": "scoring.ragas_llm",
     "words": "scoring.text",

@@ -1,0 +1,77 @@
+import pytest
+from hypothesis import given, seed
+from hypothesis import strategies as st
+
+from tastetest import match_label
+
+CASES = {
+    tuple("ABCDEFGHIJ"): {
+        "(b)": "B",
+        "a": "A",
+        "I": "I",
+        "I think it is E.": "E",
+        "I'd pick A because it floats.": "A",
+        "A cork floats, so G.": "G",
+        "A is correct.": "A",
+        "B. A cork floats, while C sinks.": "B",
+        "Answer: A cork floats.": None,
+        "The answer is a matter of taste.": None,
+        "The answer is (f). Option A is too heavy.": "F",
+        r"Neither A nor B: \boxed{\text{H}}": "H",
+        "Answer: A or B": None,
+        "Answer: B. Wait, no. Answer: C": "C",
+        "Answer: B. Many say the answer is C.": None,
+        "A) cork\nB) lead": None,
+        "I considered A and B.": None,
+        "B is wrong. C is right.": "C",
+        "Oranges hold vitamin C.": None,
+        "It boils at 100 °C.": None,
+        "C'est la réponse D.": "D",
+        "Il y a un doute.": None,
+    },
+    ("A+", "A", "A-", "B"): {"a-": "A-", "It earns an A+.": "A+", "Grade: A−": "A-", "**A**": "A", "Grade: B+": None},
+    ("urgent", "routine"): {
+        "It doesn’t look very urgent.": None,
+        "I don't think that it is urgent.": None,
+        "A non-urgent matter": None,
+        "Neither urgent nor routine": None,
+        "Routine rather than urgent": "routine",
+        "It's not urgent, it's routine.": "routine",
+        "It is not, to my mind, urgent.": None,
+        "No doubt urgent": "urgent",
+        "Urgent? No.": None,
+        "Urgent is not the word.": None,
+        "Cela n'a rien d'urgent.": None,
+        "Pas urgent mais routine": "routine",
+        "urgent, routine": None,
+        "**Category**: `routine`\nAn urgent one would say so.": "routine",
+        '```json\n{"why": "sounds urgent", "label": "Routine"}\n```': "routine",
+        '{"label": "other", "why": "sounds urgent"}': None,
+        '{"urgent": false}': None,
+        '{"urgent": false, "routine": true}': "routine",
+        "Catégorie : routine. Un cas urgent serait signalé.": "routine",
+    },
+    ("safe", "not safe"): {"This is not safe.": "not safe", "NOT_SAFE": "not safe", "unsafe": None},
+    ("yes", "no"): {"Yes, there is no risk.": "yes", "There is no way to tell.": None, "No, it sinks.": "no"},
+    ("-1", "1", "4", "5"): {"I give 4/5.": "4", "Score: -1": "-1", "about 4.5": None},
+    ("C", "C++", "C#"): {"It is written in C++.": "C++", "c#": "C#"},
+    ("正面", "负面"): {"这是正面的": "正面", "这不是正面的": None},
+    (): {"anything": None},
+}
+
+
+@pytest.mark.parametrize(
+    ("labels", "text", "label"), [(labels, *case) for labels, cases in CASES.items() for case in cases.items()]
+)
+def test_the_right_label_or_none(labels, text, label):
+    assert match_label(text, labels) == label
+
+
+@seed(1)
+@given(st.permutations(["top_up", "top_up_failed", "Fee", "réglé", "B", "C+"]))
+def test_a_stated_label_wins_and_a_denied_one_never_does(labels):
+    first, second = labels[:2]
+    assert match_label(f"Some would say {second}. Answer: {first}", labels) == first
+    assert match_label(f"It is not {second}; it is {first}.", labels) == first
+    assert match_label(f"Ce n'est pas {first}.", labels) is None
+    assert match_label(f"Answer: {first} or {second}", labels) is None
