@@ -15,7 +15,8 @@ _BOLD = re.compile(r"\*\*([^*\n]{1,40})\*\*(?!:)")
 
 # What may stand between a mark and its number.
 _LEAD = re.compile(
-    r"(?:[\s*_`\"'$€£¥₹:=≈(\[{>]|- |[a-z] ?=|(?:about|approximately|around|exactly|therefore|thus|environ|donc|de)\b)*+",
+    r"(?:[\s*_`\"'$€£¥₹:=≈(\[{>]|- |[a-z] ?="
+    r"|(?:about|approximately|around|exactly|therefore|thus|environ|donc|de)\b)*+",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
