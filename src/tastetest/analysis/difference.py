@@ -7,8 +7,10 @@ from statistics import fmean
 
 import numpy as np
 
+from ..core.errors import UsageError
 from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval
+from ..stats.units import Units
 from .scoreboard import ByCase, Scoreboard
 
 
@@ -31,6 +33,8 @@ class Difference:
     """Whether it looks better only while its unscored and missing cases are left out."""
     detectable_difference: float | None = None
     cases_needed: int | None = None
+    clusters: int | None = None
+    """How many clusters the `n` cases fall in, where those are the unit of the test."""
 
 
 @dataclass
@@ -45,64 +49,72 @@ class PairedTest:
     at_worst: ByCase | None = None
     """The candidate's scores with its gaps filled by the worst score, if it has gaps."""
 
+    def __post_init__(self) -> None:
+        if self.sequential and self.scoreboard.cluster_of:
+            raise UsageError(
+                "A run that could stop early (--until-decided) was tested case by case, so it cannot be compared by "
+                "cluster. Run it again without --until-decided, or leave out the cluster column."
+            )
+
     def on(self, cases: Sequence[Hashable]) -> Difference:
         """`cases` are ones that the base has a score for. The verdict, and `p_adjusted`, still await `settle`."""
         both = [key for key in cases if key in self.candidate]
         if not both:
             return Difference()
         before, after = [self.base[key] for key in both], [self.candidate[key] for key in both]
-        changes = [round(new - old, 12) if new != old else 0.0 for old, new in zip(before, after, strict=True)]
-        n, change = len(both), fmean(changes)
-        direction, reach = self.scoreboard.direction, self.scoreboard.reach
+        changes = {
+            key: round(new - old, 12) if new != old else 0.0 for key, old, new in zip(both, before, after, strict=True)
+        }
+        n, change, units = len(both), fmean(changes.values()), self.scoreboard.units(changes)
+        direction, width = self.scoreboard.direction, self.scoreboard.width
 
-        p_value = self._p(changes)
+        p_value = self._p(units)
         if self.like_for_like and not self.sequential:
             # One try against a mean of many is lopsided even between equal systems, which would fool the test.
-            even = [self.like_for_like.get(key, own) for key, own in zip(both, changes, strict=True)]
+            even = {key: self.like_for_like.get(key, own) for key, own in changes.items()}
             p_value = max(p_value, self._p_towards(even, change))
         p_guarded = p_value
         if self.at_worst is not None and change * direction > 0:
-            worst = [self.at_worst[key] - self.base[key] for key in cases if key in self.at_worst]
+            worst = {key: self.at_worst[key] - self.base[key] for key in cases if key in self.at_worst}
             p_guarded = max(p_value, self._p_towards(worst, direction))
 
-        detectable = paired.detectable_gap(changes, reach)
-        gap_to_settle = abs(change) or (detectable or reach) / 2
-        improvements = np.array(changes) * direction
+        improvements = np.array(list(changes.values())) * direction
         return Difference(
             n=n,
             base_mean=fmean(before),
             candidate_mean=fmean(after),
             difference=change,
-            interval=self._interval(changes, p_value),
-            standard_error=math.sqrt(improvements.var(ddof=1) / n) if n > 1 else 0.0,
+            interval=self._interval(units),
+            standard_error=units.standard_error,
             gains=int((improvements > 0).sum()),
             losses=int((improvements < 0).sum()),
             p_value=p_value,
             p_adjusted=p_guarded,
             held_back=p_value <= ALPHA < p_guarded,
-            detectable_difference=detectable,
-            cases_needed=paired.cases_to_settle(changes, gap_to_settle, reach),
+            detectable_difference=paired.detectable_gap(units, width),
+            cases_needed=math.ceil(paired.units_to_settle(units, width) * n / len(units.values)),
+            clusters=len(units.values) if self.scoreboard.cluster_of else None,
         )
 
-    def _p(self, changes: Sequence[float]) -> float:
+    def _p(self, changes: Units) -> float:
         if self.sequential:
             return sequential.Evidence().add(self._in_spans(changes)).p_value
-        return paired.paired_p(changes)
+        return paired.difference_p(changes, self.scoreboard.width)
 
-    def _p_towards(self, changes: Sequence[float], side: float) -> float:
+    def _p_towards(self, changes: ByCase, side: float) -> float:
         """Changes whose mean does not have the sign of `side` are no evidence for it."""
-        return self._p(changes) if fmean(changes) * side > 0 else 1.0
+        return self._p(self.scoreboard.units(changes)) if fmean(changes.values()) * side > 0 else 1.0
 
-    def _in_spans(self, changes: Sequence[float]) -> list[float]:
+    def _in_spans(self, changes: Units) -> list[float]:
         span = self.scoreboard.span
-        return [change / span for change in changes]
+        return [change / span for change in changes.values]
 
-    def _interval(self, changes: Sequence[float], p_value: float) -> Interval:
+    def _interval(self, changes: Units) -> Interval:
         span = self.scoreboard.span
         if self.sequential:
             low, high = (end * span for end in sequential.confidence_sequence(self._in_spans(changes)))
         else:
-            low, high = paired.difference_interval(changes, self.scoreboard.reach, p_value)
+            low, high = paired.difference_interval(changes, self.scoreboard.width)
         if self.scoreboard.bounds[0] is None:
             return low, high
         return max(low, -span), min(high, span)

@@ -1,7 +1,7 @@
 """One metric across runs: what its values mean, and each case's score."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
@@ -11,7 +11,8 @@ from ..core.numbers import is_plain_number
 from ..core.run import Run
 from ..core.scale import Scale, read_scores
 from ..core.table import as_text
-from ..stats.intervals import Interval, mean_interval, wilson
+from ..stats.intervals import Interval, clustered_wilson, mean_interval, wilson
+from ..stats.units import Units, units_of
 from .pairing import PairedRun
 
 METRIC_FIX = "Name the column of scores with --metric COLUMN."
@@ -25,6 +26,8 @@ class Mean:
     value: float
     interval: Interval
     cases: int
+    clusters: int | None = None
+    """How many clusters the cases fall in, where those are the unit of the interval."""
 
 
 @dataclass(eq=False)
@@ -103,13 +106,15 @@ class Scoreboard:
         if self.labelled and not values <= {0, 1}:
             raise UsageError(f"'{metric}' holds labels in one file and numbers in another. Grade both the same way.")
         declared = (self.scale.low, self.scale.high)
-        self.pass_fail = self.labelled or (values <= {0, 1} and declared in ((None, None), (0, 1)))
-        self.bounds: tuple[float | None, float | None] = (0.0, 1.0) if self.pass_fail else declared
+        binary = values <= {0, 1}
+        self._is_rate = self.labelled or (binary and declared in ((None, None), (0, 1)))
+        self.pass_fail = self.labelled or (self._is_rate and self.scale.pass_fail is not False)
+        """Whether the scores are shown as a percentage of passes."""
+        self.bounds: tuple[float | None, float | None] = (0.0, 1.0) if self._is_rate else declared
         self.low = min(values, default=0.0) if self.bounds[0] is None else self.bounds[0]
         self.high = max(values, default=1.0) if self.bounds[1] is None else self.bounds[1]
-        spread = max(values, default=0.0) - min(values, default=0.0)
-        # A change that one case could plausibly show, whether or not any has.
-        self.reach = 1.0 if self.pass_fail else spread / 2 or (self.high - self.low) / 2 or 1.0
+        self.width = None if binary else _width(self.scale, values)
+        """How far apart two scores could be. None if all are 0 or 1, which are always tested as pass/fail."""
 
     @cached_property
     def direction(self) -> int:
@@ -126,14 +131,24 @@ class Scoreboard:
         """From the lowest score to the highest, and never 0."""
         return self.high - self.low or 1.0
 
+    def units(self, values: ByCase) -> Units:
+        """The cases' values, of which there is at least one, by cluster if there are clusters."""
+        clusters = [self.cluster_of[key] for key in values] if self.cluster_of else None
+        return units_of(list(values.values()), clusters)
+
     def mean(self, scores: ByCase) -> Mean | None:
         """None if no case has a score."""
-        values = list(scores.values())
-        if not values:
-            return None
-        mean = fmean(values)
-        interval = wilson(mean, len(values)) if self.pass_fail else mean_interval(values, *self.bounds)
-        return Mean(mean, interval, len(values))
+        return self._mean(scores, is_rate=self._is_rate) if scores else None
+
+    def _mean(self, scores: ByCase, *, is_rate: bool) -> Mean:
+        mean, cases, units = fmean(scores.values()), len(scores), self.units(scores)
+        if not is_rate:
+            interval = mean_interval(units, *self.bounds)
+        elif units.clustered:
+            interval = clustered_wilson(units)
+        else:
+            interval = wilson(mean, cases)
+        return Mean(mean, interval, cases, len(units.values) if self.cluster_of else None)
 
     def pass_rate(self, scores: ScoredRun) -> Mean | None:
         """How often a score reaches the pass mark, which an unscored trial does not. None with no mark."""
@@ -144,8 +159,24 @@ class Scoreboard:
         passes = _means(
             scores.keys, [float(value is not None and sign * value >= sign * mark) for value in scores.values]
         )
-        rate = fmean(passes.values())
-        return Mean(rate, wilson(rate, len(passes)), len(passes))
+        return self._mean(passes, is_rate=True)
+
+
+def _width(scale: Scale, values: Collection[float]) -> float:
+    """How far apart two scores could be. The scores seen may cover little of it, so an undeclared end is guessed.
+
+    Whole numbers up to 10 are grades out of 10, or out of 5 if 5 is the highest. Fractions that pass 0.1 are out of 1.
+    Anything else, such as a time or a cost, runs from 0 to the furthest value.
+    """
+    least, most = min(values), max(values)
+    low, high = min(least, 0.0), max(most, 0.0)
+    if least >= 0 and most <= 10 and all(value % 1 == 0 for value in values):
+        low, high = min(least, 1.0), 5.0 if most == 5 else 10.0
+    elif least >= 0 and 0.1 < most <= 1:
+        high = 1.0
+    low = low if scale.low is None else scale.low
+    high = high if scale.high is None else scale.high
+    return abs(high - low) or 1.0
 
 
 def recorded_scale(metric: str, runs: Sequence[Run]) -> Scale:

@@ -7,7 +7,8 @@ from statistics import fmean, median
 import numpy as np
 from scipy import special
 
-from .intervals import ALPHA, Interval, Z, padded_interval
+from .intervals import ALPHA, Interval, Z, padded, padded_interval
+from .units import Units
 
 _EXACT_UP_TO, _LEVELS = 200, 120
 _Z_POWER = 0.8416212335729143  # 80%
@@ -19,6 +20,7 @@ def paired_p(differences: Sequence[float]) -> float:
 
     Where all changes have one size, as with pass/fail, it is the exact McNemar test. Otherwise it is
     exact up to 200 changes, and beyond that takes the normal limit of the same distribution.
+    It assumes that the differences between equal runs are symmetric, which `difference_p` does not.
     """
     changes = np.round(np.asarray(differences, dtype=float), 12)
     changes = changes[changes != 0]
@@ -44,16 +46,63 @@ def paired_p(differences: Sequence[float]) -> float:
     return min(1.0, 2 * float(chance.sum()))
 
 
-def difference_interval(differences: Sequence[float], reach: float, p_value: float) -> Interval:
-    """A 95% interval for the mean difference. `reach` is a change that a case could plausibly show.
+def difference_p(differences: Units, width: float | None) -> float:
+    """The two-sided p-value of a mean difference. `width` is the range of graded scores, and None for pass/fail.
 
-    Where the exact test has ruled out zero, the interval does not cross it.
+    It is the largest of the sign-flip test's and of those behind `difference_interval`, so it is under ALPHA only
+    where that interval leaves out zero. Pass/fail cases whose changes have one size take the exact McNemar test alone,
+    which is already the stricter of the two at ALPHA.
     """
-    reach = max(reach, max(map(abs, differences)))
+    p_value = paired_p(differences.totals)
+    one_size = len({abs(value) for value in differences.values if value}) <= 1
+    if width is None and one_size and not differences.clustered:
+        return p_value
+    reach = _reach(differences, width)
+    units = padded(differences, -reach, reach)
+    by_student = 2 * float(special.stdtr(units.effective - 1, -abs(fmean(units.values)) / units.standard_error))
+    if width is None:
+        return max(p_value, by_student)
+    # The chance that every unit missed a change across the whole scale, were it common enough to cancel the mean.
+    all_missed = max(0.0, 1 - abs(fmean(differences.values)) / width) ** differences.effective
+    return max(p_value, by_student, float(all_missed))
+
+
+def difference_interval(differences: Units, width: float | None) -> Interval:
+    """Student's 95% interval for the mean difference, after adding one loss and one gain like those seen.
+
+    For graded scores it reaches at least `unseen_margin` to each side of the mean.
+    """
+    reach = _reach(differences, width)
     low, high = padded_interval(differences, -reach, reach)
-    if p_value > ALPHA:
-        return low, high
-    return (max(low, 0.0), high) if fmean(differences) > 0 else (low, min(high, 0.0))
+    mean, margin = fmean(differences.values), unseen_margin(differences.effective, width)
+    return min(low, mean - margin), max(high, mean + margin)
+
+
+def unseen_margin(n: float, width: float | None) -> float:
+    """How far changes of `width` could move a mean, though none is among `n` units. 0 for pass/fail.
+
+    This is the rule of three (Hanley and Lippman-Hand, 1983): about 3 in n may differ from all those seen.
+    """
+    return width * (1 - math.pow(ALPHA, 1 / n)) if width else 0.0
+
+
+def _reach(differences: Units, width: float | None) -> float:
+    """The size of the added loss and gain: the largest change seen, or with none, the whole scale.
+
+    Pass/fail cases with repeats take the typical change, since a larger one would cost them power.
+    """
+    if width is None and not differences.clustered:
+        return _typical(differences, width)
+    return max(map(abs, differences.values)) or width or 1.0
+
+
+def _typical(differences: Units, width: float | None) -> float:
+    """The median size of a change. Where nothing changed it is half of `width`, or 1 for pass/fail."""
+    pairs = zip(differences.values, differences.totals, strict=True)
+    sizes = [abs(value) for value, total in pairs if value and round(total, 12)]
+    if sizes:
+        return median(sizes)
+    return width / 2 if width else 1.0
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -69,18 +118,25 @@ def cases_to_detect(gap: float, spread: float) -> int:
     return math.ceil((Z + _Z_POWER) ** 2 * spread / gap**2)
 
 
-def detectable_gap(differences: Sequence[float], reach: float) -> float | None:
-    """The gap that this many cases would show four times in five. None if they are too few to show any."""
-    n = len(differences)
+def detectable_gap(differences: Units, width: float | None) -> float | None:
+    """The gap that this many units would show four times in five. None if they are too few to show any."""
+    n, error = len(differences.values), differences.standard_error
     if n < FEWEST_CHANGES:
         return None
-    typical = median([abs(change) for change in differences if change] or [reach])
-    return max((Z + _Z_POWER) * math.sqrt(np.var(differences, ddof=1) / n), FEWEST_CHANGES * typical / n)
+    margin = max(Z * error, unseen_margin(differences.effective, width))
+    return max(margin + _Z_POWER * error, FEWEST_CHANGES * _typical(differences, width) / n)
 
 
-def cases_to_settle(differences: Sequence[float], gap: float, reach: float) -> int:
-    """About how many cases like these would show `gap`. Always more than there are."""
-    typical = median([abs(change) for change in differences if change] or [reach])
-    fewest = math.ceil(FEWEST_CHANGES * max(1, typical / gap))
-    spread = float(np.var(differences, ddof=1)) if len(differences) > 1 else 0.0
-    return max(cases_to_detect(gap, spread), fewest, len(differences) + 1)
+def units_to_settle(differences: Units, width: float | None) -> int:
+    """About how many units like these would show the gap seen, or with none, half of the detectable one.
+
+    Always more than there are.
+    """
+    n = len(differences.values)
+    typical, spread = _typical(differences, width), n * differences.standard_error**2
+    gap = abs(round(fmean(differences.values), 12)) or (detectable_gap(differences, width) or typical) / 2
+    needs = [cases_to_detect(gap, spread), FEWEST_CHANGES * max(1, typical / gap), n + 1]
+    if width:  # solve gap = unseen / count + noise / sqrt(count), where unseen / count is the rule of three
+        unseen, noise = -math.log(ALPHA) * width * n / differences.effective, _Z_POWER * math.sqrt(spread)
+        needs.append(((noise + math.sqrt(noise**2 + 4 * gap * unseen)) / (2 * gap)) ** 2)
+    return math.ceil(max(needs))

@@ -20,25 +20,37 @@ class Evidence:
     def __init__(self) -> None:
         self._bets = np.concatenate([_STAKES, -_STAKES])
         self._log_wealth = np.zeros(len(self._bets))
+        self._seen = 0
         self.p_value = 1.0
+        self.strongest_at = 0
+        """After how many differences the p-value last fell."""
 
     def add(self, differences: Sequence[float]) -> "Evidence":
         if len(differences):
             path = self._log_wealth + np.cumsum(np.log1p(np.outer(differences, self._bets)), axis=0)
             self._log_wealth = path[-1]
-            best = np.logaddexp.reduce(path, axis=1).max() - np.log(len(self._bets))
-            self.p_value = min(self.p_value, float(np.exp(-max(best, 0))))
+            totals = np.logaddexp.reduce(path, axis=1) - np.log(len(self._bets))
+            p_value = float(np.exp(-max(totals.max(), 0)))
+            if p_value < self.p_value:
+                self.p_value, self.strongest_at = p_value, self._seen + int(totals.argmax()) + 1
+            self._seen += len(differences)
         return self
 
 
 def confidence_sequence(differences: Sequence[float]) -> Interval:
-    """The mean differences that the same gamblers cannot rule out: valid whenever the run stopped."""
-    values, counts = np.unique(differences, return_counts=True)
+    """The mean differences that the same gamblers cannot rule out: valid whenever the run stopped.
+
+    What they ruled out when the evidence was strongest stays ruled out, as it does for the p-value.
+    """
+    looks = {Evidence().add(differences).strongest_at, len(differences)} - {0}
+    tallies = [np.unique(differences[:count], return_counts=True) for count in looks]
 
     def ruled_out(mean: float) -> bool:
         bets = np.concatenate([_STAKES / (1 + mean), -_STAKES / (1 - mean)])
-        log_wealth = counts @ np.log1p(np.outer(values - mean, bets))
-        return bool(np.logaddexp.reduce(log_wealth) - np.log(len(bets)) >= -np.log(ALPHA))
+        wealth = max(
+            np.logaddexp.reduce(counts @ np.log1p(np.outer(values - mean, bets))) for values, counts in tallies
+        )
+        return bool(wealth - np.log(len(bets)) >= -np.log(ALPHA))
 
     def edge(outside: float) -> float:
         inside = float(np.clip(np.mean(differences), -1 + 1e-9, 1 - 1e-9))
