@@ -136,7 +136,7 @@ def test_it_asks_which_label_passes_and_which_way_is_better(cli, compared):
     files = scores("a.csv", ["rude"] * 8), scores("b.csv", ["polite"] * 8)
     assert "--pass LABEL" in cli("compare", *files).err
     assert compared(*files, "--pass", "polite")["verdict"] == "better"
-    files = scores("a.csv", range(8), metric="loss"), scores("b.csv", range(1, 9), metric="loss"), "--metric", "loss"
+    files = scores("a.csv", range(8), metric="loss"), scores("b.csv", range(5, 13), metric="loss"), "--metric", "loss"
     assert "--better loss=lower" in cli("compare", *files).err
     result = compared(*files, "--better", "lower")
     assert (result["verdict"], result["losses"]) == ("worse", 8)
