@@ -47,7 +47,7 @@ def saved(run):
 texts = st.text(st.characters(exclude_categories=["Cs"]), max_size=8) | st.text("'=+-@\t\r\n ,;\"1.e", max_size=6)
 names = st.sampled_from(["question", "Response", "steps", "prompt", "size", "size_reason", "draw_order", "=x", "note"])
 problems = st.text("ab :;", min_size=1, max_size=8)
-unscored = st.builds(Score, st.none(), texts, problems)
+unscored = st.builds(Score, st.none(), texts, problems, st.just(False))
 
 
 def figures(places):
@@ -73,8 +73,10 @@ def runs(draw):
     )
     extras = st.fixed_dictionaries(dict.fromkeys(extra_names, texts)) if extra_names else st.none()
     graded = {
-        "size": st.builds(Score, st.floats(allow_nan=False, allow_infinity=False), texts) | unscored,
-        "tone": st.builds(Score, st.sampled_from(["-", "1", "none", "=good"]), texts) | unscored,
+        "size": st.builds(Score, st.floats(allow_nan=False, allow_infinity=False), texts, st.just(""), st.just(False))
+        | unscored,
+        "tone": st.builds(Score, st.sampled_from(["-", "1", "none", "=good"]), texts, st.just(""), st.just(False))
+        | unscored,
     }
     common = {"repeat": st.integers(1, 3), "usage": usage}
     common["draw_order"] = st.integers(1, 99) if draw(st.booleans()) else st.none()
@@ -189,7 +191,7 @@ def test_a_bad_cell_is_an_error_only_to_those_who_read_its_column(cli):
 
 
 def test_a_figure_of_usage_can_be_the_metric():
-    runs = [run_of(*[answered(latency_s=seconds)] * 8) for seconds in (2.0, 1.0)]
+    runs = [run_of(*[answered(latency_s=seconds)] * 20) for seconds in (2.0, 1.0)]
     for run in runs:
         saved(run)
     assert compare(runs, ["latency_s"]).comparisons[0].overall.verdict == "better"
