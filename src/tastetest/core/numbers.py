@@ -12,10 +12,27 @@ _GROUPED = {
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d*)?"),
 }
 _UNITS = re.compile(r"^([-+]?)[$€£¥] ?| ?[%$€£¥]$")
+_CURRENCY = re.compile(r"(?<![A-Za-z])(?:US|CA|AU|NZ|HK|[ACR])\$|[₹₩₽₺₪₫₱฿₴₦]")
+_IN_BRACKETS = re.compile(r"([$€£¥]?) *\(([^-+()]*[.,%$€£¥][^-+()]*)\) *([$€£¥]?)")
+_ACCOUNTING_ZERO = re.compile(r"[$€£¥] *-|- *[$€£¥]")
+_SHOWN_DIGITS = re.compile(r"(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
 def is_plain_number(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text))
+
+
+def reads_two_ways(text: str) -> bool:
+    """Whether the mark in `text` could be a decimal mark or a thousands mark, as in `1.250`."""
+    return bool(_TWO_WAYS.fullmatch(text))
+
+
+def _without_accounting(cell: str) -> str:
+    """`(1,200.50)` with a minus sign and `$ -` as 0. A bare `(2)` may be a footnote or an option, and stays."""
+    text = _CURRENCY.sub("¥", cell.strip())  # `$` would say that a comma marks thousands
+    if brackets := _IN_BRACKETS.fullmatch(text):
+        return "-" + "".join(map(str.strip, brackets.groups()))
+    return "0" if _ACCOUNTING_ZERO.fullmatch(text) else text
 
 
 def _bare(cell: str) -> str:
@@ -28,7 +45,7 @@ def decimal_mark(cells: Iterable[str], separator: str | None) -> str | None:
     marks = set()
     grouped = False
     for cell in cells:
-        text = _bare(cell) if "," in cell or "." in cell else ""
+        text = _bare(_without_accounting(cell)) if "," in cell or "." in cell else ""
         if text and not _TWO_WAYS.fullmatch(text):
             last = max(".,", key=text.rfind)
             marks.add(last if text.count(last) == 1 else ".,".replace(last, ""))
@@ -38,6 +55,20 @@ def decimal_mark(cells: Iterable[str], separator: str | None) -> str | None:
     if separator == ";":
         return "," if marks == {","} else None
     return None if "," in marks else "plain"
+
+
+def round_as_shown(stored: float, shown: str) -> float:
+    """`stored` to the digits in `shown`. Where those are not its digits, as in `12K` or `1 1/2`, it stays whole."""
+    figures = _SHOWN_DIGITS.findall(shown)
+    if len(figures) != 1:
+        return stored
+    number = math.copysign(float(figures[0].replace(",", "")), stored) or 0.0
+    return number if abs(number - stored) <= 0.5 or "e" in figures[0].lower() else stored
+
+
+def read_cell(cell: str, mark: str | None) -> float:
+    """Like `read_number`, and also as an accountant's spreadsheet writes money."""
+    return read_number(cell if _PLAIN.fullmatch(cell) else _without_accounting(cell), mark)
 
 
 def read_number(cell: str, mark: str | None = "plain") -> float:
