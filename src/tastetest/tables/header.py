@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
-from ..core.errors import UsageError, shorten
+from ..core.errors import UsageError, log, shorten
 from ..core.table import Table, column_key
+from .headerless import cell_of_data
 
 SAMPLE_ROWS = 30
+_TOTALS = ("total", "totals", "grand total")
 Records = Iterable[tuple[int, list[str]]]
 
 
@@ -33,14 +35,15 @@ def find_header(sample: Sequence[list[str]], expected: Iterable[str]) -> tuple[i
     return (place, hits[place]) if hits[place] else (first_full, 0)
 
 
-def build_table(source: str, records: Records, expected: Iterable[str], separator: str | None) -> Table:
+def build_table(source: str, records: Records, expected: Sequence[str], separator: str | None) -> Table:
     """The table below the header. Each record is a row's number and its cells."""
     rest = filled(records)
     sample = list(islice(rest, SAMPLE_ROWS))
     if not sample:
         raise UsageError(f"{source} has no rows. Add a header and at least one row below it.")
-    place, _ = find_header([row for _, row in sample], expected)
+    place, hits = find_header([row for _, row in sample], expected)
     header_number, header = sample[place]
+    _check_header(source, sample[place:], expected)
     names = [name.strip().lstrip("\ufeff") for name in header]
     while not names[-1]:
         names.pop()
@@ -58,6 +61,10 @@ def build_table(source: str, records: Records, expected: Iterable[str], separato
         rows.append(row)
     if not rows:
         raise UsageError(f"{source} has no rows below its header. Add at least one.")
+    if rows[-1][0].strip(" :").casefold() in _TOTALS:
+        log.info(
+            f"{source}, row {numbers[-1]} looks like a row of totals, but counts as a case. Delete it if it is one."
+        )
 
     columns: dict[str, Sequence[str]] = {}
     for position, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True), 1):
@@ -65,7 +72,18 @@ def build_table(source: str, records: Records, expected: Iterable[str], separato
             raise UsageError(f"{source}, row {header_number}: two columns are named '{name}'. Rename one.")
         if name or any(map(str.strip, cells)):
             columns[name or f"column_{position}"] = cells
-    return Table(source, columns, numbers, separator)
+    return Table(source, columns, numbers, separator, doubtful_header=None if hits else header_number)
+
+
+def _check_header(source: str, sample: Sequence[tuple[int, list[str]]], expected: Sequence[str]) -> None:
+    """Refuse a `sample` that starts with a row of data."""
+    number, first = sample[0]
+    is_any_name_needed = any(name != "id" for name in expected)
+    if is_any_name_needed and (cell := cell_of_data(first, [row for _, row in sample[1:]], expected)):
+        raise UsageError(
+            f"{source}, row {number}: the header seems to be missing, since '{shorten(cell)}' looks like data. "
+            "Add a row above it that names each column. If this row is the header, give its columns short names."
+        )
 
 
 def _ragged(source: str, number: int, row: list[str], names: list[str]) -> UsageError:
