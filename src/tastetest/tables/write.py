@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
+from ..core.cells import NumberCells, stored_numbers
 from ..core.numbers import is_plain_number
 from ..core.table import Table
 
@@ -62,4 +63,5 @@ def restore_formulas(table: Table) -> Table:
 def _unguard(cells: Sequence[str]) -> Sequence[str]:
     if "'" not in "".join(cells):  # true of most columns, and far quicker to find out
         return cells
-    return [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
+    restored = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
+    return NumberCells(restored, stored) if (stored := stored_numbers(cells)) else restored
