@@ -170,7 +170,7 @@ def test_any_dialect_gives_the_same_cells(scratch, pairs, separator, end, top):
 
 @given(
     st.binary(max_size=60) | st.text('ab,;"\n\r\t', max_size=40).map(str.encode),
-    st.sampled_from(["csv", "jsonl", "xlsx"]),
+    st.sampled_from(["csv", "json", "jsonl", "parquet", "xlsx"]),
 )
 def test_any_bytes_give_a_table_or_a_clear_error(scratch, content, kind):
     path = scratch.with_suffix(f".{kind}")
@@ -187,3 +187,50 @@ def test_any_bytes_give_a_table_or_a_clear_error(scratch, content, kind):
 def test_numbers_in_any_locale(cents, marks):
     text = f"{cents / 100:,.2f}".translate({ord(","): marks[0], ord("."): marks[1]})
     assert read_number(text, None) == cents / 100
+
+
+@pytest.mark.parametrize(
+    ("text", "mapping"),
+    [
+        ("A student,15\nA senior,10\n", []),
+        ("A student,15\n", []),
+        ("1,A student,1\n2,A senior,10\n", []),
+        ("Is it free?,no\nIs it late?,yes\n", []),
+        ("lost card,cards\nnew card,cards\n", []),
+        ("A student,15\nA senior,10\n", ["customer_profile=A student", "expected_discount=15"]),
+        ("Is it free?,No\nIs it late?,Yes\n", ["customer_profile=Is it free?", "expected_discount=No"]),
+    ],
+)
+def test_a_missing_header_is_named_and_no_row_is_lost(text, mapping, cli, provider):
+    Path("cases.csv").write_text(text)
+    ran = run_on(cli, "cases.csv", *(part for pair in mapping for part in ("--column", pair)))
+    assert (ran.code, provider.calls) == (2, [])
+    assert "row 1: the header seems to be missing" in ran.err
+    assert "--column" not in ran.err
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("question,1,2\na,3,4\n", ["question", "1"]),
+        ("Frage,2024\na,3\n", ["Frage", "2024"]),
+        ("0,1\na,3\n", ["0", "1"]),
+        ("What do you need?,Team\nA new card.,cards\n", ["What do you need?"]),
+        ("kind,text\nkind,a\n", ["kind"]),
+    ],
+)
+def test_an_odd_header_is_still_a_header(text, expected):
+    Path("cases.csv").write_text(text)
+    assert len(read_table(Path("cases.csv"), expected)) == 1
+
+
+def test_a_header_that_cannot_be_told_from_data_is_doubted_aloud():
+    Path("cases.csv").write_text("France,Paris\nPeru,Lima\n")
+    with pytest.raises(UsageError, match="If row 1 is a case, the header is missing"):
+        read_table(Path("cases.csv"), ["question"]).require("question")
+
+
+def test_a_row_of_totals_is_pointed_out(capsys):
+    Path("cases.csv").write_text(CLEAN + "Total,,27.5,\n", encoding="utf-8")
+    assert len(read_table(Path("cases.csv"))) == 3
+    assert "row 4 looks like a row of totals" in capsys.readouterr().err

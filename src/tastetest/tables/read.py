@@ -1,8 +1,7 @@
-"""CSV, TSV, xlsx and JSON Lines, as people save them. Every cell comes back as its exact text."""
+"""CSV, TSV, xlsx, JSON, JSON Lines and Parquet, as people save them. Every cell comes back as its exact text."""
 
 import codecs
 import csv
-import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -12,6 +11,7 @@ from typing import TextIO
 from ..core.errors import UsageError, nearest
 from ..core.table import Table
 from .header import SAMPLE_ROWS, build_table, filled, find_header
+from .json_rows import read_json, read_json_lines
 from .limits import MAX_CELL_CHARS, check_cells, check_size
 from .write import restore_formulas
 
@@ -19,7 +19,10 @@ _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
 
 
 def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = None) -> Table:
-    """Read `path`. The `expected` column names help to tell the header from a title above it."""
+    """Read `path`. The `expected` column names help to tell the header from a title above it.
+
+    A nested field becomes a column, named `outer.inner`, only if it is expected.
+    """
     expected = ("id", *expected)
     if not path.is_file():
         siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
@@ -27,18 +30,31 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
         hint = f"Did you mean {path.with_name(guess)}?" if guess else "Check the path."
         raise UsageError(f"There is no file {path}. {hint}")
     check_size(path, path.stat().st_size)
+    try:
+        return _read_file(path, expected, encoding).with_fields(expected)
+    except RecursionError:
+        raise UsageError(f"{path} holds a value that is nested too deeply. Flatten it.") from None
+
+
+def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Table:
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".numbers", ".parquet", ".json"):
-        raise UsageError(f"{path}: {suffix} files are not read. Save it as CSV, TSV, xlsx or JSON Lines.")
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise UsageError(f"{path}: {suffix} files are not read. Save it as CSV, TSV, xlsx, JSON or Parquet.")
     if suffix in (".xlsx", ".xlsm"):
         from .xlsx import read_xlsx  # openpyxl is slow to import
 
         return restore_formulas(check_cells(read_xlsx(path, expected)))
+    if suffix in (".parquet", ".pq"):
+        from .parquet import read_parquet  # and so is pyarrow
+
+        return _without_null_ids(check_cells(read_parquet(path, expected)))
     try:
         codec = codecs.lookup(encoding or "utf-8").name
         with path.open(encoding="utf-8-sig" if codec == "utf-8" else codec, newline="") as file:
             if suffix in (".jsonl", ".ndjson"):
-                return check_cells(_read_json_lines(file, str(path)))
+                return _without_null_ids(check_cells(read_json_lines(file, str(path))))
+            if suffix == ".json":
+                return _without_null_ids(check_cells(read_json(file.read(), str(path), expected)))
             return restore_formulas(_read_delimited(file, str(path), expected))
     except LookupError:
         raise UsageError(f"'{encoding}' is not an encoding. Try --encoding cp1252 or utf-16.") from None
@@ -58,23 +74,11 @@ def stream_column(path: Path, name: str) -> Iterator[str]:
             yield row[name]
 
 
-def _read_json_lines(file: TextIO, source: str) -> Table:
-    rows, numbers = [], []
-    for number, line in enumerate(file, 1):
-        if not line.strip():
-            continue
-        try:
-            row = json.loads(line)
-        except (ValueError, RecursionError) as error:
-            row = getattr(error, "msg", "nested too deeply")
-        if not isinstance(row, dict):
-            cause = f" ({row})" if isinstance(row, str) else ""
-            raise UsageError(f"{source}, row {number}: not a JSON object{cause}. Write one object per line.")
-        rows.append(row)
-        numbers.append(number)
-    if not any(rows):
-        raise UsageError(f"{source} has no rows. Add one JSON object per line.")
-    return Table.from_rows(rows, source, numbers)
+def _without_null_ids(table: Table) -> Table:
+    """Inspect saves samples that have no ids with `"id": null`."""
+    if "id" in table.columns and len(table.columns) > 1 and not any(table.columns["id"]):
+        del table.columns["id"]
+    return table
 
 
 def _read_delimited(file: TextIO, source: str, expected: Sequence[str]) -> Table:

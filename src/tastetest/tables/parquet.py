@@ -1,0 +1,123 @@
+"""Parquet files. Binary data, such as an image beside each case, is left unread."""
+
+import datetime
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy
+import pyarrow
+import pyarrow.parquet
+from pyarrow import types
+
+from ..core.errors import UsageError, shorten
+from ..core.table import Table, column_key
+from .limits import check_size
+
+_BATCH_ROWS = 100  # a text that repeats is stored once, so only unpacking shows its true size
+_BYTES_PER_VALUE = 8
+_PANDAS_INDEX = "__index_level_"
+
+
+def read_parquet(path: Path, expected: Sequence[str]) -> Table:
+    """Read every column that can be text. One that cannot is refused only if it is `expected`."""
+    values: dict[str, list[Any]] = {}
+    try:
+        with path.open("rb") as source, pyarrow.parquet.ParquetFile(source) as file:
+            names = _readable_columns(path, file.schema_arrow, expected)
+            check_size(path, _declared_size(file.metadata, names))
+            size = 0
+            for batch in file.iter_batches(_BATCH_ROWS, columns=names, use_threads=False):
+                size += batch.nbytes
+                check_size(path, size)
+                for name, column in zip(batch.schema.names, batch.columns, strict=True):
+                    values.setdefault(name, []).extend(_values(column))
+    except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+        cause = shorten(str(error), 120)
+        raise UsageError(f"{path} is not a readable Parquet file ({cause}). Download or save it again.") from None
+    if not any(values.values()):
+        raise UsageError(f"{path} has no rows of text or numbers. Add at least one.")
+    count = len(next(iter(values.values())))
+    return Table.from_columns({name: _dates(own) for name, own in values.items()}, str(path), range(1, count + 1))
+
+
+def _readable_columns(path: Path, schema: Any, expected: Sequence[str]) -> list[str]:
+    """The columns, and fields of columns, that hold no binary data."""
+    wanted = set(map(column_key, expected))
+    names: list[str] = []
+    for field in schema:
+        if schema.names.count(field.name) > 1:
+            raise UsageError(f"{path}: two columns are named '{field.name}'. Rename one.")
+        if not field.name.startswith(_PANDAS_INDEX):
+            names.extend(_readable_parts(path, field.name, field.type, wanted))
+    return names
+
+
+def _readable_parts(path: Path, name: str, kind: Any, wanted: set[str]) -> Iterator[str]:
+    if not _holds_binary(kind):
+        yield name
+    elif column_key(name) in wanted:
+        raise UsageError(
+            f"{path}, column '{name}': it holds binary data, which cannot be a cell. "
+            "Save it as text, or put each value in a file and give that file's path."
+        )
+    elif types.is_struct(kind):
+        for field in kind:
+            yield from _readable_parts(path, f"{name}.{field.name}", field.type, wanted)
+
+
+def _holds_binary(kind: Any) -> bool:
+    if types.is_dictionary(kind):
+        return _holds_binary(kind.value_type)
+    checks = (types.is_binary, types.is_large_binary, types.is_fixed_size_binary, types.is_binary_view)
+    return any(check(kind) for check in checks) or any(map(_holds_binary, _inner_types(kind)))
+
+
+def _holds_short_floats(kind: Any) -> bool:
+    return types.is_float32(kind) or types.is_float16(kind) or any(map(_holds_short_floats, _inner_types(kind)))
+
+
+def _inner_types(kind: Any) -> list[Any]:
+    return [kind.field(place).type for place in range(kind.num_fields)]
+
+
+def _declared_size(metadata: Any, names: Sequence[str]) -> int:
+    """How many bytes the file says that these columns hold once unpacked."""
+    starts = tuple(f"{name}." for name in names)
+    groups = map(metadata.row_group, range(metadata.num_row_groups))
+    chunks = (group.column(place) for group in groups for place in range(group.num_columns))
+    return sum(
+        max(chunk.total_uncompressed_size, chunk.num_values * _BYTES_PER_VALUE)
+        for chunk in chunks
+        if f"{chunk.path_in_schema}.".startswith(starts)
+    )
+
+
+def _values(column: Any) -> list[Any]:
+    values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
+    return [_shortest(value, column.type) for value in values] if _holds_short_floats(column.type) else values
+
+
+def _shortest(value: Any, kind: Any) -> Any:
+    """`value` with each float32 in it as it was written: 0.1, and not 0.10000000149."""
+    if value is None:
+        return None
+    if types.is_float32(kind):
+        return float(str(numpy.float32(value)))
+    if types.is_float16(kind):
+        return float(str(numpy.float16(value)))
+    if types.is_struct(kind):
+        return {field.name: _shortest(value[field.name], field.type) for field in kind}
+    if types.is_map(kind):
+        return {key: _shortest(item, kind.item_type) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_shortest(item, kind.value_type) for item in value]
+    return value
+
+
+def _dates(values: list[Any]) -> list[Any]:
+    """Dates, where every value is a midnight with no time zone, which is how pandas stores a date."""
+    present = (value for value in values if value is not None)
+    if all(isinstance(value, datetime.datetime) and value.timetz() == datetime.time() for value in present):
+        return [value and value.date() for value in values]
+    return values
