@@ -191,7 +191,7 @@ def test_a_bad_cell_is_an_error_only_to_those_who_read_its_column(cli):
 
 
 def test_a_figure_of_usage_can_be_the_metric():
-    runs = [run_of(*[answered(latency_s=seconds)] * 20) for seconds in (2.0, 1.0)]
+    runs = [run_of(*[answered(latency_s=seconds)] * 30) for seconds in (2.0, 1.0)]
     for run in runs:
         saved(run)
     assert compare(runs, ["latency_s"]).comparisons[0].overall.verdict == "better"

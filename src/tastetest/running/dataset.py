@@ -36,7 +36,7 @@ def load_table(source: Any, expected: Iterable[str], encoding: str | None = None
     rows = [row.model_dump() if hasattr(row, "model_dump") else row for row in rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise UsageError("The dataset has no rows, or rows that are not dicts. Give a list of dicts, one per case.")
-    return Table.from_rows(rows, "the dataset")
+    return Table.from_rows(rows, "the dataset", expected=expected)
 
 
 def rename_columns(table: Table, wanted: Iterable[str], mapping: Mapping[str, str]) -> None:
@@ -130,7 +130,7 @@ def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
     elif kinds[0] in (float, int) and str not in kinds:
         values = _numbers(table, column, whole=kinds == [int])
     else:
-        read, values = cell_reader(kinds), []
+        read, values = cell_reader(kinds, splits_text=column not in table.nested), []
         for row, cell in enumerate(cells):
             try:
                 values.append(read(cell) if cell.strip() else None)
@@ -147,7 +147,7 @@ def _numbers(table: Table, column: str, *, whole: bool) -> list[Any]:
         if value is not None and value != int(value):
             raise table.error(row, column, f"'{shorten(cells[row])}' is not a whole number. Round it.")
         # Digits alone are read again, since a float loses those of a long integer.
-        values[row] = value if value is None else int(cells[row] if cells[row].isdecimal() else value)
+        values[row] = value if value is None else int(cells[row] if cells[row].removeprefix("-").isdecimal() else value)
     return values
 
 

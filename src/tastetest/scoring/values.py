@@ -81,8 +81,11 @@ def _parsed(text: str) -> Any:
         raise Misfit(f"is not valid JSON ({getattr(error, 'msg', 'nested too deeply')}). Correct it.") from None
 
 
-def cell_reader(kinds: Sequence[Any]) -> Callable[[str], Any]:
-    """What reads a dataset's cell as one of `kinds`. Where text is one of them, it takes whatever fits no other."""
+def cell_reader(kinds: Sequence[Any], *, splits_text: bool) -> Callable[[str], Any]:
+    """What reads a dataset's cell as one of `kinds`. Where text is one of them, it takes whatever fits no other.
+
+    With `splits_text`, plain text that should be a list is split at `;`. Without, it is the list's one item.
+    """
     others = [kind for kind in kinds if kind is not str]
     takes_texts = is_list(others[0]) and typing.get_args(others[0]) in ((), (str,))
     validate = _validator(typing.Union[tuple(others)])  # noqa: UP007
@@ -93,6 +96,8 @@ def cell_reader(kinds: Sequence[Any]) -> Callable[[str], Any]:
         try:
             if kinds[0] is str and not is_nested:
                 return cell
+            if takes_texts and not is_nested and not splits_text:
+                return [cell]
             if takes_texts and len(others) == 1 and not (is_nested and not typing.get_args(others[0])):
                 return split_list(text)
             if is_nested:

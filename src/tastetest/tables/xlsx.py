@@ -19,10 +19,11 @@ from ..core.errors import UsageError, listed
 from ..core.table import Table
 from .header import SAMPLE_ROWS, build_table, filled, find_header
 from .limits import check_size
-from .sheet import Sheet
+from .sheet import formulas, merges, shown_rows
 from .shown import ShownNumber
 
 _CALCULATE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
+_FORMULA, _MERGE = re.compile(rb"[<:]f[ />]"), re.compile(rb"mergeCell ")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, LookupError, ValueError, OverflowError, ParseError)
 
 
@@ -33,9 +34,11 @@ def read_xlsx(path: Path, expected: Sequence[str]) -> Table:
             archive = zipfile.ZipFile(file)
             check_size(path, sum(member.file_size for member in archive.infolist()))
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet = Sheet(_choose_sheet(path, book, expected))
-            records = list(filled(sheet.records()))
-            is_stale = _asks_to_be_calculated(archive)
+            sheet = _choose_sheet(path, book, expected)
+            records = list(filled(shown_rows(sheet)))
+            calculated = formulas(file, sheet) if _holds(archive, _FORMULA) else []
+            merged = merges(file, sheet) if _holds(archive, _MERGE) else []
+            is_stale = _holds(archive, _CALCULATE_ON_OPENING)
     except _DAMAGE as error:
         raise UsageError(f"{path} is not a readable workbook ({error}). Save it again as xlsx or CSV.") from None
 
@@ -45,8 +48,8 @@ def read_xlsx(path: Path, expected: Sequence[str]) -> Table:
         row.extend([""] * (width - len(row)))
     if records:
         place, _ = find_header([row for _, row in records[:SAMPLE_ROWS]], expected)
-        _check_formulas(path, sheet, records[place][0], is_stale=is_stale)
-        _fill_merges(records, place, sheet.merges())
+        _check_formulas(path, calculated, records[place][0], is_stale=is_stale)
+        _fill_merges(records, place, merged)
         del records[:place]
     table = build_table(str(path), records, expected, None)
     table.columns = {name: _with_numbers(cells) for name, cells in table.columns.items()}
@@ -57,7 +60,7 @@ def _choose_sheet(path: Path, book: Any, expected: Sequence[str]) -> Any:
     """The visible sheet that has most of the expected columns."""
     hits = {}
     for sheet in book.worksheets:
-        sample = [row for _, row in islice(filled(Sheet(sheet).records()), SAMPLE_ROWS)]
+        sample = [row for _, row in islice(filled(shown_rows(sheet)), SAMPLE_ROWS)]
         if sample and sheet.sheet_state == "visible":
             hits[sheet.title] = find_header(sample, expected)[1]
     best = [title for title in hits if hits[title] == max(hits.values())]
@@ -66,15 +69,15 @@ def _choose_sheet(path: Path, book: Any, expected: Sequence[str]) -> Any:
     return book[best[0]] if best else book.worksheets[0]
 
 
-def _asks_to_be_calculated(archive: zipfile.ZipFile) -> bool:
-    parts = (name for name in archive.namelist() if name.endswith("workbook.xml"))
-    return any(_CALCULATE_ON_OPENING.search(archive.read(name)) for name in parts)
+def _holds(archive: zipfile.ZipFile, markup: re.Pattern[bytes]) -> bool:
+    """A quick look, which spares most workbooks a second and a third reading."""
+    return any(markup.search(archive.read(name)) for name in archive.namelist() if name.endswith(".xml"))
 
 
-def _check_formulas(path: Path, sheet: Sheet, header_number: int, *, is_stale: bool) -> None:
+def _check_formulas(path: Path, cells: Sequence[tuple[int, int, Any]], header_number: int, *, is_stale: bool) -> None:
     """Refuse a formula with no value. XlsxWriter, which pandas uses, saves 0 for each and marks the file as stale."""
-    has_placeholders = is_stale and not any(value for _, _, value in sheet.formulas)
-    for row, column, value in sheet.formulas:
+    has_placeholders = is_stale and not any(value for _, _, value in cells)
+    for row, column, value in cells:
         if row >= header_number and (value is None or (has_placeholders and value == 0)):
             raise UsageError(
                 f"{path}, row {row}, cell {get_column_letter(column)}{row}: the formula was never calculated, so it "
@@ -82,11 +85,11 @@ def _check_formulas(path: Path, sheet: Sheet, header_number: int, *, is_stale: b
             )
 
 
-def _fill_merges(records: list[tuple[int, list[str]]], place: int, merges: Sequence[tuple[int, int, int, int]]) -> None:
+def _fill_merges(records: list[tuple[int, list[str]]], place: int, ranges: Sequence[tuple[int, int, int, int]]) -> None:
     """Give each cell of a merged range its value. The header is `records[place]`, and a title above it stays one."""
     numbers = [number for number, _ in records]
     header_number, header = records[place]
-    for left, top, right, bottom in sorted(merges, key=lambda bounds: bounds[1]):
+    for left, top, right, bottom in sorted(ranges, key=lambda bounds: bounds[1]):
         first = bisect_left(numbers, top)
         if bottom < header_number or top not in numbers[first : first + 1] or left > len(header):
             continue
