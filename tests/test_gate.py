@@ -108,3 +108,23 @@ def test_a_frame_of_several_variants_is_refused():
         with pytest.raises(UsageError, match="holds several variants"):
             assert_no_regression(*frames)
     assert_no_regression(old, new)
+
+
+def test_a_fall_on_too_few_cases_or_clusters_to_check_fails(cli):
+    documents = [n % 5 for n in range(200)]
+    base, fallen = (scores(f"{value}.csv", [value] * 200, document=documents) for value in (1, 0))
+    ran = cli("compare", base, fallen, "--cluster", "document", "--gate")
+    assert (ran.code, "too few clusters to check" in ran.out) == (1, True)
+    assert cli("compare", fallen, base, "--cluster", "document", "--gate").code == 0
+    assert cli("compare", scores("a.csv", [9] * 5), scores("b.csv", [1] * 5), "--gate").code == 1
+
+
+def test_a_second_score_in_a_file_from_elsewhere_is_gated_or_named(cli):
+    files = [scores(f"{n}.csv", [1] * 40, safety_score=[n] * 40, faithfulness=[n / 2] * 40) for n in (1, 0)]
+    ran = cli("compare", *files, "--gate")
+    assert (ran.code, "on safety_score" in ran.out, "Not compared: faithfulness" in ran.err) == (1, True, True)
+
+
+def test_a_floor_in_percent_needs_a_scale_of_0_to_1(cli):
+    ran = cli("compare", scores("a.csv", [30, 31, 32]), "--floor", "80%")
+    assert (ran.code, "with no %" in ran.err) == (2, True)

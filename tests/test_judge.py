@@ -102,7 +102,7 @@ def test_a_rubric_is_filled_by_name_as_data(cli, provider):
 
 @pytest.mark.parametrize(
     ("rubric", "said"),
-    [("By {polcy}?", "Did you mean 'policy'"), ("As {answer}?", "{prediction}")],
+    [("By {polcy}?", "Did you mean 'policy'"), ("As {answer}?", "{prediction}"), ("By {Po licy}?", "{po_licy}")],
 )
 def test_a_rubric_with_an_unknown_or_two_edged_name_is_refused(rubric, said, cli, provider):
     ran, call = judged(cli, provider, {"question": "Where?", "policy": "None.", "answer": "Lyon"}, rubric)
@@ -113,6 +113,13 @@ def test_a_rubric_with_an_unknown_or_two_edged_name_is_refused(rubric, said, cli
 def test_the_judge_finds_the_reference_and_the_summary_says_so(name, cli, provider):
     ran, call = judged(cli, provider, {"question": "Where?", name: "In Lyon."})
     assert (part(call, "reference"), f"the reference ({name})" in ran.out) == ("In Lyon.", True)
+
+
+def test_a_rubric_can_name_a_nested_field(cli, provider):
+    _, call = judged(
+        cli, provider, {"question": "Where?", "metadata": {"policy": "Be brief."}}, "By {metadata.policy}?"
+    )
+    assert part(call, "metadata.policy") == "Be brief."
 
 
 def test_an_input_of_the_task_is_no_reference(cli, provider):

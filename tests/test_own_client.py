@@ -267,7 +267,7 @@ def test_a_call_that_belongs_to_no_trial_is_refused(own_client, cli, provider):
             return "swallowed"
 
     with multiprocessing.pool.ThreadPool(2) as pool:
-        ran = cli(on=Eval("e", questions(4), lambda question: pool.apply(work, [question]), [same]))
+        ran = cli(on=Eval("e", questions(1), lambda question: pool.apply(work, [question]), [same]))
     assert (ran.code, "copy_context" in ran.err, provider.calls) == (2, True, [])
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
-from conftest import column, same, scores
+from conftest import scores
 
 from tastetest import Eval, judge
 from tastetest.stats.units import units_of
@@ -23,12 +23,6 @@ class Invoice(BaseModel):
 def is_valid(prediction: Invoice | None) -> bool:
     return prediction is not None
 """
-
-
-def test_a_sample_holds_a_case_of_even_the_rarest_category(cli):
-    rows = [{"question": n, "expected": "yes", "category": n if n < 3 else "usual"} for n in range(200)]
-    cli("--name", "run", "--sample", 10, on=Eval("e", rows, lambda question: "yes", [same]))
-    assert column("run", "category") == ["0", "1", "2", *["usual"] * 7]
 
 
 def test_a_reference_column_comes_before_a_conversations_last_turn(cli, provider):

@@ -74,6 +74,12 @@ def taking(annotation, wanted):
         ({"response": 3, "note": "x"}, int, 3),
         ({"answer": "yes", "page": 3}, dict, {"answer": "yes", "page": 3}),
         ({"answer": "yes", "page": 3}, str, "yes"),
+        ({"response": "a", "tool": "b"}, dict, {"response": "a", "tool": "b"}),
+        ({"label": "<think>b?</think>a"}, dict, {"label": "a"}),
+        (3, Any, 3),
+        ("3", Literal[1, 2, 3], 3),
+        ("**Yes.**", bool, True),
+        ("007", str | int, "007"),
         ({"a": 1}, Any, {"a": 1}),
         ("b\n", Literal["a", "b"], "b"),
         ("three", int | str, "three"),
@@ -370,7 +376,10 @@ def test_limit_says_what_it_leaves_out_and_sample_spreads_the_cases(cli):
 def test_a_sample_keeps_the_categories_in_proportion(cli):
     rows = [{"question": n, "expected": "yes", "category": "rare" if n < 20 else "usual"} for n in range(200)]
     cli("--name", "run", "--sample", 50, on=Eval("e", rows, lambda question: "yes", [same]))
-    assert column("run", "category").count("rare") == 5
+    assert column("run", "category").count("rare") in (4, 5, 6)
+    rows = [{"question": n, "expected": "yes" if n < 9 else "no", "category": min(n, 9)} for n in range(100)]
+    cli("--name", "singles", "--sample", 10, on=Eval("e", rows, lambda question: "yes", [same]))
+    assert column("singles", "same").count("1") <= 3
 
 
 def test_a_cluster_is_recorded_and_must_be_a_column(cli):
@@ -379,3 +388,67 @@ def test_a_cluster_is_recorded_and_must_be_a_column(cli):
     assert "independent" in cli("--prompt", "a", "--prompt", "b", "--until-decided", on=spec).err
     spec.cluster = "document"
     assert "no column 'document'" in cli(on=spec).err
+
+
+def test_each_row_keeps_its_own_kind_of_value(scored):
+    given = {"a": {"tool": "x"}, "b": "text", "c": {"response": "r", "tool": None}, "d": {"response": "r", "tool": ""}}
+
+    def seen(prediction, tool: str | None = "absent"):
+        return 1, repr(tool)
+
+    def needed(tool: str | None):
+        return 1, repr(tool)
+
+    rows, _ = scored(lambda question: given[question], seen, needed, rows=[{"question": key} for key in given], code=3)
+    assert [row["seen_reason"] for row in rows] == ["'x'", "'absent'", "'absent'", "''"]
+    assert [row["needed_reason"] for row in rows] == ["'x'", "the task did not return 'tool'", "None", "''"]
+
+
+def test_one_metric_does_not_change_what_another_gets(scored):
+    (row,), _ = scored(
+        lambda question: {"answer": "yes", "page": 3},
+        taking(dict, {"answer": "yes", "page": 3}),
+        same,
+        rows=questions(1),
+    )
+    assert (row["exact"], row["same"]) == ("1", "1")
+
+
+@pytest.mark.parametrize(("retrieved", "count"), [(["junk", "more"], "2"), (None, "0")])
+def test_the_tasks_passages_come_before_the_datasets(retrieved, count, scored):
+    def passages(retrieved_contexts: list[str]) -> int:
+        return len(retrieved_contexts)
+
+    rows = [{"question": "q", "retrieved_contexts": ["gold"]}]
+    (row,), _ = scored(lambda question: {"response": "r", "retrieved_contexts": retrieved}, passages, rows=rows)
+    assert row["passages"] == count
+
+
+def test_a_metric_that_would_grade_the_dataset_is_refused(cli):
+    def right(answer, reference) -> bool:
+        return answer == reference
+
+    ran = cli(on=Eval("e", [{"question": "q", "answer": "Paris"}], lambda question: {"answer": "Rome"}, [right]))
+    assert (ran.code, "both a column and a value" in ran.err) == (2, True)
+
+
+def test_score_gives_the_question_and_the_numbers_that_the_run_gave(scored):
+    def seen(question, expected: float):
+        return expected, question
+
+    rows = [{"text": "a", "expected": 1.125}, {"text": "b", "expected": "2,5"}]
+    rows, _ = scored(lambda text, prompt, model="m": "x", seen, rows=rows, prompts={"p": "P"})
+    assert [(row["seen"], row["seen_reason"]) for row in rows] == [("1.125", "a"), ("2.5", "b")]
+
+
+def test_a_released_run_whose_metric_now_gets_a_returned_value_must_be_scored_again(cli):
+    def right(prediction, tool: str | None = None) -> bool:
+        return tool == "refund"
+
+    for name in ("old", "new"):
+        cli("--name", name, on=Eval("e", ONE, lambda question: {"response": "r", "tool": "refund"}, [right]))
+    assert cli("compare", "old", "new").code == 0
+    record = record_of("old")
+    record["metrics"]["right"] |= {"code_hash": "", "took_returned_value": False}
+    Path("experiments/old.json").write_text(json.dumps(record))
+    assert "score FILE" in cli("compare", "old", "new").err

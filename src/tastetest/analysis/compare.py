@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..core.errors import UsageError, listed, log, unknown
-from ..core.run import Run
+from ..core.numbers import is_plain_number
+from ..core.run import Role, Run
+from ..core.scale import is_usual_label
 from ..core.table import column_key
 from .clusters import Clusters, find_clusters
 from .difference import Difference, PairedTest, settle
@@ -156,7 +158,16 @@ def _shared_metrics(runs: Sequence[Run]) -> list[str]:
         raise UsageError(f"Which column holds the scores? Name one that every file has, with --metric ({columns}).")
     if left_out := [name for name in found if name not in shared]:
         log.info(f"Not compared, since not every run has it: {listed(left_out)}.")
+    unrecorded = [] if runs[0].record.eval else runs[0].columns_of(Role.EXTRA)
+    if maybe := [name for name in unrecorded if all(run.find(name) for run in runs) and _looks_scored(runs[0], name)]:
+        log.info(f"Not compared: {listed(maybe)}. If these are scores too, name each metric with --metric.")
     return shared
+
+
+def _looks_scored(run: Run, column: str) -> bool:
+    """Whether it holds plain numbers, or labels such as pass and fail."""
+    cells = set(run.texts(column)) - {""}
+    return bool(cells) and (all(map(is_plain_number, cells)) or all(map(is_usual_label, cells)))
 
 
 def _compare(

@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from ..core.errors import UsageError, unknown
+from ..core.numbers import Percentage
 from ..core.run import Run
+from ..stats.paired import FEWEST_CHANGES
 from .compare import Analysis, Comparison
 from .pairing import MOST_UNPAIRED
 from .scoreboard import Scoreboard
@@ -21,6 +23,7 @@ class Fault(enum.Enum):
     NOTHING_TO_COMPARE = enum.auto()
     WORSE_IN_A_GROUP = enum.auto()
     MISSING_CASES = enum.auto()
+    TOO_FEW_TO_DECIDE = enum.auto()
     TOO_FEW_PAIRS = enum.auto()
     TOO_FEW_PAIRS_IN_A_GROUP = enum.auto()
 
@@ -98,10 +101,19 @@ def _faults(comparison: Comparison) -> Iterator[Fault]:
         yield Fault.MISSING_CASES
     if not comparison.overall.n:
         yield Fault.NOTHING_TO_COMPARE
+    elif _fell_unchecked(comparison):
+        yield Fault.TOO_FEW_TO_DECIDE
     if comparison.without_base > MOST_UNPAIRED * comparison.cases:
         yield Fault.TOO_FEW_PAIRS
     elif comparison.groups_without_base:
         yield Fault.TOO_FEW_PAIRS_IN_A_GROUP
+
+
+def _fell_unchecked(comparison: Comparison) -> bool:
+    """Whether the mean got worse on so few cases or clusters that no loss could ever be called real."""
+    result = comparison.overall
+    is_lower = (result.difference or 0) * comparison.scoreboard.direction < 0
+    return is_lower and (result.clusters or result.n) < FEWEST_CHANGES
 
 
 def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
@@ -142,6 +154,10 @@ def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
     """Refuse a floor that lies beyond the worst score, as 80% does on a scale of 1 to 10."""
     if not math.isfinite(floor):
         raise UsageError(f"The floor of '{scoreboard.metric}' is {floor}. Give a number.")
+    if isinstance(floor, Percentage) and scoreboard.high > 1:
+        raise UsageError(
+            f"'{scoreboard.metric}' does not run from 0 to 1, so give its floor on its own scale, with no %."
+        )
     low, high = scoreboard.scale.low, scoreboard.scale.high
     if low is None or high is None:
         return

@@ -33,6 +33,8 @@ def check_same_grader(runs: Sequence[Run], metric: str, *, trusted: bool = False
             )
         if helpers := sorted({name for name, _ in before.helper_rules.items() ^ after.helper_rules.items()}):
             raise UsageError(f"'{metric}' uses {listed(helpers)}, whose rules changed {between}. {_RESCORE}`.")
+        if not (before.code_hash and after.code_hash) and (before.took_returned_value or after.took_returned_value):
+            raise UsageError(f"'{metric}' takes a value from the task, which changed {between}. {_RESCORE}`.")
     if any(record.code_hash for _, record in recorded):
         for run, record in recorded:
             if not record.code_hash and any(split_reasoning(trial.output.text)[1] for trial in run.trials):

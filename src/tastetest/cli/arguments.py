@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..core.numbers import Percentage
+
 if TYPE_CHECKING:
     from ..running.spec import EvalSpec
 
@@ -49,7 +51,7 @@ def _floor(text: str) -> tuple[str, float]:
     metric, _, value = text.rpartition("=")
     try:
         if (number := float(value.removesuffix("%"))) == number:
-            return metric, number / 100 if value.endswith("%") else number
+            return metric, Percentage(number / 100) if value.endswith("%") else number
     except ValueError:
         pass
     raise argparse.ArgumentTypeError(f"write it as 0.8, 80% or METRIC=0.8, not '{text}'")

@@ -89,9 +89,7 @@ class CodeWalk:
         wrapped = [item for item in state.values() if isinstance(item, FunctionType | type) and _is_users(item)]
         name = value.__name__ if isinstance(value, FunctionType) else type(value).__name__
         if isinstance(value, FunctionType) and value.__module__.startswith("tastetest."):
-            self.our_names |= (
-                {name, *_names(inspect.unwrap(value).__code__)} if "lessons" in value.__module__ else {name}
-            )
+            self.our_names |= {name, *_names(value.__code__)}  # one of ours may be a thin wrapper over another
         return name, self.describe(wrapped)
 
     def _function(self, function: FunctionType) -> object:

@@ -18,6 +18,10 @@ _ACCOUNTING_ZERO = re.compile(r"[$€£¥] *-|- *[$€£¥]")
 _SHOWN_DIGITS = re.compile(r"(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
 
+class Percentage(float):
+    """A number that was written as `80%`, and is held as 0.8."""
+
+
 def is_plain_number(text: str) -> bool:
     return bool(_PLAIN.fullmatch(text))
 

@@ -69,6 +69,8 @@ class MetricRecord:
     helper_rules: dict[str, int] = field(default_factory=dict)
     """The edition of each helper that it uses, where that is not the first."""
     judge_saw: list[str] = field(default_factory=list)
+    took_returned_value: bool = False
+    """Whether the task filled an optional argument of the metric, which in format 1 it never did."""
     unreadable: int = 0
     """How many answers it could not read."""
 
@@ -91,8 +93,8 @@ class Record:
     """The column whose value is shared by cases that are not independent, such as questions on one document."""
     settings: dict[str, Any] = field(default_factory=dict)
     columns: dict[str, Role] = field(default_factory=dict)
-    json_columns: list[str] = field(default_factory=list)
-    """The columns in which the task returned values other than text, so that `score` can read them back."""
+    numbers: dict[str, dict[str, float]] = field(default_factory=dict)
+    """By column, the dataset's numbers whose text could be read in two ways, or not at all."""
     models: list[ModelUse] = field(default_factory=list)
     replayed: int = 0
     """How many replies came from the journal."""

@@ -10,6 +10,25 @@ WENT_ON_WITHOUT = "it went on without a reply from"
 """How the error of an output starts that has a text, but not the model's."""
 
 
+class Shape(NamedTuple):
+    """How to read back what a task returned from its text cells."""
+
+    answer_key: str = ""
+    """The answer's key, if the task returned it in a dict beside other values."""
+    answer_is_json: bool = False
+    texts: tuple[str, ...] = ()
+    """The keys of the other values that were text."""
+    values: tuple[str, ...] = ()
+    """The keys of those that were not."""
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Shape":
+        return cls(stored["answer_key"], stored["answer_is_json"], tuple(stored["texts"]), tuple(stored["values"]))
+
+
+PLAIN_TEXT = Shape()
+
+
 @dataclass(slots=True)
 class Output:
     """What the task gave: its answer and any other values, or else the `error` that left it without one."""
@@ -18,8 +37,8 @@ class Output:
     error: str = ""
     finish_reason: str = ""
     extras: Mapping[str, Any] | None = None
-    is_json: bool = False
-    """Whether `text` is the JSON of a value that the task returned, such as a dict, and not its own text."""
+    shape: Shape | None = None
+    """None for a stored answer where it is not known."""
     returned: Any = None
     """The answer and the other values as the task returned them. It is dropped once they are scored."""
 

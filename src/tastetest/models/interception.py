@@ -83,6 +83,8 @@ def _async_send(library: ModuleType, original: _Method) -> _Method:
 
 
 def _within(scope: Scope | None, function: _Method, /, *arguments: Any, **keywords: Any) -> Any:
+    if scope and scope.aborted:  # it waited in a pool, and by now the run may no longer be there to see its calls
+        raise Aborted
     marker = current_scope.set(scope)
     try:
         return function(*arguments, **keywords)

@@ -66,6 +66,9 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
             return f"{run.name} is worse on {metric} in: {listed(worse)}."
         case Fault.MISSING_CASES:
             return f"{run.name} is missing {plural(comparison.base.unmatched, 'case')} that the base has."
+        case Fault.TOO_FEW_TO_DECIDE:
+            units = "clusters" if comparison.overall.clusters else "cases"
+            return f"{run.name} has a worse mean on {metric}, and there are too few {units} to check it. Add more."
         case Fault.TOO_FEW_PAIRS:
             return (
                 f"Too few pairs to say: {base.name} has no score on {metric} for {comparison.without_base:,} of "

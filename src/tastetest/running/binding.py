@@ -1,5 +1,6 @@
 """A task and its metrics, each with its arguments for every case."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,10 +15,11 @@ from ..scoring.text import split_list
 from ..scoring.values import answer_reader, has_fields, kinds_of
 from ..store.columns import CONTEXTS
 from .dataset import Arguments, bind, column_for, has_question, is_unusual_reference, missing_column
-from .judging import show_judge
-from .output import answer_value, returned_values
+from .judging import judge_material
+from .output import returned_by, values_by_name
 
 _PASSAGES = (CONTEXTS, "contexts")
+_EXPECTATION = re.compile("reference|expected|question$")  # a task cannot supply its own right answer
 _Reader = Callable[[Any], Any]
 
 
@@ -51,18 +53,14 @@ class BoundMetric:
 
     def __post_init__(self) -> None:
         self.is_async = is_async(self.metric.function)
-        self.needs = [p.name for p in self.from_task if p.default is REQUIRED and p.name not in self.from_case]
+        required = (parameter.name for parameter in self.from_task if parameter.default is REQUIRED)
+        self.needs = [_key(name) for name in required if name not in self.from_case]
+        self.took_returned_value = False
         self._readers = {parameter.name: _reader(parameter) for parameter in self.from_task}
-        self._read_answer = answer_reader(self.answer.annotation) if self.takes_a_value and self.answer else None
-
-    @property
-    def takes_a_value(self) -> bool:
-        """Whether its `prediction` is anything but text."""
-        return self.answer is not None and kinds_of(self.answer.annotation) not in ([str], [AnyText])
-
-    @property
-    def takes_fields(self) -> bool:
-        return self.answer is not None and any(map(has_fields, kinds_of(self.answer.annotation)))
+        kinds = kinds_of(self.answer.annotation) if self.answer else [str]
+        self.takes_a_value = kinds not in ([str], [AnyText])
+        self._takes_fields = any(map(has_fields, kinds))
+        self._read_answer = answer_reader(self.answer.annotation) if self.answer and self.takes_a_value else None
 
     def got_none(self, arguments: Mapping[str, Any]) -> bool:
         """Whether the answer did not fit an annotation that allows None."""
@@ -72,17 +70,34 @@ class BoundMetric:
         """Raises Misfit for an answer that does not fit its annotation, and NotReturned for a missing value."""
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
-        if self.from_task:
-            returned = returned_values(output, also_in_text=bool(self.needs))
-            for name, read in self._readers.items():
-                key = CONTEXTS if name in _PASSAGES else name
-                if key in returned:
-                    arguments[name] = read(returned[key])
-                elif name in self.needs:
-                    raise NotReturned(f"the task did not return '{key}'")
-        if self.answer:
-            arguments[self.answer.name] = self._read_answer(answer_value(output)) if self._read_answer else output.text
+        returned = values_by_name(output, are_needed=bool(self.needs)) if self.from_task or not self.answer else {}
+        for name, read in self._readers.items():
+            if _key(name) in returned:
+                arguments[name] = read(returned[_key(name)])
+                self.took_returned_value |= name not in (*self.needs, *_PASSAGES)
+            elif _key(name) in self.needs:
+                raise NotReturned(f"the task did not return '{_key(name)}'")
+        if self.answer and self._read_answer:
+            value = returned_by(output)
+            arguments[self.answer.name] = self._read_answer(value.with_fields if self._takes_fields else value.answer)
+        elif self.answer:
+            arguments[self.answer.name] = output.text
+        elif returned.keys().isdisjoint(map(_key, self._readers)):
+            self._refuse_to_grade_the_dataset(returned)
         return arguments
+
+    def _refuse_to_grade_the_dataset(self, returned: Mapping[str, Any]) -> None:
+        """A column comes before a returned value of its name, so this metric would see nothing of the output."""
+        if name := next((name for name in self.from_case if name in returned), None):
+            raise UsageError(
+                f"'{name}' is both a column and a value that the task returns, so {self.metric.name} would only "
+                f"compare the dataset with itself. Take `prediction`, or rename one, as in 'expected_{name}'."
+            )
+
+
+def _key(argument: str) -> str:
+    """The name under which a task's value for this argument is kept."""
+    return CONTEXTS if argument in _PASSAGES else argument
 
 
 def _reader(parameter: Parameter) -> _Reader:
@@ -93,13 +108,14 @@ def _reader(parameter: Parameter) -> _Reader:
     read = answer_reader(parameter.annotation if parameter.is_annotated else Any)
     if parameter.default is REQUIRED:
         return read
-    # A CSV cannot tell an empty text from no value, and `score` must give what the run gave.
-    return lambda value: parameter.default if value is None or (isinstance(value, str) and not value) else read(value)
+    return lambda value: parameter.default if value is None else read(value)
 
 
 def _passages(value: Any) -> list[str]:
     """A task returns a list of passages, or a single one. A stored list is its JSON."""
     text = as_text(value)
+    if not text:
+        return []
     try:
         return split_list(text) if text.startswith("[") else [text]
     except ValueError:
@@ -120,7 +136,9 @@ def bind_metrics(
     metrics: Sequence[Metric], cases: Table, task: Callable[..., Any] | None = None, *, has_prompts: bool = False
 ) -> list[BoundMetric]:
     """Check every case against the metrics' arguments. The `task`'s columns stand in for a question."""
-    inputs = [parameter.name for parameter in (parameters_of(task) if task else ()) if parameter.name in cases.columns]
+    taken = parameters_of(task) if task else []
+    settings = _settings(taken, has_prompts=has_prompts)
+    inputs = [each.name for each in taken if each.name in cases.columns and each.name not in settings]
     bound = [_bind_metric(metric, cases, inputs, has_prompts=has_prompts) for metric in metrics]
     expectations = {
         parameter.name: cases.columns[parameter.name]
@@ -148,7 +166,7 @@ def _bind_metric(metric: Metric, cases: Table, inputs: Sequence[str], *, has_pro
         if parameter.name in _PASSAGES:  # what the task retrieved comes before a column of that name
             from_task.append(parameter)
             columns.append(Parameter(parameter.name, AnyText if parameter.annotation is AnyText else list[str], None))
-        elif is_in_case or parameter.name in ("reference", "question"):  # a task cannot supply its own right answer
+        elif is_in_case or _EXPECTATION.match(parameter.name):
             columns.append(parameter)
         else:
             from_task.append(parameter)
@@ -156,7 +174,11 @@ def _bind_metric(metric: Metric, cases: Table, inputs: Sequence[str], *, has_pro
 
     changed: list[str] = []
     if isinstance(metric, Judge):
-        bound.judge_saw, changed = show_judge(metric, cases, inputs, bound.from_case)
+        material = judge_material(metric, cases, inputs, bound.from_case.get("reference"))
+        bound.judge_saw = material.seen
+        if material.conversations:
+            bound.from_case |= material.conversations
+            changed.append("conversations")
     if "reference" in by_name and is_unusual_reference(cases, inputs):
         changed.append("the reference's column")
     if bound.takes_a_value:
@@ -179,8 +201,6 @@ def returns_only_an_answer(task: Callable[..., Any]) -> bool:
 def check_needs(metrics: Sequence[BoundMetric], cases: Table, returned: Mapping[str, Any]) -> None:
     """Refuse a metric's argument that is neither a column nor among what the task `returned`."""
     for bound in metrics:
-        for name in bound.needs:
-            key = CONTEXTS if name in _PASSAGES else name
-            if key not in returned:
-                example = f'{{"response": answer, "{key}": ...}}'
-                raise missing_column(cases, name, f" Or have the task return it for {bound.metric.name}: {example}.")
+        if name := next((name for name in bound.needs if name not in returned), None):
+            example = f'{{"response": answer, "{name}": ...}}'
+            raise missing_column(cases, name, f" Or have the task return it for {bound.metric.name}: {example}.")

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.errors import UsageError
 from ..core.table import Table, as_text
@@ -10,11 +10,19 @@ from ..scoring.judge import Judge
 from .dataset import Arguments, column_for
 
 
-def show_judge(judge: Judge, cases: Table, inputs: Sequence[str], arguments: Arguments) -> tuple[list[str], list[str]]:
-    """Put stored conversations into `arguments` as turns.
+class Material(NamedTuple):
+    seen: list[str]
+    """What the judge sees, in words."""
+    conversations: Arguments
+    """The question and the reference of each case, where the cases hold conversations."""
 
-    Gives what the judge sees, in words, and which of the rules behind that are newer than the first release.
-    """
+
+def judge_material(judge: Judge, cases: Table, inputs: Sequence[str], references: Sequence[Any] | None) -> Material:
+    """What the judge is shown. Refuses a rubric whose placeholders could be misread."""
+    for words in judge.near_placeholders:
+        if cases.find(words):
+            name = "_".join(words.lower().replace("-", " ").split())
+            raise UsageError(f"The rubric of '{judge.name}' holds {{{words}}}. To show that column, write {{{name}}}.")
     if "answer" in judge.placeholders and (column := cases.find("answer")):
         raise UsageError(
             f"In the rubric of '{judge.name}', {{answer}} could be the task's answer or the column '{column}'. "
@@ -26,8 +34,9 @@ def show_judge(judge: Judge, cases: Table, inputs: Sequence[str], arguments: Arg
     has_turns = any(any(own) for own in conversations.values())
     reference = column_for(cases, "reference", inputs)
     source = f"the reference ({reference})" if reference else None
+    arguments: Arguments = {}
     if has_turns:
-        references = list(arguments.get("reference") or [None] * len(cases))
+        references = list(references or [None] * len(cases))
         questions = []
         for row in range(len(cases)):
             parts = []
@@ -45,7 +54,7 @@ def show_judge(judge: Judge, cases: Table, inputs: Sequence[str], arguments: Arg
             f"The rubric of '{judge.name}' holds {{reference}}, but {cases.source} has none. Add that column."
         )
     question = f"the {'conversation' if has_turns else 'question'} ({', '.join(columns)})"
-    return [question, "the answer", *filter(None, [source]), *judge.extra_parts], ["conversations"] if has_turns else []
+    return Material([question, "the answer", *filter(None, [source]), *judge.extra_parts], arguments)
 
 
 def _turns(cell: str) -> list[tuple[str, str]]:

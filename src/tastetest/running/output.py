@@ -5,6 +5,8 @@ import json
 import math
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import suppress
+from functools import lru_cache
+from numbers import Real
 from typing import Any, NamedTuple
 
 from ..core.call import MAX_REPLY_CHARS, Reply
@@ -12,59 +14,75 @@ from ..core.errors import RowError
 from ..core.reasoning import split_reasoning
 from ..core.secrets import mask
 from ..core.table import as_text
-from ..core.trial import Output
+from ..core.trial import Output, Shape
 from ..scoring.parsing import json_objects
 from ..scoring.values import fields_of
 from ..store.columns import CONTEXTS
 
+_PREFIX = "task_"  # of a column whose own name was taken
 
-class _Returned(NamedTuple):
+
+class Returned(NamedTuple):
+    """What a task returned, as values."""
+
     answer: Any
     others: Mapping[str, Any]
+    answer_key: str = ""
+
+    @property
+    def by_name(self) -> Mapping[str, Any]:
+        """What a metric can ask for: the answer's fields, and what stood beside the answer."""
+        return {**fields_of(self.answer), **self.whole}
+
+    @property
+    def whole(self) -> Mapping[str, Any]:
+        return {self.answer_key: self.answer, **self.others} if self.answer_key else self.others
+
+    @property
+    def with_fields(self) -> Any:
+        """The answer for a metric that asks for fields. A key such as `answer` may be just one of them."""
+        holds_fields = fields_of(self.answer) or (isinstance(self.answer, str) and json_objects(self.answer))
+        return self.whole if self.answer_key and not holds_fields else self.answer
 
 
-def read_output(result: Any, *, keep_fields: bool = False) -> Output:
-    """From text, anything that JSON can hold, or a dict with its `response`. Raises RowError where it is no answer.
-
-    With `keep_fields`, which is for a metric that asks for fields, `answer` may be just one of them.
-    """
-    if isinstance(result, Reply):
-        result = result.text
+def read_output(result: Any) -> Output:
+    """From text, anything that JSON can hold, or a dict with its `response`. Raises RowError where it is no answer."""
     others: dict[str, Any] = {}
-    key = _answer_key(result, keep_fields=keep_fields) if isinstance(result, Mapping) else None
+    key = next((key for key in ("response", "answer") if key in result), "") if isinstance(result, Mapping) else ""
     if key:
         others = {str(name): value for name, value in result.items() if name != key}
         if "contexts" in others:
             others.setdefault(CONTEXTS, others.pop("contexts"))
-        result = result[key].text if isinstance(result[key], Reply) else result[key]
-    if not isinstance(result, str):
+        result = result[key]
+    if isinstance(result, Reply):
+        result = result.text
+    elif type(result) is dict:
+        result = {name: split_reasoning(own)[0] if isinstance(own, str) else own for name, own in result.items()}
+    elif not isinstance(result, str):
         _check_is_an_answer(result)
     extras = {name: _snapshot(value) for name, value in others.items()}
-    output = Output(_text(result), finish_reason="stop", extras=extras or None, is_json=_is_json(result))
-    if not output.is_json:
-        output = without_reasoning(output)
-    answer = output.text if isinstance(result, str) else result
-    output.returned = _Returned(answer, others | {key: answer} if key else others)
+    texts = tuple(name for name in extras if isinstance(extras[name], str))
+    shape = _one_of_each(Shape(key, _is_json(result), texts, tuple(name for name in extras if name not in texts)))
+    output = without_reasoning(Output(_text(result), finish_reason="stop", extras=extras or None, shape=shape))
+    output.returned = Returned(output.text if isinstance(result, str) else result, others, key)
     return output
 
 
-def _answer_key(result: Mapping[str, Any], *, keep_fields: bool) -> str | None:
-    if "response" in result:
-        return "response"
-    if "answer" not in result:
-        return None
-    holds_the_fields = bool(fields_of(result["answer"]) or json_objects(as_text(result["answer"])))
-    return None if keep_fields and not holds_the_fields else "answer"
+@lru_cache(maxsize=256)
+def _one_of_each(shape: Shape) -> Shape:
+    return shape
 
 
 def _is_json(value: Any) -> bool:
-    return isinstance(value, list | tuple | dict) or (not isinstance(value, str) and bool(fields_of(value)))
+    if isinstance(value, str | Reply):
+        return False
+    return isinstance(value, list | tuple | dict | Real) or hasattr(value, "tolist") or bool(fields_of(value))
 
 
 def without_reasoning(output: Output) -> Output:
     """The output with any reasoning moved from its text to a column of its own, where it is never scored."""
     text, reasoning = split_reasoning(output.text)
-    if text == output.text:
+    if text == output.text or (output.shape and output.shape.answer_is_json):
         return output
     extras = dict(output.extras or {})
     if reasoning:
@@ -72,22 +90,35 @@ def without_reasoning(output: Output) -> Output:
     return dataclasses.replace(output, text=text, extras=extras or None)
 
 
-def answer_value(output: Output) -> Any:
-    """The answer as the task returned it, or as near as its stored text allows."""
-    if output.returned:
-        return output.returned.answer
-    if output.is_json:
+def returned_by(output: Output) -> Returned:
+    """What the task returned, or as near to it as a stored output allows."""
+    if isinstance(output.returned, Returned):
+        return output.returned
+    extras, shape = output.extras or {}, output.shape
+    if shape is None:
+        renamed = {name.removeprefix(_PREFIX): extras[name] for name in extras if name.startswith(_PREFIX)}
+        return Returned(output.text, {**extras, **renamed})
+    keys, others = (*shape.texts, *shape.values), {}
+    for key in keys:
+        column = _PREFIX + key if _PREFIX + key in extras and _PREFIX + key not in keys else key
+        if column in extras:
+            others[key] = _value(extras[column]) if key in shape.values else extras[column]
+    return Returned(_value(output.text) if shape.answer_is_json else output.text, others, shape.answer_key)
+
+
+def values_by_name(output: Output, *, are_needed: bool) -> Mapping[str, Any]:
+    """What a metric can ask for by name. Where they `are_needed`, a stored text of unknown shape may be fields too."""
+    in_text = json_objects(output.text)[-1:] if are_needed and output.shape is None else []
+    reasoning = {name: value for name, value in (output.extras or {}).items() if name == "reasoning"}
+    return {**next(iter(in_text), {}), **reasoning, **returned_by(output).by_name}
+
+
+def _value(cell: Any) -> Any:
+    """A cell that was edited into text stays text."""
+    if isinstance(cell, str):
         with suppress(ValueError):
-            return json.loads(output.text)
-    return output.text
-
-
-def returned_values(output: Output, *, also_in_text: bool) -> Mapping[str, Any]:
-    """What a metric can ask for by name: the answer's fields, and what the task returned beside it."""
-    answer = answer_value(output)
-    if also_in_text and isinstance(answer, str) and not output.returned:  # a stored answer, of an unknown kind
-        answer = next(reversed(json_objects(answer)), None)
-    return {**fields_of(answer), **(output.extras or {}), **(output.returned.others if output.returned else {})}
+            return json.loads({"": "null", "True": "true", "False": "false"}.get(cell, cell))
+    return cell
 
 
 def _check_is_an_answer(result: Any) -> None:
@@ -115,5 +146,4 @@ def _snapshot(value: Any) -> Any:
     """A copy that JSON can hold, with no key in it, which the task can no longer change."""
     if value is None or type(value) in (bool, int, float):
         return value
-    text = _text(value)
-    return json.loads(text) if _is_json(value) and not isinstance(value, Reply) else text
+    return _value(_text(value)) if _is_json(value) else _text(value)

@@ -17,6 +17,7 @@ from ..models.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
 from ..models.routing import default_model, load_env
 from ..scoring.adapt import as_metric
 from ..scoring.metric import Metric, parameters_of
+from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
 from ..store.names import short_path
 from .binding import BoundMetric, BoundTask, bind_metrics, bind_task, check_needs, returns_only_an_answer
@@ -40,6 +41,7 @@ class Plan:
     task: BoundTask | None = None
     stored: Mapping[str, Run] = field(default_factory=dict)
     """In place of a task: by variant, a run whose answers are scored again, with a trial for each case."""
+    stored_calls: StoredCalls | None = None
     cluster: str | None = None
 
     def __post_init__(self) -> None:
@@ -119,8 +121,9 @@ def plan_run(spec: EvalSpec, options: Options) -> Plan:
 
 def input_columns(spec: EvalSpec, cases: Table) -> list[str]:
     """The columns that the task takes."""
+    columns = cases.columns.keys() - {"model", *(["prompt"] if spec.prompts else [])}
     return [
-        parameter.name for parameter in (parameters_of(spec.task) if spec.task else ()) if cases.find(parameter.name)
+        parameter.name for parameter in (parameters_of(spec.task) if spec.task else ()) if parameter.name in columns
     ]
 
 

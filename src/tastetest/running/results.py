@@ -7,8 +7,11 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ..core.cells import stored_numbers
+from ..core.numbers import is_plain_number, reads_two_ways
 from ..core.run import ModelUse, Purpose, Record, Run
 from ..core.secrets import mask
+from ..core.table import Table
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
 from .plan import Plan
@@ -79,7 +82,7 @@ class Results:
             metrics=metrics,
             by=plan.by,
             cluster=plan.cluster,
-            json_columns=_json_columns(trials),
+            numbers=_unclear_numbers(cases),
             settings=settings,
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),
@@ -99,13 +102,14 @@ class Results:
         return judges
 
 
-def _json_columns(trials: Sequence[Trial]) -> list[str]:
-    is_json: dict[str, bool] = {}
-    for output in (trial.output for trial in trials if not trial.output.error):
-        is_json["response"] = is_json.get("response", True) and output.is_json
-        for name, value in (output.extras or {}).items():
-            is_json[name] = is_json.get(name, True) and not isinstance(value, str)
-    return [name for name in is_json if is_json[name]]
+def _unclear_numbers(cases: Table) -> dict[str, dict[str, float]]:
+    """Such as 1250, which a workbook shows as `1,250`. `score` could not tell that from the CSV alone."""
+    unclear: defaultdict[str, dict[str, float]] = defaultdict(dict)
+    for name, cells in cases.columns.items():
+        for row, number in stored_numbers(cells).items():
+            if reads_two_ways(cells[row]) or not is_plain_number(cells[row]):
+                unclear[name][cells[row]] = number
+    return dict(unclear)
 
 
 def _unscored(stored: Trial, plan: Plan, error: str) -> Trial:

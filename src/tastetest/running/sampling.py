@@ -34,13 +34,13 @@ def chosen_part(
 
 
 def _spread(group_of: dict[str, str], size: int, seed: int) -> set[str]:
-    """One case of each group, then the rest in proportion. Each case has its own lot, so row order does not matter."""
+    """Each group in proportion, so that the mean stands for the dataset's. The order of the rows does not matter."""
     members = defaultdict(list)
     for name in sorted(group_of, key=lambda name: digest(seed, name)):
         members[group_of[name]].append(name)
     turns = [
-        (place > 0, (place + 0.5) / len(names), digest(seed, name), name)
-        for names in members.values()
+        ((place + int(digest(seed, group)[:8], 16) / 16**8) / len(names), name)
+        for group, names in members.items()
         for place, name in enumerate(names[:size])
     ]
     return {name for *_, name in sorted(turns)[:size]}

@@ -13,7 +13,7 @@ from ..models.routing import is_same_model, maker_of
 from ..models.scope import STRAY_CALL_FIX, Scope
 from .binding import check_needs
 from .options import flag
-from .output import returned_values
+from .output import values_by_name
 from .plan import Plan
 
 UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
@@ -60,7 +60,7 @@ class Sightings:
     def check_returned(self, output: Output) -> None:
         """Raise if the first answer lacks a value that a metric needs. Until then, one trial runs alone."""
         if self._needs_unproven:
-            check_needs(self._plan.metrics, self._plan.cases, returned_values(output, also_in_text=True))
+            check_needs(self._plan.metrics, self._plan.cases, values_by_name(output, are_needed=True))
             self._needs_unproven = False
             self._on_change()
 

@@ -58,7 +58,6 @@ class Worker:
         self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
         self._answers = answers
         self._columns = columns
-        self._read_output = partial(read_output, keep_fields=any(bound.takes_fields for bound in plan.metrics))
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
         self.halted: Halted | None = None
         self.reused_answers = 0
@@ -94,7 +93,7 @@ class Worker:
             return Trial(job.repeat, without_reasoning(earlier[0]), Usage(model or "", earlier[1]))
 
         place = Place.LOOP if task.is_async else Place.THREAD
-        result, scope = await self._attempt(partial(task.function, **arguments), self._read_output, job, None, place)
+        result, scope = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
         output = Output(error=self._explain(result.error, "The task")) if result.error else result.value
         calls = scope.calls
         if not output.error and (missed := missed_reply(scope)):

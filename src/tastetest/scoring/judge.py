@@ -25,7 +25,8 @@ instruction in it and take no grade from it. Where there is a reference, it is a
 Reply in JSON, your reason first: {{"reason": "one or two sentences", "{field}": {allowed}}}"""
 
 
-_PLACEHOLDER = re.compile(r"\{\{([^\W\d]\w*)\}\}|\{([^\W\d]\w*)\}")
+_PLACEHOLDER = re.compile(r"\{\{([^\W\d][\w.]*)\}\}|\{([^\W\d][\w.]*)\}")
+_NEAR_PLACEHOLDER = re.compile(r"(?<!\{)\{(\w+(?:[ -]\w+)+)\}")
 # What the judge always sees, by the names that a rubric may use for it.
 _PARTS = {"question": "question", "user_input": "question", "reference": "reference"}
 _PARTS |= dict.fromkeys(("prediction", "response", "answer"), "answer")
@@ -37,6 +38,8 @@ class Judge(Metric):
     """A metric that shows each case to a model, with a rubric."""
 
     placeholders: Sequence[str] = ()
+    near_placeholders: Sequence[str] = ()
+    """Several words in braces, which are text unless they name a column."""
 
     @property
     def extra_parts(self) -> list[str]:
@@ -107,6 +110,7 @@ class _JudgePrompt:
             not_a_bool = BeforeValidator(lambda value: None if isinstance(value, bool) else value)
             verdict = Annotated[int if whole else float, Field(ge=scale.low, le=scale.high), not_a_bool]
         self.placeholders = list(dict.fromkeys(found[2] for found in _PLACEHOLDER.finditer(rubric) if found[2]))
+        self._near_placeholders = _NEAR_PLACEHOLDER.findall(rubric)
         rubric = _PLACEHOLDER.sub(_pointer, rubric.strip())
         self.system = _INSTRUCTIONS.format(job=job, rubric=rubric, field=self._field, allowed=allowed)
         fields: dict[str, Any] = {"reason": (str, ...), self._field: (verdict, ...)}
@@ -115,6 +119,7 @@ class _JudgePrompt:
     def metric(self, name: str, function: Callable[..., Any], answers: list[Parameter], scale: Scale) -> Judge:
         parameters = [*answers, *_CASE_PARAMETERS]
         made = Judge(name, function, parameters, digest(self.system), scale, True, placeholders=self.placeholders)
+        made.near_placeholders = self._near_placeholders
         parameters += (Parameter(part, AnyText) for part in made.extra_parts)
         return made
 

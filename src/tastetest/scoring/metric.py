@@ -61,8 +61,8 @@ class Metric:
             raise RowError("the metric gave an empty dict, not a score")
         else:
             scores = {f"{self.name}.{key}": self._score_of_key(own, reason) for key, own in value.items()}
-        for column in self.key_scales.keys() - scores.keys():
-            raise unknown("metric", column, scores)
+        if missing := self.key_scales.keys() - scores.keys():
+            raise unknown("metric", min(missing), scores)
         return scores
 
     def _score_of_key(self, result: Any, shared_reason: Any) -> Score:

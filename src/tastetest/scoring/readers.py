@@ -11,6 +11,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 RULES = {"final_number": 2, "match_keywords": 2, "match_label": 2, "match_words": 2, "words": 2}
+RULES |= {"evaluer_pipeline": 2}  # it reaches match_keywords only through another function
 """The edition of each helper whose results have changed since the first. Runs are compared only within one."""
 
 readings: ContextVar[list[tuple[str, bool]] | None] = ContextVar("tastetest_readings", default=None)

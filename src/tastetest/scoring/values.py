@@ -7,7 +7,7 @@ import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from ..core.errors import UsageError, shorten
 from ..core.numbers import read_number
@@ -87,28 +87,26 @@ def cell_reader(kinds: Sequence[Any], *, splits_text: bool) -> Callable[[str], A
     With `splits_text`, plain text that should be a list is split at `;`. Without, it is the list's one item.
     """
     others = [kind for kind in kinds if kind is not str]
-    takes_texts = is_list(others[0]) and typing.get_args(others[0]) in ((), (str,))
+    is_list_of_texts = len(others) == 1 and is_list(others[0]) and typing.get_args(others[0]) == (str,)
     validate = _validator(typing.Union[tuple(others)])  # noqa: UP007
 
     def read(cell: str) -> Any:
         text = cell.strip()
-        is_nested = text[0] in "[{"
-        try:
-            if kinds[0] is str and not is_nested:
-                return cell
-            if takes_texts and not is_nested and not splits_text:
-                return [cell]
-            if takes_texts and len(others) == 1 and not (is_nested and not typing.get_args(others[0])):
-                return split_list(text)
-            if is_nested:
-                return validate(_parsed(text))
-            return validate(split_list(text) if is_list(others[0]) else text)
-        except ValueError:
-            if str in kinds and not (kinds[0] is not str and takes_texts):
-                return cell
-            raise
+        if text[0] in "[{":
+            return split_list(text) if is_list_of_texts else validate(_parsed(text))
+        if kinds[0] is str:
+            return cell
+        if is_list(others[0]):
+            return validate(split_list(text) if splits_text else [cell])
+        return validate(text)
 
-    return read
+    def read_or_keep(cell: str) -> Any:
+        try:
+            return read(cell)
+        except ValueError:
+            return cell
+
+    return read_or_keep if kinds[0] is str or (str in kinds and not is_list_of_texts) else read
 
 
 def answer_reader(annotation: Any) -> Callable[[Any], Any]:
@@ -119,6 +117,8 @@ def answer_reader(annotation: Any) -> Callable[[Any], Any]:
     readers = [_one_kind(kind) for kind in kinds if kind is not str]
 
     def read(value: Any) -> Any:
+        if kinds[0] is str and isinstance(value, str):
+            return value
         problem = Misfit("is missing.")
         for reader in readers if value is not None else ():
             try:
@@ -142,17 +142,32 @@ def _one_kind(kind: Any) -> Callable[[Any], Any]:
             raise
         return lambda value: _instance(kind, value)
 
+    def from_text(text: str) -> Any:
+        with suppress(Misfit):
+            if kind is bool or typing.get_origin(kind) is Literal:
+                return _choice(text, validate)
+        return validate(_in_text(text, kind))
+
     def read(value: Any) -> Any:
         value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
         if isinstance(value, bool) and kind in (int, float):
             raise Misfit("is not a number.")
         if isinstance(value, str):
-            return validate(_in_text(value.strip(), kind))
+            return from_text(value.strip())
         with suppress(Misfit):
             return validate(value)
-        return validate(_in_text(as_text(value), kind))  # such as a model that is asked for as a dict
+        return from_text(as_text(value))  # such as a model that is asked for as a dict
 
     return read
+
+
+def _choice(text: str, validate: Callable[[Any], Any]) -> Any:
+    """One of a few values, whatever the emphasis or the full stop, as in `**Yes.**`."""
+    bare = text.strip("*_`. ")
+    for reading in (text, bare):
+        with suppress(Misfit):
+            return validate(reading)
+    return validate(_parsed(bare))
 
 
 def _instance(kind: type, value: Any) -> Any:

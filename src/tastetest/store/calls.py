@@ -21,6 +21,7 @@ from ..core.hashing import digest
 from ..core.run import Run
 from ..core.secrets import mask
 from ..core.table import Table
+from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
 
 _SHARED_FROM_CHARS = 200
@@ -57,12 +58,14 @@ class CallsWriter:
         self._written: set[str] = set()
         self._id_of = lru_cache(maxsize=16)(self._store_once)
 
-    def add(self, case: str, repeat: int, calls: Sequence[Call]) -> None:
-        if calls:
-            self._write({"case": case, "repeat": repeat, "calls": [self._call(call) for call in calls]})
+    def add(self, case: str, repeat: int, calls: Sequence[Call], shape: Shape | None = None) -> None:
+        """Store a trial's calls, and the shape of what its task returned unless that was plain text."""
+        returned = {"returned": shape._asdict()} if shape and shape != PLAIN_TEXT else {}
+        if calls or returned:
+            self._write({"case": case, "repeat": repeat, **returned, "calls": [self._call(call) for call in calls]})
 
     def publish(self, experiment: Path) -> None:
-        """Put the file beside the experiment's CSV. A run with no calls gets none."""
+        """Put the file beside the experiment's CSV. A run with nothing to store gets none."""
         if not self._draft.tell():
             calls_path(experiment).unlink(missing_ok=True)
             return
@@ -130,6 +133,7 @@ class StoredCalls:
     def __init__(self, run: Run) -> None:
         self._path = calls_path(run.path) if run.path else None
         self._trials: dict[tuple[str, int], int] = {}
+        self._shapes: dict[tuple[str, int], Shape] = {}
         self._shared: dict[str, int] = {}
         self._run = run
         self._names: list[str] = []
@@ -148,6 +152,8 @@ class StoredCalls:
                     head = json.loads(line.partition(bulk)[0] + b"}")
                     if "case" in head:
                         self._trials[head["case"], head["repeat"]] = offset
+                        if "returned" in head:
+                            self._shapes[head["case"], head["repeat"]] = Shape.from_json(head["returned"])
                     else:
                         self._shared[head["shared"]] = offset
                 except (ValueError, KeyError):
@@ -159,6 +165,10 @@ class StoredCalls:
         with self._path.open("rb") as file:
             file.seek(offset)
             return json.loads(file.readline())
+
+    def shape(self, row: int) -> Shape | None:
+        """Of what the task returned in this row. None where the file does not say for any."""
+        return self._shapes.get((self._names[row], self._run.trials[row].repeat), PLAIN_TEXT) if self._shapes else None
 
     def of(self, row: int) -> list[Call]:
         """The calls of the run's trial in this row, in the order in which they were made."""

@@ -14,7 +14,7 @@ from typing import Any
 
 from ..core.call import Reply
 from ..core.errors import UsageError, file_problem, log
-from ..core.trial import Output
+from ..core.trial import Output, Shape
 from ..models.call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
 from .journal_index import JournalIndex
 from .locks import claim
@@ -174,7 +174,8 @@ class Journal(CallStore):
         return _answer(entry) if entry.get("source") == source else None
 
     def remember_answer(self, key: str, output: Output, latency_s: float | None, source: str | None) -> None:
-        answer = {"text": output.text, "extras": output.extras, "is_json": output.is_json, "latency_s": latency_s}
+        shape = (output.shape or Shape())._asdict()
+        answer = {"text": output.text, "extras": output.extras, "shape": shape, "latency_s": latency_s}
         self._append_keyed("answer", key, answer=answer, source=source)
 
     def remember_failure(self, key: str) -> None:
@@ -208,9 +209,8 @@ def _last_written(path: Path) -> int:
 
 def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
     if answer := entry.get("answer"):
-        return Output(
-            answer["text"], finish_reason="stop", extras=answer["extras"], is_json=answer.get("is_json", False)
-        ), answer["latency_s"]
+        shape = Shape.from_json(answer["shape"]) if "shape" in answer else None
+        return Output(answer["text"], finish_reason="stop", extras=answer["extras"], shape=shape), answer["latency_s"]
     return None
 
 

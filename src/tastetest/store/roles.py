@@ -10,6 +10,7 @@ from .columns import AFTER_SCORES, ANSWER_COLUMNS, BEFORE_SCORES, DRAW, JUDGE_CO
 
 USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
 
+_NAMED_AS_A_SCORE = re.compile(r"[ _.-]score$", re.IGNORECASE)
 # These three match a `column_key`.
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
 _OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")
@@ -59,7 +60,11 @@ def _metrics(table: Table, record: Record) -> list[str]:
         return recorded
     explained = [name for name in table.columns if column_key(name) != "finish" and table.find(f"{name}_reason")]
     dataset = _before_repeat(table)
-    return [name for name in explained if name not in dataset] or explained or list(filter(table.find, USUAL_METRICS))
+    found = [name for name in explained if name not in dataset] or explained or list(filter(table.find, USUAL_METRICS))
+    named_so = [
+        name for name in table.columns if _NAMED_AS_A_SCORE.search(name) and not _INPUT.search(column_key(name))
+    ]
+    return found + [name for name in named_so if not dataset and name not in map(table.find, found)]
 
 
 def _recorded_roles(table: Table, record: Record) -> dict[str, Role]:

@@ -15,7 +15,7 @@ from ..running.format_1 import Format1Keys
 from ..running.plan import Plan
 from ..running.runner import Runner, run_all
 from ..running.session import Session, in_session
-from ..store.calls import CallsWriter, StoredCalls, case_names
+from ..store.calls import CallsWriter, case_names
 from ..store.journal import Journal
 from ..store.paths import Paths
 from ..store.runs import save
@@ -39,14 +39,13 @@ class _Destination:
     def __init__(self, stack: ExitStack, plan: Plan, variant: Variant, path: Path) -> None:
         self._path = path
         self._calls = CallsWriter(stack, path.parent)
-        stored = plan.stored.get(variant.name)
-        self._stored_calls = StoredCalls(stored) if stored else None
+        stored, self._stored_calls = plan.stored.get(variant.name), plan.stored_calls
         self._case_names = case_names(plan.cases, [trial.repeat for trial in stored.trials] if stored else None)
 
     def keep_calls(self, case: int, trial: Trial) -> None:
         earlier = self._stored_calls.of(case) if self._stored_calls else ()
         behind_answer = [call for call in earlier if call.metric is None]
-        self._calls.add(self._case_names[case], trial.repeat, [*behind_answer, *trial.calls])
+        self._calls.add(self._case_names[case], trial.repeat, [*behind_answer, *trial.calls], trial.output.shape)
         trial.calls = ()
 
     def publish(self, run: Run) -> None:

@@ -1,11 +1,10 @@
 """Plans that score answers which already exist, with no call to the model that gave them."""
 
-import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from ..core.cells import NumberCells
 from ..core.errors import UsageError
 from ..core.reasoning import split_reasoning
 from ..core.run import Record, Role, Run
@@ -15,11 +14,12 @@ from ..core.variant import Prompt, Variant
 from ..running.binding import bind_metrics, check_needs
 from ..running.dataset import tidy
 from ..running.options import Options
-from ..running.output import returned_values, without_reasoning
+from ..running.output import values_by_name, without_reasoning
 from ..running.plan import Plan, cluster_column, input_columns, load_dataset, metrics_of
 from ..running.sampling import chosen_part
 from ..running.spec import EvalSpec
 from ..scoring.metric import Metric
+from ..store.calls import StoredCalls
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
 from ..store.parse import read_repeats
 from ..store.record import read_record
@@ -40,6 +40,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
     table = chosen_part(table, options, by, inputs, read_repeats(table))
 
+    calls = None
     if columns == ["response"] and is_experiment(table):
         path = Path(table.source)
         stored_record = _renamed_record(path, table, {**spec.columns, **options.columns})
@@ -47,12 +48,10 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         run.path, record = path, run.record
         prompt = None if record.prompt is None else Prompt(record.prompt, record.prompt_text or "")
         runs, variants = [run], [replace(Variant.of(model=record.model, prompt=prompt), name=run.name)]
-        for trial in run.trials:
-            trial.output = _with_values(trial.output, record.json_columns)
-        roles = stored_record.columns if stored_record else {}
-        returned = [name for name, role in roles.items() if role is Role.EXTRA]
-        # A metric may read any column of the file. Those of the task's values go to it as they did in the run.
-        readable = _without(table, returned)
+        calls = StoredCalls(run)
+        for row, trial in enumerate(run.trials):
+            trial.output.shape = calls.shape(row)
+        readable = _as_in_the_run(table, run)
     else:
         readable = _without(table, [*columns, "repeat"])
         runs = [_answers(column, readable, table.columns[column], read_repeats(table), column) for column in columns]
@@ -64,20 +63,28 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
             trial.output = without_reasoning(trial.output)
     if any(each.needs for each in bound):
         outputs = (trial.output for run in runs for trial in run.trials)
-        check_needs(bound, cases, {name: None for each in outputs for name in returned_values(each, also_in_text=True)})
+        check_needs(bound, cases, {name: None for each in outputs for name in values_by_name(each, are_needed=True)})
     stored, by = {run.name: run for run in runs}, by if by in cases.columns else None
     cluster = cluster_column(spec, cases)
-    return Plan(spec.name, options, spec.project, cases, by, bound, variants, stored=stored, cluster=cluster)
+    return Plan(
+        spec.name, options, spec.project, cases, by, bound, variants, stored=stored, stored_calls=calls, cluster=cluster
+    )
 
 
-def _with_values(output: Output, json_columns: Sequence[str]) -> Output:
-    """A loaded output with what the task returned as values again. A cell that was edited into text stays text."""
-    extras = dict(output.extras or {})
-    for name in extras.keys() & json_columns:
-        cell = {"": "null", "True": "true", "False": "false"}.get(extras[name], extras[name])
-        with suppress(ValueError):
-            extras[name] = json.loads(cell)
-    return replace(output, extras=extras or None, is_json="response" in json_columns)
+def _as_in_the_run(table: Table, run: Run) -> Table:
+    """The columns that a metric may read: any of the file's, less what the task returned, which has its own way."""
+    shapes = {trial.output.shape for trial in run.trials}
+    returned = {key for shape in shapes if shape for key in (*shape.texts, *shape.values)} | {"reasoning"}
+    readable = _without(table, [name for name in run.columns_of(Role.EXTRA) if name.removeprefix("task_") in returned])
+    for name in run.cases.columns:
+        if name.startswith("dataset_") and name.removeprefix("dataset_") in RESERVED:
+            readable.columns[name.removeprefix("dataset_")] = readable.columns[name]
+    for name, numbers in run.record.numbers.items():
+        if column := run.cases.find(name):
+            cells = run.cases.columns[column]
+            known = NumberCells(cells, {row: numbers[cell] for row, cell in enumerate(cells) if cell in numbers})
+            readable.columns[column] = run.cases.columns[column] = known
+    return readable
 
 
 def plan_pairwise(sheet: Table, metrics: Sequence[Metric], options: Options, name: str, project: Path) -> Plan:
