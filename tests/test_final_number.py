@@ -142,3 +142,31 @@ def test_the_right_number_or_none(text, number):
 )
 def test_any_whole_number_is_read_back(number, separator, minus, frame):
     assert final_number(frame % f"{number:,}".replace(",", separator).replace("-", minus)) == number
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("The answer is 12. Wait, I made a mistake. It should be 15.", None),
+        ("The answer is 12. Wait, let me check: 3 x 4 = 12.", 12),
+        ("The answer is 12. Oops. The answer is 15.", 15),
+        ("Answer: less than 5", None),
+        ("Answer: at least **5**", None),
+        ("Answer: up to 5", None),
+        ("Answer: > 5", None),
+        ("Answer: 5 or more", None),
+        ("It is between 3 and 5.", None),
+        ("Réponse : moins de 5", None),
+        ("That adds up to 5.", 5),
+        ("The result is 42.\nConfidence: 95%", 42),
+        ("It is 42. I am 90% sure.", 42),
+        ('{"result": 42, "confidence": 0.9}', 42),
+        ('{"result": 42, "steps": 3}', 42),
+        ('{"total": 42, "steps": 3}', None),
+        ("It is 42 [1].", 42),
+        ("It is 42.[1][2]\n[1] Atlas, 2019", 42),
+        ("The answer is [42]", 42),
+    ],
+)
+def test_retractions_bounds_and_asides_are_not_the_answer(text, value):
+    assert final_number(text) == value

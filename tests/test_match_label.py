@@ -75,3 +75,28 @@ def test_a_stated_label_wins_and_a_denied_one_never_does(labels):
     assert match_label(f"It is not {second}; it is {first}.", labels) == first
     assert match_label(f"Ce n'est pas {first}.", labels) is None
     assert match_label(f"Answer: {first} or {second}", labels) is None
+
+
+@pytest.mark.parametrize(
+    ("text", "label"),
+    [
+        ("Category: other\nReason: mentions billing in passing", None),
+        ("The category is other, though it mentions billing.", None),
+        ("Category: billing\nFinal answer: other", None),
+        ("Score: 0.9\nCategory: billing", "billing"),
+        ("billing\nScore: 0.9", "billing"),
+        ("Answer: I think it is billing.", "billing"),
+        ("Partially correct", None),
+        ("Verdict: half-correct. The date is incorrect.", None),
+        ("Correct, in part.", None),
+        ("C'est à moitié correct.", None),
+        ("Almost certainly correct.", "correct"),
+        ("Incorrect, mostly because of the date.", "incorrect"),
+    ],
+)
+def test_another_answer_or_a_weakened_label_is_no_label(text, label):
+    assert match_label(text, ["billing", "delivery", "correct", "incorrect"]) == label
+
+
+def test_a_weakened_label_may_be_a_label_itself():
+    assert match_label("It is partly correct.", ["correct", "partly correct"]) == "partly correct"

@@ -89,3 +89,22 @@ def test_a_degenerate_reply_is_read_in_linear_time(piece):
     started = time.process_time()
     read_every_way("x" + piece * (100_000 // len(piece)) + "y")
     assert time.process_time() - started < 5
+
+
+@pytest.mark.parametrize("text", ["The tag <thought> is used. It is 4.", "It is 4. Close with </think> ok"])
+def test_a_lone_tag_in_the_middle_of_a_line_is_text(text):
+    assert split_reasoning(text) == (text, "")
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("  <think> a", ""),
+        ("b\n<think>a", "b"),
+        ("a…</think>b", "b"),
+        ("a </think> \nb", "b"),
+        ("b <think> a </think> c", "b c"),
+    ],
+)
+def test_a_tag_at_an_edge_or_with_a_partner_splits(text, answer):
+    assert split_reasoning(text)[0] == answer

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from .marks import marks
+from .marks import Mark, marks
 from .mentions import Mention, mentions, plain
 from .parsing import json_objects
 from .readers import reader
@@ -21,6 +21,8 @@ _LEAD = re.compile(
 _ALSO = re.compile(r"[ *_`\"'()]*(?:[,/|&]|,? ?(?:or|and|ou|et|to)\b)(?:[ *_`\"'(]|maybe|possibly|option|an?\b)*", re.I)
 _STOP = re.compile(r"[*_`\"'\]]*(?:[.,;:!)\n]| ?[—(]| [-–] | (?:because|since|car|parce)\b)")
 _CORRECTION = re.compile(r"\b(?:wait|actually|correction|however|but|sorry|second thought|en fait|mais)\b", re.I)
+_VALUE_END = re.compile(r"[.,;!](?!\S)|[\n(—]| [-–] | (?:because|since|but|though|although|car|parce|mais)\b")
+_LONGEST_VALUE = 4  # in words: more is prose, which may go on to name a label
 
 
 @reader
@@ -29,6 +31,7 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
 
     In order: the whole reply; a field of its JSON; a stated answer, as in "Label: spam"; a label that opens
     the reply, as in "C, because"; the only label that is named and not negated, in English or French.
+    A stated answer that is no label gives None, and so does a weakened label, as in "partly correct".
     """
     labels = list(dict.fromkeys(labels))
     if (whole := _whole(text, labels)) is not None:
@@ -79,23 +82,40 @@ def _stated(text: str, labels: list[str]) -> set[str | None]:
     """The labels stated as the answer. A final or corrected statement replaces those before it."""
     stated: set[str | None] = set()
     previous, is_settled = 0, False
+    is_other = False
     for mark in marks(text, _NOUNS):
         named = mentions(mark.text, labels)
         opening = _opening(mark.text, named)
-        if opening is None or (is_settled and not mark.is_final):
+        if is_settled and not mark.is_final:
             continue
-        if mark.is_final or _CORRECTION.search(text, previous, mark.start):
+        replaces = mark.is_final or bool(_CORRECTION.search(text, previous, mark.start))
+        if opening is None:
+            if _states_no_label(mark, named):
+                is_other = is_other or replaces or _whole(text.partition("\n")[0], labels) is None
+                if replaces:
+                    stated.clear()
+            continue
+        if replaces:
             stated.clear()
         stated.add(None if _is_listed(mark.text, named) else opening.label)
         previous, is_settled = mark.start, mark.is_final
-    return stated
+    return {None} if is_other and not stated else stated
+
+
+def _states_no_label(mark: Mark, named: list[Mention]) -> bool:
+    """Whether a few words are given as the answer, as in "Category: other", and none of them is a label."""
+    start = len(mark.text) - len(mark.text.lstrip(_DECORATION))
+    value = _VALUE_END.split(mark.text[start:], maxsplit=1)[0]
+    if ":" in value or (named and named[0].start < start + len(value)):
+        return False
+    return 0 < len(value.split()) <= _LONGEST_VALUE
 
 
 def _opening(text: str, named: list[Mention]) -> Mention | None:
     """The first mention, if nothing of substance comes before it."""
-    if named and not named[0].is_denied and _LEAD.fullmatch(text, 0, named[0].start):
-        return named[0]
-    return None
+    if not named or named[0].is_denied or named[0].is_weakened:
+        return None
+    return named[0] if _LEAD.fullmatch(text, 0, named[0].start) else None
 
 
 def _is_listed(text: str, named: list[Mention]) -> bool:
@@ -116,6 +136,8 @@ def _named(text: str, labels: list[str]) -> str | None:
         in_turn = any(_STOP.match(text, rival.end) for rival in rivals if not rival.is_doubtful)
         if not rivals or not (in_turn or _CORRECTION.search(text)):
             return opening.label
+    if any(mention.is_weakened for mention in affirmed):
+        return None
     if len({mention.label for mention in affirmed}) != 1 or all(mention.is_doubtful for mention in affirmed):
         return None
     last = next(mention for mention in reversed(named) if mention.label == affirmed[0].label)

@@ -29,6 +29,14 @@ _DENIED_AFTER = re.compile(
     r"|(?:is|est) (?:wrong|incorrect|false|faux))\b)",
     re.IGNORECASE,
 )
+_IN_PART = "partially|partly|mostly|almost|somewhat|in part|partiellement|en (?:grande )?partie|presque|a moitie"
+_WEAKENED_BEFORE = re.compile(
+    rf"\b(?:{_IN_PART}|half|semi|nearly|largely|slightly|(?<!what )(?<!this )(?:kind|sort) of|more or less"
+    r"|quasi(?:ment)?|a peu pres|plus ou moins|un peu|legerement|majoritairement)"
+    r"(?: (?:entirely|completely|fully|entierement))?[ *_\"'-]+$",
+    re.IGNORECASE,
+)
+_WEAKENED_AFTER = re.compile(rf"[ *_\"',(]+(?:only |but only )?(?:{_IN_PART})\b(?! \w)", re.IGNORECASE)
 
 # Words after which a letter is an option, and words before which "A", "I" or "no" cannot be an ordinary word.
 _OPTION_NOUN = re.compile(r"\b(?:option|choice|answer|letter|grade|choix|reponse|lettre)[ *(]+$", re.IGNORECASE)
@@ -48,6 +56,8 @@ class Mention(NamedTuple):
     is_denied: bool
     is_doubtful: bool
     """A letter that may be no option, as in "vitamin C". It is never the answer, unless stated as one."""
+    is_weakened: bool
+    """As in "partly correct", which is neither that label nor its opposite."""
 
 
 def plain(text: str) -> str:
@@ -77,7 +87,8 @@ def mentions(text: str, labels: list[str]) -> list[Mention]:
         if not _is_ordinary_word(match[0], before, after):
             is_letter = len(match[0]) == 1 and match[0].isascii() and match[0].isalpha()
             is_doubtful = is_letter and not (_OPTION_NOUN.search(before) or _CHOOSING.search(before))
-            found.append(Mention(label, match.start(), match.end(), _is_denied(before, after), is_doubtful))
+            is_weakened = bool(_WEAKENED_BEFORE.search(before) or _WEAKENED_AFTER.match(after))
+            found.append(Mention(label, *match.span(), _is_denied(before, after), is_doubtful, is_weakened))
     return found
 
 

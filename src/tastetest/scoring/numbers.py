@@ -4,6 +4,7 @@ import re
 from collections import deque
 
 from .marks import Mark, marks
+from .parsing import json_objects
 from .quantities import NUMBER, plain_math, value_of
 from .readers import reader
 
@@ -30,6 +31,31 @@ _UNDECIDED = re.compile(
 )
 _ONE_MORE = re.compile(r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.]*+(?:[,;)]|\s*+$| and| or)")
 
+# Numbers that are about the answer: "[1]" after a word or a full stop, and "Confidence: 95%".
+_CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?:\[\^?\d{1,3}(?:[,–-] ?\d{1,3})*+\])++")
+_FOOTNOTE = re.compile(r"^\[\^?\d{1,3}\]:? ++[^\W\d].*", re.MULTILINE)
+_CONFIDENCE = re.compile(
+    r"\b(?:confidence|certainty|confiance|certitude)(?:[ _](?:level|score))?[*\" ]{0,4}(?:[:=]|is|of|de)[*\" ]{0,4}"
+    r"\d++(?:[.,/]\d++)?(?: ?%)?"
+    r"|(?<![\d.,])\d{1,3}(?:[.,]\d++)? ?% (?:confiden(?:t|ce)|sure|certain|sûre?|de confiance)\b",
+    re.IGNORECASE,
+)
+_ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
+_RETRACTION = re.compile(
+    r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|scratch that|on second thought|I was wrong"
+    r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
+    r"|(?:no|sorry|but|however),? it should be|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
+    re.IGNORECASE,
+)
+_BOUND_BEFORE = re.compile(
+    r"(?:\b(?:(?:less|fewer|more|greater|smaller|larger|higher|lower) than(?: or equal to)?|at (?:least|most)"
+    r"|(?:^|(?<=is )|(?<=be ))(?:up to|over|under|above|below)|(?:between|entre)(?: \S+(?: \w+)? (?:and|et))?"
+    r"|(?:moins|plus) (?:de|que)|au (?:moins|plus)|jusqu['’]à|(?:inf|sup)érieure?s? (?:ou égale?s? )?à)"
+    r"|[≤≥]|(?<!<)<=?|>=)[ *$]*\Z",
+    re.IGNORECASE,
+)
+_BOUND_AFTER = re.compile(r"[*%]* (?:or (?:more|less|fewer)|at (?:least|most)|ou (?:plus|moins)|au moins)\b(?! \w)")
+
 
 @reader
 def final_number(text: str) -> float | None:
@@ -37,30 +63,64 @@ def final_number(text: str) -> float | None:
 
     A marked answer comes first: `\\boxed{18}`, `#### 18`, "Answer: 18" or "the answer is 18". Without one,
     it is the last number. Signs, fractions, digit groups and powers are read; an exponent on a unit is not
-    taken for a number. Sums and roots are never worked out.
+    taken for a number. Sums and roots are never worked out. A bound, as in "less than 5", and an answer that
+    is taken back give None. Citation marks and a stated confidence are skipped.
     """
+    reply = text
+    text = _CONFIDENCE.sub("", _CITATION.sub("", _FOOTNOTE.sub("", text)))
     if len(_ITEM_NUMBER.findall(text)) > 1:
         text = _ITEM_NUMBER.sub("", text)
     text = _HASHES.sub(" Final answer: ", text)
     found = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
     for mark in found:
         if mark.is_enclosed:
-            return _enclosed(mark)
+            return _unless_retracted(_enclosed(mark), text[mark.start :])
         stated = plain_math(mark.text)
         lead = _LEAD.match(stated)
         start = lead.end() if lead else 0
         sentence = _SENTENCE_END.split(stated[start:], maxsplit=1)[0]
         if NUMBER.match(sentence):
-            return _leading(sentence)
+            is_bound = re.match(r"[ *$]*>", stated)  # on a line of its own, ">" is a quotation
+            return None if is_bound else _unless_retracted(_leading(sentence), text[mark.start :])
         if mark.is_sentence and mark is not found[-1] and not _DENIAL.match(sentence):
             continue  # a remark about an answer given earlier
         if _DENIAL.match(sentence):
             break
         if NUMBER.search(sentence) and not _NO_ANSWER.search(sentence):
-            return _in_prose(sentence, stated)
+            return _unless_retracted(_in_prose(sentence, stated), text[mark.start :])
         if _NO_ANSWER.search(sentence):
             return None
-    return _last(plain_math(text))
+    return _last(plain_math(_json_answer(reply, text)))
+
+
+def _json_answer(reply: str, rest: str) -> str:
+    """Where the answer is: the field that a reply's JSON names so, nowhere if several could be, or else in `rest`."""
+    for found in json_objects(reply)[-1:]:
+        answers = [value for key, value in found.items() if _ANSWER_KEY.fullmatch(key)]
+        if answers:
+            return str(answers[0]) if len(answers) == 1 and isinstance(answers[0], str | int | float) else ""
+        if sum(type(value) in (int, float) for value in found.values()) > 1 and reply.rstrip("` \n").endswith("}"):
+            return ""
+    return rest
+
+
+def _unless_retracted(value: float | None, onwards: str) -> float | None:
+    """A stated answer is void once the reply takes it back, unless the reply ends on the same number."""
+    retraction = _RETRACTION.search(onwards)
+    if not retraction:
+        return value
+    after = plain_math(onwards[retraction.end() :])
+    if retraction[0].lower() in ("wait", "actually,", "attendez", "en fait,") and not NUMBER.search(after):
+        return None if _RETRACTION.search(after) else value
+    return value if _last(after) == value else None
+
+
+def _exact(number: re.Match[str]) -> float | None:
+    """What a number is worth, unless it is only a bound, as in "at least 5"."""
+    before = number.string[max(0, number.start() - 60) : number.start()]
+    if _BOUND_BEFORE.search(before) or _BOUND_AFTER.match(number.string, number.end()):
+        return None
+    return value_of(number)
 
 
 def _enclosed(mark: Mark) -> float | None:
@@ -70,7 +130,7 @@ def _enclosed(mark: Mark) -> float | None:
         return None
     numbers = list(NUMBER.finditer(re.split("[=≈]", stated)[-1]))
     is_formula = re.search(r"\d!|[<>≤≥]|\\[a-z]|\d[a-f]\b|\d ?[-+] ?[a-z]\b|\b[a-z] ?[-/] ?\d", stated)
-    return value_of(numbers[0]) if len(numbers) == 1 and not is_formula else None
+    return _exact(numbers[0]) if len(numbers) == 1 and not is_formula else None
 
 
 def _leading(sentence: str) -> float | None:
@@ -89,16 +149,18 @@ def _leading(sentence: str) -> float | None:
         return None
     if len(numbers) > 1 and _UNDECIDED.search(first.string[first.end() : numbers[1].start()]):
         return None
-    return value_of(first)
+    return _exact(first)
 
 
 def _in_prose(sentence: str, stated: str) -> float | None:
     """Words come between the mark and the number, so a second number leaves a doubt."""
+    if (first := NUMBER.search(sentence)) and _BOUND_BEFORE.search(sentence[: first.start()]):
+        return None
     if bold := _bold_number(sentence):
         return value_of(bold)
     if "=" in sentence and len(NUMBER.findall(sentence)) == len(NUMBER.findall(stated)):
         return _last(sentence)
-    values = {value_of(number) for number in NUMBER.finditer(stated.strip().partition("\n\n")[0])}
+    values = {_exact(number) for number in NUMBER.finditer(stated.strip().partition("\n\n")[0])}
     return values.pop() if len(values) == 1 else None
 
 
@@ -107,7 +169,9 @@ def _last(text: str) -> float | None:
     for number in deque(NUMBER.finditer(text), maxlen=1):
         sentence = _SENTENCE_END.split(text[max(0, number.start() - 200) : number.end()])[-1]
         bold = _bold_number(sentence)
-        return value_of(bold if bold and "=" not in sentence.rpartition("**")[2] else number)
+        if bold and "=" not in sentence.rpartition("**")[2]:
+            return None if _BOUND_BEFORE.search(sentence.partition("**")[0]) else value_of(bold)
+        return _exact(number)
     return None
 
 
