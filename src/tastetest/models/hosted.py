@@ -15,7 +15,7 @@ from yarl import URL
 from ..core.call import Reply
 from ..core.errors import log
 from .failures import complaint, describe, from_transport
-from .protocols import chat, messages
+from .protocols import chat, chat_requests, messages, messages_requests
 from .question import Question
 from .request import CallFailure, Request, Response
 from .routing import Route
@@ -32,6 +32,7 @@ class HostedModel:
         self.identity = route.model, route.url, None
         self.is_anthropic = route.provider.name == "anthropic"
         self.protocol = messages if self.is_anthropic else chat
+        self.writer = messages_requests if self.is_anthropic else chat_requests
         self.refused: set[str] = set()  # the optional features that this server does not have
         if route.provider.name not in ("openai", "azure", "anthropic"):
             self.refused.add("max_completion_tokens")
@@ -133,9 +134,9 @@ class _HostedRequest(Request):
     def _write(self) -> None:
         hosted = self._hosted
         self._without = frozenset(hosted.refused)
-        self.body = hosted.protocol.write_request(self.route.model, self._question, without=self._without)
+        self.body = hosted.writer.write_request(self.route.model, self._question, without=self._without)
         if self._cached:
-            messages.cache_system(self.body)
+            messages_requests.cache_system(self.body)
 
     async def send(self, timeout: float) -> Response:
         if self._without != self._hosted.refused:  # another call found out while this one waited
@@ -161,7 +162,7 @@ class _HostedRequest(Request):
         """Give up an optional feature that the server refused."""
         if failure.status not in (400, 422, 501):
             return False
-        feature = self._hosted.protocol.refused_feature(self._question, self.body, complaint(failure))
+        feature = self._hosted.writer.refused_feature(self._question, self.body, complaint(failure))
         if feature is None:
             return False
         if feature not in self._hosted.refused:

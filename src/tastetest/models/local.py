@@ -14,7 +14,7 @@ from ..core.call import Reply
 from ..core.errors import UsageError, log, shorten
 from ..core.secrets import redact
 from ..core.threads import in_thread
-from .protocols import chat
+from .protocols import chat, chat_requests
 from .question import Question, schema_json
 from .request import CallFailure, Request, Response
 from .routing import Route
@@ -99,7 +99,7 @@ class _LocalRequest(Request):
         self._local, self._question = local, question
         self.protocol, self.route, self.model = chat, local.route, name
         self.identity = local.identity, question.identity()
-        self.body = chat.write_request(local.route.model, question, without={"json_schema", "json_object"})
+        self.body = chat_requests.write_request(local.route.model, question, without={"json_schema", "json_object"})
         self.body["messages"] = _turns(question)
 
     async def send(self, timeout: float) -> Response:
