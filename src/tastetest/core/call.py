@@ -56,6 +56,8 @@ class Reply:
     replayed: bool = False  # read back from the journal, not paid for again
     reasoning: str = ""
     tool_calls: Sequence[ToolCall] = ()
+    cause: str = ""
+    """Why the model refused, in the provider's own code or words, where it says."""
 
     def __str__(self) -> str:
         return self.text
@@ -76,3 +78,5 @@ class Call:
     """The metric that made the call, or None if the task did."""
     reply: Reply | None = None
     error: str = ""
+    adjustments: Sequence[str] = ()
+    """How the request differs from what was asked for, such as `without temperature`."""

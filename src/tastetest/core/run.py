@@ -55,6 +55,10 @@ class ModelUse:
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0.0
+    adjustments: dict[str, int] = field(default_factory=dict)
+    """How many requests differed from what was asked for, in each way."""
+    refusals: dict[str, int] = field(default_factory=dict)
+    """How many replies were refusals, by their cause."""
 
 
 @dataclass
@@ -69,6 +73,8 @@ class MetricRecord:
     helper_rules: dict[str, int] = field(default_factory=dict)
     """The edition of each helper that it uses, where that is not the first."""
     judge_saw: list[str] = field(default_factory=list)
+    classes_in: str | None = None
+    """For `classification`: the column of true classes. The column `predicted` has what each answer named."""
     took_returned_value: bool = False
     """Whether the task filled an optional argument of the metric, which in format 1 it never did."""
     unreadable: int = 0
@@ -85,6 +91,8 @@ class Record:
     model: str | None = None
     prompt: str | None = None
     prompt_text: str | None = None
+    variant: dict[str, Any] = field(default_factory=dict)
+    """The variant's settings other than its model and prompt. Each is a column too."""
     dataset: str = ""
     dataset_hash: str = ""
     metrics: dict[str, MetricRecord] = field(default_factory=dict)

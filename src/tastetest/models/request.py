@@ -4,7 +4,7 @@ import enum
 import json
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
@@ -89,6 +89,8 @@ class Request(ABC):
     body: dict[str, Any]
     identity: tuple[object, object]
     """Where it goes and what it asks. A reply is reused only if both are the same."""
+    adjustments: Sequence[str] = ()
+    """See `Call.adjustments`. It is read once the call is over."""
     blocks_the_run = False
     """True for a sync call on the run's event loop. It must not wait for calls in flight, which need that loop."""
     sent_at: float | None = None

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Callable, Coroutine, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 from concurrent.futures import CancelledError as ThreadCancelled
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -53,6 +53,8 @@ class Scope:
     """For a `complete()` that names none."""
     rivals: Sequence[str] = ()
     """All the models under test. They are checked together, before any of them is paid for."""
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """The variant's `effort`, `temperature` and `max_tokens`, for `complete()` calls to the model under test."""
     replay: bool = True
     may_call: bool = True
     format_1_key: str = ""
@@ -61,6 +63,7 @@ class Scope:
     on_abort: Callable[[], None] | None = None
 
     calls: list[Call] = field(default_factory=list)
+    settings_applied: bool = False
     pending: int = 0
     ended: bool = False
     aborted: Exception | None = None
@@ -151,6 +154,7 @@ class Scope:
             raise
         finally:
             del self._open[request]
+            call.adjustments = request.adjustments
             call.messages, call.settings = request.protocol.read_request(request.body)
         call.reply = reply = answer.reply
         reply.text, thought = split_reasoning(reply.text)

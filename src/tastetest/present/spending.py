@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from ..analysis.usage import known, latency, total
+from ..core.errors import listed
 from ..core.run import ModelUse, Purpose, Run
 from .blocks import Block, Grid, dollars, plural
 
@@ -17,6 +18,11 @@ def describe(run: Run) -> Iterator[Block]:
     if len(record.models) > 1:
         rows = [[use.model, _PURPOSES[use.purpose], f"{use.calls:,}", _cost(use)] for use in record.models]
         yield Grid(["model", "role", "calls", "cost"], rows)
+    for use in record.models:
+        for adjustment, count in use.adjustments.items():
+            yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."
+        if use.refusals:
+            yield f"{use.model} refused for: {listed(f'{cause} ({count:,})' for cause, count in use.refusals.items())}."
     if record.replayed:
         replies = max(record.replayed, sum(use.calls - use.failed for use in record.models))
         yield f"{record.replayed:,} of {replies:,} replies were replayed, and not paid for again."

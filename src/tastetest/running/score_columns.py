@@ -39,7 +39,7 @@ class ScoreColumns:
                     metric.code_hash or metric.hash,
                     metric.helper_rules,
                     bound.judge_saw,
-                    bound.took_returned_value,
+                    took_returned_value=bound.took_returned_value,
                 )
         for trial in trials:
             if trial.scores and (trial.scores.keys() != owners.keys() or not trial.scored):

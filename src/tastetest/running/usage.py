@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from ..core.call import Call, Reply
+from ..core.errors import shorten
 from ..core.run import ModelUse, Purpose
 from ..core.trial import Usage
 from ..models.routing import is_same_model
@@ -48,9 +49,14 @@ def add_call(uses: dict[tuple[str, Purpose], ModelUse], call: Call, purpose: Pur
         uses[call.model, purpose] = ModelUse(call.model, purpose)
     use, reply = uses[call.model, purpose], call.reply
     use.calls += 1
+    for adjustment in call.adjustments:
+        use.adjustments[adjustment] = use.adjustments.get(adjustment, 0) + 1
     if reply is None:
         use.failed += 1
         return
+    if reply.finish_reason == "refusal" and reply.cause:
+        cause = shorten(reply.cause, 80)
+        use.refusals[cause] = use.refusals.get(cause, 0) + 1
     use.replayed += reply.replayed
     use.unpriced += reply.cost_usd is None
     use.input_tokens += reply.input_tokens or 0

@@ -195,6 +195,7 @@ class StoredCalls:
         whole = {
             "messages": [self._message(message) for message in stored["messages"]],
             "settings": json.loads(self._text(settings)) if list(settings) == ["shared"] else settings,
+            "adjustments": stored.get("adjustments", ()),
             "reply": reply and Reply(**reply | {"tool_calls": _tool_calls(reply)}),
         }
         return Call(**stored | whole)
