@@ -1,21 +1,38 @@
 """`complete()`: a call to any model, in a run or outside one."""
 
 import asyncio
-from collections.abc import AsyncIterator, Mapping, Sequence
+import json
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from ..core.call import MAX_REPLY_CHARS, Reply
-from ..core.errors import RowError
+from ..core.errors import RowError, UsageError
 from .call_store import CallStore
+from .endpoint import Answer
 from .failures import describe
+from .files import load_files
 from .gateway import Gateway, Limits
+from .protocols import WireProtocol
 from .question import Question
 from .request import CallFailure, Request
+from .routing import is_same_model
 from .scope import Scope, current_scope, open_runs, refuse_stray_call
+from .tool_loop import run_loop
+from .tools import make_tools
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
 
+DEFAULT_MAX_STEPS = 10
+# Each setting of a run, and the keys of `extra` that would override it.
+_SETTINGS = {
+    "effort": ("reasoning_effort", "effort"),
+    "temperature": ("temperature",),
+    "max_tokens": ("max_tokens", "max_completion_tokens", "max_output_tokens"),
+}
 _outside_runs: dict[asyncio.AbstractEventLoop, tuple[Gateway, AsyncIterator[Gateway]]] = {}
 
 
@@ -27,6 +44,11 @@ async def complete(
     schema: "type[BaseModel] | None" = None,
     temperature: float | None = None,
     max_tokens: int | None = None,
+    effort: str | None = None,
+    tools: Sequence[Callable[..., Any]] | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    files: Sequence[str | os.PathLike[str]] | None = None,
+    extra: Mapping[str, Any] | None = None,
 ) -> Reply:
     """Ask a model, with pacing and retries. Inside a run, the call is also journalled and costed.
 
@@ -34,32 +56,89 @@ async def complete(
     the model under test and a metric gets the judge. With a pydantic `schema`, the model is held to it
     where it can be; `.text` is still the raw reply, so that a malformed one can be scored.
     A refusal or a cut-off reply is returned like any other, with its `finish_reason`.
+
+    `effort` is how hard the model reasons, in its provider's words. `files` are the paths of images and PDFs,
+    which go with the last user turn. `extra` goes into the request's body as it is.
+
+    `tools` are plain functions, which are run whenever the model calls them, on a resume too. The reply has the
+    totals and the `.tool_calls` of all steps. If the model still calls a tool in the last of its `max_steps`
+    replies, that tool is not run and `finish_reason` is `max_steps`.
     """
     turns = [{"role": "user", "content": message}] if isinstance(message, str) else [dict(turn) for turn in message]
     if turns and turns[0].get("role") == "system":
         system = "\n\n".join(filter(None, (system, turns.pop(0)["content"])))
-    question = Question(turns, system, schema, temperature, max_tokens)
     scope = current_scope.get()
     if scope is None and open_runs:
         refuse_stray_call()
     scope = scope or Scope(await _gateway_outside_a_run())
+    question = Question(turns, system, schema, temperature, max_tokens, effort)
     try:
-        reply, _ = await scope.submit(lambda: _request(scope, model, question))
+        question.tools = make_tools(tools) if tools else ()
+        question.files = load_files(files) if files else ()
+        question.extra = _checked_extra(extra) if extra else None
+        question = _with_settings(question, scope, model)
+        _check(question, max_steps)
+    except UsageError as error:
+        scope.abort(error)
+    if question.tools:
+        return await run_loop(partial(_ask, scope, model), question, max_steps)
+    answer, _ = await _ask(scope, model, question)
+    return answer.reply
+
+
+def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(json.loads(json.dumps({**extra}, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"extra= cannot be sent as JSON ({error}). Pass a dict of plain values.") from None
+
+
+def _check(question: Question, max_steps: int) -> None:
+    if not isinstance(max_steps, int) or max_steps < 1:
+        raise UsageError(f"max_steps is {max_steps!r}. Pass a whole number, 1 or more.")
+    if question.files and not any(turn.get("role") == "user" for turn in question.messages):
+        raise UsageError("files= go with the last user turn, and there is none. Add one.")
+    if question.tools and "tools" in (question.extra or ()):
+        raise UsageError("extra= would replace the functions in tools=. Give tools in only one of the two.")
+
+
+def _with_settings(question: Question, scope: Scope, model: str | None) -> Question:
+    """The run's settings win over the call's own, in a task's calls to the model under test."""
+    if not scope.settings or scope.metric is not None:
+        return question
+    if model and scope.model and not is_same_model(scope.model, model):
+        return question
+    settings = {name: value for name, value in scope.settings.items() if name in _SETTINGS}
+    extra = question.extra or {}
+    keys = {*extra, *(key for value in extra.values() if isinstance(value, dict) for key in value)}
+    for name in settings:
+        if keys.intersection(_SETTINGS[name]):
+            raise UsageError(f"extra= would override the setting {name}. Take it out of extra=.")
+    scope.settings_applied = True
+    return replace(question, **settings, required=tuple(settings))
+
+
+async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Answer, WireProtocol]:
+    """Make one call. The protocol is that of its answer, which may not be the one that was tried first."""
+    made: list[Request] = []
+
+    def make_request() -> Request:
+        gateway = scope.gateway
+        name = model or scope.model or (gateway.default_judge if scope.metric else gateway.default_model)
+        if name in scope.rivals:
+            gateway.prepare(scope.rivals)
+        made.append(gateway.model(name).request(name, question))
+        return made[0]
+
+    try:
+        answer = await scope.submit(make_request)
     except CallFailure as failure:
         if failure.fatal:
             scope.abort(failure.fatal)
         raise RowError(describe(failure)) from None
-    if len(reply.text) > MAX_REPLY_CHARS:
+    if len(answer.reply.text) > MAX_REPLY_CHARS:
         raise RowError(f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters. Pass max_tokens.")
-    return reply
-
-
-def _request(scope: Scope, model: str | None, question: Question) -> Request:
-    gateway = scope.gateway
-    name = model or scope.model or (gateway.default_judge if scope.metric else gateway.default_model)
-    if name in scope.rivals:
-        gateway.prepare(scope.rivals)
-    return gateway.model(name).request(name, question)
+    return answer, made[0].protocol
 
 
 async def _gateway_outside_a_run() -> Gateway:

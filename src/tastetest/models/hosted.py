@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from contextlib import asynccontextmanager
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -12,16 +12,17 @@ import aiohttp
 import httpx2
 from yarl import URL
 
-from ..core.call import Reply
-from ..core.errors import log
-from .failures import complaint, describe, from_transport
-from .protocols import chat, chat_requests, messages, messages_requests
+from . import bodies
+from .failures import from_transport
+from .hosted_request import HostedRequest
+from .protocols import WireProtocol, chat, messages, responses
 from .question import Question
-from .request import CallFailure, Request, Response
+from .quirks import Quirks
+from .request import Request, Response
 from .routing import Route
 
-_CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
 _CONNECT_S = 20.0
+_PATHS: dict[WireProtocol, str] = {chat: chat.PATH, responses: responses.PATH, messages: f"/v1{messages.PATH}"}
 
 
 class HostedModel:
@@ -31,21 +32,21 @@ class HostedModel:
         self.route = route
         self.identity = route.model, route.url, None
         self.is_anthropic = route.provider.name == "anthropic"
-        self.protocol = messages if self.is_anthropic else chat
-        self.writer = messages_requests if self.is_anthropic else chat_requests
-        self.refused: set[str] = set()  # the optional features that this server does not have
-        if route.provider.name not in ("openai", "azure", "anthropic"):
-            self.refused.add("max_completion_tokens")
+        self.quirks = Quirks(route)
         self.headers: dict[str, str] = {}
         self._session: aiohttp.ClientSession | None = None
         self._cache_written: dict[int, asyncio.Event | None] = {}
         base = URL(route.url)
-        path = base.path.rstrip("/") + ("/v1/messages" if self.is_anthropic else chat.PATH)
-        self._url = base.with_user(None).with_path(path, keep_query=True)
+        self._url = base.with_user(None)
+        self._urls = {
+            protocol: self._url.with_path(base.path.rstrip("/") + path, keep_query=True)
+            for protocol, path in _PATHS.items()
+        }
         self._login = aiohttp.BasicAuth.from_url(base)
 
     def request(self, name: str, question: Question) -> Request:
-        return _HostedRequest(self, name, question)
+        """The request that asks this question, recorded under the model's `name`."""
+        return HostedRequest(self, name, question)
 
     def open(self) -> aiohttp.ClientSession:
         """Import the SDK and get ready to connect, once. It can take seconds, so do it before timing any call."""
@@ -81,14 +82,23 @@ class HostedModel:
             headers["authorization"] = self._login.encode()
         return headers
 
-    async def post(self, body: Mapping[str, Any], timeout: float) -> Response:
-        session, content = self.open(), json.dumps(body).encode()
+    async def post(
+        self, protocol: WireProtocol, body: Mapping[str, Any], timeout: float, *, has_files: bool
+    ) -> Response:
+        """Make one attempt. Raises CallFailure if no whole response came."""
+        session, headers = self.open(), self.headers
+        content: bytes | AsyncIterator[memoryview]
+        if has_files:
+            pieces = bodies.encode(body)
+            content, headers = bodies.chunks(pieces), headers | {"content-length": str(sum(map(len, pieces)))}
+        else:
+            content = json.dumps(body).encode()
         limits = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.
             async with session.post(
-                self._url, data=content, headers=self.headers, timeout=limits, allow_redirects=False
+                self._urls[protocol], data=content, headers=headers, timeout=limits, allow_redirects=False
             ) as response:
                 return Response(response.status, await response.read(), response.headers, time.perf_counter() - started)
         except (aiohttp.ClientError, OSError) as error:
@@ -122,57 +132,3 @@ def _proxy_for(scheme: str) -> str | None:
     proxies = getproxies()
     proxy = proxies.get(scheme) or proxies.get("all")
     return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-class _HostedRequest(Request):
-    def __init__(self, hosted: HostedModel, name: str, question: Question) -> None:
-        self._hosted, self._question, self._cached = hosted, question, False
-        self.protocol, self.route, self.model = hosted.protocol, hosted.route, name
-        self.identity = hosted.identity, question.identity()
-        self._write()
-
-    def _write(self) -> None:
-        hosted = self._hosted
-        self._without = frozenset(hosted.refused)
-        self.body = hosted.writer.write_request(self.route.model, self._question, without=self._without)
-        if self._cached:
-            messages_requests.cache_system(self.body)
-
-    async def send(self, timeout: float) -> Response:
-        if self._without != self._hosted.refused:  # another call found out while this one waited
-            self._write()
-        return await self._hosted.post(self.body, timeout)
-
-    def connection(self) -> tuple[str, Mapping[str, str]]:
-        self._hosted.open()
-        return self.route.url, self._hosted.headers
-
-    def prepared(self, *, batch: bool) -> AbstractAsyncContextManager[None]:
-        if self._hosted.is_anthropic and len(self._question.system or "") >= _CACHEABLE_CHARS:
-            return self._with_cache(batch=batch)
-        return nullcontext()
-
-    @asynccontextmanager
-    async def _with_cache(self, *, batch: bool) -> AsyncIterator[None]:
-        async with self._hosted.caching(self._question.system or "", batch=batch) as self._cached:
-            self._write()
-            yield
-
-    def revise(self, failure: CallFailure) -> bool:
-        """Give up an optional feature that the server refused."""
-        if failure.status not in (400, 422, 501):
-            return False
-        feature = self._hosted.writer.refused_feature(self._question, self.body, complaint(failure))
-        if feature is None:
-            return False
-        if feature not in self._hosted.refused:
-            self._hosted.refused.add(feature)
-            log.info(f"{self.route.model}: going on without {feature} ({describe(failure)})")
-        self._write()
-        return True
-
-    def as_answer(self, response: Response) -> Response:
-        """A filter's 400 is the model's refusal, and is scored like one."""
-        if response.status == 400 and "content_filter" in CallFailure.from_response(response).code:
-            return Response(200, self.protocol.write_reply(self.body, Reply("", "refusal")), response.headers)
-        return response

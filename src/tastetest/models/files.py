@@ -1,0 +1,133 @@
+"""The images and PDFs of `complete(files=)`. Each is read, hashed and encoded once, however many calls send it."""
+
+import base64
+import hashlib
+import os
+import re
+import stat
+import threading
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from ..core.errors import UsageError, shorten
+from ..core.secrets import redact
+
+PDF = "application/pdf"
+_SIGNATURES = {
+    "image/png": re.compile(rb"\x89PNG\r\n\x1a\n"),
+    "image/jpeg": re.compile(rb"\xff\xd8\xff"),
+    "image/gif": re.compile(rb"GIF8[79]a"),
+    "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
+    PDF: re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}%PDF-"),
+}
+_ADDRESS = re.compile(r"(?:https?|ftp|file|s3|gs):[/\\]|data:", re.IGNORECASE)  # a Path keeps one slash of the two
+_PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
+_LARGEST_FILE_BYTES = 50_000_000
+_CACHE_CHARS = 48_000_000
+
+
+class FileData(str):
+    """A file's base64. It is text to `json.dumps`, whereas `bodies.encode` sends its bytes without a copy."""
+
+    @cached_property
+    def encoded(self) -> bytes:
+        """The text as it is sent. None of it needs an escape in JSON."""
+        return self.encode("ascii")
+
+
+class DataUrl(str):
+    """A file as a `data:` URL, which remembers the two pieces that it was made of."""
+
+    heading: str
+    data: FileData
+
+    def partition(self, separator: str, /) -> tuple[str, str, str]:
+        """Splitting off the heading gives the shared base64, so that the record of a call holds no copy of it."""
+        if separator == ",":
+            return self.heading, separator, self.data
+        return super().partition(separator)
+
+
+@dataclass(frozen=True)
+class File:
+    """An image or a PDF. `data` is its base64, and `digest` the hash of its content."""
+
+    path: Path
+    media_type: str
+    data: FileData = field(repr=False)
+    digest: str
+    pages: int = 1
+    """At least so many: a PDF may keep its pages where they cannot be counted without unpacking it."""
+
+    @cached_property
+    def url(self) -> DataUrl:
+        """The file as a `data:` URL."""
+        heading = f"data:{self.media_type};base64"
+        url = DataUrl(f"{heading},{self.data}")
+        url.heading, url.data = heading, self.data
+        return url
+
+
+class _Cache:
+    """The files that were used last, up to a total size."""
+
+    def __init__(self) -> None:
+        self._files: dict[tuple[Path, int, int], File] = {}
+        self._chars = 0
+        self._lock = threading.Lock()
+
+    def get(self, path: Path, status: os.stat_result) -> File:
+        key = path, status.st_size, status.st_mtime_ns
+        with self._lock:
+            file = self._files.pop(key, None)
+            if file is None:
+                file = _read(path)
+                self._chars += len(file.data)
+            self._files[key] = file
+            while self._chars > _CACHE_CHARS and len(self._files) > 1:
+                self._chars -= len(self._files.pop(next(iter(self._files))).data)
+            return file
+
+
+_cache = _Cache()
+
+
+def load_files(paths: Iterable[str | os.PathLike[str]]) -> tuple[File, ...]:
+    """The files at `paths`. UsageError for anything but an image or a PDF on this machine."""
+    if isinstance(paths, str | bytes | os.PathLike):
+        raise UsageError("files= takes a list of paths. Write files=[path].")
+    return tuple(map(_load, paths))
+
+
+def _load(given: object) -> File:
+    if not isinstance(given, str | os.PathLike):
+        raise UsageError(f"files= takes paths, not {type(given).__name__}. Save it as a file, and pass its path.")
+    path = os.fspath(given)
+    if _ADDRESS.match(path):
+        raise UsageError(
+            f"{shorten(redact(path), 120)} is an address, and files= fetches nothing. Download it, and pass its path."
+        )
+    try:
+        status = Path(path).stat()
+        if not stat.S_ISREG(status.st_mode):
+            raise UsageError(f"{path} is not a file. Pass the path of each image or PDF in files=.")
+        if status.st_size > _LARGEST_FILE_BYTES:
+            raise UsageError(f"{path} is over {_LARGEST_FILE_BYTES // 10**6} MB. Shrink it or split it.")
+        return _cache.get(Path(path).absolute(), status)
+    except (OSError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise UsageError(f"The file '{shorten(path, 200)}' cannot be read ({cause}). Check its path.") from None
+
+
+def _read(path: Path) -> File:
+    content = path.read_bytes()
+    media_type = next((kind for kind, signature in _SIGNATURES.items() if signature.match(content)), None)
+    if media_type is None:
+        raise UsageError(
+            f"{path} is not a PNG, JPEG, GIF, WebP or PDF file. Convert it, or put its text into the message."
+        )
+    pages = len(_PDF_PAGE.findall(content)) if media_type == PDF else 1
+    data = FileData(base64.b64encode(content), "ascii")
+    return File(path, media_type, data, hashlib.sha256(content).hexdigest(), max(pages, 1))

@@ -1,0 +1,154 @@
+"""The settings of `complete()`, and what becomes of a request that a provider does not take as it is."""
+
+import asyncio
+from typing import Any
+
+import pytest
+from conftest import ask, column, number_in, questions, same
+from provider import Fault, Reply
+from pydantic import BaseModel, create_model
+
+from tastetest import Eval, complete
+from tastetest.core.errors import RowError, UsageError
+from tastetest.models.call_store import CallStore
+from tastetest.models.gateway import Gateway, Limits
+from tastetest.models.scope import Scope, current_scope
+
+MODELS = ["gpt-4o", "gpt-6-luna", "claude-sonnet-5-5"]
+every_protocol = pytest.mark.parametrize("model", MODELS)
+
+
+class Answer(BaseModel):
+    properties: list[str]
+
+
+class Verdict(BaseModel):
+    good: bool
+
+
+def look():
+    """A tool, with which gpt-6 is asked in Responses."""
+
+
+def in_scope(*calls, **fields):
+    """Make each call in turn, in one scope, and return that. A call that fails is in its `calls`."""
+
+    async def run():
+        scope = Scope(Gateway(asyncio.get_running_loop(), Limits(), CallStore()), **fields)
+        current_scope.set(scope)
+        try:
+            for options in calls:
+                try:
+                    await complete("Hi", **options)
+                except RowError:
+                    continue
+        finally:
+            await scope.gateway.close()
+        return scope
+
+    return asyncio.run(run())
+
+
+def test_effort_and_extra_on_every_protocol(provider):
+    options = {"effort": "low", "schema": Answer, "tools": [look]}
+    extras = {"seed": 1}, {"reasoning": {"summary": "auto"}}, {"top_k": 5}
+    in_scope(*(options | {"model": model, "extra": extra} for model, extra in zip(MODELS, extras, strict=True)))
+    chat, responses, messages = (call.body for call in provider.calls)
+    assert (chat["reasoning_effort"], chat["seed"]) == ("low", 1)
+    assert responses["reasoning"] == {"effort": "low", "summary": "auto"}
+    assert (messages["output_config"]["effort"], messages["top_k"]) == ("low", 5)
+    assert all(call.schema for call in provider.calls)
+
+
+def test_a_runs_settings_reach_only_the_tasks_calls_to_the_tested_model(provider):
+    run = {"model": "gpt-4o", "settings": {"effort": "high", "temperature": 0}}
+    assert in_scope({"effort": "low"}, {"model": "openai/gpt-4o"}, **run).settings_applied
+    assert not in_scope({"model": "gpt-4.1"}, **run).settings_applied
+    assert not in_scope({}, metric="judge", **run).settings_applied
+    sent = [(call.body.get("reasoning_effort"), call.body.get("temperature")) for call in provider.calls]
+    assert sent == [("high", 0)] * 2 + [(None, None)] * 2
+    with pytest.raises(UsageError, match="would override"):
+        in_scope({"extra": {"temperature": 1}}, **run)
+
+
+@every_protocol
+def test_a_rejected_effort_stops_the_run_in_the_providers_words(model, cli, provider):
+    async def task(question):
+        return (await complete(question, effort="xhigh", schema=Answer, tools=[look])).text
+
+    provider.respond = lambda _: Fault(400, "This model does not support effort level 'xhigh'. Supported levels: low")
+    ran = cli("--model", model, on=Eval("e", questions(3), task, [same]))
+    assert ran.code == 2
+    assert "Supported levels: low" in ran.err
+
+
+def test_a_404_that_names_responses_is_followed_and_its_replies_are_replayed(cli, provider):
+    moved = Fault(404, "This model is only supported in v1/responses and not in v1/chat/completions.")
+    provider.respond = lambda call: moved if call.protocol == "chat" else "yes"
+    for name, more in ("first", ()), ("again", ("--resume",)):
+        cli(
+            "--model", "gpt-5.5-pro", "--name", name, "--concurrency", 1, *more, on=Eval("e", questions(3), ask, [same])
+        )
+        assert column(name, "same") == ["1"] * 3
+        assert [call.protocol for call in provider.calls] == ["chat", *["responses"] * 3]
+
+
+@every_protocol
+def test_a_refused_schema_is_given_up_alone_and_that_is_recorded(model, provider):
+    refusal = Fault(400, "Invalid schema for response_format 'Answer'")
+    provider.respond = lambda call: refusal if call.schema and "properties" in call.schema["required"] else "{}"
+    scope = in_scope(*({"schema": schema, "tools": [look]} for schema in (Answer, Verdict, Answer)), model=model)
+    assert [bool(call.schema) for call in provider.calls] == [True, False, True, False]
+    assert "fits this schema" in provider.calls[1].system
+    given_up = ("with the schema Answer in the prompt, not enforced",)
+    assert [call.adjustments for call in scope.calls] == [given_up, (), given_up]
+
+
+@every_protocol
+@pytest.mark.parametrize(
+    "said", ["could not parse the JSON body", "Invalid schema for function 'f'", "no grammar talk"]
+)
+def test_a_400_that_the_schema_did_not_cause_leaves_it_in_force(said, model, provider):
+    provider.respond = lambda call: Fault(400, said) if call.system.startswith("bad") else "{}"
+    options = {"schema": Answer, "tools": [look]}
+    scope = in_scope(options | {"system": "bad"}, options, model=model)
+    assert said in scope.calls[0].error
+    assert provider.calls[-1].schema
+
+
+@every_protocol
+@pytest.mark.parametrize("kind", [dict, dict[str, int], Any, list[Any], create_model("Inner", x=dict | None)])
+def test_a_schema_with_an_open_field_goes_into_the_prompt(kind, model, provider):
+    scope = in_scope({"schema": create_model("Open", field=kind), "tools": [look]}, model=model)
+    [call] = provider.calls
+    assert not call.schema
+    assert '"field"' in call.system
+    assert scope.calls[0].adjustments
+
+
+@pytest.mark.parametrize("model", ["claude-sonnet-5-5", "claude-opus-4-7"])
+def test_claude_runs_without_a_temperature_unless_that_is_the_setting(model, provider):
+    refusal = Fault(400, "`temperature` is deprecated for this model.")
+    provider.respond = lambda call: refusal if "temperature" in call.body else "yes"
+    [call] = in_scope({"temperature": 0}, model=model).calls
+    assert (call.reply.text, call.adjustments) == ("yes", ("without temperature",))
+    with pytest.raises(UsageError, match="takes no temperature"):
+        in_scope({}, model=model, settings={"temperature": 0})
+
+
+def test_a_prompt_that_ollama_cut_is_an_error_and_is_asked_again_later(cli, provider, monkeypatch):
+    async def task(question):
+        return await ask("some longer words " * (1200 if question.endswith("0") else 600) + question)
+
+    def respond(call):
+        return Reply("yes", usage={"prompt_tokens": min(len(call.text) // 4, context), "completion_tokens": 1})
+
+    monkeypatch.setenv("OLLAMA_BASE_URL", f"{provider.url}/v1")
+    provider.respond, context = respond, 4096
+    long = Eval("e", questions(2), task, [same])
+    assert cli("--model", "ollama/llama3", "--name", "cut", on=long).code == 3
+    assert column("cut", "same") == ["", "1"]
+    assert "OLLAMA_CONTEXT_LENGTH" in column("cut", "error")[0]
+    context = 32768
+    assert cli("--model", "ollama/llama3", "--resume", on=long).code == 0
+    assert sorted(map(number_in, provider.calls)) == [0, 0, 1]
