@@ -85,12 +85,18 @@ def test_a_rejected_effort_stops_the_run_in_the_providers_words(model, cli, prov
 def test_a_404_that_names_responses_is_followed_and_its_replies_are_replayed(cli, provider):
     moved = Fault(404, "This model is only supported in v1/responses and not in v1/chat/completions.")
     provider.respond = lambda call: moved if call.protocol == "chat" else "yes"
-    for name, more in ("first", ()), ("again", ("--resume",)):
-        cli(
-            "--model", "gpt-5.5-pro", "--name", name, "--concurrency", 1, *more, on=Eval("e", questions(3), ask, [same])
-        )
-        assert column(name, "same") == ["1"] * 3
-        assert [call.protocol for call in provider.calls] == ["chat", *["responses"] * 3]
+    broken = [True]
+
+    async def task(question):
+        answer = await ask(question)
+        assert not broken
+        return answer
+
+    command, on = ("--model", "gpt-5.5-pro", "--concurrency", 1), Eval("e", questions(3), task, [same])
+    assert cli(*command, on=on).code != 0
+    broken.clear()
+    assert cli(*command, "--resume", on=on).code == 0
+    assert [call.protocol for call in provider.calls] == ["chat", *["responses"] * 3]
 
 
 @every_protocol
@@ -150,5 +156,5 @@ def test_a_prompt_that_ollama_cut_is_an_error_and_is_asked_again_later(cli, prov
     assert column("cut", "same") == ["", "1"]
     assert "OLLAMA_CONTEXT_LENGTH" in column("cut", "error")[0]
     context = 32768
-    assert cli("--model", "ollama/llama3", "--resume", on=long).code == 0
+    assert cli("--model", "ollama/llama3", "--name", "cut", on=long).code == 0
     assert sorted(map(number_in, provider.calls)) == [0, 0, 1]
