@@ -12,7 +12,8 @@ from .endpoint import Answer
 from .protocols import WireProtocol
 from .protocols.writers import WRITERS
 from .question import Question, Step
-from .tools import Tool, ToolResult, run_tool
+from .tool_calls import run_tool
+from .tools import Tool, ToolResult
 
 OUT_OF_STEPS = "max_steps"
 """The finish reason of a loop whose last allowed reply still asked for a tool."""

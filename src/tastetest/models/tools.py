@@ -1,25 +1,20 @@
-"""A plain function as a tool: what the model is told of it, and how a call of it is run."""
+"""A plain function as a tool: what the model is told of it, and how its arguments are checked."""
 
 import inspect
 import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Annotated, Any, NamedTuple
 
-from ..core.call import ToolCall
-from ..core.errors import Halted, UsageError, shorten
+from ..core.errors import UsageError, shorten
 from ..core.hashing import digest
-from ..core.secrets import mask, redact
-from ..core.threads import in_thread
-from .protocols.parts import RAW_ARGUMENTS
 
 if TYPE_CHECKING:
-    from pydantic import BaseModel, TypeAdapter
+    from pydantic import BaseModel
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
-_LONGEST_ERROR_CHARS = 2000
 
 
 class ToolResult(NamedTuple):
@@ -53,8 +48,6 @@ class Tool:
         from pydantic import ValidationError
         from pydantic.fields import FieldInfo
 
-        if RAW_ARGUMENTS in arguments and RAW_ARGUMENTS not in self.signature.parameters:
-            raise ValueError("they are not a JSON object")
         try:
             # From JSON, so that the function gets values of its own, and the record keeps what the model wrote.
             checked = self.spec.arguments.model_validate_json(json.dumps(arguments))
@@ -137,43 +130,3 @@ def _spec(name: str, docstring: str, signature: inspect.Signature) -> ToolSpec:
 
 
 _remembered_spec = lru_cache(maxsize=512)(_spec)
-
-
-async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
-    """Run one call. An unknown tool, bad arguments and the tool's own exception are results, for the model to read."""
-    by_name = {tool.spec.name: tool for tool in tools}
-    if call.name not in by_name:
-        return _error(call, f"there is no tool named {call.name}. The tools are {', '.join(by_name)}.")
-    try:
-        try:
-            bound = by_name[call.name].bind(call.arguments)
-        except ValueError as problem:
-            return _error(call, f"wrong arguments for {call.name}: {problem}")
-        value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
-        if inspect.isawaitable(value):
-            value = await value
-        return ToolResult(call.id, mask(value if isinstance(value, str) else _as_json(value)))
-    except (UsageError, Halted):  # these are about the run, and the model can do nothing about them
-        raise
-    except Exception as error:
-        return _error(call, f"{type(error).__name__}: {error}")
-
-
-def _error(call: ToolCall, problem: str) -> ToolResult:
-    return ToolResult(call.id, f"Error: {shorten(redact(problem), _LONGEST_ERROR_CHARS)}", is_error=True)
-
-
-def _as_json(value: object) -> str:
-    return json.dumps(_any_value().dump_python(value, mode="json", fallback=_plain), ensure_ascii=False)
-
-
-def _plain(value: Any) -> object:
-    """NumPy's values as Python's, and anything else as its text."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
-
-
-@cache
-def _any_value() -> "TypeAdapter[Any]":
-    from pydantic import TypeAdapter
-
-    return TypeAdapter(Any)
