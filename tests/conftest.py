@@ -25,8 +25,8 @@ settings.load_profile("seeded")
 def isolated(monkeypatch, tmp_path):
     """No test may see a real key or address, not even through .env, which a set variable overrides."""
     for known in PROVIDERS.values():
-        if known.key_variable:
-            monkeypatch.setenv(known.key_variable, "")
+        for variable in filter(None, (known.key_variable, known.other_key_variable)):
+            monkeypatch.setenv(variable, "")
         if known.url_variable:
             monkeypatch.setenv(known.url_variable, "http://127.0.0.1:9/v1")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")

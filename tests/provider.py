@@ -133,6 +133,7 @@ class Provider:
         self.respond, self.delay, self.limit = default_reply, 0, None
         self.calls, self.refused, self.in_flight, self.most_in_flight = [], 0, 0, 0
         self.batches, self.files, self.batches_end, self.batch_status = {}, {}, True, "completed"
+        self.most_queued = None  # a batch of more requests than this fails, as over the limit on queued tokens
         self.after_submit = None  # a Fault to give although the batch was taken
         self.submit_delay = 0  # seconds between taking a batch and saying so
         self.gzip = False  # whether to compress a model's replies, streamed or not
@@ -263,7 +264,8 @@ class Provider:
         body, name, anthropic = await request.json(), f"batch-{next(self._ids)}", "messages" in request.path
         lines = body["requests"] if anthropic else list(map(json.loads, self.files[body["input_file_id"]].splitlines()))
         results = {"out": [], "errors": []}
-        for line in reversed(lines):
+        is_over = self.most_queued is not None and len(lines) > self.most_queued
+        for line in () if is_over else reversed(lines):
             protocol = "messages" if anthropic else _protocol(line["url"])
             call = Call(line["params" if anthropic else "body"], protocol=protocol, batched=True)
             if (reply := self._answer(call)) is not None:  # None: the batch never got to it
@@ -274,6 +276,7 @@ class Provider:
             results["canceled"] = [json.dumps({"custom_id": line["custom_id"], **canceled}) for line in lines]
         self.files |= {f"{name}-{kind}": "\n".join(own).encode() for kind, own in results.items()}
         self.batches[name] = {"id": name, "size": len(lines), "anthropic": anthropic, "metadata": body.get("metadata")}
+        self.batches[name]["is_over"] = is_over
         if self.submit_delay:
             await asyncio.sleep(self.submit_delay)
         if fault := self.after_submit:
@@ -304,10 +307,13 @@ class Provider:
                 },
                 "results_url": f"{self.url}/v1/files/{name}-{results}/content",
             }
+        if batch["is_over"]:
+            errors = [{"code": "token_limit_exceeded", "message": "Enqueued token limit reached."}]
+            return batch | {"created_at": int(time.time()), "status": "failed", "errors": {"data": errors}}
         return batch | {
             "created_at": int(time.time()),
             "status": self.batch_status if self.batches_end else "in_progress",
-            "errors": {"data": [{"message": "enqueued token limit reached"}]},
+            "errors": {"data": [{"message": "the file is not valid"}]},
             "output_file_id": f"{name}-out",
             "error_file_id": f"{name}-errors",
         }

@@ -84,7 +84,7 @@ def test_a_rejected_batch_says_why_and_can_be_sent_again(cli, provider):
     command = ("--model", "gpt-4o", "--limit", 3, "--batch")
     provider.batch_status = "failed"
     ran = cli(*command)
-    assert (ran.code, "enqueued token limit" in ran.err) == (2, True)
+    assert (ran.code, "the file is not valid" in ran.err) == (2, True)
     provider.respond = lambda call: setattr(provider, "batch_status", "completed") or "15"
     assert cli(*command).code == 0
 

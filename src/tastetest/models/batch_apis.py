@@ -11,7 +11,7 @@ from typing import Any
 import httpx2
 
 from .call_store import Batch
-from .failures import from_transport
+from .failures import from_transport, is_queue_limit
 from .protocols import messages
 from .request import CallFailure, Request, Response
 
@@ -24,6 +24,8 @@ class BatchResults:
     responses: dict[str, Response] = field(default_factory=dict)
     cancelled: bool = False
     rejection: str = ""
+    over_queue_limit: bool = False
+    """Whether it was rejected only because too many tokens would have been queued."""
 
 
 class BatchApi(ABC):
@@ -115,8 +117,10 @@ class _OpenAIBatches(BatchApi):
     async def results(self, batch_id: str) -> BatchResults | None:
         batch = await self._client.batches.retrieve(batch_id)
         if batch.status == "failed":
-            causes = dict.fromkeys(str(error.message) for error in getattr(batch.errors, "data", None) or ())
-            return BatchResults(rejection="; ".join(causes) or "no cause was given")
+            errors = getattr(batch.errors, "data", None) or ()
+            causes = "; ".join(dict.fromkeys(str(error.message) for error in errors))
+            is_over = any(is_queue_limit(f"{error.code} {error.message}") for error in errors)
+            return BatchResults(rejection=causes or "no cause was given", over_queue_limit=is_over)
         if batch.status not in ("completed", "expired", "cancelled"):
             return None
         results = BatchResults(cancelled=batch.status == "cancelled")

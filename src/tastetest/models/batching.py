@@ -3,14 +3,15 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..core.errors import Halted, UsageError, log
 from ..core.secrets import mask, redact
 from .call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
-from .failures import can_retry, describe, fatal_error
+from .failures import can_retry, complaint, describe, fatal_error, is_queue_limit
 from .request import CallFailure, Request, Response
 
 if TYPE_CHECKING:
@@ -53,6 +54,8 @@ class Batches:
         self._queues: dict[object, _Queue] = {}
         self._tasks: list[asyncio.Task[Any]] = []
         self._submitting = asyncio.Lock()
+        self._in_turn: defaultdict[BatchApi, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self._at_provider: Counter[BatchApi] = Counter()
         self._known_ids = {batch.id for batch in store.open_batches()}
         self._collecting: dict[str, _Sent] = {}
         self._unclaimed = {key: batch for batch in store.open_batches() for key in batch.keys if not store.has(key)}
@@ -126,11 +129,41 @@ class Batches:
         lines, queue.lines, queue.sending = queue.lines, {}, None
         sent: dict[str, _Sent] = {}
         for part in split(lines, queue.api.most_requests, queue.api.most_bytes):
-            batch = Batch(secrets.token_hex(8), list(part), time.time(), format_version=2)
-            sent |= dict.fromkeys(part, _Sent(batch, self._start(self._run(queue.api, batch, list(part.values())))))
+            batch = _new_batch(part)
+            sent |= dict.fromkeys(part, _Sent(batch, self._start(self._run(queue.api, batch, part))))
         return sent
 
-    async def _run(self, api: "BatchApi", batch: Batch, lines: list[bytes]) -> "BatchResults":
+    async def _run(self, api: "BatchApi", batch: Batch, lines: dict[str, bytes]) -> "BatchResults":
+        results = await self._submit(api, batch, list(lines.values()))
+        if results.over_queue_limit:
+            log.info("The provider limits the tokens queued in batches, so the calls go in smaller ones, in turn.")
+            async with self._in_turn[api]:
+                return await self._run_in_turn(api, lines)
+        return results
+
+    async def _run_in_turn(self, api: "BatchApi", lines: dict[str, bytes]) -> "BatchResults":
+        """Send one batch after another, and halve their size whenever one is too large for the provider's queue."""
+        from .batch_apis import BatchResults
+
+        whole, left, size = BatchResults(), list(lines), max(1, len(lines) // 2)
+        while left and not whole.cancelled:
+            while self._at_provider[api]:  # our other batches take up the same queue
+                await asyncio.sleep(_QUIET_S)
+            keys = left[:size]
+            results = await self._submit(api, _new_batch(keys), [lines[key] for key in keys])
+            if not results.over_queue_limit:
+                whole.responses |= results.responses
+                whole.cancelled, left = results.cancelled, left[size:]
+            elif len(keys) > 1:
+                size = len(keys) // 2
+            else:
+                fix = "Wait for the account's other batches to end and run the same command, or leave out --batch."
+                raise UsageError(redact(f"The batch queue has no room for one call: {results.rejection}. {fix}"))
+        return whole
+
+    async def _submit(self, api: "BatchApi", batch: Batch, lines: list[bytes]) -> "BatchResults":
+        from .batch_apis import BatchResults
+
         try:
             async with self._submitting:
                 self._store.remember_batch(batch)
@@ -139,6 +172,9 @@ class Batches:
                 self._known_ids.add(batch.id)
                 self._store.remember_batch(batch)
         except CallFailure as failure:
+            if is_queue_limit(complaint(failure)):
+                self._close(batch)
+                return BatchResults(rejection=describe(failure), over_queue_limit=True)
             # The provider may have taken it all the same, and sending it again would pay twice.
             if not can_retry(failure) or not (results := await self._collect(api, batch)):
                 self._close(batch)
@@ -153,7 +189,9 @@ class Batches:
             )
             results = await self._collect(api, batch)
         assert results
-        if results.rejection:
+        if results.over_queue_limit:
+            self._close(batch)
+        elif results.rejection:
             fix = "Fix that, lower --limit, or leave out --batch."
             raise UsageError(redact(f"The provider rejected batch {batch.id}: {results.rejection}. {fix}"))
         return results
@@ -176,7 +214,11 @@ class Batches:
     async def _collect(self, api: "BatchApi", batch: Batch) -> "BatchResults | None":
         """Wait for the batch and journal its replies. None if it has no id, and the provider does not have it."""
         for batch_id in [batch.id] if batch.id else await self._find(api, batch):
-            results = await _results(api, batch_id)
+            self._at_provider[api] += 1
+            try:
+                results = await _results(api, batch_id)
+            finally:
+                self._at_provider[api] -= 1
             if batch.id or results.rejection or not results.responses.keys().isdisjoint(batch.keys):
                 batch.id, batch.rejected = batch_id, bool(results.rejection)
                 batch.collected = not batch.rejected
@@ -208,6 +250,10 @@ class Batches:
         await asyncio.gather(*self._tasks, return_exceptions=True)
         for queue in self._queues.values():
             await queue.api.close()
+
+
+def _new_batch(keys: Iterable[str]) -> Batch:
+    return Batch(secrets.token_hex(8), list(keys), time.time(), format_version=2)
 
 
 async def _results(api: "BatchApi", batch_id: str) -> "BatchResults":

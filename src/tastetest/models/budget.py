@@ -12,14 +12,23 @@ from .routing import Route
 
 _BYTES_PER_TOKEN = 3
 _PATIENCE_S = 1.0
+_OUTPUT_WEIGHT = 5  # how many input tokens an output token usually costs
 
 
 def require_price(route: Route) -> None:
     """Refuse a hosted model whose calls could not be counted."""
-    if not route.is_local and price(route, 1000, 1000) is None:
-        raise UsageError(
-            f"{route.model} has no known price, so --max-cost cannot be kept. Bound the run with --limit instead."
-        )
+    if not route.is_local and not route.provider.replies_tell_price and not _is_listed(route):
+        raise _no_price(route)
+
+
+def _is_listed(route: Route) -> bool:
+    return price(route, 1000, 1000) is not None
+
+
+def _no_price(route: Route) -> UsageError:
+    return UsageError(
+        f"{route.model} has no known price, so --max-cost cannot be kept. Bound the run with --limit instead."
+    )
 
 
 @dataclass
@@ -29,6 +38,12 @@ class _Habits:
     tokens_per_byte: float = 1 / _BYTES_PER_TOKEN
     longest: int | None = None
     longest_lost: int = 0
+    scale: float | None = None
+    """The most that a reply has cost for each unit of `Budget._weight`."""
+    lost_weight: float = 0.0
+    """That of the replies which were lost before any had told the price."""
+    in_flight: int = 0
+    tells_no_price: bool = False
 
     @property
     def ceiling(self) -> int:
@@ -94,21 +109,39 @@ class Budget:
             habits.longest = habits.longest or 0
         else:
             habits.longest = max(habits.longest or 0, written)
+        if route.provider.replies_tell_price or reply.cost_usd is not None:
+            self._learn_price(claim, reply, written)
         cost = self._price(claim, written) if reply.cost_usd is None else reply.cost_usd
         if reply.input_tokens:
             habits.tokens_per_byte = max(habits.tokens_per_byte, reply.input_tokens / claim.size)
         self.release(claim, cost)
+
+    def _learn_price(self, claim: Claim, reply: Reply, written: int) -> None:
+        request, habits = claim.request, self._habits[claim.request.route]
+        read = self._input_tokens(claim) if reply.input_tokens is None else reply.input_tokens
+        cost = reply.cost_usd
+        if cost is None:
+            cost = price(request.route.served_by(request.served_by), read, written, batch=self._batch)
+        if cost is None:
+            habits.tells_no_price = bool(reply.input_tokens or reply.text or reply.tool_calls)
+        elif weight := self._weight(request.route, read, written):
+            habits.scale = max(self._scale(request.route) or 0.0, cost / weight)
+            self._spent += habits.lost_weight * habits.scale
+            habits.lost_weight = 0.0
 
     def lose(self, claim: Claim, *, timed_out: bool) -> None:
         """The reply never came, but may be billed. One that timed out is taken to have been long."""
         habits = self._habits[claim.request.route]
         if timed_out:
             habits.longest_lost = max(LONG_REPLY_TOKENS, habits.likely)
+        if self._scale(claim.request.route) is None:
+            habits.lost_weight += self._claim_weight(claim, habits.likely or LONG_REPLY_TOKENS)
         self.release(claim, self._price(claim, habits.likely or LONG_REPLY_TOKENS))
 
     def release(self, claim: Claim, cost: float = 0.0) -> None:
         """The attempt is over, and cost this much."""
         self._in_flight -= 1
+        self._habits[claim.request.route].in_flight -= 1
         self._reserved -= claim.reserved
         self._spent += cost
         if claim.trial in self._started:
@@ -121,10 +154,27 @@ class Budget:
         self._grant()
 
     def _price(self, claim: Claim, output_tokens: int) -> float:
-        request = claim.request
-        read = int(claim.size * self._habits[request.route].tokens_per_byte) + 1
-        written = min(output_tokens, request.protocol.output_cap(request.body) or output_tokens)
-        return price(request.route, read, written * request.protocol.choices(request.body), batch=self._batch) or 0.0
+        return self._claim_weight(claim, output_tokens) * (self._scale(claim.request.route) or 0.0)
+
+    def _input_tokens(self, claim: Claim) -> int:
+        return int(claim.size * self._habits[claim.request.route].tokens_per_byte) + 1
+
+    def _claim_weight(self, claim: Claim, output_tokens: int) -> float:
+        protocol, body = claim.request.protocol, claim.request.body
+        written = min(output_tokens, protocol.output_cap(body) or output_tokens) * protocol.choices(body)
+        return self._weight(claim.request.route, self._input_tokens(claim), written)
+
+    def _weight(self, route: Route, read: int, written: int) -> float:
+        """The listed price of these tokens or, where there is none, a figure in proportion to their price."""
+        return price(route, read, written, batch=self._batch) or read + _OUTPUT_WEIGHT * written
+
+    def _scale(self, route: Route) -> float | None:
+        """Dollars for each unit of weight, or None until a reply has told the price."""
+        if (learnt := self._habits[route].scale) is not None:
+            return learnt
+        if route.is_local:
+            return 0.0
+        return 1.0 if _is_listed(route) else None
 
     def _grant(self, *, waited: bool = False) -> None:
         if self._timer:
@@ -146,6 +196,12 @@ class Budget:
         """Grant or refuse the claim, and say whether either could be done yet."""
         request, is_new = claim.request, claim.trial not in self._started
         habits = self._habits[request.route]
+        if request.route.provider.replies_tell_price and habits.scale is None:
+            if habits.tells_no_price:
+                claim.granted.set_exception(_no_price(request.route))
+                return True
+            if habits.in_flight and not request.blocks_the_run:  # one call goes alone, to learn the price
+                return False
         at_most = self._price(claim, request.protocol.output_cap(request.body) or habits.ceiling)
         left, whole_trial = self._limit - self._spent - self._reserved, 0.0
         if is_new:
@@ -170,6 +226,7 @@ class Budget:
             claim.reserved = at_most
             self._reserved += at_most
             self._in_flight += 1
+            habits.in_flight += 1
             self._started.setdefault(claim.trial, 0.0)
             claim.granted.set_result(None)
         else:

@@ -12,16 +12,17 @@ from ..core.errors import Halted, UsageError, log
 from .batching import Batches
 from .budget import Budget, Claim
 from .call_store import TRIAL_KEY_CHARS
-from .failures import can_retry, describe, fatal_error, is_about_the_account, may_be_billed, retry_after
+from .failures import can_retry, describe, fatal_error, forbids_retry, is_rate_limit, may_be_billed, retry_after
 from .outage import Outage
 from .pacing import Pacer
 from .prices import cost_of
+from .quirks import sure_meaning
+from .rejections import Rejections
 from .request import CallFailure, Request, Response, Trouble
 from .routing import Route
 
 _LONGEST_OUTAGE_S = 90.0  # longer than a per-minute limit can last
 _LONGEST_WAIT_S = 120.0
-_TELLING_REJECTIONS, _REJECTION_POLL_S = 5, 0.5
 
 
 class Answer(NamedTuple):
@@ -40,13 +41,20 @@ _LONGEST_BACKOFF_S = {_Setback.ERROR: 4, _Setback.RATE_LIMIT: 20, _Setback.SLOW:
 
 
 class Endpoint:
-    def __init__(self, most_in_flight: int, timeout: float, budget: Budget | None, batches: Batches | None) -> None:
+    def __init__(
+        self,
+        most_in_flight: int,
+        timeout: float,
+        budget: Budget | None,
+        batches: Batches | None,
+        rejections: Rejections,
+    ) -> None:
         """With `batches`, calls go there and not straight to the model."""
         self._timeout, self._budget, self._batches = timeout, budget, batches
         self._pacer = Pacer(most_in_flight)
         self._outage = Outage()
-        self._reached = self._answered = False
-        self._rejections = 0
+        self._reached = False
+        self._rejections = rejections
         self._halted: str | None = None
 
     async def answer(self, request: Request, key: str) -> Answer:
@@ -70,7 +78,10 @@ class Endpoint:
             if budget and claim:
                 _settle_failure(budget, claim, error)
             raise
-        answer.reply.cost_usd = cost_of(answer.reply, request.route, batch=self._batches is not None)
+        self._rejections.answered()
+        answer.reply.cost_usd = cost_of(
+            answer.reply, request.route.served_by(request.served_by), batch=self._batches is not None
+        )
         if budget and claim:
             budget.pay(claim, answer.reply)
         return answer
@@ -86,7 +97,7 @@ class Endpoint:
         try:
             response = request.as_answer(await request.send(self._timeout))
             reply = request.read(response)
-            self._reached = self._answered = True
+            self._reached = True
             self._outage.end()
             self._pacer.accepted(reply, response.headers)
             return Answer(reply, response)
@@ -98,6 +109,8 @@ class Endpoint:
                 self._outage.end()
             elif failure.status == 429:
                 self._pacer.refused(sent_at, failure.headers, retry_after(failure))
+            elif is_rate_limit(failure):  # on the calls in flight, not on their rate
+                self._pacer.overloaded(timed_out=True)
             elif (timed_out or failure.status in (503, 529)) and not self._outage.active:
                 self._pacer.overloaded(timed_out=timed_out)
             raise
@@ -117,25 +130,21 @@ class Endpoint:
 
     async def _fatal_error(self, failure: CallFailure, route: Route) -> UsageError | None:
         """The error that stops the run, where every other call would fail the same way."""
+        error = fatal_error(failure, route)
+        if sure_meaning(failure):
+            return error
         if failure.trouble is Trouble.UNREACHABLE and not self._reached:
             return UsageError(
                 f"Nothing answers at {route.address} ({describe(failure)}). Start the server, "
                 f"or check the connection and {route.provider.url_variable}."
             )
-        error = fatal_error(failure, route)
-        if error is None or is_about_the_account(failure):
+        if error and await self._rejections.is_general(failure, lambda: self._pacer.in_flight):
             return error
-        # It may be about this one row, as from a guardrail. The other calls will tell.
-        self._rejections += 1
-        while not self._answered and self._rejections < _TELLING_REJECTIONS:
-            await asyncio.sleep(_REJECTION_POLL_S)
-            if not self._pacer.in_flight:
-                break
-        return None if self._answered else error
+        return None
 
     def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: Counter[_Setback]) -> float:
         """How long to wait before the next attempt. Raises where there is to be none."""
-        if failure.fatal or not can_retry(failure):
+        if failure.fatal or not can_retry(failure) or forbids_retry(failure):
             raise failure
 
         asked = retry_after(failure) or 0
@@ -150,7 +159,7 @@ class Endpoint:
         if self._batches or failure.trouble is Trouble.TIMED_OUT:
             setback = _Setback.SLOW
         else:
-            setback = _Setback.RATE_LIMIT if failure.status == 429 else _Setback.ERROR
+            setback = _Setback.RATE_LIMIT if is_rate_limit(failure) else _Setback.ERROR
         setbacks[setback] += 1
         if setbacks[setback] >= _MOST_ATTEMPTS[setback]:
             failure.attempts = setbacks.total()

@@ -1,21 +1,39 @@
 """What a failed attempt means: try again, fail the row, or stop the run."""
 
+import json
 import re
 import time
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
+from ..core.call import Reply
 from ..core.errors import UsageError, shorten
 from ..core.secrets import redact
-from .request import CallFailure, Trouble
+from .protocols.errors import StatedError, refusal_cause
+from .quirks import Meaning, likely_meaning, sure_meaning
+from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, Response, Trouble
 from .routing import Route
 
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_not_active|billing_error|hard_limit|credit balance|usage limits")
-_BAD_KEY = re.compile(r"api.key.(?:not.valid|invalid)|(?:invalid|valid).api.key")
-_NO_MODEL = re.compile(
-    r"model_not_found|deploymentnotfound|(?:invalid|unknown|valid) model"
-    r"|model\b.{0,80}(?:not found|not exist|deprecated|retired|decommissioned|shut down)"
-)
+_STOPS_THE_RUN = {
+    Meaning.NO_CREDIT: "The {provider} account has no credit. Add some, then run the same command",
+    Meaning.SPEND_LIMIT: "The {provider} account has reached its spend limit. Raise it, then run the same command",
+    Meaning.DAILY_QUOTA: (
+        "The daily quota for {model} is used up. Run the same command once it is renewed, or move to a higher tier"
+    ),
+    Meaning.BAD_KEY: "The key was rejected for {model}. Check {key}",
+    Meaning.UNTRUSTED_CERTIFICATE: (
+        "The certificate of {address} is not trusted. If a proxy or your own authority signed it, "
+        "set SSL_CERT_FILE to that authority's certificate. Otherwise check {url}"
+    ),
+    Meaning.PROXY_LOGIN: (
+        "The proxy on the way to {address} wants a login. Set HTTPS_PROXY (HTTP_PROXY for an http:// address) "
+        "to http://USER:PASSWORD@HOST:PORT, or list the server in NO_PROXY"
+    ),
+    Meaning.NEEDS_RESPONSES: "{model} takes this request only through the Responses API. Use client.responses.create",
+    Meaning.NO_MODEL: "The model '{model}' is unknown or retired at {address}. Check the name{example} and {url}",
+    Meaning.WRONG_ADDRESS: "{address} is not the API's address. Check {url}",
+    Meaning.BAD_SETTING: "{model} does not take a setting that it was sent. Leave that out",
+}
 _AIOHTTP_NEVER_SENT = {"ClientConnectorError", "ConnectionTimeoutError"}
 _HTTPX_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
 _WAIT_IN_TEXT = re.compile(r"(?:retry|try again) in (\d+(?:\.\d+)?)s")
@@ -30,6 +48,11 @@ def from_transport(error: Exception) -> CallFailure:
     # On aiohttp, httpx2 calls any lost connection a ConnectTimeout, so there only aiohttp's own word counts.
     never_sent = _AIOHTTP_NEVER_SENT if "ClientError" in kinds else _HTTPX_NEVER_SENT
     said = next(filter(None, map(str, causes)), type(error).__name__)
+    if "SSLCertVerificationError" in kinds or "CERTIFICATE_VERIFY_FAILED" in said:
+        return CallFailure(said, code=UNTRUSTED_CERTIFICATE, trouble=Trouble.UNREACHABLE, error=error)
+    if kinds & {"ProxyError", "ClientHttpProxyError"} and re.match(r"407\b", said):
+        # Not in the client's own words, which can hold the proxy's password.
+        return CallFailure("407 from the proxy", code=PROXY_LOGIN, trouble=Trouble.UNREACHABLE, error=error)
     if kinds & never_sent:
         return CallFailure(said, trouble=Trouble.UNREACHABLE, error=error)
     if kinds & {"TimeoutError", "ReadTimeout", "WriteTimeout"}:
@@ -51,6 +74,11 @@ def describe(failure: CallFailure) -> str:
 
 def can_retry(failure: CallFailure) -> bool:
     """Whether the same request may succeed later."""
+    meaning = sure_meaning(failure)
+    if meaning is Meaning.TOO_MANY_IN_FLIGHT:
+        return True
+    if meaning in (Meaning.UNTRUSTED_CERTIFICATE, Meaning.PROXY_LOGIN):
+        return False
     if failure.status == 429:
         return "request too large" not in complaint(failure)
     return failure.status is None or failure.status in (408, 409) or failure.status >= 500
@@ -61,33 +89,52 @@ def may_be_billed(failure: CallFailure) -> bool:
     return failure.trouble in (Trouble.TIMED_OUT, Trouble.CONNECTION_LOST, Trouble.NO_ANSWER) or failure.status == 504
 
 
-def is_about_the_account(failure: CallFailure) -> bool:
-    """Whether the key or the credit is at fault, which no other row can change."""
-    return failure.status in (401, 402) or bool(_NO_CREDIT.search(complaint(failure)))
+def is_rate_limit(failure: CallFailure) -> bool:
+    """Whether the provider is up, and asks for fewer calls."""
+    return failure.status == 429 or sure_meaning(failure) is Meaning.TOO_MANY_IN_FLIGHT
+
+
+def is_queue_limit(said: str) -> bool:
+    """Whether a batch's error, given as its code and message, is that too many tokens would be queued."""
+    return "token_limit_exceeded" in said or "enqueued token limit" in said.lower()
+
+
+def forbids_retry(failure: CallFailure) -> bool:
+    """Whether the provider says that asking again now is of no use."""
+    return failure.headers.get("x-should-retry") == "false"
 
 
 def fatal_error(failure: CallFailure, route: Route) -> UsageError | None:
-    """The error to stop the run with, where every other call would fail the same way."""
-    status, said, provider = failure.status or 0, complaint(failure), route.provider
-    if not 300 <= status < 500:
+    """The error to stop the run with, if every other call should fail the same way."""
+    meaning, provider = likely_meaning(failure), route.provider
+    if meaning is None or meaning not in _STOPS_THE_RUN:
         return None
-    if status == 402 or _NO_CREDIT.search(said):
-        cause = f"The {provider.name} account has no credit. Add some, then run the same command"
-    elif status in (404, 410) or (status != 429 and _NO_MODEL.search(said)):
-        cause = (
-            f"The model '{route.model}' is unknown or retired at {route.address}. Check the name"
-            + (f" (a current one is {provider.cheap_model})" if provider.cheap_model else "")
-            + f" and {provider.url_variable}"
-        )
-    elif status == 401 or (status == 403 and "moderation" not in said) or _BAD_KEY.search(said):
-        cause = f"The key was rejected for {route.model}. Check {provider.key_variable or provider.url_variable}"
-    elif status < 400 or status == 405:
-        cause = f"{route.address} is not the API's address. Check {provider.url_variable}"
-    elif status == 400 and re.search("unsupported_(?:parameter|value)|temperature", said):
-        cause = f"{route.model} does not take a setting that it was sent. Leave that out"
-    else:
-        return None
+    cause = _STOPS_THE_RUN[meaning].format(
+        provider=provider.name,
+        model=route.model,
+        address=route.address,
+        key=provider.key_variable_in_use or provider.url_variable,
+        url=provider.url_variable,
+        example=f" (a current one is {provider.cheap_model})" if provider.cheap_model else "",
+    )
     return UsageError(redact(f"{cause}. ({describe(failure)})"))
+
+
+def error_as_answer(request: Request, response: Response) -> Response:
+    """An error that is really a refusal or a cut-off, written as that reply. Any other response is left as it is."""
+    if response.status < 400:
+        return response
+    failure = CallFailure.from_response(response)
+    meaning = sure_meaning(failure)
+    if meaning is Meaning.REFUSAL:
+        cause = refusal_cause(StatedError(str(failure), failure.code.lower().split())) or ""
+        content = request.protocol.write_reply(request.body, Reply("", "refusal", cause=cause))
+    elif meaning is Meaning.CUT_OFF:
+        written = json.loads(request.protocol.write_reply(request.body, Reply("", "length")))
+        content = json.dumps(written | {"usage": None}).encode()  # tokens were spent, but it does not say how many
+    else:
+        return response
+    return Response(200, content, response.headers, response.latency_s, stands_for_error=True)
 
 
 def retry_after(failure: CallFailure) -> float | None:

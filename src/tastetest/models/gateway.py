@@ -1,6 +1,7 @@
 """The one way to a model. Every call passes once through replay, budget, pace or batch, retry and the journal."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from contextvars import ContextVar
@@ -20,6 +21,7 @@ from .hosted import HostedModel
 from .local import LocalModel
 from .pacing import MAX_IN_FLIGHT
 from .prices import cost_of, price
+from .rejections import Rejections
 from .request import CallFailure, Request, Response
 from .routing import Route, default_model, route
 from .sockets import room_for_calls
@@ -58,6 +60,7 @@ class Gateway:
         self._budget = None if limits.max_cost is None else Budget(limits.max_cost, batch=limits.batch)
         self._models: dict[str, HostedModel | LocalModel] = {}
         self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self._rejections: defaultdict[tuple[str, str], Rejections] = defaultdict(Rejections)
 
     @cached_property
     def default_model(self) -> str:
@@ -97,6 +100,7 @@ class Gateway:
     async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
         """The answer that an earlier run left under `key`, or else a new one, journalled before it is returned."""
         if replay and (earlier := self._recall(request, key)):
+            self._rejections[request.route.address, request.route.model].replayed += 1
             return earlier
         if self.limits.batch and request.body.get("stream"):
             raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
@@ -123,14 +127,20 @@ class Gateway:
             await self.batches.refuse_to_pay_twice(key)
             return None
         response = await self.batches.collect(request, key)
-        return _read(request, response, batched=True) if response else None
+        answer = _read(request, request.as_answer(response), batched=True) if response else None
+        if answer and answer.response.stands_for_error:
+            self._remember(key, answer)
+        return answer
 
     async def _ask(self, request: Request, key: str) -> Answer:
-        reply, response = answer = await self._endpoint(request.route).answer(request, key)
-        if not self.limits.batch:  # a batch journals all its replies as it ends
-            content = mask(response.content.decode(errors="replace"))
-            self.store.remember(key, Recorded(content, reply.latency_s, reply.cost_usd))
+        answer = await self._endpoint(request.route).answer(request, key)
+        if not self.limits.batch or answer.response.stands_for_error:  # a batch journals its replies as it ends
+            self._remember(key, answer)
         return answer
+
+    def _remember(self, key: str, answer: Answer) -> None:
+        content = mask(answer.response.content.decode(errors="replace"))
+        self.store.remember(key, Recorded(content, answer.reply.latency_s, answer.reply.cost_usd))
 
     def _endpoint(self, found: Route) -> Endpoint:
         place = found.address, found.model
@@ -139,7 +149,7 @@ class Gateway:
             usual = _OLLAMA_IN_FLIGHT if found.provider.name == "ollama" else MAX_IN_FLIGHT
             most = 1 if found.is_local else min(self.limits.concurrency or usual, self.room)
             batches = self.batches if self.limits.batch else None
-            self._endpoints[place] = Endpoint(most, self.limits.timeout, self._budget, batches)
+            self._endpoints[place] = Endpoint(most, self.limits.timeout, self._budget, batches, self._rejections[place])
         return self._endpoints[place]
 
     def finish_trial(self, key: str) -> None:
@@ -156,6 +166,6 @@ class Gateway:
 def _read(request: Request, response: Response, batched: bool) -> Answer | None:
     with suppress(CallFailure):
         reply = request.read(response)
-        reply.cost_usd = cost_of(reply, request.route, batch=batched)
+        reply.cost_usd = cost_of(reply, request.route.served_by(request.served_by), batch=batched)
         return Answer(reply, response)
     return None

@@ -4,6 +4,7 @@ import asyncio
 import time
 from contextlib import suppress
 
+from .failures import is_rate_limit
 from .request import CallFailure, Trouble
 
 _FEWEST_FAILURES = 5
@@ -34,7 +35,7 @@ class Outage:
         if not self.failures:
             self._first_at = time.monotonic()
         self.failures += 1
-        if self.active or failure.status == 429 or failure.trouble is Trouble.TIMED_OUT:
+        if self.active or is_rate_limit(failure) or failure.trouble is Trouble.TIMED_OUT:
             return
         self._requests.add(key)
         plainly_down = failure.status in _SERVER_IS_DOWN or failure.trouble is Trouble.UNREACHABLE

@@ -10,6 +10,10 @@ from .routing import Route
 LONG_REPLY_TOKENS = 16_384  # what we allow for a reply, reasoning included, where the request states no cap
 _NO_REASONING = re.compile(r"(?:^|[/:])(?:gpt-[34]|chatgpt-4|claude-3)")
 _TIER_STEP = 1000  # a price can change with the input's length, but only at a multiple of this
+_FINE_TUNED = re.compile(r"ft:([^:]+)|(.+?)\.ft-")  # as OpenAI and Azure name one, around its base model
+# What a fine-tuned model costs, as a multiple of its base model's price.
+_FINE_TUNING_FACTORS = {r"gpt-4(?:o|\.1)(?:-\d|$)": 1.5, r"o4-mini": 4 / 1.1}
+_USUAL_FINE_TUNING_FACTOR = 2.0
 
 
 def may_reason(route: Route) -> bool:
@@ -18,7 +22,9 @@ def may_reason(route: Route) -> bool:
 
 
 def cost_of(reply: Reply, route: Route, *, batch: bool) -> float | None:
-    """In US dollars, or None where the price or the reply's usage is not known."""
+    """In US dollars: as the reply states it, or else from the table. None where the price or usage is not known."""
+    if reply.cost_usd is not None:
+        return reply.cost_usd
     if reply.input_tokens is None or reply.output_tokens is None:
         return None
     cached = {"read": reply.cache_read_tokens, "written": reply.cache_write_tokens}
@@ -43,6 +49,12 @@ def _rates(provider: str, model: str, top: int, batch: bool) -> tuple[float, ...
     Asking the library about every call would take a seventh of a fast run.
     """
     from genai_prices import Usage, calc_price
+
+    if tuned := _FINE_TUNED.match(model):
+        base = tuned[1] or tuned[2]
+        factors = (factor for name, factor in _FINE_TUNING_FACTORS.items() if re.match(name, base))
+        factor = next(factors, _USUAL_FINE_TUNING_FACTOR)
+        return tuple(rate * factor for rate in _rates(provider, base, top, batch))
 
     context = {"processing": "batch"} if batch else None
     changes: tuple[dict[str, int], ...] = (

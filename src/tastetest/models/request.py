@@ -2,7 +2,6 @@
 
 import enum
 import json
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -13,10 +12,13 @@ from ..core.call import Reply
 from ..core.errors import UsageError
 from ..core.secrets import mask
 from .protocols import WireProtocol
+from .protocols.errors import read_error
+from .protocols.parts import EmptyTurn, as_object, as_text
 from .routing import Route
+from .sizes import text_bytes
 
-_FILE_DATA = re.compile(r"[A-Za-z0-9+/]{2000,}")
-_BYTES_PER_FILE = 6000  # as much text as costs what an image does
+# Our own codes, for failures that come before any response.
+UNTRUSTED_CERTIFICATE, PROXY_LOGIN = "untrusted_certificate", "proxy_login"
 
 
 @dataclass(slots=True)
@@ -25,6 +27,8 @@ class Response:
     content: bytes
     headers: Mapping[str, str] = field(default_factory=dict)
     latency_s: float | None = None
+    stands_for_error: bool = False
+    """True if we wrote it, in place of an error that is really a refusal or a cut-off."""
 
 
 class Trouble(enum.Enum):
@@ -64,19 +68,8 @@ class CallFailure(Exception):
     @classmethod
     def from_response(cls, response: Response) -> "CallFailure":
         """From an error's body, however the provider nests it."""
-        text = response.content.decode(errors="replace")
-        try:
-            body = json.loads(text)
-        except ValueError:
-            body = text
-        if isinstance(body, list) and body:
-            body = body[0]
-        while isinstance(body, dict) and body.get("error"):
-            body = body["error"]
-        if not isinstance(body, dict):
-            return cls(str(body or "no explanation"), response.status, response=response)
-        code = " ".join(str(body[key]) for key in ("type", "code", "param") if body.get(key))
-        return cls(str(body.get("message") or body), response.status, code=code, response=response)
+        message, codes = read_error(response.content.decode(errors="replace"))
+        return cls(message or "no explanation", response.status, code=" ".join(codes), response=response)
 
 
 class Request(ABC):
@@ -93,6 +86,8 @@ class Request(ABC):
     """See `Call.adjustments`. It is read once the call is over."""
     blocks_the_run = False
     """True for a sync call on the run's event loop. It must not wait for calls in flight, which need that loop."""
+    served_by = ""
+    """The model that the last reply named, which on Azure is the one behind the deployment."""
     sent_at: float | None = None
     """When the attempt that is under way, or that was answered, left, on the clock of `time.perf_counter`."""
 
@@ -118,8 +113,7 @@ class Request(ABC):
 
     def text_bytes(self) -> int:
         """The input's size in UTF-8, which follows tokens across languages better than characters do."""
-        text, files = _FILE_DATA.subn("", json.dumps(self.body, ensure_ascii=False))
-        return len(text.encode(errors="replace")) + files * _BYTES_PER_FILE
+        return text_bytes(self.body)
 
     def read(self, response: Response) -> Reply:
         """The reply in `response`, with no known key in it. Raises CallFailure if there is none."""
@@ -129,14 +123,25 @@ class Request(ABC):
         # Some servers answer a streamed request whole, or the reverse.
         streamed = not text.lstrip().startswith("{") and "data:" in text
         try:
-            reply = self.protocol.read_reply(self.protocol.join_stream(text) if streamed else json.loads(text))
+            reply = self._read_parsed(self.protocol.join_stream(text) if streamed else json.loads(text))
         except (ValueError, RecursionError) as problem:
             # Gateways such as OpenRouter report an upstream failure inside a 200.
-            cause = problem if streamed else CallFailure.from_response(response)
+            stated = CallFailure.from_response(response)
+            cause = stated if isinstance(problem, json.JSONDecodeError) else problem
             raise CallFailure(
-                f"the reply holds no answer: {cause}", trouble=Trouble.NO_ANSWER, response=response
+                f"the reply holds no answer: {cause}", code=stated.code, trouble=Trouble.NO_ANSWER, response=response
             ) from None
         if not reply.text.isascii():  # half an emoji is valid JSON but cannot be written to a file
             reply.text = reply.text.encode(errors="replace").decode()
         reply.model, reply.latency_s = self.model, response.latency_s and round(response.latency_s, 4)
         return reply
+
+    def _read_parsed(self, parsed: Any) -> Reply:
+        self.served_by = as_text(as_object(parsed).get("model"))
+        try:
+            return self.protocol.read_reply(parsed)
+        except EmptyTurn as empty:
+            turns, _ = self.protocol.read_request(self.body)
+            if not any(turn.role == "tool" for turn in turns[-2:]):
+                raise
+            return empty.reply

@@ -23,6 +23,15 @@ class Provider:
     url: str = ""
     cheap_model: str = ""
     priced_as: str = ""  # its id in genai-prices
+    other_key_variable: str = ""  # read if `key_variable` is not set
+    replies_tell_price: bool = False  # by stating the cost, or by naming the model behind a deployment
+
+    @property
+    def key_variable_in_use(self) -> str:
+        """The variable that holds the key, or else the one to set."""
+        if _setting(self.other_key_variable) and not _setting(self.key_variable):
+            return self.other_key_variable
+        return self.key_variable
 
 
 PROVIDERS = {
@@ -44,6 +53,7 @@ PROVIDERS = {
             "https://generativelanguage.googleapis.com/v1beta/openai/",
             "gemini-3.5-flash-lite",
             "google",
+            other_key_variable="GOOGLE_API_KEY",
         ),
         Provider(
             "openrouter",
@@ -52,13 +62,16 @@ PROVIDERS = {
             "https://openrouter.ai/api/v1",
             "openrouter/openai/gpt-6-luna",
             "openrouter",
+            replies_tell_price=True,
         ),
-        Provider("azure", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", priced_as="azure"),
+        Provider("azure", "AZURE_OPENAI_API_KEY", "AZURE_OPENAI_ENDPOINT", priced_as="azure", replies_tell_price=True),
         Provider("ollama", url_variable="OLLAMA_BASE_URL", url="http://localhost:11434/v1"),
         Provider("local"),
     )
 }
 _BY_NAME = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
+_OPEN_WEIGHTS = re.compile(r"gpt-(?:oss|j|neo|2|sw3)")  # named like OpenAI's hosted models, but anyone can serve them
+_AZURE_ADDRESS = re.compile(r"^https?://[^/]*\.azure\.(?:com|us|cn)(?:[:/]|$)|/openai/deployments/")
 
 
 @dataclass(frozen=True)
@@ -77,9 +90,13 @@ class Route:
     def is_local(self) -> bool:
         return self.provider.name == "local"
 
+    def served_by(self, model: str) -> "Route":
+        """The route by which to price a reply that names `model`. A deployment's own name can be anything."""
+        return replace(self, model=model) if model and self.provider.priced_as == "azure" else self
+
     def key(self) -> str:
         """The provider's API key. Raises if it is needed and is missing or malformed."""
-        variable = self.provider.key_variable
+        variable = self.provider.key_variable_in_use
         key = _setting(variable)
         if not key and not self.key_optional:
             raise UsageError(
@@ -116,7 +133,9 @@ def route(name: str) -> Route:
     """Where `complete()` sends a call to the model `name`."""
     prefix, _, rest = name.partition("/")
     by_name = maker_of(name)
-    if prefix in PROVIDERS and rest:
+    if prefix == "openai" and _OPEN_WEIGHTS.match(rest) and _is_elsewhere(_setting("OPENAI_BASE_URL")):
+        provider, model = PROVIDERS["openai"], name  # here the prefix is part of the server's own name for it
+    elif prefix in PROVIDERS and rest:
         provider, model, by_name = PROVIDERS[prefix], rest, None
     elif by_name:
         provider, model = PROVIDERS[by_name], name
@@ -134,22 +153,41 @@ def route(name: str) -> Route:
         raise UsageError(f"Set {provider.url_variable} to the server's address, starting with https:// or http://.")
     if provider.name == "azure" and "/openai/" not in url:
         url = url.rstrip("/") + "/openai/v1/"
-    self_hosted = bool(own_url) and provider.name in ("openai", "anthropic") and not by_name
+    if provider.name == "ollama" and "/v1" not in urlsplit(url).path:
+        url = url.rstrip("/").removesuffix("/api") + "/v1"
+    self_hosted = False
+    if own_url and provider.name in ("openai", "anthropic"):
+        self_hosted = not by_name or bool(_OPEN_WEIGHTS.match(model))
+        biller = _provider_at(url, model, provider.name)
+        provider = replace(provider, priced_as=biller.priced_as, replies_tell_price=biller.replies_tell_price)
     return Route(provider, model, url, key_optional=self_hosted or not provider.key_variable)
+
+
+def _is_elsewhere(openai_url: str) -> bool:
+    return bool(openai_url) and not (urlsplit(openai_url).hostname or "").endswith("api.openai.com")
+
+
+def _provider_at(url: str, model: str, protocol_maker: str) -> Provider:
+    """Who bills for a call to `model` at `url`."""
+    if _AZURE_ADDRESS.search(url):
+        return PROVIDERS["azure"]
+    host = urlsplit(url).hostname or ""
+    for known in PROVIDERS.values():
+        if urlsplit(known.url).hostname == host != "localhost":
+            return known
+    # A proxy or a server of one's own: only the names of a maker's hosted models have that maker's prices.
+    maker = None if _OPEN_WEIGHTS.match(model) else maker_of(model)
+    return Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as if maker else "")
 
 
 def observed_route(url: str, model: str, protocol_maker: str) -> Route:
     """The route of a request that the user's own client sends to the API at `url`."""
-    host = urlsplit(url).hostname or ""
-    at_host = [known for known in PROVIDERS.values() if urlsplit(known.url).hostname == host != "localhost"]
-    if host.endswith(".azure.com"):
-        provider = PROVIDERS["azure"]
-    elif at_host:
-        provider = at_host[0]
-    else:  # a proxy or a server of one's own: only a maker's own names have that maker's prices
-        maker = maker_of(model)
-        provider = Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as if maker else "")
-    provider = replace(provider, key_variable="the client's api_key", url_variable="the client's base_url")
+    provider = replace(
+        _provider_at(url, model, protocol_maker),
+        key_variable="the client's api_key",
+        other_key_variable="",
+        url_variable="the client's base_url",
+    )
     return Route(provider, model, url)
 
 
@@ -162,8 +200,8 @@ def is_same_model(asked: str, called: str) -> bool:
 def default_model(flag: str = "--model") -> str:
     """A cheap model of the first provider that has a key, or else a tiny local one. Says which."""
     for provider in PROVIDERS.values():
-        if provider.cheap_model and _setting(provider.key_variable):
-            log.info(f"No {flag} given: using {provider.cheap_model}, since {provider.key_variable} is set.")
+        if provider.cheap_model and _setting(variable := provider.key_variable_in_use):
+            log.info(f"No {flag} given: using {provider.cheap_model}, since {variable} is set.")
             return provider.cheap_model
     if _setting("AZURE_OPENAI_API_KEY"):
         raise UsageError(f"Azure has no default model. Name your deployment: {flag} azure/DEPLOYMENT.")

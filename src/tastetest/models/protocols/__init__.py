@@ -30,7 +30,7 @@ class WireProtocol(Protocol):
         """How many choices the request asks for."""
 
     def read_reply(self, reply: Any) -> Reply:
-        """The answer in a reply's parsed JSON, without latency, cost or model. ValueError if it holds none."""
+        """The answer in a reply's parsed JSON, with a cost only if it states one. ValueError if it holds none."""
 
     def join_stream(self, text: str) -> Any:
         """The JSON that the call would have given unstreamed. ValueError if the stream failed or was cut short."""

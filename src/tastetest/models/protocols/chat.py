@@ -16,11 +16,14 @@ from .parts import (
     as_object,
     as_text,
     complaint,
+    filter_reason,
     join_thoughts,
     no_answer,
     read_arguments,
     read_attachment,
     require_text,
+    split_cause,
+    stated_cost,
 )
 
 PATH: str = "/chat/completions"
@@ -35,6 +38,7 @@ _ROLES = {
     "function": "tool",
 }
 _FINISH_REASONS = {"content_filter": "refusal", "function_call": "tool_calls", "model_length": "length"}
+_OTHER_OUTPUT = ("audio", "images")  # what a message can hold in place of text
 _LINKED_MEDIA = {"image_url": "image/*", "video_url": "video/*", "document_url": "application/pdf"}
 # A stream sends these in pieces. Any other text, such as a role or an id, comes whole and may be repeated.
 _STREAMED_TEXTS = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript", "data"}
@@ -144,25 +148,41 @@ def read_reply(reply: Any) -> Reply:
 
 
 def _read_choice(choice: Any) -> Reply:
-    message = choice["message"]
+    message = choice.get("message") or {}
     text, reasoning = message.get("content") or message.get("refusal") or "", _reasoning(message)
     if not isinstance(text, str):
         reasoning = reasoning or join_thoughts([_thinking(part) for part in text if part["type"] == "thinking"])
         text = "".join(part["text"] for part in text if part["type"] == "text")
     tool_calls = [_read_tool_call(call) for call in _tool_calls(message) or ()]
-    reason = sys.intern(choice.get("finish_reason") or "stop")
+    reason, cause = split_cause(choice.get("finish_reason") or "stop")
     if message.get("refusal"):
         reason = "refusal"
     elif tool_calls and reason == "stop":  # as OpenAI says when the tool was forced
         reason = "tool_calls"
-    return Reply(text, _FINISH_REASONS.get(reason, reason), reasoning=reasoning, tool_calls=tool_calls or ())
+    reason = sys.intern(_FINISH_REASONS.get(reason, reason))
+    if reason not in ("refusal", "length") and not tool_calls:
+        if choice.get("error"):
+            raise no_answer(choice)
+        if message.get("content") in (None, []) and not any(map(message.get, _OTHER_OUTPUT)):
+            raise ValueError(f"it has no content, and its finish reason is {choice.get('finish_reason')}")
+    cause = (cause or _filter_cause(choice)) if reason == "refusal" else ""
+    return Reply(text, reason, reasoning=reasoning, tool_calls=tool_calls or (), cause=cause)
+
+
+def _filter_cause(choice: dict[str, Any]) -> str:
+    """The filters that Azure says it applied, or the reason that OpenRouter passes on."""
+    filters = as_object(choice.get("content_filter_results"))
+    applied = [name for name, result in filters.items() if as_object(result).get("filtered")]
+    return ", ".join(applied) or as_text(choice.get("native_finish_reason"))
 
 
 def _read_usage(answer: Reply, usage: dict[str, Any]) -> None:
     read, written = as_count(usage.get("prompt_tokens")), as_count(usage.get("completion_tokens"))
-    if read is not None and written is not None:
+    total = as_count(usage.get("total_tokens"))
+    if read is not None and total is not None:
         # Gemini charges for reasoning, but counts it only in the total.
-        written = max(written, (as_count(usage.get("total_tokens")) or 0) - read)
+        written = max(written or 0, total - read)
+    answer.cost_usd = stated_cost(usage)
     details = as_object(usage.get("prompt_tokens_details"))
     cached = details.get("cached_tokens") or usage.get("cached_tokens") or usage.get("num_cached_tokens")
     answer.input_tokens, answer.output_tokens = read, written
@@ -191,7 +211,8 @@ def join_stream(text: str) -> Any:
 
 
 def _add_chunk(whole: dict[str, Any], by_index: dict[int, dict[str, Any]], chunk: Any) -> None:
-    if chunk.get("error"):
+    # OpenRouter can follow a cut-off with an error that only says so again.
+    if chunk.get("error") and by_index.get(0, {}).get("finish_reason") != "length":
         raise ValueError(complaint(chunk))
     whole.update({key: value for key, value in chunk.items() if value is not None and key != "obfuscation"})
     if usage := as_object(chunk.get("x_groq")).get("usage"):
@@ -269,7 +290,7 @@ def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
     """The reply's text, finish reason and tokens as an answer to `body`, in chunks if it asks for a stream."""
     heading = {"id": "chatcmpl-tastetest", "created": int(time.time()), "model": body.get("model")}
     message = {"role": "assistant", "content": reply.text}
-    reason = "content_filter" if reply.finish_reason == "refusal" else reply.finish_reason
+    reason = filter_reason(reply) if reply.finish_reason == "refusal" else reply.finish_reason
     indexes = range(choices(body))
     if not body.get("stream"):
         listed = [{"index": index, "message": message, "finish_reason": reason} for index in indexes]

@@ -9,6 +9,7 @@ from ...core.call import Message, Reply, ToolCall
 from .events import CUT_SHORT, event_data, parse_event, write_typed_events
 from .parts import (
     MALFORMED,
+    EmptyTurn,
     Parts,
     as_count,
     as_object,
@@ -19,11 +20,13 @@ from .parts import (
     read_arguments,
     read_attachment,
     require_text,
+    stated_cost,
 )
 
 PATH: str = "/messages"
 
 _ROLES = ("user", "assistant", "system")
+_THOUGHTS = ("thinking", "redacted_thinking")
 _MEDIA = {"image": "image/*", "document": "application/pdf"}
 _FINISH_REASONS = {
     "end_turn": "stop",
@@ -118,11 +121,13 @@ def read_reply(reply: Any) -> Reply:
         tool_calls = [_read_tool_call(block) for block in blocks if block["type"] == "tool_use"]
     except MALFORMED:
         raise no_answer(reply) from None
+    if reason == "schema_enforcement_failed":
+        raise ValueError(f"the model did not keep to the schema ({reason})")
     usage = as_object(reply.get("usage"))
     fresh = as_count(usage.get("input_tokens"))
     cache_read = as_count(usage.get("cache_read_input_tokens")) or 0
     cache_written = as_count(usage.get("cache_creation_input_tokens")) or 0
-    return Reply(
+    answer = Reply(
         text,
         _FINISH_REASONS.get(reason, reason),
         input_tokens=None if fresh is None else fresh + cache_read + cache_written,
@@ -131,7 +136,16 @@ def read_reply(reply: Any) -> Reply:
         cache_write_tokens=cache_written,
         reasoning=reasoning,
         tool_calls=tool_calls or (),
+        cost_usd=stated_cost(usage),
+        cause=_cause(as_object(reply.get("stop_details"))) if reason == "refusal" else "",
     )
+    if reason in ("end_turn", "stop") and all(block["type"] in _THOUGHTS for block in blocks):
+        raise EmptyTurn(answer)
+    return answer
+
+
+def _cause(details: dict[str, Any]) -> str:
+    return ": ".join(as_text(details[name]) for name in ("category", "explanation") if details.get(name))
 
 
 def join_stream(text: str) -> Any:
@@ -193,7 +207,12 @@ def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
         "cache_creation_input_tokens": reply.cache_write_tokens,
     }
     heading = {"id": "msg_tastetest", "type": "message", "role": "assistant", "model": body.get("model")}
-    ending = {"stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.finish_reason), "stop_sequence": None}
+    ending: dict[str, Any] = {
+        "stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.finish_reason),
+        "stop_sequence": None,
+    }
+    if reply.cause:
+        ending["stop_details"] = {"type": "refusal", "category": None, "explanation": reply.cause}
     if not body.get("stream"):
         content = [{"type": "text", "text": reply.text}]
         return json.dumps({**heading, "content": content, **ending, "usage": usage}).encode()

@@ -1,12 +1,15 @@
 """Readers for what the protocols have in common. The JSON comes from outside, so any value may have any type."""
 
 import json
+import math
 import mimetypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any
 
-from ...core.call import Attachment, Message, ToolCall
+from ...core.call import Attachment, Message, Reply, ToolCall
+from .errors import read_error
 
 RAW_ARGUMENTS = "raw_arguments"
 """The one key of a tool call's arguments when the model did not write a JSON object."""
@@ -14,6 +17,14 @@ RAW_ARGUMENTS = "raw_arguments"
 UNKNOWN_MEDIA = "application/octet-stream"
 MALFORMED = (LookupError, TypeError, AttributeError, RecursionError)
 """What reading JSON of an unexpected shape raises."""
+
+
+class EmptyTurn(ValueError):
+    """The model ended its turn without a word. That is an answer only after a tool's result."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__("the model's turn is empty")
+        self.reply = reply
 
 
 @dataclass(slots=True)
@@ -90,21 +101,51 @@ def read_arguments(arguments: Any) -> dict[str, Any]:
 
 def read_attachment(source: Any, fallback_type: str, filename: Any = None) -> Attachment:
     """A file given as a data URL, bare base64, an address or an id."""
-    source = require_text(source)
-    if source.startswith("data:"):
-        heading, _, data = source.partition(",")
-        if heading.endswith(";base64"):
-            return Attachment(heading.removeprefix("data:").partition(";")[0] or fallback_type, data)
+    media_type, source = _split_data_url(require_text(source))
+    if media_type is not None:
+        return Attachment(media_type or fallback_type, source)
     name = as_text(filename)
     if not name and source.startswith(("http://", "https://")):
         name = source.partition("?")[0]
     return Attachment(mimetypes.types_map.get("." + name.rpartition(".")[2].lower(), fallback_type), source)
 
 
+@lru_cache(maxsize=128)
+def _split_data_url(source: str) -> tuple[str | None, str]:
+    """The media type and the base64, or None and the text itself. Calls that share a file get one copy of it."""
+    if source.startswith("data:"):
+        heading, _, data = source.partition(",")
+        if heading.endswith(";base64"):
+            return heading.removeprefix("data:").partition(";")[0], data
+    return None, source
+
+
+def stated_cost(usage: dict[str, Any]) -> float | None:
+    """What the provider says that the call cost, in US dollars, as OpenRouter does."""
+    cost = _as_dollars(usage.get("cost"))
+    if cost is not None and usage.get("is_byok"):  # only the router's fee: the rest is billed to the user's own key
+        return cost + (_as_dollars(as_object(usage.get("cost_details")).get("upstream_inference_cost")) or 0.0)
+    return cost
+
+
+def _as_dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < math.inf else None
+
+
+def split_cause(reason: str) -> tuple[str, str]:
+    """A finish reason and its cause, which Gemini joins as in `content_filter: PROHIBITED_CONTENT`."""
+    reason, _, cause = reason.partition(":")
+    return reason, cause.strip()
+
+
+def filter_reason(reply: Reply) -> str:
+    """A refusal's finish reason as `split_cause` reads it."""
+    return f"content_filter: {reply.cause}" if reply.cause else "content_filter"
+
+
 def complaint(holder: Any) -> str:
     """The provider's own words for the failure that a reply or an event reports."""
-    error = as_object(holder).get("error") or holder
-    return as_text(as_object(error).get("message") or error)[:2000]
+    return read_error(holder).message[:2000]
 
 
 def no_answer(reply: Any) -> ValueError:

@@ -5,21 +5,26 @@ import time
 from typing import Any
 
 from ...core.call import Message, Reply, ToolCall
+from .errors import read_error, refusal_cause
 from .events import CUT_SHORT, event_data, parse_event, write_typed_events
 from .parts import (
     MALFORMED,
     RAW_ARGUMENTS,
     UNKNOWN_MEDIA,
+    EmptyTurn,
     Parts,
     as_count,
     as_object,
     as_text,
     complaint,
+    filter_reason,
     join_thoughts,
     no_answer,
     read_arguments,
     read_attachment,
     require_text,
+    split_cause,
+    stated_cost,
 )
 
 PATH: str = "/responses"
@@ -138,12 +143,7 @@ def read_reply(reply: Any) -> Reply:
     A background response that has not ended has no text, and its finish reason is `queued` or `in_progress`.
     """
     try:
-        if reply.get("error") or reply.get("status") in ("failed", "cancelled"):
-            raise ValueError(_failure(reply))
-        answer = _read_output(reply["output"])
-        if (status := reply.get("status") or "completed") != "completed":
-            reason = require_text(as_object(reply.get("incomplete_details")).get("reason") or status)
-            answer.finish_reason = _FINISH_REASONS.get(reason, reason)
+        answer = _read_answer(reply)
     except MALFORMED:
         raise no_answer(reply) from None
     usage = as_object(reply.get("usage"))
@@ -152,7 +152,27 @@ def read_reply(reply: Any) -> Reply:
     answer.output_tokens = as_count(usage.get("output_tokens"))
     answer.cache_read_tokens = as_count(details.get("cached_tokens")) or 0
     answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
+    answer.cost_usd = stated_cost(usage)
+    if answer.finish_reason == "stop" and all(item["type"] == "reasoning" for item in reply["output"]):
+        raise EmptyTurn(answer)
     return answer
+
+
+def _read_answer(response: Any) -> Reply:
+    if cause := _refusal(response):
+        return Reply("", "refusal", cause=cause)
+    status = response.get("status") or "completed"
+    if response.get("error") or status in ("failed", "cancelled"):
+        raise ValueError(_failure(response))
+    answer = _read_output(response["output"])
+    if status != "completed":
+        reason, answer.cause = split_cause(as_object(response.get("incomplete_details")).get("reason") or status)
+        answer.finish_reason = _FINISH_REASONS.get(reason, reason)
+    return answer
+
+
+def _refusal(response: Any) -> str | None:
+    return refusal_cause(read_error(response)) if response.get("error") else None
 
 
 def _failure(response: Any) -> str:
@@ -180,11 +200,11 @@ def join_stream(text: str) -> Any:
             kind = event.get("type")
             if kind == "error" or event.get("error"):
                 raise ValueError(complaint(event))
-            if kind == "response.failed":
+            if kind == "response.failed" and not _refusal(event["response"]):
                 raise ValueError(_failure(event["response"]))
             if kind == "response.output_item.done":
                 items.append(event["item"])
-            elif kind in ("response.completed", "response.incomplete"):
+            elif kind in ("response.completed", "response.incomplete", "response.failed"):
                 # Some servers do not repeat in the last event the items that they have already sent.
                 return event["response"] | {"output": event["response"].get("output") or items}
         except MALFORMED:
@@ -197,6 +217,8 @@ def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
     is_complete = reply.finish_reason in ("stop", "tool_calls")
     status = "completed" if is_complete else "incomplete"
     reason = _INCOMPLETE_REASONS.get(reply.finish_reason, reply.finish_reason)
+    if reply.finish_reason == "refusal":
+        reason = filter_reason(reply)
     part = {"type": "output_text", "text": reply.text, "annotations": []}
     response = {
         "id": "resp_tastetest",
