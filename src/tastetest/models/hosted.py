@@ -12,9 +12,8 @@ import aiohttp
 import httpx2
 from yarl import URL
 
-from ..core.call import Reply
 from ..core.errors import log
-from .failures import complaint, describe, from_transport
+from .failures import complaint, describe, error_as_answer, from_transport
 from .protocols import chat, chat_requests, messages, messages_requests
 from .question import Question
 from .request import CallFailure, Request, Response
@@ -172,7 +171,5 @@ class _HostedRequest(Request):
         return True
 
     def as_answer(self, response: Response) -> Response:
-        """A filter's 400 is the model's refusal, and is scored like one."""
-        if response.status == 400 and "content_filter" in CallFailure.from_response(response).code:
-            return Response(200, self.protocol.write_reply(self.body, Reply("", "refusal")), response.headers)
-        return response
+        """An error that is really a refusal or a cut-off is scored like one."""
+        return error_as_answer(self, response)
