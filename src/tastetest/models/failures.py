@@ -29,6 +29,7 @@ _STOPS_THE_RUN = {
         "The proxy on the way to {address} wants a login. Set HTTPS_PROXY (HTTP_PROXY for an http:// address) "
         "to http://USER:PASSWORD@HOST:PORT, or list the server in NO_PROXY"
     ),
+    Meaning.GUARDRAIL: "A guardrail has blocked every call to {model}. Check the prompt against its rules",
     Meaning.NEEDS_RESPONSES: "{model} takes this request only through the Responses API. Use client.responses.create",
     Meaning.NO_MODEL: "The model '{model}' is unknown or retired at {address}. Check the name{example} and {url}",
     Meaning.WRONG_ADDRESS: "{address} is not the API's address. Check {url}",

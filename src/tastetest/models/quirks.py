@@ -80,8 +80,8 @@ _LIKELY_SIGNS = (
     _Sign(Meaning.NO_MODEL, [404, 410]),
     _Sign(Meaning.WRONG_ADDRESS, [*range(300, 400), 405]),
     _Sign(Meaning.BAD_SETTING, [400], code="unsupported_parameter|unsupported_value|temperature"),
-    _Sign(Meaning.GUARDRAIL, [400, 403], code=r"\S*(?:guardrail|moderation)\S*"),
-    _Sign(Meaning.GUARDRAIL, [400, 403], wording="guardrail|moderation"),
+    _Sign(Meaning.GUARDRAIL, [403], code=r"\S*(?:guardrail|moderation)\S*"),
+    _Sign(Meaning.GUARDRAIL, [403], wording="guardrail|moderation"),
     _Sign(Meaning.NO_CREDIT, _CLIENT_ERRORS, wording="insufficient_quota|hard.limit|credit balance|usage limits"),
     _Sign(
         Meaning.NO_MODEL,
@@ -91,12 +91,7 @@ _LIKELY_SIGNS = (
     ),
     _Sign(Meaning.BAD_KEY, [403]),
     _Sign(Meaning.BAD_KEY, _REJECTIONS, wording=r"api.key.(?:not.valid|invalid)|valid.api.key"),
-    _Sign(
-        Meaning.BAD_SETTING,
-        [400],
-        wording=r"(?:temperature|effort)\b.{0,60}(?:support|deprecated|permitted|allowed|must be|range)"
-        r"|(?:support|invalid).{0,40}(?:temperature|effort)",
-    ),
+    _Sign(Meaning.BAD_SETTING, [400], wording="temperature|effort"),
 )
 
 
