@@ -14,10 +14,10 @@ from yarl import URL
 
 from . import bodies
 from .failures import from_transport
+from .features import Quirks
 from .hosted_request import HostedRequest
 from .protocols import WireProtocol, chat, messages, responses
 from .question import Question
-from .quirks import Quirks
 from .request import Request, Response
 from .routing import Route
 

@@ -7,11 +7,11 @@ from typing import Any, Protocol
 from ..core.call import Reply
 from ..core.errors import UsageError
 from . import bodies, ollama
-from .failures import complaint, describe
+from .failures import complaint, describe, error_as_answer
+from .features import Quirks, adjustments
 from .protocols import WireProtocol, chat, messages, messages_requests, responses
 from .protocols.writers import WRITERS
 from .question import Question
-from .quirks import Quirks, adjustments
 from .request import CallFailure, Request, Response
 from .routing import Route
 
@@ -107,10 +107,8 @@ class HostedRequest(Request):
         return True
 
     def as_answer(self, response: Response) -> Response:
-        """A filter's 400 is the model's refusal, and is scored like one."""
-        if response.status == 400 and "content_filter" in CallFailure.from_response(response).code:
-            return Response(200, self.protocol.write_reply(self.body, Reply("", "refusal")), response.headers)
-        return response
+        """An error that is really a refusal or a cut-off is scored like one."""
+        return error_as_answer(self, response)
 
     def text_bytes(self) -> int:
         if not self._question.files:

@@ -1,110 +1,111 @@
-"""What a hosted model does not take: known beforehand from the tables here, or learned from its refusals."""
+"""The errors whose status alone would mislead, and what each really means."""
 
+import enum
 import re
-from collections.abc import Collection, Container
+from collections.abc import Collection
+from dataclasses import dataclass
 
-from ..core.errors import log
-from .protocols import WireProtocol, chat, messages, protocol_at, responses
-from .protocols.schemas import is_open_ended
-from .question import Question
-from .routing import Route
+from .protocols.errors import REFUSAL_CODES
+from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure
 
-_OPENAI_ITSELF = ("openai", "azure")
-# In Chat, these take tools only with their reasoning turned off.
-_TOOLS_NEED_RESPONSES = re.compile(r"(?:ft:)?gpt-(?:5\.[6-9]|[6-9])")
-_TAKES_NO_TEMPERATURE = re.compile(r"claude-[a-z]+-[5-9]")
-# These hold every reply to the schema, so that the model could never call a tool.
-_SCHEMA_SHUTS_OUT_TOOLS = ("ollama",)
-_SCHEMA_FEATURES = frozenset({"json_schema", "json_object"})
-_EFFORT_REFUSED = re.compile(
-    r"(?:reasoning|output_config).effort|effort (?:level|parameter)|(?:invalid|unknown|unsupported) (?:effort|think)"
-    r"|not support\w* .{0,30}(?:effort|thinking|reasoning)|(?:effort|thinking level).{0,40}(?:not supported|invalid)"
+
+class Meaning(enum.Enum):
+    """What a failure says, whichever provider it came from."""
+
+    REFUSAL = enum.auto()
+    CUT_OFF = enum.auto()
+    GUARDRAIL = enum.auto()
+    TOO_MANY_IN_FLIGHT = enum.auto()
+    DAILY_QUOTA = enum.auto()
+    SPEND_LIMIT = enum.auto()
+    NO_CREDIT = enum.auto()
+    BAD_KEY = enum.auto()
+    UNTRUSTED_CERTIFICATE = enum.auto()
+    PROXY_LOGIN = enum.auto()
+    NEEDS_RESPONSES = enum.auto()
+    NO_MODEL = enum.auto()
+    WRONG_ADDRESS = enum.auto()
+    BAD_SETTING = enum.auto()
+
+
+@dataclass(frozen=True)
+class _Sign:
+    """A failure shows the sign if it fits every field that is given. The patterns are in lower case."""
+
+    meaning: Meaning
+    statuses: Collection[int] = ()
+    code: str = ""  # matches the whole of one code
+    wording: str = ""  # is searched for in the message
+
+    def fits(self, failure: CallFailure) -> bool:
+        if self.statuses and failure.status not in self.statuses:
+            return False
+        if self.code and not any(re.fullmatch(self.code, code) for code in failure.code.lower().split()):
+            return False
+        return not self.wording or bool(re.search(self.wording, str(failure)[:2000].lower()))
+
+
+_CLIENT_ERRORS = range(400, 500)
+_REJECTIONS = [status for status in _CLIENT_ERRORS if status not in (408, 409, 429)]
+
+# A message can quote the prompt, so wording is sure only where it is the provider's own opening words.
+_SURE_SIGNS = (
+    _Sign(Meaning.UNTRUSTED_CERTIFICATE, code=UNTRUSTED_CERTIFICATE),
+    _Sign(Meaning.PROXY_LOGIN, code=PROXY_LOGIN),
+    _Sign(Meaning.PROXY_LOGIN, [407]),
+    # OpenAI and Azure
+    _Sign(Meaning.REFUSAL, [400, 403], code="|".join(REFUSAL_CODES)),
+    _Sign(Meaning.NO_CREDIT, code="insufficient_quota|billing_not_active|billing_hard_limit_reached"),
+    _Sign(Meaning.BAD_KEY, code="invalid_api_key"),
+    _Sign(Meaning.CUT_OFF, [400], wording=r"^could not finish the \w+ because|^[^:'\"]{0,80}output limit was reached"),
+    # Anthropic
+    _Sign(Meaning.SPEND_LIMIT, code=r"\w*spend_limit_reached"),
+    _Sign(Meaning.NO_CREDIT, code="billing_error"),
+    _Sign(Meaning.NO_CREDIT, [400], wording="^your credit balance is too low"),
+    _Sign(Meaning.SPEND_LIMIT, [400, 429], wording=r"^you have reached your [\w ]*usage limits"),
+    # Gemini
+    _Sign(Meaning.DAILY_QUOTA, [429], code=r"\S*perday\S*"),
+    _Sign(Meaning.BAD_KEY, code="api_key_invalid"),
+    # OpenRouter
+    _Sign(Meaning.TOO_MANY_IN_FLIGHT, code="in_flight_budget_exhausted"),
+    _Sign(Meaning.DAILY_QUOTA, [429], wording="^rate limit exceeded: free-models-per-day"),
+)
+
+# The first that fits is taken, so codes and statuses come before wording.
+_LIKELY_SIGNS = (
+    _Sign(Meaning.NO_CREDIT, [402]),
+    _Sign(Meaning.NO_MODEL, _REJECTIONS, code="model_not_found|deploymentnotfound"),
+    _Sign(Meaning.BAD_KEY, [401]),
+    _Sign(Meaning.NEEDS_RESPONSES, [400, 404], wording="v1/responses"),
+    _Sign(Meaning.NO_MODEL, [404, 410]),
+    _Sign(Meaning.WRONG_ADDRESS, [*range(300, 400), 405]),
+    _Sign(Meaning.BAD_SETTING, [400], code="unsupported_parameter|unsupported_value|temperature"),
+    _Sign(Meaning.GUARDRAIL, [403], code=r"\S*(?:guardrail|moderation)\S*"),
+    _Sign(Meaning.GUARDRAIL, [403], wording="guardrail|moderation"),
+    _Sign(Meaning.NO_CREDIT, _CLIENT_ERRORS, wording="insufficient_quota|hard.limit|credit balance|usage limits"),
+    _Sign(
+        Meaning.NO_MODEL,
+        _REJECTIONS,
+        wording=r"(?:invalid|unknown|valid) model"
+        r"|model\b.{0,80}(?:not found|not exist|deprecated|retired|decommissioned|shut down)",
+    ),
+    _Sign(Meaning.BAD_KEY, [403]),
+    _Sign(Meaning.BAD_KEY, _REJECTIONS, wording=r"api.key.(?:not.valid|invalid)|valid.api.key"),
+    _Sign(Meaning.BAD_SETTING, [400], wording="temperature|effort"),
 )
 
 
-class Quirks:
-    """Those of one model at one address. `revision` grows whenever something is learned."""
-
-    def __init__(self, route: Route) -> None:
-        self._route = route
-        self.revision = 0
-        self._lacking: set[str] = set()
-        self._lacking_by_schema: dict[object, set[str]] = {}
-        self._protocols: dict[bool, WireProtocol] = {}  # by whether there are tools
-        self._accepted_efforts: set[str] = set()
-        if route.provider.name not in _OPENAI_ITSELF:
-            self._lacking.add("max_completion_tokens")
-        if route.provider.name == "anthropic" and _TAKES_NO_TEMPERATURE.match(route.model):
-            self._lacking.add("temperature")
-
-    def protocol(self, question: Question) -> WireProtocol:
-        """The protocol in which to ask. A tool loop stays in the one that it began in."""
-        provider = self._route.provider.name
-        if provider == "anthropic":
-            return messages
-        if question.steps:
-            return protocol_at(question.steps[0].path) or chat
-        if learned := self._protocols.get(bool(question.tools)):
-            return learned
-        reasons_with_tools = question.tools and question.effort != "none"
-        if reasons_with_tools and provider in _OPENAI_ITSELF and _TOOLS_NEED_RESPONSES.match(self._route.model):
-            return responses
-        return chat
-
-    def other_protocol(self, tried: WireProtocol, status: int | None, said: str) -> WireProtocol | None:
-        """The protocol to try after this failure: the one that it names, or Chat for a proxy that has no other."""
-        if tried is chat and status in (400, 404) and "v1/responses" in said:
-            return responses
-        if tried is responses and status in (404, 405, 501) and "model" not in said:
-            return chat
-        return None
-
-    def lacking(self, question: Question) -> set[str]:
-        """The optional features that a request for this question must do without."""
-        lacking = set(self._lacking)
-        if question.schema:
-            lacking.update(self._lacking_by_schema.get(_schema_key(question), ()))
-            if is_open_ended(question.schema):
-                lacking.add("json_schema")
-            if question.tools and self._route.provider.name in _SCHEMA_SHUTS_OUT_TOOLS:
-                lacking |= _SCHEMA_FEATURES
-        return lacking
-
-    def rejects_effort(self, question: Question, said: str) -> bool:
-        """Whether a 400 is about the effort. One that has been answered before is not to blame."""
-        if question.effort is None or str(question.effort) in self._accepted_efforts:
-            return False
-        return bool(_EFFORT_REFUSED.search(said))
-
-    def learn(self, question: Question, given_up: Collection[str], protocol: WireProtocol | None) -> None:
-        """Note that a request was answered, after it gave up these features or changed to this protocol."""
-        if question.effort is not None:
-            self._accepted_efforts.add(str(question.effort))
-        if protocol and self._protocols.get(bool(question.tools)) is not protocol:
-            self._protocols[bool(question.tools)] = protocol
-            self.revision += 1
-        for feature in given_up:
-            known = self._lacking
-            if feature in _SCHEMA_FEATURES:
-                known = self._lacking_by_schema.setdefault(_schema_key(question), set())
-            if feature not in known:
-                known.add(feature)
-                self.revision += 1
-                log.info(f"{self._route.model}: going on without {feature}, which it refused.")
+def sure_meaning(failure: CallFailure) -> Meaning | None:
+    """What the failure means, where the provider leaves no doubt."""
+    return next((sign.meaning for sign in _SURE_SIGNS if sign.fits(failure)), None)
 
 
-def _schema_key(question: Question) -> object:
-    """Some servers take a schema, or tools, but not both."""
-    return question.schema, bool(question.tools)
+def may_be_about_the_prompt(failure: CallFailure) -> bool:
+    """Whether its likely meaning rests only on a 403, which guardrails give too, or on words that it may be quoting."""
+    sign = next((sign for sign in _LIKELY_SIGNS if sign.fits(failure)), None)
+    return failure.status == 403 or (sign is not None and bool(sign.wording) and failure.status != 404)
 
 
-def adjustments(question: Question, without: Container[str]) -> tuple[str, ...]:
-    """How a request `without` these features differs from the question. Each completes "MODEL was called ..."."""
-    found = []
-    if question.temperature is not None and "temperature" in without:
-        found.append("without temperature")
-    if question.schema and "json_schema" in without:
-        found.append(f"with the schema {question.schema.__name__} in the prompt, not enforced")
-    if question.max_tokens is None and "room" in without:
-        found.append("with a lower cap on output tokens")
-    return tuple(found)
+def likely_meaning(failure: CallFailure) -> Meaning | None:
+    """What the failure seems to mean. Unless that is sure, the fate of other calls should confirm it."""
+    return sure_meaning(failure) or next((sign.meaning for sign in _LIKELY_SIGNS if sign.fits(failure)), None)
