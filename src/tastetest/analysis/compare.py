@@ -11,6 +11,8 @@ from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
 from ..core.scale import is_usual_label
 from ..core.table import column_key
+from .class_difference import macro_f1_difference
+from .classes import MACRO_F1, ClassBoard, find_classes, is_macro_f1, require_classes
 from .clusters import Clusters, find_clusters
 from .difference import Difference, PairedTest, settle
 from .graders import check_same_grader
@@ -18,7 +20,9 @@ from .groups import BLANK, group_column, groups_of
 from .names import questions_of
 from .pairing import MOST_UNPAIRED, PairedRun, check_one_variant, draw_order, pair
 from .ranking import Rank, rank
+from .reliability import Reliability, reliability
 from .scoreboard import Scoreboard, ScoredRun, like_for_like
+from .usage import find_metric
 
 
 @dataclass
@@ -31,6 +35,7 @@ class Side:
     unmatched: int
     """How many of its cases the other side lacks."""
     repeat_means: list[float]
+    reliability: Reliability | None
 
 
 @dataclass
@@ -56,6 +61,11 @@ class Comparison:
     """How many values of the column `cluster` the paired cases have."""
 
     @property
+    def is_tested(self) -> bool:
+        """False for macro-F1 where a run could stop early, which no test here allows for."""
+        return not (self.sequential and isinstance(self.scoreboard, ClassBoard))
+
+    @property
     def is_partial(self) -> bool:
         """Whether too many cases are left out of the pairs for the verdict to speak for them all."""
         return self.cases - self.overall.n > MOST_UNPAIRED * self.cases
@@ -76,6 +86,8 @@ class Analysis:
     """Each metric of the base that was not compared, with a candidate that does not have it."""
     passing: Sequence[str]
     better: Mapping[str, str]
+    classes: ClassBoard | None
+    """Where every run is a classifier's, whether or not macro-F1 was compared."""
 
     @cached_property
     def questions(self) -> dict[Hashable, str]:
@@ -84,12 +96,20 @@ class Analysis:
 
     def scoreboard_of(self, metric: str, runs: Sequence[PairedRun]) -> Scoreboard:
         """Some of the runs on any column, whether or not it was compared."""
+        if is_macro_f1(metric, (each.run for each in runs)):
+            return ClassBoard(require_classes([each.run for each in runs]), runs, self.clusters.of)
         return Scoreboard(metric, runs, self.passing, _direction(metric, self.better), cluster_of=self.clusters.of)
 
     @property
     def metrics(self) -> list[str]:
         """The names of the metrics that were compared."""
         return [scoreboard.metric for scoreboard in self.scoreboards]
+
+    @property
+    def score_columns(self) -> list[str]:
+        """The columns that have those metrics' scores for each trial. That of macro-F1 is accuracy."""
+        names = (each.columns.accuracy if isinstance(each, ClassBoard) else each.metric for each in self.scoreboards)
+        return list(dict.fromkeys(names))
 
 
 def compare(
@@ -107,22 +127,33 @@ def compare(
 
     `better` maps a metric, or "" for all, to `higher` or `lower`. Cases that share a value in the column `cluster`,
     by default the one that the runs record, count as one unit. One run alone gives its scores and no comparison.
+    Classifiers also share `macro_f1`, which follows their accuracy.
     """
     base, better = runs[0], better or {}
     for run in runs:
         check_one_variant(run, ignore)
     for name in filter(None, better):
-        if not any(run.find(name) or _keys_of(run, name) for run in runs):
+        if not any(find_metric(run, name) or _keys_of(run, name) for run in runs):
             raise unknown("metric", name, base.metrics)
-    named = (column for name in metrics for column in _keys_of(base, name) or [base.find(name) or name])
+    named = (column for name in metrics for column in _keys_of(base, name) or [find_metric(base, name) or name])
     names = list(dict.fromkeys(named)) or _shared_metrics(runs)
     lacking = [] if metrics else [(run, name) for run in runs[1:] for name in base.metrics if not run.find(name)]
-    for name in names:
+    columns = require_classes(runs) if any(is_macro_f1(name, runs) for name in names) else find_classes(runs)
+    if columns and not metrics and columns.accuracy in names and is_macro_f1(MACRO_F1, runs):
+        names.insert(names.index(columns.accuracy) + 1, MACRO_F1)
+    if not columns and not metrics and find_classes([base]):
+        lacking += [(run, MACRO_F1) for run in runs[1:] if not find_classes([base, run])]
+    scored = [columns.accuracy if columns and is_macro_f1(name, runs) else name for name in names]
+    for name in scored:
         check_same_grader(runs, name, trusted=same_grader)
-    paired = pair(runs, [*ignore, *names])
+    paired = pair(runs, [*ignore, *scored])
     clusters = find_clusters(paired, cluster)
+    classes = ClassBoard(columns, paired, clusters.of) if columns else None
     scoreboards = [
-        Scoreboard(name, paired, passing, _direction(name, better), cluster_of=clusters.of) for name in names
+        classes
+        if classes and is_macro_f1(name, runs)
+        else Scoreboard(name, paired, passing, _direction(name, better), cluster_of=clusters.of)
+        for name in names
     ]
 
     by = base.require(by, "Name a column with --by.") if by else next(filter(None, map(group_column, runs)), None)
@@ -132,10 +163,11 @@ def compare(
 
     by_metric = [[_compare(board, each, group_of, clusters) for each in board.runs[1:]] for board in scoreboards]
     comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
-    settle([(each.overall, each.scoreboard) for each in comparisons])
+    settle([(each.overall, each.scoreboard) for each in comparisons if each.is_tested])
     settle([(group, each.scoreboard) for each in comparisons for group in each.groups.values()])
+    ranking = rank(scoreboards[0])
     return Analysis(
-        paired, by, group_of, scoreboards, comparisons, rank(scoreboards[0]), clusters, lacking, passing, better
+        paired, by, group_of, scoreboards, comparisons, ranking, clusters, lacking, passing, better, classes
     )
 
 
@@ -194,17 +226,21 @@ def _compare(
     if group_of:
         for key in cases:
             members[group_of.get(key, BLANK)].append(key)
+    if isinstance(scoreboard, ClassBoard):  # a category may hold one class alone, so macro-F1 is not broken down
+        overall, groups = macro_f1_difference(scoreboard, base, candidate, cases, sequential=order is not None), {}
+    else:
+        overall, groups = test.on(cases), {group: test.on(own) for group, own in members.items()}
     moves = {key: move for key in before if key in after and (move := round(after[key] - before[key], 12))}
     moved = sorted(moves, key=lambda key: -abs(moves[key]))
     every_case = base_cases | candidate_cases
     without_base = every_case - before.keys()
     unchecked = Counter(group_of.get(key, BLANK) for key in without_base) if group_of else {}
     return Comparison(
-        Side(base.run, base.unscored, len(base_cases - candidate_cases), base.repeat_means()),
-        Side(candidate.run, candidate.unscored, len(candidate_cases - base_cases), candidate.repeat_means()),
+        _side(scoreboard, base, unmatched=len(base_cases - candidate_cases)),
+        _side(scoreboard, candidate, unmatched=len(candidate_cases - base_cases)),
         scoreboard,
-        overall=test.on(cases),
-        groups={group: test.on(own) for group, own in members.items()},
+        overall=overall,
+        groups=groups,
         gained=[key for key in moved if moves[key] * scoreboard.direction > 0],
         lost=[key for key in moved if moves[key] * scoreboard.direction < 0],
         sequential=order is not None,
@@ -213,4 +249,10 @@ def _compare(
         groups_without_base=sorted(group for group, count in unchecked.items() if count > len(members.get(group, ()))),
         cluster=clusters.column,
         clusters=clusters.count([key for key in before if key in after]),
+    )
+
+
+def _side(scoreboard: Scoreboard, scores: ScoredRun, unmatched: int) -> Side:
+    return Side(
+        scores.run, scores.unscored, unmatched, scoreboard.repeat_means(scores), reliability(scoreboard, scores)
     )

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from ..core.errors import UsageError
-from ..stats import paired, sequential
+from ..stats import outlier, paired, sequential
 from ..stats.intervals import ALPHA, Interval
 from ..stats.units import Units
 from .scoreboard import ByCase, Scoreboard
@@ -66,7 +66,8 @@ class PairedTest:
             key: round(new - old, 12) if new != old else 0.0 for key, old, new in zip(both, before, after, strict=True)
         }
         n, change, units = len(both), fmean(changes.values()), self.scoreboard.units(changes)
-        direction, width = self.scoreboard.direction, self.scoreboard.width
+        direction, width = self.scoreboard.direction, self._width(units)
+        for_power = outlier.pulled_in(units) if self.scoreboard.usage else units
 
         p_value = self._p(units)
         if self.like_for_like and not self.sequential:
@@ -91,14 +92,22 @@ class PairedTest:
             p_value=p_value,
             p_adjusted=p_guarded,
             held_back=p_value <= ALPHA < p_guarded,
-            detectable_difference=paired.detectable_gap(units, width),
-            cases_needed=math.ceil(paired.units_to_settle(units, width) * n / len(units.values)),
+            detectable_difference=paired.detectable_gap(for_power, width),
+            cases_needed=math.ceil(paired.units_to_settle(for_power, width) * n / len(units.values)),
             clusters=len(units.values) if self.scoreboard.cluster_of else None,
         )
+
+    def _width(self, changes: Units) -> float | None:
+        """Usage has no range. Where none of it changed, its mean says how large an unseen change might be."""
+        if self.scoreboard.usage and not any(changes.values):
+            return fmean(self.base.values()) or self.scoreboard.span
+        return self.scoreboard.width
 
     def _p(self, changes: Units) -> float:
         if self.sequential:
             return sequential.Evidence().add(self._in_spans(changes)).p_value
+        if self.scoreboard.usage:
+            return outlier.amount_p(changes)
         return paired.difference_p(changes, self.scoreboard.width)
 
     def _p_towards(self, changes: ByCase, side: float) -> float:
@@ -113,9 +122,11 @@ class PairedTest:
         span = self.scoreboard.span
         if self.sequential:
             low, high = (end * span for end in sequential.confidence_sequence(self._in_spans(changes)))
+        elif self.scoreboard.usage and any(changes.values):
+            low, high = outlier.amount_interval(changes)
         else:
-            low, high = paired.difference_interval(changes, self.scoreboard.width)
-        if self.scoreboard.bounds[0] is None:
+            low, high = paired.difference_interval(changes, self._width(changes))
+        if self.scoreboard.bounds[0] is None or self.scoreboard.usage:
             return low, high
         return max(low, -span), min(high, span)
 

@@ -4,16 +4,17 @@ import enum
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from statistics import fmean
 
 from ..core.errors import UsageError, unknown
 from ..core.numbers import Percentage
 from ..core.run import Run
 from ..stats.paired import FEWEST_CHANGES
+from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
 from .pairing import MOST_UNPAIRED
 from .scoreboard import Scoreboard
 from .stopped import may_have_stopped
+from .usage import find_metric
 
 
 class Fault(enum.Enum):
@@ -22,6 +23,7 @@ class Fault(enum.Enum):
     WORSE = enum.auto()
     NOTHING_TO_COMPARE = enum.auto()
     WORSE_IN_A_GROUP = enum.auto()
+    NOT_TESTED = enum.auto()
     MISSING_CASES = enum.auto()
     TOO_FEW_TO_DECIDE = enum.auto()
     TOO_FEW_PAIRS = enum.auto()
@@ -97,6 +99,8 @@ def _faults(comparison: Comparison) -> Iterator[Fault]:
         yield Fault.WORSE
     if any(result.verdict == "worse" for result in comparison.groups.values()):
         yield Fault.WORSE_IN_A_GROUP
+    if not comparison.is_tested:
+        yield Fault.NOT_TESTED
     if comparison.base.unmatched:
         yield Fault.MISSING_CASES
     if not comparison.overall.n:
@@ -129,12 +133,15 @@ def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
 def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure]:
     """A floor holds for any column of the candidates, whether or not it was compared."""
     runs = [each.run for each in analysis.runs]
-    metric = next(filter(None, (run.find(name) for run in runs)), None)
+    metric = next(filter(None, (find_metric(run, name) for run in runs)), None)
+    candidates = having = analysis.runs[1:] or analysis.runs
+    if is_macro_f1(name, runs):
+        metric = MACRO_F1
+    else:
+        having = [each for each in candidates if find_metric(each.run, name)]
     if metric is None:
         raise unknown("metric", name, dict.fromkeys(known for run in runs for known in run.metrics))
-    candidates = analysis.runs[1:] or analysis.runs
-    yield from (MissingMetric(each.run, metric) for each in candidates if not each.run.find(metric))
-    having = [each for each in candidates if each.run.find(metric)]
+    yield from (MissingMetric(each.run, metric) for each in candidates if each not in having)
     if not having:
         return
     if metric in analysis.metrics:
@@ -145,16 +152,17 @@ def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure
     for candidate in scoreboard.runs[-len(having) :]:
         if candidate.unscored:
             yield Unscored(candidate.run, metric, candidate.unscored)
-        mean = fmean(candidate.by_case(scoreboard.worst).values())
-        if round(mean - floor, 12) * scoreboard.direction < 0:
-            yield PastFloor(candidate.run, scoreboard, mean, floor)
+        # Usage has no worst score to stand in for what is not known.
+        mean = scoreboard.overall(candidate) if scoreboard.usage else scoreboard.at_worst(candidate)
+        if mean and round(mean.value - floor, 12) * scoreboard.direction < 0:
+            yield PastFloor(candidate.run, scoreboard, mean.value, floor)
 
 
 def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
     """Refuse a floor that lies beyond the worst score, as 80% does on a scale of 1 to 10."""
     if not math.isfinite(floor):
         raise UsageError(f"The floor of '{scoreboard.metric}' is {floor}. Give a number.")
-    if isinstance(floor, Percentage) and scoreboard.high > 1:
+    if isinstance(floor, Percentage) and (scoreboard.high > 1 or scoreboard.usage):
         raise UsageError(
             f"'{scoreboard.metric}' does not run from 0 to 1, so give its floor on its own scale, with no %."
         )

@@ -7,6 +7,7 @@ from ..core.errors import UsageError, listed
 from ..core.reasoning import split_reasoning
 from ..core.run import MetricRecord, Run
 from .scoreboard import METRIC_FIX
+from .usage import find_metric
 
 _RESCORE = "Score them all with one grader, which calls no model under test: `evals.py score FILE"
 
@@ -15,7 +16,7 @@ def check_same_grader(runs: Sequence[Run], metric: str, *, trusted: bool = False
     """Refuse runs that lack the metric, or that it graded in different ways. `trusted` is `--same-grader`."""
     records = []
     for run in runs:
-        column = run.require(metric, METRIC_FIX)
+        column = find_metric(run, metric) or run.require(metric, METRIC_FIX)
         if record := run.record.metrics.get(metric) or run.record.metrics.get(column):
             records.append((run, record))
     if trusted:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from ..core.errors import UsageError, listed, log, shorten
-from ..core.numbers import read_number
+from ..core.numbers import is_plain_number, read_number
 from ..core.run import Role, Run
 from ..core.table import column_key
 from ..store.roles import is_named_like_an_input
@@ -47,6 +47,11 @@ def case_columns(run: Run, ignore: Collection[str] = ()) -> list[str]:
     return [name for name in run.columns_of(Role.CASE) if column_key(name) not in ignored]
 
 
+def setting_columns(run: Run) -> list[str]:
+    """The columns that tell its variant from another: the model, the prompt and any other settings."""
+    return list(dict.fromkeys([*run.columns_of(Role.SETTING), *filter(None, map(run.find, run.record.variant))]))
+
+
 def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
     """The runs, with keys that are equal for the same case. The columns in `ignore` are no part of a case."""
     in_each = [set(map(column_key, case_columns(run, ignore))) for run in runs]
@@ -72,9 +77,9 @@ def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
 
 
 def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
-    """Refuse a table that holds the same cases under several models or prompts, which would pass for repeats."""
+    """Refuse a table that holds the same cases under several variants, which would pass for repeats."""
     identity = ["id"] if run.cases.find("id") else case_columns(run, ignore)
-    for column in run.columns_of(Role.SETTING):
+    for column in setting_columns(run):
         values = run.texts(column)
         variants = sorted(set(values) - {""})
         if len(variants) < 2 or not identity or column_key(column) in map(column_key, ignore):
@@ -82,10 +87,12 @@ def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
         slots = zip(*map(run.cases.get, identity), (trial.repeat for trial in run.trials), strict=True)
         first: dict[Hashable, str] = {}
         if any(value and first.setdefault(slot, value) != value for slot, value in zip(slots, values, strict=True)):
+            is_number = column_key(column) not in ("model", "prompt") and all(map(is_plain_number, variants))
+            first_value = variants[0] if is_number else repr(shorten(variants[0]))
             raise UsageError(
                 f"{run.cases.source} holds several variants (its {column} is {listed(variants)}), and their mean "
                 f"would hide a loss in one. Give each a file of its own, or pick one from a DataFrame: "
-                f"frame[frame[{column!r}] == {shorten(variants[0])!r}]."
+                f"frame[frame[{column!r}] == {first_value}]."
             )
 
 

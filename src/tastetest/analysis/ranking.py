@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ..core.run import Run
+from .class_difference import macro_f1_difference
+from .classes import ClassBoard
 from .difference import Difference, PairedTest, settle
 from .pairing import draw_order
 from .scoreboard import Mean, Scoreboard, like_for_like
@@ -38,7 +40,7 @@ def rank(scoreboard: Scoreboard) -> list[Rank]:
     for each in runs:
         own = each.by_case(worst)
         scores[each] = {key: own[key] for key in cases}
-    means = {each: mean for each in runs if (mean := scoreboard.mean(scores[each]))}
+    means = {each: mean for each in runs if (mean := scoreboard.at_worst(each, cases))}
     if not means:
         return []
 
@@ -48,12 +50,17 @@ def rank(scoreboard: Scoreboard) -> list[Rank]:
         cases.sort(key=order.__getitem__)
     ranking = [Rank(best.run, means[best])]
     for each in others:
-        test = PairedTest(scoreboard, scores[best], scores[each], like_for_like(best, each), order is not None)
-        behind = test.on(cases)
+        if isinstance(scoreboard, ClassBoard):
+            behind = macro_f1_difference(
+                scoreboard, best, each, cases, sequential=order is not None, with_unscored=True
+            )
+        else:
+            test = PairedTest(scoreboard, scores[best], scores[each], like_for_like(best, each), order is not None)
+            behind = test.on(cases)
         # The best was picked after the fact, so every pair that could have been looked at counts.
         behind.p_adjusted = min(1.0, behind.p_value * math.comb(len(runs), 2))
         settle([(behind, scoreboard)])
-        shortfalls = [-end * scoreboard.direction for end in behind.interval or ()]
+        shortfalls = [-end * scoreboard.direction for end in behind.interval or (-scoreboard.span, scoreboard.span)]
         ranking.append(Rank(each.run, means[each], behind, max([0.0, *shortfalls])))
     return ranking
 

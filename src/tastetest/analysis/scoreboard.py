@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -14,6 +14,7 @@ from ..core.table import as_text
 from ..stats.intervals import Interval, clustered_wilson, mean_interval, wilson
 from ..stats.units import Units, units_of
 from .pairing import PairedRun
+from .usage import usage_metric, usage_values
 
 METRIC_FIX = "Name the column of scores with --metric COLUMN."
 ByCase = dict[Hashable, float]
@@ -98,7 +99,11 @@ class Scoreboard:
     ) -> None:
         self.cluster_of = cluster_of or {}
         self.metric = metric
-        self.scale = _scale(metric, [each.run for each in runs], passing, better)
+        self.usage = usage_metric(metric)
+        """Which of `USAGE_METRICS` this is, if any. Such amounts start at 0, have no upper end, and are no grades."""
+        self.scale = _scale(metric, [each.run for each in runs], () if self.usage else passing, better)
+        if self.usage and self.scale.lower_is_better is None:
+            self.scale = replace(self.scale, lower_is_better=True)
         self.runs = [_scored(each, metric, self.scale) for each in runs]
         self.labelled = any(each.labelled for each in self.runs)
 
@@ -106,15 +111,17 @@ class Scoreboard:
         if self.labelled and not values <= {0, 1}:
             raise UsageError(f"'{metric}' holds labels in one file and numbers in another. Grade both the same way.")
         declared = (self.scale.low, self.scale.high)
-        binary = values <= {0, 1}
+        binary = values <= {0, 1} and not self.usage
         self._is_rate = self.labelled or (binary and declared in ((None, None), (0, 1)))
         self.pass_fail = self.labelled or (self._is_rate and self.scale.pass_fail is not False)
         """Whether the scores are shown as a percentage of passes."""
         self.bounds: tuple[float | None, float | None] = (0.0, 1.0) if self._is_rate else declared
+        if self.usage and not self.labelled:
+            self.bounds = (0.0, None)
         self.low = min(values, default=0.0) if self.bounds[0] is None else self.bounds[0]
         self.high = max(values, default=1.0) if self.bounds[1] is None else self.bounds[1]
-        self.width = None if binary else _width(self.scale, values)
-        """How far apart two scores could be. None if all are 0 or 1, which are always tested as pass/fail."""
+        self.width = None if binary or self.usage else _width(self.scale, values)
+        """How far apart two scores could be. None for usage, and if all are 0 or 1, which are tested as pass/fail."""
 
     @cached_property
     def direction(self) -> int:
@@ -140,10 +147,29 @@ class Scoreboard:
         """None if no case has a score."""
         return self._mean(scores, is_rate=self._is_rate) if scores else None
 
+    def overall(self, scores: ScoredRun) -> Mean | None:
+        """One run's figure, on the trials that have a score. None if none has."""
+        return self.mean(scores.by_case())
+
+    def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
+        """One run's figure with its unscored trials at the worst score, on all its cases or on some. None on none."""
+        by_case = scores.by_case(self.worst)
+        return self.mean(by_case if cases is None else {key: by_case[key] for key in cases})
+
+    def repeat_means(self, scores: ScoredRun) -> list[float]:
+        """The figure of each repeat on its own; empty without repeats."""
+        return scores.repeat_means()
+
+    def rate(self, passes: ByCase) -> Mean:
+        """The mean of values from 0 to 1, of which there is at least one, with a pass rate's interval."""
+        return self._mean(passes, is_rate=True)
+
     def _mean(self, scores: ByCase, *, is_rate: bool) -> Mean:
         mean, cases, units = fmean(scores.values()), len(scores), self.units(scores)
         if not is_rate:
             interval = mean_interval(units, *self.bounds)
+            if self.usage:
+                interval = max(0.0, interval[0]), interval[1]
         elif units.clustered:
             interval = clustered_wilson(units)
         else:
@@ -152,14 +178,22 @@ class Scoreboard:
 
     def pass_rate(self, scores: ScoredRun) -> Mean | None:
         """How often a score reaches the pass mark, which an unscored trial does not. None with no mark."""
-        mark = self.scale.pass_at
-        if mark is None:
+        if self.scale.pass_at is None:
             return None
-        sign = -1 if self.scale.lower_is_better else 1
-        passes = _means(
-            scores.keys, [float(value is not None and sign * value >= sign * mark) for value in scores.values]
-        )
-        return self._mean(passes, is_rate=True)
+        return self.rate(_means(scores.keys, [float(bool(passed)) for passed in self.passes(scores) or ()]))
+
+    def passes(self, scores: ScoredRun) -> list[bool | None] | None:
+        """Whether each trial passed, or None where it is unscored. None if nothing says what a pass is."""
+        if self.scale.pass_at is not None:
+            mark, sign = self.scale.pass_at, -1 if self.scale.lower_is_better else 1
+        elif self.pass_fail:
+            try:
+                mark, sign = 0.5, self.direction
+            except UsageError:  # a name such as `hallucinated` leaves open whether 1 is the pass
+                return None
+        else:
+            return None
+        return [None if value is None else sign * value >= sign * mark for value in scores.values]
 
 
 def _width(scale: Scale, values: Collection[float]) -> float:
@@ -202,6 +236,8 @@ def _scale(metric: str, runs: Sequence[Run], passing: Sequence[str], better: str
 
 def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
     run = paired.run
+    if (amounts := usage_values(run, metric)) is not None:
+        return ScoredRun(run, paired.keys, amounts)
     column = run.require(metric, METRIC_FIX)
     values, labelled = run.values(column), False
     if scale.labels or scale.passing or not are_numbers(values):

@@ -15,7 +15,8 @@ _FAILING |= {"faux", "non", "falsch", "nein", "falso", "partial"}
 _YES_OR_NO = {"yes", "y", "true", "vrai", "oui", "wahr", "ja", "verdadero"}
 _YES_OR_NO |= {"no", "n", "false", "faux", "non", "falsch", "nein", "falso"}
 _UNSCORED = {"", "n/a", "#n/a", "na", "nan", "none", "null", "error", "-"}
-_COSTS = {"latency_s", "cost_usd", "input_tokens", "output_tokens"}
+USAGE_METRICS = ("steps", "input_tokens", "output_tokens", "cost_usd", "latency_s")
+"""What a trial took. Each can be compared like a metric, and less is better."""
 _MAY_BE_A_FAULT = re.compile(
     r"err(?:or|eur)|loss|latenc|cost|toxi|halluc|perplex|distance|penalt|refus|harm|bias|violat|mistake|noise"
     r"|unsafe|leak|(?:^|[_.])(?:wer|cer|mae|mse|rmse|rank|time|duration|length|tokens|fail\w*|wrong|incorrect)(?:[_.]|$)"
@@ -101,7 +102,7 @@ class Scale:
         """For numbers: 1 when higher is better and -1 when lower is. Asks when the name suggests either."""
         if self.lower_is_better is not None:
             return -1 if self.lower_is_better else 1
-        if metric in _COSTS:
+        if metric in USAGE_METRICS:
             return -1
         if _may_be_a_fault(metric):
             raise UsageError(

@@ -7,6 +7,7 @@ from ..core.errors import shorten
 
 MOST_GROUPS = 25
 """How many categories a table shows."""
+_CASES_SHOWN = 10
 
 
 @dataclass
@@ -49,3 +50,9 @@ def p_text(p_value: float) -> str:
 def case_label(key: Hashable, questions: Mapping[Hashable, str]) -> str:
     """The start of a case's question, or its id if it has one."""
     return f"'{shorten(questions[key], 50)}'" if key in questions else shorten(str(key))
+
+
+def case_list(keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
+    """The first few cases, and how many more there are."""
+    more = f" and {len(keys) - _CASES_SHOWN:,} more" if len(keys) > _CASES_SHOWN else ""
+    return ", ".join(case_label(key, questions) for key in keys[:_CASES_SHOWN]) + more

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
+from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
 from ..analysis.ranking import Rank, cheapest
 from ..analysis.usage import cost_per_answer, latency
-from . import gate
+from . import classes, gate, reliability
 from .scores import label_values
 
 
@@ -20,6 +21,8 @@ def as_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> di
         "ranking": list(map(_rank, analysis.ranking)),
         "cheapest": thrifty.run.name if thrifty else None,
     }
+    if board := analysis.classes:
+        result["classifiers"] = [classes.as_json(board, scores) for scores in board.runs]
     if failures is not None:
         result["gate"] = gate.as_json(failures)
     return result
@@ -33,17 +36,27 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "metric": comparison.scoreboard.metric,
         **asdict(comparison.overall),
         "higher_is_better": comparison.scoreboard.direction > 0,
-        "test": "anytime-valid" if comparison.sequential else "sign-flip",
+        "test": _test(comparison),
         "labels": label_values(comparison.scoreboard),
         "cluster": comparison.cluster,
         "clusters": comparison.clusters,
         "unscored": {"base": base.unscored, "candidate": candidate.unscored},
         "unmatched": {"base": base.unmatched, "candidate": candidate.unmatched},
         "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
+        "pass_k": {
+            "base": reliability.as_json(base.reliability),
+            "candidate": reliability.as_json(candidate.reliability),
+        },
         "groups": [{"group": group, **asdict(result)} for group, result in comparison.groups.items()],
         "gained": comparison.gained,
         "lost": comparison.lost,
     }
+
+
+def _test(comparison: Comparison) -> str | None:
+    if isinstance(comparison.scoreboard, ClassBoard):
+        return "permutation" if comparison.is_tested else None
+    return "anytime-valid" if comparison.sequential else "sign-flip"
 
 
 def _rank(rank: Rank) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Scores, costs and times as text."""
 
+import math
 from typing import TYPE_CHECKING
 
 from ..analysis.scoreboard import Scoreboard
@@ -10,11 +11,15 @@ from .blocks import dollars
 if TYPE_CHECKING:  # it brings SciPy, which a run's summary does not need
     from ..analysis.difference import Difference
 
+_UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s"}
+
 
 def score_text(scoreboard: Scoreboard, value: float | None) -> str:
     """A score or a mean: a percentage for pass/fail, and else a number with as many places as its scale needs."""
     if value is None:
         return "-"
+    if scoreboard.usage and not scoreboard.pass_fail:
+        return _amount(scoreboard, value, unit=True)
     return f"{value:.1%}" if scoreboard.pass_fail else f"{value:.{_places(scoreboard)}f}"
 
 
@@ -24,6 +29,8 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
         return "-"
     sign = "+" if signed else ""
     change += 0.0  # turns -0.0 into 0.0
+    if scoreboard.usage and not scoreboard.pass_fail:
+        return ("-" if change < 0 else sign) + _amount(scoreboard, abs(change), unit=unit)
     if not scoreboard.pass_fail:
         return f"{change:{sign}.{_places(scoreboard)}f}"
     points = f"{change * 100:{sign}.1f}"
@@ -35,6 +42,20 @@ def interval_text(scoreboard: Scoreboard, result: "Difference") -> str:
     if result.interval is None:
         return "-"
     return " to ".join(change_text(scoreboard, end, unit=False) for end in result.interval)
+
+
+def _amount(scoreboard: Scoreboard, amount: float, *, unit: bool) -> str:
+    """Usage in its own unit. A cost has three figures, however small it is."""
+    if scoreboard.usage == "cost_usd":
+        places = 2 - math.floor(math.log10(amount)) if amount > 0 else 2
+        return f"${amount:,.{min(max(places, 2), 10)}f}"
+    name = _UNITS[scoreboard.usage or ""]
+    places = 2
+    if name == "tokens":
+        places = 1
+    elif name == "s" and scoreboard.high < 1:
+        places = 4
+    return f"{amount:,.{places}f} {name}" if unit else f"{amount:,.{places}f}"
 
 
 def _places(scoreboard: Scoreboard) -> int:

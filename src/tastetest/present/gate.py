@@ -64,6 +64,11 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
         case Fault.WORSE_IN_A_GROUP:
             worse = [group for group, result in comparison.groups.items() if result.verdict == "worse"]
             return f"{run.name} is worse on {metric} in: {listed(worse)}."
+        case Fault.NOT_TESTED:
+            return (
+                f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "
+                "--until-decided, or name the metrics to check with --metric."
+            )
         case Fault.MISSING_CASES:
             return f"{run.name} is missing {plural(comparison.base.unmatched, 'case')} that the base has."
         case Fault.TOO_FEW_TO_DECIDE:

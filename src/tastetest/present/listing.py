@@ -4,12 +4,14 @@ from datetime import datetime
 from pathlib import Path
 from statistics import fmean
 
-from ..analysis.pairing import pair
+from ..analysis.classes import ClassBoard, find_classes
+from ..analysis.pairing import pair, setting_columns
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.stopped import may_have_stopped
 from ..analysis.usage import answer_costs
 from ..core.errors import UsageError, shorten
 from ..core.run import Run
+from ..core.table import as_text, column_key
 from ..store.runs import load
 from .blocks import Block, Grid, dollars
 from .figures import score_text
@@ -28,10 +30,19 @@ def _line(path: Path) -> list[str]:
     try:
         run = load(path)
         costs = answer_costs(run)
-        variant = " ".join(run.texts(name)[0] for name in ("model", "prompt"))
+        variant = _variant(run)
         return [path.stem, written, variant, f"{len(run.trials):,}", dollars(sum(costs)) if costs else "", _scores(run)]
     except UsageError as error:
         return [path.stem, written, "", "", "", shorten(str(error), 110)]
+
+
+def _variant(run: Run) -> str:
+    """The model, the prompt, and each other setting as `name=value`."""
+    others = [name for name in setting_columns(run) if column_key(name) not in ("model", "prompt")]
+    settings = {name: as_text(value) for name, value in run.record.variant.items()}
+    settings |= {name: cell for name in others if (cell := run.texts(name)[0])}
+    named = [f"{name}={shorten(value, 30)}" for name, value in settings.items()]
+    return " ".join([run.texts("model")[0], run.texts("prompt")[0], *named])
 
 
 def _scores(run: Run) -> str:
@@ -45,6 +56,10 @@ def _scores(run: Run) -> str:
         if scores.unscored:
             part += f" ({len(run.trials) - scores.unscored} of {len(run.trials)} scored)"
         parts.append(part)
+    if columns := find_classes([run]):
+        board = ClassBoard(columns, paired)
+        mean = board.overall(board.runs[0])
+        parts.append(f"{board.metric} {score_text(board, mean.value if mean else None)}")
     text = ", ".join(parts)
     if run.record.cases_not_run:
         return f"{text} (stopped early)"

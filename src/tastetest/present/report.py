@@ -13,10 +13,13 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
 from ..analysis.pairing import case_columns
 from ..analysis.scoreboard import Scoreboard
-from ..analysis.usage import latency
+from ..analysis.usage import latency, usage_values
 from ..core.run import Run
-from . import figures, gate, verdicts
-from .blocks import case_label, dollars
+from ..core.table import as_text
+from . import classes, figures, gate, verdicts
+from .blocks import Grid, case_label, dollars
+
+_CONFUSIONS_SHOWN = 20
 
 
 def render(analysis: Analysis, failures: Sequence[Failure] | None = None) -> str:
@@ -37,6 +40,7 @@ def render(analysis: Analysis, failures: Sequence[Failure] | None = None) -> str
         gate_failures=None if failures is None else gate.reasons(failures),
         scores=[_score_chart(scoreboard) for scoreboard in analysis.scoreboards],
         group_charts=[_group_chart(comparison) for comparison in analysis.comparisons if comparison.groups],
+        class_tables=_class_tables(analysis),
         cost_chart=_cost_chart(analysis),
         groups=sorted(set(analysis.group_of.values())),
         cases=cases,
@@ -48,7 +52,7 @@ def _percent(value: float, low: float, high: float) -> float:
 
 
 def _score_chart(scoreboard: Scoreboard) -> dict[str, Any]:
-    means = {each: scoreboard.mean(each.by_case()) for each in scoreboard.runs}
+    means = {each: scoreboard.overall(each) for each in scoreboard.runs}
     ends = [scoreboard.low, scoreboard.high, *(end for mean in means.values() if mean for end in mean.interval)]
     low, high = min(ends), max(ends)
     bars = [
@@ -75,6 +79,20 @@ def _group_chart(comparison: Comparison) -> dict[str, Any]:
         for group, result in groups
     ]
     return {"comparison": comparison, "bars": bars, "reach": reach}
+
+
+def _class_tables(analysis: Analysis) -> dict[str, list[Grid]]:
+    """For each run of a classifier, all its classes and its commonest confusions."""
+    board = analysis.classes
+    if board is None:
+        return {}
+    return {
+        scores.run.name: [
+            classes.class_table(board, board.by_class(scores)),
+            classes.confusion_table(board, scores, _CONFUSIONS_SHOWN),
+        ]
+        for scores in board.runs
+    }
 
 
 def _cost_chart(analysis: Analysis) -> dict[str, Any] | None:
@@ -115,11 +133,11 @@ class _Case:
 def _cases(analysis: Analysis) -> dict[str, Any]:
     """For the page's script: each case as [label, group, inputs, each run's trials, flags]."""
     runs = [each.run for each in analysis.runs]
-    inputs = [name for name in case_columns(runs[0], analysis.metrics) if name != analysis.by]
+    inputs = [name for name in case_columns(runs[0], analysis.score_columns) if name != analysis.by]
     cases: dict[Hashable, _Case] = {}
     for number, each in enumerate(analysis.runs):
         columns = list(map(each.run.texts, inputs))
-        for row, (key, trial) in enumerate(zip(each.keys, _trials(each.run, analysis.metrics), strict=True)):
+        for row, (key, trial) in enumerate(zip(each.keys, _trials(each.run, analysis.score_columns), strict=True)):
             if key not in cases:
                 cases[key] = _Case([cells[row] for cells in columns], [[] for _ in runs])
             cases[key].trials[number].append(trial)
@@ -138,14 +156,22 @@ def _cases(analysis: Analysis) -> dict[str, Any]:
                 sorted(flags.get(key, ())),
             ]
         )
-    return {"runs": [run.name for run in runs], "metrics": analysis.metrics, "inputs": inputs, "cases": rows}
+    return {"runs": [run.name for run in runs], "metrics": analysis.score_columns, "inputs": inputs, "cases": rows}
 
 
 def _trials(run: Run, metrics: Sequence[str]) -> list[tuple[str, ...]]:
     """Each trial as its answer, its error, and then each metric's score and reason."""
     answers, errors = [trial.output.text for trial in run.trials], [trial.error for trial in run.trials]
-    scores = [run.texts(name) for metric in metrics for name in (metric, f"{metric}_reason")]
+    scores = [cells for metric in metrics for cells in (_score_cells(run, metric), run.texts(f"{metric}_reason"))]
     return list(zip(answers, errors, *scores, strict=True))
+
+
+def _score_cells(run: Run, metric: str) -> list[str]:
+    """Usage is shown as it was compared, which for cost and steps is not always what the column holds."""
+    amounts = usage_values(run, metric)
+    if amounts is None:
+        return run.texts(metric)
+    return ["" if amount is None else as_text(round(amount, 10)) for amount in amounts]
 
 
 def _flags(analysis: Analysis) -> defaultdict[Hashable, set[str]]:

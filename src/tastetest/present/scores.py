@@ -3,15 +3,23 @@
 from collections.abc import Iterator
 from statistics import fmean
 
+from ..analysis.classes import ClassBoard
+from ..analysis.names import questions_of
+from ..analysis.reliability import reliability
 from ..analysis.scoreboard import Scoreboard
 from ..core.errors import listed
+from . import reliability as every_time
 from .blocks import plural
+from .classes import macro_f1_line
 from .figures import score_text
 
 
 def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
     """The mean of a scoreboard's only run, never without what went unscored."""
     (scores,) = scoreboard.runs
+    if isinstance(scoreboard, ClassBoard):
+        yield macro_f1_line(scoreboard, scores)
+        return
     metric, rows = scoreboard.metric, len(scores.values)
     scored = f"{rows - scores.unscored} of {rows} scored"
     mean = scoreboard.mean(scores.by_case())
@@ -20,7 +28,9 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
         return
     value, start, end = (score_text(scoreboard, number) for number in (mean.value, *mean.interval))
     figure = f"{value} (95% interval {start} to {end})"
-    if scores.unscored:
+    if scores.unscored and scoreboard.usage:
+        yield f"{metric}: only {scored}. On those, {figure}"
+    elif scores.unscored:
         extremes = (fmean(scores.by_case(bound).values()) for bound in (scoreboard.low, scoreboard.high))
         low, high = (score_text(scoreboard, extreme) for extreme in extremes)
         yield f"{metric}: only {scored}. Over all rows it lies from {low} to {high}; on those scored, {figure}"
@@ -31,6 +41,8 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
     if rate := scoreboard.pass_rate(scores):
         interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
         yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {rate.value:.1%} ({interval})"
+    if repeated := reliability(scoreboard, scores):
+        yield from every_time.describe(metric, repeated, questions_of([scores]))
     yield from what_passes(scoreboard)
 
 

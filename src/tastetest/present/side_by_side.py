@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ..analysis.compare import Analysis
-from ..analysis.pairing import Slot, case_columns
+from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..core.run import Role, Run
 from ..core.table import Table
 from ..store.columns import AFTER_SCORES
@@ -19,12 +19,12 @@ def side_by_side(analysis: Analysis) -> Table:
     base = analysis.runs[0].run
 
     columns: dict[str, Sequence[str]] = {}
-    for name in filter(base.find, ["id", *case_columns(base, analysis.metrics)]):
+    for name in filter(base.find, ["id", *case_columns(base, analysis.score_columns)]):
         versions = [_cells(each.run, name, rows, lines) for each, rows in rows_of.items()]
         columns[name] = [next(filter(None, cells), "") for cells in zip(*versions, strict=True)]
     columns["repeat"] = [str(repeat) for _, repeat in lines]
     for each, rows in rows_of.items():
-        for name in _own_columns(each.run, analysis.metrics):
+        for name in _own_columns(each.run, analysis.score_columns):
             columns[f"{each.run.name}:{name}"] = _cells(each.run, name, rows, lines)
     return Table("side by side", columns, range(len(lines)))
 
@@ -32,7 +32,9 @@ def side_by_side(analysis: Analysis) -> Table:
 def _own_columns(run: Run, metrics: Sequence[str]) -> list[str]:
     scores = [name for metric in metrics for name in (metric, f"{metric}_reason")]
     others = [name for name in _OF_OTHER_MODELS if name in run.columns_of(Role.USAGE)]
-    return list(filter(run.find, ["model", "prompt", *run.columns_of(Role.ANSWER), *scores, *AFTER_SCORES, *others]))
+    predicted = [name for name in run.columns_of(Role.EXTRA) if name == "predicted"]
+    answers = [*run.columns_of(Role.ANSWER), *predicted]
+    return list(filter(run.find, ["model", "prompt", *setting_columns(run), *answers, *scores, *AFTER_SCORES, *others]))
 
 
 def _cells(run: Run, name: str, rows: dict[Slot, int], lines: Sequence[Slot]) -> list[str]:

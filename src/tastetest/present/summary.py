@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
+from ..analysis.classes import ClassBoard, find_classes
 from ..analysis.clusters import recorded_clusters
 from ..analysis.groups import group_column, groups_of
 from ..analysis.names import questions_of
@@ -13,7 +14,7 @@ from ..analysis.stopped import may_have_stopped
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run
 from ..scoring.parsing import json_objects
-from . import spending
+from . import classes, spending
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural
 from .figures import score_text
 from .scores import metric_lines, unit_text
@@ -27,18 +28,27 @@ def summarise(run: Run) -> list[Block]:
     (paired,) = pair([run])
     blocks: list[Block] = [Heading(run.name)]
     scoreboards, clusters = [], recorded_clusters(paired)
+    columns, classifier = find_classes([run]), None
     for metric in run.metrics:
         try:
             scoreboards.append(Scoreboard(metric, [paired], cluster_of=clusters.of))
             blocks += metric_lines(scoreboards[-1])
+            if columns and metric == columns.accuracy:
+                classifier = ClassBoard(columns, [paired], clusters.of)
+                blocks += metric_lines(classifier)
         except UsageError as question:  # the labels are there, but not which of them is good
             counts = Counter(label or "unscored" for label in run.texts(metric)).most_common()
             blocks += [f"{metric}: {listed(f'{label} {count}' for label, count in counts)}", str(question)]
     if clusters.column:
         blocks.append(unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of)))
     blocks += _grading(run)
-    if scoreboards:
-        blocks += _by_group(paired, scoreboards)
+    by_group = scoreboards
+    if classifier and classifier.overall(classifier.runs[0]):
+        blocks += classes.describe(classifier, classifier.runs[0])
+        if group_column(run) == run.find(classifier.columns.truth):  # then a category's accuracy is its recall
+            by_group = [each for each in scoreboards if each.metric != classifier.columns.accuracy]
+    if by_group:
+        blocks += _by_group(paired, by_group)
     blocks += spending.describe(run)
     blocks += _warnings(paired)
     blocks += _errors(run)

@@ -2,30 +2,34 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
+from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import Difference
 from ..analysis.ranking import Rank, cheapest
 from ..analysis.usage import cost_per_answer, latency
 from ..core.errors import listed
-from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, p_text, plural
+from . import classes, reliability
+from .blocks import MOST_GROUPS, Block, Grid, Heading, case_list, p_text, plural
 from .figures import change_text, cost_text, interval_text, latency_text, score_text
 from .scores import metric_lines, unit_text, what_passes
-
-_FLIPS_SHOWN = 10
 
 
 def describe(analysis: Analysis) -> list[Block]:
     """The whole analysis: the ranking of three or more runs, then each comparison."""
     if len(analysis.runs) == 1:
-        return [Heading(analysis.runs[0].run.name), *scores_alone(analysis)]
+        by_class = classes.describe(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
+        return [Heading(analysis.runs[0].run.name), *scores_alone(analysis), *by_class]
     blocks: list[Block] = [Heading(warning) for warning in left_out(analysis)]
     if len(analysis.runs) > 2:
         blocks += _ranking(analysis) if analysis.ranking else ["Not ranked: no case is in all of the runs."]
     for comparison in analysis.comparisons:
         blocks += [Heading(headline(comparison)), *group_verdicts(comparison), *caveats(comparison)]
+        blocks += every_time(comparison, analysis)
         if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
             blocks.append(price)
         blocks += _group_table(comparison, analysis.by or "")
+        if isinstance(comparison.scoreboard, ClassBoard) and comparison.scoreboard.columns.accuracy in analysis.metrics:
+            continue  # the cases that flipped are those of accuracy
         if comparison.lost:
             blocks.append(_flips("Lost", comparison.lost, analysis.questions))
         if comparison.gained:
@@ -39,6 +43,13 @@ def scores_alone(analysis: Analysis) -> Iterator[str]:
         yield from metric_lines(scoreboard)
     if (clusters := analysis.clusters).column:
         yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
+
+
+def every_time(comparison: Comparison, analysis: Analysis) -> Iterator[str]:
+    """For each of the two runs that has repeats, how often a case passes in all of them."""
+    for side in (comparison.base, comparison.candidate):
+        if side.reliability:
+            yield from reliability.describe(side.run.name, side.reliability, analysis.questions)
 
 
 def left_out(analysis: Analysis) -> list[str]:
@@ -63,6 +74,10 @@ def evidence(comparison: Comparison) -> str:
     result, scoreboard = comparison.overall, comparison.scoreboard
     if not result.n:
         return "no case has a score in both."
+    if not comparison.is_tested:
+        return (
+            f"{_means(comparison, result)}, {change_text(scoreboard, result.difference)} ({plural(result.n, 'case')})."
+        )
     corrected = "" if result.p_adjusted == result.p_value else f", {p_text(result.p_adjusted)} once corrected"
     return (
         f"{_means(comparison, result)}, {change_text(scoreboard, result.difference)} "
@@ -100,6 +115,9 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     yield from what_passes(scoreboard)
     if comparison.cluster and comparison.clusters:
         yield unit_text(comparison.cluster, comparison.clusters, result.n)
+    if not comparison.is_tested:
+        yield f"A run that could stop early gets no verdict on {scoreboard.metric}. Run it without --until-decided."
+        return
     if result.held_back:
         yield "It is not called better: the gain is gone if its unscored and missing cases count as the worst score."
     elif result.verdict == "unclear" and result.n:
@@ -236,6 +254,4 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
 
 
 def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
-    more = f" and {len(keys) - _FLIPS_SHOWN:,} more" if len(keys) > _FLIPS_SHOWN else ""
-    names = ", ".join(case_label(key, questions) for key in keys[:_FLIPS_SHOWN])
-    return f"{word} on {plural(len(keys), 'case')}: {names}{more}"
+    return f"{word} on {plural(len(keys), 'case')}: {case_list(keys, questions)}"

@@ -26,7 +26,7 @@ def clustered_wilson(units: Units) -> Interval:
     rate, worth = min(1.0, max(0.0, fmean(units.values))), units.effective
     if units.standard_error > 1e-9:
         by_spread = min(units.cases, rate * (1 - rate) / units.standard_error**2)
-        worth = max(worth, by_spread * (Z / _t_quantile(units.effective - 1)) ** 2)
+        worth = max(worth, by_spread * (Z / t_quantile(units.effective - 1)) ** 2)
     return wilson(rate, worth)
 
 
@@ -42,7 +42,7 @@ def padded_interval(units: Units, low: float, high: float) -> Interval:
     with t in place of z.
     """
     mean, units = fmean(units.values), padded(units, low, high)
-    centre, half = fmean(units.values), _t_quantile(units.effective - 1) * units.standard_error
+    centre, half = fmean(units.values), t_quantile(units.effective - 1) * units.standard_error
     return min(centre - half, mean), max(centre + half, mean)
 
 
@@ -56,7 +56,8 @@ def mean_interval(units: Units, low: float | None, high: float | None) -> Interv
     return padded_interval(units, least - reach, most + reach)
 
 
-def _t_quantile(degrees_of_freedom: float) -> float:
+def t_quantile(degrees_of_freedom: float) -> float:
+    """How many standard errors a 95% interval reaches to each side, by Student's distribution."""
     from scipy import special  # here, because the summary of a pass/fail run needs only `wilson`
 
     return float(special.stdtrit(max(1.0, degrees_of_freedom), 1 - ALPHA / 2))

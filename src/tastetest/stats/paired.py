@@ -57,14 +57,18 @@ def difference_p(differences: Units, width: float | None) -> float:
     one_size = len({abs(value) for value in differences.values if value}) <= 1
     if width is None and one_size and not differences.clustered:
         return p_value
-    reach = _reach(differences, width)
-    units = padded(differences, -reach, reach)
-    by_student = 2 * float(special.stdtr(units.effective - 1, -abs(fmean(units.values)) / units.standard_error))
+    by_student = padded_p(differences, _reach(differences, width))
     if width is None:
         return max(p_value, by_student)
     # The chance that every unit missed a change across the whole scale, were it common enough to cancel the mean.
     all_missed = max(0.0, 1 - abs(fmean(differences.values)) / width) ** differences.effective
     return max(p_value, by_student, float(all_missed))
+
+
+def padded_p(differences: Units, reach: float) -> float:
+    """Student's two-sided test, after adding one loss and one gain of `reach`, which is not 0."""
+    units = padded(differences, -reach, reach)
+    return 2 * float(special.stdtr(units.effective - 1, -abs(fmean(units.values)) / units.standard_error))
 
 
 def difference_interval(differences: Units, width: float | None) -> Interval:

@@ -1,0 +1,117 @@
+"""Precision, recall and macro-F1 of one classifier, and an interval for macro-F1."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .intervals import Interval, Z, t_quantile, wilson
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.int64]
+NO_CLASS = -1
+"""The answer named no single class. That is a miss for the true class, and counts against no other."""
+UNSCORED = -2
+"""There is no answer. Like any wrong one it is a miss and a false alarm, and the true class bears both."""
+
+
+def f1_scores(hits: Floats, support: Floats, named: Floats) -> Floats:
+    """Each class's F1, from how often it was rightly named, was true and was named. 0 where it was never true."""
+    is_true = support > 1e-9
+    return np.where(is_true, 2 * hits / np.where(is_true, support + named, 1.0), 0.0)
+
+
+@dataclass
+class Answers:
+    """A classifier's trials, of which there is at least one. Each array has an entry for each trial.
+
+    Classes and units are numbered from 0. The weights of a case's repeats add up to 1.
+    """
+
+    true: Integers
+    predicted: Integers
+    weight: Floats
+    unit: Integers
+    """The trial's case, or its cluster. No number is skipped."""
+    classes: int
+
+    @cached_property
+    def entries(self) -> tuple[Integers, Integers, Floats]:
+        """Each unit and class that meet, and for each such pair its hits, support and times named, as three rows."""
+        named = np.where(self.predicted == UNSCORED, self.true, self.predicted)
+        says = named != NO_CLASS
+        pairs = np.concatenate([self.unit * self.classes + self.true, (self.unit * self.classes + named)[says]])
+        distinct, place = np.unique(pairs, return_inverse=True)
+        of_true, of_named = place[: len(self.true)], place[len(self.true) :]
+        counts = [
+            np.bincount(of_true, self.weight * (self.predicted == self.true), len(distinct)),
+            np.bincount(of_true, self.weight, len(distinct)),
+            np.bincount(of_named, self.weight[says], len(distinct)),
+        ]
+        return distinct // self.classes, distinct % self.classes, np.array(counts, dtype=float)
+
+    @cached_property
+    def totals(self) -> Floats:
+        """For each class: its hits, its support and how often it was named, as three rows."""
+        _, classes, counts = self.entries
+        return np.array([np.bincount(classes, row, self.classes) for row in counts], dtype=float)
+
+    @cached_property
+    def averaged(self) -> int:
+        """How many classes macro-F1 is the mean of: those that are true of some case."""
+        return int(np.count_nonzero(self.totals[1]))
+
+    @cached_property
+    def macro_f1(self) -> float:
+        """As scikit-learn's `f1_score(labels=the true classes, average="macro")`."""
+        return float(f1_scores(*self.totals).sum() / self.averaged)
+
+    @cached_property
+    def unit_sizes(self) -> Floats:
+        """How many cases each unit holds."""
+        return np.bincount(self.unit, self.weight).round().astype(np.float64)
+
+    @property
+    def effective_units(self) -> float:
+        """How many units of equal size these are worth (Kish, 1965)."""
+        return float(self.unit_sizes.sum() ** 2 / (self.unit_sizes**2).sum())
+
+    @property
+    def effective_cases(self) -> float:
+        """How many cases in classes of equal size these are worth, since a rare class weighs as much as any."""
+        support = self.totals[1]
+        return float(self.averaged**2 / (1 / support[support > 0]).sum())
+
+    def influences(self) -> Floats:
+        """Each unit's jackknife pseudo-value (Tukey, 1958), less macro-F1 itself.
+
+        Their standard error is that of macro-F1, and their mean is the correction for its bias.
+        A class that is true only in the unit left out leaves the average with it.
+        """
+        units, classes, counts = self.entries
+        scores, rest = f1_scores(*self.totals), self.totals[:, classes] - counts
+        total = scores.sum() + np.bincount(units, f1_scores(*rest) - scores[classes])
+        averaged = self.averaged - np.bincount(units, (counts[1] > 0) & (rest[1] < 1e-9))
+        without_each: Floats = total / np.maximum(averaged, 1)
+        return (len(total) - 1) * (self.macro_f1 - without_each)
+
+
+def macro_f1_interval(answers: Answers) -> Interval:
+    """Wilson's interval, on as many cases as the jackknife's standard error is worth (Korn and Graubard, 1998).
+
+    They are never more than `effective_cases`, so a rare class that happens to be all right does not narrow it.
+    Macro-F1 runs low where classes have few cases, so the interval also holds that of the value corrected for bias.
+    """
+    value, influences = answers.macro_f1, answers.influences()
+    variance = float(influences.var(ddof=1)) / len(influences) if len(influences) > 1 else 0.0
+    worth = answers.effective_units
+    if variance > 1e-18 and 0 < value < 1:
+        by_spread = value * (1 - value) / variance
+        if answers.unit_sizes.max() > 1:  # a few clusters show their spread only roughly
+            by_spread *= (Z / t_quantile(worth - 1)) ** 2
+        worth = max(1.0, by_spread)
+    worth = min(worth, answers.effective_cases)
+    corrected = min(1.0, max(0.0, value + float(influences.mean())))
+    ends = (*wilson(value, worth), *wilson(corrected, worth))
+    return min(ends), max(ends)
