@@ -94,7 +94,7 @@ def test_a_lost_rare_class_fails_the_gate_though_accuracy_holds(cli):
     assert "<td>rare</td><td>20</td><td>-</td><td>0.0%</td>" in Path("out.html").read_text()
     assert "b:predicted" in Path("out.csv").read_text()
     assert [cli("compare", run, "--floor", "macro_f1=0.8").code for run in (before, after)] == [0, 1]
-    with pytest.raises(AssertionError, match="past the floor of 0.800"):
+    with pytest.raises(AssertionError, match=r"past the floor of 0\.800"):
         assert_no_regression(before, after, metrics="accuracy", floors={"macro_f1": 0.8})
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from .intervals import ALPHA, Interval
+from .intervals import ALPHA, Interval, padded_interval
 from .paired import difference_interval, difference_p
 from .units import Units
 
@@ -33,13 +33,15 @@ def amount_p(differences: Units) -> float:
 
 
 def amount_interval(differences: Units) -> Interval:
-    """All that the intervals with and without `pulled_in` cover, so it always holds the plain mean.
+    """Student's interval, after adding a loss and a gain of twice the largest change, since amounts have long tails.
 
+    Some difference is not 0. The interval always holds the plain mean.
     Where `amount_p` shows a change, the end nearer to zero is that of the interval behind it.
     """
     mean = fmean(differences.values)
     calm_low, calm_high = difference_interval(pulled_in(differences), None)
-    low, high = difference_interval(differences, None)
+    largest = max(map(abs, differences.values))
+    low, high = padded_interval(differences, -2 * largest, 2 * largest)
     low, high = min(low, calm_low), max(high, calm_high)
     if amount_p(differences) > ALPHA:
         return low, high
