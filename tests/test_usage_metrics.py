@@ -73,7 +73,7 @@ def test_steps_are_one_without_a_column_and_are_no_grade(cli):
 
 def test_cost_counts_other_models_and_what_is_unknown_is_unscored(cli):
     before = stored("a.csv", score=[1] * 4)
-    last_fails = {"error": ["", "", "", "broke"], "response": ["r", "r", "r", ""], "score": [1, 1, 1, ""]}
+    last_fails = {"error": ["", "", "", "broke"], "response": ["r"] * 3 + [""], "finish_reason": ["stop"] * 3 + [""]}
     after = stored("b.csv", other_model=["u"] * 4, other_cost_usd=[0.002, 0.002, "", 0], **last_fails)
     (found,) = cli("compare", before, after, "--metric", "cost_usd", "--json").json["comparisons"]
     assert (found["candidate_mean"], found["unscored"]["candidate"]) == (pytest.approx(0.003), 2)
