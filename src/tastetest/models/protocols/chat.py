@@ -287,9 +287,15 @@ def _finish_choice(choice: dict[str, Any]) -> dict[str, Any]:
 
 
 def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
-    """The reply's text, finish reason and tokens as an answer to `body`, in chunks if it asks for a stream."""
+    """The reply's text, tool calls, finish reason and tokens as an answer to `body`, in chunks if it is streamed."""
     heading = {"id": "chatcmpl-tastetest", "created": int(time.time()), "model": body.get("model")}
-    message = {"role": "assistant", "content": reply.text}
+    message: dict[str, Any] = {"role": "assistant", "content": reply.text}
+    if reply.tool_calls:
+        functions = [{"name": call.name, "arguments": json.dumps(call.arguments)} for call in reply.tool_calls]
+        message["tool_calls"] = [
+            {"index": index, "id": call.id, "type": "function", "function": functions[index]}
+            for index, call in enumerate(reply.tool_calls)
+        ]
     reason = filter_reason(reply) if reply.finish_reason == "refusal" else reply.finish_reason
     indexes = range(choices(body))
     if not body.get("stream"):
