@@ -18,8 +18,8 @@ Reply in JSON, with a "reason" and then the number "discount_percentage"."""
 
 DISCOUNT_PROMPTS = {
     "baseline": f"{RULES} Keep the reason to a few words.",
-    "stepwise": f"{RULES} In the reason, convert to years and dollars a year, apply each rule in turn, "
-    "add up, then apply the cap.",
+    "stepwise": f"{RULES} As the reason, give the calculation: convert to years and dollars a year, "
+    "apply each rule in turn, add up, then apply the cap.",
 }
 
 

@@ -297,3 +297,13 @@ def test_the_judge_sees_the_conversation(metric, outcome, provider, cli):
 def test_an_older_rubric_is_shown_the_answer(metric, outcome, provider):
     outcome(metric)
     assert "Lyon,20" in provider.calls[1].text
+
+
+def test_an_older_rubric_metric_sees_the_answer_by_default(provider):
+    from ragas.metrics._aspect_critic import AspectCritic
+
+    provider.respond = lambda call: '{"reason": "r", "verdict": 1}'
+    critic = AspectCritic(name="kind", definition="Is it kind?")
+    Eval("r", [{"question": "Who is there?"}], lambda question: "An otter.", [critic]).run(judge_model="gpt-4o")
+    assert "Who is there?" in provider.calls[0].text
+    assert "An otter." in provider.calls[0].text

@@ -10,11 +10,12 @@ from ..core.numbers import Percentage
 if TYPE_CHECKING:
     from ..running.spec import EvalSpec
 
-STARTERS = ("classify", "summarize", "code", "rag")
+STARTERS = ("classify", "summarize", "code", "rag", "extract", "agent", "chat")
 _EXAMPLES = {
     "run": """\
   uv run python evals.py --model gpt-6-luna --model claude-haiku-5-5
   uv run python evals.py --prompt baseline --prompt stepwise --until-decided
+  uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
 other commands, each with its own --help: score, generate, compare, pairwise, align, list, new
@@ -38,7 +39,7 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
 def _pair(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
     if not (name.strip() and equals and value.strip()):
-        raise argparse.ArgumentTypeError(f"write it as NAME=HEADER, not '{text}'")
+        raise argparse.ArgumentTypeError(f"write it as NAME=VALUE, not '{text}'")
     return name.strip(), value.strip()
 
 
@@ -68,7 +69,10 @@ def _switch(text: str) -> dict[str, Any]:
 _FLAGS: dict[str, dict[str, Any]] = {
     "--eval": {"metavar": "NAME", "help": "which eval (default: the first)"},
     "--model": _many("M", "a model to test; default: a cheap one that you have a key for", dest="models"),
-    "--prompt": _many("P", "a prompt's name; default: the first", dest="prompts"),
+    "--prompt": _many("P", "a prompt's name, or a text file; default: the first", dest="prompts"),
+    "--set": _many(
+        "NAME=VALUE", "an argument of the task, or effort, temperature or max_tokens", type=_pair, dest="settings"
+    ),
     "--dataset": {"metavar": "FILE", "help": "CSV, TSV, xlsx, JSON, JSON Lines or Parquet, in place of the eval's own"},
     "--column": _many("NAME=HEADER", "the file's header for a column that the eval needs", type=_pair, dest="columns"),
     "--encoding": {"help": "of a text file that is not UTF-8, such as cp1252"},
@@ -130,9 +134,9 @@ _JUDGING = f"--judge-model --limit --cache --batch --estimate {_CALLING}"
 _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
     "run": (
         "running.run",
-        "Run an eval, with a CSV for each model and prompt.",
+        "Run an eval, with a CSV for each model, prompt and setting.",
         None,
-        f"--model --prompt --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --seed",
+        f"--model --prompt --set --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --seed",
     ),
     "score": (
         "running.score",

@@ -23,6 +23,8 @@ from .reading import experiments_folder, project_folder
 def _options(arguments: Namespace) -> Options:
     given = {item.name: getattr(arguments, item.name, None) for item in fields(Options)}
     given["columns"] = dict(given["columns"] or ())
+    pairs = given["settings"] or ()
+    given["settings"] = {name: [value for own, value in pairs if own == name] for name, _ in pairs}
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 
@@ -114,13 +116,24 @@ def _comparison(runs: list[Run]) -> list[Block]:
     from ..analysis.compare import compare
     from ..present.verdicts import describe
 
-    if len({each.record.model for each in runs}) == 1:
+    if any(each.record.variant for each in runs):
+        runs = _named_by_what_differs(runs)
+    elif len({each.record.model for each in runs}) == 1:
         runs = [replace(each, name=each.record.prompt or each.name) for each in runs]
     try:
         return describe(compare(runs))
     except UsageError as question:
         paths = " ".join(str(each.path) for each in runs)
         return [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
+
+
+def _named_by_what_differs(runs: list[Run]) -> list[Run]:
+    parts = [
+        [each.record.model, each.record.prompt, *(f"{name}={value}" for name, value in each.record.variant.items())]
+        for each in runs
+    ]
+    differing = [values for values in zip(*parts, strict=True) if len(set(values)) > 1]
+    return [replace(each, name="-".join(str(own[place]) for own in differing)) for place, each in enumerate(runs)]
 
 
 def _exit_code(outcome: Outcome) -> int:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar
 
 MAX_REPLY_CHARS = 2_000_000
 
@@ -15,6 +15,7 @@ class ToolCall:
     arguments: dict[str, Any] = field(default_factory=dict)
     result: str | None = None
     id: str = ""
+    __pydantic_config__: ClassVar = {"extra": "forbid"}  # in a dataset, a misspelt field must not be dropped
 
 
 @dataclass(slots=True)
@@ -35,6 +36,7 @@ class Message:
     tool_calls: Sequence[ToolCall] = ()
     files: Sequence[Attachment] = ()
     tool_call_id: str = ""
+    __pydantic_config__: ClassVar = {"extra": "forbid"}
 
 
 @dataclass(slots=True)

@@ -75,6 +75,8 @@ class MetricRecord:
     judge_saw: list[str] = field(default_factory=list)
     classes_in: str | None = None
     """For `classification`: the column of true classes. The column `predicted` has what each answer named."""
+    classes: list[str] = field(default_factory=list)
+    """Those of the whole dataset, though only a part of it may have run."""
     took_returned_value: bool = False
     """Whether the task filled an optional argument of the metric, which in format 1 it never did."""
     unreadable: int = 0
@@ -94,6 +96,8 @@ class Record:
     variant: dict[str, Any] = field(default_factory=dict)
     """The variant's settings other than its model and prompt. Each is a column too."""
     dataset: str = ""
+    dataset_folder: str = ""
+    """From the project's folder. The paths in the dataset start there."""
     dataset_hash: str = ""
     metrics: dict[str, MetricRecord] = field(default_factory=dict)
     by: str | None = None
@@ -204,6 +208,9 @@ class Run:
                 return lambda trial: trial.usage.model or self.record.model
             case Role.SETTING if key == "prompt":
                 return lambda trial: (trial.output.extras or {}).get(OWN_PROMPT, self.record.prompt)
+            case Role.SETTING:
+                value = next(value for name, value in self.record.variant.items() if column_key(name) == key)
+                return lambda trial: value
             case Role.ANSWER:
                 return attrgetter("output.text")
             case Role.SCORE:

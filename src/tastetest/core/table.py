@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from .cells import as_cells, as_text, column_key, container_of, stored_numbers, take_cells
@@ -24,6 +25,8 @@ class Table:
     """The columns in which some cell is the JSON of a real `list` or `dict`, and not text that looks like one."""
     doubtful_header: int | None = None
     """The number of the row that was taken for the header, if it holds none of the expected names."""
+    folder: Path = Path()
+    """Where the paths in its cells start."""
 
     @classmethod
     def from_rows(

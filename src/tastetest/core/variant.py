@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .table import as_text
+
 
 @dataclass(frozen=True)
 class Prompt:
@@ -19,10 +21,23 @@ class Variant:
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, **settings: Any) -> "Variant":
-        """The variant with these settings, those that are None aside, named after their values."""
-        given = {name: value for name, value in settings.items() if value is not None}
-        return cls("-".join(value.name if isinstance(value, Prompt) else str(value) for value in given.values()), given)
+    def of(
+        cls, model: str | None = None, prompt: Prompt | None = None, others: Mapping[str, Any] | None = None
+    ) -> "Variant":
+        """The variant with these settings, named after their values."""
+        settings = {name: value for name, value in {"model": model, "prompt": prompt}.items() if value is not None}
+        parts = [value.name if isinstance(value, Prompt) else value for value in settings.values()]
+        parts += [f"{name}={'None' if value is None else as_text(value)}" for name, value in (others or {}).items()]
+        return cls("-".join(parts), {**settings, **(others or {})})
+
+    @property
+    def others(self) -> dict[str, Any]:
+        """The settings other than the model and the prompt, as a record can hold them."""
+        return {
+            name: value if value is None or type(value) in (bool, int, float) else as_text(value)
+            for name, value in self.settings.items()
+            if name not in ("model", "prompt")
+        }
 
     @property
     def model(self) -> str | None:

@@ -22,7 +22,7 @@ _SIGNATURES = {
     "image/webp": re.compile(rb"RIFF.{4}WEBP", re.DOTALL),
     PDF: re.compile(rb"(?:\xef\xbb\xbf)?\s{0,1000}%PDF-"),
 }
-_ADDRESS = re.compile(r"(?:https?|ftp|file|s3|gs):[/\\]|data:", re.IGNORECASE)  # a Path keeps one slash of the two
+ADDRESS = re.compile(r"(?:https?|ftp|file|s3|gs):[/\\]|data:", re.IGNORECASE)  # a Path keeps one slash of the two
 _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 _LARGEST_FILE_BYTES = 50_000_000
 _CACHE_CHARS = 48_000_000
@@ -105,7 +105,7 @@ def _load(given: object) -> File:
     if not isinstance(given, str | os.PathLike):
         raise UsageError(f"files= takes paths, not {type(given).__name__}. Save it as a file, and pass its path.")
     path = os.fspath(given)
-    if _ADDRESS.match(path):
+    if ADDRESS.match(path):
         raise UsageError(
             f"{shorten(redact(path), 120)} is an address, and files= fetches nothing. Download it, and pass its path."
         )
@@ -121,9 +121,14 @@ def _load(given: object) -> File:
         raise UsageError(f"The file '{shorten(path, 200)}' cannot be read ({cause}). Check its path.") from None
 
 
+def media_type_of(start: bytes) -> str | None:
+    """What a file is, from its first kilobytes. None unless it is an image or a PDF that models take."""
+    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), None)
+
+
 def _read(path: Path) -> File:
     content = path.read_bytes()
-    media_type = next((kind for kind, signature in _SIGNATURES.items() if signature.match(content)), None)
+    media_type = media_type_of(content)
     if media_type is None:
         raise UsageError(
             f"{path} is not a PNG, JPEG, GIF, WebP or PDF file. Convert it, or put its text into the message."

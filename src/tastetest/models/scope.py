@@ -59,7 +59,7 @@ class Scope:
     may_call: bool = True
     format_1_key: str = ""
     stalls: Stalls | None = None
-    on_request: Callable[[str | None, str], None] | None = None
+    on_request: Callable[["Scope", str], None] | None = None
     on_abort: Callable[[], None] | None = None
 
     calls: list[Call] = field(default_factory=list)
@@ -128,7 +128,7 @@ class Scope:
         try:
             request = make_request()
             if self.on_request:
-                self.on_request(self.metric, request.model)
+                self.on_request(self, request.model)
             return await self._record(request)
         finally:
             self.pending -= 1

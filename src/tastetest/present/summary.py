@@ -20,7 +20,7 @@ from .figures import score_text
 from .scores import metric_lines, unit_text
 
 _FAILURES_SHOWN = 3
-_ENDINGS = {"refusal": "refused", "length": "cut off"}
+_ENDINGS = {"refusal": "refused", "length": "cut off", "max_steps": "out of steps"}
 
 
 def summarise(run: Run) -> list[Block]:

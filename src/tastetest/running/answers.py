@@ -3,6 +3,7 @@
 import time
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from ..core.errors import log
@@ -47,4 +48,6 @@ class Answers:
 
 
 def _key(trial: str, arguments: Mapping[str, Any]) -> str:
-    return f"{trial}-answer-{digest(arguments)}"
+    values = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
+    changed_at = [path.stat().st_mtime_ns for path in values if isinstance(path, Path) and path.is_file()]
+    return f"{trial}-answer-{digest(arguments, *changed_at)}"

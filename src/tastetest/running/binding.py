@@ -1,10 +1,11 @@
 """A task and its metrics, each with its arguments for every case."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from ..core.call import Call
 from ..core.errors import RowError, UsageError, listed
 from ..core.table import Table, as_text
 from ..core.trial import Output
@@ -17,6 +18,9 @@ from ..store.columns import CONTEXTS
 from .dataset import Arguments, bind, column_for, has_question, is_unusual_reference, missing_column
 from .judging import judge_material
 from .output import returned_by, values_by_name
+from .prompts import fill
+from .settings import CALL_SETTINGS
+from .transcripts import FROM_CALLS, from_calls
 
 _PASSAGES = (CONTEXTS, "contexts")
 _EXPECTATION = re.compile("reference|expected|question$")  # a task cannot supply its own right answer
@@ -30,14 +34,34 @@ class BoundTask:
     is_async: bool
     from_case: Arguments
     from_variant: Sequence[str]
+    in_prompt: Mapping[str, Sequence[str]] = field(default_factory=dict)
+    """The cells that fill each placeholder of the prompts."""
 
     def arguments(self, case: int, variant: Variant) -> dict[str, Any]:
-        own = {name: values[case] for name, values in self.from_case.items()}
-        return own | {name: variant.argument(name) for name in self.from_variant}
+        arguments = {name: values[case] for name, values in self.from_case.items()}
+        arguments |= {name: variant.argument(name) for name in self.from_variant}
+        if (self.in_prompt or len(variant.settings) > 1) and variant.prompt and isinstance(variant.prompt.text, str):
+            values = {name: as_text(value) for name, value in variant.others.items() if name not in arguments}
+            values |= {name: cells[case] for name, cells in self.in_prompt.items()}
+            arguments["prompt"] = fill(variant.prompt.text, values) if values else variant.prompt.text
+        return arguments
+
+    def call_settings(self, variant: Variant) -> dict[str, Any]:
+        """The variant's settings that apply to `complete()`, since the task does not take them."""
+        names = [name for name in CALL_SETTINGS if name in variant.settings and name not in self.from_variant]
+        return {name: variant.settings[name] for name in names}
 
 
 class NotReturned(RowError):
     """The task did not return a value that a metric needs."""
+
+
+def no_calls_for(name: str) -> str:
+    """Why a metric's `tool_calls` or `transcript` is not known, and the fix."""
+    return (
+        f"no call to the model under test was seen, so `{name}` is not known. Call it with complete() or the "
+        f'official SDKs, or have the task return {{"response": answer, "{name}": [...]}}'
+    )
 
 
 @dataclass
@@ -54,7 +78,8 @@ class BoundMetric:
     def __post_init__(self) -> None:
         self.is_async = is_async(self.metric.function)
         required = (parameter.name for parameter in self.from_task if parameter.default is REQUIRED)
-        self.needs = [_key(name) for name in required if name not in self.from_case]
+        self.needs = [_key(name) for name in required if name not in (*self.from_case, *FROM_CALLS)]
+        self.from_calls = {parameter.name: parameter for parameter in self.from_task if parameter.name in FROM_CALLS}
         self.took_returned_value = False
         self._readers = {parameter.name: _reader(parameter) for parameter in self.from_task}
         kinds = kinds_of(self.answer.annotation) if self.answer else [str]
@@ -66,8 +91,11 @@ class BoundMetric:
         """Whether the answer did not fit an annotation that allows None."""
         return self.answer is not None and arguments[self.answer.name] is None
 
-    def arguments(self, case: int, variant: Variant, output: Output) -> dict[str, Any]:
-        """Raises Misfit for an answer that does not fit its annotation, and NotReturned for a missing value."""
+    def arguments(self, case: int, variant: Variant, output: Output, calls: Sequence[Call] = ()) -> dict[str, Any]:
+        """Raises Misfit for an answer that does not fit its annotation, and NotReturned for a missing value.
+
+        `calls` are those that the model under test answered.
+        """
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
         returned = values_by_name(output, are_needed=bool(self.needs)) if self.from_task or not self.answer else {}
@@ -75,6 +103,11 @@ class BoundMetric:
             if _key(name) in returned:
                 arguments[name] = read(returned[_key(name)])
                 self.took_returned_value |= name not in (*self.needs, *_PASSAGES)
+            elif name in self.from_calls and calls:
+                arguments[name] = from_calls(self.from_calls[name], calls, output.text)
+                self.took_returned_value |= self.from_calls[name].default is not REQUIRED
+            elif name in self.from_calls and self.from_calls[name].default is REQUIRED:
+                raise NotReturned(no_calls_for(name))
             elif _key(name) in self.needs:
                 raise NotReturned(f"the task did not return '{_key(name)}'")
         if self.answer and self._read_answer:
@@ -82,7 +115,7 @@ class BoundMetric:
             arguments[self.answer.name] = self._read_answer(value.with_fields if self._takes_fields else value.answer)
         elif self.answer:
             arguments[self.answer.name] = output.text
-        elif returned.keys().isdisjoint(map(_key, self._readers)):
+        elif not self.from_calls and returned.keys().isdisjoint(map(_key, self._readers)):
             self._refuse_to_grade_the_dataset(returned)
         return arguments
 
@@ -122,24 +155,34 @@ def _passages(value: Any) -> list[str]:
         return [text]
 
 
-def bind_task(function: Callable[..., Any], cases: Table, *, has_prompts: bool) -> BoundTask:
-    """Check every case against the task's arguments."""
+def bind_task(
+    function: Callable[..., Any], cases: Table, settings: Collection[str], in_prompt: Mapping[str, str]
+) -> BoundTask:
+    """Check every case against the task's arguments. `in_prompt` has the column of each placeholder."""
     parameters = parameters_of(function)
-    from_variant = _settings(parameters, has_prompts=has_prompts)
-    if has_prompts and "prompt" not in from_variant:
+    from_variant = _among(parameters, settings)
+    if "prompt" in settings and "prompt" not in from_variant:
         raise UsageError(f"The eval has prompts, but {name_of(function)} takes none. Add `prompt: str` to it.")
     from_case = bind(cases, [parameter for parameter in parameters if parameter.name not in from_variant])
-    return BoundTask(function, name_of(function), is_async(function), from_case, from_variant)
+    cells = {name: cases.columns[column] for name, column in in_prompt.items()}
+    return BoundTask(function, name_of(function), is_async(function), from_case, from_variant, cells)
 
 
 def bind_metrics(
-    metrics: Sequence[Metric], cases: Table, task: Callable[..., Any] | None = None, *, has_prompts: bool = False
+    metrics: Sequence[Metric],
+    cases: Table,
+    task: Callable[..., Any] | None = None,
+    settings: Collection[str] = ("model",),
+    in_prompt: Collection[str] = (),
 ) -> list[BoundMetric]:
-    """Check every case against the metrics' arguments. The `task`'s columns stand in for a question."""
-    taken = parameters_of(task) if task else []
-    settings = _settings(taken, has_prompts=has_prompts)
-    inputs = [each.name for each in taken if each.name in cases.columns and each.name not in settings]
-    bound = [_bind_metric(metric, cases, inputs, has_prompts=has_prompts) for metric in metrics]
+    """Check every case against the metrics' arguments.
+
+    The columns that the `task` takes, and those `in_prompt`, stand in for a question.
+    """
+    taken = [each for each in (parameters_of(task) if task else ()) if each.name not in settings]
+    inputs = list(dict.fromkeys([*(each.name for each in taken if each.name in cases.columns), *in_prompt]))
+    defaults = {each.name: each.default for each in taken if each.default is not REQUIRED}
+    bound = [_bind_metric(metric, cases, inputs, settings, defaults) for metric in metrics]
     expectations = {
         parameter.name: cases.columns[parameter.name]
         for each in bound
@@ -154,10 +197,13 @@ def bind_metrics(
     return bound
 
 
-def _bind_metric(metric: Metric, cases: Table, inputs: Sequence[str], *, has_prompts: bool) -> BoundMetric:
+def _bind_metric(
+    metric: Metric, cases: Table, inputs: Sequence[str], settings: Collection[str], defaults: Mapping[str, Any]
+) -> BoundMetric:
+    """`defaults` are the task's. They stand for a setting that this run leaves alone."""
     by_name = {parameter.name: parameter for parameter in metric.parameters}
     answer = by_name.get("prediction") or by_name.get("response")  # the second is ragas's word
-    from_variant = _settings(metric.parameters, has_prompts=has_prompts)
+    from_variant = _among(metric.parameters, settings)
     columns, from_task = [], []
     for parameter in metric.parameters:
         if parameter is answer or parameter.name in from_variant:
@@ -170,7 +216,9 @@ def _bind_metric(metric: Metric, cases: Table, inputs: Sequence[str], *, has_pro
             columns.append(parameter)
         else:
             from_task.append(parameter)
-    bound = BoundMetric(metric, bind(cases, columns, inputs), from_variant, answer, from_task)
+    unset = [each.name for each in from_task if each.default is REQUIRED and each.name in defaults]
+    from_case = {name: [defaults[name]] * len(cases) for name in unset if name not in (*_PASSAGES, *FROM_CALLS)}
+    bound = BoundMetric(metric, bind(cases, columns, inputs) | from_case, from_variant, answer, from_task)
 
     changed: list[str] = []
     if isinstance(metric, Judge):
@@ -187,9 +235,19 @@ def _bind_metric(metric: Metric, cases: Table, inputs: Sequence[str], *, has_pro
     return bound
 
 
-def _settings(parameters: Sequence[Parameter], *, has_prompts: bool) -> list[str]:
-    settings = ("model", "prompt") if has_prompts else ("model",)
+def _among(parameters: Sequence[Parameter], settings: Collection[str]) -> list[str]:
     return [parameter.name for parameter in parameters if parameter.name in settings]
+
+
+def refuse_to_grade_stored_calls(metrics: Sequence[BoundMetric]) -> None:
+    """A column comes before the task's own calls, so such a metric would see nothing of what the task did."""
+    for bound in metrics:
+        for name in FROM_CALLS:
+            if name in bound.from_case and not (bound.answer or bound.from_task):
+                raise UsageError(
+                    f"'{name}' is a column, so {bound.metric.name} would grade the dataset and not the task. "
+                    f"Rename the column, as in 'expected_{name}'. To grade the column itself, use `score`."
+                )
 
 
 def returns_only_an_answer(task: Callable[..., Any]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import typing
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from ..scoring.metric import REQUIRED, AnyText, Parameter
 from ..scoring.values import allows_none, cell_reader, kinds_of
 from ..store.columns import CONTEXTS, GROUP_COLUMNS
 from ..tables import read_table
+from .case_files import resolve_paths
 
 # Where a metric asks for one of ragas's names, these columns will do.
 ALIASES = {
@@ -136,6 +138,8 @@ def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
                 values.append(read(cell) if cell.strip() else None)
             except ValueError as problem:
                 raise table.error(row, column, f"'{shorten(cell)}' {problem}") from None
+        if any(Path in (kind, *typing.get_args(kind)) for kind in kinds):
+            values = resolve_paths(table, column, values)
     for row in blanks:
         values[row] = None if parameter.default is REQUIRED else parameter.default
     return values

@@ -27,6 +27,8 @@ def flag(option: str) -> str:
 class Options:
     models: Sequence[str] = ()
     prompts: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Each setting's value, or a list of values to compare."""
     dataset: Any = None
     columns: Mapping[str, str] = field(default_factory=dict)
     encoding: str | None = None
@@ -47,6 +49,8 @@ class Options:
     timeout: float = DEFAULT_TIMEOUT_S
 
     def __post_init__(self) -> None:
+        if not isinstance(self.settings, Mapping):
+            raise UsageError('settings= takes a dict, such as {"top_k": [2, 5]}.')
         for name in ("repeats", "limit", "sample", "concurrency"):
             if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) > 0):
                 raise UsageError(f"{flag(name)} must be a whole number above zero, not {value!r}.")

@@ -1,11 +1,14 @@
 """Everything about a run that can be settled, and refused, before the first call."""
 
+import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import UsageError, log, unknown
 from ..core.hashing import digest
@@ -16,17 +19,29 @@ from ..core.variant import Prompt, Variant
 from ..models.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
 from ..models.routing import default_model, load_env
 from ..scoring.adapt import as_metric
+from ..scoring.classification import Classification
 from ..scoring.metric import Metric, parameters_of
 from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
 from ..store.names import short_path
-from .binding import BoundMetric, BoundTask, bind_metrics, bind_task, check_needs, returns_only_an_answer
+from .binding import (
+    BoundMetric,
+    BoundTask,
+    bind_metrics,
+    bind_task,
+    check_needs,
+    refuse_to_grade_stored_calls,
+    returns_only_an_answer,
+)
 from .dataset import ALIASES, load_table, rename_columns, tidy
 from .options import Options
+from .prompts import columns_to_fill, placeholders, prompts_of, refuse_to_show_the_answer
 from .sampling import chosen_part
+from .settings import read_settings
 from .spec import EvalSpec
 
 MAX_TRIALS = 5_000_000
+MAX_VARIANTS = 200
 
 
 @dataclass
@@ -110,21 +125,55 @@ def plan_run(spec: EvalSpec, options: Options) -> Plan:
     if ids := cases.ids():
         cases.check_unique("id", ids)
     by = tidy(cases, spec.by)
-    cases = chosen_part(cases, options, by, input_columns(spec, cases))
-    task = bind_task(spec.task, cases, has_prompts=bool(spec.prompts))
-    bound = bind_metrics(metrics, cases, spec.task, has_prompts=bool(spec.prompts))
+    metrics = with_classes(metrics, cases, spec)
+    prompts = prompts_of(spec, options)
+    if prompts and not spec.prompts and cases.find("prompt"):
+        raise UsageError(f"--prompt would replace the column 'prompt' of {cases.source}. Rename that column.")
+    named = placeholders(prompt.text for prompt in prompts)
+    settings = read_settings(options.settings, spec.task, metrics, cases, named)
+    names = ["model", *(["prompt"] if prompts else []), *settings]
+    in_prompt = prompt_columns(spec, cases, named)
+    refuse_to_show_the_answer(in_prompt, cases, metrics)
+    cases = chosen_part(cases, options, by, input_columns(spec, cases) or list(in_prompt.values()))
+    task = bind_task(spec.task, cases, names, in_prompt)
+    bound = bind_metrics(metrics, cases, spec.task, names, in_prompt.values())
+    refuse_to_grade_stored_calls(bound)
     if returns_only_an_answer(spec.task):
         check_needs(bound, cases, {})
-    variants = _variants(spec, options, task)
+    variants = _variants(options, task, prompts, settings)
     return Plan(spec.name, options, spec.project, cases, by, bound, variants, task, cluster=cluster_column(spec, cases))
+
+
+def usual_settings(spec: EvalSpec) -> list[str]:
+    """The names that every variant of the eval fills."""
+    return ["model", "prompt"] if spec.prompts else ["model"]
 
 
 def input_columns(spec: EvalSpec, cases: Table) -> list[str]:
     """The columns that the task takes."""
-    columns = cases.columns.keys() - {"model", *(["prompt"] if spec.prompts else [])}
+    columns = cases.columns.keys() - set(usual_settings(spec))
     return [
         parameter.name for parameter in (parameters_of(spec.task) if spec.task else ()) if parameter.name in columns
     ]
+
+
+def prompt_columns(spec: EvalSpec, cases: Table, named: Sequence[str]) -> dict[str, str]:
+    """The column that fills each of the placeholders that are `named`."""
+    return columns_to_fill(named, cases, [each.name for each in (parameters_of(spec.task) if spec.task else ())])
+
+
+def with_classes(metrics: Sequence[Metric], cases: Table, spec: EvalSpec, known: Iterable[str] = ()) -> list[Metric]:
+    """The metrics, with `classification` told the labels of all the cases, and those `known` from an earlier run."""
+    told = list(metrics)
+    for place, metric in enumerate(metrics):
+        if isinstance(metric, Classification):
+            column = cases.require(
+                metric.column, f'If it has another name, pass --column "{metric.column}={{column}}".'
+            )
+            if column in input_columns(spec, cases):
+                raise UsageError(f"The task takes '{column}', which holds the right answers. Rename that argument.")
+            told[place] = metric.knowing([*known, *cases.columns[column]])
+    return told
 
 
 def cluster_column(spec: EvalSpec, cases: Table) -> str | None:
@@ -144,6 +193,7 @@ def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], al
     wanted += [alias for name in wanted for alias in ALIASES.get(name, ())]
     mapping = {**spec.columns, **options.columns}
     table = load_table(source, [*wanted, *mapping.values()], options.encoding)
+    table.folder = Path(source).parent if isinstance(source, str | Path) else spec.home
     rename_columns(table, wanted, mapping)
     if spec.by and not table.find(spec.by):
         log.info(f"{table.source} has no column '{spec.by}', so results are not broken down by it.")
@@ -174,30 +224,18 @@ def metrics_of(spec: EvalSpec) -> list[Metric]:
     return metrics
 
 
-def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
-    """The prompts that the options name, or else the eval's first. A `Path` is read."""
-    prompts = []
-    for name in options.prompts or list(spec.prompts)[:1]:
-        if name not in spec.prompts:
-            raise unknown("prompt", name, spec.prompts)
-        text = spec.prompts[name]
-        if isinstance(text, Path):
-            try:
-                text = (spec.home / text).read_text(encoding="utf-8-sig")
-            except (OSError, UnicodeError) as error:
-                raise UsageError(f"The prompt '{name}' cannot be read ({error}). Give a UTF-8 text file.") from None
-        elif not isinstance(text, str | list | dict):
-            raise UsageError(f"The prompt '{name}' is a {type(text).__name__}. Give its text, or a file's Path.")
-        prompts.append(Prompt(name, text))
-    return prompts
-
-
-def _variants(spec: EvalSpec, options: Options, task: BoundTask) -> list[Variant]:
-    if len(set(options.models)) < len(options.models) or len(set(options.prompts)) < len(options.prompts):
+def _variants(
+    options: Options, task: BoundTask, prompts: Sequence[Prompt], settings: Mapping[str, Sequence[Any]]
+) -> list[Variant]:
+    if len(set(options.models)) < len(options.models) or len({prompt.name for prompt in prompts}) < len(prompts):
         raise UsageError("A model or prompt is given twice. To run it twice, use --repeats 2.")
-    prompts: Sequence[Prompt | None] = prompts_of(spec, options)
     models: Sequence[str | None] = options.models
     if not models and "model" in task.from_variant:
         own = next(parameter.default for parameter in parameters_of(task.function) if parameter.name == "model")
         models = [own if isinstance(own, str) else default_model()]
-    return [Variant.of(model=model, prompt=prompt) for model in models or [None] for prompt in prompts or [None]]
+    axes: list[Sequence[Any]] = [models or [None], prompts or [None], *settings.values()]
+    if (count := math.prod(map(len, axes))) > MAX_VARIANTS:
+        raise UsageError(f"This run has {count:,} variants, over the limit of {MAX_VARIANTS}. Give fewer values.")
+    return [
+        Variant.of(model, prompt, dict(zip(settings, values, strict=True))) for model, prompt, *values in product(*axes)
+    ]

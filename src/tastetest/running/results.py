@@ -1,5 +1,6 @@
 """One variant's trials as they finish, and the Run that they make."""
 
+import os
 import subprocess
 from collections import defaultdict
 from collections.abc import Sequence
@@ -77,7 +78,9 @@ class Results:
             model=variant.model or tested or None,
             prompt=variant.prompt.name if variant.prompt else None,
             prompt_text=mask(prompt_text) if isinstance(prompt_text, str) else prompt_text,
+            variant=variant.others,
             dataset=Path(plan.cases.source).name,
+            dataset_folder=_from_project(plan.cases.folder, plan.project),
             dataset_hash=plan.dataset_hash,
             metrics=metrics,
             by=plan.by,
@@ -115,6 +118,11 @@ def _unclear_numbers(cases: Table) -> dict[str, dict[str, float]]:
 def _unscored(stored: Trial, plan: Plan, error: str) -> Trial:
     scores = {} if stored.output.error else {bound.metric.name: Score(None, error, error) for bound in plan.metrics}
     return replace(stored, scores=scores, usage=with_judge(stored.usage, ()))
+
+
+def _from_project(folder: Path, project: Path) -> str:
+    is_on_one_drive = folder.resolve().drive == project.resolve().drive
+    return Path(os.path.relpath(folder.resolve(), project.resolve()) if is_on_one_drive else folder).as_posix()
 
 
 def _git_commit(folder: Path) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ..core.run import MetricRecord
 from ..core.trial import Score, Trial
+from ..scoring.classification import Classification
 from ..scoring.metric import Metric
 from .binding import BoundMetric
 
@@ -41,6 +42,8 @@ class ScoreColumns:
                     bound.judge_saw,
                     took_returned_value=bound.took_returned_value,
                 )
+                if isinstance(metric, Classification):
+                    records[column].classes_in, records[column].classes = metric.column, list(metric.classes)
         for trial in trials:
             if trial.scores and (trial.scores.keys() != owners.keys() or not trial.scored):
                 trial.scores = {column: self._score(trial.scores, metric, column) for column, metric in owners.items()}

@@ -11,10 +11,12 @@ from ..core.variant import Variant
 from ..models.pacing import MAX_IN_FLIGHT
 from ..models.routing import is_same_model, maker_of
 from ..models.scope import STRAY_CALL_FIX, Scope
-from .binding import check_needs
+from .binding import check_needs, no_calls_for
 from .options import flag
 from .output import values_by_name
 from .plan import Plan
+from .prompts import placeholders
+from .transcripts import FROM_CALLS
 
 UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
 _LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
@@ -39,13 +41,22 @@ class Sightings:
         self._saw_lasting_caller = self._saw_answer_without_call = False
         self._flags = [flag(name) for name in ("max_cost", "batch") if getattr(plan.options, name)]
         self._model_has_no_way_in = bool(plan.task and plan.options.models and "model" not in plan.task.from_variant)
+        self._call_settings = plan.task.call_settings(plan.variants[0]) if plan.task else {}
         self._started_at = time.monotonic()
         self._needs_unproven = bool(plan.task) and any(bound.needs for bound in plan.metrics)
+        taken = [*plan.task.from_case, *plan.task.from_variant] if plan.task else []
+        self._left_to_task = {
+            variant.name: [name for name in placeholders([variant.argument("prompt")]) if name in taken]
+            for variant in plan.variants
+        }
         self._told = False
         self._loop.call_later(_PATIENCE_S, on_change)
 
-    def note(self, variant: Variant, metric: str | None, model: str) -> None:
-        """A call is being made. This runs on the gateway's thread, so the sets are replaced and never changed."""
+    def note(self, variant: Variant, scope: Scope, model: str) -> None:
+        """A call is about to be sent. This runs on the gateway's thread, so the sets are replaced and never changed."""
+        metric = scope.metric
+        if scope.settings and not scope.settings_applied and is_same_model(variant.model or model, model):
+            raise self._reaches_nothing(scope.settings, "calls the model with a client of its own")
         if metric is not None:
             self.calling_metrics.add(metric)
         if metric is None and model not in self._by_task[variant.name]:
@@ -57,6 +68,14 @@ class Sightings:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._on_change)
 
+    def _reaches_nothing(self, settings: Collection[str], why: str) -> UsageError:
+        assert self._plan.task
+        name = next(iter(settings))
+        return UsageError(
+            f"--set {name} would change nothing: it applies to complete(), and {self._plan.task.name} {why}. "
+            f"Give it the argument `{name}`, and pass that on to the call."
+        )
+
     def check_returned(self, output: Output) -> None:
         """Raise if the first answer lacks a value that a metric needs. Until then, one trial runs alone."""
         if self._needs_unproven:
@@ -67,6 +86,8 @@ class Sightings:
     def note_answer(self, variant: Variant, case: int, text: str, scope: Scope) -> None:
         """Raise if answers show that the app shares calls between trials, which would mix up their results."""
         called = bool(scope.calls)
+        if self._left_to_task and called:
+            self._warn_of_unfilled(variant, scope)
         self._saw_answer_without_call |= not called
         self._saw_lasting_caller |= any(is_alive() for is_alive in scope.callers)
         if self._saw_answer_without_call and self._saw_lasting_caller:
@@ -85,6 +106,15 @@ class Sightings:
                 "app seems to cache answers, and variants or repeats would share them. Turn its cache off for the eval."
             )
 
+    def _warn_of_unfilled(self, variant: Variant, scope: Scope) -> None:
+        sent = [turn.text for call in scope.calls for turn in call.messages]
+        for name in self._left_to_task.pop(variant.name, ()):
+            if any(f"{{{name}}}" in text for text in sent):
+                log.warning(
+                    f"The prompt was sent with {{{name}}} unfilled. The task takes `{name}`, so that is left to it: "
+                    f'write prompt.replace("{{{name}}}", str({name})), or take the argument away.'
+                )
+
     def _may_be_rules(self, variant: Variant) -> bool:
         """Whether it could be a baseline that needs no model, and gives the same label by chance."""
         has_own_model = len({each.model for each in self._plan.variants}) > 1 and maker_of(variant.model or "")
@@ -100,7 +130,8 @@ class Sightings:
         if self._flags and not self._by_metrics:
             return True
         # --model is the usual way to run, so a slow first trial holds back the others only for a while.
-        return self._model_has_no_way_in and time.monotonic() < self._started_at + _PATIENCE_S
+        may_reach_nothing = self._model_has_no_way_in or bool(self._call_settings)
+        return may_reach_nothing and time.monotonic() < self._started_at + _PATIENCE_S
 
     def width(self, variant: Variant) -> int:
         """How many of the variant's trials may run at once."""
@@ -125,7 +156,7 @@ class Sightings:
         called = self._by_task[variant.name]
         self._finished[variant.name] += 1
         # A guard or a router may end the quickest few trials before any has reached the model under test.
-        is_telling = is_last or self._finished[variant.name] >= _TELLING_TRIALS
+        is_telling = is_last or self._finished[variant.name] >= min(_TELLING_TRIALS, len(self._plan.cases))
         if task and is_telling and variant.model and called and not _includes(called, variant.model):
             raise UsageError(
                 f"The model under test, {variant.model}, is never called: {task.name} calls {listed(sorted(called))}. "
@@ -137,7 +168,15 @@ class Sightings:
                 f"{listed(sorted(self._by_metrics))}. Have them call complete() with no model, "
                 "or leave out --judge-model."
             )
-        if not trial.scored or any(list(self._by_task.values())):
+        if any(list(self._by_task.values())):
+            return
+        if task and is_telling and not trial.output.error:
+            if self._call_settings:
+                raise self._reaches_nothing(self._call_settings, "made no visible model call")
+            for name in FROM_CALLS:
+                if any(score.error == no_calls_for(name) for score in trial.scores.values()):
+                    raise UsageError(f"In row {self._plan.cases.row_numbers[case]}, {no_calls_for(name)}.")
+        if not trial.scored:
             return
         if task and self._model_has_no_way_in:
             raise UsageError(

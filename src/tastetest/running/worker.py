@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -15,6 +15,7 @@ from ..core.secrets import mask
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
 from ..models.scope import NeedsThread, Scope, TooManyCalls
+from ..scoring.classification import PREDICTED, Classification
 from ..scoring.readers import readings
 from ..scoring.structured import Unreadable
 from ..scoring.values import Misfit
@@ -59,6 +60,9 @@ class Worker:
         self._answers = answers
         self._columns = columns
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
+        self._call_settings = plan.task.call_settings(variant) if plan.task else {}
+        self._metrics_take_calls = any(bound.from_calls for bound in plan.metrics)
+        self._classifier = next((each.metric for each in plan.metrics if isinstance(each.metric, Classification)), None)
         self.halted: Halted | None = None
         self.reused_answers = 0
 
@@ -70,7 +74,8 @@ class Worker:
         judged: list[Call] = []
         if not trial.output.error:
             self._sightings.check_returned(trial.output)
-            scoring = [partial(self.score, bound, job, trial.output, judged) for bound in plan.metrics]
+            behind = self._calls_behind(case, trial) if self._metrics_take_calls else ()
+            scoring = [partial(self.score, bound, job, trial.output, behind, judged) for bound in plan.metrics]
             if sum(bound.is_async or bound.metric.name in self._in_threads for bound in plan.metrics) > 1:
                 scores = await asyncio.gather(*(score() for score in scoring))
             else:
@@ -79,9 +84,29 @@ class Worker:
                 self._columns.note(bound.metric, own)
             trial.scores = _shared(tuple(item for own in scores for item in own.items()))
             trial.output.returned = None
+            if self._classifier:
+                trial.output = self._with_predicted(trial.output, self._classifier)
         trial.usage, trial.calls = with_judge(trial.usage, judged), [*trial.calls, *judged]
         self._session.gateway.finish_trial(job.key)
         return trial
+
+    def _calls_behind(self, case: int, trial: Trial) -> list[Call]:
+        """The calls that the model under test answered, now or in the run that is scored again."""
+        stored = self._plan.stored_calls
+        calls = [call for call in (stored.of(case) if stored else trial.calls) if call.reply]
+        return [call for call in calls if purpose_of(call, self._tested) is Purpose.TESTED]
+
+    @property
+    def _tested(self) -> str | None:
+        """A stored run that named no model has all that it called in its record, joined by a plus."""
+        model = self._variant.model
+        return None if model and " + " in model else model
+
+    def _with_predicted(self, output: Output, classifier: Classification) -> Output:
+        if output.shape and PREDICTED in (*output.shape.texts, *output.shape.values):
+            raise UsageError(f"The task returns '{PREDICTED}', which classification() writes. Rename that key.")
+        extras = {name: value for name, value in (output.extras or {}).items() if name != f"task_{PREDICTED}"}
+        return replace(output, extras=extras | {PREDICTED: classifier.predict(output.text) or ""})
 
     async def answer(self, job: Job) -> Trial:
         """The task always runs, so that a change anywhere is noticed. Only its identical calls are replayed."""
@@ -111,11 +136,13 @@ class Worker:
             output.finish_reason = replies[-1].finish_reason
         return Trial(job.repeat, output, task_usage(calls, model), calls=calls)
 
-    async def score(self, bound: BoundMetric, job: Job, output: Output, calls: list[Call]) -> dict[str, Score]:
-        """Score one output, by column, and add the metric's calls to `calls`."""
+    async def score(
+        self, bound: BoundMetric, job: Job, output: Output, behind: Sequence[Call], calls: list[Call]
+    ) -> dict[str, Score]:
+        """Score one output, by column, from the task's calls `behind` it too. The metric's calls go to `calls`."""
         metric = bound.metric
         try:
-            function = partial(metric.function, **bound.arguments(job.case, self._variant, output))
+            function = partial(metric.function, **bound.arguments(job.case, self._variant, output, behind))
         except Misfit as misfit:
             return {metric.name: metric.wrong_answer(mask(f"The answer {misfit}"), metric.name)}
         except NotReturned as error:
@@ -129,7 +156,7 @@ class Worker:
         result, scope = await self._attempt(function, metric.read, job, metric.name, place)
         if isinstance(result.error, NeedsThread):
             self._in_threads.add(metric.name)
-            return await self.score(bound, job, output, calls)
+            return await self.score(bound, job, output, behind, calls)
         calls += scope.calls
         if problem := self._explain(result.error, f"The metric {metric.name}") if result.error else missed_reply(scope):
             reason = result.error.reply if isinstance(result.error, Unreadable) else problem
@@ -152,6 +179,7 @@ class Worker:
                 metric,
                 self._plan.judge_model if metric else self._variant.model,
                 rivals=() if metric else self._rivals,
+                settings={} if metric else self._call_settings,
                 replay=replay,
                 format_1_key=job.format_1_key and job.format_1_key + (metric or ""),
                 on_request=self._on_request,

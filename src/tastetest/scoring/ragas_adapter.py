@@ -85,9 +85,13 @@ def _from_older_api(metric: Any) -> Metric:
 
     if "SINGLE_TURN" in metric.required_columns:
         parameters = _required(metric, "SINGLE_TURN")
+        rules = {}
         if is_kind(type(metric), "InstanceRubrics"):  # it counts even the answer as optional
             parameters += _optional(metric, "SINGLE_TURN")
-        return Metric(metric.name, score_answer, parameters, _hash(metric), Scale(), _is_judged(metric))
+        elif not parameters:  # as with AspectCritic, whose judge would be shown nothing
+            parameters, rules = _optional(metric, "SINGLE_TURN"), {"what a ragas rubric sees": 2}
+        is_judged = _is_judged(metric)
+        return Metric(metric.name, score_answer, parameters, _hash(metric), Scale(), is_judged, helper_rules=rules)
     if "MULTI_TURN" in metric.required_columns:
         parameters = _required(metric, "MULTI_TURN") + _optional(metric, "MULTI_TURN")
         return _on_conversation(metric, score_conversation, parameters, Scale())

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ..core.errors import RowError
+from ..core.errors import RowError, shorten
 from ..models.complete import complete
 from ..models.question import schema_json
 from .parsing import json_objects
@@ -17,8 +17,8 @@ _ESCAPE = re.compile(r"""\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|('))?""")
 
 
 class Unreadable(RowError):
-    def __init__(self, reply: str) -> None:
-        super().__init__(f"the judge gave no readable verdict in {ATTEMPTS} attempts")
+    def __init__(self, reply: str, problem: str = f"the judge gave no readable verdict in {ATTEMPTS} attempts") -> None:
+        super().__init__(problem)
         self.reply = reply
 
 
@@ -27,6 +27,8 @@ async def ask_for(schema: type[Reply], message: str, system: str | None = None) 
     reminder = ""
     for _ in range(ATTEMPTS):
         reply = await complete(message + reminder, system=system, schema=schema)
+        if reply.finish_reason == "refusal":  # it would refuse again, and be paid again
+            raise Unreadable(reply.text, "the judge refused" + (f" ({shorten(reply.cause)})" if reply.cause else ""))
         readings = []
         for candidate in json_objects(_with_valid_escapes(reply.text)):
             with suppress(ValidationError):

@@ -9,9 +9,11 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, Literal
 
+from ..core.call import Message
 from ..core.errors import UsageError, shorten
 from ..core.numbers import read_number
 from ..core.table import as_text
+from ..models.protocols import chat
 from .parsing import json_objects
 from .text import split_list
 
@@ -61,6 +63,8 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
         raise UsageError(f"Text cannot be converted to {kind}. Annotate the argument as str.") from None
 
     def validate(value: Any) -> Any:
+        if typing.get_args(kind) == (Message,) and _is_in_chat_form(value):
+            return list(chat.read_request({"messages": value})[0])
         try:
             return adapter.validate_python(value)
         except ValidationError as error:
@@ -69,6 +73,12 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
             raise Misfit(f"does not fit its annotation. {f'{place}: ' if place else ''}{first['msg']}.") from None
 
     return validate
+
+
+def _is_in_chat_form(value: Any) -> bool:
+    """Whether it is a conversation as OpenAI's API and most logs write it."""
+    are_turns = isinstance(value, list) and all(isinstance(turn, dict) and "role" in turn for turn in value)
+    return are_turns and any("content" in turn for turn in value)
 
 
 def _parsed(text: str) -> Any:

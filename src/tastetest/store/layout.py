@@ -12,7 +12,8 @@ _PLACES = {column_key(name): places for name, places in DECIMAL_PLACES.items()}
 
 def lay_out(run: Run) -> None:
     """Fill in `record.columns`. A column of the dataset or of the task that is named like another gets a prefix."""
-    ours = dict(BEFORE_SCORES)
+    *before_answer, answer = BEFORE_SCORES.items()
+    ours = dict([*before_answer, *((name, Role.SETTING) for name in run.record.variant), answer])
     for metric in run.metrics:
         ours |= {metric: Role.SCORE, f"{metric}_reason": Role.REASON}
     ours |= AFTER_SCORES | {name: OPTIONAL[name] for name in _optional_columns(run)}
@@ -29,6 +30,9 @@ def lay_out(run: Run) -> None:
     run.record.columns = cases | ours | dict.fromkeys(extra_names.values(), Role.EXTRA)
     if run.record.by:
         run.record.by = case_names.get(run.record.by, run.record.by)
+    for record in run.record.metrics.values():
+        if record.classes_in:
+            record.classes_in = case_names.get(record.classes_in, record.classes_in)
 
 
 def _optional_columns(run: Run) -> list[str]:

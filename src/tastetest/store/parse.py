@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import UsageError
 from ..core.run import OWN_PROMPT, MetricRecord, Record, Role, Run
 from ..core.scale import Scale, has_digit
-from ..core.table import Table, column_key
+from ..core.table import Table, as_text, column_key
 from ..core.trial import WENT_ON_WITHOUT, Output, Score, Trial, Usage
 from .columns import DECIMAL_PLACES, DRAW, JUDGE_COST, JUDGE_MODEL, STEPS, is_experiment
 from .roles import find_roles
@@ -38,6 +38,8 @@ def from_table(
     if not scores:
         record.columns = {column: role for column, role in record.columns.items() if not _is_grading(column, role)}
         metrics = []
+
+    _read_settings(table, record)
 
     def part(*roles: Role) -> Table:
         columns = {column: table.columns[column] for column, role in record.columns.items() if role in roles}
@@ -75,6 +77,19 @@ def from_table(
         if error:
             _add_error(trial, error, ours=ours)
     return Run(name, part(Role.ID, Role.CASE), trials, record, unreadable=unreadable)
+
+
+def _read_settings(table: Table, record: Record) -> None:
+    """The cells say what each setting was. Where the rows differ, it is a column like any that a task adds."""
+    recorded, record.variant = {table.find(name): value for name, value in record.variant.items()}, {}
+    for column, role in record.columns.items():
+        if role is Role.SETTING and column_key(column) not in ("model", "prompt"):
+            cells = set(table.columns[column])
+            if len(cells) == 1:
+                (cell,) = cells
+                record.variant[column] = recorded[column] if as_text(recorded.get(column, ...)) == cell else cell
+            else:
+                record.columns[column] = Role.EXTRA
 
 
 def _is_grading(column: str, role: Role) -> bool:

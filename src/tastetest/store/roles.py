@@ -82,7 +82,8 @@ def _inferred_roles(table: Table, record: Record, metrics: Iterable[str], ignore
     scores = set(map(column_key, metrics))
     roles = _found(table, BEFORE_SCORES | AFTER_SCORES | _optional_roles(table, record))
     if dataset := _before_repeat(table):
-        return {name: Role.CASE for name in dataset if column_key(name) not in {"id", *scores}} | roles
+        cases = {name: Role.CASE for name in dataset if column_key(name) not in {"id", *scores}}
+        return cases | dict.fromkeys(_settings(table), Role.SETTING) | roles
     if answer := table.find(*ANSWER_COLUMNS):
         roles[answer] = Role.ANSWER
     return roles | dict.fromkeys(_inputs(table, scores, ignore), Role.CASE)
@@ -105,6 +106,14 @@ def _before_repeat(table: Table) -> list[str]:
     if repeat and finish_reason and names.index(repeat) < names.index(finish_reason):
         return names[: names.index(repeat)]
     return []
+
+
+def _settings(table: Table) -> list[str]:
+    """In our layout, they stand between the prompt and the answer."""
+    names, prompt, answer = list(table.columns), table.find("prompt"), table.find("response")
+    if not (prompt and answer) or prompt in _before_repeat(table):
+        return []
+    return names[names.index(prompt) + 1 : names.index(answer)]
 
 
 def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 
-from ..core.call import Call, Reply
+from ..core.call import Call, Message, Reply
 from ..core.errors import Halted
 from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
 from ..core.trial import Output
@@ -28,6 +28,7 @@ _USUAL_REPLY_TOKENS = 1500
 _MOST_BYTES_PER_TOKEN, _FEWEST_BYTES_PER_TOKEN = 5.0, 2.5
 _SAMPLE, _MOST_CALLS = 50, 20
 _STAND_IN = "word " * 150
+_STAND_IN_CALLS = [Call("", "", [Message("user", _STAND_IN)], {}, 0, reply=Reply(_STAND_IN))]
 
 
 class _Rehearsal(Gateway):
@@ -104,7 +105,7 @@ def estimate(plan: Plan) -> Estimate:
                 calls: list[Call] = []
                 for part in (answers[:1], answers[1:]):
                     if bound.metric.name not in silent_metrics:
-                        await run_all(worker.score(bound, job, output, calls) for job, output in part)
+                        await run_all(worker.score(bound, job, output, _STAND_IN_CALLS, calls) for job, output in part)
                     if bound.metric.name not in sightings.calling_metrics:
                         silent_metrics.add(bound.metric.name)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import fields
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..core.errors import log, unknown
@@ -24,6 +25,7 @@ class Eval(EvalSpec):
         """Run as the command line does, CSVs included, and return every variant's rows in one DataFrame.
 
         `flags` are the command line's, such as `repeats=3`, `limit=10`, `dataset=rows` or `judge_model="..."`.
+        `--set` is `settings={"top_k": [2, 5]}`.
         It works inside a running event loop too, as in a notebook. `attrs["paths"]` lists the CSVs.
         With `estimate`, nothing is sent, and the DataFrame has each model's calls and range of cost.
         """
@@ -36,7 +38,7 @@ class Eval(EvalSpec):
         known = [item.name for item in fields(Options) if item.name not in ("models", "prompts")]
         for name in flags.keys() - set(known):
             raise unknown("keyword", name, known)
-        models, prompts = ([given] if isinstance(given, str) else list(given) for given in (model, prompt))
+        models, prompts = ([str(given)] if isinstance(given, str | Path) else list(given) for given in (model, prompt))
         plan = plan_run(self, Options(models=models, prompts=prompts, **flags))
         if estimate:
             return frames.of_estimate(rehearse(plan))

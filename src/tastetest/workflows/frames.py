@@ -15,7 +15,7 @@ from ..store.runs import cells
 def of_runs(runs: Sequence[Run]) -> pandas.DataFrame:
     """The rows of all the runs' CSVs."""
     frame = pandas.concat([pandas.DataFrame(dict(cells(run).columns)) for run in runs], ignore_index=True)
-    for name in (*NUMERIC_COLUMNS, *runs[0].metrics):
+    for name in (*NUMERIC_COLUMNS, *runs[0].metrics, *runs[0].record.variant):
         if name in frame:
             known = frame[name].where(frame[name] != "")
             is_numeric = all(map(is_plain_number, known.dropna().unique()))

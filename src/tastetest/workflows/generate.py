@@ -24,7 +24,8 @@ from ..models.scope import Scope
 from ..running.binding import bind_metrics
 from ..running.dataset import bind, tidy
 from ..running.options import Options
-from ..running.plan import load_dataset, metrics_of, prompts_of
+from ..running.plan import load_dataset, metrics_of, usual_settings
+from ..running.prompts import prompts_of
 from ..running.runner import run_all
 from ..running.session import Session, in_session
 from ..running.spec import EvalSpec
@@ -112,7 +113,7 @@ class _Drafter:
         try:
             table = Table.from_rows([row], "a draft")
             bind(table, self._task_parameters)
-            bind_metrics(self._metrics, table, self._spec.task, has_prompts=bool(self._spec.prompts))
+            bind_metrics(self._metrics, table, self._spec.task, usual_settings(self._spec))
             gist = self._gist(row)
         except (UsageError, KeyError):
             gist = ""
@@ -179,7 +180,7 @@ def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
         raise UsageError("One model drafts the cases. Give --model once.")
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics)
-    bind_metrics(metrics, table, spec.task, has_prompts=bool(spec.prompts))
+    bind_metrics(metrics, table, spec.task, usual_settings(spec))
     drafter = _Drafter(spec, options, metrics, table)
     model = options.models[0] if options.models else default_model()
     drafting = _Drafting(drafter, model, wanted)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ..core.cells import NumberCells
 from ..core.errors import UsageError
@@ -15,10 +16,21 @@ from ..running.binding import bind_metrics, check_needs
 from ..running.dataset import tidy
 from ..running.options import Options
 from ..running.output import values_by_name, without_reasoning
-from ..running.plan import Plan, cluster_column, input_columns, load_dataset, metrics_of
+from ..running.plan import (
+    Plan,
+    cluster_column,
+    input_columns,
+    load_dataset,
+    metrics_of,
+    prompt_columns,
+    usual_settings,
+    with_classes,
+)
+from ..running.prompts import placeholders
 from ..running.sampling import chosen_part
+from ..running.settings import convert
 from ..running.spec import EvalSpec
-from ..scoring.metric import Metric
+from ..scoring.metric import REQUIRED, Metric, parameters_of
 from ..store.calls import StoredCalls
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
 from ..store.parse import read_repeats
@@ -38,16 +50,20 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         raise UsageError("An --answers column is given twice. Name each once.")
     by = tidy(table, spec.by, keep=columns)
     inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
+    metrics = with_classes(metrics, table, spec, _recorded_classes(Path(table.source)))
     table = chosen_part(table, options, by, inputs, read_repeats(table))
 
-    calls = None
+    calls, names, in_prompt = None, usual_settings(spec), {}
     if columns == ["response"] and is_experiment(table):
         path = Path(table.source)
         stored_record = _renamed_record(path, table, {**spec.columns, **options.columns})
         run = from_table(path.stem, table, stored_record, [metric.name for metric in metrics], scores=False)
         run.path, record = path, run.record
         prompt = None if record.prompt is None else Prompt(record.prompt, record.prompt_text or "")
-        runs, variants = [run], [replace(Variant.of(model=record.model, prompt=prompt), name=run.name)]
+        runs, variants = [run], [replace(Variant.of(record.model, prompt, _settings(spec, record)), name=run.name)]
+        names += [*record.variant, *(["prompt"] if prompt else [])]
+        in_prompt = prompt_columns(spec, run.cases, placeholders([record.prompt_text]))
+        table.folder = run.cases.folder = _dataset_folder(spec, record)
         calls = StoredCalls(run)
         for row, trial in enumerate(run.trials):
             trial.output.shape = calls.shape(row)
@@ -57,18 +73,47 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         runs = [_answers(column, readable, table.columns[column], read_repeats(table), column) for column in columns]
         variants = [Variant.of(model=column) for column in columns]
     cases = runs[0].cases
-    bound = bind_metrics(metrics, readable, spec.task, has_prompts=bool(spec.prompts))
+    bound = bind_metrics(metrics, readable, spec.task, names, in_prompt.values())
     for run in runs:
         for trial in run.trials:
             trial.output = without_reasoning(trial.output)
     if any(each.needs for each in bound):
         outputs = (trial.output for run in runs for trial in run.trials)
         check_needs(bound, cases, {name: None for each in outputs for name in values_by_name(each, are_needed=True)})
+    for name in (name for each in bound for name, own in each.from_calls.items() if own.default is REQUIRED):
+        trials = runs[0].trials
+        if not any(
+            (calls and calls.of(row)) or name in (trials[row].output.extras or ()) for row in range(len(trials))
+        ):
+            raise UsageError(
+                f"{table.source} has no `{name}`. Add it as a column, or keep an experiment's .calls.jsonl beside it."
+            )
     stored, by = {run.name: run for run in runs}, by if by in cases.columns else None
     cluster = cluster_column(spec, cases)
     return Plan(
         spec.name, options, spec.project, cases, by, bound, variants, stored=stored, stored_calls=calls, cluster=cluster
     )
+
+
+def _recorded_classes(path: Path) -> list[str]:
+    record = read_record(path)
+    return [label for metric in record.metrics.values() for label in metric.classes] if record else []
+
+
+def _settings(spec: EvalSpec, record: Record) -> dict[str, Any]:
+    """The run's settings, in the form in which its task got them."""
+    taken = {parameter.name: parameter for parameter in (parameters_of(spec.task) if spec.task else ())}
+    return {
+        name: convert(value, taken[name]) if name in taken and value and isinstance(value, str) else value
+        for name, value in record.variant.items()
+    }
+
+
+def _dataset_folder(spec: EvalSpec, record: Record) -> Path:
+    """Where the paths in an experiment's cases start."""
+    if record.dataset_folder:
+        return spec.project / record.dataset_folder
+    return (spec.home / spec.dataset).parent if isinstance(spec.dataset, str | Path) else spec.home
 
 
 def _as_in_the_run(table: Table, run: Run) -> Table:

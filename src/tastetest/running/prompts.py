@@ -1,0 +1,82 @@
+"""The prompts of a run: where each comes from, and its `{placeholders}`."""
+
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
+
+from ..core.errors import UsageError, unknown
+from ..core.table import Table, column_key
+from ..core.variant import Prompt
+from ..scoring.classification import Classification
+from ..scoring.metric import Metric
+from .dataset import column_for
+from .options import Options
+from .spec import EvalSpec
+
+# Doubled braces are matched too, so that what they hold stays text.
+_PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}|\{([^\W\d]\w*(?:[ -]\w+)*)\}")
+_RIGHT_ANSWER = re.compile(r"(?:expected|reference|gold|groundtruth|correct).*|answer|label|target|ideal|solution")
+
+
+def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
+    """The prompts that the options name, or else the eval's first. A name that the eval lacks is a file's."""
+    prompts = []
+    names = [os.fspath(name) for name in options.prompts] or list(spec.prompts)[:1]
+    for name in names:
+        text = spec.prompts[name] if name in spec.prompts else _file(name, spec)
+        if isinstance(text, Path):
+            text = _read(name, spec.home / text)
+        elif not isinstance(text, str | list | dict):
+            raise UsageError(f"The prompt '{name}' is a {type(text).__name__}. Give its text, or a file's Path.")
+        stem = Path(name).stem
+        is_ambiguous = stem in spec.prompts or [Path(other).stem for other in names].count(stem) > 1
+        prompts.append(Prompt(name if name in spec.prompts or is_ambiguous else stem, text))
+    return prompts
+
+
+def _file(name: str, spec: EvalSpec) -> Path:
+    for path in (Path(name), spec.home / name, spec.project / "evals" / "prompts" / f"{name}.md"):
+        if os.path.isfile(path):  # noqa: PTH113, since Path's own raises for a name that is too long
+            return path.absolute()
+    raise UsageError(f"{unknown('prompt', name, spec.prompts)} Or give the path of a text file.")
+
+
+def _read(name: str, path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"The prompt '{name}' cannot be read ({error}). Give a UTF-8 text file.") from None
+    if "\0" in text:
+        raise UsageError(f"The prompt '{name}' is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def placeholders(texts: Iterable[object]) -> list[str]:
+    """The names in single braces. Only those of a column or a setting are ever filled."""
+    found = (name for text in texts if isinstance(text, str) for name in _PLACEHOLDER.findall(text))
+    return list(dict.fromkeys(filter(None, found)))
+
+
+def fill(text: str, values: Mapping[str, str]) -> str:
+    """In one pass, so that braces in a value stay text."""
+    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+
+
+def columns_to_fill(names: Iterable[str], cases: Table, taken: Collection[str]) -> dict[str, str]:
+    """Each placeholder's column, but for those that are `taken` by the task, which may format them itself."""
+    left = {*taken, *(column_for(cases, name) for name in taken)}
+    return {name: column for name in names if (column := cases.find(name)) and left.isdisjoint([name, column])}
+
+
+def refuse_to_show_the_answer(columns: Mapping[str, str], cases: Table, metrics: Sequence[Metric]) -> None:
+    """`Reply as {answer}` is more often an example of a format than a wish to give the answer away."""
+    for metric in metrics:
+        graded_by = {column_for(cases, parameter.name) for parameter in metric.parameters}
+        for name, column in columns.items():
+            is_answer = isinstance(metric, Classification) or _RIGHT_ANSWER.fullmatch(column_key(column))
+            if column in graded_by and is_answer:
+                raise UsageError(
+                    f"In the prompt, {{{name}}} would show the model the column that {metric.name} grades by. "
+                    f"Write it another way, such as <{name}>. To show it on purpose, have the task take that column."
+                )

@@ -1,0 +1,103 @@
+"""A trial's `tool_calls` and `transcript`, put together from the calls of its task."""
+
+import json
+import typing
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+from ..core.call import Call, Message, Reply, ToolCall
+from ..core.table import as_text
+from ..scoring.metric import AnyText, Parameter
+from ..scoring.values import has_fields, kinds_of
+
+FROM_CALLS = ("tool_calls", "transcript")
+_KEPT_BY_THE_SERVER = ("previous_response_id", "conversation")
+
+
+def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
+    """The metric's argument, as its annotation asks. `calls` are the answered ones to the model under test."""
+    values = tool_calls(calls) if parameter.name == "tool_calls" else transcript(calls, answer)
+    kind = kinds_of(parameter.annotation)[0] if parameter.is_annotated else list
+    if kind in (str, AnyText):
+        return "\n\n".join(map(_written, values)) or "(none)"
+    item = next(iter(typing.get_args(kind)), None)
+    if item is str:
+        return [value.name if isinstance(value, ToolCall) else _written(value) for value in values]
+    return [asdict(value) for value in values] if item not in (ToolCall, Message) and has_fields(item) else values
+
+
+def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
+    """Every tool that the model asked for, in order, with the result that a later request carried."""
+    return [
+        replace(asked, result=_result(asked, calls[place + 1 :]))
+        for place, call in enumerate(calls)
+        for asked in _reply(call).tool_calls
+    ]
+
+
+def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
+    """The conversation that gave the answer, or else the last one, with any tool calls that were made outside it."""
+    gave_it = [place for place, call in enumerate(calls) if answer and _reply(call).text.strip() == answer.strip()]
+    first = last = gave_it[-1] if gave_it else len(calls) - 1
+    while first and any(map(calls[first].settings.get, _KEPT_BY_THE_SERVER)):
+        first -= 1
+    turns: list[Message] = []
+    for call in calls[first : last + 1]:
+        reply = _reply(call)
+        turns += [turn for turn in call.messages if not (turn.role == "system" and turn in turns)]
+        turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
+    return _with_tool_calls(turns, tool_calls(calls))
+
+
+def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:
+    """Give each tool call its result, and put those that the turns lack before the next that they have."""
+    waiting, merged = list(made), []
+    present = Counter(_identity(asked) for turn in turns for asked in turn.tool_calls)
+    results = {turn.tool_call_id: turn.text for turn in turns if turn.role == "tool"}
+    for turn in turns:
+        if turn is turns[-1] or any(_identity(asked) in map(_identity, waiting) for asked in turn.tool_calls):
+            while waiting and not present[_identity(waiting[0])]:
+                outside = waiting.pop(0)
+                merged.append(Message("assistant", tool_calls=[outside]))
+                if outside.result is not None:
+                    merged.append(Message("tool", outside.result, tool_call_id=outside.id))
+        own = []
+        for asked in turn.tool_calls:
+            present[_identity(asked)] -= 1
+            place = next((place for place, other in enumerate(waiting) if _identity(other) == _identity(asked)), None)
+            own.append(replace(asked, result=results.get(asked.id)) if place is None else waiting.pop(place))
+        merged.append(replace(turn, tool_calls=own))
+    return merged
+
+
+def _identity(asked: ToolCall) -> str:
+    """Without its id, which some servers leave out and some frameworks replace."""
+    return json.dumps([asked.name, asked.arguments], sort_keys=True, default=str)
+
+
+def _reply(call: Call) -> Reply:
+    assert call.reply
+    return call.reply
+
+
+def _result(asked: ToolCall, later: Sequence[Call]) -> str | None:
+    """Some servers use an id again in each step, so the newest turn with it counts."""
+    if asked.result is not None or not asked.id:
+        return asked.result
+    turns = (turn for call in later for turn in reversed(call.messages))
+    return next((turn.text for turn in turns if turn.role == "tool" and turn.tool_call_id == asked.id), None)
+
+
+def _written(value: Message | ToolCall) -> str:
+    if isinstance(value, ToolCall):
+        return _request(value) + ("" if value.result is None else f"\nresult: {value.result}")
+    files = [f"[a file: {file.media_type}]" for file in value.files]
+    parts = [*files, value.text, *(f"[calls {_request(asked)}]" for asked in value.tool_calls)]
+    # Later lines are indented, so that no reply can pass for a turn of someone else.
+    return f"{value.role}: " + "\n".join(filter(None, parts)).replace("\n", "\n  ")
+
+
+def _request(asked: ToolCall) -> str:
+    return f"{asked.name}({as_text(asked.arguments)})"
