@@ -26,6 +26,7 @@ class Timing:
     megabytes: float
     output: str
     code: int
+    cpu_seconds: float
 
 
 def write_dataset(path: Path, rows: int) -> Path:
@@ -66,4 +67,5 @@ def timed(command: Sequence[Any], folder: Path, env: Mapping[str, str], most_sec
         limit.cancel()
         output.seek(0)
         unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-        return Timing(seconds, usage.ru_maxrss / unit, output.read().decode(errors="replace"), process.returncode)
+        text, cpu_seconds = output.read().decode(errors="replace"), usage.ru_utime + usage.ru_stime
+        return Timing(seconds, usage.ru_maxrss / unit, text, process.returncode, cpu_seconds)

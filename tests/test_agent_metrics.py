@@ -73,7 +73,7 @@ def test_tool_calls_outside_the_last_conversation_are_in_the_transcript(provider
 
 def test_a_judge_sees_the_conversation_that_gave_the_answer(provider):
     async def chat(question: str, model: str) -> str:
-        answer = (await complete("Hi", model=model)).text
+        answer = (await complete("Hi", model=model, system="Be brief.")).text
         await complete(answer, model=model, system="Play the customer.")
         return answer
 
@@ -81,6 +81,7 @@ def test_a_judge_sees_the_conversation_that_gave_the_answer(provider):
     provider.respond = lambda call: replies.get(call.text, '{"reason": "r", "score": 5}')
     Eval("a", questions(1), chat, [judge("kind", "Is {transcript} kind?")]).run("gpt-4o", judge_model="gpt-4o")
     assert "user: Hi\n\nassistant: Hello\n  \n  user: thanks\n</transcript" in provider.calls[-1].text
+    assert "Be brief." not in provider.calls[-1].text
 
 
 def test_unseen_calls_never_pass_for_no_tool_calls():
@@ -187,3 +188,21 @@ def test_a_judge_that_refuses_is_asked_once(provider):
     frame = Eval("a", questions(1), lambda question: "a", [judge("good", "Good?")]).run(judge_model="claude-sonnet-5-5")
     assert len(provider.calls) == 1
     assert "the judge refused" in frame["error"][0]
+
+
+def test_few_trials_run_at_once_where_each_has_a_large_file(provider):
+    running, most = set(), []
+
+    async def read(scan: Path, model: str) -> str:
+        running.add(scan)
+        most.append(len(running))
+        await complete(scan.name, model=model)
+        running.remove(scan)
+        return "a"
+
+    for number in range(12):
+        with Path(f"{number}.bin").open("wb") as file:
+            file.truncate(20_000_000)
+    write_rows("cases.csv", [{"scan": f"{number}.bin", "kind": "a"} for number in range(12)])
+    Eval("a", None, read, [classification("kind")]).run("gpt-4o", dataset="cases.csv")
+    assert (len(most), max(most)) == (12, 4)

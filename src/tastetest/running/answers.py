@@ -3,13 +3,13 @@
 import time
 from collections.abc import Mapping
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 from ..core.errors import log
 from ..core.hashing import digest
 from ..core.trial import Output
 from ..store.journal import Journal
+from .case_files import files_in
 from .plan import Plan
 from .source import source_hash
 
@@ -48,6 +48,5 @@ class Answers:
 
 
 def _key(trial: str, arguments: Mapping[str, Any]) -> str:
-    values = [item for value in arguments.values() for item in (value if isinstance(value, list) else [value])]
-    changed_at = [path.stat().st_mtime_ns for path in values if isinstance(path, Path) and path.is_file()]
+    changed_at = [path.stat().st_mtime_ns for path in files_in(arguments.values())]
     return f"{trial}-answer-{digest(arguments, *changed_at)}"

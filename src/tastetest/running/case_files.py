@@ -1,6 +1,6 @@
 """The files that a dataset's cells name."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -44,3 +44,11 @@ def resolve_paths(table: Table, column: str, values: Sequence[Any]) -> list[Any]
         except ValueError as problem:
             raise table.error(row, column, f"'{shorten(redact(table.columns[column][row]))}': {problem}") from None
     return resolved
+
+
+def files_in(values: Iterable[Any]) -> Iterator[Path]:
+    """The files among these arguments, alone or in lists."""
+    for value in values:
+        for item in value if isinstance(value, list | tuple | set) else [value]:
+            if isinstance(item, Path) and item.is_file():
+                yield item

@@ -12,6 +12,7 @@ from ..models.pacing import MAX_IN_FLIGHT
 from ..models.routing import is_same_model, maker_of
 from ..models.scope import STRAY_CALL_FIX, Scope
 from .binding import check_needs, no_calls_for
+from .case_files import files_in
 from .options import flag
 from .output import values_by_name
 from .plan import Plan
@@ -21,6 +22,7 @@ from .transcripts import FROM_CALLS
 UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
 _LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
 _BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
+_FILE_BYTES_AT_ONCE = 80_000_000  # a trial holds about four times the size of its files
 _PATIENCE_S = 5.0
 _TELLING_TRIALS = 8
 _TELLING_CHARS = 40  # so long an answer is not given twice by chance
@@ -49,6 +51,7 @@ class Sightings:
             variant.name: [name for name in placeholders([variant.argument("prompt")]) if name in taken]
             for variant in plan.variants
         }
+        self._trials_that_fit = _trials_that_fit(plan)
         self._told = False
         self._loop.call_later(_PATIENCE_S, on_change)
 
@@ -148,6 +151,7 @@ class Sightings:
             usual = _LOCAL_TRIALS
         else:
             usual = MAX_IN_FLIGHT if called and as_asked else UNPACED_TRIALS
+        usual = min(usual, self._trials_that_fit)
         return max(1, min(plan.options.concurrency or usual, self._room // len(plan.variants)))
 
     def check(self, variant: Variant, case: int, trial: Trial, *, is_last: bool) -> None:
@@ -193,6 +197,16 @@ class Sightings:
         if flags and task and not self._told:
             self._told = True
             log.warning(f"The task makes no visible model call, so only the judge is bounded by {flags}.")
+
+
+def _trials_that_fit(plan: Plan) -> int:
+    """How many of a variant's trials can have their files in memory at once. A file that they share is held once."""
+    files = {path for values in (plan.task.from_case.values() if plan.task else ()) for path in files_in(values)}
+    size = sum(path.stat().st_size for path in files)
+    if size <= _FILE_BYTES_AT_ONCE / 2:
+        return MAX_IN_FLIGHT
+    per_trial = size // min(len(files), len(plan.cases))
+    return max(2, _FILE_BYTES_AT_ONCE // (per_trial * len(plan.variants)))
 
 
 def _includes(called: Collection[str], asked: str | None) -> bool:

@@ -18,8 +18,11 @@ _KEPT_BY_THE_SERVER = ("previous_response_id", "conversation")
 
 def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
     """The metric's argument, as its annotation asks. `calls` are the answered ones to the model under test."""
+    values: Sequence[Message | ToolCall]
     values = tool_calls(calls) if parameter.name == "tool_calls" else transcript(calls, answer)
     kind = kinds_of(parameter.annotation)[0] if parameter.is_annotated else list
+    if kind is AnyText:  # a judge that saw the prompt under test would hold each variant to another standard
+        values = [value for value in values if not (isinstance(value, Message) and value.role == "system")]
     if kind in (str, AnyText):
         return "\n\n".join(map(_written, values)) or "(none)"
     item = next(iter(typing.get_args(kind)), None)
