@@ -9,6 +9,7 @@ from ..core.errors import log
 from ..core.hashing import digest
 from ..core.trial import Output
 from ..store.journal import Journal
+from .case_files import files_in
 from .plan import Plan
 from .source import source_hash
 
@@ -47,4 +48,5 @@ class Answers:
 
 
 def _key(trial: str, arguments: Mapping[str, Any]) -> str:
-    return f"{trial}-answer-{digest(arguments)}"
+    changed_at = [path.stat().st_mtime_ns for path in files_in(arguments.values())]
+    return f"{trial}-answer-{digest(arguments, *changed_at)}"
