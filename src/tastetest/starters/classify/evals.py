@@ -1,15 +1,11 @@
-"""How it is scored. Run `uv run python evals.py --help` for the options."""
+"""How it is scored. Try `uv run python evals.py --prompt plain --prompt defined`, which needs no key."""
 
-from prompt import LABELS, PROMPTS, classify
-from tastetest import Eval, main, match_label
+from prompt import PROMPTS, classify
+from tastetest import Eval, classification, main
 
-
-def accuracy(prediction: str, label: str) -> tuple[bool, str]:
-    given = match_label(prediction, [label, *LABELS])
-    return given == label, f"expected {label}, got {given or 'no single label'}"
-
-
-messages = Eval("classify", "evals/datasets/messages.csv", classify, [accuracy], prompts=PROMPTS, by="label")
+messages = Eval(
+    "classify", "evals/datasets/messages.csv", classify, [classification("topic")], prompts=PROMPTS, by="topic"
+)
 
 if __name__ == "__main__":
     main(messages)
