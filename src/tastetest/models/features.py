@@ -22,7 +22,7 @@ _EFFORT_REFUSED = re.compile(
 )
 
 
-class Quirks:
+class Features:
     """Those of one model at one address. `revision` grows whenever something is learned."""
 
     def __init__(self, route: Route) -> None:

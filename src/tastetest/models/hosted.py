@@ -14,7 +14,7 @@ from yarl import URL
 
 from . import bodies
 from .failures import from_transport
-from .features import Quirks
+from .features import Features
 from .hosted_request import HostedRequest
 from .protocols import WireProtocol, chat, messages, responses
 from .question import Question
@@ -32,7 +32,7 @@ class HostedModel:
         self.route = route
         self.identity = route.model, route.url, None
         self.is_anthropic = route.provider.name == "anthropic"
-        self.quirks = Quirks(route)
+        self.features = Features(route)
         self.headers: dict[str, str] = {}
         self._session: aiohttp.ClientSession | None = None
         self._cache_written: dict[int, asyncio.Event | None] = {}

@@ -8,7 +8,7 @@ from ..core.call import Reply
 from ..core.errors import UsageError
 from . import bodies, ollama
 from .failures import complaint, describe, error_as_answer
-from .features import Quirks, adjustments
+from .features import Features, adjustments
 from .protocols import WireProtocol, chat, messages, messages_requests, responses
 from .protocols.writers import WRITERS
 from .question import Question
@@ -25,7 +25,7 @@ class Host(Protocol):
 
     route: Route
     identity: tuple[str, str, None]
-    quirks: Quirks
+    features: Features
     headers: dict[str, str]
 
     def open(self) -> object: ...
@@ -41,18 +41,18 @@ class HostedRequest(Request):
     """What it gives up holds for other requests only once it is answered, which shows that that was the cause."""
 
     def __init__(self, host: Host, name: str, question: Question) -> None:
-        self._host, self._quirks, self._question = host, host.quirks, question
+        self._host, self._features, self._question = host, host.features, question
         self._cached = self._switched = False
         self._given_up: set[str] = set()
         self.route, self.model = host.route, name
         self.identity = host.identity, question.identity()
-        self.protocol = self._quirks.protocol(question)
+        self.protocol = self._features.protocol(question)
         self._write()
 
     def _write(self) -> None:
         question = self._question
-        self._revision = self._quirks.revision
-        without = self._quirks.lacking(question) | self._given_up
+        self._revision = self._features.revision
+        without = self._features.lacking(question) | self._given_up
         if "temperature" in without and "temperature" in question.required and question.temperature is not None:
             raise UsageError(
                 f"{self.model} takes no temperature, so that setting would change nothing. "
@@ -64,9 +64,9 @@ class HostedRequest(Request):
             messages_requests.cache_system(self.body)
 
     async def send(self, timeout: float) -> Response:
-        if self._revision != self._quirks.revision:  # another call found something out while this one waited
+        if self._revision != self._features.revision:  # another call found something out while this one waited
             if not self._switched:
-                self.protocol = self._quirks.protocol(self._question)
+                self.protocol = self._features.protocol(self._question)
             self._write()
         return await self._host.post(self.protocol, self.body, timeout, has_files=bool(self._question.files))
 
@@ -88,12 +88,12 @@ class HostedRequest(Request):
     def revise(self, failure: CallFailure) -> bool:
         """Change protocol, or give up an optional feature. UsageError if what was refused is not optional."""
         question, said = self._question, complaint(failure)
-        other = self._quirks.other_protocol(self.protocol, failure.status, said)
+        other = self._features.other_protocol(self.protocol, failure.status, said)
         if other and not self._switched and not question.steps:
             self.protocol, self._switched = other, True
         elif failure.status not in _REJECTED:
             return False
-        elif self._quirks.rejects_effort(question, said):
+        elif self._features.rejects_effort(question, said):
             raise UsageError(
                 f"{self.model} does not take the effort '{question.effort}'. "
                 f"Choose another, or leave it out. ({describe(failure)})"
@@ -120,7 +120,7 @@ class HostedRequest(Request):
         reply = self._read_in_either_protocol(response)
         if self.route.provider.name == "ollama":
             ollama.refuse_cut_prompt(self.body, reply, response)
-        self._quirks.learn(self._question, self._given_up, self.protocol if self._switched else None)
+        self._features.learn(self._question, self._given_up, self.protocol if self._switched else None)
         return reply
 
     def _read_in_either_protocol(self, response: Response) -> Reply:
