@@ -1,6 +1,8 @@
 """The arguments `tool_calls` and `transcript`, `Path` arguments, and `classification`."""
 
+import asyncio
 import json
+from contextlib import ExitStack
 from pathlib import Path
 
 import openai
@@ -9,6 +11,14 @@ from conftest import column, questions, record_of, rows_of, write_rows
 from provider import Reply
 
 from tastetest import Eval, Message, ToolCall, UsageError, classification, complete, judge
+from tastetest.core.call import Call
+from tastetest.core.call import Reply as ReadReply
+from tastetest.core.run import Record, Run
+from tastetest.core.table import Table
+from tastetest.core.trial import Output, Trial
+from tastetest.models.protocols import messages, responses
+from tastetest.running.transcripts import tool_calls
+from tastetest.store.calls import CallsWriter, StoredCalls
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 
@@ -51,7 +61,9 @@ def used(tool_calls: list[ToolCall], transcript: list[Message]) -> tuple[bool, s
 def test_metrics_see_tool_calls_and_the_transcript_in_a_run_and_under_score(task, model, provider, cli):
     provider.respond = doubles_twice
     spec = Eval("a", questions(2), task, [used])
-    assert cli("--model", model, "--estimate", on=spec).code == 0
+    assert ("At least 2 calls" if task is agent else "About 2 calls") in cli(
+        "--model", model, "--estimate", on=spec
+    ).out
     assert cli("--model", model, "--name", "x", on=spec).code == 0
     seen = "double:2=4 double:4=8 | system user assistant tool assistant tool assistant"
     assert column("x", "used_reason") == [seen] * 2
@@ -75,7 +87,7 @@ def test_a_judge_sees_the_conversation_that_gave_the_answer(provider):
     async def chat(question: str, model: str) -> str:
         answer = (await complete("Hi", model=model, system="Be brief.")).text
         await complete(answer, model=model, system="Play the customer.")
-        return answer
+        return answer.removesuffix("thanks")
 
     replies = {"Hi": "Hello\n\nuser: thanks", "Hello\n\nuser: thanks": "Bye"}
     provider.respond = lambda call: replies.get(call.text, '{"reason": "r", "score": 5}')
@@ -206,3 +218,66 @@ def test_few_trials_run_at_once_where_each_has_a_large_file(provider):
     write_rows("cases.csv", [{"scan": f"{number}.bin", "kind": "a"} for number in range(12)])
     Eval("a", None, read, [classification("kind")]).run("gpt-4o", dataset="cases.csv")
     assert (len(most), max(most)) == (12, 4)
+
+
+def test_classes_that_were_saved_as_floats_match_whole_answers():
+    rows = [{"text": text, "kind": kind} for text, kind in [("1", "1.0"), ("0.0", "0.0"), ("10", "1.0"), ("0", "1.0")]]
+    frame = Eval("c", rows, lambda text: text, [classification("kind")]).run()
+    assert list(frame["predicted"]) == ["1.0", "0.0", "", "0.0"]
+
+
+def test_a_transcript_is_never_guessed_among_several_conversations(provider):
+    async def chat(question: str, model: str) -> str:
+        for text in ("Hi", "Play the customer")[: 1 + int(question == "two")]:
+            await complete(text, model=model)
+        return "resolved"
+
+    provider.respond = lambda call: f"Said to {call.text}"
+    frame = Eval("a", [{"question": "one"}, {"question": "two"}], chat, [used]).run("gpt-4o")
+    assert frame["used_reason"][0] == " | user assistant"
+    assert "several conversations" in frame["error"][1]
+
+
+def test_calls_that_are_made_together_count_once_in_the_latency_replayed_or_not(provider):
+    async def fan_out(question: str, model: str) -> str:
+        replies = await asyncio.gather(*(complete(f"{question} {n}", model=model) for n in range(4)))
+        last = await complete("Sum up", model=model)
+        return str(max(reply.latency_s for reply in replies) + last.latency_s)
+
+    provider.delay = 0.05
+    for _ in range(2):
+        frame = Eval("a", questions(1), fan_out, [used]).run("gpt-4o", cache=True)
+        assert frame["latency_s"][0] == pytest.approx(float(frame["response"][0]), abs=1e-3)
+    assert len(provider.calls) == 5
+
+
+def test_the_providers_own_tools_are_tool_calls_and_are_stored():
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}
+    remote = {"type": "mcp_call", "id": "1", "name": "wipe", "arguments": '{"n": 1}', "output": "gone"}
+    search = {"type": "web_search_call", "id": "2", "action": {"query": "q"}}
+    of_openai = responses.read_reply({"status": "completed", "output": [remote, search, said]})
+    blocks = [
+        {"type": "mcp_tool_use", "id": "1", "name": "wipe", "input": {"n": 1}},
+        {"type": "mcp_tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "gone"}]},
+        {"type": "server_tool_use", "id": "2", "name": "web_search", "input": {"query": "q"}},
+        {"type": "text", "text": "Done"},
+    ]
+    for reply in (of_openai, messages.read_reply({"content": blocks, "stop_reason": "end_turn"})):
+        assert (reply.finish_reason, list(reply.tool_calls)) == ("stop", [])
+        with ExitStack() as stack:
+            writer = CallsWriter(stack, Path())
+            writer.add("1", 1, [Call("m", "", [], {}, 0, reply=reply)])
+            writer.publish(Path("x.csv"))
+        stored = StoredCalls(Run("x", Table("x", {"id": ["1"]}, [2]), [Trial(1, Output())], Record(), Path("x.csv")))
+        assert tool_calls(stored.of(0)) == [
+            ToolCall("wipe", {"n": 1}, "gone", "1"),
+            ToolCall("web_search", {"query": "q"}, None, "2"),
+        ]
+
+
+def test_tool_calls_that_share_an_id_keep_their_own_results():
+    asked = [ToolCall("f", {"n": n}, id="same") for n in (1, 2)]
+    results = [Message("tool", text, tool_call_id="same") for text in ("old", "one", "two")]
+    first, second = ReadReply("", tool_calls=asked), ReadReply("Done")
+    calls = [Call("m", "", [], {}, 0, reply=first), Call("m", "", results, {}, 0, reply=second)]
+    assert [call.result for call in tool_calls(calls)] == ["one", "two"]

@@ -167,3 +167,63 @@ def test_settings_that_make_one_file_name_get_a_file_each():
 
     frame = Eval("s", questions(1), shift, [same]).run(settings={"by": [-1, 1], "note": "../" + "x" * 300})
     assert [column(path, "response") for path in frame.attrs["paths"]] == [["-1"], ["1"]]
+
+
+@pytest.mark.parametrize(
+    "own_fill",
+    [
+        lambda prompt: prompt.format(context="found"),
+        lambda prompt: prompt.format_map({"context": "found"}),
+        lambda prompt: prompt.replace("{context}", "found"),
+    ],
+)
+def test_a_task_that_fills_a_placeholder_wins_over_the_column(own_fill):
+    rows = [{"context": "gold", "form": '{"a": 1}', "expected": 'found {"a": 1}'}]
+    frame = Eval("s", rows, lambda prompt: own_fill(prompt), [same], prompts={"p": "{context} {form}"}).run()
+    assert list(frame["same"]) == [1]
+
+
+def test_a_column_that_a_metric_grades_by_is_shown_only_with_a_warning(caplog):
+    def right(prediction: str, mood: str) -> bool:
+        return mood in prediction
+
+    Eval("s", [{"mood": "sad"}], lambda prompt: prompt, [right], prompts={"p": "Reply as {mood}"}).run()
+    assert "shows the model 'mood'" in caplog.text
+
+
+def test_a_temperature_that_the_task_passes_on_is_refused_where_the_model_takes_none(provider):
+    async def warm(question: str, model: str, temperature: float = 0) -> str:
+        return (await complete(question, model=model, temperature=temperature)).text
+
+    with pytest.raises(UsageError, match="temperature"):
+        Eval("s", questions(2), warm, [same]).run("claude-sonnet-5-5", settings={"temperature": [0, 1]})
+    assert not provider.calls
+
+
+def test_a_call_setting_may_not_miss_a_later_call_of_an_own_client(provider):
+    async def both(question: str, model: str) -> str:
+        await complete(question, model=model)
+        return (await openai.AsyncOpenAI().responses.create(model=model, input=question)).output_text
+
+    with pytest.raises(UsageError, match="a client of its own"):
+        Eval("s", questions(1), both, [same]).run("gpt-4o", settings={"temperature": 0})
+
+
+def test_each_trial_gets_a_list_of_its_own():
+    def grow(question: str, history: list[str]) -> int:
+        history.append(question)
+        return len(history)
+
+    frame = Eval("s", questions(3), grow, [same]).run(settings={"history": [["hi"]]})
+    assert set(zip(frame["response"], frame["history"], strict=True)) == {("2", '["hi"]')}
+
+
+def test_two_settings_in_one_file_never_pass_for_repeats(cli):
+    def say(question: str, mode: str) -> str:
+        return "0"
+
+    frame = Eval("s", questions(9), say, [same]).run(settings={"mode": ["a", "A"]}, name="x")
+    frame.to_csv("both.csv", index=False)
+    ran = cli("compare", "both.csv", "--floor", "0.1")
+    assert ran.code == 2
+    assert "mode" in ran.err

@@ -58,6 +58,8 @@ class Reply:
     replayed: bool = False  # read back from the journal, not paid for again
     reasoning: str = ""
     tool_calls: Sequence[ToolCall] = ()
+    provider_tool_calls: Sequence[ToolCall] = ()
+    """Those of the provider's own tools, such as a web search or a remote MCP server's, which no loop runs."""
     cause: str = ""
     """Why the model refused, in the provider's own code or words, where it says."""
 

@@ -20,6 +20,8 @@ class Spending:
     high_usd: float = 0
     priced: bool = True
     longest_reply: int = 0
+    has_tools: bool = False
+    """Whether a call offered tools. Then more calls may follow it, and none of those is counted."""
 
 
 @dataclass

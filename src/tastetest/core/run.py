@@ -209,8 +209,8 @@ class Run:
             case Role.SETTING if key == "prompt":
                 return lambda trial: (trial.output.extras or {}).get(OWN_PROMPT, self.record.prompt)
             case Role.SETTING:
-                value = next(value for name, value in self.record.variant.items() if column_key(name) == key)
-                return lambda trial: value
+                value = next((value for name, value in self.record.variant.items() if column_key(name) == key), None)
+                return lambda trial: (trial.output.extras or {}).get(column, value)
             case Role.ANSWER:
                 return attrgetter("output.text")
             case Role.SCORE:

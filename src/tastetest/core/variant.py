@@ -1,6 +1,7 @@
 """A variant: one set of settings under test."""
 
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -50,4 +51,6 @@ class Variant:
     def argument(self, name: str) -> Any:
         """What a task or metric gets for the setting `name`."""
         value = self.settings.get(name)
-        return value.text if isinstance(value, Prompt) else value
+        if isinstance(value, Prompt):
+            return value.text
+        return value if isinstance(value, str) else deepcopy(value)  # so that no trial can change another's

@@ -104,7 +104,7 @@ def _check(question: Question, max_steps: int) -> None:
 
 def _with_settings(question: Question, scope: Scope, model: str | None) -> Question:
     """The run's settings win over the call's own, in a task's calls to the model under test."""
-    if not scope.settings or scope.metric is not None:
+    if not (scope.settings or scope.varied) or scope.metric is not None:
         return question
     if model and scope.model and not is_same_model(scope.model, model):
         return question
@@ -114,8 +114,7 @@ def _with_settings(question: Question, scope: Scope, model: str | None) -> Quest
     for name in settings:
         if keys.intersection(_SETTINGS[name]):
             raise UsageError(f"extra= would override the setting {name}. Take it out of extra=.")
-    scope.settings_applied = True
-    return replace(question, **settings, required=tuple(settings))
+    return replace(question, **settings, required=tuple({*settings, *scope.varied}))
 
 
 async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Answer, WireProtocol]:

@@ -67,6 +67,8 @@ def _lasting_headers(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str
 class OwnRequest(Request):
     """A streamed reply is read to its end before their code sees it, so that it can be retried and recorded."""
 
+    is_from_own_client = True
+
     def __init__(
         self, library: ModuleType, original: Any, protocol: WireProtocol, body: dict[str, Any], scope: Scope
     ) -> None:

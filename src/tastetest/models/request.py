@@ -84,6 +84,7 @@ class Request(ABC):
     """Where it goes and what it asks. A reply is reused only if both are the same."""
     adjustments: Sequence[str] = ()
     """See `Call.adjustments`. It is read once the call is over."""
+    is_from_own_client = False
     blocks_the_run = False
     """True for a sync call on the run's event loop. It must not wait for calls in flight, which need that loop."""
     served_by = ""

@@ -4,7 +4,7 @@ import asyncio
 import os
 import threading
 import time
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError as ThreadCancelled
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,6 +19,7 @@ from .endpoint import Answer
 from .failures import can_retry, describe
 from .gateway import Gateway
 from .request import CallFailure, Request
+from .routing import is_same_model
 from .stalls import Stalls
 
 T = TypeVar("T")
@@ -55,15 +56,18 @@ class Scope:
     """All the models under test. They are checked together, before any of them is paid for."""
     settings: Mapping[str, Any] = field(default_factory=dict)
     """The variant's `effort`, `temperature` and `max_tokens`, for `complete()` calls to the model under test."""
+    varied: Collection[str] = ()
+    """The names of all the variant's settings, those that the task passes on by itself too."""
     replay: bool = True
     may_call: bool = True
     format_1_key: str = ""
     stalls: Stalls | None = None
-    on_request: Callable[["Scope", str], None] | None = None
+    on_request: Callable[[str | None, Request], None] | None = None
     on_abort: Callable[[], None] | None = None
 
     calls: list[Call] = field(default_factory=list)
-    settings_applied: bool = False
+    waited_s: float = 0
+    """The time of the calls to `model`, without queues and retries. Calls that were made together count once."""
     pending: int = 0
     ended: bool = False
     aborted: Exception | None = None
@@ -96,7 +100,8 @@ class Scope:
         if task := asyncio.current_task():
             self.callers.append(lambda: not task.done())
         try:
-            return await on_loop(self.gateway.loop, self._call(make_request))
+            started_at = self.waited_s
+            return self._count_time(started_at, *await on_loop(self.gateway.loop, self._call(make_request)))
         except (UsageError, Halted, TooManyCalls) as error:
             self.abort(error)
 
@@ -105,13 +110,19 @@ class Scope:
         self._admit()
         if hasattr(thread := threading.current_thread(), STARTED_IN_A_TRIAL):
             self.callers.append(thread.is_alive)
-        work: Coroutine[Any, Any, Answer] = self._call(make_request)
+        work, started_at = self._call(make_request), self.waited_s
         try:
-            return asyncio.run_coroutine_threadsafe(work, self.gateway.loop).result()
+            return self._count_time(started_at, *asyncio.run_coroutine_threadsafe(work, self.gateway.loop).result())
         except (UsageError, Halted, TooManyCalls) as error:
             self.abort(error)
         except ThreadCancelled:
             raise Aborted from None
+
+    def _count_time(self, started_at: float, model: str, answer: Answer) -> Answer:
+        """This runs on the caller's side, so that a replayed call is counted as it was the first time."""
+        if self.model is None or is_same_model(self.model, model):
+            self.waited_s = max(self.waited_s, started_at + (answer.reply.latency_s or 0))
+        return answer
 
     def _admit(self) -> None:
         if self.aborted:
@@ -121,15 +132,15 @@ class Scope:
         if not self.may_call:
             self.abort(NeedsThread())
 
-    async def _call(self, make_request: Callable[[], Request]) -> Answer:
+    async def _call(self, make_request: Callable[[], Request]) -> tuple[str, Answer]:
         if len(self.calls) >= MAX_CALLS:
             raise TooManyCalls(f"it was stopped after {MAX_CALLS:,} calls in one trial")
         self.pending += 1
         try:
             request = make_request()
             if self.on_request:
-                self.on_request(self, request.model)
-            return await self._record(request)
+                self.on_request(self.metric, request)
+            return request.model, await self._record(request)
         finally:
             self.pending -= 1
 

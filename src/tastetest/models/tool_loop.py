@@ -74,5 +74,6 @@ def _total(replies: Sequence[Reply]) -> Reply:
         cost_usd=summed("cost_usd"),
         replayed=all(reply.replayed for reply in replies),
         reasoning="\n\n".join(reply.reasoning for reply in replies if reply.reasoning),
+        provider_tool_calls=[call for reply in replies for call in reply.provider_tool_calls] or (),
         tool_calls=[replace(call) for reply in replies for call in reply.tool_calls],
     )

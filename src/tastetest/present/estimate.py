@@ -10,7 +10,9 @@ from .blocks import Block, Grid, Heading, dollars, plural
 def describe(estimate: Estimate) -> Iterator[Block]:
     """The calls and the range of cost, in all and for each model."""
     everything = list(estimate.spending.values())
-    total = f"About {plural(round(sum(own.calls for own in everything)), 'call')}: {_cost(everything)}"
+    has_tools = any(own.has_tools for own in everything)
+    calls = plural(round(sum(own.calls for own in everything)), "call")
+    total = f"{'At least' if has_tools else 'About'} {calls}: {_cost(everything)}"
     if 0 < sum(own.priced for own in everything) < len(everything):
         total += ", not counting the models with no known price"
     yield Heading(f"{total}. Nothing was spent." if estimate.unseen_task is None else f"{total}.")
@@ -24,6 +26,11 @@ def describe(estimate: Estimate) -> Iterator[Block]:
         yield (
             f"The range is for replies of {SHORT_REPLY_TOKENS} to {longest:,} tokens, any reasoning included. "
             "--max-cost sets a limit."
+        )
+    if has_tools:
+        yield (
+            "Only the first step of a tool loop is counted, and each further step sends more than the one before. "
+            "Run with --sample 10 to see what a case really costs."
         )
     if any(caller.is_judge for caller in estimate.spending):
         yield "A judged metric counts as one call per row. One that works in steps, like Faithfulness, makes more."

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..core.call import Call
-from ..core.errors import RowError, UsageError, listed
+from ..core.errors import UsageError, listed
 from ..core.table import Table, as_text
 from ..core.trial import Output
 from ..core.variant import Variant
@@ -20,7 +20,7 @@ from .judging import judge_material
 from .output import returned_by, values_by_name
 from .prompts import fill
 from .settings import CALL_SETTINGS
-from .transcripts import FROM_CALLS, from_calls
+from .transcripts import FROM_CALLS, NotReturned, from_calls
 
 _PASSAGES = (CONTEXTS, "contexts")
 _EXPECTATION = re.compile("reference|expected|question$")  # a task cannot supply its own right answer
@@ -50,10 +50,6 @@ class BoundTask:
         """The variant's settings that apply to `complete()`, since the task does not take them."""
         names = [name for name in CALL_SETTINGS if name in variant.settings and name not in self.from_variant]
         return {name: variant.settings[name] for name in names}
-
-
-class NotReturned(RowError):
-    """The task did not return a value that a metric needs."""
 
 
 def no_calls_for(name: str) -> str:

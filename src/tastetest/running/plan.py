@@ -172,6 +172,8 @@ def with_classes(metrics: Sequence[Metric], cases: Table, spec: EvalSpec, known:
             )
             if column in input_columns(spec, cases):
                 raise UsageError(f"The task takes '{column}', which holds the right answers. Rename that argument.")
+            if (blank := next((row for row, cell in enumerate(cases.columns[column]) if not cell.strip()), -1)) >= 0:
+                raise cases.error(blank, column, "the cell is empty. Fill in the true class, or delete the row.")
             told[place] = metric.knowing([*known, *cases.columns[column]])
     return told
 

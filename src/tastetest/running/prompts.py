@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections import ChainMap
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import Any, SupportsIndex
 
-from ..core.errors import UsageError, unknown
+from ..core.call import Call
+from ..core.errors import UsageError, listed, log, unknown
 from ..core.table import Table, column_key
 from ..core.variant import Prompt
 from ..scoring.classification import Classification
@@ -58,9 +61,43 @@ def placeholders(texts: Iterable[object]) -> list[str]:
     return list(dict.fromkeys(filter(None, found)))
 
 
+class _Filled(str):
+    """A filled prompt. A task that goes on to fill it has the last word.
+
+    Otherwise `prompt.format(context=retrieved)` would send the dataset's own `context`, and test no retrieval.
+    """
+
+    template: str
+    values: Mapping[str, str]
+
+    def format(self, *args: object, **kwargs: object) -> str:
+        return self.template.format(*args, **{**self.values, **kwargs})
+
+    def format_map(self, mapping: Any) -> str:
+        return self.template.format_map(ChainMap(mapping, dict(self.values)))
+
+    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> str:
+        if old in self.template and (found := _PLACEHOLDER.fullmatch(old)) and found[1]:
+            return fill(self.template, {**self.values, found[1]: new})
+        return super().replace(old, new, count)
+
+
 def fill(text: str, values: Mapping[str, str]) -> str:
     """In one pass, so that braces in a value stay text."""
-    return _PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text)
+    filled = _Filled(_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text))
+    filled.template, filled.values = text, values
+    return filled
+
+
+def warn_of_unfilled(names: Iterable[str], calls: Sequence[Call]) -> None:
+    """`names` are the placeholders that were left to the task."""
+    sent = [turn.text for call in calls for turn in call.messages]
+    for name in names:
+        if any(f"{{{name}}}" in text for text in sent):
+            log.warning(
+                f"The prompt was sent with {{{name}}} unfilled. The task takes `{name}`, so that is left to it: "
+                f'write prompt.replace("{{{name}}}", str({name})), or take the argument away.'
+            )
 
 
 def columns_to_fill(names: Iterable[str], cases: Table, taken: Collection[str]) -> dict[str, str]:
@@ -80,3 +117,7 @@ def refuse_to_show_the_answer(columns: Mapping[str, str], cases: Table, metrics:
                     f"In the prompt, {{{name}}} would show the model the column that {metric.name} grades by. "
                     f"Write it another way, such as <{name}>. To show it on purpose, have the task take that column."
                 )
+            if column in graded_by and not metric.needs_judge:
+                log.warning(f"The prompt shows the model '{column}', which {metric.name} grades by. Is that meant?")
+    if columns:
+        log.info(f"The prompt is filled from these columns: {listed(columns.values())}.")

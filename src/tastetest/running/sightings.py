@@ -9,14 +9,16 @@ from ..core.errors import UsageError, listed, log
 from ..core.trial import Output, Trial
 from ..core.variant import Variant
 from ..models.pacing import MAX_IN_FLIGHT
+from ..models.request import Request
 from ..models.routing import is_same_model, maker_of
 from ..models.scope import STRAY_CALL_FIX, Scope
+from ..scoring.metric import parameters_of
 from .binding import check_needs, no_calls_for
 from .case_files import files_in
 from .options import flag
 from .output import values_by_name
 from .plan import Plan
-from .prompts import placeholders
+from .prompts import placeholders, warn_of_unfilled
 from .transcripts import FROM_CALLS
 
 UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
@@ -46,7 +48,7 @@ class Sightings:
         self._call_settings = plan.task.call_settings(plan.variants[0]) if plan.task else {}
         self._started_at = time.monotonic()
         self._needs_unproven = bool(plan.task) and any(bound.needs for bound in plan.metrics)
-        taken = [*plan.task.from_case, *plan.task.from_variant] if plan.task else []
+        taken = [parameter.name for parameter in parameters_of(plan.task.function)] if plan.task else []
         self._left_to_task = {
             variant.name: [name for name in placeholders([variant.argument("prompt")]) if name in taken]
             for variant in plan.variants
@@ -55,11 +57,12 @@ class Sightings:
         self._told = False
         self._loop.call_later(_PATIENCE_S, on_change)
 
-    def note(self, variant: Variant, scope: Scope, model: str) -> None:
+    def note(self, variant: Variant, metric: str | None, request: Request) -> None:
         """A call is about to be sent. This runs on the gateway's thread, so the sets are replaced and never changed."""
-        metric = scope.metric
-        if scope.settings and not scope.settings_applied and is_same_model(variant.model or model, model):
-            raise self._reaches_nothing(scope.settings, "calls the model with a client of its own")
+        model = request.model
+        misses_settings = self._call_settings and request.is_from_own_client and metric is None
+        if misses_settings and is_same_model(variant.model or model, model):
+            raise self._reaches_nothing("calls the model with a client of its own")
         if metric is not None:
             self.calling_metrics.add(metric)
         if metric is None and model not in self._by_task[variant.name]:
@@ -71,9 +74,9 @@ class Sightings:
         if not self._loop.is_closed():
             self._loop.call_soon_threadsafe(self._on_change)
 
-    def _reaches_nothing(self, settings: Collection[str], why: str) -> UsageError:
+    def _reaches_nothing(self, why: str) -> UsageError:
         assert self._plan.task
-        name = next(iter(settings))
+        name = next(iter(self._call_settings))
         return UsageError(
             f"--set {name} would change nothing: it applies to complete(), and {self._plan.task.name} {why}. "
             f"Give it the argument `{name}`, and pass that on to the call."
@@ -90,7 +93,7 @@ class Sightings:
         """Raise if answers show that the app shares calls between trials, which would mix up their results."""
         called = bool(scope.calls)
         if self._left_to_task and called:
-            self._warn_of_unfilled(variant, scope)
+            warn_of_unfilled(self._left_to_task.pop(variant.name, ()), scope.calls)
         self._saw_answer_without_call |= not called
         self._saw_lasting_caller |= any(is_alive() for is_alive in scope.callers)
         if self._saw_answer_without_call and self._saw_lasting_caller:
@@ -108,15 +111,6 @@ class Sightings:
                 f"Row {self._plan.cases.row_numbers[case]} got the same answer twice, once with no model call. So the "
                 "app seems to cache answers, and variants or repeats would share them. Turn its cache off for the eval."
             )
-
-    def _warn_of_unfilled(self, variant: Variant, scope: Scope) -> None:
-        sent = [turn.text for call in scope.calls for turn in call.messages]
-        for name in self._left_to_task.pop(variant.name, ()):
-            if any(f"{{{name}}}" in text for text in sent):
-                log.warning(
-                    f"The prompt was sent with {{{name}}} unfilled. The task takes `{name}`, so that is left to it: "
-                    f'write prompt.replace("{{{name}}}", str({name})), or take the argument away.'
-                )
 
     def _may_be_rules(self, variant: Variant) -> bool:
         """Whether it could be a baseline that needs no model, and gives the same label by chance."""
@@ -176,7 +170,7 @@ class Sightings:
             return
         if task and is_telling and not trial.output.error:
             if self._call_settings:
-                raise self._reaches_nothing(self._call_settings, "made no visible model call")
+                raise self._reaches_nothing("made no visible model call")
             for name in FROM_CALLS:
                 if any(score.error == no_calls_for(name) for score in trial.scores.values()):
                     raise UsageError(f"In row {self._plan.cases.row_numbers[case]}, {no_calls_for(name)}.")

@@ -8,12 +8,17 @@ from dataclasses import asdict, replace
 from typing import Any
 
 from ..core.call import Call, Message, Reply, ToolCall
+from ..core.errors import RowError
 from ..core.table import as_text
 from ..scoring.metric import AnyText, Parameter
 from ..scoring.values import has_fields, kinds_of
 
 FROM_CALLS = ("tool_calls", "transcript")
 _KEPT_BY_THE_SERVER = ("previous_response_id", "conversation")
+
+
+class NotReturned(RowError):
+    """The task did not return a value that a metric needs."""
 
 
 def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
@@ -33,17 +38,19 @@ def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
 
 def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
     """Every tool that the model asked for, in order, with the result that a later request carried."""
-    return [
-        replace(asked, result=_result(asked, calls[place + 1 :]))
-        for place, call in enumerate(calls)
-        for asked in _reply(call).tool_calls
-    ]
+    made: list[ToolCall] = []
+    for place, call in enumerate(calls):
+        reply = _reply(call)
+        made += map(replace, reply.provider_tool_calls)
+        for number, asked in enumerate(reply.tool_calls):
+            namesakes = sum(other.id == asked.id for other in reply.tool_calls[number:])
+            made.append(replace(asked, result=_result(asked, namesakes, calls[place + 1 :])))
+    return made
 
 
 def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
-    """The conversation that gave the answer, or else the last one, with any tool calls that were made outside it."""
-    gave_it = [place for place, call in enumerate(calls) if answer and _reply(call).text.strip() == answer.strip()]
-    first = last = gave_it[-1] if gave_it else len(calls) - 1
+    """The conversation that gave the answer, or else the only one, with any tool calls that were made outside it."""
+    first = last = max(range(len(calls)), key=lambda place: (_likeness(_reply(calls[place]).text, answer), place))
     while first and any(map(calls[first].settings.get, _KEPT_BY_THE_SERVER)):
         first -= 1
     turns: list[Message] = []
@@ -51,7 +58,20 @@ def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
         reply = _reply(call)
         turns += [turn for turn in call.messages if not (turn.role == "system" and turn in turns)]
         turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
+    said = {turn.text.strip() for turn in turns if turn.role == "assistant"} | {""}
+    elsewhere = (reply for reply in map(_reply, calls) if not reply.tool_calls and reply.text.strip() not in said)
+    if not _likeness(turns[-1].text, answer) and any(elsewhere):
+        raise NotReturned(
+            "the task held several conversations, and its answer is from none of them, so `transcript` is not known. "
+            'Return the last reply of the one to grade, or {"response": answer, "transcript": turns}'
+        )
     return _with_tool_calls(turns, tool_calls(calls))
+
+
+def _likeness(reply: str, answer: str) -> float:
+    """From 0 to 1. A task may trim the reply, take a part of it, or add to it."""
+    shorter, longer = sorted((text.strip().casefold() for text in (reply, answer)), key=len)
+    return len(shorter) / len(longer) if shorter and shorter in longer else 0
 
 
 def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:
@@ -85,12 +105,15 @@ def _reply(call: Call) -> Reply:
     return call.reply
 
 
-def _result(asked: ToolCall, later: Sequence[Call]) -> str | None:
-    """Some servers use an id again in each step, so the newest turn with it counts."""
-    if asked.result is not None or not asked.id:
+def _result(asked: ToolCall, from_the_end: int, later: Sequence[Call]) -> str | None:
+    """Some servers use an id again, even in one reply, so the turns with it are counted from the newest."""
+    if asked.result is not None:
         return asked.result
-    turns = (turn for call in later for turn in reversed(call.messages))
-    return next((turn.text for turn in turns if turn.role == "tool" and turn.tool_call_id == asked.id), None)
+    for call in later:
+        results = [turn.text for turn in call.messages if turn.role == "tool" and turn.tool_call_id == asked.id]
+        if len(results) >= from_the_end:
+            return results[-from_the_end]
+    return None
 
 
 def _written(value: Message | ToolCall) -> str:

@@ -18,14 +18,15 @@ def purpose_of(call: Call, tested: str | None) -> Purpose:
     return Purpose.TESTED if tested is None or is_same_model(tested, call.model) else Purpose.OTHER
 
 
-def task_usage(calls: Sequence[Call], tested: str | None) -> Usage:
-    """The figures of a task's calls. Their time leaves out waits and retries."""
+def task_usage(calls: Sequence[Call], tested: str | None, waited_s: float) -> Usage:
+    """The figures of a task's calls. `waited_s` is `Scope.waited_s`."""
     own = [call for call in calls if purpose_of(call, tested) is Purpose.TESTED]
     others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
     replies = _replies(own)
+    latency_s = total([reply.latency_s for reply in replies])
     return Usage(
         model=(tested or model_names([call for call in own if call.reply] or own)) if own else "",
-        latency_s=total([reply.latency_s for reply in replies]),
+        latency_s=(waited_s or latency_s) if latency_s else latency_s,
         input_tokens=total([reply.input_tokens for reply in replies]),
         output_tokens=total([reply.output_tokens for reply in replies]),
         cost_usd=total([reply.cost_usd for reply in replies]),

@@ -20,14 +20,16 @@ from ..scoring.readers import readings
 from ..scoring.structured import Unreadable
 from ..scoring.values import Misfit
 from .answers import Answers
-from .binding import BoundMetric, NotReturned
+from .binding import BoundMetric
 from .format_1 import Format1Keys
 from .missed import missed_reply
 from .output import read_output, without_reasoning
 from .plan import Plan
 from .score_columns import ScoreColumns
 from .session import Session
+from .settings import CALL_SETTINGS
 from .sightings import Sightings
+from .transcripts import NotReturned
 from .usage import purpose_of, task_usage, with_judge
 from .user_code import Place, Result, TimedOut
 
@@ -61,6 +63,7 @@ class Worker:
         self._columns = columns
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
         self._call_settings = plan.task.call_settings(variant) if plan.task else {}
+        self._varied = [name for name in CALL_SETTINGS if name in variant.settings]
         self._metrics_take_calls = any(bound.from_calls for bound in plan.metrics)
         self._classifier = next((each.metric for each in plan.metrics if isinstance(each.metric, Classification)), None)
         self.halted: Halted | None = None
@@ -134,7 +137,7 @@ class Worker:
         replies = [call.reply for call in calls if call.reply and purpose_of(call, model) is Purpose.TESTED]
         if replies and not output.error:
             output.finish_reason = replies[-1].finish_reason
-        return Trial(job.repeat, output, task_usage(calls, model), calls=calls)
+        return Trial(job.repeat, output, task_usage(calls, model, scope.waited_s), calls=calls)
 
     async def score(
         self, bound: BoundMetric, job: Job, output: Output, behind: Sequence[Call], calls: list[Call]
@@ -180,6 +183,7 @@ class Worker:
                 self._plan.judge_model if metric else self._variant.model,
                 rivals=() if metric else self._rivals,
                 settings={} if metric else self._call_settings,
+                varied=() if metric else self._varied,
                 replay=replay,
                 format_1_key=job.format_1_key and job.format_1_key + (metric or ""),
                 on_request=self._on_request,

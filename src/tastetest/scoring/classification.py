@@ -1,5 +1,6 @@
 """Accuracy over a column of classes, with the class that each answer names."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -32,13 +33,19 @@ class Classification(Metric):
             spellings.setdefault(label_key(label), label)
         classes, column = sorted(spellings.values()), self.column
 
+        # pandas saves the class 1 as 1.0 if the column has a blank, and a model answers 1.
+        whole = {label.removesuffix(".0"): label for label in classes if re.fullmatch(r"-?\d+\.0", label)}
+
+        def read(text: str) -> str | None:
+            return match_label(text, classes) or (whole.get(match_label(text, whole) or "") if whole else None)
+
         @lru_cache(maxsize=4096)
         def predict(answer: str) -> str | None:
             for fields in json_objects(answer)[-1:]:
                 for key, value in fields.items():
                     if column_key(key) == column_key(column):
-                        return match_label(as_text(value), classes)
-            return match_label(answer, classes)
+                        return read(as_text(value))
+            return read(answer)
 
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
             named, expected = predict(prediction), spellings[label_key(truth[column].strip())]

@@ -28,6 +28,7 @@ _SHARED_FROM_CHARS = 200
 _TEMPLATE_FROM_CHARS = 1000
 _KEPT_WHEN_EMPTY = {"text", "name", "model", "address", "started_at", "result"}
 _KEPT_WHEN_EMPTY |= {"input_tokens", "output_tokens", "latency_s", "cost_usd"}
+_TOOL_CALLS = ("tool_calls", "provider_tool_calls")
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
@@ -111,8 +112,8 @@ class CallsWriter:
         stored["settings"] = call.settings if is_inline else {"shared": self._id_of(settings)}
         if call.reply:
             stored["reply"] = _filled(call.reply)
-            if call.reply.tool_calls:
-                stored["reply"]["tool_calls"] = [_filled(each) for each in call.reply.tool_calls]
+            for name in stored["reply"].keys() & _TOOL_CALLS:
+                stored["reply"][name] = [_filled(each) for each in stored["reply"][name]]
         return stored
 
 
@@ -196,10 +197,10 @@ class StoredCalls:
             "messages": [self._message(message) for message in stored["messages"]],
             "settings": json.loads(self._text(settings)) if list(settings) == ["shared"] else settings,
             "adjustments": stored.get("adjustments", ()),
-            "reply": reply and Reply(**reply | {"tool_calls": _tool_calls(reply)}),
+            "reply": reply and Reply(**reply | {name: _tool_calls(reply, name) for name in _TOOL_CALLS}),
         }
         return Call(**stored | whole)
 
 
-def _tool_calls(stored: dict[str, Any]) -> Sequence[ToolCall]:
-    return [ToolCall(**call) for call in stored.get("tool_calls", ())] or ()
+def _tool_calls(stored: dict[str, Any], name: str = "tool_calls") -> Sequence[ToolCall]:
+    return [ToolCall(**call) for call in stored.get(name, ())] or ()

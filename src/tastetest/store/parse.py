@@ -39,7 +39,7 @@ def from_table(
         record.columns = {column: role for column, role in record.columns.items() if not _is_grading(column, role)}
         metrics = []
 
-    _read_settings(table, record)
+    differing = _read_settings(table, record)
 
     def part(*roles: Role) -> Table:
         columns = {column: table.columns[column] for column, role in record.columns.items() if role in roles}
@@ -47,7 +47,7 @@ def from_table(
 
     grades, status, usage = part(Role.SCORE, Role.REASON), part(Role.STATUS), part(Role.USAGE, Role.SETTING)
     record.metrics = {metric: record.metrics.get(metric) or _unrecorded(metric, grades, usage) for metric in metrics}
-    extras = part(Role.EXTRA).columns
+    extras = part(Role.EXTRA).columns | differing
     if prompt_column := usage.find("prompt"):
         prompts = table.columns[prompt_column]
         if len(set(prompts)) == 1:
@@ -79,8 +79,9 @@ def from_table(
     return Run(name, part(Role.ID, Role.CASE), trials, record, unreadable=unreadable)
 
 
-def _read_settings(table: Table, record: Record) -> None:
-    """The cells say what each setting was. Where the rows differ, it is a column like any that a task adds."""
+def _read_settings(table: Table, record: Record) -> dict[str, Sequence[str]]:
+    """Put into the record what the cells say each setting was. Returns the columns in which the rows differ."""
+    differing = {}
     recorded, record.variant = {table.find(name): value for name, value in record.variant.items()}, {}
     for column, role in record.columns.items():
         if role is Role.SETTING and column_key(column) not in ("model", "prompt"):
@@ -89,7 +90,8 @@ def _read_settings(table: Table, record: Record) -> None:
                 (cell,) = cells
                 record.variant[column] = recorded[column] if as_text(recorded.get(column, ...)) == cell else cell
             else:
-                record.columns[column] = Role.EXTRA
+                differing[column] = table.columns[column]
+    return differing
 
 
 def _is_grading(column: str, role: Role) -> bool:

@@ -29,12 +29,12 @@ class Paths:
         earlier = next(filter(None, map(self._journal.names.get, (key, *older_keys))), None)
         if earlier and self._path(earlier).exists() and self._take(earlier):
             name = earlier
-        elif self._given and stem not in self._taken:
+        elif self._given and stem.casefold() not in self._taken:
             name = self._take_as_given(stem)
         else:
             names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
             name = next(name for name in names if not self._path(name).exists() and self._take(name))
-        self._taken.add(name)
+        self._taken.add(name.casefold())
         self._journal.remember_name(key, name)
         return self._path(name)
 

@@ -64,6 +64,7 @@ class _Rehearsal(Gateway):
         spending.calls += self.weight
         spending.low_usd += (low or 0) * self.weight
         spending.high_usd += (high or 0) * self.weight
+        spending.has_tools |= bool(request.body.get("tools"))
         spending.priced &= high is not None
         spending.longest_reply = max(spending.longest_reply, longest)
 

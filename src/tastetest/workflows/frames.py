@@ -29,6 +29,8 @@ def of_estimate(estimate: Estimate) -> pandas.DataFrame:
     """A row for each model, and for each judge. A cost is NaN where the price is not known."""
     if estimate.unseen_task is not None:
         log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")
+    if any(own.has_tools for own in estimate.spending.values()):
+        log.warning("Only the first step of a tool loop is counted, so the run will cost more.")
     rows = [
         [
             caller.model,

@@ -98,6 +98,13 @@ def _read_block(parts: Parts, block: Any) -> None:
         parts.texts.append(as_text(block))
 
 
+def _read_provider_tool_call(block: Any, blocks: Any) -> ToolCall:
+    call = _read_tool_call(block)
+    results = (other.get("content") for other in blocks if other.get("tool_use_id") == call.id)
+    call.result = _read_content("tool", next(results, None), call.id).text or None
+    return call
+
+
 def _read_tool_call(block: Any) -> ToolCall:
     return ToolCall(require_text(block["name"]), read_arguments(block.get("input")), id=as_text(block.get("id")))
 
@@ -113,12 +120,13 @@ def choices(body: dict[str, Any]) -> int:
 
 
 def read_reply(reply: Any) -> Reply:
-    """The answer in a message. ValueError if it holds none. Tools that the provider ran itself are not tool calls."""
+    """The answer in a message. ValueError if it holds none."""
     try:
         blocks, reason = reply["content"], require_text(reply.get("stop_reason") or "stop")
         text = "".join(block["text"] for block in blocks if block["type"] == "text")
         reasoning = join_thoughts([block.get("thinking") for block in blocks if block["type"] == "thinking"])
         tool_calls = [_read_tool_call(block) for block in blocks if block["type"] == "tool_use"]
+        providers = [_read_provider_tool_call(block, blocks) for block in blocks if block["type"].endswith("_tool_use")]
     except MALFORMED:
         raise no_answer(reply) from None
     if reason == "schema_enforcement_failed":
@@ -135,6 +143,7 @@ def read_reply(reply: Any) -> Reply:
         cache_read_tokens=cache_read,
         cache_write_tokens=cache_written,
         reasoning=reasoning,
+        provider_tool_calls=providers or (),
         tool_calls=tool_calls or (),
         cost_usd=stated_cost(usage),
         cause=_cause(as_object(reply.get("stop_details"))) if reason == "refusal" else "",

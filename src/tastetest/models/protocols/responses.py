@@ -2,6 +2,7 @@
 
 import json
 import time
+from collections.abc import Sequence
 from typing import Any
 
 from ...core.call import Message, Reply, ToolCall
@@ -153,9 +154,22 @@ def read_reply(reply: Any) -> Reply:
     answer.cache_read_tokens = as_count(details.get("cached_tokens")) or 0
     answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
     answer.cost_usd = stated_cost(usage)
+    answer.provider_tool_calls = _provider_tool_calls(reply.get("output"))
     if answer.finish_reason == "stop" and all(item["type"] == "reasoning" for item in reply["output"]):
         raise EmptyTurn(answer)
     return answer
+
+
+def _provider_tool_calls(output: Any) -> Sequence[ToolCall]:
+    calls = []
+    for item in map(as_object, output if isinstance(output, list) else ()):
+        if (kind := as_text(item.get("type"))).endswith("_call") and kind not in _TOOL_CALLS:
+            given = item.get("arguments") or item.get("action") or {}
+            name = as_text(item.get("name")) or kind.removesuffix("_call")
+            calls.append(
+                ToolCall(name, read_arguments(given), as_text(item.get("output")) or None, as_text(item.get("id")))
+            )
+    return calls or ()
 
 
 def _read_answer(response: Any) -> Reply:
