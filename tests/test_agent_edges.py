@@ -1,0 +1,63 @@
+"""Whose calls a metric sees, a key in a tool's result, and runs with missing repeats."""
+
+import pytest
+from conftest import ask, column, number_in, questions, rows_of, same, write_rows
+from provider import KEY, Reply
+
+from tastetest import Eval, ToolCall, classification, complete
+
+
+def look_up() -> str:
+    """Read the configuration."""
+    return f"key={KEY}"
+
+
+def calls_the_tool_once(call):
+    return Reply(tool_calls=[("look_up", {})]) if call.text.startswith("question") else "yes"
+
+
+def test_another_models_tool_calls_are_not_credited_to_the_model_under_test(provider, cli):
+    async def routed(question: str, model: str) -> str:
+        await complete(question, model="gpt-4o-mini", tools=[look_up])
+        return (await complete("Answer.", model=model)).text
+
+    def used_a_tool(tool_calls: list[ToolCall]) -> bool:
+        return bool(tool_calls)
+
+    provider.respond = calls_the_tool_once
+    spec = Eval("a", questions(1), routed, [used_a_tool])
+    assert cli("--model", "gpt-4o", "--name", "x", on=spec).code == 0
+    assert cli("score", "x", "--name", "y", on=spec).code == 0
+    assert column("x", "used_a_tool") == column("y", "used_a_tool") == ["0"]
+
+
+def test_a_key_in_a_tools_result_is_not_sent_to_the_model(provider, cli):
+    async def agent(question: str, model: str) -> str:
+        return (await complete(question, model=model, tools=[look_up])).text
+
+    provider.respond = calls_the_tool_once
+    assert cli("--model", "gpt-4o", on=Eval("a", questions(1), agent, [same])).code == 0
+    assert provider.calls[-1].text.startswith("key=")
+    assert KEY.encode() not in provider.calls[-1].raw
+
+
+def without_repeat(name, question, repeat):
+    """A copy of the run that lacks one trial."""
+    kept = [row for row in rows_of(name) if (row["question"], row["repeat"]) != (question, str(repeat))]
+    return write_rows("short.csv", kept)
+
+
+def test_a_missing_repeat_is_no_pass_and_is_not_flaky(provider, cli):
+    provider.respond = lambda call: "yes"
+    cli("--model", "gpt-4o", "--repeats", 2, "--name", "x", on=Eval("a", questions(2), ask, [same]))
+    found = cli("compare", "x", without_repeat("x", "question 0", 2), "--json").json["comparisons"][0]["pass_k"]
+    assert [(side["rate"], side["flaky"]) for side in found.values()] == [(1, []), (0.5, [])]
+
+
+def test_a_case_weighs_the_same_in_macro_f1_however_many_repeats_it_has(provider, cli):
+    provider.respond = lambda call: "ham" if number_in(call) else "spam"
+    cases = [{"question": f"question {n}", "label": label} for n, label in enumerate(["spam", "spam", "ham"])]
+    cli("--model", "gpt-4o", "--repeats", 2, "--name", "x", on=Eval("a", cases, ask, [classification("label")]))
+    short = without_repeat("x", "question 1", 2)
+    (found,) = cli("compare", "x", short, "--metric", "macro_f1", "--json").json["comparisons"]
+    assert (found["base_mean"], found["candidate_mean"]) == pytest.approx((2 / 3, 2 / 3))
