@@ -19,11 +19,29 @@ def retrieved(retrieved_contexts: list[str], keywords: list[str]) -> tuple[bool,
     return not match.missing, match.reason
 
 
+def recall(retrieved_contexts: list[str], expected_documents: list[str]) -> float:
+    """The share of the documents that the question needs which were retrieved."""
+    found = {document_of(passage) for passage in retrieved_contexts}
+    return sum(document in found for document in expected_documents) / len(expected_documents)
+
+
+def reciprocal_rank(retrieved_contexts: list[str], expected_documents: list[str]) -> float:
+    """1 if the first passage is from a needed document, 1/2 if only the second is, and so on. Its mean is the MRR."""
+    for rank, passage in enumerate(retrieved_contexts, start=1):
+        if document_of(passage) in expected_documents:
+            return 1 / rank
+    return 0.0
+
+
+def document_of(passage: str) -> str:
+    return passage.partition(":")[0].lower()
+
+
 rag = Eval(
     "rag",
     "evals/datasets/questions.csv",
     answer,
-    [keyword_hit, retrieved, Faithfulness],
+    [keyword_hit, retrieved, recall, reciprocal_rank, Faithfulness],
     prompts=PROMPTS,
     cluster="document",  # questions on one document succeed or fail together, so they count as one
 )
