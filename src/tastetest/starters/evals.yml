@@ -9,8 +9,8 @@ jobs:
     env:
       MODEL: gpt-6-luna # the one that evals/baseline.csv was made with
     steps:
-      - uses: actions/checkout@v4
-      - uses: astral-sh/setup-uv@v6
+      - uses: actions/checkout@v7
+      - uses: astral-sh/setup-uv@v10.4.0 # it has no tag for a major version alone
       - run: uv run pytest
       - name: Run the eval
         env:
@@ -23,7 +23,7 @@ jobs:
       - if: always()
         run: test ! -f summary.md || cat summary.md >> "$GITHUB_STEP_SUMMARY"
       - if: always()
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: report
           path: report.html

@@ -12,8 +12,10 @@ _STARTERS = _PACKAGE / "starters"
 # A wheel carries the repository's files (see pyproject.toml); an editable install is in the repository.
 _REPOSITORY = _STARTERS / "default" if (_STARTERS / "default").is_dir() else _PACKAGE.parents[1]
 DEFAULT_FILES = (_STARTERS / "default.txt").read_text(encoding="utf-8").split()
-SHARED_FILES = (".env.example", ".gitignore", "tests/test_evals.py")  # of those, what every starter gets
+SHARED_FILES = (".env.example", "tests/test_evals.py")  # of those, what every starter gets
+_OWN_SUFFIXES = (".py", ".csv", ".json", ".jsonl", ".md", ".png")  # so that no cache or bytecode is copied
 _TEMPLATES = {
+    ".gitignore": "gitignore.in",  # not this repository's, which ignores uv.lock
     "pyproject.toml": "pyproject.toml.in",
     "README.md": "README.md.in",
     ".github/workflows/evals.yml": "evals.yml",
@@ -31,7 +33,7 @@ def write_project(folder: Path, task: str | None, source: str | None) -> None:
     files = {name: (_REPOSITORY / name).read_bytes() for name in copied}
     if task:
         own = _STARTERS / task
-        paths = [path for path in own.rglob("*") if path.suffix in (".py", ".csv", ".md")]
+        paths = [path for path in own.rglob("*") if path.suffix in _OWN_SUFFIXES]
         files |= {path.relative_to(own).as_posix(): path.read_bytes() for path in paths}
     blanks = {"@NAME@": _project_name(folder), "@TASTETEST@": json.dumps(f"tastetest @ {_source(source)}")}
     for target, template in _TEMPLATES.items():
