@@ -9,6 +9,8 @@ import pytest
 import evals
 from tastetest import Eval
 
+FORMATS = {"date": "2026-01-31", "date-time": "2026-01-31T12:00:00Z", "time": "12:00:00Z"}
+
 
 def example(schema, root):
     """The simplest value that fits a JSON schema."""
@@ -20,6 +22,8 @@ def example(schema, root):
         return {name: example(field, root) for name, field in schema["properties"].items()}
     if schema["type"] == "array":
         return [example(schema["items"], root)]
+    if schema.get("format") in FORMATS:
+        return FORMATS[schema["format"]]
     return {"string": "text", "boolean": True}.get(schema["type"], schema.get("minimum", 1))
 
 
