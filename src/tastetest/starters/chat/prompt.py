@@ -36,7 +36,7 @@ async def converse(
         so_far = "\n".join(f"{'Guest' if turn['role'] == 'user' else 'Hotel'}: {turn['content']}" for turn in messages)
         guest = await complete(so_far, model=guest_model or model, system=GUEST.format(goal=goal))
         messages.append({"role": "user", "content": guest.text})
-        # Answer even a goodbye: the transcript is the conversation of the last call.
+        # Answer even a goodbye, so that the transcript holds every turn.
         answer = await reply(messages, model, prompt)
         if "goodbye" in guest.text.lower():
             break
