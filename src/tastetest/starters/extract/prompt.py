@@ -35,5 +35,5 @@ class Receipt(BaseModel):
 
 
 async def extract(scan: Path, model: str | None, prompt: str) -> str:
-    """`scan` is a column of paths, from the dataset's folder. A PDF works as well as an image."""
+    """`scan` is a column of paths, from the dataset's folder. It needs a model that takes images."""
     return (await complete(prompt, files=[scan], model=model, schema=Receipt)).text
