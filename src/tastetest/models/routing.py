@@ -207,6 +207,6 @@ def default_model(flag: str = "--model") -> str:
         raise UsageError(f"Azure has no default model. Name your deployment: {flag} azure/DEPLOYMENT.")
     log.info(
         f"No {flag} given and no API key found: using {TINY_MODEL} on the CPU. "
-        "This tiny model only shows the workflow; its scores say nothing about your prompt."
+        "This tiny model only shows the workflow; its scores say nothing about a larger model."
     )
     return TINY_MODEL
