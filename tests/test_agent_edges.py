@@ -1,10 +1,16 @@
-"""Whose calls a metric sees, a key in a tool's result, and runs with missing repeats."""
+"""Whose calls count, a key in a tool's result, missing repeats, a cancelled batch, and tools on a base model."""
+
+import asyncio
+import json
+from pathlib import Path
 
 import pytest
 from conftest import ask, column, number_in, questions, rows_of, same, write_rows
 from provider import KEY, Reply
 
 from tastetest import Eval, ToolCall, classification, complete
+from tastetest.core.errors import UsageError
+from tastetest.models.routing import TINY_MODEL
 
 
 def look_up() -> str:
@@ -61,3 +67,40 @@ def test_a_case_weighs_the_same_in_macro_f1_however_many_repeats_it_has(provider
     short = without_repeat("x", "question 1", 2)
     (found,) = cli("compare", "x", short, "--metric", "macro_f1", "--json").json["comparisons"]
     assert (found["base_mean"], found["candidate_mean"]) == pytest.approx((2 / 3, 2 / 3))
+
+
+def test_another_models_time_is_no_part_of_the_latency(provider):
+    async def routed(question: str, model: str) -> str:
+        await complete(question, model="gpt-4o-mini")
+        return str((await complete("Answer.", model=model)).latency_s)
+
+    provider.respond = lambda call: Reply("yes", delay=0.1)
+    frame = Eval("a", questions(1), routed, [same]).run("gpt-4o")
+    assert frame["latency_s"][0] == pytest.approx(float(frame["response"][0]), abs=1e-3)
+
+
+def test_cancelling_one_of_the_smaller_batches_keeps_the_rest_from_being_sent(provider, cli):
+    provider.most_queued, provider.batch_status, provider.respond = 2, "cancelled", lambda call: None
+    ran = cli("--model", "gpt-4o", "--batch", on=Eval("a", questions(4), ask, [same]))
+    assert [batch["size"] for batch in provider.batches.values()] == [4, 2]
+    assert (ran.code, "was cancelled" in ran.err) == (3, True)
+
+
+def test_a_local_model_with_no_chat_template_refuses_tools(tmp_path):
+    pytest.importorskip("mistralrs")
+    from huggingface_hub import try_to_load_from_cache
+
+    weights = try_to_load_from_cache(TINY_MODEL.removeprefix("local/"), "model.safetensors")
+    if not isinstance(weights, str):
+        pytest.skip("the default local model has not been downloaded")
+    base = tmp_path / "base"
+    base.mkdir()
+    for file in Path(weights).parent.iterdir():
+        if file.name == "tokenizer_config.json":
+            settings = json.loads(file.read_bytes())
+            del settings["chat_template"]
+            (base / file.name).write_text(json.dumps(settings))
+        else:
+            (base / file.name).symlink_to(file)
+    with pytest.raises(UsageError, match="has no chat template"):
+        asyncio.run(complete("Hello", model="local/base", tools=[look_up]))
