@@ -130,6 +130,7 @@ class Provider:
     """`respond(call)` gives text, a Reply or a Fault. `calls` holds what got past the limit."""
 
     def __init__(self):
+        self.before_submit = None
         self.respond, self.delay, self.limit = default_reply, 0, None
         self.calls, self.refused, self.in_flight, self.most_in_flight = [], 0, 0, 0
         self.batches, self.files, self.batches_end, self.batch_status = {}, {}, True, "completed"
@@ -261,6 +262,9 @@ class Provider:
         return web.Response(body=self.files[request.match_info["id"]])
 
     async def _submit(self, request):
+        if fault := self.before_submit:
+            self.before_submit = None
+            return self._fail(request, fault)
         body, name, anthropic = await request.json(), f"batch-{next(self._ids)}", "messages" in request.path
         lines = body["requests"] if anthropic else list(map(json.loads, self.files[body["input_file_id"]].splitlines()))
         results = {"out": [], "errors": []}

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from conftest import ask, column, number_in, questions, rows_of, same, write_rows
-from provider import KEY, Reply
+from provider import KEY, Fault, Reply
 
 from tastetest import Eval, ToolCall, classification, complete
 from tastetest.core.errors import UsageError
@@ -104,3 +104,14 @@ def test_a_local_model_with_no_chat_template_refuses_tools(tmp_path):
             (base / file.name).symlink_to(file)
     with pytest.raises(UsageError, match="has no chat template"):
         asyncio.run(complete("Hello", model="local/base", tools=[look_up]))
+
+
+def test_a_failed_smaller_batch_does_not_lose_those_before_it(provider, cli):
+    def respond(call):
+        if len(provider.calls) == 4:  # the first of the smaller batches is in, and the next is turned away
+            provider.before_submit = Fault(500)
+        return "0"
+
+    provider.most_queued, provider.respond = 4, respond
+    ran = cli("--model", "gpt-4o", "--batch", on=Eval("a", questions(8), ask, [same]))
+    assert (ran.code, len(provider.calls), provider.before_submit) == (0, 8, None)

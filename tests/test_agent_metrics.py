@@ -281,3 +281,15 @@ def test_tool_calls_that_share_an_id_keep_their_own_results():
     first, second = ReadReply("", tool_calls=asked), ReadReply("Done")
     calls = [Call("m", "", [], {}, 0, reply=first), Call("m", "", results, {}, 0, reply=second)]
     assert [call.result for call in tool_calls(calls)] == ["one", "two"]
+
+
+def test_an_answer_of_several_replies_has_the_whole_conversation(provider):
+    async def chat(question: str, model: str) -> str:
+        turns = []
+        for text in ("a long first question", "b", "c"):
+            turns.append({"role": "user", "content": text})
+            turns.append({"role": "assistant", "content": (await complete(turns, model=model)).text})
+        return "\n".join(turn["content"] for turn in turns[1::2])
+
+    provider.respond = lambda call: f"Said to {call.text}"
+    assert Eval("a", questions(1), chat, [used]).run("gpt-4o")["used_reason"][0] == " |" + " user assistant" * 3

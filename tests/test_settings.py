@@ -173,6 +173,7 @@ def test_settings_that_make_one_file_name_get_a_file_each():
     "own_fill",
     [
         lambda prompt: prompt.format(context="found"),
+        lambda prompt: (" " + prompt + "!").strip().lstrip().rstrip().replace("!", "").format(context="found"),
         lambda prompt: prompt.format_map({"context": "found"}),
         lambda prompt: prompt.replace("{context}", "found"),
     ],

@@ -150,7 +150,12 @@ class Batches:
             while self._at_provider[api]:  # our other batches take up the same queue
                 await asyncio.sleep(_QUIET_S)
             keys = left[:size]
-            results = await self._submit(api, _new_batch(keys), [lines[key] for key in keys])
+            try:
+                results = await self._submit(api, _new_batch(keys), [lines[key] for key in keys])
+            except CallFailure:
+                if whole.responses:  # these are paid for, so only the rest are to be tried again
+                    break
+                raise
             if not results.over_queue_limit:
                 whole.responses |= results.responses
                 whole.cancelled, left = results.cancelled, left[size:]

@@ -3,7 +3,7 @@
 import os
 import re
 from collections import ChainMap
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, SupportsIndex
 
@@ -79,7 +79,27 @@ class _Filled(str):
     def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> str:
         if old in self.template and (found := _PLACEHOLDER.fullmatch(old)) and found[1]:
             return fill(self.template, {**self.values, found[1]: new})
-        return super().replace(old, new, count)
+        return self._changed(lambda text: text.replace(old, new, count))
+
+    def strip(self, chars: str | None = None, /) -> str:
+        return self._changed(lambda text: text.strip(chars))
+
+    def lstrip(self, chars: str | None = None, /) -> str:
+        return self._changed(lambda text: text.lstrip(chars))
+
+    def rstrip(self, chars: str | None = None, /) -> str:
+        return self._changed(lambda text: text.rstrip(chars))
+
+    def __add__(self, other: str, /) -> str:
+        return self._changed(lambda text: text + other)
+
+    def __radd__(self, other: str, /) -> str:
+        return self._changed(lambda text: other + text)
+
+    def _changed(self, change: Callable[[str], str]) -> str:
+        changed = _Filled(change(str(self)))
+        changed.template, changed.values = change(self.template), self.values
+        return changed
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:

@@ -50,7 +50,12 @@ def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
 
 def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
     """The conversation that gave the answer, or else the only one, with any tool calls that were made outside it."""
-    first = last = max(range(len(calls)), key=lambda place: (_likeness(_reply(calls[place]).text, answer), place))
+    likeness = [_likeness(_reply(call).text, answer) for call in calls]
+    last = max(range(len(calls)), key=lambda place: (likeness[place], place))
+    for place in range(last + 1, len(calls)):  # the answer may hold several replies of one conversation
+        if likeness[place] and _continues(calls[place], calls[last]):
+            last = place
+    first = last
     while first and any(map(calls[first].settings.get, _KEPT_BY_THE_SERVER)):
         first -= 1
     turns: list[Message] = []
@@ -60,12 +65,17 @@ def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
         turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
     said = {turn.text.strip() for turn in turns if turn.role == "assistant"} | {""}
     elsewhere = (reply for reply in map(_reply, calls) if not reply.tool_calls and reply.text.strip() not in said)
-    if not _likeness(turns[-1].text, answer) and any(elsewhere):
+    if not likeness[last] and any(elsewhere):
         raise NotReturned(
             "the task held several conversations, and its answer is from none of them, so `transcript` is not known. "
             'Return the last reply of the one to grade, or {"response": answer, "transcript": turns}'
         )
     return _with_tool_calls(turns, tool_calls(calls))
+
+
+def _continues(call: Call, earlier: Call) -> bool:
+    said = (turn.text.strip() for turn in call.messages if turn.role == "assistant")
+    return _reply(earlier).text.strip() in said or any(map(call.settings.get, _KEPT_BY_THE_SERVER))
 
 
 def _likeness(reply: str, answer: str) -> float:
