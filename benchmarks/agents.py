@@ -6,6 +6,7 @@ uv run python benchmarks/agents.py [TRIALS]
 import random
 import sys
 import tempfile
+from operator import attrgetter
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -46,9 +47,12 @@ def measure(name: str, trials: int, *, own_images: bool) -> Timing:
 def main(trials: int) -> None:
     for title, (name, calls, own_images) in WORK.items():
         few, many = ([measure(name, n, own_images=own_images) for _ in range(ROUNDS)] for n in (FEW, trials))
-        cpu = median(each.cpu_seconds for each in many) - median(each.cpu_seconds for each in few)
-        per_call, peak = cpu / ((trials - FEW) * calls), max(each.megabytes for each in many)
-        print(f"{title:24} {per_call * 1000:5.2f} ms per call {peak:5.0f} MB", flush=True)
+        user, kernel = (
+            (median(map(figure, many)) - median(map(figure, few))) * 1000 / ((trials - FEW) * calls)
+            for figure in (attrgetter("user_seconds"), attrgetter("kernel_seconds"))
+        )
+        peak = max(each.megabytes for each in many)
+        print(f"{title:24} {user:5.2f} ms per call, and {kernel:5.2f} ms in the kernel; {peak:5.0f} MB", flush=True)
 
 
 if __name__ == "__main__":

@@ -26,7 +26,8 @@ class Timing:
     megabytes: float
     output: str
     code: int
-    cpu_seconds: float
+    user_seconds: float
+    kernel_seconds: float
 
 
 def write_dataset(path: Path, rows: int) -> Path:
@@ -67,5 +68,5 @@ def timed(command: Sequence[Any], folder: Path, env: Mapping[str, str], most_sec
         limit.cancel()
         output.seek(0)
         unit = 1e6 if sys.platform == "darwin" else 1e6 / 1024
-        text, cpu_seconds = output.read().decode(errors="replace"), usage.ru_utime + usage.ru_stime
-        return Timing(seconds, usage.ru_maxrss / unit, text, process.returncode, cpu_seconds)
+        text = output.read().decode(errors="replace")
+        return Timing(seconds, usage.ru_maxrss / unit, text, process.returncode, usage.ru_utime, usage.ru_stime)
