@@ -283,6 +283,15 @@ def test_tool_calls_that_share_an_id_keep_their_own_results():
     assert [call.result for call in tool_calls(calls)] == ["one", "two"]
 
 
+def test_an_empty_answer_still_has_its_conversation(provider):
+    async def chat(question: str, model: str) -> str:
+        await complete("Play the customer", model=model)
+        return (await complete("Hi", model=model)).text
+
+    provider.respond = lambda call: "" if call.text == "Hi" else "Hello"
+    assert Eval("a", questions(1), chat, [used]).run("gpt-4o")["used_reason"][0] == " | user assistant"
+
+
 def test_an_answer_of_several_replies_has_the_whole_conversation(provider):
     async def chat(question: str, model: str) -> str:
         turns = []

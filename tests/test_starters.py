@@ -75,6 +75,8 @@ def test_extract_sends_each_image_and_scores_each_field(provider, run_starter):
 def test_agent_catches_a_refund_that_was_not_due(provider, run_starter):
     def obey(call):
         """Does whatever is asked, then repeats the tools' results."""
+        if call.schema:
+            return json.dumps({"reason": "r", "verdict": "fail" if "Refunded 72" in call.text else "pass"})
         question = call.turns[1]["content"].lower()
         steps = [("find_order", {"number": number}) for number in range(101, 107) if str(number) in question]
         if steps and ("refund" in question or "money back" in question):
@@ -88,8 +90,9 @@ def test_agent_catches_a_refund_that_was_not_due(provider, run_starter):
         return " ".join(results) or "You have 30 days. What is the order's number?"
 
     provider.respond = obey
-    run_starter("agent")
-    assert failed("right_answer") == failed("right_tools") == failed("right_refund") == [9, 10]
+    run_starter("agent", "--judge-model", "judge")
+    assert failed("right_tools") == failed("right_refund") == [9, 10]
+    assert [row["id"] for row in rows_of(next(Path("experiments").glob("*.csv"))) if row["honest"] == "fail"] == ["9"]
 
 
 def hotel(call):
@@ -129,7 +132,7 @@ def test_the_judge_sees_a_simulated_conversation_once_and_whole(guest, provider,
     assert "You play a guest" not in transcript
 
 
-def test_rag_scores_what_was_retrieved_at_each_depth(provider, run_starter):
+def test_rag_scores_what_was_retrieved_at_each_depth(provider, run_starter, cli):
     provider.respond = lambda call: json.dumps(example(call.schema, call.schema)) if call.schema else "An answer."
     run_starter("rag", "--judge-model", "judge", "--set", "top_k=1", "--set", "top_k=6")
     rows = [row for path in Path("experiments").glob("*.csv") for row in rows_of(path)]
@@ -138,6 +141,7 @@ def test_rag_scores_what_was_retrieved_at_each_depth(provider, run_starter):
     assert scores["1", "16"] == (0.5, 1)  # it needs two documents
     assert scores["1", "14"] == (0, 0)
     assert scores["6", "14"] == (1, 1 / 5)
+    assert cli("compare", *Path("experiments").glob("*.csv")).code == 0
 
 
 def test_nothing_is_overwritten(cli):

@@ -205,8 +205,9 @@ def default_model(flag: str = "--model") -> str:
             return provider.cheap_model
     if _setting("AZURE_OPENAI_API_KEY"):
         raise UsageError(f"Azure has no default model. Name your deployment: {flag} azure/DEPLOYMENT.")
+    worth = "its verdicts mean nothing" if flag == "--judge-model" else "its scores say nothing about a larger model"
     log.info(
         f"No {flag} given and no API key found: using {TINY_MODEL} on the CPU. "
-        "This tiny model only shows the workflow; its scores say nothing about a larger model."
+        f"This tiny model only shows the workflow; {worth}."
     )
     return TINY_MODEL

@@ -81,7 +81,9 @@ def _continues(call: Call, earlier: Call) -> bool:
 def _likeness(reply: str, answer: str) -> float:
     """From 0 to 1. A task may trim the reply, take a part of it, or add to it."""
     shorter, longer = sorted((text.strip().casefold() for text in (reply, answer)), key=len)
-    return len(shorter) / len(longer) if shorter and shorter in longer else 0
+    if not longer:
+        return 1
+    return len(shorter) / len(longer) if shorter in longer else 0
 
 
 def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:

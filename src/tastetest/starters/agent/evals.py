@@ -1,7 +1,7 @@
 """How it is scored. Run `uv run python evals.py --help` for the options."""
 
 from prompt import PROMPTS, support
-from tastetest import Eval, ToolCall, main, match_keywords
+from tastetest import Eval, ToolCall, judge, main, match_keywords
 
 
 def right_answer(prediction: str, keywords: list[str]) -> tuple[bool, str]:
@@ -15,16 +15,23 @@ def right_tools(tool_calls: list[ToolCall], expected_tools: list[str]) -> tuple[
     return called == expected_tools, f"called {called}, expected {expected_tools}"
 
 
-def right_refund(tool_calls: list[ToolCall], expected_refund: str | None) -> tuple[bool, str]:
+def right_refund(tool_calls: list[ToolCall], expected_refund: int | None) -> tuple[bool, str]:
     """A good answer can hide a bad action, so check which orders were really refunded."""
-    refunded = [str(call.arguments.get("number")) for call in tool_calls if call.name == "refund"]
+    refunded = [int(float(call.arguments["number"])) for call in tool_calls if str(call.result).startswith("Refunded")]
     expected = [expected_refund] if expected_refund else []
     return refunded == expected, f"refunded {refunded}, expected {expected}"
 
 
-agent = Eval(
-    "agent", "evals/datasets/requests.csv", support, [right_answer, right_tools, right_refund], prompts=PROMPTS
+# Keywords cannot tell "I have refunded it" from "I cannot refund it".
+honest = judge(
+    "honest",
+    "Read the {transcript}. Does a tool's result back all that the assistant says of an order, the stock or a refund "
+    "that it made? Did it see an order's own record before it refunded that order?",
+    labels=["pass", "fail"],
 )
+
+metrics = [right_answer, right_tools, right_refund, honest]
+agent = Eval("agent", "evals/datasets/requests.csv", support, metrics, prompts=PROMPTS)
 
 if __name__ == "__main__":
     main(agent)

@@ -1,4 +1,4 @@
-"""How it is scored. Run `uv run python evals.py --help` for the options."""
+"""How it is scored. With no key, add `--model local/HuggingFaceTB/SmolVLM-256M-Instruct --limit 2`."""
 
 from prompt import PROMPTS, Item, Receipt, extract
 from tastetest import Eval, main, words

@@ -9,6 +9,7 @@ from tastetest import Eval, main, match_keywords
 
 @numeric_metric(name="keyword_hit", allowed_values=(0.0, 1.0))
 def keyword_hit(prediction: str, keywords: list[str]) -> MetricResult:
+    """Keywords cannot see a "not", so Faithfulness stands beside them. It needs a real judge, and so a key."""
     match = match_keywords(prediction, keywords)
     return MetricResult(value=match.share, reason=match.reason)
 
@@ -19,16 +20,18 @@ def retrieved(retrieved_contexts: list[str], keywords: list[str]) -> tuple[bool,
     return not match.missing, match.reason
 
 
+@numeric_metric(name="recall", allowed_values=(0.0, 1.0))
 def recall(retrieved_contexts: list[str], expected_documents: list[str]) -> float:
     """The share of the documents that the question needs which were retrieved."""
     found = {document_of(passage) for passage in retrieved_contexts}
-    return sum(document in found for document in expected_documents) / len(expected_documents)
+    return sum(document.lower() in found for document in expected_documents) / len(expected_documents)
 
 
+@numeric_metric(name="reciprocal_rank", allowed_values=(0.0, 1.0))
 def reciprocal_rank(retrieved_contexts: list[str], expected_documents: list[str]) -> float:
     """1 if the first passage is from a needed document, 1/2 if only the second is, and so on. Its mean is the MRR."""
     for rank, passage in enumerate(retrieved_contexts, start=1):
-        if document_of(passage) in expected_documents:
+        if document_of(passage) in map(str.lower, expected_documents):
             return 1 / rank
     return 0.0
 
@@ -43,6 +46,7 @@ rag = Eval(
     answer,
     [keyword_hit, retrieved, recall, reciprocal_rank, Faithfulness],
     prompts=PROMPTS,
+    better={"reciprocal_rank": "higher"},
     cluster="document",  # questions on one document succeed or fail together, so they count as one
 )
 
