@@ -6,6 +6,8 @@ uv run python benchmarks/agents.py [TRIALS]
 import random
 import sys
 import tempfile
+from concurrent.futures import Executor, ProcessPoolExecutor
+from multiprocessing import get_context
 from operator import attrgetter
 from pathlib import Path
 from statistics import median
@@ -30,7 +32,7 @@ def respond(call: Any) -> Any:
     return Reply(tool_calls=[("look_up", {"key": str(len(call.turns))})]) if has_steps_left else "done"
 
 
-def measure(name: str, trials: int, *, own_images: bool) -> Timing:
+def measure(launcher: Executor, name: str, trials: int, *, own_images: bool) -> Timing:
     with tempfile.TemporaryDirectory() as made, stand_in() as provider:
         folder, provider.respond, pixels = Path(made), respond, random.Random(0).randbytes(1_000_000)
         for number in range(trials if own_images else 1):
@@ -38,15 +40,15 @@ def measure(name: str, trials: int, *, own_images: bool) -> Timing:
         rows = (f"Question {number}?,{number if own_images else 0}.png\n" for number in range(trials))
         (folder / "cases.csv").write_text("question,scan\n" + "".join(rows))
         command = [sys.executable, EVALS, "--eval", name, "--model", "gpt-4o", "--dataset", "cases.csv", "--out", "."]
-        timing = timed(command, folder, provider.env)
+        timing = launcher.submit(timed, command, folder, provider.env).result()
     if timing.code or "100.0%" not in timing.output:
         raise SystemExit(timing.output)
     return timing
 
 
-def main(trials: int) -> None:
+def main(launcher: Executor, trials: int) -> None:
     for title, (name, calls, own_images) in WORK.items():
-        few, many = ([measure(name, n, own_images=own_images) for _ in range(ROUNDS)] for n in (FEW, trials))
+        few, many = ([measure(launcher, name, n, own_images=own_images) for _ in range(ROUNDS)] for n in (FEW, trials))
         user, kernel = (
             (median(map(figure, many)) - median(map(figure, few))) * 1000 / ((trials - FEW) * calls)
             for figure in (attrgetter("user_seconds"), attrgetter("kernel_seconds"))
@@ -56,4 +58,6 @@ def main(trials: int) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1000)
+    # A child's peak memory starts from its parent's, and the stand-in makes this process large.
+    with ProcessPoolExecutor(1, get_context("spawn")) as small_process:
+        main(small_process, int(sys.argv[1]) if sys.argv[1:] else 1000)

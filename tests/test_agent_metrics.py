@@ -214,7 +214,7 @@ def test_few_trials_run_at_once_where_each_has_a_large_file(provider):
 
     for number in range(12):
         with Path(f"{number}.bin").open("wb") as file:
-            file.truncate(20_000_000)
+            file.truncate(12_000_000)
     write_rows("cases.csv", [{"scan": f"{number}.bin", "kind": "a"} for number in range(12)])
     Eval("a", None, read, [classification("kind")]).run("gpt-4o", dataset="cases.csv")
     assert (len(most), max(most)) == (12, 4)

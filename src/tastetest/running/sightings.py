@@ -24,7 +24,7 @@ from .transcripts import FROM_CALLS
 UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
 _LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
 _BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
-_FILE_BYTES_AT_ONCE = 80_000_000  # a trial holds about four times the size of its files
+_FILE_BYTES_AT_ONCE = 50_000_000  # a trial holds about four times the size of its files
 _PATIENCE_S = 5.0
 _TELLING_TRIALS = 8
 _TELLING_CHARS = 40  # so long an answer is not given twice by chance
