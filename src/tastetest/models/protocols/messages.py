@@ -19,6 +19,7 @@ from .parts import (
     no_answer,
     read_arguments,
     read_attachment,
+    read_turn,
     require_text,
     stated_cost,
 )
@@ -75,11 +76,7 @@ def _read_turn(turn: Any) -> list[Message]:
 
 
 def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
-    if isinstance(content, str):
-        return Message(role, content, tool_call_id=tool_call_id)
-    parts = Parts()
-    parts.add(content, _read_block)
-    return parts.message(role, tool_call_id)
+    return read_turn(role, content, _read_block, tool_call_id)
 
 
 def _read_block(parts: Parts, block: Any) -> None:

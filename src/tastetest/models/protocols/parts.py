@@ -54,6 +54,15 @@ class Parts:
         return Message(role, text, reasoning, self.tool_calls or (), self.files or (), tool_call_id)
 
 
+def read_turn(role: str, content: Any, read_part: Callable[[Parts, Any], None], tool_call_id: str = "") -> Message:
+    """A turn whose content is text, or a list of parts."""
+    if isinstance(content, str):
+        return Message(role, content, tool_call_id=tool_call_id)
+    parts = Parts()
+    parts.add(content, read_part)
+    return parts.message(role, tool_call_id)
+
+
 def as_text(value: Any) -> str:
     """Text as it is, nothing for None, and any other value as its JSON."""
     if isinstance(value, str):

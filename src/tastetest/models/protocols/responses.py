@@ -23,6 +23,7 @@ from .parts import (
     no_answer,
     read_arguments,
     read_attachment,
+    read_turn,
     require_text,
     split_cause,
     stated_cost,
@@ -94,11 +95,7 @@ def _read_item(item: Any) -> Message:
 
 
 def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
-    if isinstance(content, str):
-        return Message(role, content, tool_call_id=tool_call_id)
-    parts = Parts()
-    parts.add(content, _read_part)
-    return parts.message(role, tool_call_id)
+    return read_turn(role, content, _read_part, tool_call_id)
 
 
 def _read_part(parts: Parts, part: Any) -> None:
