@@ -16,7 +16,7 @@ from .failures import describe
 from .files import load_files
 from .gateway import Gateway, Limits
 from .protocols import WireProtocol
-from .question import Question
+from .question import CALL_SETTINGS, Question
 from .request import CallFailure, Request
 from .routing import is_same_model
 from .scope import Scope, current_scope, open_runs, refuse_stray_call
@@ -27,12 +27,6 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 DEFAULT_MAX_STEPS = 10
-# Each setting of a run, and the keys of `extra` that would override it.
-_SETTINGS = {
-    "effort": ("reasoning_effort", "effort"),
-    "temperature": ("temperature",),
-    "max_tokens": ("max_tokens", "max_completion_tokens", "max_output_tokens"),
-}
 _outside_runs: dict[asyncio.AbstractEventLoop, tuple[Gateway, AsyncIterator[Gateway]]] = {}
 
 
@@ -108,11 +102,11 @@ def _with_settings(question: Question, scope: Scope, model: str | None) -> Quest
         return question
     if model and scope.model and not is_same_model(scope.model, model):
         return question
-    settings = {name: value for name, value in scope.settings.items() if name in _SETTINGS}
+    settings = {name: value for name, value in scope.settings.items() if name in CALL_SETTINGS}
     extra = question.extra or {}
     keys = {*extra, *(key for value in extra.values() if isinstance(value, dict) for key in value)}
     for name in settings:
-        if keys.intersection(_SETTINGS[name]):
+        if keys.intersection(CALL_SETTINGS[name].keys):
             raise UsageError(f"extra= would override the setting {name}. Take it out of extra=.")
     return replace(question, **settings, required=tuple({*settings, *scope.varied}))
 

@@ -24,6 +24,21 @@ def _shared_hash(system: str | None, schema: "type[BaseModel] | None") -> str:
     return digest(system, schema and schema_json(schema))
 
 
+class CallSetting(NamedTuple):
+    """The type of a setting's values, and the keys of `extra` that would override it."""
+
+    kind: type
+    keys: tuple[str, ...]
+
+
+CALL_SETTINGS = {
+    "effort": CallSetting(str, ("reasoning_effort", "effort")),
+    "temperature": CallSetting(float, ("temperature",)),
+    "max_tokens": CallSetting(int, ("max_tokens", "max_completion_tokens", "max_output_tokens")),
+}
+"""The settings of a run that apply to `complete()` itself, where the task does not take them."""
+
+
 class Step(NamedTuple):
     """A reply that called tools, and their results, as turns of the protocol whose PATH is `path`."""
 

@@ -10,6 +10,7 @@ from ..core.errors import UsageError, listed
 from ..core.table import Table, as_text
 from ..core.trial import Output
 from ..core.variant import Variant
+from ..models.question import CALL_SETTINGS
 from ..scoring.judge import Judge
 from ..scoring.metric import REQUIRED, AnyText, Metric, Parameter, annotations_of, is_async, name_of, parameters_of
 from ..scoring.text import split_list
@@ -19,7 +20,6 @@ from .dataset import Arguments, bind, column_for, has_question, is_unusual_refer
 from .judging import judge_material
 from .output import returned_by, values_by_name
 from .prompts import fill
-from .settings import CALL_SETTINGS
 from .transcripts import FROM_CALLS, NotReturned, from_calls
 
 _PASSAGES = (CONTEXTS, "contexts")

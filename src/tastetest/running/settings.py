@@ -9,13 +9,11 @@ from typing import Any
 from ..core.errors import UsageError, listed, shorten
 from ..core.secrets import mask, read_environment
 from ..core.table import Table, as_text, column_key
+from ..models.question import CALL_SETTINGS
 from ..scoring.metric import Metric, Parameter, name_of, parameters_of
 from ..scoring.values import allows_none, answer_reader, cell_reader, kinds_of
 from ..store.columns import RESERVED
 
-_OF_CALLS = {"effort": str, "temperature": float, "max_tokens": int}
-CALL_SETTINGS = tuple(_OF_CALLS)
-"""These apply to `complete()` itself, where the task does not take them."""
 _NONE = ("none", "null")
 
 
@@ -46,8 +44,8 @@ def read_settings(
         if name in used and cases.find(name):
             raise UsageError(f"--set {name} would replace a column of {cases.source} on every row. Rename one of them.")
         values = list(values) if isinstance(values, list | tuple | range) else [values]
-        of_call = name not in taken and name in _OF_CALLS
-        parameter = Parameter(name, _OF_CALLS[name]) if of_call else taken.get(name, Parameter(name))
+        of_call = name not in taken and name in CALL_SETTINGS
+        parameter = Parameter(name, CALL_SETTINGS[name].kind) if of_call else taken.get(name, Parameter(name))
         settings[name] = [convert(value, parameter) for value in values]
         _check(name, settings[name], of_call=of_call)
     return settings

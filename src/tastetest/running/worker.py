@@ -14,6 +14,7 @@ from ..core.run import Purpose
 from ..core.secrets import mask
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
+from ..models.question import CALL_SETTINGS
 from ..models.scope import NeedsThread, Scope, TooManyCalls
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.readers import readings
@@ -27,7 +28,6 @@ from .output import read_output, without_reasoning
 from .plan import Plan
 from .score_columns import ScoreColumns
 from .session import Session
-from .settings import CALL_SETTINGS
 from .sightings import Sightings
 from .transcripts import NotReturned
 from .usage import purpose_of, task_usage, with_judge
