@@ -31,7 +31,9 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
   uv run tastetest compare v1.xlsx v2.xlsx --metric grade --by domain""",
     "pairwise": '  uv run tastetest pairwise before after --rubric "Which would a beginner learn more from?"',
     "align": "  uv run tastetest align graded.csv --judge quality --truth my_grade --pass 7",
-    "list": "  uv run tastetest list",
+    "list": """\
+  uv run tastetest list
+  uv run tastetest list luna --eval discount --sort discount_accuracy""",
     "new": "  uv run tastetest new ../support-eval --task classify",
 }
 
@@ -67,7 +69,7 @@ def _switch(text: str) -> dict[str, Any]:
 
 
 _FLAGS: dict[str, dict[str, Any]] = {
-    "--eval": {"metavar": "NAME", "help": "which eval (default: the first)"},
+    "--eval": {"metavar": "NAME", "help": "which eval (default: the first; for list, all)"},
     "--model": _many("M", "a model to test; default: a cheap one that you have a key for", dest="models"),
     "--prompt": _many("P", "a prompt's name, or a text file; default: the first", dest="prompts"),
     "--set": _many(
@@ -117,6 +119,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--csv": {"type": Path, "metavar": "FILE", "help": "write the runs side by side"},
     "--markdown": {"type": Path, "metavar": "FILE", "help": "write a summary for a pull request"},
     "--json": _switch("print JSON"),
+    "--sort": {
+        "default": "written",
+        "metavar": "COLUMN",
+        "help": "a metric, with the best last, or name, written, eval, variant, model, prompt, rows, errors or cost",
+    },
     "--rubric": {"default": "Prefer the answer that is more correct, then clearer.", "help": "what makes one better"},
     "--judge": {"required": True, "metavar": "COLUMN", "help": "the judge's verdicts"},
     "--truth": {"required": True, "metavar": "COLUMN", "help": "a person's labels; blank means not labelled"},
@@ -169,7 +176,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         {"dest": "file", "metavar": "FILE", "help": "a sheet with both columns"},
         "--judge --truth --pass --json --encoding --out",
     ),
-    "list": ("reading.list_experiments", "Show past experiments with their scores.", None, "--out"),
+    "list": (
+        "reading.list_experiments",
+        "Show past experiments with their scores.",
+        {"dest": "texts", "nargs": "*", "metavar": "TEXT", "help": "only runs with this in their name or settings"},
+        "--eval --sort --out",
+    ),
     "new": (
         "starter.new",
         "Start a project of your own.",

@@ -97,7 +97,13 @@ def align(arguments: Namespace) -> int:
 
 def list_experiments(arguments: Namespace) -> int:
     """`tastetest list`."""
-    from ..present.listing import describe
+    from ..present import listing
 
-    show(describe(experiments_folder(arguments)))
+    folder = experiments_folder(arguments)
+    every_run = listing.list_runs(folder)
+    runs = listing.matching(listing.in_order(every_run, arguments.sort), arguments.texts, arguments.eval)
+    if runs:
+        show([listing.table(runs)])
+    else:
+        show([f"None of the experiments in {folder} matches." if every_run else f"No experiments in {folder} yet."])
     return DONE

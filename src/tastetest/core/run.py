@@ -84,6 +84,34 @@ class MetricRecord:
 
 
 @dataclass
+class OverviewScore:
+    """One metric's mean. `size` is how far from 0 its scale reaches, which says how many places to show."""
+
+    metric: str
+    value: float | None
+    unscored: int
+    lower_is_better: bool = False
+    pass_fail: bool = False
+    size: float = 1.0
+
+
+@dataclass
+class Overview:
+    """A run's main figures, kept in its record so that a list of runs need not read their CSVs."""
+
+    rows: int
+    errors: int
+    cost_usd: float | None
+    cost_per_answer: float | None
+    settings: dict[str, str]
+    """The model and the prompt's name too."""
+    scores: list[OverviewScore]
+    may_have_stopped: bool
+    csv_stamp: str = ""
+    """The CSV's size and times. While they stay the same, it need not even be hashed."""
+
+
+@dataclass
 class Record:
     """What produced a run. A CSV from elsewhere gets one that holds only what its columns show."""
 
@@ -117,6 +145,8 @@ class Record:
     git_commit: str | None = None
     journal: str = ""
     csv_hash: str = ""
+    overview: Overview | None = None
+    """As it was when the run was saved. `stored_overview` says whether it still holds."""
 
 
 @dataclass

@@ -42,6 +42,20 @@ def dollars(amount: float | None) -> str:
     return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
 
 
+def places_for(size: float) -> int:
+    """How many decimal places a score needs, on a scale that reaches so far from 0."""
+    if size > 1:
+        return 2
+    return 3 if size > 0.05 else 6
+
+
+def number_text(value: float | None, *, pass_fail: bool, size: float) -> str:
+    """A percentage for pass/fail, and else a number with as many places as its scale needs."""
+    if value is None:
+        return "-"
+    return f"{value:.1%}" if pass_fail else f"{value:.{places_for(size)}f}"
+
+
 def p_text(p_value: float) -> str:
     """A p-value to two figures, with its `p`."""
     return "p < 0.0001" if p_value < 0.0001 else f"p = {p_value:.2g}"

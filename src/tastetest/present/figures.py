@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.usage import cost_per_answer, latency
 from ..core.run import Run
-from .blocks import dollars
+from .blocks import dollars, number_text, places_for
 
 if TYPE_CHECKING:  # it brings SciPy, which a run's summary does not need
     from ..analysis.difference import Difference
@@ -16,11 +16,9 @@ _UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens",
 
 def score_text(scoreboard: Scoreboard, value: float | None) -> str:
     """A score or a mean: a percentage for pass/fail, and else a number with as many places as its scale needs."""
-    if value is None:
-        return "-"
-    if scoreboard.usage and not scoreboard.pass_fail:
+    if value is not None and scoreboard.usage and not scoreboard.pass_fail:
         return _amount(scoreboard, value, unit=True)
-    return f"{value:.1%}" if scoreboard.pass_fail else f"{value:.{_places(scoreboard)}f}"
+    return number_text(value, pass_fail=scoreboard.pass_fail, size=_size(scoreboard))
 
 
 def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = True, unit: bool = True) -> str:
@@ -32,9 +30,14 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
     if scoreboard.usage and not scoreboard.pass_fail:
         return ("-" if change < 0 else sign) + _amount(scoreboard, abs(change), unit=unit)
     if not scoreboard.pass_fail:
-        return f"{change:{sign}.{_places(scoreboard)}f}"
+        return f"{change:{sign}.{places_for(_size(scoreboard))}f}"
     points = f"{change * 100:{sign}.1f}"
     return f"{points} points" if unit else points
+
+
+def means_text(scoreboard: Scoreboard, result: "Difference") -> str:
+    """From the base's mean to the candidate's."""
+    return " to ".join(score_text(scoreboard, mean) for mean in (result.base_mean, result.candidate_mean))
 
 
 def interval_text(scoreboard: Scoreboard, result: "Difference") -> str:
@@ -58,11 +61,8 @@ def _amount(scoreboard: Scoreboard, amount: float, *, unit: bool) -> str:
     return f"{amount:,.{places}f} {name}" if unit else f"{amount:,.{places}f}"
 
 
-def _places(scoreboard: Scoreboard) -> int:
-    size = max(abs(scoreboard.low), abs(scoreboard.high))
-    if size > 1:
-        return 2
-    return 3 if size > 0.05 else 6
+def _size(scoreboard: Scoreboard) -> float:
+    return max(abs(scoreboard.low), abs(scoreboard.high))
 
 
 def cost_per_thousand(run: Run) -> float | None:

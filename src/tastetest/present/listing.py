@@ -1,66 +1,162 @@
-"""The experiments in a folder, a line each."""
+"""The experiments in a folder, a line each. NumPy is imported only for one that has to be loaded."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
-from statistics import fmean
 
-from ..analysis.classes import ClassBoard, find_classes
-from ..analysis.pairing import pair, setting_columns
-from ..analysis.scoreboard import Scoreboard
-from ..analysis.stopped import may_have_stopped
-from ..analysis.usage import answer_costs
-from ..core.errors import UsageError, shorten
-from ..core.run import Run
-from ..core.table import as_text, column_key
-from ..store.runs import load
-from .blocks import Block, Grid, dollars
-from .figures import score_text
+from ..core.errors import UsageError, shorten, unknown
+from ..core.run import Overview, OverviewScore
+from ..core.table import column_key
+from ..store.history import Saved, history, saved
+from ..store.runs import load, stored_overview
+from .blocks import Block, Grid, dollars, number_text
 
 
-def describe(folder: Path) -> list[Block]:
+@dataclass
+class ListedScore:
+    """One metric's mean. `text` is the value alone, so show `unscored` beside it."""
+
+    metric: str
+    value: float | None
+    text: str
+    unscored: int
+    lower_is_better: bool
+
+
+@dataclass
+class Listed:
+    """One experiment. What is not known is empty."""
+
+    name: str
+    path: Path
+    written: datetime
+    eval: str = ""
+    model: str = ""
+    prompt: str = ""
+    settings: dict[str, str] = field(default_factory=dict)
+    """Those other than the model and the prompt."""
+    dataset: str = ""
+    dataset_hash: str = ""
+    rows: int = 0
+    errors: int = 0
+    cost_usd: float | None = None
+    cost_per_thousand: float | None = None
+    scores: list[ListedScore] = field(default_factory=list)
+    stopped: str = ""
+    """The words to show if it stopped early, or may have."""
+    problem: str = ""
+    """Why it cannot be read."""
+
+
+_SORT_KEYS: dict[str, Callable[[Listed], str | float | None]] = {
+    "name": lambda run: run.name.casefold(),
+    "written": lambda run: run.written.timestamp(),
+    "eval": lambda run: run.eval.casefold(),
+    "variant": lambda run: _variant(run).casefold(),
+    "model": lambda run: run.model.casefold(),
+    "prompt": lambda run: run.prompt.casefold(),
+    "rows": lambda run: run.rows,
+    "errors": lambda run: run.errors,
+    "cost": lambda run: run.cost_usd,
+}
+
+
+def list_runs(folder: Path) -> list[Listed]:
     """Oldest first. A file that cannot be read is listed with the reason."""
-    paths = sorted(folder.glob("*.csv"), key=lambda path: path.stat().st_mtime)
-    if not paths:
-        return [f"No experiments in {folder} yet."]
-    return [Grid(["name", "written", "variant", "rows", "cost", "scores"], list(map(_line, paths)))]
+    return list(map(_listed, history(folder)))
 
 
-def _line(path: Path) -> list[str]:
-    written = f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d %H:%M}"
+def listed_run(path: Path) -> Listed:
+    """The experiment whose CSV is at `path`."""
+    return _listed(saved(path))
+
+
+def _listed(experiment: Saved) -> Listed:
+    path, record = experiment.path, experiment.record
+    run = Listed(path.stem, path, experiment.written, record.eval)
+    run.dataset, run.dataset_hash = record.dataset, record.dataset_hash
     try:
-        run = load(path)
-        costs = answer_costs(run)
-        variant = _variant(run)
-        return [path.stem, written, variant, f"{len(run.trials):,}", dollars(sum(costs)) if costs else "", _scores(run)]
-    except UsageError as error:
-        return [path.stem, written, "", "", "", shorten(str(error), 110)]
+        figures = stored_overview(path, record) or _from_the_csv(path)
+    except (UsageError, OSError) as error:
+        run.problem = str(error)
+        return run
+    run.settings = dict(figures.settings)
+    run.model, run.prompt = run.settings.pop("model"), run.settings.pop("prompt")
+    run.rows, run.errors, run.cost_usd = figures.rows, figures.errors, figures.cost_usd
+    run.cost_per_thousand = None if figures.cost_per_answer is None else figures.cost_per_answer * 1000
+    run.scores = list(map(_score, figures.scores))
+    if figures.may_have_stopped:
+        run.stopped = "stopped early" if record.cases_not_run else "may have stopped early"
+    return run
 
 
-def _variant(run: Run) -> str:
+def _from_the_csv(path: Path) -> Overview:
+    from ..analysis.overview import overview
+
+    return overview(load(path))
+
+
+def _score(score: OverviewScore) -> ListedScore:
+    text = number_text(score.value, pass_fail=score.pass_fail, size=score.size)
+    return ListedScore(score.metric, score.value, text, score.unscored, score.lower_is_better)
+
+
+def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None) -> list[Listed]:
+    """The runs of one eval, if it is named, that have each of `texts` in their name, eval, variant or dataset."""
+    if eval_name and runs and all(run.eval != eval_name for run in runs):
+        raise unknown("eval", eval_name, dict.fromkeys(run.eval for run in runs if run.eval))
+
+    def fits(run: Listed) -> bool:
+        about = " ".join([run.name, run.eval, _variant(run), run.dataset]).casefold()
+        return all(text.casefold() in about for text in texts)
+
+    return [run for run in runs if eval_name in (None, run.eval) and fits(run)]
+
+
+def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
+    """By a column, rising, or by a metric, with the best last. Runs that have no such value come first."""
+    metrics = dict.fromkeys(score.metric for run in runs for score in run.scores)
+    metric = next((name for name in metrics if column_key(name) == column_key(by)), None)
+    if runs and metric is None and by.casefold() not in _SORT_KEYS:
+        raise unknown("column or metric", by, [*metrics, *_SORT_KEYS])
+
+    def key(run: Listed) -> tuple[bool, str | float]:
+        value = _merit(run, metric) if metric else _SORT_KEYS[by.casefold()](run)
+        return (False, 0) if value is None else (True, value)
+
+    return sorted(runs, key=key)
+
+
+def _merit(run: Listed, metric: str) -> float | None:
+    for score in run.scores:
+        if score.metric == metric and score.value is not None:
+            return -score.value if score.lower_is_better else score.value
+    return None
+
+
+def table(runs: Sequence[Listed]) -> Block:
+    """A line for each run."""
+    return Grid(["name", "written", "variant", "rows", "cost", "scores"], list(map(_line, runs)))
+
+
+def _line(run: Listed) -> list[str]:
+    written = f"{run.written:%Y-%m-%d %H:%M}"
+    if run.problem:
+        return [run.name, written, "", "", "", shorten(run.problem, 110)]
+    cost = "" if run.cost_usd is None else dollars(run.cost_usd)
+    return [run.name, written, _variant(run), f"{run.rows:,}", cost, _scores(run)]
+
+
+def _variant(run: Listed) -> str:
     """The model, the prompt, and each other setting as `name=value`."""
-    others = [name for name in setting_columns(run) if column_key(name) not in ("model", "prompt")]
-    settings = {name: as_text(value) for name, value in run.record.variant.items()}
-    settings |= {name: cell for name in others if (cell := run.texts(name)[0])}
-    named = [f"{name}={shorten(value, 30)}" for name, value in settings.items()]
-    return " ".join([run.texts("model")[0], run.texts("prompt")[0], *named])
+    return " ".join([run.model, run.prompt, *(f"{name}={shorten(value, 30)}" for name, value in run.settings.items())])
 
 
-def _scores(run: Run) -> str:
+def _scores(run: Listed) -> str:
     """Each metric's mean, never without what went unscored or was not run."""
-    paired, parts = pair([run]), []
-    for metric in run.metrics:
-        scoreboard = Scoreboard(metric, paired)
-        (scores,) = scoreboard.runs
-        by_case = scores.by_case()
-        part = f"{metric} {score_text(scoreboard, fmean(by_case.values()) if by_case else None)}"
-        if scores.unscored:
-            part += f" ({len(run.trials) - scores.unscored} of {len(run.trials)} scored)"
-        parts.append(part)
-    if columns := find_classes([run]):
-        board = ClassBoard(columns, paired)
-        mean = board.overall(board.runs[0])
-        parts.append(f"{board.metric} {score_text(board, mean.value if mean else None)}")
-    text = ", ".join(parts)
-    if run.record.cases_not_run:
-        return f"{text} (stopped early)"
-    return f"{text} (may have stopped early)" if may_have_stopped(run) else text
+    parts = []
+    for score in run.scores:
+        scored = f" ({run.rows - score.unscored} of {run.rows} scored)" if score.unscored else ""
+        parts.append(f"{score.metric} {score.text}{scored}")
+    return ", ".join(parts) + (f" ({run.stopped})" if run.stopped else "")

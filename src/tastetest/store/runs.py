@@ -4,21 +4,33 @@ import glob
 import hashlib
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 from ..core.errors import UsageError, listed, log, unknown
-from ..core.run import Record, Run
+from ..core.run import Overview, Record, Run
 from ..core.table import Table
 from ..tables.read import read_table, stream_column
 from ..tables.write import write_csv_in_parts
 from .columns import AFTER_SCORES, GROUP_COLUMNS
+from .history import LATEST, past_runs
 from .layout import cells, column_cells, lay_out
 from .parse import from_table
 from .record import read_record, write_record
 from .roles import USUAL_METRICS
 
-__all__ = ["cells", "check_not_a_run", "from_table", "load", "load_all", "locate", "save"]
+__all__ = [
+    "cells",
+    "check_not_a_run",
+    "from_table",
+    "load",
+    "load_all",
+    "locate",
+    "save",
+    "store_overview",
+    "stored_overview",
+]
 
 _ROWS_AT_ONCE = 2000
 _BESIDE_A_CSV = (".json", ".calls.jsonl")
@@ -48,6 +60,24 @@ def save(run: Run, path: Path) -> None:
         draft.unlink(missing_ok=True)
     run.path = path
     run.cases = Table(str(path), run.cases.columns, range(2, len(run.trials) + 2))
+
+
+def store_overview(path: Path, record: Record, overview: Overview) -> None:
+    """Add its figures to the record of the run that was just saved at `path`."""
+    record.overview = replace(overview, csv_stamp=_stamp(path))
+    write_record(path, record)
+
+
+def stored_overview(path: Path, record: Record) -> Overview | None:
+    """The figures in the record, unless the CSV has been edited since. A copy has other times, and the same hash."""
+    if record.overview and (record.overview.csv_stamp == _stamp(path) or record.csv_hash == _hash(path)):
+        return record.overview
+    return None
+
+
+def _stamp(path: Path) -> str:
+    stat = path.stat()
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
 
 
 def _is_superseded(path: Path, draft: Path, new: Record) -> bool:
@@ -87,10 +117,14 @@ def check_not_a_run(target: Path, runs: Iterable[Run]) -> None:
 
 
 def locate(given: str | Path, folder: Path) -> Path:
-    """A path, the name of an experiment in `folder`, or a part of one that fits no other."""
+    """A path, the name of an experiment in `folder`, `latest`, or a part of a name that fits no other."""
     for path in (Path(given), Path(f"{given}.csv"), folder / given, folder / f"{given}.csv"):
         if path.is_file():
             return path
+    if str(given) == LATEST:
+        if runs := past_runs(folder):
+            return runs[-1].path
+        raise UsageError(f"There is no run in {folder} yet, so none is the {LATEST}. Run an eval, or name a file.")
     if Path(given).name != str(given) or not folder.is_dir():
         return Path(given)  # the reader says that it is missing
     fits = sorted(folder.glob(f"*{glob.escape(str(given))}*.csv"))

@@ -1,12 +1,13 @@
 """Carrying out a plan: every variant's trials at once, then their files."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..analysis.overview import overview
 from ..core.collector import rare_collections
-from ..core.errors import log
+from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run
 from ..core.trial import Trial
@@ -18,7 +19,7 @@ from ..running.session import Session, in_session
 from ..store.calls import CallsWriter, case_names
 from ..store.journal import Journal
 from ..store.paths import Paths
-from ..store.runs import save
+from ..store.runs import save, store_overview
 
 Progress = Callable[[Trial], None]
 
@@ -51,6 +52,8 @@ class _Destination:
     def publish(self, run: Run) -> None:
         save(run, self._path)
         self._calls.publish(self._path)
+        with suppress(UsageError, OSError):  # without it, `list` reads the CSV
+            store_overview(self._path, run.record, overview(run))
 
 
 def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None = None) -> Outcome:
