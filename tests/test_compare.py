@@ -42,7 +42,7 @@ def test_a_category_that_falls_behind_a_better_mean_fails_the_gate(cli, compared
     assert (result["base_mean"], result["candidate_mean"], result["verdict"]) == (0.82, 0.825, "unclear")
     assert {group["group"]: group["verdict"] for group in result["groups"]}["billing"] == "worse"
     ran = cli("compare", *files, "--gate", "--markdown", "summary.md")
-    assert (ran.code, "In billing it is worse: 77.5% to 30.0%" in ran.out) == (1, True)
+    assert (ran.code, "worse than the base in billing: 77.5% to 30.0%" in ran.out) == (1, True)
     assert Path("summary.md").read_text().startswith("**The gate failed.**")
     with pytest.raises(AssertionError, match="worse on score in: billing"):
         assert_no_regression(*files)

@@ -78,7 +78,7 @@ def test_a_matrix_gives_a_file_per_variant_and_a_verdict(cli, provider):
     assert all(re.fullmatch(r"\d{8}-\d{6}-discount-[\w.-]+-(baseline|stepwise)\.csv", file.name) for file in files)
     assert column(files[0], "repeat") == ["1", "2"] * 12
     assert "stepwise is better than" in ran.out
-    assert "cheapest" in ran.out
+    assert "per 1,000 answers" in ran.out
 
 
 def test_failed_rows_stay_and_the_same_command_retries_only_those(cli, provider):

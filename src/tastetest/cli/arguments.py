@@ -160,7 +160,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
     "compare": (
         "reading.compare",
         "Say whether later runs are better than the first, worse, or within the noise.",
-        {"dest": "runs", "nargs": "+", "metavar": "RUN", "help": "paths or names, the base first"},
+        {
+            "dest": "runs",
+            "nargs": "*",
+            "metavar": "RUN",
+            "help": "paths, names or latest, the base first (default: the last two)",
+        },
         "--metric --by --cluster --pass --better --ignore --same-grader "
         "--gate --floor --html --csv --markdown --json --encoding --out",
     ),

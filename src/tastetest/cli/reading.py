@@ -1,11 +1,14 @@
 """The commands that only read experiments. Each imports what it needs, so that the others start quickly."""
 
+import re
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
 
 from ..core.errors import UsageError, log
+from ..core.run import Run
 from ..present.typeset import markdown
+from ..store.names import file_name
 from ..store.runs import check_not_a_run, load_all
 from ..tables import write_atomically, write_csv
 from .exit_codes import DONE, GATE_FAILED
@@ -24,6 +27,7 @@ def experiments_folder(arguments: Namespace) -> Path:
 
 def compare(arguments: Namespace) -> int:
     """`tastetest compare`."""
+    from ..analysis.comparable import last_two
     from ..analysis.compare import compare as compare_runs
     from ..analysis.gate import gate_failures
     from ..present import gate, verdicts
@@ -35,8 +39,12 @@ def compare(arguments: Namespace) -> int:
         raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
     if len(arguments.runs) == 1 and not floors:
         raise UsageError("Give two or more experiments to compare, the base first, or one with --floor.")
+    given = arguments.runs
+    if not given:
+        given = last_two(experiments_folder(arguments))
+        log.info(f"Comparing the last run, {given[1].stem}, with {given[0].stem}.")
     runs = load_all(
-        arguments.runs,
+        given,
         experiments_folder(arguments),
         [*arguments.metrics, *filter(None, floors)],
         arguments.encoding,
@@ -63,15 +71,24 @@ def compare(arguments: Namespace) -> int:
 
         _write(arguments.html, render(analysis, failures))
     if arguments.markdown:
-        _write(arguments.markdown, markdown([*gate_verdict, *verdicts.describe(analysis)]))
+        _write(arguments.markdown, markdown([*gate_verdict, *verdicts.describe(analysis, conclusion_first=True)]))
     if arguments.csv:
         write_csv(arguments.csv, side_by_side(analysis))
         log.info(f"Saved: {arguments.csv}")
     if arguments.json:
         show_json(as_json(analysis, failures))
     else:
+        _drop_shared_start(runs)
         show([*verdicts.describe(analysis), *gate_verdict])
     return GATE_FAILED if failures else DONE
+
+
+def _drop_shared_start(runs: list[Run]) -> None:
+    """The variants of one command all start with its time and its eval, which only makes the lines longer."""
+    start = re.match(rf"\d{{8}}-\d{{6}}-{re.escape(file_name(runs[0].record.eval))}-", runs[0].name)
+    if start and len(runs) > 1 and all(run.name.startswith(start[0]) for run in runs):
+        for run in runs:
+            run.name = run.name.removeprefix(start[0])
 
 
 def _write(path: Path, text: str) -> None:

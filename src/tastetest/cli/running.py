@@ -7,8 +7,9 @@ from functools import partial
 
 from ..core.errors import UsageError, log, unknown
 from ..core.run import Run
+from ..present import since_last
 from ..present.blocks import Block, Heading, dollars, plural
-from ..present.summary import summarise
+from ..present.summary import summarise, summarise_many
 from ..running.options import Options
 from ..running.plan import Plan, plan_run
 from ..running.spec import EvalSpec
@@ -107,24 +108,40 @@ def _execute(plan: Plan) -> Outcome:
 
 
 def _report(outcome: Outcome) -> int:
-    blocks = [block for each in outcome.runs for block in summarise(each)]
-    show(blocks + _comparison(outcome.runs) if len(outcome.runs) > 1 else blocks)
+    runs = outcome.runs
+    show(_of_several(runs) if len(runs) > 1 else summarise(runs[0]))
+    if len(runs) == 1 and (line := _since_last(runs[0])):
+        print()
+        show(line)
     return _exit_code(outcome)
 
 
-def _comparison(runs: list[Run]) -> list[Block]:
+def _since_last(run: Run) -> list[Block]:
+    try:
+        return since_last.describe(run)
+    except Exception as error:  # whatever is wrong with an old file, this run is done and saved
+        log.debug(f"Not compared with an earlier run: {error}")
+        return []
+
+
+def _of_several(runs: list[Run]) -> list[Block]:
     from ..analysis.compare import compare
     from ..present.verdicts import describe
 
+    named = runs
     if any(each.record.variant for each in runs):
-        runs = _named_by_what_differs(runs)
+        named = _named_by_what_differs(runs)
     elif len({each.record.model for each in runs}) == 1:
-        runs = [replace(each, name=each.record.prompt or each.name) for each in runs]
+        named = [replace(each, name=each.record.prompt or each.name) for each in runs]
     try:
-        return describe(compare(runs))
+        comparison = describe(compare(named))
     except UsageError as question:
         paths = " ".join(str(each.path) for each in runs)
-        return [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
+        comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
+    else:
+        if len(runs) > 2:
+            return summarise_many(named) + comparison
+    return [block for each in runs for block in summarise(each)] + comparison
 
 
 def _named_by_what_differs(runs: list[Run]) -> list[Run]:

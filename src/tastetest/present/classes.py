@@ -34,7 +34,7 @@ def describe(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
     shown = classes if len(classes) <= MOST_GROUPS else classes[:_WEAKEST_SHOWN]
     yield class_table(board, shown)
     if len(shown) < len(classes):
-        yield f"These are the weakest {len(shown)} of {len(classes)}. `compare` has them all in --json and --html."
+        yield f"These are the weakest {len(shown)} of {len(classes)}. `tastetest view` has them all."
     if (confusions := confusion_table(board, scores)).rows:
         yield "The commonest mistakes:"
         yield confusions

@@ -18,6 +18,12 @@ def describe(run: Run) -> Iterator[Block]:
     if len(record.models) > 1:
         rows = [[use.model, _PURPOSES[use.purpose], f"{use.calls:,}", _cost(use)] for use in record.models]
         yield Grid(["model", "role", "calls", "cost"], rows)
+    yield from notes(run)
+
+
+def notes(run: Run) -> Iterator[str]:
+    """The calls that were adjusted, refused, replayed or failed."""
+    record = run.record
     for use in record.models:
         for adjustment, count in use.adjustments.items():
             yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from os.path import commonprefix
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard, find_classes
@@ -15,11 +16,12 @@ from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run
 from ..scoring.parsing import json_objects
 from . import classes, spending
-from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural
+from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, plural
 from .figures import score_text
 from .scores import metric_lines, unit_text
 
 _FAILURES_SHOWN = 3
+_NOTES_SHOWN = 4
 _ENDINGS = {"refusal": "refused", "length": "cut off", "max_steps": "out of steps"}
 
 
@@ -27,6 +29,9 @@ def summarise(run: Run) -> list[Block]:
     """Each metric's mean, overall and by category, what the run took, and a few of its failures."""
     (paired,) = pair([run])
     blocks: list[Block] = [Heading(run.name)]
+    errors_lead = 2 * sum(bool(trial.error) for trial in run.trials) >= len(run.trials)
+    if errors_lead:
+        blocks += _errors(run)
     scoreboards, clusters = [], recorded_clusters(paired)
     columns, classifier = find_classes([run]), None
     for metric in run.metrics:
@@ -51,12 +56,30 @@ def summarise(run: Run) -> list[Block]:
         blocks += _by_group(paired, by_group)
     blocks += spending.describe(run)
     blocks += _warnings(paired)
-    blocks += _errors(run)
+    if not errors_lead:
+        blocks += _errors(run)
     if scoreboards:
         blocks += _weakest(scoreboards[0])
     if run.path:
         blocks.append(f"Saved: {run.path}")
     return blocks
+
+
+def summarise_many(runs: Sequence[Run]) -> list[Block]:
+    """What a comparison of these runs will not say. A note that several share is given once."""
+    names_of = defaultdict(list)
+    for run in runs:
+        for note in (*_errors(run), *_warnings(pair([run])[0]), *_grading(run), *spending.notes(run)):
+            names_of[note].append(run.name)
+    notes = [note if len(own) == len(runs) else f"{listed(own, 2)}: {note}" for note, own in names_of.items()]
+    if len(notes) > _NOTES_SHOWN + 1:
+        notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN} more notes; `tastetest view` shows each run."]
+    cost = sum(use.cost_usd for run in runs for use in run.record.models)
+    unpriced = sum(use.unpriced for run in runs for use in run.record.models)
+    price = f", cost {dollars(cost)}" if cost else ""
+    price += f", {plural(unpriced, 'call')} with no price" if unpriced else ""
+    saved = [f"Saved: {commonprefix([str(run.path) for run in runs])}*.csv"]
+    return [Heading(f"{len(runs)} runs, {plural(sum(len(run.trials) for run in runs), 'row')}{price}"), *notes, *saved]
 
 
 def _grading(run: Run) -> Iterator[str]:
