@@ -157,7 +157,7 @@ def test_the_cheapest_that_keeps_up_is_named(cli):
     ]
     assert cli("compare", *files, "--json").json["cheapest"] == "small"
     assert (
-        "is small ($1.00 against $10.00 per 1,000 answers); it could still be up to 5.9 points"
+        "at $1.00 per 1,000 answers (90% less than the base). It could be up to 5.9 points"
         in cli("compare", *files).out
     )
 

@@ -18,7 +18,8 @@ def describe(analysis: Analysis) -> Iterator[Block]:
     runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
     rows = [[each for each in analysis.comparisons if each.candidate.run is run] for run in runs]
     first, *others = analysis.scoreboards
-    means = [rank.mean.value for rank in analysis.ranking] or [None] * len(runs)
+    means: list[float | None] = [rank.mean.value for rank in analysis.ranking]
+    means = means or [None] * len(runs)
     names = [f"{number}. {run.name}" for number, run in enumerate(runs, 1)]
     yield Heading(f"Against the base, {analysis.runs[0].run.name}")
     yield Grid(

@@ -78,7 +78,8 @@ def summarise_many(runs: Sequence[Run]) -> list[Block]:
     unpriced = sum(use.unpriced for run in runs for use in run.record.models)
     price = f", cost {dollars(cost)}" if cost else ""
     price += f", {plural(unpriced, 'call')} with no price" if unpriced else ""
-    saved = [f"Saved: {commonprefix([str(run.path) for run in runs])}*.csv"]
+    shared_start = commonprefix([str(run.path) for run in runs])  # noqa: RUF071 (a pattern, and not a folder)
+    saved = [f"Saved: {shared_start}*.csv"]
     return [Heading(f"{len(runs)} runs, {plural(sum(len(run.trials) for run in runs), 'row')}{price}"), *notes, *saved]
 
 

@@ -91,7 +91,8 @@ def evidence(comparison: Comparison) -> str:
     if not result.n:
         return "no case has a score in both."
     if not comparison.is_tested:
-        return f"{means_text(scoreboard, result)}, {change_text(scoreboard, result.difference)} ({plural(result.n, 'case')})."
+        change = change_text(scoreboard, result.difference)
+        return f"{means_text(scoreboard, result)}, {change} ({plural(result.n, 'case')})."
     corrected = "" if result.p_adjusted == result.p_value else f", {p_text(result.p_adjusted)} once corrected"
     return (
         f"{means_text(scoreboard, result)}, {change_text(scoreboard, result.difference)} "
