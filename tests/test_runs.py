@@ -77,7 +77,7 @@ def test_a_matrix_gives_a_file_per_variant_and_a_verdict(cli, provider):
     assert (ran.code, len(files), len(provider.calls)) == (0, 4, 96)
     assert all(re.fullmatch(r"\d{8}-\d{6}-discount-[\w.-]+-(baseline|stepwise)\.csv", file.name) for file in files)
     assert column(files[0], "repeat") == ["1", "2"] * 12
-    assert "stepwise is better than" in ran.out
+    assert re.search(r"^Best: \S+-stepwise, discount_accuracy 100.0%", ran.out, re.MULTILINE)
     assert "per 1,000 answers" in ran.out
 
 

@@ -6,11 +6,11 @@ import numpy as np
 import pytest
 from conftest import write_rows
 
+from tastetest.analysis.overview import settings_of
 from tastetest.analysis.pairing import check_one_variant
 from tastetest.core.errors import UsageError
 from tastetest.core.run import MetricRecord
 from tastetest.core.scale import Scale
-from tastetest.present.listing import _variant
 from tastetest.present.summary import summarise
 from tastetest.present.typeset import terminal
 from tastetest.store.runs import load
@@ -91,6 +91,6 @@ def test_an_unchanged_cost_has_an_interval_of_its_own_size(cli):
 def test_other_settings_tell_variants_apart():
     run = load(Path(stored("a.csv", id=[1, 1], top_k=[2, 5])))
     run.record.variant = {"top_k": 2}
-    assert _variant(run) == "m p top_k=2"
+    assert settings_of(run) == {"model": "m", "prompt": "p", "top_k": "2"}
     with pytest.raises(UsageError, match=r"its top_k is 2, 5.*== 2\]"):
         check_one_variant(run)
