@@ -1,18 +1,15 @@
 """Which trials of different runs are the same case: by id, or else by content, never by position."""
 
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
 
 from ..core.errors import UsageError, listed, log, shorten
-from ..core.numbers import is_plain_number, read_number
+from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
 from ..core.table import column_key
 from ..store.roles import is_named_like_an_input
+from ..store.trial_names import canonical, plain_id
 from .groups import group_column
 from .outputs import differing, is_left_by_the_run
 
@@ -20,8 +17,6 @@ Slot = tuple[Hashable, int]
 """A case, and which of its trials in a run this is, counted from 1."""
 MOST_UNPAIRED = 0.05
 """The share of cases that can be left out of a comparison before it no longer speaks for them all."""
-_BOOLEANS = {"true": "true", "vrai": "true", "wahr": "true", "false": "false", "faux": "false", "falsch": "false"}
-_WHOLE_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 
 
 @dataclass(eq=False)
@@ -117,8 +112,7 @@ def _by_id(run: Run) -> PairedRun:
 
 
 def _with_plain_ids(paired: PairedRun) -> PairedRun:
-    """A spreadsheet turns the id 007 into 7."""
-    return PairedRun(paired.run, [_WHOLE_NUMBER.sub(r"\1", str(key)) for key in paired.keys])
+    return PairedRun(paired.run, [plain_id(str(key)) for key in paired.keys])
 
 
 def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
@@ -191,17 +185,7 @@ def _note_outputs(columns: Sequence[str]) -> None:
 
 
 def _canonical_keys(run: Run, columns: Sequence[str]) -> list[Hashable]:
-    return list(zip(*(map(_canonical, run.cases.get(column)) for column in columns), strict=True))
-
-
-@lru_cache(maxsize=4096)
-def _canonical(cell: str) -> str:
-    """What is left of a cell after a trip through a spreadsheet."""
-    text = " ".join(unicodedata.normalize("NFKC", cell).split()).lstrip("'")
-    if len(text) < 30:
-        with suppress(ValueError):
-            return f"{read_number(text, 'either'):.15g}"
-    return _BOOLEANS.get(text.casefold(), text)
+    return list(zip(*(map(canonical, run.cases.get(column)) for column in columns), strict=True))
 
 
 def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
@@ -210,7 +194,7 @@ def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
     column = cases.require(name)
     for row, (key, cell) in enumerate(zip(other.keys, cases.columns[column], strict=True)):
         before = expected.get(key, cell)
-        if cell != before and _canonical(cell) != _canonical(before):
+        if cell != before and canonical(cell) != canonical(before):
             raise cases.error(
                 row,
                 column,

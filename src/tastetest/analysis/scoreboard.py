@@ -196,6 +196,16 @@ class Scoreboard:
         return [None if value is None else sign * value >= sign * mark for value in scores.values]
 
 
+def judges_scoreboard(scoreboards: Sequence[Scoreboard]) -> Scoreboard | None:
+    """The one that labels are set against: the first that records a judge, or else the first. Usage is no grade."""
+    grades = [board for board in scoreboards if type(board) is Scoreboard and not board.usage]
+    for board in grades:
+        records = (each.run.record.metrics.get(board.metric) for each in board.runs)
+        if any(record and record.judge_model for record in records):
+            return board
+    return next(iter(grades), None)
+
+
 def _width(scale: Scale, values: Collection[float]) -> float:
     """How far apart two scores could be. The scores seen may cover little of it, so an undeclared end is guessed.
 

@@ -7,6 +7,7 @@ from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..core.run import Role, Run
 from ..core.table import Table
 from ..store.columns import AFTER_SCORES
+from ..store.labels import LABEL, NOTE
 from ..store.layout import column_cells
 
 _OF_OTHER_MODELS = ("other_model", "other_cost_usd")
@@ -34,7 +35,11 @@ def _own_columns(run: Run, metrics: Sequence[str]) -> list[str]:
     others = [name for name in _OF_OTHER_MODELS if name in run.columns_of(Role.USAGE)]
     predicted = [name for name in run.columns_of(Role.EXTRA) if name == "predicted"]
     answers = [*run.columns_of(Role.ANSWER), *predicted]
-    return list(filter(run.find, ["model", "prompt", *setting_columns(run), *answers, *scores, *AFTER_SCORES, *others]))
+    return list(
+        filter(
+            run.find, ["model", "prompt", *setting_columns(run), *answers, *scores, *AFTER_SCORES, *others, LABEL, NOTE]
+        )
+    )
 
 
 def _cells(run: Run, name: str, rows: dict[Slot, int], lines: Sequence[Slot]) -> list[str]:

@@ -15,6 +15,7 @@ from ..tables.read import read_table, stream_column
 from ..tables.write import write_csv_in_parts
 from .columns import AFTER_SCORES, GROUP_COLUMNS
 from .history import LATEST, past_runs
+from .labels import add_label_columns, copy_labels
 from .layout import cells, column_cells, lay_out
 from .parse import from_table
 from .record import read_record, write_record
@@ -95,6 +96,7 @@ def _is_superseded(path: Path, draft: Path, new: Record) -> bool:
 def _move_aside(path: Path) -> None:
     names = (path.with_name(f"{path.stem}-earlier-{number}.csv") for number in count(1))
     aside = next(name for name in names if not name.exists())
+    copy_labels(path, aside)
     path.rename(aside)
     for suffix in _BESIDE_A_CSV:
         with suppress(FileNotFoundError):
@@ -149,6 +151,7 @@ def load(
     table = read_table(path, names, encoding)
     run = from_table(path.stem, table, read_record(path), scored, ignore=ignore, scores=scores)
     run.path = path
+    add_label_columns(run)
     return run
 
 

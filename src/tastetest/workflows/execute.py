@@ -18,8 +18,10 @@ from ..running.runner import Runner, run_all
 from ..running.session import Session, in_session
 from ..store.calls import CallsWriter, case_names
 from ..store.journal import Journal
+from ..store.labels import Labels
 from ..store.paths import Paths
 from ..store.runs import save, store_overview
+from .stored import labels_to_carry
 
 Progress = Callable[[Trial], None]
 
@@ -41,6 +43,7 @@ class _Destination:
         self._path = path
         self._calls = CallsWriter(stack, path.parent)
         stored, self._stored_calls = plan.stored.get(variant.name), plan.stored_calls
+        self._stored, self._options = stored, plan.options
         self._case_names = case_names(plan.cases, [trial.repeat for trial in stored.trials] if stored else None)
 
     def keep_calls(self, case: int, trial: Trial) -> None:
@@ -50,7 +53,10 @@ class _Destination:
         trial.calls = ()
 
     def publish(self, run: Run) -> None:
+        labels = labels_to_carry(self._stored, self._options) if self._stored else {}
         save(run, self._path)
+        if labels:
+            Labels(run).adopt(labels)
         self._calls.publish(self._path)
         with suppress(UsageError, OSError):  # without it, `list` reads the CSV
             store_overview(self._path, run.record, overview(run))

@@ -33,9 +33,11 @@ from ..running.spec import EvalSpec
 from ..scoring.metric import REQUIRED, Metric, parameters_of
 from ..store.calls import StoredCalls
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
+from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.parse import read_repeats
 from ..store.record import read_record
-from ..store.runs import from_table
+from ..store.runs import from_table, load
+from ..store.trial_names import answer_hash
 
 
 def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]) -> Plan:
@@ -50,6 +52,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         raise UsageError("An --answers column is given twice. Name each once.")
     by = tidy(table, spec.by, keep=columns)
     inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
+    labelled = _labelled_run(table, options)
     metrics = with_classes(metrics, table, spec, _recorded_classes(Path(table.source)))
     table = chosen_part(table, options, by, inputs, read_repeats(table))
 
@@ -72,6 +75,8 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         readable = _without(table, [*columns, "repeat"])
         runs = [_answers(column, readable, table.columns[column], read_repeats(table), column) for column in columns]
         variants = [Variant.of(model=column) for column in columns]
+    if labelled:
+        readable = _with_labels(readable, labelled)
     cases = runs[0].cases
     bound = bind_metrics(metrics, readable, spec.task, names, in_prompt.values())
     for run in runs:
@@ -93,6 +98,43 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     return Plan(
         spec.name, options, spec.project, cases, by, bound, variants, stored=stored, stored_calls=calls, cluster=cluster
     )
+
+
+def _labelled_run(table: Table, options: Options) -> Run | None:
+    """The whole file that `table` came from, as the run that its labels were given to. None if it has no labels."""
+    path = Path(table.source)
+    return load(path, encoding=options.encoding) if path.is_file() and labels_path(path).is_file() else None
+
+
+def _rows_in(labelled: Run, table: Table) -> list[int]:
+    """For each row of `table`, which may be a part of the file with its columns renamed, the row of `labelled`."""
+    rows = {number: row for row, number in enumerate(labelled.cases.row_numbers)}
+    return [rows[number] for number in table.row_numbers]
+
+
+def _with_labels(table: Table, labelled: Run) -> Table:
+    rows, columns = _rows_in(labelled, table), dict(table.columns)
+    for name in (LABEL, NOTE):
+        cells = labelled.texts(name)
+        columns[table.find(name) or name] = [cells[row] for row in rows]
+    return replace(table, columns=columns)
+
+
+def labels_to_carry(stored: Run, options: Options) -> dict[int, Change]:
+    """By row, what the labels file says of the answers that are being scored again. A sheet may hold others too."""
+    labelled = _labelled_run(stored.cases, options)
+    if labelled is None:
+        return {}
+    changes = Labels(labelled).changes()
+
+    def seen(trial: Trial) -> str:
+        return answer_hash(split_reasoning(trial.output.text)[0])
+
+    return {
+        new: changes[old]
+        for new, old in enumerate(_rows_in(labelled, stored.cases))
+        if old in changes and seen(labelled.trials[old]) == seen(stored.trials[new])
+    }
 
 
 def _recorded_classes(path: Path) -> list[str]:

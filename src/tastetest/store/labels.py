@@ -1,0 +1,268 @@
+"""`NAME.labels.jsonl`: a person's labels and notes on a run's trials.
+
+The file is only ever added to. A line names a trial and the answer that was seen, and holds the fields that changed,
+so two writers never undo each other's work, and a line that was cut short loses nothing but itself.
+"""
+
+import json
+import os
+import shutil
+import threading
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from ..core.errors import UsageError, log, shorten
+from ..core.run import Role, Run
+from ..core.scale import Scale, is_known_label, label_key
+from ..core.secrets import mask
+from ..core.trial import Score
+from .trial_names import LABEL, NOTE, TrialName, TrialNames
+
+__all__ = [
+    "LABEL",
+    "NOTE",
+    "Change",
+    "Label",
+    "Labels",
+    "add_label_columns",
+    "copy_labels",
+    "drawn_rows",
+    "labels_path",
+]
+
+_VALUES = ("pass", "fail", "")
+_LONGEST_NOTE = 20_000
+_LINE_START = b'{"case": '
+Change = dict[str, Any]
+
+
+@dataclass
+class Label:
+    """What a person said of one trial."""
+
+    value: str = ""
+    """`pass`, `fail`, or blank."""
+    note: str = ""
+    drawn: bool = False
+    """Whether the blind queue drew the trial and it was labelled there. It ends when the label is cleared."""
+
+
+def labels_path(experiment: Path) -> Path:
+    return experiment.with_suffix(".labels.jsonl")
+
+
+def copy_labels(experiment: Path, to: Path) -> None:
+    """For a run that is moved aside. The run that takes its place keeps the labels of the answers that it shares."""
+    with suppress(FileNotFoundError):
+        shutil.copyfile(labels_path(experiment), labels_path(to))
+
+
+class Labels:
+    """The labels of one run, by row. Threads may share one, and any number of processes may have their own."""
+
+    def __init__(self, run: Run) -> None:
+        self._run, self._names = run, TrialNames(run)
+        self._path = labels_path(run.path) if run.path else None
+        self._lock = threading.Lock()
+        self._start_over(file_id=None)
+
+    def _start_over(self, file_id: int | None) -> None:
+        self._file_id, self._bytes_read, self._lines_read = file_id, 0, 0
+        self._labels = _typed_into(self._run)
+        self._changed: dict[int, Change] = {}
+        self._orphans: set[TrialName] = set()
+
+    def current(self) -> dict[int, Label]:
+        """The rows that have a label or a note, with whatever other processes have saved since."""
+        with self._lock:
+            self._catch_up()
+            return dict(self._labels)
+
+    def changes(self) -> dict[int, Change]:
+        """By row, the fields that the labels file has set, as opposed to the run's own columns."""
+        with self._lock:
+            self._catch_up()
+            return dict(self._changed)
+
+    @property
+    def orphans(self) -> int:
+        """How many trials in the file, as last read, are not in the run or have another answer there."""
+        return len(self._orphans)
+
+    def save(self, row: int, *, value: str | None = None, note: str | None = None, drawn: bool = False) -> Label:
+        """Put a change on disk, and return the row's label. None leaves a field as it is, and "" clears it."""
+        if type(row) is not int or not 0 <= row < len(self._run.trials):
+            raise UsageError(f"{self._run.name} has no row {shorten(repr(row))}.")
+        given = {"label": value, "note": note, "drawn": drawn if value else False}
+        change = {name: own for name, own in given.items() if own is not None}
+        if problem := _problem(change):
+            raise UsageError(f"Not saved: {problem}.")
+        if not change["drawn"]:
+            del change["drawn"]
+        if note:
+            change["note"] = mask(note)
+        with self._lock:
+            self._append({row: change} if change else {})
+            return self._labels.get(row, Label())
+
+    def adopt(self, changes: Mapping[int, Change]) -> None:
+        """Take over the `changes` of another run with the same answers, for the rows that have none yet."""
+        with self._lock:
+            self._catch_up()
+            self._append({row: change for row, change in changes.items() if row not in self._changed})
+
+    def _append(self, changes: Mapping[int, Change]) -> None:
+        if self._path is None:
+            raise UsageError(f"{self._run.name} has no file to keep labels beside. Save it first.")
+        if changes:
+            try:
+                _append_lines(self._path, (_line(self._names.of(row), change) for row, change in changes.items()))
+            except OSError as error:
+                raise UsageError(f"Not saved: {self._path} cannot be written ({error.strerror}).") from None
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        if self._path is None or not self._path.is_file():
+            if self._file_id is not None:
+                self._start_over(file_id=None)
+            return
+        with self._path.open("rb") as file:
+            status = os.fstat(file.fileno())
+            if self._file_id not in (None, status.st_ino) or status.st_size < self._bytes_read:
+                self._start_over(status.st_ino)
+            self._file_id = status.st_ino
+            file.seek(self._bytes_read)
+            for line in file:
+                self._read(line)
+                if not line.endswith(b"\n"):  # its writer may not have finished, so it is read again next time
+                    break
+                self._bytes_read += len(line)
+                self._lines_read += 1
+
+    def _read(self, line: bytes) -> None:
+        try:
+            entry = _parse(line)
+        except ValueError as problem:
+            place = f"{self._path}, line {self._lines_read + 1}"
+            raise UsageError(f"{place} is damaged ({problem}). Correct or delete that line.") from None
+        if entry is None:
+            return
+        name, change = entry
+        row = self._names.row(name)
+        if row is None:
+            self._orphans.add(name)
+            return
+        merged = self._changed[row] = self._changed.get(row, {}) | change
+        if not merged.get("label"):
+            merged.pop("drawn", None)
+        before = self._labels.pop(row, Label())
+        after = Label(merged.get("label", before.value), merged.get("note", before.note), merged.get("drawn", False))
+        if after != Label():
+            self._labels[row] = after
+
+
+def _line(name: TrialName, change: Change) -> bytes:
+    entry = {key: value for key, value in name._asdict().items() if key != "twin" or value} | change
+    return json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n"
+
+
+def _append_lines(path: Path, lines: Iterable[bytes]) -> None:
+    """In one write, which the system puts at the file's end whoever else is writing."""
+    with path.open("a+b") as file:
+        is_new = not file.tell()
+        if not is_new:
+            file.seek(-1, os.SEEK_END)
+        after_a_torn_line = b"" if is_new or file.read(1) == b"\n" else b"\n"
+        file.write(after_a_torn_line + b"".join(lines))
+        file.flush()
+        os.fsync(file.fileno())
+    if is_new and os.name == "posix":  # or a power cut could lose the file's name
+        folder = os.open(path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
+
+
+def _parse(line: bytes) -> tuple[TrialName, Change] | None:
+    """None for a blank line, or one that was cut short. Raises ValueError for what we could not have written."""
+    # A writer that was killed just before another wrote leaves its stub in front of the other's line.
+    line = line[max(0, line.rfind(_LINE_START)) :].strip().rstrip(b"\0")
+    try:
+        entry = json.loads(line.decode("utf-8-sig"))
+    except ValueError:
+        if _LINE_START.startswith(line[: len(_LINE_START)]):
+            return None
+        raise ValueError("it is not a JSON object in UTF-8") from None
+    match entry:
+        case {"case": str(case), "repeat": int(repeat), "answer": str(answer)} if type(entry.get("twin", 0)) is int:
+            change = {name: entry[name] for name in ("label", "note", "drawn") if name in entry}
+            if problem := _problem(change):
+                raise ValueError(problem)
+            return TrialName(case, repeat, answer, entry.get("twin", 0)), change
+    raise ValueError("it does not name a case, a repeat and an answer")
+
+
+def _problem(change: Change) -> str | None:
+    value, note = change.get("label", ""), change.get("note", "")
+    if value not in _VALUES:
+        return f"a label is 'pass', 'fail' or blank, not {shorten(repr(value))}"
+    if not isinstance(note, str) or len(note) > _LONGEST_NOTE:
+        return f"a note is text of up to {_LONGEST_NOTE:,} characters"
+    if not isinstance(change.get("drawn", False), bool):
+        return "`drawn` is true or false"
+    return None
+
+
+def _typed_into(run: Run) -> dict[int, Label]:
+    """The labels and notes in the run's own columns. A cell that is neither a pass nor a fail is no label."""
+    if not run.find(LABEL, NOTE):
+        return {}
+    cells, notes = run.texts(LABEL), run.texts(NOTE)
+    passes = Scale().label_values(LABEL, filter(is_known_label, set(cells))) | {"1": 1.0, "0": 0.0}
+    values = {cell: {1.0: "pass", 0.0: "fail"}.get(passes.get(label_key(cell), -1), "") for cell in set(cells)}
+    return {
+        row: Label(values[cell], note)
+        for row, (cell, note) in enumerate(zip(cells, notes, strict=True))
+        if values[cell] or note
+    }
+
+
+def drawn_rows(run: Run, column: str) -> set[int] | None:
+    """The rows whose label in `column` came from the blind queue. None for a column that was typed into a sheet."""
+    if run.path is None or run.find(column) != run.find(LABEL) or not labels_path(run.path).is_file():
+        return None
+    return {row for row, label in Labels(run).current().items() if label.drawn}
+
+
+def add_label_columns(run: Run) -> None:
+    """Give a loaded run the columns `my_label` and `my_note`, if it has a labels file. Its own file stays as it is."""
+    if run.path is None or not labels_path(run.path).is_file():
+        return
+    labels = Labels(run)
+    changes, current = labels.changes(), labels.current()
+    if labels.orphans:
+        log.info(f"{labels_path(run.path)}: {labels.orphans:,} labelled answers are no longer in {run.path.name}.")
+    # The run's own passes and fails take the file's spelling, so that `1` and `pass` never share a column.
+    values = {row: label.value for row, label in current.items() if label.value}
+    _set_cells(run, LABEL, {row: own["label"] for row, own in changes.items() if "label" in own} | values)
+    _set_cells(run, NOTE, {row: own["note"] for row, own in changes.items() if "note" in own})
+
+
+def _set_cells(run: Run, name: str, cells: Mapping[int, str]) -> None:
+    column = run.find(name) or name
+    if run.roles.get(column) is Role.SCORE:
+        metric = next(metric for metric in run.metrics if run.find(metric) == column)
+        for row, cell in cells.items():
+            run.trials[row].scores = {**run.trials[row].scores, metric: Score(cell or None)}
+        return
+    if column in run.cases.columns:  # labels differ from run to run, which the cells of a case may not
+        cells = {**dict(enumerate(run.cases.columns[column])), **cells}
+        run.cases = replace(run.cases, columns={key: own for key, own in run.cases.columns.items() if key != column})
+    run.record.columns[column] = Role.EXTRA
+    for row, cell in cells.items():
+        output = run.trials[row].output
+        output.extras = {**(output.extras or {}), column: cell}

@@ -1,0 +1,100 @@
+"""Names for a run's trials that still hold once its file has been sorted, or saved again by a spreadsheet."""
+
+import re
+import unicodedata
+from collections import Counter
+from contextlib import suppress
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..core.hashing import digest
+from ..core.numbers import read_number
+from ..core.run import Run
+from ..core.table import column_key
+from .roles import is_named_like_an_input
+
+LABEL, NOTE = "my_label", "my_note"
+"""The columns that a person fills in after a run, which are no part of a case."""
+_BOOLEANS = {"true": "true", "vrai": "true", "wahr": "true", "false": "false", "faux": "false", "falsch": "false"}
+_WHOLE_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
+_LONGEST_NUMBER = 30
+
+
+class TrialName(NamedTuple):
+    """A case, a repeat and the hash of an answer. `twin` counts the earlier rows that share all three."""
+
+    case: str
+    repeat: int
+    answer: str
+    twin: int = 0
+
+
+def plain_id(cell: str) -> str:
+    """A spreadsheet turns the id 007 into 7."""
+    return _WHOLE_NUMBER.sub(r"\1", cell) if cell[:1] == "0" or cell[-1:] == "0" else cell
+
+
+@lru_cache(maxsize=4096)
+def canonical(cell: str) -> str:
+    """What is left of a cell after a trip through a spreadsheet."""
+    text = " ".join(unicodedata.normalize("NFKC", cell).split()).lstrip("'")
+    if len(text) < _LONGEST_NUMBER:
+        with suppress(ValueError):
+            return f"{read_number(text, 'either'):.15g}"
+    return _BOOLEANS.get(text.casefold(), text)
+
+
+def answer_hash(text: str) -> str:
+    """Blind to line ends, and to how a bare number or truth value is written. Spaces within an answer count."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
+    is_one_value = len(text) < _LONGEST_NUMBER and len(text.split()) == 1
+    return digest(canonical(text) if is_one_value else text)[:16]
+
+
+def lasting_case_names(run: Run) -> list[str]:
+    """Each row's id, or else a hash of its case."""
+    ids = [cell.strip() for cell in run.cases.get("id")]
+    if all(ids):
+        return list(map(plain_id, ids))
+    own = (column_key(LABEL), column_key(NOTE))
+    columns = sorted((name for name in run.cases.columns if column_key(name) not in own), key=column_key)
+    # In a file from elsewhere, which other columns count as the case depends on a command's flags.
+    inputs = list(filter(is_named_like_an_input, columns))
+    repeats = [trial.repeat for trial in run.trials]
+    if inputs and len(set(zip(*map(run.cases.get, inputs), repeats, strict=True))) == len(repeats):
+        columns = inputs
+    if not columns:
+        return [""] * len(run.trials)
+    rows = zip(*(map(canonical, run.cases.columns[name]) for name in columns), strict=True)
+    return [digest(cells)[:16] for cells in rows]
+
+
+class TrialNames:
+    """From a row to its name and back. Answers are hashed only for the cases that are asked about."""
+
+    def __init__(self, run: Run) -> None:
+        self._trials, self._cases = run.trials, lasting_case_names(run)
+        self._rows: dict[str, list[int]] = {}
+        for row, case in enumerate(self._cases):
+            self._rows.setdefault(case, []).append(row)
+        self._name_of: dict[int, TrialName] = {}
+        self._row_of: dict[TrialName, int] = {}
+
+    def of(self, row: int) -> TrialName:
+        """The name of the trial in this row."""
+        self._name_trials(self._cases[row])
+        return self._name_of[row]
+
+    def row(self, name: TrialName) -> int | None:
+        """None if the run has no such trial, or has another answer there."""
+        self._name_trials(name.case)
+        return self._row_of.get(name)
+
+    def _name_trials(self, case: str) -> None:
+        seen: Counter[tuple[int, str]] = Counter()
+        for row in self._rows.pop(case, ()):
+            trial = self._trials[row]
+            key = trial.repeat, answer_hash(trial.output.text)
+            name = self._name_of[row] = TrialName(case, *key, seen[key])
+            self._row_of[name] = row
+            seen[key] += 1
