@@ -26,7 +26,7 @@ def assert_no_regression(
 
     Each run is a path, an experiment's name, or a DataFrame of one variant such as `Eval.run` returns.
     One run alone is checked against `floors`.
-    `options` are `by`, `cluster`, `passing`, `better`, `ignore` and `same_grader`, as on the command line.
+    `options` are `by`, `cluster`, `passing`, `better`, `ignore`, `same_grader` and `truth`, as on the command line.
     """
     __tracebackhide__ = True
     metrics, floors = _as_list(metrics), floors or {}

@@ -10,6 +10,7 @@ from ..core.run import Run
 from ..core.scale import Scale, label_key
 from ..stats.agreement import corrected_pass_rate, kappa
 from ..stats.intervals import Interval, wilson
+from ..store.labels import drawn_rows
 from .scoreboard import are_numbers, recorded_scale
 
 Label = str | float
@@ -112,7 +113,7 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         passing=_passing(judge, labels, passing, scale),
     )
     if result.passing:
-        _add_rates(result, verdicts, truths)
+        _add_rates(result, verdicts, truths, drawn_rows(run, truth_column))
     return result
 
 
@@ -172,7 +173,10 @@ def _passing(judge: str, labels: Sequence[Label], given: Sequence[str], scale: S
     return [name for name in names if values[name]]
 
 
-def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None]) -> None:
+def _add_rates(
+    result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None], drawn: set[int] | None
+) -> None:
+    """Where it is known which rows were `drawn` at random, only their labels correct the pass rate."""
     passes = {label: label in result.passing for label in result.labels} | {None: None}
     counts = Counter((passes[verdict], passes[truth]) for verdict, truth in zip(verdicts, truths, strict=True))
     result.true_positive_rate = Rate.of(counts[True, True], counts[True, True] + counts[False, True])
@@ -181,6 +185,10 @@ def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequ
     result.judge_pass_rate = rows[True] / (rows[True] + rows[False])
     if not result.unlabelled:
         return
+    if drawn is not None:
+        counts = Counter(
+            (passes[verdict], passes[truths[row]] if row in drawn else None) for row, verdict in enumerate(verdicts)
+        )
     for verdict, name in ((True, "pass"), (False, "fail"), (None, "none")):
         labelled = rows[verdict] - counts[verdict, None]
         if (more := min(_LEAST_LABELLED, rows[verdict]) - labelled) > 0:

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..core.errors import UsageError, listed, log, unknown
@@ -21,7 +21,8 @@ from .names import questions_of
 from .pairing import MOST_UNPAIRED, PairedRun, check_one_variant, draw_order, pair
 from .ranking import Rank, rank
 from .reliability import Reliability, reliability
-from .scoreboard import Scoreboard, ScoredRun, like_for_like
+from .scoreboard import Scoreboard, ScoredRun, judges_scoreboard, like_for_like
+from .truth import TruthBoard
 from .usage import find_metric
 
 
@@ -59,6 +60,8 @@ class Comparison:
     cluster: str | None
     clusters: int | None
     """How many values of the column `cluster` the paired cases have."""
+    uncorrected: Difference | None = None
+    """Under `--truth`: what the judge alone says."""
 
     @property
     def is_tested(self) -> bool:
@@ -122,12 +125,14 @@ def compare(
     better: Mapping[str, str] | None = None,
     ignore: Sequence[str] = (),
     same_grader: bool = False,
+    truth: str | None = None,
 ) -> Analysis:
     """Compare each later run with the first, on `metrics` or else on all that they share.
 
     `better` maps a metric, or "" for all, to `higher` or `lower`. Cases that share a value in the column `cluster`,
     by default the one that the runs record, count as one unit. One run alone gives its scores and no comparison.
     Classifiers also share `macro_f1`, which follows their accuracy.
+    With `truth`, a column of a person's labels, the judge's metric is corrected for its errors and comes first.
     """
     base, better = runs[0], better or {}
     for run in runs:
@@ -146,7 +151,7 @@ def compare(
     scored = [columns.accuracy if columns and is_macro_f1(name, runs) else name for name in names]
     for name in scored:
         check_same_grader(runs, name, trusted=same_grader)
-    paired = pair(runs, [*ignore, *scored])
+    paired = pair(runs, [*ignore, *scored, *filter(None, [truth])])
     clusters = find_clusters(paired, cluster)
     classes = ClassBoard(columns, paired, clusters.of) if columns else None
     scoreboards = [
@@ -160,6 +165,13 @@ def compare(
     group_of: dict[Hashable, str] = {}
     for each in reversed(paired):  # where runs disagree on a case's category, the earliest wins
         group_of |= groups_of(each.run, each.keys, by)
+
+    if truth:
+        judge = judges_scoreboard([board for board in scoreboards if column_key(board.metric) != column_key(truth)])
+        if judge is None:
+            raise UsageError("--truth corrects a judge's scores, and these runs have none. Name them with --metric.")
+        others = [board for board in scoreboards if board is not judge and board.metric != base.find(truth)]
+        scoreboards = [TruthBoard(judge, truth, passing, group_of), *others]
 
     by_metric = [[_compare(board, each, group_of, clusters) for each in board.runs[1:]] for board in scoreboards]
     comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
@@ -205,6 +217,8 @@ def _looks_scored(run: Run, column: str) -> bool:
 def _compare(
     scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Hashable, str], clusters: Clusters
 ) -> Comparison:
+    if isinstance(scoreboard, TruthBoard):
+        return _corrected(scoreboard, candidate, clusters)
     base = scoreboard.runs[0]
     base_cases, candidate_cases = set(base.keys), set(candidate.keys)
     if base_cases.isdisjoint(candidate_cases):
@@ -249,6 +263,22 @@ def _compare(
         groups_without_base=sorted(group for group, count in unchecked.items() if count > len(members.get(group, ()))),
         cluster=clusters.column,
         clusters=clusters.count([key for key in before if key in after]),
+    )
+
+
+def _corrected(board: TruthBoard, candidate: ScoredRun, clusters: Clusters) -> Comparison:
+    """The judge's own comparison with a corrected verdict. There are too few labels to correct each category's."""
+    base = board.runs[0]
+    judged = _compare(board.judge, board.judge.runs[board.runs.index(candidate)], {}, clusters)
+    overall = board.difference(base, candidate, list(base.by_case()))
+    overall.gains, overall.losses = judged.overall.gains, judged.overall.losses
+    return replace(
+        judged,
+        base=_side(board, base, judged.base.unmatched),
+        candidate=_side(board, candidate, judged.candidate.unmatched),
+        scoreboard=board,
+        overall=overall,
+        uncorrected=judged.overall,
     )
 
 

@@ -10,6 +10,7 @@ from .classes import ClassBoard
 from .difference import Difference, PairedTest, settle
 from .pairing import draw_order
 from .scoreboard import Mean, Scoreboard, like_for_like
+from .truth import TruthBoard
 from .usage import cost_per_answer
 
 
@@ -54,6 +55,8 @@ def rank(scoreboard: Scoreboard) -> list[Rank]:
             behind = macro_f1_difference(
                 scoreboard, best, each, cases, sequential=order is not None, with_unscored=True
             )
+        elif isinstance(scoreboard, TruthBoard):
+            behind = scoreboard.difference(best, each, cases, with_unscored=True)
         else:
             test = PairedTest(scoreboard, scores[best], scores[each], like_for_like(best, each), order is not None)
             behind = test.on(cases)

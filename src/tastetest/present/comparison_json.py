@@ -9,7 +9,7 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
 from ..analysis.ranking import Rank, cheapest
 from ..analysis.usage import cost_per_answer, latency
-from . import classes, gate, reliability
+from . import classes, gate, reliability, truth
 from .scores import label_values
 
 
@@ -48,12 +48,15 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
             "candidate": reliability.as_json(candidate.reliability),
         },
         "groups": [{"group": group, **asdict(result)} for group, result in comparison.groups.items()],
+        "truth": truth.as_json(comparison),
         "gained": comparison.gained,
         "lost": comparison.lost,
     }
 
 
 def _test(comparison: Comparison) -> str | None:
+    if comparison.uncorrected:
+        return "corrected by labels"
     if isinstance(comparison.scoreboard, ClassBoard):
         return "permutation" if comparison.is_tested else None
     return "anytime-valid" if comparison.sequential else "sign-flip"

@@ -8,9 +8,11 @@ from statistics import fmean
 from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.ranking import Rank, cheapest
+from ..analysis.truth import TruthBoard
 from ..analysis.usage import cost_per_answer
 from ..core.errors import listed, shorten
 from ..core.run import Run
+from . import truth
 from .blocks import plural
 from .figures import change_text, cost_text, interval_text, means_text, score_text
 from .gaps import HELD_BACK, cut_off, left_out
@@ -36,6 +38,13 @@ class Claim:
 
 def conclusion(analysis: Analysis) -> list[Claim]:
     """The most important first: errors that dominate, cases left out, the best and its price, then the catch."""
+    board = analysis.scoreboards[0]
+    if isinstance(board, TruthBoard):
+        return [*_claims(analysis), Claim(truth.corrected_by(board), "note", metric=board.metric)]
+    return _claims(analysis)
+
+
+def _claims(analysis: Analysis) -> list[Claim]:
     runs = [each.run for each in analysis.runs]
     errors = {place: _errors(analysis, place) for place in range(len(runs))}
     broken = [(runs[place], own) for place, own in errors.items() if 2 * own.total() >= len(runs[place].trials) > 0]

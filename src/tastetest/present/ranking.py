@@ -63,7 +63,7 @@ def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: s
 def _groups(analysis: Analysis, rows: list[list[Comparison]]) -> Iterator[Block]:
     """Losses come first, and of those the ones of the highest-ranked run."""
     count = len(set(analysis.group_of.values()))
-    if count < 2:
+    if count < 2 or not any(each.groups for each in analysis.comparisons):
         return
     moved = dict.fromkeys(
         (each.scoreboard, group)

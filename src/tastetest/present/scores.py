@@ -22,7 +22,7 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
         return
     metric, rows = scoreboard.metric, len(scores.values)
     scored = f"{rows - scores.unscored} of {rows} scored"
-    mean = scoreboard.mean(scores.by_case())
+    mean = scoreboard.overall(scores)
     if mean is None:
         yield f"{metric}: {scored}"
         return
@@ -48,7 +48,7 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
 
 def label_values(scoreboard: Scoreboard) -> dict[str, float]:
     """1 for each label that passes and 0 for the others. Empty for a metric of numbers."""
-    if not scoreboard.labelled:
+    if not any(each.labelled for each in scoreboard.runs):
         return {}
     metric, scale = scoreboard.metric, scoreboard.scale
     cells = {cell for each in scoreboard.runs if each.labelled for cell in set(each.run.texts(metric))}
@@ -57,8 +57,7 @@ def label_values(scoreboard: Scoreboard) -> dict[str, float]:
 
 def what_passes(scoreboard: Scoreboard) -> Iterator[str]:
     """Where the user chose the labels that pass, which ones that leaves failing."""
-    if scoreboard.labelled and (scoreboard.scale.passing or scoreboard.scale.lower_is_better):
-        values = label_values(scoreboard)
+    if (scoreboard.scale.passing or scoreboard.scale.lower_is_better) and (values := label_values(scoreboard)):
         passing, failing = ([label for label in values if values[label] == value] for value in (1, 0))
         yield f"On {scoreboard.metric}, passing: {listed(passing) or '(none)'}. Failing: {listed(failing) or '(none)'}."
 

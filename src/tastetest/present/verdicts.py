@@ -7,7 +7,7 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import Difference
 from ..analysis.usage import cost_per_answer, latency
 from ..core.errors import listed
-from . import classes, differences, gaps, ranking, reliability
+from . import classes, differences, gaps, ranking, reliability, truth
 from .blocks import Block, Grid, Heading, case_list, p_text, plural
 from .conclusion import conclusion
 from .figures import change_text, cost_text, interval_text, latency_text, means_text, score_text
@@ -33,6 +33,7 @@ def describe(analysis: Analysis, *, conclusion_first: bool = False) -> list[Bloc
 
 
 def _how_to_read(comparison: Comparison) -> Iterator[str]:
+    yield from truth.notes(comparison)
     yield from what_passes(comparison.scoreboard)
     if comparison.cluster and comparison.clusters:
         yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
@@ -93,7 +94,9 @@ def evidence(comparison: Comparison) -> str:
     if not comparison.is_tested:
         change = change_text(scoreboard, result.difference)
         return f"{means_text(scoreboard, result)}, {change} ({plural(result.n, 'case')})."
-    corrected = "" if result.p_adjusted == result.p_value else f", {p_text(result.p_adjusted)} once corrected"
+    corrected = (
+        "" if p_text(result.p_adjusted) == p_text(result.p_value) else f", {p_text(result.p_adjusted)} once corrected"
+    )
     return (
         f"{means_text(scoreboard, result)}, {change_text(scoreboard, result.difference)} "
         f"(95% interval {interval_text(scoreboard, result)}; "
@@ -118,9 +121,9 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         return
     if result.held_back:
         yield f"It is not called better: {gaps.HELD_BACK}."
-    elif result.verdict == "unclear" and result.n:
+    elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
         yield _what_would_settle(comparison)
-    if comparison.base.repeat_means or comparison.candidate.repeat_means:
+    if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):
         yield _noise(comparison)
 
 

@@ -1,0 +1,115 @@
+"""Means of a judge's scores, corrected for its errors by a random sample of true labels.
+
+This is the regression estimator of survey sampling (Cochran, 1977), also known as prediction-powered inference
+(Angelopoulos and others, 2023). A poor judge makes the interval wider, and never wrong.
+"""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+import numpy as np
+from scipy import special
+
+from .intervals import Interval, t_quantile
+
+_DRAWS = 2000
+_UNSEEN_ERRORS = 2
+
+
+@dataclass
+class Calibration:
+    """The straight line from a judge's score to the true one that fits the labelled cases best."""
+
+    intercept: float
+    slope: float
+    errors: dict[Hashable, float]
+    """For each labelled case, the true score less the line's."""
+    stretch: dict[Hashable, float]
+    """How much larger each error would be, had the line not been fitted to that case too."""
+
+    @classmethod
+    def fit(cls, judged: Mapping[Hashable, float], true: Mapping[Hashable, float]) -> "Calibration":
+        """Both have the same cases, and at least one."""
+        scores, truths = np.array(list(judged.values())), np.array([true[case] for case in judged])
+        apart = scores - scores.mean()
+        spread = float(apart @ apart)
+        weights = apart / spread if spread > 1e-12 else np.zeros(len(apart))
+        slope = float(weights @ truths)
+        intercept = float(truths.mean() - slope * scores.mean())
+        leverage = np.minimum(1 / len(apart) + weights * apart, 0.75)
+        errors, stretch = truths - intercept - slope * scores, 1 / (1 - leverage)
+        return cls(intercept, slope, *(dict(zip(judged, own.tolist(), strict=True)) for own in (errors, stretch)))
+
+    def predict(self, score: float) -> float:
+        return self.intercept + self.slope * score
+
+
+@dataclass
+class Term:
+    """One run's part in a mean or a difference."""
+
+    sign: int
+    calibration: Calibration
+    predicted: Mapping[Hashable, float]
+    """For each case that the run answered. The others count as `worst`."""
+    worst: float
+
+
+@dataclass
+class Corrected:
+    """A corrected mean or difference."""
+
+    value: float
+    standard_error: float
+    degrees_of_freedom: int
+
+    @property
+    def interval(self) -> Interval:
+        half = t_quantile(self.degrees_of_freedom) * self.standard_error
+        return self.value - half, self.value + half
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against zero."""
+        return 2 * float(special.stdtr(self.degrees_of_freedom, -abs(self.value) / self.standard_error))
+
+
+def corrected_mean(
+    terms: Sequence[Term], cases: Collection[Hashable], cluster_of: Mapping[Hashable, str], span: float
+) -> tuple[Corrected, list[float]]:
+    """The sum of the terms' means over `cases`, and each mean. `span` is the range of the true scores.
+
+    The variance adds up each unit's pull on the result, so labels may be on the same cases in each run or not.
+    It allows for two errors across the whole range, which a sample may have missed.
+    """
+    pulls: defaultdict[Hashable, float] = defaultdict(float)
+    means, labelled_units = [], []
+    for term in terms:
+        values = {case: term.predicted.get(case, term.worst) for case in cases}
+        answered = sum(case in term.predicted for case in cases) / len(cases)
+        errors = {case: error for case, error in term.calibration.errors.items() if case in values}
+        mean, bias = fmean(values.values()), fmean(errors.values()) if errors else 0.0
+        for case, value in values.items():
+            pulls[cluster_of.get(case, case)] += term.sign * (value - mean) / len(cases)
+        for case, error in errors.items():
+            pull = (error - bias) * term.calibration.stretch[case] * answered / len(errors)
+            pulls[cluster_of.get(case, case)] += term.sign * pull
+        means.append(mean + answered * bias)
+        labelled_units.append(len({cluster_of.get(case, case) for case in errors}))
+    fewest = max(1, min(labelled_units))
+    variance = sum(pull**2 for pull in pulls.values()) + _UNSEEN_ERRORS * (span / fewest) ** 2
+    value = sum(term.sign * mean for term, mean in zip(terms, means, strict=True))
+    return Corrected(value, math.sqrt(variance), max(1, fewest - 2)), means
+
+
+def could_be_random(kinds: Sequence[Hashable], picked: Sequence[Hashable]) -> bool:
+    """Whether `picked` could be a random sample of `kinds`: its mix is no further off than that of 2,000 real ones."""
+    counts, seen = Counter(kinds), Counter(picked)
+    sizes = np.array(list(counts.values()))
+    expected = sizes * len(picked) / len(kinds)
+    drawn = np.random.default_rng(0).multivariate_hypergeometric(sizes, len(picked), size=_DRAWS)
+    distances = ((np.vstack([[seen[kind] for kind in counts], drawn]) - expected) ** 2 / (expected + 1)).sum(axis=1)
+    return bool(distances[0] <= distances[1:].max() + 1e-9)
