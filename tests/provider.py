@@ -144,12 +144,15 @@ class Provider:
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
         self._runner = web.AppRunner(self._app(), access_log=None, shutdown_timeout=0.1, handler_cancellation=True)
-        self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start())
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
+        asyncio.run_coroutine_threadsafe(self._listen(), self._loop).result()
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
         return self
+
+    async def _listen(self):
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=4096).start()
 
     def __exit__(self, *_):
         asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()

@@ -91,7 +91,7 @@ def test_a_lost_rare_class_fails_the_gate_though_accuracy_holds(cli):
     outputs = ("--markdown", "out.md", "--html", "out.html", "--csv", "out.csv")
     assert cli("compare", before, after, "--metric", "macro_f1", "--gate", *outputs).code == 1
     assert "b is worse than a on macro_f1" in Path("out.md").read_text()
-    assert "<td>rare</td><td>20</td><td>-</td><td>0.0%</td>" in Path("out.html").read_text()
+    assert '["rare","20","-","0.0%"' in Path("out.html").read_text()
     assert "b:predicted" in Path("out.csv").read_text()
     assert [cli("compare", run, "--floor", "macro_f1=0.8").code for run in (before, after)] == [0, 1]
     with pytest.raises(AssertionError, match=r"past the floor of 0\.800"):

@@ -94,7 +94,7 @@ def test_a_case_with_no_id_is_named_by_its_question(asked, cli):
     cli("--name", "a", on=Eval("e", rows, lambda context: "good", [right]))
     assert "Failed 'Why 0?'" in cli("--name", "b", on=Eval("e", rows, lambda context: "bad", [right])).out
     assert "Lost on 3 cases: 'Why 0?'" in cli("compare", "a", "b", "--html", "r.html").out
-    assert "[\"'Why 0?'\"" in Path("r.html").read_text()
+    assert f'"question":"{asked}"' in Path("r.html").read_text()
     assert cli("compare", "a", "b", "--json").json["comparisons"][0]["lost"][0] == list(rows[0].values())
 
 

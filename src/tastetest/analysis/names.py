@@ -19,12 +19,12 @@ def questions_of(runs: Sequence[PairedRun]) -> dict[Hashable, str]:
     """The question of each case that is paired by content. Empty where the cases have ids."""
     questions: dict[Hashable, str] = {}
     for each in reversed(runs):
-        if each.keys and isinstance(each.keys[0], tuple) and (column := _question_column(each.run)):
+        if each.keys and isinstance(each.keys[0], tuple) and (column := question_column(each.run)):
             questions.update(zip(each.keys, each.run.cases.get(column), strict=True))
     return questions
 
 
-def _question_column(run: Run) -> str | None:
+def question_column(run: Run) -> str | None:
     """One with a usual name, or else the input that best tells the cases apart, with words before figures."""
     columns = {column_key(name): name for name in case_columns(run)}
     if usual := next((key for key in _QUESTION_COLUMNS if key in columns), None):

@@ -18,7 +18,7 @@ _EXAMPLES = {
   uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
-other commands, each with its own --help: score, generate, compare, pairwise, align, list, new
+other commands, each with its own --help: score, generate, compare, view, pairwise, align, list, new
 exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
     "score": """\
   uv run python evals.py score evals/experiments/before.csv --name before-rescored
@@ -30,6 +30,9 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
   uv run tastetest compare candidate.csv --floor accuracy=80%
   uv run tastetest compare v1.xlsx v2.xlsx --metric grade --by domain""",
     "pairwise": '  uv run tastetest pairwise before after --rubric "Which would a beginner learn more from?"',
+    "view": """\
+  uv run tastetest view
+  uv run tastetest view before after --html report.html""",
     "align": "  uv run tastetest align graded.csv --judge quality --truth my_grade --pass 7",
     "list": """\
   uv run tastetest list
@@ -115,7 +118,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--floor": _many(
         "[M=]VALUE", "the worst mean that the gate allows; implies --gate, and needs no base", type=_floor
     ),
-    "--html": {"type": Path, "metavar": "FILE", "help": "write a report"},
+    "--html": {"type": Path, "metavar": "FILE", "help": "write the page as one offline file"},
+    "--port": {"type": int, "metavar": "N", "help": "of the page on 127.0.0.1 (default: any that is free)"},
+    "--no-browser": _switch("only print the page's address"),
     "--csv": {"type": Path, "metavar": "FILE", "help": "write the runs side by side"},
     "--markdown": {"type": Path, "metavar": "FILE", "help": "write a summary for a pull request"},
     "--json": _switch("print JSON"),
@@ -126,7 +131,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
     "--rubric": {"default": "Prefer the answer that is more correct, then clearer.", "help": "what makes one better"},
     "--judge": {"required": True, "metavar": "COLUMN", "help": "the judge's verdicts"},
-    "--truth": {"required": True, "metavar": "COLUMN", "help": "a person's labels; blank means not labelled"},
+    "--truth": {"metavar": "COLUMN", "help": "a person's labels on some rows, such as my_label from `view`"},
     "--task": {"choices": STARTERS, "help": "start from a small eval of this kind"},
     "--from": {
         "dest": "source",
@@ -135,6 +140,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     },
 }
 _READING = "--eval --column --encoding --name --out"
+_COMPARING = "--metric --by --cluster --pass --better --ignore --same-grader"
 _CALLING = "--fresh --resume --max-cost --concurrency --timeout"
 _JUDGING = f"--judge-model --limit --cache --batch --estimate {_CALLING}"
 # name: (handler, what it does, its positional argument, its flags)
@@ -166,8 +172,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
             "metavar": "RUN",
             "help": "paths, names or latest, the base first (default: the last two)",
         },
-        "--metric --by --cluster --pass --better --ignore --same-grader "
-        "--gate --floor --html --csv --markdown --json --encoding --out",
+        f"{_COMPARING} --truth --gate --floor --html --csv --markdown --json --encoding --out",
     ),
     "pairwise": (
         "running.pairwise",
@@ -180,6 +185,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "Check a judge against a person's labels.",
         {"dest": "file", "metavar": "FILE", "help": "a sheet with both columns"},
         "--judge --truth --pass --json --encoding --out",
+    ),
+    "view": (
+        "viewing.view",
+        "Read, compare and label the answers in your browser.",
+        {"dest": "runs", "nargs": "*", "metavar": "RUN", "help": "paths or names, the base first; default: list all"},
+        f"--port --no-browser --html {_COMPARING} --encoding --out",
     ),
     "list": (
         "reading.list_experiments",

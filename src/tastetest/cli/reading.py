@@ -4,10 +4,12 @@ import re
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from ..core.errors import UsageError, log
 from ..core.run import Run
 from ..present.typeset import markdown
+from ..store.labels import LABEL
 from ..store.names import file_name
 from ..store.runs import check_not_a_run, load_all
 from ..tables import write_atomically, write_csv
@@ -25,6 +27,12 @@ def experiments_folder(arguments: Namespace) -> Path:
     return Path(arguments.out or project_folder(arguments) / "evals") / "experiments"
 
 
+def comparing_options(arguments: Namespace) -> dict[str, Any]:
+    """What the user said of how to compare, as keywords of `analysis.compare`."""
+    options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
+    return options | {"better": dict(arguments.better)}
+
+
 def compare(arguments: Namespace) -> int:
     """`tastetest compare`."""
     from ..analysis.comparable import last_two
@@ -37,6 +45,8 @@ def compare(arguments: Namespace) -> int:
     floors = dict(arguments.floor)
     if len(floors) < len(arguments.floor):
         raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
+    if len(arguments.runs) == 1 and arguments.truth:
+        raise UsageError("--truth corrects a comparison. Give two runs, or check one with `tastetest align`.")
     if len(arguments.runs) == 1 and not floors:
         raise UsageError("Give two or more experiments to compare, the base first, or one with --floor.")
     given = arguments.runs
@@ -48,28 +58,26 @@ def compare(arguments: Namespace) -> int:
         experiments_folder(arguments),
         [*arguments.metrics, *filter(None, floors)],
         arguments.encoding,
-        expected=list(filter(None, (arguments.by, arguments.cluster))),
-        ignore=arguments.ignore,
+        expected=list(filter(None, (arguments.by, arguments.cluster, arguments.truth))),
+        ignore=[*arguments.ignore, *filter(None, [arguments.truth])],
     )
     for target in filter(None, (arguments.html, arguments.csv, arguments.markdown)):
-        check_not_a_run(target, runs)
+        check_not_a_run(target, (run.path for run in runs if run.path))
     analysis = compare_runs(
         runs,
         arguments.metrics,
-        by=arguments.by,
-        cluster=arguments.cluster,
-        passing=arguments.passing,
-        better=dict(arguments.better),
-        same_grader=arguments.same_grader,
-        ignore=arguments.ignore,
+        truth=arguments.truth,
+        **comparing_options(arguments),
     )
     failures = gate_failures(analysis, floors) if arguments.gate or floors else None
     gate_verdict = [] if failures is None else gate.describe(failures, has_base=len(runs) > 1)
 
     if arguments.html:
-        from ..present.report import render
+        from ..present.web.offline import write_report
+        from ..present.web.selection import Selection
 
-        _write(arguments.html, render(analysis, failures))
+        write_report(arguments.html, Selection.of(analysis, project_folder(arguments), failures))
+        log.info(f"Saved: {arguments.html}")
     if arguments.markdown:
         _write(arguments.markdown, markdown([*gate_verdict, *verdicts.describe(analysis, conclusion_first=True)]))
     if arguments.csv:
@@ -102,7 +110,7 @@ def align(arguments: Namespace) -> int:
     from ..analysis.align import align as align_columns
     from ..present.alignment import describe
 
-    folder, judge, truth = experiments_folder(arguments), arguments.judge, arguments.truth
+    folder, judge, truth = experiments_folder(arguments), arguments.judge, arguments.truth or LABEL
     (run,) = load_all([arguments.file], folder, encoding=arguments.encoding, expected=[judge, truth])
     result = align_columns(run, judge, truth, arguments.passing)
     if arguments.json:

@@ -7,7 +7,7 @@ from ..core.errors import shorten
 
 MOST_GROUPS = 25
 """How many categories a table shows."""
-_CASES_SHOWN = 10
+_IDS_SHOWN, _QUESTIONS_SHOWN = 10, 3
 
 
 @dataclass
@@ -68,5 +68,6 @@ def case_label(key: Hashable, questions: Mapping[Hashable, str]) -> str:
 
 def case_list(keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
     """The first few cases, and how many more there are."""
-    more = f" and {len(keys) - _CASES_SHOWN:,} more" if len(keys) > _CASES_SHOWN else ""
-    return ", ".join(case_label(key, questions) for key in keys[:_CASES_SHOWN]) + more
+    most = _QUESTIONS_SHOWN if questions else _IDS_SHOWN
+    more = f" and {len(keys) - most:,} more" if len(keys) > most else ""
+    return ", ".join(case_label(key, questions) for key in keys[:most]) + more

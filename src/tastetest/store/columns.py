@@ -9,7 +9,7 @@ JUDGE_MODEL = "judge_model"
 JUDGE_COST = "judge_cost_usd"
 STEPS = "steps"
 
-ANSWER_COLUMNS = ("response", "prediction", "answer", "output")
+ANSWER_COLUMNS = ("response", "prediction", "answer", "output", "completion", "actual_output")
 """Where a sheet holds its answers, the likeliest first."""
 GROUP_COLUMNS = ("category", "domain", "group", "topic")
 """Where a dataset holds its categories, the likeliest first."""

@@ -109,12 +109,12 @@ def _hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def check_not_a_run(target: Path, runs: Iterable[Run]) -> None:
+def check_not_a_run(target: Path, runs: Iterable[Path]) -> None:
     """Refuse to write a report over one of `runs`, or over any CSV that has a record."""
     if not target.exists():
         return
     recorded = target.suffix == ".csv" and target.with_suffix(".json").exists()
-    if recorded or any(run.path and target.samefile(run.path) for run in runs):
+    if recorded or any(map(target.samefile, runs)):
         raise UsageError(f"{target} is an experiment, and is never overwritten. Choose another file.")
 
 

@@ -1,0 +1,1 @@
+"""The page for reading runs. Python works out every figure, and the scripts in `static/` only draw them."""

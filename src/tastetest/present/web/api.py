@@ -1,0 +1,89 @@
+"""What the page can ask of the server. Each method takes plain values, and gives what becomes JSON."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field
+
+from ...core.errors import UsageError
+from ...store.names import short_path
+from .cases import cases_data, labels_data
+from .chosen import save_cases
+from .library import Library
+from .queue import queue_data
+from .runs import runs_data
+from .selection import Selection
+from .steps import Steps
+from .verdict import verdict_data
+
+Place = Annotated[int, Field(ge=0)]
+
+
+class Question(BaseModel, extra="forbid"):
+    """The body of every request. `version` is what the page was told when it loaded these `runs`."""
+
+    runs: list[str] = []
+    version: str | None = None
+    case: Place = 0
+    run: Place = 0
+    row: Place = 0
+    value: Literal["pass", "fail", ""] | None = None
+    note: str | None = None
+    drawn: bool = False
+    cases: list[Place] = []
+    name: str = ""
+
+
+class Api:
+    ACTIONS = ("runs", "verdict", "cases", "labels", "steps", "queue", "label", "dataset")
+
+    def __init__(self, library: Library) -> None:
+        self._library = library
+
+    def runs(self, question: Question) -> object:
+        return runs_data(self._library.paths())
+
+    def verdict(self, question: Question) -> object:
+        version = self._library.version(question.runs)
+        return verdict_data(self._library.select(question.runs)) | {"version": version}
+
+    def cases(self, question: Question) -> object:
+        return cases_data(self._selection(question))
+
+    def labels(self, question: Question) -> object:
+        return labels_data(self._selection(question))
+
+    def steps(self, question: Question) -> object:
+        selection = self._selection(question)
+        _check([question.case], len(selection.cases), "case")
+        steps = Steps(selection)
+        steps.add(question.case)
+        return steps.data()
+
+    def queue(self, question: Question) -> object:
+        return queue_data(self._selection(question))
+
+    def label(self, question: Question) -> dict[str, Any]:
+        selection = self._selection(question)
+        _check([question.run], len(selection.runs), "run")
+        _check([question.row], len(selection.runs[question.run].keys), "row")
+        labels = selection.labels[question.run]
+        return asdict(labels.save(question.row, value=question.value, note=question.note, drawn=question.drawn))
+
+    def dataset(self, question: Question) -> object:
+        selection = self._selection(question)
+        _check(question.cases, len(selection.cases), "case")
+        path = save_cases(selection, question.cases, question.name, self._library.folder.parent / "datasets")
+        return {"path": str(short_path(path))}
+
+    def _selection(self, question: Question) -> Selection:
+        selection = self._library.select(question.runs)
+        if question.version != self._library.version(question.runs):
+            raise UsageError("A run's file has changed since this page read it. Reload the page.")
+        return selection
+
+
+def _check(places: Sequence[int], count: int, noun: str) -> None:
+    if any(place >= count for place in places):
+        raise UsageError(f"There is no such {noun}. Reload the page.")

@@ -1,0 +1,133 @@
+"""The page's data on every case and trial, a column at a time. `static/cases-data.js` reads it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+from dataclasses import asdict
+from typing import Any
+
+from ...analysis.classes import ClassBoard
+from ...analysis.names import question_column
+from ...analysis.reliability import reliability
+from ...analysis.scoreboard import Scoreboard, ScoredRun
+from ...core.hashing import digest
+from ...core.run import Role, Run
+from ...core.table import column_key
+from ...stats.f1 import NO_CLASS
+from ...store.labels import LABEL, NOTE
+from ..figures import score_text
+from .selection import Selection
+
+_PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
+"""The only values beside the answer that the blind queue shows, since any other might be a score."""
+_OF_LABELS = (column_key(LABEL), column_key(NOTE))
+
+
+def cases_data(selection: Selection) -> dict[str, Any]:
+    return {
+        "ids": [key if isinstance(key, str) else digest(key)[:12] for key in selection.cases],
+        "hasIds": isinstance(next(iter(selection.cases)), str),
+        "question": question_column(selection.runs[0].run),
+        "inputs": [[name, selection.of_each_case(name)] for name in selection.inputs],
+        "by": selection.by,
+        "groups": [selection.group_of.get(key, "") for key in selection.cases],
+        "metrics": [{"name": board.metric, "hasPassMark": _has_pass_mark(board)} for board in selection.scoreboards],
+        "runs": [_run(selection, place) for place in range(len(selection.runs))],
+    }
+
+
+def labels_data(selection: Selection) -> list[dict[int, dict[str, Any]]]:
+    """For each run, its labels by row."""
+    return [{row: asdict(label) for row, label in labels.current().items()} for labels in selection.labels]
+
+
+def confusion_name(true: str, predicted: str | None) -> str:
+    return f"{true} taken for {predicted or 'no class'}"
+
+
+def _run(selection: Selection, place: int) -> dict[str, Any]:
+    paired = selection.runs[place]
+    run, classes = paired.run, selection.analysis and selection.analysis.classes
+    confusions = _confusions(classes, classes.runs[place]) if classes else {}
+    return {
+        "name": run.name,
+        "cases": _numbers(selection, paired.keys),
+        "repeats": [trial.repeat for trial in run.trials],
+        "hasAnswers": bool(run.columns_of(Role.ANSWER)),
+        "answers": [trial.output.text for trial in run.trials],
+        "errors": [trial.error for trial in run.trials],
+        "endings": [trial.output.finish_reason for trial in run.trials],
+        "latencies": [trial.usage.latency_s for trial in run.trials],
+        "costs": [trial.usage.cost_usd for trial in run.trials],
+        "extras": [[name, run.texts(name)] for name in _other_columns(selection, run)],
+        "passages": [name for name in run.columns_of(Role.EXTRA) if _PASSAGES.search(column_key(name))],
+        "scores": [_scores(selection, board, board.runs[place]) for board in selection.scoreboards],
+        "confusions": [[name, _numbers(selection, keys)] for name, keys in confusions.items()],
+    }
+
+
+def _other_columns(selection: Selection, run: Run) -> list[str]:
+    """What the task returned beside its answer, and the scores that are not compared."""
+    names = (name for board in selection.scoreboards for name in (board.metric, f"{board.metric}_reason"))
+    shown = {*map(column_key, names), *_OF_LABELS}
+    others = (name for name, role in run.roles.items() if role in (Role.EXTRA, Role.SCORE, Role.REASON))
+    return [name for name in others if column_key(name) not in shown]
+
+
+def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[str, Any]:
+    passes, repeated = _passes(board, scores), reliability(board, scores)
+    comparisons = selection.analysis.comparisons if selection.analysis else ()
+    moved = [each for each in comparisons if each.scoreboard.metric == board.metric]
+    moved = [each for each in moved if each.candidate.run is scores.run]
+    failed = [row for row, passed in enumerate(passes) if passed is False]
+    failed.sort(key=lambda row: (scores.values[row] or 0) * board.direction)
+    return {
+        "texts": _score_texts(board, scores, passes),
+        "passes": [None if passed is None else int(passed) for passed in passes],
+        "reasons": scores.run.texts(f"{board.metric}_reason"),
+        "failures": _numbers(selection, dict.fromkeys(scores.keys[row] for row in failed)),
+        "regressions": _numbers(selection, moved[0].lost if moved else ()),
+        "gains": _numbers(selection, moved[0].gained if moved else ()),
+        "flaky": _numbers(selection, repeated.flaky if repeated else ()),
+    }
+
+
+def _has_pass_mark(board: Scoreboard) -> bool:
+    return board.pass_fail or board.scale.pass_at is not None
+
+
+def _passes(board: Scoreboard, scores: ScoredRun) -> list[bool | None]:
+    """Where nothing says what a pass is, a score in the worse half of the scale counts as a failure."""
+    if (passes := board.passes(scores)) is not None:
+        return passes
+    middle = (board.low + board.high) / 2
+    return [None if value is None else (value - middle) * board.direction >= 0 for value in scores.values]
+
+
+def _score_texts(board: Scoreboard, scores: ScoredRun, passes: list[bool | None]) -> list[str]:
+    if scores.labelled:
+        cells = scores.run.texts(board.metric)
+        return ["" if value is None else cell for cell, value in zip(cells, scores.values, strict=True)]
+    if board.pass_fail:
+        return [{None: "", True: "pass", False: "fail"}[passed] for passed in passes]
+    texts = {value: _number_text(board, value) for value in set(scores.values)}
+    return [texts[value] for value in scores.values]
+
+
+def _number_text(board: Scoreboard, value: float | None) -> str:
+    if value is None:
+        return ""
+    return f"{value:,.0f}" if value % 1 == 0 and not board.usage else score_text(board, value)
+
+
+def _confusions(board: ClassBoard, scores: ScoredRun) -> dict[str, list[Hashable]]:
+    cases = defaultdict(list)
+    for key, guesses in board.guesses(scores, with_unscored=False).items():
+        true = board.truth[key]
+        for named in set(guesses) - {true}:
+            cases[confusion_name(board.names[true], None if named == NO_CLASS else board.names[named])].append(key)
+    return cases
+
+
+def _numbers(selection: Selection, keys: Iterable[Hashable]) -> list[int]:
+    return list(map(selection.cases.__getitem__, keys))

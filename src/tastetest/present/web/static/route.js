@@ -1,0 +1,26 @@
+// All that is on screen follows from the address, so a reload, a copied link and Back all show the same.
+
+/** `#cases?run=a&run=b&show=failures` as { screen, runs, params }. */
+export function currentRoute() {
+  const [screen, ...query] = location.hash.slice(1).split("?");
+  const found = new URLSearchParams(query.join("?"));
+  const runs = found.getAll("run");
+  found.delete("run");
+  return { screen, runs, params: Object.fromEntries(found) };
+}
+
+export function address(screen, runs, params = {}) {
+  const given = Object.entries(params).filter(([, value]) => value);
+  const query = new URLSearchParams([...runs.map((run) => ["run", run]), ...given]).toString();
+  return `#${screen}${query && "?"}${query}`;
+}
+
+/** Change the address of what is already on screen. Only with `isStep` does Back return to the old one. */
+export function remember(target, { isStep = false } = {}) {
+  if (isStep) history.pushState(null, "", target);
+  else history.replaceState(null, "", target);
+}
+
+export function go(target) {
+  location.hash = target;
+}

@@ -1,0 +1,43 @@
+// The runs that are open, with their data. Each part is asked for once, when a screen first needs it.
+
+import { Cases } from "cases-data";
+import { Labels } from "labels";
+import { ask } from "source";
+
+class Selection {
+  #cases;
+  chosen = new Set();
+
+  constructor(runs, verdict) {
+    this.runs = runs;
+    this.verdict = verdict;
+    this.labels = new Labels(this);
+  }
+
+  ask(action, question = {}) {
+    return ask(action, { runs: this.runs, version: this.verdict.version, ...question });
+  }
+
+  async cases() {
+    this.#cases ??= Promise.all([this.ask("cases"), this.labels.refresh()]).then(([data]) => new Cases(data));
+    return this.#cases.catch((error) => {
+      this.#cases = null;
+      throw error;
+    });
+  }
+
+  /** One case's images and calls, or null where an offline file had no room for them. */
+  async steps(number) {
+    const { shared, cases } = await this.ask("steps", { case: number });
+    const text = (value) => (typeof value === "number" ? shared[value] : value);
+    return cases[number] ? { ...cases[number], text } : null;
+  }
+}
+
+let open = null;
+
+export async function select(runs) {
+  if (JSON.stringify(open?.runs) === JSON.stringify(runs)) return open;
+  open = new Selection(runs, await ask("verdict", { runs }));
+  return open;
+}

@@ -1,0 +1,30 @@
+// A text in full: rendered as JSON or Markdown, or raw.
+
+import { direction } from "direction";
+import { h } from "dom";
+import { json, parseJson } from "json";
+import { markdown } from "markdown";
+
+const LONGEST_RENDERED = 100_000;
+const FENCED_JSON = /^\s*```(?:json)?\n([^]*)\n```\s*$/;
+
+export const display = { isRaw: false, showsDiff: false };
+
+export const plain = (text, className = "") => h("div", { class: `text raw ${className}`, dir: direction(text) }, text);
+
+export function rendered(text) {
+  if (display.isRaw || text.length > LONGEST_RENDERED) return plain(text, display.isRaw ? "mono" : "");
+  const inner = text.match(FENCED_JSON)?.[1] ?? text;
+  return h("div", { class: "text" }, parseJson(inner) === undefined ? markdown(text) : json(inner));
+}
+
+/** A cell of the dataset, or a value that the task returned. A list of texts, such as passages, is numbered. */
+export function cell(text) {
+  const value = display.isRaw || text.length > LONGEST_RENDERED ? undefined : parseJson(text);
+  if (value === undefined) return plain(text, display.isRaw ? "mono" : "");
+  const isList = Array.isArray(value) && value.length > 0;
+  if (isList && value.every((item) => typeof item === "string" && item.includes(" "))) {
+    return h("ol", { class: "passages" }, value.map((item) => h("li", {}, plain(item))));
+  }
+  return text.length < 60 ? plain(text, "mono") : json(text);
+}

@@ -1,0 +1,120 @@
+"""The page's data on one case in full: its images, and each trial's calls. `static/steps.js` draws it."""
+
+import base64
+import binascii
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from ...core.call import Attachment, Call, Message, ToolCall
+from ...core.run import Run
+from ...core.table import as_text
+from ...models.files import media_type_of
+from .named_files import dataset_folder, files_named
+from .selection import Selection
+
+_SHARED_FROM_CHARS = 200
+_LARGEST_FILE_BYTES = 20_000_000
+_SIGNATURE_BYTES = 1500
+
+
+class Steps:
+    """Gathers cases. A long text or a file is kept once in `shared`, and a number stands wherever it is used."""
+
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self._shared: dict[str, int] = {}
+        self._cases: dict[int, dict[str, Any]] = {}
+        self.size = 0
+        """About how many characters the data takes."""
+
+    def add(self, case: int) -> None:
+        selection = self._selection
+        trials = [
+            {row: self._calls(calls.of(row)) for row in rows[case]}
+            for calls, rows in zip(selection.calls, selection.rows, strict=True)
+        ]
+        place = next(place for place, rows in enumerate(selection.rows) if rows[case])
+        files = self._named_files(selection.runs[place].run, selection.rows[place][case][0])
+        self._cases[case] = {"files": files, "trials": trials}
+
+    def data(self) -> dict[str, Any]:
+        return {"shared": list(self._shared), "cases": self._cases}
+
+    def _text(self, text: str) -> str | int:
+        if text not in self._shared:
+            self.size += len(text)
+        return text if len(text) < _SHARED_FROM_CHARS else self._shared.setdefault(text, len(self._shared))
+
+    def _named_files(self, run: Run, row: int) -> list[dict[str, Any]]:
+        project, files = self._selection.project, []
+        for column in filter(run.cases.find, self._selection.inputs):
+            for name, path in files_named(run.cases.get(column)[row], dataset_folder(run, project), project):
+                with path.open("rb") as file:
+                    kind = media_type_of(file.read(_SIGNATURE_BYTES))
+                if kind and path.stat().st_size <= _LARGEST_FILE_BYTES:
+                    data = base64.b64encode(path.read_bytes()).decode()
+                    files.append({"name": name, "type": kind, "data": self._text(data)})
+        return files
+
+    def _attachment(self, file: Attachment) -> dict[str, Any]:
+        """Its type is read from its bytes. What was sent as an address stays a name, so that nothing is fetched."""
+        try:
+            kind = media_type_of(base64.b64decode(file.data[: _SIGNATURE_BYTES // 3 * 4], validate=True))
+        except (binascii.Error, ValueError):
+            kind = None
+        if kind:
+            return {"name": kind, "type": kind, "data": self._text(file.data)}
+        return {"name": file.data[:200]}
+
+    def _calls(self, calls: Sequence[Call]) -> list[dict[str, Any]]:
+        steps = []
+        tool_names: dict[str, str] = {}
+        for place, call in enumerate(calls):
+            reply = call.reply
+            turns = [self._turn(turn, tool_names) for turn in _new_turns(call, calls[:place])]
+            step: dict[str, Any] = {"model": call.model, "metric": call.metric, "error": call.error, "turns": turns}
+            if reply:
+                asked = [*reply.provider_tool_calls, *reply.tool_calls]
+                if any(turn.role == "tool" for later in calls[place + 1 : place + 2] for turn in later.messages):
+                    asked = [*reply.provider_tool_calls, *map(_without_result, reply.tool_calls)]
+                step |= {
+                    "reply": self._turn(Message("assistant", reply.text, reply.reasoning, asked), tool_names),
+                    "ending": reply.finish_reason,
+                    "latency": reply.latency_s,
+                    "cost": reply.cost_usd,
+                    "tokens": [reply.input_tokens, reply.output_tokens],
+                }
+            steps.append(step)
+        return steps
+
+    def _turn(self, turn: Message, tool_names: dict[str, str]) -> dict[str, Any]:
+        tool_names.update((asked.id, asked.name) for asked in turn.tool_calls)
+        return {
+            "role": turn.role,
+            "text": self._text(turn.text),
+            "reasoning": self._text(turn.reasoning),
+            "tool": tool_names.get(turn.tool_call_id, "") if turn.role == "tool" else "",
+            "toolCalls": list(map(self._tool_call, turn.tool_calls)),
+            "files": list(map(self._attachment, turn.files)),
+        }
+
+    def _tool_call(self, asked: ToolCall) -> dict[str, Any]:
+        arguments, result = self._text(as_text(asked.arguments)), self._text(asked.result or "")
+        return {"name": asked.name, "arguments": arguments, "result": result}
+
+
+def _without_result(asked: ToolCall) -> ToolCall:
+    """For a result that the next step shows, as one of its turns."""
+    return replace(asked, result=None)
+
+
+def _new_turns(call: Call, earlier: Sequence[Call]) -> Sequence[Message]:
+    """A conversation is sent again whole at each step. These are the turns that no earlier step has shown."""
+    for before in reversed(earlier):
+        known = len(before.messages)
+        if before.reply and known < len(call.messages) and call.messages[:known] == before.messages:
+            added = call.messages[known:]
+            is_the_reply = added[0].role == "assistant" and added[0].text == before.reply.text
+            return added[1:] if is_the_reply else added
+    return call.messages

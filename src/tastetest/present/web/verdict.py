@@ -1,0 +1,177 @@
+"""The page's data for its first screen: the conclusion, and the figures behind it. `static/verdict.js` draws it."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import Any
+
+from ...analysis.classes import ClassBoard
+from ...analysis.compare import Analysis, Comparison
+from ...analysis.difference import Difference
+from ...analysis.scoreboard import Scoreboard, ScoredRun
+from ...analysis.truth import TruthBoard
+from ...analysis.usage import latency
+from ...core.run import Run
+from .. import classes, gate, verdicts
+from ..blocks import dollars, p_text
+from ..conclusion import Claim, conclusion
+from ..differences import differences
+from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, score_text
+from ..scores import metric_lines
+from ..word_diff import as_prompt_text
+from .cases import confusion_name
+from .selection import Selection
+
+_CONFUSIONS_SHOWN = 50
+
+
+def verdict_data(selection: Selection) -> dict[str, Any]:
+    runs, analysis = [each.run for each in selection.runs], selection.analysis
+    data = {
+        "runs": list(map(_run, runs)),
+        "cases": len(selection.cases),
+        "differences": list(differences(runs).items()),
+        "gate": None if selection.failures is None else gate.reasons(selection.failures),
+    }
+    if analysis is None:
+        return data | {"claims": [_claim(selection, Claim(selection.problem, "note"))], "metrics": [], "classes": []}
+    board = analysis.classes
+    return data | {
+        "claims": [_claim(selection, claim) for claim in conclusion(analysis)],
+        "by": analysis.by,
+        "metrics": [_metric(analysis, scoreboard) for scoreboard in analysis.scoreboards],
+        "price": _price(selection, analysis),
+        "classes": [_classes(board, scores) for scores in board.runs] if board else [],
+    }
+
+
+def _run(run: Run) -> dict[str, Any]:
+    return {
+        "name": run.name,
+        "eval": run.record.eval,
+        "model": run.record.model,
+        "prompt": as_prompt_text(run.record.prompt_text) or None,
+        "cost": cost_text(run),
+        "latency": latency_text(run),
+    }
+
+
+def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
+    cases = {
+        "in": claim.run.name if claim.run else "",
+        "metric": _column(selection.analysis, claim.metric),
+        "group": claim.group,
+        "show": claim.show,
+    }
+    return {"text": claim.text, "tone": claim.tone, "cases": cases}
+
+
+def _column(analysis: Analysis | None, metric: str) -> str:
+    """The metric whose scores the cases show."""
+    board = analysis and analysis.classes
+    return board.columns.accuracy if board and metric == board.metric else metric
+
+
+def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
+    comparisons = [each for each in analysis.comparisons if each.scoreboard is board]
+    rows = [_score(analysis, board, *pair) for pair in zip(board.runs, [None, *comparisons], strict=True)]
+    ends = [end for row in rows for end in row["interval"] or ()]
+    if len(ends) < 4:  # with fewer than two runs to set side by side, the scale is what gives a score its meaning
+        ends += [board.low, board.high]
+    return {
+        "name": board.metric,
+        "column": _column(analysis, board.metric),
+        "lowerIsBetter": board.direction < 0,
+        "axis": _axis(board, min(ends), max(ends)),
+        "runs": rows,
+        "groups": _groups(analysis, board, comparisons),
+    }
+
+
+def _axis(board: Scoreboard, low: float, high: float) -> dict[str, Any]:
+    return {"low": low, "high": high, "lowText": score_text(board, low), "highText": score_text(board, high)}
+
+
+def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison: Comparison | None) -> dict[str, Any]:
+    mean = board.overall(scores)
+    row: dict[str, Any] = {
+        "value": mean and mean.value,
+        "interval": mean and mean.interval,
+        "text": score_text(board, mean.value if mean else None),
+        "intervalText": " to ".join(score_text(board, end) for end in mean.interval) if mean else "",
+        "unscored": scores.unscored,
+        "notes": list(metric_lines(board))[1:] if len(board.runs) == 1 else [],
+    }
+    if comparison is None:
+        return row
+    notes = [verdicts.headline(comparison), *verdicts.caveats(comparison), *verdicts.every_time(comparison, analysis)]
+    moved = {"gains": len(comparison.gained), "regressions": len(comparison.lost)}
+    return row | {"notes": notes, "change": _change(board, comparison.overall) | moved}
+
+
+def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
+    return {
+        "verdict": result.verdict,
+        "text": change_text(board, result.difference, unit=False),
+        "evidence": f"95% interval {interval_text(board, result)}; {p_text(result.p_adjusted)}" if result.n else "",
+        "size": (result.difference or 0) * board.direction / board.span,
+    }
+
+
+def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]) -> list[dict[str, Any]]:
+    """The clear losses, the clear gains, and then the rest from the largest loss. For one run, the weakest first."""
+    if isinstance(board, ClassBoard | TruthBoard) or not all(each.groups for each in comparisons):
+        return []
+    members = defaultdict(list)
+    for key, group in analysis.group_of.items():
+        members[group].append(key)
+    by_case = [scores.by_case() for scores in board.runs]
+    ranked = []
+    for group, keys in members.items():
+        scored = ([own[key] for key in keys if key in own] for own in by_case)
+        means = [fmean(values) if values else None for values in scored]
+        changes = [_change(board, each.groups.get(group, Difference())) for each in comparisons]
+        said = {change["verdict"] for change in changes}
+        standing = (board.worst if means[0] is None else means[0]) * board.direction
+        order = ("worse" not in said, "better" not in said, min((each["size"] for each in changes), default=standing))
+        cells = [
+            {"text": score_text(board, mean), "change": change}
+            for mean, change in zip(means, [None, *changes], strict=True)
+        ]
+        ranked.append((order, {"name": group, "cases": len(keys), "moved": bool(said - {"unclear"}), "runs": cells}))
+    return [row for _, row in sorted(ranked, key=lambda item: item[0])] if len(ranked) > 1 else []
+
+
+def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
+    """Quality against cost, or against latency where nothing costs anything, as with local models."""
+    ranks = analysis.ranking
+    amounts = [cost_per_thousand(rank.run) for rank in ranks]
+    by_cost = any(amounts)
+    if not by_cost:
+        amounts = [times.median if (times := latency(rank.run)) else None for rank in ranks]
+    if len(ranks) < 2 or not any(amounts):
+        return None
+    board, most = analysis.scoreboards[0], max(filter(None, amounts))
+    ends = [end for rank in ranks for end in rank.mean.interval]
+    return {
+        "of": "cost per 1,000 answers" if by_cost else "median latency",
+        "metric": board.metric,
+        "x": {"low": 0, "high": most, "lowText": "0", "highText": dollars(most) if by_cost else f"{most:.2f} s"},
+        "y": _axis(board, min(ends), max(ends)),
+        "points": [
+            {"run": selection.place_of(rank.run), "x": amount, "y": rank.mean.value, "interval": rank.mean.interval}
+            for rank, amount in zip(ranks, amounts, strict=True)
+        ],
+    }
+
+
+def _classes(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
+    table = classes.class_table(board, board.by_class(scores))
+    return {
+        "header": table.header,
+        "rows": table.rows,
+        "confusions": [
+            {"true": each.true, "predicted": each.predicted, "count": each.count}
+            | {"name": confusion_name(each.true, each.predicted)}
+            for each in board.confusions(scores)[:_CONFUSIONS_SHOWN]
+        ],
+    }
