@@ -104,6 +104,8 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
     if comparison is None:
         return row
     notes = [verdicts.headline(comparison), *verdicts.caveats(comparison), *verdicts.every_time(comparison, analysis)]
+    if not comparison.overall.n:
+        return row | {"notes": notes}
     moved = {"gains": len(comparison.gained), "regressions": len(comparison.lost)}
     return row | {"notes": notes, "change": _change(board, comparison.overall) | moved}
 
@@ -148,7 +150,7 @@ def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
     by_cost = any(amounts)
     if not by_cost:
         amounts = [times.median if (times := latency(rank.run)) else None for rank in ranks]
-    if len(ranks) < 2 or not any(amounts):
+    if len(amounts) - amounts.count(None) < 2 or not any(amounts):
         return None
     board, most = analysis.scoreboards[0], max(filter(None, amounts))
     ends = [end for rank in ranks for end in rank.mean.interval]

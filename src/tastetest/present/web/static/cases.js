@@ -137,7 +137,7 @@ class CaseList {
         h("input", { type: "checkbox", "aria-label": `Choose case ${id}`, checked: selection.chosen.has(number), onchange: choose })),
       h("th", { scope: "row" },
         h("a", { href: address("case", selection.runs, { ...this.filters, id }), "data-id": id }, snippet(cases.title(number))),
-        h("small", {}, cases.hasIds && h("bdi", {}, id), cases.groups[number] && h("bdi", { class: "chip" }, cases.groups[number]))),
+        h("small", {}, cases.hasIds && h("bdi", {}, /^\d+$/.test(id) ? `#${id}` : id), cases.groups[number] && h("bdi", { class: "chip" }, cases.groups[number]))),
       places.map((place) => {
         const run = cases.runs[place], rows = run.rows[number];
         if (!rows.length) return h("td", {}, runMark(place), badge("not in this run", "unclear"));

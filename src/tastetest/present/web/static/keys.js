@@ -11,7 +11,7 @@ export function bindKeys(given) {
 
 export function showKeys() {
   const rows = bindings.map(([key, does]) => h("tr", {}, h("td", {}, h("kbd", {}, key)), h("td", {}, does)));
-  showDialog("Keys", (close) => [table("Keys", ["Key", "What it does"], rows), button("Close", null, close)]);
+  showDialog("Keys", (close) => [table("Keys", ["Key", "What it does"], rows), button("Close", null, close, { autofocus: true })]);
 }
 
 export function showDialog(title, build) {

@@ -65,7 +65,7 @@ class Verdict {
               this.link({ ...filters, show: "gains" }, `${count(change.gains)} gained`), ", ",
               this.link({ ...filters, show: "regressions" }, `${count(change.regressions)} lost`)),
           ],
-          isCompared && !change && badge("base", "unclear"),
+          isCompared && !change && (place ? badge("no verdict", "warning") : badge("base", "unclear")),
           run.unscored > 0 && h("small", {}, this.link({ ...filters, show: "errors" }, `${count(run.unscored)} unscored`))));
     });
     return h("div", { class: "card" },
@@ -108,9 +108,9 @@ class Verdict {
     if (!price) return null;
     const unknown = price.points.filter((point) => point.x === null).map((point) => this.names[point.run]);
     return h("section", {},
-      h("h2", {}, `${price.metric} against ${price.of.startsWith("cost") ? "cost" : "latency"}`),
+      h("h2", {}, `Score against ${price.of.startsWith("cost") ? "cost" : "latency"}`),
       h("div", { class: "card" }, priceChart(price, this.names),
-        h("p", { class: "quiet" }, "On the cases that all the runs have. An unscored case counts as the worst score.",
+        h("p", { class: "quiet" }, `This is ${price.metric}, on the cases that all the runs have.`, " An unscored case counts as the worst score.",
           unknown.length > 0 && ` Not known for: ${unknown.join(", ")}.`)));
   }
 
