@@ -36,7 +36,8 @@ def test_two_tabs_keep_each_others_changes_and_the_csv_is_untouched():
     before, one, other = path.read_bytes(), labels_of(path), labels_of(path)
     one.save(2, value="pass", drawn=True)
     assert other.save(2, note='says {"case": 1}\né') == Label("pass", 'says {"case": 1}\né', drawn=True)
-    assert one.save(2, value="fail").drawn
+    assert one.save(2, value="pass").drawn
+    assert not one.save(2, value="fail").drawn
     one.save(2, value="", note="")
     assert other.current() == {}
     assert other.save(2, value="pass") == Label("pass")

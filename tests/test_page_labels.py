@@ -68,6 +68,12 @@ def test_two_tabs_keep_each_others_work(page, view):
     page.evaluate("dispatchEvent(new Event('focus'))")
     expect(page.get_by_label("Your note")).to_have_value("too vague")
 
+    page.get_by_label("Your note").fill("too vague, and rude")
+    wait_for(page, lambda: labels_of("a")[0][1] == "too vague, and rude")
+    for text in ("wrong", "wrong date"):  # this tab has not seen the other's change
+        other.get_by_label("Your note").fill(text)
+        wait_for(page, lambda text=text: labels_of("a")[0][1] == f"too vague, and rude\n{text}")
+
 
 def test_a_label_never_lands_on_a_run_that_was_written_again(page, view):
     experiment("a", [0, 0])
@@ -105,11 +111,25 @@ def test_the_blind_queue_hides_the_judge_and_gives_labels_that_truth_takes(page,
     assert max(labels_of("before")) > 100
     assert labels_of("before").keys() == labels_of("after").keys()
 
+    page.get_by_role("link", name="Verdict").click()
+    expect(page.locator(".claims")).to_contain_text("Corrected by your labels on 40 cases. Best: after")
+
     result = cli("compare", "before", "after", "--metric", "score", "--truth", "my_label", "--json").json[
         "comparisons"
     ][0]
     assert result["verdict"] == "better"
     assert result["interval"][0] < 0.6 < result["interval"][1]
+
+
+def test_the_queue_goes_back_to_an_answer_whose_label_was_not_saved(page, view):
+    experiment("a", [0] * 5)
+    page.goto(view("a") + "#queue?run=a")
+    first = page.locator(".answer").inner_text()
+    view.processes[0].kill()
+    view.processes[0].wait()
+    press(page, "p")
+    expect(page.locator("#notice .error")).to_contain_text("server has stopped")
+    expect(page.locator(".answer")).to_have_text(first)
 
 
 def test_chosen_cases_become_a_dataset_that_runs(page, view, cli):

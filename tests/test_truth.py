@@ -77,6 +77,18 @@ def test_grades_are_corrected_on_the_persons_scale(cli):
     assert result["candidate_mean"] == pytest.approx(sum(grades) / SIZE)
 
 
+def test_a_judge_on_another_scale_keeps_its_name_and_its_floor(cli):
+    good, bad = truly(0.9, 1), truly(0.4, 2)
+    files = [
+        sheet(name, own, own, toxicity=[0.8 - 0.7 * each for each in own]) for name, own in (("a", good), ("b", bad))
+    ]
+    command = ("compare", *files, "--truth", "human", "--metric", "toxicity", "--better", "lower")
+    found = cli(*command, "--floor", "toxicity=0.3", "--html", "a.html", "--json").json
+    assert [(each["metric"], each["verdict"]) for each in found["comparisons"]] == [("human", "worse")]
+    assert "b has toxicity 0.5" in found["gate"]["failures"][-1]
+    assert "different scales" in cli(*command, "--floor", "0.3").err
+
+
 def test_failing_on_the_hard_cases_is_no_gain(cli):
     before = [int(row % 4 == 0) for row in range(SIZE)]
     failed = [row % 4 < 2 for row in range(SIZE)]
@@ -124,6 +136,55 @@ def test_only_the_labels_of_the_blind_queue_count(cli):
     assert 40 < result["truth"]["hand_picked"]["base"] < 60
     assert result["base_mean"] == pytest.approx(sum(true) / SIZE)
     assert result["verdict"] == "unclear"
+
+
+@pytest.mark.parametrize("gap", ["labels changed in the judge's sight", "answers that came with a retry"])
+def test_a_sample_with_gaps_counts_only_once_the_queue_has_filled_them(cli, gap):
+    true, judged = flattered()
+    experiment("a", true)
+    if gap.startswith("answers"):
+        answers = [f"b says {row}" if value else "" for row, value in enumerate(true)]
+        experiment("b", judged, response=answers, error=["" if value else "timed out" for value in true])
+    else:
+        experiment("b", judged)
+    label_in_the_queue({"a": true, "b": true}, 60)
+    labels = Labels(load(Path(experiment("b", judged))))
+    for row in labels.current():
+        labels.save(row, value="pass")
+    assert "follow a gap" in cli("compare", "a", "b", "--truth", "my_label").err
+
+    label_in_the_queue({"a": true, "b": true}, 60)
+    assert cli("compare", "a", "b", "--truth", "my_label", "--json").json["comparisons"][0]["verdict"] == "unclear"
+
+
+def test_a_note_does_not_spoil_labels_that_were_typed_into_the_sheet(cli):
+    true = truly(0.5, 1)
+    files = [experiment(name, true, my_label=[*true[:60], *[""] * (SIZE - 60)]) for name in "ab"]
+    Labels(load(Path(files[0]))).save(0, note="odd")
+    ran = cli("compare", *files, "--truth", "my_label")
+    assert (ran.code, "Not compared" in ran.err) == (0, False)
+
+
+def test_align_sets_grades_against_the_queues_passes_and_fails(cli):
+    true = truly(0.5, 1)
+    experiment("a", [9 if value else 3 for value in true])
+    label_in_the_queue({"a": true}, 30)
+    labels = Labels(load(Path("experiments/a.csv")))
+    picked = next(row for row in range(SIZE) if row not in labels.current())
+    labels.save(picked, value="fail" if true[picked] else "pass")
+    assert "--pass 7" in cli("align", "a", "--judge", "score").err
+    result = cli("align", "a", "--judge", "score", "--pass", "7", "--json").json
+    assert (result["n"], result["agreement"], result["hand_picked"]) == (30, 1, 1)
+
+
+@pytest.mark.parametrize("damage", [lambda text: text.replace(b"\n", b"\r"), lambda text: text.replace(b"\xc3", b"")])
+def test_a_labels_file_that_an_editor_damaged_loses_nothing_in_silence(cli, damage):
+    labels = Labels(load(Path(experiment("a", [1, 0]))))
+    for row in (0, 1):
+        labels.save(row, value="pass", note="café")
+    path = Path("experiments/a.labels.jsonl")
+    path.write_bytes(damage(path.read_bytes()))
+    assert "line 1 is damaged" in cli("align", "a", "--judge", "score").err
 
 
 @pytest.mark.parametrize("cluster", [None, "document"])

@@ -7,10 +7,13 @@ from dataclasses import dataclass, field
 
 from ..core.errors import UsageError, listed, unknown
 from ..core.run import Run
-from ..core.scale import Scale, label_key
+from ..core.scale import Scale, is_known_label, label_key
+from ..core.table import column_key
 from ..stats.agreement import corrected_pass_rate, kappa
 from ..stats.intervals import Interval, wilson
-from ..store.labels import drawn_rows
+from ..store.labels import LABEL
+from .pairing import pair
+from .queue import fair_rows
 from .scoreboard import are_numbers, recorded_scale
 
 Label = str | float
@@ -65,14 +68,25 @@ class Alignment:
     corrected_pass_rate: Rate | None = None
     to_label: list[ToLabel] = field(default_factory=list)
     """What stands in the way of a corrected pass rate."""
+    hand_picked: int = 0
+    """How many labels from `view` are no part of the blind queue's sample. They count only if there are no others."""
+    is_a_sample: bool = True
 
 
 def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
     """Set the column `judge` against the column `truth`. `passing` is the labels that pass, or a pass mark."""
     scale = recorded_scale(judge, [run])
     judge_column, truth_column = run.require(judge, "Check --judge."), run.require(truth, "Check --truth.")
-    (verdicts, truths), spelling = _read(run, judge_column, truth_column, scale)
-    passing = [spelling.get(label_key(label), label) for label in passing or scale.passing]
+    if _has_numbers(run, judge_column) and (sides := _as_pass_or_fail(run, truth_column, scale)):
+        verdicts, truths = _by_pass_mark(run, judge_column, passing, scale), sides
+        passing, scale = ["pass"], Scale()
+    else:
+        (verdicts, truths), spelling = _read(run, judge_column, truth_column, scale)
+        passing = [spelling.get(label_key(label), label) for label in passing or scale.passing]
+    (fair,) = fair_rows(pair([run]), truth_column) if column_key(truth) == column_key(LABEL) else [None]
+    hand_picked = 0 if fair is None else sum(own is not None and row not in fair for row, own in enumerate(truths))
+    if fair:
+        truths = [own if row in fair else None for row, own in enumerate(truths)]
     rows = [row for row in range(len(run.trials)) if verdicts[row] is not None and truths[row] is not None]
     if not rows:
         raise UsageError(
@@ -111,10 +125,37 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
             {"row": str(run.cases.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart
         ],
         passing=_passing(judge, labels, passing, scale),
+        hand_picked=hand_picked,
+        is_a_sample=fair is None or bool(fair),
     )
     if result.passing:
-        _add_rates(result, verdicts, truths, drawn_rows(run, truth_column))
+        _add_rates(result, verdicts, truths)
     return result
+
+
+def _has_numbers(run: Run, column: str) -> bool:
+    """Whether it holds grades, and not just 0 and 1."""
+    return any(_NUMERIC.fullmatch(cell) for cell in set(run.texts(column)) - {"0", "1"})
+
+
+def _as_pass_or_fail(run: Run, column: str, scale: Scale) -> Sequence[Label | None]:
+    """A column of words such as `yes` and `no`. Empty if it holds anything else."""
+    cells = run.texts(column)
+    given = set(filter(scale.is_score, set(cells)))
+    if not given or not all(map(is_known_label, given)):
+        return []
+    passes = Scale().label_values(column, given)
+    return [("pass" if passes[label_key(cell)] else "fail") if cell in given else None for cell in cells]
+
+
+def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> Sequence[Label | None]:
+    grades = _numbers(run, column, blank={cell for cell in set(run.texts(column)) if not scale.is_score(cell)})
+    if not given and scale.pass_at is None:
+        raise UsageError(
+            f"'{column}' holds grades, and the labels are pass or fail. Give its pass mark, as in --pass 7."
+        )
+    passing = _passing(column, sorted({grade for grade in grades if grade is not None}), given, scale)
+    return [None if grade is None else "pass" if grade in passing else "fail" for grade in grades]
 
 
 def _read(run: Run, judge: str, truth: str, scale: Scale) -> tuple[list[Sequence[Label | None]], dict[str, str]]:
@@ -173,22 +214,15 @@ def _passing(judge: str, labels: Sequence[Label], given: Sequence[str], scale: S
     return [name for name in names if values[name]]
 
 
-def _add_rates(
-    result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None], drawn: set[int] | None
-) -> None:
-    """Where it is known which rows were `drawn` at random, only their labels correct the pass rate."""
+def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None]) -> None:
     passes = {label: label in result.passing for label in result.labels} | {None: None}
     counts = Counter((passes[verdict], passes[truth]) for verdict, truth in zip(verdicts, truths, strict=True))
     result.true_positive_rate = Rate.of(counts[True, True], counts[True, True] + counts[False, True])
     result.true_negative_rate = Rate.of(counts[False, False], counts[False, False] + counts[True, False])
     rows = {verdict: sum(counts[verdict, truth] for truth in (True, False, None)) for verdict in (True, False, None)}
     result.judge_pass_rate = rows[True] / (rows[True] + rows[False])
-    if not result.unlabelled:
+    if not result.unlabelled or not result.is_a_sample:
         return
-    if drawn is not None:
-        counts = Counter(
-            (passes[verdict], passes[truths[row]] if row in drawn else None) for row, verdict in enumerate(verdicts)
-        )
     for verdict, name in ((True, "pass"), (False, "fail"), (None, "none")):
         labelled = rows[verdict] - counts[verdict, None]
         if (more := min(_LEAST_LABELLED, rows[verdict]) - labelled) > 0:

@@ -11,6 +11,7 @@ from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
 from ..core.scale import is_usual_label
 from ..core.table import column_key
+from ..store.labels import LABEL
 from .class_difference import macro_f1_difference
 from .classes import MACRO_F1, ClassBoard, find_classes, is_macro_f1, require_classes
 from .clusters import Clusters, find_clusters
@@ -110,9 +111,15 @@ class Analysis:
 
     @property
     def score_columns(self) -> list[str]:
-        """The columns that have those metrics' scores for each trial. That of macro-F1 is accuracy."""
-        names = (each.columns.accuracy if isinstance(each, ClassBoard) else each.metric for each in self.scoreboards)
-        return list(dict.fromkeys(names))
+        """The columns that have those metrics' scores for each trial."""
+        return list(dict.fromkeys(map(score_column, self.scoreboards)))
+
+
+def score_column(board: Scoreboard) -> str:
+    """The column that has a score for each trial. That of macro-F1 is accuracy, and of a correction the judge's."""
+    if isinstance(board, TruthBoard):
+        return board.judge.metric
+    return board.columns.accuracy if isinstance(board, ClassBoard) else board.metric
 
 
 def compare(
@@ -141,7 +148,7 @@ def compare(
         if not any(find_metric(run, name) or _keys_of(run, name) for run in runs):
             raise unknown("metric", name, base.metrics)
     named = (column for name in metrics for column in _keys_of(base, name) or [find_metric(base, name) or name])
-    names = list(dict.fromkeys(named)) or _shared_metrics(runs)
+    names = list(dict.fromkeys(named)) or _shared_metrics(runs, truth)
     lacking = [] if metrics else [(run, name) for run in runs[1:] for name in base.metrics if not run.find(name)]
     columns = require_classes(runs) if any(is_macro_f1(name, runs) for name in names) else find_classes(runs)
     if columns and not metrics and columns.accuracy in names and is_macro_f1(MACRO_F1, runs):
@@ -194,7 +201,7 @@ def _direction(metric: str, better: Mapping[str, str]) -> str | None:
     return said.get(column_key(metric)) or said.get(column_key(metric.partition(".")[0])) or said.get("")
 
 
-def _shared_metrics(runs: Sequence[Run]) -> list[str]:
+def _shared_metrics(runs: Sequence[Run], truth: str | None) -> list[str]:
     found = dict.fromkeys(name for run in runs for name in run.metrics)
     shared = [name for name in found if all(run.find(name) for run in runs)]
     if not shared:
@@ -203,6 +210,7 @@ def _shared_metrics(runs: Sequence[Run]) -> list[str]:
     if left_out := [name for name in found if name not in shared]:
         log.info(f"Not compared, since not every run has it: {listed(left_out)}.")
     unrecorded = [] if runs[0].record.eval else runs[0].columns_of(Role.EXTRA)
+    unrecorded = [name for name in unrecorded if name not in (runs[0].find(truth or LABEL), runs[0].find(LABEL))]
     if maybe := [name for name in unrecorded if all(run.find(name) for run in runs) and _looks_scored(runs[0], name)]:
         log.info(f"Not compared: {listed(maybe)}. If these are scores too, name each metric with --metric.")
     return shared

@@ -14,6 +14,7 @@ from .compare import Analysis, Comparison
 from .pairing import MOST_UNPAIRED
 from .scoreboard import Scoreboard
 from .stopped import may_have_stopped
+from .truth import TruthBoard
 from .usage import find_metric
 
 
@@ -82,6 +83,12 @@ def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failu
     """
     if len(analysis.runs) == 1 and not floors:
         raise UsageError("One run has nothing to be checked against. Give a base before it, or a floor.")
+    first = analysis.scoreboards[0]
+    if "" in floors and isinstance(first, TruthBoard) and first.metric != first.judge.metric:
+        raise UsageError(
+            f"{first.judge.metric} and {first.metric} have different scales. Say which has the floor, as in "
+            f"--floor {first.metric}=0.8."
+        )
     failures: list[Failure] = [MissingMetric(run, metric) for run, metric in analysis.lacking]
     failures += [FailedComparison(each, fault) for each in analysis.comparisons for fault in _faults(each)]
     for scoreboard in analysis.scoreboards:

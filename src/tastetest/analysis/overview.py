@@ -51,7 +51,7 @@ def _score(metric: str, paired: list[PairedRun]) -> OverviewScore:
     except UsageError:  # such as labels, with nothing to say which of them pass
         return OverviewScore(metric, None, paired[0].run.texts(metric).count(""))
     (scores,) = board.runs
-    by_case, lower_is_better = scores.by_case(), False
+    by_case, lower_is_better = scores.by_case(), None
     with suppress(UsageError):  # its name leaves the direction open
         lower_is_better = board.direction < 0
     mean = fmean(by_case.values()) if by_case else None

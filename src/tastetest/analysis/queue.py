@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, takewhile
 
 from ..core.hashing import digest
+from ..core.table import column_key
 from ..core.trial import Trial
 from ..stats.intervals import Interval, wilson
-from ..store.labels import Label
+from ..store.labels import LABEL, Label, Labels
 from ..store.trial_names import lasting_case_names
 from .pairing import PairedRun
 from .scoreboard import Scoreboard, judges_scoreboard
@@ -36,6 +37,17 @@ class BlindQueue:
         """The next trials to label, as (index of the run, row). `labels` has those of each run, by row."""
         return list(islice(self._waiting(labels), max(0, count)))
 
+    def fair_rows(self, index: int, labels: Mapping[int, Label]) -> set[int]:
+        """The rows of one run whose labels are a random sample: those drawn before the first case that still waits.
+
+        A gap is left by a label that was changed or cleared, or by an answer that came only with a retry. Neither
+        happens at random, so what follows it counts again only once the queue has filled it.
+        """
+        keys = self._runs[index].keys
+        drawn = {keys[row]: row for row, label in labels.items() if label.drawn}
+        offered = (case for case in self._cases if case in self._rows[index])
+        return {drawn[case] for case in takewhile(drawn.__contains__, offered)}
+
     def _waiting(self, labels: Sequence[Mapping[int, Label]]) -> Iterator[tuple[int, int]]:
         done = [
             {each.keys[row] for row, label in own.items() if label.drawn}
@@ -45,6 +57,19 @@ class BlindQueue:
             waiting = [index for index, rows in enumerate(self._rows) if case in rows and case not in done[index]]
             waiting.sort(key=lambda index: digest(self._lots[case], self._runs[index].run.name))
             yield from ((index, self._rows[index][case]) for index in waiting)
+
+
+def fair_rows(runs: Sequence[PairedRun], column: str) -> list[set[int] | None]:
+    """For each run, the rows whose label in `column` is part of a random sample. None for a sheet's own column."""
+    found: list[set[int] | None] = [None] * len(runs)
+    queue = None
+    for index, each in enumerate(runs):
+        if column_key(column) == column_key(LABEL):
+            labels = Labels(each.run)
+            if any("label" in change for change in labels.changes().values()):
+                queue = queue or BlindQueue(runs)
+                found[index] = queue.fair_rows(index, labels.current())
+    return found
 
 
 def has_answer(trial: Trial) -> bool:

@@ -6,9 +6,8 @@ from dataclasses import dataclass, replace
 from ..core.errors import UsageError
 from ..stats.corrected import Calibration, Term, corrected_mean, could_be_random
 from ..stats.intervals import ALPHA, Interval
-from ..store.labels import drawn_rows
 from .difference import Difference
-from .queue import has_answer
+from .queue import fair_rows, has_answer
 from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun
 
 FEWEST_LABELS = 20
@@ -29,10 +28,10 @@ class Sample:
 
 
 class TruthBoard(Scoreboard):
-    """It has the judge's name and the labels' scale. A trial's value is the label that its score leads one to expect.
+    """It has the labels' scale, and the judge's name if that is the judge's scale too.
 
-    So a trial is unscored only where it has no answer. One that the judge did not score takes the judge's worst score,
-    for which the labels then correct as for any other error.
+    A trial's value is the label that its score leads one to expect. So it is unscored only where it has no answer.
+    One that the judge did not score takes the judge's worst score, which the labels then correct.
     """
 
     def __init__(
@@ -45,11 +44,14 @@ class TruthBoard(Scoreboard):
         super().__init__(column, judge.runs, passing, cluster_of=judge.cluster_of)
         # Numbers are on the judge's own scale, whereas a `pass` is good whichever way that runs.
         self.direction = 1 if self.labelled else judge.direction
-        self.judge, self.column, self.metric = judge, column, judge.metric
+        self.judge, self.column = judge, column
+        if (self.pass_fail, self.direction) == (judge.pass_fail, judge.direction):
+            self.metric = judge.metric
         self._reach = self.width or self.span
         self.samples: dict[ScoredRun, Sample] = {}
+        drawn = fair_rows(judge.runs, column)
         for place, (labels, scores) in enumerate(zip(self.runs, judge.runs, strict=True)):
-            sample = self._sample(labels, scores, group_of)
+            sample = self._sample(labels, scores, drawn[place], group_of)
             values = [
                 sample.calibration.predict(judge.worst if value is None else value) if has_answer(trial) else None
                 for trial, value in zip(scores.run.trials, scores.values, strict=True)
@@ -57,8 +59,10 @@ class TruthBoard(Scoreboard):
             self.runs[place] = replace(scores, values=values, labelled=False)
             self.samples[self.runs[place]] = sample
 
-    def _sample(self, labels: ScoredRun, scores: ScoredRun, group_of: Mapping[Hashable, str]) -> Sample:
-        run, drawn = scores.run, drawn_rows(scores.run, self.column)
+    def _sample(
+        self, labels: ScoredRun, scores: ScoredRun, drawn: set[int] | None, group_of: Mapping[Hashable, str]
+    ) -> Sample:
+        run = scores.run
         answered = [row for row, trial in enumerate(run.trials) if has_answer(trial)]
         labelled = [row for row in answered if labels.values[row] is not None]
         fair = set(labelled) if drawn is None else drawn.intersection(labelled)
@@ -70,7 +74,7 @@ class TruthBoard(Scoreboard):
         true, cases = on_fair(labels.values), {scores.keys[row] for row in answered}
         if len(true) < max(1, min(FEWEST_LABELS, len(cases))):
             picked = len(labelled) - len(fair)
-            why = f" The other {picked:,} were picked by hand, and so are no fair sample." if picked else ""
+            why = f" The other {picked:,} were picked by hand, or follow a gap in the queue." if picked else ""
             raise UsageError(
                 f"{run.name} has {len(true)} cases with a label that --truth can use, and needs {FEWEST_LABELS}.{why} "
                 + _fix(self.judge)

@@ -69,6 +69,8 @@ def compare(arguments: Namespace) -> int:
         truth=arguments.truth,
         **comparing_options(arguments),
     )
+    if not arguments.truth and len(runs) > 1 and all(run.find(LABEL) for run in runs):
+        log.info(f"These runs have your labels. With those of the blind queue, --truth {LABEL} corrects the verdict.")
     failures = gate_failures(analysis, floors) if arguments.gate or floors else None
     gate_verdict = [] if failures is None else gate.describe(failures, has_base=len(runs) > 1)
 

@@ -28,7 +28,7 @@ def view(arguments: Namespace) -> int:
 
         check_not_a_run(arguments.html, library.paths().values())
         if selection:
-            write_report(arguments.html, selection)
+            write_report(arguments.html, selection, library.corrected(selection))
         else:
             write_folder(arguments.html, library)
         log.info(f"Saved: {arguments.html}")

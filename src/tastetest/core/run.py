@@ -90,7 +90,7 @@ class OverviewScore:
     metric: str
     value: float | None
     unscored: int
-    lower_is_better: bool = False
+    lower_is_better: bool | None = False
     pass_fail: bool = False
     size: float = 1.0
 

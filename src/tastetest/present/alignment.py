@@ -19,6 +19,10 @@ def describe(result: Alignment) -> Iterator[Block]:
     yield Heading(f"The judge agrees with the labels on {agreement}. Cohen's kappa{weights} is {kappa}.")
     if result.unlabelled or result.unjudged:
         yield f"Left out: {plural(result.unlabelled, 'row')} not labelled, {result.unjudged:,} with no verdict."
+    if not result.is_a_sample:
+        yield "These rows were picked by hand, so no figure here stands for the rest. Label some in the blind queue."
+    elif result.hand_picked:
+        yield f"Those not labelled include {plural(result.hand_picked, 'row')} that you picked by hand."
     names = list(map(_label_text, result.labels))
     if len(names) <= _MOST_LABELS_IN_A_GRID:
         rows = [[name, *map(str, row)] for name, row in zip(names, result.confusion, strict=True)]

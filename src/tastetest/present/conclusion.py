@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard
@@ -62,8 +63,21 @@ def _claims(analysis: Analysis) -> list[Claim]:
         return [*claims, *_of_two(analysis), *_flaws(analysis, runs[::-1], explained), *_cheaper_of_two(pair)]
     if not analysis.ranking:
         return [*claims, Claim("Not ranked: no case is in all of the runs.", "unclear")]
-    best = analysis.ranking[0].run
-    return [*claims, _best(analysis), *_catches(analysis), *_flaws(analysis, [best], explained), *_cheapest(analysis)]
+    best, others = analysis.ranking[0].run, [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
+    return [*claims, _best(analysis), *_catches(analysis), *_flaws(analysis, [best], explained), *others]
+
+
+def _held_down(analysis: Analysis) -> Iterator[Claim]:
+    """A run whose figure on the rows that have a score is above the best run's."""
+    board, best = analysis.scoreboards[0], analysis.ranking[0]
+    for scores in board.runs:
+        mean = board.overall(scores) if scores.unscored and scores.run is not best.run else None
+        if mean and (mean.value - best.mean.value) * board.direction > 0:
+            text = (
+                f"{scores.run.name} has {score_text(board, mean.value)} on its scored rows, but ranks lower: "
+                f"{plural(scores.unscored, 'unscored row')} count as the worst."
+            )
+            yield Claim(text, "note", scores.run, board.metric, show="errors")
 
 
 def _is_among(run: Run, runs: Sequence[Run]) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
-from ..core.errors import UsageError, shorten, unknown
+from ..core.errors import UsageError, log, shorten, unknown
 from ..core.run import Overview, OverviewScore
 from ..core.table import column_key
 from ..store.history import Saved, history, saved
@@ -21,7 +21,7 @@ class ListedScore:
     value: float | None
     text: str
     unscored: int
-    lower_is_better: bool
+    lower_is_better: bool | None
 
 
 @dataclass
@@ -115,15 +115,19 @@ def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None
 
 
 def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
-    """By a column, rising, or by a metric, with the best last. Runs that have no such value come first."""
+    """By a column, rising, or by a metric, with the best last. Runs with no value or with unscored rows come first."""
     metrics = dict.fromkeys(score.metric for run in runs for score in run.scores)
     metric = next((name for name in metrics if column_key(name) == column_key(by)), None)
     if runs and metric is None and by.casefold() not in _SORT_KEYS:
         raise unknown("column or metric", by, [*metrics, *_SORT_KEYS])
 
-    def key(run: Listed) -> tuple[bool, str | float]:
+    if metric and any(own.lower_is_better is None for run in runs for own in run.scores if own.metric == metric):
+        log.info(f"Nothing says whether a higher {metric} is better, so the runs go from its lowest to its highest.")
+
+    def key(run: Listed) -> tuple[int, str | float]:
         value = _merit(run, metric) if metric else _SORT_KEYS[by.casefold()](run)
-        return (False, 0) if value is None else (True, value)
+        is_whole = not any(score.unscored for score in run.scores if score.metric == metric)
+        return (0, 0) if value is None else (1 + is_whole, value)
 
     return sorted(runs, key=key)
 

@@ -34,8 +34,13 @@ def describe(analysis: Analysis) -> Iterator[Block]:
             [name, *(_cell(analysis, board, own) for board in others)] for name, own in zip(names, rows, strict=True)
         ]
         yield Grid(["", *(board.metric for board in others)], cells)
+    if analysis.ranking and (shared := analysis.ranking[0].mean.cases) < max(own.cases for own in analysis.comparisons):
+        yield f"The ranking is on the {shared:,} cases that all have. Each change is on all that the base shares."
     if unscored := [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]:
-        yield f"Unscored rows, which rank as the worst score: {listed(unscored, 4)}."
+        yield (
+            f"Unscored rows count as the worst {first.metric} in the ranking, and are left out of every change: "
+            f"{listed(unscored, 4)}."
+        )
     yield from _groups(analysis, rows)
 
 
@@ -43,12 +48,15 @@ def _change(own: list[Comparison]) -> list[str]:
     if not own:
         return ["", "base"]
     board, result = own[0].scoreboard, own[0].overall
+    if not result.n:
+        return ["", "no scores"]
     return [f"{change_text(board, result.difference, unit=False)} ({interval_text(board, result)})", result.verdict]
 
 
 def _result(comparisons: list[Comparison], board: Scoreboard, group: str | None) -> Difference:
-    comparison = next(each for each in comparisons if each.scoreboard is board)
-    return comparison.overall if group is None else comparison.groups[group]
+    """Of several, the one with most cases."""
+    own = (each for each in comparisons if each.scoreboard is board)
+    return max((each.overall if group is None else each.groups[group] for each in own), key=lambda result: result.n)
 
 
 def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: str | None = None) -> str:
@@ -56,6 +64,8 @@ def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: s
     result = _result(own or analysis.comparisons, board, group)
     if not own:
         return score_text(board, result.base_mean)
+    if not result.n:
+        return "-"
     verdict = f" {result.verdict}" if group is None else _MARKS[result.verdict]
     return score_text(board, result.candidate_mean) + verdict
 

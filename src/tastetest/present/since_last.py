@@ -5,7 +5,7 @@ from ..core.errors import listed
 from ..core.run import Run
 from ..store.history import past_runs
 from ..store.runs import load
-from .blocks import Block, Heading
+from .blocks import Block, Heading, plural
 from .figures import means_text
 
 
@@ -22,7 +22,8 @@ def describe(run: Run) -> list[Block]:
     if not first.overall.n:
         return []
     verdict = "no clear difference" if first.overall.verdict == "unclear" else first.overall.verdict
-    line = f"Against {earlier.path.stem}: {verdict} on {first.scoreboard.metric}, "
+    part = f", on only {first.overall.n:,} of {plural(first.cases, 'case')}" if first.overall.n < first.cases else ""
+    line = f"Against {earlier.path.stem}{part}: {verdict} on {first.scoreboard.metric}, "
     line += f"{means_text(first.scoreboard, first.overall)}."
     worse = [each.scoreboard.metric for each in others if each.overall.verdict == "worse"]
     for each in comparisons:

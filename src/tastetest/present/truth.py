@@ -9,10 +9,16 @@ from .blocks import plural
 from .figures import change_text, means_text
 
 
-def corrected_by(board: TruthBoard) -> str:
+def labelled_cases(board: TruthBoard) -> str:
     fewest, most = (pick(sample.size for sample in board.samples.values()) for pick in (min, max))
-    cases = plural(most, "case") if fewest == most else f"{fewest:,} to {most:,} cases"
-    return f"{board.metric} is corrected for the judge's errors, by {board.column} on {cases} of each run."
+    return plural(most, "case") if fewest == most else f"{fewest:,} to {most:,} cases"
+
+
+def corrected_by(board: TruthBoard) -> str:
+    cases = labelled_cases(board)
+    if board.metric != board.judge.metric:
+        return f"{board.metric} is your labels on {cases} of each run, carried to the rest by {board.judge.metric}."
+    return f"{board.metric} alone is corrected for the judge's errors, by {board.column} on {cases} of each run."
 
 
 def notes(comparison: Comparison) -> Iterator[str]:
@@ -22,9 +28,9 @@ def notes(comparison: Comparison) -> Iterator[str]:
         return
     if alone.n:
         said = f"{means_text(board.judge, alone)} ({change_text(board.judge, alone.difference)})"
-        yield f"For {comparison.candidate.run.name}, the judge alone says {said}."
+        yield f"For {comparison.candidate.run.name}, {board.judge.metric} by the judge alone is {said}."
     if left_out := sum(sample.hand_picked for sample in board.samples.values()):
-        yield f"Left out, since they were picked by hand: {plural(left_out, 'label')}."
+        yield f"Left out: {plural(left_out, 'label')} picked by hand, or past a gap that the queue fills next."
     yield "More labels narrow the interval. The cases gained and lost are the judge's, and categories get no verdict."
 
 

@@ -29,13 +29,13 @@ __all__ = [
     "Labels",
     "add_label_columns",
     "copy_labels",
-    "drawn_rows",
     "labels_path",
 ]
 
 _VALUES = ("pass", "fail", "")
 _LONGEST_NOTE = 20_000
 _LINE_START = b'{"case": '
+_LINE_ENDS = (b'"}', b"true}", b'"},', b"true},")
 Change = dict[str, Any]
 
 
@@ -47,7 +47,7 @@ class Label:
     """`pass`, `fail`, or blank."""
     note: str = ""
     drawn: bool = False
-    """Whether the blind queue drew the trial and it was labelled there. It ends when the label is cleared."""
+    """Whether the blind queue drew the trial and it was labelled there. It ends when the label is changed elsewhere."""
 
 
 def labels_path(experiment: Path) -> Path:
@@ -155,8 +155,10 @@ class Labels:
         if row is None:
             self._orphans.add(name)
             return
-        merged = self._changed[row] = self._changed.get(row, {}) | change
-        if not merged.get("label"):
+        earlier = self._changed.get(row, {})
+        merged = self._changed[row] = earlier | change
+        # People look again mostly where the judge disagrees, so a label changed in its sight leans towards it.
+        if not merged.get("label") or (merged["label"] != earlier.get("label") and not change.get("drawn")):
             merged.pop("drawn", None)
         before = self._labels.pop(row, Label())
         after = Label(merged.get("label", before.value), merged.get("note", before.note), merged.get("drawn", False))
@@ -190,11 +192,14 @@ def _append_lines(path: Path, lines: Iterable[bytes]) -> None:
 def _parse(line: bytes) -> tuple[TrialName, Change] | None:
     """None for a blank line, or one that was cut short. Raises ValueError for what we could not have written."""
     # A writer that was killed just before another wrote leaves its stub in front of the other's line.
-    line = line[max(0, line.rfind(_LINE_START)) :].strip().rstrip(b"\0")
+    start = max(0, line.rfind(_LINE_START))
+    stub, line = line[:start].strip(), line[start:].strip().rstrip(b"\0")
+    if stub.endswith(_LINE_ENDS):
+        raise ValueError("it holds more than one entry")
     try:
         entry = json.loads(line.decode("utf-8-sig"))
     except ValueError:
-        if _LINE_START.startswith(line[: len(_LINE_START)]):
+        if _LINE_START.startswith(line[: len(_LINE_START)]) and not line.endswith(_LINE_ENDS):
             return None
         raise ValueError("it is not a JSON object in UTF-8") from None
     match entry:
@@ -229,13 +234,6 @@ def _typed_into(run: Run) -> dict[int, Label]:
         for row, (cell, note) in enumerate(zip(cells, notes, strict=True))
         if values[cell] or note
     }
-
-
-def drawn_rows(run: Run, column: str) -> set[int] | None:
-    """The rows whose label in `column` came from the blind queue. None for a column that was typed into a sheet."""
-    if run.path is None or run.find(column) != run.find(LABEL) or not labels_path(run.path).is_file():
-        return None
-    return {row for row, label in Labels(run).current().items() if label.drawn}
 
 
 def add_label_columns(run: Run) -> None:

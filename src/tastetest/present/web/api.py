@@ -7,6 +7,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field
 
 from ...core.errors import UsageError
+from ...core.secrets import mask
+from ...store.labels import Label
 from ...store.names import short_path
 from .cases import cases_data, labels_data
 from .chosen import save_cases
@@ -30,6 +32,7 @@ class Question(BaseModel, extra="forbid"):
     row: Place = 0
     value: Literal["pass", "fail", ""] | None = None
     note: str | None = None
+    note_was: str = ""
     drawn: bool = False
     cases: list[Place] = []
     name: str = ""
@@ -46,7 +49,8 @@ class Api:
 
     def verdict(self, question: Question) -> object:
         version = self._library.version(question.runs)
-        return verdict_data(self._library.select(question.runs)) | {"version": version}
+        selection = self._library.select(question.runs)
+        return verdict_data(selection, self._library.corrected(selection)) | {"version": version}
 
     def cases(self, question: Question) -> object:
         return cases_data(self._selection(question))
@@ -69,7 +73,10 @@ class Api:
         _check([question.run], len(selection.runs), "run")
         _check([question.row], len(selection.runs[question.run].keys), "row")
         labels = selection.labels[question.run]
-        return asdict(labels.save(question.row, value=question.value, note=question.note, drawn=question.drawn))
+        note = question.note
+        if note is not None:
+            note = _merged(labels.current().get(question.row, Label()).note, question.note_was, note)
+        return asdict(labels.save(question.row, value=question.value, note=note, drawn=question.drawn))
 
     def dataset(self, question: Question) -> object:
         selection = self._selection(question)
@@ -82,6 +89,14 @@ class Api:
         if question.version != self._library.version(question.runs):
             raise UsageError("A run's file has changed since this page read it. Reload the page.")
         return selection
+
+
+def _merged(stored: str, was: str, now: str) -> str:
+    """A tab changed the note that it knew from `was` to `now`. What another tab has written since is kept."""
+    if stored == mask(was):
+        return now
+    others, found, rest = stored.rpartition(f"\n{was}")
+    return "\n".join(filter(None, [others if found and not rest else stored, now]))
 
 
 def _check(places: Sequence[int], count: int, noun: str) -> None:

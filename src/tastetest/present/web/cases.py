@@ -12,9 +12,11 @@ from ...analysis.reliability import reliability
 from ...analysis.scoreboard import Scoreboard, ScoredRun
 from ...core.hashing import digest
 from ...core.run import Role, Run
+from ...core.scale import is_known_label
 from ...core.table import column_key
 from ...stats.f1 import NO_CLASS
 from ...store.labels import LABEL, NOTE
+from ...store.roles import is_named_like_an_input
 from ..figures import score_text
 from .selection import Selection
 
@@ -29,6 +31,7 @@ def cases_data(selection: Selection) -> dict[str, Any]:
         "hasIds": isinstance(next(iter(selection.cases)), str),
         "question": question_column(selection.runs[0].run),
         "inputs": [[name, selection.of_each_case(name)] for name in selection.inputs],
+        "verdicts": [name for name in selection.inputs if _may_be_a_verdict(selection.runs[0].run, name)],
         "by": selection.by,
         "groups": [selection.group_of.get(key, "") for key in selection.cases],
         "metrics": [{"name": board.metric, "hasPassMark": _has_pass_mark(board)} for board in selection.scoreboards],
@@ -43,6 +46,13 @@ def labels_data(selection: Selection) -> list[dict[int, dict[str, Any]]]:
 
 def confusion_name(true: str, predicted: str | None) -> str:
     return f"{true} taken for {predicted or 'no class'}"
+
+
+def _may_be_a_verdict(run: Run, column: str) -> bool:
+    """In a file from elsewhere, a score can pass for an input. The blind queue must not show it."""
+    if run.record.eval or is_named_like_an_input(column):
+        return False
+    return all(cell in ("", "0", "1") or is_known_label(cell) for cell in set(run.texts(column)))
 
 
 def _run(selection: Selection, place: int) -> dict[str, Any]:

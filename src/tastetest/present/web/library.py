@@ -2,16 +2,17 @@
 
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ...analysis.compare import compare
+from ...analysis.compare import Analysis, compare
 from ...core.collector import rare_collections
 from ...core.errors import UsageError, unknown
 from ...core.hashing import digest
 from ...core.run import Run
-from ...store.labels import LABEL, labels_path
+from ...store.labels import LABEL, add_label_columns, labels_path
 from ...store.runs import load
 from .selection import Selection
 
@@ -76,6 +77,17 @@ class Library:
             if len(self._kept) > _SELECTIONS_KEPT:
                 del self._kept[next(iter(self._kept))]
             return self._kept[key][0]
+
+    def corrected(self, selection: Selection) -> Analysis | None:
+        """The comparison under `--truth`, once the blind queue has given enough labels for one."""
+        runs = [each.run for each in selection.runs]
+        if len(runs) < 2 or not all(run.path and labels_path(run.path).is_file() for run in runs):
+            return None
+        with self._lock, suppress(UsageError):
+            for run in runs:
+                add_label_columns(run)  # again, for the labels that came since it was loaded
+            return compare(runs, self._reading.metrics, truth=LABEL, **self._reading.options)
+        return None
 
     def _paths_of(self, names: Sequence[str]) -> list[Path]:
         paths = self.paths()

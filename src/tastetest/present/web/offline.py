@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.comparable import last_two
+from ...analysis.compare import Analysis
 from ...core.errors import UsageError
 from ...tables import write_atomically
 from .cases import cases_data, labels_data
@@ -21,9 +22,9 @@ MOST_CASES_WITH_STEPS = 1000
 MOST_CHARS_OF_STEPS = 20_000_000
 
 
-def write_report(path: Path, selection: Selection) -> None:
+def write_report(path: Path, selection: Selection, corrected: Analysis | None = None) -> None:
     """A file that opens on the verdict of these runs."""
-    verdict = verdict_data(selection)
+    verdict = verdict_data(selection, corrected)
     listed = runs_data({each.run.name: each.run.path for each in selection.runs if each.run.path})
     settings = {"served": False, "start": selection.names, "selections": [selection.names]}
     blocks = chain(_blocks(selection, verdict, MOST_CHARS_OF_STEPS), [data_block("runs", listed)])
@@ -48,7 +49,8 @@ def write_folder(path: Path, library: Library) -> None:
             except UsageError as problem:
                 yield data_block(f"verdict{as_json(names)}", {"error": str(problem)})
             else:
-                yield from _blocks(selection, verdict_data(selection), MOST_CHARS_OF_STEPS // len(selections))
+                verdict = verdict_data(selection, library.corrected(selection))
+                yield from _blocks(selection, verdict, MOST_CHARS_OF_STEPS // len(selections))
 
     _write(path, document({"served": False, "start": [], "selections": selections}, blocks()))
 

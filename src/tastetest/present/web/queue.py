@@ -1,11 +1,13 @@
 """The page's data for the blind queue: what to label next, and what the labels say so far."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from shlex import join
 from typing import Any
 
 from ...analysis.queue import agreement_so_far
 from ...store.labels import LABEL, Label
+from ...store.names import short_path
 from ..blocks import plural
 from .selection import Selection
 
@@ -36,5 +38,5 @@ def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> It
     if found.assumed_mark is not None:
         yield f"It has no pass mark, so the middle of its scale, {found.assumed_mark:g}, is taken as one."
     if len(selection.runs) > 1:
-        command = join(["tastetest", "compare", *selection.names, "--truth", LABEL])
-        yield f"For a verdict that is corrected for its errors, label about 50 cases, and run: {command}"
+        command = join(["tastetest", "compare", *(str(short_path(each.run.path or Path())) for each in selection.runs), "--truth", LABEL])
+        yield f"Label about 50 cases, and Verdict is corrected for its errors. So is: {command}"

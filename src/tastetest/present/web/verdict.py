@@ -1,17 +1,18 @@
 """The page's data for its first screen: the conclusion, and the figures behind it. `static/verdict.js` draws it."""
 
 from collections import defaultdict
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
 from ...analysis.classes import ClassBoard
-from ...analysis.compare import Analysis, Comparison
+from ...analysis.compare import Analysis, Comparison, score_column
 from ...analysis.difference import Difference
 from ...analysis.scoreboard import Scoreboard, ScoredRun
 from ...analysis.truth import TruthBoard
 from ...analysis.usage import latency
 from ...core.run import Run
-from .. import classes, gate, verdicts
+from .. import classes, gate, truth, verdicts
 from ..blocks import dollars, p_text
 from ..conclusion import Claim, conclusion
 from ..differences import differences
@@ -24,7 +25,8 @@ from .selection import Selection
 _CONFUSIONS_SHOWN = 50
 
 
-def verdict_data(selection: Selection) -> dict[str, Any]:
+def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dict[str, Any]:
+    """`corrected` is the same comparison under `--truth`, where the labels allow one."""
     runs, analysis = [each.run for each in selection.runs], selection.analysis
     data = {
         "runs": list(map(_run, runs)),
@@ -36,12 +38,24 @@ def verdict_data(selection: Selection) -> dict[str, Any]:
         return data | {"claims": [_claim(selection, Claim(selection.problem, "note"))], "metrics": [], "classes": []}
     board = analysis.classes
     return data | {
-        "claims": [_claim(selection, claim) for claim in conclusion(analysis)],
+        "claims": [_claim(selection, claim) for claim in _with_correction(conclusion(analysis), corrected)],
         "by": analysis.by,
         "metrics": [_metric(analysis, scoreboard) for scoreboard in analysis.scoreboards],
         "price": _price(selection, analysis),
         "classes": [_classes(board, scores) for scores in board.runs] if board else [],
     }
+
+
+def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
+    """What the labels say comes second, or first where it overturns a verdict."""
+    if corrected is None:
+        return claims
+    board, lead = corrected.scoreboards[0], conclusion(corrected)[0]
+    assert isinstance(board, TruthBoard)
+    by_labels = replace(lead, text=f"Corrected by your labels on {truth.labelled_cases(board)}. {lead.text}", show="")
+    if (lead.tone, lead.run and lead.run.name) == (claims[0].tone, claims[0].run and claims[0].run.name):
+        return [claims[0], by_labels, *claims[1:]]
+    return [by_labels, replace(claims[0], text=f"By the judge alone. {claims[0].text}", tone="note"), *claims[1:]]
 
 
 def _run(run: Run) -> dict[str, Any]:
@@ -67,8 +81,8 @@ def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
 
 def _column(analysis: Analysis | None, metric: str) -> str:
     """The metric whose scores the cases show."""
-    board = analysis and analysis.classes
-    return board.columns.accuracy if board and metric == board.metric else metric
+    boards = analysis.scoreboards if analysis else ()
+    return next((score_column(board) for board in boards if board.metric == metric), metric)
 
 
 def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
@@ -79,12 +93,21 @@ def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
         ends += [board.low, board.high]
     return {
         "name": board.metric,
-        "column": _column(analysis, board.metric),
+        "column": score_column(board),
         "lowerIsBetter": board.direction < 0,
         "axis": _axis(board, min(ends), max(ends)),
         "runs": rows,
+        "caption": _caption(board, comparisons),
         "groups": _groups(analysis, board, comparisons),
     }
+
+
+def _caption(board: Scoreboard, comparisons: list[Comparison]) -> str:
+    if isinstance(board, TruthBoard):
+        return "The scores are corrected by your labels. The cases gained, lost and failed are as the judge has them."
+    if any(each.overall.n < each.cases for each in comparisons):
+        return "Each score is over that run's own scored cases. Each change is over those that the base has scored too."
+    return ""
 
 
 def _axis(board: Scoreboard, low: float, high: float) -> dict[str, Any]:
@@ -129,15 +152,15 @@ def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]
     by_case = [scores.by_case() for scores in board.runs]
     ranked = []
     for group, keys in members.items():
-        scored = ([own[key] for key in keys if key in own] for own in by_case)
+        scored = [[own[key] for key in keys if key in own] for own in by_case]
         means = [fmean(values) if values else None for values in scored]
         changes = [_change(board, each.groups.get(group, Difference())) for each in comparisons]
         said = {change["verdict"] for change in changes}
         standing = (board.worst if means[0] is None else means[0]) * board.direction
         order = ("worse" not in said, "better" not in said, min((each["size"] for each in changes), default=standing))
         cells = [
-            {"text": score_text(board, mean), "change": change}
-            for mean, change in zip(means, [None, *changes], strict=True)
+            {"text": score_text(board, mean), "scored": len(values), "change": change}
+            for mean, values, change in zip(means, scored, [None, *changes], strict=True)
         ]
         ranked.append((order, {"name": group, "cases": len(keys), "moved": bool(said - {"unclear"}), "runs": cells}))
     return [row for _, row in sorted(ranked, key=lambda item: item[0])] if len(ranked) > 1 else []

@@ -7,8 +7,8 @@ import { cell, rendered } from "text";
 
 export const fields = (pairs) => pairs.length > 0 && h("dl", {}, pairs.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
 
-export function inputsView(cases, number) {
-  const filled = cases.inputs.filter(([, cells]) => cells[number]);
+export function inputsView(cases, number, hidden = []) {
+  const filled = cases.inputs.filter(([name, cells]) => cells[number] && !hidden.includes(name));
   return h("section", { class: "card inputs", "aria-label": "Inputs" },
     fields(filled.map(([name, cells]) => [name, cell(cells[number])])), h("div", { class: "files" }));
 }
@@ -43,7 +43,8 @@ export function labelControls(labels, place, row, shown, choose) {
   let timer, saved = labels.of(place, row).note;
   function save() {
     clearTimeout(timer);
-    if (note.value !== saved) labels.setNote(place, row, (saved = note.value));
+    if (note.value !== saved) labels.setNote(place, row, saved, note.value);
+    saved = note.value;
   }
   const note = h("textarea", {
     rows: 1, dir: "auto", maxlength: 10_000, "aria-label": "Your note", placeholder: "A note (n)", onblur: save,

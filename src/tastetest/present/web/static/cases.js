@@ -9,7 +9,7 @@ import { labelMarks, scoreMark, troubleMarks } from "marks";
 import { address, remember } from "route";
 import { settings } from "source";
 
-const PAGE = 50;
+const PAGE = 50, PRINTED_PAGE = 500;
 const SNIPPET_CHARS = 200;
 const LABEL_CHOICES = [["", "Any"], ["none", "Not labelled"], ["any", "Labelled"], ["pass", "Pass"], ["fail", "Fail"], ["note", "With a note"]];
 
@@ -109,7 +109,7 @@ class CaseList {
   draw(isPrinting = false) {
     const { cases, filters, found } = this, pages = Math.ceil(found.length / PAGE);
     this.page = Math.max(0, Math.min(this.page, pages - 1));
-    const start = this.page * PAGE, shown = found.slice(start, start + PAGE);
+    const start = this.page * PAGE, shown = found.slice(start, start + (isPrinting ? PRINTED_PAGE : PAGE));
     const places = isMove(filters.show) ? [0, ...runsIn(cases, filters)] : runsIn(cases, filters);
     const moved = isMove(filters.show) && `: ${filters.in} is ${filters.show === "gains" ? "better" : "worse"} than ${cases.runs[0].name} on ${filters.metric}`;
     replace(this.status, h("strong", {}, `${count(found.length)} of ${plural(cases.size, "case")}`), moved, !filters.show && cases.metrics.length > 0 && `, ${cases.runs.length > 1 ? "regressions" : "failures"} first`);

@@ -4,7 +4,7 @@ import { direction } from "direction";
 import { h } from "dom";
 
 // A word with the space after it. In Chinese, Japanese and Thai, which have no spaces, each character is one.
-const WORD = /(?:[\u0e00-\u0e7f\u3040-\u9fff]|[\p{L}\p{M}\p{N}_'’]+|\S)\s*|\s+/gu;
+const WORD = /(?:\d+(?:[.,:]\d+)+|[\u0e00-\u0e7f\u3040-\u9fff]|[\p{L}\p{M}\p{N}_'’]+|\S)\s*|\s+/gu;
 const LINE = /[^\n]*\n|[^\n]+/g;
 const MOST_PAIRS = 4_000_000;
 

@@ -23,6 +23,10 @@ export class Labels {
     return this.#byRun[run]?.[row] ?? NO_LABEL;
   }
 
+  get changes() {
+    return this.#changes;
+  }
+
   /** Resolves once every change so far has been answered. */
   settled() {
     return this.#sending;
@@ -43,15 +47,16 @@ export class Labels {
     this.#save(run, row, { value, drawn });
   }
 
-  setNote(run, row, note) {
-    this.#save(run, row, { note });
+  /** `was` is the note that was edited, by which the server keeps what another tab has added. */
+  setNote(run, row, was, note) {
+    this.#save(run, row, { note, note_was: was });
   }
 
   /** Take back the last label, and give its { run, row }. The queue can take back only its own. */
   undo({ drawn = false } = {}) {
     if (!this.#undoable.length || (drawn && !this.#undoable.at(-1).drawn)) return notify("There is no label to undo.");
     const last = this.#undoable.pop(), { run, row, before } = last;
-    if (last.drawn && before.value) this.#save(run, row, { value: "" }); // only this ends a label's being drawn
+    if (last.drawn && before.value) this.#save(run, row, { value: "" }); // or the same label would stay drawn
     this.#save(run, row, { value: before.value, drawn: before.drawn });
     return last;
   }

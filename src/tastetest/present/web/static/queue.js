@@ -7,7 +7,7 @@ import { troubleMarks } from "marks";
 import { display } from "text";
 
 export async function queueScreen(route, selection) {
-  await selection.labels.settled();
+  await selection.labels.refresh();
   const [cases, queue] = await Promise.all([selection.cases(), selection.ask("queue")]);
   const view = new QueueView(selection, cases, queue);
   return { title: "Blind queue", build: () => view.build() };
@@ -35,7 +35,10 @@ class QueueView {
       ["u", "Undo the last label", () => this.undo()],
       ["r", "Raw or rendered text", toggleRaw],
     ]);
-    this.labels.onChange = () => this.refresh();
+    this.labels.onChange = () => {
+      this.drawIfMoved();
+      this.refresh();
+    };
     this.draw();
     this.drawFigures();
     return h("div", { class: "narrow" },
@@ -44,11 +47,14 @@ class QueueView {
       this.body, this.agreement);
   }
 
+  /** A label that could not be saved is taken back, and so its answer comes up again. */
+  next() {
+    return this.queue.upcoming.find((stop) => !this.labels.of(...stop).drawn);
+  }
+
   label(value) {
-    const [stop] = this.queue.upcoming;
-    if (!stop) return;
-    this.labels.set(...stop, value, true);
-    this.queue.upcoming.shift();
+    if (!this.shown) return;
+    this.labels.set(...this.shown, value, true);
     this.changed();
   }
 
@@ -72,9 +78,8 @@ class QueueView {
       if (turn !== this.turn) return;
       const queue = await this.selection.ask("queue");
       if (turn !== this.turn) return; // the user has moved on, and a later answer will come
-      const isSame = String(queue.upcoming[0]) === String(this.queue.upcoming[0]);
       this.queue = queue;
-      if (!isSame) this.draw();
+      this.drawIfMoved();
       this.drawFigures();
     } catch (error) {
       notify(error.message, { isError: true });
@@ -87,12 +92,16 @@ class QueueView {
     replace(this.agreement, lines.map((line) => h("p", {}, line)));
   }
 
+  drawIfMoved() {
+    if (String(this.next()) !== String(this.shown)) this.draw();
+  }
+
   draw() {
-    const [stop] = this.queue.upcoming;
+    const stop = (this.shown = this.next());
     if (!stop) return replace(this.body, h("p", { class: "card" }, "There is no answer left to label."));
     const [place, row] = stop, run = this.cases.runs[place], number = run.cases[row];
     replace(this.body,
-      inputsView(this.cases, number),
+      inputsView(this.cases, number, this.cases.verdicts),
       h("article", { class: "card trial", "aria-current": "true", "aria-label": "The answer" },
         h("div", { class: "marks" }, h("strong", {}, "The answer"), troubleMarks(run, row).slice(1)),
         h("div", { class: "answer" }, answerView(run, row)),

@@ -6,6 +6,7 @@ import { ask } from "source";
 
 class Selection {
   #cases;
+  #labelsSeen = 0;
   chosen = new Set();
 
   constructor(runs, verdict) {
@@ -16,6 +17,16 @@ class Selection {
 
   ask(action, question = {}) {
     return ask(action, { runs: this.runs, version: this.verdict.version, ...question });
+  }
+
+  /** New labels may change what the verdict says. */
+  async currentVerdict() {
+    if (this.#labelsSeen !== this.labels.changes) {
+      this.#labelsSeen = this.labels.changes;
+      await this.labels.settled();
+      this.verdict = { ...(await this.ask("verdict")), version: this.verdict.version };
+    }
+    return this.verdict;
   }
 
   async cases() {

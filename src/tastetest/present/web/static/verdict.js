@@ -12,7 +12,7 @@ import { plain } from "text";
 const UNFOLDED = 8;
 
 export async function verdictScreen(route, selection) {
-  const data = selection.verdict, view = new Verdict(data, selection.runs), isCompared = selection.runs.length > 1;
+  const data = await selection.currentVerdict(), view = new Verdict(data, selection.runs), isCompared = selection.runs.length > 1;
   return { title: selection.runs.join(" against "), build() {
     bindKeys([["c", "Read the cases", () => go(address("cases", selection.runs))]]);
     setTimeout(() => selection.cases().catch(() => {})); // they are likely to be wanted next, and will say what failed
@@ -72,6 +72,7 @@ class Verdict {
       h("h3", {}, metric.name, h("small", {}, joined("with 95% intervals", metric.lowerIsBetter && "lower is better"))),
       rows,
       h("div", { class: "score-row axis", "aria-hidden": "true" }, h("div", {}, h("span", {}, metric.axis.lowText), h("span", {}, metric.axis.highText))),
+      metric.caption && h("p", { class: "quiet" }, metric.caption),
       notes.length > 0 && folded(isCompared ? "The tests behind these verdicts" : "More figures", () => notes.map((note) => h("p", {}, note))));
   }
 
@@ -119,10 +120,11 @@ class Verdict {
     if (!groups.length) return null;
     const moved = groups.filter((group) => group.moved).length;
     const shown = groups.length <= UNFOLDED ? groups.length : Math.min(isCompared ? moved : UNFOLDED, UNFOLDED);
-    const cell = (group, { text, change }, place) => {
+    const cell = (group, { text, scored, change }, place) => {
       const show = { worse: "regressions", better: "gains" }[change?.verdict];
       return h("td", { class: `nowrap ${show ? `moved ${change.verdict}` : ""}`, title: change?.evidence },
         this.link({ in: this.names[place], metric: metric.column, group: group.name, show }, text),
+        scored < group.cases && h("small", {}, `(${count(scored)} scored)`),
         change && h("small", {}, change.text, show && ` ${change.verdict}`));
     };
     const tableOf = (some) => table(`${metric.name} by ${by}`, [by, "cases", this.runNames()], some.map((group) => h("tr", {},
