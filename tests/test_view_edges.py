@@ -1,7 +1,6 @@
 """The page at its edges: a held key, an undo in the blind queue, and the filter by category."""
 
 # Each imported fixture is also named as an argument.
-# ruff: noqa: F811
 
 from pathlib import Path
 

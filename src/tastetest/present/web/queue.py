@@ -38,5 +38,13 @@ def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> It
     if found.assumed_mark is not None:
         yield f"It has no pass mark, so the middle of its scale, {found.assumed_mark:g}, is taken as one."
     if len(selection.runs) > 1:
-        command = join(["tastetest", "compare", *(str(short_path(each.run.path or Path())) for each in selection.runs), "--truth", LABEL])
+        command = join(
+            [
+                "tastetest",
+                "compare",
+                *(str(short_path(each.run.path or Path())) for each in selection.runs),
+                "--truth",
+                LABEL,
+            ]
+        )
         yield f"Label about 50 cases, and Verdict is corrected for its errors. So is: {command}"
