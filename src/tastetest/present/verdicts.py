@@ -94,9 +94,8 @@ def evidence(comparison: Comparison) -> str:
     if not comparison.is_tested:
         change = change_text(scoreboard, result.difference)
         return f"{means_text(scoreboard, result)}, {change} ({plural(result.n, 'case')})."
-    corrected = (
-        "" if p_text(result.p_adjusted) == p_text(result.p_value) else f", {p_text(result.p_adjusted)} once corrected"
-    )
+    how = "with its gaps at the worst score" if result.held_back else "once corrected"
+    corrected = "" if p_text(result.p_adjusted) == p_text(result.p_value) else f", {p_text(result.p_adjusted)} {how}"
     return (
         f"{means_text(scoreboard, result)}, {change_text(scoreboard, result.difference)} "
         f"(95% interval {interval_text(scoreboard, result)}; "

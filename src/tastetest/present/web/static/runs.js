@@ -29,7 +29,7 @@ function trends(runs) {
   const charts = new Map(), models = [...new Set(runs.map((run) => run.model))];
   for (const run of runs) {
     for (const score of run.scores.filter((each) => each.value !== null)) {
-      const title = [run.eval, score.metric].filter(Boolean).join(": ");
+      const title = [run.eval, score.metric].filter(Boolean).join(": ") + (score.lower_is_better ? " (lower is better)" : "");
       if (!charts.has(title)) charts.set(title, []);
       charts.get(title).push({
         ...score, name: run.name, written: run.written, model: run.model, colour: models.indexOf(run.model),
