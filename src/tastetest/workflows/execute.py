@@ -1,13 +1,11 @@
 """Carrying out a plan: every variant's trials at once, then their files."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
-from pathlib import Path
 
-from ..analysis.overview import overview
 from ..core.collector import rare_collections
-from ..core.errors import UsageError, log
+from ..core.errors import log
 from ..core.hashing import digest
 from ..core.run import Run
 from ..core.trial import Trial
@@ -16,12 +14,9 @@ from ..running.format_1 import Format1Keys
 from ..running.plan import Plan
 from ..running.runner import Runner, run_all
 from ..running.session import Session, in_session
-from ..store.calls import CallsWriter, case_names
 from ..store.journal import Journal
-from ..store.labels import Labels
 from ..store.paths import Paths
-from ..store.runs import save, store_overview
-from .stored import labels_to_carry
+from .destination import Destination
 
 Progress = Callable[[Trial], None]
 
@@ -34,32 +29,6 @@ class Outcome:
     """Of the unscored rows, those that the same command tries again. An error that came with a stored run is not."""
     halted: str | None
     """Why the run made no more calls."""
-
-
-class _Destination:
-    """Where one variant's run goes. Its calls go to disk as its trials finish."""
-
-    def __init__(self, stack: ExitStack, plan: Plan, variant: Variant, path: Path) -> None:
-        self._path = path
-        self._calls = CallsWriter(stack, path.parent)
-        stored, self._stored_calls = plan.stored.get(variant.name), plan.stored_calls
-        self._stored, self._options = stored, plan.options
-        self._case_names = case_names(plan.cases, [trial.repeat for trial in stored.trials] if stored else None)
-
-    def keep_calls(self, case: int, trial: Trial) -> None:
-        earlier = self._stored_calls.of(case) if self._stored_calls else ()
-        behind_answer = [call for call in earlier if call.metric is None]
-        self._calls.add(self._case_names[case], trial.repeat, [*behind_answer, *trial.calls], trial.output.shape)
-        trial.calls = ()
-
-    def publish(self, run: Run) -> None:
-        labels = labels_to_carry(self._stored, self._options) if self._stored else {}
-        save(run, self._path)
-        if labels:
-            Labels(run).adopt(labels)
-        self._calls.publish(self._path)
-        with suppress(UsageError, OSError):  # without it, `list` reads the CSV
-            store_overview(self._path, run.record, overview(run))
 
 
 def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None = None) -> Outcome:
@@ -115,7 +84,7 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
 
 def _destinations(
     stack: ExitStack, plan: Plan, journal: Journal, format_1: Format1Keys | None
-) -> dict[str, _Destination]:
+) -> dict[str, Destination]:
     paths = Paths(stack, journal, plan.name, plan.options.name)
     destinations = {}
     for variant in plan.variants:
@@ -123,5 +92,5 @@ def _destinations(
         older_keys = [format_1.csv_name(variant)] if format_1 else []
         path = paths.reserve(variant.name, key, older_keys, alone=len(plan.variants) == 1)
         log.debug(f"{plan.name}: {len(plan.cases)} cases x {plan.options.repeats}, to {path}")
-        destinations[variant.name] = _Destination(stack, plan, variant, path)
+        destinations[variant.name] = Destination(stack, plan, variant, path)
     return destinations
