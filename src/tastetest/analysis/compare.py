@@ -182,8 +182,9 @@ def compare(
 
     by_metric = [[_compare(board, each, group_of, clusters) for each in board.runs[1:]] for board in scoreboards]
     comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
-    settle([(each.overall, each.scoreboard) for each in comparisons if each.is_tested])
-    settle([(group, each.scoreboard) for each in comparisons for group in each.groups.values()])
+    look = max(run.record.sealed_test for run in runs)
+    settle([(each.overall, each.scoreboard) for each in comparisons if each.is_tested], look)
+    settle([(group, each.scoreboard) for each in comparisons for group in each.groups.values()], look)
     ranking = rank(scoreboards[0])
     return Analysis(
         paired, by, group_of, scoreboards, comparisons, ranking, clusters, lacking, passing, better, classes

@@ -10,6 +10,7 @@ import numpy as np
 from ..core.errors import UsageError
 from ..stats import outlier, paired, sequential
 from ..stats.intervals import ALPHA, Interval
+from ..stats.looks import look_penalty
 from ..stats.units import Units
 from .scoreboard import ByCase, Scoreboard
 
@@ -131,11 +132,15 @@ class PairedTest:
         return max(low, -span), min(high, span)
 
 
-def settle(family: Sequence[tuple[Difference, Scoreboard]]) -> None:
-    """Give verdicts, so that the chance of any false one in the whole family is at most ALPHA."""
+def settle(family: Sequence[tuple[Difference, Scoreboard]], look: int = 1) -> None:
+    """Give verdicts, so that the chance of any false one in the whole family is at most ALPHA.
+
+    `look` counts the times that `improve` has tried for a gain on these cases.
+    """
     adjusted = paired.holm([result.p_adjusted for result, _ in family])
     for (result, scoreboard), p_value in zip(family, adjusted, strict=True):
-        result.p_adjusted = p_value
-        if p_value <= ALPHA and result.difference:
-            result.verdict = "better" if result.difference * scoreboard.direction > 0 else "worse"
+        is_gain = (result.difference or 0) * scoreboard.direction > 0
+        result.p_adjusted = min(1.0, p_value * look_penalty(look)) if is_gain else p_value
+        if result.p_adjusted <= ALPHA and result.difference:
+            result.verdict = "better" if is_gain else "worse"
             result.cases_needed = None

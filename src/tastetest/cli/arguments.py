@@ -18,12 +18,15 @@ _EXAMPLES = {
   uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
-other commands, each with its own --help: score, generate, compare, view, pairwise, align, list, new
+other commands, each with its own --help: score, generate, improve, compare, view, pairwise, align, list, new
 exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
     "score": """\
   uv run python evals.py score evals/experiments/before.csv --name before-rescored
   uv run python evals.py score answers.xlsx --eval qa --answers base --answers fine_tuned""",
     "generate": "  uv run python evals.py generate --eval qa --count 20",
+    "improve": """\
+  uv run python evals.py improve --estimate
+  uv run python evals.py improve --prompt baseline --writer-model claude-sonnet-5-5 --max-cost 2 --name tuned""",
     "compare": """\
   uv run tastetest compare before after --html report.html
   uv run tastetest compare baseline.csv candidate.csv --gate --floor 0.8 --markdown summary.md
@@ -84,9 +87,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--repeats": {"type": int, "metavar": "N", "help": "separate calls per case (default: 1)"},
     "--limit": {"type": int, "metavar": "N", "help": "only the first N cases"},
     "--sample": {"type": int, "metavar": "N", "help": "N cases spread over the categories, the same in every run"},
-    "--name": {"help": "the CSV's name"},
+    "--name": {"help": "the name of the file to write"},
     "--out": {"type": Path, "metavar": "DIR", "help": "the parent of experiments/ and logs/ (default: evals)"},
     "--judge-model": {"metavar": "M", "help": "the one model that grades every variant"},
+    "--writer-model": {"metavar": "M", "help": "the model that drafts new prompts (default: the one under test)"},
+    "--max-calls": {"type": int, "metavar": "N", "help": "of the search, the writer and the test (default: 1500)"},
     "--cache": _switch("reuse any earlier run's reply to an identical request"),
     "--fresh": _switch("start over, even if this command left an unfinished run"),
     "--resume": _switch("go on with this command's unfinished run, however old, reusing all its answers"),
@@ -163,6 +168,13 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         None,
         f"--count --model --prompt --dataset {_READING} {_CALLING}",
     ),
+    "improve": (
+        "improving.improve",
+        "Search for a better prompt, and test it on cases that the search never saw.",
+        None,
+        f"--prompt --model --writer-model --max-calls --set --dataset --judge-model --seed {_READING} {_CALLING} "
+        "--estimate --json",
+    ),
     "compare": (
         "reading.compare",
         "Say whether later runs are better than the first, worse, or within the noise.",
@@ -205,13 +217,13 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "--task --from",
     ),
 }
-NEED_EVALS = ("run", "score", "generate")
+NEED_EVALS = ("run", "score", "generate", "improve")
 
 
 def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         prog="evals.py" if evals else "tastetest",
-        description="Evaluate a prompt or a model. To run, score or generate: uv run python evals.py --help",
+        description="Evaluate a prompt or a model. To run, score, generate or improve: uv run python evals.py --help",
         epilog="examples:\n" + "\n".join(_EXAMPLES[name] for name in _COMMANDS if name not in NEED_EVALS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

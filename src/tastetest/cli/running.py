@@ -21,7 +21,7 @@ from .output import show, show_json
 from .reading import experiments_folder, project_folder
 
 
-def _options(arguments: Namespace) -> Options:
+def given_options(arguments: Namespace) -> Options:
     given = {item.name: getattr(arguments, item.name, None) for item in fields(Options)}
     given["columns"] = dict(given["columns"] or ())
     pairs = given["settings"] or ()
@@ -29,7 +29,7 @@ def _options(arguments: Namespace) -> Options:
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 
-def _eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
+def chosen_eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
     """The eval that `--eval` names, or else the `usual` one if there is such, or else the first."""
     evals: dict[str, EvalSpec] = {each.name: each for each in arguments.evals}
     name = arguments.eval or (usual if usual in evals else next(iter(evals)))
@@ -40,7 +40,7 @@ def _eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
 
 def run(arguments: Namespace) -> int:
     """`evals.py`, with no other command."""
-    plan = plan_run(_eval(arguments), _options(arguments))
+    plan = plan_run(chosen_eval(arguments), given_options(arguments))
     return _estimate(plan) if arguments.estimate else _report(_execute(plan))
 
 
@@ -50,8 +50,8 @@ def score(arguments: Namespace) -> int:
 
     file = locate(arguments.file, experiments_folder(arguments))
     record = read_record(file)  # an experiment knows which eval it came from
-    spec = _eval(arguments, record.eval if record else None)
-    plan = plan_scoring(spec, replace(_options(arguments), dataset=file), arguments.answers)
+    spec = chosen_eval(arguments, record.eval if record else None)
+    plan = plan_scoring(spec, replace(given_options(arguments), dataset=file), arguments.answers)
     return _estimate(plan) if arguments.estimate else _report(_execute(plan))
 
 
@@ -66,7 +66,7 @@ def pairwise(arguments: Namespace) -> int:
     base, candidate = load_all(arguments.runs, experiments_folder(arguments), encoding=arguments.encoding)
     sheet, unpaired = pairs.pair_answers(base, candidate)
     metrics = [preference(name, arguments.rubric, order) for name, order in pairs.ORDERS.items()]
-    options, name = _options(arguments), f"{base.name}-{candidate.name}"
+    options, name = given_options(arguments), f"{base.name}-{candidate.name}"
     plan = plan_pairwise(sheet.head(options.limit), metrics, options, name, project_folder(arguments))
     if arguments.estimate:
         return _estimate(plan)
@@ -84,7 +84,7 @@ def generate(arguments: Namespace) -> int:
     """`evals.py generate`."""
     from ..workflows.generate import generate as draft
 
-    drafts = draft(_eval(arguments), _options(arguments), arguments.count)
+    drafts = draft(chosen_eval(arguments), given_options(arguments), arguments.count)
     falls_short = drafts.written < drafts.wanted
     written = f"only {drafts.written}" if falls_short else drafts.written
     blocks: list[Block] = [Heading(f"Drafted {written} of {plural(drafts.wanted, 'case')}.")]

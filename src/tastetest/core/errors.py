@@ -33,6 +33,10 @@ class Halted(RowError):
     """The run may make no more calls: its cost limit is reached, the provider is down, or it was interrupted."""
 
 
+class LimitReached(Halted):
+    """A limit that the user set, on cost or on calls, leaves no room for another call."""
+
+
 def shorten(text: str, width: int = 60) -> str:
     """`text` on one line, cut to `width`, with no control characters for a terminal to obey."""
     line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: width * 4]).split())

@@ -142,6 +142,8 @@ class Record:
     """How many answers of a task with no visible call came from the journal."""
     cases_not_run: int = 0
     groups_not_run: list[str] = field(default_factory=list)
+    sealed_test: int = 0
+    """For the final test of `improve`: which one it was on these sealed cases, from 1."""
     git_commit: str | None = None
     journal: str = ""
     csv_hash: str = ""

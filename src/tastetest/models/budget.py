@@ -5,7 +5,7 @@ from collections import defaultdict, deque
 from dataclasses import dataclass
 
 from ..core.call import Reply
-from ..core.errors import Halted, UsageError, log
+from ..core.errors import LimitReached, UsageError, log
 from .prices import LONG_REPLY_TOKENS, may_reason, price
 from .request import Request
 from .routing import Route
@@ -82,6 +82,11 @@ class Budget:
         self._starting: deque[Claim] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._reached = self._explained = False
+
+    def set_limit(self, limit: float) -> None:
+        """Move the limit. A higher one lets trials start again."""
+        self._reached &= limit <= self._limit
+        self._limit = limit
 
     async def reserve(self, request: Request, trial: str) -> Claim:
         """Wait until the attempt fits, or raise Halted if it never will. End with `pay`, `lose` or `release`."""
@@ -231,5 +236,5 @@ class Budget:
             claim.granted.set_result(None)
         else:
             self._reached = True
-            claim.granted.set_exception(Halted(f"the cost limit of ${self._limit:g} was reached"))
+            claim.granted.set_exception(LimitReached(f"the cost limit of ${self._limit:g} was reached"))
         return True

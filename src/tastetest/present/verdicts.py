@@ -23,7 +23,7 @@ def describe(analysis: Analysis, *, conclusion_first: bool = False) -> list[Bloc
         return [Heading(analysis.runs[0].run.name), *scores_alone(analysis), *by_class]
     details = list(differences.describe([each.run for each in analysis.runs]))
     if len(analysis.runs) == 2:
-        details += _of_two(analysis)
+        details += of_two(analysis)
     else:
         details += ranking.describe(analysis)
         details += dict.fromkeys(note for each in analysis.comparisons for note in _how_to_read(each))
@@ -39,11 +39,14 @@ def _how_to_read(comparison: Comparison) -> Iterator[str]:
         yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
     if comparison.scoreboard.direction < 0:
         yield f"A lower {comparison.scoreboard.metric} is better."
+    if (look := comparison.candidate.run.record.sealed_test) > 1:
+        yield f"This was test number {look} on these sealed cases, and the p-value of a gain is corrected for that."
     if comparison.sequential and comparison.is_tested:
         yield _early_stop(comparison)
 
 
-def _of_two(analysis: Analysis) -> list[Block]:
+def of_two(analysis: Analysis) -> list[Block]:
+    """Each metric's verdict with its evidence, its categories and the cases that flipped."""
     blocks: list[Block] = [Heading(warning) for warning in left_out(analysis)]
     for comparison in analysis.comparisons:
         blocks += [Heading(headline(comparison)), *caveats(comparison), *every_time(comparison, analysis)]

@@ -1,7 +1,7 @@
-"""The words that changed between two prompts, in a few lines."""
+"""What changed between two prompts, for a terminal."""
 
 import json
-from difflib import SequenceMatcher
+from difflib import SequenceMatcher, unified_diff
 
 from ..core.errors import shorten
 from .blocks import plural
@@ -35,6 +35,12 @@ def word_diff(before: object, after: object, *, most: int = 4, width: int = 96) 
         tail = f"{tail}..." if place[-1][2] < len(old) and not tail.endswith("...") else tail
         lines.append(_line(lead, removed, added, tail, width - len(more)) + more)
     return lines
+
+
+def line_diff(before: str, after: str) -> list[str]:
+    """Every line that was removed (`-`) or added (`+`), with one unchanged line around them."""
+    lines = list(unified_diff(before.splitlines(), after.splitlines(), n=1, lineterm=""))[3:]
+    return ["..." if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines]
 
 
 def _line(lead: str, removed: str, added: str, tail: str, width: int) -> str:

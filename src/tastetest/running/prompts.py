@@ -27,7 +27,7 @@ def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
     prompts = []
     names = [os.fspath(name) for name in options.prompts] or list(spec.prompts)[:1]
     for name in names:
-        text = spec.prompts[name] if name in spec.prompts else _file(name, spec)
+        text = spec.prompts[name] if name in spec.prompts else _file(name, spec, options)
         if isinstance(text, Path):
             text = _read(name, spec.home / text)
         elif not isinstance(text, str | list | dict):
@@ -38,8 +38,9 @@ def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
     return prompts
 
 
-def _file(name: str, spec: EvalSpec) -> Path:
-    for path in (Path(name), spec.home / name, spec.project / "evals" / "prompts" / f"{name}.md"):
+def _file(name: str, spec: EvalSpec, options: Options) -> Path:
+    saved = [folder / "prompts" / f"{name}.md" for folder in (options.folder(spec.project), spec.project / "evals")]
+    for path in (Path(name), spec.home / name, *saved):
         if os.path.isfile(path):  # noqa: PTH113, since Path's own raises for a name that is too long
             return path.absolute()
     raise UsageError(f"{unknown('prompt', name, spec.prompts)} Or give the path of a text file.")

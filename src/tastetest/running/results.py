@@ -1,7 +1,6 @@
 """One variant's trials as they finish, and the Run that they make."""
 
 import os
-import subprocess
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,6 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from ..core.cells import stored_numbers
+from ..core.hashing import digest
 from ..core.numbers import is_plain_number, reads_two_ways
 from ..core.run import ModelUse, Purpose, Record, Run
 from ..core.secrets import mask
@@ -23,7 +23,9 @@ _RECORDED_OPTIONS = ("repeats", "limit", "sample", "cache", "batch", "max_cost",
 
 
 class Results:
-    def __init__(self, plan: Plan, variant: Variant, columns: ScoreColumns) -> None:
+    def __init__(self, plan: Plan, variant: Variant, columns: ScoreColumns, cases: Sequence[int]) -> None:
+        """`cases` are the rows of the plan that the run is meant to have."""
+        self._cases = cases
         self._plan, self._variant, self._columns = plan, variant, columns
         self._repeats = plan.options.repeats
         self._trials: list[Trial | None] = [None] * (len(plan.cases) * self._repeats)  # by case, then by repeat
@@ -66,7 +68,10 @@ class Results:
         earlier = plan.stored[variant.name].record if plan.stored else Record()
         uses = [use for use in earlier.models if use.purpose is not Purpose.JUDGE] + list(self._uses.values())
         tested = " + ".join(sorted(use.model for use in uses if use.purpose is Purpose.TESTED))
-        groups_not_run = set(plan.cases.columns[plan.by]) - set(cases.columns[plan.by]) if plan.by else set()
+        groups_not_run = set()
+        if plan.by and cases_run < len(self._cases):
+            groups_not_run = {plan.cases.columns[plan.by][case] for case in self._cases} - set(cases.columns[plan.by])
+        is_whole = len(self._cases) == len(plan.cases)
         prompt_text = variant.argument("prompt")
         metrics = self._columns.settle(trials, self._judge_of_each_metric())
         settings = {name: getattr(plan.options, name) for name in _RECORDED_OPTIONS}
@@ -81,7 +86,7 @@ class Results:
             variant=variant.others,
             dataset=Path(plan.cases.source).name,
             dataset_folder=_from_project(plan.cases.folder, plan.project),
-            dataset_hash=plan.dataset_hash,
+            dataset_hash=plan.dataset_hash if is_whole else digest(plan.dataset_hash, sorted(self._cases)),
             metrics=metrics,
             by=plan.by,
             cluster=plan.cluster,
@@ -90,9 +95,10 @@ class Results:
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),
             reused_answers=reused_answers,
-            cases_not_run=len(plan.cases) - cases_run + earlier.cases_not_run,
+            cases_not_run=len(self._cases) - cases_run + earlier.cases_not_run,
             groups_not_run=sorted(groups_not_run.union(earlier.groups_not_run)),
-            git_commit=_git_commit(plan.project),
+            sealed_test=earlier.sealed_test,
+            git_commit=plan.git_commit,
             journal=journal,
         )
         return Run(variant.name or plan.name, replace(cases), trials, record)
@@ -123,11 +129,3 @@ def _unscored(stored: Trial, plan: Plan, error: str) -> Trial:
 def _from_project(folder: Path, project: Path) -> str:
     is_on_one_drive = folder.resolve().drive == project.resolve().drive
     return Path(os.path.relpath(folder.resolve(), project.resolve()) if is_on_one_drive else folder).as_posix()
-
-
-def _git_commit(folder: Path) -> str | None:
-    try:
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=10).stdout.strip() or None
-    except (OSError, subprocess.TimeoutExpired):
-        return None

@@ -35,12 +35,12 @@ class Runner:
         self.halted: Halted | None = None
         """Why some variant could make no more calls."""
 
-    async def prepare(self) -> None:
-        """Raise now what a call to the judge would raise, so that no answer is paid for in vain."""
+    async def prepare(self, *models: str) -> None:
+        """Raise now what a call to the judge or to `models` would raise, so that no answer is paid for in vain."""
         gateway, judge = self._session.gateway, self._plan.judge_model
 
         async def check() -> None:
-            gateway.prepare([judge] if judge else [])
+            gateway.prepare([judge, *models] if judge else models)
 
         await on_loop(gateway.loop, check())
 
@@ -60,7 +60,7 @@ class Runner:
         plan, session = self._plan, self._session
         cases = range(len(plan.cases)) if cases is None else cases
         worker = Worker(session, plan, variant, self._answers, self._sightings, self._columns, self._format_1)
-        results, running = Results(plan, variant, self._columns), set[asyncio.Task[None]]()
+        results, running = Results(plan, variant, self._columns, cases), set[asyncio.Task[None]]()
 
         async def make(case: int, repeat: int) -> None:
             trial = await worker.trial(case, repeat)

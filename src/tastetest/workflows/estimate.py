@@ -1,6 +1,7 @@
 """`--estimate`: a rehearsal on a sample of cases, in which the gateway sends nothing."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 
 from ..core.call import Call, Message, Reply
 from ..core.errors import Halted
@@ -69,10 +70,14 @@ class _Rehearsal(Gateway):
         spending.longest_reply = max(spending.longest_reply, longest)
 
 
-def estimate(plan: Plan) -> Estimate:
-    """The calls and cost of `plan`. Code that makes no visible call may spend unseen, so it runs on one case only."""
-    size = min(len(plan.cases), _SAMPLE)
-    sample = [Job(place * len(plan.cases) // size, 1) for place in range(size)]
+def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
+    """The calls and cost of `plan`. The sample is drawn from `rows`, or else from all.
+
+    Code that makes no visible call may spend unseen, so it runs on one case only.
+    """
+    rows = rows or range(len(plan.cases))
+    size = min(len(rows), _SAMPLE)
+    sample = [Job(rows[place * len(rows) // size], 1) for place in range(size)]
     result = Estimate({}, plan.size)
     needed = [name for bound in plan.metrics for name in bound.needs]
     silent_metrics: set[str] = set()

@@ -1,0 +1,93 @@
+"""What `improve` expects before it starts, and what it found."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..core.variant import Prompt
+from ..stats.looks import evidence_needed
+from .compare import Analysis, Comparison
+
+_USUAL_CHANGE = 0.25
+"""The share of pass/fail cases that a new prompt is taken to change, one way or the other."""
+
+
+def smallest_gain(cases: int, look: int) -> float:
+    """The gain in a pass rate that so many cases would show four times in five."""
+    return float(evidence_needed(look) * (_USUAL_CHANGE / cases) ** 0.5)
+
+
+def cases_to_show(gain: float, look: int) -> float:
+    """The reverse of `smallest_gain`."""
+    return _USUAL_CHANGE * (evidence_needed(look) / gain) ** 2
+
+
+@dataclass
+class Outlook:
+    """What is said before any money is spent."""
+
+    prompt: str
+    model: str | None
+    writer: str
+    cases: int
+    sealed: int
+    tested: int
+    """How many of the sealed cases the limits leave room for."""
+    searched: int
+    look: int
+    """Which test on these sealed cases this will be, from 1."""
+    smallest_gain: float
+    cases_for_ten_points: int
+    max_calls: int
+    max_cost: float | None
+    cost_range: tuple[float, float] | None
+
+
+@dataclass
+class Step:
+    """One round of the search. Round 0 is the original prompt."""
+
+    number: int
+    outcome: str
+    """`best` so far, `behind` the best, `dropped` after a few cases, or `unusable`."""
+    merit: float | None
+    calls: int
+    cost_usd: float
+
+
+@dataclass
+class Improvement:
+    """The end of a search. Where no draft beat the original on the open cases, none is `chosen` or tested."""
+
+    original: Prompt
+    drafts: int
+    refused: Counter[str]
+    noted_cases: int
+    chosen: Prompt | None = None
+    prompt_file: Path | None = None
+    analysis: Analysis | None = None
+    calls: int = 0
+    cost_usd: float | None = None
+
+    @property
+    def deciding(self) -> Comparison | None:
+        """That of the first metric. Of one that returns a dict, that of the first key with a verdict."""
+        if self.analysis is None:
+            return None
+        first = self.analysis.comparisons[0]
+        metric = first.scoreboard.metric.partition(".")[0]
+        own = [each for each in self.analysis.comparisons if each.scoreboard.metric.partition(".")[0] == metric]
+        return next((each for each in own if each.overall.verdict != "unclear"), first)
+
+    @property
+    def losses(self) -> list[Comparison]:
+        """The metrics on which the chosen prompt is worse."""
+        return [
+            each for each in (self.analysis.comparisons if self.analysis else ()) if each.overall.verdict == "worse"
+        ]
+
+    @property
+    def verdict(self) -> str:
+        """A gain on one metric that costs a loss on another is the user's to weigh, and so is `unclear`."""
+        said = self.deciding.overall.verdict if self.deciding else "unclear"
+        return "unclear" if said == "better" and self.losses else said

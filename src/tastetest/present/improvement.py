@@ -1,0 +1,105 @@
+"""`improve` in words and for scripts."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from shlex import quote
+from typing import Any
+
+from ..analysis.improvement import Improvement, Outlook, Step
+from ..core.errors import listed
+from . import comparison_json, verdicts
+from .blocks import Block, Heading, dollars, plural
+from .figures import means_text
+from .word_diff import line_diff
+
+_A_MODEST_GAIN = 0.105
+_OUTCOMES = {
+    "best": "the best so far",
+    "behind": "not the best",
+    "dropped": "no better on its first cases",
+    "unusable": "the writer gave no draft that could be used",
+}
+
+
+def outlook(expected: Outlook) -> Iterator[Block]:
+    """What it will do, what that may cost, and what it could show."""
+    model = f" for {expected.model}" if expected.model else ""
+    yield Heading(f"Improving the prompt '{expected.prompt}'{model}. The writer is {expected.writer}.")
+    tested = "them" if expected.tested == expected.sealed else f"{expected.tested:,} of them, as the limits allow"
+    yield f"Of {expected.cases:,} cases, {expected.sealed:,} are sealed, and the final test uses {tested}."
+    yield f"The search uses {expected.searched:,} of the others."
+    if expected.cost_range:
+        cost = "for about {} to {}".format(*map(dollars, expected.cost_range))
+    else:
+        cost = f"for at most {dollars(expected.max_cost)}" if expected.max_cost else "whose price is not known"
+    yield f"It makes at most {plural(expected.max_calls, 'call')}, {cost}. --max-calls and --max-cost set the limits."
+    if expected.look > 1:
+        yield f"These sealed cases have been used {plural(expected.look - 1, 'time')}, so a gain needs more evidence."
+    yield f"The test can show a gain of about {expected.smallest_gain * 100:.0f} points in a pass rate, or more."
+    if expected.smallest_gain > _A_MODEST_GAIN:
+        more = "higher limits, and " if expected.tested < expected.sealed else ""
+        yield f"To show 10 points takes {more}a dataset of about {expected.cases_for_ten_points:,} cases."
+
+
+def step_line(step: Step) -> str:
+    spent = f"{plural(step.calls, 'call')}{f', {dollars(step.cost_usd)}' if step.cost_usd else ''} so far"
+    if step.number == 0:
+        return f"The original scores {step.merit:.1%} on the open cases ({spent})."
+    score = "" if step.merit is None else f"{step.merit:.1%}, "
+    return f"Round {step.number}: {score}{_OUTCOMES[step.outcome]} ({spent})."
+
+
+def describe(result: Improvement) -> Iterator[Block]:
+    """The change, the test, and last of all what to do."""
+    cost = "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
+    yield Heading(f"Tried {plural(result.drafts, 'draft')}, in {plural(result.calls, 'call')}{cost}.")
+    if result.noted_cases:
+        yield f"The writer had your labels or notes on {plural(result.noted_cases, 'open case')}."
+    for problem, times in result.refused.most_common(3):
+        yield f"Set aside {plural(times, 'draft')}: {problem}."
+    keep = f"Keep the original, '{result.original.name}'."
+    if not (result.chosen and result.analysis and result.deciding):
+        yield Heading(f"No draft beat the original on the open cases, so the sealed ones were not used. {keep}")
+        return
+    yield Heading(f"The best draft is in {result.prompt_file}")
+    yield from line_diff(result.original.text, result.chosen.text)
+    yield from verdicts.of_two(result.analysis)
+    yield from (f"Saved: {each.run.path}" for each in result.analysis.runs)
+
+    pair, name = result.deciding, result.chosen.name
+    figures = f"{pair.scoreboard.metric} {means_text(pair.scoreboard, pair.overall)}"
+    if result.verdict == "better":
+        yield Heading(f"{name} is better on the sealed cases: {figures}. Run it with --prompt {quote(name)}")
+    elif pair.overall.verdict == "better":
+        worse = listed(each.scoreboard.metric for each in result.losses)
+        yield Heading(f"{name} gains on the sealed cases ({figures}), but is worse on {worse}. {keep}")
+    else:
+        said = "is worse" if result.verdict == "worse" else "is not shown to be better"
+        yield Heading(f"{name} {said} on the sealed cases: {figures}. {keep}")
+    groups = (each.groups for each in result.analysis.comparisons if len(each.groups) > 1)
+    if worse_in := [group for own in groups for group, found in own.items() if found.verdict == "worse"]:
+        yield f"It is worse in: {listed(dict.fromkeys(worse_in))}."
+    if price := verdicts.price_of_change(pair):
+        yield price
+
+
+def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
+    """What `improve --json` prints. The keys are a contract."""
+    found = result.deciding and result.deciding.overall
+    runs = [each.run for each in result.analysis.runs] if result.analysis else []
+    return {
+        "verdict": result.verdict,
+        "metric": result.deciding and result.deciding.scoreboard.metric,
+        "difference": found.difference if found else None,
+        "interval": found.interval if found else None,
+        "n": found.n if found else 0,
+        "calls": result.calls,
+        "cost_usd": result.cost_usd,
+        "prompt_file": result.prompt_file and str(result.prompt_file),
+        "drafts": result.drafts,
+        "refused": dict(result.refused),
+        "sealed_test": runs[0].record.sealed_test if runs else None,
+        "files": [str(run.path) for run in runs],
+        "comparisons": comparison_json.as_json(result.analysis)["comparisons"] if result.analysis else [],
+        "outlook": asdict(expected),
+    }

@@ -1,0 +1,4 @@
+"""`evals.py improve`: search for a better prompt on open cases, and test it once on sealed ones.
+
+`preparing` settles all that can be settled before a call, and `improving` does the rest.
+"""

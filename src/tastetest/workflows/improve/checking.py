@@ -1,0 +1,73 @@
+"""The rules that a draft must keep before it is worth a call."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+
+from ...core.table import Table
+from ...running.prompts import placeholders
+from ...scoring.text import words
+
+_QUOTED_WORDS = 8
+"""So many words in a row are not the same by chance."""
+_TELLING_WORDS = 4
+"""A whole cell of so many words is not in a draft by chance."""
+_SHARED_BY = 3
+"""A text in so many cases, such as a class or a policy, is part of the task and no one case's."""
+_LONGEST_DRAFT = 20_000
+# What a task may fill by itself: {{name}}, $name, ${name}, {} and {0}.
+_OTHER_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$\{?[A-Za-z_]\w*\}?|\{\d*\}")
+Phrase = tuple[str, ...]
+
+
+class DraftRules:
+    def __init__(self, original: str, cases: Table, columns: Sequence[str], identities: Sequence[str]) -> None:
+        """`columns` hold the cases' texts and answers. Rows that share an identity count as one case."""
+        self._original, self._in_original = original, set(_phrases(words(original)))
+        self._cells = [[tuple(words(cases.columns[name][row])) for name in columns] for row in range(len(cases))]
+        of_case: dict[str, set[int]] = {}
+        for identity, cells in zip(identities, self._cells, strict=True):
+            of_case.setdefault(identity, set()).update(hash(phrase) for cell in cells for phrase in _quotes(cell))
+        self._cases_with = Counter(phrase for own in of_case.values() for phrase in own)
+
+    def problem(self, draft: str, shown: Collection[int]) -> str | None:
+        """What is wrong, in words for the writer. `shown` are the rows that it has read. No sealed text is named."""
+        if not draft.strip():
+            return "it is empty"
+        if len(draft) > max(_LONGEST_DRAFT, 2 * len(self._original)):
+            return "it is too long"
+        wanted, found = _placeholders(self._original), _placeholders(draft)
+        if lost := [name for name in wanted if name not in found]:
+            return f"it lacks the placeholder {lost[0]}"
+        if added := [name for name in placeholders([draft]) if f"{{{name}}}" not in wanted]:
+            return f"it adds the placeholder {{{added[0]}}}"
+        # A short answer could be any word, so it counts only where the writer has read it.
+        short = {cell for row in shown for cell in self._cells[row] if not _is_small_number(cell)}
+        for phrase in set(_phrases(words(draft))) - self._in_original:
+            if 0 < self._cases_with[hash(phrase)] < _SHARED_BY and (len(phrase) >= _TELLING_WORDS or phrase in short):
+                return "it copies the text or the answer of a case"
+        return None
+
+
+def placeholder_list(prompt: str) -> str:
+    return ", ".join(_placeholders(prompt))
+
+
+def _placeholders(prompt: str) -> list[str]:
+    named = (f"{{{name}}}" for name in placeholders([prompt]))
+    return list(dict.fromkeys([*named, *_OTHER_PLACEHOLDER.findall(prompt)]))
+
+
+def _quotes(cell: Phrase) -> Iterable[Phrase]:
+    """What would show that a cell was copied: all of a short one, or any run of words from a long one."""
+    return (cell[start : start + _QUOTED_WORDS] for start in range(max(1, len(cell) - _QUOTED_WORDS + 1)))
+
+
+def _phrases(text: Sequence[str]) -> Iterator[Phrase]:
+    for size in range(1, _QUOTED_WORDS + 1):
+        yield from (tuple(text[start : start + size]) for start in range(len(text) - size + 1))
+
+
+def _is_small_number(cell: Phrase) -> bool:
+    """Any prompt may number its steps."""
+    return len(cell) == 1 and len(cell[0]) <= 2

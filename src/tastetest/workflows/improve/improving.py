@@ -1,0 +1,144 @@
+"""Carrying out `improve`: the search, the one test on the sealed cases, and their files."""
+
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+
+from ...analysis.compare import compare
+from ...analysis.improvement import Improvement, Step
+from ...core.errors import Halted, LimitReached, UsageError, log, shorten
+from ...core.hashing import digest
+from ...core.run import Run
+from ...core.trial import Trial
+from ...core.variant import Prompt, Variant
+from ...running.runner import Runner, run_all
+from ...running.session import Session, in_session
+from ...scoring.classification import Classification
+from ...store.journal import Journal
+from ...store.locks import claim
+from ...store.paths import Paths
+from ...tables import write_atomically
+from ..destination import Destination
+from .checking import DraftRules
+from .looks import Looks
+from .notes import notes_by_row
+from .preparing import Job
+from .ration import RationedGateway
+from .seal import rows_of
+from .search import Search
+from .sizes import FEWEST_OPEN, Sizes, share_out
+from .trying import Trier
+from .writer import Writer
+
+
+def improve(job: Job, report: Callable[[Step], None]) -> Improvement:
+    """Raises Halted if a provider stops answering. Then, as after Ctrl-C, the same command goes on from there."""
+    plan, options = job.plan, job.plan.options
+    with ExitStack() as stack:
+        command = digest("improve", plan.command, job.writer)[:10]
+        journal = Journal(stack, plan.folder / "logs", plan.name, command, resume=options.when_to_resume)
+        if not claim(stack, journal.logs, f"prompt-{job.prompt_file.name.casefold()}"):
+            raise UsageError(f"Another command is about to write {job.prompt_file}. Choose another --name.")
+        work = _Improving(job, stack, journal, report)
+        result, interrupted = in_session(work.run, options.limits, journal, RationedGateway)
+        if interrupted or result is None:
+            raise KeyboardInterrupt
+        journal.finish()
+    return result
+
+
+class _Improving:
+    def __init__(self, job: Job, stack: ExitStack, journal: Journal, report: Callable[[Step], None]) -> None:
+        self._job, self._stack, self._journal, self._report = job, stack, journal, report
+
+    async def run(self, session: Session) -> Improvement | None:
+        """None if it was interrupted."""
+        try:
+            return await self._run(session)
+        except Halted:
+            if session.user_code.interrupted:
+                return None
+            raise
+
+    async def _run(self, session: Session) -> Improvement:
+        job, gateway = self._job, session.gateway
+        assert isinstance(gateway, RationedGateway)
+        await Runner(session, job.plan).prepare(job.writer)
+        trier, writer = Trier(session, job), Writer(session, job.writer, self._rules())
+        open_rows = {job.split.identities[row]: row for row in job.split.open}
+        notes = notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
+        seed, identities = job.plan.options.seed, job.split.identities
+        rows = sorted(job.split.open, key=lambda row: (row not in notes, digest(seed, identities[row])))
+
+        sizes = await self._measure(trier, rows[:FEWEST_OPEN])
+        rows = rows[: sizes.searched]
+        search = Search(
+            session, job, trier, writer, rows, {row: notes[row] for row in rows if row in notes}, self._report
+        )
+        await search.run()
+        result = Improvement(job.original, len(search.drafts), writer.refused, sum(row in notes for row in rows))
+        if trier.best != job.original.text:
+            chosen = Prompt(job.prompt_file.stem, trier.best)
+            await gateway.allow(job.limit)
+            runs = await self._test(session, chosen, sizes)
+            with write_atomically(job.prompt_file) as file:
+                file.write(chosen.text)
+            named = [replace(run, name=run.record.prompt or run.name) for run in runs]
+            result = replace(result, chosen=chosen, prompt_file=job.prompt_file, analysis=compare(named))
+        cost = None if gateway.has_unpriced_calls else gateway.used.cost
+        return replace(result, calls=int(gateway.used.calls), cost_usd=cost)
+
+    def _rules(self) -> DraftRules:
+        """A class or a category may be named in a prompt, however few cases have it."""
+        plan = self._job.plan
+        classes = [
+            plan.cases.find(each.metric.column) for each in plan.metrics if isinstance(each.metric, Classification)
+        ]
+        columns = [name for name in plan.cases.columns if name not in ("id", plan.by, *classes)]
+        return DraftRules(self._job.original.text, plan.cases, columns, self._job.split.identities)
+
+    async def _measure(self, trier: Trier, rows: Sequence[int]) -> Sizes:
+        """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""
+        job = self._job
+        try:
+            tried = await trier.try_on(job.original.text, rows)
+        except LimitReached:
+            raise UsageError("The limits do not cover even a few trials. Raise --max-calls or --max-cost.") from None
+        if all("error" in each.report for each in tried):
+            error = shorten(tried[0].report["error"], 300)
+            raise UsageError(f"The first {len(rows)} cases all failed: {error}. Get a plain run to work first.")
+        sizes = share_out(job.split, job.limit, trier.per_trial(job.original.text))
+        trier.tested_cases = sizes.tested_cases
+        if sizes.tested_cases < len(rows_of(job.split.sealed)):
+            log.info(f"At what a trial really takes, the limits allow a final test on {sizes.tested_cases:,} cases.")
+        return sizes
+
+    async def _test(self, session: Session, chosen: Prompt, sizes: Sizes) -> list[Run]:
+        """The original and the chosen prompt on the sealed cases, saved as two ordinary experiments."""
+        job, plan, gateway = self._job, self._job.plan, session.gateway
+        assert isinstance(gateway, RationedGateway)
+        identities = job.identities(sizes)
+        look = Looks(plan.folder).take(digest(self._journal.id, chosen.text, identities)[:16], identities, chosen.name)
+        log.info(f"Testing the best draft against {job.original.name}, on {len(identities):,} sealed cases.")
+        variants = [job.variant(prompt) for prompt in (job.original, chosen)]
+        paths = Paths(self._stack, self._journal, plan.name, None)
+        destinations = {
+            each.name: Destination(self._stack, plan, each, paths.reserve(each.name, digest(each.name), alone=False))
+            for each in variants
+        }
+        unseen = 0
+
+        def watch(variant: Variant, case: int, trial: Trial) -> None:
+            nonlocal unseen
+            unseen += not trial.calls
+            destinations[variant.name].keep_calls(case, trial)
+
+        runner = Runner(session, plan)
+        runs = await run_all(runner.run(each, rows_of(sizes.tested), watch=watch) for each in variants)
+        if runner.halted and not isinstance(runner.halted, LimitReached):
+            raise runner.halted
+        await gateway.allow(job.limit, unseen_calls=0 if runner.halted else unseen)
+        for variant, run in zip(variants, runs, strict=True):
+            run.record.sealed_test = look
+            destinations[variant.name].publish(run)
+        return runs

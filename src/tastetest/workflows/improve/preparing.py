@@ -1,0 +1,140 @@
+"""All that can be settled, and refused, before `improve` makes a call."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
+
+from ...analysis.improvement import Outlook, cases_to_show, smallest_gain
+from ...core.errors import UsageError
+from ...core.variant import Prompt, Variant
+from ...models.prices import price
+from ...models.routing import default_model, route
+from ...running.options import Options
+from ...running.plan import Plan, input_columns, plan_run, prompt_columns
+from ...running.prompts import placeholders
+from ...running.spec import EvalSpec
+from ...store.names import check_name, file_name, short_path
+from ..estimate import estimate
+from .looks import Looks
+from .ration import Amount
+from .seal import SEALED_SHARE, Split, rows_of, split
+from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
+
+DEFAULT_MAX_CALLS = 1500
+MOST_ROUNDS = 50
+_FEWEST_CASES = 30
+_WORTHWHILE_GAIN = 0.1
+_WRITER_TOKENS = (4000, 2000)  # what a call to the writer is expected to read and write at most
+
+
+@dataclass
+class Job:
+    """One `improve` command."""
+
+    plan: Plan
+    original: Prompt
+    writer: str
+    limit: Amount
+    inputs: list[str]
+    """The columns that the task or the prompt takes, by which a case is known."""
+    split: Split
+    prompt_file: Path
+
+    def variant(self, prompt: Prompt) -> Variant:
+        """The user's variant, with this prompt."""
+        (own,) = self.plan.variants
+        others = {name: value for name, value in own.settings.items() if name not in ("model", "prompt")}
+        return Variant.of(own.model, prompt, others)
+
+    def identities(self, sizes: Sizes) -> list[str]:
+        """Of the cases of the final test."""
+        return [self.split.identities[row] for row in rows_of(sizes.tested)]
+
+
+def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int | None) -> Job:
+    if max_calls is not None and max_calls <= 0:
+        raise UsageError(f"--max-calls must be a whole number above zero, not {max_calls}.")
+    if not spec.prompts and not options.prompts:
+        raise UsageError(f"The eval '{spec.name}' has no prompt to improve. Give it prompts={{...}}, or pass --prompt.")
+    plan = plan_run(spec, options)
+    if len(plan.variants) > 1:
+        raise UsageError("improve works on one variant. Give --model, --prompt and each --set at most once.")
+    (variant,) = plan.variants
+    original = variant.prompt
+    if original is None or not isinstance(original.text, str):
+        raise UsageError("improve rewrites text, and this prompt is a list or a dict. Give it as one text.")
+    for metric in (bound.metric for bound in plan.metrics if not bound.metric.scale.labels):
+        metric.scale.direction(metric.name)  # asks which way is better, if it has to
+
+    in_prompt = prompt_columns(spec, plan.cases, placeholders([original.text])).values()
+    inputs = [*input_columns(spec, plan.cases), *in_prompt]
+    inputs = inputs or [name for name in plan.cases.columns if name != "id"] or ["id"]
+    parts = split(plan.cases, inputs, plan.cluster)
+    _check_enough(parts, plan.cluster)
+    limit = Amount(max_calls or DEFAULT_MAX_CALLS, options.max_cost or math.inf)
+    writer = writer or variant.model or default_model("--writer-model")
+    return Job(plan, original, writer, limit, inputs, parts, _prompt_file(spec, plan, original))
+
+
+def _check_enough(parts: Split, cluster: str | None) -> None:
+    units = len(parts.sealed) + parts.open_units
+    if units >= _FEWEST_CASES and len(parts.sealed) >= FEWEST_SEALED and len(parts.open) >= FEWEST_OPEN:
+        return
+    noun = f"values of '{cluster}'" if cluster else "different cases"
+    raise UsageError(
+        f"The dataset has {units} {noun}, too few to search on some and prove a gain on the rest. improve needs at "
+        f"least {max(_FEWEST_CASES, units + 10)}, and about {_cases_for_a_worthwhile_gain(1)} to show a gain of "
+        f"{_WORTHWHILE_GAIN * 100:g} points. `evals.py generate` drafts more."
+    )
+
+
+def _cases_for_a_worthwhile_gain(look: int) -> int:
+    return int(round(cases_to_show(_WORTHWHILE_GAIN, look) / SEALED_SHARE, -1))
+
+
+def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt) -> Path:
+    folder = short_path(plan.folder / "prompts")
+
+    def is_free(name: str) -> bool:
+        return name not in (*spec.prompts, original.name) and not (folder / f"{name}.md").exists()
+
+    if plan.options.name:
+        name = check_name(plan.options.name.removesuffix(".md"))
+        if not is_free(name):
+            raise UsageError(f"There is already a prompt '{name}', and none is overwritten. Choose another --name.")
+    else:
+        start = f"{file_name(original.name).partition('-improved')[0]}-improved"
+        name = next(filter(is_free, (start if number == 1 else f"{start}-{number}" for number in count(1))))
+    return folder / f"{name}.md"
+
+
+def outlook(job: Job) -> Outlook:
+    """What it may cost and could show, from a rehearsal on the open cases."""
+    spending = estimate(job.plan, job.split.open).spending.values()
+    cases = len(job.plan.cases)
+    low = Amount(
+        max(1.0, round(sum(own.calls for own in spending) / cases, 2)), sum(own.low_usd for own in spending) / cases
+    )
+    high = replace(low, cost=sum(own.high_usd for own in spending) / cases)
+    sizes = share_out(job.split, job.limit, low)
+    writing = price(route(job.writer), *_WRITER_TOKENS)
+    trials = min(job.limit.calls / low.calls, 2 * sizes.tested_cases + (MOST_ROUNDS + 1) * sizes.searched)
+    has_prices = bool(spending) and all(own.priced for own in spending) and writing is not None
+    costs = (low.cost * trials, high.cost * trials + MOST_ROUNDS * (writing or 0))
+    look = len(Looks(job.plan.folder).earlier(job.identities(sizes))) + 1
+    return Outlook(
+        prompt=job.original.name,
+        model=job.plan.variants[0].model,
+        writer=job.writer,
+        cases=cases,
+        sealed=len(rows_of(job.split.sealed)),
+        tested=sizes.tested_cases,
+        searched=sizes.searched,
+        look=look,
+        smallest_gain=smallest_gain(len(sizes.tested), look),
+        cases_for_ten_points=_cases_for_a_worthwhile_gain(look),
+        max_calls=int(job.limit.calls),
+        max_cost=job.plan.options.max_cost,
+        cost_range=(min(costs[0], job.limit.cost), min(costs[1], job.limit.cost)) if has_prices else None,
+    )

@@ -1,0 +1,74 @@
+"""The limits of a whole search, from which the final test's share is kept back."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from ...core.errors import LimitReached
+from ...core.threads import on_loop
+from ...models.endpoint import Answer
+from ...models.gateway import Gateway
+from ...models.request import Request
+
+
+@dataclass(frozen=True)
+class Amount:
+    """Some calls, and what they cost in US dollars. A limit may be infinite."""
+
+    calls: float = 0
+    cost: float = 0
+
+    def __add__(self, other: "Amount") -> "Amount":
+        return Amount(self.calls + other.calls, self.cost + other.cost)
+
+    def __sub__(self, other: "Amount") -> "Amount":
+        return Amount(self.calls - other.calls, self.cost - other.cost)
+
+    def __mul__(self, times: float) -> "Amount":
+        return Amount(self.calls * times, self.cost * times)
+
+    def larger(self, other: "Amount") -> "Amount":
+        return Amount(max(self.calls, other.calls), max(self.cost, other.cost))
+
+    def holds(self, part: "Amount") -> float:
+        """How many times `part`, which has some calls, fits into this."""
+        return min(self.calls / part.calls, self.cost / part.cost if part.cost else float("inf"))
+
+
+class RationedGateway(Gateway):
+    """It counts replayed calls too. So a resumed search decides as it did, and the limits hold for it as a whole."""
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.used = Amount()
+        self.has_unpriced_calls = False
+        self._ceiling, self._replayed_cost = Amount(), 0.0
+
+    async def allow(self, ceiling: Amount, unseen_calls: int = 0) -> None:
+        """Let `used` grow to `ceiling`. `unseen_calls` stand for trials that made no visible call."""
+
+        async def on_own_loop() -> None:
+            self.used += Amount(unseen_calls)
+            self._ceiling = ceiling
+            self._limit_cost()
+
+        await on_loop(self.loop, on_own_loop())
+
+    def _limit_cost(self) -> None:
+        if self._budget:
+            self._budget.set_limit(self._ceiling.cost - self._replayed_cost)
+
+    async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
+        if self.used.calls + 1 > self._ceiling.calls:
+            raise LimitReached("the limit on calls was reached")
+        self.used += Amount(calls=1)
+        try:
+            answer = await super().call(request, key, replay=replay)
+        except LimitReached:
+            self.used -= Amount(calls=1)
+            raise
+        self.used += Amount(cost=answer.reply.cost_usd or 0)
+        self.has_unpriced_calls |= answer.reply.cost_usd is None
+        if answer.reply.replayed:
+            self._replayed_cost += answer.reply.cost_usd or 0
+            self._limit_cost()
+        return answer

@@ -1,0 +1,175 @@
+"""The search: gepa chooses what to try next, and our runner and writer do the work."""
+
+import asyncio
+import random
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from statistics import fmean, median
+from typing import Any, TypeVar
+
+from gepa.api import optimize
+from gepa.core.adapter import EvaluationBatch
+from gepa.strategies.proposal_sampling import ProposalTask
+
+from ...analysis.improvement import Step
+from ...core.errors import LimitReached, log
+from ...core.threads import start_thread
+from ...running.session import Session
+from .preparing import MOST_ROUNDS, Job
+from .ration import Amount, RationedGateway
+from .trying import Tried, Trier
+from .writer import Writer
+
+T = TypeVar("T")
+_PART = "prompt"  # gepa improves the parts of a system, and ours has one
+_FAILURES_SHOWN, _NOTED_SHOWN, _OTHERS_CHECKED = 8, 4, 8
+_PERFECT = 1 - 1e-9
+
+
+class _Over(BaseException):
+    """Unwinds gepa's thread. gepa would take an ordinary exception for one failed draft, and go on."""
+
+
+class Search:
+    """gepa is not async, so it runs in a thread and hands each piece of work to `run`, on the session's loop.
+
+    It is gepa's adapter, sampling strategy, callback and logger in one. `trier.best` is its result at any moment.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        job: Job,
+        trier: Trier,
+        writer: Writer,
+        rows: Sequence[int],
+        notes: Mapping[int, list[str]],
+        report: Callable[[Step], None],
+    ) -> None:
+        assert isinstance(session.gateway, RationedGateway)
+        self._job, self._gateway, self._trier, self._writer = job, session.gateway, trier, writer
+        self._rows, self._notes, self._report = list(rows), notes, report
+        self._random = random.Random(job.plan.options.seed)
+        self._loop = asyncio.get_running_loop()
+        self._requests: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], Future[Any]] | None] = asyncio.Queue()
+        self._shown: list[int] = []
+        self._rounds = 0
+        self.drafts: list[str] = []
+
+    async def run(self) -> None:
+        """Search until the limits, the rounds or the failures run out."""
+        thread = start_thread(self._optimize)
+        thread.add_done_callback(lambda _: self._end())
+        with suppress(LimitReached):
+            while request := await self._requests.get():
+                work, answer = request
+                try:
+                    answer.set_result(await work())
+                except BaseException:
+                    answer.set_exception(_Over())
+                    raise
+            thread.result()
+
+    def _end(self) -> None:
+        with suppress(RuntimeError):  # the session is over
+            self._loop.call_soon_threadsafe(self._requests.put_nowait, None)
+
+    def _on_loop(self, work: Callable[[], Awaitable[T]]) -> T:
+        answer: Future[T] = Future()
+        self._loop.call_soon_threadsafe(self._requests.put_nowait, (work, answer))
+        return answer.result()
+
+    def _optimize(self) -> None:
+        ours: Any = self  # gepa's protocols list optional methods too
+        optimize(
+            seed_candidate={_PART: self._job.original.text},
+            trainset=self._rows,
+            adapter=ours,
+            sampling_strategy=self,
+            callbacks=[ours],
+            logger=self,
+            # With a few hundred trials to spend, it pays to build on the best prompt and not on a wide front.
+            candidate_selection_strategy="current_best",
+            skip_perfect_score=False,
+            track_best_outputs=False,
+            stop_callbacks=self._is_done,
+            seed=self._job.plan.options.seed,
+        )
+
+    def _is_done(self, gepa_state: Any) -> bool:
+        return self._rounds >= MOST_ROUNDS or not (self._failures(self._trier.best) or self._notes)
+
+    def _failures(self, prompt: str) -> list[int]:
+        """The worse half of the cases that fall short of the best score."""
+        merits = {row: own.merit for row in self._rows if (own := self._trier.results[prompt][row]).merit < _PERFECT}
+        middle = median(merits.values() or [0])
+        return [row for row, merit in merits.items() if merit <= middle]
+
+    def _some(self, rows: Sequence[int], most: int) -> list[int]:
+        return self._random.sample(rows, min(most, len(rows)))
+
+    def _step(self, outcome: str, prompt: str | None = None) -> None:
+        merit = None if prompt is None else fmean(self._trier.results[prompt][row].merit for row in self._rows)
+        used = self._gateway.used
+        self._report(Step(self._rounds, outcome, merit, int(used.calls), used.cost))
+
+    # What gepa calls, from its thread.
+
+    def sample_tasks(self, state: Any, candidate_selector: Any, batch_sampler: Any, trainset: Any) -> list[Any]:
+        """A draft is first tried on the cases that the writer read and as many others, which is cheap."""
+        self._rounds += 1
+        parent = candidate_selector.select_candidate_idx(state)
+        candidate = state.program_candidates[parent]
+        noted = self._some([row for row in self._rows if row in self._notes], _NOTED_SHOWN)
+        failures = [row for row in self._failures(candidate[_PART]) if row not in noted]
+        self._shown = noted + self._some(failures, _FAILURES_SHOWN - len(noted))
+        rows = self._shown + self._some([row for row in self._rows if row not in self._shown], _OTHERS_CHECKED)
+        return [ProposalTask(parent, candidate, list(map(self._rows.index, rows)), rows)]
+
+    def evaluate(
+        self, batch: list[int], candidate: dict[str, str], capture_traces: bool = False
+    ) -> EvaluationBatch[Tried, None]:
+        tried = self._on_loop(partial(self._trier.try_on, candidate[_PART], batch))
+        return EvaluationBatch([None] * len(tried), [each.merit for each in tried], tried if capture_traces else None)
+
+    def make_reflective_dataset(
+        self, candidate: dict[str, str], eval_batch: EvaluationBatch[Tried, None], components_to_update: list[str]
+    ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
+        results = self._trier.results[candidate[_PART]]
+        notes = {row: {"notes from the user": own} for row, own in self._notes.items()}
+        return {_PART: [results[row].report | notes.get(row, {}) for row in self._shown]}
+
+    def propose_new_texts(
+        self,
+        candidate: dict[str, str],
+        reflective_dataset: Mapping[str, Sequence[Mapping[str, Any]]],
+        components_to_update: list[str],
+    ) -> dict[str, str]:
+        cases = dict(zip(self._shown, reflective_dataset[_PART], strict=True))
+        draft = self._on_loop(partial(self._draft, candidate[_PART], cases))
+        if draft is None:
+            self._step("unusable")
+            return {}
+        self.drafts.append(draft)
+        return {_PART: draft}
+
+    async def _draft(self, prompt: str, cases: Mapping[int, Mapping[str, Any]]) -> str | None:
+        ceiling = self._trier.ceiling(prompt)
+        if (ceiling - self._gateway.used - Amount(calls=1)).holds(self._trier.per_trial(prompt)) < len(self._rows):
+            raise LimitReached("a draft could not be tried on every case")
+        await self._gateway.allow(ceiling)
+        return await self._writer.draft(prompt, cases, [self._job.original.text, *self.drafts])
+
+    def on_valset_evaluated(self, event: Mapping[str, Any]) -> None:
+        prompt = event["candidate"][_PART]
+        if event["is_best_program"]:
+            self._trier.best = prompt
+        self._step("best" if event["is_best_program"] else "behind", prompt)
+
+    def on_candidate_rejected(self, event: Mapping[str, Any]) -> None:
+        self._step("dropped")
+
+    def log(self, message: str) -> None:
+        log.debug(message)
