@@ -25,6 +25,7 @@ from .writer import Writer
 T = TypeVar("T")
 _PART = "prompt"  # gepa improves the parts of a system, and ours has one
 _FAILURES_SHOWN, _NOTED_SHOWN, _OTHERS_CHECKED = 8, 4, 8
+_MOST_UNUSABLE_IN_A_ROW = 6
 _PERFECT = 1 - 1e-9
 
 
@@ -55,7 +56,7 @@ class Search:
         self._loop = asyncio.get_running_loop()
         self._requests: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], Future[Any]] | None] = asyncio.Queue()
         self._shown: list[int] = []
-        self._rounds = 0
+        self._rounds = self._unusable_in_a_row = 0
         self.drafts: list[str] = []
 
     async def run(self) -> None:
@@ -99,7 +100,8 @@ class Search:
         )
 
     def _is_done(self, gepa_state: Any) -> bool:
-        return self._rounds >= MOST_ROUNDS or not (self._failures(self._trier.best) or self._notes)
+        is_stuck = self._unusable_in_a_row >= _MOST_UNUSABLE_IN_A_ROW
+        return is_stuck or self._rounds >= MOST_ROUNDS or not (self._failures(self._trier.best) or self._notes)
 
     def _failures(self, prompt: str) -> list[int]:
         """The worse half of the cases that fall short of the best score."""
@@ -149,6 +151,7 @@ class Search:
     ) -> dict[str, str]:
         cases = dict(zip(self._shown, reflective_dataset[_PART], strict=True))
         draft = self._on_loop(partial(self._draft, candidate[_PART], cases))
+        self._unusable_in_a_row = self._unusable_in_a_row + 1 if draft is None else 0
         if draft is None:
             self._step("unusable")
             return {}

@@ -1,0 +1,33 @@
+"""Five categories of banking77 with a weak first prompt, for `improve` on real local models.
+
+BANKING77=path/to/test.csv uv run python benchmarks/banking_evals.py improve --max-calls 800 --out /tmp/banking \\
+    --model local/HuggingFaceTB/SmolLM2-360M-Instruct --writer-model local/HuggingFaceTB/SmolLM2-1.7B-Instruct
+
+The file is banking_data/test.csv of PolyAI-LDN/task-specific-datasets (CC BY 4.0).
+"""
+
+import csv
+import os
+from pathlib import Path
+from typing import Literal, get_args
+
+from pydantic import BaseModel
+
+from tastetest import Eval, classification, complete, main
+
+Category = Literal["card_arrival", "exchange_rate", "pin_blocked", "request_refund", "top_up_failed"]
+
+
+class Choice(BaseModel):
+    category: Category
+
+
+async def classify(text: str, model: str, prompt: str) -> str:
+    return (await complete(text, model=model, system=prompt, schema=Choice, temperature=0)).text
+
+
+with Path(os.environ["BANKING77"]).open(encoding="utf-8", newline="") as file:
+    cases = [row for row in csv.DictReader(file) if row["category"] in get_args(Category)]
+
+if __name__ == "__main__":
+    main(Eval("banking", cases, classify, [classification("category")], prompts={"weak": "Classify this."}))
