@@ -31,7 +31,13 @@ async def answer(question: str, model: str, prompt: str) -> str:
 
 def cases(count):
     return [
-        {"id": n, "category": "ab"[n % 2], "audience": "child", "question": f"Is parcel {n} here yet?", "expected": "yes"}
+        {
+            "id": n,
+            "category": "ab"[n % 2],
+            "audience": "child",
+            "question": f"Is parcel {n} here yet?",
+            "expected": "yes",
+        }
         for n in range(count)
     ]
 
@@ -156,7 +162,8 @@ def test_the_limit_on_cost_holds_though_the_drafts_are_dearer(cli, provider):
     serve(provider, [f"{STRONG} Style {n}. {'Be careful. ' * 30}" for n in range(99)], gain=0.5)
     plain = provider.respond
     provider.respond = lambda call: Reply(
-        plain(call), usage={"prompt_tokens": 20 * len(call.system) if "mini" in call.body["model"] else 500, "completion_tokens": 5}
+        plain(call),
+        usage={"prompt_tokens": 20 * len(call.system) if "mini" in call.body["model"] else 500, "completion_tokens": 5},
     )
     ran = cli(*FLAGS, "--max-cost", 0.25, "--json", on=spec())
     assert (ran.code, ran.json["verdict"]) == (0, "better")
@@ -203,7 +210,9 @@ def test_what_counts_as_copying(draft, is_copy):
 
 
 def test_a_draft_may_name_a_class_however_rare(cli, provider):
-    rows = [{"question": f"Is parcel {n} here yet?", "audience": "child", "state": f"state_{n // 2}"} for n in range(60)]
+    rows = [
+        {"question": f"Is parcel {n} here yet?", "audience": "child", "state": f"state_{n // 2}"} for n in range(60)
+    ]
     classes = " ".join(row["state"] for row in rows)
     provider.respond = lambda call: f"{STRONG} {classes}" if call.body["model"] == WRITER else "state_0"
     assert cli(*FLAGS, "--json", on=spec(rows=rows, metrics=[classification("state")])).json["drafts"] == 1
@@ -287,7 +296,9 @@ def test_it_resumes_without_paying_twice_and_the_test_counts_once(spawn, provide
         "from tastetest import Eval, main\nfrom test_improve import WEAK, answer, same\n"
         "main(Eval('parcels', 'cases.csv', answer, [same], prompts={'weak': WEAK}))\n"
     )
-    Path("mine.py").write_text(f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\n{Path('mine.py').read_text()}")
+    Path("mine.py").write_text(
+        f"import sys\nsys.path.append({str(Path(__file__).parent)!r})\n{Path('mine.py').read_text()}"
+    )
     write_rows("cases.csv", cases(150))
     command = (*FLAGS, "--concurrency", 1, "--json")
     first = spawn(*command, script="mine.py")

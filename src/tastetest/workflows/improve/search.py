@@ -26,6 +26,7 @@ T = TypeVar("T")
 _PART = "prompt"  # gepa improves the parts of a system, and ours has one
 _FAILURES_SHOWN, _NOTED_SHOWN, _OTHERS_CHECKED = 8, 4, 8
 _MOST_UNUSABLE_IN_A_ROW = 6
+_ABOUT_AS_GOOD = 0.03
 _PERFECT = 1 - 1e-9
 
 
@@ -36,7 +37,7 @@ class _Over(BaseException):
 class Search:
     """gepa is not async, so it runs in a thread and hands each piece of work to `run`, on the session's loop.
 
-    It is gepa's adapter, sampling strategy, callback and logger in one. `trier.best` is its result at any moment.
+    It is gepa's adapter, strategies, callback and logger in one. `trier.best` is its result at any moment.
     """
 
     def __init__(
@@ -91,8 +92,7 @@ class Search:
             sampling_strategy=self,
             callbacks=[ours],
             logger=self,
-            # With a few hundred trials to spend, it pays to build on the best prompt and not on a wide front.
-            candidate_selection_strategy="current_best",
+            candidate_selection_strategy=ours,
             skip_perfect_score=False,
             track_best_outputs=False,
             stop_callbacks=self._is_done,
@@ -118,6 +118,14 @@ class Search:
         self._report(Step(self._rounds, outcome, merit, int(used.calls), used.cost))
 
     # What gepa calls, from its thread.
+
+    def select_candidate_idx(self, state: Any) -> int:
+        """The newest prompt that is about as good as the best, whose lead may be luck.
+
+        With a thousand trials to spend, that pays better than gepa's wide front of prompts.
+        """
+        scores = state.program_full_scores_val_set
+        return max(place for place, score in enumerate(scores) if score >= max(scores) - _ABOUT_AS_GOOD)
 
     def sample_tasks(self, state: Any, candidate_selector: Any, batch_sampler: Any, trainset: Any) -> list[Any]:
         """A draft is first tried on the cases that the writer read and as many others, which is cheap."""

@@ -10,8 +10,9 @@ from .seal import Split, Unit
 FEWEST_SEALED, FEWEST_OPEN = 12, 6
 _TEST_SHARE = 0.5
 """The most of the limits that the final test may take."""
-_FULL_TRIES = 6
-"""How many prompts the search can at least afford to try on all its cases."""
+_FULL_TRIES, _MANY_TRIES = 6, 12
+"""How many prompts the search can try on all its cases: at least the first, and the second once it has enough cases."""
+_ENOUGH_CASES = 60
 _CALLS_MARGIN, _COST_MARGIN = 1.1, 1.3
 
 
@@ -37,7 +38,8 @@ def share_out(split: Split, limit: Amount, trial: Amount) -> Sizes:
     pair = with_margin(trial) * 2
     tested = split.sealed_within(limit.holds(pair) * _TEST_SHARE)
     left = limit - pair * sum(map(len, tested))
-    searched = min(len(split.open), int(left.holds(trial) / _FULL_TRIES))
+    trials = left.holds(trial)
+    searched = min(len(split.open), int(max(min(_ENOUGH_CASES, trials / _FULL_TRIES), trials / _MANY_TRIES)))
     if len(tested) >= FEWEST_SEALED and searched >= FEWEST_OPEN:
         return Sizes(tested, searched)
     test = pair * sum(map(len, split.sealed[:FEWEST_SEALED]))
