@@ -1,7 +1,7 @@
 """Five categories of banking77 with a weak first prompt, for `improve` on real local models.
 
 BANKING77=path/to/test.csv uv run python benchmarks/banking_evals.py improve --max-calls 800 --out /tmp/banking \\
-    --model local/HuggingFaceTB/SmolLM2-360M-Instruct --writer-model local/HuggingFaceTB/SmolLM2-1.7B-Instruct
+    --model local/HuggingFaceTB/SmolLM2-135M-Instruct --writer-model local/HuggingFaceTB/SmolLM2-1.7B-Instruct
 
 The file is banking_data/test.csv of PolyAI-LDN/task-specific-datasets (CC BY 4.0).
 """
