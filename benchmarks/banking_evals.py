@@ -1,9 +1,9 @@
 """Five categories of banking77 with a weak first prompt, for `improve` on real local models.
 
-BANKING77=path/to/test.csv uv run python benchmarks/banking_evals.py improve --max-calls 800 --out /tmp/banking \\
+BANKING77=path/to/test.csv python path/to/banking_evals.py improve --max-calls 800 \\
     --model local/HuggingFaceTB/SmolLM2-135M-Instruct --writer-model local/HuggingFaceTB/SmolLM2-1.7B-Instruct
 
-The file is banking_data/test.csv of PolyAI-LDN/task-specific-datasets (CC BY 4.0).
+Run it in an empty folder. The file is banking_data/test.csv of PolyAI-LDN/task-specific-datasets (CC BY 4.0).
 """
 
 import csv
@@ -30,4 +30,5 @@ with Path(os.environ["BANKING77"]).open(encoding="utf-8", newline="") as file:
     cases = [row for row in csv.DictReader(file) if row["category"] in get_args(Category)]
 
 if __name__ == "__main__":
-    main(Eval("banking", cases, classify, [classification("category")], prompts={"weak": "Classify this."}))
+    prompts = {"weak": "Classify this."}
+    main(Eval("banking", cases, classify, [classification("category")], prompts=prompts, home=Path.cwd()))

@@ -10,6 +10,7 @@ import re
 import sys
 import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -82,8 +83,9 @@ def with_tastetest(world: World) -> tuple[bool, float, float, int]:
 
     rows = [{"question": question} for question in questions(world.seed)]
     with tempfile.TemporaryDirectory() as folder:
-        spec = Eval("simulated", rows, task, [right], prompts={"first": FIRST_PROMPT})
-        found = improve(prepare(spec, Options(out=folder, seed=world.seed), "gpt-4o", CALLS), lambda step: None)
+        Path(folder, "evals").mkdir()
+        spec = Eval("simulated", rows, task, [right], prompts={"first": FIRST_PROMPT}, home=Path(folder))
+        found = improve(prepare(spec, Options(seed=world.seed), "gpt-4o", CALLS), lambda step: None)
     reported = found.deciding.overall.difference if found.deciding else 0.0
     return found.verdict == "better", reported, world.true_gain(found.chosen.text if found.chosen else ""), found.calls
 

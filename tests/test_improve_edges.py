@@ -1,11 +1,15 @@
 """The less usual paths of `evals.py improve`: its limits, its seal, and its count of earlier tests."""
 
+import random
 from pathlib import Path
 
-from provider import Reply
-from test_improve import FLAGS, WRITER, answer, named, serve, spec
+import pytest
+from conftest import rows_of as rows_of_file
+from provider import Fault, Reply
+from test_improve import FLAGS, STRONG, WRITER, answer, cases, named, serve, spec, writer_calls
 
 from tastetest.core.table import Table
+from tastetest.workflows.improve.checking import DraftRules
 from tastetest.workflows.improve.looks import Looks
 from tastetest.workflows.improve.seal import rows_of, split
 
@@ -41,7 +45,7 @@ def test_replayed_calls_count_towards_the_limit_on_cost(cli, provider):
         return await answer(question, model, prompt)
 
     def dollars(call):
-        if not Path("prompts/sealed_tests.jsonl").exists():
+        if not Path("evals/prompts/sealed_tests.jsonl").exists():
             opened.add(call.text)
         return 0.0015 if call.text in opened else 0.009
 
@@ -87,9 +91,9 @@ def test_the_search_lowers_a_metric_for_which_lower_is_better(cli, provider):
 
 def test_only_earlier_tests_that_share_a_case_are_counted(tmp_path):
     looks = Looks(tmp_path)
-    assert looks.take("first", ["a", "b"], "tuned") == 1
-    assert looks.take("other cases", ["c", "d"], "tuned") == 1
-    assert looks.take("second", ["b", "e"], "tuned") == 2
+    assert looks.take("first", ["a", "b"], "tuned", "parcels", ["question"]) == 1
+    assert looks.take("other cases", ["c", "d"], "tuned", "parcels", ["question"]) == 1
+    assert looks.take("second", ["b", "e"], "tuned", "parcels", ["question"]) == 2
 
 
 def test_a_later_test_needs_no_more_evidence_for_a_loss(cli, provider):
@@ -111,7 +115,7 @@ def test_an_interrupted_final_test_gives_no_verdict_and_goes_on_later(cli, provi
     stops = [True]
 
     async def task(question: str, model: str, prompt: str) -> str:
-        if stops and Path("prompts/sealed_tests.jsonl").exists():
+        if stops and Path("evals/prompts/sealed_tests.jsonl").exists():
             stops.clear()
             raise KeyboardInterrupt
         return await answer(question, model, prompt)
@@ -122,3 +126,130 @@ def test_an_interrupted_final_test_gives_no_verdict_and_goes_on_later(cli, provi
     assert not Path("prompts/tuned.md").exists()
     result = cli(*command, on=spec(60, task=task)).json
     assert (result["verdict"], result["sealed_test"]) == ("better", 1)
+
+
+@pytest.mark.parametrize("limit", [0.09, 0.2])
+def test_a_dear_writer_keeps_within_the_limit_and_leaves_the_test_its_share(cli, provider, limit):
+    serve(provider, [f"{STRONG} Style {n}." for n in range(99)])
+    plain = provider.respond
+
+    def respond(call):
+        written = call.body["max_completion_tokens"] if call.body["model"] == WRITER else 3
+        return Reply(plain(call), usage={"prompt_tokens": 40, "completion_tokens": written})
+
+    provider.respond = respond
+    ran = cli(*FLAGS, "--max-cost", limit, "--json", on=spec())
+    assert (ran.code, ran.json["verdict"], ran.json["n"]) == (0, "better", ran.json["outlook"]["tested"])
+    assert limit / 2 < ran.json["cost_usd"] <= limit
+
+
+def test_a_limit_with_no_room_for_the_writer_is_refused(cli, provider):
+    ran = cli(*FLAGS, "--max-cost", 0.02, on=spec())
+    assert (ran.code, list(provider.calls)) == (2, [])
+    assert "--max-cost 0.02 is too little" in ran.err
+
+
+async def strict(question: str, model: str, prompt: str) -> str:
+    if (reply := await answer(question, model, prompt)) != "yes":
+        raise ValueError(f"cannot read {reply}")
+    return reply
+
+
+def test_a_draft_whose_replies_no_longer_crash_the_task_is_better(cli, provider):
+    serve(provider, gain=0.4)
+    ran = cli(*FLAGS, "--json", on=spec(task=strict))
+    assert (ran.code, ran.json["verdict"]) == (0, "better")
+    crashed = [row for row in rows_of_file(ran.json["files"][0]) if "cannot read" in row["error"]]
+    assert crashed
+    assert {float(row["same"]) for row in crashed} == {0}
+    assert cli("compare", *ran.json["files"], "--json").json["comparisons"][0]["interval"] == ran.json["interval"]
+
+
+@pytest.mark.parametrize("bad_reply", ["junk", Fault(400, "not today")])
+def test_the_limit_on_calls_holds_over_resumes_though_trials_fail(cli, provider, bad_reply):
+    """A call that failed is made again, and may send the resumed search another way."""
+    stop_at, draw = [0], random.Random(1)
+
+    async def task(question: str, model: str, prompt: str) -> str:
+        if len(provider.calls) >= stop_at[0]:
+            raise KeyboardInterrupt
+        return await strict(question, model, prompt)
+
+    replies = []
+
+    def respond(call):
+        is_writer = call.body["model"] == WRITER
+        replies.append(f"Style {draw.random()} for a {{audience}}." if is_writer else draw.choice(["yes", bad_reply]))
+        return replies[-1]
+
+    provider.respond = respond
+    for stop_at[0] in (200, 330, 10_000):
+        ran = cli(*FLAGS, "--max-calls", 500, "--concurrency", 1, "--json", on=spec(task=task))
+    paid = sum(isinstance(reply, str) for reply in replies)
+    assert paid <= 500
+    assert isinstance(bad_reply, Fault) or abs(ran.json["calls"] - paid) <= 2
+
+
+def test_another_prompt_column_or_folder_keeps_the_seal_and_the_count(cli, provider):
+    async def with_tone(question: str, tone: str, model: str, prompt: str) -> str:
+        return await answer(question, model, prompt)
+
+    serve(provider)
+    first = cli(*FLAGS, "--json", on=spec()).json
+    looks = Path("evals/prompts/sealed_tests.jsonl")
+    looks.write_text(looks.read_text().rstrip())
+    Path("plain.md").write_text("Answer.")
+    serve(provider, ["Think twice."])
+    changed = spec(rows=[row | {"tone": "warm"} for row in cases(150)], task=with_tone)
+    second = cli(*FLAGS, "--prompt", "plain.md", "--out", "elsewhere", "--json", on=changed).json
+    assert second["sealed_test"] == 2
+    assert len({tuple(row["id"] for row in rows_of_file(each["files"][0])) for each in (first, second)}) == 1
+    assert cli(*FLAGS, "--estimate", "--json", on=spec()).json["look"] == 3
+
+
+def test_a_score_with_no_range_can_always_be_beaten(cli, provider):
+    def points(prompt: str) -> float:
+        return 9.0 if "Think twice" in prompt else 4.0
+
+    serve(provider)
+    ran = cli(*FLAGS, on=spec(60, metrics=[points]))
+    assert "on the open cases: points 4 (" in ran.err
+    assert "is better on the sealed cases" in ran.out
+
+
+def test_a_prompt_that_passes_every_case_is_left_alone(cli, provider):
+    provider.respond = lambda call: "yes"
+    ran = cli(*FLAGS, on=spec(60, metrics=[lambda prediction: prediction == "yes"]))
+    assert "The search ended because no open case failed." in ran.out
+    assert not writer_calls(provider)
+
+
+@pytest.mark.parametrize(
+    "reply", ["````\n{}\n````", "```text\n{}\n```", "```\nAnswer.\n```\nor rather\n```\nReply.\n```\nGood luck."]
+)
+def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply):
+    draft = f"{STRONG}\n```json\n[1]\n```"
+    serve(provider, [Reply(reply.replace("{}", draft)), Reply(f"```\n{draft}\n```")])
+    cli(*FLAGS, "--name", "tuned", on=spec(60))
+    assert Path("prompts/tuned.md").read_text() == draft
+
+
+def test_a_value_inside_a_json_cell_is_a_copy_too():
+    rows = [{"text": f"Letter {n}", "expected": {"order": f"zx{n}qq", "paid": True}} for n in range(5)]
+    table = Table.from_rows(rows, "cases")
+    rules = DraftRules("Extract.", table, list(table.columns), "abcde")
+    assert rules.problem("Extract the order, such as zx3qq.", shown=[3])
+    assert not rules.problem("Extract the order, and whether paid is true.", shown=[3])
+
+
+def test_the_final_test_shrinks_to_fit_a_draft_that_takes_more_calls(cli, provider):
+    async def thorough(question: str, model: str, prompt: str) -> str:
+        for step in range(4 * ("Think twice" in prompt)):
+            await answer(f"Step {step}", model, prompt)
+        return await answer(question, model, prompt)
+
+    serve(provider, gain=0.5)
+    ran = cli(*FLAGS, "--max-calls", 700, "--json", on=spec(120, task=thorough))
+    assert (ran.code, ran.json["verdict"]) == (0, "better")
+    assert 12 <= ran.json["n"] < ran.json["outlook"]["tested"]
+    assert len(provider.calls) <= 700

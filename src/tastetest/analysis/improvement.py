@@ -44,13 +44,23 @@ class Outlook:
 
 
 @dataclass
+class Running:
+    """A prompt's mean on one column of scores, over the open cases."""
+
+    mean: float
+    is_rate: bool
+    unscored: int
+
+
+@dataclass
 class Step:
     """One round of the search. Round 0 is the original prompt."""
 
     number: int
     outcome: str
     """`best` so far, `behind` the best, `dropped` after a few cases, or `unusable`."""
-    merit: float | None
+    scores: dict[str, Running]
+    """Empty for a draft that was not tried on all the search's cases."""
     calls: int
     cost_usd: float
 
@@ -63,6 +73,8 @@ class Improvement:
     drafts: int
     refused: Counter[str]
     noted_cases: int
+    ending: str
+    """Why the search ended: `limits`, `unusable` drafts, the most `rounds`, or a `perfect` score."""
     chosen: Prompt | None = None
     prompt_file: Path | None = None
     analysis: Analysis | None = None

@@ -153,9 +153,11 @@ class Budget:
             self._started[claim.trial] += cost
         self._grant()
 
-    def finish(self, trial: str) -> None:
-        """The trial will make no more calls."""
-        self._dearest_trial = max(self._dearest_trial, self._started.pop(trial, 0.0))
+    def finish(self, trial: str, is_typical: bool = True) -> None:
+        """The trial will make no more calls. One that is not typical says nothing of what the others will cost."""
+        spent = self._started.pop(trial, 0.0)
+        if is_typical:
+            self._dearest_trial = max(self._dearest_trial, spent)
         self._grant()
 
     def _price(self, claim: Claim, output_tokens: int) -> float:

@@ -152,10 +152,10 @@ class Gateway:
             self._endpoints[place] = Endpoint(most, self.limits.timeout, self._budget, batches, self._rejections[place])
         return self._endpoints[place]
 
-    def finish_trial(self, key: str) -> None:
+    def finish_trial(self, key: str, *, is_typical: bool = True) -> None:
         """Let the budget know that a trial is over. Any thread may call this."""
         if self._budget:
-            self.loop.call_soon_threadsafe(self._budget.finish, key)
+            self.loop.call_soon_threadsafe(self._budget.finish, key, is_typical)
 
     async def close(self) -> None:
         await self.batches.close()

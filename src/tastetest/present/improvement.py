@@ -5,7 +5,7 @@ from dataclasses import asdict
 from shlex import quote
 from typing import Any
 
-from ..analysis.improvement import Improvement, Outlook, Step
+from ..analysis.improvement import Improvement, Outlook, Running, Step
 from ..core.errors import listed
 from . import comparison_json, verdicts
 from .blocks import Block, Heading, dollars, plural
@@ -13,6 +13,13 @@ from .figures import means_text
 from .word_diff import line_diff
 
 _A_MODEST_GAIN = 0.105
+_MOST_COLUMNS = 3
+_ENDINGS = {
+    "limits": "the limits left no room for another draft",
+    "unusable": "the writer kept giving drafts that could not be used",
+    "rounds": "it had had all its rounds",
+    "perfect": "no open case failed",
+}
 _OUTCOMES = {
     "best": "the best so far",
     "behind": "not the best",
@@ -43,19 +50,25 @@ def outlook(expected: Outlook) -> Iterator[Block]:
 
 def step_line(step: Step) -> str:
     spent = f"{plural(step.calls, 'call')}{f', {dollars(step.cost_usd)}' if step.cost_usd else ''} so far"
+    scores = [_running_text(column, own) for column, own in list(step.scores.items())[:_MOST_COLUMNS]]
     if step.number == 0:
-        return f"The original scores {step.merit:.1%} on the open cases ({spent})."
-    score = "" if step.merit is None else f"{step.merit:.1%}, "
-    return f"Round {step.number}: {score}{_OUTCOMES[step.outcome]} ({spent})."
+        return f"The original, on the open cases: {', '.join(scores) or 'no scores'} ({spent})."
+    return f"Round {step.number}: {', '.join([*scores, _OUTCOMES[step.outcome]])} ({spent})."
+
+
+def _running_text(column: str, own: Running) -> str:
+    unscored = f" with {own.unscored:,} unscored" if own.unscored else ""
+    return f"{column} {own.mean:{'.1%' if own.is_rate else '.3g'}}{unscored}"
 
 
 def describe(result: Improvement) -> Iterator[Block]:
     """The change, the test, and last of all what to do."""
     cost = "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
     yield Heading(f"Tried {plural(result.drafts, 'draft')}, in {plural(result.calls, 'call')}{cost}.")
+    yield f"The search ended because {_ENDINGS[result.ending]}."
     if result.noted_cases:
         yield f"The writer had your labels or notes on {plural(result.noted_cases, 'open case')}."
-    for problem, times in result.refused.most_common(3):
+    for problem, times in result.refused.most_common():
         yield f"Set aside {plural(times, 'draft')}: {problem}."
     keep = f"Keep the original, '{result.original.name}'."
     if not (result.chosen and result.analysis and result.deciding):

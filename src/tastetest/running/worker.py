@@ -89,6 +89,8 @@ class Worker:
             trial.output.returned = None
             if self._classifier:
                 trial.output = self._with_predicted(trial.output, self._classifier)
+        elif self._session.blames_prompt and not self.halted and _failed_on_replies(trial):
+            trial.scores = {bound.metric.name: Score(None, trial.error, unreadable=True) for bound in plan.metrics}
         trial.usage, trial.calls = with_judge(trial.usage, judged), [*trial.calls, *judged]
         self._session.gateway.finish_trial(job.key)
         return trial
@@ -175,7 +177,7 @@ class Worker:
         self, function: Callable[[], Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
     ) -> tuple[Result, Scope]:
         """Run user code and `read` what it returns. If it fails a second time on the same replies, ask anew."""
-        journal = self._session.journal
+        journal = None if self._session.blames_prompt else self._session.journal
         for replay in (True, False):
             scope = Scope(
                 self._session.gateway,
@@ -216,6 +218,10 @@ class Worker:
 def _shared(scores: tuple[tuple[str, Score], ...]) -> Mapping[str, Score]:
     """Trials that scored alike share one mapping, which saves a tenth of a large run's memory."""
     return dict(scores)
+
+
+def _failed_on_replies(trial: Trial) -> bool:
+    return bool(trial.calls) and all(call.reply for call in trial.calls)
 
 
 def _gist(error: BaseException | None) -> str:

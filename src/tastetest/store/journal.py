@@ -59,7 +59,7 @@ class Journal(CallStore):
         earlier = self._take_up(resume)
         resumed = earlier is not None
         self._index = earlier or JournalIndex()
-        self._own_keys: Container[str] = self._index.places
+        self._own_keys = self._index.places
         self._open_batches = self._index.open_batches()
         if cached_cases is not None:
             self._add_cache(label, cached_cases)
@@ -159,6 +159,10 @@ class Journal(CallStore):
         if "reply" in entry:
             return Reply(**entry["reply"], replayed=True)
         return Recorded(**entry["response"]) if "response" in entry else None
+
+    def earlier_costs(self) -> list[float]:
+        """What each reply cost in the run that is being resumed, or 0 where that is not known."""
+        return [recorded.cost_usd or 0.0 for key in self._own_keys if (recorded := self.recall(key))]
 
     def remember(self, key: str, recorded: Recorded) -> None:
         known = {name: value for name in Recorded.__slots__ if (value := getattr(recorded, name))}

@@ -1,8 +1,11 @@
 """The rules that a draft must keep before it is worth a call."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 from ...core.table import Table
 from ...running.prompts import placeholders
@@ -24,7 +27,10 @@ class DraftRules:
     def __init__(self, original: str, cases: Table, columns: Sequence[str], identities: Sequence[str]) -> None:
         """`columns` hold the cases' texts and answers. Rows that share an identity count as one case."""
         self._original, self._in_original = original, set(_phrases(words(original)))
-        self._cells = [[tuple(words(cases.columns[name][row])) for name in columns] for row in range(len(cases))]
+        self._cells = [
+            [tuple(words(text)) for name in columns for text in _texts(cases.columns[name][row])]
+            for row in range(len(cases))
+        ]
         of_case: dict[str, set[int]] = {}
         for identity, cells in zip(identities, self._cells, strict=True):
             of_case.setdefault(identity, set()).update(hash(phrase) for cell in cells for phrase in _quotes(cell))
@@ -56,6 +62,22 @@ def placeholder_list(prompt: str) -> str:
 def _placeholders(prompt: str) -> list[str]:
     named = (f"{{{name}}}" for name in placeholders([prompt]))
     return list(dict.fromkeys([*named, *_OTHER_PLACEHOLDER.findall(prompt)]))
+
+
+def _texts(cell: str) -> list[str]:
+    """A cell that holds a JSON list or object is as many cells as it has values."""
+    if cell.lstrip().startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return list(_values(json.loads(cell)))
+    return [cell]
+
+
+def _values(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _values(part)
+    elif not isinstance(value, bool | None):
+        yield str(value)
 
 
 def _quotes(cell: Phrase) -> Iterable[Phrase]:

@@ -23,12 +23,12 @@ from .checking import DraftRules
 from .looks import Looks
 from .notes import notes_by_row
 from .preparing import Job
-from .ration import RationedGateway
+from .ration import Amount, RationedGateway
 from .seal import rows_of
 from .search import Search
-from .sizes import FEWEST_OPEN, Sizes, share_out
+from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
 from .trying import Trier
-from .writer import Writer
+from .writer import Writer, usual_cost
 
 
 def improve(job: Job, report: Callable[[Step], None]) -> Improvement:
@@ -63,6 +63,9 @@ class _Improving:
     async def _run(self, session: Session) -> Improvement:
         job, gateway = self._job, session.gateway
         assert isinstance(gateway, RationedGateway)
+        session.blames_prompt = True
+        costs = self._journal.earlier_costs()
+        gateway.paid_earlier = Amount(len(costs), sum(costs))
         await Runner(session, job.plan).prepare(job.writer)
         trier, writer = Trier(session, job), Writer(session, job.writer, self._rules())
         open_rows = {job.split.identities[row]: row for row in job.split.open}
@@ -76,8 +79,16 @@ class _Improving:
             session, job, trier, writer, rows, {row: notes[row] for row in rows if row in notes}, self._report
         )
         await search.run()
-        result = Improvement(job.original, len(search.drafts), writer.refused, sum(row in notes for row in rows))
+        noted = sum(row in notes for row in rows)
+        result = Improvement(job.original, len(search.drafts), writer.refused, noted, search.ending)
         if trier.best != job.original.text:
+            # A draft may take far more than was kept back for it, which shows only once it has been tried.
+            sizes.tested = job.split.sealed_within(min(sizes.tested_cases, trier.room_for_pairs()))
+            if len(sizes.tested) < FEWEST_SEALED:
+                raise UsageError(
+                    "The best draft takes so much more than the original that the limits leave no room to test it. "
+                    "Raise --max-calls or --max-cost."
+                )
             chosen = Prompt(job.prompt_file.stem, trier.best)
             await gateway.allow(job.limit)
             runs = await self._test(session, chosen, sizes)
@@ -104,10 +115,10 @@ class _Improving:
             tried = await trier.try_on(job.original.text, rows)
         except LimitReached:
             raise UsageError("The limits do not cover even a few trials. Raise --max-calls or --max-cost.") from None
-        if all("error" in each.report for each in tried):
+        if all("error" in each.report and not each.values for each in tried):
             error = shorten(tried[0].report["error"], 300)
             raise UsageError(f"The first {len(rows)} cases all failed: {error}. Get a plain run to work first.")
-        sizes = share_out(job.split, job.limit, trier.per_trial(job.original.text))
+        sizes = share_out(job.split, job.limit, trier.per_trial(job.original.text), usual_cost(job.writer))
         trier.tested_cases = sizes.tested_cases
         if sizes.tested_cases < len(rows_of(job.split.sealed)):
             log.info(f"At what a trial really takes, the limits allow a final test on {sizes.tested_cases:,} cases.")
@@ -118,7 +129,8 @@ class _Improving:
         job, plan, gateway = self._job, self._job.plan, session.gateway
         assert isinstance(gateway, RationedGateway)
         identities = job.identities(sizes)
-        look = Looks(plan.folder).take(digest(self._journal.id, chosen.text, identities)[:16], identities, chosen.name)
+        name = digest(self._journal.id, chosen.text, identities)[:16]
+        look = Looks(plan.project).take(name, identities, chosen.name, plan.name, job.inputs)
         log.info(f"Testing the best draft against {job.original.name}, on {len(identities):,} sealed cases.")
         variants = [job.variant(prompt) for prompt in (job.original, chosen)]
         paths = Paths(self._stack, self._journal, plan.name, None)
@@ -137,6 +149,8 @@ class _Improving:
         runs = await run_all(runner.run(each, rows_of(sizes.tested), watch=watch) for each in variants)
         if runner.halted and not isinstance(runner.halted, LimitReached):
             raise runner.halted
+        if runner.halted:
+            log.warning(f"The final test was cut short: {runner.halted}.")
         await gateway.allow(job.limit, unseen_calls=0 if runner.halted else unseen)
         for variant, run in zip(variants, runs, strict=True):
             run.record.sealed_test = look

@@ -8,8 +8,7 @@ from pathlib import Path
 from ...analysis.improvement import Outlook, cases_to_show, smallest_gain
 from ...core.errors import UsageError
 from ...core.variant import Prompt, Variant
-from ...models.prices import price
-from ...models.routing import default_model, route
+from ...models.routing import default_model
 from ...running.options import Options
 from ...running.plan import Plan, input_columns, plan_run, prompt_columns
 from ...running.prompts import placeholders
@@ -20,12 +19,12 @@ from .looks import Looks
 from .ration import Amount
 from .seal import SEALED_SHARE, Split, rows_of, split
 from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
+from .writer import usual_cost
 
 DEFAULT_MAX_CALLS = 1500
 MOST_ROUNDS = 50
 _FEWEST_CASES = 30
 _WORTHWHILE_GAIN = 0.1
-_WRITER_TOKENS = (4000, 2000)  # what a call to the writer is expected to read and write at most
 
 
 @dataclass
@@ -67,14 +66,21 @@ def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int
     for metric in (bound.metric for bound in plan.metrics if not bound.metric.scale.labels):
         metric.scale.direction(metric.name)  # asks which way is better, if it has to
 
-    in_prompt = prompt_columns(spec, plan.cases, placeholders([original.text])).values()
-    inputs = [*input_columns(spec, plan.cases), *in_prompt]
-    inputs = inputs or [name for name in plan.cases.columns if name != "id"] or ["id"]
+    inputs = _inputs(spec, plan, original.text)
     parts = split(plan.cases, inputs, plan.cluster)
     _check_enough(parts, plan.cluster)
     limit = Amount(max_calls or DEFAULT_MAX_CALLS, options.max_cost or math.inf)
     writer = writer or variant.model or default_model("--writer-model")
     return Job(plan, original, writer, limit, inputs, parts, _prompt_file(spec, plan, original))
+
+
+def _inputs(spec: EvalSpec, plan: Plan, prompt: str) -> list[str]:
+    """Once there has been a test, its columns stay, since another prompt must not move a case out of the seal."""
+    earlier = Looks(plan.project).columns(plan.name)
+    if earlier and all(name in plan.cases.columns for name in earlier):
+        return earlier
+    inputs = [*input_columns(spec, plan.cases), *prompt_columns(spec, plan.cases, placeholders([prompt])).values()]
+    return inputs or [name for name in plan.cases.columns if name != "id"] or ["id"]
 
 
 def _check_enough(parts: Split, cluster: str | None) -> None:
@@ -117,12 +123,12 @@ def outlook(job: Job) -> Outlook:
         max(1.0, round(sum(own.calls for own in spending) / cases, 2)), sum(own.low_usd for own in spending) / cases
     )
     high = replace(low, cost=sum(own.high_usd for own in spending) / cases)
-    sizes = share_out(job.split, job.limit, low)
-    writing = price(route(job.writer), *_WRITER_TOKENS)
+    writing = usual_cost(job.writer)
+    sizes = share_out(job.split, job.limit, low, writing)
     trials = min(job.limit.calls / low.calls, 2 * sizes.tested_cases + (MOST_ROUNDS + 1) * sizes.searched)
     has_prices = bool(spending) and all(own.priced for own in spending) and writing is not None
     costs = (low.cost * trials, high.cost * trials + MOST_ROUNDS * (writing or 0))
-    look = len(Looks(job.plan.folder).earlier(job.identities(sizes))) + 1
+    look = len(Looks(job.plan.project).earlier(job.identities(sizes))) + 1
     return Outlook(
         prompt=job.original.name,
         model=job.plan.variants[0].model,

@@ -9,6 +9,9 @@ from ...models.endpoint import Answer
 from ...models.gateway import Gateway
 from ...models.request import Request
 
+WRITER_KEY = "writer"
+"""How the key of each of the writer's calls starts."""
+
 
 @dataclass(frozen=True)
 class Amount:
@@ -41,7 +44,9 @@ class RationedGateway(Gateway):
         super().__init__(*arguments)
         self.used = Amount()
         self.has_unpriced_calls = False
-        self._ceiling, self._replayed_cost = Amount(), 0.0
+        self.paid_earlier = Amount()
+        """By the run that is being resumed."""
+        self._ceiling = self._replayed = Amount()
 
     async def allow(self, ceiling: Amount, unseen_calls: int = 0) -> None:
         """Let `used` grow to `ceiling`. `unseen_calls` stand for trials that made no visible call."""
@@ -55,9 +60,12 @@ class RationedGateway(Gateway):
 
     def _limit_cost(self) -> None:
         if self._budget:
-            self._budget.set_limit(self._ceiling.cost - self._replayed_cost)
+            self._budget.set_limit(self._ceiling.cost - self._replayed.cost)
 
     async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
+        if key.startswith(WRITER_KEY) and not self.store.has(key):
+            # From a new draft on, nothing is replayed. What is left was paid for on a path that is not taken again.
+            self._count_as_replayed(self.paid_earlier - self._replayed)
         if self.used.calls + 1 > self._ceiling.calls:
             raise LimitReached("the limit on calls was reached")
         self.used += Amount(calls=1)
@@ -69,6 +77,11 @@ class RationedGateway(Gateway):
         self.used += Amount(cost=answer.reply.cost_usd or 0)
         self.has_unpriced_calls |= answer.reply.cost_usd is None
         if answer.reply.replayed:
-            self._replayed_cost += answer.reply.cost_usd or 0
+            self._replayed += Amount(1, answer.reply.cost_usd or 0)
             self._limit_cost()
         return answer
+
+    def _count_as_replayed(self, left: Amount) -> None:
+        if left.calls > 0:
+            self.used, self._replayed = self.used + left, self._replayed + left
+            self._limit_cost()

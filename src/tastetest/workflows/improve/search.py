@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from statistics import fmean, median
+from statistics import median
 from typing import Any, TypeVar
 
 from gepa.api import optimize
@@ -18,7 +18,7 @@ from ...core.errors import LimitReached, log
 from ...core.threads import start_thread
 from ...running.session import Session
 from .preparing import MOST_ROUNDS, Job
-from .ration import Amount, RationedGateway
+from .ration import RationedGateway
 from .trying import Tried, Trier
 from .writer import Writer
 
@@ -59,6 +59,8 @@ class Search:
         self._shown: list[int] = []
         self._rounds = self._unusable_in_a_row = 0
         self.drafts: list[str] = []
+        self.ending = "limits"
+        """Why it ended: `limits`, `unusable` drafts, the most `rounds`, or a `perfect` score."""
 
     async def run(self) -> None:
         """Search until the limits, the rounds or the failures run out."""
@@ -100,12 +102,19 @@ class Search:
         )
 
     def _is_done(self, gepa_state: Any) -> bool:
-        is_stuck = self._unusable_in_a_row >= _MOST_UNUSABLE_IN_A_ROW
-        return is_stuck or self._rounds >= MOST_ROUNDS or not (self._failures(self._trier.best) or self._notes)
+        if not (self._failures(self._trier.best) or self._notes):
+            self.ending = "perfect"
+        elif self._unusable_in_a_row >= _MOST_UNUSABLE_IN_A_ROW:
+            self.ending = "unusable"
+        elif self._rounds >= MOST_ROUNDS:
+            self.ending = "rounds"
+        return self.ending != "limits"
 
     def _failures(self, prompt: str) -> list[int]:
         """The worse half of the cases that fall short of the best score."""
-        merits = {row: own.merit for row in self._rows if (own := self._trier.results[prompt][row]).merit < _PERFECT}
+        merits = {row: self._trier.results[prompt][row].merit for row in self._rows}
+        top = max(merits.values()) if len(set(merits.values())) > 1 else _PERFECT
+        merits = {row: merit for row, merit in merits.items() if merit < top}
         middle = median(merits.values() or [0])
         return [row for row, merit in merits.items() if merit <= middle]
 
@@ -113,9 +122,8 @@ class Search:
         return self._random.sample(rows, min(most, len(rows)))
 
     def _step(self, outcome: str, prompt: str | None = None) -> None:
-        merit = None if prompt is None else fmean(self._trier.results[prompt][row].merit for row in self._rows)
-        used = self._gateway.used
-        self._report(Step(self._rounds, outcome, merit, int(used.calls), used.cost))
+        scores, used = {} if prompt is None else self._trier.means(prompt, self._rows), self._gateway.used
+        self._report(Step(self._rounds, outcome, scores, int(used.calls), used.cost))
 
     # What gepa calls, from its thread.
 
@@ -168,10 +176,11 @@ class Search:
 
     async def _draft(self, prompt: str, cases: Mapping[int, Mapping[str, Any]]) -> str | None:
         ceiling = self._trier.ceiling(prompt)
-        if (ceiling - self._gateway.used - Amount(calls=1)).holds(self._trier.per_trial(prompt)) < len(self._rows):
+        for_writer = ceiling - self._trier.per_trial(prompt) * len(self._rows)
+        if self._gateway.used.calls + 1 > for_writer.calls:
             raise LimitReached("a draft could not be tried on every case")
         await self._gateway.allow(ceiling)
-        return await self._writer.draft(prompt, cases, [self._job.original.text, *self.drafts])
+        return await self._writer.draft(prompt, cases, [self._job.original.text, *self.drafts], for_writer.cost)
 
     def on_valset_evaluated(self, event: Mapping[str, Any]) -> None:
         prompt = event["candidate"][_PART]

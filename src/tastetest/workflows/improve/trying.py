@@ -7,20 +7,20 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Any
 
-from ...core.errors import LimitReached
+from ...analysis.improvement import Running
+from ...core.errors import LimitReached, UsageError
 from ...core.hashing import digest
-from ...core.run import Run
-from ...core.scale import label_key
+from ...core.scale import Scale, label_key
 from ...core.table import as_text
 from ...core.trial import Trial
 from ...core.variant import Prompt, Variant
 from ...running.runner import Runner
 from ...running.session import Session
 from ...running.transcripts import NotReturned, from_calls
-from ...scoring.metric import AnyText, Metric, Parameter
+from ...scoring.metric import AnyText, Parameter
 from .preparing import Job
 from .ration import Amount, RationedGateway
-from .sizes import with_margin
+from .sizes import kept_back, with_margin
 
 _FIRST_METRICS_WEIGHT = 2 / 3
 _LONGEST_FIELD, _LONGEST_TRANSCRIPT = 2000, 6000
@@ -32,6 +32,8 @@ class Tried:
 
     merit: float
     """From 0 for the worst scores, or an error, to 1 for the best."""
+    values: dict[str, float]
+    """Its scores by column, where a label is 1 if it passes and else 0."""
     report: dict[str, Any]
     """What the writer may read of it."""
 
@@ -43,7 +45,10 @@ class Trier:
         self.results: defaultdict[str, dict[int, Tried]] = defaultdict(dict)
         """By prompt, and then by row."""
         self._taken: defaultdict[str, Amount] = defaultdict(Amount)
-        self._ranges: dict[str, tuple[float, float]] = {}
+        self._scales: dict[str, Scale] = {}
+        self._usual_sizes: dict[str, float] = {}
+        self._labelled: set[str] = set()
+        self._graded: set[str] = set()  # the columns that have had a number other than 0 and 1
         self.best = job.original.text
         self.tested_cases = 0
         """How many cases the final test will have, for which the limits must leave room."""
@@ -60,7 +65,12 @@ class Trier:
     def ceiling(self, prompt: str) -> Amount:
         """How much may be used while `prompt` is tried, so that the final test can have either it or the best."""
         pair = self.per_trial(self._job.original.text) + self.per_trial(prompt).larger(self.per_trial(self.best))
-        return self._job.limit - with_margin(pair) * self.tested_cases
+        return self._job.limit - kept_back(self._job.split, self._job.limit, pair, self.tested_cases)
+
+    def room_for_pairs(self) -> float:
+        """On how many cases the limits still let the original meet the best prompt."""
+        pair = self.per_trial(self._job.original.text) + self.per_trial(self.best)
+        return (self._job.limit - self._gateway.used).holds(with_margin(pair)) + 1e-6
 
     async def try_on(self, prompt: str, rows: Sequence[int]) -> list[Tried]:
         """Raises LimitReached where the limits have no room for it, and Halted where the run must stop."""
@@ -74,33 +84,64 @@ class Trier:
                 raise self._runner.halted
             await self._gateway.allow(ceiling, unseen_calls=sum(not trial.calls for trial in run.trials))
             self._taken[prompt] += self._gateway.used - before
-            for row, trial in zip(new, run.trials, strict=True):
-                self.results[prompt][row] = Tried(self._merit(run, trial), self._report(row, trial))
+            self._scales |= {column: own.scale for column, own in run.record.metrics.items()}
+            values = [self._values(trial) for trial in run.trials]
+            for column in self._scales.keys() - self._usual_sizes.keys():
+                if size := sum(abs(own.get(column, 0)) for own in values) / len(values):
+                    self._usual_sizes[column] = size
+            for row, trial, own in zip(new, run.trials, values, strict=True):
+                self.results[prompt][row] = Tried(self._merit(own), own, self._report(row, trial))
         return [self.results[prompt][row] for row in rows]
 
     def _variant(self, prompt: str) -> Variant:
         return self._job.variant(Prompt(f"draft-{digest(prompt)[:8]}", prompt))
 
-    def _merit(self, run: Run, trial: Trial) -> float:
+    def means(self, prompt: str, rows: Sequence[int]) -> dict[str, Running]:
+        """By column, over those of the rows that have a score."""
+        means = {}
+        for column in self._scales:
+            if values := [own[column] for row in rows if column in (own := self.results[prompt][row].values)]:
+                means[column] = Running(fmean(values), self._is_rate(column), unscored=len(rows) - len(values))
+        return means
+
+    def _is_rate(self, column: str) -> bool:
+        return column in self._labelled or (self._scales[column].pass_fail is not False and column not in self._graded)
+
+    def _values(self, trial: Trial) -> dict[str, float]:
+        scores = {column: own.value for column, own in trial.scores.items() if own.value is not None}
+        return {column: self._number(column, value) for column, value in scores.items()}
+
+    def _number(self, column: str, value: float | str) -> float:
+        if not isinstance(value, str):
+            if value not in (0, 1):
+                self._graded.add(column)
+            return value
+        self._labelled.add(column)
+        try:
+            return self._scales[column].label_values(column, [value])[label_key(value)]
+        except UsageError:
+            fix = f'Say it with passing={{"{column}": ["LABEL"]}} in the Eval.'
+            raise UsageError(f"Which label of '{column}' passes, such as '{value}'? {fix}") from None
+
+    def _merit(self, values: Mapping[str, float]) -> float:
         """The first metric counts twice as much as all the others together."""
-        first, *others = (self._on_metric(bound.metric, run, trial) for bound in self._job.plan.metrics)
+        first, *others = (self._on_metric(bound.metric.name, values) for bound in self._job.plan.metrics)
         return _FIRST_METRICS_WEIGHT * first + (1 - _FIRST_METRICS_WEIGHT) * fmean(others) if others else first
 
-    def _on_metric(self, metric: Metric, run: Run, trial: Trial) -> float:
-        columns = [name for name in trial.scores if name == metric.name or name.startswith(f"{metric.name}.")]
-        return fmean([self._on_column(name, run, trial) for name in columns] or [0.0])
+    def _on_metric(self, metric: str, values: Mapping[str, float]) -> float:
+        keys = [column for column in self._scales if column.startswith(f"{metric}.")]
+        return fmean(self._on_column(name, values[name]) if name in values else 0.0 for name in keys or [metric])
 
-    def _on_column(self, column: str, run: Run, trial: Trial) -> float:
-        scale, value = run.record.metrics[column].scale, trial.scores[column].value
-        if value is None:
-            return 0.0
-        if isinstance(value, str):
-            return scale.label_values(column, [value])[label_key(value)]
-        if column not in self._ranges:  # with none declared, the first scores stand for it
-            seen = [own for each in run.trials if each.scores and isinstance(own := each.scores[column].value, float)]
-            self._ranges[column] = (min(0.0, *seen), max(seen)) if scale.low is None else (scale.low, scale.high or 0)
-        low, high = self._ranges[column]
-        share = (value - low) / (high - low or 1.0)
+    def _on_column(self, column: str, value: float) -> float:
+        scale = self._scales[column]
+        if column in self._labelled:
+            return value
+        if self._is_rate(column):
+            share = value
+        elif scale.low is None or scale.high is None:  # any score can be beaten, and is better than an error
+            share = (1 + value / (abs(value) + self._usual_sizes.get(column, 1.0))) / 2
+        else:
+            share = (value - scale.low) / (scale.high - scale.low or 1.0)
         return share if scale.direction(column) > 0 else 1 - share
 
     def _report(self, row: int, trial: Trial) -> dict[str, Any]:
