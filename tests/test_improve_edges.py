@@ -4,6 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
+from conftest import record_of, same
 from conftest import rows_of as rows_of_file
 from provider import Fault, Reply
 from test_improve import FLAGS, STRONG, WRITER, answer, cases, named, serve, spec, writer_calls
@@ -228,10 +229,24 @@ def test_a_prompt_that_passes_every_case_is_left_alone(cli, provider):
     "reply", ["````\n{}\n````", "```text\n{}\n```", "```\nAnswer.\n```\nor rather\n```\nReply.\n```\nGood luck."]
 )
 def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply):
-    draft = f"{STRONG}\n```json\n[1]\n```"
+    draft = f"{STRONG} Use <thinking>x</thinking>, and \\boxed{{y}}.\n```json\n[1]\n```"
     serve(provider, [Reply(reply.replace("{}", draft)), Reply(f"```\n{draft}\n```")])
-    cli(*FLAGS, "--name", "tuned", on=spec(60))
-    assert Path("prompts/tuned.md").read_text() == draft
+    cli(*FLAGS, "--name", "tuned.v2", on=spec(60))
+    assert Path("prompts/tuned.v2.md").read_text() == draft
+    cli("--model", "gpt-4o-mini", "--prompt", "tuned.v2", "--limit", 1, "--name", "again", on=spec(60))
+    assert record_of("again")["prompt"] == "tuned.v2"
+
+
+def test_a_metric_that_fails_on_the_drafts_answers_could_hide_a_loss(cli, provider):
+    def safe(question: str, prompt: str) -> bool:
+        if "Think twice" in prompt and "1" in question:
+            raise ValueError("the judge refused")
+        return True
+
+    serve(provider, gain=0.5)
+    ran = cli(*FLAGS, on=spec(60, metrics=[same, safe]))
+    assert ran.code == 3
+    assert "but too many cases are unscored on safe. Keep the original" in ran.out
 
 
 def test_a_value_inside_a_json_cell_is_a_copy_too():

@@ -83,13 +83,12 @@ class Improvement:
 
     @property
     def deciding(self) -> Comparison | None:
-        """That of the first metric. Of one that returns a dict, that of the first key with a verdict."""
+        """That of the first metric. Of one that returns a dict, that of the key with the clearest change."""
         if self.analysis is None:
             return None
-        first = self.analysis.comparisons[0]
-        metric = first.scoreboard.metric.partition(".")[0]
+        metric = self.analysis.comparisons[0].scoreboard.metric.partition(".")[0]
         own = [each for each in self.analysis.comparisons if each.scoreboard.metric.partition(".")[0] == metric]
-        return next((each for each in own if each.overall.verdict != "unclear"), first)
+        return min(own, key=lambda each: (each.overall.verdict != "better", each.overall.p_value))
 
     @property
     def losses(self) -> list[Comparison]:
@@ -99,7 +98,12 @@ class Improvement:
         ]
 
     @property
+    def unchecked(self) -> list[Comparison]:
+        """The metrics with so many unscored cases that they could hide a loss."""
+        return [each for each in (self.analysis.comparisons if self.analysis else ()) if each.is_partial]
+
+    @property
     def verdict(self) -> str:
         """A gain on one metric that costs a loss on another is the user's to weigh, and so is `unclear`."""
         said = self.deciding.overall.verdict if self.deciding else "unclear"
-        return "unclear" if said == "better" and self.losses else said
+        return "unclear" if said == "better" and (self.losses or self.unchecked) else said

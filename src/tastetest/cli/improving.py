@@ -39,5 +39,5 @@ def improve(arguments: Namespace) -> int:
         show(improvement.describe(result))
     runs = [each.run for each in result.analysis.runs] if result.analysis else []
     if unscored := sum(not trial.scored for run in runs for trial in run.trials):
-        log.warning(f"Unscored in the final test: {plural(unscored, 'row')}. The verdict allows for them.")
+        log.warning(f"Unscored in the final test: {plural(unscored, 'row')}. Their `error` column says why.")
     return UNSCORED if unscored else DONE

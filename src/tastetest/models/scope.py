@@ -60,6 +60,7 @@ class Scope:
     """The names of all the variant's settings, those that the task passes on by itself too."""
     replay: bool = True
     may_call: bool = True
+    splits_reasoning: bool = True
     format_1_key: str = ""
     stalls: Stalls | None = None
     on_request: Callable[[str | None, Request], None] | None = None
@@ -168,8 +169,9 @@ class Scope:
             call.adjustments = request.adjustments
             call.messages, call.settings = request.protocol.read_request(request.body)
         call.reply = reply = answer.reply
-        reply.text, thought = split_reasoning(reply.text)
-        reply.reasoning = reply.reasoning or thought
+        if self.splits_reasoning:
+            reply.text, thought = split_reasoning(reply.text)
+            reply.reasoning = reply.reasoning or thought
         return answer
 
     def give_up_waiting(self, requests: Sequence[Request] | None = None) -> None:

@@ -84,8 +84,9 @@ def describe(result: Improvement) -> Iterator[Block]:
     if result.verdict == "better":
         yield Heading(f"{name} is better on the sealed cases: {figures}. Run it with --prompt {quote(name)}")
     elif pair.overall.verdict == "better":
-        worse = listed(each.scoreboard.metric for each in result.losses)
-        yield Heading(f"{name} gains on the sealed cases ({figures}), but is worse on {worse}. {keep}")
+        catch = "is worse" if result.losses else "too many cases are unscored"
+        metrics = listed(each.scoreboard.metric for each in result.losses or result.unchecked)
+        yield Heading(f"{name} gains on the sealed cases ({figures}), but {catch} on {metrics}. {keep}")
     else:
         said = "is worse" if result.verdict == "worse" else "is not shown to be better"
         yield Heading(f"{name} {said} on the sealed cases: {figures}. {keep}")

@@ -32,10 +32,16 @@ def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
             text = _read(name, spec.home / text)
         elif not isinstance(text, str | list | dict):
             raise UsageError(f"The prompt '{name}' is a {type(text).__name__}. Give its text, or a file's Path.")
-        stem = Path(name).stem
-        is_ambiguous = stem in spec.prompts or [Path(other).stem for other in names].count(stem) > 1
+        stem = _stem(name, spec)
+        is_ambiguous = stem in spec.prompts or [_stem(other, spec) for other in names].count(stem) > 1
         prompts.append(Prompt(name if name in spec.prompts or is_ambiguous else stem, text))
     return prompts
+
+
+def _stem(name: str, spec: EvalSpec) -> str:
+    """A saved prompt goes by its name, which may hold a dot."""
+    is_path = any(os.path.isfile(path) for path in (name, spec.home / name))  # noqa: PTH113
+    return Path(name).stem if is_path else name
 
 
 def _file(name: str, spec: EvalSpec, options: Options) -> Path:

@@ -24,8 +24,16 @@ Phrase = tuple[str, ...]
 
 
 class DraftRules:
-    def __init__(self, original: str, cases: Table, columns: Sequence[str], identities: Sequence[str]) -> None:
+    def __init__(
+        self,
+        original: str,
+        cases: Table,
+        columns: Sequence[str],
+        identities: Sequence[str],
+        settings: Collection[str] = (),
+    ) -> None:
         """`columns` hold the cases' texts and answers. Rows that share an identity count as one case."""
+        self._cases, self._settings = cases, settings
         self._original, self._in_original = original, set(_phrases(words(original)))
         self._cells = [
             [tuple(words(text)) for name in columns for text in _texts(cases.columns[name][row])]
@@ -45,7 +53,7 @@ class DraftRules:
         wanted, found = _placeholders(self._original), _placeholders(draft)
         if lost := [name for name in wanted if name not in found]:
             return f"it lacks the placeholder {lost[0]}"
-        if added := [name for name in placeholders([draft]) if f"{{{name}}}" not in wanted]:
+        if added := [name for name in placeholders([draft]) if f"{{{name}}}" not in wanted and self._is_filled(name)]:
             return f"it adds the placeholder {{{added[0]}}}"
         # A short answer could be any word, so it counts only where the writer has read it.
         short = {cell for row in shown for cell in self._cells[row] if not _is_small_number(cell)}
@@ -53,6 +61,10 @@ class DraftRules:
             if 0 < self._cases_with[hash(phrase)] < _SHARED_BY and (len(phrase) >= _TELLING_WORDS or phrase in short):
                 return "it copies the text or the answer of a case"
         return None
+
+    def _is_filled(self, name: str) -> bool:
+        """Other braces, as in LaTeX, stay text."""
+        return bool(self._cases.find(name)) or name in self._settings
 
 
 def placeholder_list(prompt: str) -> str:

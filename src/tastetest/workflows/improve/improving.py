@@ -106,7 +106,9 @@ class _Improving:
             plan.cases.find(each.metric.column) for each in plan.metrics if isinstance(each.metric, Classification)
         ]
         columns = [name for name in plan.cases.columns if name not in ("id", plan.by, *classes)]
-        return DraftRules(self._job.original.text, plan.cases, columns, self._job.split.identities)
+        return DraftRules(
+            self._job.original.text, plan.cases, columns, self._job.split.identities, plan.variants[0].settings
+        )
 
     async def _measure(self, trier: Trier, rows: Sequence[int]) -> Sizes:
         """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""

@@ -10,6 +10,7 @@ from itertools import count
 from typing import Any
 
 from ...core.errors import Halted, LimitReached, RowError, UsageError
+from ...core.reasoning import split_reasoning
 from ...core.secrets import mask
 from ...models.call_store import TRIAL_KEY_CHARS
 from ...models.complete import complete
@@ -64,7 +65,7 @@ class Writer:
             # A task may put its own text right after the prompt, so the space at the end is kept.
             draft = mask(found or "") + prompt[len(prompt.rstrip()) :]
             if found is None:
-                problem: str | None = "it has words outside the backticks"
+                problem: str | None = "it is not alone between two lines of backticks"
             else:
                 problem = "it was tried before" if draft in tried else self._rules.problem(draft, self._shown)
             if problem is None:
@@ -87,7 +88,7 @@ class Writer:
 
     async def _ask(self, turns: list[dict[str, str]], cap: int | None) -> str | None:
         session, key = self._session, f"{WRITER_KEY}{next(self._turns)}".ljust(TRIAL_KEY_CHARS, "_")
-        scope = Scope(session.gateway, key, model=self._model)
+        scope = Scope(session.gateway, key, model=self._model, splits_reasoning=False)
         ask = partial(complete, turns, system=_INSTRUCTIONS, max_tokens=cap)
         result = await session.user_code.call(ask, scope, Place.LOOP)
         session.gateway.finish_trial(key, is_typical=False)
@@ -110,11 +111,15 @@ def usual_cost(model: str) -> float | None:
 
 
 def _unfenced(reply: str) -> str | None:
-    """The prompt in a reply. None where several fenced blocks stand among other words, so that its end is unclear."""
+    """The prompt in a reply. None where its fences leave unclear where it starts or ends."""
     reply = reply.replace("\r\n", "\n").strip()
+    if not _FENCE.match(reply):  # inside the fence, a tag such as <thinking> is part of the prompt
+        reply = split_reasoning(reply)[0]
     fences = list(_FENCE.finditer(reply))
-    if len(fences) < 2:
+    if not fences:
         return reply
+    if len(fences) % 2:
+        return None
     if len(fences) > 2 and (fences[0].start() > 0 or fences[-1].end() < len(reply)):
         return None
     return reply[fences[0].end() : fences[-1].start()].strip()
