@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from provider import Reply
-from test_improve import FLAGS, WRITER, answer, named, serve, spec
+from test_improve import FLAGS, STRONG, WRITER, answer, named, serve, spec
 
 from tastetest.core.table import Table
 from tastetest.workflows.improve.looks import Looks
@@ -122,3 +122,10 @@ def test_an_interrupted_final_test_gives_no_verdict_and_goes_on_later(cli, provi
     assert not Path("prompts/tuned.md").exists()
     result = cli(*command, on=spec(60, task=task)).json
     assert (result["verdict"], result["sealed_test"]) == ("better", 1)
+
+
+def test_a_search_that_could_go_on_stops_in_time_for_a_whole_final_test(cli, provider):
+    serve(provider, [f"{STRONG} Style {n}." for n in range(99)], gain=0.2)
+    ran = cli(*FLAGS, "--max-calls", 300, "--json", on=spec())
+    assert ran.json["drafts"] > 1
+    assert (ran.code, ran.json["n"]) == (0, ran.json["outlook"]["tested"])
