@@ -242,7 +242,7 @@ def test_a_case_stays_on_its_side_when_rows_are_added_moved_or_renumbered(number
     def sides(chosen, spelling):
         rows = [{"id": place, "text": spelling.format(n), "document": n // 7} for place, n in enumerate(chosen)]
         parts = split(Table.from_rows(rows, "cases"), ["text"], "document" if has_clusters else None)
-        assert sorted(sealed_rows(parts.sealed) + parts.open) == list(range(len(chosen)))
+        assert sorted(chosen[row] for row in sealed_rows(parts.sealed) + parts.open) == sorted(set(chosen))
         return {chosen[row] for row in sealed_rows(parts.sealed)}, {chosen[row] for row in parts.open}
 
     sealed, opened = sides(numbers, "Case {}")

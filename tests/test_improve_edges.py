@@ -1,5 +1,6 @@
 """The less usual paths of `evals.py improve`: its limits, its seal, and its count of earlier tests."""
 
+import json
 import random
 from pathlib import Path
 
@@ -268,3 +269,41 @@ def test_the_final_test_shrinks_to_fit_a_draft_that_takes_more_calls(cli, provid
     assert (ran.code, ran.json["verdict"]) == (0, "better")
     assert 12 <= ran.json["n"] < ran.json["outlook"]["tested"]
     assert len(provider.calls) <= 700
+
+
+def test_a_search_that_could_go_on_stops_in_time_for_a_whole_final_test(cli, provider):
+    serve(provider, [f"{STRONG} Style {n}." for n in range(99)], gain=0.2)
+    ran = cli(*FLAGS, "--max-calls", 300, "--json", on=spec())
+    assert ran.json["drafts"] > 1
+    assert (ran.code, ran.json["n"]) == (0, ran.json["outlook"]["tested"])
+
+
+def test_rows_with_the_same_inputs_are_one_case(cli, provider):
+    serve(provider, gain=0.5)
+    rows = [row | {"id": f"{row['id']}-{copy}"} for row in cases(50) for copy in range(5)]
+    result = cli(*FLAGS, "--json", on=spec(rows=rows)).json
+    asked = [row["question"] for row in rows_of_file(result["files"][0])]
+    assert 20 < result["n"] == len(asked) == len(set(asked))
+
+
+def test_a_prompt_that_is_a_list_is_improved_as_json(cli, provider):
+    async def task(question: str, model: str, prompt: list) -> str:
+        return await answer(question, model, prompt[0]["content"])
+
+    better = [{"role": "system", "content": "Think twice."}]
+    serve(provider, ["Think twice.", '{"content": "Think twice."}', json.dumps(better)], gain=0.5)
+    chosen = spec(60, task=task)
+    chosen.prompts = {"weak": [{"role": "system", "content": "Answer."}]}
+    result = cli(*FLAGS, "--name", "tuned", "--json", on=chosen).json
+    assert result["verdict"] == "better"
+    assert result["refused"]["it is not a JSON list, as the prompt was"] >= 2
+    assert json.loads(Path("prompts/tuned.json").read_text()) == better
+    assert cli("--model", "gpt-4o-mini", "--prompt", "tuned", "--limit", 1, on=chosen).code == 0
+    assert provider.calls[-1].system == "Think twice."
+
+
+def test_more_metrics_need_a_larger_gain(cli, provider):
+    one, three = (
+        cli(*FLAGS, "--estimate", "--json", on=spec(metrics=list(map(named, range(count))))).json for count in (1, 3)
+    )
+    assert three["smallest_gain"] == pytest.approx(one["smallest_gain"] * 1.155, rel=0.01)

@@ -12,14 +12,14 @@ _USUAL_CHANGE = 0.25
 """The share of pass/fail cases that a new prompt is taken to change, one way or the other."""
 
 
-def smallest_gain(cases: int, look: int) -> float:
+def smallest_gain(cases: int, look: int, metrics: int) -> float:
     """The gain in a pass rate that so many cases would show four times in five."""
-    return float(evidence_needed(look) * (_USUAL_CHANGE / cases) ** 0.5)
+    return float(evidence_needed(look, metrics) * (_USUAL_CHANGE / cases) ** 0.5)
 
 
-def cases_to_show(gain: float, look: int) -> float:
+def cases_to_show(gain: float, look: int, metrics: int) -> float:
     """The reverse of `smallest_gain`."""
-    return _USUAL_CHANGE * (evidence_needed(look) / gain) ** 2
+    return _USUAL_CHANGE * (evidence_needed(look, metrics) / gain) ** 2
 
 
 @dataclass

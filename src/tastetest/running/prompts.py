@@ -1,5 +1,6 @@
 """The prompts of a run: where each comes from, and its `{placeholders}`."""
 
+import json
 import os
 import re
 from collections import ChainMap
@@ -29,7 +30,9 @@ def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
     for name in names:
         text = spec.prompts[name] if name in spec.prompts else _file(name, spec, options)
         if isinstance(text, Path):
+            is_saved_json = name not in spec.prompts and text.suffix == ".json" and text.stem == name
             text = _read(name, spec.home / text)
+            text = _parse(name, text) if is_saved_json else text
         elif not isinstance(text, str | list | dict):
             raise UsageError(f"The prompt '{name}' is a {type(text).__name__}. Give its text, or a file's Path.")
         stem = _stem(name, spec)
@@ -45,7 +48,8 @@ def _stem(name: str, spec: EvalSpec) -> str:
 
 
 def _file(name: str, spec: EvalSpec, options: Options) -> Path:
-    saved = [folder / "prompts" / f"{name}.md" for folder in (options.folder(spec.project), spec.project / "evals")]
+    folders = (options.folder(spec.project), spec.project / "evals")
+    saved = [folder / "prompts" / f"{name}{suffix}" for folder in folders for suffix in (".md", ".json")]
     for path in (Path(name), spec.home / name, *saved):
         if os.path.isfile(path):  # noqa: PTH113, since Path's own raises for a name that is too long
             return path.absolute()
@@ -60,6 +64,14 @@ def _read(name: str, path: Path) -> str:
     if "\0" in text:
         raise UsageError(f"The prompt '{name}' is not UTF-8 text. Save it as UTF-8.")
     return text
+
+
+def _parse(name: str, text: str) -> Any:
+    """`improve` saves a prompt that is a list or a dict as JSON."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"The prompt '{name}' is not valid JSON ({error}). Correct it.") from None
 
 
 def placeholders(texts: Iterable[object]) -> list[str]:

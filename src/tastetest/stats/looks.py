@@ -16,6 +16,6 @@ def look_penalty(look: int) -> int:
     return max(1, look * (look - 1))
 
 
-def evidence_needed(look: int) -> float:
-    """How many standard errors large a gain must be, for this look to show it four times in five."""
-    return NormalDist().inv_cdf(1 - ALPHA / 2 / look_penalty(look)) + NormalDist().inv_cdf(_POWER)
+def evidence_needed(look: int, metrics: int) -> float:
+    """How many standard errors large a gain must be, for this look at so many metrics to show it four times in five."""
+    return NormalDist().inv_cdf(1 - ALPHA / 2 / look_penalty(look) / metrics) + NormalDist().inv_cdf(_POWER)

@@ -4,7 +4,6 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from ...core.table import Table
@@ -31,9 +30,10 @@ class DraftRules:
         columns: Sequence[str],
         identities: Sequence[str],
         settings: Collection[str] = (),
+        kind: type = str,
     ) -> None:
         """`columns` hold the cases' texts and answers. Rows that share an identity count as one case."""
-        self._cases, self._settings = cases, settings
+        self._cases, self._settings, self._kind = cases, settings, kind
         self._original, self._in_original = original, set(_phrases(words(original)))
         self._cells = [
             [tuple(words(text)) for name in columns for text in _texts(cases.columns[name][row])]
@@ -50,6 +50,8 @@ class DraftRules:
             return "it is empty"
         if len(draft) > max(_LONGEST_DRAFT, 2 * len(self._original)):
             return "it is too long"
+        if self._kind is not str and not isinstance(_parsed(draft), self._kind):
+            return f"it is not a JSON {'list' if self._kind is list else 'object'}, as the prompt was"
         wanted, found = _placeholders(self._original), _placeholders(draft)
         if lost := [name for name in wanted if name not in found]:
             return f"it lacks the placeholder {lost[0]}"
@@ -78,10 +80,15 @@ def _placeholders(prompt: str) -> list[str]:
 
 def _texts(cell: str) -> list[str]:
     """A cell that holds a JSON list or object is as many cells as it has values."""
-    if cell.lstrip().startswith(("[", "{")):
-        with suppress(ValueError, RecursionError):
-            return list(_values(json.loads(cell)))
-    return [cell]
+    value = _parsed(cell) if cell.lstrip().startswith(("[", "{")) else None
+    return [cell] if value is None else list(_values(value))
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return None
 
 
 def _values(value: Any) -> Iterator[str]:

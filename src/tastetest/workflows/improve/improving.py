@@ -23,7 +23,7 @@ from .checking import DraftRules
 from .looks import Looks
 from .notes import notes_by_row
 from .preparing import Job
-from .ration import Amount, RationedGateway
+from .ration import Amount, RationedGateway, rationed
 from .seal import rows_of
 from .search import Search
 from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
@@ -61,8 +61,7 @@ class _Improving:
             raise
 
     async def _run(self, session: Session) -> Improvement:
-        job, gateway = self._job, session.gateway
-        assert isinstance(gateway, RationedGateway)
+        job, gateway = self._job, rationed(session)
         session.blames_prompt = True
         costs = self._journal.earlier_costs()
         gateway.paid_earlier = Amount(len(costs), sum(costs))
@@ -101,14 +100,13 @@ class _Improving:
 
     def _rules(self) -> DraftRules:
         """A class or a category may be named in a prompt, however few cases have it."""
-        plan = self._job.plan
+        job, plan = self._job, self._job.plan
         classes = [
             plan.cases.find(each.metric.column) for each in plan.metrics if isinstance(each.metric, Classification)
         ]
         columns = [name for name in plan.cases.columns if name not in ("id", plan.by, *classes)]
-        return DraftRules(
-            self._job.original.text, plan.cases, columns, self._job.split.identities, plan.variants[0].settings
-        )
+        settings = plan.variants[0].settings
+        return DraftRules(job.original.text, plan.cases, columns, job.split.identities, settings, job.kind)
 
     async def _measure(self, trier: Trier, rows: Sequence[int]) -> Sizes:
         """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""
@@ -128,8 +126,7 @@ class _Improving:
 
     async def _test(self, session: Session, chosen: Prompt, sizes: Sizes) -> list[Run]:
         """The original and the chosen prompt on the sealed cases, saved as two ordinary experiments."""
-        job, plan, gateway = self._job, self._job.plan, session.gateway
-        assert isinstance(gateway, RationedGateway)
+        job, plan, gateway = self._job, self._job.plan, rationed(session)
         identities = job.identities(sizes)
         name = digest(self._journal.id, chosen.text, identities)[:16]
         look = Looks(plan.project).take(name, identities, chosen.name, plan.name, job.inputs)
@@ -153,7 +150,7 @@ class _Improving:
             raise runner.halted
         if runner.halted:
             log.warning(f"The final test was cut short: {runner.halted}.")
-        await gateway.allow(job.limit, unseen_calls=0 if runner.halted else unseen)
+        gateway.used += Amount(0 if runner.halted else unseen)
         for variant, run in zip(variants, runs, strict=True):
             run.record.sealed_test = look
             destinations[variant.name].publish(run)

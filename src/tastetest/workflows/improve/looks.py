@@ -33,10 +33,13 @@ class Looks:
     def _tests(self) -> list[_Test]:
         if not self._path.is_file():
             return []
-        try:
-            return [_Test(**json.loads(line)) for line in self._path.read_bytes().splitlines() if line.strip()]
-        except (ValueError, TypeError):
-            raise UsageError(f"{self._path} is damaged. Restore it, or delete the line that is not whole.") from None
+        tests = []
+        for number, line in enumerate(self._path.read_bytes().splitlines(), 1):
+            try:
+                tests += [_Test(**json.loads(line))] if line.strip() else []
+            except (ValueError, TypeError):
+                raise UsageError(f"{self._path}, line {number} is damaged. Restore the file, as from git.") from None
+        return tests
 
     def columns(self, eval_name: str) -> list[str]:
         """Those by which the eval's last test knew its cases. Empty if it has had none."""

@@ -1,5 +1,6 @@
 """All that can be settled, and refused, before `improve` makes a call."""
 
+import json
 import math
 from dataclasses import dataclass, replace
 from itertools import count
@@ -13,6 +14,7 @@ from ...running.options import Options
 from ...running.plan import Plan, input_columns, plan_run, prompt_columns
 from ...running.prompts import placeholders
 from ...running.spec import EvalSpec
+from ...scoring.classification import Classification
 from ...store.names import check_name, file_name, short_path
 from ..estimate import estimate
 from .looks import Looks
@@ -33,6 +35,9 @@ class Job:
 
     plan: Plan
     original: Prompt
+    """As text. A list or a dict is written as JSON."""
+    kind: type
+    """That of the prompt which the task takes: str, list or dict."""
     writer: str
     limit: Amount
     inputs: list[str]
@@ -44,7 +49,8 @@ class Job:
         """The user's variant, with this prompt."""
         (own,) = self.plan.variants
         others = {name: value for name, value in own.settings.items() if name not in ("model", "prompt")}
-        return Variant.of(own.model, prompt, others)
+        given = prompt if self.kind is str else Prompt(prompt.name, json.loads(prompt.text))
+        return Variant.of(own.model, given, others)
 
     def identities(self, sizes: Sizes) -> list[str]:
         """Of the cases of the final test."""
@@ -61,17 +67,23 @@ def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int
         raise UsageError("improve works on one variant. Give --model, --prompt and each --set at most once.")
     (variant,) = plan.variants
     original = variant.prompt
-    if original is None or not isinstance(original.text, str):
-        raise UsageError("improve rewrites text, and this prompt is a list or a dict. Give it as one text.")
+    assert original
+    kind = next(each for each in (str, list, dict) if isinstance(original.text, each))
+    if kind is not str:
+        try:
+            original = Prompt(original.name, json.dumps(original.text, ensure_ascii=False, indent=2))
+        except (TypeError, ValueError) as error:
+            raise UsageError(f"improve rewrites a prompt as text or JSON, and this is neither: {error}.") from None
     for metric in (bound.metric for bound in plan.metrics if not bound.metric.scale.labels):
         metric.scale.direction(metric.name)  # asks which way is better, if it has to
 
     inputs = _inputs(spec, plan, original.text)
     parts = split(plan.cases, inputs, plan.cluster)
-    _check_enough(parts, plan.cluster)
+    _check_enough(parts, plan)
     limit = Amount(max_calls or DEFAULT_MAX_CALLS, options.max_cost or math.inf)
     writer = writer or variant.model or default_model("--writer-model")
-    return Job(plan, original, writer, limit, inputs, parts, _prompt_file(spec, plan, original))
+    prompt_file = _prompt_file(spec, plan, original, ".md" if kind is str else ".json")
+    return Job(plan, original, kind, writer, limit, inputs, parts, prompt_file)
 
 
 def _inputs(spec: EvalSpec, plan: Plan, prompt: str) -> list[str]:
@@ -83,36 +95,42 @@ def _inputs(spec: EvalSpec, plan: Plan, prompt: str) -> list[str]:
     return inputs or [name for name in plan.cases.columns if name != "id"] or ["id"]
 
 
-def _check_enough(parts: Split, cluster: str | None) -> None:
+def _check_enough(parts: Split, plan: Plan) -> None:
     units = len(parts.sealed) + parts.open_units
     if units >= _FEWEST_CASES and len(parts.sealed) >= FEWEST_SEALED and len(parts.open) >= FEWEST_OPEN:
         return
-    noun = f"values of '{cluster}'" if cluster else "different cases"
+    noun = f"values of '{plan.cluster}'" if plan.cluster else "different cases"
     raise UsageError(
         f"The dataset has {units} {noun}, too few to search on some and prove a gain on the rest. improve needs at "
-        f"least {max(_FEWEST_CASES, units + 10)}, and about {_cases_for_a_worthwhile_gain(1)} to show a gain of "
+        f"least {max(_FEWEST_CASES, units + 10)}, and about {_cases_for_a_worthwhile_gain(plan, 1)} to show a gain of "
         f"{_WORTHWHILE_GAIN * 100:g} points. `evals.py generate` drafts more."
     )
 
 
-def _cases_for_a_worthwhile_gain(look: int) -> int:
-    return int(round(cases_to_show(_WORTHWHILE_GAIN, look) / SEALED_SHARE, -1))
+def _tests(plan: Plan) -> int:
+    """A classifier is compared on macro-F1 too. The keys of a dict are not known before the run."""
+    return sum(1 + isinstance(bound.metric, Classification) for bound in plan.metrics)
 
 
-def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt) -> Path:
+def _cases_for_a_worthwhile_gain(plan: Plan, look: int) -> int:
+    return int(round(cases_to_show(_WORTHWHILE_GAIN, look, _tests(plan)) / SEALED_SHARE, -1))
+
+
+def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt, suffix: str) -> Path:
     folder = short_path(plan.folder / "prompts")
 
     def is_free(name: str) -> bool:
-        return name not in (*spec.prompts, original.name) and not (folder / f"{name}.md").exists()
+        is_saved = any((folder / f"{name}{each}").exists() for each in (".md", ".json"))
+        return name not in (*spec.prompts, original.name) and not is_saved
 
     if plan.options.name:
-        name = check_name(plan.options.name.removesuffix(".md"))
+        name = check_name(plan.options.name.removesuffix(suffix))
         if not is_free(name):
             raise UsageError(f"There is already a prompt '{name}', and none is overwritten. Choose another --name.")
     else:
         start = f"{file_name(original.name).partition('-improved')[0]}-improved"
         name = next(filter(is_free, (start if number == 1 else f"{start}-{number}" for number in count(1))))
-    return folder / f"{name}.md"
+    return folder / f"{name}{suffix}"
 
 
 def outlook(job: Job) -> Outlook:
@@ -138,8 +156,8 @@ def outlook(job: Job) -> Outlook:
         tested=sizes.tested_cases,
         searched=sizes.searched,
         look=look,
-        smallest_gain=smallest_gain(len(sizes.tested), look),
-        cases_for_ten_points=_cases_for_a_worthwhile_gain(look),
+        smallest_gain=smallest_gain(len(sizes.tested), look, _tests(job.plan)),
+        cases_for_ten_points=_cases_for_a_worthwhile_gain(job.plan, look),
         max_calls=int(job.limit.calls),
         max_cost=job.plan.options.max_cost,
         cost_range=(min(costs[0], job.limit.cost), min(costs[1], job.limit.cost)) if has_prices else None,

@@ -8,6 +8,7 @@ from ...core.threads import on_loop
 from ...models.endpoint import Answer
 from ...models.gateway import Gateway
 from ...models.request import Request
+from ...running.session import Session
 
 WRITER_KEY = "writer"
 """How the key of each of the writer's calls starts."""
@@ -48,11 +49,10 @@ class RationedGateway(Gateway):
         """By the run that is being resumed."""
         self._ceiling = self._replayed = Amount()
 
-    async def allow(self, ceiling: Amount, unseen_calls: int = 0) -> None:
-        """Let `used` grow to `ceiling`. `unseen_calls` stand for trials that made no visible call."""
+    async def allow(self, ceiling: Amount) -> None:
+        """Let `used` grow to `ceiling`."""
 
         async def on_own_loop() -> None:
-            self.used += Amount(unseen_calls)
             self._ceiling = ceiling
             self._limit_cost()
 
@@ -85,3 +85,9 @@ class RationedGateway(Gateway):
         if left.calls > 0:
             self.used, self._replayed = self.used + left, self._replayed + left
             self._limit_cost()
+
+
+def rationed(session: Session) -> RationedGateway:
+    """The gateway of `improve`'s session."""
+    assert isinstance(session.gateway, RationedGateway)
+    return session.gateway

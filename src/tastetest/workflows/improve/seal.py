@@ -11,7 +11,7 @@ from ...scoring.text import words
 SEALED_SHARE = 0.6
 """More than half, since a gain that cannot be shown is of no use, however well it was searched for."""
 Unit = list[int]
-"""The rows of cases that stay together: a cluster, or cases with the same inputs."""
+"""The rows of cases that stay together: a cluster, or a single case."""
 
 
 def case_identities(cases: Table, inputs: Sequence[str]) -> list[str]:
@@ -50,7 +50,16 @@ def split(cases: Table, inputs: Sequence[str], cluster: str | None) -> Split:
     for row, (identity, own) in enumerate(zip(identities, clusters, strict=True)):
         units[digest("seal", own or identity)].append(row)
     sealed = sorted(lot for lot in units if int(lot[:8], 16) / 16**8 < SEALED_SHARE)
-    is_sealed = {identities[row] for lot in sealed for row in units[lot]}
-    # A case that stands in a sealed cluster and in an open one is left out of the search.
-    open_rows = [row for row, identity in enumerate(identities) if identity not in is_sealed]
-    return Split([units[lot] for lot in sealed], open_rows, identities, len(units) - len(sealed))
+    seen: set[str] = set()
+
+    def new(rows: Iterable[int]) -> Unit:
+        """Twins are no further evidence, and one in a sealed cluster keeps the others out of the search."""
+        kept = []
+        for row in rows:
+            if identities[row] not in seen:
+                seen.add(identities[row])
+                kept.append(row)
+        return kept
+
+    tested = [unit for lot in sealed if (unit := new(units[lot]))]
+    return Split(tested, new(range(len(cases))), identities, len(units) - len(sealed))

@@ -18,7 +18,7 @@ from ...core.errors import LimitReached, log
 from ...core.threads import start_thread
 from ...running.session import Session
 from .preparing import MOST_ROUNDS, Job
-from .ration import RationedGateway
+from .ration import rationed
 from .trying import Tried, Trier
 from .writer import Writer
 
@@ -50,8 +50,7 @@ class Search:
         notes: Mapping[int, list[str]],
         report: Callable[[Step], None],
     ) -> None:
-        assert isinstance(session.gateway, RationedGateway)
-        self._job, self._gateway, self._trier, self._writer = job, session.gateway, trier, writer
+        self._job, self._gateway, self._trier, self._writer = job, rationed(session), trier, writer
         self._rows, self._notes, self._report = list(rows), notes, report
         self._random = random.Random(job.plan.options.seed)
         self._loop = asyncio.get_running_loop()

@@ -19,7 +19,7 @@ from ...running.session import Session
 from ...running.transcripts import NotReturned, from_calls
 from ...scoring.metric import AnyText, Parameter
 from .preparing import Job
-from .ration import Amount, RationedGateway
+from .ration import Amount, rationed
 from .sizes import kept_back, with_margin
 
 _FIRST_METRICS_WEIGHT = 2 / 3
@@ -40,8 +40,7 @@ class Tried:
 
 class Trier:
     def __init__(self, session: Session, job: Job) -> None:
-        assert isinstance(session.gateway, RationedGateway)
-        self._job, self._gateway, self._runner = job, session.gateway, Runner(session, job.plan)
+        self._job, self._gateway, self._runner = job, rationed(session), Runner(session, job.plan)
         self.results: defaultdict[str, dict[int, Tried]] = defaultdict(dict)
         """By prompt, and then by row."""
         self._taken: defaultdict[str, Amount] = defaultdict(Amount)
@@ -82,7 +81,7 @@ class Trier:
             run = await self._runner.run(self._variant(prompt), new)
             if self._runner.halted:
                 raise self._runner.halted
-            await self._gateway.allow(ceiling, unseen_calls=sum(not trial.calls for trial in run.trials))
+            self._gateway.used += Amount(sum(not trial.calls for trial in run.trials))  # each counts as one call
             self._taken[prompt] += self._gateway.used - before
             self._scales |= {column: own.scale for column, own in run.record.metrics.items()}
             values = [self._values(trial) for trial in run.trials]

@@ -20,7 +20,7 @@ from ...models.scope import Scope
 from ...running.session import Session
 from ...running.user_code import Place
 from .checking import DraftRules, placeholder_list
-from .ration import WRITER_KEY, RationedGateway
+from .ration import WRITER_KEY, rationed
 
 _ATTEMPTS = 2
 _MOST_FAILED_CALLS = 3
@@ -76,13 +76,11 @@ class Writer:
         return None
 
     def _reply_cap(self, turns: list[dict[str, str]], most_cost: float) -> int | None:
-        gateway = self._session.gateway
-        assert isinstance(gateway, RationedGateway)
         if math.isinf(most_cost):
             return None
         read = len(f"{_INSTRUCTIONS}{turns}".encode(errors="replace")) // _BYTES_PER_TOKEN
         for cap in _REPLY_CAPS:
-            if gateway.used.cost + (price(route(self._model), read, cap) or 0) <= most_cost:
+            if rationed(self._session).used.cost + (price(route(self._model), read, cap) or 0) <= most_cost:
                 return cap
         raise LimitReached("there is no room for another call to the writer")
 
