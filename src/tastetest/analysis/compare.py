@@ -9,7 +9,7 @@ from functools import cached_property
 from ..core.errors import UsageError, listed, log, unknown
 from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
-from ..core.scale import is_usual_label
+from ..core.scale import is_known_label
 from ..core.table import column_key
 from ..store.labels import LABEL
 from .class_difference import macro_f1_difference
@@ -220,7 +220,7 @@ def _shared_metrics(runs: Sequence[Run], truth: str | None) -> list[str]:
 def _looks_scored(run: Run, column: str) -> bool:
     """Whether it holds plain numbers, or labels such as pass and fail."""
     cells = set(run.texts(column)) - {""}
-    return bool(cells) and (all(map(is_plain_number, cells)) or all(map(is_usual_label, cells)))
+    return bool(cells) and (all(map(is_plain_number, cells)) or all(map(is_known_label, cells)))
 
 
 def _compare(

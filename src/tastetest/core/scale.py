@@ -33,11 +33,6 @@ def is_known_label(cell: str) -> bool:
     return label_key(cell) in _PASSING or label_key(cell) in _FAILING
 
 
-def is_usual_label(cell: str) -> bool:
-    """Whether it plainly means a pass or a fail."""
-    return label_key(cell) in _PASSING | _FAILING
-
-
 @dataclass
 class Scale:
     """Labels, or numbers from `low` to `high`. Whatever is None is not known."""

@@ -21,11 +21,6 @@ def encode(body: Mapping[str, Any]) -> list[bytes]:
     return pieces
 
 
-def size_without_files(body: Mapping[str, Any]) -> int:
-    """The size in UTF-8 of the body's JSON, less the data of its files."""
-    return len(json.dumps(_with_marks(body, []), ensure_ascii=False).encode(errors="replace"))
-
-
 async def chunks(pieces: Iterable[bytes]) -> AsyncIterator[memoryview]:
     """The pieces as views that are small enough to hand to a connection."""
     for piece in pieces:

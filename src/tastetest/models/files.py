@@ -31,6 +31,9 @@ _CACHE_CHARS = 48_000_000
 class FileData(str):
     """A file's base64. It is text to `json.dumps`, whereas `bodies.encode` sends its bytes without a copy."""
 
+    pages: int
+    """At least so many: a PDF may keep its pages where they cannot be counted without unpacking it."""
+
     @cached_property
     def encoded(self) -> bytes:
         """The text as it is sent. None of it needs an escape in JSON."""
@@ -58,8 +61,6 @@ class File:
     media_type: str
     data: FileData = field(repr=False)
     digest: str
-    pages: int = 1
-    """At least so many: a PDF may keep its pages where they cannot be counted without unpacking it."""
 
     @cached_property
     def url(self) -> DataUrl:
@@ -133,6 +134,6 @@ def _read(path: Path) -> File:
         raise UsageError(
             f"{path} is not a PNG, JPEG, GIF, WebP or PDF file. Convert it, or put its text into the message."
         )
-    pages = len(_PDF_PAGE.findall(content)) if media_type == PDF else 1
     data = FileData(base64.b64encode(content), "ascii")
-    return File(path, media_type, data, hashlib.sha256(content).hexdigest(), max(pages, 1))
+    data.pages = max(1, len(_PDF_PAGE.findall(content))) if media_type == PDF else 1
+    return File(path, media_type, data, hashlib.sha256(content).hexdigest())

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from ..core.call import Reply
 from ..core.errors import UsageError
-from . import bodies, ollama
+from . import ollama
 from .failures import complaint, describe, error_as_answer
 from .features import Features, adjustments
 from .protocols import WireProtocol, chat, messages, messages_requests, responses
@@ -16,7 +16,6 @@ from .request import CallFailure, Request, Response
 from .routing import Route
 
 _CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
-_BYTES_PER_PAGE = 6000  # as much text as costs what an image does
 _REJECTED = (400, 422, 501)
 
 
@@ -109,12 +108,6 @@ class HostedRequest(Request):
     def as_answer(self, response: Response) -> Response:
         """An error that is really a refusal or a cut-off is scored like one."""
         return error_as_answer(self, response)
-
-    def text_bytes(self) -> int:
-        if not self._question.files:
-            return super().text_bytes()
-        pages = sum(file.pages for file in self._question.files)
-        return bodies.size_without_files(self.body) + pages * _BYTES_PER_PAGE
 
     def read(self, response: Response) -> Reply:
         reply = self._read_in_either_protocol(response)

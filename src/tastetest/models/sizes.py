@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from .files import DataUrl, FileData
+
 _FILE_FIELDS = frozenset({"data", "file_data", "url", "image_url", "video_url", "document_url"})
 _START_OF_FILE = re.compile(r"data:[^,]{0,200};base64,|(?=[A-Za-z0-9+/]{64})")
 _START_OF_PDF = "JVBER"  # "%PDF" in base64
@@ -26,6 +28,9 @@ def text_bytes(value: Any, field: str = "") -> int:
 
 
 def _allowance(encoded: str, start: int) -> int:
+    data = encoded.data if isinstance(encoded, DataUrl) else encoded
+    if isinstance(data, FileData):  # the pages of a file that we read ourselves have been counted
+        return data.pages * _BYTES_PER_FILE
     if not encoded.startswith(_START_OF_PDF, start) and not encoded.startswith("data:application/pdf"):
         return _BYTES_PER_FILE
     size = (len(encoded) - start) * 3 // 4

@@ -165,7 +165,8 @@ def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
     best, sign = (scoreboard.low, -1) if scoreboard.scale.lower_is_better else (scoreboard.high, 1)
     weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
     questions = questions_of([scores]) if weak else {}
-    for _, row in weak[:_FAILURES_SHOWN]:
+    worst_repeats = {scores.keys[row]: row for _, row in reversed(weak)}
+    for row in [row for _, row in weak if worst_repeats[scores.keys[row]] == row][:_FAILURES_SHOWN]:
         trial = scores.run.trials[row]
         why = trial.scores[scoreboard.metric].reason or f"answered: {trial.output.text}"
         verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"

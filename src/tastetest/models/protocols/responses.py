@@ -32,7 +32,7 @@ from .parts import (
 PATH: str = "/responses"
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-_TOOL_CALLS = ("function_call", "custom_tool_call")
+TOOL_CALLS = ("function_call", "custom_tool_call")
 _TOOL_RESULTS = ("function_call_output", "custom_tool_call_output")
 _FINISH_REASONS = {"max_output_tokens": "length", "content_filter": "refusal"}
 _INCOMPLETE_REASONS = {ours: theirs for theirs, ours in _FINISH_REASONS.items()}
@@ -84,7 +84,7 @@ def _read_item(item: Any) -> Message:
         return _read_content(_ROLES[item["role"]], item["content"])
     if kind == "reasoning":
         return Message("assistant", reasoning=_reasoning(item))
-    if kind in _TOOL_CALLS:
+    if kind in TOOL_CALLS:
         return Message("assistant", tool_calls=[_read_tool_call(item)])
     call_id = as_text(item.get("call_id"))
     if kind in _TOOL_RESULTS:
@@ -160,7 +160,7 @@ def read_reply(reply: Any) -> Reply:
 def _provider_tool_calls(output: Any) -> Sequence[ToolCall]:
     calls = []
     for item in map(as_object, output if isinstance(output, list) else ()):
-        if (kind := as_text(item.get("type"))).endswith("_call") and kind not in _TOOL_CALLS:
+        if (kind := as_text(item.get("type"))).endswith("_call") and kind not in TOOL_CALLS:
             given = item.get("arguments") or item.get("action") or {}
             name = as_text(item.get("name")) or kind.removesuffix("_call")
             calls.append(
@@ -196,7 +196,7 @@ def _read_output(items: Any) -> Reply:
     refusals = [part["refusal"] for part in content if part["type"] == "refusal"]
     reasoning = join_thoughts([_reasoning(item) for item in items if item["type"] == "reasoning"])
     answer = Reply(text or "".join(refusals), reasoning=reasoning)
-    if tool_calls := [_read_tool_call(item) for item in items if item["type"] in _TOOL_CALLS]:
+    if tool_calls := [_read_tool_call(item) for item in items if item["type"] in TOOL_CALLS]:
         answer.tool_calls, answer.finish_reason = tool_calls, "tool_calls"
     if refusals:
         answer.finish_reason = "refusal"

@@ -8,9 +8,8 @@ from ..files import PDF, File
 from ..question import Question
 from ..tools import Tool, ToolResult
 from .parts import as_object
+from .responses import TOOL_CALLS
 from .schemas import blames_schema, openai_format
-
-_TOOL_CALLS = ("function_call", "custom_tool_call")
 
 
 def write_request(model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
@@ -84,7 +83,7 @@ def _write_tool(tool: Tool) -> dict[str, Any]:
 def write_step(reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
     """The model's items, its encrypted reasoning included, unchanged, and then an item for each result."""
     ids = (result.id for result in results)
-    items = [item | {"call_id": next(ids)} if item["type"] in _TOOL_CALLS else item for item in reply["output"]]
+    items = [item | {"call_id": next(ids)} if item["type"] in TOOL_CALLS else item for item in reply["output"]]
     return items + [{"type": "function_call_output", "call_id": result.id, "output": result.text} for result in results]
 
 
