@@ -15,6 +15,7 @@ _EXAMPLES = {
     "run": """\
   uv run python evals.py --model gpt-6-luna --model claude-haiku-5-5
   uv run python evals.py --prompt baseline --prompt stepwise --until-decided
+  uv run python evals.py --model gpt-6-luna --model gpt-6.2-sol --model claude-haiku-5-5 --race
   uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
@@ -99,10 +100,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--estimate": _switch("show calls and a cost range, and send no call"),
     "--max-cost": {"type": float, "metavar": "USD", "help": "stop, resumably, before this command spends more"},
     "--until-decided": _switch("stop as soon as the comparison is settled"),
+    "--race": _switch("drop each variant as soon as another is shown to be better on the first metric"),
     "--seed": {
         "type": int,
         "metavar": "N",
-        "help": "of --sample, and of the order of cases under --until-decided (default: 0)",
+        "help": "of --sample, and of the order of cases under --until-decided or --race (default: 0)",
     },
     "--concurrency": {"type": int, "metavar": "N", "help": "at most N rows at once per variant (default: adapts)"},
     "--timeout": {
@@ -154,7 +156,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "running.run",
         "Run an eval, with a CSV for each model, prompt and setting.",
         None,
-        f"--model --prompt --set --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --seed",
+        f"--model --prompt --set --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --race --seed",
     ),
     "score": (
         "running.score",

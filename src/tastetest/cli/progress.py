@@ -25,7 +25,7 @@ def progress_bar(plan: Plan, stack: ExitStack) -> execute.Progress:
     points = cost = 0.0
     scored = unscored = 0
 
-    def watch(trial: Trial) -> None:
+    def watch(trial: Trial, total: int) -> None:
         nonlocal points, cost, scored, unscored
         cost += (trial.usage.cost_usd or 0) + (trial.usage.other_cost_usd or 0) + (trial.usage.judge_cost_usd or 0)
         unscored += not trial.scored
@@ -40,6 +40,6 @@ def progress_bar(plan: Plan, stack: ExitStack) -> execute.Progress:
             parts.append(f"{unscored} unscored")
         if cost:
             parts.append(dollars(cost))
-        bar.update(line, advance=1, description="  ".join(parts))
+        bar.update(line, advance=1, total=total, description="  ".join(parts))
 
     return watch

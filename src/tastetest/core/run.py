@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import UsageError
+from .hashing import digest
 from .scale import Scale
 from .table import Table, as_text, column_key
 from .trial import Score, Trial, Usage
@@ -82,6 +83,31 @@ class MetricRecord:
     unreadable: int = 0
     """How many answers it could not read."""
 
+    @property
+    def grading(self) -> str:
+        """A hash of all that decides which of two answers scores better."""
+        return digest(self.hash, self.judge_model, self.scale.passing, bool(self.scale.lower_is_better))
+
+
+@dataclass
+class RaceRecord:
+    """How a run fared under `--race`."""
+
+    id: str
+    """The same in all the runs of one race."""
+    variant: str
+    variants: int
+    """How many started."""
+    metric: str
+    grading: str
+    """The metric's, at the time. Once `score` has graded in another way, the race no longer speaks for the scores."""
+    after: int
+    """How many cases had counted when it was dropped, or when the race ended. A few more were already running."""
+    dropped_by: str | None = None
+    won: bool = False
+    finished: bool = True
+    """False if calls had to stop before the race was over."""
+
 
 @dataclass
 class OverviewScore:
@@ -144,11 +170,21 @@ class Record:
     groups_not_run: list[str] = field(default_factory=list)
     sealed_test: int = 0
     """For the final test of `improve`: which one it was on these sealed cases, from 1."""
+    race: RaceRecord | None = None
     git_commit: str | None = None
     journal: str = ""
     csv_hash: str = ""
     overview: Overview | None = None
     """As it was when the run was saved. `stored_overview` says whether it still holds."""
+
+    def __post_init__(self) -> None:
+        if self.race is not None and not isinstance(self.race, RaceRecord):  # as JSON has it
+            self.race = RaceRecord(**self.race)
+
+    @property
+    def was_dropped(self) -> bool:
+        """Whether a race showed another variant to be better."""
+        return self.race is not None and self.race.dropped_by is not None
 
 
 @dataclass

@@ -13,6 +13,8 @@ from ..store.journal import Resume
 
 _CONFLICTS = {
     ("batch", "until_decided"): "one sends all calls at once, and the other needs answers as they come",
+    ("batch", "race"): "one sends all calls at once, and the other needs answers as they come",
+    ("race", "until_decided"): "one looks for the best variant, and the other tests each against the first",
     ("limit", "sample"): "one takes the first cases, and the other spreads them",
     ("fresh", "resume"): "one starts over, and the other goes on",
     ("fresh", "cache"): "one takes new samples, and the other reuses old ones",
@@ -44,6 +46,7 @@ class Options:
     batch: bool = False
     max_cost: float | None = None
     until_decided: bool = False
+    race: bool = False
     seed: int = 0
     concurrency: int | None = None
     timeout: float = DEFAULT_TIMEOUT_S

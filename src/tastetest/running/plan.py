@@ -121,6 +121,8 @@ class Plan:
         how_much: tuple[object, ...] = options.repeats, options.limit, options.until_decided, options.seed
         if options.sample:
             how_much += (options.sample,)
+        if options.race:
+            how_much += ("race",)
         return digest(self.name, os.path.realpath(self.cases.source), variants, options.name, how_much)[:10]
 
 

@@ -98,6 +98,7 @@ class Results:
             cases_not_run=len(self._cases) - cases_run + earlier.cases_not_run,
             groups_not_run=sorted(groups_not_run.union(earlier.groups_not_run)),
             sealed_test=earlier.sealed_test,
+            race=earlier.race,
             git_commit=plan.git_commit,
             journal=journal,
         )

@@ -1,7 +1,7 @@
 """The runner: any variant on any cases, as often as asked, under one budget, pacer and journal."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
 from ..core.errors import Halted, log
@@ -16,6 +16,7 @@ from .results import Results
 from .score_columns import ScoreColumns
 from .session import Session
 from .sightings import Sightings
+from .stopping import StoppingRule
 from .worker import Worker
 
 T = TypeVar("T")
@@ -50,12 +51,12 @@ class Runner:
         cases: Sequence[int] | None = None,
         *,
         watch: Watcher | None = None,
-        may_start: Callable[[int], Awaitable[bool]] | None = None,
+        rule: StoppingRule | None = None,
     ) -> Run:
         """Run the variant on `cases`, which are rows of the plan's, in the order given. By default, on all.
 
-        If calls have to stop, the trials not reached are errors in the run. Only `may_start` can leave cases
-        out: it is asked before each one, with the case's place in `cases`, and False ends the run there.
+        If calls have to stop, the trials not reached are errors in the run. Only a `rule` can leave cases out.
+        It sees every trial and is asked before each case, and `cases` must be its order.
         """
         plan, session = self._plan, self._session
         cases = range(len(plan.cases)) if cases is None else cases
@@ -69,6 +70,10 @@ class Runner:
             if not trial.scored and not worker.halted:
                 log.debug(f"{variant.name}, row {plan.cases.row_numbers[case]}: {trial.error}")
             results.add(case, repeat, trial)
+            if rule and self.halted:
+                rule.halt()
+            elif rule:
+                rule.add(variant, case, trial)
             if watch:
                 watch(variant, case, trial)
 
@@ -81,7 +86,7 @@ class Runner:
             repeats = plan.options.repeats
             for number in range(len(cases) * repeats):
                 place, index = divmod(number, repeats)
-                if may_start and index == 0 and not await may_start(place):
+                if rule and index == 0 and not await rule.may_start(variant, place):
                     return
                 while len(running) >= self._sightings.width(variant) or (
                     self._running and self._sightings.one_at_a_time
@@ -105,8 +110,10 @@ class Runner:
             raise errors.exceptions[0] from None
         self.halted = self.halted or session.user_code.interrupted
         if self.halted:
-            results.fill(cases, f"not run: {worker.halted or self.halted}")
-        if may_start:
+            results.fill(rule.due(variant) if rule else cases, f"not run: {worker.halted or self.halted}")
+        if rule and self.halted:
+            rule.halt()  # after Ctrl-C there may be no trial left to tell it
+        if rule:
             results.note_draw(cases)
         return results.run(session.journal.id if session.journal else "", worker.reused_answers)
 

@@ -1,18 +1,21 @@
-"""`--until-decided`: cases in a seeded random order, a bounded look-ahead, and an anytime-valid stop."""
+"""What `--until-decided` and `--race` share: cases in a seeded order, a bounded look-ahead, and a stop."""
 
 import asyncio
 import random
+from abc import ABC, abstractmethod
 from collections import defaultdict
-from statistics import fmean
+from collections.abc import Collection, Mapping, Sequence
 
 from ..core.errors import UsageError
+from ..core.run import Record
 from ..core.trial import Trial
 from ..core.variant import Variant
-from ..stats.intervals import ALPHA
-from ..stats.sequential import Evidence
+from ..scoring.metric import Metric
 from .plan import Plan
 
 LOOK_AHEAD = 16
+CaseScores = Mapping[str, Sequence[float | None]]
+"""By variant, the first metric's score in each repeat of one case. None where it is unscored."""
 
 
 def horizon(cases_done: int) -> int:
@@ -20,72 +23,89 @@ def horizon(cases_done: int) -> int:
     return cases_done + max(LOOK_AHEAD, cases_done // 8)
 
 
-class StoppingRule:
-    """Stops once every later variant is shown better or worse than the first, on the first metric.
+def check_range(metric: Metric, flag: str) -> None:
+    """Refuse a metric of numbers unless both their range and their better end are known."""
+    if metric.scale.labels:
+        return
+    if metric.scale.low is None or metric.scale.high is None:
+        raise UsageError(
+            f"{flag} needs to know the range of '{metric.name}'. Annotate it with `-> bool`, "
+            "or decorate it with @numeric_metric(allowed_values=(low, high))."
+        )
+    metric.scale.direction(metric.name)
 
-    Cases count in their drawn order, not as they finish: quick answers could be the easy ones.
+
+class StoppingRule(ABC):
+    """Lets the variants run a little ahead of the cases counted, and stops those that `_count` names.
+
+    Cases count in their drawn order, not as they finish: quick answers could be the easy ones. So the decisions,
+    and the cases that each variant runs, follow from the scores alone, and a resumed run repeats them.
     """
 
-    def __init__(self, plan: Plan) -> None:
-        metric, variants = plan.metrics[0].metric, len(plan.variants)
-        if variants < 2:
-            raise UsageError("--until-decided compares variants. Give two or more, with --model or --prompt.")
+    def __init__(self, plan: Plan, flag: str) -> None:
+        if len(plan.variants) < 2:
+            raise UsageError(f"{flag} compares variants. Give two or more, with --model, --prompt or --set.")
         if plan.cluster:
-            raise UsageError("--until-decided needs independent cases, and this eval has clusters. Leave it out.")
-        for each in (bound.metric for bound in plan.metrics if not bound.metric.scale.labels):
-            if each.returns_keys:
-                raise UsageError(
-                    f"--until-decided needs to know every metric, and '{each.name}' returns a dict. Leave it out."
-                )
-            if each.scale.low is None:
-                raise UsageError(
-                    f"--until-decided needs to know the range of '{each.name}'. Annotate it with `-> bool`, "
-                    "or decorate it with @numeric_metric(allowed_values=(low, high))."
-                )
-            each.scale.direction(each.name)
-        self._metric = metric
-        self._span = (metric.scale.high or 0) - (metric.scale.low or 0) or 1
-        self._threshold = ALPHA / ((variants - 1) * len(plan.metrics))  # as `compare` will correct it
-        self._trials_per_case = variants * plan.options.repeats
-        self._base, *candidates = (variant.name for variant in plan.variants)
-        self._evidence = {name: Evidence() for name in candidates}
-        self._arrived: defaultdict[int, list[tuple[str, float | None]]] = defaultdict(list)  # by case
-        self._done, self._horizon, self._over = 0, horizon(0), False
-        self._moved = asyncio.Event()
+            raise UsageError(f"{flag} needs independent cases, and this eval has clusters. Leave it out.")
         self.order = random.Random(plan.options.seed).sample(range(len(plan.cases)), len(plan.cases))
+        self._metric, self._repeats = plan.metrics[0].metric, plan.options.repeats
+        self._span = (self._metric.scale.high or 0) - (self._metric.scale.low or 0) or 1
+        self._running = [variant.name for variant in plan.variants]
+        self._reach = dict.fromkeys(self._running, horizon(0))  # how many cases each variant may start
+        self._arrived: defaultdict[int, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
+        self._done, self._halted = 0, False
+        self._moved = asyncio.Event()
 
-    async def may_start(self, place: int) -> bool:
-        """Whether the case at this place in `order` is to run. It waits until that is known."""
-        while place >= self._horizon and not self._over:
+    @abstractmethod
+    def _count(self, scores: CaseScores) -> Collection[str]:
+        """Weigh one more case, which `_done` already includes, and name the variants that are to stop."""
+
+    def mark(self, variant: Variant, record: Record) -> None:  # noqa: B027 (a rule may have nothing to add)
+        """Write into a variant's record what was decided about it."""
+
+    def due(self, variant: Variant) -> Sequence[int]:
+        """The cases that the variant needs a row for if calls have to stop."""
+        return self.order
+
+    def most_trials(self) -> int:
+        """How many trials there will be in all, if no other variant is stopped."""
+        cases = len(self.order)
+        stopped = [min(reach, cases) for name, reach in self._reach.items() if name not in self._running]
+        return (sum(stopped) + len(self._running) * cases) * self._repeats
+
+    async def may_start(self, variant: Variant, place: int) -> bool:
+        """Whether the variant is to run the case at this place in `order`. It waits until that is known."""
+        while place >= self._reach[variant.name] and variant.name in self._running and not self._halted:
             await self._moved.wait()
-        return place < self._horizon
+        return place < self._reach[variant.name]
 
-    def add(self, variant: Variant, case: int, trial: Trial, *, halted: bool) -> None:
-        score = trial.scores.get(self._metric.name)
-        value = (
-            None if score is None or score.value is None else self._metric.scale.number(self._metric.name, score.value)
-        )
-        self._arrived[case].append((variant.name, value))
-        before = self._horizon
-        self._over |= halted
-        while not self._over and self._next_case_is_in():
-            self._count(self._arrived.pop(self.order[self._done]))
+    def halt(self) -> None:
+        """Some variant can make no more calls, so no more cases count."""
+        self._halted = True
+        self._wake()
+
+    def add(self, variant: Variant, case: int, trial: Trial) -> None:
+        if self._halted or variant.name not in self._running:
+            return
+        metric, before = self._metric, self._done
+        score = trial.scores.get(metric.name)
+        value = None if score is None or score.value is None else metric.scale.number(metric.name, score.value)
+        self._arrived[case][variant.name].append(value)
+        while self._running and self._next_case_is_in():
+            arrived = self._arrived.pop(self.order[self._done])
             self._done += 1
-            self._over = all(evidence.p_value <= self._threshold for evidence in self._evidence.values())
-            if not self._over:
-                self._horizon = horizon(self._done)
-        if self._over or self._horizon != before:
-            self._moved.set()
-            self._moved.clear()
+            stopped = self._count({name: arrived[name] for name in self._running})
+            self._running = [name for name in self._running if name not in stopped]
+            self._reach |= dict.fromkeys(self._running, horizon(self._done))
+        if self._done != before:
+            self._wake()
 
     def _next_case_is_in(self) -> bool:
-        return self._done < len(self.order) and len(self._arrived[self.order[self._done]]) == self._trials_per_case
+        if self._done == len(self.order):
+            return False
+        arrived = self._arrived[self.order[self._done]]
+        return all(len(arrived[name]) == self._repeats for name in self._running)
 
-    def _count(self, arrived: list[tuple[str, float | None]]) -> None:
-        scores = defaultdict(list)
-        for variant, value in arrived:
-            if value is not None:
-                scores[variant].append(value)
-        for candidate, evidence in self._evidence.items():
-            if scores[self._base] and scores[candidate]:
-                evidence.add([(fmean(scores[candidate]) - fmean(scores[self._base])) / self._span])
+    def _wake(self) -> None:
+        self._moved.set()
+        self._moved.clear()

@@ -1,6 +1,6 @@
 """A test that may be looked at after every case, for runs that stop as soon as they are decided."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -35,6 +35,39 @@ class Evidence:
                 self.p_value, self.strongest_at = p_value, self._seen + int(totals.argmax()) + 1
             self._seen += len(differences)
         return self
+
+
+def race_penalty(variants: int) -> float:
+    """What a race multiplies the p-value of a pair by: it tests one side only, against each of the rivals."""
+    return max(1.0, (variants - 1) / 2)
+
+
+class Leads:
+    """For each ordered pair of variants, the ten gamblers of `Evidence` who bet that the first is better.
+
+    A variant is beaten once a rival's gamblers have 20 times their money for each rival there is, and at least 40
+    times. So the best is beaten at most 5% of the time. `Evidence` on that pair, times `race_penalty`, then agrees.
+    """
+
+    def __init__(self, variants: int) -> None:
+        self._log_wealth = np.zeros((variants, variants, len(_STAKES)))
+        self._enough = np.log(len(_STAKES) * 2 * race_penalty(variants) / ALPHA)
+
+    def add(self, leaders: Mapping[int, float], rivals: Mapping[int, float]) -> None:
+        """One case's scores from 0 to 1, by variant: as they count in its own leads, and in the leads over it."""
+        differences = np.subtract.outer(list(leaders.values()), list(rivals.values()))
+        self._log_wealth[np.ix_(list(leaders), list(rivals))] += np.log1p(differences[..., None] * _STAKES)
+
+    def beaten(self, among: Sequence[int]) -> dict[int, int]:
+        """Those of `among` that are beaten, each with the one that leads it most surely. One is always left."""
+        totals = np.logaddexp.reduce(self._log_wealth[np.ix_(among, among)], axis=2)
+        beaten = {}
+        for loser in np.argsort(-totals.max(axis=0), kind="stable"):
+            winner = totals[:, loser].argmax()
+            if totals[winner, loser] >= self._enough:
+                beaten[among[loser]] = among[winner]
+                totals[loser] = -np.inf
+        return beaten
 
 
 def confidence_sequence(differences: Sequence[float]) -> Interval:

@@ -14,11 +14,13 @@ from ..running.format_1 import Format1Keys
 from ..running.plan import Plan
 from ..running.runner import Runner, run_all
 from ..running.session import Session, in_session
+from ..running.stopping import StoppingRule
 from ..store.journal import Journal
 from ..store.paths import Paths
 from .destination import Destination
 
-Progress = Callable[[Trial], None]
+Progress = Callable[[Trial, int], None]
+"""It is shown each finished trial, with how many there can be in all."""
 
 
 @dataclass
@@ -33,11 +35,7 @@ class Outcome:
 
 def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None = None) -> Outcome:
     """Run `plan` and save its runs. After Ctrl-C it saves the rows so far, then raises KeyboardInterrupt."""
-    options, rule = plan.options, None
-    if options.until_decided:
-        from ..running.stopping import StoppingRule
-
-        rule = StoppingRule(plan)
+    options, rule = plan.options, stopping_rule(plan)
     with ExitStack() as stack, rare_collections():
         journal = Journal(
             stack,
@@ -59,17 +57,17 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
 
                 def watch(variant: Variant, case: int, trial: Trial) -> None:
                     destinations[variant.name].keep_calls(case, trial)
-                    if rule:
-                        rule.add(variant, case, trial, halted=bool(runner.halted))
                     if progress:
-                        progress(trial)
+                        progress(trial, rule.most_trials() if rule else plan.size)
 
-                order, may_start = (rule.order, rule.may_start) if rule else (None, None)
-                jobs = [runner.run(variant, order, watch=watch, may_start=may_start) for variant in plan.variants]
+                order = rule.order if rule else None
+                jobs = [runner.run(variant, order, watch=watch, rule=rule) for variant in plan.variants]
                 return await run_all(jobs), runner.halted
 
         (runs, halted), interrupted = in_session(run_variants, options.limits, journal)
         for variant, run in zip(plan.variants, runs, strict=True):
+            if rule:
+                rule.mark(variant, run.record)
             if not interrupted or any(not trial.output.error for trial in run.trials):
                 destinations[variant.name].publish(run)
         unscored = sum(not trial.scored for run in runs for trial in run.trials)
@@ -80,6 +78,19 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
         if interrupted:
             raise KeyboardInterrupt
     return Outcome(runs, unscored, retryable, str(halted) if halted else None)
+
+
+def stopping_rule(plan: Plan) -> StoppingRule | None:
+    """The rule that the options ask for, which refuses a plan that it cannot work on. It brings NumPy."""
+    if plan.options.race:
+        from ..running.race import Race
+
+        return Race(plan)
+    if plan.options.until_decided:
+        from ..running.until_decided import UntilDecided
+
+        return UntilDecided(plan)
+    return None
 
 
 def _destinations(
