@@ -11,7 +11,7 @@ from .graders import check_same_grader
 
 
 def last_comparable(record: Record, earlier: Sequence[Saved]) -> Saved | None:
-    """The last of `earlier` with the same eval, cases and grader, that is not a failed attempt."""
+    """The last of `earlier` with the same eval, cases and grader, that neither failed nor was dropped from a race."""
     return next((each for each in reversed(earlier) if _is_comparable(each.record, record)), None)
 
 
@@ -35,6 +35,8 @@ def last_two(folder: Path) -> list[Path]:
 
 def _is_comparable(old: Record, new: Record) -> bool:
     if not new.dataset_hash or (old.eval, old.dataset_hash) != (new.eval, new.dataset_hash):
+        return False
+    if old.was_dropped:
         return False
     if not old.finished and (_variant(old) == _variant(new) or _mostly_failed(old)):
         return False

@@ -20,9 +20,12 @@ from .graders import check_same_grader
 from .groups import BLANK, group_column, groups_of
 from .names import questions_of
 from .pairing import MOST_UNPAIRED, PairedRun, check_one_variant, draw_order, pair
+from .raced import penalty_between
 from .ranking import Rank, rank
 from .reliability import Reliability, reliability
 from .scoreboard import Scoreboard, ScoredRun, judges_scoreboard, like_for_like
+from .standings import Standings, standings
+from .stopped import left_out_by_lot, stopping_flag
 from .truth import TruthBoard
 from .usage import find_metric
 
@@ -35,7 +38,9 @@ class Side:
     unscored: int
     """How many of its trials have no score."""
     unmatched: int
-    """How many of its cases the other side lacks."""
+    """How many of its cases the other side lacks, apart from those `not_drawn`."""
+    not_drawn: int
+    """How many of its cases the other side's race ended before. They are left out by lot, and so bias nothing."""
     repeat_means: list[float]
     reliability: Reliability | None
 
@@ -55,7 +60,7 @@ class Comparison:
     cases: int
     """How many cases either side has, scored or not."""
     without_base: int
-    """How many of them the base has no score for."""
+    """How many of them the base has no score for, unless its race left them out."""
     groups_without_base: list[str]
     """The categories in which that is so for more than half of the cases."""
     cluster: str | None
@@ -72,7 +77,17 @@ class Comparison:
     @property
     def is_partial(self) -> bool:
         """Whether too many cases are left out of the pairs for the verdict to speak for them all."""
-        return self.cases - self.overall.n > MOST_UNPAIRED * self.cases
+        return self.cases_due - self.overall.n > MOST_UNPAIRED * self.cases_due
+
+    @property
+    def cases_due(self) -> int:
+        """`cases`, less those that a race left out by lot."""
+        return self.cases - self.base.not_drawn - self.candidate.not_drawn
+
+    @property
+    def stopping_flag(self) -> str:
+        """The flag that made the test `sequential`."""
+        return stopping_flag([self.base.run, self.candidate.run])
 
 
 @dataclass
@@ -97,6 +112,11 @@ class Analysis:
     def questions(self) -> dict[Hashable, str]:
         """The question of each case that has no id."""
         return questions_of(self.runs)
+
+    @cached_property
+    def race(self) -> Standings | None:
+        """Where the runs are those of one whole race, and the first metric is its own."""
+        return standings(self.scoreboards[0], self.ranking)
 
     def scoreboard_of(self, metric: str, runs: Sequence[PairedRun]) -> Scoreboard:
         """Some of the runs on any column, whether or not it was compared."""
@@ -183,12 +203,26 @@ def compare(
     by_metric = [[_compare(board, each, group_of, clusters) for each in board.runs[1:]] for board in scoreboards]
     comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
     look = max(run.record.sealed_test for run in runs)
-    settle([(each.overall, each.scoreboard) for each in comparisons if each.is_tested], look)
+    _settle_overall([each for each in comparisons if each.is_tested], look)
     settle([(group, each.scoreboard) for each in comparisons for group in each.groups.values()], look)
     ranking = rank(scoreboards[0])
     return Analysis(
         paired, by, group_of, scoreboards, comparisons, ranking, clusters, lacking, passing, better, classes
     )
+
+
+def _settle_overall(comparisons: Sequence[Comparison], look: int) -> None:
+    """Two runs that raced each other are held to the race's own bar on its metric, so that the verdicts agree."""
+    family = []
+    for each in comparisons:
+        result = each.overall
+        if penalty := penalty_between(each.scoreboard, each.base.run, each.candidate.run):
+            family.append((replace(result), each.scoreboard))  # it still counts in the correction of the others
+            result.p_adjusted = min(1.0, result.p_adjusted * penalty)
+            settle([(result, each.scoreboard)])
+        else:
+            family.append((result, each.scoreboard))
+    settle(family, look)
 
 
 def _keys_of(run: Run, metric: str) -> list[str]:
@@ -256,11 +290,13 @@ def _compare(
     moves = {key: move for key in before if key in after and (move := round(after[key] - before[key], 12))}
     moved = sorted(moves, key=lambda key: -abs(moves[key]))
     every_case = base_cases | candidate_cases
-    without_base = every_case - before.keys()
+    of_base = _side(scoreboard, base, len(base_cases - candidate_cases), candidate.run)
+    of_candidate = _side(scoreboard, candidate, len(candidate_cases - base_cases), base.run)
+    without_base = (every_case if of_candidate.unmatched else base_cases) - before.keys()
     unchecked = Counter(group_of.get(key, BLANK) for key in without_base) if group_of else {}
     return Comparison(
-        _side(scoreboard, base, unmatched=len(base_cases - candidate_cases)),
-        _side(scoreboard, candidate, unmatched=len(candidate_cases - base_cases)),
+        of_base,
+        of_candidate,
         scoreboard,
         overall=overall,
         groups=groups,
@@ -268,7 +304,7 @@ def _compare(
         lost=[key for key in moved if moves[key] * scoreboard.direction < 0],
         sequential=order is not None,
         cases=len(every_case),
-        without_base=len(without_base),
+        without_base=len(every_case) - len(before) - of_candidate.not_drawn,
         groups_without_base=sorted(group for group, count in unchecked.items() if count > len(members.get(group, ()))),
         cluster=clusters.column,
         clusters=clusters.count([key for key in before if key in after]),
@@ -283,15 +319,16 @@ def _corrected(board: TruthBoard, candidate: ScoredRun, clusters: Clusters) -> C
     overall.gains, overall.losses = judged.overall.gains, judged.overall.losses
     return replace(
         judged,
-        base=_side(board, base, judged.base.unmatched),
-        candidate=_side(board, candidate, judged.candidate.unmatched),
+        base=_side(board, base, judged.base.unmatched, candidate.run),
+        candidate=_side(board, candidate, judged.candidate.unmatched, base.run),
         scoreboard=board,
         overall=overall,
         uncorrected=judged.overall,
     )
 
 
-def _side(scoreboard: Scoreboard, scores: ScoredRun, unmatched: int) -> Side:
-    return Side(
-        scores.run, scores.unscored, unmatched, scoreboard.repeat_means(scores), reliability(scoreboard, scores)
-    )
+def _side(scoreboard: Scoreboard, scores: ScoredRun, own_cases: int, other: Run) -> Side:
+    """`own_cases` is how many of its cases the `other` run lacks."""
+    not_drawn = left_out_by_lot(other, own_cases)
+    repeat_means, every_time = scoreboard.repeat_means(scores), reliability(scoreboard, scores)
+    return Side(scores.run, scores.unscored, own_cases - not_drawn, not_drawn, repeat_means, every_time)

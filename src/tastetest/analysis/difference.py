@@ -13,6 +13,7 @@ from ..stats.intervals import ALPHA, Interval
 from ..stats.looks import look_penalty
 from ..stats.units import Units
 from .scoreboard import ByCase, Scoreboard
+from .stopped import stopping_flag
 
 
 @dataclass
@@ -52,9 +53,10 @@ class PairedTest:
 
     def __post_init__(self) -> None:
         if self.sequential and self.scoreboard.cluster_of:
+            flag = stopping_flag(each.run for each in self.scoreboard.runs)
             raise UsageError(
-                "A run that could stop early (--until-decided) was tested case by case, so it cannot be compared by "
-                "cluster. Run it again without --until-decided, or leave out the cluster column."
+                f"A run that could stop early ({flag}) was tested case by case, so it cannot be compared by "
+                f"cluster. Run it again without {flag}, or leave out the cluster column."
             )
 
     def on(self, cases: Sequence[Hashable]) -> Difference:

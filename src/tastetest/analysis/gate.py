@@ -58,7 +58,7 @@ class Unscored:
 
 @dataclass
 class StoppedEarly:
-    """A run that did not reach the end of its dataset, or cannot show that it did."""
+    """A run that did not reach the end of its dataset, or cannot show that it did. Or a candidate that lost a race."""
 
     run: Run
 
@@ -114,7 +114,7 @@ def _faults(comparison: Comparison) -> Iterator[Fault]:
         yield Fault.NOTHING_TO_COMPARE
     elif _fell_unchecked(comparison):
         yield Fault.TOO_FEW_TO_DECIDE
-    if comparison.without_base > MOST_UNPAIRED * comparison.cases:
+    if comparison.without_base > MOST_UNPAIRED * comparison.cases_due:
         yield Fault.TOO_FEW_PAIRS
     elif comparison.groups_without_base:
         yield Fault.TOO_FEW_PAIRS_IN_A_GROUP
@@ -130,10 +130,13 @@ def _fell_unchecked(comparison: Comparison) -> bool:
 def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
     """A run with no record of how it ended is cleared by having every case of a run that did reach the end."""
     whole = [each for each in analysis.runs if not may_have_stopped(each.run)]
+    short = [each.base.run for each in analysis.comparisons if each.candidate.not_drawn]
+    short += [each.candidate.run for each in analysis.comparisons if each.base.not_drawn]
     for each in analysis.runs:
-        if each in whole:
-            continue
-        if each.run.record.cases_not_run or not any(set(other.keys) == set(each.keys) for other in whole):
+        record = each.run.record
+        lost = record.was_dropped and each in (analysis.runs[1:] or analysis.runs)
+        is_short = record.cases_not_run or any(each.run is run for run in short)
+        if lost or is_short or not (each in whole or any(set(other.keys) == set(each.keys) for other in whole)):
             yield StoppedEarly(each.run)
 
 

@@ -1,15 +1,18 @@
 """Runs in order of merit, and which of them are shown to be behind the best."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..core.run import Run
+from ..stats.sequential import race_penalty
 from .class_difference import macro_f1_difference
 from .classes import ClassBoard
 from .difference import Difference, PairedTest, settle
 from .pairing import draw_order
-from .scoreboard import Mean, Scoreboard, like_for_like
+from .raced import penalty_between
+from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun, like_for_like
+from .stopped import may_have_raced
 from .truth import TruthBoard
 from .usage import cost_per_answer
 
@@ -20,52 +23,113 @@ class Rank:
 
     run: Run
     mean: Mean
-    """Over the cases that all the runs have. An unscored one counts as the worst score."""
-    behind: Difference | None = None
-    """Against the best, which itself has None."""
+    """Over the cases that all the runs have, or a dropped run's own. An unscored one counts as the worst score."""
+    shown_worse: bool = False
+    """Whether it is behind the best by more than noise, or lost its race to another of the runs."""
     could_be_worse_by: float = 0.0
     """How far behind the best its interval reaches."""
 
-    @property
-    def shown_worse(self) -> bool:
-        """Whether it is behind the best by more than noise."""
-        return self.behind is not None and self.behind.verdict == "worse"
-
 
 def rank(scoreboard: Scoreboard) -> list[Rank]:
-    """Best first, on the cases that all the runs have. Empty if there are none."""
-    runs, worst = scoreboard.runs, scoreboard.worst
-    shared = set(runs[0].keys).intersection(*(each.keys for each in runs[1:]))
-    cases = [key for key in dict.fromkeys(runs[0].keys) if key in shared]
-    scores = {}
-    for each in runs:
-        own = each.by_case(worst)
-        scores[each] = {key: own[key] for key in cases}
-    means = {each: mean for each in runs if (mean := scoreboard.at_worst(each, cases))}
-    if not means:
+    """Best first, on the cases that all the runs have. Empty if there are none.
+
+    A run that a race dropped has only its own few cases, so it does not narrow those of the others. It follows them,
+    the last to be dropped first, unless it is shown to be better than their best.
+    """
+    runs = scoreboard.runs
+    dropped = _dropped(runs)
+    contenders = [each for each in runs if each not in dropped]
+    shared = set(contenders[0].keys).intersection(*(each.keys for each in contenders[1:]))
+    in_order = [key for key in dict.fromkeys(contenders[0].keys) if key in shared]
+    cases = {each: list(dict.fromkeys(each.keys)) if each in dropped else in_order for each in runs}
+    means = {each: mean for each in runs if (mean := scoreboard.at_worst(each, cases[each]))}
+    if contenders[0] not in means:
         return []
 
-    best, *others = sorted(means, key=lambda each: -means[each].value * scoreboard.direction)
-    order = draw_order(runs)
-    if order:
-        cases.sort(key=order.__getitem__)
+    def merit(each: ScoredRun) -> float:
+        return means[each].value * scoreboard.direction
+
+    field = _Field(scoreboard, cases, dropped)
+    contenders.sort(key=merit, reverse=True)
+    dropped.sort(key=lambda each: (_lasted(each), merit(each)), reverse=True)
+    ahead = [
+        each
+        for each in dropped
+        if not penalty_between(scoreboard, contenders[0].run, each.run)
+        and field.against(contenders[0], each).verdict == "better"
+    ]
+    best, *others = [*ahead, *contenders, *(each for each in dropped if each not in ahead)]
     ranking = [Rank(best.run, means[best])]
     for each in others:
-        if isinstance(scoreboard, ClassBoard):
-            behind = macro_f1_difference(
-                scoreboard, best, each, cases, sequential=order is not None, with_unscored=True
-            )
-        elif isinstance(scoreboard, TruthBoard):
-            behind = scoreboard.difference(best, each, cases, with_unscored=True)
-        else:
-            test = PairedTest(scoreboard, scores[best], scores[each], like_for_like(best, each), order is not None)
-            behind = test.on(cases)
-        # The best was picked after the fact, so every pair that could have been looked at counts.
-        behind.p_adjusted = min(1.0, behind.p_value * math.comb(len(runs), 2))
-        settle([(behind, scoreboard)])
+        behind = field.against(best, each)
         shortfalls = [-end * scoreboard.direction for end in behind.interval or (-scoreboard.span, scoreboard.span)]
-        ranking.append(Rank(each.run, means[each], behind, max([0.0, *shortfalls])))
+        shown_worse = behind.verdict == "worse" or (each in dropped and field.was_beaten(each))
+        ranking.append(Rank(each.run, means[each], shown_worse, max([0.0, *shortfalls])))
     return ranking
+
+
+def _lasted(scores: ScoredRun) -> int:
+    race = scores.run.record.race
+    return race.after if race else len(set(scores.keys))
+
+
+def _dropped(runs: Sequence[ScoredRun]) -> list[ScoredRun]:
+    """Never all of them. With no record, a run was dropped if another one of the same draw went on for longer."""
+    draws = {each: set((draw_order([each]) or {}).items()) for each in runs if may_have_raced(each.run)}
+    dropped = [
+        each
+        for each, own in draws.items()
+        if each.run.record.was_dropped or (not each.run.record.race and any(own < other for other in draws.values()))
+    ]
+    if len(dropped) == len(runs):
+        dropped.remove(max(dropped, key=_lasted))
+    return dropped
+
+
+class _Field:
+    """Tests between the runs of a ranking, each of which counts on its `cases`."""
+
+    def __init__(
+        self, board: Scoreboard, cases: Mapping[ScoredRun, Sequence[Hashable]], dropped: Sequence[ScoredRun]
+    ) -> None:
+        self._board, self._dropped = board, dropped
+        self._scores: dict[ScoredRun, ByCase] = {}
+        for each, keys in cases.items():
+            own = each.by_case(board.worst)
+            self._scores[each] = {key: own[key] for key in keys}
+
+    def against(self, best: ScoredRun, other: ScoredRun) -> Difference:
+        """`other` minus `best`, with its verdict."""
+        board, scores = self._board, self._scores
+        cases = [key for key in scores[best] if key in scores[other]]
+        order = draw_order([each for each in board.runs if each in (best, other) or each not in self._dropped])
+        if order:
+            cases.sort(key=lambda key: order.get(key, math.inf))
+        if isinstance(board, ClassBoard):
+            result = macro_f1_difference(board, best, other, cases, sequential=order is not None, with_unscored=True)
+        elif isinstance(board, TruthBoard):
+            result = board.difference(best, other, cases, with_unscored=True)
+        else:
+            test = PairedTest(board, scores[best], scores[other], like_for_like(best, other), order is not None)
+            result = test.on(cases)
+        result.p_adjusted = min(1.0, result.p_value * self._penalty(best.run, other.run))
+        settle([(result, board)])
+        return result
+
+    def was_beaten(self, dropped: ScoredRun) -> bool:
+        """Whether another of the runs put it out of their race, on this metric. With no record, it is tested again."""
+        board, run = self._board, dropped.run
+        rivals = [each for each in board.runs if each is not dropped and _lasted(each) >= _lasted(dropped)]
+        if run.record.race:
+            return any(penalty_between(board, each.run, run) for each in rivals)
+        return any(self.against(each, dropped).verdict == "worse" for each in rivals)
+
+    def _penalty(self, *pair: Run) -> float:
+        count = len(self._board.runs)
+        if self._dropped and all(may_have_raced(run) and not run.record.race for run in pair):
+            return race_penalty(count)
+        # The best was picked after the fact, so every pair that could have been looked at counts.
+        return penalty_between(self._board, *pair) or math.comb(count, 2)
 
 
 def cheapest(ranking: Sequence[Rank]) -> Rank | None:

@@ -15,7 +15,7 @@ from ..running.plan import Plan, plan_run
 from ..running.spec import EvalSpec
 from ..store.record import read_record
 from ..store.runs import load_all, locate
-from ..workflows.execute import Outcome, execute
+from ..workflows.execute import Outcome, execute, stopping_rule
 from .exit_codes import DONE, UNSCORED
 from .output import show, show_json
 from .reading import experiments_folder, project_folder
@@ -138,6 +138,8 @@ def _of_several(runs: list[Run]) -> list[Block]:
     except UsageError as question:
         paths = " ".join(str(each.path) for each in runs)
         comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
+        if race := runs[0].record.race:  # the question is about another metric
+            return summarise_many(named) + comparison + describe(compare(named, [race.metric]))
     else:
         if len(runs) > 2:
             return summarise_many(named) + comparison
@@ -166,5 +168,9 @@ def _estimate(plan: Plan) -> int:
     from ..present.estimate import describe
     from ..workflows.estimate import estimate
 
-    show(describe(estimate(plan)))
+    notes = []
+    if plan.options.race:
+        stopping_rule(plan)  # it refuses what the run would
+        notes.append("This is for every variant on every case, which is the most that --race can take.")
+    show([*describe(estimate(plan)), *notes])
     return DONE

@@ -103,6 +103,10 @@ class RaceRecord:
     """The metric's, at the time. Once `score` has graded in another way, the race no longer speaks for the scores."""
     after: int
     """How many cases had counted when it was dropped, or when the race ended. A few more were already running."""
+    calls: int
+    """A judge's too. If the run made no visible call, each of its trials counts as one."""
+    calls_saved: int
+    """What the cases that it did not run would have taken, at the same rate."""
     dropped_by: str | None = None
     won: bool = False
     finished: bool = True

@@ -15,12 +15,14 @@ from .scores import label_values
 
 def as_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
     """What `compare --json` prints. `failures` is None where no gate was asked for."""
-    thrifty = cheapest(analysis.ranking)
+    thrifty = analysis.race.cheapest if analysis.race else cheapest(analysis.ranking)
     result: dict[str, Any] = {
         "comparisons": list(map(_comparison, analysis.comparisons)),
         "ranking": list(map(_rank, analysis.ranking)),
         "cheapest": thrifty.run.name if thrifty else None,
     }
+    if analysis.race:
+        result["race"] = analysis.race.as_dict()
     if board := analysis.classes:
         result["classifiers"] = [classes.as_json(board, scores) for scores in board.runs]
     if failures is not None:
@@ -42,6 +44,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "clusters": comparison.clusters,
         "unscored": {"base": base.unscored, "candidate": candidate.unscored},
         "unmatched": {"base": base.unmatched, "candidate": candidate.unmatched},
+        "not_drawn": {"base": base.not_drawn, "candidate": candidate.not_drawn},
         "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
         "pass_k": {
             "base": reliability.as_json(base.reliability),
@@ -63,7 +66,7 @@ def _test(comparison: Comparison) -> str | None:
 
 
 def _rank(rank: Rank) -> dict[str, Any]:
-    times = latency(rank.run)
+    times, race = latency(rank.run), rank.run.record.race
     return {
         "name": rank.run.name,
         "n": rank.mean.cases,
@@ -71,6 +74,7 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,
+        "dropped": {"by": race.dropped_by, "after": race.after} if race and race.dropped_by else None,
         "cost_usd_per_row": cost_per_answer(rank.run),
         "latency_s_p50": times.median if times else None,
     }

@@ -9,6 +9,7 @@ from statistics import fmean
 from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.ranking import Rank, cheapest
+from ..analysis.standings import Standings
 from ..analysis.truth import TruthBoard
 from ..analysis.usage import cost_per_answer
 from ..core.errors import listed, shorten
@@ -17,6 +18,7 @@ from . import truth
 from .blocks import plural
 from .figures import change_text, cost_text, interval_text, means_text, score_text
 from .gaps import HELD_BACK, cut_off, left_out
+from .race_mark import race_mark
 
 _MOST_ERRORS = 2
 _MOST_CATCHES = 3
@@ -54,17 +56,83 @@ def _claims(analysis: Analysis) -> list[Claim]:
     if claims and len(blank) >= max(1, len(runs) - 1):
         return claims  # there is nothing left to weigh
     explained = [run for run, _ in broken]
+    if race := analysis.race:
+        flaws = _flaws(analysis, [rank.run for rank in race.tied], explained) if race.race.finished else ()
+        return [*claims, *_of_race(analysis, race), *flaws, _saving(race)]
     claims += _left_out(analysis, [each.run for each in blank if _is_among(each.run, explained)])
+    marks = _race_marks(runs)
     if len(runs) == 1:
-        return [*claims, *_alone(analysis), *_flaws(analysis, runs, explained)]
+        return [*claims, *_alone(analysis), *marks, *_flaws(analysis, runs, explained)]
     if len(runs) == 2:
         pair = analysis.comparisons[0]
         explained += runs if pair.is_partial else []
-        return [*claims, *_of_two(analysis), *_flaws(analysis, runs[::-1], explained), *_cheaper_of_two(pair)]
+        cheaper = () if any(run.record.was_dropped for run in runs) else _cheaper_of_two(pair)
+        return [*claims, *_of_two(analysis), *marks, *_flaws(analysis, runs[::-1], explained), *cheaper]
     if not analysis.ranking:
         return [*claims, Claim("Not ranked: no case is in all of the runs.", "unclear")]
     best, others = analysis.ranking[0].run, [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
-    return [*claims, _best(analysis), *_catches(analysis), *_flaws(analysis, [best], explained), *others]
+    return [*claims, _best(analysis), *_catches(analysis), *marks, *_flaws(analysis, [best], explained), *others]
+
+
+def _of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
+    """The winner, or else those that cannot be told apart and the cheapest of them."""
+    race, (best, *others) = standings.race, standings.left
+    after, metric = f"after {plural(race.after, 'case')}", race.metric
+    if not race.finished:
+        left = _names([rank.run for rank in standings.left])
+        yield Claim(f"The race is not finished: {left} are left {after}. The same command goes on with it.", "unclear")
+        return
+    first = _figures(analysis, best)
+    if race.won:
+        yield Claim(f"Winner {after}: {first}.", "better", best.run, metric)
+    elif len(standings.tied) > 1:
+        tied = _names([rank.run for rank in standings.tied])
+        text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
+        yield Claim(text, "unclear", best.run, metric)
+        yield _cheapest_of_tie(analysis, standings)
+    else:
+        yield Claim(f"No winner yet. First is {first}.", "unclear", best.run, metric)
+    if failing := [rank.run for rank in others if rank.shown_worse]:
+        text = (
+            "Behind once unscored rows count as the worst, but not dropped, since errors drop nobody: "
+            f"{_names(failing)}. The same command retries those rows."
+        )
+        yield Claim(text, "note", failing[0], metric, show="errors")
+    if own := _against_base(analysis, best.run):
+        yield from _at_most(_MOST_CATCHES, _losses(own, best.run.name))
+    else:
+        yield from _catches(analysis)
+
+
+def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
+    board, thrifty = analysis.scoreboards[0], standings.cheapest
+    if thrifty is None:
+        return Claim("Their costs are not known, so none is named the cheapest.", "note")
+    has_prices = all(cost_per_answer(rank.run) is not None for rank in standings.tied)
+    text = f"Cheapest of {'them' if has_prices else 'those with a known cost'}: {_figures(analysis, thrifty)}."
+    if thrifty is not standings.left[0]:
+        text += f" It could be up to {change_text(board, thrifty.could_be_worse_by, signed=False)} behind."
+    return Claim(text, "note", thrifty.run, board.metric)
+
+
+def _saving(standings: Standings) -> Claim:
+    calls, saved = standings.calls, standings.calls_saved
+    if not standings.race.finished:
+        return Claim(f"The race has taken {plural(calls, 'call')} so far.", "note")
+    if not saved:
+        return Claim(f"The race took {plural(calls, 'call')} and saved none: every variant ran every case.", "note")
+    ratio = f"{(calls + saved) / calls:.1f}x fewer than a full run"
+    return Claim(f"The race took {plural(calls, 'call')} and saved {saved:,}: {ratio}.", "note")
+
+
+def _race_marks(runs: Sequence[Run]) -> list[Claim]:
+    """For runs that are compared apart from the rest of their race, or on another metric."""
+    raced = [(run, run.record.race) for run in runs if run.record.race]
+    if not raced:
+        return []
+    marks = "; ".join(f"{run.name}, {race_mark(race)}" for run, race in raced[:_NAMES_SHOWN])
+    more = f"; and {len(raced) - _NAMES_SHOWN} more" if len(raced) > _NAMES_SHOWN else ""
+    return [Claim(f"In the race on {raced[0][1].metric}: {marks}{more}.", "note")]
 
 
 def _held_down(analysis: Analysis) -> Iterator[Claim]:
@@ -129,7 +197,7 @@ def _left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Claim]:
     ]
     if not partial:
         return
-    worst = min(partial, key=lambda each: each.overall.n / each.cases)
+    worst = min(partial, key=lambda each: each.overall.n / each.cases_due)
     text, run = left_out(worst), worst.candidate.run
     if others := {each.candidate.run.name for each in partial} - {run.name}:
         text += f" Many are also left out for {plural(len(others), 'other run')}."
@@ -269,7 +337,9 @@ def _against_base(analysis: Analysis, run: Run) -> list[Comparison]:
 
 def _figures(analysis: Analysis, rank: Rank) -> str:
     board, base = analysis.scoreboards[0], analysis.runs[0].run
-    name = f"{rank.run.name} (the base)" if rank.run is base else rank.run.name
+    if analysis.race:  # which has no base
+        base = rank.run
+    name = f"{rank.run.name} (the base)" if rank.run is base and not analysis.race else rank.run.name
     return f"{name}, {board.metric} {score_text(board, rank.mean.value)}{_price(rank.run, base)}"
 
 

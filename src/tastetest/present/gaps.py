@@ -21,7 +21,7 @@ def gaps(comparison: Comparison) -> Iterator[str]:
 
 def left_out(comparison: Comparison) -> str:
     """For a comparison that leaves many cases out, how many and why."""
-    compared = f"Only {comparison.overall.n:,} of {plural(comparison.cases, 'case')} can be compared."
+    compared = f"Only {comparison.overall.n:,} of {plural(comparison.cases_due, 'case')} can be compared."
     return " ".join([compared, *gaps(comparison)])
 
 

@@ -5,10 +5,12 @@ from typing import Any
 
 from ..analysis.compare import Comparison
 from ..analysis.gate import FailedComparison, Failure, Fault, MissingMetric, PastFloor, StoppedEarly, Unscored
+from ..analysis.stopped import stopping_flag
 from ..core.errors import listed
 from ..core.run import Run
 from .blocks import Block, Heading, plural
 from .figures import score_text
+from .race_mark import race_mark
 from .verdicts import headline
 
 
@@ -50,9 +52,11 @@ def _reason(failure: Failure) -> str:
 def _stopped(run: Run) -> str:
     how = "stopped early" if run.record.cases_not_run else "may have stopped early (no record says that it did not)"
     sentence = f"{run.name} {how}, so a regression in any one category could be hidden."
+    if run.record.race and run.record.was_dropped:
+        sentence = f"{run.name} lost its race: {race_mark(run.record.race)}."
     if run.record.groups_not_run:
         sentence += f" It never saw: {listed(run.record.groups_not_run)}."
-    return f"{sentence} Run it without --until-decided."
+    return f"{sentence} Run it without {stopping_flag([run])}."
 
 
 def _fault(comparison: Comparison, fault: Fault) -> str:
@@ -67,7 +71,7 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
         case Fault.NOT_TESTED:
             return (
                 f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "
-                "--until-decided, or name the metrics to check with --metric."
+                f"{comparison.stopping_flag}, or name the metrics to check with --metric."
             )
         case Fault.MISSING_CASES:
             return f"{run.name} is missing {plural(comparison.base.unmatched, 'case')} that the base has."
@@ -77,7 +81,7 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
         case Fault.TOO_FEW_PAIRS:
             return (
                 f"Too few pairs to say: {base.name} has no score on {metric} for {comparison.without_base:,} of "
-                f"{plural(comparison.cases, 'case')}. {fix}"
+                f"{plural(comparison.cases_due, 'case')}. {fix}"
             )
         case Fault.TOO_FEW_PAIRS_IN_A_GROUP:
             return (

@@ -11,6 +11,7 @@ from ..core.table import column_key
 from ..store.history import Saved, history, saved
 from ..store.runs import load, stored_overview
 from .blocks import Block, Grid, dollars, number_text
+from .race_mark import race_mark
 
 
 @dataclass
@@ -44,7 +45,8 @@ class Listed:
     cost_per_thousand: float | None = None
     scores: list[ListedScore] = field(default_factory=list)
     stopped: str = ""
-    """The words to show if it stopped early, or may have."""
+    """The words to show if it stopped early, or may have, or was in a race."""
+    was_dropped: bool = False
     problem: str = ""
     """Why it cannot be read."""
 
@@ -86,7 +88,9 @@ def _listed(experiment: Saved) -> Listed:
     run.rows, run.errors, run.cost_usd = figures.rows, figures.errors, figures.cost_usd
     run.cost_per_thousand = None if figures.cost_per_answer is None else figures.cost_per_answer * 1000
     run.scores = list(map(_score, figures.scores))
-    if figures.may_have_stopped:
+    if record.race:
+        run.stopped, run.was_dropped = f"race: {race_mark(record.race)}", record.was_dropped
+    elif figures.may_have_stopped:
         run.stopped = "stopped early" if record.cases_not_run else "may have stopped early"
     return run
 
@@ -115,7 +119,10 @@ def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None
 
 
 def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
-    """By a column, rising, or by a metric, with the best last. Runs with no value or with unscored rows come first."""
+    """By a column, rising, or by a metric, with the best last.
+
+    Runs with no value come first, and then those with unscored rows and those that a race dropped.
+    """
     metrics = dict.fromkeys(score.metric for run in runs for score in run.scores)
     metric = next((name for name in metrics if column_key(name) == column_key(by)), None)
     if runs and metric is None and by.casefold() not in _SORT_KEYS:
@@ -127,6 +134,8 @@ def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
     def key(run: Listed) -> tuple[int, str | float]:
         value = _merit(run, metric) if metric else _SORT_KEYS[by.casefold()](run)
         is_whole = not any(score.unscored for score in run.scores if score.metric == metric)
+        if metric and run.was_dropped:
+            is_whole = False
         return (0, 0) if value is None else (1 + is_whole, value)
 
     return sorted(runs, key=key)

@@ -6,6 +6,7 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import Difference
 from ..analysis.scoreboard import Scoreboard
 from ..core.errors import listed, shorten
+from . import race
 from .blocks import Block, Grid, Heading
 from .figures import change_text, cost_text, interval_text, latency_text, score_text
 
@@ -18,30 +19,45 @@ def describe(analysis: Analysis) -> Iterator[Block]:
     runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
     rows = [[each for each in analysis.comparisons if each.candidate.run is run] for run in runs]
     first, *others = analysis.scoreboards
-    means: list[float | None] = [rank.mean.value for rank in analysis.ranking]
-    means = means or [None] * len(runs)
     names = [f"{number}. {run.name}" for number, run in enumerate(runs, 1)]
-    yield Heading(f"Against the base, {analysis.runs[0].run.name}")
-    yield Grid(
-        ["", first.metric, "change (95% interval)", "verdict", "per 1,000", "latency"],
-        [
-            [name, score_text(first, mean), *_change(own), cost_text(run), latency_text(run)]
-            for name, run, mean, own in zip(names, runs, means, rows, strict=True)
-        ],
-    )
+    if analysis.race:
+        yield from race.describe(analysis.race, first)
+    if others or not analysis.race:
+        yield Heading(f"Against the base, {analysis.runs[0].run.name}")
+    if not analysis.race:
+        means = [score_text(first, rank.mean.value) for rank in analysis.ranking] or ["-"] * len(runs)
+        yield Grid(
+            ["", first.metric, "change (95% interval)", "verdict", "per 1,000", "latency"],
+            [
+                [name, mean, *_change(own), cost_text(run), latency_text(run)]
+                for name, run, mean, own in zip(names, runs, means, rows, strict=True)
+            ],
+        )
     if others:
         cells = [
             [name, *(_cell(analysis, board, own) for board in others)] for name, own in zip(names, rows, strict=True)
         ]
         yield Grid(["", *(board.metric for board in others)], cells)
-    if analysis.ranking and (shared := analysis.ranking[0].mean.cases) < max(own.cases for own in analysis.comparisons):
-        yield f"The ranking is on the {shared:,} cases that all have. Each change is on all that the base shares."
+    if analysis.ranking and not analysis.race:
+        yield from _cases_ranked(analysis)
+    if analysis.race and (others or analysis.group_of) and (base := analysis.runs[0]).run.record.cases_not_run:
+        cases = len(set(base.keys))
+        yield f"Other metrics and categories are compared with {base.run.name}, which ran only {cases:,} cases."
     if unscored := [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]:
         yield (
             f"Unscored rows count as the worst {first.metric} in the ranking, and are left out of every change: "
             f"{listed(unscored, 4)}."
         )
     yield from _groups(analysis, rows)
+
+
+def _cases_ranked(analysis: Analysis) -> Iterator[str]:
+    shared, changes = analysis.ranking[0].mean.cases, "Each change is on all that the base shares."
+    if any(rank.mean.cases != shared for rank in analysis.ranking):
+        counts = ", ".join(f"{rank.mean.cases:,}" for rank in analysis.ranking)
+        yield f"A run that a race dropped is scored on its own cases. From the top, the cases are: {counts}. {changes}"
+    elif shared < max(own.cases for own in analysis.comparisons):
+        yield f"The ranking is on the {shared:,} cases that all have. {changes}"
 
 
 def _change(own: list[Comparison]) -> list[str]:

@@ -11,13 +11,14 @@ from ..analysis.groups import group_column, groups_of
 from ..analysis.names import questions_of
 from ..analysis.pairing import PairedRun, pair
 from ..analysis.scoreboard import Scoreboard
-from ..analysis.stopped import may_have_stopped
+from ..analysis.stopped import may_have_stopped, stopping_flag
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run
 from ..scoring.parsing import json_objects
 from . import classes, spending
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, plural
 from .figures import score_text
+from .race_mark import race_mark
 from .scores import metric_lines, unit_text
 
 _FAILURES_SHOWN = 3
@@ -55,6 +56,9 @@ def summarise(run: Run) -> list[Block]:
     if by_group:
         blocks += _by_group(paired, by_group)
     blocks += spending.describe(run)
+    if race := run.record.race:
+        left = f", with {plural(run.record.cases_not_run, 'case')} not run" if run.record.cases_not_run else ""
+        blocks.append(f"In its race: {race_mark(race)}{left}.")
     blocks += _warnings(paired)
     if not errors_lead:
         blocks += _errors(run)
@@ -129,10 +133,10 @@ def _warnings(paired: PairedRun) -> Iterator[str]:
     endings = Counter(output.finish_reason for output in outputs)
     if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
         yield f"Replies scored as they are: {', '.join(odd)}."
-    if left := run.record.cases_not_run:
+    if (left := run.record.cases_not_run) and not run.record.race:
         yield f"Stopped early, once decided: {plural(left, 'case')} not run."
-    elif may_have_stopped(run):
-        yield "These answers come from a run under --until-decided, which may have stopped early."
+    elif may_have_stopped(run) and not run.record.race:
+        yield f"These answers come from a run under {stopping_flag([run])}, which may have stopped early."
     if sample := run.record.settings.get("sample"):
         yield f"These cases are a sample of the dataset (--sample {sample})."
     answers = [output.text for output in outputs]

@@ -119,7 +119,8 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         yield from gaps.gaps(comparison)
     yield from _how_to_read(comparison)
     if not comparison.is_tested:
-        yield f"A run that could stop early gets no verdict on {scoreboard.metric}. Run it without --until-decided."
+        fix = f"Run it without {comparison.stopping_flag}."
+        yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
         return
     if result.held_back:
         yield f"It is not called better: {gaps.HELD_BACK}."
@@ -157,6 +158,8 @@ def _noise(comparison: Comparison) -> str:
 
 def _early_stop(comparison: Comparison) -> str:
     record, sentences = comparison.candidate.run.record, []
+    if record.race or comparison.base.not_drawn or comparison.candidate.not_drawn:
+        return "The tests and intervals are anytime-valid ones, each on the cases that both runs drew."
     if record.cases_not_run:
         sentences.append(f"The run stopped early, with {plural(record.cases_not_run, 'case')} not run.")
     sentences.append("The test and the intervals are anytime-valid ones.")

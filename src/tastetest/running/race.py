@@ -5,7 +5,7 @@ from math import fsum
 from statistics import fmean
 
 from ..core.errors import UsageError, log, shorten
-from ..core.run import RaceRecord, Record
+from ..core.run import RaceRecord, Run
 from ..core.variant import Variant
 from ..stats.sequential import Leads
 from .plan import Plan
@@ -55,7 +55,9 @@ class Race(StoppingRule):
     def due(self, variant: Variant) -> Sequence[int]:
         return self.order if variant.name in self._running else self.order[: self._reach[variant.name]]
 
-    def mark(self, variant: Variant, record: Record) -> None:
+    def mark(self, variant: Variant, run: Run) -> None:
+        record = run.record
+        calls = sum(use.calls for use in record.models) or self._finished[variant.name]
         dropped_by, after = self._dropped.get(variant.name, (None, self._done))
         graded = record.metrics.get(self._metric.name)
         record.race = RaceRecord(
@@ -65,6 +67,8 @@ class Race(StoppingRule):
             metric=self._metric.name,
             grading=graded.grading if graded else "",
             after=after,
+            calls=calls,
+            calls_saved=round(calls * record.cases_not_run / (len(self.order) - record.cases_not_run)),
             dropped_by=dropped_by,
             won=self._has_winner and dropped_by is None,
             finished=self._has_winner or self._done == len(self.order),

@@ -72,7 +72,7 @@ class Runner:
             results.add(case, repeat, trial)
             if rule and self.halted:
                 rule.halt()
-            elif rule:
+            if rule:
                 rule.add(variant, case, trial)
             if watch:
                 watch(variant, case, trial)

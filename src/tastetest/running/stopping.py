@@ -3,11 +3,11 @@
 import asyncio
 import random
 from abc import ABC, abstractmethod
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
 from ..core.errors import UsageError
-from ..core.run import Record
+from ..core.run import Run
 from ..core.trial import Trial
 from ..core.variant import Variant
 from ..scoring.metric import Metric
@@ -53,6 +53,7 @@ class StoppingRule(ABC):
         self._running = [variant.name for variant in plan.variants]
         self._reach = dict.fromkeys(self._running, horizon(0))  # how many cases each variant may start
         self._arrived: defaultdict[int, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
+        self._finished: Counter[str] = Counter()  # each variant's trials
         self._done, self._halted = 0, False
         self._moved = asyncio.Event()
 
@@ -60,8 +61,8 @@ class StoppingRule(ABC):
     def _count(self, scores: CaseScores) -> Collection[str]:
         """Weigh one more case, which `_done` already includes, and name the variants that are to stop."""
 
-    def mark(self, variant: Variant, record: Record) -> None:  # noqa: B027 (a rule may have nothing to add)
-        """Write into a variant's record what was decided about it."""
+    def mark(self, variant: Variant, run: Run) -> None:  # noqa: B027 (a rule may have nothing to add)
+        """Write into the run's record what was decided about it."""
 
     def due(self, variant: Variant) -> Sequence[int]:
         """The cases that the variant needs a row for if calls have to stop."""
@@ -85,6 +86,7 @@ class StoppingRule(ABC):
         self._wake()
 
     def add(self, variant: Variant, case: int, trial: Trial) -> None:
+        self._finished[variant.name] += 1
         if self._halted or variant.name not in self._running:
             return
         metric, before = self._metric, self._done

@@ -27,6 +27,7 @@ class Eval(EvalSpec):
         `flags` are the command line's, such as `repeats=3`, `limit=10`, `dataset=rows` or `judge_model="..."`.
         `--set` is `settings={"top_k": [2, 5]}`.
         It works inside a running event loop too, as in a notebook. `attrs["paths"]` lists the CSVs.
+        With `race=True`, `attrs["race"]` names the winner, or those that are left.
         With `estimate`, nothing is sent, and the DataFrame has each model's calls and range of cost.
         """
         from ..running.options import Options

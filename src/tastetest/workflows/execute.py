@@ -67,7 +67,7 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
         (runs, halted), interrupted = in_session(run_variants, options.limits, journal)
         for variant, run in zip(plan.variants, runs, strict=True):
             if rule:
-                rule.mark(variant, run.record)
+                rule.mark(variant, run)
             if not interrupted or any(not trial.output.error for trial in run.trials):
                 destinations[variant.name].publish(run)
         unscored = sum(not trial.scored for run in runs for trial in run.trials)

@@ -15,8 +15,9 @@ from ...core.run import Run
 from .. import classes, gate, truth, verdicts
 from ..blocks import dollars, p_text
 from ..conclusion import Claim, conclusion
-from ..differences import differences
+from ..differences import NOT_SET, differences
 from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, score_text
+from ..race_mark import race_mark
 from ..scores import metric_lines
 from ..word_diff import as_prompt_text
 from .cases import confusion_name
@@ -31,7 +32,7 @@ def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dic
     data = {
         "runs": list(map(_run, runs)),
         "cases": len(selection.cases),
-        "differences": list(differences(runs).items()),
+        "differences": [*differences(runs).items(), *_race_marks(runs)],
         "gate": None if selection.failures is None else gate.reasons(selection.failures),
     }
     if analysis is None:
@@ -44,6 +45,12 @@ def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dic
         "price": _price(selection, analysis),
         "classes": [_classes(board, scores) for scores in board.runs] if board else [],
     }
+
+
+def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
+    """One more column beside the settings that differ, if any run was in a race."""
+    races = [run.record.race for run in runs]
+    return [("race", [race_mark(race) if race else NOT_SET for race in races])] if any(races) else []
 
 
 def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
