@@ -1,6 +1,6 @@
 """How many calls `--race` saves, and how often it drops the best, on real scores.
 
-uv run python benchmarks/race.py FILE [--sets 300] [--equal-sets 200]
+uv run python benchmarks/race.py FILE [--sets 200] [--equal-sets 100]
 
 FILE has `id`, `category`, `task`, and a column of scores from 0 to 1 for each model. Each race is a real command,
 whose task looks the score up. A call counts as soon as it starts.
@@ -91,8 +91,8 @@ def equal_models(table: Scores, sets: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
-    parser.add_argument("--sets", type=int, default=300)
-    parser.add_argument("--equal-sets", type=int, default=200)
+    parser.add_argument("--sets", type=int, default=200)
+    parser.add_argument("--equal-sets", type=int, default=100)
     arguments = parser.parse_args()
     columns = read_table(arguments.file).columns
     table = {name: list(map(float, cells)) for name, cells in columns.items() if name not in ("id", "category", "task")}

@@ -287,6 +287,11 @@ def _compare(
         overall, groups = macro_f1_difference(scoreboard, base, candidate, cases, sequential=order is not None), {}
     else:
         overall, groups = test.on(cases), {group: test.on(own) for group, own in members.items()}
+    is_loss = (overall.difference or 0) * scoreboard.direction < 0
+    if is_loss and base.unscored and penalty_between(scoreboard, base.run, candidate.run):
+        # A race has no base: whichever run leads must still do so with its unscored rows at the worst score.
+        turned = PairedTest(scoreboard, after, before, {}, True, base.by_case(scoreboard.worst))
+        overall.p_adjusted = turned.on(sorted(after, key=lambda key: (order or {})[key])).p_adjusted
     moves = {key: move for key in before if key in after and (move := round(after[key] - before[key], 12))}
     moved = sorted(moves, key=lambda key: -abs(moves[key]))
     every_case = base_cases | candidate_cases

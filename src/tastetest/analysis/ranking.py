@@ -52,12 +52,12 @@ def rank(scoreboard: Scoreboard) -> list[Rank]:
     field = _Field(scoreboard, cases, dropped)
     contenders.sort(key=merit, reverse=True)
     dropped.sort(key=lambda each: (_lasted(each), merit(each)), reverse=True)
-    ahead = [
-        each
-        for each in dropped
-        if not penalty_between(scoreboard, contenders[0].run, each.run)
-        and field.against(contenders[0], each).verdict == "better"
-    ]
+    leader = contenders[0]
+    tests = {
+        each: field.against(leader, each) for each in dropped if not penalty_between(scoreboard, leader.run, each.run)
+    }
+    ahead = [each for each, result in tests.items() if result.verdict == "better"]
+    ahead.sort(key=lambda each: abs(tests[each].difference or 0), reverse=True)
     best, *others = [*ahead, *contenders, *(each for each in dropped if each not in ahead)]
     ranking = [Rank(best.run, means[best])]
     for each in others:
@@ -120,8 +120,9 @@ class _Field:
         """Whether another of the runs put it out of their race, on this metric. With no record, it is tested again."""
         board, run = self._board, dropped.run
         rivals = [each for each in board.runs if each is not dropped and _lasted(each) >= _lasted(dropped)]
-        if run.record.race:
-            return any(penalty_between(board, each.run, run) for each in rivals)
+        if race := run.record.race:
+            raced = [each.run.record.race for each in rivals if penalty_between(board, each.run, run)]
+            return any(other and other.variant == race.dropped_by for other in raced)
         return any(self.against(each, dropped).verdict == "worse" for each in rivals)
 
     def _penalty(self, *pair: Run) -> float:

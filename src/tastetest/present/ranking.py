@@ -55,7 +55,8 @@ def _cases_ranked(analysis: Analysis) -> Iterator[str]:
     shared, changes = analysis.ranking[0].mean.cases, "Each change is on all that the base shares."
     if any(rank.mean.cases != shared for rank in analysis.ranking):
         counts = ", ".join(f"{rank.mean.cases:,}" for rank in analysis.ranking)
-        yield f"A run that a race dropped is scored on its own cases. From the top, the cases are: {counts}. {changes}"
+        yield "A run that a race dropped is scored on its own cases, and ranks last unless it is shown to be the best."
+        yield f"From the top, the cases are: {counts}. {changes}"
     elif shared < max(own.cases for own in analysis.comparisons):
         yield f"The ranking is on the {shared:,} cases that all have. {changes}"
 
