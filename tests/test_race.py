@@ -13,7 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from provider import Fault, Reply
 
-from tastetest import Eval, assert_no_regression, complete
+from tastetest import Eval, assert_no_regression, classification, complete
 from tastetest.stats.sequential import Evidence, Leads, race_penalty
 
 RATES = {"weak": 0.2, "fair": 0.6, "good": 0.9}
@@ -308,6 +308,16 @@ def test_a_race_does_not_speak_for_scores_that_mean_something_else(cli):
     cli(*racing(), on=quiz())
     found = cli("compare", *files(), "--pass", "false", "--better", "lower", "--json").json
     assert ("race" in found, found["ranking"][0]["name"]) == (False, "r-weak")
+
+
+def test_classifiers_race_on_accuracy(cli):
+    def task(id: int, model: str) -> str:
+        return f"t{(id + (answer(model, id, RATES) == 'no')) % 2}"
+
+    ran = cli(*racing(), on=Eval("quiz", cases(200), task, [classification("topic")]))
+    assert (ran.code, ": good, accuracy" in ran.out.splitlines()[-2]) == (0, True)
+    found = cli("compare", *files(), "--metric", "macro_f1", "--json").json
+    assert (found["ranking"][0]["name"], found["comparisons"][0]["test"]) == ("r-good", None)
 
 
 def test_a_race_from_python(tmp_path):
