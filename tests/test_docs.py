@@ -10,16 +10,20 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from conftest import ROOT
+from conftest import ROOT, rows_of
 from test_evals import example
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
 # This suite itself, and timings.
 NOT_RUN = re.compile(r"uv run pytest$|benchmarks/|pip install")
+DISCOUNTS = rows_of(ROOT / "evals/datasets/discount_benchmark.csv")
 
 
 def respond(call):
+    if call.schema and "discount_percentage" in call.schema["properties"]:  # well enough for the manual's floors
+        right = next((row["expected_discount"] for row in DISCOUNTS if row["customer_profile"] in call.text), 0)
+        return json.dumps({"reason": "By the rules.", "discount_percentage": int(right)})
     if call.schema and "cases" in call.schema["properties"]:
         return json.dumps({"cases": [{"question": f"Why {hash(call.text)} and {n}?"} for n in range(5)]})
     return json.dumps(example(call.schema, call.schema)) if call.schema else "An answer."

@@ -181,10 +181,6 @@ class Record:
     overview: Overview | None = None
     """As it was when the run was saved. `stored_overview` says whether it still holds."""
 
-    def __post_init__(self) -> None:
-        if self.race is not None and not isinstance(self.race, RaceRecord):  # as JSON has it
-            self.race = RaceRecord(**self.race)
-
     @property
     def was_dropped(self) -> bool:
         """Whether a race showed another variant to be better."""
