@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -193,8 +194,15 @@ def observed_route(url: str, model: str, protocol_maker: str) -> Route:
 
 def is_same_model(asked: str, called: str) -> bool:
     """Whether two names differ at most by a provider's prefix, as in `openai/gpt-4o` or `openai:gpt-4o`."""
+    if asked == called:
+        return True
     shorter, longer = sorted((asked, called), key=len)
-    return longer == shorter or longer.endswith((f"/{shorter}", f":{shorter}"))
+    return longer.endswith((f"/{shorter}", f":{shorter}"))
+
+
+def includes_model(called: Collection[str], asked: str) -> bool:
+    """Whether any of the `called` is the same model as `asked`."""
+    return asked in called or any(is_same_model(asked, model) for model in called)
 
 
 def default_model(flag: str = "--model") -> str:

@@ -1,30 +1,25 @@
-"""What the calls of a run have shown so far, and what follows: how many trials run at once, and which flags hold."""
+"""What the calls of a run have shown so far, and whether that is what its flags asked for."""
 
 import asyncio
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from ..core.errors import UsageError, listed, log
 from ..core.trial import Output, Trial
 from ..core.variant import Variant
-from ..models.pacing import MAX_IN_FLIGHT
 from ..models.request import Request
-from ..models.routing import is_same_model, maker_of
+from ..models.routing import includes_model, is_same_model, maker_of
 from ..models.scope import STRAY_CALL_FIX, Scope
 from ..scoring.metric import parameters_of
 from .binding import check_needs, no_calls_for
-from .case_files import files_in
 from .options import flag
 from .output import values_by_name
 from .plan import Plan
 from .prompts import placeholders, warn_of_unfilled
 from .transcripts import FROM_CALLS
+from .width import Widths
 
-UNPACED_TRIALS = 64  # nothing paces a task that makes no visible call, so it gets fewer
-_LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none would be judged until all were answered
-_BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
-_FILE_BYTES_AT_ONCE = 50_000_000  # a trial holds about four times the size of its files
 _PATIENCE_S = 5.0
 _TELLING_TRIALS = 8
 _TELLING_CHARS = 40  # so long an answer is not given twice by chance
@@ -33,7 +28,7 @@ _TELLING_CHARS = 40  # so long an answer is not given twice by chance
 class Sightings:
     def __init__(self, plan: Plan, room: int, on_change: Callable[[], object]) -> None:
         """`room` is how many calls the process has open files for."""
-        self._plan, self._room, self._on_change = plan, room, on_change
+        self._plan, self._on_change = plan, on_change
         self._loop = asyncio.get_running_loop()
         self._by_task: defaultdict[str, frozenset[str]] = defaultdict(frozenset)  # the models, by variant
         self._by_metrics: frozenset[str] = frozenset()
@@ -53,7 +48,7 @@ class Sightings:
             variant.name: [name for name in placeholders([variant.argument("prompt")]) if name in taken]
             for variant in plan.variants
         }
-        self._trials_that_fit = _trials_that_fit(plan)
+        self._widths = Widths(plan, room)
         self._told = False
         self._loop.call_later(_PATIENCE_S, on_change)
 
@@ -132,21 +127,7 @@ class Sightings:
 
     def width(self, variant: Variant) -> int:
         """How many of the variant's trials may run at once."""
-        plan = self._plan
-        called = self._by_task[variant.name] if plan.task else self._by_metrics
-        as_asked = not (plan.task and variant.model) or _includes(called, variant.model)
-        if called and as_asked and plan.options.batch:
-            in_threads = not (plan.task.is_async if plan.task else all(bound.is_async for bound in plan.metrics))
-            return plan.options.concurrency or (
-                min(_BATCHED_THREADS, 2 * self._room) if in_threads else _BATCHED_TRIALS
-            )
-        models = called or {variant.model if plan.task else plan.judge_model}
-        if all(model and model.startswith("local/") for model in models):
-            usual = _LOCAL_TRIALS
-        else:
-            usual = MAX_IN_FLIGHT if called and as_asked else UNPACED_TRIALS
-        usual = min(usual, self._trials_that_fit)
-        return max(1, min(plan.options.concurrency or usual, self._room // len(plan.variants)))
+        return self._widths.of(variant, self._by_task[variant.name] if self._plan.task else self._by_metrics)
 
     def check(self, variant: Variant, case: int, trial: Trial, *, is_last: bool) -> None:
         """Raise if a finished trial shows that a flag has no effect. `is_last` if no other trial is running."""
@@ -155,12 +136,12 @@ class Sightings:
         self._finished[variant.name] += 1
         # A guard or a router may end the quickest few trials before any has reached the model under test.
         is_telling = is_last or self._finished[variant.name] >= min(_TELLING_TRIALS, len(self._plan.cases))
-        if task and is_telling and variant.model and called and not _includes(called, variant.model):
+        if task and is_telling and variant.model and called and not includes_model(called, variant.model):
             raise UsageError(
                 f"The model under test, {variant.model}, is never called: {task.name} calls {listed(sorted(called))}. "
                 "Give it the argument `model: str`, and pass that on to the call."
             )
-        if options.judge_model and self._by_metrics and not _includes(self._by_metrics, options.judge_model):
+        if options.judge_model and self._by_metrics and not includes_model(self._by_metrics, options.judge_model):
             raise UsageError(
                 f"The judge, {options.judge_model}, is never called: the metrics call "
                 f"{listed(sorted(self._by_metrics))}. Have them call complete() with no model, "
@@ -191,17 +172,3 @@ class Sightings:
         if flags and task and not self._told:
             self._told = True
             log.warning(f"The task makes no visible model call, so only the judge is bounded by {flags}.")
-
-
-def _trials_that_fit(plan: Plan) -> int:
-    """How many of a variant's trials can have their files in memory at once. A file that they share is held once."""
-    files = {path for values in (plan.task.from_case.values() if plan.task else ()) for path in files_in(values)}
-    size = sum(path.stat().st_size for path in files)
-    if size <= _FILE_BYTES_AT_ONCE / 2:
-        return MAX_IN_FLIGHT
-    per_trial = size // min(len(files), len(plan.cases))
-    return max(2, _FILE_BYTES_AT_ONCE // (per_trial * len(plan.variants)))
-
-
-def _includes(called: Collection[str], asked: str | None) -> bool:
-    return any(is_same_model(asked or "", model) for model in called)
