@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, ClassVar
 
 MAX_REPLY_CHARS = 2_000_000
@@ -65,6 +66,12 @@ class Reply:
 
     def __str__(self) -> str:
         return self.text
+
+
+def total(replies: Sequence[Reply], figure: str) -> Any:
+    """The sum of one of their figures, such as `cost_usd`. It is unknown if any part is, or if there is none."""
+    values = list(map(attrgetter(figure), replies))
+    return sum(values) if values and None not in values else None
 
 
 @dataclass(slots=True)

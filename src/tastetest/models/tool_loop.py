@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-from ..core.call import Reply, ToolCall
+from ..core.call import Reply, ToolCall, total
 from ..core.secrets import mask
 from .endpoint import Answer
 from .protocols import WireProtocol
@@ -29,10 +29,10 @@ async def run_loop(ask: Ask, question: Question, max_steps: int) -> Reply:
         (reply, response), protocol = await ask(question)
         replies.append(reply)
         if not reply.tool_calls or reply.finish_reason in _UNFINISHED:
-            return _total(replies)
+            return _joined(replies)
         if len(replies) >= max_steps:
             reply.finish_reason = OUT_OF_STEPS  # on the call's own reply, from which a trial takes its ending
-            return _total(replies)
+            return _joined(replies)
         for place, call in enumerate(reply.tool_calls):
             call.id = call.id or f"call_{len(replies)}_{place}"  # the same on a replay
         results = await _run_all(reply.tool_calls, question.tools)
@@ -59,19 +59,15 @@ def _parse(content: bytes, protocol: WireProtocol) -> Any:
     return json.loads(text) if text.lstrip().startswith("{") else protocol.join_stream(text)
 
 
-def _total(replies: Sequence[Reply]) -> Reply:
-    def summed(figure: str) -> Any:
-        values = [getattr(reply, figure) for reply in replies]
-        return None if None in values else sum(values)
-
+def _joined(replies: Sequence[Reply]) -> Reply:
     return replace(
         replies[-1],
-        input_tokens=summed("input_tokens"),
-        output_tokens=summed("output_tokens"),
-        cache_read_tokens=summed("cache_read_tokens"),
-        cache_write_tokens=summed("cache_write_tokens"),
-        latency_s=summed("latency_s"),
-        cost_usd=summed("cost_usd"),
+        input_tokens=total(replies, "input_tokens"),
+        output_tokens=total(replies, "output_tokens"),
+        cache_read_tokens=total(replies, "cache_read_tokens"),
+        cache_write_tokens=total(replies, "cache_write_tokens"),
+        latency_s=total(replies, "latency_s"),
+        cost_usd=total(replies, "cost_usd"),
         replayed=all(reply.replayed for reply in replies),
         reasoning="\n\n".join(reply.reasoning for reply in replies if reply.reasoning),
         provider_tool_calls=[call for reply in replies for call in reply.provider_tool_calls] or (),

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from ..core.call import Call, Reply
+from ..core.call import Call, Reply, total
 from ..core.errors import shorten
 from ..core.run import ModelUse, Purpose
 from ..core.trial import Usage
@@ -21,34 +21,35 @@ def purpose_of(call: Call, tested: str | None) -> Purpose:
 def task_usage(calls: Sequence[Call], tested: str | None, waited_s: float) -> Usage:
     """The figures of a task's calls. `waited_s` is `Scope.waited_s`."""
     own = [call for call in calls if purpose_of(call, tested) is Purpose.TESTED]
-    others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
     replies = _replies(own)
-    latency_s = total([reply.latency_s for reply in replies])
-    return Usage(
+    latency_s = total(replies, "latency_s")
+    usage = Usage(
         model=(tested or model_names([call for call in own if call.reply] or own)) if own else "",
         latency_s=(waited_s or latency_s) if latency_s else latency_s,
-        input_tokens=total([reply.input_tokens for reply in replies]),
-        output_tokens=total([reply.output_tokens for reply in replies]),
-        cost_usd=total([reply.cost_usd for reply in replies]),
+        input_tokens=total(replies, "input_tokens"),
+        output_tokens=total(replies, "output_tokens"),
+        cost_usd=total(replies, "cost_usd"),
         steps=len(calls),
-        other_model=model_names(others),
-        other_cost_usd=total([reply.cost_usd for reply in _replies(others)]),
     )
+    if len(own) < len(calls):
+        others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
+        usage.other_model, usage.other_cost_usd = model_names(others), total(_replies(others), "cost_usd")
+    return usage
 
 
 def with_judge(usage: Usage, calls: Sequence[Call]) -> Usage:
     """`usage` with the figures of the metrics' calls, in place of any that it had."""
     if not calls and not usage.judge_model:
         return usage
-    cost = total([reply.cost_usd for reply in _replies(calls)])
+    cost = total(_replies(calls), "cost_usd")
     return replace(usage, judge_model=model_names(calls), judge_cost_usd=cost)
 
 
 def add_call(uses: dict[tuple[str, Purpose], ModelUse], call: Call, purpose: Purpose) -> None:
     """Count `call` among a run's totals."""
-    if (call.model, purpose) not in uses:
-        uses[call.model, purpose] = ModelUse(call.model, purpose)
-    use, reply = uses[call.model, purpose], call.reply
+    use, reply = uses.get((call.model, purpose)), call.reply
+    if use is None:
+        use = uses[call.model, purpose] = ModelUse(call.model, purpose)
     use.calls += 1
     for adjustment in call.adjustments:
         use.adjustments[adjustment] = use.adjustments.get(adjustment, 0) + 1
@@ -71,9 +72,3 @@ def model_names(calls: Iterable[Call]) -> str:
 
 def _replies(calls: Iterable[Call]) -> list[Reply]:
     return [call.reply for call in calls if call.reply]
-
-
-def total(values: Sequence[float | None]) -> float | None:
-    """The sum, unknown if any part is."""
-    known = [value for value in values if value is not None]
-    return sum(known) if known and len(known) == len(values) else None
