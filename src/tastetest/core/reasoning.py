@@ -18,6 +18,8 @@ def split_reasoning(text: str) -> tuple[str, str]:
     talked about, as in "the <think> tag", is part of the answer. So is one with no partner that stands
     between spaces in the middle of a line.
     """
+    if not ("<" in text or "[" in text or "◁" in text):  # true of most texts, and far quicker to find out
+        return text, ""
     if "<|channel|>" in text:
         reasoning, *answer = _FINAL_CHANNEL.split(text, maxsplit=1)
         if answer or "<|channel|>analysis" in text:

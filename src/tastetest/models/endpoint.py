@@ -4,7 +4,6 @@ import asyncio
 import enum
 import random
 import time
-from collections import Counter
 from typing import NamedTuple
 
 from ..core.call import Reply
@@ -59,7 +58,7 @@ class Endpoint:
 
     async def answer(self, request: Request, key: str) -> Answer:
         """Raises the last CallFailure where no attempt is left, and Halted where the run has to stop calling."""
-        setbacks: Counter[_Setback] = Counter()
+        setbacks: list[_Setback] = []
         async with request.prepared(batch=self._batches is not None):
             while True:
                 try:
@@ -142,7 +141,7 @@ class Endpoint:
             return error
         return None
 
-    def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: Counter[_Setback]) -> float:
+    def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: list[_Setback]) -> float:
         """How long to wait before the next attempt. Raises where there is to be none."""
         if failure.fatal or not can_retry(failure) or forbids_retry(failure):
             raise failure
@@ -160,11 +159,11 @@ class Endpoint:
             setback = _Setback.SLOW
         else:
             setback = _Setback.RATE_LIMIT if is_rate_limit(failure) else _Setback.ERROR
-        setbacks[setback] += 1
-        if setbacks[setback] >= _MOST_ATTEMPTS[setback]:
-            failure.attempts = setbacks.total()
+        setbacks.append(setback)
+        if setbacks.count(setback) >= _MOST_ATTEMPTS[setback]:
+            failure.attempts = len(setbacks)
             raise failure
-        backoff = min(0.125 * 2.0 ** setbacks[setback], _LONGEST_BACKOFF_S[setback])
+        backoff = min(0.125 * 2.0 ** setbacks.count(setback), _LONGEST_BACKOFF_S[setback])
         return max(asked, backoff * random.uniform(0.5, 1))
 
     def _note_failure(self, route: Route, key: str, failure: CallFailure, asked: float) -> None:

@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -93,12 +94,11 @@ class HostedModel:
             content, headers = bodies.chunks(pieces), headers | {"content-length": str(sum(map(len, pieces)))}
         else:
             content = json.dumps(body).encode()
-        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.
             async with session.post(
-                self._urls[protocol], data=content, headers=headers, timeout=limits, allow_redirects=False
+                self._urls[protocol], data=content, headers=headers, timeout=_limits(timeout), allow_redirects=False
             ) as response:
                 return Response(response.status, await response.read(), response.headers, time.perf_counter() - started)
         except (aiohttp.ClientError, OSError) as error:
@@ -126,6 +126,11 @@ class HostedModel:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+@cache
+def _limits(timeout: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
 
 
 def _proxy_for(scheme: str) -> str | None:

@@ -4,10 +4,12 @@ import asyncio
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError as ThreadCancelled
 from contextvars import ContextVar
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 from ..core.call import Call
@@ -98,7 +100,7 @@ class Scope:
         """Make a call from any event loop. Raises CallFailure if it failed for good."""
         self._admit()
         if task := asyncio.current_task():
-            self.callers.append(lambda: not task.done())
+            self.callers.append(partial(_is_running, weakref.ref(task)))
         try:
             started_at = self.waited_s
             return self._count_time(started_at, *await on_loop(self.gateway.loop, self._call(make_request)))
@@ -192,6 +194,12 @@ class Scope:
             if self.gateway.store.has(old) or self.gateway.batches.holds(old):
                 return key, old
         return key, key
+
+
+def _is_running(reference: "weakref.ref[asyncio.Task[Any]]") -> bool:
+    """The reference is weak because a task holds its scope, and a cycle would be left for the collector."""
+    task = reference()
+    return task is not None and not task.done()
 
 
 current_scope: ContextVar[Scope | None] = ContextVar("tastetest_scope", default=None)

@@ -14,7 +14,7 @@ from ..core.errors import RowError
 from ..core.reasoning import split_reasoning
 from ..core.secrets import mask
 from ..core.table import as_text
-from ..core.trial import Output, Shape
+from ..core.trial import PLAIN_TEXT, Output, Shape
 from ..scoring.parsing import json_objects
 from ..scoring.values import fields_of
 from ..store.columns import CONTEXTS
@@ -47,6 +47,8 @@ class Returned(NamedTuple):
 
 def read_output(result: Any) -> Output:
     """From text, anything that JSON can hold, or a dict with its `response`. Raises RowError where it is no answer."""
+    if type(result) is str:
+        return _with_returned(Output(_text(result), finish_reason="stop", shape=PLAIN_TEXT), result, {}, "")
     others: dict[str, Any] = {}
     key = next((key for key in ("response", "answer") if key in result), "") if isinstance(result, Mapping) else ""
     if key:
@@ -63,8 +65,13 @@ def read_output(result: Any) -> Output:
     extras = {name: _snapshot(value) for name, value in others.items()}
     texts = tuple(name for name in extras if isinstance(extras[name], str))
     shape = _one_of_each(Shape(key, _is_json(result), texts, tuple(name for name in extras if name not in texts)))
-    output = without_reasoning(Output(_text(result), finish_reason="stop", extras=extras or None, shape=shape))
-    output.returned = Returned(output.text if isinstance(result, str) else result, others, key)
+    output = Output(_text(result), finish_reason="stop", extras=extras or None, shape=shape)
+    return _with_returned(output, result, others, key)
+
+
+def _with_returned(output: Output, answer: Any, others: Mapping[str, Any], key: str) -> Output:
+    output = without_reasoning(output)
+    output.returned = Returned(output.text if isinstance(answer, str) else answer, others, key)
     return output
 
 

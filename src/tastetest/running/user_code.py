@@ -123,6 +123,7 @@ class UserCode:
             job = self._jobs.pop(scope)
             if job.task:
                 job.task.cancel()
+                job.task = None  # it holds the scope, which holds the job
             if not scope.aborted:
                 self._oldest_finished = min(self._oldest_finished, job.started_at)
         if scope.aborted and not isinstance(scope.aborted, NeedsThread):

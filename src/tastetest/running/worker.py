@@ -128,7 +128,7 @@ class Worker:
             output = Output(output.text, missed)
         if not output.error:
             self._sightings.note_answer(self._variant, job.case, output.text, scope)
-        scope.calls = []  # a scope is freed late, by the collector, and its calls may hold large files
+        scope.calls = []  # a timer or a kept connection may still hold the scope, and its calls may hold large files
         if not calls:
             if not output.error:
                 self._answers.remember(job.key, arguments, output, result.latency_s)

@@ -124,8 +124,11 @@ def _may_be_a_template(message: Message) -> bool:
 
 def _filled(record: Any) -> dict[str, Any]:
     """A record's fields, less those that hold nothing."""
-    values = ((name, getattr(record, name)) for name in record.__slots__)
-    return {name: value for name, value in values if value is not None and (value or name in _KEPT_WHEN_EMPTY)}
+    return {
+        name: value
+        for name in record.__slots__
+        if (value := getattr(record, name)) or (value is not None and name in _KEPT_WHEN_EMPTY)
+    }
 
 
 class StoredCalls:

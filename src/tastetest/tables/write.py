@@ -47,9 +47,9 @@ def write_csv_in_parts(path: Path, header: Sequence[str], parts: Iterable[Iterab
             writer.writerows(zip(*map(_guard, columns), strict=True))
 
 
-def _guard(cells: Sequence[str]) -> list[str]:
-    risky = _FORMULA.match
-    return [f"'{cell}" if risky(cell) and not is_plain_number(cell) else cell for cell in cells]
+def _guard(cells: Sequence[str]) -> Sequence[str]:
+    risky = {cell for cell in filter(_FORMULA.match, set(cells)) if not is_plain_number(cell)}
+    return [f"'{cell}" if cell in risky else cell for cell in cells] if risky else cells
 
 
 def restore_formulas(table: Table) -> Table:
