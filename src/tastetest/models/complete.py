@@ -118,7 +118,7 @@ async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Ans
     def make_request() -> Request:
         gateway = scope.gateway
         name = model or scope.model or (gateway.default_judge if scope.metric else gateway.default_model)
-        if name in scope.rivals:
+        if name in scope.rivals and len(scope.rivals) > 1:
             gateway.prepare(scope.rivals)
         made.append(gateway.model(name).request(name, question))
         return made[0]

@@ -23,6 +23,7 @@ from .request import Request, Response
 from .routing import Route
 
 _CONNECT_S = 20.0
+_ENCODER = json.JSONEncoder(check_circular=False)
 _PATHS: dict[WireProtocol, str] = {chat: chat.PATH, responses: responses.PATH, messages: f"/v1{messages.PATH}"}
 
 
@@ -93,7 +94,7 @@ class HostedModel:
             pieces = bodies.encode(body)
             content, headers = bodies.chunks(pieces), headers | {"content-length": str(sum(map(len, pieces)))}
         else:
-            content = json.dumps(body).encode()
+            content = _ENCODER.encode(body).encode()
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.

@@ -74,7 +74,9 @@ class OwnRequest(Request):
     ) -> None:
         """`library` is httpx2 or httpx, and `original` one of its requests."""
         self._library, self._original, self._scope = library, original, scope
-        self._send: Callable[[float], Awaitable[Response]]
+        self._send: Callable[[], Any]
+        self._loop: asyncio.AbstractEventLoop | None = None  # that of an async client
+        self._received: tuple[Response, Any] | None = None  # the last response to an async client: ours, and theirs
         self.protocol, self.body, self.model = protocol, body, body["model"]
         self.route = _route(str(original.url), protocol.PATH, self.model)
         remember_secrets_in({name: value for name, value in body.items() if name not in _CONVERSATION})
@@ -83,11 +85,10 @@ class OwnRequest(Request):
 
     async def answer(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """The response for an async client. `send` starts one attempt, and runs on the caller's event loop."""
-        loop = asyncio.get_running_loop()
-        if self._scope.stalls and loop is not self._scope.stalls.loop:
+        self._send, self._loop = send, asyncio.get_running_loop()
+        if self._scope.stalls and self._loop is not self._scope.stalls.loop:
             # As under a framework's run_sync: each thread has a loop, and a kept connection works on only one.
             self._original.headers["connection"] = "close"
-        self._send = lambda timeout: on_loop(loop, self._send_async(send))
         try:
             self._refuse_second_round()
             _, response = await self._scope.submit(lambda: self)
@@ -106,7 +107,7 @@ class OwnRequest(Request):
                     "Write that function as a plain `def`, use the async client, or leave out --batch."
                 )
             )
-        self._send = lambda timeout: in_thread(lambda: self._send_sync(send, timeout))
+        self._send = send
         try:
             self._refuse_second_round()
             _, response = scope.submit_and_wait(lambda: self)
@@ -120,7 +121,9 @@ class OwnRequest(Request):
     async def send(self, timeout: float) -> Response:
         try:
             async with asyncio.timeout(timeout):
-                return await self._send(timeout)
+                if self._loop:
+                    return await on_loop(self._loop, self._send_async())
+                return await in_thread(lambda: self._send_sync(timeout))
         except TimeoutError:
             raise from_transport(self._library.ReadTimeout("timed out", request=self._original)) from None
         except (self._library.TransportError, self._library.DecodingError) as error:
@@ -130,12 +133,12 @@ class OwnRequest(Request):
                 raise
             raise from_transport(error) from None  # a connection kept from another loop, which the client now drops
 
-    async def _send_async(self, send: Callable[[], Awaitable[Any]]) -> Response:
+    async def _send_async(self) -> Response:
         stalls = self._scope.stalls
         if stalls and stalls.loop is not asyncio.get_running_loop():
             stalls = None
         started, start = time.perf_counter(), stalls.start() if stalls else None
-        response = await send()
+        response = await self._send()
         if stalls and (connection := response.extensions.get("network_stream")):
             self._scope.gateway.kept_connections.add(connection)
         try:
@@ -147,14 +150,16 @@ class OwnRequest(Request):
             stalls.beat()
             if (latency := stalls.latency(start)) is None and self._scope.metric is None:
                 stalls.explain_blank()
-        return Response(response.status_code, content, response.headers, latency)
+        ours = Response(response.status_code, content, response.headers, latency)
+        self._received = ours, response
+        return ours
 
-    def _send_sync(self, send: Callable[[], Any], timeout: float) -> Response:
+    def _send_sync(self, timeout: float) -> Response:
         # A thread cannot be cancelled, so it has to give up by itself.
         timeouts = self._original.extensions.get("timeout", {})
         self._original.extensions["timeout"] = timeouts | {"read": min(timeouts.get("read") or timeout, timeout)}
         started, parts = time.perf_counter(), []
-        response = send()
+        response = self._send()
         try:
             for part in response.iter_bytes():
                 parts.append(part)
@@ -169,8 +174,8 @@ class OwnRequest(Request):
 
     def _refuse_second_round(self) -> None:
         """An SDK tries again by itself after a lost connection. The gateway already has, so it fails at once."""
-        is_retry = self._original.headers.get("x-stainless-retry-count", "0") != "0"
-        if is_retry and (failure := self._scope.given_up.get(self.identity)) and failure.status != 401:
+        failure = self._scope.given_up.get(self.identity)
+        if failure and failure.status != 401 and self._original.headers.get("x-stainless-retry-count", "0") != "0":
             raise failure
 
     def _hand_over_failure(self, failure: CallFailure) -> Any:
@@ -183,6 +188,8 @@ class OwnRequest(Request):
         return response
 
     def _hand_over(self, response: Response) -> Any:
+        if self._received and self._received[0] is response:
+            return self._received[1]
         headers = self._library.Headers(response.headers)
         for name in _OF_THE_TRANSFER:
             headers.pop(name, None)

@@ -5,15 +5,16 @@ line has `{"shared": ID}`, so that a prompt or a file which many trials share is
 """
 
 import json
+import re
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.call import Attachment, Call, Message, Reply, ToolCall
 from ..core.errors import UsageError
@@ -23,12 +24,14 @@ from ..core.secrets import mask
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
+from .lines import read_line
 
 _SHARED_FROM_CHARS = 200
 _TEMPLATE_FROM_CHARS = 1000
 _KEPT_WHEN_EMPTY = {"text", "name", "model", "address", "started_at", "result"}
 _KEPT_WHEN_EMPTY |= {"input_tokens", "output_tokens", "latency_s", "cost_usd"}
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
+_SHARED_ID = re.compile(rb'\{"shared": "(\w+)"\}')
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
@@ -49,6 +52,14 @@ def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
     return names
 
 
+class CopiedCalls(NamedTuple):
+    """Calls on their way from one file to another, with the ids of the shared values that must go with them."""
+
+    calls: list[dict[str, Any]]
+    shared_ids: list[str]
+    shared_text: Callable[[str], str]
+
+
 class CallsWriter:
     """Takes trials in any order, and keeps none in memory."""
 
@@ -59,11 +70,19 @@ class CallsWriter:
         self._written: set[str] = set()
         self._id_of = lru_cache(maxsize=16)(self._store_once)
 
-    def add(self, case: str, repeat: int, calls: Sequence[Call], shape: Shape | None = None) -> None:
-        """Store a trial's calls, and the shape of what its task returned unless that was plain text."""
+    def add(
+        self,
+        case: str,
+        repeat: int,
+        calls: Sequence[Call],
+        shape: Shape | None = None,
+        earlier: CopiedCalls | None = None,
+    ) -> None:
+        """Store a trial's calls after its `earlier` ones, and the shape of what its task returned unless plain text."""
+        stored = [*(self._copy(earlier) if earlier else ()), *map(self._call, calls)]
         returned = {"returned": shape._asdict()} if shape and shape != PLAIN_TEXT else {}
-        if calls or returned:
-            self._write({"case": case, "repeat": repeat, **returned, "calls": [self._call(call) for call in calls]})
+        if stored or returned:
+            self._write({"case": case, "repeat": repeat, **returned, "calls": stored})
 
     def publish(self, experiment: Path) -> None:
         """Put the file beside the experiment's CSV. A run with nothing to store gets none."""
@@ -80,9 +99,18 @@ class CallsWriter:
     def _store_once(self, text: str) -> str:
         name = blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
         if name not in self._written:
-            self._written.add(name)
-            self._write({"shared": name, "text": text})
+            self._share(name, text)
         return name
+
+    def _share(self, name: str, text: str) -> None:
+        self._written.add(name)
+        self._write({"shared": name, "text": text})
+
+    def _copy(self, earlier: CopiedCalls) -> list[dict[str, Any]]:
+        for name in earlier.shared_ids:
+            if name not in self._written:
+                self._share(name, earlier.shared_text(name))
+        return earlier.calls
 
     def _text(self, text: str) -> Any:
         return text if len(text) < _SHARED_FROM_CHARS else {"shared": self._id_of(text)}
@@ -141,7 +169,7 @@ class StoredCalls:
         self._shared: dict[str, int] = {}
         self._run = run
         self._names: list[str] = []
-        self._shared_text = lru_cache(maxsize=16)(lambda name: self._entry(self._shared[name])["text"])
+        self._shared_text = lru_cache(maxsize=16)(lambda name: json.loads(self._line(self._shared[name]))["text"])
         if self._path and self._path.is_file():
             self._names = case_names(run.cases, [trial.repeat for trial in run.trials])
             self._index(self._path)
@@ -164,11 +192,9 @@ class StoredCalls:
                     raise UsageError(f"{path} is damaged. Delete it to use the CSV without its calls.") from None
                 offset += len(line)
 
-    def _entry(self, offset: int) -> Any:
+    def _line(self, offset: int) -> bytes:
         assert self._path
-        with self._path.open("rb") as file:
-            file.seek(offset)
-            return json.loads(file.readline())
+        return read_line(self._path, offset)
 
     def shape(self, row: int) -> Shape | None:
         """Of what the task returned in this row. None where the file does not say for any."""
@@ -176,8 +202,24 @@ class StoredCalls:
 
     def of(self, row: int) -> list[Call]:
         """The calls of the run's trial in this row, in the order in which they were made."""
+        line = self._line_of(row)
+        return [self._call(stored) for stored in json.loads(line)["calls"]] if line else []
+
+    def behind_answer(self, row: int) -> CopiedCalls | None:
+        """The task's calls in this row, without the metrics', as they are stored."""
+        line = self._line_of(row)
+        if not line:
+            return None
+        stored = json.loads(line)["calls"]
+        calls = [call for call in stored if call.get("metric") is None]
+        if len(calls) < len(stored):
+            line = json.dumps(calls).encode()
+        ids = [name for name in map(bytes.decode, _SHARED_ID.findall(line)) if name in self._shared]
+        return CopiedCalls(calls, ids, self._shared_text)
+
+    def _line_of(self, row: int) -> bytes | None:
         offset = self._trials.get((self._names[row], self._run.trials[row].repeat)) if self._trials else None
-        return [] if offset is None else [self._call(stored) for stored in self._entry(offset)["calls"]]
+        return None if offset is None else self._line(offset)
 
     def _text(self, stored: Any) -> str:
         if isinstance(stored, list):

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core.errors import UsageError
 from ..models.call_store import CASE_KEY_CHARS, Batch
+from .lines import read_line
 from .record import FORMAT_VERSION
 
 _KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure)", "key": "([\w-]+)"(?:, "at": (\d+))?')
@@ -75,11 +76,10 @@ class JournalIndex:
         if key not in self.places:
             return {}
         path, offset = self.places[key]
-        if not path.exists():  # the run that was writing it has finished
-            path = path.with_name(path.name.replace(".unfinished.", "."))
-        with path.open("rb") as file:
-            file.seek(offset)
-            return _parse(file.readline())
+        try:
+            return _parse(read_line(path, offset))
+        except FileNotFoundError:  # the run that was writing it has finished
+            return _parse(read_line(path.with_name(path.name.replace(".unfinished.", ".")), offset))
 
 
 def _parse(line: bytes) -> dict[str, Any]:

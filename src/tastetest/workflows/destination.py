@@ -26,9 +26,8 @@ class Destination:
         self._case_names = case_names(plan.cases, [trial.repeat for trial in stored.trials] if stored else None)
 
     def keep_calls(self, case: int, trial: Trial) -> None:
-        earlier = self._stored_calls.of(case) if self._stored_calls else ()
-        behind_answer = [call for call in earlier if call.metric is None]
-        self._calls.add(self._case_names[case], trial.repeat, [*behind_answer, *trial.calls], trial.output.shape)
+        earlier = self._stored_calls.behind_answer(case) if self._stored_calls else None
+        self._calls.add(self._case_names[case], trial.repeat, trial.calls, trial.output.shape, earlier)
         trial.calls = ()
 
     def publish(self, run: Run) -> None:
