@@ -92,3 +92,8 @@ def test_what_is_written_is_read_back(own, case):
         writer.publish(path)
         run = Run("run", Table.from_rows([{"id": case}], "cases"), [Trial(1, Output())], Record(), path)
         assert StoredCalls(run).of(0) == own
+
+        copier = CallsWriter(stack, Path(folder))
+        copier.add(case, 1, own[:1], earlier=StoredCalls(run).behind_answer(0))
+        copier.publish(path)
+        assert StoredCalls(run).of(0) == [call for call in own if call.metric is None] + own[:1]

@@ -22,6 +22,7 @@ class JsonNumber:
 
 
 JSON = json.JSONDecoder(parse_float=JsonNumber)
+_SCALARS = {str, int, float, bool, type(None)}
 
 
 class NumberCells(list[str]):
@@ -52,6 +53,8 @@ def column_key(name: str) -> str:
 
 def as_cells(values: Sequence[Any]) -> Sequence[str]:
     """A column of Python values as cells."""
+    if set(map(type, values)) == {str}:
+        return list(values)
     cells = list(map(as_text, values))
     stored = {
         row: float(cell)
@@ -61,8 +64,10 @@ def as_cells(values: Sequence[Any]) -> Sequence[str]:
     return NumberCells(cells, stored) if stored else cells
 
 
-def container_of(values: Iterable[Any]) -> type | None:
+def container_of(values: Sequence[Any]) -> type | None:
     """`list` if any of `values` is a list, a tuple or an array, or else `dict` if any is a mapping or a model."""
+    if _SCALARS.issuperset(map(type, values)):
+        return None
     found: type | None = None
     for value in values:
         if isinstance(value, str | int | float | None):
@@ -78,7 +83,8 @@ def as_text(value: Any) -> str:
     """A Python value as a cell. Lists and dicts become JSON, and a missing value is blank."""
     if isinstance(value, str):
         return str(value)
-    value = _plain(value)
+    if type(value) not in _SCALARS:
+        value = _plain(value)
     if value is None:
         return ""
     if isinstance(value, float):

@@ -117,11 +117,12 @@ class Table:
         """
         cells = self.columns[column]
         stored = stored_numbers(cells)
-        texts = [cell for row, cell in enumerate(cells) if row not in stored] if stored else cells
+        distinct = dict.fromkeys(cells)
+        texts = dict.fromkeys(cell for row, cell in enumerate(cells) if row not in stored) if stored else distinct
         values: dict[str, float | None] = dict.fromkeys(blank)
         blanks = set(values)
-        mark = "either" if measured else decimal_mark(dict.fromkeys(cells), self.separator)
-        for cell in dict.fromkeys(texts):
+        mark = "either" if measured else decimal_mark(distinct, self.separator)
+        for cell in texts:
             if cell not in values:
                 try:
                     values[cell] = read_cell(cell, mark) if cell.strip() else None
