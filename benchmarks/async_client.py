@@ -5,6 +5,7 @@ import csv
 import json
 import os
 import sys
+from pathlib import Path
 
 import openai
 
@@ -27,8 +28,8 @@ def right(prediction: str, expected_discount: float) -> bool:
     return json.loads(prediction)["discount_percentage"] == expected_discount
 
 
-async def bare_loop(dataset: str, at_once: int) -> None:
-    with open(dataset, encoding="utf-8", newline="") as file:
+async def bare_loop(dataset: Path, at_once: int) -> None:
+    with dataset.open(encoding="utf-8", newline="") as file:
         cases = list(csv.DictReader(file))
     waiting, scores = iter(cases), []
 
@@ -42,4 +43,4 @@ async def bare_loop(dataset: str, at_once: int) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(bare_loop(sys.argv[1], int(sys.argv[2])))
+    asyncio.run(bare_loop(Path(sys.argv[1]), int(sys.argv[2])))
