@@ -5,6 +5,7 @@ import json
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
+from functools import cache
 from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
@@ -22,6 +23,7 @@ from .request import Request, Response
 from .routing import Route
 
 _CONNECT_S = 20.0
+_ENCODER = json.JSONEncoder(check_circular=False)
 _PATHS: dict[WireProtocol, str] = {chat: chat.PATH, responses: responses.PATH, messages: f"/v1{messages.PATH}"}
 
 
@@ -92,13 +94,12 @@ class HostedModel:
             pieces = bodies.encode(body)
             content, headers = bodies.chunks(pieces), headers | {"content-length": str(sum(map(len, pieces)))}
         else:
-            content = json.dumps(body).encode()
-        limits = aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
+            content = _ENCODER.encode(body).encode()
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.
             async with session.post(
-                self._urls[protocol], data=content, headers=headers, timeout=limits, allow_redirects=False
+                self._urls[protocol], data=content, headers=headers, timeout=_limits(timeout), allow_redirects=False
             ) as response:
                 return Response(response.status, await response.read(), response.headers, time.perf_counter() - started)
         except (aiohttp.ClientError, OSError) as error:
@@ -126,6 +127,11 @@ class HostedModel:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
+
+
+@cache
+def _limits(timeout: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
 
 
 def _proxy_for(scheme: str) -> str | None:
