@@ -6,6 +6,7 @@ from typing import Any
 
 from .analysis.compare import compare
 from .analysis.gate import gate_failures
+from .core.collector import rare_collections
 from .core.run import Run
 from .core.table import Table
 from .present.gate import reasons
@@ -33,8 +34,10 @@ def assert_no_regression(
     options |= {name: _as_list(options.get(name, ())) for name in ("passing", "ignore")}
     given = {"the run": base} if candidate is _NOT_GIVEN else {"the base": base, "the candidate": candidate}
     scored = [*metrics, *filter(None, floors)]
-    runs = [_as_run(run, name, scored, options["ignore"]) for name, run in given.items()]
-    if failures := gate_failures(compare(runs, metrics, **options), floors):
+    with rare_collections():
+        runs = [_as_run(run, name, scored, options["ignore"]) for name, run in given.items()]
+        failures = gate_failures(compare(runs, metrics, **options), floors)
+    if failures:
         raise AssertionError("\n".join(reasons(failures)))
 
 
@@ -45,5 +48,6 @@ def _as_list(names: str | Sequence[str]) -> list[str]:
 def _as_run(given: Any, name: str, metrics: Sequence[str], ignore: Sequence[str]) -> Run:
     if isinstance(given, str | Path):
         return load(locate(given, Path("evals/experiments")), metrics, ignore=ignore)
-    table = Table.from_rows(given.to_dict("records"), name)
+    columns = {str(column): values for column, values in given.to_dict("list").items()}
+    table = Table.from_columns(columns, name, range(1, len(given) + 1))
     return from_table(name, table, given.attrs.get("record"), metrics, ignore=ignore)
