@@ -23,7 +23,7 @@ DISCOUNTS = rows_of(ROOT / "evals/datasets/discount_benchmark.csv")
 def respond(call):
     if call.schema and "discount_percentage" in call.schema["properties"]:  # well enough for the manual's floors
         right = next((row["expected_discount"] for row in DISCOUNTS if row["customer_profile"] in call.text), 0)
-        return json.dumps({"reason": "By the rules.", "discount_percentage": int(right)})
+        return json.dumps({"reason": "By the rules.", "discount_percentage": float(right)})
     if call.schema and "cases" in call.schema["properties"]:
         return json.dumps({"cases": [{"question": f"Why {hash(call.text)} and {n}?"} for n in range(5)]})
     return json.dumps(example(call.schema, call.schema)) if call.schema else "An answer."

@@ -205,7 +205,9 @@ def test_what_counts_as_copying(draft, is_copy):
     ]
     policy = "All refunds take thirty days to arrive"
     table = Table.from_rows([{"question": asked, "expected": said, "policy": policy} for asked, said in pairs], "cases")
-    rules = DraftRules("An example: what is the capital of Peru? Lima.", table, list(table.columns), "abcdef")
+    rules = DraftRules(
+        "An example: what is the capital of Peru? Lima.", table, list(table.columns), dict(enumerate("abcdef"))
+    )
     assert bool(rules.problem(draft, shown=range(5))) == is_copy
 
 

@@ -253,7 +253,7 @@ def test_a_metric_that_fails_on_the_drafts_answers_could_hide_a_loss(cli, provid
 def test_a_value_inside_a_json_cell_is_a_copy_too():
     rows = [{"text": f"Letter {n}", "expected": {"order": f"zx{n}qq", "paid": True}} for n in range(5)]
     table = Table.from_rows(rows, "cases")
-    rules = DraftRules("Extract.", table, list(table.columns), "abcde")
+    rules = DraftRules("Extract.", table, list(table.columns), dict(enumerate("abcde")))
     assert rules.problem("Extract the order, such as zx3qq.", shown=[3])
     assert not rules.problem("Extract the order, and whether paid is true.", shown=[3])
 

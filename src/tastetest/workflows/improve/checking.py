@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...core.table import Table
@@ -28,20 +28,22 @@ class DraftRules:
         original: str,
         cases: Table,
         columns: Sequence[str],
-        identities: Sequence[str],
+        identities: Mapping[int, str],
         settings: Collection[str] = (),
         kind: type = str,
     ) -> None:
-        """`columns` hold the cases' texts and answers. Rows that share an identity count as one case."""
+        """`columns` hold the cases' texts and answers. `identities` has the rows to look at, and their cases."""
         self._cases, self._settings, self._kind = cases, settings, kind
         self._original, self._in_original = original, set(_phrases(words(original)))
-        self._cells = [
-            [tuple(words(text)) for name in columns for text in _texts(cases.columns[name][row])]
-            for row in range(len(cases))
-        ]
+        self._cells = {
+            row: [tuple(words(text)) for name in columns for text in _texts(cases.columns[name][row])]
+            for row in identities
+        }
         of_case: dict[str, set[int]] = {}
-        for identity, cells in zip(identities, self._cells, strict=True):
-            of_case.setdefault(identity, set()).update(hash(phrase) for cell in cells for phrase in _quotes(cell))
+        for row, cells in self._cells.items():
+            of_case.setdefault(identities[row], set()).update(
+                hash(phrase) for cell in cells for phrase in _quotes(cell)
+            )
         self._cases_with = Counter(phrase for own in of_case.values() for phrase in own)
 
     def problem(self, draft: str, shown: Collection[int]) -> str | None:

@@ -30,6 +30,9 @@ from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
 from .trying import Trier
 from .writer import Writer, usual_cost
 
+_ROWS_FOR_SHARED_TEXT = 2000
+"""The writer can copy only what it reads. So many other rows are enough to show which texts cases share."""
+
 
 def improve(job: Job, report: Callable[[Step], None]) -> Improvement:
     """Raises Halted if a provider stops answering. Then, as after Ctrl-C, the same command goes on from there."""
@@ -66,7 +69,7 @@ class _Improving:
         costs = self._journal.earlier_costs()
         gateway.paid_earlier = Amount(len(costs), sum(costs))
         await Runner(session, job.plan).prepare(job.writer)
-        trier, writer = Trier(session, job), Writer(session, job.writer, self._rules())
+        trier = Trier(session, job)
         open_rows = {job.split.identities[row]: row for row in job.split.open}
         notes = notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
         seed, identities = job.plan.options.seed, job.split.identities
@@ -74,6 +77,7 @@ class _Improving:
 
         sizes = await self._measure(trier, rows[:FEWEST_OPEN])
         rows = rows[: sizes.searched]
+        writer = Writer(session, job.writer, self._rules(rows))
         search = Search(
             session, job, trier, writer, rows, {row: notes[row] for row in rows if row in notes}, self._report
         )
@@ -98,15 +102,16 @@ class _Improving:
         cost = None if gateway.has_unpriced_calls else gateway.used.cost
         return replace(result, calls=int(gateway.used.calls), cost_usd=cost)
 
-    def _rules(self) -> DraftRules:
+    def _rules(self, searched: Sequence[int]) -> DraftRules:
         """A class or a category may be named in a prompt, however few cases have it."""
         job, plan = self._job, self._job.plan
         classes = [
             plan.cases.find(each.metric.column) for each in plan.metrics if isinstance(each.metric, Classification)
         ]
         columns = [name for name in plan.cases.columns if name not in ("id", plan.by, *classes)]
-        settings = plan.variants[0].settings
-        return DraftRules(job.original.text, plan.cases, columns, job.split.identities, settings, job.kind)
+        others = range(0, len(plan.cases), 1 + len(plan.cases) // _ROWS_FOR_SHARED_TEXT)
+        identities = {row: job.split.identities[row] for row in (*searched, *others)}
+        return DraftRules(job.original.text, plan.cases, columns, identities, plan.variants[0].settings, job.kind)
 
     async def _measure(self, trier: Trier, rows: Sequence[int]) -> Sizes:
         """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""
