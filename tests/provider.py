@@ -92,20 +92,28 @@ class Fault:
     raw: str | None = None
 
 
+@dataclass
 class Limit:
-    """So many requests or tokens a second, as a bucket that holds a second's worth or as a sliding window."""
+    """So many requests or tokens a second, as a bucket or a sliding window that holds `period` seconds' worth."""
 
-    def __init__(self, per_second, counts="requests", headers=True, sliding=False):
-        self.per_second, self.counts, self.send_headers, self.sliding = per_second, counts, headers, sliding
-        self.left, self.updated, self.window = per_second, time.monotonic(), deque()
+    per_second: float
+    counts: str = "requests"
+    headers: bool = True
+    sliding: bool = False
+    period: float = 1
 
-    def take(self, tokens):
-        cost, now = tokens if self.counts == "tokens" else 1, time.monotonic()
+    def __post_init__(self):
+        self.size = round(self.per_second * self.period, 6)
+        self.left, self.updated, self.window = self.size, 0, deque()
+
+    def take(self, now, tokens):
+        """Whether a call that arrives at `now`, on any clock, is let through."""
+        cost = tokens if self.counts == "tokens" else 1
         if self.sliding:
-            while self.window and self.window[0][0] < now - 1:
+            while self.window and self.window[0][0] < now - self.period:
                 self.left += self.window.popleft()[1]
         else:
-            self.left = min(self.per_second, self.left + (now - self.updated) * self.per_second)
+            self.left = min(self.size, self.left + (now - self.updated) * self.per_second)
         self.updated = now
         if self.left < cost:
             return False
@@ -114,10 +122,14 @@ class Limit:
             self.window.append((now, cost))
         return True
 
-    def headers(self, anthropic):
+    def stated(self, anthropic=False):
         name = f"anthropic-ratelimit-{self.counts}-{{}}" if anthropic else f"x-ratelimit-{{}}-{self.counts}"
-        values = {"limit": self.per_second * 60, "remaining": self.left}
-        return {name.format(part): str(int(value)) for part, value in values.items()} if self.send_headers else {}
+        values = {"limit": round(self.per_second * 60), "remaining": int(self.left)} if self.headers else {}
+        return {name.format(part): str(value) for part, value in values.items()}
+
+    @property
+    def retry_after(self):
+        return 1 if self.headers else None
 
 
 def default_reply(call):
@@ -191,11 +203,11 @@ class Provider:
         call = Call(json.loads(raw), request.headers, _protocol(request.path), raw=raw)
         headers = {}
         if self.limit:
-            allowed = self.limit.take(len(call.system + call.text) // 4 + 12)
-            headers = self.limit.headers(call.anthropic)
+            allowed = self.limit.take(time.monotonic(), len(call.system + call.text) // 4 + 12)
+            headers = self.limit.stated(call.anthropic)
             if not allowed:
                 self.refused += 1
-                wait = {"retry-after": "1"} if self.limit.send_headers else {}
+                wait = {"retry-after": str(self.limit.retry_after)} if self.limit.retry_after else {}
                 return self._fail(request, Fault(429, "slow down", "rate_limit_exceeded", headers | wait))
         reply = self._answer(call)
         if isinstance(reply, Fault):

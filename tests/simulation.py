@@ -3,8 +3,9 @@
 import asyncio
 import random
 import selectors
-from collections import deque
 from dataclasses import dataclass
+
+from provider import Limit
 
 from tastetest.core.call import Reply
 from tastetest.models.pacing import MAX_IN_FLIGHT, Pacer
@@ -37,42 +38,10 @@ def run_simulated(coroutine):
         return runner.run(coroutine)
 
 
-@dataclass
-class Quota:
-    """`calls` in `period` seconds, as a bucket or a sliding window: `provider.Limit` with any period and clock."""
-
-    calls: float
-    period: float = 1
-    sliding: bool = False
-    headers: bool = True
-    counts: str = "requests"
-    retry_after: float | None = None
-
-    def __post_init__(self):
-        self.size = self.calls * (MEAN_TOKENS if self.counts == "tokens" else 1)
-        self.left, self.updated, self.window = self.size, 0, deque()
-
-    def take(self, now, tokens):
-        cost = tokens if self.counts == "tokens" else 1
-        if self.sliding:
-            while self.window and self.window[0][0] < now - self.period:
-                self.left += self.window.popleft()[1]
-        else:
-            self.left = min(self.size, self.left + (now - self.updated) * self.size / self.period)
-        self.updated = now
-        if self.left < cost:
-            return False
-        self.left -= cost
-        if self.sliding:
-            self.window.append((now, cost))
-        return True
-
-    def stated(self):
-        values = {"limit": self.size * 60 / self.period, "remaining": self.left} if self.headers else {}
-        return {f"x-ratelimit-{part}-{self.counts}": str(int(value)) for part, value in values.items()}
-
-    def wait(self):
-        return self.retry_after or (1 if self.headers else None)
+def limit_of(calls, period=1, **kind):
+    """A limit that is worth so many simulated calls in `period` seconds, whether it counts requests or tokens."""
+    cost = MEAN_TOKENS if kind.get("counts") == "tokens" else 1
+    return Limit(calls * cost / period, period=period, **kind)
 
 
 @dataclass
@@ -83,8 +52,8 @@ class Outcome:
     lost: int = 0
 
 
-def simulate(calls, quota=None, *, reply_s=1.0, callers=1024, trip_s=0.005, refuses=None, seed=0, pacer=Pacer):
-    """Make `calls` calls, retried as the gateway does. `refuses(attempt, draw)` adds 429s that no quota explains."""
+def simulate(calls, limit=None, *, reply_s=1.0, callers=1024, trip_s=0.005, refuses=None, seed=0, pacer=Pacer):
+    """Make `calls` calls, retried as the gateway does. `refuses(attempt, draw)` adds 429s that no limit explains."""
     draw, outcome, cases = random.Random(seed), Outcome(), iter(range(calls))
 
     async def travel():
@@ -97,10 +66,10 @@ def simulate(calls, quota=None, *, reply_s=1.0, callers=1024, trip_s=0.005, refu
         try:
             await travel()
             stray = refuses and refuses(attempt, draw)
-            allowed = not stray and (not quota or quota.take(asyncio.get_running_loop().time(), tokens))
-            headers = quota.stated() if quota else {}
+            allowed = not stray and (not limit or limit.take(asyncio.get_running_loop().time(), tokens))
+            headers = limit.stated() if limit else {}
             if not allowed:
-                wait = None if stray else quota.wait()
+                wait = None if stray else limit.retry_after
                 await travel()
                 outcome.refused += 1
                 pace.refused(sent_at, headers, wait)

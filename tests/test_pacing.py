@@ -4,7 +4,7 @@ import math
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from simulation import Quota, run_simulated, simulate
+from simulation import limit_of, run_simulated, simulate
 
 from tastetest.core.call import Reply
 from tastetest.models.pacing import MAX_IN_FLIGHT, Pacer
@@ -206,7 +206,7 @@ def test_opening_lets_every_waiting_call_through():
 @pytest.mark.parametrize("callers", [32, 64, 100, 1000])
 @pytest.mark.parametrize("sliding", [False, True])
 def test_fifty_a_second_is_nearly_all_used(sliding, callers, kind, seed):
-    outcome = simulate(1000, Quota(50, sliding=sliding, **kind), callers=callers, seed=seed)
+    outcome = simulate(1000, limit_of(50, sliding=sliding, **kind), callers=callers, seed=seed)
     floor = max(20, math.ceil(1000 / callers))
     assert outcome.answered == 1000
     assert outcome.seconds < floor * (1.15 if sliding else 1.05)
@@ -217,7 +217,7 @@ def test_fifty_a_second_is_nearly_all_used(sliding, callers, kind, seed):
 @pytest.mark.parametrize("per_minute", [60, 500])
 @pytest.mark.parametrize("sliding", [False, True])
 def test_a_limit_per_minute_loses_no_call(sliding, per_minute, kind):
-    outcome = simulate(4 * per_minute, Quota(per_minute, period=60, sliding=sliding, **kind))
+    outcome = simulate(4 * per_minute, limit_of(per_minute, period=60, sliding=sliding, **kind))
     assert outcome.answered == 4 * per_minute
     assert outcome.seconds < 181 * (1.45 if sliding else 1.03)
 
@@ -234,7 +234,7 @@ def test_scattered_refusals_cost_only_their_own_retries(trip_s, seed):
 
 @seeds
 def test_scattered_refusals_under_a_limit_do_not_wear_the_rate_away(seed):
-    assert simulate(1000, Quota(50, headers=False), refuses=one_in_ten, seed=seed).seconds < 40
+    assert simulate(1000, limit_of(50, headers=False), refuses=one_in_ten, seed=seed).seconds < 40
 
 
 @seeds
