@@ -1,13 +1,21 @@
 """From whatever an eval lists as a metric to a Metric."""
 
 import sys
-import typing
+from enum import Enum
 from typing import Any
 
 from ..core.errors import UsageError
-from ..core.scale import Scale
-from .metric import Metric, annotations_of, from_function, name_of
-from .values import has_fields, kinds_of
+from ..core.trial import Score
+from .declared import declared_by
+from .metric import Metric, from_function, name_of
+
+
+class _PlainMetric(Metric):
+    """A plain function, which may give an Enum's member in place of its value."""
+
+    def _score(self, value: Any, reason: Any) -> Score:
+        is_label = isinstance(value, Enum) and self.scale.labels  # an IntEnum's member is a number as it is
+        return super()._score(value.value if is_label else value, reason)
 
 
 def as_metric(thing: Any) -> Metric:
@@ -21,18 +29,7 @@ def as_metric(thing: Any) -> Metric:
             return metric
     if not callable(thing):
         raise UsageError(f"{thing!r} is not a metric. Give a function, a ragas metric or a judge().")
-    returns = _without_reason(annotations_of(thing).get("return"))
-    returns_keys = has_fields(returns)
-    value_type = _without_reason((typing.get_args(returns) or [None])[-1]) if returns_keys else returns
-    if value_type is bool:
-        scale = Scale(low=0, high=1, pass_fail=True)
-    else:
-        is_number = all(kind in (int, float) for kind in kinds_of(value_type))
-        scale = Scale(pass_fail=False if is_number else None)
-    metric = from_function(thing, name_of(thing), scale)
+    scale, returns_keys = declared_by(thing)
+    metric = _PlainMetric(**vars(from_function(thing, name_of(thing), scale)))
     metric.returns_keys = returns_keys
     return metric
-
-
-def _without_reason(annotation: Any) -> Any:
-    return typing.get_args(annotation)[0] if typing.get_origin(annotation) is tuple else annotation

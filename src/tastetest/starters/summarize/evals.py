@@ -1,15 +1,16 @@
 """How it is scored. Run `uv run python evals.py --help` for the options."""
 
-from ragas.metrics import MetricResult, numeric_metric
+from typing import Annotated
+
+from pydantic import Field
 
 from prompt import PROMPTS, summarize
 from tastetest import Eval, judge, main, match_keywords, words
 
 
-@numeric_metric(name="key_facts", allowed_values=(0.0, 1.0))
-def key_facts(prediction: str, keywords: list[str]) -> MetricResult:
+def key_facts(prediction: str, keywords: list[str]) -> tuple[Annotated[float, Field(ge=0, le=1)], str]:
     match = match_keywords(prediction, keywords)
-    return MetricResult(value=match.share, reason=match.reason)
+    return match.share, match.reason
 
 
 def brief(prediction: str) -> tuple[bool, str]:
