@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import Any
 
+import openai
+
 SYSTEM = os.environ["BENCHMARK_PROMPT"]
 SCHEMA = {
     "type": "object",
@@ -16,6 +18,15 @@ SCHEMA = {
 }
 with Path(sys.argv[1]).open(encoding="utf-8", newline="") as file:
     ROWS = list(csv.DictReader(file))
+AT_ONCE = int(sys.argv[2]) if len(sys.argv) > 2 else None
+"""How many calls a tuned peer makes at once. None leaves the peer at its defaults."""
+
+
+def sdk_client() -> Any:
+    """Tuned, it runs on aiohttp and retries until the call gets through. It honours `Retry-After` either way."""
+    if AT_ONCE:
+        return openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient(), max_retries=20)
+    return openai.AsyncOpenAI()
 
 
 async def ask(client: Any, profile: str) -> str:

@@ -1,4 +1,4 @@
-"""Inspect AI at its defaults, on the chat completions protocol."""
+"""Inspect AI on the chat completions protocol, as it comes or tuned with `max_connections`."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ from inspect_ai import Task, eval
 from inspect_ai.dataset import Sample
 from inspect_ai.model import ChatMessageSystem, ChatMessageUser, ResponseSchema
 from inspect_ai.scorer import Score, accuracy, scorer
-from shared import ROWS, SCHEMA, SYSTEM, is_right
+from shared import AT_ONCE, ROWS, SCHEMA, SYSTEM, is_right
 
 
 @scorer(metrics=[accuracy()])
@@ -29,6 +29,7 @@ samples = [
     model="openai/gpt-4o",
     model_args={"responses_api": False},
     response_schema=ResponseSchema(name="Discount", json_schema=SCHEMA, strict=True),
+    max_connections=AT_ONCE,
     display="none",
 )
 print(f"{log.results.completed_samples if log.results else 0} of {len(ROWS)} scored")

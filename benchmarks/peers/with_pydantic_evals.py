@@ -1,15 +1,12 @@
-"""pydantic-evals, as it comes or (with `tuned`) on aiohttp with bounded concurrency and no progress bar."""
+"""pydantic-evals, as it comes or tuned with `max_concurrency` and no progress bar."""
 
-import sys
 from typing import Any
 
-import openai
 from pydantic_evals import Case, Dataset
 from pydantic_evals.evaluators import Evaluator
-from shared import ROWS, ask, is_right
+from shared import AT_ONCE, ROWS, ask, is_right, sdk_client
 
-tuned = "tuned" in sys.argv
-client = openai.AsyncOpenAI(http_client=openai.DefaultAioHttpClient() if tuned else None)
+client = sdk_client()
 
 
 class Right(Evaluator):
@@ -22,6 +19,6 @@ async def task(profile: str) -> str:
 
 
 cases = [Case(name=row["id"], inputs=row["customer_profile"], expected_output=row["expected_discount"]) for row in ROWS]
-settings = {"max_concurrency": 256, "progress": False} if tuned else {}
+settings = {"max_concurrency": AT_ONCE, "progress": False} if AT_ONCE else {}
 report = Dataset(name="discount", cases=cases, evaluators=[Right()]).evaluate_sync(task, **settings)
 print(f"{len(report.cases)} of {len(ROWS)} scored")

@@ -1,13 +1,14 @@
-"""ragas's own `@experiment` runner."""
+"""ragas's own `@experiment` runner. It has no setting for concurrency, so it is tuned with a semaphore."""
 
 import asyncio
+from contextlib import nullcontext
 
-import openai
 from ragas import Dataset, experiment
 from ragas.metrics import discrete_metric
-from shared import ROWS, ask, is_right
+from shared import AT_ONCE, ROWS, ask, is_right, sdk_client
 
-client = openai.AsyncOpenAI()
+client = sdk_client()
+turn = asyncio.Semaphore(AT_ONCE) if AT_ONCE else nullcontext()
 
 
 @discrete_metric(name="right", allowed_values=["correct", "incorrect"])
@@ -17,7 +18,8 @@ def right(prediction: str, expected: str) -> str:
 
 @experiment()
 async def run(row: dict[str, str]) -> dict[str, str]:
-    answer = await ask(client, row["customer_profile"])
+    async with turn:
+        answer = await ask(client, row["customer_profile"])
     score = await right.ascore(prediction=answer, expected=row["expected_discount"])
     return {**row, "response": answer, "score": score.value}
 
