@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import math
 
 import pytest
@@ -240,3 +241,44 @@ def test_scattered_refusals_under_a_limit_do_not_wear_the_rate_away(seed):
 @seeds
 def test_two_refusals_for_every_call_are_not_taken_for_a_limit(seed):
     assert simulate(10, reply_s=0.01, refuses=lambda attempt, draw: attempt <= 2, seed=seed).seconds < 1.2
+
+
+@seeds
+@pytest.mark.parametrize("headers", [True, False])
+@pytest.mark.parametrize(("size", "period", "reply_s"), [(50, 1, 1), (20, 1, 0.2), (300, 10, 2), (300, 60, 2)])
+def test_the_last_round_of_a_sliding_window_is_not_spread_over_its_period(size, period, reply_s, headers, seed):
+    outcome = simulate(4 * size, limit_of(size, period, sliding=True, headers=headers), reply_s=reply_s, seed=seed)
+    assert outcome.answered == 4 * size
+    assert outcome.seconds < 3.75 * period + reply_s  # even spacing takes four periods
+
+
+def changing(limit, after_calls, by):
+    """A `refuses` that refuses nothing, and multiplies a window's size after so many calls."""
+    calls = itertools.count()
+
+    def change(attempt, draw):
+        if next(calls) == after_calls:
+            limit.left += limit.size * (by - 1)
+        return False
+
+    return change
+
+
+@seeds
+@pytest.mark.parametrize(("by", "most_seconds"), [(4, 35), (0.5, 95)])
+def test_rounds_are_given_up_when_the_window_changes(by, most_seconds, seed):
+    limit = limit_of(50, sliding=True, headers=False)
+    outcome = simulate(2000, limit, refuses=changing(limit, after_calls=250, by=by), seed=seed)
+    assert outcome.answered == 2000
+    assert outcome.seconds < most_seconds  # rounds of 50 would take 40 s
+    assert outcome.refused < 150
+
+
+def test_a_spell_of_refusals_is_not_taken_for_a_long_window():
+    times = []
+
+    def for_twenty_seconds(attempt, draw):
+        times.append(asyncio.get_running_loop().time())
+        return 0.5 < times[-1] - times[0] < 20
+
+    assert simulate(3000, refuses=for_twenty_seconds).seconds < 35

@@ -1,5 +1,6 @@
 """What a provider's refusals show: whether it has a limit at all, and how many calls a second it lets through."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections import deque
 
@@ -64,6 +65,14 @@ class History:
     def passed(self, after: float, until: float) -> int:
         """How many calls passed in that span."""
         return bisect_right(self._passed, until) - bisect_right(self._passed, after)
+
+    def left_at(self, calls_ago: int) -> float:
+        """When an earlier call that passed left, 1 being the latest. Minus infinity if it is not remembered."""
+        return self._passed[-calls_ago] if calls_ago <= len(self._passed) else -math.inf
+
+    def first_after(self, moment: float) -> float:
+        """When the first call that passed after `moment` left. There must be one."""
+        return self._passed[bisect_right(self._passed, moment)]
 
     def ran_out(self, at: float) -> float:
         """Note that the allowance was empty at `at`, and return its refill in calls a second (0 if not yet known).

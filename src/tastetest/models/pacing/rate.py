@@ -4,6 +4,7 @@ import math
 
 from .history import History
 from .phases import FIRST_RATE, Climb, Cruise, WaryClimb
+from .rounds import FirstClosure, Rounds
 
 _FIRST_BURST = 10  # a small run leaves all at once
 _CATCH_UP_S = 0.05  # timers fire late, so the turns missed within this time may still be taken
@@ -33,7 +34,10 @@ class Closure:
 
 
 class Rate:
-    """Spaces calls evenly: at a climbing rate until refusals or headers show a limit, and just under it afterwards."""
+    """Spaces calls evenly: at a climbing rate until refusals or headers show a limit, and just under it afterwards.
+
+    Where the limit turns out to be a sliding window, calls leave in `Rounds` for as long as those fit.
+    """
 
     def __init__(self) -> None:
         self.next_at = 0.0
@@ -43,6 +47,8 @@ class Rate:
         self._burst = _FIRST_BURST
         self._slowed_at = -math.inf
         self._was_wary = False
+        self._first_closure: FirstClosure | None = None
+        self._rounds: Rounds | None = None
 
     @property
     def per_second(self) -> float:
@@ -56,10 +62,21 @@ class Rate:
         self._burst -= 1
         if self._burst > 0:
             return
+        if self._first_closure and (rounds := self._first_closure.rounds(now)):
+            self._first_closure, self._closure, self._rounds = None, None, rounds
+        if self._rounds and self._rounds.still_fits:
+            self.next_at = max(self.next_at, self._rounds.sent(now))
+        else:
+            self._rounds = None
+            self._space_evenly(now)
+
+    def _space_evenly(self, now: float) -> None:
         had_to_wait = self.next_at > now - _CATCH_UP_S
         self.next_at = max(self.next_at, now - _CATCH_UP_S) + 1 / self.per_second
         if had_to_wait or isinstance(self._phase, Climb):  # near a limit, only a rate that is being tested may rise
             self._phase.sent()
+        if self._first_closure and (hold_s := self._first_closure.hold_s(now)):
+            self.next_at = max(self.next_at, now + hold_s)
 
     def answered(self) -> None:
         """Note a reply."""
@@ -80,6 +97,11 @@ class Rate:
         long_wait = wait if wait and wait > _SHORT_WAIT_S else 0.0
         if long_wait:
             self.next_at, self._burst = max(self.next_at, now + long_wait), 0
+        if self._rounds:
+            self.next_at = max(self.next_at, self._rounds.refused())
+            return
+        if self._first_closure:
+            self._first_closure.refused(now, sent_at)
         is_limit = isinstance(self._phase, Cruise) or self._phase.refusals.shows_limit or long_wait
         if is_limit and sent_at > self._slowed_at:  # earlier calls say nothing about the rate since
             self._slow_down(now, sent_at)
@@ -90,15 +112,20 @@ class Rate:
         refill = self._history.ran_out(sent_at)
         if isinstance(self._phase, Climb):
             self._phase = Cruise(self._history.passed(sent_at - 1, sent_at) or FIRST_RATE)
+        if self._slowed_at == -math.inf and not self._history.is_empty:
+            self._first_closure = FirstClosure(self._history, sent_at, self.per_second)
         self._closure = self._closure or Closure(sent_at)
         self._slowed_at, self._burst = now, 0
         round_trip = now - sent_at  # the refusals of calls this close to ours may still be on their way
         passed = self._history.passed(self._closure.began_at, sent_at - round_trip)
         if passed >= _REOPENED_AFTER:
             self._phase.cut(passed, refill, self._history.best_rate)
-            self._closure = self._closure.next(sent_at)
+            self._closure, self._first_closure = self._closure.next(sent_at), None
         else:
-            self.next_at = max(self.next_at, now + self._closure.pause(now, 1 / self.per_second))
+            try_at = now + self._closure.pause(now, 1 / self.per_second)
+            if self._first_closure:
+                try_at = min(try_at, self._first_closure.next_whole_second(now))
+            self.next_at = max(self.next_at, try_at)
 
     def _doubt_the_limit(self) -> None:
         """Nothing has passed at all, so unless the headers state a limit, climb once more."""
