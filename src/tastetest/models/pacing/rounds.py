@@ -85,7 +85,7 @@ class FirstClosure:
         return now + (self._first_call_at + _LEAST_MARGIN_S + self._round_trip - now) % 1
 
     def hold_s(self, now: float) -> float:
-        """How long to hold other calls back after one left at `now`, so that a long closure is tried by one at a time."""
+        """How long other calls wait after one left at `now`, so that a long closure is tried by one at a time."""
         is_first_try = self._history.passed(self._last_refused_at, now) == 1
         return 2 * self._round_trip if is_first_try and self._last_refused_at > self._long_from else 0.0
 
