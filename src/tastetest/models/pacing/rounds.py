@@ -30,7 +30,7 @@ class Rounds:
         self._history, self._size, self._period = history, size, period
         self._margin = max(_LEAST_MARGIN_S, round_trip)
         self._probe_takes = round_trip + _LATE_REFUSAL_S
-        self._refusals = RefusalCount(share=0.05, margin=10)
+        self._refusals = RefusalCount(share=0.01, margin=6)  # as under a token limit, where rounds vary in size
         self._probe, self._calls_until_probe = _Probe.NONE, 0
 
     @property
@@ -53,8 +53,8 @@ class Rounds:
 
     def refused(self) -> float:
         """Note a refusal, of a probe or of a call that arrived too early, and say when the next call may leave."""
-        self._refusals.refused(sent_since=0)
         if self._probe is _Probe.NONE:
+            self._refusals.refused(sent_since=0)
             self._margin = min(self._period, self._margin * 1.25)
         else:
             self._probe, self._calls_until_probe = _Probe.NONE, self._size * _ROUNDS_BETWEEN_PROBES
