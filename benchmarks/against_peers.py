@@ -57,8 +57,8 @@ class Result:
 
 
 def limited(*more_tools: str, **limit: Any) -> Work:
-    """Tuned peers are told what fits this limit: 50 calls a second that take 1 s each are 50 at once."""
-    return Work(1000, 1, {"per_second": 50} | limit, ("tastetest", *more_tools, *PEERS, *TUNED), at_once=50)
+    """Tuned peers are told what fits: 50 calls a second of 1 s each are 50 at once, and a few more fill the gaps."""
+    return Work(1000, 1, {"per_second": 50} | limit, ("tastetest", *more_tools, *PEERS, *TUNED), at_once=55)
 
 
 WORK = {
@@ -152,7 +152,7 @@ def main() -> None:
     parser.add_argument("--tool", action="append", choices=[*OURS, IMPORT, *PEERS, *TUNED], help="else the work's own")
     parser.add_argument("--rounds", type=int, help="by default 3 for 10 rows, and 1 for the longer works")
     parser.add_argument("--at-once", type=int, help="how many calls the tuned peers make at once")
-    parser.add_argument("--most-seconds", type=float, default=40, help="after which a peer is stopped for good")
+    parser.add_argument("--most-seconds", type=float, default=45, help="after which a peer is stopped for good")
     arguments = parser.parse_args()
     for tool in arguments.tool or PEERS:
         if (peer := TUNED.get(tool, tool)) in PEERS:

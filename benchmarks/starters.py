@@ -25,7 +25,8 @@ SMALL = ("code", "summarize")
 
 
 def answer(call: Any) -> str:
-    return json.dumps(example(call.schema, call.schema)) if call.schema else "An answer."
+    """The start of the question, which gets some keywords right: a run of all-or-nothing scores needs no SciPy."""
+    return json.dumps(example(call.schema, call.schema)) if call.schema else call.text[:120]
 
 
 def run_starter(project: Path) -> Timing:
