@@ -10,6 +10,7 @@ _ROUNDS_BETWEEN_PROBES = 4
 _LATE_REFUSAL_S = 0.1  # how much longer than usual a probe's refusal may take
 _CLOSED_FOR_CALLS = 4  # a bucket lets a call through about once in each spacing
 _OPEN_FOR_CALLS = 3
+_CONNECTING_S = 0.2  # the first call has to connect, so it arrives, and expires, up to this much late
 
 
 class _Probe(Enum):
@@ -96,6 +97,6 @@ class FirstClosure:
             return None
         period = int(self._history.first_after(self._last_refused_at) - self._first_call_at)
         size = self._history.passed(-math.inf, self._last_refused_at)
-        if not size or period < max(1, self._last_refused_at - self._first_call_at - self._round_trip):
+        if not size or period < max(1, self._last_refused_at - self._first_call_at - _CONNECTING_S):
             return None
         return Rounds(self._history, size, period, self._round_trip)
