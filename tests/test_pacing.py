@@ -1,10 +1,12 @@
 import asyncio
+import itertools
 import math
+from statistics import median
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from simulation import Quota, run_simulated, simulate
+from simulation import limit_of, run_simulated, simulate
 
 from tastetest.core.call import Reply
 from tastetest.models.pacing import MAX_IN_FLIGHT, Pacer
@@ -206,7 +208,7 @@ def test_opening_lets_every_waiting_call_through():
 @pytest.mark.parametrize("callers", [32, 64, 100, 1000])
 @pytest.mark.parametrize("sliding", [False, True])
 def test_fifty_a_second_is_nearly_all_used(sliding, callers, kind, seed):
-    outcome = simulate(1000, Quota(50, sliding=sliding, **kind), callers=callers, seed=seed)
+    outcome = simulate(1000, limit_of(50, sliding=sliding, **kind), callers=callers, seed=seed)
     floor = max(20, math.ceil(1000 / callers))
     assert outcome.answered == 1000
     assert outcome.seconds < floor * (1.15 if sliding else 1.05)
@@ -217,7 +219,7 @@ def test_fifty_a_second_is_nearly_all_used(sliding, callers, kind, seed):
 @pytest.mark.parametrize("per_minute", [60, 500])
 @pytest.mark.parametrize("sliding", [False, True])
 def test_a_limit_per_minute_loses_no_call(sliding, per_minute, kind):
-    outcome = simulate(4 * per_minute, Quota(per_minute, period=60, sliding=sliding, **kind))
+    outcome = simulate(4 * per_minute, limit_of(per_minute, period=60, sliding=sliding, **kind))
     assert outcome.answered == 4 * per_minute
     assert outcome.seconds < 181 * (1.45 if sliding else 1.03)
 
@@ -234,9 +236,50 @@ def test_scattered_refusals_cost_only_their_own_retries(trip_s, seed):
 
 @seeds
 def test_scattered_refusals_under_a_limit_do_not_wear_the_rate_away(seed):
-    assert simulate(1000, Quota(50, headers=False), refuses=one_in_ten, seed=seed).seconds < 40
+    assert simulate(1000, limit_of(50, headers=False), refuses=one_in_ten, seed=seed).seconds < 40
 
 
 @seeds
 def test_two_refusals_for_every_call_are_not_taken_for_a_limit(seed):
     assert simulate(10, reply_s=0.01, refuses=lambda attempt, draw: attempt <= 2, seed=seed).seconds < 1.2
+
+
+@pytest.mark.parametrize("headers", [True, False])
+@pytest.mark.parametrize(("size", "period", "reply_s"), [(50, 1, 1), (20, 1, 0.2), (300, 10, 2), (300, 60, 2)])
+def test_the_last_round_of_a_sliding_window_is_seldom_spread_over_its_period(size, period, reply_s, headers):
+    limits = [limit_of(size, period, sliding=True, headers=headers) for _ in range(3)]
+    outcomes = [simulate(4 * size, limit, reply_s=reply_s, seed=seed) for seed, limit in enumerate(limits)]
+    assert {outcome.answered for outcome in outcomes} == {4 * size}
+    assert median(outcome.seconds for outcome in outcomes) < 3.75 * period + reply_s  # even spacing takes 4 periods
+
+
+def changing(limit, after_calls, by):
+    """A `refuses` that refuses nothing, and multiplies a window's size after so many calls."""
+    calls = itertools.count()
+
+    def change(attempt, draw):
+        if next(calls) == after_calls:
+            limit.left += limit.size * (by - 1)
+        return False
+
+    return change
+
+
+@seeds
+@pytest.mark.parametrize(("by", "most_seconds"), [(4, 35), (0.5, 95)])
+def test_rounds_are_given_up_when_the_window_changes(by, most_seconds, seed):
+    limit = limit_of(50, sliding=True, headers=False)
+    outcome = simulate(2000, limit, refuses=changing(limit, after_calls=250, by=by), seed=seed)
+    assert outcome.answered == 2000
+    assert outcome.seconds < most_seconds  # rounds of 50 would take 40 s
+    assert outcome.refused < 500
+
+
+def test_a_spell_of_refusals_is_not_taken_for_a_long_window():
+    times = []
+
+    def for_twenty_seconds(attempt, draw):
+        times.append(asyncio.get_running_loop().time())
+        return 0.5 < times[-1] - times[0] < 20
+
+    assert simulate(3000, refuses=for_twenty_seconds).seconds < 35
