@@ -1,9 +1,7 @@
 """What a run's answers cost, and how long they took."""
 
 from dataclasses import dataclass
-from statistics import fmean
-
-import numpy as np
+from statistics import fmean, quantiles
 
 from ..core.run import Role, Run
 from ..core.scale import USAGE_METRICS
@@ -53,7 +51,10 @@ def cost_per_answer(run: Run) -> float | None:
 def latency(run: Run) -> Latency | None:
     """None if no trial has a time."""
     times = known(run, "latency_s")
-    return Latency(*np.quantile(times, [0.5, 0.95]).tolist()) if times else None
+    if len(times) < 2:
+        return Latency(times[0], times[0]) if times else None
+    percentiles = dict(enumerate(quantiles(times, n=100, method="inclusive"), start=1))  # NumPy is slow to import
+    return Latency(percentiles[50], percentiles[95])
 
 
 def usage_metric(name: str) -> str | None:

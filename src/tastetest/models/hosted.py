@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import os
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
@@ -51,7 +52,7 @@ class HostedModel:
         return HostedRequest(self, name, question)
 
     def open(self) -> aiohttp.ClientSession:
-        """Import the SDK and get ready to connect, once. It can take seconds, so do it before timing any call."""
+        """Get ready to connect, once. Importing an SDK can take seconds, so do this before timing any call."""
         if self._session is None:
             self.headers = self._headers()
             certificates = httpx2.create_ssl_context() if self._url.scheme == "https" else True
@@ -72,12 +73,13 @@ class HostedModel:
             with anthropic.Anthropic(api_key=key, base_url=self.route.url) as claude:
                 given = {**claude.auth_headers, **claude.default_headers}
         else:
-            import openai
+            given = {"authorization": f"Bearer {key}", "user-agent": "tastetest"}
+            # The SDK adds what OPENAI_* variables hold, such as an organisation, and that is for OpenAI alone.
+            if self.route.provider.name == "openai" and _has_openai_settings():
+                import openai
 
-            with openai.OpenAI(api_key=key, base_url=self.route.url) as client:
-                # The SDK adds what OPENAI_* variables hold, such as an organisation, and that is for OpenAI alone.
-                own = client.default_headers if self.route.provider.name == "openai" else {}
-                given = {"authorization": f"Bearer {key}", "user-agent": client.user_agent, **own}
+                with openai.OpenAI(api_key=key, base_url=self.route.url) as client:
+                    given |= client.default_headers
         headers = {"accept": "application/json", "content-type": "application/json"}
         headers |= {name.lower(): value for name, value in given.items() if isinstance(value, str)}
         if self._login:
@@ -132,6 +134,12 @@ class HostedModel:
 @cache
 def _limits(timeout: float) -> aiohttp.ClientTimeout:
     return aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
+
+
+def _has_openai_settings() -> bool:
+    """Without any, the SDK has no header to add, and importing it would take a third of a small run."""
+    names = {name for name, value in os.environ.items() if name.startswith("OPENAI_") and value}
+    return bool(names - {"OPENAI_API_KEY", "OPENAI_BASE_URL"})
 
 
 def _proxy_for(scheme: str) -> str | None:

@@ -30,7 +30,7 @@ def check_range(metric: Metric, flag: str) -> None:
     if metric.scale.low is None or metric.scale.high is None:
         raise UsageError(
             f"{flag} needs to know the range of '{metric.name}'. Annotate it with `-> bool`, "
-            "or decorate it with @numeric_metric(allowed_values=(low, high))."
+            "or with `-> Annotated[float, Field(ge=0, le=10)]` for scores from 0 to 10."
         )
     metric.scale.direction(metric.name)
 

@@ -14,7 +14,7 @@ class UntilDecided(StoppingRule):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan, "--until-decided")
         for metric in (bound.metric for bound in plan.metrics):
-            if metric.returns_keys and not metric.scale.labels:
+            if metric.returns_keys:
                 raise UsageError(
                     f"--until-decided needs to know every metric, and '{metric.name}' returns a dict. Leave it out."
                 )

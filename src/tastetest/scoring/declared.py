@@ -1,6 +1,5 @@
 """The labels or the range that a plain function declares in its return annotation."""
 
-import inspect
 import math
 import types
 import typing
@@ -49,7 +48,7 @@ class _Unusable(Exception):
 
 def declared_by(function: Callable[..., Any]) -> Declared:
     """Labels or a range that cannot take effect are refused. A type that declares neither leaves the scale unknown."""
-    returned = list(_kinds(_return_annotation(function)))
+    returned = list(_kinds(annotations_of(function, include_extras=True).get("return", Any)))
     try:
         values = [value for kind in returned for value in _values_in(kind)]
         return Declared(_common_scale(values), any(has_fields(kind.annotation) for kind in returned))
@@ -62,14 +61,6 @@ def scale_of_choices(choices: Sequence[Any]) -> Scale:
     if all(type(value) in (int, float, bool) for value in choices) and not isinstance(choices[0], bool):
         return Scale(low=min(choices), high=max(choices), pass_fail=set(choices) == {0, 1})
     return Scale(labels=[as_text(value) for value in choices])
-
-
-def _return_annotation(function: Callable[..., Any]) -> Any:
-    if "return" not in annotations_of(function):
-        return Any
-    target = getattr(function, "func", function)
-    routine = target if inspect.isroutine(target) else type(target).__call__
-    return typing.get_type_hints(routine, include_extras=True)["return"]
 
 
 def _kinds(annotation: Any, constraints: tuple[Any, ...] = ()) -> Iterator[_Kind]:

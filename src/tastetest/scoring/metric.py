@@ -8,6 +8,7 @@ import typing
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from enum import Enum
 from typing import Any, NamedTuple
 
 from ..core.errors import RowError, UsageError, listed, shorten, unknown
@@ -81,6 +82,7 @@ class Metric:
         if value is None or (isinstance(value, float) and not math.isfinite(value)):
             raise RowError(f"the metric gave {value}, not a score" + (f": {reason}" if reason else ""))
         if scale.labels:
+            value = value.value if isinstance(value, Enum) and as_text(value) not in scale.labels else value
             if as_text(value) not in scale.labels:
                 raise RowError(f"the metric gave '{shorten(str(value))}', not one of: {listed(scale.labels)}")
             return as_text(value)
@@ -119,10 +121,11 @@ def _value_and_reason(result: Any) -> tuple[Any, Any]:
     return (result.value, result.reason) if hasattr(result, "reason") else (result, None)
 
 
-def annotations_of(function: Callable[..., Any]) -> dict[str, Any]:
+def annotations_of(function: Callable[..., Any], *, include_extras: bool = False) -> dict[str, Any]:
     target = getattr(function, "func", function)  # a partial keeps its annotations there
     try:
-        return typing.get_type_hints(target if inspect.isroutine(target) else type(target).__call__)
+        routine = target if inspect.isroutine(target) else type(target).__call__
+        return typing.get_type_hints(routine, include_extras=include_extras)
     except NameError as error:
         raise UsageError(f"An annotation of {name_of(function)} cannot be read ({error}). Import that name.") from None
 

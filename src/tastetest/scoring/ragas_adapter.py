@@ -10,7 +10,7 @@ from ragas.metrics.base import MultiTurnMetric, SimpleBaseMetric, SimpleLLMMetri
 from ..core.errors import UsageError
 from ..core.fingerprint import fingerprint
 from ..core.scale import Scale
-from ..core.table import as_text
+from .declared import scale_of_choices
 from .metric import AnyText, Metric, Parameter, from_function, parameters_of
 from .ragas_conversation import REFERENCES, TRANSCRIPT, on_transcript
 from .ragas_llm import ragas_llm
@@ -122,9 +122,7 @@ def _scale(name: str, allowed: Any) -> Scale:
     if isinstance(allowed, int):
         raise UsageError(f"'{name}' is a ranking metric, whose lists cannot be averaged. Return a number.")
     if isinstance(allowed, list) or all(isinstance(value, str) for value in allowed):
-        if all(type(value) in (int, float, bool) for value in allowed) and not isinstance(allowed[0], bool):
-            return Scale(low=min(allowed), high=max(allowed), pass_fail=set(allowed) == {0, 1})
-        return Scale(labels=[as_text(value) for value in allowed])
+        return scale_of_choices(allowed)
     return Scale(low=allowed[0], high=allowed[-1], pass_fail=False)
 
 
