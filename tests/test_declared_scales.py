@@ -146,7 +146,7 @@ def test_until_decided_stops_on_a_declared_scale(annotation, good, bad):
         (Annotated[float, Field(ge=0, le=math.inf)], "inf"),
         (Annotated[str, Field(max_length=3)], "no int or float"),
         (Verdict | float, "mixes"),
-        (Share | Literal["n/a"], "mixes"),
+        (Share | Literal["unsure"], "mixes"),
         (Share | Annotated[int, Field(ge=1, le=5)], "several ranges"),
         (NumberedVerdict, "StrEnum"),
         (Unlike, "different labels"),
@@ -163,3 +163,38 @@ def test_unusual_labels_are_asked_about_before_the_task_runs(cli):
     ran = run(cli, returning(Literal["warm", "cold"]), "run")
     assert ran.code == 2 and "Which label of 'grade' passes" in ran.err
     assert not Path("experiments/run.csv").exists()
+
+
+@pytest.mark.parametrize("annotation", [Literal[True, False, "n/a"], bool | Literal["n/a"]])
+def test_not_applicable_is_no_fail(annotation):
+    def checked(prediction: str):
+        return prediction == "a" or "n/a"
+
+    checked.__annotations__["return"] = annotation
+    results = Eval("letters", [{"text": "a"}, {"text": "b"}], lambda text: text, [checked]).run()
+    assert list(results["checked"].isna()) == [False, True]
+
+
+def test_an_int_enum_in_which_a_fail_scores_higher_is_refused():
+    class Outcome(IntEnum):
+        PASS = auto()
+        FAIL = auto()
+
+    def checked(prediction: str) -> Outcome:
+        return Outcome.PASS
+
+    with pytest.raises(UsageError, match="a fail is the higher number"):
+        as_metric(checked)
+
+
+def test_labels_for_which_lower_is_better_are_shown_and_gated_as_the_share_that_passes(cli):
+    def hallucinated(prediction: str) -> Literal["yes", "no"]:
+        return "no" if prediction == "fact" else "yes"
+
+    rows = [{"id": n, "text": "fact" if n < 3 else "tale"} for n in range(20)]
+    tales = Eval("tales", rows, lambda text: text, [hallucinated], better={"hallucinated": "lower"})
+    shown = cli("--name", "run", on=tales).out
+    assert "hallucinated: 15.0% passing" in shown
+    assert "Failed 3: answered: tale" in shown
+    assert "To let at most 10% fail, give 0.9" in cli("compare", "run", "--floor", "hallucinated=0.1").err
+    assert cli("compare", "run", "--floor", "hallucinated=0.9").code == 1

@@ -125,7 +125,7 @@ def test_errors_on_the_hard_cases_win_nothing(cli, provider):
     assert (ran.code, "No winner yet. First is gpt-4o," in ran.out, "Cheapest" in ran.out) == (3, True, False)
     assert cli("compare", *files(rates)[::-1], "--json").json["comparisons"][0]["verdict"] == "unclear"
     race = cli("compare", *files(rates), "--json").json["race"]
-    assert (race["dropped"], race["winner"], race["cheapest"]) == ([], None, "r-gpt-4o")
+    assert (race["dropped"], race["winner"], race["cheapest"]) == ([], None, None)
 
 
 def test_an_outage_of_the_best_does_not_drop_it(cli):

@@ -7,8 +7,8 @@ from typing import Any
 from .analysis.compare import compare
 from .analysis.gate import gate_failures
 from .core.collector import rare_collections
-from .core.run import Run
-from .core.table import Table
+from .core.run import Record, Run
+from .core.table import Table, as_text
 from .present.gate import reasons
 from .store.runs import from_table, load, locate
 
@@ -50,4 +50,14 @@ def _as_run(given: Any, name: str, metrics: Sequence[str], ignore: Sequence[str]
         return load(locate(given, Path("evals/experiments")), metrics, ignore=ignore)
     columns = {str(column): values for column, values in given.to_dict("list").items()}
     table = Table.from_columns(columns, name, range(1, len(given) + 1))
-    return from_table(name, table, given.attrs.get("record"), metrics, ignore=ignore)
+    return from_table(name, table, _record_of(table, given.attrs.get("records", ())), metrics, ignore=ignore)
+
+
+def _record_of(table: Table, records: Sequence[Record]) -> Record | None:
+    """That of the variant whose rows these are. In a race, each variant has a fate of its own."""
+
+    def matches(record: Record) -> int:
+        settings = {"model": record.model, "prompt": record.prompt, **record.variant}
+        return sum(as_text(value) in table.get(name)[:1] for name, value in settings.items())
+
+    return max(records, key=matches, default=None)

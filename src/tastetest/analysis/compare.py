@@ -291,7 +291,7 @@ def _compare(
     if is_loss and base.unscored and penalty_between(scoreboard, base.run, candidate.run):
         # A race has no base: whichever run leads must still do so with its unscored rows at the worst score.
         turned = PairedTest(scoreboard, after, before, {}, True, base.by_case(scoreboard.worst))
-        overall.p_adjusted = turned.on(sorted(after, key=lambda key: (order or {})[key])).p_adjusted
+        overall.p_adjusted = turned.on(sorted(after, key=lambda key: (order or {}).get(key, math.inf))).p_adjusted
     moves = {key: move for key in before if key in after and (move := round(after[key] - before[key], 12))}
     moved = sorted(moves, key=lambda key: -abs(moves[key]))
     every_case = base_cases | candidate_cases

@@ -176,6 +176,11 @@ def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
         raise UsageError(
             f"'{scoreboard.metric}' does not run from 0 to 1, so give its floor on its own scale, with no %."
         )
+    if scoreboard.labelled and scoreboard.scale.lower_is_better and floor < 0.5:
+        raise UsageError(
+            f"'{scoreboard.metric}' holds labels, so its floor is the share that must pass. To let at most "
+            f"{floor:.0%} fail, give {1 - floor:g}."
+        )
     low, high = scoreboard.scale.low, scoreboard.scale.high
     if low is None or high is None:
         return

@@ -23,7 +23,7 @@ class Rank:
 
     run: Run
     mean: Mean
-    """Over the cases that all the runs have, or a dropped run's own. An unscored one counts as the worst score."""
+    """Over the cases that all the runs have, or its own if a race cut it short. An unscored one counts as the worst."""
     shown_worse: bool = False
     """Whether it is behind the best by more than noise, or lost its race to another of the runs."""
     could_be_worse_by: float = 0.0
@@ -33,23 +33,25 @@ class Rank:
 def rank(scoreboard: Scoreboard) -> list[Rank]:
     """Best first, on the cases that all the runs have. Empty if there are none.
 
-    A run that a race dropped has only its own few cases, so it does not narrow those of the others. It follows them,
-    the last to be dropped first, unless it is shown to be better than their best.
+    A run that a race cut short has only its own few cases, so it does not narrow those of the others. One that was
+    dropped follows them, the last to be dropped first, unless it is shown to be better than their best.
     """
     runs = scoreboard.runs
     dropped = _dropped(runs)
     contenders = [each for each in runs if each not in dropped]
-    shared = set(contenders[0].keys).intersection(*(each.keys for each in contenders[1:]))
-    in_order = [key for key in dict.fromkeys(contenders[0].keys) if key in shared]
-    cases = {each: list(dict.fromkeys(each.keys)) if each in dropped else in_order for each in runs}
+    whole = [each for each in contenders if not (each.run.record.race and each.run.record.cases_not_run)]
+    cases = {each: list(dict.fromkeys(each.keys)) for each in runs}
+    if whole:
+        shared = set(whole[0].keys).intersection(*(each.keys for each in whole[1:]))
+        cases |= {each: [key for key in cases[whole[0]] if key in shared] for each in whole}
     means = {each: mean for each in runs if (mean := scoreboard.at_worst(each, cases[each]))}
-    if contenders[0] not in means:
+    if len(means) < len(runs):
         return []
 
     def merit(each: ScoredRun) -> float:
         return means[each].value * scoreboard.direction
 
-    field = _Field(scoreboard, cases, dropped)
+    field = _Field(scoreboard, cases, dropped, whole)
     contenders.sort(key=merit, reverse=True)
     dropped.sort(key=lambda each: (_lasted(each), merit(each)), reverse=True)
     leader = contenders[0]
@@ -90,9 +92,13 @@ class _Field:
     """Tests between the runs of a ranking, each of which counts on its `cases`."""
 
     def __init__(
-        self, board: Scoreboard, cases: Mapping[ScoredRun, Sequence[Hashable]], dropped: Sequence[ScoredRun]
+        self,
+        board: Scoreboard,
+        cases: Mapping[ScoredRun, Sequence[Hashable]],
+        dropped: Sequence[ScoredRun],
+        whole: Sequence[ScoredRun],
     ) -> None:
-        self._board, self._dropped = board, dropped
+        self._board, self._dropped, self._whole = board, dropped, whole
         self._scores: dict[ScoredRun, ByCase] = {}
         for each, keys in cases.items():
             own = each.by_case(board.worst)
@@ -102,7 +108,7 @@ class _Field:
         """`other` minus `best`, with its verdict."""
         board, scores = self._board, self._scores
         cases = [key for key in scores[best] if key in scores[other]]
-        order = draw_order([each for each in board.runs if each in (best, other) or each not in self._dropped])
+        order = draw_order([each for each in board.runs if each in (best, other) or each in self._whole])
         if order:
             cases.sort(key=lambda key: order.get(key, math.inf))
         if isinstance(board, ClassBoard):

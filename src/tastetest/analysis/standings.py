@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..core.run import RaceRecord
+from .pairing import MOST_UNPAIRED
 from .raced import race_on
 from .ranking import Rank, cheapest
 from .scoreboard import Scoreboard
@@ -19,6 +20,13 @@ class Standings:
     dropped: list[Rank]
     calls: int
     calls_saved: int
+    has_gaps: bool
+    """Whether one of those left has so many unscored rows that trying them again could still decide the race."""
+
+    @property
+    def was_resumed(self) -> bool:
+        """Then calls may have been paid for that the runs do not hold."""
+        return any(rank.run.record.replayed for rank in (*self.left, *self.dropped))
 
     @property
     def tied(self) -> list[Rank]:
@@ -28,7 +36,7 @@ class Standings:
     @property
     def cheapest(self) -> Rank | None:
         """Of the tied, once the race is over."""
-        return cheapest(self.tied) if self.race.finished else None
+        return cheapest(self.tied) if self.race.finished and not self.has_gaps else None
 
     def as_dict(self) -> dict[str, Any]:
         """`race` in the JSON of `compare`, and in the `attrs` of `Eval.run`. The keys are a contract."""
@@ -64,4 +72,6 @@ def standings(board: Scoreboard, ranking: Sequence[Rank]) -> Standings | None:
     calls, saved = sum(race.calls for race in races), sum(race.calls_saved for race in races)
     left = [rank for rank in ranking if not rank.run.record.was_dropped]
     dropped = [rank for rank in ranking if rank.run.record.was_dropped]
-    return Standings(races[0], left, dropped, calls, saved) if left else None
+    still_in = [each for each in board.runs if not each.run.record.was_dropped]
+    has_gaps = any(each.unscored > MOST_UNPAIRED * len(each.values) for each in still_in)
+    return Standings(races[0], left, dropped, calls, saved, has_gaps) if left else None

@@ -83,8 +83,8 @@ class Scale:
         two_edged = bool(labels & _YES_OR_NO) and self.lower_is_better is None and _may_be_a_fault(metric)
         if not passing and (two_edged or not plain):
             raise UsageError(
-                f"Which label of '{metric}' passes: {listed(sorted(labels))}? Say it with --pass LABEL, once for each "
-                f'that does, or with passing={{"{metric}": ["LABEL"]}} in the Eval. All the others fail.'
+                f"Which label of '{metric}' passes: {listed(sorted(labels))}? All the others fail. Say it with "
+                f'passing={{"{metric}": ["LABEL"]}} in the Eval or, for `compare`, with --pass LABEL once for each.'
             )
         good = passing or (_FAILING if self.lower_is_better else _PASSING)
         return {label: float(label in good) for label in labels}
@@ -101,8 +101,9 @@ class Scale:
             return -1
         if _may_be_a_fault(metric):
             raise UsageError(
-                f"Is a higher '{metric}' better or worse? Say it with --better {metric}=lower (or =higher), "
-                f'or with better={{"{metric}": "lower"}} in the Eval.'
+                f"Is a higher '{metric}' better or worse? Say it with "
+                f'better={{"{metric}": "lower"}} (or "higher") in the Eval or, for `compare`, with '
+                f"--better {metric}=lower."
             )
         return 1
 

@@ -85,7 +85,7 @@ def _of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
     first = _figures(analysis, best)
     if race.won:
         yield Claim(f"Winner {after}: {first}.", "better", best.run, metric)
-    elif len(standings.tied) > 1:
+    elif len(standings.tied) > 1 and not standings.has_gaps:
         tied = _names([rank.run for rank in standings.tied])
         text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
         yield Claim(text, "unclear", best.run, metric)
@@ -119,6 +119,9 @@ def _saving(standings: Standings) -> Claim:
     calls, saved = standings.calls, standings.calls_saved
     if not standings.race.finished:
         return Claim(f"The race has taken {plural(calls, 'call')} so far.", "note")
+    if standings.was_resumed:
+        text = f"These runs hold {plural(calls, 'call')}, of the {calls + saved:,} that a full run takes."
+        return Claim(f"{text} Earlier attempts at this race may have made more.", "note")
     if not saved:
         return Claim(f"The race took {plural(calls, 'call')} and saved none: every variant ran every case.", "note")
     ratio = f"{(calls + saved) / calls:.1f}x fewer than a full run"

@@ -18,7 +18,10 @@ def score_text(scoreboard: Scoreboard, value: float | None) -> str:
     """A score or a mean: a percentage for pass/fail, and else a number with as many places as its scale needs."""
     if value is not None and scoreboard.usage and not scoreboard.pass_fail:
         return _amount(scoreboard, value, unit=True)
-    return number_text(value, pass_fail=scoreboard.pass_fail, size=_size(scoreboard))
+    text = number_text(value, pass_fail=scoreboard.pass_fail, size=_size(scoreboard))
+    # "hallucinated 93%" would say the opposite of what is meant.
+    is_reversed = value is not None and scoreboard.labelled and scoreboard.scale.lower_is_better
+    return f"{text} passing" if is_reversed else text
 
 
 def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = True, unit: bool = True) -> str:

@@ -43,7 +43,8 @@ def describe(analysis: Analysis) -> Iterator[Block]:
     if analysis.race and (others or analysis.group_of) and (base := analysis.runs[0]).run.record.cases_not_run:
         cases = len(set(base.keys))
         yield f"Other metrics and categories are compared with {base.run.name}, which ran only {cases:,} cases."
-    if unscored := [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]:
+    unscored = [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]
+    if unscored and not (analysis.race and not analysis.race.race.finished):
         yield (
             f"Unscored rows count as the worst {first.metric} in the ranking, and are left out of every change: "
             f"{listed(unscored, 4)}."
@@ -117,4 +118,5 @@ def _groups(analysis: Analysis, rows: list[list[Comparison]]) -> Iterator[Block]
     )
     seen, all_moved = len({group for _, group in shown}), len({group for _, group in moved})
     more = f"{all_moved - seen} more moved, and " if all_moved > seen else ""
-    yield f"Of {count} categories, {more}{count - all_moved} show no clear change. `tastetest view` has them all."
+    if seen < count:
+        yield f"Of {count} categories, {more}{count - all_moved} show no clear change. `tastetest view` has them all."

@@ -117,7 +117,7 @@ def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[
 
     groups, first = list(members), scoreboards[0]
     if len(groups) > MOST_GROUPS:
-        groups.sort(key=lambda group: fmean(scores(first, group) or [0.0]), reverse=bool(first.scale.lower_is_better))
+        groups.sort(key=lambda group: fmean(scores(first, group) or [0.0]), reverse=_is_lower_better(first))
     rows = [
         [group, str(len(members[group])), *(cell(scoreboard, group) for scoreboard in scoreboards)]
         for group in groups[:MOST_GROUPS]
@@ -164,9 +164,14 @@ def _errors(run: Run) -> Iterator[str]:
         yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
 
 
+def _is_lower_better(scoreboard: Scoreboard) -> bool:
+    """Unlike `direction`, this never has to ask. Labels are counted by their passes, of which more is better."""
+    return bool(scoreboard.scale.lower_is_better) and not scoreboard.labelled
+
+
 def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
     (scores,) = scoreboard.runs
-    best, sign = (scoreboard.low, -1) if scoreboard.scale.lower_is_better else (scoreboard.high, 1)
+    best, sign = (scoreboard.low, -1) if _is_lower_better(scoreboard) else (scoreboard.high, 1)
     weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
     questions = questions_of([scores]) if weak else {}
     worst_repeats = {scores.keys[row]: row for _, row in reversed(weak)}

@@ -71,5 +71,5 @@ class Race(StoppingRule):
             calls_saved=round(calls * record.cases_not_run / (len(self.order) - record.cases_not_run)),
             dropped_by=dropped_by,
             won=self._has_winner and dropped_by is None,
-            finished=self._has_winner or self._done == len(self.order),
+            finished=self._has_winner or self._done == len(self._drawn),
         )

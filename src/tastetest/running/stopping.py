@@ -5,9 +5,11 @@ import random
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
+from itertools import accumulate
 
 from ..core.errors import UsageError
 from ..core.run import Run
+from ..core.table import Table
 from ..core.trial import Trial
 from ..core.variant import Variant
 from ..scoring.metric import Metric
@@ -35,6 +37,14 @@ def check_range(metric: Metric, flag: str) -> None:
     metric.scale.direction(metric.name)
 
 
+def _rows_of_each_case(cases: Table) -> list[list[int]]:
+    """As in `compare`, rows that are alike in every column, and so have no id, are repeats of one case."""
+    rows = defaultdict(list)
+    for row, cells in enumerate(zip(*cases.columns.values(), strict=True)):
+        rows[cells].append(row)
+    return list(rows.values())
+
+
 class StoppingRule(ABC):
     """Lets the variants run a little ahead of the cases counted, and stops those that `_count` names.
 
@@ -47,14 +57,17 @@ class StoppingRule(ABC):
             raise UsageError(f"{flag} compares variants. Give two or more, with --model, --prompt or --set.")
         if plan.cluster:
             raise UsageError(f"{flag} needs independent cases, and this eval has clusters. Leave it out.")
-        self.order = random.Random(plan.options.seed).sample(range(len(plan.cases)), len(plan.cases))
+        cases = _rows_of_each_case(plan.cases)
+        self._drawn = random.Random(plan.options.seed).sample(cases, len(cases))
+        self.order = [row for rows in self._drawn for row in rows]
+        self._rows_up_to = list(accumulate(map(len, self._drawn)))
+        self._done, self._halted = 0, False
         self._metric, self._repeats = plan.metrics[0].metric, plan.options.repeats
         self._span = (self._metric.scale.high or 0) - (self._metric.scale.low or 0) or 1
         self._running = [variant.name for variant in plan.variants]
-        self._reach = dict.fromkeys(self._running, horizon(0))  # how many cases each variant may start
+        self._reach = dict.fromkeys(self._running, self._rows_within_reach())  # how many rows each variant may start
         self._arrived: defaultdict[int, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
         self._finished: Counter[str] = Counter()  # each variant's trials
-        self._done, self._halted = 0, False
         self._moved = asyncio.Event()
 
     @abstractmethod
@@ -94,19 +107,22 @@ class StoppingRule(ABC):
         value = None if score is None or score.value is None else metric.scale.number(metric.name, score.value)
         self._arrived[case][variant.name].append(value)
         while self._running and self._next_case_is_in():
-            arrived = self._arrived.pop(self.order[self._done])
+            arrived = [self._arrived.pop(row) for row in self._drawn[self._done]]
             self._done += 1
-            stopped = self._count({name: arrived[name] for name in self._running})
+            stopped = self._count({name: [value for row in arrived for value in row[name]] for name in self._running})
             self._running = [name for name in self._running if name not in stopped]
-            self._reach |= dict.fromkeys(self._running, horizon(self._done))
+            self._reach |= dict.fromkeys(self._running, self._rows_within_reach())
         if self._done != before:
             self._wake()
 
     def _next_case_is_in(self) -> bool:
-        if self._done == len(self.order):
+        if self._done == len(self._drawn):
             return False
-        arrived = self._arrived[self.order[self._done]]
-        return all(len(arrived[name]) == self._repeats for name in self._running)
+        rows = self._drawn[self._done]
+        return all(len(self._arrived[row][name]) == self._repeats for row in rows for name in self._running)
+
+    def _rows_within_reach(self) -> int:
+        return self._rows_up_to[min(horizon(self._done), len(self._drawn)) - 1]
 
     def _wake(self) -> None:
         self._moved.set()

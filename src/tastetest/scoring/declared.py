@@ -8,9 +8,9 @@ from enum import Enum, Flag
 from typing import Annotated, Any, Literal, NamedTuple
 
 from ..core.errors import UsageError
-from ..core.scale import Scale
+from ..core.scale import Scale, is_known_label, label_key
 from ..core.table import as_text
-from .metric import annotations_of, name_of
+from .metric import annotations_of, means_no_score, name_of
 from .values import has_fields
 
 _A_RANGE = "`Annotated[float, Field(ge=0, le=1)]`"
@@ -33,7 +33,7 @@ class _Kind(NamedTuple):
     def choices(self) -> list[Any]:
         """The values of a Literal or the members of an Enum. Any other type has none."""
         if typing.get_origin(self.annotation) is Literal:
-            return [value for value in typing.get_args(self.annotation) if value is not None]
+            return [value for value in typing.get_args(self.annotation) if not means_no_score(value)]
         is_enum = isinstance(self.annotation, type) and issubclass(self.annotation, Enum)
         return list(self.annotation) if is_enum else []
 
@@ -52,6 +52,8 @@ def declared_by(function: Callable[..., Any]) -> Declared:
     try:
         values = [value for kind in returned for value in _values_in(kind)]
         return Declared(_common_scale(values), any(has_fields(kind.annotation) for kind in returned))
+    except NameError as error:  # in a TypedDict
+        raise UsageError(f"An annotation of {name_of(function)} cannot be read ({error}). Import that name.") from None
     except _Unusable as problem:
         raise UsageError(f"The return annotation of '{name_of(function)}' {problem}") from None
 
@@ -75,7 +77,7 @@ def _kinds(annotation: Any, constraints: tuple[Any, ...] = ()) -> Iterator[_Kind
         yield from _kinds(arguments[0], constraints)
     elif hasattr(annotation, "__value__"):  # an alias made by the `type` statement
         yield from _kinds(annotation.__value__, constraints)
-    elif annotation not in (None, type(None), Literal[None]):
+    elif annotation not in (None, type(None)) and not (origin is Literal and all(map(means_no_score, arguments))):
         yield _Kind(annotation, constraints)
 
 
@@ -116,6 +118,7 @@ def _common_scale(kinds: Sequence[_Kind]) -> Scale:
         return Scale(pass_fail=False if plain <= {int, float} else None)
     if all(kind.choices and not kind.constraints for kind in kinds):
         values = [_value_of(choice) for kind in kinds for choice in kind.choices]
+        _check_order([choice for kind in kinds for choice in kind.choices])
         return scale_of_choices(list(dict.fromkeys(values)))
     if any(kind.choices or not kind.constraints for kind in kinds):
         raise _Unusable("mixes labels or a range with something else. Declare one, and return None for no score.")
@@ -134,6 +137,15 @@ def _value_of(choice: Any) -> Any:
             f"is {type(choice).__name__}, whose values are not text. Make it a StrEnum, or an IntEnum of scores."
         )
     return choice.value
+
+
+def _check_order(choices: Sequence[Any]) -> None:
+    """In an IntEnum of PASS and FAIL, `auto()` makes a fail the higher score."""
+    named = [each for each in choices if isinstance(each, Enum) and isinstance(each, int) and is_known_label(each.name)]
+    passes = Scale().label_values("", [each.name for each in named])
+    in_order = [passes[label_key(each.name)] for each in sorted(named)]
+    if in_order != sorted(in_order):
+        raise _Unusable(f"is {type(named[0]).__name__}, in which a fail is the higher number. Make it a StrEnum.")
 
 
 def _range(kind: _Kind) -> Scale:

@@ -79,7 +79,8 @@ class Metric:
 
     def _check(self, value: Any, reason: Any) -> float | str:
         scale = self.scale
-        if value is None or (isinstance(value, float) and not math.isfinite(value)):
+        does_not_apply = means_no_score(value) and value not in scale.labels and (scale.labels or scale.low is not None)
+        if value is None or does_not_apply or (isinstance(value, float) and not math.isfinite(value)):
             raise RowError(f"the metric gave {value}, not a score" + (f": {reason}" if reason else ""))
         if scale.labels:
             value = value.value if isinstance(value, Enum) and as_text(value) not in scale.labels else value
@@ -92,7 +93,7 @@ class Metric:
             raise RowError(f"the metric gave {shorten(repr(value))}, not a number")
         number = round(float(value), 12)  # BleuScore can give 1.0000000000000004
         if scale.low is not None and scale.high is not None and not scale.low <= number <= scale.high:
-            raise RowError(f"the metric gave {number:g}, outside {scale.low:g} to {scale.high:g}")
+            raise RowError(f"the metric gave {number:.13g}, outside {scale.low:g} to {scale.high:g}")
         return number
 
     def wrong_answer(self, reason: str, column: str, seen: Collection[float | str] | None = None) -> Score:
@@ -113,6 +114,11 @@ class Metric:
                 worst = 0.0
         unknown_worst = f"{reason} No worst score is known: give the metric a range, or annotate with `| None`."
         return Score(worst, reason, unknown_worst if worst is None else "", unreadable=True)
+
+
+def means_no_score(value: object) -> bool:
+    """A metric says so with None, or with "n/a"."""
+    return value is None or (isinstance(value, str) and value.casefold() == "n/a")
 
 
 def _value_and_reason(result: Any) -> tuple[Any, Any]:

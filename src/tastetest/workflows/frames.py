@@ -22,15 +22,13 @@ def of_runs(runs: Sequence[Run]) -> pandas.DataFrame:
             is_numeric = all(map(is_plain_number, known.dropna().unique()))
             frame[name] = pandas.to_numeric(known) if is_numeric else known
     frame.attrs["paths"] = [str(run.path) for run in runs]
-    frame.attrs["record"] = runs[0].record  # so that assert_no_regression knows what the scores mean
+    frame.attrs["records"] = [run.record for run in runs]  # so that assert_no_regression knows what the scores mean
     if race := runs[0].record.race:
         from ..analysis.compare import compare  # it brings SciPy
 
         named = [replace(run, name=run.record.race.variant) for run in runs if run.record.race]
         if standings := compare(named, [race.metric]).race:
             frame.attrs["race"] = standings.as_dict()
-        if any(run.record.was_dropped for run in runs):  # one variant's fate must not pass for that of another
-            frame.attrs["record"] = replace(runs[0].record, race=None, cases_not_run=0, groups_not_run=[])
     return frame
 
 

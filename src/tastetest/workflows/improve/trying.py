@@ -8,7 +8,7 @@ from statistics import fmean
 from typing import Any
 
 from ...analysis.improvement import Running
-from ...core.errors import LimitReached, UsageError
+from ...core.errors import LimitReached
 from ...core.hashing import digest
 from ...core.scale import Scale, label_key
 from ...core.table import as_text
@@ -116,11 +116,7 @@ class Trier:
                 self._graded.add(column)
             return value
         self._labelled.add(column)
-        try:
-            return self._scales[column].label_values(column, [value])[label_key(value)]
-        except UsageError:
-            fix = f'Say it with passing={{"{column}": ["LABEL"]}} in the Eval.'
-            raise UsageError(f"Which label of '{column}' passes, such as '{value}'? {fix}") from None
+        return self._scales[column].label_values(column, [value])[label_key(value)]
 
     def _merit(self, values: Mapping[str, float]) -> float:
         """The first metric counts twice as much as all the others together."""
