@@ -124,7 +124,7 @@ class Rate:
         else:
             try_at = now + self._closure.pause(now, 1 / self.per_second)
             if self._first_closure:
-                try_at = min(try_at, self._first_closure.next_whole_second(now))
+                try_at = min(try_at, self._first_closure.next_opening(now))
             self.next_at = max(self.next_at, try_at)
 
     def _doubt_the_limit(self) -> None:

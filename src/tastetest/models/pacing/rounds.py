@@ -5,12 +5,12 @@ from enum import Enum, auto
 
 from .history import History, RefusalCount
 
-_LEAST_MARGIN_S, _MOST_MARGIN_SHARE = 0.005, 0.02  # for jitter on the way; the most is a share of the period
+_LEAST_MARGIN_S, _MOST_MARGIN_SHARE = 0.01, 0.02  # for jitter on the way; the most is a share of the period
 _ROUNDS_BETWEEN_PROBES = 4
 _LATE_REFUSAL_S = 0.1  # how much longer than usual a probe's refusal may take
 _CLOSED_FOR_CALLS = 4  # a bucket lets a call through about once in each spacing
 _OPEN_FOR_CALLS = 3
-_CONNECTING_S = 0.2  # the first call has to connect, so it arrives, and expires, up to this much late
+_USUAL_CONNECTING_S, _CONNECTING_S = 0.03, 0.2  # the first call has to connect, so it arrives, and expires, late
 
 
 class _Probe(Enum):
@@ -30,6 +30,7 @@ class Rounds:
     def __init__(self, history: History, size: int, period: float, round_trip: float) -> None:
         self._history, self._size, self._period = history, size, period
         self._margin = max(_LEAST_MARGIN_S, round_trip)
+        self._least_gap = period / size / 4  # calls that leave all at once would arrive too unevenly
         self._probe_takes = round_trip + _LATE_REFUSAL_S
         self._refusals = RefusalCount(share=0.01, margin=6)  # as under a token limit, where rounds vary in size
         self._probe, self._calls_until_probe = _Probe.NONE, 0
@@ -50,7 +51,7 @@ class Rounds:
         if self._calls_until_probe <= 0 and self._room_at() > now + self._probe_takes:
             self._probe = _Probe.NEXT
             return now
-        return self._room_at()
+        return max(self._room_at(), now + self._least_gap)
 
     def refused(self) -> float:
         """Note a refusal, of a probe or of a call that arrived too early, and say when the next call may leave."""
@@ -81,9 +82,12 @@ class FirstClosure:
         """Note a refusal."""
         self._last_refused_at, self._round_trip = max(self._last_refused_at, sent_at), now - sent_at
 
-    def next_whole_second(self, now: float) -> float:
-        """The next time at which a window may open."""
-        return now + (self._first_call_at + _LEAST_MARGIN_S + self._round_trip - now) % 1
+    def next_opening(self, now: float) -> float:
+        """The next time at which a window may open: just over a whole number of seconds after the first call."""
+        since = now - self._first_call_at
+        if 1 < since < 1 + _CONNECTING_S:
+            return now + _USUAL_CONNECTING_S
+        return now + (_USUAL_CONNECTING_S + self._round_trip - since) % 1
 
     def hold_s(self, now: float) -> float:
         """How long other calls wait after one left at `now`, so that a long closure is tried by one at a time."""
