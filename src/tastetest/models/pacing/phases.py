@@ -20,7 +20,7 @@ class Climb:
 
     def answered(self) -> None:
         """Note a reply. Quick ones let the rate climb faster still."""
-        self.per_second += 5
+        self.per_second += 20
 
 
 class WaryClimb(Climb):
