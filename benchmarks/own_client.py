@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 from statistics import median
 
-from harness import Timing, stand_in, timed, write_dataset
+from harness import ROOT, Timing, stand_in, timed, write_dataset
 
 HERE = Path(__file__).resolve().parent
 OURS = "tastetest"
@@ -26,7 +26,7 @@ def measure(way: str, transport: str, rows: int) -> Timing:
             command = [sys.executable, HERE / "async_client.py", dataset, BARE_LOOPS[way]]
         else:
             command = [sys.executable, HERE / "async_client_evals.py", "--dataset", dataset, "--out", folder]
-        timing = timed(command, folder, provider.env | {"BENCHMARK_TRANSPORT": transport})
+        timing = timed(command, folder, provider.env | {"BENCHMARK_TRANSPORT": transport, "PYTHONPATH": str(ROOT)})
     if f"{rows} of {rows} scored" not in timing.output:
         raise SystemExit(f"{way} failed:\n{timing.output[-2000:]}")
     return timing
