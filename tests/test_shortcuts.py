@@ -1,6 +1,7 @@
 """The quick ways give what the long ways would: annotations for decorators, and copies for rebuilt calls."""
 
 import json
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -8,6 +9,7 @@ from conftest import ask, column, questions, same
 from pydantic import Field
 
 from tastetest import Eval, judge
+from tastetest.running.width import Load
 from tastetest.store.journal_index import JournalIndex
 
 Mark = Annotated[float, Field(ge=0, le=10)]
@@ -47,3 +49,16 @@ def test_a_reply_is_found_after_the_run_that_wrote_it_has_finished():
     index.read(path)
     path.rename("run.jsonl")
     assert index.entry("abc") == entry
+
+
+def test_fewer_trials_run_at_once_only_while_the_users_loop_has_no_time_to_spare():
+    times = [0.0, 0.0, 0.0]
+    load = Load([partial(times.__getitem__, place) for place in range(3)])
+
+    def after_a_second(of_thread, of_process):
+        times[:] = times[0] + 1, times[1] + of_thread, times[2] + of_process
+        return load.most_trials()
+
+    assert after_a_second(0.1, 8) == 512  # other threads, as of a local model
+    assert [after_a_second(0.9, 1) for _ in range(4)] == [256, 128, 64, 64]
+    assert after_a_second(0.3, 0.4) == after_a_second(0.9, 1) == 512
