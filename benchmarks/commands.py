@@ -4,6 +4,7 @@ uv run python benchmarks/commands.py [ROWS]...
 """
 
 import csv
+import shutil
 import sys
 import tempfile
 from itertools import count
@@ -74,7 +75,10 @@ def main(rows: int) -> None:
         show("assert_no_regression, DataFrames", sys.executable, "-c", API_GATE_FRAMES)
         drafts = (f"```\nWork out the discount, with care. Draft {number}.\n```" for number in count(1))
         provider.respond = lambda call: healthy(call) if call.schema else next(drafts)
-        show("improve", *EVALS, "improve", *options)
+        (folder / "evals").mkdir()  # a copy of the project, since improve counts its tests there
+        for file in ("evals.py", "prompt.py", "evals/handbook.md"):
+            shutil.copy(ROOT / file, folder / file)
+        show("improve", sys.executable, "evals.py", "improve", *options)
 
 
 if __name__ == "__main__":
