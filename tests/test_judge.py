@@ -236,6 +236,14 @@ def test_generate_writes_valid_new_cases_over_every_category(cli, provider):
     assert cli("--dataset", file).code == 0
 
 
+@pytest.mark.parametrize(
+    ("flag", "one", "other"), [("--model", "gpt-4o", "gpt-4o-mini"), ("--prompt", "baseline", "stepwise")]
+)
+def test_generate_refuses_a_second_model_or_prompt(cli, provider, flag, one, other):
+    ran = cli("generate", "--count", 5, flag, one, flag, other)
+    assert (ran.code, f"Give {flag} once." in ran.err, len(provider.calls)) == (2, True, 0)
+
+
 def test_generate_says_when_it_falls_short(cli, provider):
     provider.respond = lambda call: '{"cases": [{"question": "Always the same?"}]}'
     ran = cli("generate", "--eval", "tutor", "--count", 5)

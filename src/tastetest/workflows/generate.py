@@ -178,6 +178,8 @@ def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
         raise UsageError(f"--count must be from 1 to 10,000, not {wanted}.")
     if len(options.models) > 1:
         raise UsageError("One model drafts the cases. Give --model once.")
+    if len(options.prompts) > 1:
+        raise UsageError("The cases are drafted for one prompt. Give --prompt once.")
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics)
     bind_metrics(metrics, table, spec.task, usual_settings(spec))
