@@ -238,6 +238,22 @@ def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply
     assert record_of("again")["prompt"] == "tuned.v2"
 
 
+@pytest.mark.parametrize("before", ["Here it is:\n", "<think>It needs a format.</think>\n"])
+def test_a_draft_keeps_its_own_reasoning_tags_after_the_writers_remarks(cli, provider, before):
+    draft = f"{STRONG} Reply like this:\n<thinking>\nyour steps\n</thinking>\nyour answer"
+    serve(provider, [Reply(f"{before}```\n{draft}\n```")])
+    cli(*FLAGS, "--name", "tuned", on=spec(60))
+    assert Path("prompts/tuned.md").read_text() == draft
+
+
+def test_the_help_offers_only_what_improve_takes(cli, capsys):
+    with pytest.raises(SystemExit):
+        cli("improve", "--help", on=spec(60))
+    text = " ".join(capsys.readouterr().out.split())
+    assert "the prompt to improve" in text
+    assert not any(flag in text for flag in ("--sample", "--race", "default: the first (repeatable)"))
+
+
 def test_a_metric_that_fails_on_the_drafts_answers_could_hide_a_loss(cli, provider):
     def safe(question: str, prompt: str) -> bool:
         if "Think twice" in prompt and "1" in question:

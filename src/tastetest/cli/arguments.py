@@ -146,6 +146,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "tastetest's wheel, folder or git URL (default: as installed)",
     },
 }
+# Where a flag means something else than in a run.
+_OWN_HELP = {
+    ("score", "--seed"): "of --sample (default: 0)",
+    ("generate", "--model"): "the model that drafts the cases (default: a cheap one that you have a key for)",
+    ("generate", "--prompt"): "the prompt to write cases for: a name or a text file (default: the first)",
+    ("improve", "--model"): "the model under test (default: a cheap one that you have a key for)",
+    ("improve", "--prompt"): "the prompt to improve: a name or a text file (default: the first)",
+    ("improve", "--seed"): "of the search; the sealed cases stay the same (default: 0)",
+    ("improve", "--name"): "the name of the new prompt",
+    ("improve", "--out"): "the parent of experiments/, logs/ and the new prompt's prompts/ (default: evals)",
+}
 _READING = "--eval --column --encoding --name --out"
 _COMPARING = "--metric --by --cluster --pass --better --ignore --same-grader"
 _CALLING = "--fresh --resume --max-cost --concurrency --timeout"
@@ -245,7 +256,8 @@ def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespac
             if positional:
                 command.add_argument(**positional)
             for flag in flags.split():
-                command.add_argument(flag, **_FLAGS[flag])
+                added = command.add_argument(flag, **_FLAGS[flag])
+                added.help = _OWN_HELP.get((name, flag), added.help)
     if evals and (not argv or argv[0].startswith("-")):
         argv = ["run", *argv]
     elif not evals and argv[:1] and argv[0] in NEED_EVALS:

@@ -111,16 +111,18 @@ def usual_cost(model: str) -> float | None:
 def _unfenced(reply: str) -> str | None:
     """The prompt in a reply. None where its fences leave unclear where it starts or ends."""
     reply = reply.replace("\r\n", "\n").strip()
-    if not _FENCE.match(reply):  # inside the fence, a tag such as <thinking> is part of the prompt
-        reply = split_reasoning(reply)[0]
-    fences = list(_FENCE.finditer(reply))
+    answer = reply if _FENCE.match(reply) else split_reasoning(reply)[0]
+    fences = list(_FENCE.finditer(answer))
     if not fences:
-        return reply
-    if len(fences) % 2:
+        return answer
+    if answer[fences[0].start() : fences[-1].end()] not in reply:
+        # Inside the fence, a tag such as <thinking> is part of the prompt.
+        answer, fences = reply, list(_FENCE.finditer(reply))
+    if not fences or len(fences) % 2:
         return None
-    if len(fences) > 2 and (fences[0].start() > 0 or fences[-1].end() < len(reply)):
+    if len(fences) > 2 and (fences[0].start() > 0 or fences[-1].end() < len(answer)):
         return None
-    return reply[fences[0].end() : fences[-1].start()].strip()
+    return answer[fences[0].end() : fences[-1].start()].strip()
 
 
 def _request(prompt: str, cases: Mapping[int, Mapping[str, Any]]) -> str:
