@@ -9,8 +9,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -36,7 +34,6 @@ OURS = {
 }
 IMPORT = "importing ragas"
 TOKENS_PER_CALL = 210  # the mean over write_dataset's rows, as the stand-in counts them
-START_GAP_S = 7  # runs that mostly wait overlap, but each has started up before the next begins
 
 
 @dataclass(frozen=True)
@@ -44,7 +41,7 @@ class Work:
     rows: int
     delay: float = 0
     limit: dict[str, Any] | None = None
-    tools: tuple[str, ...] = ("tastetest", *PEERS, "pydantic-evals tuned")
+    tools: tuple[str, ...] = ("tastetest", *PEERS, *TUNED)
     at_once: int = 256
     """How many calls a tuned peer makes at once."""
 
@@ -63,13 +60,13 @@ def limited(*more_tools: str, **limit: Any) -> Work:
 
 WORK = {
     "10": Work(10, tools=("tastetest", PLAIN, IMPORT, *PEERS, "pydantic-evals tuned")),
-    "200-slow": Work(200, 2, tools=("tastetest", *PEERS, *TUNED)),
+    "200-slow": Work(200, 2),
     "request-limit": limited(OWN_CLIENT),
     "token-limit": limited(per_second=50 * TOKENS_PER_CALL, counts="tokens"),
     "no-headers": limited(headers=False),
     "sliding": limited(sliding=True),
     "sliding-no-headers": limited(sliding=True, headers=False),
-    "20000": Work(20_000),
+    "20000": Work(20_000, tools=("tastetest", PLAIN, *PEERS, *TUNED)),
     "200000": Work(200_000, tools=("tastetest",)),
 }
 
@@ -128,21 +125,11 @@ def measure(work: Work, tool: str, most_seconds: float) -> Result:
 
 
 def measure_all(work: Work, tools: list[str], rounds: int, most_seconds: float) -> dict[str, list[Result]]:
-    """Tools take turns. Under a limit they overlap instead, since they mostly wait."""
+    """The tools take turns, so that a slow spell of the machine falls on all of them."""
     results: dict[str, list[Result]] = {tool: [] for tool in tools}
-    turns = tools * rounds
-    if work.limit:
-        with ThreadPoolExecutor(len(turns)) as pool:
-            started = []
-            for tool in turns:
-                started.append(pool.submit(measure, work, tool, most_seconds))
-                time.sleep(START_GAP_S)
-        for tool, run in zip(turns, started, strict=True):
-            results[tool].append(run.result())
-    else:
-        for tool in turns:
-            if not any(result.was_stopped for result in results[tool]):
-                results[tool].append(measure(work, tool, most_seconds))
+    for tool in tools * rounds:
+        if not any(result.was_stopped for result in results[tool]):
+            results[tool].append(measure(work, tool, most_seconds))
     return results
 
 
@@ -152,7 +139,7 @@ def main() -> None:
     parser.add_argument("--tool", action="append", choices=[*OURS, IMPORT, *PEERS, *TUNED], help="else the work's own")
     parser.add_argument("--rounds", type=int, help="by default 3 for 10 rows, and 1 for the longer works")
     parser.add_argument("--at-once", type=int, help="how many calls the tuned peers make at once")
-    parser.add_argument("--most-seconds", type=float, default=45, help="after which a peer is stopped for good")
+    parser.add_argument("--most-seconds", type=float, default=120, help="after which a peer is stopped for good")
     arguments = parser.parse_args()
     for tool in arguments.tool or PEERS:
         if (peer := TUNED.get(tool, tool)) in PEERS:
