@@ -59,7 +59,7 @@ def limited(*more_tools: str, **limit: Any) -> Work:
 
 
 WORK = {
-    "10": Work(10, tools=("tastetest", PLAIN, IMPORT, *PEERS, "pydantic-evals tuned")),
+    "10": Work(10, tools=("tastetest", PLAIN, IMPORT, *PEERS, *TUNED)),
     "200-slow": Work(200, 2),
     "request-limit": limited(OWN_CLIENT),
     "token-limit": limited(per_second=50 * TOKENS_PER_CALL, counts="tokens"),
