@@ -71,7 +71,7 @@ def _claims(analysis: Analysis) -> list[Claim]:
     if not analysis.ranking:
         return [*claims, Claim("Not ranked: no case is in all of the runs.", "unclear")]
     best, others = analysis.ranking[0].run, [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
-    return [*claims, _best(analysis), *_catches(analysis), *marks, *_flaws(analysis, [best], explained), *others]
+    return [*claims, _best(analysis), *_catches(analysis, "It"), *marks, *_flaws(analysis, [best], explained), *others]
 
 
 def _of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
@@ -98,10 +98,7 @@ def _of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
             f"{_names(failing)}. The same command retries those rows."
         )
         yield Claim(text, "note", failing[0], metric, show="errors")
-    if own := _against_base(analysis, best.run):
-        yield from _at_most(_MOST_CATCHES, _losses(own, best.run.name))
-    else:
-        yield from _catches(analysis)
+    yield from _catches(analysis, best.run.name)
 
 
 def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
@@ -368,18 +365,17 @@ def _best(analysis: Analysis) -> Claim:
     return Claim(text, "unclear" if close or own else "note", best.run, metric)
 
 
-def _losses(comparisons: Sequence[Comparison], subject: str) -> list[Claim]:
-    return [*_moved_metrics(comparisons, "worse", subject), *_moved_groups(comparisons, "worse", subject)]
+def _moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
+    return [*_moved_metrics(comparisons, verdict, subject), *_moved_groups(comparisons, verdict, subject)]
 
 
-def _catches(analysis: Analysis) -> list[Claim]:
+def _catches(analysis: Analysis, subject: str) -> list[Claim]:
     """Where the best is shown worse than the base or, if it is the base, than another run."""
     if own := _against_base(analysis, analysis.ranking[0].run):
-        return _at_most(_MOST_CATCHES, _losses(own, "It"))
+        return _at_most(_MOST_CATCHES, _moved(own, "worse", subject))
     claims: list[Claim] = []
     for rank in analysis.ranking[1:]:
-        own, name = _against_base(analysis, rank.run), rank.run.name
-        claims += _at_most(1, [*_moved_metrics(own, "better", name), *_moved_groups(own, "better", name)])
+        claims += _at_most(1, _moved(_against_base(analysis, rank.run), "better", rank.run.name))
     return claims[:_MOST_CATCHES]
 
 
@@ -412,6 +408,6 @@ def _cheapest(analysis: Analysis) -> Iterator[Claim]:
         f"Cheapest that is not shown to be worse{among}: {_figures(analysis, thrifty)}. "
         f"It could be up to {change_text(board, thrifty.could_be_worse_by, signed=False)} behind."
     )
-    for catch in _at_most(1, _losses(_against_base(analysis, thrifty.run), "It")):
+    for catch in _at_most(1, _moved(_against_base(analysis, thrifty.run), "worse", "It")):
         text += f" {catch.text}"
     yield Claim(text, "note", thrifty.run, board.metric)
