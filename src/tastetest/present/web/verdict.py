@@ -14,7 +14,8 @@ from ...analysis.usage import latency
 from ...core.run import Run
 from .. import classes, gate, truth, verdicts
 from ..blocks import dollars, p_text
-from ..conclusion import Claim, conclusion
+from ..claim import Claim
+from ..conclusion import conclusion
 from ..differences import NOT_SET, differences
 from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, score_text
 from ..race_mark import race_mark
