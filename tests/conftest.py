@@ -13,7 +13,7 @@ from provider import Provider
 
 from tastetest import complete
 from tastetest.cli import run_command
-from tastetest.models.routing import PROVIDERS
+from tastetest.gateway.providers import PROVIDERS
 
 ROOT = Path(__file__).parents[1]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")

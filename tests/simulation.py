@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from provider import Limit
 
 from tastetest.core.call import Reply
-from tastetest.models.pacing import MAX_IN_FLIGHT, Pacer
+from tastetest.gateway.pacing import MAX_IN_FLIGHT, Pacer
 
 MEAN_TOKENS = 160
 

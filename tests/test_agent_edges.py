@@ -9,8 +9,8 @@ from conftest import ask, column, number_in, questions, rows_of, same, write_row
 from provider import KEY, Fault, Reply
 
 from tastetest import Eval, ToolCall, classification, complete
+from tastetest.client.routing import TINY_MODEL
 from tastetest.core.errors import UsageError
-from tastetest.models.routing import TINY_MODEL
 
 
 def look_up() -> str:

@@ -16,7 +16,7 @@ from tastetest.core.call import Reply as ReadReply
 from tastetest.core.run import Record, Run
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Trial
-from tastetest.models.protocols import messages, responses
+from tastetest.protocols import messages, responses
 from tastetest.running.transcripts import tool_calls
 from tastetest.store.calls import CallsWriter, StoredCalls
 

@@ -10,12 +10,11 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tastetest import complete
+from tastetest.client.files import encode, load_files
+from tastetest.client.hosted import HostedModel
+from tastetest.client.routing import route
 from tastetest.core.errors import UsageError
-from tastetest.models import bodies
-from tastetest.models.files import load_files
-from tastetest.models.hosted import HostedModel
-from tastetest.models.question import Question
-from tastetest.models.routing import route
+from tastetest.protocols.question import Question
 
 STARTS = {
     "image/png": b"\x89PNG\r\n\x1a\n",
@@ -84,7 +83,7 @@ def test_calls_share_one_copy_of_a_file_which_is_not_counted_as_text(model, prov
     one, other = request_for(model, path), request_for(model, path)
     recorded = [request.protocol.read_request(request.body)[0][0].files[0].data for request in (one, other)]
     assert recorded[0] is recorded[1]
-    assert bodies.encode(one.body)[1] is bodies.encode(other.body)[1]
+    assert encode(one.body)[1] is encode(other.body)[1]
     assert one.text_bytes() < 10_000
 
 
@@ -95,4 +94,4 @@ def test_the_pieces_of_a_body_add_up_to_its_json(data):
     leaves = st.text() | st.integers() | st.sampled_from([image.url, image.data, document.url, None])
     values = st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8)
     body = {"messages": data.draw(values)}
-    assert b"".join(bodies.encode(body)) == json.dumps(body).encode()
+    assert b"".join(encode(body)) == json.dumps(body).encode()

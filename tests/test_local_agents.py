@@ -11,15 +11,14 @@ from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
 
 from tastetest import complete
+from tastetest.client.files import load_files
+from tastetest.client.local import LocalModel, read_tool_calls, write_turns
+from tastetest.client.routing import TINY_MODEL, route
+from tastetest.client.tools import make_tools
 from tastetest.core.call import Attachment, Message, Reply, ToolCall
 from tastetest.core.errors import UsageError
-from tastetest.models.files import load_files
-from tastetest.models.local import LocalModel
-from tastetest.models.local_prompts import read_tool_calls, write_turns
-from tastetest.models.protocols import chat
-from tastetest.models.question import Question
-from tastetest.models.routing import TINY_MODEL, route
-from tastetest.models.tools import make_tools
+from tastetest.protocols import chat
+from tastetest.protocols.question import Question
 
 PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="

@@ -15,8 +15,8 @@ from provider import KEY, Fault, Limit, Reply
 
 from prompt import run_prompt
 from tastetest import Eval, complete
-from tastetest.models.prices import price
-from tastetest.models.routing import route
+from tastetest.client.routing import route
+from tastetest.gateway.prices import price
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
 

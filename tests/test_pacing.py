@@ -9,11 +9,17 @@ from hypothesis import strategies as st
 from simulation import limit_of, run_simulated, simulate
 
 from tastetest.core.call import Reply
-from tastetest.models.pacing import MAX_IN_FLIGHT, Pacer
-from tastetest.models.pacing.history import History, RefusalCount
-from tastetest.models.pacing.rate import Closure, Rate
-from tastetest.models.pacing.stated import StatedLimit, Usage
-from tastetest.models.pacing.window import Window
+from tastetest.gateway.pacing import (
+    MAX_IN_FLIGHT,
+    Closure,
+    History,
+    Pacer,
+    Rate,
+    RefusalCount,
+    StatedLimit,
+    Usage,
+    Window,
+)
 
 seeds = pytest.mark.parametrize("seed", range(3))
 kinds = pytest.mark.parametrize(

@@ -15,8 +15,8 @@ from hypothesis import strategies as st
 from provider_replies import events, success
 
 from tastetest.core.call import Attachment, Message, Reply, ToolCall
-from tastetest.models.protocols import chat, messages, protocol_at, responses
-from tastetest.models.protocols.parts import RAW_ARGUMENTS
+from tastetest.protocols import chat, messages, protocol_at, responses
+from tastetest.protocols.base import RAW_ARGUMENTS
 
 NAMES = {chat: "chat", responses: "responses", messages: "messages"}
 every_protocol = pytest.mark.parametrize("protocol", NAMES, ids=NAMES.values())

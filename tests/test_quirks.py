@@ -18,10 +18,10 @@ from conftest import ask, column, everything_written, number_in, questions, same
 from provider import KEY, Fault, Reply
 
 from tastetest import Eval, complete
-from tastetest.models.prices import price
-from tastetest.models.protocols import chat, messages, responses
-from tastetest.models.routing import route
-from tastetest.models.sizes import text_bytes
+from tastetest.client.routing import route
+from tastetest.gateway.prices import price
+from tastetest.gateway.request import text_bytes
+from tastetest.protocols import chat, messages, responses
 
 GPT, CLAUDE = "gpt-4o", "claude-sonnet-5-5"
 

@@ -10,9 +10,9 @@ from pydantic import BaseModel, create_model
 
 from tastetest import Eval, complete
 from tastetest.core.errors import RowError, UsageError
-from tastetest.models.call_store import CallStore
-from tastetest.models.gateway import Gateway, Limits
-from tastetest.models.scope import Scope, current_scope
+from tastetest.gateway.call_store import CallStore
+from tastetest.gateway.gateway import Gateway, Limits
+from tastetest.gateway.scope import Scope, current_scope
 
 MODELS = ["gpt-4o", "gpt-6-luna", "claude-sonnet-5-5"]
 every_protocol = pytest.mark.parametrize("model", MODELS)

@@ -19,9 +19,9 @@ from conftest import (
 from provider import Fault, Reply, default_reply
 
 from tastetest import Eval, judge
-from tastetest.models.batching import split
-from tastetest.models.prices import price
-from tastetest.models.routing import route
+from tastetest.client.routing import route
+from tastetest.gateway.batch import split
+from tastetest.gateway.prices import price
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
 TWO_PROMPTS = ("--model", "gpt-4o", "--prompt", "baseline", "--prompt", "stepwise")

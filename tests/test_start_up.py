@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from pydantic import BaseModel, Field, create_model
 from test_evals import example
 
-from tastetest.models.protocols.schemas import openai_format
+from tastetest.protocols.question import openai_format
 
 
 class Cat(BaseModel):

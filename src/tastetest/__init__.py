@@ -12,10 +12,10 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from .assertion import assert_no_regression as assert_no_regression
     from .cli import main as main
+    from .client.complete import complete as complete
     from .core.call import Message as Message
     from .core.call import ToolCall as ToolCall
     from .core.errors import UsageError as UsageError
-    from .models.complete import complete as complete
     from .scoring.classification import classification as classification
     from .scoring.judge import judge as judge
     from .scoring.labels import match_label as match_label
@@ -35,7 +35,7 @@ _HOMES = {
     "UsageError": "core.errors",
     "assert_no_regression": "assertion",
     "classification": "scoring.classification",
-    "complete": "models.complete",
+    "complete": "client.complete",
     "final_number": "scoring.numbers",
     "json_field": "scoring.parsing",
     "json_number": "scoring.parsing",

@@ -10,7 +10,7 @@ from ..core.errors import UsageError, listed
 from ..core.table import Table, as_text
 from ..core.trial import Output
 from ..core.variant import Variant
-from ..models.question import CALL_SETTINGS
+from ..protocols.question import CALL_SETTINGS
 from ..scoring.judge import Judge
 from ..scoring.metric import REQUIRED, AnyText, Metric, Parameter, annotations_of, is_async, name_of, parameters_of
 from ..scoring.text import split_list

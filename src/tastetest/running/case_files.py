@@ -5,10 +5,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from ..client.files import ADDRESS, media_type_of
 from ..core.errors import shorten
 from ..core.secrets import redact
 from ..core.table import Table
-from ..models.files import ADDRESS, media_type_of
 
 _FOR_MODELS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 

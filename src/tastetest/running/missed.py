@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ..core.call import Call
 from ..core.run import Purpose
 from ..core.trial import WENT_ON_WITHOUT
-from ..models.scope import Scope
+from ..gateway.scope import Scope
 from .usage import purpose_of
 
 

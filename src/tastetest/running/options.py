@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
-from ..models.gateway import DEFAULT_TIMEOUT_S, Limits
+from ..gateway.gateway import DEFAULT_TIMEOUT_S, Limits
 from ..store.journal import Resume
 
 _CONFLICTS = {

@@ -11,14 +11,15 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from ..client.routing import default_model
 from ..core.errors import UsageError, log, unknown
 from ..core.hashing import digest
 from ..core.run import Run
 from ..core.scale import Scale
 from ..core.table import Table
 from ..core.variant import Prompt, Variant
-from ..models.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
-from ..models.routing import default_model, load_env
+from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
+from ..gateway.providers import load_env
 from ..scoring.adapt import as_metric
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric, parameters_of

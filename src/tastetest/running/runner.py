@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from typing import Any, TypeVar
 
+from ..client.routing import Models
 from ..core.errors import Halted, log
 from ..core.run import Run
 from ..core.threads import on_loop
@@ -41,7 +42,7 @@ class Runner:
         gateway, judge = self._session.gateway, self._plan.judge_model
 
         async def check() -> None:
-            gateway.prepare([judge, *models] if judge else models)
+            Models.of(gateway).prepare([judge, *models] if judge else models)
 
         await on_loop(gateway.loop, check())
 

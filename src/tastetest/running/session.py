@@ -13,9 +13,9 @@ from ..core.collector import rare_collections
 from ..core.errors import Halted, RowError, UsageError, log, shorten
 from ..core.secrets import read_environment, redact
 from ..core.threads import running_loop, start_thread
-from ..models.call_store import CallStore
-from ..models.gateway import Gateway, Limits
-from ..models.interception import intercepting
+from ..gateway.call_store import CallStore
+from ..gateway.gateway import Gateway, Limits
+from ..gateway.interception import intercepting
 from ..store.journal import Journal
 from .signals import Signals
 from .user_code import UserCode

@@ -9,7 +9,7 @@ from typing import Any
 from ..core.errors import UsageError, listed, shorten
 from ..core.secrets import mask, read_environment
 from ..core.table import Table, as_text, column_key
-from ..models.question import CALL_SETTINGS
+from ..protocols.question import CALL_SETTINGS
 from ..scoring.metric import Metric, Parameter, name_of, parameters_of
 from ..scoring.values import allows_none, answer_reader, cell_reader, kinds_of
 from ..store.columns import RESERVED

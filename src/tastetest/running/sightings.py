@@ -8,9 +8,9 @@ from collections.abc import Callable
 from ..core.errors import UsageError, listed, log
 from ..core.trial import Output, Trial
 from ..core.variant import Variant
-from ..models.request import Request
-from ..models.routing import includes_model, is_same_model, maker_of
-from ..models.scope import STRAY_CALL_FIX, Scope
+from ..gateway.providers import includes_model, is_same_model, maker_of
+from ..gateway.request import Request
+from ..gateway.scope import STRAY_CALL_FIX, Scope
 from ..scoring.metric import parameters_of
 from .binding import check_needs, no_calls_for
 from .options import flag

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from types import FrameType
 
 from ..core.errors import log
-from ..models.scope import current_scope
+from ..gateway.scope import current_scope
 from .user_code import TimedOut, UserCode
 
 INTERRUPTED = 130

@@ -8,7 +8,7 @@ from ..core.call import Call, Reply, total
 from ..core.errors import shorten
 from ..core.run import ModelUse, Purpose
 from ..core.trial import Usage
-from ..models.routing import is_same_model
+from ..gateway.providers import is_same_model
 
 
 def purpose_of(call: Call, tested: str | None) -> Purpose:

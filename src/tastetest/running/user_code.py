@@ -18,8 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..core.errors import Halted, RowError
 from ..core.threads import in_thread, left_running
-from ..models.scope import NeedsThread, Scope, current_scope
-from ..models.stalls import BEAT_S, Stalls
+from ..gateway.scope import BEAT_S, NeedsThread, Scope, Stalls, current_scope
 
 T = TypeVar("T")
 _LAST_WISHES_S = 1.0  # for the `finally` blocks of cancelled tasks

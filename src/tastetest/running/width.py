@@ -4,8 +4,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from ..core.variant import Variant
-from ..models.pacing import MAX_IN_FLIGHT
-from ..models.routing import includes_model
+from ..gateway.pacing import MAX_IN_FLIGHT
+from ..gateway.providers import includes_model
 from .case_files import files_in
 from .plan import Plan
 

@@ -14,8 +14,8 @@ from ..core.run import Purpose
 from ..core.secrets import mask
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
-from ..models.question import CALL_SETTINGS
-from ..models.scope import NeedsThread, Scope, TooManyCalls
+from ..gateway.scope import NeedsThread, Scope, TooManyCalls
+from ..protocols.question import CALL_SETTINGS
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.readers import readings
 from ..scoring.structured import Unreadable

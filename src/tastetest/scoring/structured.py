@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from ..client.complete import complete
 from ..core.errors import RowError, shorten
-from ..models.complete import complete
-from ..models.question import schema_json
+from ..protocols.question import schema_json
 from .parsing import json_objects
 
 Reply = TypeVar("Reply", bound=BaseModel)

@@ -13,7 +13,7 @@ from ..core.call import Message
 from ..core.errors import UsageError, shorten
 from ..core.numbers import read_number
 from ..core.table import as_text
-from ..models.protocols import chat
+from ..protocols import chat
 from .parsing import json_objects
 from .text import split_list
 

@@ -15,7 +15,7 @@ from typing import Any
 from ..core.call import Reply
 from ..core.errors import UsageError, file_problem, log
 from ..core.trial import Output, Shape
-from ..models.call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
+from ..gateway.call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
 from .journal_index import JournalIndex
 from .locks import claim
 from .log_file import logging_to

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
-from ..models.call_store import CASE_KEY_CHARS, Batch
+from ..gateway.call_store import CASE_KEY_CHARS, Batch
 from .lines import read_line
 from .record import FORMAT_VERSION
 

@@ -8,14 +8,11 @@ from ..core.errors import Halted
 from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
 from ..core.trial import Output
 from ..core.variant import Variant
-from ..models.endpoint import Answer
-from ..models.gateway import Gateway
-from ..models.hosted import HostedModel
-from ..models.local import LocalModel
-from ..models.prices import LONG_REPLY_TOKENS, may_reason, price
-from ..models.request import Request, Response
-from ..models.routing import Route
-from ..models.scope import current_scope
+from ..gateway.endpoint import Answer
+from ..gateway.gateway import Gateway
+from ..gateway.prices import LONG_REPLY_TOKENS, may_reason, price
+from ..gateway.request import Request, Response
+from ..gateway.scope import current_scope
 from ..running.answers import Answers
 from ..running.plan import Plan
 from ..running.runner import run_all
@@ -39,11 +36,7 @@ class _Rehearsal(Gateway):
     """How many of the run's calls each of the sample's stands for."""
     spending: defaultdict[Caller, Spending]
 
-    def _check(self, found: Route, *, needs_key: bool) -> None:
-        super()._check(found, needs_key=False)
-
-    def _open(self, model: HostedModel | LocalModel) -> None:
-        """No connection is needed."""
+    needs_keys = False
 
     async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
         scope = current_scope.get()

@@ -14,13 +14,13 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, create_model
 
+from ..client.complete import complete
+from ..client.routing import default_model
 from ..core.errors import Halted, RowError, UsageError, log
 from ..core.hashing import digest
 from ..core.table import Table, as_text
-from ..models.call_store import TRIAL_KEY_CHARS
-from ..models.complete import complete
-from ..models.routing import default_model
-from ..models.scope import Scope
+from ..gateway.call_store import TRIAL_KEY_CHARS
+from ..gateway.scope import Scope
 from ..running.binding import bind_metrics
 from ..running.dataset import bind, tidy
 from ..running.options import Options

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+from ...client.files import media_type_of
 from ...core.call import Attachment, Call, Message, ToolCall
 from ...core.run import Run
 from ...core.table import as_text
-from ...models.files import media_type_of
 from .named_files import dataset_folder, files_named
 from .selection import Selection
 

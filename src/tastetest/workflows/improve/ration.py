@@ -5,9 +5,9 @@ from typing import Any
 
 from ...core.errors import LimitReached
 from ...core.threads import on_loop
-from ...models.endpoint import Answer
-from ...models.gateway import Gateway
-from ...models.request import Request
+from ...gateway.endpoint import Answer
+from ...gateway.gateway import Gateway
+from ...gateway.request import Request
 from ...running.session import Session
 
 WRITER_KEY = "writer"

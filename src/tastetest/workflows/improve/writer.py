@@ -9,14 +9,14 @@ from functools import partial
 from itertools import count
 from typing import Any
 
+from ...client.complete import complete
+from ...client.routing import route
 from ...core.errors import Halted, LimitReached, RowError, UsageError
 from ...core.reasoning import split_reasoning
 from ...core.secrets import mask
-from ...models.call_store import TRIAL_KEY_CHARS
-from ...models.complete import complete
-from ...models.prices import price
-from ...models.routing import route
-from ...models.scope import Scope
+from ...gateway.call_store import TRIAL_KEY_CHARS
+from ...gateway.prices import price
+from ...gateway.scope import Scope
 from ...running.session import Session
 from ...running.user_code import Place
 from .checking import DraftRules, placeholder_list

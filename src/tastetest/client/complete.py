@@ -1,0 +1,153 @@
+"""`complete()`: a call to any model, in a run or outside one."""
+
+import asyncio
+import json
+import os
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from ..core.call import MAX_REPLY_CHARS, Reply
+from ..core.errors import RowError, UsageError
+from ..gateway.call_store import CallStore
+from ..gateway.endpoint import Answer
+from ..gateway.errors import describe
+from ..gateway.gateway import Gateway, Limits
+from ..gateway.providers import is_same_model
+from ..gateway.request import CallFailure, Request
+from ..gateway.scope import Scope, current_scope, open_runs, refuse_stray_call
+from ..protocols import WireProtocol
+from ..protocols.question import CALL_SETTINGS, Question
+from .files import load_files
+from .routing import Models
+from .tools import make_tools, run_loop
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+DEFAULT_MAX_STEPS = 10
+_outside_runs: dict[asyncio.AbstractEventLoop, tuple[Gateway, AsyncIterator[Gateway]]] = {}
+
+
+async def complete(
+    message: str | Sequence[Mapping[str, Any]],
+    *,
+    model: str | None = None,
+    system: str | None = None,
+    schema: "type[BaseModel] | None" = None,
+    temperature: float | None = None,
+    max_tokens: int | None = None,
+    effort: str | None = None,
+    tools: Sequence[Callable[..., Any]] | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    files: Sequence[str | os.PathLike[str]] | None = None,
+    extra: Mapping[str, Any] | None = None,
+) -> Reply:
+    """Ask a model, with pacing and retries. Inside a run, the call is also journalled and costed.
+
+    `message` is the user's text, or a list of `{"role", "content"}` turns. With no `model`, a task gets
+    the model under test and a metric gets the judge. With a pydantic `schema`, the model is held to it
+    where it can be; `.text` is still the raw reply, so that a malformed one can be scored.
+    A refusal or a cut-off reply is returned like any other, with its `finish_reason`.
+
+    `effort` is how hard the model reasons, in its provider's words. `files` are the paths of images and PDFs,
+    which go with the last user turn. `extra` goes into the request's body as it is.
+
+    `tools` are plain functions, which are run whenever the model calls them, on a resume too. The reply has the
+    totals and the `.tool_calls` of all steps. If the model still calls a tool in the last of its `max_steps`
+    replies, that tool is not run and `finish_reason` is `max_steps`.
+    """
+    turns = [{"role": "user", "content": message}] if isinstance(message, str) else [dict(turn) for turn in message]
+    if turns and turns[0].get("role") == "system":
+        system = "\n\n".join(filter(None, (system, turns.pop(0)["content"])))
+    scope = current_scope.get()
+    if scope is None and open_runs:
+        refuse_stray_call()
+    scope = scope or Scope(await _gateway_outside_a_run())
+    question = Question(turns, system, schema, temperature, max_tokens, effort)
+    try:
+        question.tools = make_tools(tools) if tools else ()
+        question.files = load_files(files) if files else ()
+        question.extra = _checked_extra(extra) if extra else None
+        question = _with_settings(question, scope, model)
+        _check(question, max_steps)
+    except UsageError as error:
+        scope.abort(error)
+    if question.tools:
+        return await run_loop(partial(_ask, scope, model), question, max_steps)
+    answer, _ = await _ask(scope, model, question)
+    return answer.reply
+
+
+def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
+    try:
+        return dict(json.loads(json.dumps({**extra}, allow_nan=False)))
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"extra= cannot be sent as JSON ({error}). Pass a dict of plain values.") from None
+
+
+def _check(question: Question, max_steps: int) -> None:
+    if not isinstance(max_steps, int) or max_steps < 1:
+        raise UsageError(f"max_steps is {max_steps!r}. Pass a whole number, 1 or more.")
+    if question.files and not any(turn.get("role") == "user" for turn in question.messages):
+        raise UsageError("files= go with the last user turn, and there is none. Add one.")
+    if question.tools and "tools" in (question.extra or ()):
+        raise UsageError("extra= would replace the functions in tools=. Give tools in only one of the two.")
+
+
+def _with_settings(question: Question, scope: Scope, model: str | None) -> Question:
+    """The run's settings win over the call's own, in a task's calls to the model under test."""
+    if not (scope.settings or scope.varied) or scope.metric is not None:
+        return question
+    if model and scope.model and not is_same_model(scope.model, model):
+        return question
+    settings = {name: value for name, value in scope.settings.items() if name in CALL_SETTINGS}
+    extra = question.extra or {}
+    keys = {*extra, *(key for value in extra.values() if isinstance(value, dict) for key in value)}
+    for name in settings:
+        if keys.intersection(CALL_SETTINGS[name].keys):
+            raise UsageError(f"extra= would override the setting {name}. Take it out of extra=.")
+    return replace(question, **settings, required=tuple({*settings, *scope.varied}))
+
+
+async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Answer, WireProtocol]:
+    """Make one call. The protocol is that of its answer, which may not be the one that was tried first."""
+    made: list[Request] = []
+
+    def make_request() -> Request:
+        models = Models.of(scope.gateway)
+        name = model or scope.model or (models.default_judge if scope.metric else models.default_model)
+        if name in scope.rivals and len(scope.rivals) > 1:
+            models.prepare(scope.rivals)
+        made.append(models.named(name).request(name, question))
+        return made[0]
+
+    try:
+        answer = await scope.submit(make_request)
+    except CallFailure as failure:
+        if failure.fatal:
+            scope.abort(failure.fatal)
+        raise RowError(describe(failure)) from None
+    if len(answer.reply.text) > MAX_REPLY_CHARS:
+        raise RowError(f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters. Pass max_tokens.")
+    return answer, made[0].protocol
+
+
+async def _gateway_outside_a_run() -> Gateway:
+    loop = asyncio.get_running_loop()
+
+    # A loop finalises its open async generators as it shuts down, which closes our connections.
+    async def lifetime() -> AsyncIterator[Gateway]:
+        gateway = Gateway(loop, Limits(), CallStore())
+        try:
+            yield gateway
+        finally:
+            del _outside_runs[loop]
+            await gateway.close()
+
+    if loop not in _outside_runs:
+        keeper = lifetime()
+        _outside_runs[loop] = await anext(keeper), keeper
+    return _outside_runs[loop][0]

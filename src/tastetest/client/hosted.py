@@ -1,0 +1,276 @@
+"""Hosted models, as `complete()` reaches them: the SDK's headers and a body that we write, over aiohttp."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
+from functools import cache
+from typing import Any
+from urllib.request import getproxies, proxy_bypass
+
+import aiohttp
+import httpx2
+from yarl import URL
+
+from ..core.call import Reply
+from ..core.errors import UsageError
+from ..gateway.errors import complaint, describe, error_as_answer, from_transport
+from ..gateway.providers import Route
+from ..gateway.request import CallFailure, Request, Response
+from ..protocols import WireProtocol, chat, messages, responses
+from ..protocols.question import Question
+from .features import Features, adjustments
+from .files import chunks, encode
+
+_CONNECT_S = 20.0
+_ENCODER = json.JSONEncoder(check_circular=False)
+_PATHS: dict[WireProtocol, str] = {chat: chat.PATH, responses: responses.PATH, messages: f"/v1{messages.PATH}"}
+
+
+class HostedModel:
+    """The SDK's own request path is left out: it retries by itself, and costs more CPU than the request."""
+
+    def __init__(self, route: Route) -> None:
+        self.route = route
+        self.identity = route.model, route.url, None
+        self.is_anthropic = route.provider.name == "anthropic"
+        self.features = Features(route)
+        self.headers: dict[str, str] = {}
+        self._session: aiohttp.ClientSession | None = None
+        self._cache_written: dict[int, asyncio.Event | None] = {}
+        base = URL(route.url)
+        self._url = base.with_user(None)
+        self._urls = {
+            protocol: self._url.with_path(base.path.rstrip("/") + path, keep_query=True)
+            for protocol, path in _PATHS.items()
+        }
+        self._login = aiohttp.BasicAuth.from_url(base)
+
+    def request(self, name: str, question: Question) -> Request:
+        """The request that asks this question, recorded under the model's `name`."""
+        return HostedRequest(self, name, question)
+
+    def open(self) -> aiohttp.ClientSession:
+        """Get ready to connect, once. Importing an SDK can take seconds, so do this before timing any call."""
+        if self._session is None:
+            self.headers = self._headers()
+            certificates = httpx2.create_ssl_context() if self._url.scheme == "https" else True
+            self._session = aiohttp.ClientSession(
+                connector=aiohttp.TCPConnector(limit=0, ssl=certificates),
+                cookie_jar=aiohttp.DummyCookieJar(),
+                # Found once: `trust_env` would look for it in a thread on every call.
+                proxy=None if proxy_bypass(self._url.host or "") else _proxy_for(self._url.scheme),
+            )
+        return self._session
+
+    def _headers(self) -> dict[str, str]:
+        key = self.route.key()
+        given: dict[str, object]
+        if self.is_anthropic:
+            import anthropic
+
+            with anthropic.Anthropic(api_key=key, base_url=self.route.url) as claude:
+                given = {**claude.auth_headers, **claude.default_headers}
+        else:
+            given = {"authorization": f"Bearer {key}", "user-agent": "tastetest"}
+            # The SDK adds what OPENAI_* variables hold, such as an organisation, and that is for OpenAI alone.
+            if self.route.provider.name == "openai" and _has_openai_settings():
+                import openai
+
+                with openai.OpenAI(api_key=key, base_url=self.route.url) as client:
+                    given |= client.default_headers
+        headers = {"accept": "application/json", "content-type": "application/json"}
+        headers |= {name.lower(): value for name, value in given.items() if isinstance(value, str)}
+        if self._login:
+            headers["authorization"] = self._login.encode()
+        return headers
+
+    async def post(
+        self, protocol: WireProtocol, body: Mapping[str, Any], timeout: float, *, has_files: bool
+    ) -> Response:
+        """Make one attempt. Raises CallFailure if no whole response came."""
+        session, headers = self.open(), self.headers
+        content: bytes | AsyncIterator[memoryview]
+        if has_files:
+            pieces = encode(body)
+            content, headers = chunks(pieces), headers | {"content-length": str(sum(map(len, pieces)))}
+        else:
+            content = _ENCODER.encode(body).encode()
+        started = time.perf_counter()
+        try:
+            # A redirect could carry the key to another host.
+            async with session.post(
+                self._urls[protocol], data=content, headers=headers, timeout=_limits(timeout), allow_redirects=False
+            ) as response:
+                return Response(response.status, await response.read(), response.headers, time.perf_counter() - started)
+        except (aiohttp.ClientError, OSError) as error:
+            raise from_transport(error) from None
+
+    @asynccontextmanager
+    async def caching(self, system: str, *, batch: bool) -> AsyncIterator[bool]:
+        """Whether to have a system prompt cached.
+
+        Writing the cache costs extra, so it waits for a second use, and one call writes while the rest wait.
+        """
+        prefix = hash(system)
+        shared = prefix in self._cache_written
+        written = self._cache_written.setdefault(prefix, None)
+        if written:
+            await written.wait()
+        elif shared and not batch:
+            written = self._cache_written[prefix] = asyncio.Event()
+        try:
+            yield shared
+        finally:
+            if written:
+                written.set()
+
+    async def close(self) -> None:
+        if self._session:
+            await self._session.close()
+
+
+@cache
+def _limits(timeout: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
+
+
+def _has_openai_settings() -> bool:
+    """Without any, the SDK has no header to add, and importing it would take a third of a small run."""
+    names = {name for name, value in os.environ.items() if name.startswith("OPENAI_") and value}
+    return bool(names - {"OPENAI_API_KEY", "OPENAI_BASE_URL"})
+
+
+def _proxy_for(scheme: str) -> str | None:
+    proxies = getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+
+
+_CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
+_REJECTED = (400, 422, 501)
+
+
+class HostedRequest(Request):
+    """What it gives up holds for other requests only once it is answered, which shows that that was the cause."""
+
+    def __init__(self, host: HostedModel, name: str, question: Question) -> None:
+        self._host, self._features, self._question = host, host.features, question
+        self._cached = self._switched = False
+        self._given_up: set[str] = set()
+        self.route, self.model = host.route, name
+        self.identity = host.identity, question.identity()
+        self.protocol = self._features.protocol(question)
+        self._write()
+
+    def _write(self) -> None:
+        question = self._question
+        self._revision = self._features.revision
+        without = self._features.lacking(question) | self._given_up
+        if "temperature" in without and "temperature" in question.required and question.temperature is not None:
+            raise UsageError(
+                f"{self.model} takes no temperature, so that setting would change nothing. "
+                "Leave out --set temperature, or compare efforts instead."
+            )
+        self.body = self.protocol.write_request(self.route.model, question, without)
+        self.adjustments = adjustments(question, without)
+        if self._cached:
+            messages.cache_system(self.body)
+
+    async def send(self, timeout: float) -> Response:
+        if self._revision != self._features.revision:  # another call found something out while this one waited
+            if not self._switched:
+                self.protocol = self._features.protocol(self._question)
+            self._write()
+        return await self._host.post(self.protocol, self.body, timeout, has_files=bool(self._question.files))
+
+    def connection(self) -> tuple[str, Mapping[str, str]]:
+        self._host.open()
+        return self.route.url, self._host.headers
+
+    def prepared(self, *, batch: bool) -> AbstractAsyncContextManager[None]:
+        if self.protocol is messages and len(self._question.system or "") >= _CACHEABLE_CHARS:
+            return self._with_cache(batch=batch)
+        return nullcontext()
+
+    @asynccontextmanager
+    async def _with_cache(self, *, batch: bool) -> AsyncIterator[None]:
+        async with self._host.caching(self._question.system or "", batch=batch) as self._cached:
+            self._write()
+            yield
+
+    def revise(self, failure: CallFailure) -> bool:
+        """Change protocol, or give up an optional feature. UsageError if what was refused is not optional."""
+        question, said = self._question, complaint(failure)
+        other = self._features.other_protocol(self.protocol, failure.status, said)
+        if other and not self._switched and not question.steps:
+            self.protocol, self._switched = other, True
+        elif failure.status not in _REJECTED:
+            return False
+        elif self._features.rejects_effort(question, said):
+            raise UsageError(
+                f"{self.model} does not take the effort '{question.effort}'. "
+                f"Choose another, or leave it out. ({describe(failure)})"
+            )
+        else:
+            feature = self.protocol.refused_feature(question, self.body, said)
+            if feature is None or feature in self._given_up:
+                return False
+            self._given_up.add(feature)
+        self._write()
+        return True
+
+    def as_answer(self, response: Response) -> Response:
+        """An error that is really a refusal or a cut-off is scored like one."""
+        return error_as_answer(self, response)
+
+    def read(self, response: Response) -> Reply:
+        reply = self._read_in_either_protocol(response)
+        if self.route.provider.name == "ollama":
+            refuse_cut_prompt(self.body, reply, response)
+        self._features.learn(self._question, self._given_up, self.protocol if self._switched else None)
+        return reply
+
+    def _read_in_either_protocol(self, response: Response) -> Reply:
+        """A reply from the journal is in the protocol that its run ended up with, which this run has yet to learn."""
+        try:
+            return super().read(response)
+        except CallFailure:
+            tried = self.protocol
+            if response.status != 200 or tried is messages or self._question.steps:
+                raise
+            self.protocol = responses if tried is chat else chat
+            with suppress(CallFailure):
+                reply = super().read(response)
+                self._switched = True
+                self._write()
+                return reply
+            self.protocol = tried
+            raise
+
+
+_SMALLEST_CONTEXT = 500
+_MOST_CHARS_PER_TOKEN, _USUAL_CHARS_PER_TOKEN = 8, 4
+_USUAL_CONTEXTS = [2**power for power in range(11, 19)]
+_NEAR_TOKENS = 5
+
+
+def refuse_cut_prompt(body: dict[str, Any], reply: Reply, response: Response) -> None:
+    """Raise a CallFailure, which is not retried, if the reply answers only a part of the prompt in `body`."""
+    read = reply.input_tokens or 0
+    if read < _SMALLEST_CONTEXT:
+        return
+    turns, _ = chat.read_request(body)
+    words = [word for turn in turns for word in turn.text.split()]
+    chars = sum(map(len, words)) + len(words)  # a run of spaces can be a single token
+    fills_a_context = any(abs(read - context) <= _NEAR_TOKENS for context in _USUAL_CONTEXTS)
+    chars_per_token = _USUAL_CHARS_PER_TOKEN if fills_a_context else _MOST_CHARS_PER_TOKEN
+    if len(words) > read or chars > read * chars_per_token:
+        raise CallFailure(
+            f"Ollama read only {read:,} tokens of a prompt of {chars:,} characters, so it cut the prompt. "
+            "Restart it with a larger OLLAMA_CONTEXT_LENGTH, or shorten the prompt",
+            response.status,
+            response=response,
+        )

@@ -1,0 +1,200 @@
+"""Plain functions as tools: describing them to a model, running those that it calls, and asking it again."""
+
+import asyncio
+import inspect
+import json
+import re
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+from ..core.call import Reply, ToolCall, total
+from ..core.errors import Halted, UsageError, shorten
+from ..core.hashing import digest
+from ..core.secrets import mask, redact
+from ..core.threads import in_thread
+from ..gateway.endpoint import Answer
+from ..protocols import WireProtocol
+from ..protocols.base import RAW_ARGUMENTS
+from ..protocols.question import Question, Step, Tool, ToolResult, ToolSpec
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+
+
+def make_tools(functions: Iterable[Callable[..., Any]]) -> tuple[Tool, ...]:
+    """The functions as tools. UsageError for one that cannot be described to a model."""
+    if not isinstance(functions, Iterable):
+        raise UsageError("tools= takes a list of functions. Write tools=[function].")
+    tools = tuple(map(_make_tool, functions))
+    names = [tool.spec.name for tool in tools]
+    for name in names:
+        if names.count(name) > 1:
+            raise UsageError(f"Two tools are named {name}. Rename one.")
+    return tools
+
+
+def _make_tool(function: Callable[..., Any]) -> Tool:
+    if not callable(function):
+        raise UsageError(f"tools= takes functions, not {type(function).__name__}. Pass the function itself.")
+    named, fixed = (function.func, function.keywords) if isinstance(function, partial) else (function, {})
+    name = getattr(named, "__name__", type(named).__name__)
+    if not _NAME.fullmatch(name):
+        raise UsageError(f"A tool cannot be named {name}. Define it with def, under a name of up to 64 ASCII letters.")
+    try:
+        whole = inspect.signature(function, eval_str=True)
+        open_to_model = [
+            parameter
+            for parameter in whole.parameters.values()
+            if parameter.name not in fixed and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        ]
+        signature = inspect.Signature(open_to_model)
+        # Kept by signature, since a closure or a method that each trial makes anew is a new function every time.
+        describe = _remembered_spec if _is_hashable(signature) else _spec
+        return Tool(function, signature, describe(name, named.__doc__ or "", signature))
+    except Exception as error:
+        cause = shorten(str(error).partition("\n")[0], 160)
+        raise UsageError(
+            f"The tool {name} cannot be described to a model ({cause}). "
+            "Annotate its parameters with types that JSON can hold, defined at the top of the module."
+        ) from None
+
+
+def _is_hashable(value: object) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def _spec(name: str, docstring: str, signature: inspect.Signature) -> ToolSpec:
+    from pydantic import ConfigDict, Field, create_model
+
+    description = inspect.cleandoc(docstring)
+    fields: dict[str, Any] = {}
+    for place, parameter in enumerate(signature.parameters.values()):
+        annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
+        default = ... if parameter.default is parameter.empty else parameter.default
+        # Under an alias, since pydantic keeps names such as `schema` and `_id` for itself.
+        fields[f"argument_{place}"] = Annotated[annotation, Field(alias=parameter.name)], default
+    arguments = create_model(name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
+    parameters = arguments.model_json_schema()
+    del parameters["title"]
+    for parameter_name, schema in parameters["properties"].items():
+        schema.pop("title", None)
+        if line := re.search(rf"^\s*(?::param )?{parameter_name}(?: \(.*?\))?: +(.+)", description, re.MULTILINE):
+            schema.setdefault("description", line[1])
+    return ToolSpec(name, description, parameters, arguments, digest(name, description, parameters))
+
+
+_remembered_spec = lru_cache(maxsize=512)(_spec)
+
+
+_LONGEST_ERROR_CHARS = 2000
+
+
+async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
+    """Run one call. An unknown tool, bad arguments and the tool's own exception are results, for the model to read."""
+    by_name = {tool.spec.name: tool for tool in tools}
+    if call.name not in by_name:
+        return _error(call, f"there is no tool named {call.name}. The tools are {', '.join(by_name)}.")
+    if RAW_ARGUMENTS in call.arguments and RAW_ARGUMENTS not in by_name[call.name].signature.parameters:
+        return _error(call, f"wrong arguments for {call.name}: they are not a JSON object")
+    try:
+        try:
+            bound = by_name[call.name].bind(call.arguments)
+        except ValueError as problem:
+            return _error(call, f"wrong arguments for {call.name}: {problem}")
+        value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
+        if inspect.isawaitable(value):
+            value = await value
+        return ToolResult(call.id, mask(value if isinstance(value, str) else _as_json(value)))
+    except (UsageError, Halted):  # these are about the run, and the model can do nothing about them
+        raise
+    except Exception as error:
+        return _error(call, f"{type(error).__name__}: {error}")
+
+
+def _error(call: ToolCall, problem: str) -> ToolResult:
+    return ToolResult(call.id, f"Error: {shorten(redact(problem), _LONGEST_ERROR_CHARS)}", is_error=True)
+
+
+def _as_json(value: object) -> str:
+    return json.dumps(_any_value().dump_python(value, mode="json", fallback=_plain), ensure_ascii=False)
+
+
+def _plain(value: Any) -> object:
+    """NumPy's values as Python's, and anything else as its text."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
+@cache
+def _any_value() -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(Any)
+
+
+OUT_OF_STEPS = "max_steps"
+"""The finish reason of a loop whose last allowed reply still asked for a tool."""
+_UNFINISHED = ("length", "refusal")  # a tool call in such a reply may be half written
+
+Ask = Callable[[Question], Awaitable[tuple[Answer, WireProtocol]]]
+
+
+async def run_loop(ask: Ask, question: Question, max_steps: int) -> Reply:
+    """The last reply of at most `max_steps`, with the totals and the tool calls of them all."""
+    replies: list[Reply] = []
+    while True:
+        (reply, response), protocol = await ask(question)
+        replies.append(reply)
+        if not reply.tool_calls or reply.finish_reason in _UNFINISHED:
+            return _joined(replies)
+        if len(replies) >= max_steps:
+            reply.finish_reason = OUT_OF_STEPS  # on the call's own reply, from which a trial takes its ending
+            return _joined(replies)
+        for place, call in enumerate(reply.tool_calls):
+            call.id = call.id or f"call_{len(replies)}_{place}"  # the same on a replay
+        results = await _run_all(reply.tool_calls, question.tools)
+        for call, result in zip(reply.tool_calls, results, strict=True):
+            call.result = result.text
+        turns = protocol.write_step(_parse(response.content, protocol), results)
+        question = replace(question, steps=(*question.steps, Step(protocol.PATH, turns)))
+
+
+async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[ToolResult]:
+    if len(calls) == 1:
+        return [await run_tool(calls[0], tools)]
+    running = [asyncio.create_task(run_tool(call, tools)) for call in calls]
+    try:
+        return await asyncio.gather(*running)
+    finally:
+        for task in running:
+            task.cancel()
+
+
+def _parse(content: bytes, protocol: WireProtocol) -> Any:
+    """Masked as the journal masks it, so that a replayed reply leads to the same next request."""
+    text = mask(content.decode(errors="replace"))
+    return json.loads(text) if text.lstrip().startswith("{") else protocol.join_stream(text)
+
+
+def _joined(replies: Sequence[Reply]) -> Reply:
+    return replace(
+        replies[-1],
+        input_tokens=total(replies, "input_tokens"),
+        output_tokens=total(replies, "output_tokens"),
+        cache_read_tokens=total(replies, "cache_read_tokens"),
+        cache_write_tokens=total(replies, "cache_write_tokens"),
+        latency_s=total(replies, "latency_s"),
+        cost_usd=total(replies, "cost_usd"),
+        replayed=all(reply.replayed for reply in replies),
+        reasoning="\n\n".join(reply.reasoning for reply in replies if reply.reasoning),
+        provider_tool_calls=[call for reply in replies for call in reply.provider_tool_calls] or (),
+        tool_calls=[replace(call) for reply in replies for call in reply.tool_calls],
+    )

@@ -1,0 +1,1 @@
+"""The way from a trial to a provider: interception, replay, budget, pace or batch, retry and record."""

@@ -1,0 +1,296 @@
+"""One model at one address: its calls are paced or batched, and retried within bounds. Nothing else retries."""
+
+import asyncio
+import enum
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple
+
+from ..core.call import Reply
+from ..core.errors import Halted, UsageError, log
+from .batch import Batches
+from .budget import Budget, Claim
+from .call_store import TRIAL_KEY_CHARS
+from .errors import (
+    can_retry,
+    describe,
+    fatal_error,
+    forbids_retry,
+    is_rate_limit,
+    may_be_about_the_prompt,
+    may_be_billed,
+    retry_after,
+    sure_meaning,
+)
+from .pacing import Pacer
+from .prices import cost_of
+from .providers import Route
+from .request import CallFailure, Request, Response, Trouble
+
+_FEWEST_FAILURES = 5
+_SERVER_IS_DOWN = (502, 503, 529)
+# A plain 500 is often about its own request, so it takes many different ones to blame the server.
+_FEWEST_REQUESTS, _FEWEST_VAGUE_REQUESTS = 2, 16
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.25, 4.0
+
+
+class Outage:
+    """One model's failures since its last answer."""
+
+    def __init__(self) -> None:
+        self.active = False
+        self.failures = 0
+        self._first_at = self._next_probe_at = 0.0
+        self._pause = _FIRST_PAUSE_S
+        self._requests: set[str] = set()
+        self._over = asyncio.Event()
+
+    @property
+    def seconds(self) -> float:
+        """How long there have been only failures."""
+        return time.monotonic() - self._first_at if self.failures else 0.0
+
+    def failed(self, key: str, failure: CallFailure, in_flight: int) -> None:
+        """Note a failure that can be retried. While more calls than failures are in flight, it is no outage."""
+        if not self.failures:
+            self._first_at = time.monotonic()
+        self.failures += 1
+        if self.active or is_rate_limit(failure) or failure.trouble is Trouble.TIMED_OUT:
+            return
+        self._requests.add(key)
+        plainly_down = failure.status in _SERVER_IS_DOWN or failure.trouble is Trouble.UNREACHABLE
+        enough = _FEWEST_REQUESTS if plainly_down else _FEWEST_VAGUE_REQUESTS
+        if len(self._requests) >= enough and self.failures >= max(_FEWEST_FAILURES, in_flight):
+            self.active, self._pause = True, _FIRST_PAUSE_S
+            self._next_probe_at = time.monotonic() + self._pause
+            self._over.clear()
+
+    def end(self) -> None:
+        """The server answered, or the run has given up on it."""
+        if self.failures:
+            self.active, self.failures = False, 0
+            self._requests.clear()
+            self._over.set()
+
+    async def wait(self) -> bool:
+        """Wait until the outage is over, or until it is this call's turn to probe. True for a probe."""
+        while self.active:
+            if (wait := self._next_probe_at - time.monotonic()) <= 0:
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE_S)
+                self._next_probe_at = time.monotonic() + self._pause
+                return True
+            with suppress(TimeoutError):
+                async with asyncio.timeout(wait):
+                    await self._over.wait()
+        return False
+
+
+_TELLING_REJECTIONS, _POLL_S = 5, 0.5
+_OF_THE_ACCOUNT = (401, 402)
+
+
+class Rejections:
+    """One model's answers and rejections."""
+
+    def __init__(self) -> None:
+        self.replayed = 0
+        """How many answers an earlier run left. What a resumed run sends may be just the rows that were rejected."""
+        self._answered = False
+        self._rejected = self._account_rejections_in_a_row = 0
+
+    def answered(self) -> None:
+        """Note that the model has answered a call."""
+        self._answered, self._account_rejections_in_a_row = True, 0
+
+    async def is_general(self, failure: CallFailure, in_flight: Callable[[], int]) -> bool:
+        """Whether every call would be rejected like this one. It may wait for other calls to tell."""
+        if failure.status in _OF_THE_ACCOUNT:  # a key can be revoked, and credit can run out, at any time
+            self._account_rejections_in_a_row += 1
+            return not self._answered or self._account_rejections_in_a_row > 1
+        self._rejected += 1
+        # A guardrail is quicker than a model, so a few rejections say little while more calls are under way.
+        while not self._is_about_one_request() and self._rejected < max(_TELLING_REJECTIONS, in_flight()):
+            await asyncio.sleep(_POLL_S)
+            if not in_flight():
+                break
+        if self._rejected == 1 and may_be_about_the_prompt(failure):  # as when the trials run one at a time
+            return False
+        return not self._is_about_one_request()
+
+    def _is_about_one_request(self) -> bool:
+        return self._answered or self.replayed >= self._rejected
+
+
+_LONGEST_OUTAGE_S = 90.0  # longer than a per-minute limit can last
+_LONGEST_WAIT_S = 120.0
+
+
+class Answer(NamedTuple):
+    reply: Reply
+    response: Response
+
+
+class _Setback(enum.Enum):
+    ERROR = enum.auto()
+    RATE_LIMIT = enum.auto()
+    SLOW = enum.auto()
+
+
+_MOST_ATTEMPTS = {_Setback.ERROR: 8, _Setback.RATE_LIMIT: 14, _Setback.SLOW: 3}
+_LONGEST_BACKOFF_S = {_Setback.ERROR: 4, _Setback.RATE_LIMIT: 20, _Setback.SLOW: 4}
+
+
+class Endpoint:
+    def __init__(
+        self,
+        most_in_flight: int,
+        timeout: float,
+        budget: Budget | None,
+        batches: Batches | None,
+        rejections: Rejections,
+    ) -> None:
+        """With `batches`, calls go there and not straight to the model."""
+        self._timeout, self._budget, self._batches = timeout, budget, batches
+        self._pacer = Pacer(most_in_flight)
+        self._outage = Outage()
+        self._reached = False
+        self._rejections = rejections
+        self._halted: str | None = None
+
+    async def answer(self, request: Request, key: str) -> Answer:
+        """Raises the last CallFailure where no attempt is left, and Halted where the run has to stop calling."""
+        setbacks: list[_Setback] = []
+        async with request.prepared(batch=self._batches is not None):
+            while True:
+                try:
+                    return await self._attempt(request, key, again=bool(setbacks))
+                except CallFailure as failure:
+                    if not request.revise(failure):
+                        failure.fatal = await self._fatal_error(failure, request.route)
+                        await asyncio.sleep(self._next_wait(request.route, key, failure, setbacks))
+
+    async def _attempt(self, request: Request, key: str, *, again: bool) -> Answer:
+        budget = self._budget
+        claim: Claim | None = await budget.reserve(request, key[:TRIAL_KEY_CHARS]) if budget else None
+        try:
+            answer = await (self._from_batch(request, key) if self._batches else self._send(request, again=again))
+        except BaseException as error:
+            if budget and claim:
+                _settle_failure(budget, claim, error)
+            raise
+        self._rejections.answered()
+        answer.reply.cost_usd = cost_of(
+            answer.reply, request.route.served_by(request.served_by), batch=self._batches is not None
+        )
+        if budget and claim:
+            budget.pay(claim, answer.reply)
+        return answer
+
+    async def _from_batch(self, request: Request, key: str) -> Answer:
+        assert self._batches
+        response = request.as_answer(await self._batches.answer(request, key))
+        return Answer(request.read(response), response)
+
+    async def _send(self, request: Request, *, again: bool) -> Answer:
+        sent_at = await self._take_turn(request, again=again)
+        request.sent_at = time.perf_counter()
+        try:
+            response = request.as_answer(await request.send(self._timeout))
+            reply = request.read(response)
+            self._reached = True
+            self._outage.end()
+            self._pacer.accepted(reply, response.headers)
+            return Answer(reply, response)
+        except CallFailure as failure:
+            request.sent_at = None
+            timed_out = failure.trouble is Trouble.TIMED_OUT
+            self._reached |= failure.trouble is not Trouble.UNREACHABLE
+            if not can_retry(failure):  # a server that refuses this one request is up
+                self._outage.end()
+            elif failure.status == 429:
+                self._pacer.refused(sent_at, failure.headers, retry_after(failure))
+            elif is_rate_limit(failure):  # on the calls in flight, not on their rate
+                self._pacer.overloaded(timed_out=True)
+            elif (timed_out or failure.status in (503, 529)) and not self._outage.active:
+                self._pacer.overloaded(timed_out=timed_out)
+            raise
+        finally:
+            self._pacer.release()
+
+    async def _take_turn(self, request: Request, *, again: bool) -> float:
+        while not self._halted:
+            is_probe = await self._outage.wait()
+            if self._halted:
+                break
+            sent_at = await self._pacer.admit(first=again, at_once=request.blocks_the_run)
+            if not self._halted and (is_probe or not self._outage.active):
+                return sent_at
+            self._pacer.release()
+        raise Halted(self._halted)
+
+    async def _fatal_error(self, failure: CallFailure, route: Route) -> UsageError | None:
+        """The error that stops the run, where every other call would fail the same way."""
+        error = fatal_error(failure, route)
+        if sure_meaning(failure):
+            return error
+        if failure.trouble is Trouble.UNREACHABLE and not self._reached:
+            return UsageError(
+                f"Nothing answers at {route.address} ({describe(failure)}). Start the server, "
+                f"or check the connection and {route.provider.url_variable}."
+            )
+        if error and await self._rejections.is_general(failure, lambda: self._pacer.in_flight):
+            return error
+        return None
+
+    def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: list[_Setback]) -> float:
+        """How long to wait before the next attempt. Raises where there is to be none."""
+        if failure.fatal or not can_retry(failure) or forbids_retry(failure):
+            raise failure
+
+        asked = retry_after(failure) or 0
+        if not self._batches:
+            self._note_failure(route, key, failure, asked)
+        if self._halted:
+            raise Halted(self._halted) from None
+        log.debug(f"{route.model}: an attempt failed with {describe(failure)}")
+        if self._outage.active:  # no fault of this call, so it uses up none of its attempts
+            return asked
+
+        if self._batches or failure.trouble is Trouble.TIMED_OUT:
+            setback = _Setback.SLOW
+        else:
+            setback = _Setback.RATE_LIMIT if is_rate_limit(failure) else _Setback.ERROR
+        setbacks.append(setback)
+        if setbacks.count(setback) >= _MOST_ATTEMPTS[setback]:
+            failure.attempts = len(setbacks)
+            raise failure
+        backoff = min(0.125 * 2.0 ** setbacks.count(setback), _LONGEST_BACKOFF_S[setback])
+        return max(asked, backoff * random.uniform(0.5, 1))
+
+    def _note_failure(self, route: Route, key: str, failure: CallFailure, asked: float) -> None:
+        outage, was_active = self._outage, self._outage.active
+        outage.failed(key, failure, self._pacer.in_flight)
+        if asked > _LONGEST_WAIT_S:
+            self._halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
+        elif outage.seconds > _LONGEST_OUTAGE_S + asked and outage.failures > _MOST_ATTEMPTS[_Setback.ERROR]:
+            self._halt(f"{route.model} has answered nothing for {_LONGEST_OUTAGE_S:.0f} s ({describe(failure)})")
+        elif outage.active and not was_active:
+            log.info(
+                f"{route.model} seems to be down ({describe(failure)}). Trying one call at a time until it is back."
+            )
+
+    def _halt(self, reason: str) -> None:
+        self._halted = reason
+        self._outage.end()
+        self._pacer.open()
+
+
+def _settle_failure(budget: Budget, claim: Claim, error: BaseException) -> None:
+    if isinstance(error, asyncio.CancelledError) and claim.request.sent_at is not None:
+        budget.lose(claim, timed_out=True)  # by the user's own deadline
+    elif isinstance(error, CallFailure) and may_be_billed(error):
+        budget.lose(claim, timed_out=error.trouble is Trouble.TIMED_OUT or error.status == 504)
+    else:
+        budget.release(claim)

@@ -1,1 +1,0 @@
-"""`complete()` and all that stands behind it: routing, pacing, retries, prices and batches."""

@@ -1,0 +1,261 @@
+"""What `complete()` is asked, before it is put into any protocol's words: turns, files, tools and a schema."""
+
+import inspect
+import json
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache, partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from ..core.hashing import digest
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+
+PDF = "application/pdf"
+
+
+class FileData(str):
+    """A file's base64. It is text to `json.dumps`, whereas `bodies.encode` sends its bytes without a copy."""
+
+    pages: int
+    """At least so many: a PDF may keep its pages where they cannot be counted without unpacking it."""
+
+    @cached_property
+    def encoded(self) -> bytes:
+        """The text as it is sent. None of it needs an escape in JSON."""
+        return self.encode("ascii")
+
+
+class DataUrl(str):
+    """A file as a `data:` URL, which remembers the two pieces that it was made of."""
+
+    heading: str
+    data: FileData
+
+    def partition(self, separator: str, /) -> tuple[str, str, str]:
+        """Splitting off the heading gives the shared base64, so that the record of a call holds no copy of it."""
+        if separator == ",":
+            return self.heading, separator, self.data
+        return super().partition(separator)
+
+
+@dataclass(frozen=True)
+class File:
+    """An image or a PDF. `data` is its base64, and `digest` the hash of its content."""
+
+    path: Path
+    media_type: str
+    data: FileData = field(repr=False)
+    digest: str
+
+    @cached_property
+    def url(self) -> DataUrl:
+        """The file as a `data:` URL."""
+        heading = f"data:{self.media_type};base64"
+        url = DataUrl(f"{heading},{self.data}")
+        url.heading, url.data = heading, self.data
+        return url
+
+
+class ToolResult(NamedTuple):
+    """What goes back to the model for the tool call with this `id`."""
+
+    id: str
+    text: str
+    is_error: bool = False
+
+
+class ToolSpec(NamedTuple):
+    """What the model is told of a tool. `parameters` is a JSON schema, and `arguments` validates against it."""
+
+    name: str
+    description: str
+    parameters: dict[str, Any]
+    arguments: "type[BaseModel]"
+    digest: str
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    """A function that a model may call. `signature` holds the parameters that are the model's to fill."""
+
+    function: Callable[..., Any]
+    signature: inspect.Signature
+    spec: ToolSpec
+
+    def bind(self, arguments: Mapping[str, Any]) -> Callable[[], Any]:
+        """The function with these arguments, converted to their annotations. ValueError says what is wrong."""
+        from pydantic import ValidationError
+        from pydantic.fields import FieldInfo
+
+        try:
+            # From JSON, so that the function gets values of its own, and the record keeps what the model wrote.
+            checked = self.spec.arguments.model_validate_json(json.dumps(arguments))
+        except ValidationError as error:
+            problems = (f"{'.'.join(map(str, found['loc']))}: {found['msg']}" for found in error.errors())
+            raise ValueError("; ".join(problems)) from None
+        positional, named = [], {}
+        for (name, parameter), (_, value) in zip(self.signature.parameters.items(), checked, strict=True):
+            if parameter.kind is parameter.POSITIONAL_ONLY:
+                positional.append(value)
+            elif name in arguments or isinstance(parameter.default, FieldInfo):
+                named[name] = value
+        return partial(self.function, *positional, **named)
+
+
+@lru_cache(maxsize=256)
+def schema_json(schema: "type[BaseModel]") -> str:
+    return json.dumps(schema.model_json_schema())
+
+
+@lru_cache(maxsize=256)
+def _shared_hash(system: str | None, schema: "type[BaseModel] | None") -> str:
+    return digest(system, schema and schema_json(schema))
+
+
+class CallSetting(NamedTuple):
+    """The type of a setting's values, and the keys of `extra` that would override it."""
+
+    kind: type
+    keys: tuple[str, ...]
+
+
+CALL_SETTINGS = {
+    "effort": CallSetting(str, ("reasoning_effort", "effort")),
+    "temperature": CallSetting(float, ("temperature",)),
+    "max_tokens": CallSetting(int, ("max_tokens", "max_completion_tokens", "max_output_tokens")),
+}
+"""The settings of a run that apply to `complete()` itself, where the task does not take them."""
+
+
+class Step(NamedTuple):
+    """A reply that called tools, and their results, as turns of the protocol whose PATH is `path`."""
+
+    path: str
+    turns: list[dict[str, Any]]
+
+
+@dataclass(slots=True)
+class Question:
+    """The arguments of `complete()`, and the `steps` that its tool loop has taken so far."""
+
+    messages: list[dict[str, Any]]
+    system: str | None = None
+    schema: "type[BaseModel] | None" = None
+    temperature: float | None = None
+    max_tokens: int | None = None
+    effort: str | None = None
+    tools: Sequence[Tool] = ()
+    files: Sequence[File] = ()
+    extra: Mapping[str, Any] | None = None
+    steps: Sequence[Step] = ()
+    required: Collection[str] = ()
+    """The names of the run's settings among these. They must take effect, or else be refused."""
+
+    def identity(self) -> tuple[object, ...]:
+        """Part of a journal's keys. What format 1 could not ask is added only where it is asked, so its keys hold."""
+        first = self.messages, _shared_hash(self.system, self.schema), self.temperature, self.max_tokens
+        if self.effort is None and not (self.tools or self.files or self.extra):
+            return first
+        tools, files = [tool.spec.digest for tool in self.tools], [file.digest for file in self.files]
+        return *first, self.effort, tools, files, self.extra or None, [step.turns for step in self.steps]
+
+    def turns(self, text_type: str, write_file: Callable[[File], dict[str, Any]]) -> list[dict[str, Any]]:
+        """The messages, with the files before the text of the last user turn, and then the steps."""
+        turns = list(self.messages)
+        if self.files:
+            place = max(place for place, turn in enumerate(turns) if turn.get("role") == "user")
+            content = turns[place].get("content") or []
+            parts = [{"type": text_type, "text": content}] if isinstance(content, str) else content
+            turns[place] = turns[place] | {"content": [*map(write_file, self.files), *parts]}
+        for step in self.steps:
+            turns += step.turns
+        return turns
+
+    def with_extra(self, body: dict[str, Any]) -> dict[str, Any]:
+        """The body, changed to hold `extra`. An object that both have is merged, so that a schema beside it stays."""
+        for key, value in (self.extra or {}).items():
+            are_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
+            body[key] = body[key] | value if are_objects else value
+        return body
+
+    def system_with_schema(self) -> str | None:
+        """The system prompt for a model that cannot be held to a schema."""
+        if self.schema is None:
+            return self.system
+        ask = f"Reply with one JSON object, and nothing else, that fits this schema:\n{schema_json(self.schema)}"
+        return f"{self.system}\n\n{ask}" if self.system else ask
+
+
+_SCHEMA_REFUSED = re.compile(
+    r"response.format|output.format|text\.format|output_config(?!.effort)|json.(?:schema|object|mode)"
+    r"|structured.output|grammar|response.(?:schema|mime.type)|(?:invalid|unsupported) schema|schema is too"
+)
+_ABOUT_A_TOOL = re.compile(r"schema for function|\btools[.\[]\d|input_schema|function_declarations")
+_SAYS_WHAT_IT_HOLDS = {"type", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}
+_NEEDS_REWRITING = {"oneOf", "allOf", "prefixItems", "definitions", "default"}
+
+
+def blames_schema(said: str) -> bool:
+    """Whether a 400 complains of the reply's schema, and does not just mention JSON or a tool's schema."""
+    return bool(_SCHEMA_REFUSED.search(said)) and not _ABOUT_A_TOOL.search(said)
+
+
+@lru_cache(maxsize=256)
+def is_open_ended(schema: Any) -> bool:
+    """Whether a pydantic model has a `dict` or `Any` field at any depth, which strict output cannot express."""
+    return any(map(_is_open, _nodes(schema.model_json_schema())))
+
+
+def _is_open(node: Any) -> bool:
+    if not isinstance(node, dict):
+        return node is True
+    if not node.keys() & _SAYS_WHAT_IT_HOLDS:
+        return True
+    return node.get("type") == "object" and bool("properties" not in node or node.get("additionalProperties"))
+
+
+def _nodes(node: Any) -> Iterator[Any]:
+    """A JSON schema and every schema inside it."""
+    yield node
+    if isinstance(node, dict):
+        inner = [*node.get("properties", {}).values(), *node.get("$defs", {}).values()]
+        if "items" in node:
+            inner.append(node["items"])
+        for key in ("anyOf", "oneOf", "allOf", "prefixItems"):
+            inner += node.get(key, ())
+        for each in inner:
+            yield from _nodes(each)
+
+
+@lru_cache(maxsize=256)
+def openai_format(schema: Any) -> dict[str, Any]:
+    """A pydantic model as OpenAI's strict output takes it, in Chat and in Responses."""
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.__name__)[:64]
+    return {"name": name, "strict": True, "schema": _strict(schema)}
+
+
+def _strict(schema: Any) -> Any:
+    """Most schemas only need their objects closed, which saves the slow import of the SDK."""
+    whole = schema.model_json_schema()
+    nodes = list(_nodes(whole))
+    if not all(map(_is_plain, nodes)):
+        import openai
+
+        return openai.pydantic_function_tool(schema)["function"]["parameters"]
+    for node in nodes:
+        if node.get("type") == "object":
+            node.setdefault("additionalProperties", False)
+        if "properties" in node:
+            node["required"] = list(node["properties"])
+    return whole
+
+
+def _is_plain(node: Any) -> bool:
+    if not isinstance(node, dict) or _is_open(node):
+        return False
+    return len(node) == 1 if "$ref" in node else not node.keys() & _NEEDS_REWRITING

@@ -1,0 +1,379 @@
+"""OpenAI's Responses protocol."""
+
+import json
+import time
+from collections.abc import Container, Sequence
+from dataclasses import replace
+from typing import Any
+
+from ..core.call import Message, Reply, ToolCall
+from .base import (
+    CUT_SHORT,
+    MALFORMED,
+    RAW_ARGUMENTS,
+    UNKNOWN_MEDIA,
+    EmptyTurn,
+    Parts,
+    as_count,
+    as_object,
+    as_text,
+    complaint,
+    event_data,
+    filter_reason,
+    join_thoughts,
+    no_answer,
+    parse_event,
+    read_arguments,
+    read_attachment,
+    read_error,
+    read_turn,
+    refusal_cause,
+    require_text,
+    split_cause,
+    stated_cost,
+    write_typed_events,
+)
+from .question import PDF, File, Question, Tool, ToolResult, blames_schema, openai_format
+
+PATH: str = "/responses"
+
+_ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+TOOL_CALLS = ("function_call", "custom_tool_call")
+_TOOL_RESULTS = ("function_call_output", "custom_tool_call_output")
+_FINISH_REASONS = {"max_output_tokens": "length", "content_filter": "refusal"}
+_INCOMPLETE_REASONS = {ours: theirs for theirs, ours in _FINISH_REASONS.items()}
+
+
+def is_request(body: dict[str, Any]) -> bool:
+    """Whether the body names a model and holds an input, or refers to one that the provider has stored."""
+    if not isinstance(body.get("model"), str):
+        return False
+    if isinstance(body.get("input"), str | list):
+        return True
+    return isinstance(body.get("prompt"), dict) or bool(body.get("previous_response_id") or body.get("conversation"))
+
+
+def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+    """The turns, and the rest of the body less the model. It never raises."""
+    rest = dict(body)
+    rest.pop("model", None)
+    turns: list[Message] = []
+    if isinstance(rest.get("instructions"), str):
+        turns.append(Message("system", rest.pop("instructions")))
+    if isinstance(rest.get("input"), str):
+        turns.append(Message("user", rest.pop("input")))
+    elif isinstance(rest.get("input"), list):
+        for item in rest.pop("input"):
+            try:
+                turn = _read_item(item)
+            except MALFORMED:
+                turn = Message("user", as_text(item))
+            _add_turn(turns, turn)
+    return turns, rest
+
+
+def _add_turn(turns: list[Message], turn: Message) -> None:
+    """Reasoning, text and each tool call are separate items here, but one turn in the other protocols."""
+    if turn.role != "assistant" or not turns or turns[-1].role != "assistant" or (turn.text and turns[-1].text):
+        turns.append(turn)
+        return
+    last = turns[-1]
+    last.text += turn.text
+    last.reasoning = join_thoughts([last.reasoning, turn.reasoning])
+    last.tool_calls = [*last.tool_calls, *turn.tool_calls] or ()
+    last.files = [*last.files, *turn.files] or ()
+
+
+def _read_item(item: Any) -> Message:
+    kind = item.get("type") or "message"
+    if kind == "message":
+        return _read_content(_ROLES[item["role"]], item["content"])
+    if kind == "reasoning":
+        return Message("assistant", reasoning=_reasoning(item))
+    if kind in TOOL_CALLS:
+        return Message("assistant", tool_calls=[_read_tool_call(item)])
+    call_id = as_text(item.get("call_id"))
+    if kind in _TOOL_RESULTS:
+        return _read_content("tool", item["output"], call_id)
+    if kind.endswith("_output"):
+        return Message("tool", as_text(item), tool_call_id=call_id)
+    return Message(_ROLES.get(item.get("role"), "assistant"), as_text(item))
+
+
+def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
+    return read_turn(role, content, _read_part, tool_call_id)
+
+
+def _read_part(parts: Parts, part: Any) -> None:
+    kind = as_object(part).get("type")
+    if kind in ("input_text", "output_text"):
+        parts.texts.append(require_text(part["text"]))
+    elif kind == "refusal":
+        parts.texts.append(require_text(part["refusal"]))
+    elif kind == "input_image":
+        parts.files.append(read_attachment(part.get("image_url") or part["file_id"], "image/*"))
+    elif kind == "input_file":
+        source = part.get("file_data") or part.get("file_url") or part["file_id"]
+        parts.files.append(read_attachment(source, UNKNOWN_MEDIA, part.get("filename")))
+    else:
+        parts.texts.append(as_text(part))
+
+
+def _reasoning(item: Any) -> str:
+    """OpenAI's own models give a summary, and open models the reasoning itself."""
+    passages = [*(item.get("summary") or ()), *(item.get("content") or ())]
+    return join_thoughts([require_text(passage["text"]) for passage in passages])
+
+
+def _read_tool_call(item: Any) -> ToolCall:
+    is_custom = item["type"] == "custom_tool_call"
+    arguments = {RAW_ARGUMENTS: item["input"]} if is_custom else read_arguments(item.get("arguments"))
+    return ToolCall(require_text(item["name"]), arguments, id=as_text(item.get("call_id")))
+
+
+def output_cap(body: dict[str, Any]) -> int | None:
+    """The stated cap on output tokens."""
+    return as_count(body.get("max_output_tokens"))
+
+
+def choices(body: dict[str, Any]) -> int:
+    """One: this protocol has no way to ask for more."""
+    return 1
+
+
+def read_reply(reply: Any) -> Reply:
+    """The answer in a response. ValueError if it holds none.
+
+    A background response that has not ended has no text, and its finish reason is `queued` or `in_progress`.
+    """
+    try:
+        answer = _read_answer(reply)
+    except MALFORMED:
+        raise no_answer(reply) from None
+    usage = as_object(reply.get("usage"))
+    details = as_object(usage.get("input_tokens_details"))
+    answer.input_tokens = as_count(usage.get("input_tokens"))
+    answer.output_tokens = as_count(usage.get("output_tokens"))
+    answer.cache_read_tokens = as_count(details.get("cached_tokens")) or 0
+    answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
+    answer.cost_usd = stated_cost(usage)
+    answer.provider_tool_calls = _provider_tool_calls(reply.get("output"))
+    if answer.finish_reason == "stop" and all(item["type"] == "reasoning" for item in reply["output"]):
+        raise EmptyTurn(answer)
+    return answer
+
+
+def _provider_tool_calls(output: Any) -> Sequence[ToolCall]:
+    calls = []
+    for item in map(as_object, output if isinstance(output, list) else ()):
+        if (kind := as_text(item.get("type"))).endswith("_call") and kind not in TOOL_CALLS:
+            given = item.get("arguments") or item.get("action") or {}
+            name = as_text(item.get("name")) or kind.removesuffix("_call")
+            calls.append(
+                ToolCall(name, read_arguments(given), as_text(item.get("output")) or None, as_text(item.get("id")))
+            )
+    return calls or ()
+
+
+def _read_answer(response: Any) -> Reply:
+    if cause := _refusal(response):
+        return Reply("", "refusal", cause=cause)
+    status = response.get("status") or "completed"
+    if response.get("error") or status in ("failed", "cancelled"):
+        raise ValueError(_failure(response))
+    answer = _read_output(response["output"])
+    if status != "completed":
+        reason, answer.cause = split_cause(as_object(response.get("incomplete_details")).get("reason") or status)
+        answer.finish_reason = _FINISH_REASONS.get(reason, reason)
+    return answer
+
+
+def _refusal(response: Any) -> str | None:
+    return refusal_cause(read_error(response)) if response.get("error") else None
+
+
+def _failure(response: Any) -> str:
+    return complaint(response) if response.get("error") else f"the response's status is {response.get('status')}"
+
+
+def _read_output(items: Any) -> Reply:
+    content = [part for item in items if item["type"] == "message" for part in item["content"]]
+    text = "".join(part["text"] for part in content if part["type"] == "output_text")
+    refusals = [part["refusal"] for part in content if part["type"] == "refusal"]
+    reasoning = join_thoughts([_reasoning(item) for item in items if item["type"] == "reasoning"])
+    answer = Reply(text or "".join(refusals), reasoning=reasoning)
+    if tool_calls := [_read_tool_call(item) for item in items if item["type"] in TOOL_CALLS]:
+        answer.tool_calls, answer.finish_reason = tool_calls, "tool_calls"
+    if refusals:
+        answer.finish_reason = "refusal"
+    return answer
+
+
+def join_stream(text: str) -> Any:
+    """The response that the last event carries. ValueError if the stream failed or was cut short."""
+    items = []
+    for event in map(parse_event, event_data(text)):
+        try:
+            kind = event.get("type")
+            if kind == "error" or event.get("error"):
+                raise ValueError(complaint(event))
+            if kind == "response.failed" and not _refusal(event["response"]):
+                raise ValueError(_failure(event["response"]))
+            if kind == "response.output_item.done":
+                items.append(event["item"])
+            elif kind in ("response.completed", "response.incomplete", "response.failed"):
+                # Some servers do not repeat in the last event the items that they have already sent.
+                return event["response"] | {"output": event["response"].get("output") or items}
+        except MALFORMED:
+            raise no_answer(event) from None
+    raise ValueError(CUT_SHORT)
+
+
+def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
+    """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
+    is_complete = reply.finish_reason in ("stop", "tool_calls")
+    status = "completed" if is_complete else "incomplete"
+    reason = _INCOMPLETE_REASONS.get(reply.finish_reason, reply.finish_reason)
+    if reply.finish_reason == "refusal":
+        reason = filter_reason(reply)
+    part = {"type": "output_text", "text": reply.text, "annotations": []}
+    response = {
+        "id": "resp_tastetest",
+        "object": "response",
+        "created_at": int(time.time()),
+        "model": body.get("model"),
+        "status": status,
+        "incomplete_details": None if is_complete else {"reason": reason},
+        "output": [
+            {"id": "msg_tastetest", "type": "message", "role": "assistant", "status": status, "content": [part]}
+        ],
+        "parallel_tool_calls": True,
+        "tool_choice": "auto",
+        "tools": [],
+        "usage": _write_usage(reply),
+    }
+    if not body.get("stream"):
+        return json.dumps(response).encode()
+    return write_typed_events(event | {"sequence_number": number} for number, event in enumerate(_events(response)))
+
+
+def _write_usage(reply: Reply) -> dict[str, Any]:
+    read, written = reply.input_tokens or 0, reply.output_tokens or 0
+    return {
+        "input_tokens": read,
+        "input_tokens_details": {
+            "cached_tokens": reply.cache_read_tokens,
+            "cache_write_tokens": reply.cache_write_tokens,
+        },
+        "output_tokens": written,
+        "output_tokens_details": {"reasoning_tokens": 0},
+        "total_tokens": read + written,
+    }
+
+
+def _events(response: dict[str, Any]) -> list[dict[str, Any]]:
+    [item] = response["output"]
+    [part] = item["content"]
+    begun: dict[str, Any] = response | {
+        "status": "in_progress",
+        "incomplete_details": None,
+        "output": [],
+        "usage": None,
+    }
+    begun_item = item | {"status": "in_progress", "content": []}
+    place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
+    return [
+        {"type": "response.created", "response": begun},
+        {"type": "response.output_item.added", "output_index": 0, "item": begun_item},
+        {"type": "response.content_part.added", **place, "part": part | {"text": ""}},
+        {"type": "response.output_text.delta", **place, "delta": part["text"], "logprobs": []},
+        {"type": "response.output_text.done", **place, "text": part["text"], "logprobs": []},
+        {"type": "response.content_part.done", **place, "part": part},
+        {"type": "response.output_item.done", "output_index": 0, "item": item},
+        {"type": f"response.{response['status']}", "response": response},
+    ]
+
+
+def write_request(model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
+    """The body for `complete()`, without the optional features that this server has refused."""
+    items = [item for turn in question.messages for item in _from_chat(turn)]
+    turns = replace(question, messages=items).turns("input_text", _write_file)
+    body: dict[str, Any] = {"model": model, "input": turns, "store": False}
+    if question.schema and "json_schema" not in without:
+        body["text"] = {"format": {"type": "json_schema", **openai_format(question.schema)}}
+    elif question.schema:
+        if "json_object" not in without:
+            body["text"] = {"format": {"type": "json_object"}}
+        # JSON mode looks for the word JSON in the input, and not in the instructions.
+        turns.insert(0, {"role": "system", "content": question.system_with_schema()})
+    if question.system and not (question.schema and "json_schema" in without):
+        body["instructions"] = question.system
+    if question.temperature is not None:
+        body["temperature"] = question.temperature
+    if question.max_tokens is not None:
+        body["max_output_tokens"] = question.max_tokens
+    if question.effort is not None:
+        body["reasoning"] = {"effort": question.effort}
+    if question.tools:
+        body["tools"] = list(map(_write_tool, question.tools))
+        if "encrypted_content" not in without:
+            body["include"] = ["reasoning.encrypted_content"]
+    return question.with_extra(body)
+
+
+def _from_chat(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    """A turn of the user's own, who wrote it for Chat and cannot know which protocol will be used."""
+    role, content = turn.get("role"), turn.get("content")
+    if role is None:
+        return [turn]
+    if isinstance(content, list):
+        content = [_part_from_chat(part, role) for part in content]
+    if role == "tool":
+        return [{"type": "function_call_output", "call_id": turn.get("tool_call_id"), "output": content}]
+    calls = [
+        {"type": "function_call", "call_id": call.get("id"), **as_object(call.get("function"))}
+        for call in turn.get("tool_calls") or ()
+    ]
+    return calls if calls and not content else [{"role": role, "content": content}, *calls]
+
+
+def _part_from_chat(part: Any, role: str) -> Any:
+    kind = as_object(part).get("type")
+    if kind == "text":
+        return {"type": "output_text" if role == "assistant" else "input_text", "text": part.get("text")}
+    if kind == "image_url":
+        image = as_object(part.get(kind))
+        return {"type": "input_image", "image_url": image.get("url"), "detail": image.get("detail", "auto")}
+    if kind == "file":
+        return {"type": "input_file", **as_object(part.get(kind))}
+    return part
+
+
+def _write_file(file: File) -> dict[str, Any]:
+    if file.media_type == PDF:
+        return {"type": "input_file", "filename": "document.pdf", "file_data": file.url}
+    return {"type": "input_image", "image_url": file.url, "detail": "auto"}
+
+
+def _write_tool(tool: Tool) -> dict[str, Any]:
+    spec = tool.spec
+    # Strict is the default here, and it would make the model fill in every optional parameter.
+    described = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
+    return {"type": "function", **described, "strict": False}
+
+
+def write_step(reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
+    """The model's items, its encrypted reasoning included, unchanged, and then an item for each result."""
+    ids = (result.id for result in results)
+    items = [item | {"call_id": next(ids)} if item["type"] in TOOL_CALLS else item for item in reply["output"]]
+    return items + [{"type": "function_call_output", "call_id": result.id, "output": result.text} for result in results]
+
+
+def refused_feature(question: Question, body: dict[str, Any], said: str) -> str | None:
+    """The optional feature of a `write_request` body that a 400 complains of."""
+    output_format = as_object(body.get("text")).get("format")
+    if question.schema and output_format and blames_schema(said):
+        return str(output_format["type"])
+    if "include" in body and "encrypted content is not supported" in said:
+        return "encrypted_content"
+    return None
