@@ -11,7 +11,7 @@ from simulation import limit_of, run_simulated, simulate
 from tastetest.core.call import Reply
 from tastetest.gateway.pacing import (
     MAX_IN_FLIGHT,
-    Closure,
+    BlockedPeriod,
     History,
     Pacer,
     Rate,
@@ -115,7 +115,7 @@ def test_what_passed_between_two_refusals_is_the_refill():
 
 
 def test_pauses_grow_and_a_long_closure_is_expected_to_recur():
-    closure = Closure(began_at=0)
+    closure = BlockedPeriod(began_at=0)
     assert [closure.pause(now, spacing=0.02) for now in (0.01, 1, 58)] == [0.02, 0.5, 2]
     later = closure.next(began_at=60)
     assert [later.pause(now, spacing=0.02) for now in (61, 63, 119)] == [0.5, 55, 2]

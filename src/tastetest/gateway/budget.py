@@ -32,7 +32,7 @@ def _no_price(route: Route) -> UsageError:
 
 
 @dataclass
-class _Habits:
+class UsageStats:
     """What one model's replies have shown."""
 
     tokens_per_byte: float = 1 / _BYTES_PER_TOKEN
@@ -56,7 +56,7 @@ class _Habits:
 
 
 @dataclass(slots=True)
-class Claim:
+class Reservation:
     """One attempt's place in the budget."""
 
     request: Request
@@ -76,10 +76,10 @@ class Budget:
         self._limit, self._batch = limit, batch
         self._spent = self._reserved = self._dearest_trial = 0.0
         self._in_flight = 0
-        self._habits: defaultdict[Route, _Habits] = defaultdict(_Habits)
+        self._stats: defaultdict[Route, UsageStats] = defaultdict(UsageStats)
         self._started: dict[str, float] = {}  # what each unfinished trial has spent
-        self._going_on: deque[Claim] = deque()
-        self._starting: deque[Claim] = deque()
+        self._going_on: deque[Reservation] = deque()
+        self._starting: deque[Reservation] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._reached = self._explained = False
 
@@ -88,69 +88,69 @@ class Budget:
         self._reached &= limit <= self._limit
         self._limit = limit
 
-    async def reserve(self, request: Request, trial: str) -> Claim:
+    async def reserve(self, request: Request, trial: str) -> Reservation:
         """Wait until the attempt fits, or raise Halted if it never will. End with `pay`, `lose` or `release`."""
-        claim = Claim(request, trial, request.text_bytes(), asyncio.get_running_loop().create_future())
+        reservation = Reservation(request, trial, request.text_bytes(), asyncio.get_running_loop().create_future())
         if request.blocks_the_run:
-            self._going_on.appendleft(claim)
+            self._going_on.appendleft(reservation)
         else:
-            (self._going_on if trial in self._started else self._starting).append(claim)
+            (self._going_on if trial in self._started else self._starting).append(reservation)
         self._grant()
         try:
-            await claim.granted
+            await reservation.granted
         except asyncio.CancelledError:
-            if not claim.granted.cancelled() and not claim.granted.exception():
-                self.release(claim)
+            if not reservation.granted.cancelled() and not reservation.granted.exception():
+                self.release(reservation)
             raise
-        return claim
+        return reservation
 
-    def pay(self, claim: Claim, reply: Reply) -> None:
+    def pay(self, reservation: Reservation, reply: Reply) -> None:
         """The attempt was answered."""
-        habits, route = self._habits[claim.request.route], claim.request.route
+        stats, route = self._stats[reservation.request.route], reservation.request.route
         written = reply.output_tokens
         if written is None:  # as in a stream that was not asked for its usage
             shown = len(f"{reply.text}{reply.reasoning}{reply.tool_calls}".encode(errors="replace"))
             written = LONG_REPLY_TOKENS if may_reason(route) else shown // _BYTES_PER_TOKEN
-            habits.longest = habits.longest or 0
+            stats.longest = stats.longest or 0
         else:
-            habits.longest = max(habits.longest or 0, written)
+            stats.longest = max(stats.longest or 0, written)
         if route.provider.replies_tell_price or reply.cost_usd is not None:
-            self._learn_price(claim, reply, written)
-        cost = self._price(claim, written) if reply.cost_usd is None else reply.cost_usd
+            self._learn_price(reservation, reply, written)
+        cost = self._price(reservation, written) if reply.cost_usd is None else reply.cost_usd
         if reply.input_tokens:
-            habits.tokens_per_byte = max(habits.tokens_per_byte, reply.input_tokens / claim.size)
-        self.release(claim, cost)
+            stats.tokens_per_byte = max(stats.tokens_per_byte, reply.input_tokens / reservation.size)
+        self.release(reservation, cost)
 
-    def _learn_price(self, claim: Claim, reply: Reply, written: int) -> None:
-        request, habits = claim.request, self._habits[claim.request.route]
-        read = self._input_tokens(claim) if reply.input_tokens is None else reply.input_tokens
+    def _learn_price(self, reservation: Reservation, reply: Reply, written: int) -> None:
+        request, stats = reservation.request, self._stats[reservation.request.route]
+        read = self._input_tokens(reservation) if reply.input_tokens is None else reply.input_tokens
         cost = reply.cost_usd
         if cost is None:
             cost = price(request.route.served_by(request.served_by), read, written, batch=self._batch)
         if cost is None:
-            habits.tells_no_price = bool(reply.input_tokens or reply.text or reply.tool_calls)
+            stats.tells_no_price = bool(reply.input_tokens or reply.text or reply.tool_calls)
         elif weight := self._weight(request.route, read, written):
-            habits.scale = max(self._scale(request.route) or 0.0, cost / weight)
-            self._spent += habits.lost_weight * habits.scale
-            habits.lost_weight = 0.0
+            stats.scale = max(self._scale(request.route) or 0.0, cost / weight)
+            self._spent += stats.lost_weight * stats.scale
+            stats.lost_weight = 0.0
 
-    def lose(self, claim: Claim, *, timed_out: bool) -> None:
+    def lose(self, reservation: Reservation, *, timed_out: bool) -> None:
         """The reply never came, but may be billed. One that timed out is taken to have been long."""
-        habits = self._habits[claim.request.route]
+        stats = self._stats[reservation.request.route]
         if timed_out:
-            habits.longest_lost = max(LONG_REPLY_TOKENS, habits.likely)
-        if self._scale(claim.request.route) is None:
-            habits.lost_weight += self._claim_weight(claim, habits.likely or LONG_REPLY_TOKENS)
-        self.release(claim, self._price(claim, habits.likely or LONG_REPLY_TOKENS))
+            stats.longest_lost = max(LONG_REPLY_TOKENS, stats.likely)
+        if self._scale(reservation.request.route) is None:
+            stats.lost_weight += self._claim_weight(reservation, stats.likely or LONG_REPLY_TOKENS)
+        self.release(reservation, self._price(reservation, stats.likely or LONG_REPLY_TOKENS))
 
-    def release(self, claim: Claim, cost: float = 0.0) -> None:
+    def release(self, reservation: Reservation, cost: float = 0.0) -> None:
         """The attempt is over, and cost this much."""
         self._in_flight -= 1
-        self._habits[claim.request.route].in_flight -= 1
-        self._reserved -= claim.reserved
+        self._stats[reservation.request.route].in_flight -= 1
+        self._reserved -= reservation.reserved
         self._spent += cost
-        if claim.trial in self._started:
-            self._started[claim.trial] += cost
+        if reservation.trial in self._started:
+            self._started[reservation.trial] += cost
         self._grant()
 
     def finish(self, trial: str, is_typical: bool = True) -> None:
@@ -160,16 +160,16 @@ class Budget:
             self._dearest_trial = max(self._dearest_trial, spent)
         self._grant()
 
-    def _price(self, claim: Claim, output_tokens: int) -> float:
-        return self._claim_weight(claim, output_tokens) * (self._scale(claim.request.route) or 0.0)
+    def _price(self, reservation: Reservation, output_tokens: int) -> float:
+        return self._claim_weight(reservation, output_tokens) * (self._scale(reservation.request.route) or 0.0)
 
-    def _input_tokens(self, claim: Claim) -> int:
-        return int(claim.size * self._habits[claim.request.route].tokens_per_byte) + 1
+    def _input_tokens(self, reservation: Reservation) -> int:
+        return int(reservation.size * self._stats[reservation.request.route].tokens_per_byte) + 1
 
-    def _claim_weight(self, claim: Claim, output_tokens: int) -> float:
-        protocol, body = claim.request.protocol, claim.request.body
+    def _claim_weight(self, reservation: Reservation, output_tokens: int) -> float:
+        protocol, body = reservation.request.protocol, reservation.request.body
         written = min(output_tokens, protocol.output_cap(body) or output_tokens) * protocol.choices(body)
-        return self._weight(claim.request.route, self._input_tokens(claim), written)
+        return self._weight(reservation.request.route, self._input_tokens(reservation), written)
 
     def _weight(self, route: Route, read: int, written: int) -> float:
         """The listed price of these tokens or, where there is none, a figure in proportion to their price."""
@@ -177,7 +177,7 @@ class Budget:
 
     def _scale(self, route: Route) -> float | None:
         """Dollars for each unit of weight, or None until a reply has told the price."""
-        if (learnt := self._habits[route].scale) is not None:
+        if (learnt := self._stats[route].scale) is not None:
             return learnt
         if route.is_local:
             return 0.0
@@ -199,17 +199,17 @@ class Budget:
                 "another. Cap the replies with max_tokens, or raise the limit, to send more at once."
             )
 
-    def _decide(self, claim: Claim, *, waited: bool) -> bool:
-        """Grant or refuse the claim, and say whether either could be done yet."""
-        request, is_new = claim.request, claim.trial not in self._started
-        habits = self._habits[request.route]
-        if request.route.provider.replies_tell_price and habits.scale is None:
-            if habits.tells_no_price:
-                claim.granted.set_exception(_no_price(request.route))
+    def _decide(self, reservation: Reservation, *, waited: bool) -> bool:
+        """Grant or refuse the reservation, and say whether either could be done yet."""
+        request, is_new = reservation.request, reservation.trial not in self._started
+        stats = self._stats[request.route]
+        if request.route.provider.replies_tell_price and stats.scale is None:
+            if stats.tells_no_price:
+                reservation.granted.set_exception(_no_price(request.route))
                 return True
-            if habits.in_flight and not request.blocks_the_run:  # one call goes alone, to learn the price
+            if stats.in_flight and not request.blocks_the_run:  # one call goes alone, to learn the price
                 return False
-        at_most = self._price(claim, request.protocol.output_cap(request.body) or habits.ceiling)
+        at_most = self._price(reservation, request.protocol.output_cap(request.body) or stats.ceiling)
         left, whole_trial = self._limit - self._spent - self._reserved, 0.0
         if is_new:
             left -= self._dearest_trial * len(self._started)  # kept for the rest of those that have started
@@ -218,7 +218,7 @@ class Budget:
         if is_new and self._reached:
             fits = False
         elif request.blocks_the_run:
-            fits = self._spent + self._price(claim, habits.likely) <= self._limit
+            fits = self._spent + self._price(reservation, stats.likely) <= self._limit
         elif not fits and self._in_flight:
             self._explain_batches()
             return False
@@ -227,16 +227,16 @@ class Budget:
             self._timer = asyncio.get_running_loop().call_later(_PATIENCE_S, lambda: self._grant(waited=True))
             return False
         elif not fits:
-            fits = max(self._price(claim, habits.likely), whole_trial) <= left
+            fits = max(self._price(reservation, stats.likely), whole_trial) <= left
 
         if fits:
-            claim.reserved = at_most
+            reservation.reserved = at_most
             self._reserved += at_most
             self._in_flight += 1
-            habits.in_flight += 1
-            self._started.setdefault(claim.trial, 0.0)
-            claim.granted.set_result(None)
+            stats.in_flight += 1
+            self._started.setdefault(reservation.trial, 0.0)
+            reservation.granted.set_result(None)
         else:
             self._reached = True
-            claim.granted.set_exception(LimitReached(f"the cost limit of ${self._limit:g} was reached"))
+            reservation.granted.set_exception(LimitReached(f"the cost limit of ${self._limit:g} was reached"))
         return True

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from ..core.call import Reply
 from ..core.errors import Halted, UsageError, log
 from .batch import Batches
-from .budget import Budget, Claim
+from .budget import Budget, Reservation
 from .call_store import TRIAL_KEY_CHARS
 from .errors import (
     can_retry,
@@ -27,7 +27,7 @@ from .errors import (
 from .pacing import Pacer
 from .prices import cost_of
 from .providers import Route
-from .request import CallFailure, Request, Response, Trouble
+from .request import CallFailure, Request, Response, TransportError
 
 _FEWEST_FAILURES = 5
 _SERVER_IS_DOWN = (502, 503, 529)
@@ -57,10 +57,10 @@ class Outage:
         if not self.failures:
             self._first_at = time.monotonic()
         self.failures += 1
-        if self.active or is_rate_limit(failure) or failure.trouble is Trouble.TIMED_OUT:
+        if self.active or is_rate_limit(failure) or failure.transport_error is TransportError.TIMED_OUT:
             return
         self._requests.add(key)
-        plainly_down = failure.status in _SERVER_IS_DOWN or failure.trouble is Trouble.UNREACHABLE
+        plainly_down = failure.status in _SERVER_IS_DOWN or failure.transport_error is TransportError.UNREACHABLE
         enough = _FEWEST_REQUESTS if plainly_down else _FEWEST_VAGUE_REQUESTS
         if len(self._requests) >= enough and self.failures >= max(_FEWEST_FAILURES, in_flight):
             self.active, self._pause = True, _FIRST_PAUSE_S
@@ -132,14 +132,14 @@ class Answer(NamedTuple):
     response: Response
 
 
-class _Setback(enum.Enum):
+class RetryReason(enum.Enum):
     ERROR = enum.auto()
     RATE_LIMIT = enum.auto()
     SLOW = enum.auto()
 
 
-_MOST_ATTEMPTS = {_Setback.ERROR: 8, _Setback.RATE_LIMIT: 14, _Setback.SLOW: 3}
-_LONGEST_BACKOFF_S = {_Setback.ERROR: 4, _Setback.RATE_LIMIT: 20, _Setback.SLOW: 4}
+_MOST_ATTEMPTS = {RetryReason.ERROR: 8, RetryReason.RATE_LIMIT: 14, RetryReason.SLOW: 3}
+_LONGEST_BACKOFF_S = {RetryReason.ERROR: 4, RetryReason.RATE_LIMIT: 20, RetryReason.SLOW: 4}
 
 
 class Endpoint:
@@ -161,31 +161,31 @@ class Endpoint:
 
     async def answer(self, request: Request, key: str) -> Answer:
         """Raises the last CallFailure where no attempt is left, and Halted where the run has to stop calling."""
-        setbacks: list[_Setback] = []
+        reasons: list[RetryReason] = []
         async with request.prepared(batch=self._batches is not None):
             while True:
                 try:
-                    return await self._attempt(request, key, again=bool(setbacks))
+                    return await self._attempt(request, key, again=bool(reasons))
                 except CallFailure as failure:
                     if not request.revise(failure):
                         failure.fatal = await self._fatal_error(failure, request.route)
-                        await asyncio.sleep(self._next_wait(request.route, key, failure, setbacks))
+                        await asyncio.sleep(self._next_wait(request.route, key, failure, reasons))
 
     async def _attempt(self, request: Request, key: str, *, again: bool) -> Answer:
         budget = self._budget
-        claim: Claim | None = await budget.reserve(request, key[:TRIAL_KEY_CHARS]) if budget else None
+        reservation: Reservation | None = await budget.reserve(request, key[:TRIAL_KEY_CHARS]) if budget else None
         try:
             answer = await (self._from_batch(request, key) if self._batches else self._send(request, again=again))
         except BaseException as error:
-            if budget and claim:
-                _settle_failure(budget, claim, error)
+            if budget and reservation:
+                _settle_failure(budget, reservation, error)
             raise
         self._rejections.answered()
         answer.reply.cost_usd = cost_of(
             answer.reply, request.route.served_by(request.served_by), batch=self._batches is not None
         )
-        if budget and claim:
-            budget.pay(claim, answer.reply)
+        if budget and reservation:
+            budget.pay(reservation, answer.reply)
         return answer
 
     async def _from_batch(self, request: Request, key: str) -> Answer:
@@ -205,8 +205,8 @@ class Endpoint:
             return Answer(reply, response)
         except CallFailure as failure:
             request.sent_at = None
-            timed_out = failure.trouble is Trouble.TIMED_OUT
-            self._reached |= failure.trouble is not Trouble.UNREACHABLE
+            timed_out = failure.transport_error is TransportError.TIMED_OUT
+            self._reached |= failure.transport_error is not TransportError.UNREACHABLE
             if not can_retry(failure):  # a server that refuses this one request is up
                 self._outage.end()
             elif failure.status == 429:
@@ -235,7 +235,7 @@ class Endpoint:
         error = fatal_error(failure, route)
         if sure_meaning(failure):
             return error
-        if failure.trouble is Trouble.UNREACHABLE and not self._reached:
+        if failure.transport_error is TransportError.UNREACHABLE and not self._reached:
             return UsageError(
                 f"Nothing answers at {route.address} ({describe(failure)}). Start the server, "
                 f"or check the connection and {route.provider.url_variable}."
@@ -244,7 +244,7 @@ class Endpoint:
             return error
         return None
 
-    def _next_wait(self, route: Route, key: str, failure: CallFailure, setbacks: list[_Setback]) -> float:
+    def _next_wait(self, route: Route, key: str, failure: CallFailure, reasons: list[RetryReason]) -> float:
         """How long to wait before the next attempt. Raises where there is to be none."""
         if failure.fatal or not can_retry(failure) or forbids_retry(failure):
             raise failure
@@ -258,15 +258,15 @@ class Endpoint:
         if self._outage.active:  # no fault of this call, so it uses up none of its attempts
             return asked
 
-        if self._batches or failure.trouble is Trouble.TIMED_OUT:
-            setback = _Setback.SLOW
+        if self._batches or failure.transport_error is TransportError.TIMED_OUT:
+            reason = RetryReason.SLOW
         else:
-            setback = _Setback.RATE_LIMIT if is_rate_limit(failure) else _Setback.ERROR
-        setbacks.append(setback)
-        if setbacks.count(setback) >= _MOST_ATTEMPTS[setback]:
-            failure.attempts = len(setbacks)
+            reason = RetryReason.RATE_LIMIT if is_rate_limit(failure) else RetryReason.ERROR
+        reasons.append(reason)
+        if reasons.count(reason) >= _MOST_ATTEMPTS[reason]:
+            failure.attempts = len(reasons)
             raise failure
-        backoff = min(0.125 * 2.0 ** setbacks.count(setback), _LONGEST_BACKOFF_S[setback])
+        backoff = min(0.125 * 2.0 ** reasons.count(reason), _LONGEST_BACKOFF_S[reason])
         return max(asked, backoff * random.uniform(0.5, 1))
 
     def _note_failure(self, route: Route, key: str, failure: CallFailure, asked: float) -> None:
@@ -274,7 +274,7 @@ class Endpoint:
         outage.failed(key, failure, self._pacer.in_flight)
         if asked > _LONGEST_WAIT_S:
             self._halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
-        elif outage.seconds > _LONGEST_OUTAGE_S + asked and outage.failures > _MOST_ATTEMPTS[_Setback.ERROR]:
+        elif outage.seconds > _LONGEST_OUTAGE_S + asked and outage.failures > _MOST_ATTEMPTS[RetryReason.ERROR]:
             self._halt(f"{route.model} has answered nothing for {_LONGEST_OUTAGE_S:.0f} s ({describe(failure)})")
         elif outage.active and not was_active:
             log.info(
@@ -287,10 +287,10 @@ class Endpoint:
         self._pacer.open()
 
 
-def _settle_failure(budget: Budget, claim: Claim, error: BaseException) -> None:
-    if isinstance(error, asyncio.CancelledError) and claim.request.sent_at is not None:
-        budget.lose(claim, timed_out=True)  # by the user's own deadline
+def _settle_failure(budget: Budget, reservation: Reservation, error: BaseException) -> None:
+    if isinstance(error, asyncio.CancelledError) and reservation.request.sent_at is not None:
+        budget.lose(reservation, timed_out=True)  # by the user's own deadline
     elif isinstance(error, CallFailure) and may_be_billed(error):
-        budget.lose(claim, timed_out=error.trouble is Trouble.TIMED_OUT or error.status == 504)
+        budget.lose(reservation, timed_out=error.transport_error is TransportError.TIMED_OUT or error.status == 504)
     else:
-        budget.release(claim)
+        budget.release(reservation)

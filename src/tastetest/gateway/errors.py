@@ -14,7 +14,7 @@ from ..core.errors import UsageError, shorten
 from ..core.secrets import redact
 from ..protocols.base import REFUSAL_CODES, StatedError, refusal_cause
 from .providers import Route
-from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, Response, Trouble
+from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, Response, TransportError
 
 
 class Meaning(enum.Enum):
@@ -155,15 +155,17 @@ def from_transport(error: Exception) -> CallFailure:
     never_sent = _AIOHTTP_NEVER_SENT if "ClientError" in kinds else _HTTPX_NEVER_SENT
     said = next(filter(None, map(str, causes)), type(error).__name__)
     if "SSLCertVerificationError" in kinds or "CERTIFICATE_VERIFY_FAILED" in said:
-        return CallFailure(said, code=UNTRUSTED_CERTIFICATE, trouble=Trouble.UNREACHABLE, error=error)
+        return CallFailure(said, code=UNTRUSTED_CERTIFICATE, transport_error=TransportError.UNREACHABLE, error=error)
     if kinds & {"ProxyError", "ClientHttpProxyError"} and re.match(r"407\b", said):
         # Not in the client's own words, which can hold the proxy's password.
-        return CallFailure("407 from the proxy", code=PROXY_LOGIN, trouble=Trouble.UNREACHABLE, error=error)
+        return CallFailure(
+            "407 from the proxy", code=PROXY_LOGIN, transport_error=TransportError.UNREACHABLE, error=error
+        )
     if kinds & never_sent:
-        return CallFailure(said, trouble=Trouble.UNREACHABLE, error=error)
+        return CallFailure(said, transport_error=TransportError.UNREACHABLE, error=error)
     if kinds & {"TimeoutError", "ReadTimeout", "WriteTimeout"}:
-        return CallFailure("the call timed out", trouble=Trouble.TIMED_OUT, error=error)
-    return CallFailure(f"the connection was lost ({said})", trouble=Trouble.CONNECTION_LOST, error=error)
+        return CallFailure("the call timed out", transport_error=TransportError.TIMED_OUT, error=error)
+    return CallFailure(f"the connection was lost ({said})", transport_error=TransportError.CONNECTION_LOST, error=error)
 
 
 def complaint(failure: CallFailure) -> str:
@@ -192,7 +194,10 @@ def can_retry(failure: CallFailure) -> bool:
 
 def may_be_billed(failure: CallFailure) -> bool:
     """Whether the model may have written a reply that never arrived whole."""
-    return failure.trouble in (Trouble.TIMED_OUT, Trouble.CONNECTION_LOST, Trouble.NO_ANSWER) or failure.status == 504
+    return (
+        failure.transport_error in (TransportError.TIMED_OUT, TransportError.CONNECTION_LOST, TransportError.NO_ANSWER)
+        or failure.status == 504
+    )
 
 
 def is_rate_limit(failure: CallFailure) -> bool:

@@ -55,7 +55,7 @@ class Gateway:
     ) -> None:
         """`more_may_come` says whether any task is still on its way to a call, for which a batch should wait."""
         self.loop, self.limits, self.store = loop, limits, store
-        self.room = room_for_calls()
+        self.max_open_calls = max_open_calls()
         self.kept_connections: WeakSet[Any] = WeakSet()
         """Those of the user's async clients. They work only on this run's loop, so they must end with it."""
         self.batches = Batches(store, more_may_come)
@@ -123,7 +123,7 @@ class Gateway:
         if place not in self._endpoints:
             self.check(found)
             usual = _OLLAMA_IN_FLIGHT if found.provider.name == "ollama" else MAX_IN_FLIGHT
-            most = 1 if found.is_local else min(self.limits.concurrency or usual, self.room)
+            most = 1 if found.is_local else min(self.limits.concurrency or usual, self.max_open_calls)
             batches = self.batches if self.limits.batch else None
             self._endpoints[place] = Endpoint(most, self.limits.timeout, self._budget, batches, self._rejections[place])
         return self._endpoints[place]
@@ -151,7 +151,7 @@ _WANTED, _KEPT_FREE = 65_536, 64
 _FILES_PER_CALL = 6  # a socket to each of two models, the event loop of a sync task, and one to spare
 
 
-def room_for_calls() -> int:
+def max_open_calls() -> int:
     """Raise the limit on open files as far as is allowed (macOS starts at 256), and say how many calls fit."""
     if sys.platform == "win32":
         return _WANTED

@@ -214,7 +214,7 @@ class _Probe(Enum):
     SENT = auto()
 
 
-class Rounds:
+class SlidingWindowSchedule:
     """Each call leaves `period` seconds after the one `size` calls before it, so every round repeats the first.
 
     Even spacing has the same rate, but spreads the last round over a whole period, and so ends later.
@@ -259,7 +259,7 @@ class Rounds:
         return self._history.left_at(self._size) + self._period + min(self._margin, self._period * _MOST_MARGIN_SHARE)
 
 
-class FirstClosure:
+class WindowDetector:
     """Tells a sliding window from a bucket by the first time that it runs out.
 
     A window stays shut until a whole number of seconds after the first call, and then takes several calls in a row.
@@ -283,11 +283,11 @@ class FirstClosure:
         return now + (_USUAL_CONNECTING_S + self._round_trip - since) % 1
 
     def hold_s(self, now: float) -> float:
-        """How long other calls wait after one left at `now`, so that a long closure is tried by one at a time."""
+        """How long other calls wait after one left at `now`, so that a long block is tried by one at a time."""
         is_first_try = self._history.passed(self._last_refused_at, now) == 1
         return 2 * self._round_trip if is_first_try and self._last_refused_at > self._long_from else 0.0
 
-    def rounds(self, now: float) -> Rounds | None:
+    def rounds(self, now: float) -> SlidingWindowSchedule | None:
         """The rounds that fit, once the provider has opened again as a window does."""
         passed = self._history.passed(self._last_refused_at, now - 2 * self._round_trip)
         if self._last_refused_at <= self._long_from or passed < _OPEN_FOR_CALLS:
@@ -296,7 +296,7 @@ class FirstClosure:
         size = self._history.passed(-math.inf, self._last_refused_at)
         if not size or period < max(1, self._last_refused_at - self._first_call_at - _CONNECTING_S):
             return None
-        return Rounds(self._history, size, period, self._round_trip)
+        return SlidingWindowSchedule(self._history, size, period, self._round_trip)
 
 
 _FIRST_BURST = 10  # a small run leaves all at once
@@ -305,7 +305,7 @@ _SHORT_WAIT_S = 2.0  # a longer Retry-After holds back every call, not only the 
 _REOPENED_AFTER = 3  # calls that passed; one or two may only have overtaken the refused ones
 
 
-class Closure:
+class BlockedPeriod:
     """A time in which the provider refuses everything, as a sliding window does until its oldest call expires."""
 
     def __init__(self, began_at: float, expected_s: float = 0.0) -> None:
@@ -314,34 +314,34 @@ class Closure:
         self._length_s = 0.0
 
     def pause(self, now: float, spacing: float) -> float:
-        """How long to wait before trying again: longer as the closure lasts."""
+        """How long to wait before trying again: longer as the blocked period lasts."""
         self._length_s = now - self.began_at
         pause = min(max(spacing, self._length_s / 2), _SHORT_WAIT_S)
         if self._length_s > _SHORT_WAIT_S:  # a long one will probably last as long as the one before
             return max(pause, self._expected_s - self._length_s)
         return pause
 
-    def next(self, began_at: float) -> "Closure":
-        """The closure that may begin with a later refusal."""
-        return Closure(began_at, self._length_s if self._length_s > _SHORT_WAIT_S else self._expected_s)
+    def next(self, began_at: float) -> "BlockedPeriod":
+        """The blocked period that may begin with a later refusal."""
+        return BlockedPeriod(began_at, self._length_s if self._length_s > _SHORT_WAIT_S else self._expected_s)
 
 
 class Rate:
     """Spaces calls evenly: at a climbing rate until refusals or headers show a limit, and just under it afterwards.
 
-    Where the limit turns out to be a sliding window, calls leave in `Rounds` for as long as those fit.
+    Where the limit turns out to be a sliding window, calls leave in `SlidingWindowSchedule` for as long as those fit.
     """
 
     def __init__(self) -> None:
         self.next_at = 0.0
         self._phase: Climb | Cruise = Climb()
         self._history = History()
-        self._closure: Closure | None = None
+        self._blocked_period: BlockedPeriod | None = None
         self._burst = _FIRST_BURST
         self._slowed_at = -math.inf
         self._was_wary = False
-        self._first_closure: FirstClosure | None = None
-        self._rounds: Rounds | None = None
+        self._window_detector: WindowDetector | None = None
+        self._schedule: SlidingWindowSchedule | None = None
 
     @property
     def per_second(self) -> float:
@@ -355,12 +355,12 @@ class Rate:
         self._burst -= 1
         if self._burst > 0:
             return
-        if self._first_closure and (rounds := self._first_closure.rounds(now)):
-            self._first_closure, self._closure, self._rounds = None, None, rounds
-        if self._rounds and self._rounds.still_fits:
-            self.next_at = max(self.next_at, self._rounds.sent(now))
+        if self._window_detector and (rounds := self._window_detector.rounds(now)):
+            self._window_detector, self._blocked_period, self._schedule = None, None, rounds
+        if self._schedule and self._schedule.still_fits:
+            self.next_at = max(self.next_at, self._schedule.sent(now))
         else:
-            self._rounds = None
+            self._schedule = None
             self._space_evenly(now)
 
     def _space_evenly(self, now: float) -> None:
@@ -368,7 +368,7 @@ class Rate:
         self.next_at = max(self.next_at, now - _CATCH_UP_S) + 1 / self.per_second
         if had_to_wait or isinstance(self._phase, Climb):  # near a limit, only a rate that is being tested may rise
             self._phase.sent()
-        if self._first_closure and (hold_s := self._first_closure.hold_s(now)):
+        if self._window_detector and (hold_s := self._window_detector.hold_s(now)):
             self.next_at = max(self.next_at, now + hold_s)
 
     def answered(self) -> None:
@@ -390,11 +390,11 @@ class Rate:
         long_wait = wait if wait and wait > _SHORT_WAIT_S else 0.0
         if long_wait:
             self.next_at, self._burst = max(self.next_at, now + long_wait), 0
-        if self._rounds:
-            self.next_at = max(self.next_at, self._rounds.refused())
+        if self._schedule:
+            self.next_at = max(self.next_at, self._schedule.refused())
             return
-        if self._first_closure:
-            self._first_closure.refused(now, sent_at)
+        if self._window_detector:
+            self._window_detector.refused(now, sent_at)
         is_limit = isinstance(self._phase, Cruise) or self._phase.refusals.shows_limit or long_wait
         if is_limit and sent_at > self._slowed_at:  # earlier calls say nothing about the rate since
             self._slow_down(now, sent_at)
@@ -406,24 +406,24 @@ class Rate:
         if isinstance(self._phase, Climb):
             self._phase = Cruise(self._history.passed(sent_at - 1, sent_at) or FIRST_RATE)
         if self._slowed_at == -math.inf and not self._history.is_empty:
-            self._first_closure = FirstClosure(self._history, sent_at, self.per_second)
-        self._closure = self._closure or Closure(sent_at)
+            self._window_detector = WindowDetector(self._history, sent_at, self.per_second)
+        self._blocked_period = self._blocked_period or BlockedPeriod(sent_at)
         self._slowed_at, self._burst = now, 0
         round_trip = now - sent_at  # the refusals of calls this close to ours may still be on their way
-        passed = self._history.passed(self._closure.began_at, sent_at - round_trip)
+        passed = self._history.passed(self._blocked_period.began_at, sent_at - round_trip)
         if passed >= _REOPENED_AFTER:
             self._phase.cut(passed, refill, self._history.best_rate)
-            self._closure, self._first_closure = self._closure.next(sent_at), None
+            self._blocked_period, self._window_detector = self._blocked_period.next(sent_at), None
         else:
-            try_at = now + self._closure.pause(now, 1 / self.per_second)
-            if self._first_closure:
-                try_at = min(try_at, self._first_closure.next_opening(now))
+            try_at = now + self._blocked_period.pause(now, 1 / self.per_second)
+            if self._window_detector:
+                try_at = min(try_at, self._window_detector.next_opening(now))
             self.next_at = max(self.next_at, try_at)
 
     def _doubt_the_limit(self) -> None:
         """Nothing has passed at all, so unless the headers state a limit, climb once more."""
         if isinstance(self._phase, Cruise) and self._phase.stated_rate is None and not self._was_wary:
-            self._phase, self._closure, self._was_wary = WaryClimb(), None, True
+            self._phase, self._blocked_period, self._was_wary = WaryClimb(), None, True
 
 
 _HEADERS = {

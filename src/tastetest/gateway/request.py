@@ -31,7 +31,7 @@ class Response:
     """True if we wrote it, in place of an error that is really a refusal or a cut-off."""
 
 
-class Trouble(enum.Enum):
+class TransportError(enum.Enum):
     """Why an attempt has no reply, where no status says it."""
 
     UNREACHABLE = enum.auto()
@@ -41,7 +41,7 @@ class Trouble(enum.Enum):
 
 
 class CallFailure(Exception):
-    """An attempt failed, with an HTTP `status` or else some `trouble`.
+    """An attempt failed, with an HTTP `status` or else a `transport_error`.
 
     It keeps the `response` or the transport's `error`, to hand to the user's own client.
     """
@@ -52,12 +52,18 @@ class CallFailure(Exception):
         status: int | None = None,
         *,
         code: str = "",
-        trouble: Trouble | None = None,
+        transport_error: TransportError | None = None,
         response: Response | None = None,
         error: Exception | None = None,
     ) -> None:
         super().__init__(message)
-        self.status, self.code, self.trouble, self.response, self.error = status, code, trouble, response, error
+        self.status, self.code, self.transport_error, self.response, self.error = (
+            status,
+            code,
+            transport_error,
+            response,
+            error,
+        )
         self.attempts = 1
         self.fatal: UsageError | None = None  # set where every other call would fail the same way
 
@@ -130,7 +136,10 @@ class Request(ABC):
             stated = CallFailure.from_response(response)
             cause = stated if isinstance(problem, json.JSONDecodeError) else problem
             raise CallFailure(
-                f"the reply holds no answer: {cause}", code=stated.code, trouble=Trouble.NO_ANSWER, response=response
+                f"the reply holds no answer: {cause}",
+                code=stated.code,
+                transport_error=TransportError.NO_ANSWER,
+                response=response,
             ) from None
         if not reply.text.isascii():  # half an emoji is valid JSON but cannot be written to a file
             reply.text = reply.text.encode(errors="replace").decode()

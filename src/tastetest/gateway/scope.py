@@ -29,7 +29,7 @@ _FEW_STALLS = 3  # a few come from the imports of a first call, whatever the cod
 _TOLERATED_SHARE = 0.25
 
 
-class Stalls:
+class LoopLagMonitor:
     """Use it on its loop's thread. Other threads may only read `last_beat`."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
@@ -110,7 +110,7 @@ class Scope:
     may_call: bool = True
     splits_reasoning: bool = True
     format_1_key: str = ""
-    stalls: Stalls | None = None
+    stalls: LoopLagMonitor | None = None
     on_request: Callable[[str | None, Request], None] | None = None
     on_abort: Callable[[], None] | None = None
 

@@ -30,7 +30,7 @@ class Runner:
     def __init__(self, session: Session, plan: Plan, format_1: Format1Keys | None = None) -> None:
         self._session, self._plan, self._format_1 = session, plan, format_1
         self._changed = asyncio.Event()
-        self._sightings = Sightings(plan, session.gateway.room, self._changed.set)
+        self._sightings = Sightings(plan, session.gateway.max_open_calls, self._changed.set)
         self._answers = Answers(session.journal, plan)
         self._columns = ScoreColumns(plan.metrics)
         self._running = 0

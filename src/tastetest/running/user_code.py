@@ -18,7 +18,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ..core.errors import Halted, RowError
 from ..core.threads import in_thread, left_running
-from ..gateway.scope import BEAT_S, NeedsThread, Scope, Stalls, current_scope
+from ..gateway.scope import BEAT_S, LoopLagMonitor, NeedsThread, Scope, current_scope
 
 T = TypeVar("T")
 _LAST_WISHES_S = 1.0  # for the `finally` blocks of cancelled tasks
@@ -57,7 +57,7 @@ class UserCode:
     def __init__(self, timeout: float) -> None:
         self.timeout = timeout
         self.loop = asyncio.new_event_loop()
-        self.stalls = Stalls(self.loop)
+        self.stalls = LoopLagMonitor(self.loop)
         self.interrupted: Halted | None = None
         self._jobs: dict[Scope, _Job] = {}
         self._between_turns: deque[Callable[[], None]] = deque()

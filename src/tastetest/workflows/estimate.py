@@ -97,7 +97,7 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
         result.spending = gateway.spending
 
         for variant in plan.variants:
-            sightings = Sightings(plan, gateway.room, on_change=lambda: None)
+            sightings = Sightings(plan, gateway.max_open_calls, on_change=lambda: None)
             worker = Worker(session, plan, variant, Answers(None, plan), sightings, ScoreColumns(plan.metrics))
             answers = [pair for pair in zip(sample, await outputs(worker, variant), strict=True) if not pair[1].error]
             for bound in plan.metrics:
