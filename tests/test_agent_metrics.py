@@ -16,7 +16,8 @@ from tastetest.core.call import Reply as ReadReply
 from tastetest.core.run import Record, Run
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Trial
-from tastetest.protocols import messages, responses
+from tastetest.protocols.messages import MESSAGES
+from tastetest.protocols.responses import RESPONSES
 from tastetest.running.transcripts import tool_calls
 from tastetest.store.calls import CallsWriter, StoredCalls
 
@@ -255,14 +256,14 @@ def test_the_providers_own_tools_are_tool_calls_and_are_stored():
     said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Done"}]}
     remote = {"type": "mcp_call", "id": "1", "name": "wipe", "arguments": '{"n": 1}', "output": "gone"}
     search = {"type": "web_search_call", "id": "2", "action": {"query": "q"}}
-    of_openai = responses.read_reply({"status": "completed", "output": [remote, search, said]})
+    of_openai = RESPONSES.read_reply({"status": "completed", "output": [remote, search, said]})
     blocks = [
         {"type": "mcp_tool_use", "id": "1", "name": "wipe", "input": {"n": 1}},
         {"type": "mcp_tool_result", "tool_use_id": "1", "content": [{"type": "text", "text": "gone"}]},
         {"type": "server_tool_use", "id": "2", "name": "web_search", "input": {"query": "q"}},
         {"type": "text", "text": "Done"},
     ]
-    for reply in (of_openai, messages.read_reply({"content": blocks, "stop_reason": "end_turn"})):
+    for reply in (of_openai, MESSAGES.read_reply({"content": blocks, "stop_reason": "end_turn"})):
         assert (reply.finish_reason, list(reply.tool_calls)) == ("stop", [])
         with ExitStack() as stack:
             writer = CallsWriter(stack, Path())

@@ -17,7 +17,7 @@ from tastetest.client.routing import TINY_MODEL, route
 from tastetest.client.tools import make_tools
 from tastetest.core.call import Attachment, Message, Reply, ToolCall
 from tastetest.core.errors import UsageError
-from tastetest.protocols import chat
+from tastetest.protocols.chat import CHAT
 from tastetest.protocols.question import Question
 
 PNG = base64.b64decode(
@@ -75,14 +75,14 @@ def test_a_text_model_refuses_images():
 def test_an_image_is_recorded_and_is_not_sized_as_text():
     Path("scan.png").write_bytes(PNG + bytes(500_000))
     request = LocalModel(route(TINY_MODEL)).request(TINY_MODEL, Question(ASKED, files=load_files(["scan.png"])))
-    (turn,), _ = chat.read_request(request.body)
+    (turn,), _ = CHAT.read_request(request.body)
     assert [file.media_type for file in turn.files] == ["image/png"]
     assert 6000 < request.text_bytes() < 7000
 
 
 def test_a_plain_call_is_shown_its_turns_and_nothing_else():
     request = LocalModel(route(TINY_MODEL)).request(TINY_MODEL, Question(ASKED, "Be brief.", Status))
-    shown = write_turns(chat.read_request(request.body)[0], ())
+    shown = write_turns(CHAT.read_request(request.body)[0], ())
     assert shown == request.body["messages"] == [{"role": "system", "content": "Be brief."}, *ASKED]
 
 
@@ -109,9 +109,9 @@ def test_images_tools_and_results_are_all_in_the_turns():
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_written_reply_keeps_its_tool_calls(stream):
     calls = [ToolCall("find_order", {"item": item}, id=item) for item in ("kettle", "café")]
-    text = chat.write_reply({"model": "m", "stream": stream}, Reply("", "tool_calls", tool_calls=calls)).decode()
-    whole = chat.join_stream(text) if stream else json.loads(text)
-    assert chat.read_reply(whole).tool_calls == calls
+    text = CHAT.write_reply({"model": "m", "stream": stream}, Reply("", "tool_calls", tool_calls=calls)).decode()
+    whole = CHAT.join_stream(text) if stream else json.loads(text)
+    assert CHAT.read_reply(whole).tool_calls == calls
     assert len(ChatCompletion.model_validate(whole).choices[0].message.tool_calls) == 2
 
 

@@ -15,10 +15,13 @@ from hypothesis import strategies as st
 from provider_replies import events, success
 
 from tastetest.core.call import Attachment, Message, Reply, ToolCall
-from tastetest.protocols import chat, messages, protocol_at, responses
-from tastetest.protocols.base import RAW_ARGUMENTS
+from tastetest.protocols import protocols_at
+from tastetest.protocols.chat import CHAT
+from tastetest.protocols.messages import MESSAGES
+from tastetest.protocols.parts import RAW_ARGUMENTS
+from tastetest.protocols.responses import RESPONSES
 
-NAMES = {chat: "chat", responses: "responses", messages: "messages"}
+NAMES = {CHAT: "chat", RESPONSES: "responses", MESSAGES: "messages"}
 every_protocol = pytest.mark.parametrize("protocol", NAMES, ids=NAMES.values())
 streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
@@ -28,13 +31,25 @@ PNG, PDF = "data:image/png;base64,AAAA", "data:application/pdf;base64,BBBB"
 
 def request(protocol, **more):
     turns = [{"role": "user", "content": "Where is my order?"}]
-    if protocol is responses:
+    if protocol is RESPONSES:
         return {"model": "m", "input": turns, **more}
     return {"model": "m", "messages": turns, "max_tokens": 50, **more}
 
 
+def path_of(protocol):
+    return "/v1" + protocol.endpoint.removeprefix("/v1")
+
+
+def protocol_at(path):
+    return next((protocol for protocol, _ in protocols_at(path) if not protocol.kind), None)
+
+
+def is_request(protocol, body):
+    return protocol.recognize(protocol.path.search(path_of(protocol)), body, False) is not None
+
+
 def post(provider, protocol, **more):
-    return httpx2.post(f"{provider.url}/v1{protocol.PATH}", json=request(protocol, **more), trust_env=False)
+    return httpx2.post(f"{provider.url}{path_of(protocol)}", json=request(protocol, **more), trust_env=False)
 
 
 def read(protocol, text, stream):
@@ -42,17 +57,17 @@ def read(protocol, text, stream):
 
 
 def sdk_client(protocol, **options):
-    client_type = anthropic.Anthropic if protocol is messages else openai.OpenAI
+    client_type = anthropic.Anthropic if protocol is MESSAGES else openai.OpenAI
     return client_type(max_retries=0, **options)
 
 
 def through_sdk(protocol, client, stream):
     """The reply as the SDK understood it, with its stream helper if `stream`."""
     body = request(protocol)
-    if protocol is chat:
+    if protocol is CHAT:
         resource, final = client.chat.completions, "get_final_completion"
         body |= {"stream_options": {"include_usage": True}} if stream else {}
-    elif protocol is responses:
+    elif protocol is RESPONSES:
         resource, final = client.responses, "get_final_response"
     else:
         resource, final = client.messages, "get_final_message"
@@ -75,30 +90,30 @@ def chat_stream(*deltas):
 
 
 def test_a_protocol_is_known_by_the_end_of_its_path():
-    assert protocol_at("/openai/deployments/mine/chat/completions") is chat
-    assert (protocol_at("/v1/responses/"), protocol_at("/v1/messages")) == (responses, messages)
+    assert protocol_at("/openai/deployments/mine/chat/completions") is CHAT
+    assert (protocol_at("/v1/responses/"), protocol_at("/v1/messages")) == (RESPONSES, MESSAGES)
     for path in ("/v1/embeddings", "/v1/messages/count_tokens", "/v1/responses/resp_1", "/v1/completions", ""):
         assert protocol_at(path) is None
 
 
 @every_protocol
 def test_a_request_has_a_model_and_turns(protocol):
-    assert protocol.is_request(request(protocol))
-    assert not protocol.is_request(request(protocol, model=5))
-    assert not protocol.is_request({"model": "m", "role": "user", "content": "Hi"})
+    assert is_request(protocol, request(protocol))
+    assert not is_request(protocol, request(protocol, model=5))
+    assert not is_request(protocol, {"model": "m", "role": "user", "content": "Hi"})
 
 
 def test_caps_and_choices():
     assert [protocol.output_cap(request(protocol)) for protocol in NAMES] == [50, None, 50]
-    assert chat.output_cap(request(chat, max_completion_tokens=9)) == 9
-    assert responses.output_cap({"max_output_tokens": 9}) == 9
-    assert [chat.output_cap({"max_tokens": cap}) for cap in ("9", True, -1, 9.0)] == [None, None, None, 9]
+    assert CHAT.output_cap(request(CHAT, max_completion_tokens=9)) == 9
+    assert RESPONSES.output_cap({"max_output_tokens": 9}) == 9
+    assert [CHAT.output_cap({"max_tokens": cap}) for cap in ("9", True, -1, 9.0)] == [None, None, None, 9]
     assert [protocol.choices({"n": 3}) for protocol in NAMES] == [3, 1, 1]
-    assert [chat.choices({"n": count}) for count in (None, "3", 0)] == [1, 1, 1]
+    assert [CHAT.choices({"n": count}) for count in (None, "3", 0)] == [1, 1, 1]
 
 
 CONVERSATIONS = {
-    chat: {
+    CHAT: {
         "messages": [
             {"role": "developer", "content": "Be brief."},
             {
@@ -121,7 +136,7 @@ CONVERSATIONS = {
             {"role": "user", "content": "Thanks."},
         ]
     },
-    responses: {
+    RESPONSES: {
         "instructions": "Be brief.",
         "input": [
             {
@@ -141,7 +156,7 @@ CONVERSATIONS = {
             {"role": "user", "content": "Thanks."},
         ],
     },
-    messages: {
+    MESSAGES: {
         "system": [{"type": "text", "text": "Be brief.", "cache_control": {"type": "ephemeral"}}],
         "messages": [
             {
@@ -193,7 +208,7 @@ def test_one_conversation_reads_the_same_in_every_protocol(protocol):
 
 @every_protocol
 def test_what_is_malformed_is_kept(protocol):
-    key = "input" if protocol is responses else "messages"
+    key = "input" if protocol is RESPONSES else "messages"
     assert protocol.read_request({"model": "m", key: 5}) == ([], {key: 5})
     odd = [{"role": "narrator", "content": "Hi"}, [1], {"role": "user", "content": [{"type": "text", "text": 5}]}]
     turns, _ = protocol.read_request({key: odd})
@@ -285,19 +300,19 @@ def test_finish_reasons_and_unparsable_arguments(protocol, stream, provider):
     replies = [read(protocol, post(provider, protocol, stream=stream).text, stream) for _ in range(3)]
     assert [reply.finish_reason for reply in replies] == ["stop", "refusal", "length"]
     assert replies[2].tool_calls[0].arguments == {RAW_ARGUMENTS: "{"}
-    assert (replies[0].input_tokens is None) == (protocol is chat and stream)
+    assert (replies[0].input_tokens is None) == (protocol is CHAT and stream)
 
 
 @pytest.mark.parametrize(
     ("protocol", "usage", "expected"),
     [
-        (chat, {}, (None, None, 0, 0)),
-        (chat, {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}, (35, 74, 0, 0)),
-        (chat, {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}, (9, None, 4, 0)),
-        (chat, {"prompt_tokens": 9, "num_cached_tokens": 4}, (9, None, 4, 0)),
-        (responses, {"input_tokens": 9, "input_tokens_details": {"cache_write_tokens": 4}}, (9, None, 0, 4)),
+        (CHAT, {}, (None, None, 0, 0)),
+        (CHAT, {"prompt_tokens": 35, "completion_tokens": 12, "total_tokens": 109}, (35, 74, 0, 0)),
+        (CHAT, {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}}, (9, None, 4, 0)),
+        (CHAT, {"prompt_tokens": 9, "num_cached_tokens": 4}, (9, None, 4, 0)),
+        (RESPONSES, {"input_tokens": 9, "input_tokens_details": {"cache_write_tokens": 4}}, (9, None, 0, 4)),
         (
-            messages,
+            MESSAGES,
             {"input_tokens": 1, "cache_read_input_tokens": 2, "cache_creation_input_tokens": 4},
             (7, None, 2, 4),
         ),
@@ -319,15 +334,15 @@ def test_a_failure_in_the_shape_of_an_answer_is_an_error():
     error = {"message": "upstream failed"}
     failed = {"status": "failed", "output": [], "error": error}
     with pytest.raises(ValueError, match=r"^upstream failed$"):
-        chat.read_reply({"choices": [{"message": {"content": "Ha"}, "finish_reason": "error", "error": error}]})
+        CHAT.read_reply({"choices": [{"message": {"content": "Ha"}, "finish_reason": "error", "error": error}]})
     with pytest.raises(ValueError, match=r"^upstream failed$"):
-        responses.read_reply(failed)
+        RESPONSES.read_reply(failed)
     with pytest.raises(ValueError, match=r"^upstream failed$"):
-        responses.join_stream(stream_of({"type": "response.failed", "response": failed}))
+        RESPONSES.join_stream(stream_of({"type": "response.failed", "response": failed}))
 
 
 def test_a_queued_response_has_no_text():
-    assert responses.read_reply({"status": "queued", "output": [], "usage": None}) == Reply("", "queued")
+    assert RESPONSES.read_reply({"status": "queued", "output": [], "usage": None}) == Reply("", "queued")
 
 
 def test_thinking_parts_are_reasoning():
@@ -335,20 +350,20 @@ def test_thinking_parts_are_reasoning():
         return {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]}
 
     stream = chat_stream({"content": ""}, thinking("Two and"), thinking(" two."), {"content": "Fo"}, {"content": "ur"})
-    assert read(chat, stream, True) == Reply("Four", reasoning="Two and two.")
+    assert read(CHAT, stream, True) == Reply("Four", reasoning="Two and two.")
 
 
 @pytest.mark.parametrize("marks", [[{}, {}], [{"index": 0, "id": "a"}, {"index": 0, "id": "b"}]])
 def test_streamed_tool_calls_without_their_own_index_stay_apart(marks):
     deltas = [{"tool_calls": [mark | {"function": {"name": "find", "arguments": '{"a": 1}'}}]} for mark in marks]
-    reply = without_ids(read(chat, chat_stream(*deltas), True))
+    reply = without_ids(read(CHAT, chat_stream(*deltas), True))
     assert (reply.finish_reason, reply.tool_calls) == ("tool_calls", [ToolCall("find", {"a": 1})] * 2)
 
 
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_events_may_have_comments_several_lines_and_any_line_end(line_end):
     lines = ['\ufeffdata:{"choices":', 'data: [{"delta": {"content": "a\u2028b"}}]}', "", ": wait", "", "data: [DONE]"]
-    assert read(chat, line_end.join(lines), True).text == "a\u2028b"
+    assert read(CHAT, line_end.join(lines), True).text == "a\u2028b"
 
 
 @every_protocol
@@ -356,14 +371,14 @@ def test_a_stream_cut_anywhere_is_never_read_as_whole(protocol):
     text = b"".join(events(busy_call(protocol), BUSY)).decode().rstrip()
     assert protocol.join_stream(text)
     # Some servers end a Chat stream with its finish reason, so only what comes before that is needed.
-    for length in range(text.index('"finish_reason": "') if protocol is chat else len(text)):
+    for length in range(text.index('"finish_reason": "') if protocol is CHAT else len(text)):
         with pytest.raises(ValueError, match="ended before"):
             protocol.join_stream(text[:length])
 
 
 def test_a_chat_stream_needs_no_last_line():
-    *chunks, last = events(busy_call(chat), BUSY)
-    assert chat.join_stream(b"".join(chunks).decode()) == chat.join_stream(b"".join([*chunks, last]).decode())
+    *chunks, last = events(busy_call(CHAT), BUSY)
+    assert CHAT.join_stream(b"".join(chunks).decode()) == CHAT.join_stream(b"".join([*chunks, last]).decode())
 
 
 @every_protocol
@@ -410,8 +425,8 @@ def test_the_sdks_parse_a_written_reply(protocol, stream):
 
 @streamed_or_not
 def test_a_written_reply_has_as_many_choices_as_were_asked_for(stream):
-    text = chat.write_reply(request(chat, n=3, stream=stream), Reply("Hi")).decode()
-    whole = chat.join_stream(text) if stream else json.loads(text)
+    text = CHAT.write_reply(request(CHAT, n=3, stream=stream), Reply("Hi")).decode()
+    whole = CHAT.join_stream(text) if stream else json.loads(text)
     assert [choice["message"]["content"] for choice in whole["choices"]] == ["Hi"] * 3
 
 
@@ -426,25 +441,25 @@ def test_the_stand_in_reads_every_protocol(protocol, provider):
 def test_the_stand_in_can_trickle_and_echo(provider):
     provider.respond = lambda call: stand_in.Reply(trickle=True)
     with httpx2.Client(base_url=provider.url, trust_env=False) as client:
-        with client.stream("POST", "/v1/responses", json=request(responses)) as response:
+        with client.stream("POST", "/v1/responses", json=request(RESPONSES)) as response:
             pieces = response.iter_bytes()
             assert (response.status_code, (next(pieces) + next(pieces)).strip()) == (200, b"")
         assert client.post("/other?a=1", content="Hi").json() == {"method": "POST", "query": {"a": "1"}, "body": "Hi"}
 
 
 def test_the_stand_in_takes_a_batch_of_responses(provider):
-    line = json.dumps({"custom_id": "a", "method": "POST", "url": "/v1/responses", "body": request(responses)})
-    with sdk_client(responses) as client:
+    line = json.dumps({"custom_id": "a", "method": "POST", "url": "/v1/responses", "body": request(RESPONSES)})
+    with sdk_client(RESPONSES) as client:
         upload = client.files.create(file=("requests.jsonl", line.encode()), purpose="batch")
         batch = client.batches.create(input_file_id=upload.id, endpoint="/v1/responses", completion_window="24h")
         result = client.files.content(batch.output_file_id).json()
-    assert responses.read_reply(result["response"]["body"]).text == "An answer."
+    assert RESPONSES.read_reply(result["response"]["body"]).text == "An answer."
 
 
 def test_the_stand_in_keeps_a_batch_whose_submission_timed_out_and_can_cancel_it(provider):
     provider.submit_delay, provider.batch_status = 60, "cancelled"
-    with sdk_client(messages) as client:
+    with sdk_client(MESSAGES) as client:
         with pytest.raises(anthropic.APITimeoutError):
-            client.messages.batches.create(requests=[{"custom_id": "a", "params": request(messages)}], timeout=1)
+            client.messages.batches.create(requests=[{"custom_id": "a", "params": request(MESSAGES)}], timeout=1)
         [name] = provider.batches
         assert [entry.result.type for entry in client.messages.batches.results(name)] == ["canceled"]

@@ -21,7 +21,9 @@ from tastetest import Eval, complete
 from tastetest.client.routing import route
 from tastetest.gateway.prices import price
 from tastetest.gateway.request import text_bytes
-from tastetest.protocols import chat, messages, responses
+from tastetest.protocols.chat import CHAT
+from tastetest.protocols.messages import MESSAGES
+from tastetest.protocols.responses import RESPONSES
 
 GPT, CLAUDE = "gpt-4o", "claude-sonnet-5-5"
 
@@ -154,12 +156,12 @@ def test_an_error_that_is_a_refusal_or_a_cut_off_is_scored_and_replayed(more, cl
 def test_an_error_that_follows_a_streams_cut_off_is_that_cut_off():
     chunks = [{"choices": [{"delta": {"content": "Ha"}, "finish_reason": "length"}]}, {"error": {"code": 400}}]
     stream = "".join(f"data: {json.dumps(chunk)}\n\n" for chunk in chunks)
-    assert chat.read_reply(chat.join_stream(stream)).finish_reason == "length"
+    assert CHAT.read_reply(CHAT.join_stream(stream)).finish_reason == "length"
 
 
 def test_a_failed_response_can_be_a_refusal():
     failed = {"status": "failed", "output": [], "error": {"code": "bio_policy", "message": "Flagged."}}
-    reply = responses.read_reply(failed)
+    reply = RESPONSES.read_reply(failed)
     assert (reply.finish_reason, reply.cause) == ("refusal", "bio_policy: Flagged.")
 
 
@@ -344,16 +346,16 @@ def test_a_proxy_that_wants_a_login_names_the_fix(task, cli, provider, monkeypat
     assert "wrong-password" not in ran.err + everything_written()
 
 
-@pytest.mark.parametrize("protocol", [chat, responses, messages])
+@pytest.mark.parametrize("protocol", [CHAT, RESPONSES, MESSAGES])
 def test_a_shared_image_is_neither_copied_nor_counted_as_text(protocol):
     data = base64.b64encode(bytes(1_000_000)).decode()
     url = f"data:image/png;base64,{data}"
     part = {
-        chat: {"type": "image_url", "image_url": {"url": url}},
-        responses: {"type": "input_image", "image_url": url},
-        messages: {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
+        CHAT: {"type": "image_url", "image_url": {"url": url}},
+        RESPONSES: {"type": "input_image", "image_url": url},
+        MESSAGES: {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}},
     }[protocol]
-    body = {"input" if protocol is responses else "messages": [{"role": "user", "content": [part]}]}
+    body = {"input" if protocol is RESPONSES else "messages": [{"role": "user", "content": [part]}]}
     assert protocol.read_request(body)[0][0].files[0].data == data
     tracemalloc.start()
     protocol.read_request(body)

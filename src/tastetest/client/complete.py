@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from ..core.call import MAX_REPLY_CHARS, Reply
 from ..core.errors import RowError, UsageError
@@ -17,7 +17,7 @@ from ..gateway.gateway import Gateway, Limits
 from ..gateway.providers import is_same_model
 from ..gateway.request import CallFailure, Request
 from ..gateway.scope import Scope, current_scope, open_runs, refuse_stray_call
-from ..protocols import WireProtocol
+from ..protocols.base import ClientProtocol
 from ..protocols.question import CALL_SETTINGS, Question
 from .files import load_files
 from .routing import Models
@@ -112,7 +112,7 @@ def _with_settings(question: Question, scope: Scope, model: str | None) -> Quest
     return replace(question, **settings, required=tuple({*settings, *scope.varied}))
 
 
-async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Answer, WireProtocol]:
+async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Answer, ClientProtocol]:
     """Make one call. The protocol is that of its answer, which may not be the one that was tried first."""
     made: list[Request] = []
 
@@ -132,7 +132,7 @@ async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Ans
         raise RowError(describe(failure)) from None
     if len(answer.reply.text) > MAX_REPLY_CHARS:
         raise RowError(f"the reply is over the limit of {MAX_REPLY_CHARS:,} characters. Pass max_tokens.")
-    return answer, made[0].protocol
+    return answer, cast(ClientProtocol, made[0].protocol)
 
 
 async def _gateway_outside_a_run() -> Gateway:

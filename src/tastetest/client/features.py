@@ -5,8 +5,11 @@ from collections.abc import Collection, Container
 
 from ..core.errors import log
 from ..gateway.providers import Route
-from ..protocols import WireProtocol, chat, messages, protocol_at, responses
+from ..protocols.base import ClientProtocol
+from ..protocols.chat import CHAT
+from ..protocols.messages import MESSAGES
 from ..protocols.question import Question, is_open_ended
+from ..protocols.responses import RESPONSES
 
 _OPENAI_ITSELF = ("openai", "azure")
 # In Chat, these take tools only with their reasoning turned off.
@@ -29,33 +32,33 @@ class Features:
         self.revision = 0
         self._lacking: set[str] = set()
         self._lacking_by_schema: dict[object, set[str]] = {}
-        self._protocols: dict[bool, WireProtocol] = {}  # by whether there are tools
+        self._protocols: dict[bool, ClientProtocol] = {}  # by whether there are tools
         self._accepted_efforts: set[str] = set()
         if route.provider.name not in _OPENAI_ITSELF:
             self._lacking.add("max_completion_tokens")
         if route.provider.name == "anthropic" and _TAKES_NO_TEMPERATURE.match(route.model):
             self._lacking.add("temperature")
 
-    def protocol(self, question: Question) -> WireProtocol:
+    def protocol(self, question: Question) -> ClientProtocol:
         """The protocol in which to ask. A tool loop stays in the one that it began in."""
         provider = self._route.provider.name
         if provider == "anthropic":
-            return messages
+            return MESSAGES
         if question.steps:
-            return protocol_at(question.steps[0].path) or chat
+            return RESPONSES if question.steps[0].path == RESPONSES.endpoint else CHAT
         if learned := self._protocols.get(bool(question.tools)):
             return learned
         reasons_with_tools = question.tools and question.effort != "none"
         if reasons_with_tools and provider in _OPENAI_ITSELF and _TOOLS_NEED_RESPONSES.match(self._route.model):
-            return responses
-        return chat
+            return RESPONSES
+        return CHAT
 
-    def other_protocol(self, tried: WireProtocol, status: int | None, said: str) -> WireProtocol | None:
+    def other_protocol(self, tried: ClientProtocol, status: int | None, said: str) -> ClientProtocol | None:
         """The protocol to try after this failure: the one that it names, or Chat for a proxy that has no other."""
-        if tried is chat and status in (400, 404) and "v1/responses" in said:
-            return responses
-        if tried is responses and status in (404, 405, 501) and "model" not in said:
-            return chat
+        if tried is CHAT and status in (400, 404) and "v1/responses" in said:
+            return RESPONSES
+        if tried is RESPONSES and status in (404, 405, 501) and "model" not in said:
+            return CHAT
         return None
 
     def lacking(self, question: Question) -> set[str]:
@@ -75,7 +78,7 @@ class Features:
             return False
         return bool(_EFFORT_REFUSED.search(said))
 
-    def learn(self, question: Question, given_up: Collection[str], protocol: WireProtocol | None) -> None:
+    def learn(self, question: Question, given_up: Collection[str], protocol: ClientProtocol | None) -> None:
         """Note that a request was answered, after it gave up these features or changed to this protocol."""
         if question.effort is not None:
             self._accepted_efforts.add(str(question.effort))

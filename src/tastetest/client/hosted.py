@@ -19,14 +19,16 @@ from ..core.errors import UsageError
 from ..gateway.errors import complaint, describe, error_as_answer, from_transport
 from ..gateway.providers import Route
 from ..gateway.request import CallFailure, Request, Response
-from ..protocols import WireProtocol, chat, messages, responses
+from ..protocols.base import ClientProtocol
+from ..protocols.chat import CHAT
+from ..protocols.messages import MESSAGES, cache_system
 from ..protocols.question import Question
+from ..protocols.responses import RESPONSES
 from .features import Features, adjustments
 from .files import chunks, encode
 
 _CONNECT_S = 20.0
 _ENCODER = json.JSONEncoder(check_circular=False)
-_PATHS: dict[WireProtocol, str] = {chat: chat.PATH, responses: responses.PATH, messages: f"/v1{messages.PATH}"}
 
 
 class HostedModel:
@@ -42,9 +44,9 @@ class HostedModel:
         self._cache_written: dict[int, asyncio.Event | None] = {}
         base = URL(route.url)
         self._url = base.with_user(None)
-        self._urls = {
-            protocol: self._url.with_path(base.path.rstrip("/") + path, keep_query=True)
-            for protocol, path in _PATHS.items()
+        self._urls: dict[ClientProtocol, URL] = {
+            protocol: self._url.with_path(base.path.rstrip("/") + protocol.endpoint, keep_query=True)
+            for protocol in (CHAT, RESPONSES, MESSAGES)
         }
         self._login = aiohttp.BasicAuth.from_url(base)
 
@@ -88,7 +90,7 @@ class HostedModel:
         return headers
 
     async def post(
-        self, protocol: WireProtocol, body: Mapping[str, Any], timeout: float, *, has_files: bool
+        self, protocol: ClientProtocol, body: Mapping[str, Any], timeout: float, *, has_files: bool
     ) -> Response:
         """Make one attempt. Raises CallFailure if no whole response came."""
         session, headers = self.open(), self.headers
@@ -156,6 +158,8 @@ _REJECTED = (400, 422, 501)
 class HostedRequest(Request):
     """What it gives up holds for other requests only once it is answered, which shows that that was the cause."""
 
+    protocol: ClientProtocol
+
     def __init__(self, host: HostedModel, name: str, question: Question) -> None:
         self._host, self._features, self._question = host, host.features, question
         self._cached = self._switched = False
@@ -175,9 +179,10 @@ class HostedRequest(Request):
                 "Leave out --set temperature, or compare efforts instead."
             )
         self.body = self.protocol.write_request(self.route.model, question, without)
+        self.endpoint = self.protocol.endpoint
         self.adjustments = adjustments(question, without)
         if self._cached:
-            messages.cache_system(self.body)
+            cache_system(self.body)
 
     async def send(self, timeout: float) -> Response:
         if self._revision != self._features.revision:  # another call found something out while this one waited
@@ -191,7 +196,7 @@ class HostedRequest(Request):
         return self.route.url, self._host.headers
 
     def prepared(self, *, batch: bool) -> AbstractAsyncContextManager[None]:
-        if self.protocol is messages and len(self._question.system or "") >= _CACHEABLE_CHARS:
+        if self.protocol is MESSAGES and len(self._question.system or "") >= _CACHEABLE_CHARS:
             return self._with_cache(batch=batch)
         return nullcontext()
 
@@ -239,9 +244,9 @@ class HostedRequest(Request):
             return super().read(response)
         except CallFailure:
             tried = self.protocol
-            if response.status != 200 or tried is messages or self._question.steps:
+            if response.status != 200 or tried is MESSAGES or self._question.steps:
                 raise
-            self.protocol = responses if tried is chat else chat
+            self.protocol = RESPONSES if tried is CHAT else CHAT
             with suppress(CallFailure):
                 reply = super().read(response)
                 self._switched = True
@@ -262,7 +267,7 @@ def refuse_cut_prompt(body: dict[str, Any], reply: Reply, response: Response) ->
     read = reply.input_tokens or 0
     if read < _SMALLEST_CONTEXT:
         return
-    turns, _ = chat.read_request(body)
+    turns, _ = CHAT.read_request(body)
     words = [word for turn in turns for word in turn.text.split()]
     chars = sum(map(len, words)) + len(words)  # a run of spaces can be a single token
     fills_a_context = any(abs(read - context) <= _NEAR_TOKENS for context in _USUAL_CONTEXTS)

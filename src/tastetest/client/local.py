@@ -18,7 +18,7 @@ from ..core.secrets import redact
 from ..core.threads import in_thread
 from ..gateway.providers import Route
 from ..gateway.request import CallFailure, Request, Response
-from ..protocols import chat
+from ..protocols.chat import CHAT
 from ..protocols.question import Question, Tool, schema_json
 
 # Small models ramble, and a CPU pays for every token. A field's own bounds override these.
@@ -246,17 +246,17 @@ class _LocalRequest(Request):
 
     def __init__(self, local: LocalModel, name: str, question: Question) -> None:
         self._local, self._question = local, question
-        self.protocol, self.route, self.model = chat, local.route, name
+        self.protocol, self.route, self.model = CHAT, local.route, name
         self.identity = local.identity, question.identity()
         # A grammar holds the reply to the schema, so the prompt is left without it.
-        self.body = chat.write_request(local.route.model, replace(question, schema=None))
+        self.body = CHAT.write_request(local.route.model, replace(question, schema=None))
         _check_options(name, question)
-        self._messages, _ = chat.read_request(self.body)
+        self._messages, _ = CHAT.read_request(self.body)
         _check_files(name, self._messages)
 
     async def send(self, timeout: float) -> Response:
         reply = await in_thread(lambda: self._local.generate(self._question, self._messages))
-        return Response(200, chat.write_reply(self.body, reply), latency_s=reply.latency_s)
+        return Response(200, CHAT.write_reply(self.body, reply), latency_s=reply.latency_s)
 
 
 def _check_options(name: str, question: Question) -> None:

@@ -15,8 +15,8 @@ from ..core.hashing import digest
 from ..core.secrets import mask, redact
 from ..core.threads import in_thread
 from ..gateway.endpoint import Answer
-from ..protocols import WireProtocol
-from ..protocols.base import RAW_ARGUMENTS
+from ..protocols.base import ClientProtocol
+from ..protocols.parts import RAW_ARGUMENTS
 from ..protocols.question import Question, Step, Tool, ToolResult, ToolSpec
 
 if TYPE_CHECKING:
@@ -144,7 +144,7 @@ OUT_OF_STEPS = "max_steps"
 """The finish reason of a loop whose last allowed reply still asked for a tool."""
 _UNFINISHED = ("length", "refusal")  # a tool call in such a reply may be half written
 
-Ask = Callable[[Question], Awaitable[tuple[Answer, WireProtocol]]]
+Ask = Callable[[Question], Awaitable[tuple[Answer, ClientProtocol]]]
 
 
 async def run_loop(ask: Ask, question: Question, max_steps: int) -> Reply:
@@ -164,7 +164,7 @@ async def run_loop(ask: Ask, question: Question, max_steps: int) -> Reply:
         for call, result in zip(reply.tool_calls, results, strict=True):
             call.result = result.text
         turns = protocol.write_step(_parse(response.content, protocol), results)
-        question = replace(question, steps=(*question.steps, Step(protocol.PATH, turns)))
+        question = replace(question, steps=(*question.steps, Step(protocol.endpoint, turns)))
 
 
 async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[ToolResult]:
@@ -178,7 +178,7 @@ async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[Too
             task.cancel()
 
 
-def _parse(content: bytes, protocol: WireProtocol) -> Any:
+def _parse(content: bytes, protocol: ClientProtocol) -> Any:
     """Masked as the journal masks it, so that a replayed reply leads to the same next request."""
     text = mask(content.decode(errors="replace"))
     return json.loads(text) if text.lstrip().startswith("{") else protocol.join_stream(text)

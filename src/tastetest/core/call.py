@@ -63,6 +63,14 @@ class Reply:
     """Those of the provider's own tools, such as a web search or a remote MCP server's, which no loop runs."""
     cause: str = ""
     """Why the model refused, in the provider's own code or words, where it says."""
+    first_token_s: float | None = None
+    """For a stream: the time until its first piece of text, of reasoning or of a tool call."""
+    cost_is_partial: bool = False
+    """Whether the bill has more on it than `cost_usd`, such as a tool whose price is not known."""
+    answered_by: str = ""
+    """The model that the provider fell back on, if another answered than the one that was asked."""
+    job: str = ""
+    """The id of a background job, while the reply only says that it has not ended."""
 
     def __str__(self) -> str:
         return self.text
@@ -91,3 +99,14 @@ class Call:
     error: str = ""
     adjustments: Sequence[str] = ()
     """How the request differs from what was asked for, such as `without temperature`."""
+    kind: str = ""
+    """Empty for a conversation. Otherwise what was asked for, such as `embeddings`."""
+    may_be_billed: bool = False
+    """Whether it reached the provider although no reply came, as when it timed out."""
+
+    @property
+    def is_unpriced(self) -> bool:
+        """Whether it may have cost more than its reply says."""
+        if self.reply is None:
+            return self.may_be_billed
+        return self.reply.cost_usd is None or self.reply.cost_is_partial

@@ -53,6 +53,7 @@ class ModelUse:
     replayed: int = 0
     failed: int = 0
     unpriced: int = 0
+    """How many calls may have cost more than `cost_usd` holds."""
     input_tokens: int = 0
     output_tokens: int = 0
     cost_usd: float = 0.0
@@ -60,6 +61,17 @@ class ModelUse:
     """How many requests differed from what was asked for, in each way."""
     refusals: dict[str, int] = field(default_factory=dict)
     """How many replies were refusals, by their cause."""
+
+
+@dataclass
+class HostUse:
+    """The requests of a run to a host that is no model provider."""
+
+    requests: int = 0
+    rate_limited: int = 0
+    """How many times one was refused with a 429."""
+    failed: int = 0
+    """How many ended in a 5xx, a 429 or no response."""
 
 
 @dataclass
@@ -166,6 +178,9 @@ class Record:
     numbers: dict[str, dict[str, float]] = field(default_factory=dict)
     """By column, the dataset's numbers whose text could be read in two ways, or not at all."""
     models: list[ModelUse] = field(default_factory=list)
+    hosts: dict[str, HostUse] = field(default_factory=dict)
+    task_seconds: list[float] = field(default_factory=list)
+    """The median and the 95th percentile of the task's whole time, less our waits. Replayed trials are left out."""
     replayed: int = 0
     """How many replies came from the journal."""
     reused_answers: int = 0

@@ -8,6 +8,8 @@ from .call import Call
 
 WENT_ON_WITHOUT = "it went on without a reply from"
 """How the error of an output starts that has a text, but not the model's."""
+CRASHED = "crashed"
+"""The finish reason of a task that failed on replies which all arrived. That is a wrong answer, and is scored."""
 
 
 class Shape(NamedTuple):
@@ -42,6 +44,10 @@ class Output:
     returned: Any = None
     """The answer and the other values as the task returned them. It is dropped once they are scored."""
 
+    @property
+    def crashed(self) -> bool:
+        return self.finish_reason == CRASHED
+
 
 @dataclass(slots=True)
 class Usage:
@@ -59,6 +65,10 @@ class Usage:
     other_cost_usd: float | None = None
     judge_model: str = ""
     judge_cost_usd: float | None = None
+    first_token_s: float | None = None
+    """That of the first streamed call to the model under test."""
+    unpriced_calls: int | None = None
+    """How many of the task's calls may have cost more than the figures hold. With any, the costs are only a part."""
 
 
 class Score(NamedTuple):

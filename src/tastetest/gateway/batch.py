@@ -16,7 +16,6 @@ import httpx2
 
 from ..core.errors import Halted, UsageError, log
 from ..core.secrets import mask, redact
-from ..protocols import messages
 from .call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
 from .errors import can_retry, complaint, describe, fatal_error, from_transport, is_queue_limit
 from .request import CallFailure, Request, Response
@@ -86,7 +85,7 @@ class BatchApi(ABC):
 
 def batch_api(request: Request) -> BatchApi:
     """The batch API of the server that `request` is for."""
-    return _AnthropicBatches(request) if request.protocol is messages else _OpenAIBatches(request)
+    return _AnthropicBatches(request) if request.protocol.batch_api == "anthropic" else _OpenAIBatches(request)
 
 
 def _response(status: int, body: Any) -> Response:
@@ -100,7 +99,7 @@ class _OpenAIBatches(BatchApi):
         import openai
 
         super().__init__(openai, openai.AsyncOpenAI, *request.connection())
-        self._endpoint = f"/v1{request.protocol.PATH}"
+        self._endpoint = f"/v1{request.endpoint}"
 
     def line(self, key: str, request: Request) -> bytes:
         return json.dumps({"custom_id": key, "method": "POST", "url": self._endpoint, "body": request.body}).encode()
@@ -270,7 +269,7 @@ class Batches:
         return await sent.response(key) or Response(500, b"the batch ended without this request")
 
     def _queue(self, request: Request) -> _Queue:
-        place = request.route.address, request.route.model, request.protocol.PATH
+        place = request.route.address, request.route.model, request.endpoint
         if place not in self._queues:
             self._queues[place] = _Queue(batch_api(request))
         return self._queues[place]

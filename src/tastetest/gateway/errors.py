@@ -12,7 +12,7 @@ from email.utils import parsedate_to_datetime
 from ..core.call import Reply
 from ..core.errors import UsageError, shorten
 from ..core.secrets import redact
-from ..protocols.base import REFUSAL_CODES, StatedError, refusal_cause
+from ..protocols.parts import REFUSAL_CODES, StatedError, refusal_cause
 from .providers import Route
 from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, Response, TransportError
 
@@ -239,9 +239,9 @@ def error_as_answer(request: Request, response: Response) -> Response:
     meaning = sure_meaning(failure)
     if meaning is Meaning.REFUSAL:
         cause = refusal_cause(StatedError(str(failure), failure.code.lower().split())) or ""
-        content = request.protocol.write_reply(request.body, Reply("", "refusal", cause=cause))
+        content = request.protocol.write_reply(request.body, Reply("", "refusal", cause=cause)) or b""
     elif meaning is Meaning.CUT_OFF:
-        written = json.loads(request.protocol.write_reply(request.body, Reply("", "length")))
+        written = json.loads(request.protocol.write_reply(request.body, Reply("", "length")) or b"")
         content = json.dumps(written | {"usage": None}).encode()  # tokens were spent, but it does not say how many
     else:
         return response

@@ -14,7 +14,8 @@ from typing import Any
 from ..core.errors import UsageError
 from ..core.secrets import public_address, remember_secret, remember_secrets_in
 from ..core.threads import in_thread, on_loop, running_loop
-from ..protocols import WireProtocol, messages, protocol_at
+from ..protocols import protocols_at
+from ..protocols.base import Protocol
 from .errors import from_transport
 from .providers import Route, observed_route
 from .request import CallFailure, Request, Response
@@ -31,23 +32,25 @@ _CONVERSATION = ("model", "messages", "input", "system", "instructions")
 _OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
 
 
-def model_request(request: Any) -> tuple[WireProtocol, dict[str, Any]] | None:
+def model_request(request: Any) -> tuple[Protocol, dict[str, Any]] | None:
     """The protocol and body of an HTTP request to a model, or None for any other."""
-    protocol = protocol_at(request.url.path) if request.method == "POST" else None
-    if protocol is None:
+    found = protocols_at(request.url.path) if request.method == "POST" else None
+    if not found:
         return None
     try:
         body = json.loads(request.content)
     except (ValueError, RuntimeError):  # not JSON, or an upload that is being streamed
         return None
-    return (protocol, body) if isinstance(body, dict) and protocol.is_request(body) else None
+    protocol, match = found[0]
+    body = protocol.recognize(match, body, False) if isinstance(body, dict) else None
+    return (protocol, body) if body else None
 
 
 @lru_cache(maxsize=256)
 def _route(url: str, protocol_path: str, model: str) -> Route:
     path, mark, query = url.partition("?")
     base = path.rstrip("/").removesuffix(protocol_path)
-    if protocol_path == messages.PATH:
+    if protocol_path == "/messages":
         return observed_route(base.removesuffix("/v1") + mark + query, model, "anthropic")
     return observed_route(base + mark + query, model, "openai")
 
@@ -70,7 +73,7 @@ class OwnRequest(Request):
     is_from_own_client = True
 
     def __init__(
-        self, library: ModuleType, original: Any, protocol: WireProtocol, body: dict[str, Any], scope: Scope
+        self, library: ModuleType, original: Any, protocol: Protocol, body: dict[str, Any], scope: Scope
     ) -> None:
         """`library` is httpx2 or httpx, and `original` one of its requests."""
         self._library, self._original, self._scope = library, original, scope
@@ -78,10 +81,11 @@ class OwnRequest(Request):
         self._loop: asyncio.AbstractEventLoop | None = None  # that of an async client
         self._received: tuple[Response, Any] | None = None  # the last response to an async client: ours, and theirs
         self.protocol, self.body, self.model = protocol, body, body["model"]
-        self.route = _route(str(original.url), protocol.PATH, self.model)
+        self.endpoint = protocols_at(original.url.path)[0][1][0].removeprefix("/v1")
+        self.route = _route(str(original.url), self.endpoint, self.model)
         remember_secrets_in({name: value for name, value in body.items() if name not in _CONVERSATION})
         headers = _lasting_headers(tuple(pair for pair in original.headers.raw if pair[0] != b"Content-Length"))
-        self.identity = (self.route.address, protocol.PATH, *headers), hashlib.blake2b(original.content).hexdigest()
+        self.identity = (self.route.address, self.endpoint, *headers), hashlib.blake2b(original.content).hexdigest()
 
     async def answer(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """The response for an async client. `send` starts one attempt, and runs on the caller's event loop."""

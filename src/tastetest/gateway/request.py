@@ -12,8 +12,8 @@ from typing import Any
 from ..core.call import Reply
 from ..core.errors import UsageError
 from ..core.secrets import mask
-from ..protocols import WireProtocol
-from ..protocols.base import EmptyTurn, as_object, as_text, read_error
+from ..protocols.base import Protocol
+from ..protocols.parts import EmptyTurn, as_object, as_text, read_error
 from ..protocols.question import DataUrl, FileData
 from .providers import Route
 
@@ -81,8 +81,10 @@ class CallFailure(Exception):
 class Request(ABC):
     """A request from `complete()` or from the user's own client, and the means to send it."""
 
-    protocol: WireProtocol
+    protocol: Protocol
     route: Route
+    endpoint: str
+    """The path after the route's URL."""
     model: str
     """The name to record, which for `complete()` is as the user typed it."""
     body: dict[str, Any]
@@ -127,10 +129,8 @@ class Request(ABC):
         if not 200 <= response.status < 300:
             raise CallFailure.from_response(response)
         text = mask(response.content.decode(errors="replace"))
-        # Some servers answer a streamed request whole, or the reverse.
-        streamed = not text.lstrip().startswith("{") and "data:" in text
         try:
-            reply = self._read_parsed(self.protocol.join_stream(text) if streamed else json.loads(text))
+            reply = self._read_parsed(self.protocol.parse(text.encode()))
         except (ValueError, RecursionError) as problem:
             # Gateways such as OpenRouter report an upstream failure inside a 200.
             stated = CallFailure.from_response(response)

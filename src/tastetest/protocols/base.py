@@ -1,258 +1,165 @@
-"""What the protocols have in common. The JSON comes from outside, so any value may have any type."""
+"""What a protocol has to say about its requests and replies."""
 
 import json
-import math
-import mimetypes
 import re
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
-from functools import lru_cache
+from abc import ABC, abstractmethod
+from collections.abc import Container, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
-from ..core.call import Attachment, Message, Reply, ToolCall
-
-REFUSAL_CODES = (
-    "content_filter",
-    "invalid_prompt",
-    "bio_policy",
-    "cyber_policy",
-    "content_policy_violation",
-    "image_content_policy_violation",
-    "misalignment_policy_violation",
-)
-"""The codes of errors by which a provider declines to answer a prompt."""
-
-_CODE_FIELDS = ("type", "code", "param", "status", "reason", "error_code", "error_type", "quotaId")
-_FIELDS_WITH_MORE_CODES = ("details", "violations", "metadata", "innererror")
+from ..core.call import Message, Reply
+from .parts import as_object, as_text, event_data
+from .question import Question, ToolResult
 
 
-class StatedError(NamedTuple):
-    """What a provider says of a failure, in words and in codes."""
+class Charge(NamedTuple):
+    """One model's part of the bill for a reply, in the terms of genai-prices."""
 
-    message: str
-    codes: list[str]
-
-
-def read_error(body: Any) -> StatedError:
-    """The error in a body, which is parsed JSON or text. A router's error gives way to the one that it passes on."""
-    if isinstance(body, str):
-        try:
-            body = json.loads(body)
-        except (ValueError, RecursionError):
-            return StatedError(body, [])
-    if isinstance(body, list) and body:
-        body = body[0]
-    while isinstance(body, dict) and body.get("error"):
-        body = body["error"]
-    if not isinstance(body, dict):
-        return StatedError(str(body or ""), [])
-
-    codes, metadata = list(_codes(body)), body.get("metadata")
-    if isinstance(metadata, dict) and metadata.get("raw"):
-        passed_on = read_error(metadata["raw"])
-        source = metadata.get("provider_name") or "the provider behind the router"
-        return StatedError(f"{passed_on.message} (from {source})", [*passed_on.codes, *codes])
-    return StatedError(str(body.get("message") or json.dumps(body, ensure_ascii=False)), codes)
+    units: Mapping[str, float]
+    """What we have counted ourselves, such as `input_tokens` or `web_searches`."""
+    model: str = ""
+    """As the reply names it. Empty for the model that was asked."""
+    source: Any = None
+    """JSON from which genai-prices reads the other units, such as audio tokens. None if there are no others."""
+    context: Mapping[str, str] = {}
+    """What selects another price, such as `{"service_tier": "flex"}`."""
 
 
-def _codes(holder: Any) -> Iterator[str]:
-    for part in holder if isinstance(holder, list) else [holder]:
-        if isinstance(part, dict):
-            yield from (str(part[name]) for name in _CODE_FIELDS if part.get(name))
-            for name in _FIELDS_WITH_MORE_CODES:
-                yield from _codes(part.get(name))
+class Protocol(ABC):
+    """One way to call a model over HTTP. To add one, write a file here that lists an instance in `PROTOCOLS`.
+
+    A `body` is a request's parsed JSON, and is never changed. A `reply` is a response's parsed JSON, or what the
+    events of a stream add up to.
+    """
+
+    path: re.Pattern[str]
+    """Matches the end of a request's path, from where the API's base URL stops. A group `model` names the model."""
+    kind = ""
+    """Empty for a conversation. Otherwise what is asked for, such as `embeddings`."""
+    usage_format: tuple[str, str]
+    """The provider's id and the API flavor by which genai-prices reads the usage."""
+    usage_field = "usage"
+    stream_type = "text/event-stream"
+    batch_api = ""
+    """Whose batch API takes these requests, `openai` or `anthropic`. Empty if none does."""
+
+    def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
+        """The body of a POST whose path matched, or None if it is no call to a model.
+
+        The result has the `model`, and `stream` if the reply is streamed, even where only the path says so.
+        `at_provider` is true where the host is a known provider's. Any other may be the app's own.
+        """
+        return body if isinstance(body.get("model"), str) and isinstance(body.get("messages"), list) else None
+
+    @abstractmethod
+    def read_request(self, body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+        """The turns, and the rest of the body less the model.
+
+        It never raises: what is unknown or malformed is kept as JSON in a turn's text, or stays in the rest.
+        """
+
+    def output_cap(self, body: dict[str, Any]) -> int | None:
+        """The stated cap on the output tokens of one choice."""
+        return None
+
+    def choices(self, body: dict[str, Any]) -> int:
+        """How many choices the request asks for."""
+        return 1
+
+    def parse(self, content: bytes) -> Any:
+        """The reply in a response's body. ValueError if it is malformed, or a stream that failed or was cut short."""
+        text = content.decode(errors="replace")
+        # Some servers answer a streamed request whole, or the reverse.
+        if not text.lstrip().startswith(("{", "[")) and "data:" in text:
+            return self.join_stream(text)
+        return json.loads(text)
+
+    def join_stream(self, text: str) -> Any:
+        """The reply that server-sent events add up to. Raises ProviderError for an event that reports a failure."""
+        raise ValueError("the reply was streamed, which this protocol does not do")
+
+    def events(self, content: bytes) -> Iterator[Any]:
+        """The JSON of each whole event in a stream, or in the start of one."""
+        for data in event_data(content.decode(errors="replace")):
+            with suppress(ValueError):
+                yield json.loads(data)
+
+    def text_in(self, event: Any) -> str | None:
+        """The piece of the answer in an event: "" for a piece of reasoning or of a tool call, None for no token."""
+        return None
+
+    @abstractmethod
+    def read_reply(self, reply: Any) -> Reply:
+        """The answer, with a cost only if the reply states one. ValueError if it holds none."""
+
+    def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
+        """What is billed for a reply, from which `answer` was read. Empty if the reply does not say."""
+        units = token_units(answer)
+        if not units:
+            return []
+        usage = as_object(reply.get(self.usage_field))
+        source = reply if has_details(usage) else None
+        return [Charge(units, as_text(reply.get("model")), source, price_context(reply, usage))]
+
+    @abstractmethod
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes | None:
+        """A response to `body` that holds this reply, streamed if it asks for that. None if none can be made up."""
+
+    def polled_job(self, path: str) -> str | None:
+        """The id of the background job that a GET of this path asks after."""
+        return None
+
+    def uses_stored_state(self, body: dict[str, Any]) -> bool:
+        """Whether the request refers to an earlier reply that the provider keeps, and may forget."""
+        return False
 
 
-def refusal_cause(error: StatedError) -> str | None:
-    """The code and words of an error that is a refusal, or None for any other."""
-    code = next((code for code in error.codes if code in REFUSAL_CODES), None)
-    return code and f"{code}: {error.message[:500]}"
+class ClientProtocol(Protocol):
+    """A protocol that `complete()` speaks too."""
+
+    endpoint: str
+    """The path after the API's base URL."""
+
+    @abstractmethod
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
+        """A response to `body` that holds this reply. A count of tokens that is not known is written as 0."""
+
+    @abstractmethod
+    def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
+        """The body, without the optional features that this server does not have."""
+
+    @abstractmethod
+    def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
+        """The turns that carry a tool loop on: a reply's JSON, then a result for each of its calls, in order."""
+
+    @abstractmethod
+    def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
+        """The optional feature of a `write_request` body that a 400 complains of."""
 
 
-CUT_SHORT = "the stream ended before the reply was complete"
-
-# Not str.splitlines, which also splits at characters that JSON allows inside a string, such as U+2028.
-_LINE_END = re.compile(r"\r\n|\r|\n")
-
-
-def event_data(text: str) -> Iterator[str]:
-    """The data of each event. Comments and event names are skipped: the data repeats the name."""
-    lines: list[str] = []
-    # Some servers leave out the blank line after the last event.
-    for line in (*_LINE_END.split(text.removeprefix("\ufeff")), ""):
-        if line.startswith("data:"):
-            lines.append(line.removeprefix("data:"))
-        elif not line:
-            if data := "\n".join(lines).strip():
-                yield data
-            lines.clear()
-
-
-def parse_event(data: str) -> Any:
-    """An event's JSON. ValueError if it is not whole."""
-    try:
-        return json.loads(data)
-    except ValueError:
-        raise ValueError(f"{CUT_SHORT}, at an event that is not JSON") from None
-
-
-def write_event(data: str, name: str = "") -> bytes:
-    """One event, whose data must be a single line."""
-    heading = f"event: {name}\n" if name else ""
-    return f"{heading}data: {data}\n\n".encode()
-
-
-def write_typed_events(events: Iterable[dict[str, Any]]) -> bytes:
-    """A stream in which each event is named after its `type`."""
-    return b"".join(write_event(json.dumps(event), event["type"]) for event in events)
-
-
-RAW_ARGUMENTS = "raw_arguments"
-"""The one key of a tool call's arguments when the model did not write a JSON object."""
-
-UNKNOWN_MEDIA = "application/octet-stream"
-MALFORMED = (LookupError, TypeError, AttributeError, RecursionError)
-"""What reading JSON of an unexpected shape raises."""
-
-
-class EmptyTurn(ValueError):
-    """The model ended its turn without a word. That is an answer only after a tool's result."""
-
-    def __init__(self, reply: Reply) -> None:
-        super().__init__("the model's turn is empty")
-        self.reply = reply
-
-
-@dataclass(slots=True)
-class Parts:
-    """The parts of one turn, sorted by kind."""
-
-    texts: list[str] = field(default_factory=list)
-    thoughts: list[str] = field(default_factory=list)
-    tool_calls: list[ToolCall] = field(default_factory=list)
-    files: list[Attachment] = field(default_factory=list)
-
-    def add(self, content: Any, read_part: Callable[["Parts", Any], None]) -> None:
-        """Add text or a list of parts. A part for which `read_part` raises one of MALFORMED is kept as its JSON."""
-        if content is None:
-            return
-        for part in content if isinstance(content, list) else [content]:
-            try:
-                read_part(self, part)
-            except MALFORMED:
-                self.texts.append(as_text(part))
-
-    def message(self, role: str, tool_call_id: str = "") -> Message:
-        """The turn that these parts make."""
-        # A model's text is split in mid-sentence around citations, whereas a caller's parts are separate passages.
-        separator = "" if role == "assistant" else "\n"
-        text, reasoning = separator.join(self.texts), join_thoughts(self.thoughts)
-        return Message(role, text, reasoning, self.tool_calls or (), self.files or (), tool_call_id)
-
-
-def read_turn(role: str, content: Any, read_part: Callable[[Parts, Any], None], tool_call_id: str = "") -> Message:
-    """A turn whose content is text, or a list of parts."""
-    if isinstance(content, str):
-        return Message(role, content, tool_call_id=tool_call_id)
-    parts = Parts()
-    parts.add(content, read_part)
-    return parts.message(role, tool_call_id)
-
-
-def as_text(value: Any) -> str:
-    """Text as it is, nothing for None, and any other value as its JSON."""
-    if isinstance(value, str):
-        return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
-
-
-def require_text(value: Any) -> str:
-    """The value, or TypeError if it is not text."""
-    if not isinstance(value, str):
-        raise TypeError(f"expected text, not {type(value).__name__}")
-    return value
-
-
-def as_object(value: Any) -> dict[str, Any]:
-    """The value if it is an object, else an empty one."""
-    return value if isinstance(value, dict) else {}
-
-
-def as_count(value: Any) -> int | None:
-    """The value if it is a whole number that is not negative, else None."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if type(value) is int and value >= 0 else None
-
-
-def join_thoughts(thoughts: list[str]) -> str:
-    """Passages of reasoning as paragraphs. Reasoning that the provider hides comes as an empty passage."""
-    return "\n\n".join(filter(None, thoughts))
-
-
-def read_arguments(arguments: Any) -> dict[str, Any]:
-    """A tool call's arguments, given as an object or as its JSON. Anything else is kept under RAW_ARGUMENTS."""
-    if isinstance(arguments, dict):
-        return arguments
-    text = as_text(arguments)
-    if not text.strip():
+def token_units(answer: Reply) -> dict[str, float]:
+    """An answer's tokens, under the names that genai-prices uses. Empty unless both sides are known."""
+    if answer.input_tokens is None or answer.output_tokens is None:
         return {}
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError):
-        parsed = None
-    return parsed if isinstance(parsed, dict) else {RAW_ARGUMENTS: text}
+    units: dict[str, float] = {"input_tokens": answer.input_tokens, "output_tokens": answer.output_tokens}
+    if answer.cache_read_tokens:
+        units["cache_read_tokens"] = answer.cache_read_tokens
+    if answer.cache_write_tokens:
+        units["cache_write_tokens"] = answer.cache_write_tokens
+    return units
 
 
-def read_attachment(source: Any, fallback_type: str, filename: Any = None) -> Attachment:
-    """A file given as a data URL, bare base64, an address or an id."""
-    media_type, source = _split_data_url(require_text(source))
-    if media_type is not None:
-        return Attachment(media_type or fallback_type, source)
-    name = as_text(filename)
-    if not name and source.startswith(("http://", "https://")):
-        name = source.partition("?")[0]
-    return Attachment(mimetypes.types_map.get("." + name.rpartition(".")[2].lower(), fallback_type), source)
+def has_details(usage: Mapping[str, Any]) -> bool:
+    """Whether a reply's usage breaks its totals down. If not, asking genai-prices to read it would only cost time."""
+    lists_parts = any(isinstance(value, list) for value in usage.values())
+    return lists_parts or any(any(value.values()) for value in usage.values() if isinstance(value, dict))
 
 
-@lru_cache(maxsize=128)
-def _split_data_url(source: str) -> tuple[str | None, str]:
-    """The media type and the base64, or None and the text itself. Calls that share a file get one copy of it."""
-    if source.startswith("data:"):
-        heading, _, data = source.partition(",")
-        if heading.endswith(";base64"):
-            return heading.removeprefix("data:").partition(";")[0], data
-    return None, source
-
-
-def stated_cost(usage: dict[str, Any]) -> float | None:
-    """What the provider says that the call cost, in US dollars, as OpenRouter does."""
-    cost = _as_dollars(usage.get("cost"))
-    if cost is not None and usage.get("is_byok"):  # only the router's fee: the rest is billed to the user's own key
-        return cost + (_as_dollars(as_object(usage.get("cost_details")).get("upstream_inference_cost")) or 0.0)
-    return cost
-
-
-def _as_dollars(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and 0 <= value < math.inf else None
-
-
-def split_cause(reason: str) -> tuple[str, str]:
-    """A finish reason and its cause, which Gemini joins as in `content_filter: PROHIBITED_CONTENT`."""
-    reason, _, cause = reason.partition(":")
-    return reason, cause.strip()
-
-
-def filter_reason(reply: Reply) -> str:
-    """A refusal's finish reason as `split_cause` reads it."""
-    return f"content_filter: {reply.cause}" if reply.cause else "content_filter"
-
-
-def complaint(holder: Any) -> str:
-    """The provider's own words for the failure that a reply or an event reports."""
-    return read_error(holder).message[:2000]
-
-
-def no_answer(reply: Any) -> ValueError:
-    """The error for a reply that came with status 200 and yet holds no answer."""
-    return ValueError(complaint(reply) or "the reply is empty")
+def price_context(*holders: Mapping[str, Any]) -> dict[str, str]:
+    """The tier and the speed at which a reply says that it was served."""
+    context = {}
+    for holder in holders:
+        for name in ("service_tier", "speed"):
+            if isinstance(holder.get(name), str):
+                context[name] = holder[name]
+    return context

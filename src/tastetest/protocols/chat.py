@@ -8,20 +8,21 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from ..core.call import Attachment, Message, Reply, ToolCall
-from .base import (
+from .base import ClientProtocol
+from .parts import (
     CUT_SHORT,
     MALFORMED,
     RAW_ARGUMENTS,
     UNKNOWN_MEDIA,
+    NoAnswer,
     Parts,
+    ProviderError,
     as_count,
     as_object,
     as_text,
-    complaint,
     event_data,
     filter_reason,
     join_thoughts,
-    no_answer,
     parse_event,
     read_arguments,
     read_attachment,
@@ -31,8 +32,6 @@ from .base import (
     write_event,
 )
 from .question import PDF, File, Question, Tool, ToolResult, blames_schema, openai_format
-
-PATH: str = "/chat/completions"
 
 _END_OF_STREAM = "[DONE]"
 _ROLES = {
@@ -50,18 +49,143 @@ _LINKED_MEDIA = {"image_url": "image/*", "video_url": "video/*", "document_url":
 _STREAMED_TEXTS = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript", "data"}
 
 
-def is_request(body: dict[str, Any]) -> bool:
-    """Whether the body names a model and holds a list of messages."""
-    return isinstance(body.get("model"), str) and isinstance(body.get("messages"), list)
+class Chat(ClientProtocol):
+    endpoint = "/chat/completions"
+    path = re.compile(r"/chat/completions$")
+    usage_format = "openai", "chat"
+    batch_api = "openai"
+
+    def read_request(self, body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+        """The turns, and the rest of the body less the model. It never raises."""
+        rest = dict(body)
+        rest.pop("model", None)
+        if not isinstance(rest.get("messages"), list):
+            return [], rest
+        return [_read_turn(turn) for turn in rest.pop("messages")], rest
+
+    def output_cap(self, body: dict[str, Any]) -> int | None:
+        """The stated cap on the output tokens of one choice, under its current name or its older one."""
+        cap = as_count(body.get("max_completion_tokens"))
+        return as_count(body.get("max_tokens")) if cap is None else cap
+
+    def choices(self, body: dict[str, Any]) -> int:
+        """How many choices the request asks for."""
+        return as_count(body.get("n")) or 1
+
+    def join_stream(self, text: str) -> Any:
+        """The completion that the chunks add up to. ValueError if the stream failed or was cut short."""
+        whole: dict[str, Any] = {}
+        by_index: dict[int, dict[str, Any]] = {}
+        for data in event_data(text):
+            if data == _END_OF_STREAM and by_index:
+                break
+            chunk = parse_event(data)
+            try:
+                _add_chunk(whole, by_index, chunk)
+            except MALFORMED:
+                raise ProviderError(chunk) from None
+        else:
+            # Some servers never send the last line, but a finish reason says as much.
+            if not by_index or not all(choice.get("finish_reason") for choice in by_index.values()):
+                raise ValueError(CUT_SHORT)
+        joined = [_finish_choice(by_index[index]) for index in sorted(by_index)]
+        return whole | {"object": "chat.completion", "choices": joined}
+
+    def read_reply(self, reply: Any) -> Reply:
+        """The first choice, with the tokens of all. ValueError if the reply holds no answer."""
+        try:
+            choice = reply["choices"][0]
+            if choice.get("finish_reason") == "error":
+                raise ProviderError(choice if choice.get("error") else reply)
+            answer = _read_choice(choice)
+        except MALFORMED:
+            raise ProviderError(reply) from None
+        _read_usage(answer, as_object(reply.get("usage")))
+        if _is_empty(choice, answer):
+            problem = f"it has no content, and its finish reason is {choice.get('finish_reason')}"
+            raise NoAnswer(problem, answer) if choice.get("finish_reason") else ValueError(problem)
+        return answer
+
+    def text_in(self, event: Any) -> str | None:
+        for choice in event.get("choices") or ():
+            delta = choice.get("delta") or {}
+            if isinstance(text := delta.get("content"), str) and text and not choice.get("index"):
+                return text
+            if any(value for key, value in delta.items() if key != "role"):
+                return ""
+        return None
+
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
+        """The reply's text, tool calls, finish reason and tokens as an answer to `body`, in chunks if it streams."""
+        heading = {"id": "chatcmpl-tastetest", "created": int(time.time()), "model": body.get("model")}
+        message: dict[str, Any] = {"role": "assistant", "content": reply.text}
+        if reply.tool_calls:
+            functions = [{"name": call.name, "arguments": json.dumps(call.arguments)} for call in reply.tool_calls]
+            message["tool_calls"] = [
+                {"index": index, "id": call.id, "type": "function", "function": functions[index]}
+                for index, call in enumerate(reply.tool_calls)
+            ]
+        reason = filter_reason(reply) if reply.finish_reason == "refusal" else reply.finish_reason
+        indexes = range(self.choices(body))
+        if not body.get("stream"):
+            listed = [{"index": index, "message": message, "finish_reason": reason} for index in indexes]
+            whole = heading | {"object": "chat.completion", "choices": listed, "usage": _write_usage(reply)}
+            return json.dumps(whole).encode()
+        chunks: list[dict[str, Any]] = []
+        for index in indexes:
+            chunks.append({"choices": [{"index": index, "delta": message, "finish_reason": None}]})
+            chunks.append({"choices": [{"index": index, "delta": {}, "finish_reason": reason}]})
+        if as_object(body.get("stream_options")).get("include_usage"):
+            chunks.append({"choices": [], "usage": _write_usage(reply)})
+        else:
+            # A caller who did not ask for usage may read `choices[0]` of every chunk, so it gets no chunk of its own.
+            chunks[-1]["usage"] = _write_usage(reply)
+        events = [json.dumps(heading | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
+        return b"".join(map(write_event, [*events, _END_OF_STREAM]))
+
+    def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
+        """The body for `complete()`, without the optional features that this server has refused."""
+        body: dict[str, Any] = {"model": model, "messages": question.turns("text", _write_file)}
+        system = question.system
+        if question.schema and "json_schema" not in without:
+            body["response_format"] = {"type": "json_schema", "json_schema": openai_format(question.schema)}
+        elif question.schema:
+            system = question.system_with_schema()
+            if "json_object" not in without:
+                body["response_format"] = {"type": "json_object"}
+        if system:
+            body["messages"].insert(0, {"role": "system", "content": system})
+        if question.temperature is not None:
+            body["temperature"] = question.temperature
+        # With no cap a reasoning model has room, and the cap is not counted against the token limit.
+        if question.max_tokens is not None:
+            body["max_tokens" if "max_completion_tokens" in without else "max_completion_tokens"] = question.max_tokens
+        if question.effort is not None:
+            body["reasoning_effort"] = question.effort
+        if question.tools:
+            body["tools"] = list(map(_write_tool, question.tools))
+        return question.with_extra(body)
+
+    def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
+        """The model's turn, with its reasoning and signatures unchanged, and then a turn for each result."""
+        message = reply["choices"][0]["message"]
+        calls = message.get("tool_calls") or [{"function": message["function_call"]}]
+        turn = {"role": "assistant", "content": message.get("content")}
+        turn |= {key: message[key] for key in _SENT_BACK if message.get(key) is not None}
+        turn["tool_calls"] = [_write_call(call, result.id) for call, result in zip(calls, results, strict=True)]
+        return [turn, *({"role": "tool", "tool_call_id": result.id, "content": result.text} for result in results)]
+
+    def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
+        """The optional feature of a `write_request` body that a 400 complains of."""
+        if question.schema and "response_format" in body and blames_schema(said):
+            return str(body["response_format"]["type"])
+        if "max_completion_tokens" in body and re.search(r"(?=.*max_completion_tokens).*(un\w+ed|extra)", said):
+            return "max_completion_tokens"
+        return None
 
 
-def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
-    """The turns, and the rest of the body less the model. It never raises."""
-    rest = dict(body)
-    rest.pop("model", None)
-    if not isinstance(rest.get("messages"), list):
-        return [], rest
-    return [_read_turn(turn) for turn in rest.pop("messages")], rest
+CHAT = Chat()
+PROTOCOLS = [CHAT]
 
 
 def _read_turn(turn: Any) -> Message:
@@ -129,30 +253,6 @@ def _read_tool_call(call: Any) -> ToolCall:
     return ToolCall(require_text(tool["name"]), arguments, id=as_text(call.get("id")))
 
 
-def output_cap(body: dict[str, Any]) -> int | None:
-    """The stated cap on the output tokens of one choice, under its current name or its older one."""
-    cap = as_count(body.get("max_completion_tokens"))
-    return as_count(body.get("max_tokens")) if cap is None else cap
-
-
-def choices(body: dict[str, Any]) -> int:
-    """How many choices the request asks for."""
-    return as_count(body.get("n")) or 1
-
-
-def read_reply(reply: Any) -> Reply:
-    """The first choice, with the tokens of all. ValueError if the reply holds no answer."""
-    try:
-        choice = reply["choices"][0]
-        if choice.get("finish_reason") == "error":
-            raise no_answer(choice if choice.get("error") else reply)
-        answer = _read_choice(choice)
-    except MALFORMED:
-        raise no_answer(reply) from None
-    _read_usage(answer, as_object(reply.get("usage")))
-    return answer
-
-
 def _read_choice(choice: Any) -> Reply:
     message = choice.get("message") or {}
     text, reasoning = message.get("content") or message.get("refusal") or "", _reasoning(message)
@@ -166,13 +266,18 @@ def _read_choice(choice: Any) -> Reply:
     elif tool_calls and reason == "stop":  # as OpenAI says when the tool was forced
         reason = "tool_calls"
     reason = sys.intern(_FINISH_REASONS.get(reason, reason))
-    if reason not in ("refusal", "length") and not tool_calls:
-        if choice.get("error"):
-            raise no_answer(choice)
-        if message.get("content") in (None, []) and not any(map(message.get, _OTHER_OUTPUT)):
-            raise ValueError(f"it has no content, and its finish reason is {choice.get('finish_reason')}")
+    if reason not in ("refusal", "length") and not tool_calls and choice.get("error"):
+        raise ProviderError(choice)
     cause = (cause or _filter_cause(choice)) if reason == "refusal" else ""
     return Reply(text, reason, reasoning=reasoning, tool_calls=tool_calls or (), cause=cause)
+
+
+def _is_empty(choice: dict[str, Any], answer: Reply) -> bool:
+    """Whether a choice holds nothing at all, for no stated reason. Empty text is an answer."""
+    if answer.finish_reason in ("refusal", "length") or answer.tool_calls:
+        return False
+    message = choice.get("message") or {}
+    return message.get("content") in (None, []) and not any(map(message.get, _OTHER_OUTPUT))
 
 
 def _filter_cause(choice: dict[str, Any]) -> str:
@@ -196,36 +301,16 @@ def _read_usage(answer: Reply, usage: dict[str, Any]) -> None:
     answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
 
 
-def join_stream(text: str) -> Any:
-    """The completion that the chunks add up to. ValueError if the stream failed or was cut short."""
-    whole: dict[str, Any] = {}
-    by_index: dict[int, dict[str, Any]] = {}
-    for data in event_data(text):
-        if data == _END_OF_STREAM and by_index:
-            break
-        chunk = parse_event(data)
-        try:
-            _add_chunk(whole, by_index, chunk)
-        except MALFORMED:
-            raise no_answer(chunk) from None
-    else:
-        # Some servers never send the last line, but a finish reason says as much.
-        if not by_index or not all(choice.get("finish_reason") for choice in by_index.values()):
-            raise ValueError(CUT_SHORT)
-    joined = [_finish_choice(by_index[index]) for index in sorted(by_index)]
-    return whole | {"object": "chat.completion", "choices": joined}
-
-
 def _add_chunk(whole: dict[str, Any], by_index: dict[int, dict[str, Any]], chunk: Any) -> None:
     # OpenRouter can follow a cut-off with an error that only says so again.
     if chunk.get("error") and by_index.get(0, {}).get("finish_reason") != "length":
-        raise ValueError(complaint(chunk))
+        raise ProviderError(chunk)
     whole.update({key: value for key, value in chunk.items() if value is not None and key != "obfuscation"})
     if usage := as_object(chunk.get("x_groq")).get("usage"):
         whole["usage"] = usage
     for piece in chunk.get("choices") or ():
         if piece.get("finish_reason") == "error":
-            raise ValueError(complaint(piece))
+            raise ProviderError(piece)
         index = as_count(piece.get("index")) or 0
         choice = by_index.setdefault(index, {"index": index, "message": {"role": "assistant", "content": None}})
         _merge(choice, {key: value for key, value in piece.items() if key not in ("delta", "message")})
@@ -292,35 +377,6 @@ def _finish_choice(choice: dict[str, Any]) -> dict[str, Any]:
     return choice
 
 
-def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
-    """The reply's text, tool calls, finish reason and tokens as an answer to `body`, in chunks if it is streamed."""
-    heading = {"id": "chatcmpl-tastetest", "created": int(time.time()), "model": body.get("model")}
-    message: dict[str, Any] = {"role": "assistant", "content": reply.text}
-    if reply.tool_calls:
-        functions = [{"name": call.name, "arguments": json.dumps(call.arguments)} for call in reply.tool_calls]
-        message["tool_calls"] = [
-            {"index": index, "id": call.id, "type": "function", "function": functions[index]}
-            for index, call in enumerate(reply.tool_calls)
-        ]
-    reason = filter_reason(reply) if reply.finish_reason == "refusal" else reply.finish_reason
-    indexes = range(choices(body))
-    if not body.get("stream"):
-        listed = [{"index": index, "message": message, "finish_reason": reason} for index in indexes]
-        whole = heading | {"object": "chat.completion", "choices": listed, "usage": _write_usage(reply)}
-        return json.dumps(whole).encode()
-    chunks: list[dict[str, Any]] = []
-    for index in indexes:
-        chunks.append({"choices": [{"index": index, "delta": message, "finish_reason": None}]})
-        chunks.append({"choices": [{"index": index, "delta": {}, "finish_reason": reason}]})
-    if as_object(body.get("stream_options")).get("include_usage"):
-        chunks.append({"choices": [], "usage": _write_usage(reply)})
-    else:
-        # A caller who did not ask for usage may read `choices[0]` of every chunk, so it gets no chunk of its own.
-        chunks[-1]["usage"] = _write_usage(reply)
-    events = [json.dumps(heading | {"object": "chat.completion.chunk"} | chunk) for chunk in chunks]
-    return b"".join(map(write_event, [*events, _END_OF_STREAM]))
-
-
 def _write_usage(reply: Reply) -> dict[str, Any]:
     read, written = reply.input_tokens or 0, reply.output_tokens or 0
     return {
@@ -338,30 +394,6 @@ def _write_usage(reply: Reply) -> dict[str, Any]:
 _SENT_BACK = ("reasoning", "reasoning_content", "reasoning_details", "extra_content", "thought_signature")
 
 
-def write_request(model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
-    """The body for `complete()`, without the optional features that this server has refused."""
-    body: dict[str, Any] = {"model": model, "messages": question.turns("text", _write_file)}
-    system = question.system
-    if question.schema and "json_schema" not in without:
-        body["response_format"] = {"type": "json_schema", "json_schema": openai_format(question.schema)}
-    elif question.schema:
-        system = question.system_with_schema()
-        if "json_object" not in without:
-            body["response_format"] = {"type": "json_object"}
-    if system:
-        body["messages"].insert(0, {"role": "system", "content": system})
-    if question.temperature is not None:
-        body["temperature"] = question.temperature
-    # With no cap a reasoning model has room, and the cap is not counted against the token limit.
-    if question.max_tokens is not None:
-        body["max_tokens" if "max_completion_tokens" in without else "max_completion_tokens"] = question.max_tokens
-    if question.effort is not None:
-        body["reasoning_effort"] = question.effort
-    if question.tools:
-        body["tools"] = list(map(_write_tool, question.tools))
-    return question.with_extra(body)
-
-
 def _write_file(file: File) -> dict[str, Any]:
     if file.media_type == PDF:
         # Not the file's own name, which could give the answer away, and is no part of the request's identity.
@@ -375,27 +407,8 @@ def _write_tool(tool: Tool) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
-def write_step(reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
-    """The model's turn, with its reasoning and signatures unchanged, and then a turn for each result."""
-    message = reply["choices"][0]["message"]
-    calls = message.get("tool_calls") or [{"function": message["function_call"]}]
-    turn = {"role": "assistant", "content": message.get("content")}
-    turn |= {key: message[key] for key in _SENT_BACK if message.get(key) is not None}
-    turn["tool_calls"] = [_write_call(call, result.id) for call, result in zip(calls, results, strict=True)]
-    return [turn, *({"role": "tool", "tool_call_id": result.id, "content": result.text} for result in results)]
-
-
 def _write_call(call: dict[str, Any], call_id: str) -> dict[str, Any]:
     written = {"type": "function"} | {key: value for key, value in call.items() if key != "index" and value is not None}
     if function := call.get("function"):
         written["function"] = function | {"arguments": as_text(function.get("arguments")) or "{}"}
     return written | {"id": call_id}
-
-
-def refused_feature(question: Question, body: dict[str, Any], said: str) -> str | None:
-    """The optional feature of a `write_request` body that a 400 complains of."""
-    if question.schema and "response_format" in body and blames_schema(said):
-        return str(body["response_format"]["type"])
-    if "max_completion_tokens" in body and re.search(r"(?=.*max_completion_tokens).*(un\w+ed|extra)", said):
-        return "max_completion_tokens"
-    return None

@@ -9,18 +9,19 @@ from itertools import groupby
 from typing import Any
 
 from ..core.call import Message, Reply, ToolCall
-from .base import (
+from .base import Charge, ClientProtocol, price_context
+from .parts import (
     CUT_SHORT,
     MALFORMED,
     EmptyTurn,
+    NoAnswer,
     Parts,
+    ProviderError,
     as_count,
     as_object,
     as_text,
-    complaint,
     event_data,
     join_thoughts,
-    no_answer,
     parse_event,
     read_arguments,
     read_attachment,
@@ -30,8 +31,6 @@ from .base import (
     write_typed_events,
 )
 from .question import PDF, File, Question, Tool, ToolResult, blames_schema
-
-PATH: str = "/messages"
 
 _ROLES = ("user", "assistant", "system")
 _THOUGHTS = ("thinking", "redacted_thinking")
@@ -46,22 +45,193 @@ _FINISH_REASONS = {
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
 
 
-def is_request(body: dict[str, Any]) -> bool:
-    """Whether the body names a model and holds a list of messages."""
-    return isinstance(body.get("model"), str) and isinstance(body.get("messages"), list)
+class Messages(ClientProtocol):
+    endpoint = "/v1/messages"
+    path = re.compile(r"(?:/v1)?/messages$")
+    usage_format = "anthropic", "default"
+    batch_api = "anthropic"
+
+    def read_request(self, body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+        """The turns, and the rest of the body less the model. It never raises."""
+        rest = dict(body)
+        rest.pop("model", None)
+        turns: list[Message] = []
+        if isinstance(rest.get("system"), str | list):
+            turns.append(_read_content("system", rest.pop("system")))
+        if isinstance(rest.get("messages"), list):
+            for turn in rest.pop("messages"):
+                turns += _read_turn(turn)
+        return turns, rest
+
+    def output_cap(self, body: dict[str, Any]) -> int | None:
+        """The stated cap on output tokens."""
+        return as_count(body.get("max_tokens"))
+
+    def join_stream(self, text: str) -> Any:
+        """The message that the events add up to. ValueError if the stream failed or was cut short."""
+        message: dict[str, Any] = {}
+        blocks: dict[int, Any] = {}
+        tool_inputs: defaultdict[int, str] = defaultdict(str)
+        for event in map(parse_event, event_data(text)):
+            try:
+                kind = event.get("type")
+                if kind == "error" or event.get("error"):
+                    raise ProviderError(event)
+                if kind == "message_start":
+                    message = event["message"]
+                elif kind == "content_block_start":
+                    blocks[event["index"]] = event["content_block"]
+                elif kind == "content_block_delta" and event["delta"]["type"] == "input_json_delta":
+                    tool_inputs[event["index"]] += event["delta"]["partial_json"]
+                elif kind == "content_block_delta":
+                    _add_delta(blocks[event["index"]], event["delta"])
+                elif kind == "message_delta":
+                    _add_ending(message, event)
+                elif kind == "message_stop":
+                    return message | {"content": [*message["content"], *_finish_blocks(blocks, tool_inputs)]}
+            except MALFORMED:
+                raise ProviderError(event) from None
+        raise ValueError(CUT_SHORT)
+
+    def read_reply(self, reply: Any) -> Reply:
+        """The answer in a message. ValueError if it holds none."""
+        try:
+            blocks, reason = reply["content"], require_text(reply.get("stop_reason") or "stop")
+            text = "".join(block["text"] for block in blocks if block["type"] == "text")
+            reasoning = join_thoughts([block.get("thinking") for block in blocks if block["type"] == "thinking"])
+            tool_calls = [_read_tool_call(block) for block in blocks if block["type"] == "tool_use"]
+            providers = [
+                _read_provider_tool_call(block, blocks) for block in blocks if block["type"].endswith("_tool_use")
+            ]
+        except MALFORMED:
+            raise ProviderError(reply) from None
+        usage = as_object(reply.get("usage"))
+        fresh = as_count(usage.get("input_tokens"))
+        cache_read = as_count(usage.get("cache_read_input_tokens")) or 0
+        cache_written = as_count(usage.get("cache_creation_input_tokens")) or 0
+        answer = Reply(
+            text,
+            _FINISH_REASONS.get(reason, reason),
+            input_tokens=None if fresh is None else fresh + cache_read + cache_written,
+            output_tokens=as_count(usage.get("output_tokens")),
+            cache_read_tokens=cache_read,
+            cache_write_tokens=cache_written,
+            reasoning=reasoning,
+            provider_tool_calls=providers or (),
+            tool_calls=tool_calls or (),
+            cost_usd=stated_cost(usage),
+            cause=_cause(as_object(reply.get("stop_details"))) if reason == "refusal" else "",
+        )
+        answer.answered_by = _fallback_model(reply)
+        if reason == "schema_enforcement_failed":
+            raise NoAnswer(f"the model did not keep to the schema ({reason})", answer)
+        if reason in ("end_turn", "stop") and all(block["type"] in _THOUGHTS for block in blocks):
+            raise EmptyTurn(answer)
+        return answer
+
+    def text_in(self, event: Any) -> str | None:
+        return as_text(event["delta"].get("text")) if event.get("type") == "content_block_delta" else None
+
+    def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
+        """Where the usage lists iterations, they are the whole bill: the totals leave out compaction and advisors."""
+        usage = as_object(reply.get("usage"))
+        iterations = _iterations(usage)
+        if not iterations:
+            return super().charges(body, reply, answer)
+        # An iteration that names no model ran on the one that was asked, even if another then answered.
+        asked = "" if answer.answered_by else as_text(reply.get("model"))
+        charges = []
+        for iteration in iterations:
+            model = as_text(iteration.get("model")) or asked
+            context = {} if iteration.get("type") == "advisor_message" else price_context(usage)
+            charges.append(Charge({}, model, {"usage": iteration}, context))
+        if searches := as_count(as_object(usage.get("server_tool_use")).get("web_search_requests")):
+            charges.append(Charge({"input_tokens": 0, "output_tokens": 0, "web_searches": searches}, asked))
+        return charges
+
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
+        """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
+        cached = reply.cache_read_tokens + reply.cache_write_tokens
+        usage = {
+            "input_tokens": max((reply.input_tokens or 0) - cached, 0),
+            "output_tokens": reply.output_tokens or 0,
+            "cache_read_input_tokens": reply.cache_read_tokens,
+            "cache_creation_input_tokens": reply.cache_write_tokens,
+        }
+        heading = {"id": "msg_tastetest", "type": "message", "role": "assistant", "model": body.get("model")}
+        ending: dict[str, Any] = {
+            "stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.finish_reason),
+            "stop_sequence": None,
+        }
+        if reply.cause:
+            ending["stop_details"] = {"type": "refusal", "category": None, "explanation": reply.cause}
+        if not body.get("stream"):
+            content = [{"type": "text", "text": reply.text}]
+            return json.dumps({**heading, "content": content, **ending, "usage": usage}).encode()
+        begun: dict[str, Any] = {
+            **heading,
+            "content": [],
+            **dict.fromkeys(ending),
+            "usage": usage | {"output_tokens": 0},
+        }
+        return write_typed_events(
+            [
+                {"type": "message_start", "message": begun},
+                {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
+                {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}},
+                {"type": "content_block_stop", "index": 0},
+                {"type": "message_delta", "delta": ending, "usage": usage},
+                {"type": "message_stop"},
+            ]
+        )
+
+    def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
+        """The body for `complete()`, without the optional features that this server has refused."""
+        room = _OLDER_MODELS_CAP if "room" in without else _ROOM_TO_THINK
+        turns = question.turns("text", _write_file)
+        body: dict[str, Any] = {"model": model, "messages": turns, "max_tokens": question.max_tokens or room}
+        system = question.system
+        if question.schema and "json_schema" not in without:
+            body["output_config"] = {"format": {"type": "json_schema", "schema": _strict_schema(question.schema)}}
+        else:
+            system = question.system_with_schema()
+        if system:
+            body["system"] = system
+        if question.temperature is not None and "temperature" not in without:
+            body["temperature"] = question.temperature
+        if question.effort is not None:
+            body.setdefault("output_config", {})["effort"] = question.effort
+        if question.tools:
+            body["tools"] = list(map(_write_tool, question.tools))
+        return question.with_extra(body)
+
+    def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
+        """The model's blocks, its thinking included, unchanged, and then one turn with all the results."""
+        ids = (result.id for result in results)
+        blocks = [
+            block | {"id": next(ids)} if block["type"] == "tool_use" else block
+            for block in reply["content"]
+            if block["type"] != "text" or block["text"].strip()  # a reply may hold blank text, but a request may not
+        ]
+        answers = [
+            {"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.is_error}
+            for result in results
+        ]
+        return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+
+    def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
+        """The optional feature of a `write_request` body that a 400 complains of."""
+        if question.temperature is not None and "temperature" in body and _TEMPERATURE_REFUSED.search(said):
+            return "temperature"
+        if question.schema and "format" in body.get("output_config", ()) and blames_schema(said):
+            return "json_schema"
+        if question.max_tokens is None and body["max_tokens"] == _ROOM_TO_THINK and "max_tokens" in said:
+            return "room"
+        return None
 
 
-def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
-    """The turns, and the rest of the body less the model. It never raises."""
-    rest = dict(body)
-    rest.pop("model", None)
-    turns: list[Message] = []
-    if isinstance(rest.get("system"), str | list):
-        turns.append(_read_content("system", rest.pop("system")))
-    if isinstance(rest.get("messages"), list):
-        for turn in rest.pop("messages"):
-            turns += _read_turn(turn)
-    return turns, rest
+MESSAGES = Messages()
+PROTOCOLS = [MESSAGES]
 
 
 def _read_turn(turn: Any) -> list[Message]:
@@ -113,79 +283,22 @@ def _read_tool_call(block: Any) -> ToolCall:
     return ToolCall(require_text(block["name"]), read_arguments(block.get("input")), id=as_text(block.get("id")))
 
 
-def output_cap(body: dict[str, Any]) -> int | None:
-    """The stated cap on output tokens."""
-    return as_count(body.get("max_tokens"))
+def _iterations(usage: dict[str, Any]) -> list[dict[str, Any]]:
+    listed = usage.get("iterations")
+    return list(map(as_object, listed)) if isinstance(listed, list) else []
 
 
-def choices(body: dict[str, Any]) -> int:
-    """One: this protocol has no way to ask for more."""
-    return 1
-
-
-def read_reply(reply: Any) -> Reply:
-    """The answer in a message. ValueError if it holds none."""
-    try:
-        blocks, reason = reply["content"], require_text(reply.get("stop_reason") or "stop")
-        text = "".join(block["text"] for block in blocks if block["type"] == "text")
-        reasoning = join_thoughts([block.get("thinking") for block in blocks if block["type"] == "thinking"])
-        tool_calls = [_read_tool_call(block) for block in blocks if block["type"] == "tool_use"]
-        providers = [_read_provider_tool_call(block, blocks) for block in blocks if block["type"].endswith("_tool_use")]
-    except MALFORMED:
-        raise no_answer(reply) from None
-    if reason == "schema_enforcement_failed":
-        raise ValueError(f"the model did not keep to the schema ({reason})")
-    usage = as_object(reply.get("usage"))
-    fresh = as_count(usage.get("input_tokens"))
-    cache_read = as_count(usage.get("cache_read_input_tokens")) or 0
-    cache_written = as_count(usage.get("cache_creation_input_tokens")) or 0
-    answer = Reply(
-        text,
-        _FINISH_REASONS.get(reason, reason),
-        input_tokens=None if fresh is None else fresh + cache_read + cache_written,
-        output_tokens=as_count(usage.get("output_tokens")),
-        cache_read_tokens=cache_read,
-        cache_write_tokens=cache_written,
-        reasoning=reasoning,
-        provider_tool_calls=providers or (),
-        tool_calls=tool_calls or (),
-        cost_usd=stated_cost(usage),
-        cause=_cause(as_object(reply.get("stop_details"))) if reason == "refusal" else "",
-    )
-    if reason in ("end_turn", "stop") and all(block["type"] in _THOUGHTS for block in blocks):
-        raise EmptyTurn(answer)
-    return answer
+def _fallback_model(reply: dict[str, Any]) -> str:
+    """The model that answered after the one that was asked had declined, as `fallbacks=` allows. Else empty."""
+    served = [each for each in _iterations(as_object(reply.get("usage"))) if each.get("type") == "fallback_message"]
+    served += [as_object(block.get("to")) for block in reply["content"] if block["type"] == "fallback"]
+    if not served:
+        return ""
+    return as_text(served[-1].get("model") or reply.get("model")) or "another model"
 
 
 def _cause(details: dict[str, Any]) -> str:
     return ": ".join(as_text(details[name]) for name in ("category", "explanation") if details.get(name))
-
-
-def join_stream(text: str) -> Any:
-    """The message that the events add up to. ValueError if the stream failed or was cut short."""
-    message: dict[str, Any] = {}
-    blocks: dict[int, Any] = {}
-    tool_inputs: defaultdict[int, str] = defaultdict(str)
-    for event in map(parse_event, event_data(text)):
-        try:
-            kind = event.get("type")
-            if kind == "error" or event.get("error"):
-                raise ValueError(complaint(event))
-            if kind == "message_start":
-                message = event["message"]
-            elif kind == "content_block_start":
-                blocks[event["index"]] = event["content_block"]
-            elif kind == "content_block_delta" and event["delta"]["type"] == "input_json_delta":
-                tool_inputs[event["index"]] += event["delta"]["partial_json"]
-            elif kind == "content_block_delta":
-                _add_delta(blocks[event["index"]], event["delta"])
-            elif kind == "message_delta":
-                _add_ending(message, event)
-            elif kind == "message_stop":
-                return message | {"content": [*message["content"], *_finish_blocks(blocks, tool_inputs)]}
-        except MALFORMED:
-            raise no_answer(event) from None
-    raise ValueError(CUT_SHORT)
 
 
 def _add_delta(block: dict[str, Any], delta: dict[str, Any]) -> None:
@@ -210,64 +323,11 @@ def _finish_blocks(blocks: dict[int, Any], tool_inputs: dict[int, str]) -> list[
     return list(blocks.values())
 
 
-def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
-    """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
-    cached = reply.cache_read_tokens + reply.cache_write_tokens
-    usage = {
-        "input_tokens": max((reply.input_tokens or 0) - cached, 0),
-        "output_tokens": reply.output_tokens or 0,
-        "cache_read_input_tokens": reply.cache_read_tokens,
-        "cache_creation_input_tokens": reply.cache_write_tokens,
-    }
-    heading = {"id": "msg_tastetest", "type": "message", "role": "assistant", "model": body.get("model")}
-    ending: dict[str, Any] = {
-        "stop_reason": _STOP_REASONS.get(reply.finish_reason, reply.finish_reason),
-        "stop_sequence": None,
-    }
-    if reply.cause:
-        ending["stop_details"] = {"type": "refusal", "category": None, "explanation": reply.cause}
-    if not body.get("stream"):
-        content = [{"type": "text", "text": reply.text}]
-        return json.dumps({**heading, "content": content, **ending, "usage": usage}).encode()
-    begun: dict[str, Any] = {**heading, "content": [], **dict.fromkeys(ending), "usage": usage | {"output_tokens": 0}}
-    return write_typed_events(
-        [
-            {"type": "message_start", "message": begun},
-            {"type": "content_block_start", "index": 0, "content_block": {"type": "text", "text": ""}},
-            {"type": "content_block_delta", "index": 0, "delta": {"type": "text_delta", "text": reply.text}},
-            {"type": "content_block_stop", "index": 0},
-            {"type": "message_delta", "delta": ending, "usage": usage},
-            {"type": "message_stop"},
-        ]
-    )
-
-
 _ROOM_TO_THINK, _OLDER_MODELS_CAP = 16_000, 4096
 _TEMPERATURE_REFUSED = re.compile(
     r"temperature.{0,40}(?:deprecated|not supported|unsupported|not permitted|no longer|may only be)"
     r"|(?:not support|unsupported|unknown|unexpected).{0,30}temperature"
 )
-
-
-def write_request(model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
-    """The body for `complete()`, without the optional features that this server has refused."""
-    room = _OLDER_MODELS_CAP if "room" in without else _ROOM_TO_THINK
-    turns = question.turns("text", _write_file)
-    body: dict[str, Any] = {"model": model, "messages": turns, "max_tokens": question.max_tokens or room}
-    system = question.system
-    if question.schema and "json_schema" not in without:
-        body["output_config"] = {"format": {"type": "json_schema", "schema": _strict_schema(question.schema)}}
-    else:
-        system = question.system_with_schema()
-    if system:
-        body["system"] = system
-    if question.temperature is not None and "temperature" not in without:
-        body["temperature"] = question.temperature
-    if question.effort is not None:
-        body.setdefault("output_config", {})["effort"] = question.effort
-    if question.tools:
-        body["tools"] = list(map(_write_tool, question.tools))
-    return question.with_extra(body)
 
 
 @lru_cache(maxsize=256)
@@ -286,33 +346,7 @@ def _write_tool(tool: Tool) -> dict[str, Any]:
     return {"name": tool.spec.name, "description": tool.spec.description, "input_schema": tool.spec.parameters}
 
 
-def write_step(reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
-    """The model's blocks, its thinking included, unchanged, and then one turn with all the results."""
-    ids = (result.id for result in results)
-    blocks = [
-        block | {"id": next(ids)} if block["type"] == "tool_use" else block
-        for block in reply["content"]
-        if block["type"] != "text" or block["text"].strip()  # a reply may hold blank text, but a request may not
-    ]
-    answers = [
-        {"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.is_error}
-        for result in results
-    ]
-    return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
-
-
 def cache_system(body: dict[str, Any]) -> None:
     """Mark the system prompt of a `write_request` body for the provider's cache."""
     if isinstance(body["system"], str):
         body["system"] = [{"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}]
-
-
-def refused_feature(question: Question, body: dict[str, Any], said: str) -> str | None:
-    """The optional feature of a `write_request` body that a 400 complains of."""
-    if question.temperature is not None and "temperature" in body and _TEMPERATURE_REFUSED.search(said):
-        return "temperature"
-    if question.schema and "format" in body.get("output_config", ()) and blames_schema(said):
-        return "json_schema"
-    if question.max_tokens is None and body["max_tokens"] == _ROOM_TO_THINK and "max_tokens" in said:
-        return "room"
-    return None

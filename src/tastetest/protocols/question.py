@@ -133,7 +133,7 @@ CALL_SETTINGS = {
 
 
 class Step(NamedTuple):
-    """A reply that called tools, and their results, as turns of the protocol whose PATH is `path`."""
+    """A reply that called tools, and their results, as turns of the protocol whose endpoint is `path`."""
 
     path: str
     turns: list[dict[str, Any]]

@@ -1,27 +1,28 @@
 """OpenAI's Responses protocol."""
 
 import json
+import re
 import time
 from collections.abc import Container, Sequence
 from dataclasses import replace
 from typing import Any
 
 from ..core.call import Message, Reply, ToolCall
-from .base import (
+from .base import Charge, ClientProtocol
+from .parts import (
     CUT_SHORT,
     MALFORMED,
     RAW_ARGUMENTS,
     UNKNOWN_MEDIA,
     EmptyTurn,
     Parts,
+    ProviderError,
     as_count,
     as_object,
     as_text,
-    complaint,
     event_data,
     filter_reason,
     join_thoughts,
-    no_answer,
     parse_event,
     read_arguments,
     read_attachment,
@@ -35,41 +36,196 @@ from .base import (
 )
 from .question import PDF, File, Question, Tool, ToolResult, blames_schema, openai_format
 
-PATH: str = "/responses"
-
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 TOOL_CALLS = ("function_call", "custom_tool_call")
 _TOOL_RESULTS = ("function_call_output", "custom_tool_call_output")
+_TOOLS_WITH_NO_STATED_PRICE = ("image_generation_call", "code_interpreter_call")
+_STORED_RESPONSE = re.compile(r"/responses/([^/]+)$")
 _FINISH_REASONS = {"max_output_tokens": "length", "content_filter": "refusal"}
 _INCOMPLETE_REASONS = {ours: theirs for theirs, ours in _FINISH_REASONS.items()}
 
 
-def is_request(body: dict[str, Any]) -> bool:
-    """Whether the body names a model and holds an input, or refers to one that the provider has stored."""
-    if not isinstance(body.get("model"), str):
-        return False
-    if isinstance(body.get("input"), str | list):
-        return True
-    return isinstance(body.get("prompt"), dict) or bool(body.get("previous_response_id") or body.get("conversation"))
+class Responses(ClientProtocol):
+    endpoint = "/responses"
+    path = re.compile(r"/responses$")
+    usage_format = "openai", "responses"
+    batch_api = "openai"
 
+    def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
+        """The body must hold an input, or refer to one that the provider has stored."""
+        stored_prompt = as_text(as_object(body.get("prompt")).get("id"))
+        if not isinstance(body.get("model"), str):
+            return body | {"model": stored_prompt} if stored_prompt else None  # a stored prompt names its model
+        if stored_prompt or isinstance(body.get("input"), str | list) or self.uses_stored_state(body):
+            return body
+        return None
 
-def read_request(body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
-    """The turns, and the rest of the body less the model. It never raises."""
-    rest = dict(body)
-    rest.pop("model", None)
-    turns: list[Message] = []
-    if isinstance(rest.get("instructions"), str):
-        turns.append(Message("system", rest.pop("instructions")))
-    if isinstance(rest.get("input"), str):
-        turns.append(Message("user", rest.pop("input")))
-    elif isinstance(rest.get("input"), list):
-        for item in rest.pop("input"):
+    def uses_stored_state(self, body: dict[str, Any]) -> bool:
+        return bool(body.get("previous_response_id") or body.get("conversation"))
+
+    def polled_job(self, path: str) -> str | None:
+        found = _STORED_RESPONSE.search(path)
+        return found[1] if found else None
+
+    def read_request(self, body: dict[str, Any]) -> tuple[list[Message], dict[str, Any]]:
+        """The turns, and the rest of the body less the model. It never raises."""
+        rest = dict(body)
+        rest.pop("model", None)
+        turns: list[Message] = []
+        if isinstance(rest.get("instructions"), str):
+            turns.append(Message("system", rest.pop("instructions")))
+        if isinstance(rest.get("input"), str):
+            turns.append(Message("user", rest.pop("input")))
+        elif isinstance(rest.get("input"), list):
+            for item in rest.pop("input"):
+                try:
+                    turn = _read_item(item)
+                except MALFORMED:
+                    turn = Message("user", as_text(item))
+                _add_turn(turns, turn)
+        return turns, rest
+
+    def output_cap(self, body: dict[str, Any]) -> int | None:
+        """The stated cap on output tokens."""
+        return as_count(body.get("max_output_tokens"))
+
+    def join_stream(self, text: str) -> Any:
+        """The response that the last event carries. ValueError if the stream failed or was cut short."""
+        items = []
+        for event in map(parse_event, event_data(text)):
             try:
-                turn = _read_item(item)
+                kind = event.get("type")
+                if kind == "error" or event.get("error"):
+                    raise ProviderError(event)
+                if kind == "response.failed" and not _refusal(event["response"]):
+                    raise _failure(event["response"])
+                if kind == "response.output_item.done":
+                    items.append(event["item"])
+                elif kind in ("response.completed", "response.incomplete", "response.failed"):
+                    # Some servers do not repeat in the last event the items that they have already sent.
+                    return event["response"] | {"output": event["response"].get("output") or items}
             except MALFORMED:
-                turn = Message("user", as_text(item))
-            _add_turn(turns, turn)
-    return turns, rest
+                raise ProviderError(event) from None
+        raise ValueError(CUT_SHORT)
+
+    def read_reply(self, reply: Any) -> Reply:
+        """The answer in a response. ValueError if it holds none.
+
+        A background response that has not ended has no text, and its finish reason is `queued` or `in_progress`.
+        """
+        try:
+            answer = _read_answer(reply)
+        except MALFORMED:
+            raise ProviderError(reply) from None
+        usage = as_object(reply.get("usage"))
+        details = as_object(usage.get("input_tokens_details"))
+        answer.input_tokens = as_count(usage.get("input_tokens"))
+        answer.output_tokens = as_count(usage.get("output_tokens"))
+        answer.cache_read_tokens = as_count(details.get("cached_tokens")) or 0
+        answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
+        answer.cost_usd = stated_cost(usage)
+        if answer.finish_reason in ("queued", "in_progress"):
+            answer.job = as_text(reply.get("id"))
+        answer.provider_tool_calls = _provider_tool_calls(reply.get("output"))
+        if answer.finish_reason == "stop" and all(item["type"] == "reasoning" for item in reply["output"]):
+            raise EmptyTurn(answer)
+        return answer
+
+    def text_in(self, event: Any) -> str | None:
+        kind = as_text(event.get("type"))
+        if kind == "response.output_text.delta":
+            return as_text(event.get("delta"))
+        return "" if kind.endswith(".delta") else None
+
+    def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
+        """The usage leaves out the provider's own tools, which are billed for each use."""
+        charges = super().charges(body, reply, answer)
+        if not charges or not answer.provider_tool_calls:
+            return charges
+        units = dict(charges[0].units)
+        for item in map(as_object, reply["output"]):
+            kind = item.get("type")
+            if kind == "web_search_call" and as_object(item.get("action")).get("type", "search") == "search":
+                units["web_searches"] = units.get("web_searches", 0) + 1
+            elif kind == "file_search_call":
+                units["storage_searches"] = units.get("storage_searches", 0) + 1
+            elif kind in _TOOLS_WITH_NO_STATED_PRICE:
+                charges.append(Charge({}))
+        return [charges[0]._replace(units=units), *charges[1:]]
+
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
+        """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
+        is_complete = reply.finish_reason in ("stop", "tool_calls")
+        status = "completed" if is_complete else "incomplete"
+        reason = _INCOMPLETE_REASONS.get(reply.finish_reason, reply.finish_reason)
+        if reply.finish_reason == "refusal":
+            reason = filter_reason(reply)
+        part = {"type": "output_text", "text": reply.text, "annotations": []}
+        response = {
+            "id": "resp_tastetest",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": body.get("model"),
+            "status": status,
+            "incomplete_details": None if is_complete else {"reason": reason},
+            "output": [
+                {"id": "msg_tastetest", "type": "message", "role": "assistant", "status": status, "content": [part]}
+            ],
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            "usage": _write_usage(reply),
+        }
+        if not body.get("stream"):
+            return json.dumps(response).encode()
+        return write_typed_events(event | {"sequence_number": number} for number, event in enumerate(_events(response)))
+
+    def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
+        """The body for `complete()`, without the optional features that this server has refused."""
+        items = [item for turn in question.messages for item in _from_chat(turn)]
+        turns = replace(question, messages=items).turns("input_text", _write_file)
+        body: dict[str, Any] = {"model": model, "input": turns, "store": False}
+        if question.schema and "json_schema" not in without:
+            body["text"] = {"format": {"type": "json_schema", **openai_format(question.schema)}}
+        elif question.schema:
+            if "json_object" not in without:
+                body["text"] = {"format": {"type": "json_object"}}
+            # JSON mode looks for the word JSON in the input, and not in the instructions.
+            turns.insert(0, {"role": "system", "content": question.system_with_schema()})
+        if question.system and not (question.schema and "json_schema" in without):
+            body["instructions"] = question.system
+        if question.temperature is not None:
+            body["temperature"] = question.temperature
+        if question.max_tokens is not None:
+            body["max_output_tokens"] = question.max_tokens
+        if question.effort is not None:
+            body["reasoning"] = {"effort": question.effort}
+        if question.tools:
+            body["tools"] = list(map(_write_tool, question.tools))
+            if "encrypted_content" not in without:
+                body["include"] = ["reasoning.encrypted_content"]
+        return question.with_extra(body)
+
+    def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
+        """The model's items, its encrypted reasoning included, unchanged, and then an item for each result."""
+        ids = (result.id for result in results)
+        items = [item | {"call_id": next(ids)} if item["type"] in TOOL_CALLS else item for item in reply["output"]]
+        return items + [
+            {"type": "function_call_output", "call_id": result.id, "output": result.text} for result in results
+        ]
+
+    def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
+        """The optional feature of a `write_request` body that a 400 complains of."""
+        output_format = as_object(body.get("text")).get("format")
+        if question.schema and output_format and blames_schema(said):
+            return str(output_format["type"])
+        if "include" in body and "encrypted content is not supported" in said:
+            return "encrypted_content"
+        return None
+
+
+RESPONSES = Responses()
+PROTOCOLS = [RESPONSES]
 
 
 def _add_turn(turns: list[Message], turn: Message) -> None:
@@ -131,38 +287,6 @@ def _read_tool_call(item: Any) -> ToolCall:
     return ToolCall(require_text(item["name"]), arguments, id=as_text(item.get("call_id")))
 
 
-def output_cap(body: dict[str, Any]) -> int | None:
-    """The stated cap on output tokens."""
-    return as_count(body.get("max_output_tokens"))
-
-
-def choices(body: dict[str, Any]) -> int:
-    """One: this protocol has no way to ask for more."""
-    return 1
-
-
-def read_reply(reply: Any) -> Reply:
-    """The answer in a response. ValueError if it holds none.
-
-    A background response that has not ended has no text, and its finish reason is `queued` or `in_progress`.
-    """
-    try:
-        answer = _read_answer(reply)
-    except MALFORMED:
-        raise no_answer(reply) from None
-    usage = as_object(reply.get("usage"))
-    details = as_object(usage.get("input_tokens_details"))
-    answer.input_tokens = as_count(usage.get("input_tokens"))
-    answer.output_tokens = as_count(usage.get("output_tokens"))
-    answer.cache_read_tokens = as_count(details.get("cached_tokens")) or 0
-    answer.cache_write_tokens = as_count(details.get("cache_write_tokens")) or 0
-    answer.cost_usd = stated_cost(usage)
-    answer.provider_tool_calls = _provider_tool_calls(reply.get("output"))
-    if answer.finish_reason == "stop" and all(item["type"] == "reasoning" for item in reply["output"]):
-        raise EmptyTurn(answer)
-    return answer
-
-
 def _provider_tool_calls(output: Any) -> Sequence[ToolCall]:
     calls = []
     for item in map(as_object, output if isinstance(output, list) else ()):
@@ -180,7 +304,7 @@ def _read_answer(response: Any) -> Reply:
         return Reply("", "refusal", cause=cause)
     status = response.get("status") or "completed"
     if response.get("error") or status in ("failed", "cancelled"):
-        raise ValueError(_failure(response))
+        raise _failure(response)
     answer = _read_output(response["output"])
     if status != "completed":
         reason, answer.cause = split_cause(as_object(response.get("incomplete_details")).get("reason") or status)
@@ -192,12 +316,17 @@ def _refusal(response: Any) -> str | None:
     return refusal_cause(read_error(response)) if response.get("error") else None
 
 
-def _failure(response: Any) -> str:
-    return complaint(response) if response.get("error") else f"the response's status is {response.get('status')}"
+def _failure(response: Any) -> ValueError:
+    if response.get("error"):
+        return ProviderError(response)
+    return ValueError(f"the response's status is {response.get('status')}")
 
 
 def _read_output(items: Any) -> Reply:
-    content = [part for item in items if item["type"] == "message" for part in item["content"]]
+    messages = [item for item in items if item["type"] == "message"]
+    # Commentary is what the model says on its way. It stands for the answer only in a step that has nothing else.
+    final = [item for item in messages if item.get("phase") != "commentary"]
+    content = [part for item in final or messages for part in item["content"]]
     text = "".join(part["text"] for part in content if part["type"] == "output_text")
     refusals = [part["refusal"] for part in content if part["type"] == "refusal"]
     reasoning = join_thoughts([_reasoning(item) for item in items if item["type"] == "reasoning"])
@@ -207,54 +336,6 @@ def _read_output(items: Any) -> Reply:
     if refusals:
         answer.finish_reason = "refusal"
     return answer
-
-
-def join_stream(text: str) -> Any:
-    """The response that the last event carries. ValueError if the stream failed or was cut short."""
-    items = []
-    for event in map(parse_event, event_data(text)):
-        try:
-            kind = event.get("type")
-            if kind == "error" or event.get("error"):
-                raise ValueError(complaint(event))
-            if kind == "response.failed" and not _refusal(event["response"]):
-                raise ValueError(_failure(event["response"]))
-            if kind == "response.output_item.done":
-                items.append(event["item"])
-            elif kind in ("response.completed", "response.incomplete", "response.failed"):
-                # Some servers do not repeat in the last event the items that they have already sent.
-                return event["response"] | {"output": event["response"].get("output") or items}
-        except MALFORMED:
-            raise no_answer(event) from None
-    raise ValueError(CUT_SHORT)
-
-
-def write_reply(body: dict[str, Any], reply: Reply) -> bytes:
-    """The reply's text, finish reason and tokens as an answer to `body`, in events if it asks for a stream."""
-    is_complete = reply.finish_reason in ("stop", "tool_calls")
-    status = "completed" if is_complete else "incomplete"
-    reason = _INCOMPLETE_REASONS.get(reply.finish_reason, reply.finish_reason)
-    if reply.finish_reason == "refusal":
-        reason = filter_reason(reply)
-    part = {"type": "output_text", "text": reply.text, "annotations": []}
-    response = {
-        "id": "resp_tastetest",
-        "object": "response",
-        "created_at": int(time.time()),
-        "model": body.get("model"),
-        "status": status,
-        "incomplete_details": None if is_complete else {"reason": reason},
-        "output": [
-            {"id": "msg_tastetest", "type": "message", "role": "assistant", "status": status, "content": [part]}
-        ],
-        "parallel_tool_calls": True,
-        "tool_choice": "auto",
-        "tools": [],
-        "usage": _write_usage(reply),
-    }
-    if not body.get("stream"):
-        return json.dumps(response).encode()
-    return write_typed_events(event | {"sequence_number": number} for number, event in enumerate(_events(response)))
 
 
 def _write_usage(reply: Reply) -> dict[str, Any]:
@@ -292,33 +373,6 @@ def _events(response: dict[str, Any]) -> list[dict[str, Any]]:
         {"type": "response.output_item.done", "output_index": 0, "item": item},
         {"type": f"response.{response['status']}", "response": response},
     ]
-
-
-def write_request(model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
-    """The body for `complete()`, without the optional features that this server has refused."""
-    items = [item for turn in question.messages for item in _from_chat(turn)]
-    turns = replace(question, messages=items).turns("input_text", _write_file)
-    body: dict[str, Any] = {"model": model, "input": turns, "store": False}
-    if question.schema and "json_schema" not in without:
-        body["text"] = {"format": {"type": "json_schema", **openai_format(question.schema)}}
-    elif question.schema:
-        if "json_object" not in without:
-            body["text"] = {"format": {"type": "json_object"}}
-        # JSON mode looks for the word JSON in the input, and not in the instructions.
-        turns.insert(0, {"role": "system", "content": question.system_with_schema()})
-    if question.system and not (question.schema and "json_schema" in without):
-        body["instructions"] = question.system
-    if question.temperature is not None:
-        body["temperature"] = question.temperature
-    if question.max_tokens is not None:
-        body["max_output_tokens"] = question.max_tokens
-    if question.effort is not None:
-        body["reasoning"] = {"effort": question.effort}
-    if question.tools:
-        body["tools"] = list(map(_write_tool, question.tools))
-        if "encrypted_content" not in without:
-            body["include"] = ["reasoning.encrypted_content"]
-    return question.with_extra(body)
 
 
 def _from_chat(turn: dict[str, Any]) -> list[dict[str, Any]]:
@@ -360,20 +414,3 @@ def _write_tool(tool: Tool) -> dict[str, Any]:
     # Strict is the default here, and it would make the model fill in every optional parameter.
     described = {"name": spec.name, "description": spec.description, "parameters": spec.parameters}
     return {"type": "function", **described, "strict": False}
-
-
-def write_step(reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
-    """The model's items, its encrypted reasoning included, unchanged, and then an item for each result."""
-    ids = (result.id for result in results)
-    items = [item | {"call_id": next(ids)} if item["type"] in TOOL_CALLS else item for item in reply["output"]]
-    return items + [{"type": "function_call_output", "call_id": result.id, "output": result.text} for result in results]
-
-
-def refused_feature(question: Question, body: dict[str, Any], said: str) -> str | None:
-    """The optional feature of a `write_request` body that a 400 complains of."""
-    output_format = as_object(body.get("text")).get("format")
-    if question.schema and output_format and blames_schema(said):
-        return str(output_format["type"])
-    if "include" in body and "encrypted content is not supported" in said:
-        return "encrypted_content"
-    return None

@@ -13,7 +13,7 @@ from ..core.call import Message
 from ..core.errors import UsageError, shorten
 from ..core.numbers import read_number
 from ..core.table import as_text
-from ..protocols import chat
+from ..protocols.chat import CHAT
 from .parsing import json_objects
 from .text import split_list
 
@@ -64,7 +64,7 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
 
     def validate(value: Any) -> Any:
         if typing.get_args(kind) == (Message,) and _is_in_chat_form(value):
-            return list(chat.read_request({"messages": value})[0])
+            return list(CHAT.read_request({"messages": value})[0])
         try:
             return adapter.validate_python(value)
         except ValidationError as error:

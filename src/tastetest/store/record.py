@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
-from ..core.run import MetricRecord, ModelUse, Overview, OverviewScore, Purpose, RaceRecord, Record, Role
+from ..core.run import HostUse, MetricRecord, ModelUse, Overview, OverviewScore, Purpose, RaceRecord, Record, Role
 from ..core.scale import Scale
 from ..core.table import as_text
 from ..tables import write_atomically
@@ -45,6 +45,7 @@ def _from_json(stored: dict[str, Any]) -> Record:
     }
     record.columns = {name: Role(role) for name, role in stored.get("columns", {}).items()}
     record.models = [ModelUse(**use | {"purpose": Purpose(use["purpose"])}) for use in stored.get("models", [])]
+    record.hosts = {host: HostUse(**use) for host, use in stored.get("hosts", {}).items()}
     if race := stored.get("race"):
         record.race = RaceRecord(**race)
     if overview := stored.get("overview"):

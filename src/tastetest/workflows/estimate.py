@@ -46,7 +46,7 @@ class _Rehearsal(Gateway):
         if scope.metric is not None or len(scope.calls) >= _MOST_CALLS:
             raise Halted("a rehearsal")
         reply = Reply(_STAND_IN, model=request.model)
-        return Answer(reply, Response(200, request.protocol.write_reply(request.body, reply)))
+        return Answer(reply, Response(200, request.protocol.write_reply(request.body, reply) or b""))
 
     def _count(self, request: Request, spending: Spending) -> None:
         route, size, batch = request.route, request.text_bytes(), self.limits.batch

@@ -1,0 +1,152 @@
+"""One HTTP request of the user's code, in the same form whichever library makes it."""
+
+import asyncio
+import queue
+from abc import ABC, abstractmethod
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+Headers = Sequence[tuple[str, str]]
+
+
+class Incoming(NamedTuple):
+    """A response whose headers have arrived."""
+
+    status: int
+    headers: Mapping[str, str]
+    """Found by any case of their names."""
+    native: Any
+    """The library's own object."""
+
+
+class LiveBody:
+    """A streamed body on its way from the connection to the user's code, which gets each chunk as it arrives.
+
+    It is filled by another thread if it is read with `for`, and on the reader's loop if with `async for`.
+    """
+
+    def __init__(self, on_hang_up: Callable[[], None], *, is_async: bool) -> None:
+        self._on_hang_up = on_hang_up
+        self._chunks: Any = asyncio.Queue() if is_async else queue.SimpleQueue()
+        self.chunks_read = 0
+        self.was_cancelled = False
+        """Whether the reader was cancelled while it waited for a chunk, as by a deadline."""
+
+    def put(self, chunk: bytes) -> None:
+        self._chunks.put_nowait(chunk)
+
+    def end(self, error: BaseException | None = None) -> None:
+        """No more will come. The reader gets `error` after the chunks so far."""
+        self._chunks.put_nowait(error)
+
+    def close(self) -> None:
+        """The reader wants no more. Any thread may call this, any number of times."""
+        self._on_hang_up()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while chunk := self._take(self._chunks.get()):
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := self._take(await self._chunks.get()):
+                yield chunk
+        except asyncio.CancelledError:
+            self.was_cancelled = True
+            self.close()
+            raise
+
+    def _take(self, item: bytes | BaseException | None) -> bytes | None:
+        if isinstance(item, BaseException):
+            raise item
+        self.chunks_read += item is not None
+        return item
+
+
+class Exchange(ABC):
+    """A request that has yet to be sent, with the means to send it through the user's own client, and to answer it."""
+
+    method: str
+    url: str
+    headers: Headers
+    """With their names in lower case."""
+    content: bytes | None
+    """The body, or None where reading it would use it up. Such a request can be sent only once."""
+    reads_lazily: bool
+    """Whether the caller gets its response before the body, and so can read a stream as it comes."""
+    errors: tuple[type[Exception], ...]
+    """What the library raises when a connection fails or times out."""
+
+    @abstractmethod
+    def respond(self, status: int, headers: Headers, body: bytes | LiveBody, received: Incoming | None) -> Any:
+        """The library's response for the caller. `body` is decoded, and `headers` say nothing of its transfer.
+
+        `received` is the real response that this stands for, or None for a replay.
+        """
+
+    def hand_over(self, incoming: Incoming) -> Any:
+        """What the caller gets for the result of `send_as_is`."""
+        return incoming.native
+
+    @abstractmethod
+    def timeout_error(self) -> Exception:
+        """What the library would raise if the response took too long."""
+
+    def avoid_keep_alive(self) -> None:  # noqa: B027 (only a library that shares connections between loops needs it)
+        """Have the connection closed afterwards, since the caller's event loop is about to end."""
+
+    def kept_connection(self, incoming: Incoming) -> Any:
+        """The connection that the client may keep, if it has to be closed (`aclose`) along with its event loop."""
+        return None
+
+
+class SyncExchange(Exchange):
+    """Its methods block, and may be called from another thread than the caller's."""
+
+    @abstractmethod
+    def send_as_is(self) -> Incoming:
+        """Make the caller's own call, with nothing changed."""
+
+    @abstractmethod
+    def open(self, timeout: float) -> Incoming:
+        """Send the request once, and return at its headers. No wait for bytes may take longer than `timeout`."""
+
+    @abstractmethod
+    def chunks(self, incoming: Incoming) -> Iterator[bytes]:
+        """The decoded body, each piece as soon as it arrives."""
+
+    def read(self, incoming: Incoming, check: Callable[[], None]) -> bytes:
+        """The whole decoded body. `check` is called between chunks, and raises if it is time to give up."""
+        parts = []
+        for part in self.chunks(incoming):
+            parts.append(part)
+            check()
+        return b"".join(parts)
+
+    @abstractmethod
+    def close(self, incoming: Incoming) -> None:
+        """Give the connection back if the body was read to its end, and else hang up."""
+
+
+class AsyncExchange(Exchange):
+    """Its methods run on the caller's event loop."""
+
+    @abstractmethod
+    async def send_as_is(self) -> Incoming:
+        """Make the caller's own call, with nothing changed."""
+
+    @abstractmethod
+    async def open(self) -> Incoming:
+        """Send the request once, and return at its headers."""
+
+    @abstractmethod
+    def chunks(self, incoming: Incoming) -> AsyncIterator[bytes]:
+        """The decoded body, each piece as soon as it arrives."""
+
+    @abstractmethod
+    async def read(self, incoming: Incoming) -> bytes:
+        """The whole decoded body."""
+
+    @abstractmethod
+    async def close(self, incoming: Incoming) -> None:
+        """Give the connection back if the body was read to its end, and else hang up."""
