@@ -2,7 +2,7 @@
 
 import json
 import typing
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -39,12 +39,15 @@ def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
 def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
     """Every tool that the model asked for, in order, with the result that a later request carried."""
     made: list[ToolCall] = []
-    for place, call in enumerate(calls):
+    waiting: list[tuple[ToolCall, int]] = []
+    for call in calls:
+        waiting = _fill_results(waiting, call.messages)
         reply = _reply(call)
         made += map(replace, reply.provider_tool_calls)
         for number, asked in enumerate(reply.tool_calls):
-            namesakes = sum(other.id == asked.id for other in reply.tool_calls[number:])
-            made.append(replace(asked, result=_result(asked, namesakes, calls[place + 1 :])))
+            made.append(replace(asked))
+            if asked.result is None:
+                waiting.append((made[-1], sum(other.id == asked.id for other in reply.tool_calls[number:])))
     return made
 
 
@@ -88,21 +91,26 @@ def _likeness(reply: str, answer: str) -> float:
 
 def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:
     """Give each tool call its result, and put those that the turns lack before the next that they have."""
-    waiting, merged = list(made), []
+    waiting, identities, merged = list(made), list(map(_identity, made)), []
     present = Counter(_identity(asked) for turn in turns for asked in turn.tool_calls)
     results = {turn.tool_call_id: turn.text for turn in turns if turn.role == "tool"}
     for turn in turns:
-        if turn is turns[-1] or any(_identity(asked) in map(_identity, waiting) for asked in turn.tool_calls):
-            while waiting and not present[_identity(waiting[0])]:
+        if turn is turns[-1] or any(_identity(asked) in identities for asked in turn.tool_calls):
+            while waiting and not present[identities[0]]:
                 outside = waiting.pop(0)
+                del identities[0]
                 merged.append(Message("assistant", tool_calls=[outside]))
                 if outside.result is not None:
                     merged.append(Message("tool", outside.result, tool_call_id=outside.id))
         own = []
         for asked in turn.tool_calls:
-            present[_identity(asked)] -= 1
-            place = next((place for place, other in enumerate(waiting) if _identity(other) == _identity(asked)), None)
-            own.append(replace(asked, result=results.get(asked.id)) if place is None else waiting.pop(place))
+            identity = _identity(asked)
+            present[identity] -= 1
+            if identity in identities:
+                own.append(waiting.pop(identities.index(identity)))
+                identities.remove(identity)
+            else:
+                own.append(replace(asked, result=results.get(asked.id)))
         merged.append(replace(turn, tool_calls=own))
     return merged
 
@@ -117,15 +125,23 @@ def _reply(call: Call) -> Reply:
     return call.reply
 
 
-def _result(asked: ToolCall, from_the_end: int, later: Sequence[Call]) -> str | None:
-    """Some servers use an id again, even in one reply, so the turns with it are counted from the newest."""
-    if asked.result is not None:
-        return asked.result
-    for call in later:
-        results = [turn.text for turn in call.messages if turn.role == "tool" and turn.tool_call_id == asked.id]
-        if len(results) >= from_the_end:
-            return results[-from_the_end]
-    return None
+def _fill_results(waiting: Sequence[tuple[ToolCall, int]], turns: Sequence[Message]) -> list[tuple[ToolCall, int]]:
+    """Give tool calls their results from a request's turns, and return those that still have none.
+
+    Some servers use an id again, even in one reply, so each comes with its place among the turns with its id,
+    counted from the newest.
+    """
+    results = defaultdict(list)
+    for turn in turns if waiting else ():
+        if turn.role == "tool":
+            results[turn.tool_call_id].append(turn.text)
+    unanswered = []
+    for asked, from_the_end in waiting:
+        if len(results[asked.id]) >= from_the_end:
+            asked.result = results[asked.id][-from_the_end]
+        else:
+            unanswered.append((asked, from_the_end))
+    return unanswered
 
 
 def _written(value: Message | ToolCall) -> str:
