@@ -1,13 +1,14 @@
 """NAME.calls.jsonl: each trial's calls, beside its CSV."""
 
 import base64
+import json
 import random
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from conftest import ask, questions, rows_of, same, write_rows
+from conftest import ask, column, questions, rows_of, same, write_rows
 from hypothesis import given
 from hypothesis import strategies as st
 from provider import Reply
@@ -18,6 +19,7 @@ from tastetest.core.call import Reply as StoredReply
 from tastetest.core.run import Record, Run
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Trial
+from tastetest.running.transcripts import tool_calls as tool_calls_in
 from tastetest.store.calls import CallsWriter, StoredCalls
 from tastetest.store.runs import load
 
@@ -92,8 +94,173 @@ def test_what_is_written_is_read_back(own, case):
         writer.publish(path)
         run = Run("run", Table.from_rows([{"id": case}], "cases"), [Trial(1, Output())], Record(), path)
         assert StoredCalls(run).of(0) == own
+        assert StoredCalls(run).behind_answer(0) == [call for call in own if call.metric is None]
 
-        copier = CallsWriter(stack, Path(folder))
-        copier.add(case, 1, own[:1], earlier=StoredCalls(run).behind_answer(0))
-        copier.publish(path)
-        assert StoredCalls(run).of(0) == [call for call in own if call.metric is None] + own[:1]
+
+def stored_and_read(requests):
+    """The calls that send these requests, as they are read back, and the size of their file."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
+        path, writer = Path(folder, "run.csv"), CallsWriter(stack, Path(folder))
+        writer.add("1", 1, [Call("m", "", messages, {}, 0) for messages in requests])
+        writer.publish(path)
+        run = Run("run", Table.from_rows([{"id": 1}], "cases"), [Trial(1, Output())], Record(), path)
+        return StoredCalls(run).of(0), path.with_suffix(".calls.jsonl").stat().st_size
+
+
+@given(st.lists(st.lists(st.sampled_from([1, True, 1.0, "a"]), max_size=6), max_size=6))
+def test_requests_that_overlap_in_any_way_are_read_back(arguments):
+    requests = [[Message("assistant", tool_calls=[ToolCall("f", {"n": n})]) for n in own] for own in arguments]
+    read, _ = stored_and_read(requests)
+    assert repr([call.messages for call in read]) == repr(requests)  # since 1 == True
+
+
+def conversation(steps, seed, *, long_arguments=False):
+    chance, turns = random.Random(seed), [Message("system", "Play."), Message("user", "Go.")]
+    for step in range(steps):
+        asked = [ToolCall("write", {"text": chance.randbytes(500).hex()}, id=str(step))] if long_arguments else ()
+        turns.append(Message("assistant", chance.choice(["yes", "no"]), tool_calls=asked))
+        turns.append(Message("user", chance.choice(["ok", "why"])))
+    return turns
+
+
+def requests_of(habit, steps):
+    turns, other = conversation(steps, 1, long_arguments=habit == "long arguments"), conversation(steps, 2)
+    for step in range(1, steps + 1):
+        if habit == "a changing system prompt":
+            yield [Message("system", f"Step {step}."), *turns[1 : 2 * step]]
+        elif habit == "a passing last turn":
+            yield [*turns[: 2 * step], Message("user", f"Step {step}.")]
+        else:
+            yield turns[: 2 * step]
+        if habit == "two conversations":
+            yield other[: 2 * step]
+
+
+@pytest.mark.parametrize(
+    "habit", ["short turns", "long arguments", "two conversations", "a changing system prompt", "a passing last turn"]
+)
+def test_the_file_and_what_is_read_grow_in_step_with_the_conversation(habit):
+    _, half = stored_and_read(list(requests_of(habit, 50)))
+    requests = list(requests_of(habit, 100))
+    read, whole = stored_and_read(requests)
+    assert [call.messages for call in read] == requests
+    assert whole < 2.2 * half
+    assert len({id(message) for call in read for message in call.messages}) <= 4 * len(requests)
+
+
+def test_a_long_conversation_is_stored_scored_and_shown_once(cli, provider):
+    provider.respond = lambda call: f"reply {len(provider.calls)}."
+
+    async def task(question):
+        turns = []
+        for step in range(20):
+            turns.append({"role": "user", "content": f"turn {step}."})
+            reply = await complete(turns, system=f"It is step {step}.")
+            turns.append({"role": "assistant", "content": reply.text})
+        return reply.text
+
+    def turn_count(prediction: str, transcript: list) -> float:
+        return len(transcript)
+
+    assert cli("--model", "gpt-4o", "--name", "run", on=Eval("e", questions(1), task, [same])).code == 0
+    assert cli("score", "run", "--name", "again", on=Eval("e", questions(1), task, [turn_count])).code == 0
+    assert column("again", "turn_count") == ["41"]
+    assert Path("experiments/again.calls.jsonl").read_text().count("turn 5.") == 1
+    assert cli("view", "again", "--html", "report.html").code == 0
+    assert Path("report.html").read_text(encoding="utf-8").count("turn 5.") == 1
+
+
+def test_each_tool_call_gets_its_result_from_the_first_request_that_has_one():
+    replies = [StoredReply("", tool_calls=[ToolCall("f", id=name)]) for name in ("late", "never", "soon")]
+    results = [[], [], [Message("tool", "a", tool_call_id="late")], [Message("tool", "b", tool_call_id="soon")]]
+    replies.append(StoredReply("Done."))
+    own = [Call("m", "", turns, {}, 0, reply=reply) for turns, reply in zip(results, replies, strict=True)]
+    assert [made.result for made in tool_calls_in(own)] == ["a", None, "b"]
+    assert replies[0].tool_calls[0].result is None
+
+
+def asked(question: str, prediction: str, transcript: list) -> bool:
+    return [turn.text for turn in transcript[-2:]] == [question, prediction]
+
+
+def run_and_edit(cli, rows, edit):
+    """Run on `rows`, and replace the rows of the CSV with what `edit` makes of them."""
+    assert cli("--model", "gpt-4o", "--name", "run", on=Eval("e", rows, ask, [same])).code == 0
+    write_rows("experiments/run.csv", edit(rows_of("run")))
+
+
+def score_again(cli, source="run", name="again", *more):
+    return cli("score", source, "--name", name, *more, on=Eval("e", questions(1), ask, [asked]))
+
+
+@pytest.mark.parametrize(
+    ("ids", "saved_as"),
+    [
+        (["001", "002", "010"], ["1", "2", "10"]),
+        (["1", "2", "3"], ["1.0", "2.0", "3.0"]),
+        (["001", "1", "02"], ["001", "1", "2"]),
+    ],
+)
+def test_calls_follow_an_id_that_a_spreadsheet_rewrote(ids, saved_as, cli, provider):
+    rows = [row | {"id": name} for row, name in zip(questions(3), ids, strict=True)]
+    run_and_edit(cli, rows, lambda rows: [row | {"id": name} for row, name in zip(rows, saved_as, strict=True)][::-1])
+    for source, name in [("run", "again"), ("again", "third")]:
+        assert score_again(cli, source, name).code == 0
+        assert column(name, "asked") == ["1"] * 3
+
+
+@pytest.mark.parametrize("change", [{"weight": "1.5", "is_new": "TRUE"}, {"weight": "2"}, {"my_label": "pass"}])
+def test_calls_follow_a_row_without_an_id_whose_cells_were_saved_again(change, cli, provider):
+    provider.respond = lambda call: f"answer {len(provider.calls)}"
+    rows = [row | {"weight": "1.50", "is_new": "true"} for row in questions(2) * 2]
+    run_and_edit(cli, rows, lambda rows: [row | change for row in rows[::-1]])
+    assert score_again(cli).code == 0
+    assert column("again", "asked") == ["1"] * 4
+
+
+def test_rows_with_the_same_cells_keep_their_own_calls_when_sorted(cli, provider):
+    provider.respond = lambda call: f"answer {len(provider.calls)}"
+    run_and_edit(cli, questions(1) * 4, lambda rows: rows[::-1])
+    assert score_again(cli).code == 0
+    assert column("again", "asked") == ["1"] * 4
+
+
+def test_calls_stay_with_a_row_whose_answer_was_edited_or_whose_secret_was_masked(cli, provider, monkeypatch):
+    monkeypatch.setenv("SHOP_API_KEY", "shop-key-0123456789")
+    rows = [row | {"account": "shop-key-0123456789"} for row in questions(2)]
+    run_and_edit(cli, rows, lambda rows: [row | {"account": "<SHOP_API_KEY>", "response": "new"} for row in rows])
+    assert [calls[0].messages[0].text for calls in calls_of("run")] == ["question 0", "question 1"]
+
+
+def test_a_row_that_no_longer_fits_its_calls_is_reported(cli, provider):
+    rows = [row | {"id": n} for n, row in enumerate(questions(2))]
+    run_and_edit(cli, rows, lambda rows: [rows[0], rows[1] | {"id": "renamed"}])
+    ran = score_again(cli)
+    assert (ran.code, column("again", "asked")) == (3, ["1", ""])
+    assert "no calls for 1 of 2 rows, such as row 3" in ran.err
+
+
+DAMAGE = {
+    "cut in its calls": lambda lines: [*lines[:-1], lines[-1][:-30]],
+    "cut in its name": lambda lines: [*lines[:-1], lines[-1][:5]],
+    "cut and saved with a line end": lambda lines: [*lines[:-1], lines[-1][:-30] + "\n"],
+    "cut between lines": lambda lines: lines[:-1],
+    "cut in the middle of the file": lambda lines: [lines[-1][:-30] + "\n", *lines[:-1]],
+    "without a shared text": lambda lines: [*lines[:-2], lines[-1]],
+    "with half a shared text": lambda lines: [*lines[:-2], lines[-2][:-30] + "\n", lines[-1]],
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_the_whole_lines_of_a_damaged_file_are_used_and_the_rest_is_reported(damage, cli, provider):
+    run_and_edit(cli, [{"id": n, "question": f"{n} " * 200, "expected": "yes"} for n in range(3)], list)
+    path = Path("experiments/run.calls.jsonl")
+    lines = path.read_text().splitlines(keepends=True)
+    scores = ["" if str(n) == json.loads(lines[-1])["case"] else "1" for n in range(3)]
+    path.write_text("".join(DAMAGE[damage](lines)))
+
+    for source, name in [("run", "again"), ("again", "third")]:
+        ran = score_again(cli, source, name)
+        assert (ran.code, column(name, "asked")) == (3, scores)
+        assert f"{source}.calls.jsonl" in ran.err
+    assert cli("view", "run", "--html", "report.html").code == 0

@@ -10,7 +10,7 @@ import anthropic
 import openai
 import pytest
 import test_format_1
-from conftest import column, rows_of
+from conftest import column, rows_of, write_rows
 from format_1.make import flags, step_of
 from format_2 import apps
 from format_2.make import COMMANDS, HERE, LABELS, agent_reply
@@ -82,6 +82,18 @@ def test_a_baseline_is_scored_again_with_its_calls_and_labels(stored, cli, provi
         assert column(name, "conversation") == ["1"] * len(rows_of("baseline"))
         assert sorted(filter(None, seen)) == sorted(value for value, _ in LABELS)
     assert provider.calls == []
+
+
+def test_calls_follow_ids_that_a_spreadsheet_rewrote(cli):
+    restore("baseline")
+    write_rows("experiments/baseline.csv", [row | {"id": f"{row['id']}.0"} for row in rows_of("baseline")[::-1]])
+
+    def own_number(expected: str, tool_calls: list) -> bool:
+        return tool_calls[0].result == expected
+
+    spec = Eval("agent", apps.WITHOUT_IDS, apps.solve_with_a_tool, [own_number], prompts=apps.PROMPTS)
+    assert cli("score", "baseline", "--name", "again", on=spec).code == 0
+    assert column("again", "own_number") == ["1"] * 3
 
 
 @pytest.mark.parametrize("stored", [*BASELINES, "unfinished", "unfinished_own"])

@@ -2,13 +2,14 @@
 
 A line holds one trial's calls, or one long value under an id. Wherever that value stands, the trial's
 line has `{"shared": ID}`, so that a prompt or a file which many trials share is stored once.
+Among a call's messages, `{"call": N, "start": A, "stop": B}` stands for those of an earlier call of the trial,
+so that a conversation which is sent again at each step is stored once.
 """
 
 import json
-import re
 import shutil
 import tempfile
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from functools import lru_cache
@@ -17,7 +18,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.call import Attachment, Call, Message, Reply, ToolCall
-from ..core.errors import UsageError
+from ..core.errors import log
 from ..core.hashing import digest
 from ..core.run import Run
 from ..core.secrets import mask
@@ -25,13 +26,15 @@ from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
 from .lines import read_line
+from .spans import Span, split_into_spans
+from .trial_names import CaseAliases, answer_hash, plain_id
 
 _SHARED_FROM_CHARS = 200
 _TEMPLATE_FROM_CHARS = 1000
 _KEPT_WHEN_EMPTY = {"text", "name", "model", "address", "started_at", "result"}
 _KEPT_WHEN_EMPTY |= {"input_tokens", "output_tokens", "latency_s", "cost_usd"}
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
-_SHARED_ID = re.compile(rb'\{"shared": "(\w+)"\}')
+_DAMAGE = (ValueError, LookupError, TypeError)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
@@ -52,14 +55,6 @@ def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
     return names
 
 
-class CopiedCalls(NamedTuple):
-    """Calls on their way from one file to another, with the ids of the shared values that must go with them."""
-
-    calls: list[dict[str, Any]]
-    shared_ids: list[str]
-    shared_text: Callable[[str], str]
-
-
 class CallsWriter:
     """Takes trials in any order, and keeps none in memory."""
 
@@ -76,13 +71,27 @@ class CallsWriter:
         repeat: int,
         calls: Sequence[Call],
         shape: Shape | None = None,
-        earlier: CopiedCalls | None = None,
+        *,
+        answer: str | None = None,
+        aliases: Sequence[str] = (),
+        lost: bool = False,
     ) -> None:
-        """Store a trial's calls after its `earlier` ones, and the shape of what its task returned unless plain text."""
-        stored = [*(self._copy(earlier) if earlier else ()), *map(self._call, calls)]
-        returned = {"returned": shape._asdict()} if shape and shape != PLAIN_TEXT else {}
-        if stored or returned:
-            self._write({"case": case, "repeat": repeat, **returned, "calls": stored})
+        """Store a trial's calls, and the shape of what its task returned unless that is plain text.
+
+        Its `answer` and its case's `aliases` find its row once a spreadsheet has changed the `case`.
+        `lost` says that the task's calls were missing from the run that is being scored again.
+        """
+        entry: dict[str, Any] = {"case": case, "repeat": repeat}
+        if answer is not None:
+            entry["answer"] = answer_hash(mask(answer))
+        if aliases:
+            entry["aliases"] = aliases
+        if lost:
+            entry["lost"] = True
+        if shape and shape != PLAIN_TEXT:
+            entry["returned"] = shape._asdict()
+        entry["calls"] = list(map(self._call, calls, split_into_spans([call.messages for call in calls])))
+        self._write(entry)
 
     def publish(self, experiment: Path) -> None:
         """Put the file beside the experiment's CSV. A run with nothing to store gets none."""
@@ -99,18 +108,9 @@ class CallsWriter:
     def _store_once(self, text: str) -> str:
         name = blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
         if name not in self._written:
-            self._share(name, text)
+            self._written.add(name)
+            self._write({"shared": name, "text": text})
         return name
-
-    def _share(self, name: str, text: str) -> None:
-        self._written.add(name)
-        self._write({"shared": name, "text": text})
-
-    def _copy(self, earlier: CopiedCalls) -> list[dict[str, Any]]:
-        for name in earlier.shared_ids:
-            if name not in self._written:
-                self._share(name, earlier.shared_text(name))
-        return earlier.calls
 
     def _text(self, text: str) -> Any:
         return text if len(text) < _SHARED_FROM_CHARS else {"shared": self._id_of(text)}
@@ -132,9 +132,9 @@ class CallsWriter:
             stored["tool_call_id"] = message.tool_call_id
         return stored
 
-    def _call(self, call: Call) -> dict[str, Any]:
+    def _call(self, call: Call, parts: Sequence[Message | Span]) -> dict[str, Any]:
         stored = _filled(call)
-        stored["messages"] = [self._message(message) for message in call.messages]
+        stored["messages"] = [part._asdict() if isinstance(part, Span) else self._message(part) for part in parts]
         settings = _ENCODER.encode(call.settings)
         is_inline = len(settings) < _SHARED_FROM_CHARS and "shared" not in call.settings
         stored["settings"] = call.settings if is_inline else {"shared": self._id_of(settings)}
@@ -159,72 +159,170 @@ def _filled(record: Any) -> dict[str, Any]:
     }
 
 
+class _Line(NamedTuple):
+    """Where a trial's line is, and what it says before its calls. Format 2 has no `answer` or `aliases`."""
+
+    offset: int
+    case: str
+    repeat: int
+    answer: str | None
+    aliases: tuple[str, ...]
+    shape: Shape | None
+    lost: bool
+
+    @classmethod
+    def from_json(cls, offset: int, head: dict[str, Any]) -> "_Line":
+        shape = Shape.from_json(head["returned"]) if "returned" in head else None
+        aliases = tuple(head.get("aliases", ()))
+        return cls(offset, head["case"], head["repeat"], head.get("answer"), aliases, shape, "lost" in head)
+
+
+def _lines_by_row(run: Run, lines: Sequence[_Line]) -> dict[int, _Line]:
+    """Each row's line: found by its name and answer, or else by an alias and its answer, or else by its name."""
+    names = case_names(run.cases, [trial.repeat for trial in run.trials])
+    answers = [answer_hash(trial.output.text) for trial in run.trials]
+    by_name = {(line.case, line.repeat): line for line in lines}
+    found: dict[int, _Line] = {}
+    for row, trial in enumerate(run.trials):
+        line = by_name.get((names[row], trial.repeat))
+        if line and line.answer in (None, answers[row]):
+            found[row] = by_name.pop((line.case, line.repeat))
+
+    by_alias = defaultdict(list)
+    for line in by_name.values():
+        for alias in line.aliases or [plain_id(line.case)]:
+            by_alias[alias, line.repeat, line.answer].append(line)
+    rows_by_alias: dict[tuple[str, int, str | None], list[int]] = defaultdict(list)
+    aliases = CaseAliases(run.cases)
+    for row, trial in enumerate(run.trials):
+        if by_name and row not in found:
+            for alias in aliases.of(row) or [plain_id(names[row])]:
+                rows_by_alias[alias, trial.repeat, answers[row]].append(row)
+                rows_by_alias[alias, trial.repeat, None].append(row)
+    for key, rows in rows_by_alias.items():
+        free_rows = [row for row in rows if row not in found]
+        free_lines = [line for line in by_alias.get(key, ()) if (line.case, line.repeat) in by_name]
+        if len(free_rows) == len(free_lines) and _are_of_one_case(free_lines):
+            free_lines.sort(key=lambda line: (len(line.case), line.case))  # the order of their rows
+            for row, line in zip(free_rows, free_lines, strict=True):
+                found[row] = by_name.pop((line.case, line.repeat))
+
+    for row, trial in enumerate(run.trials):
+        if row not in found and (names[row], trial.repeat) in by_name:  # its answer was edited
+            found[row] = by_name.pop((names[row], trial.repeat))
+    return found
+
+
+def _are_of_one_case(lines: Sequence[_Line]) -> bool:
+    """Rows with the same cells and no id differ only in the count that ends their names."""
+    return len({line.case.rpartition("-")[0] or line.case for line in lines}) == 1
+
+
 class StoredCalls:
-    """The calls of a saved run, read a trial at a time."""
+    """The calls of a saved run, read a trial at a time. Those that cannot be found or read are reported as lost."""
 
     def __init__(self, run: Run) -> None:
         self._path = calls_path(run.path) if run.path else None
-        self._trials: dict[tuple[str, int], int] = {}
-        self._shapes: dict[tuple[str, int], Shape] = {}
+        self._lines: dict[int, _Line] = {}
         self._shared: dict[str, int] = {}
-        self._run = run
-        self._names: list[str] = []
-        self._shared_text = lru_cache(maxsize=16)(lambda name: json.loads(self._line(self._shared[name]))["text"])
+        self._lost: set[int] = set()
+        self._has_shapes = self._is_damaged = False
+        self._shared_text = lru_cache(maxsize=16)(lambda name: json.loads(self._read(self._shared[name]))["text"])
         if self._path and self._path.is_file():
-            self._names = case_names(run.cases, [trial.repeat for trial in run.trials])
-            self._index(self._path)
+            lines = self._index(self._path)
+            self._has_shapes = any(line.shape for line in lines)
+            self._lines = _lines_by_row(run, lines)
+            self._find_lost(run)
 
-    def _index(self, path: Path) -> None:
-        offset = 0
+    def _index(self, path: Path) -> list[_Line]:
+        lines, offset, size = [], 0, path.stat().st_size
         with path.open("rb") as file:
-            for line in file:
+            for number, line in enumerate(file, 1):
                 try:
-                    # Only the start is parsed here: what follows it can be megabytes.
+                    # What follows the start can be megabytes. Only the last line, where a file is cut, is parsed whole.
                     bulk = b', "calls": [' if line.startswith(b'{"case"') else b', "text": '
-                    head = json.loads(line.partition(bulk)[0] + b"}")
+                    head = json.loads(line if offset + len(line) == size else line.partition(bulk)[0] + b"}")
                     if "case" in head:
-                        self._trials[head["case"], head["repeat"]] = offset
-                        if "returned" in head:
-                            self._shapes[head["case"], head["repeat"]] = Shape.from_json(head["returned"])
+                        lines.append(_Line.from_json(offset, head))
                     else:
                         self._shared[head["shared"]] = offset
-                except (ValueError, KeyError):
-                    raise UsageError(f"{path} is damaged. Delete it to use the CSV without its calls.") from None
+                except _DAMAGE:
+                    if line.strip():
+                        self._report_damage(f"line {number} is cut short or damaged")
                 offset += len(line)
+        return lines
 
-    def _line(self, offset: int) -> bytes:
+    def _report_damage(self, problem: str) -> None:
+        if not self._is_damaged:
+            log.warning(
+                f"{self._path}: {problem}. The calls that are whole are used. Restore the file to get the rest."
+            )
+        self._is_damaged = True
+
+    def _find_lost(self, run: Run) -> None:
+        """A row without a line made no call, unless it used tokens or its line may be in a damaged part."""
+        for row, trial in enumerate(run.trials):
+            if row in self._lines:
+                if self._lines[row].lost:
+                    self._lost.add(row)
+            elif self._is_damaged or trial.usage.input_tokens is not None:
+                self._lost.add(row)
+        if self._lost:
+            log.warning(
+                f"{self._path} has no calls for {len(self._lost):,} of {len(run.trials):,} rows, such as row "
+                f"{run.cases.row_numbers[min(self._lost)]}. A metric that needs their calls leaves them unscored."
+            )
+
+    def _read(self, offset: int) -> bytes:
         assert self._path
         return read_line(self._path, offset)
 
     def shape(self, row: int) -> Shape | None:
-        """Of what the task returned in this row. None where the file does not say for any."""
-        return self._shapes.get((self._names[row], self._run.trials[row].repeat), PLAIN_TEXT) if self._shapes else None
+        """Of what the task returned in this row. None where the file does not say."""
+        if row in self._lines and self._lines[row].shape:
+            return self._lines[row].shape
+        return PLAIN_TEXT if self._has_shapes and row not in self._lost else None
 
     def of(self, row: int) -> list[Call]:
-        """The calls of the run's trial in this row, in the order in which they were made."""
-        line = self._line_of(row)
-        return [self._call(stored) for stored in json.loads(line)["calls"]] if line else []
+        """The calls of the run's trial in this row, in the order in which they were made. They share their messages."""
+        if row not in self._lines:
+            return []
+        reader = _TrialReader(self._shared_text)
+        try:
+            return reader.calls(json.loads(self._read(self._lines[row].offset))["calls"])
+        except _DAMAGE:
+            self._report_damage(f"a part of the calls of case {self._lines[row].case} is missing or damaged")
+            self._lost.add(row)
+            return []
 
-    def behind_answer(self, row: int) -> CopiedCalls | None:
-        """The task's calls in this row, without the metrics', as they are stored."""
-        line = self._line_of(row)
-        if not line:
-            return None
-        stored = json.loads(line)["calls"]
-        calls = [call for call in stored if call.get("metric") is None]
-        if len(calls) < len(stored):
-            line = json.dumps(calls).encode()
-        ids = [name for name in map(bytes.decode, _SHARED_ID.findall(line)) if name in self._shared]
-        return CopiedCalls(calls, ids, self._shared_text)
+    def behind_answer(self, row: int) -> list[Call] | None:
+        """The task's calls in this row, without the metrics'. None if they are lost."""
+        calls = [call for call in self.of(row) if call.metric is None]
+        return None if row in self._lost else calls
 
-    def _line_of(self, row: int) -> bytes | None:
-        offset = self._trials.get((self._names[row], self._run.trials[row].repeat)) if self._trials else None
-        return None if offset is None else self._line(offset)
+
+class _TrialReader:
+    """Reads one trial's calls, with one object for each shared text and each message that was stored once."""
+
+    def __init__(self, shared_text: Callable[[str], str]) -> None:
+        self._shared_text = shared_text
+        self._texts: dict[str, str] = {}
+
+    def calls(self, stored: Sequence[dict[str, Any]]) -> list[Call]:
+        calls: list[Call] = []
+        for call in stored:
+            calls.append(self._call(call, calls))
+        return calls
 
     def _text(self, stored: Any) -> str:
+        if isinstance(stored, str):
+            return stored
         if isinstance(stored, list):
             return "".join(map(self._text, stored))
-        return stored if isinstance(stored, str) else str(self._shared_text(stored["shared"]))
+        name = stored["shared"]
+        if name not in self._texts:
+            self._texts[name] = self._shared_text(name)
+        return self._texts[name]
 
     def _message(self, stored: dict[str, Any]) -> Message:
         return Message(
@@ -236,10 +334,16 @@ class StoredCalls:
             stored.get("tool_call_id", ""),
         )
 
-    def _call(self, stored: dict[str, Any]) -> Call:
+    def _call(self, stored: dict[str, Any], earlier: Sequence[Call]) -> Call:
+        messages: list[Message] = []
+        for part in stored["messages"]:
+            if "call" in part:
+                messages += earlier[part["call"]].messages[part["start"] : part["stop"]]
+            else:
+                messages.append(self._message(part))
         settings, reply = stored["settings"], stored.get("reply")
         whole = {
-            "messages": [self._message(message) for message in stored["messages"]],
+            "messages": messages,
             "settings": json.loads(self._text(settings)) if list(settings) == ["shared"] else settings,
             "adjustments": stored.get("adjustments", ()),
             "reply": reply and Reply(**reply | {name: _tool_calls(reply, name) for name in _TOOL_CALLS}),

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +11,8 @@ from typing import NamedTuple
 from ..core.hashing import digest
 from ..core.numbers import read_number
 from ..core.run import Run
-from ..core.table import column_key
+from ..core.secrets import mask
+from ..core.table import Table, column_key
 from .roles import is_named_like_an_input
 
 LABEL, NOTE = "my_label", "my_note"
@@ -56,8 +58,7 @@ def lasting_case_names(run: Run) -> list[str]:
     ids = [cell.strip() for cell in run.cases.get("id")]
     if all(ids):
         return list(map(plain_id, ids))
-    own = (column_key(LABEL), column_key(NOTE))
-    columns = sorted((name for name in run.cases.columns if column_key(name) not in own), key=column_key)
+    columns = _case_columns(run.cases)
     # In a file from elsewhere, which other columns count as the case depends on a command's flags.
     inputs = list(filter(is_named_like_an_input, columns))
     repeats = [trial.repeat for trial in run.trials]
@@ -65,8 +66,32 @@ def lasting_case_names(run: Run) -> list[str]:
         columns = inputs
     if not columns:
         return [""] * len(run.trials)
-    rows = zip(*(map(canonical, run.cases.columns[name]) for name in columns), strict=True)
-    return [digest(cells)[:16] for cells in rows]
+    return list(map(_case_hash, zip(*(run.cases.columns[name] for name in columns), strict=True)))
+
+
+def _case_columns(cases: Table) -> list[str]:
+    own = (column_key(LABEL), column_key(NOTE))
+    return sorted((name for name in cases.columns if column_key(name) not in own), key=column_key)
+
+
+def _case_hash(cells: Iterable[str]) -> str:
+    return digest(tuple(map(canonical, cells)))[:16]
+
+
+class CaseAliases:
+    """For rows without an id: a hash of the whole case and one of its inputs, which a spreadsheet does not change."""
+
+    def __init__(self, cases: Table) -> None:
+        self._cases = cases
+        columns = [] if cases.find("id") else _case_columns(cases)
+        inputs = list(filter(is_named_like_an_input, columns))
+        self._groups = [columns] if columns else []
+        if inputs and inputs != columns:
+            self._groups.append(inputs)
+
+    def of(self, row: int) -> tuple[str, ...]:
+        """The row's hashes. They are of the cells as they are written, with no secret in them."""
+        return tuple(_case_hash(mask(self._cases.columns[name][row]) for name in group) for group in self._groups)
 
 
 class TrialNames:

@@ -10,12 +10,14 @@ from ...client.files import media_type_of
 from ...core.call import Attachment, Call, Message, ToolCall
 from ...core.run import Run
 from ...core.table import as_text
+from ...store.spans import Span, split_into_spans
 from .named_files import dataset_folder, files_named
 from .selection import Selection
 
 _SHARED_FROM_CHARS = 200
 _LARGEST_FILE_BYTES = 20_000_000
 _SIGNATURE_BYTES = 1500
+_MOST_TURNS_SHOWN_AGAIN = 6
 
 
 class Steps:
@@ -70,9 +72,10 @@ class Steps:
     def _calls(self, calls: Sequence[Call]) -> list[dict[str, Any]]:
         steps = []
         tool_names: dict[str, str] = {}
+        split = split_into_spans([call.messages for call in calls])
         for place, call in enumerate(calls):
             reply = call.reply
-            turns = [self._turn(turn, tool_names) for turn in _new_turns(call, calls[:place])]
+            turns = [self._turn(turn, tool_names) for turn in _new_turns(call, split[place], calls[:place])]
             step: dict[str, Any] = {"model": call.model, "metric": call.metric, "error": call.error, "turns": turns}
             if reply:
                 asked = [*reply.provider_tool_calls, *reply.tool_calls]
@@ -109,12 +112,28 @@ def _without_result(asked: ToolCall) -> ToolCall:
     return replace(asked, result=None)
 
 
-def _new_turns(call: Call, earlier: Sequence[Call]) -> Sequence[Message]:
-    """A conversation is sent again whole at each step. These are the turns that no earlier step has shown."""
+def _new_turns(call: Call, parts: Sequence[Message | Span], earlier: Sequence[Call]) -> list[Message]:
+    """A conversation is sent again whole at each step. These are the turns that no earlier step has shown.
+
+    A few turns that a request merely has in common with another, such as a system prompt, are shown again.
+    """
+    places: list[int] = []
+    start = 0
+    for part in parts:
+        length = part.stop - part.start if isinstance(part, Span) else 1
+        if length <= _MOST_TURNS_SHOWN_AGAIN:
+            places += range(start, start + length)
+        start += length
+    known = _continued_length(call, earlier)
+    return [call.messages[place] for place in places if place >= known]
+
+
+def _continued_length(call: Call, earlier: Sequence[Call]) -> int:
+    """How many of a call's messages are an earlier call's whole request and its reply."""
     for before in reversed(earlier):
         known = len(before.messages)
         if before.reply and known < len(call.messages) and call.messages[:known] == before.messages:
-            added = call.messages[known:]
-            is_the_reply = added[0].role == "assistant" and added[0].text == before.reply.text
-            return added[1:] if is_the_reply else added
-    return call.messages
+            added = call.messages[known]
+            is_the_reply = added.role == "assistant" and added.text == before.reply.text
+            return known + 1 if is_the_reply else known
+    return 0
