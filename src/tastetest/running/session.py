@@ -1,13 +1,17 @@
 """What all the work of one command shares: a gateway, a journal, and a place for the user's code."""
 
 import asyncio
+import os
+import sys
 import threading
 import traceback
 from collections.abc import Awaitable, Callable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from ..core.collector import rare_collections
 from ..core.errors import Halted, RowError, UsageError, log, shorten
@@ -16,14 +20,16 @@ from ..core.threads import running_loop, start_thread
 from ..gateway.call_store import CallStore
 from ..gateway.gateway import Gateway, Limits
 from ..gateway.interception import intercepting
+from ..gateway.scope import Scope
 from ..store.journal import Journal
-from .signals import Signals
+from .signals import Watchdog
 from .user_code import UserCode
 
 T = TypeVar("T")
 _ENGINE = str(Path(__file__).parents[1])
 _MOST_TRACEBACKS = 3
 _CLOSING_S = 5.0
+_EXIT_UNSCORED, _EXIT_INTERRUPTED = 3, 130
 
 
 @dataclass
@@ -56,12 +62,26 @@ class Session:
 
 
 def in_session(
-    work: Callable[[Session], Awaitable[T]], limits: Limits, journal: Journal | None, gateway: type[Gateway] = Gateway
+    work: Callable[[Session], Awaitable[T]],
+    limits: Limits,
+    journal: Journal | None,
+    gateway: type[Gateway] = Gateway,
+    *,
+    save_early: Callable[[bool], None] | None = None,
 ) -> tuple[T, bool]:
-    """Do `work`, and say whether it was interrupted. Then it has ended early, with whatever it had by then."""
+    """Do `work`, and say whether it was interrupted. Then it has ended early, with whatever it had by then.
+
+    If a task or metric keeps the thread for good, `work` cannot end, so another thread calls `save_early`, with
+    whether the run was interrupted. A program whose main thread is lost then exits. An interactive one, or any
+    other thread, gets an error.
+    """
     read_environment()
     user_code = UserCode(limits.timeout)
     stopped: asyncio.Future[T] = user_code.loop.create_future()
+    abandoned: Future[T] = Future()
+    is_interactive = hasattr(sys, "ps1") or bool(sys.flags.interactive)
+    needs_a_thread = running_loop() is not None  # a notebook's loop is running here
+    may_exit = threading.current_thread() is threading.main_thread() and not needs_a_thread and not is_interactive
 
     def set_stopped(error: UsageError) -> None:
         if not stopped.done():
@@ -81,26 +101,63 @@ def in_session(
         await asyncio.gather(*closing, return_exceptions=True)
         return working.result() if stopped.cancelled() else stopped.result()
 
-    def drive() -> T:
-        with rare_collections(), intercepting(stop), _loop_in_a_thread() as loop:
-            session = Session(gateway(loop, limits, journal or CallStore(), user_code.is_busy), user_code, journal)
-            try:
-                with Signals(user_code).handled(loop):
-                    return user_code.drive(main(session))
-            finally:
-                with suppress(TimeoutError):
-                    asyncio.run_coroutine_threadsafe(_close(session.gateway), loop).result(_CLOSING_S)
+    def give_up(scope: Scope) -> None:
+        # If the thread does come back, the work must not go on while it is being saved.
+        user_code.loop.call_soon_threadsafe(wait, [abandoned])
+        error = UsageError("A task or metric could not be stopped, so the run has ended early. It is still running.")
+        stop(error)
+        exit_code = _EXIT_INTERRUPTED if user_code.interrupted else _EXIT_UNSCORED
+        _abandon(user_code, scope, save_early)
+        if may_exit:
+            _exit_now(exit_code)
+        abandoned.set_exception(error)
 
-    if running_loop() is None:
-        return drive(), bool(user_code.interrupted)
-    driving = start_thread(drive)  # a notebook's loop is running here, so ours gets a thread
+    def drive(session: Session) -> T:
+        with Watchdog(user_code, give_up).watching():
+            return user_code.drive(main(session))
+
+    def drive_in_a_thread(session: Session) -> T:
+        outcomes = [abandoned, start_thread(partial(drive, session))]
+        try:
+            wait(outcomes, return_when=FIRST_COMPLETED)
+        except KeyboardInterrupt:
+            user_code.interrupt()
+            if not wait(outcomes, _CLOSING_S, FIRST_COMPLETED).done or abandoned.done():
+                raise
+        return next(outcome for outcome in outcomes if outcome.done()).result()
+
+    with rare_collections(), intercepting(stop), _loop_in_a_thread() as loop:
+        session = Session(gateway(loop, limits, journal or CallStore(), user_code.is_busy), user_code, journal)
+        try:
+            result = drive_in_a_thread(session) if needs_a_thread else drive(session)
+        finally:
+            with suppress(TimeoutError):
+                asyncio.run_coroutine_threadsafe(_close(session.gateway), loop).result(_CLOSING_S)
+    return result, bool(user_code.interrupted)
+
+
+def _abandon(user_code: UserCode, scope: Scope, save_early: Callable[[bool], None] | None) -> None:
+    """End a run whose thread the code of `scope` has kept, and save what there is."""
+    interrupted = bool(user_code.interrupted)
     try:
-        return driving.result(), bool(user_code.interrupted)
-    except KeyboardInterrupt:
-        user_code.interrupt()
-        with suppress(TimeoutError):
-            return driving.result(_CLOSING_S), True
-        raise
+        if interrupted:
+            log.error("Interrupted. A task or metric would not stop. Replies are kept, and the same command resumes.")
+        else:
+            log.error("A task or metric timed out and would not stop, so the run ends here.")
+            user_code.report_hang(scope)
+        user_code.interrupt("a task or metric would not stop")
+        if save_early:
+            save_early(interrupted)
+    except Exception as error:  # nobody is left to catch it
+        log.error(redact(f"Error: the rows so far could not be saved: {error}"))
+
+
+def _exit_now(code: int) -> NoReturn:
+    """Exit without the main thread."""
+    with suppress(OSError, ValueError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)
 
 
 @contextmanager

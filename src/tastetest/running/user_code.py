@@ -12,13 +12,15 @@ import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakKeyDictionary
 
 from ..core.errors import Halted, RowError
 from ..core.threads import in_thread, left_running
-from ..gateway.scope import BEAT_S, LoopLagMonitor, NeedsThread, Scope, current_scope
+from ..gateway.scope import BEAT_S, Aborted, LoopLagMonitor, NeedsThread, Scope, current_scope
 
 T = TypeVar("T")
 _LAST_WISHES_S = 1.0  # for the `finally` blocks of cancelled tasks
@@ -59,11 +61,24 @@ class UserCode:
         self.loop = asyncio.new_event_loop()
         self.stalls = LoopLagMonitor(self.loop)
         self.interrupted: Halted | None = None
+        self.heartbeats = 0
         self._jobs: dict[Scope, _Job] = {}
+        self._on_hang: dict[Scope, Callable[[], None] | None] = {}
+        self._task_scopes: WeakKeyDictionary[asyncio.Task[Any], Scope] = WeakKeyDictionary()
+        self.loop.set_task_factory(self._create_task)
         self._between_turns: deque[Callable[[], None]] = deque()
         self._in_between: Scope | None = None
         self._checked_at = time.perf_counter()
         self._oldest_finished = math.inf  # the start of the oldest job to have ended since that check
+
+    def _create_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
+        """Note whose each task is. Before Python 3.12, another thread cannot read a task's context."""
+        task = asyncio.Task(coroutine, loop=loop, **options)
+        context = options.get("context")
+        scope = current_scope.get() if context is None else context.get(current_scope)
+        if scope:
+            self._task_scopes[task] = scope
+        return task
 
     def drive(self, main: Coroutine[Any, Any, T]) -> T:
         """Run `main` on this thread, with all the user's code that it calls."""
@@ -100,8 +115,14 @@ class UserCode:
         self.loop.set_exception_handler(lambda loop, context: None)  # what is still pending was given up on
         self.loop.close()
 
-    async def call(self, function: Callable[[], Any], scope: Scope, place: Place) -> Result:
-        """Run a task or metric within `scope`. Whatever becomes of it is in the result."""
+    async def call(
+        self, function: Callable[[], Any], scope: Scope, place: Place, on_hang: Callable[[], None] | None = None
+    ) -> Result:
+        """Run a task or metric within `scope`. Whatever becomes of it is in the result.
+
+        If it times out and keeps this thread, there is no result, and another thread calls `on_hang`.
+        """
+        self._on_hang[scope] = on_hang
         scope.stalls, scope.may_call = self.stalls, place is not Place.BETWEEN_TURNS
         try:
             result = await self._start(function, scope, place)
@@ -120,6 +141,7 @@ class UserCode:
         finally:
             scope.ended = True
             job = self._jobs.pop(scope)
+            del self._on_hang[scope]
             if job.task:
                 job.task.cancel()
                 job.task = None  # it holds the scope, which holds the job
@@ -153,7 +175,8 @@ class UserCode:
         self.stalls.beat()
         if not self.interrupted and not job.done.done():
             self._in_between = scope
-            job.settle(context.run(_timed, function))
+            with suppress(Aborted):  # a break-in just outside the user's code, which settles the job itself
+                job.settle(context.run(_timed, function))
             self._in_between = None
 
     async def _run(self, function: Callable[[], Any], job: _Job, place: Place) -> None:
@@ -172,6 +195,7 @@ class UserCode:
 
     def _beat(self) -> None:
         now = self.stalls.beat()
+        self.heartbeats += 1
         interval = min(1.0, self.timeout / 10)
         if now >= self._checked_at + interval:
             # Time for which the loop was blocked is no fault of those who waited.
@@ -197,13 +221,23 @@ class UserCode:
         scope = self._in_between
         return bool(self.interrupted or (scope and scope.aborted))
 
+    def running_scope(self) -> Scope | None:
+        """The scope of the task or metric that is running on the loop's thread now. Any thread may ask."""
+        task = asyncio.current_task(self.loop)
+        return self._task_scopes.get(task) if task else self._in_between
+
+    def report_hang(self, scope: Scope) -> None:
+        """Tell whoever called the code of `scope` that it timed out and cannot be stopped."""
+        if on_hang := self._on_hang.get(scope):
+            on_hang()
+
     def is_busy(self) -> bool:
         """Whether any task or metric is doing something other than waiting for a call. Any thread may ask."""
         return any(not scope.pending for scope in list(self._jobs))
 
-    def interrupt(self) -> None:
+    def interrupt(self, reason: str = "the run was interrupted") -> None:
         """End every task and metric now, and start no more. A signal handler or any thread may call this."""
-        self.interrupted = self.interrupted or Halted("the run was interrupted")
+        self.interrupted = self.interrupted or Halted(reason)
         for scope in list(self._jobs):
             scope.end(self.interrupted)
 
