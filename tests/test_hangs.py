@@ -13,9 +13,10 @@ from conftest import ask, column, number_in, posix_only, questions, same, wait_u
 from provider import Fault, Reply
 
 from tastetest import Eval, complete
+from tastetest.core.errors import UsageError
 
 STUCK = """
-import asyncio, time
+import asyncio, re, signal, sqlite3, threading, time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tastetest import Eval, main
@@ -25,6 +26,14 @@ def hang(text):
         time.sleep(0.5)
         Path("hanging").touch()
         time.sleep(1e6)
+    return text
+
+database = sqlite3.connect(":memory:")
+
+def query(text):
+    if text == "2":
+        Path("hanging").touch()
+        database.execute("with recursive n(i) as (select 1 union all select i from n) select count(*) from n")
     return text
 
 def task(question):
@@ -53,6 +62,22 @@ HANGS = {
         except BaseException as error:
             if isinstance(error, GeneratorExit): raise
     return question""",
+    "metric that holds the GIL": """def good(prediction) -> bool:
+    if prediction == "2":
+        Path("hanging").touch()
+        re.match("(a+)+$", "a" * 99 + "b")
+    return True""",
+}
+UNSTOPPABLE = {
+    "metric in C": "def good(prediction) -> bool: return bool(query(prediction))",
+    "async task in C": """async def step(question): return query(question)
+async def task(question): return await asyncio.create_task(step(question))""",
+    "metric that swallows everything": """def good(prediction) -> bool:
+    while prediction == "2":
+        try:
+            while True: hang(prediction)
+        except BaseException: pass
+    return True""",
 }
 
 
@@ -67,7 +92,7 @@ def test_code_that_never_returns_is_an_error_in_its_row(code, spawn):
 
 @posix_only
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGTERM"])
-@pytest.mark.parametrize("code", HANGS.values(), ids=HANGS)
+@pytest.mark.parametrize("code", (HANGS | UNSTOPPABLE).values(), ids=HANGS | UNSTOPPABLE)
 def test_the_first_signal_ends_the_run(code, stop, spawn):
     Path("stuck.py").write_text(STUCK.format(code=code))
     default = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
@@ -79,13 +104,65 @@ def test_the_first_signal_ends_the_run(code, stop, spawn):
 
 
 @posix_only
-def test_ctrl_c_ends_even_code_that_swallows_everything(spawn):
-    code = "def good(prediction):\n    while True:\n        try: hang('2')\n        except BaseException: pass"
+def test_a_signal_that_does_not_wake_the_main_thread_ends_the_run(spawn):
+    """One that lands just before a blocking call is missed in the same way as this one, which another thread takes."""
+    code = """def good(prediction) -> bool:
+    if prediction == "2":
+        threading.Timer(0.5, signal.raise_signal, [signal.SIGTERM]).start()
+        time.sleep(1e6)
+    return True"""
     Path("stuck.py").write_text(STUCK.format(code=code))
-    process = spawn(script="stuck.py")
-    wait_until(Path("hanging").exists)
-    process.terminate()
-    assert process.wait(60) == 130
+    assert spawn("--name", "run", "--concurrency", 1, script="stuck.py").wait(60) == 130
+    assert column("run", "good") == ["1", "1", "", "", ""]
+
+
+@posix_only
+@pytest.mark.parametrize("code", UNSTOPPABLE.values(), ids=UNSTOPPABLE)
+def test_code_that_cannot_be_stopped_ends_the_run_and_the_same_command_goes_on(code, spawn):
+    Path("stuck.py").write_text(STUCK.format(code=code))
+    for scores in (["1", "1", "", "", ""], ["1", "1", "", "1", "1"]):
+        Path("hanging").unlink(missing_ok=True)
+        assert spawn("--timeout", 2, "--name", "run", "--concurrency", 1, script="stuck.py").wait(60) == 3
+        assert column("run", "good") == scores
+        assert "did not return within 2 s" in column("run", "error")[2]
+    assert not Path("hanging").exists()
+
+
+@posix_only
+@pytest.mark.parametrize("change", ["metric", "answer", "--fresh", "--timeout=3"])
+def test_a_row_that_hung_is_tried_again_after_a_change(change, spawn):
+    code = "def good(prediction) -> bool: return Path('mended').exists() or bool(query(prediction))"
+    Path("stuck.py").write_text(STUCK.format(code=code))
+    assert spawn("--timeout", 2, "--name", "run", script="stuck.py").wait(60) == 3
+    assert column("run", "response")[2] == "2"
+
+    Path("mended").touch()
+    edits = {"metric": " or False", "answer": "\ndef task(question): return question + '!'"}
+    Path("stuck.py").write_text(STUCK.format(code=code + edits.get(change, "")))
+    flags = [] if change in edits else [change]
+    assert spawn("--timeout", 2, "--name", "run", *flags, script="stuck.py").wait(60) == 0
+
+
+async def run_as_a_notebook_does(evaluation, **flags):
+    return evaluation.run(**flags)
+
+
+def test_a_notebook_outlives_code_that_cannot_be_stopped():
+    released = threading.Event()
+
+    def judged(prediction, question) -> bool:
+        return question != "question 1" or released.wait()
+
+    evaluation = Eval("e", questions(3), lambda question: "yes", [judged])
+    flags = {"timeout": 1, "name": "run", "concurrency": 1, "out": Path.cwd()}
+    try:
+        with pytest.raises(UsageError, match="could not be stopped"):
+            asyncio.run(run_as_a_notebook_does(evaluation, **flags))
+        assert column("run", "judged") == ["1", "", ""]
+        asyncio.run(run_as_a_notebook_does(evaluation, **flags))
+        assert column("run", "judged") == ["1", "", "1"]
+    finally:
+        released.set()
 
 
 @pytest.mark.parametrize("own_client", [True, False])

@@ -34,6 +34,7 @@ class Runner:
         self._answers = Answers(session.journal, plan)
         self._columns = ScoreColumns(plan.metrics)
         self._running = 0
+        self._early_ends: dict[str, Callable[[], Run]] = {}
         self.halted: Halted | None = None
         """Why some variant could make no more calls."""
 
@@ -104,19 +105,36 @@ class Runner:
                 if number % _STARTS_PER_TURN == 0:
                     await asyncio.sleep(0)
 
+        def finish() -> Run:
+            self.halted = self.halted or session.user_code.interrupted
+            if self.halted:
+                results.fill(rule.due(variant) if rule else cases, f"not run: {worker.halted or self.halted}")
+            if rule and self.halted:
+                rule.halt()  # after Ctrl-C there may be no trial left to tell it
+            if rule:
+                results.note_draw(cases)
+            return results.run(session.journal.id if session.journal else "", worker.reused_answers)
+
+        def end_early() -> Run:
+            for job, trial in worker.unfinished().items():
+                results.add(job.case, job.repeat, trial)
+                if watch:
+                    watch(variant, job.case, trial)
+            return finish()
+
+        self._early_ends[variant.name] = end_early
         try:
             async with asyncio.TaskGroup() as group:
                 await start_all(group)
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        self.halted = self.halted or session.user_code.interrupted
-        if self.halted:
-            results.fill(rule.due(variant) if rule else cases, f"not run: {worker.halted or self.halted}")
-        if rule and self.halted:
-            rule.halt()  # after Ctrl-C there may be no trial left to tell it
-        if rule:
-            results.note_draw(cases)
-        return results.run(session.journal.id if session.journal else "", worker.reused_answers)
+        run = finish()
+        self._early_ends[variant.name] = lambda: run
+        return run
+
+    def end_early(self, variant: Variant) -> Run:
+        """The variant's run as it stands. It is for another thread, once user code has kept the loop's for good."""
+        return self._early_ends[variant.name]()
 
     def _may_be_free(self, variant: Variant, case: int, repeat: int) -> bool:
         journal = self._session.journal

@@ -8,7 +8,7 @@ from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from ..core.call import Call
-from ..core.errors import Halted, UsageError
+from ..core.errors import Halted, UsageError, log
 from ..core.hashing import digest
 from ..core.run import Purpose
 from ..core.secrets import mask
@@ -23,6 +23,7 @@ from ..scoring.values import Misfit
 from .answers import Answers
 from .binding import BoundMetric
 from .format_1 import Format1Keys
+from .hangs import Hangs
 from .missed import missed_reply
 from .output import read_output, without_reasoning
 from .plan import Plan
@@ -66,6 +67,9 @@ class Worker:
         self._varied = [name for name in CALL_SETTINGS if name in variant.settings]
         self._metrics_take_calls = any(bound.from_calls for bound in plan.metrics)
         self._classifier = next((each.metric for each in plan.metrics if isinstance(each.metric, Classification)), None)
+        self._hangs = Hangs(session.journal, plan) if session.journal else None
+        self._being_scored: dict[Job, Trial] = {}
+        self._hung: tuple[Job, str | None] | None = None  # with the metric, unless it was the task
         self.halted: Halted | None = None
         self.reused_answers = 0
 
@@ -77,12 +81,14 @@ class Worker:
         judged: list[Call] = []
         if not trial.output.error:
             self._sightings.check_returned(trial.output)
+            self._being_scored[job] = trial
             behind = self._calls_behind(case, trial) if self._metrics_take_calls else ()
             scoring = [partial(self.score, bound, job, trial.output, behind, judged) for bound in plan.metrics]
             if sum(bound.is_async or bound.metric.name in self._in_threads for bound in plan.metrics) > 1:
                 scores = await asyncio.gather(*(score() for score in scoring))
             else:
                 scores = [await score() for score in scoring]
+            del self._being_scored[job]
             for bound, own in zip(plan.metrics, scores, strict=True):
                 self._columns.note(bound.metric, own)
             trial.scores = _shared(tuple(item for own in scores for item in own.items()))
@@ -94,6 +100,30 @@ class Worker:
         trial.usage, trial.calls = with_judge(trial.usage, judged), [*trial.calls, *judged]
         self._session.gateway.finish_trial(job.key)
         return trial
+
+    def unfinished(self) -> dict[Job, Trial]:
+        """The rows of a run that lost its thread: the trial that hung, and those with an answer but no scores yet."""
+        timed_out = str(TimedOut(self._session.user_code.timeout))
+        not_run = f"not run: {self._session.user_code.interrupted}"
+        trials = {}
+        for job, trial in self._being_scored.items():
+            scores = {}
+            for bound in self._plan.metrics:
+                error = timed_out if self._hung == (job, bound.metric.name) else not_run
+                scores[bound.metric.name] = Score(None, error, error)
+            trials[job] = replace(trial, scores=scores)
+        if self._hung and self._hung[1] is None:
+            job = self._hung[0]
+            trials[job] = Trial(job.repeat, Output(error=timed_out), Usage(self._variant.model or ""))
+        return trials
+
+    def _note_hang(self, job: Job, metric: str | None, arguments: Mapping[str, Any]) -> None:
+        self._hung = job, metric
+        who = f"the metric {metric}" if metric else "the task"
+        log.error(f"It is {who}, on row {self._plan.cases.row_numbers[job.case]}.")
+        if self._hangs:
+            self._hangs.remember(job.key, metric, arguments)
+            log.error("The same command goes on past that row. --fresh or another --timeout tries it again.")
 
     def _calls_behind(self, case: int, trial: Trial) -> list[Call]:
         """The calls that the model under test answered, now or in the run that is scored again."""
@@ -174,7 +204,7 @@ class Worker:
         return scores
 
     async def _attempt(
-        self, function: Callable[[], Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
+        self, function: partial[Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
     ) -> tuple[Result, Scope]:
         """Run user code and `read` what it returns. If it fails a second time on the same replies, ask anew."""
         journal = None if self._session.blames_prompt else self._session.journal
@@ -191,7 +221,10 @@ class Worker:
                 format_1_key=job.format_1_key and job.format_1_key + (metric or ""),
                 on_request=self._on_request,
             )
-            result = _read(await self._session.user_code.call(function, scope, place), read)
+            if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
+                return Result(error=TimedOut(self._session.user_code.timeout)), scope
+            on_hang = partial(self._note_hang, job, metric, function.keywords)
+            result = _read(await self._session.user_code.call(function, scope, place, on_hang), read)
             replies = [call.reply for call in scope.calls]
             if scope.fatal and not any(replies):  # the user's own client was refused, and found no way around it
                 raise scope.fatal

@@ -142,6 +142,10 @@ class Journal(CallStore):
     def has(self, key: str) -> bool:
         return key in self._index.places
 
+    def has_own(self, key: str) -> bool:
+        """Whether the run that is being resumed has it, leaving aside what `--cache` adds."""
+        return key in self._own_keys
+
     def may_have_trial(self, trial: str) -> bool:
         """Whether anything of this trial can be had without paying."""
         return self.has_format_1 or trial in self._trials

@@ -48,11 +48,14 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
         )
         format_1 = Format1Keys(plan) if journal.has_format_1 else None
         destinations = _destinations(stack, plan, journal, format_1)
+        display = ExitStack()
+        runner: Runner
 
         async def run_variants(session: Session) -> tuple[list[Run], Exception | None]:
+            nonlocal runner
             runner = Runner(session, plan, format_1)
             await runner.prepare()
-            with ExitStack() as display:
+            with display:
                 progress = start_progress(display) if start_progress else None
 
                 def watch(variant: Variant, case: int, trial: Trial) -> None:
@@ -64,12 +67,23 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
                 jobs = [runner.run(variant, order, watch=watch, rule=rule) for variant in plan.variants]
                 return await run_all(jobs), runner.halted
 
-        (runs, halted), interrupted = in_session(run_variants, options.limits, journal)
-        for variant, run in zip(plan.variants, runs, strict=True):
-            if rule:
-                rule.mark(variant, run)
-            if not interrupted or any(not trial.output.error for trial in run.trials):
-                destinations[variant.name].publish(run)
+        def publish(runs: list[Run], *, interrupted: bool) -> None:
+            for variant, run in zip(plan.variants, runs, strict=True):
+                if rule:
+                    rule.mark(variant, run)
+                if not interrupted or any(not trial.output.error for trial in run.trials):
+                    destinations[variant.name].publish(run)
+
+        def save_early(interrupted: bool) -> None:
+            display.close()
+            runs = [runner.end_early(variant) for variant in plan.variants]
+            publish(runs, interrupted=interrupted)
+            for run in runs:
+                if run.path:
+                    log.info(f"Saved: {run.path}")
+
+        (runs, halted), interrupted = in_session(run_variants, options.limits, journal, save_early=save_early)
+        publish(runs, interrupted=interrupted)
         unscored = sum(not trial.scored for run in runs for trial in run.trials)
         log.debug(f"Ended with {unscored} rows unscored.")
         retryable = unscored - sum(bool(trial.output.error) for run in plan.stored.values() for trial in run.trials)

@@ -1,0 +1,41 @@
+"""The tasks and metrics that ended a run by never giving its thread back, so that a repeat can go on past them."""
+
+import time
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from ..core.fingerprint import fingerprint
+from ..core.hashing import digest
+from ..store.journal import Journal
+from .plan import Plan
+from .source import source_hash
+
+
+class Hangs:
+    def __init__(self, journal: Journal, plan: Plan) -> None:
+        self._journal, self._plan = journal, plan
+        self._started_at = time.time()
+
+    def remember(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> None:
+        """Note that this metric, or with None the task, hung in this trial."""
+        self._journal.remember_failure(f"{trial}-hung")
+        self._journal.remember_failure(self._key(trial, metric, arguments))
+
+    def is_known(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> bool:
+        """Whether the same code hung on the same arguments and timeout, in the run that is being resumed."""
+        # The first key spares every other trial the hashing.
+        return self._journal.has_own(f"{trial}-hung") and self._journal.has_own(self._key(trial, metric, arguments))
+
+    def _key(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> str:
+        metric_hashes = {bound.metric.name: bound.metric.hash for bound in self._plan.metrics}
+        code = metric_hashes[metric] if metric else self._task_hash
+        return f"{trial}-hung-{digest(metric, code, fingerprint(arguments), self._plan.options.limits.timeout)}"
+
+    @cached_property
+    def _task_hash(self) -> str:
+        """Files come first, because a fingerprint made in mid-run also takes in the state of the app's objects."""
+        plan = self._plan
+        assert plan.task
+        function = plan.task.function
+        return source_hash(function, plan.project, plan.folder, self._started_at) or fingerprint(function)
