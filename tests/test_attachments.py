@@ -95,3 +95,12 @@ def test_the_pieces_of_a_body_add_up_to_its_json(data):
     values = st.recursive(leaves, lambda inner: st.lists(inner) | st.dictionaries(st.text(), inner), max_leaves=8)
     body = {"messages": data.draw(values)}
     assert b"".join(encode(body)) == json.dumps(body).encode()
+
+
+def test_gemini_gets_a_pdf_as_an_image_url(provider, monkeypatch):
+    monkeypatch.setenv("GEMINI_BASE_URL", f"{provider.url}/v1")
+    monkeypatch.setenv("GEMINI_API_KEY", "its-own-key")
+    path = write("a.pdf", "application/pdf")
+    asyncio.run(complete("Read", model="gemini-3.5-flash", files=[path]))
+    url = f"data:application/pdf;base64,{base64.b64encode(path.read_bytes()).decode()}"
+    assert provider.calls[0].turns[0]["content"][0] == {"type": "image_url", "image_url": {"url": url}}

@@ -6,13 +6,15 @@ from typing import Any
 import pytest
 from conftest import ask, column, number_in, questions, same
 from provider import Fault, Reply
-from pydantic import BaseModel, create_model
+from pydantic import BaseModel, RootModel, create_model
 
 from tastetest import Eval, complete
+from tastetest.client.routing import route
 from tastetest.core.errors import RowError, UsageError
 from tastetest.gateway.call_store import CallStore
 from tastetest.gateway.gateway import Gateway, Limits
 from tastetest.gateway.scope import Scope, current_scope
+from tastetest.protocols.question import json_type
 
 MODELS = ["gpt-4o", "gpt-6-luna", "claude-sonnet-5-5"]
 every_protocol = pytest.mark.parametrize("model", MODELS)
@@ -158,3 +160,104 @@ def test_a_prompt_that_ollama_cut_is_an_error_and_is_asked_again_later(cli, prov
     context = 32768
     assert cli("--model", "ollama/llama3", "--name", "cut", on=long).code == 0
     assert sorted(map(number_in, provider.calls)) == [0, 0, 1]
+
+
+@pytest.mark.parametrize("tools", [None, [look]])
+@pytest.mark.parametrize(
+    "said",
+    [
+        "Unsupported value: 'temperature' does not support 0 with this model. Only the default (1) value is supported.",
+        "Unsupported parameter: 'temperature' is not supported with this model.",
+        "'temperature' is not supported unless reasoning_effort is 'none'.",
+    ],
+)
+def test_gpt_runs_without_a_temperature_only_where_it_takes_none(said, tools, provider):
+    def respond(call):
+        reasons = call.body.get("reasoning_effort") != "none"
+        return Fault(400, said, "unsupported_value") if reasons and call.body.get("temperature", 1) != 1 else "yes"
+
+    provider.respond = respond
+    cold = {"temperature": 0, "effort": "low", "tools": tools}
+    scope = in_scope(cold, cold, cold | {"effort": "none"}, cold | {"temperature": 1}, model="gpt-6-luna")
+    assert provider.calls[0].protocol == ("responses" if tools else "chat")
+    assert [call.body.get("temperature") for call in provider.calls] == [0, None, None, 0, 1]
+    assert [call.adjustments for call in scope.calls] == [("without temperature",)] * 2 + [()] * 2
+    with pytest.raises(UsageError, match="takes no temperature"):
+        in_scope({"tools": tools}, model="gpt-6-luna", settings={"temperature": 0})
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "input length and `max_tokens` exceed context limit: 190000 + 16000 > 200000",
+        "'max_tokens' is too large: 16000. This model's maximum context length is 20000 tokens, and you sent 5000",
+    ],
+)
+def test_a_long_input_fails_alone_and_the_others_keep_their_cap(said, provider):
+    provider.respond = lambda call: Fault(400, said) if call.system and call.body["max_tokens"] > 4096 else "yes"
+    long, short = in_scope({"system": "long"}, {}, model="claude-sonnet-5-5").calls
+    assert said in long.error
+    assert (short.reply.text, short.adjustments) == ("yes", ())
+    assert [call.body["max_tokens"] for call in provider.calls] == [16_000] * 2
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        "max_tokens: 16000 > 8192, which is the maximum allowed number of output tokens for claude-old",
+        "'max_tokens' is too large: 16000. This model's maximum context length is 8192 tokens, and your input has 9",
+    ],
+)
+def test_a_model_that_never_takes_the_default_cap_gets_a_lower_one(said, provider):
+    provider.respond = lambda call: Fault(400, said) if call.body["max_tokens"] > 8192 else "yes"
+    scope = in_scope({}, {}, model="claude-old")
+    assert [call.body["max_tokens"] for call in provider.calls] == [16_000, 4096, 4096]
+    assert all(call.adjustments == ("with a lower cap on output tokens",) for call in scope.calls)
+
+
+def test_the_highest_effort_goes_to_responses_for_openais_own_models(provider):
+    asked = [("gpt-6-luna", "max"), ("gpt-6-luna", "high"), ("deepseek-v4", "max")]
+    in_scope(*({"model": model, "effort": effort} for model, effort in asked))
+    assert [call.protocol for call in provider.calls] == ["responses", "chat", "chat"]
+    assert provider.calls[0].body["reasoning"] == {"effort": "max"}
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        "",
+        "/openai",
+        "/openai/",
+        "/openai/v1/",
+        "/openai/v1/chat/completions",
+        "/openai/responses?api-version=2025-04-01-preview",
+        "/openai/deployments/prod/chat/completions?api-version=2025-01-01-preview",
+    ],
+)
+def test_any_form_of_an_azure_endpoint_reaches_its_api(path, provider, monkeypatch):
+    monkeypatch.setenv("AZURE_OPENAI_ENDPOINT", provider.url + path)
+    monkeypatch.setenv("AZURE_OPENAI_API_KEY", "its-own-key")
+    assert route("azure/prod").url == f"{provider.url}/openai/v1/"
+    in_scope({}, model="azure/prod")
+    assert [call.body["model"] for call in provider.calls] == ["prod"]
+
+
+@every_protocol
+def test_a_refused_schema_for_a_list_falls_back_to_the_prompt_alone(model, provider):
+    provider.respond = lambda call: Fault(400, "Invalid schema: the root must be an object") if call.schema else "[]"
+    in_scope({"schema": RootModel[list[str]], "tools": [look]}, model=model)
+    _, retry = provider.calls
+    assert not retry.body.keys() & {"response_format", "text", "output_config"}
+    assert "one JSON array" in retry.system
+
+
+class Tree(BaseModel):
+    branches: list["Tree"]
+
+
+@pytest.mark.parametrize(
+    ("root", "expected"),
+    [(Tree, "object"), (Answer | Verdict, "object"), (list[Tree], "array"), (int, "integer"), (Tree | None, "value")],
+)
+def test_the_json_type_of_a_schema(root, expected):
+    assert json_type(RootModel[root]) == expected

@@ -11,7 +11,7 @@ import pytest
 from conftest import column, questions, same
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from provider import Fault, Reply
+from provider import KEY, Fault, Reply
 from pydantic import BaseModel
 
 from tastetest import Eval, complete
@@ -190,9 +190,101 @@ def unusable(lock: threading.Thread):
         ({"tools": [unusable]}, "cannot be described"),
         ({"tools": [add], "max_steps": 0}, "1 or more"),
         ({"extra": {"seed": object()}}, "cannot be sent as JSON"),
+        ({"extra": {"background": True}}, "Take background out"),
     ],
 )
 def test_what_cannot_work_is_refused_before_any_call(options, cause, provider):
     with pytest.raises(UsageError, match=cause):
         call("gpt-4o", **options)
     assert not provider.calls
+
+
+@every_protocol
+def test_the_model_gets_what_a_tool_returned_but_no_key_from_its_exception(model, provider):
+    def read():
+        return f"found {KEY}"
+
+    def fail():
+        raise ValueError(f"bad key {KEY}")
+
+    provider.respond = calls_then("done", ("read", {}), ("fail", {}))
+    call(model, tools=[read, fail])
+    sent = provider.calls[1].raw.decode()
+    assert f"found {KEY}" in sent
+    assert "bad key" in sent
+    assert sent.count(KEY) == 1
+
+
+CLAUDE = "claude-sonnet-5-5"
+SEARCH = {"type": "server_tool_use", "id": "srv_1", "name": "web_search", "input": {"query": "capital"}}
+FOUND = {"type": "web_search_tool_result", "tool_use_id": "srv_1", "content": "It is Paris."}
+BEFORE_THE_PAUSE = [{"type": "text", "text": "Let me look."}, SEARCH]
+
+
+def message(content, stop_reason, **fields):
+    usage = {"input_tokens": 10, "output_tokens": 3}
+    return Fault(200, raw=json.dumps({"content": content, "stop_reason": stop_reason, "usage": usage, **fields}))
+
+
+def pause_once(sent):
+    if len(sent.turns) == 1:
+        return message(BEFORE_THE_PAUSE, "pause_turn", container={"id": "box_1"})
+    return message([FOUND, {"type": "text", "text": "yes"}], "end_turn")
+
+
+@pytest.mark.parametrize("tools", [None, [add]])
+def test_a_paused_turn_is_sent_back_and_goes_on(tools, provider):
+    provider.respond = pause_once
+    reply = call(CLAUDE, tools=tools)
+    assert (reply.text, reply.finish_reason, reply.input_tokens, reply.output_tokens) == ("yes", "stop", 20, 6)
+    assert [(made.name, made.result) for made in reply.provider_tool_calls] == [("web_search", "It is Paris.")]
+    _, second = provider.calls
+    assert second.turns[1:] == [{"role": "assistant", "content": BEFORE_THE_PAUSE}]
+    assert second.body["container"] == "box_1"
+
+
+@pytest.mark.parametrize("model", ["gpt-4o", CLAUDE])
+def test_pauses_count_as_steps(model, cli, provider):
+    async def task(question):
+        return (await complete(question, max_steps=3)).text
+
+    provider.respond = lambda _: Reply("Still looking.", finish="pause_turn")
+    cli("--model", model, "--name", "run", on=Eval("e", questions(1), task, [same]))
+    assert column("run", "finish_reason") == ["max_steps"]
+    assert [len(sent.turns) for sent in provider.calls] == [1, 2, 3]
+
+
+def test_a_paused_turn_is_replayed_and_metrics_see_all_its_steps(cli, provider):
+    seen = []
+
+    async def task(question):
+        return (await complete(question)).text
+
+    def searched(transcript, tool_calls) -> bool:
+        seen.append((transcript, tool_calls))
+        return bool(tool_calls)
+
+    provider.respond = pause_once
+    for name in ("live", "replayed"):
+        on = Eval("e", questions(1), task, [same, searched])
+        assert cli("--model", CLAUDE, "--name", name, "--cache", on=on).code == 0
+        assert (column(name, "same"), column(name, "finish_reason")) == (["1"], ["stop"])
+    assert len(provider.calls) == 2
+    assert seen[0] == seen[-1]
+    transcript, tool_calls = seen[0]
+    assert [(made.name, made.result) for made in tool_calls] == [("web_search", "It is Paris.")]
+    assert [made for turn in transcript for made in turn.tool_calls] == tool_calls
+    assert transcript[1].text.startswith("Let me look.")
+    assert transcript[-1].text == "yes"
+
+
+def test_a_call_of_a_tool_from_extra_is_returned_and_not_run(provider):
+    provider.respond = calls_then("done", ("add", {"a": 1}))
+    reply = call("gpt-4o", extra={"tools": [{"type": "function", "function": {"name": "add"}}]})
+    assert (reply.finish_reason, reply.tool_calls[0].result, len(provider.calls)) == ("tool_calls", None, 1)
+
+
+def test_a_fallback_in_any_step_shows_in_the_whole_reply(provider):
+    fallback = {"type": "fallback", "to": {"model": "claude-other"}}
+    provider.respond = lambda sent: message([fallback], "pause_turn") if len(sent.turns) == 1 else "yes"
+    assert call(CLAUDE).answered_by == "claude-other"

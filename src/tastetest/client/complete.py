@@ -57,7 +57,8 @@ async def complete(
 
     `tools` are plain functions, which are run whenever the model calls them, on a resume too. The reply has the
     totals and the `.tool_calls` of all steps. If the model still calls a tool in the last of its `max_steps`
-    replies, that tool is not run and `finish_reason` is `max_steps`.
+    replies, that tool is not run and `finish_reason` is `max_steps`. A turn that the provider pauses (`pause_turn`)
+    is continued, with or without `tools`, and each reply counts as a step.
     """
     turns = [{"role": "user", "content": message}] if isinstance(message, str) else [dict(turn) for turn in message]
     if turns and turns[0].get("role") == "system":
@@ -75,10 +76,7 @@ async def complete(
         _check(question, max_steps)
     except UsageError as error:
         scope.abort(error)
-    if question.tools:
-        return await run_loop(partial(_ask, scope, model), question, max_steps)
-    answer, _ = await _ask(scope, model, question)
-    return answer.reply
+    return await run_loop(partial(_ask, scope, model), question, max_steps)
 
 
 def _checked_extra(extra: Mapping[str, Any]) -> dict[str, Any]:
@@ -95,10 +93,15 @@ def _check(question: Question, max_steps: int) -> None:
         raise UsageError("files= go with the last user turn, and there is none. Add one.")
     if question.tools and "tools" in (question.extra or ()):
         raise UsageError("extra= would replace the functions in tools=. Give tools in only one of the two.")
+    if question.extra and question.extra.get("background"):
+        raise UsageError(
+            "complete() cannot wait for a background job, so it would return no answer. "
+            "Take background out of extra=, and raise --timeout if the reply is slow."
+        )
 
 
 def _with_settings(question: Question, scope: Scope, model: str | None) -> Question:
-    """The run's settings win over the call's own, in a task's calls to the model under test."""
+    """Apply the run's `--set` values, if this is a task's call to the model under test."""
     if not (scope.settings or scope.varied) or scope.metric is not None:
         return question
     if model and scope.model and not is_same_model(scope.model, model):
@@ -113,7 +116,7 @@ def _with_settings(question: Question, scope: Scope, model: str | None) -> Quest
 
 
 async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Answer, ClientProtocol]:
-    """Make one call. The protocol is that of its answer, which may not be the one that was tried first."""
+    """Make one call. Returns the answer and its protocol, since a request can change protocol on a retry."""
     made: list[Request] = []
 
     def make_request() -> Request:

@@ -1,14 +1,16 @@
-"""What a hosted model does not take: known beforehand from the tables here, or learned from its refusals."""
+"""The features that a hosted model lacks. Some are known from the tables here, and the rest from its errors."""
 
+import json
 import re
 from collections.abc import Collection, Container
+from urllib.parse import urlsplit
 
 from ..core.errors import log
-from ..gateway.providers import Route
+from ..gateway.providers import OPEN_WEIGHTS, Route, maker_of
 from ..protocols.base import ClientProtocol
 from ..protocols.chat import CHAT
 from ..protocols.messages import MESSAGES
-from ..protocols.question import Question, is_open_ended
+from ..protocols.question import Question, is_open_ended, json_type
 from ..protocols.responses import RESPONSES
 
 _OPENAI_ITSELF = ("openai", "azure")
@@ -17,7 +19,6 @@ _TOOLS_NEED_RESPONSES = re.compile(r"(?:ft:)?gpt-(?:5\.[6-9]|[6-9])")
 _TAKES_NO_TEMPERATURE = re.compile(r"claude-[a-z]+-[5-9]")
 # These hold every reply to the schema, so that the model could never call a tool.
 _SCHEMA_SHUTS_OUT_TOOLS = ("ollama",)
-_SCHEMA_FEATURES = frozenset({"json_schema", "json_object"})
 _EFFORT_REFUSED = re.compile(
     r"(?:reasoning|output_config).effort|effort (?:level|parameter)|(?:invalid|unknown|unsupported) (?:effort|think)"
     r"|not support\w* .{0,30}(?:effort|thinking|reasoning)|(?:effort|thinking level).{0,40}(?:not supported|invalid)"
@@ -25,36 +26,42 @@ _EFFORT_REFUSED = re.compile(
 
 
 class Features:
-    """Those of one model at one address. `revision` grows whenever something is learned."""
+    """What one model at one address supports.
+
+    What we learn from a request applies only to requests with the same options. A model may reject a temperature at
+    one effort and take it at another, or take a schema only if there are no tools.
+    """
 
     def __init__(self, route: Route) -> None:
         self._route = route
         self.revision = 0
-        self._lacking: set[str] = set()
-        self._lacking_by_schema: dict[object, set[str]] = {}
-        self._protocols: dict[bool, ClientProtocol] = {}  # by whether there are tools
+        """Grows whenever something is learned, so that a queued request can tell that it is out of date."""
+        self._always_lacking = _known_to_lack(route)
+        self._rejected: dict[object, set[str]] = {}  # by options
+        self._protocols: dict[object, ClientProtocol] = {}  # by options
         self._accepted_efforts: set[str] = set()
-        if route.provider.name not in _OPENAI_ITSELF:
-            self._lacking.add("max_completion_tokens")
-        if route.provider.name == "anthropic" and _TAKES_NO_TEMPERATURE.match(route.model):
-            self._lacking.add("temperature")
+        self._logged: set[str] = set()
 
     def protocol(self, question: Question) -> ClientProtocol:
-        """The protocol in which to ask. A tool loop stays in the one that it began in."""
-        provider = self._route.provider.name
-        if provider == "anthropic":
+        """The protocol in which to ask. Later steps use the same one as the first."""
+        if self._route.provider.name == "anthropic":
             return MESSAGES
         if question.steps:
             return RESPONSES if question.steps[0].path == RESPONSES.endpoint else CHAT
-        if learned := self._protocols.get(bool(question.tools)):
+        if learned := self._protocols.get(_options(question)):
             return learned
-        reasons_with_tools = question.tools and question.effort != "none"
-        if reasons_with_tools and provider in _OPENAI_ITSELF and _TOOLS_NEED_RESPONSES.match(self._route.model):
-            return RESPONSES
-        return CHAT
+        return RESPONSES if self._needs_responses(question) else CHAT
+
+    def _needs_responses(self, question: Question) -> bool:
+        provider, model = self._route.provider.name, self._route.model
+        if provider not in _OPENAI_ITSELF:
+            return False
+        if question.effort == "max":  # OpenAI's own models reject it in Chat, but others at OPENAI_BASE_URL may not
+            return provider == "azure" or (maker_of(model) == "openai" and not OPEN_WEIGHTS.match(model))
+        return bool(question.tools and question.effort != "none" and _TOOLS_NEED_RESPONSES.match(model))
 
     def other_protocol(self, tried: ClientProtocol, status: int | None, said: str) -> ClientProtocol | None:
-        """The protocol to try after this failure: the one that it names, or Chat for a proxy that has no other."""
+        """The protocol to try next, if an error says that Responses is required, or is not there."""
         if tried is CHAT and status in (400, 404) and "v1/responses" in said:
             return RESPONSES
         if tried is RESPONSES and status in (404, 405, 501) and "model" not in said:
@@ -63,41 +70,55 @@ class Features:
 
     def lacking(self, question: Question) -> set[str]:
         """The optional features that a request for this question must do without."""
-        lacking = set(self._lacking)
+        lacking = self._always_lacking.union(self._rejected.get(_options(question), ()))
         if question.schema:
-            lacking.update(self._lacking_by_schema.get(_schema_key(question), ()))
             if is_open_ended(question.schema):
                 lacking.add("json_schema")
+            if json_type(question.schema) != "object":  # JSON mode can only write an object
+                lacking.add("json_object")
             if question.tools and self._route.provider.name in _SCHEMA_SHUTS_OUT_TOOLS:
-                lacking |= _SCHEMA_FEATURES
+                lacking |= {"json_schema", "json_object"}
         return lacking
 
     def rejects_effort(self, question: Question, said: str) -> bool:
-        """Whether a 400 is about the effort. One that has been answered before is not to blame."""
+        """Whether a 400 is about the effort. It is not if the model has accepted that effort before."""
         if question.effort is None or str(question.effort) in self._accepted_efforts:
             return False
         return bool(_EFFORT_REFUSED.search(said))
 
-    def learn(self, question: Question, given_up: Collection[str], protocol: ClientProtocol | None) -> None:
-        """Note that a request was answered, after it gave up these features or changed to this protocol."""
+    def learn(self, question: Question, dropped: Collection[str], protocol: ClientProtocol | None) -> None:
+        """Note that a request succeeded after it dropped these features, or switched to this protocol."""
         if question.effort is not None:
             self._accepted_efforts.add(str(question.effort))
-        if protocol and self._protocols.get(bool(question.tools)) is not protocol:
-            self._protocols[bool(question.tools)] = protocol
+        if protocol:
+            self._protocols[_options(question)] = protocol
             self.revision += 1
-        for feature in given_up:
-            known = self._lacking
-            if feature in _SCHEMA_FEATURES:
-                known = self._lacking_by_schema.setdefault(_schema_key(question), set())
-            if feature not in known:
-                known.add(feature)
-                self.revision += 1
+        for feature in dropped:
+            self._rejected.setdefault(_options(question), set()).add(feature)
+            self.revision += 1
+            if feature not in self._logged:
+                self._logged.add(feature)
                 log.info(f"{self._route.model}: going on without {feature}, which it refused.")
 
 
-def _schema_key(question: Question) -> object:
-    """Some servers take a schema, or tools, but not both."""
-    return question.schema, bool(question.tools)
+def _known_to_lack(route: Route) -> set[str]:
+    provider, host = route.provider.name, urlsplit(route.url).hostname or ""
+    lacking = set()
+    if provider not in _OPENAI_ITSELF:
+        lacking.add("max_completion_tokens")
+    if provider == "anthropic" and _TAKES_NO_TEMPERATURE.match(route.model):
+        lacking.add("temperature")
+    if provider == "gemini" or host.endswith(".googleapis.com"):
+        lacking.add("file_part")  # it takes a PDF as an image
+    return lacking
+
+
+def _options(question: Question) -> object:
+    """How a question is asked, apart from its content."""
+    extra = json.dumps(question.extra) if question.extra else ""
+    # As text, since a caller may pass a value that cannot be hashed.
+    settings = repr((question.temperature, question.max_tokens, question.effort))
+    return question.schema, bool(question.tools), settings, extra
 
 
 def adjustments(question: Question, without: Container[str]) -> tuple[str, ...]:
@@ -107,6 +128,6 @@ def adjustments(question: Question, without: Container[str]) -> tuple[str, ...]:
         found.append("without temperature")
     if question.schema and "json_schema" in without:
         found.append(f"with the schema {question.schema.__name__} in the prompt, not enforced")
-    if question.max_tokens is None and "room" in without:
+    if question.max_tokens is None and "high_max_tokens" in without:
         found.append("with a lower cap on output tokens")
     return tuple(found)

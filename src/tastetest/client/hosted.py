@@ -1,4 +1,4 @@
-"""Hosted models, as `complete()` reaches them: the SDK's headers and a body that we write, over aiohttp."""
+"""How `complete()` calls a hosted model: we write the body, take the headers from the SDK, and send with aiohttp."""
 
 import asyncio
 import json
@@ -32,7 +32,10 @@ _ENCODER = json.JSONEncoder(check_circular=False)
 
 
 class HostedModel:
-    """The SDK's own request path is left out: it retries by itself, and costs more CPU than the request."""
+    """The connection to one hosted model.
+
+    We do not send through the provider's SDK, because it retries by itself and is slow.
+    """
 
     def __init__(self, route: Route) -> None:
         self.route = route
@@ -41,7 +44,7 @@ class HostedModel:
         self.features = Features(route)
         self.headers: dict[str, str] = {}
         self._session: aiohttp.ClientSession | None = None
-        self._cache_written: dict[int, asyncio.Event | None] = {}
+        self._cache_writes: dict[int, asyncio.Event | None] = {}  # by the hash of a system prompt; None after one use
         base = URL(route.url)
         self._url = base.with_user(None)
         self._urls: dict[ClientProtocol, URL] = {
@@ -55,14 +58,14 @@ class HostedModel:
         return HostedRequest(self, name, question)
 
     def open(self) -> aiohttp.ClientSession:
-        """Get ready to connect, once. Importing an SDK can take seconds, so do this before timing any call."""
+        """The HTTP session, made on first use. Call this before timing a request: importing an SDK takes seconds."""
         if self._session is None:
             self.headers = self._headers()
             certificates = httpx2.create_ssl_context() if self._url.scheme == "https" else True
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, ssl=certificates),
                 cookie_jar=aiohttp.DummyCookieJar(),
-                # Found once: `trust_env` would look for it in a thread on every call.
+                # Not `trust_env`, which would look up the proxy in a thread on every call.
                 proxy=None if proxy_bypass(self._url.host or "") else _proxy_for(self._url.scheme),
             )
         return self._session
@@ -77,7 +80,7 @@ class HostedModel:
                 given = {**claude.auth_headers, **claude.default_headers}
         else:
             given = {"authorization": f"Bearer {key}", "user-agent": "tastetest"}
-            # The SDK adds what OPENAI_* variables hold, such as an organisation, and that is for OpenAI alone.
+            # The SDK makes headers from OPENAI_* variables, such as the organisation. Only OpenAI may get these.
             if self.route.provider.name == "openai" and _has_openai_settings():
                 import openai
 
@@ -112,22 +115,23 @@ class HostedModel:
 
     @asynccontextmanager
     async def caching(self, system: str, *, batch: bool) -> AsyncIterator[bool]:
-        """Whether to have a system prompt cached.
+        """Yield whether this request should have the provider cache its system prompt.
 
-        Writing the cache costs extra, so it waits for a second use, and one call writes while the rest wait.
+        A cache write costs extra, so the first request with a prompt does not cache it. The second does, and later
+        ones wait until it has finished, so that they read the cache. In a batch nothing waits.
         """
-        prefix = hash(system)
-        shared = prefix in self._cache_written
-        written = self._cache_written.setdefault(prefix, None)
-        if written:
-            await written.wait()
-        elif shared and not batch:
-            written = self._cache_written[prefix] = asyncio.Event()
+        key = hash(system)
+        is_repeated = key in self._cache_writes
+        write_done = self._cache_writes.setdefault(key, None)
+        if write_done:
+            await write_done.wait()
+        elif is_repeated and not batch:
+            write_done = self._cache_writes[key] = asyncio.Event()
         try:
-            yield shared
+            yield is_repeated
         finally:
-            if written:
-                written.set()
+            if write_done:
+                write_done.set()
 
     async def close(self) -> None:
         if self._session:
@@ -140,7 +144,7 @@ def _limits(timeout: float) -> aiohttp.ClientTimeout:
 
 
 def _has_openai_settings() -> bool:
-    """Without any, the SDK has no header to add, and importing it would take a third of a small run."""
+    """Whether a variable is set from which the SDK may make a header. If none is, we skip its slow import."""
     names = {name for name, value in os.environ.items() if name.startswith("OPENAI_") and value}
     return bool(names - {"OPENAI_API_KEY", "OPENAI_BASE_URL"})
 
@@ -156,23 +160,28 @@ _REJECTED = (400, 422, 501)
 
 
 class HostedRequest(Request):
-    """What it gives up holds for other requests only once it is answered, which shows that that was the cause."""
+    """One request of `complete()` to a hosted model.
+
+    If the server rejects an optional feature, retry without it. Disable it for other requests only if that retry
+    succeeds.
+    """
 
     protocol: ClientProtocol
 
     def __init__(self, host: HostedModel, name: str, question: Question) -> None:
         self._host, self._features, self._question = host, host.features, question
         self._cached = self._switched = False
-        self._given_up: set[str] = set()
+        self._dropped: set[str] = set()
         self.route, self.model = host.route, name
         self.identity = host.identity, question.identity()
         self.protocol = self._features.protocol(question)
         self._write()
 
     def _write(self) -> None:
+        """Write the body, leaving out the features that the model is known to lack or has just rejected."""
         question = self._question
         self._revision = self._features.revision
-        without = self._features.lacking(question) | self._given_up
+        without = self._features.lacking(question) | self._dropped
         if "temperature" in without and "temperature" in question.required and question.temperature is not None:
             raise UsageError(
                 f"{self.model} takes no temperature, so that setting would change nothing. "
@@ -185,7 +194,7 @@ class HostedRequest(Request):
             cache_system(self.body)
 
     async def send(self, timeout: float) -> Response:
-        if self._revision != self._features.revision:  # another call found something out while this one waited
+        if self._revision != self._features.revision:  # we learned more about the model while this was queued
             if not self._switched:
                 self.protocol = self._features.protocol(self._question)
             self._write()
@@ -207,39 +216,42 @@ class HostedRequest(Request):
             yield
 
     def revise(self, failure: CallFailure) -> bool:
-        """Change protocol, or give up an optional feature. UsageError if what was refused is not optional."""
+        """Switch protocol or drop an optional feature, if the failure calls for it. Returns whether to retry.
+
+        Raises UsageError if the model rejects the effort, or a setting that the run is testing.
+        """
         question, said = self._question, complaint(failure)
         other = self._features.other_protocol(self.protocol, failure.status, said)
         if other and not self._switched and not question.steps:
             self.protocol, self._switched = other, True
         elif failure.status not in _REJECTED:
             return False
+        # Before the effort, which an error about the temperature may mention too.
+        elif (feature := self.protocol.refused_feature(question, self.body, said)) and feature not in self._dropped:
+            self._dropped.add(feature)
         elif self._features.rejects_effort(question, said):
             raise UsageError(
                 f"{self.model} does not take the effort '{question.effort}'. "
                 f"Choose another, or leave it out. ({describe(failure)})"
             )
         else:
-            feature = self.protocol.refused_feature(question, self.body, said)
-            if feature is None or feature in self._given_up:
-                return False
-            self._given_up.add(feature)
+            return False
         self._write()
         return True
 
     def as_answer(self, response: Response) -> Response:
-        """An error that is really a refusal or a cut-off is scored like one."""
+        """Turn an error that means a refusal or a cut-off into that reply, so that it is scored."""
         return error_as_answer(self, response)
 
     def read(self, response: Response) -> Reply:
         reply = self._read_in_either_protocol(response)
         if self.route.provider.name == "ollama":
             refuse_cut_prompt(self.body, reply, response)
-        self._features.learn(self._question, self._given_up, self.protocol if self._switched else None)
+        self._features.learn(self._question, self._dropped, self.protocol if self._switched else None)
         return reply
 
     def _read_in_either_protocol(self, response: Response) -> Reply:
-        """A reply from the journal is in the protocol that its run ended up with, which this run has yet to learn."""
+        """Read the reply as Chat or as Responses. A replayed one may come from a run that had switched protocol."""
         try:
             return super().read(response)
         except CallFailure:
@@ -263,7 +275,11 @@ _NEAR_TOKENS = 5
 
 
 def refuse_cut_prompt(body: dict[str, Any], reply: Reply, response: Response) -> None:
-    """Raise a CallFailure, which is not retried, if the reply answers only a part of the prompt in `body`."""
+    """Raise a CallFailure, which is not retried, if Ollama silently cut the prompt to fit its context.
+
+    The sign is a count of input tokens that is too low for the text. We need less evidence if that count is also a
+    usual context length.
+    """
     read = reply.input_tokens or 0
     if read < _SMALLEST_CONTEXT:
         return

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 from ..core.errors import UsageError, log
 from ..gateway.gateway import Gateway
@@ -43,8 +43,8 @@ def route(name: str) -> Route:
     url = own_url or provider.url
     if urlsplit(url).scheme not in ("http", "https") or not urlsplit(url).hostname:
         raise UsageError(f"Set {provider.url_variable} to the server's address, starting with https:// or http://.")
-    if provider.name == "azure" and "/openai/" not in url:
-        url = url.rstrip("/") + "/openai/v1/"
+    if provider.name == "azure":
+        url = _azure_base_url(url)
     if provider.name == "ollama" and "/v1" not in urlsplit(url).path:
         url = url.rstrip("/").removesuffix("/api") + "/v1"
     self_hosted = False
@@ -53,6 +53,16 @@ def route(name: str) -> Route:
         biller = provider_at(url, model, provider.name)
         provider = replace(provider, priced_as=biller.priced_as, replies_tell_price=biller.replies_tell_price)
     return Route(provider, model, url, key_optional=self_hosted or not provider.key_variable)
+
+
+def _azure_base_url(endpoint: str) -> str:
+    """The base URL of Azure's v1 API, from a resource's address or from the whole URL that the portal shows."""
+    parts = urlsplit(endpoint)
+    resource, _, rest = f"{parts.path.rstrip('/')}/".partition("/openai/")
+    if rest and not rest.endswith(("chat/completions/", "responses/")):
+        return endpoint  # already a base URL
+    query = [(name, value) for name, value in parse_qsl(parts.query) if name != "api-version"]  # v1 has no dated one
+    return parts._replace(path=resource.rstrip("/") + "/openai/v1/", query=urlencode(query)).geturl()
 
 
 class Models:

@@ -12,10 +12,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ..core.call import Reply, ToolCall, total
 from ..core.errors import Halted, UsageError, shorten
 from ..core.hashing import digest
-from ..core.secrets import mask, redact
+from ..core.secrets import redact
 from ..core.threads import in_thread
 from ..gateway.endpoint import Answer
 from ..protocols.base import ClientProtocol
+from ..protocols.messages import MESSAGES, add_late_results
 from ..protocols.parts import RAW_ARGUMENTS
 from ..protocols.question import Question, Step, Tool, ToolResult, ToolSpec
 
@@ -53,7 +54,7 @@ def _make_tool(function: Callable[..., Any]) -> Tool:
             if parameter.name not in fixed and parameter.kind not in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         ]
         signature = inspect.Signature(open_to_model)
-        # Kept by signature, since a closure or a method that each trial makes anew is a new function every time.
+        # Cache by signature, not by function: a closure or a bound method is a new function in each trial.
         describe = _remembered_spec if _is_hashable(signature) else _spec
         return Tool(function, signature, describe(name, named.__doc__ or "", signature))
     except Exception as error:
@@ -99,7 +100,7 @@ _LONGEST_ERROR_CHARS = 2000
 
 
 async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
-    """Run one call. An unknown tool, bad arguments and the tool's own exception are results, for the model to read."""
+    """Run one tool call. If the tool is unknown, gets bad arguments or raises, the result tells the model so."""
     by_name = {tool.spec.name: tool for tool in tools}
     if call.name not in by_name:
         return _error(call, f"there is no tool named {call.name}. The tools are {', '.join(by_name)}.")
@@ -113,7 +114,7 @@ async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
         value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
         if inspect.isawaitable(value):
             value = await value
-        return ToolResult(call.id, mask(value if isinstance(value, str) else _as_json(value)))
+        return ToolResult(call.id, value if isinstance(value, str) else _as_json(value))
     except (UsageError, Halted):  # these are about the run, and the model can do nothing about them
         raise
     except Exception as error:
@@ -121,6 +122,7 @@ async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
 
 
 def _error(call: ToolCall, problem: str) -> ToolResult:
+    """An error for the model to read. It is redacted, since an exception may quote another provider's key."""
     return ToolResult(call.id, f"Error: {shorten(redact(problem), _LONGEST_ERROR_CHARS)}", is_error=True)
 
 
@@ -141,30 +143,44 @@ def _any_value() -> "TypeAdapter[Any]":
 
 
 OUT_OF_STEPS = "max_steps"
-"""The finish reason of a loop whose last allowed reply still asked for a tool."""
+"""The finish reason of a loop whose last allowed reply still called a tool, or was paused."""
+_PAUSED = ("pause_turn", "compaction")  # the provider goes on with its turn once we send the reply back
 _UNFINISHED = ("length", "refusal")  # a tool call in such a reply may be half written
 
 Ask = Callable[[Question], Awaitable[tuple[Answer, ClientProtocol]]]
 
 
 async def run_loop(ask: Ask, question: Question, max_steps: int) -> Reply:
-    """The last reply of at most `max_steps`, with the totals and the tool calls of them all."""
+    """Ask until the model has answered, at most `max_steps` times, running the tools that it calls.
+
+    Returns the last reply, with the totals and the tool calls of all the steps.
+    """
     replies: list[Reply] = []
     while True:
         (reply, response), protocol = await ask(question)
+        if protocol is MESSAGES and replies and replies[-1].provider_tool_calls:
+            add_late_results(replies[-1].provider_tool_calls, protocol.parse(response.content))
         replies.append(reply)
-        if not reply.tool_calls or reply.finish_reason in _UNFINISHED:
+        if not _needs_another_step(question, reply):
             return _joined(replies)
         if len(replies) >= max_steps:
-            reply.finish_reason = OUT_OF_STEPS  # on the call's own reply, from which a trial takes its ending
+            reply.finish_reason = OUT_OF_STEPS  # set before joining: a trial reads it from its last recorded call
             return _joined(replies)
         for place, call in enumerate(reply.tool_calls):
-            call.id = call.id or f"call_{len(replies)}_{place}"  # the same on a replay
+            call.id = call.id or f"call_{len(replies)}_{place}"  # not random, so that a replay makes the same request
         results = await _run_all(reply.tool_calls, question.tools)
         for call, result in zip(reply.tool_calls, results, strict=True):
             call.result = result.text
-        turns = protocol.write_step(_parse(response.content, protocol), results)
-        question = replace(question, steps=(*question.steps, Step(protocol.endpoint, turns)))
+        parsed = protocol.parse(response.content)
+        step = Step(protocol.endpoint, parsed, protocol.write_step(parsed, results))
+        question = replace(question, steps=(*question.steps, step))
+
+
+def _needs_another_step(question: Question, reply: Reply) -> bool:
+    if reply.tool_calls:
+        # Tools that were declared in `extra` have no function here, so the caller runs them.
+        return bool(question.tools) and reply.finish_reason not in _UNFINISHED
+    return reply.finish_reason in _PAUSED
 
 
 async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[ToolResult]:
@@ -178,12 +194,6 @@ async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[Too
             task.cancel()
 
 
-def _parse(content: bytes, protocol: ClientProtocol) -> Any:
-    """Masked as the journal masks it, so that a replayed reply leads to the same next request."""
-    text = mask(content.decode(errors="replace"))
-    return json.loads(text) if text.lstrip().startswith("{") else protocol.join_stream(text)
-
-
 def _joined(replies: Sequence[Reply]) -> Reply:
     return replace(
         replies[-1],
@@ -193,8 +203,11 @@ def _joined(replies: Sequence[Reply]) -> Reply:
         cache_write_tokens=total(replies, "cache_write_tokens"),
         latency_s=total(replies, "latency_s"),
         cost_usd=total(replies, "cost_usd"),
+        cost_is_partial=any(reply.cost_is_partial for reply in replies),
+        first_token_s=replies[0].first_token_s,
+        answered_by=next((reply.answered_by for reply in reversed(replies) if reply.answered_by), ""),
         replayed=all(reply.replayed for reply in replies),
         reasoning="\n\n".join(reply.reasoning for reply in replies if reply.reasoning),
-        provider_tool_calls=[call for reply in replies for call in reply.provider_tool_calls] or (),
+        provider_tool_calls=[replace(call) for reply in replies for call in reply.provider_tool_calls] or (),
         tool_calls=[replace(call) for reply in replies for call in reply.tool_calls],
     )

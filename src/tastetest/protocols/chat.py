@@ -31,7 +31,7 @@ from .parts import (
     stated_cost,
     write_event,
 )
-from .question import PDF, File, Question, Tool, ToolResult, blames_schema, openai_format
+from .question import PDF, File, Question, Tool, ToolResult, blames_schema, blames_temperature, openai_format
 
 _END_OF_STREAM = "[DONE]"
 _ROLES = {
@@ -145,7 +145,8 @@ class Chat(ClientProtocol):
 
     def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
         """The body for `complete()`, without the optional features that this server has refused."""
-        body: dict[str, Any] = {"model": model, "messages": question.turns("text", _write_file)}
+        write_file = _write_as_image if "file_part" in without else _write_file
+        body: dict[str, Any] = {"model": model, "messages": question.turns("text", write_file)}
         system = question.system
         if question.schema and "json_schema" not in without:
             body["response_format"] = {"type": "json_schema", "json_schema": openai_format(question.schema)}
@@ -155,7 +156,7 @@ class Chat(ClientProtocol):
                 body["response_format"] = {"type": "json_object"}
         if system:
             body["messages"].insert(0, {"role": "system", "content": system})
-        if question.temperature is not None:
+        if question.temperature is not None and "temperature" not in without:
             body["temperature"] = question.temperature
         # With no cap a reasoning model has room, and the cap is not counted against the token limit.
         if question.max_tokens is not None:
@@ -169,14 +170,16 @@ class Chat(ClientProtocol):
     def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
         """The model's turn, with its reasoning and signatures unchanged, and then a turn for each result."""
         message = reply["choices"][0]["message"]
-        calls = message.get("tool_calls") or [{"function": message["function_call"]}]
         turn = {"role": "assistant", "content": message.get("content")}
         turn |= {key: message[key] for key in _SENT_BACK if message.get(key) is not None}
-        turn["tool_calls"] = [_write_call(call, result.id) for call, result in zip(calls, results, strict=True)]
+        if calls := _tool_calls(message):
+            turn["tool_calls"] = [_write_call(call, result.id) for call, result in zip(calls, results, strict=True)]
         return [turn, *({"role": "tool", "tool_call_id": result.id, "content": result.text} for result in results)]
 
     def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
         """The optional feature of a `write_request` body that a 400 complains of."""
+        if blames_temperature(question, body, said):
+            return "temperature"
         if question.schema and "response_format" in body and blames_schema(said):
             return str(body["response_format"]["type"])
         if "max_completion_tokens" in body and re.search(r"(?=.*max_completion_tokens).*(un\w+ed|extra)", said):
@@ -398,6 +401,10 @@ def _write_file(file: File) -> dict[str, Any]:
     if file.media_type == PDF:
         # Not the file's own name, which could give the answer away, and is no part of the request's identity.
         return {"type": "file", "file": {"filename": "document.pdf", "file_data": file.url}}
+    return _write_as_image(file)
+
+
+def _write_as_image(file: File) -> dict[str, Any]:
     return {"type": "image_url", "image_url": {"url": file.url}}
 
 

@@ -30,7 +30,7 @@ from .parts import (
     stated_cost,
     write_typed_events,
 )
-from .question import PDF, File, Question, Tool, ToolResult, blames_schema
+from .question import PDF, File, Question, Tool, ToolResult, blames_schema, blames_temperature
 
 _ROLES = ("user", "assistant", "system")
 _THOUGHTS = ("thinking", "redacted_thinking")
@@ -187,9 +187,9 @@ class Messages(ClientProtocol):
 
     def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
         """The body for `complete()`, without the optional features that this server has refused."""
-        room = _OLDER_MODELS_CAP if "room" in without else _ROOM_TO_THINK
+        cap = _LOW_MAX_TOKENS if "high_max_tokens" in without else _HIGH_MAX_TOKENS
         turns = question.turns("text", _write_file)
-        body: dict[str, Any] = {"model": model, "messages": turns, "max_tokens": question.max_tokens or room}
+        body: dict[str, Any] = {"model": model, "messages": turns, "max_tokens": question.max_tokens or cap}
         system = question.system
         if question.schema and "json_schema" not in without:
             body["output_config"] = {"format": {"type": "json_schema", "schema": _strict_schema(question.schema)}}
@@ -203,10 +203,13 @@ class Messages(ClientProtocol):
             body.setdefault("output_config", {})["effort"] = question.effort
         if question.tools:
             body["tools"] = list(map(_write_tool, question.tools))
+        for step in question.steps:  # the provider's code tools must go on in the container where they began
+            if container := as_object(step.reply.get("container")).get("id"):
+                body["container"] = container
         return question.with_extra(body)
 
     def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
-        """The model's blocks, its thinking included, unchanged, and then one turn with all the results."""
+        """The model's blocks, its thinking included, unchanged, and then one turn with the results, if any."""
         ids = (result.id for result in results)
         blocks = [
             block | {"id": next(ids)} if block["type"] == "tool_use" else block
@@ -217,16 +220,17 @@ class Messages(ClientProtocol):
             {"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.is_error}
             for result in results
         ]
-        return [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+        turns = [{"role": "assistant", "content": blocks}, {"role": "user", "content": answers}]
+        return [turn for turn in turns if turn["content"]]
 
     def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
         """The optional feature of a `write_request` body that a 400 complains of."""
-        if question.temperature is not None and "temperature" in body and _TEMPERATURE_REFUSED.search(said):
+        if blames_temperature(question, body, said):
             return "temperature"
         if question.schema and "format" in body.get("output_config", ()) and blames_schema(said):
             return "json_schema"
-        if question.max_tokens is None and body["max_tokens"] == _ROOM_TO_THINK and "max_tokens" in said:
-            return "room"
+        if question.max_tokens is None and body["max_tokens"] == _HIGH_MAX_TOKENS and _blames_high_cap(said):
+            return "high_max_tokens"
         return None
 
 
@@ -323,11 +327,27 @@ def _finish_blocks(blocks: dict[int, Any], tool_inputs: dict[int, str]) -> list[
     return list(blocks.values())
 
 
-_ROOM_TO_THINK, _OLDER_MODELS_CAP = 16_000, 4096
-_TEMPERATURE_REFUSED = re.compile(
-    r"temperature.{0,40}(?:deprecated|not supported|unsupported|not permitted|no longer|may only be)"
-    r"|(?:not support|unsupported|unknown|unexpected).{0,30}temperature"
-)
+# This protocol requires a cap. The high one leaves room to think, and older models allow only the low one.
+_HIGH_MAX_TOKENS, _LOW_MAX_TOKENS = 16_000, 4096
+_CONTEXT_LENGTH = re.compile(r"context (?:length|window) (?:is|of) (\d[\d,]*)")
+_ABOUT_THE_INPUT = re.compile(r"input|prompt|context|messages")
+
+
+def _blames_high_cap(said: str) -> bool:
+    """Whether a 400 says that the high cap is too much for the model, however short the input."""
+    if "max_tokens" not in said:
+        return False
+    if context := _CONTEXT_LENGTH.search(said):
+        return int(context[1].replace(",", "")) <= _HIGH_MAX_TOKENS
+    return not _ABOUT_THE_INPUT.search(said)
+
+
+def add_late_results(calls: Sequence[ToolCall], reply: Any) -> None:
+    """Give the provider's own tool calls their results, if a pause put these off until this reply."""
+    for block in reply["content"]:
+        for call in calls:
+            if call.result is None and block.get("tool_use_id") == call.id:
+                call.result = _read_content("tool", block.get("content")).text or None
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""What `complete()` is asked, before it is put into any protocol's words: turns, files, tools and a schema."""
+"""The arguments of `complete()`, in a form that belongs to no protocol: turns, files, tools and a schema."""
 
 import inspect
 import json
@@ -19,10 +19,10 @@ PDF = "application/pdf"
 
 
 class FileData(str):
-    """A file's base64. It is text to `json.dumps`, whereas `bodies.encode` sends its bytes without a copy."""
+    """A file's base64. `json.dumps` treats it as text, and `files.encode` sends its bytes without copying them."""
 
     pages: int
-    """At least so many: a PDF may keep its pages where they cannot be counted without unpacking it."""
+    """A lower bound, since we do not count the pages in a PDF's compressed parts."""
 
     @cached_property
     def encoded(self) -> bytes:
@@ -37,7 +37,7 @@ class DataUrl(str):
     data: FileData
 
     def partition(self, separator: str, /) -> tuple[str, str, str]:
-        """Splitting off the heading gives the shared base64, so that the record of a call holds no copy of it."""
+        """Split as `str` does. At the comma, return the shared base64, so that a recorded call holds no copy."""
         if separator == ",":
             return self.heading, separator, self.data
         return super().partition(separator)
@@ -81,7 +81,7 @@ class ToolSpec(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Tool:
-    """A function that a model may call. `signature` holds the parameters that are the model's to fill."""
+    """A function that a model may call. `signature` holds the parameters that the model fills in."""
 
     function: Callable[..., Any]
     signature: inspect.Signature
@@ -129,19 +129,22 @@ CALL_SETTINGS = {
     "temperature": CallSetting(float, ("temperature",)),
     "max_tokens": CallSetting(int, ("max_tokens", "max_completion_tokens", "max_output_tokens")),
 }
-"""The settings of a run that apply to `complete()` itself, where the task does not take them."""
+"""The `--set` names that go straight to `complete()` if the task has no parameter of that name."""
 
 
 class Step(NamedTuple):
-    """A reply that called tools, and their results, as turns of the protocol whose endpoint is `path`."""
+    """A reply that called tools or paused, and the turns that it adds to the next request."""
 
     path: str
+    """The endpoint of the protocol that the reply and the turns are written in."""
+    reply: Any
+    """The reply's JSON."""
     turns: list[dict[str, Any]]
 
 
 @dataclass(slots=True)
 class Question:
-    """The arguments of `complete()`, and the `steps` that its tool loop has taken so far."""
+    """The arguments of `complete()`, and the `steps` that it has taken so far."""
 
     messages: list[dict[str, Any]]
     system: str | None = None
@@ -154,15 +157,16 @@ class Question:
     extra: Mapping[str, Any] | None = None
     steps: Sequence[Step] = ()
     required: Collection[str] = ()
-    """The names of the run's settings among these. They must take effect, or else be refused."""
+    """The names of the arguments that come from `--set`. These may not be dropped to get a request through."""
 
     def identity(self) -> tuple[object, ...]:
-        """Part of a journal's keys. What format 1 could not ask is added only where it is asked, so its keys hold."""
-        first = self.messages, _shared_hash(self.system, self.schema), self.temperature, self.max_tokens
-        if self.effort is None and not (self.tools or self.files or self.extra):
-            return first
-        tools, files = [tool.spec.digest for tool in self.tools], [file.digest for file in self.files]
-        return *first, self.effort, tools, files, self.extra or None, [step.turns for step in self.steps]
+        """The question's part of a journal key. Changing it would make stored replies unusable."""
+        basics = self.messages, _shared_hash(self.system, self.schema), self.temperature, self.max_tokens
+        if self.effort is None and not (self.tools or self.files or self.extra or self.steps):
+            return basics  # the whole key in journals of format 1
+        tools = [tool.spec.digest for tool in self.tools]
+        files = [file.digest for file in self.files]
+        return *basics, self.effort, tools, files, self.extra or None, [step.turns for step in self.steps]
 
     def turns(self, text_type: str, write_file: Callable[[File], dict[str, Any]]) -> list[dict[str, Any]]:
         """The messages, with the files before the text of the last user turn, and then the steps."""
@@ -177,7 +181,7 @@ class Question:
         return turns
 
     def with_extra(self, body: dict[str, Any]) -> dict[str, Any]:
-        """The body, changed to hold `extra`. An object that both have is merged, so that a schema beside it stays."""
+        """Add `extra` to the body, and return it. Objects under the same key are merged, so a schema is not lost."""
         for key, value in (self.extra or {}).items():
             are_objects = isinstance(value, dict) and isinstance(body.get(key), dict)
             body[key] = body[key] | value if are_objects else value
@@ -187,7 +191,8 @@ class Question:
         """The system prompt for a model that cannot be held to a schema."""
         if self.schema is None:
             return self.system
-        ask = f"Reply with one JSON object, and nothing else, that fits this schema:\n{schema_json(self.schema)}"
+        kind = json_type(self.schema)
+        ask = f"Reply with one JSON {kind}, and nothing else, that fits this schema:\n{schema_json(self.schema)}"
         return f"{self.system}\n\n{ask}" if self.system else ask
 
 
@@ -196,13 +201,34 @@ _SCHEMA_REFUSED = re.compile(
     r"|structured.output|grammar|response.(?:schema|mime.type)|(?:invalid|unsupported) schema|schema is too"
 )
 _ABOUT_A_TOOL = re.compile(r"schema for function|\btools[.\[]\d|input_schema|function_declarations")
-_SAYS_WHAT_IT_HOLDS = {"type", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}
+_TEMPERATURE_REFUSED = re.compile(
+    r"temperature.{0,40}(?:deprecated|not support|unsupported|not permitted|no longer|may only be)"
+    r"|(?:not support|unsupported|unknown|unexpected).{0,30}temperature"
+)
+_TYPE_KEYWORDS = {"type", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}
 _NEEDS_REWRITING = {"oneOf", "allOf", "prefixItems", "definitions", "default"}
 
 
 def blames_schema(said: str) -> bool:
     """Whether a 400 complains of the reply's schema, and does not just mention JSON or a tool's schema."""
     return bool(_SCHEMA_REFUSED.search(said)) and not _ABOUT_A_TOOL.search(said)
+
+
+def blames_temperature(question: Question, body: dict[str, Any], said: str) -> bool:
+    """Whether a 400 says that the model does not take the question's temperature."""
+    return question.temperature is not None and "temperature" in body and bool(_TEMPERATURE_REFUSED.search(said))
+
+
+@lru_cache(maxsize=256)
+def json_type(schema: Any) -> str:
+    """The JSON type of a pydantic model, such as `object` or `array`. It is `value` if there are several."""
+    whole = schema.model_json_schema()
+    types = set()
+    for choice in whole.get("anyOf") or whole.get("oneOf") or [whole]:
+        name = choice.get("$ref", "").rpartition("/")[2]
+        definition = whole.get("$defs", {}).get(name, choice)
+        types.add(str(definition.get("type", "value")))
+    return types.pop() if len(types) == 1 else "value"
 
 
 @lru_cache(maxsize=256)
@@ -214,7 +240,7 @@ def is_open_ended(schema: Any) -> bool:
 def _is_open(node: Any) -> bool:
     if not isinstance(node, dict):
         return node is True
-    if not node.keys() & _SAYS_WHAT_IT_HOLDS:
+    if not node.keys() & _TYPE_KEYWORDS:
         return True
     return node.get("type") == "object" and bool("properties" not in node or node.get("additionalProperties"))
 
@@ -240,7 +266,7 @@ def openai_format(schema: Any) -> dict[str, Any]:
 
 
 def _strict(schema: Any) -> Any:
-    """Most schemas only need their objects closed, which saves the slow import of the SDK."""
+    """The strict form of a schema. We write the simple ones ourselves, since importing the SDK is slow."""
     whole = schema.model_json_schema()
     nodes = list(_nodes(whole))
     if not all(map(_is_plain, nodes)):

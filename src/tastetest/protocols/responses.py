@@ -34,7 +34,7 @@ from .parts import (
     stated_cost,
     write_typed_events,
 )
-from .question import PDF, File, Question, Tool, ToolResult, blames_schema, openai_format
+from .question import PDF, File, Question, Tool, ToolResult, blames_schema, blames_temperature, openai_format
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 TOOL_CALLS = ("function_call", "custom_tool_call")
@@ -194,7 +194,7 @@ class Responses(ClientProtocol):
             turns.insert(0, {"role": "system", "content": question.system_with_schema()})
         if question.system and not (question.schema and "json_schema" in without):
             body["instructions"] = question.system
-        if question.temperature is not None:
+        if question.temperature is not None and "temperature" not in without:
             body["temperature"] = question.temperature
         if question.max_tokens is not None:
             body["max_output_tokens"] = question.max_tokens
@@ -216,6 +216,8 @@ class Responses(ClientProtocol):
 
     def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
         """The optional feature of a `write_request` body that a 400 complains of."""
+        if blames_temperature(question, body, said):
+            return "temperature"
         output_format = as_object(body.get("text")).get("format")
         if question.schema and output_format and blames_schema(said):
             return str(output_format["type"])
@@ -376,7 +378,7 @@ def _events(response: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _from_chat(turn: dict[str, Any]) -> list[dict[str, Any]]:
-    """A turn of the user's own, who wrote it for Chat and cannot know which protocol will be used."""
+    """A Chat turn as Responses items. Users write Chat turns, since they cannot know which protocol we will use."""
     role, content = turn.get("role"), turn.get("content")
     if role is None:
         return [turn]
