@@ -15,7 +15,7 @@ _FAILING |= {"faux", "non", "falsch", "nein", "falso", "partial"}
 _YES_OR_NO = {"yes", "y", "true", "vrai", "oui", "wahr", "ja", "verdadero"}
 _YES_OR_NO |= {"no", "n", "false", "faux", "non", "falsch", "nein", "falso"}
 _UNSCORED = {"", "n/a", "#n/a", "na", "nan", "none", "null", "error", "-"}
-USAGE_METRICS = ("steps", "input_tokens", "output_tokens", "cost_usd", "latency_s")
+USAGE_METRICS = ("steps", "input_tokens", "output_tokens", "cost_usd", "latency_s", "first_token_s")
 """What a trial took. Each can be compared like a metric, and less is better."""
 _MAY_BE_A_FAULT = re.compile(
     r"err(?:or|eur)|loss|latenc|cost|toxi|halluc|perplex|distance|penalt|refus|harm|bias|violat|mistake|noise"

@@ -11,7 +11,7 @@ from .blocks import dollars, number_text, places_for
 if TYPE_CHECKING:  # it brings SciPy, which a run's summary does not need
     from ..analysis.difference import Difference
 
-_UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s"}
+_UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s", "first_token_s": "s"}
 
 
 def score_text(scoreboard: Scoreboard, value: float | None) -> str:

@@ -8,6 +8,8 @@ DRAW = "draw_order"
 JUDGE_MODEL = "judge_model"
 JUDGE_COST = "judge_cost_usd"
 STEPS = "steps"
+FIRST_TOKEN = "first_token_s"
+UNPRICED = "unpriced_calls"
 
 ANSWER_COLUMNS = ("response", "prediction", "answer", "output", "completion", "actual_output")
 """Where a sheet holds its answers, the likeliest first."""
@@ -24,9 +26,11 @@ AFTER_SCORES = {
     "cost_usd": Role.USAGE,
 }
 OPTIONAL = {
+    FIRST_TOKEN: Role.USAGE,
     STEPS: Role.USAGE,
     "other_model": Role.USAGE,
     "other_cost_usd": Role.USAGE,
+    UNPRICED: Role.USAGE,
     JUDGE_MODEL: Role.USAGE,
     JUDGE_COST: Role.USAGE,
     DRAW: Role.DRAW,
@@ -40,11 +44,15 @@ DECIMAL_PLACES = {
     "input_tokens": 1,
     "output_tokens": 1,
     "cost_usd": 10,
+    FIRST_TOKEN: 4,
     STEPS: 1,
+    UNPRICED: 1,
     "other_cost_usd": 10,
     JUDGE_COST: 10,
 }
 """The figures of `Usage`, and how many places each is written to at most."""
+COUNTS = (STEPS, UNPRICED)
+"""Those of them that are whole numbers."""
 NUMERIC_COLUMNS = ("repeat", *DECIMAL_PLACES, DRAW)
 
 

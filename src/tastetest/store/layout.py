@@ -5,7 +5,18 @@ from dataclasses import replace
 
 from ..core.run import OWN_PROMPT, Role, Run
 from ..core.table import Table, as_text, column_key
-from .columns import AFTER_SCORES, BEFORE_SCORES, DECIMAL_PLACES, DRAW, JUDGE_COST, JUDGE_MODEL, OPTIONAL, STEPS
+from .columns import (
+    AFTER_SCORES,
+    BEFORE_SCORES,
+    DECIMAL_PLACES,
+    DRAW,
+    FIRST_TOKEN,
+    JUDGE_COST,
+    JUDGE_MODEL,
+    OPTIONAL,
+    STEPS,
+    UNPRICED,
+)
 
 _PLACES = {column_key(name): places for name, places in DECIMAL_PLACES.items()}
 
@@ -37,10 +48,17 @@ def lay_out(run: Run) -> None:
 
 def _optional_columns(run: Run) -> list[str]:
     columns = []
-    if any((trial.usage.steps or 0) > 1 for trial in run.trials):
+    usages = [trial.usage for trial in run.trials]
+    if any(usage.first_token_s is not None for usage in usages):
+        columns.append(FIRST_TOKEN)
+    if any((usage.steps or 0) > 1 for usage in usages):
         columns.append(STEPS)
-    if any(trial.usage.other_model for trial in run.trials):
+    if any(usage.other_model for usage in usages):
         columns += ["other_model", "other_cost_usd"]
+    # Where no cost is known, the blank cells say so already.
+    has_cost = any(usage.cost_usd is not None or usage.other_cost_usd is not None for usage in usages)
+    if has_cost and any(usage.unpriced_calls for usage in usages):
+        columns.append(UNPRICED)
     if run.judge_model:
         columns += [JUDGE_MODEL, JUDGE_COST]
     if run.could_stop_early:

@@ -11,7 +11,7 @@ from ..core.run import OWN_PROMPT, MetricRecord, Record, Role, Run
 from ..core.scale import Scale, has_digit
 from ..core.table import Table, as_text, column_key
 from ..core.trial import WENT_ON_WITHOUT, Output, Score, Trial, Usage
-from .columns import DECIMAL_PLACES, DRAW, JUDGE_COST, JUDGE_MODEL, STEPS, is_experiment
+from .columns import COUNTS, DECIMAL_PLACES, DRAW, JUDGE_COST, JUDGE_MODEL, is_experiment
 from .roles import find_roles
 
 _UNKNOWN_FIGURES = ("N/A", "NA", "None", "nan")
@@ -56,7 +56,7 @@ def from_table(
             extras[OWN_PROMPT] = prompts
 
     answers = next(iter(part(Role.ANSWER).columns.values()), [""] * len(table))
-    usages, unreadable = _usages(usage)
+    usages, unreadable = _usages(usage, part(Role.USAGE))
     if unreadable and not scores:  # these figures would be lost from the file that is written next
         raise UsageError(next(iter(unreadable.values())))
     trials = [
@@ -124,13 +124,13 @@ def _draw_order(table: Table) -> Sequence[int | None]:
     return [int(turn or 0) for turn in table.numbers(column)] if column else [None] * len(table)
 
 
-def _usages(table: Table) -> tuple[list[Usage], dict[str, str]]:
-    """Each row's usage, and what is wrong with each figure that cannot be read."""
+def _usages(table: Table, figures: Table) -> tuple[list[Usage], dict[str, str]]:
+    """Each row's usage, and what is wrong with each figure that cannot be read. `figures` has no settings."""
     columns: list[Sequence[Any]] = []
     unreadable = {}
     for name in (item.name for item in fields(Usage)):
         try:
-            columns.append(_figures(table, name) if name in DECIMAL_PLACES else table.get(name))
+            columns.append(_figures(figures, name) if name in DECIMAL_PLACES else table.get(name))
         except UsageError as problem:
             unreadable[name] = str(problem)
             columns.append([None] * len(table))
@@ -142,7 +142,7 @@ def _figures(table: Table, name: str) -> Sequence[float | None]:
     if column is None:
         return [None] * len(table)
     figures = table.numbers(column, blank=_UNKNOWN_FIGURES, measured=not name.endswith("_tokens"))
-    return [None if figure is None else int(figure) for figure in figures] if name == STEPS else figures
+    return [None if figure is None else int(figure) for figure in figures] if name in COUNTS else figures
 
 
 def _scores(table: Table, metrics: Mapping[str, MetricRecord]) -> list[dict[str, Score]]:
@@ -172,7 +172,7 @@ def _score_values(table: Table, column: str, scale: Scale) -> Sequence[float | s
 def _add_error(trial: Trial, error: str, *, ours: bool) -> None:
     """Give a cell of the `error` column to the task, or else to the metrics that it names."""
     answered = bool(trial.output.text or trial.output.finish_reason) and not error.startswith(WENT_ON_WITHOUT)
-    if not answered or not ours:
+    if trial.output.crashed or not answered or not ours:
         trial.output.error = error
         if all(score == Score(None) for score in trial.scores.values()):
             trial.scores = {}

@@ -3,10 +3,21 @@
 import re
 from collections.abc import Collection, Iterable, Mapping
 
+from ..core.numbers import is_plain_number
 from ..core.run import Record, Role
 from ..core.scale import is_known_label
 from ..core.table import Table, column_key
-from .columns import AFTER_SCORES, ANSWER_COLUMNS, BEFORE_SCORES, DRAW, JUDGE_COST, JUDGE_MODEL, OPTIONAL, STEPS
+from .columns import (
+    AFTER_SCORES,
+    ANSWER_COLUMNS,
+    BEFORE_SCORES,
+    COUNTS,
+    DRAW,
+    FIRST_TOKEN,
+    JUDGE_COST,
+    JUDGE_MODEL,
+    OPTIONAL,
+)
 
 USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
 
@@ -93,10 +104,23 @@ def _optional_roles(table: Table, record: Record) -> dict[str, Role]:
     """Those of our optional names that are not the dataset's or the task's own."""
     dataset = _before_repeat(table)
     may_be_format_2 = bool(dataset) and (bool(record.columns) or not record.eval)
-    names = list(OPTIONAL) if may_be_format_2 else [JUDGE_MODEL, JUDGE_COST, DRAW]
-    if STEPS in names and not all(cell.isdecimal() for cell in table.get(STEPS) if cell):
-        names.remove(STEPS)
-    return {name: OPTIONAL[name] for name in names if name in (JUDGE_MODEL, DRAW) or table.find(name) not in dataset}
+    names = [JUDGE_MODEL, DRAW]
+    if table.find(JUDGE_COST) not in dataset:
+        names.append(JUDGE_COST)
+    if may_be_format_2:
+        names += [name for name in OPTIONAL if _is_as_we_write_it(table, name)]
+    return {name: OPTIONAL[name] for name in names}
+
+
+def _is_as_we_write_it(table: Table, name: str) -> bool:
+    """Whether an optional column stands after `finish_reason`, and holds the kind of figure that ours would."""
+    names, column = list(table.columns), table.find(name)
+    if column is None or names.index(column) < names.index(table.require("finish_reason")):
+        return False
+    cells = set(table.columns[column]) - {""}
+    if name in COUNTS:
+        return all(cell.isdecimal() for cell in cells)
+    return name != FIRST_TOKEN or all(map(is_plain_number, cells))
 
 
 def _before_repeat(table: Table) -> list[str]:
