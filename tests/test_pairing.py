@@ -116,7 +116,8 @@ def test_clusters_come_from_the_flag_or_the_record(cli):
 def test_pairwise_counts_clusters(cluster, verdict):
     rows = [{"id": n, "question": f"question {n}", "document": n % 2, "response": "text"} for n in range(12)]
     run = from_table("a", Table.from_rows(rows, "a"), Record(cluster=cluster))
-    sheet, unpaired = pair_answers(run, run)
+    pairs = pair_answers(run, run)
+    sheet = pairs.sheet
     sheet.columns |= {order: ["candidate"] * 12 for order in ORDERS}
-    result = win_rate(from_table("judged", sheet, scored=ORDERS), "a", "b", unpaired)
+    result = win_rate(from_table("judged", sheet, scored=ORDERS), "a", "b", pairs)
     assert (result.verdict, result.clusters) == (verdict, cluster and 2)

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from tastetest import UsageError
 from tastetest.analysis.compare import compare
-from tastetest.analysis.usage import cost_per_answer
+from tastetest.analysis.usage import Cost, cost_per_answer
 from tastetest.core.run import MetricRecord, ModelUse, Purpose, Record, Role, Run
 from tastetest.core.scale import Scale
 from tastetest.core.table import Table
@@ -243,4 +243,4 @@ def test_the_summary_shows_each_model_and_what_was_replayed_or_failed():
 def test_the_cost_of_an_answer_counts_every_model_of_the_task_and_no_judge():
     both = answered(cost_usd=1, other_model="u", other_cost_usd=2, judge_cost_usd=50)
     partly_unknown = answered(cost_usd=100, other_model="u")
-    assert cost_per_answer(run_of(both, answered(cost_usd=1), partly_unknown)) == 2
+    assert cost_per_answer(run_of(both, answered(cost_usd=1), partly_unknown)) == Cost(104 / 3, is_partial=True)

@@ -83,6 +83,10 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
     else:
         (verdicts, truths), spelling = _read(run, judge_column, truth_column, scale)
         passing = [spelling.get(label_key(label), label) for label in passing or scale.passing]
+    # No judge saw a crash. It says nothing of the judge, and is a sure failure in the pass rates.
+    crashed = {row for row, trial in enumerate(run.trials) if trial.output.crashed}
+    verdicts = [None if row in crashed else own for row, own in enumerate(verdicts)]
+    truths = [None if row in crashed else own for row, own in enumerate(truths)]
     (fair,) = fair_rows(pair([run]), truth_column) if column_key(truth) == column_key(LABEL) else [None]
     hand_picked = 0 if fair is None else sum(own is not None and row not in fair for row, own in enumerate(truths))
     if fair:
@@ -119,8 +123,8 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         weighted=bool(positions),
         labels=labels,
         confusion=confusion,
-        unlabelled=truths.count(None),
-        unjudged=verdicts.count(None),
+        unlabelled=truths.count(None) - len(crashed),
+        unjudged=verdicts.count(None) - len(crashed),
         disagreements=[
             {"row": str(run.cases.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart
         ],
@@ -129,7 +133,7 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         is_a_sample=fair is None or bool(fair),
     )
     if result.passing:
-        _add_rates(result, verdicts, truths)
+        _add_rates(result, verdicts, truths, len(crashed))
     return result
 
 
@@ -214,13 +218,17 @@ def _passing(judge: str, labels: Sequence[Label], given: Sequence[str], scale: S
     return [name for name in names if values[name]]
 
 
-def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None]) -> None:
+def _add_rates(
+    result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None], crashes: int
+) -> None:
+    """The rows that crashed have neither a verdict nor a truth."""
     passes = {label: label in result.passing for label in result.labels} | {None: None}
     counts = Counter((passes[verdict], passes[truth]) for verdict, truth in zip(verdicts, truths, strict=True))
+    counts[None, None] -= crashes
     result.true_positive_rate = Rate.of(counts[True, True], counts[True, True] + counts[False, True])
     result.true_negative_rate = Rate.of(counts[False, False], counts[False, False] + counts[True, False])
     rows = {verdict: sum(counts[verdict, truth] for truth in (True, False, None)) for verdict in (True, False, None)}
-    result.judge_pass_rate = rows[True] / (rows[True] + rows[False])
+    result.judge_pass_rate = rows[True] / (rows[True] + rows[False] + crashes)
     if not result.unlabelled or not result.is_a_sample:
         return
     for verdict, name in ((True, "pass"), (False, "fail"), (None, "none")):
@@ -229,4 +237,6 @@ def _add_rates(result: Alignment, verdicts: Sequence[Label | None], truths: Sequ
             result.to_label.append(ToLabel(name, rows[verdict], labelled, more))
     if not result.to_label:
         strata = [(size, size - counts[verdict, None], counts[verdict, True]) for verdict, size in rows.items() if size]
+        if crashes:
+            strata.append((crashes, crashes, 0))
         result.corrected_pass_rate = Rate(*corrected_pass_rate(strata), len(truths))

@@ -10,12 +10,12 @@ from .classes import ClassBoard, find_classes
 from .pairing import PairedRun, pair, setting_columns
 from .scoreboard import Scoreboard
 from .stopped import may_have_stopped
-from .usage import answer_costs
+from .usage import cost_per_answer, task_cost
 
 
 def overview(run: Run) -> Overview:
     """Each metric's mean, a classifier's macro-F1, and what the run cost."""
-    paired, costs = pair([run]), answer_costs(run)
+    paired, cost = pair([run]), task_cost(run)
     scores = [_score(metric, paired) for metric in run.metrics]
     if columns := find_classes([run]):
         board = ClassBoard(columns, paired)
@@ -25,8 +25,9 @@ def overview(run: Run) -> Overview:
     return Overview(
         rows=len(run.trials),
         errors=sum(bool(trial.error) for trial in run.trials),
-        cost_usd=sum(costs) if costs else None,
-        cost_per_answer=fmean(costs) if costs else None,
+        cost_usd=cost.usd,
+        cost_per_answer=cost_per_answer(run).usd,
+        cost_is_partial=cost.is_partial,
         settings=settings_of(run),
         scores=scores,
         may_have_stopped=may_have_stopped(run),

@@ -1,7 +1,7 @@
 """Pairwise judging: the sheet to put before the judge, and the win rate from its verdicts."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -13,12 +13,14 @@ from ..stats.paired import paired_p
 from .clusters import Clusters, find_clusters
 from .groups import group_column
 from .pairing import PairedRun, Slot, case_columns, pair
-from .scoreboard import ByCase, ScoredRun
+from .scoreboard import ByCase, case_means
 
 ORDERS = {"base_first": ("base", "candidate"), "candidate_first": ("candidate", "base")}
 _CLUSTER = "pairwise_cluster"
 """The column of the sheet that holds the runs' clusters, if they record any."""
 _POINTS = {"candidate": 1.0, "tie": 0.5, "base": 0.0}
+_FORFEITS = {(True, False): "candidate", (False, True): "base", (True, True): "tie"}
+"""The verdict, by whether the base and the candidate crashed."""
 
 
 @dataclass
@@ -40,10 +42,27 @@ class WinRate:
     unpaired: int
     clusters: int | None = None
     """How many clusters the cases fall into, where those are the unit of the test and the interval."""
+    crashed: int = 0
+    """How many pairs a crash decided, without the judge."""
 
 
-def pair_answers(base: Run, candidate: Run) -> tuple[Table, list[int]]:
-    """A row for each pair of answers, and how many of each run's answers have no counterpart."""
+@dataclass
+class Pairs:
+    """The answers of two runs, side by side."""
+
+    sheet: Table
+    """A row for each pair that the judge has to decide."""
+    keys: list[Hashable]
+    """The case of each of those rows."""
+    forfeits: list[tuple[Hashable, str]]
+    """The case and the verdict of each pair with a crash, which loses to an answer and ties with a crash."""
+    clusters: Clusters
+    unpaired: list[int]
+    """How many of each run's answers have no counterpart."""
+
+
+def pair_answers(base: Run, candidate: Run, limit: int | None = None) -> Pairs:
+    """The pairs of answers to the same case and repeat, or the first `limit` of them."""
     for run in (base, candidate):
         if not run.columns_of(Role.ANSWER):
             run.require("response")
@@ -52,22 +71,40 @@ def pair_answers(base: Run, candidate: Run) -> tuple[Table, list[int]]:
     shared = [slot for slot in base_rows if slot in candidate_rows]
     if not shared:
         raise UsageError(f"{base.name} and {candidate.name} have answered no case in common. Run both on one dataset.")
-    cases = base.cases.take([base_rows[slot] for slot in shared])
+    unpaired = [len(base_rows) - len(shared), len(candidate_rows) - len(shared)]
+    slots, forfeits = [], []
+    for slot in shared[:limit]:
+        crashed = (base.trials[base_rows[slot]].output.crashed, candidate.trials[candidate_rows[slot]].output.crashed)
+        if any(crashed):
+            forfeits.append((slot[0], _FORFEITS[crashed]))
+        else:
+            slots.append(slot)
+    if not slots:
+        raise UsageError(
+            f"In every pair, {base.name} or {candidate.name} crashed, so there is nothing to judge. "
+            "Use `tastetest compare`, which counts a crash as a wrong answer."
+        )
+    cases = base.cases.take([base_rows[slot] for slot in slots])
     columns = {name: cases.get(name) for name in ("id", *case_columns(base)) if cases.find(name)}
     if not cases.find("question", "user_input"):
         columns["question"] = _questions(base, cases)
     if (clusters := find_clusters(paired)).column:
-        columns[_CLUSTER] = [clusters.name(key) for key, _ in shared]
-    columns["repeat"] = [str(repeat) for _, repeat in shared]
-    columns["base_response"] = [base.trials[base_rows[slot]].output.text for slot in shared]
-    columns["candidate_response"] = [candidate.trials[candidate_rows[slot]].output.text for slot in shared]
-    left_out = [len(base_rows) - len(shared), len(candidate_rows) - len(shared)]
-    return Table(cases.source, columns, cases.row_numbers), left_out
+        columns[_CLUSTER] = [clusters.name(key) for key, _ in slots]
+    columns["repeat"] = [str(repeat) for _, repeat in slots]
+    columns["base_response"] = [base.trials[base_rows[slot]].output.text for slot in slots]
+    columns["candidate_response"] = [candidate.trials[candidate_rows[slot]].output.text for slot in slots]
+    sheet = Table(cases.source, columns, cases.row_numbers)
+    return Pairs(sheet, [key for key, _ in slots], forfeits, clusters, unpaired)
 
 
 def _answered(paired: PairedRun) -> dict[Slot, int]:
-    trials = paired.run.trials
-    return {slot: row for slot, row in paired.slots().items() if trials[row].output.text or not trials[row].error}
+    """A crash counts, as a wrong answer."""
+    rows = {}
+    for slot, row in paired.slots().items():
+        trial = paired.run.trials[row]
+        if trial.output.text or trial.output.crashed or not trial.error:
+            rows[slot] = row
+    return rows
 
 
 def _questions(base: Run, cases: Table) -> list[str]:
@@ -79,20 +116,18 @@ def _questions(base: Run, cases: Table) -> list[str]:
     return ["\n".join(cells) for cells in zip(*map(cases.get, asked), strict=True)]
 
 
-def win_rate(judged: Run, base: str, candidate: str, unpaired: Sequence[int]) -> WinRate:
-    """From a run with a score for each of `ORDERS`. A tie counts half. `unpaired` is as `pair_answers` gives it."""
+def win_rate(judged: Run, base: str, candidate: str, pairs: Pairs) -> WinRate:
+    """From the run of `pairs.sheet`, which has a score for each of `ORDERS`. A tie counts half."""
     verdicts = list(zip(*map(judged.values, ORDERS), strict=True))
-    (paired,) = pair([judged], ["base_response", "candidate_response"])
-    points = ScoredRun(
-        judged, paired.keys, [fmean(_POINTS[side] for side in both) if all(both) else None for both in verdicts]
-    )
-    clusters = find_clusters([paired], _CLUSTER if judged.find(_CLUSTER) else None)
-    by_case = points.by_case()
+    points = [fmean(_POINTS[side] for side in both) if all(both) else None for both in verdicts]
+    points += [_POINTS[verdict] for _, verdict in pairs.forfeits]
+    keys, clusters = [*pairs.keys, *(key for key, _ in pairs.forfeits)], pairs.clusters
+    by_case = case_means(keys, points)
     scores, leads = list(by_case.values()), _leads(by_case, clusters)
     rate, p_value = fmean(scores) if scores else None, paired_p(leads)
     # As in `compare`, a win must survive counting every gap as a loss.
-    only_in_base, _ = unpaired
-    at_worst = _leads(points.by_case(0.0), clusters) + [-0.5] * only_in_base
+    only_in_base, _ = pairs.unpaired
+    at_worst = _leads(case_means(keys, [value or 0.0 for value in points]), clusters) + [-0.5] * only_in_base
     if fmean(at_worst) > 0 and paired_p(at_worst) <= ALPHA:
         verdict = "better"
     elif rate is not None and rate < 0.5 and p_value <= ALPHA:
@@ -112,9 +147,10 @@ def win_rate(judged: Run, base: str, candidate: str, unpaired: Sequence[int]) ->
         p_value=p_value,
         verdict=verdict,
         order_changed=fmean(changed) if changed else None,
-        unjudged=points.unscored,
-        unpaired=sum(unpaired),
+        unjudged=points.count(None),
+        unpaired=sum(pairs.unpaired),
         clusters=clusters.count(list(by_case)),
+        crashed=len(pairs.forfeits),
     )
 
 

@@ -73,7 +73,7 @@ def fair_rows(runs: Sequence[PairedRun], column: str) -> list[set[int] | None]:
 
 
 def has_answer(trial: Trial) -> bool:
-    """Whether there is anything to label. An empty reply is an answer, and a failed call is not."""
+    """Whether there is anything to label. An empty reply is an answer, and a failed call or a crash is not."""
     return bool(trial.output.text) or not trial.output.error
 
 

@@ -140,8 +140,10 @@ class _Field:
 
 
 def cheapest(ranking: Sequence[Rank]) -> Rank | None:
-    """The cheapest run that is not shown to be worse than the best, among those with a known cost."""
+    """The cheapest run that is not shown to be worse than the best, among those whose whole cost is known."""
     priced = [
-        (cost, each) for each in ranking if not each.shown_worse and (cost := cost_per_answer(each.run)) is not None
+        (cost, each)
+        for each in ranking
+        if not each.shown_worse and (cost := cost_per_answer(each.run).whole) is not None
     ]
     return min(priced, key=lambda item: item[0])[1] if priced else None

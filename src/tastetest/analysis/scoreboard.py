@@ -47,15 +47,16 @@ class ScoredRun(PairedRun):
     def by_case(self, unscored: float | None = None) -> ByCase:
         """Each case's mean over its repeats. An unscored trial counts as `unscored`, or else is left out."""
         values = self.values if unscored is None else [unscored if value is None else value for value in self.values]
-        return _means(self.keys, values)
+        return case_means(self.keys, values)
 
     def repeat_means(self) -> list[float]:
         """The mean of each repeat on its own; empty without repeats."""
         repeats = [trial.repeat for trial in self.run.trials]
-        return list(_means(repeats, self.values).values()) if len(set(repeats)) > 1 else []
+        return list(case_means(repeats, self.values).values()) if len(set(repeats)) > 1 else []
 
 
-def _means(keys: Sequence[Hashable], values: Sequence[float | None]) -> ByCase:
+def case_means(keys: Sequence[Hashable], values: Sequence[float | None]) -> ByCase:
+    """The mean of the values that each key has, leaving out None."""
     scored = {key: value for key, value in zip(keys, values, strict=True) if value is not None}
     if len(scored) == len(values) - values.count(None):  # no key has two values
         return scored
@@ -180,7 +181,7 @@ class Scoreboard:
         """How often a score reaches the pass mark, which an unscored trial does not. None with no mark."""
         if self.scale.pass_at is None:
             return None
-        return self.rate(_means(scores.keys, [float(bool(passed)) for passed in self.passes(scores) or ()]))
+        return self.rate(case_means(scores.keys, [float(bool(passed)) for passed in self.passes(scores) or ()]))
 
     def passes(self, scores: ScoredRun) -> list[bool | None] | None:
         """Whether each trial passed, or None where it is unscored. None if nothing says what a pass is."""

@@ -32,6 +32,7 @@ class TruthBoard(Scoreboard):
 
     A trial's value is the label that its score leads one to expect. So it is unscored only where it has no answer.
     One that the judge did not score takes the judge's worst score, which the labels then correct.
+    A crash has nothing to label, and is known to deserve the worst label.
     """
 
     def __init__(
@@ -52,10 +53,12 @@ class TruthBoard(Scoreboard):
         drawn = fair_rows(judge.runs, column)
         for place, (labels, scores) in enumerate(zip(self.runs, judge.runs, strict=True)):
             sample = self._sample(labels, scores, drawn[place], group_of)
-            values = [
-                sample.calibration.predict(judge.worst if value is None else value) if has_answer(trial) else None
-                for trial, value in zip(scores.run.trials, scores.values, strict=True)
-            ]
+            values: list[float | None] = []
+            for trial, value in zip(scores.run.trials, scores.values, strict=True):
+                if has_answer(trial):
+                    values.append(sample.calibration.predict(judge.worst if value is None else value))
+                else:
+                    values.append(self.worst if trial.output.crashed else None)
             self.runs[place] = replace(scores, values=values, labelled=False)
             self.samples[self.runs[place]] = sample
 

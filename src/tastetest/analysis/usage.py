@@ -1,13 +1,31 @@
 """What a run's answers cost, and how long they took."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from statistics import fmean, quantiles
+from statistics import quantiles
 
-from ..core.run import Role, Run
+from ..core.errors import UsageError
+from ..core.run import ModelUse, Purpose, Role, Run
 from ..core.scale import USAGE_METRICS
 from ..core.table import column_key
 from ..core.trial import Trial
-from ..store.columns import STEPS
+from ..store.columns import JUDGE_COST, STEPS, UNPRICED
+
+_COST_FIGURES = {Purpose.TESTED: "cost_usd", Purpose.OTHER: "other_cost_usd", Purpose.JUDGE: JUDGE_COST}
+
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """The part of a bill that is known, in dollars. `usd` is None if none of it is."""
+
+    usd: float | None = None
+    is_partial: bool = False
+    """Whether the bill may be higher."""
+
+    @property
+    def whole(self) -> float | None:
+        """The amount, if it is all of the bill. Only that can show something to be cheap."""
+        return None if self.is_partial else self.usd
 
 
 @dataclass
@@ -23,34 +41,79 @@ def known(run: Run, figure: str) -> list[float]:
     return [value for value in run.figures(figure) if value is not None]
 
 
-def total(run: Run, figure: str) -> float | None:
-    """The sum of what is `known`, or None if nothing is."""
-    values = known(run, figure)
-    return sum(values) if values else None
+def sum_costs(costs: Iterable[Cost]) -> Cost:
+    """Partial if any of them is. A partial cost of 0 says nothing, so it is unknown."""
+    amounts, is_partial = [], False
+    for cost in costs:
+        is_partial |= cost.is_partial
+        if cost.usd is not None:
+            amounts.append(cost.usd)
+    if not amounts or (is_partial and not any(amounts)):
+        return Cost()
+    return Cost(sum(amounts), is_partial)
 
 
-def answer_costs(run: Run) -> list[float]:
-    """What each answer cost, with every model that the task called, where all of that is known."""
-    return [cost for cost in _whole_costs(run) if cost is not None]
+def trial_cost(trial: Trial) -> Cost:
+    """What the task's calls cost, to every model. The judge is no part of it."""
+    usage = trial.usage
+    amounts = [amount for amount in (usage.cost_usd, usage.other_cost_usd) if amount is not None]
+    is_partial = bool(usage.unpriced_calls) or _is_blank(trial, Purpose.TESTED) or _is_blank(trial, Purpose.OTHER)
+    return Cost(sum(amounts) if amounts else None, is_partial)
 
 
-def _whole_costs(run: Run) -> list[float | None]:
-    costs = zip(run.trials, run.figures("cost_usd"), run.figures("other_cost_usd"), strict=True)
-    return [
-        None if tested is None or (other is None and trial.usage.other_model) else tested + (other or 0.0)
-        for trial, tested, other in costs
-    ]
+def _is_blank(trial: Trial, purpose: Purpose) -> bool:
+    """Whether a cost is missing where the task got replies. In older files, nothing else shows an unpriced call."""
+    usage = trial.usage
+    if purpose is Purpose.JUDGE or (trial.output.error and not trial.output.crashed):
+        return False
+    if purpose is Purpose.OTHER:
+        return bool(usage.other_model) and usage.other_cost_usd is None
+    only_others_replied = bool(usage.other_model) and usage.latency_s is None and usage.input_tokens is None
+    return usage.cost_usd is None and not only_others_replied
 
 
-def cost_per_answer(run: Run) -> float | None:
-    """The mean of `answer_costs`. The judge is no part of it."""
-    costs = answer_costs(run)
-    return fmean(costs) if costs else None
+def trial_costs(run: Run) -> list[Cost]:
+    """Each `trial_cost`. It is an error if the file has a cost that cannot be read."""
+    for figure in ("cost_usd", "other_cost_usd", UNPRICED):
+        if figure in run.unreadable:
+            raise UsageError(run.unreadable[figure])
+    return list(map(trial_cost, run.trials))
 
 
-def latency(run: Run) -> Latency | None:
+def task_cost(run: Run) -> Cost:
+    """What all the answers cost."""
+    return sum_costs(trial_costs(run))
+
+
+def cost_per_answer(run: Run) -> Cost:
+    """The mean cost of a trial. One that failed with no known cost is left out."""
+    costs = trial_costs(run)
+    total = sum_costs(costs)
+    if total.usd is None:
+        return total
+    count = 0
+    for trial, cost in zip(run.trials, costs, strict=True):
+        count += cost.usd is not None or trial.output.crashed or not trial.output.error
+    return Cost(total.usd / count, total.is_partial)
+
+
+def purpose_cost(run: Run, purpose: Purpose) -> Cost:
+    """What the model under test cost, or the task's other models, or the judges."""
+    unpriced = {use.purpose for use in run.record.models if use.unpriced}
+    if unpriced <= {Purpose.JUDGE} and any(run.figures(UNPRICED)):  # the rows do not say whose calls those were
+        unpriced |= {Purpose.TESTED, Purpose.OTHER}
+    is_partial = purpose in unpriced or any(_is_blank(trial, purpose) for trial in run.trials)
+    return sum_costs(Cost(amount, is_partial) for amount in known(run, _COST_FIGURES[purpose]))
+
+
+def models_cost(uses: Iterable[ModelUse]) -> Cost:
+    """What these calls of a record cost."""
+    return sum_costs(Cost(use.cost_usd, use.unpriced > 0) for use in uses)
+
+
+def latency(run: Run, figure: str = "latency_s") -> Latency | None:
     """None if no trial has a time."""
-    times = known(run, "latency_s")
+    times = known(run, figure)
     if len(times) < 2:
         return Latency(times[0], times[0]) if times else None
     percentiles = dict(enumerate(quantiles(times, n=100, method="inclusive"), start=1))  # NumPy is slow to import
@@ -73,13 +136,13 @@ def usage_values(run: Run, name: str) -> list[float | None] | None:
     """What each trial took, as a metric. None if `name` is not one of `USAGE_METRICS`, or is someone else's column.
 
     A trial is unscored where the figure is not known, and where the task failed, since failing is quick and cheap.
-    Cost is that of every model that the task called.
+    Cost is that of every model that the task called, and counts only where it is whole.
     """
     metric, column = usage_metric(name), run.find(name)
     if metric is None or not find_metric(run, name) or (column and run.roles[column] is not Role.USAGE):
         return None
     if metric == "cost_usd":
-        values = _whole_costs(run)
+        values = [cost.whole for cost in trial_costs(run)]
     elif column:
         values = run.figures(metric)
     else:

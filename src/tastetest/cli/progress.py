@@ -5,9 +5,10 @@ from contextlib import ExitStack, suppress
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+from ..analysis.usage import Cost, trial_cost
 from ..core.errors import UsageError
 from ..core.trial import Trial
-from ..present.blocks import dollars
+from ..present.blocks import price_text
 from ..running.plan import Plan
 from ..workflows import execute
 
@@ -22,12 +23,15 @@ def progress_bar(plan: Plan, stack: ExitStack) -> execute.Progress:
     bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5))
     line = bar.add_task("", total=plan.size)
     metric = plan.metrics[0].metric
-    points = cost = 0.0
+    points = spent = 0.0
+    is_partial = False
     scored = unscored = 0
 
     def watch(trial: Trial, total: int) -> None:
-        nonlocal points, cost, scored, unscored
-        cost += (trial.usage.cost_usd or 0) + (trial.usage.other_cost_usd or 0) + (trial.usage.judge_cost_usd or 0)
+        nonlocal points, spent, is_partial, scored, unscored
+        answer, usage = trial_cost(trial), trial.usage
+        spent += (answer.usd or 0) + (usage.judge_cost_usd or 0)
+        is_partial |= bool(plan.task and answer.is_partial) or any(call.is_unpriced for call in trial.calls)
         unscored += not trial.scored
         if (score := trial.scores.get(metric.name)) and score.value is not None:
             with suppress(UsageError, ValueError):  # a label whose meaning is not known
@@ -38,8 +42,8 @@ def progress_bar(plan: Plan, stack: ExitStack) -> execute.Progress:
             parts.append(f"{metric.name} {points / scored:{'.1%' if metric.scale.labels else '.2f'}}")
         if unscored:
             parts.append(f"{unscored} unscored")
-        if cost:
-            parts.append(dollars(cost))
+        if spent:
+            parts.append(price_text(Cost(spent, is_partial)))
         bar.update(line, advance=1, total=total, description="  ".join(parts))
 
     return watch

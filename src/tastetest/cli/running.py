@@ -6,9 +6,9 @@ from dataclasses import asdict, fields, replace
 from functools import partial
 
 from ..core.errors import UsageError, log, unknown
-from ..core.run import Run
+from ..core.run import Purpose, Run
 from ..present import since_last
-from ..present.blocks import Block, Heading, dollars, plural
+from ..present.blocks import Block, Heading, dollars, plural, price_text
 from ..present.summary import summarise, summarise_many
 from ..running.options import Options
 from ..running.plan import Plan, plan_run
@@ -58,25 +58,26 @@ def score(arguments: Namespace) -> int:
 def pairwise(arguments: Namespace) -> int:
     """`tastetest pairwise`."""
     from ..analysis import pairwise as pairs
-    from ..analysis.usage import total
+    from ..analysis.usage import purpose_cost
     from ..present.pairwise import describe
     from ..scoring.judge import preference
     from ..workflows.stored import plan_pairwise
 
     base, candidate = load_all(arguments.runs, experiments_folder(arguments), encoding=arguments.encoding)
-    sheet, unpaired = pairs.pair_answers(base, candidate)
     metrics = [preference(name, arguments.rubric, order) for name, order in pairs.ORDERS.items()]
     options, name = given_options(arguments), f"{base.name}-{candidate.name}"
-    plan = plan_pairwise(sheet.head(options.limit), metrics, options, name, project_folder(arguments))
+    answers = pairs.pair_answers(base, candidate, options.limit)
+    plan = plan_pairwise(answers.sheet, metrics, options, name, project_folder(arguments))
     if arguments.estimate:
         return _estimate(plan)
     outcome = _execute(plan)
     (saved,) = outcome.runs
-    result, cost = pairs.win_rate(saved, base.name, candidate.name, unpaired), total(saved, "judge_cost_usd")
+    result, cost = pairs.win_rate(saved, base.name, candidate.name, answers), purpose_cost(saved, Purpose.JUDGE)
     if arguments.json:
-        show_json(asdict(result) | {"judge_model": plan.judge_model, "cost_usd": cost, "file": str(saved.path)})
+        price = {"cost_usd": cost.usd, "cost_is_partial": cost.is_partial}
+        show_json(asdict(result) | {"judge_model": plan.judge_model, **price, "file": str(saved.path)})
     else:
-        show([*describe(result), f"Judge {plan.judge_model}, cost {dollars(cost)}", f"Saved: {saved.path}"])
+        show([*describe(result), f"Judge {plan.judge_model}, cost {price_text(cost)}", f"Saved: {saved.path}"])
     return _exit_code(outcome)
 
 

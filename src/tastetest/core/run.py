@@ -149,6 +149,8 @@ class Overview:
     """The model and the prompt's name too."""
     scores: list[OverviewScore]
     may_have_stopped: bool
+    cost_is_partial: bool | None = None
+    """None in a record from before this was kept."""
     csv_stamp: str = ""
     """The CSV's size and times. While they stay the same, it need not even be hashed."""
 

@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 
+from ..analysis.usage import Cost
 from ..core.errors import shorten
 
 MOST_GROUPS = 25
@@ -40,6 +41,13 @@ def dollars(amount: float | None) -> str:
     if amount >= 1 or not amount:
         return f"${amount:,.2f}"
     return f"${amount:.4f}" if amount >= 0.001 else f"${amount:.6f}"
+
+
+def price_text(cost: Cost) -> str:
+    """A cost, marked if it is only the part that is known."""
+    if cost.is_partial and cost.usd is not None:
+        return f"at least {dollars(cost.usd)}"
+    return dollars(cost.usd)
 
 
 def places_for(size: float) -> int:

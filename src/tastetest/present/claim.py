@@ -45,16 +45,16 @@ def run_names(runs: Sequence[Run]) -> str:
 
 
 def price_clause(run: Run, base: Run) -> str:
-    """The end of a sentence. Empty if the cost is not known."""
+    """The end of a sentence. Empty if the cost is not known. Only whole costs have a ratio."""
     cost, base_cost = cost_per_answer(run), cost_per_answer(base)
-    if cost is None:
-        return "" if base_cost is None else ", at an unknown cost"
-    if not cost:
-        return ", at no cost" if base_cost else ""
-    price = f", at {cost_text(run)} per 1,000 answers"
-    if run is base or not base_cost:
+    if cost.usd is None:
+        return "" if base_cost.usd is None else ", at an unknown cost"
+    if not cost.usd:
+        return ", at no cost" if base_cost.usd else ""
+    price = f", {'for' if cost.is_partial else 'at'} {cost_text(run)} per 1,000 answers"
+    if run is base or not cost.whole or not base_cost.whole:
         return price
-    ratio = cost / base_cost
+    ratio = cost.whole / base_cost.whole
     if ratio >= 1.5:
         times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
         return f"{price} ({times} times the base)"

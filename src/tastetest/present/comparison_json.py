@@ -66,7 +66,7 @@ def _test(comparison: Comparison) -> str | None:
 
 
 def _rank(rank: Rank) -> dict[str, Any]:
-    times, race = latency(rank.run), rank.run.record.race
+    times, cost, race = latency(rank.run), cost_per_answer(rank.run), rank.run.record.race
     return {
         "name": rank.run.name,
         "n": rank.mean.cases,
@@ -75,6 +75,7 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,
         "dropped": {"by": race.dropped_by, "after": race.after} if race and race.dropped_by else None,
-        "cost_usd_per_row": cost_per_answer(rank.run),
+        "cost_usd_per_row": cost.usd,
+        "cost_is_partial": cost.is_partial,
         "latency_s_p50": times.median if times else None,
     }

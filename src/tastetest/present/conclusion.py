@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, permutations
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard
@@ -16,7 +16,7 @@ from .blocks import plural
 from .catches import MOST_CATCHES, against_base, catches, moved, moved_groups, moved_metrics
 from .claim import Claim, at_most, price_clause, rank_text, run_names
 from .figures import change_text, cost_text, interval_text, means_text, score_text
-from .flaws import errors_of, flaws_of, is_among, leading_errors, most_left_out
+from .flaws import errors_of, flaws_of, is_among, leading_errors, most_left_out, partial_costs
 from .gaps import HELD_BACK
 from .race_claims import of_race, race_marks, saving
 
@@ -24,9 +24,10 @@ from .race_claims import of_race, race_marks, saving
 def conclusion(analysis: Analysis) -> list[Claim]:
     """The most important first: errors that dominate, cases left out, the best and its price, then the catch."""
     board = analysis.scoreboards[0]
+    claims = [*_claims(analysis), *partial_costs([each.run for each in analysis.runs])]
     if isinstance(board, TruthBoard):
-        return [*_claims(analysis), Claim(truth.corrected_by(board), "note", metric=board.metric)]
-    return _claims(analysis)
+        claims.append(Claim(truth.corrected_by(board), "note", metric=board.metric))
+    return claims
 
 
 def _claims(analysis: Analysis) -> list[Claim]:
@@ -130,14 +131,14 @@ def _verdict_of_two(pair: Comparison) -> Claim:
 
 
 def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
-    """Where the scores do not decide, the price may."""
-    base, candidate = pair.base.run, pair.candidate.run
-    if pair.overall.verdict != "unclear" or cost_per_answer(base) is None or cost_per_answer(candidate) is None:
+    """Where the scores do not decide, the price may. A partial cost can show a run to be dear, but never cheap."""
+    if pair.overall.verdict != "unclear":
         return
-    cheap, dear = sorted((base, candidate), key=lambda run: cost_per_answer(run) or 0.0)
-    if (cost_per_answer(cheap) or 0.0) < 0.95 * (cost_per_answer(dear) or 0.0):
-        text = f"{cheap.name} is cheaper: {cost_text(cheap)} against {cost_text(dear)} per 1,000 answers."
-        yield Claim(text, "note", cheap)
+    for cheap, dear in permutations((pair.base.run, pair.candidate.run)):
+        low, high = cost_per_answer(cheap).whole, cost_per_answer(dear).usd
+        if low is not None and high is not None and low < 0.95 * high:
+            text = f"{cheap.name} is cheaper: {cost_text(cheap)} against {cost_text(dear)} per 1,000 answers."
+            yield Claim(text, "note", cheap)
 
 
 def _best(analysis: Analysis) -> Claim:
@@ -164,9 +165,9 @@ def _best(analysis: Analysis) -> Claim:
 
 def _cheapest(analysis: Analysis) -> Iterator[Claim]:
     board, best, thrifty = analysis.scoreboards[0], analysis.ranking[0], cheapest(analysis.ranking)
-    if thrifty is None or cost_per_answer(thrifty.run) == cost_per_answer(best.run):
+    if thrifty is None or cost_per_answer(thrifty.run).whole == cost_per_answer(best.run).whole:
         return
-    has_prices = all(cost_per_answer(rank.run) is not None for rank in analysis.ranking if not rank.shown_worse)
+    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in analysis.ranking if not rank.shown_worse)
     among = "" if has_prices else " (among those with a known cost)"
     text = (
         f"Cheapest that is not shown to be worse{among}: {rank_text(analysis, thrifty)}. "

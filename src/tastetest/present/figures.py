@@ -4,9 +4,9 @@ import math
 from typing import TYPE_CHECKING
 
 from ..analysis.scoreboard import Scoreboard
-from ..analysis.usage import cost_per_answer, latency
+from ..analysis.usage import Cost, cost_per_answer, latency
 from ..core.run import Run
-from .blocks import dollars, number_text, places_for
+from .blocks import number_text, places_for, price_text
 
 if TYPE_CHECKING:  # it brings SciPy, which a run's summary does not need
     from ..analysis.difference import Difference
@@ -68,15 +68,15 @@ def _size(scoreboard: Scoreboard) -> float:
     return max(abs(scoreboard.low), abs(scoreboard.high))
 
 
-def cost_per_thousand(run: Run) -> float | None:
+def cost_per_thousand(run: Run) -> Cost:
     """The cost of 1,000 answers, the unit in which runs' costs are shown."""
     cost = cost_per_answer(run)
-    return None if cost is None else cost * 1000
+    return cost if cost.usd is None else Cost(cost.usd * 1000, cost.is_partial)
 
 
 def cost_text(run: Run) -> str:
     """The cost of 1,000 answers."""
-    return dollars(cost_per_thousand(run))
+    return price_text(cost_per_thousand(run))
 
 
 def latency_text(run: Run) -> str:

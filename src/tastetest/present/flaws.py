@@ -1,14 +1,15 @@
-"""Claims on what weakens a result: errors, cases left out, and replies that were cut off."""
+"""Claims on what weakens a result: errors, crashes, cases left out, replies that were cut off, and partial costs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from ..analysis.compare import Analysis
+from ..analysis.usage import task_cost
 from ..core.errors import shorten
 from ..core.run import Run
 from .blocks import plural
 from .claim import Claim, run_names
-from .gaps import cut_off, left_out
+from .gaps import crashes, cut_off, left_out
 
 _MOST_ERRORS = 2
 
@@ -64,7 +65,7 @@ def most_left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Clai
 
 
 def flaws_of(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) -> Iterator[Claim]:
-    """The unscored rows and cut-off replies of `runs`. The unscored rows of `explained` have been spoken of."""
+    """The unscored rows, crashes and cut-off replies of `runs`. `explained` have had their unscored rows told."""
     unscored: list[tuple[Run, int]] = []
     for run in runs:
         own = [scores.unscored for board in analysis.scoreboards for scores in board.runs if scores.run is run]
@@ -74,8 +75,18 @@ def flaws_of(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) 
         run = unscored[0][0]
         has_errors = any(trial.error for trial in run.trials)
         yield Claim(f"Unscored: {_shares(unscored, 'rows')}.", "note", run, show="errors" if has_errors else "")
+    if crashed := [(run, count) for run in runs if (count := crashes(run))]:
+        text = f"The task crashed, which counts as a wrong answer, in {_shares(crashed, 'rows')}."
+        yield Claim(text, "note", crashed[0][0], show="errors")
     if cut := [(run, count) for run in runs if (count := cut_off(run))]:
         yield Claim(f"Cut off at the token limit: {_shares(cut, 'replies')}.", "note", cut[0][0], show="cut-off")
+
+
+def partial_costs(runs: Sequence[Run]) -> Iterator[Claim]:
+    """Why some costs say "at least"."""
+    if partial := [run for run in runs if task_cost(run).is_partial]:
+        text = f"The cost of {run_names(partial)} is partial: it leaves out calls whose price or usage is not known."
+        yield Claim(text, "note", partial[0])
 
 
 def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:

@@ -25,6 +25,12 @@ def left_out(comparison: Comparison) -> str:
     return " ".join([compared, *gaps(comparison)])
 
 
+def crashes(run: Run) -> int:
+    """How many of its trials crashed on their replies, and have a score for it."""
+    crashed = (trial for trial in run.trials if trial.output.crashed)
+    return sum(any(score.value is not None for score in trial.scores.values()) for trial in crashed)
+
+
 def cut_off(run: Run) -> int:
     """How many of its replies ended at the token limit."""
     return sum(trial.output.finish_reason == "length" for trial in run.trials)

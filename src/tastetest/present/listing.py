@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 
+from ..analysis.usage import Cost, models_cost
 from ..core.errors import UsageError, log, shorten, unknown
-from ..core.run import Overview, OverviewScore
+from ..core.run import Overview, OverviewScore, Record
 from ..core.table import column_key
 from ..store.history import Saved, history, saved
 from ..store.runs import load, stored_overview
-from .blocks import Block, Grid, dollars, number_text
+from .blocks import Block, Grid, number_text, price_text
 from .race_mark import race_mark
 
 
@@ -43,6 +44,7 @@ class Listed:
     errors: int = 0
     cost_usd: float | None = None
     cost_per_thousand: float | None = None
+    cost_is_partial: bool = False
     scores: list[ListedScore] = field(default_factory=list)
     stopped: str = ""
     """The words to show if it stopped early, or may have, or was in a race."""
@@ -79,7 +81,9 @@ def _listed(experiment: Saved) -> Listed:
     run = Listed(path.stem, path, experiment.written, record.eval)
     run.dataset, run.dataset_hash = record.dataset, record.dataset_hash
     try:
-        figures = stored_overview(path, record) or _from_the_csv(path)
+        figures = stored_overview(path, record)
+        if figures is None or _may_hide_a_partial_cost(figures, record):
+            figures = _from_the_csv(path)
     except (UsageError, OSError) as error:
         run.problem = str(error)
         return run
@@ -87,12 +91,22 @@ def _listed(experiment: Saved) -> Listed:
     run.model, run.prompt = run.settings.pop("model"), run.settings.pop("prompt")
     run.rows, run.errors, run.cost_usd = figures.rows, figures.errors, figures.cost_usd
     run.cost_per_thousand = None if figures.cost_per_answer is None else figures.cost_per_answer * 1000
+    run.cost_is_partial = bool(figures.cost_is_partial)
     run.scores = list(map(_score, figures.scores))
     if record.race:
         run.stopped, run.was_dropped = f"race: {race_mark(record.race)}", record.was_dropped
     elif figures.may_have_stopped:
         run.stopped = "stopped early" if record.cases_not_run else "may have stopped early"
     return run
+
+
+def _may_hide_a_partial_cost(figures: Overview, record: Record) -> bool:
+    """An older overview left out the rows whose cost was not whole, and does not say so."""
+    if figures.cost_is_partial is not None:
+        return False
+    if figures.cost_usd and figures.cost_per_answer:
+        return round(figures.cost_usd / figures.cost_per_answer) < figures.rows
+    return models_cost(record.models).is_partial
 
 
 def _from_the_csv(path: Path) -> Overview:
@@ -157,7 +171,7 @@ def _line(run: Listed) -> list[str]:
     written = f"{run.written:%Y-%m-%d %H:%M}"
     if run.problem:
         return [run.name, written, "", "", "", shorten(run.problem, 110)]
-    cost = "" if run.cost_usd is None else dollars(run.cost_usd)
+    cost = "" if run.cost_usd is None else price_text(Cost(run.cost_usd, run.cost_is_partial))
     return [run.name, written, _variant(run), f"{run.rows:,}", cost, _scores(run)]
 
 

@@ -20,7 +20,10 @@ def describe(result: WinRate) -> Iterator[Block]:
         yield f"Won {result.wins}, tied {result.ties}, lost {result.losses}. A tie counts half."
         if result.clusters:
             yield f"The unit is the cluster: {plural(result.n, 'case')} in {plural(result.clusters, 'cluster')}."
-        yield f"The order of the answers changed the verdict in {result.order_changed:.1%} of pairs."
+        if result.crashed:
+            yield f"A crash, which loses to an answer, decided {plural(result.crashed, 'pair')} without the judge."
+        if result.order_changed is not None:
+            yield f"The order of the answers changed the verdict in {result.order_changed:.1%} of pairs."
     if result.unjudged or result.unpaired:
         unjudged, unpaired = plural(result.unjudged, "pair"), plural(result.unpaired, "answer")
         yield f"Left out: {unjudged} with no verdict, {unpaired} with no counterpart."

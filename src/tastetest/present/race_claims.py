@@ -43,8 +43,9 @@ def of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
 def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
     board, thrifty = analysis.scoreboards[0], standings.cheapest
     if thrifty is None:
-        return Claim("Their costs are not known, so none is named the cheapest.", "note")
-    has_prices = all(cost_per_answer(rank.run) is not None for rank in standings.tied)
+        in_full = " in full" if any(cost_per_answer(rank.run).is_partial for rank in standings.tied) else ""
+        return Claim(f"Their costs are not known{in_full}, so none is named the cheapest.", "note")
+    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in standings.tied)
     text = f"Cheapest of {'them' if has_prices else 'those with a known cost'}: {rank_text(analysis, thrifty)}."
     if thrifty is not standings.left[0]:
         text += f" It could be up to {change_text(board, thrifty.could_be_worse_by, signed=False)} behind."

@@ -6,11 +6,11 @@ from ..analysis.compare import Analysis
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..core.run import Role, Run
 from ..core.table import Table
-from ..store.columns import AFTER_SCORES
+from ..store.columns import AFTER_SCORES, FIRST_TOKEN, UNPRICED
 from ..store.labels import LABEL, NOTE
 from ..store.layout import column_cells
 
-_OF_OTHER_MODELS = ("other_model", "other_cost_usd")
+_OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
 
 
 def side_by_side(analysis: Analysis) -> Table:
@@ -32,7 +32,7 @@ def side_by_side(analysis: Analysis) -> Table:
 
 def _own_columns(run: Run, metrics: Sequence[str]) -> list[str]:
     scores = [name for metric in metrics for name in (metric, f"{metric}_reason")]
-    others = [name for name in _OF_OTHER_MODELS if name in run.columns_of(Role.USAGE)]
+    others = [name for name in _OPTIONAL_USAGE if name in run.columns_of(Role.USAGE)]
     predicted = [name for name in run.columns_of(Role.EXTRA) if name == "predicted"]
     answers = [*run.columns_of(Role.ANSWER), *predicted]
     return list(

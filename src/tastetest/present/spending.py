@@ -1,13 +1,16 @@
 """What one run took: time, tokens, money and calls."""
 
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 
-from ..analysis.usage import known, latency, total
+from ..analysis.usage import known, latency, models_cost, purpose_cost, task_cost, trial_costs
 from ..core.errors import listed
-from ..core.run import ModelUse, Purpose, Run
-from .blocks import Block, Grid, dollars, plural
+from ..core.run import HostUse, Purpose, Run
+from ..store.columns import FIRST_TOKEN
+from .blocks import Block, Grid, plural, price_text
 
 _PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the task", Purpose.JUDGE: "judge"}
+_NAMES_SHOWN = 3
 
 
 def describe(run: Run) -> Iterator[Block]:
@@ -16,14 +19,19 @@ def describe(run: Run) -> Iterator[Block]:
         yield "; ".join(totals)
     record = run.record
     if len(record.models) > 1:
-        rows = [[use.model, _PURPOSES[use.purpose], f"{use.calls:,}", _cost(use)] for use in record.models]
+        rows = [
+            [use.model, _PURPOSES[use.purpose], f"{use.calls:,}", price_text(models_cost([use]))]
+            for use in record.models
+        ]
         yield Grid(["model", "role", "calls", "cost"], rows)
+    yield from hosts([run])
     yield from notes(run)
 
 
 def notes(run: Run) -> Iterator[str]:
-    """The calls that were adjusted, refused, replayed or failed."""
+    """The calls that were unpriced, adjusted, refused, replayed or failed."""
     record = run.record
+    yield from _partial_cost(run)
     for use in record.models:
         for adjustment, count in use.adjustments.items():
             yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."
@@ -37,28 +45,70 @@ def notes(run: Run) -> Iterator[str]:
     yield from _failed_calls(run)
 
 
+def hosts(runs: Sequence[Run]) -> Iterator[str]:
+    """The hosts other than model providers that these runs called: those with trouble first, then the busiest."""
+    totals: defaultdict[str, HostUse] = defaultdict(HostUse)
+    for run in runs:
+        for host, use in run.record.hosts.items():
+            totals[host].requests += use.requests
+            totals[host].rate_limited += use.rate_limited
+            totals[host].failed += use.failed
+    if not totals:
+        return
+    ordered = sorted(totals.items(), key=lambda item: (-item[1].failed, -item[1].rate_limited, -item[1].requests))
+    yield f"Other hosts: {_first_few([_host_text(host, use) for host, use in ordered])}."
+
+
+def _first_few(texts: Sequence[str]) -> str:
+    """Like `listed`, which would cut these short."""
+    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
+    return ", ".join(texts[:_NAMES_SHOWN]) + more
+
+
+def _host_text(host: str, use: HostUse) -> str:
+    counts = [plural(use.requests, "request")]
+    if use.rate_limited:
+        counts.append(f"slowed down for {plural(use.rate_limited, '429')}")
+    if use.failed:
+        counts.append(f"{use.failed:,} failed")
+    return f"{host} ({', '.join(counts)})"
+
+
 def _totals(run: Run) -> Iterator[str]:
-    times = latency(run)
-    read, written, costs = known(run, "input_tokens"), known(run, "output_tokens"), known(run, "cost_usd")
+    times, first_token = latency(run), latency(run, FIRST_TOKEN)
+    read, written = known(run, "input_tokens"), known(run, "output_tokens")
+    has_other_models = any(trial.usage.other_model for trial in run.trials)
     if times:
         yield f"latency p50 {times.median:.2f} s, p95 {times.p95:.2f} s"
+    if first_token:
+        yield f"first token p50 {first_token.median:.2f} s"
+    if run.record.task_seconds:
+        median, p95 = run.record.task_seconds
+        is_slower = times is not None and median >= max(1.2 * times.median, times.median + 0.1)
+        if is_slower or has_other_models or run.record.hosts:
+            yield f"whole task p50 {median:.2f} s, p95 {p95:.2f} s"
     if read or written:
         yield f"tokens {sum(read):,.0f} in, {sum(written):,.0f} out"
     if times or read or written:
-        partly = f" for the {len(costs)} rows with a price" if 0 < len(costs) < len(read) else ""
-        yield f"cost {dollars(total(run, 'cost_usd'))}{partly}"
-    if any(trial.usage.other_model for trial in run.trials):
-        yield f"the task's other models, cost {dollars(total(run, 'other_cost_usd'))}"
+        yield f"cost {price_text(purpose_cost(run, Purpose.TESTED))}"
+    if has_other_models:
+        yield f"the task's other models, cost {price_text(purpose_cost(run, Purpose.OTHER))}"
     if judge := run.judge_model:
-        yield f"judge {judge}, cost {dollars(total(run, 'judge_cost_usd'))}"
+        yield f"judge {judge}, cost {price_text(purpose_cost(run, Purpose.JUDGE))}"
 
 
-def _cost(use: ModelUse) -> str:
-    if not use.unpriced:
-        return dollars(use.cost_usd)
-    if not use.cost_usd:
-        return dollars(None)
-    return f"{dollars(use.cost_usd)}, and {plural(use.unpriced, 'call')} with no price"
+def _partial_cost(run: Run) -> Iterator[str]:
+    """Why, by model where the record says, and else by row. A cost that is simply unknown needs no note."""
+    is_partial = task_cost(run).is_partial or purpose_cost(run, Purpose.JUDGE).is_partial
+    if not is_partial:
+        return
+    unpriced: Counter[str] = Counter()
+    for use in run.record.models:
+        unpriced[use.model] += use.unpriced
+    calls = [f"{plural(count, 'call')} to {model}" for model, count in unpriced.most_common() if count]
+    rows = sum(cost.is_partial for cost in trial_costs(run))
+    which = _first_few(calls) or f"calls in {plural(rows, 'row')}"
+    yield f"The cost is partial: the price or usage is not known for {which}."
 
 
 def _failed_calls(run: Run) -> Iterator[str]:

@@ -12,12 +12,14 @@ from ..analysis.names import questions_of
 from ..analysis.pairing import PairedRun, pair
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.stopped import may_have_stopped, stopping_flag
+from ..analysis.usage import models_cost
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run
 from ..scoring.parsing import json_objects
 from . import classes, spending
-from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, plural
+from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural, price_text
 from .figures import score_text
+from .gaps import crashes
 from .race_mark import race_mark
 from .scores import metric_lines, unit_text
 
@@ -78,10 +80,14 @@ def summarise_many(runs: Sequence[Run]) -> list[Block]:
     notes = [note if len(own) == len(runs) else f"{listed(own, 2)}: {note}" for note, own in names_of.items()]
     if len(notes) > _NOTES_SHOWN + 1:
         notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN} more notes; `tastetest view` shows each run."]
-    cost = sum(use.cost_usd for run in runs for use in run.record.models)
-    unpriced = sum(use.unpriced for run in runs for use in run.record.models)
-    price = f", cost {dollars(cost)}" if cost else ""
-    price += f", {plural(unpriced, 'call')} with no price" if unpriced else ""
+    notes += spending.hosts(runs)
+    uses = [use for run in runs for use in run.record.models]
+    cost, unpriced = models_cost(uses), sum(use.unpriced for use in uses)
+    price = ""
+    if cost.usd:
+        price = f", cost {price_text(cost)}"
+    elif unpriced:
+        price = f", {plural(unpriced, 'call')} with no price"
     shared_start = commonprefix([str(run.path) for run in runs])  # noqa: RUF071 (a pattern, and not a folder)
     saved = [f"Saved: {shared_start}*.csv"]
     return [Heading(f"{len(runs)} runs, {plural(sum(len(run.trials) for run in runs), 'row')}{price}"), *notes, *saved]
@@ -129,7 +135,7 @@ def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[
 
 def _warnings(paired: PairedRun) -> Iterator[str]:
     run = paired.run
-    outputs = [trial.output for trial in run.trials if trial.output.finish_reason]
+    outputs = [trial.output for trial in run.trials if trial.output.finish_reason and not trial.output.crashed]
     endings = Counter(output.finish_reason for output in outputs)
     if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
         yield f"Replies scored as they are: {', '.join(odd)}."
@@ -158,7 +164,21 @@ def _constant(answers: Sequence[str]) -> str | None:
     return ", ".join(f"{name} = {value}" for name, value in first.items()) if same else None
 
 
+def _crashes(run: Run) -> Iterator[str]:
+    crashed = [trial for trial in run.trials if trial.output.crashed]
+    if not crashed:
+        return
+    text = f"The task crashed on the replies in {plural(len(crashed), 'row')}"
+    if crashes(run):
+        text += ", which counts as a wrong answer" if len(crashed) == 1 else ", which count as wrong answers"
+    scored = {name for trial in crashed for name, score in trial.scores.items() if score.value is not None}
+    if unscored := [name for name in run.metrics if name not in scored]:
+        text += f". A crash is unscored on {listed(unscored)}, whose worst score is not known"
+    yield f"{text}."
+
+
 def _errors(run: Run) -> Iterator[str]:
+    yield from _crashes(run)
     errors = Counter(filter(None, (trial.error for trial in run.trials)))
     for error, count in errors.most_common(_FAILURES_SHOWN):
         yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
@@ -177,6 +197,6 @@ def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
     worst_repeats = {scores.keys[row]: row for _, row in reversed(weak)}
     for row in [row for _, row in weak if worst_repeats[scores.keys[row]] == row][:_FAILURES_SHOWN]:
         trial = scores.run.trials[row]
-        why = trial.scores[scoreboard.metric].reason or f"answered: {trial.output.text}"
+        why = trial.scores[scoreboard.metric].reason or trial.output.error or f"answered: {trial.output.text}"
         verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
         yield f"{verdict} {case_label(scores.keys[row], questions)}: {shorten(why, 110)}"

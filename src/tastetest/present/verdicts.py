@@ -171,7 +171,7 @@ def _early_stop(comparison: Comparison) -> str:
 def price_of_change(comparison: Comparison) -> str:
     """How cost and latency change from the base to the candidate. Empty if neither is known."""
     base, candidate, sentences = comparison.base.run, comparison.candidate.run, []
-    if cost_per_answer(base) or cost_per_answer(candidate):
+    if cost_per_answer(base).usd or cost_per_answer(candidate).usd:
         sentences.append(f"Cost per 1,000 answers: {cost_text(base)} to {cost_text(candidate)}.")
     if latency(base) or latency(candidate):
         sentences.append(f"Median latency: {latency_text(base)} to {latency_text(candidate)}.")

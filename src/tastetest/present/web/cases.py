@@ -10,6 +10,7 @@ from ...analysis.classes import ClassBoard
 from ...analysis.names import question_column
 from ...analysis.reliability import reliability
 from ...analysis.scoreboard import Scoreboard, ScoredRun
+from ...analysis.usage import trial_cost
 from ...core.hashing import digest
 from ...core.run import Role, Run
 from ...core.scale import is_known_label
@@ -59,6 +60,7 @@ def _run(selection: Selection, place: int) -> dict[str, Any]:
     paired = selection.runs[place]
     run, classes = paired.run, selection.analysis and selection.analysis.classes
     confusions = _confusions(classes, classes.runs[place]) if classes else {}
+    costs = list(map(trial_cost, run.trials))
     return {
         "name": run.name,
         "cases": _numbers(selection, paired.keys),
@@ -68,7 +70,8 @@ def _run(selection: Selection, place: int) -> dict[str, Any]:
         "errors": [trial.error for trial in run.trials],
         "endings": [trial.output.finish_reason for trial in run.trials],
         "latencies": [trial.usage.latency_s for trial in run.trials],
-        "costs": [trial.usage.cost_usd for trial in run.trials],
+        "costs": [cost.usd for cost in costs],
+        "partialCosts": [int(cost.is_partial) for cost in costs],
         "extras": [[name, run.texts(name)] for name in _other_columns(selection, run)],
         "passages": [name for name in run.columns_of(Role.EXTRA) if _PASSAGES.search(column_key(name))],
         "scores": [_scores(selection, board, board.runs[place]) for board in selection.scoreboards],

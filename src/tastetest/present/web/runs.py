@@ -5,7 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ..blocks import dollars
+from ...analysis.usage import Cost
+from ..blocks import price_text
 from ..listing import listed_run
 
 
@@ -26,7 +27,9 @@ def runs_data(paths: Mapping[str, Path]) -> list[dict[str, Any]]:
             "rows": run.rows,
             "errors": run.errors,
             "cost": run.cost_per_thousand,
-            "costText": "" if run.cost_per_thousand is None else dollars(run.cost_per_thousand),
+            "costText": ""
+            if run.cost_per_thousand is None
+            else price_text(Cost(run.cost_per_thousand, run.cost_is_partial)),
             "scores": list(map(asdict, run.scores)),
             "stopped": run.stopped,
             "problem": run.problem,

@@ -177,7 +177,8 @@ def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]
 def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
     """Quality against cost, or against latency where nothing costs anything, as with local models."""
     ranks = analysis.ranking
-    amounts = [cost_per_thousand(rank.run) for rank in ranks]
+    costs = [cost_per_thousand(rank.run) for rank in ranks]
+    amounts = [cost.usd for cost in costs]
     by_cost = any(amounts)
     if not by_cost:
         amounts = [times.median if (times := latency(rank.run)) else None for rank in ranks]
@@ -192,7 +193,8 @@ def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
         "y": _axis(board, min(ends), max(ends)),
         "points": [
             {"run": selection.place_of(rank.run), "x": amount, "y": rank.mean.value, "interval": rank.mean.interval}
-            for rank, amount in zip(ranks, amounts, strict=True)
+            | {"isPartial": by_cost and cost.is_partial}
+            for rank, amount, cost in zip(ranks, amounts, costs, strict=True)
         ],
     }
 

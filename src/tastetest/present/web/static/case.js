@@ -4,7 +4,7 @@ import { answerView, extrasView, fields, fillSteps, inputsView, labelControls, p
 import { diff } from "diff";
 import { button, count, h, notify, replace, runName } from "dom";
 import { isMove, matching, runsIn, settle } from "filter";
-import { dollars, joined, seconds } from "format";
+import { joined, price, seconds } from "format";
 import { bindKeys } from "keys";
 import { labelMarks, scoreMark, troubleMarks } from "marks";
 import { address, go, remember } from "route";
@@ -152,7 +152,7 @@ class CaseView {
     return h("article", { class: "card trial", "data-place": place, "data-row": row, onpointerdown: markAsActive, onfocusin: markAsActive },
       h("div", { class: "marks" },
         isRepeated && h("strong", {}, `Repeat ${new Set(run.rows[this.number].map((own) => run.repeats[own])).size > 1 ? run.repeats[row] : index + 1}`),
-        troubleMarks(run, row), h("small", {}, joined(seconds(run.latencies[row]), dollars(run.costs[row])))),
+        troubleMarks(run, row), h("small", {}, joined(seconds(run.latencies[row]), price(run.costs[row], run.partialCosts[row])))),
       run.errors[row] && plain(run.errors[row], "problem"),
       h("div", { class: "answer" }, isDiffed ? diff(base.answers[baseRows[index] ?? baseRows[0]], run.answers[row]) : answerView(run, row)),
       fields(scores), extrasView(run.extras, row), h("div", { class: "label-slot" }), stepsSlot(place, row));

@@ -47,6 +47,7 @@ export function priceChart({ of, metric, x: xAxis, y: yAxis, points }, names) {
     chart.append(svg("g", { class: runColour(point.run) },
       svg("line", { class: "range", x1: trueX, x2: trueX, y1: y(point.interval[0]), y2: y(point.interval[1]) }),
       svg("line", { class: "path", x1: trueX, x2: atX, y1: atY, y2: atY })));
+    if (point.isPartial) chart.append(svg("text", { x: atX + RADIUS + 1, y: atY + 4 }, "→"));
     marks.push(svg("g", { class: `point ${runColour(point.run)}` },
       svg("title", {}, names[point.run]),
       svg("circle", { class: "mark", cx: atX, cy: atY, r: RADIUS }),

@@ -5,6 +5,9 @@ export const seconds = (value) => (value == null ? "" : `${value.toFixed(value <
 export const dollars = (value) =>
   value == null ? "" : `$${value.toLocaleString("en", value < 1 ? { maximumSignificantDigits: 2 } : { minimumFractionDigits: 2, maximumFractionDigits: 2 })}`;
 
+/** A partial cost of 0 says nothing. */
+export const price = (value, isPartial) => (isPartial ? (value ? `at least ${dollars(value)}` : "") : dollars(value));
+
 const ENDINGS = new Map([["length", "cut off"], ["refusal", "refused"], ["max_steps", "out of steps"]]);
 
 /** Empty for a reply that ended as it should. */

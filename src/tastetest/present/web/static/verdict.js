@@ -108,10 +108,12 @@ class Verdict {
     const { price } = this.data;
     if (!price) return null;
     const unknown = price.points.filter((point) => point.x === null).map((point) => this.names[point.run]);
+    const partial = price.points.filter((point) => point.isPartial).map((point) => this.names[point.run]);
     return h("section", {},
       h("h2", {}, `Score against ${price.of.startsWith("cost") ? "cost" : "latency"}`),
       h("div", { class: "card" }, priceChart(price, this.names),
         h("p", { class: "quiet" }, `This is ${price.metric}, on the cases that all the runs have.`, " An unscored case counts as the worst score.",
+          partial.length > 0 && ` At least this much (→) for: ${partial.join(", ")}.`,
           unknown.length > 0 && ` Not known for: ${unknown.join(", ")}.`)));
   }
 
