@@ -274,8 +274,7 @@ def test_a_paused_turn_is_replayed_and_metrics_see_all_its_steps(cli, provider):
     transcript, tool_calls = seen[0]
     assert [(made.name, made.result) for made in tool_calls] == [("web_search", "It is Paris.")]
     assert [made for turn in transcript for made in turn.tool_calls] == tool_calls
-    assert transcript[1].text.startswith("Let me look.")
-    assert transcript[-1].text == "yes"
+    assert [turn.text for turn in transcript] == ["question 0", "Let me look.", "yes"]
 
 
 def test_a_call_of_a_tool_from_extra_is_returned_and_not_run(provider):

@@ -245,6 +245,8 @@ def _read_turn(turn: Any) -> list[Message]:
     role, content = turn["role"], turn["content"]
     if not isinstance(content, list) or not content:
         return [_read_content(role, content)]
+    if role == "assistant":
+        return [_read_models_turn(content)]
     turns: list[Message] = []
     for are_results, blocks in groupby(content, lambda block: as_object(block).get("type") == "tool_result"):
         if are_results:
@@ -254,6 +256,18 @@ def _read_turn(turn: Any) -> list[Message]:
         else:
             turns.append(_read_content(role, list(blocks)))
     return turns
+
+
+def _read_models_turn(blocks: list[Any]) -> Message:
+    """Calls of the provider's own tools are read as tool calls, each with its result."""
+
+    def read_block(parts: Parts, block: Any) -> None:
+        if block["type"].endswith("_tool_use"):
+            parts.tool_calls.append(_read_provider_tool_call(block, blocks))
+        elif block.get("tool_use_id") not in [call.id for call in parts.tool_calls]:
+            _read_block(parts, block)
+
+    return read_turn("assistant", blocks, read_block)
 
 
 def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
