@@ -49,12 +49,21 @@ class LiveBody:
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:
-            while chunk := self._take(await self._chunks.get()):
+            while chunk := await self.next_chunk():
                 yield chunk
         except asyncio.CancelledError:
-            self.was_cancelled = True
             self.close()
             raise
+
+    async def next_chunk(self) -> bytes | None:
+        """The next chunk, or None at the end. A reader that is cancelled here may ask again."""
+        try:
+            item = await self._chunks.get()
+        except asyncio.CancelledError:
+            self.was_cancelled = True
+            raise
+        self.was_cancelled = False
+        return self._take(item)
 
     def _take(self, item: bytes | BaseException | None) -> bytes | None:
         if isinstance(item, BaseException):
