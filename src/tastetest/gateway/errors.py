@@ -142,21 +142,22 @@ _STOPS_THE_RUN = {
 }
 _AIOHTTP_NEVER_SENT = {"ClientConnectorError", "ConnectionTimeoutError"}
 _HTTPX_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
+_URLLIB3_NEVER_SENT = {"ConnectTimeoutError", "EmptyPoolError", "ProxyError"}  # a refused connection is the first
 _WAIT_IN_TEXT = re.compile(r"(?:retry|try again) in (\d+(?:\.\d+)?)s")
 
 
 def from_transport(error: Exception) -> CallFailure:
-    """What an HTTP client's exception means. It goes by name, since httpx, httpx2 and aiohttp each have their own."""
+    """What an HTTP client's exception means. It goes by name, since each library has its own."""
     causes: list[BaseException] = [error]
     while (cause := causes[-1].__cause__) and cause not in causes:
         causes.append(cause)
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     # On aiohttp, httpx2 calls any lost connection a ConnectTimeout, so there only aiohttp's own word counts.
-    never_sent = _AIOHTTP_NEVER_SENT if "ClientError" in kinds else _HTTPX_NEVER_SENT
+    never_sent = _AIOHTTP_NEVER_SENT if "ClientError" in kinds else _HTTPX_NEVER_SENT | _URLLIB3_NEVER_SENT
     said = next(filter(None, map(str, causes)), type(error).__name__)
     if "SSLCertVerificationError" in kinds or "CERTIFICATE_VERIFY_FAILED" in said:
         return CallFailure(said, code=UNTRUSTED_CERTIFICATE, transport_error=TransportError.UNREACHABLE, error=error)
-    if kinds & {"ProxyError", "ClientHttpProxyError"} and re.match(r"407\b", said):
+    if kinds & {"ProxyError", "ClientHttpProxyError"} and re.search(r"(?:^|Tunnel connection failed: )407\b", said):
         # Not in the client's own words, which can hold the proxy's password.
         return CallFailure(
             "407 from the proxy", code=PROXY_LOGIN, transport_error=TransportError.UNREACHABLE, error=error
