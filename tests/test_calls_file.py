@@ -264,3 +264,14 @@ def test_the_whole_lines_of_a_damaged_file_are_used_and_the_rest_is_reported(dam
         assert (ran.code, column(name, "asked")) == (3, scores)
         assert f"{source}.calls.jsonl" in ran.err
     assert cli("view", "run", "--html", "report.html").code == 0
+
+
+def test_lost_calls_are_not_taken_for_none_by_a_metric_with_a_default(cli, provider):
+    def no_tools(prediction: str, tool_calls: list | None = None) -> bool:
+        return not tool_calls
+
+    run_and_edit(cli, questions(2), list)
+    path = Path("experiments/run.calls.jsonl")
+    path.write_bytes(path.read_bytes()[:-30])
+    assert cli("score", "run", "--name", "again", on=Eval("e", questions(2), ask, [no_tools])).code == 3
+    assert sorted(column("again", "no_tools")) == ["", "1"]

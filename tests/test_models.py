@@ -16,7 +16,9 @@ from provider import KEY, Fault, Limit, Reply
 from prompt import run_prompt
 from tastetest import Eval, complete
 from tastetest.client.routing import route
-from tastetest.gateway.prices import price
+from tastetest.core.call import Reply as Answer
+from tastetest.gateway.prices import total_cost
+from tastetest.protocols.base import Charge, token_units
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
 
@@ -275,7 +277,9 @@ def test_prices_match_the_library(model, read, written, cached, batch):
     found = route(model)
     context = {"processing": "batch"} if batch else None
     expected = calc_price(usage, model, provider_id=found.provider.priced_as, price_context=context).total_price
-    assert price(found, read, written, read=cached, written=cached, batch=batch) == pytest.approx(float(expected))
+    units = token_units(Answer("", "stop", read, written, cached, cached))
+    cost, _ = total_cost([Charge(units)], found, ("openai", "chat"), batch=batch)
+    assert cost == pytest.approx(float(expected))
 
 
 @pytest.mark.parametrize(("length", "shared", "cached"), [(9000, True, 19), (100, True, 0), (9000, False, 0)])

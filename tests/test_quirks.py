@@ -15,11 +15,11 @@ import anthropic
 import openai
 import pytest
 from conftest import ask, column, everything_written, number_in, questions, same
+from genai_prices import Usage, calc_price
 from provider import KEY, Fault, Reply
 
 from tastetest import Eval, complete
 from tastetest.client.routing import route
-from tastetest.gateway.prices import price
 from tastetest.gateway.request import text_bytes
 from tastetest.protocols.chat import CHAT
 from tastetest.protocols.messages import MESSAGES
@@ -120,7 +120,8 @@ def test_an_empty_turn_after_a_tools_result_is_an_answer(cli, provider):
 )
 def test_thinking_cache_writes_and_stated_costs_are_counted(task, usage, cost, cli, provider):
     if isinstance(cost, tuple):
-        cost = price(route("gpt-6.2-sol"), *cost[:2], written=cost[2])
+        tokens = Usage(input_tokens=cost[0], output_tokens=cost[1], cache_write_tokens=cost[2])
+        cost = float(calc_price(tokens, "gpt-6.2-sol").total_price)
     in_turn(provider, Reply("yes", usage=usage))
     run(cli, task, "gpt-6.2-sol")
     assert costs() == [pytest.approx(cost)]

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 
+from ..core.secrets import mask
 from ..present.blocks import Block
 from ..present.typeset import terminal
 
@@ -15,4 +16,4 @@ def show(blocks: Iterable[Block]) -> None:
 
 def show_json(value: object) -> None:
     """Print strict JSON, which has no NaN."""
-    print(json.dumps(value, indent=2, allow_nan=False), flush=True)
+    print(mask(json.dumps(value, indent=2, allow_nan=False)), flush=True)

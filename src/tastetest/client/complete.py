@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from ..core.call import MAX_REPLY_CHARS, Reply
 from ..core.errors import RowError, UsageError
+from ..core.secrets import mask_keys
 from ..gateway.call_store import CallStore
 from ..gateway.endpoint import Answer
 from ..gateway.errors import describe
@@ -67,6 +68,10 @@ async def complete(
     if scope is None and open_runs:
         refuse_stray_call()
     scope = scope or Scope(await _gateway_outside_a_run())
+    if scope.metric is not None:  # the answer may hold the key of another provider than the judge's
+        for turn in turns:
+            if isinstance(turn.get("content"), str):
+                turn["content"] = mask_keys(turn["content"])
     question = Question(turns, system, schema, temperature, max_tokens, effort)
     try:
         question.tools = make_tools(tools) if tools else ()

@@ -16,9 +16,10 @@ from yarl import URL
 
 from ..core.call import Reply
 from ..core.errors import UsageError
+from ..gateway.call_store import Response
 from ..gateway.errors import complaint, describe, error_as_answer, from_transport
 from ..gateway.providers import Route
-from ..gateway.request import CallFailure, Request, Response
+from ..gateway.request import CallFailure, Request
 from ..protocols.base import ClientProtocol
 from ..protocols.chat import CHAT
 from ..protocols.messages import MESSAGES, cache_system
@@ -173,6 +174,7 @@ class HostedRequest(Request):
         self._cached = self._switched = False
         self._dropped: set[str] = set()
         self.route, self.model = host.route, name
+        self.may_hold_credentials = bool(question.extra)
         self.identity = host.identity, question.identity()
         self.protocol = self._features.protocol(question)
         self._write()
@@ -243,24 +245,24 @@ class HostedRequest(Request):
         """Turn an error that means a refusal or a cut-off into that reply, so that it is scored."""
         return error_as_answer(self, response)
 
-    def read(self, response: Response) -> Reply:
-        reply = self._read_in_either_protocol(response)
+    def read(self, response: Response, *, batched: bool = False) -> Reply:
+        reply = self._read_in_either_protocol(response, batched=batched)
         if self.route.provider.name == "ollama":
             refuse_cut_prompt(self.body, reply, response)
         self._features.learn(self._question, self._dropped, self.protocol if self._switched else None)
         return reply
 
-    def _read_in_either_protocol(self, response: Response) -> Reply:
+    def _read_in_either_protocol(self, response: Response, *, batched: bool) -> Reply:
         """Read the reply as Chat or as Responses. A replayed one may come from a run that had switched protocol."""
         try:
-            return super().read(response)
+            return super().read(response, batched=batched)
         except CallFailure:
             tried = self.protocol
             if response.status != 200 or tried is MESSAGES or self._question.steps:
                 raise
             self.protocol = RESPONSES if tried is CHAT else CHAT
             with suppress(CallFailure):
-                reply = super().read(response)
+                reply = super().read(response, batched=batched)
                 self._switched = True
                 self._write()
                 return reply

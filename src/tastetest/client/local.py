@@ -16,8 +16,9 @@ from ..core.call import Attachment, Message, Reply, ToolCall
 from ..core.errors import UsageError, log, shorten
 from ..core.secrets import redact
 from ..core.threads import in_thread
+from ..gateway.call_store import Response
 from ..gateway.providers import Route
-from ..gateway.request import CallFailure, Request, Response
+from ..gateway.request import CallFailure, Request
 from ..protocols.chat import CHAT
 from ..protocols.question import Question, Tool, schema_json
 
@@ -247,6 +248,7 @@ class _LocalRequest(Request):
     def __init__(self, local: LocalModel, name: str, question: Question) -> None:
         self._local, self._question = local, question
         self.protocol, self.route, self.model = CHAT, local.route, name
+        self.endpoint = CHAT.endpoint
         self.identity = local.identity, question.identity()
         # A grammar holds the reply to the schema, so the prompt is left without it.
         self.body = CHAT.write_request(local.route.model, replace(question, schema=None))

@@ -71,6 +71,7 @@ class Models:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._by_name: dict[str, HostedModel | LocalModel] = {}
+        self._unconnected: list[HostedModel | LocalModel] = []
 
     @classmethod
     def of(cls, gateway: Gateway) -> "Models":
@@ -92,16 +93,27 @@ class Models:
         return self._by_name[name]
 
     def prepare(self, names: Iterable[str]) -> None:
-        """Raise now what a first call to any of these models would raise, then get them all ready."""
+        """Raise now what a first call to any of these models would raise, then get them all ready.
+
+        While replies may be replayed, no key is needed until one has to be paid for.
+        """
         routes = {name: route(name) for name in names if name not in self._by_name}
+        needs_keys = self._gateway.sends_calls and not self._gateway.store.has_replies
         for found in routes.values():
-            if self._gateway.needs_keys:
+            if needs_keys:
                 found.key()
             self._gateway.check(found)
         for name, found in routes.items():
             self._by_name[name] = LocalModel(found) if found.is_local else HostedModel(found)
-            if self._gateway.needs_keys:
-                self._by_name[name].open()
+            self._unconnected.append(self._by_name[name])
+        if needs_keys:
+            self.connect()
+
+    def connect(self) -> None:
+        """Get every model ready to be called. Raises if one lacks its key."""
+        while self._unconnected:
+            self._unconnected[0].open()
+            del self._unconnected[0]
 
     async def close(self) -> None:
         for model in self._by_name.values():

@@ -157,7 +157,7 @@ async def run_loop(ask: Ask, question: Question, max_steps: int) -> Reply:
     """
     replies: list[Reply] = []
     while True:
-        (reply, response), protocol = await ask(question)
+        (reply, response, _), protocol = await ask(question)
         if protocol is MESSAGES and replies and replies[-1].provider_tool_calls:
             add_late_results(replies[-1].provider_tool_calls, protocol.parse(response.content))
         replies.append(reply)

@@ -7,6 +7,8 @@ import re
 import sys
 from collections.abc import Iterable
 
+from .secrets import mask
+
 # The engine prints nothing: it reports through this logger, whose notices go to standard error.
 log = logging.getLogger("tastetest")
 log.setLevel(logging.DEBUG)  # for the run's log file; each handler has its own level
@@ -15,7 +17,8 @@ log.propagate = False
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        sys.stderr.write(record.getMessage() + "\n")  # looked up late: a progress bar or a notebook replaces it
+        # Looked up late, since a progress bar or a notebook replaces it.
+        sys.stderr.write(mask(record.getMessage()) + "\n")
 
 
 log.addHandler(_Notices(logging.INFO))
@@ -38,7 +41,8 @@ class LimitReached(Halted):
 
 
 def shorten(text: str, width: int = 60) -> str:
-    """`text` on one line, cut to `width`, with no control characters for a terminal to obey."""
+    """`text` on one line, cut to `width`, with no control characters for a terminal to obey, and no secret."""
+    text = mask(text)  # first, since the start of a secret would no longer be known for one
     line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: width * 4]).split())
     return line if len(line) <= width and len(text) <= width * 4 else line[: width - 3] + "..."
 

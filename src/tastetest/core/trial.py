@@ -59,7 +59,7 @@ class Usage:
     output_tokens: float | None = None
     cost_usd: float | None = None
     steps: int | None = None
-    """How many calls the task made, to any model."""
+    """How many turns of conversation the task asked for, from any model."""
     other_model: str = ""
     """The task's other models, such as a simulated user."""
     other_cost_usd: float | None = None

@@ -15,10 +15,10 @@ from typing import Any, TypeVar
 import httpx2
 
 from ..core.errors import Halted, UsageError, log
-from ..core.secrets import mask, redact
-from .call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
+from ..core.secrets import redact
+from .call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded, Response
 from .errors import can_retry, complaint, describe, fatal_error, from_transport, is_queue_limit
-from .request import CallFailure, Request, Response
+from .request import CallFailure, Request
 
 # Anthropic reports a failed request's type, but not its status.
 _STATUSES = {"invalid_request_error": 400, "authentication_error": 401, "billing_error": 402, "not_found_error": 404}
@@ -384,7 +384,7 @@ class Batches:
                 self._known_ids.add(batch_id)
                 for key, response in results.responses.items():
                     if response.status == 200:
-                        self._store.remember(key, Recorded(mask(response.content.decode()), batched=True))
+                        self._store.remember(key, Recorded(response, batched=True))
                 self._store.remember_batch(batch)
                 return results
         return None
@@ -412,7 +412,7 @@ class Batches:
 
 
 def _new_batch(keys: Iterable[str]) -> Batch:
-    return Batch(secrets.token_hex(8), list(keys), time.time(), format_version=2)
+    return Batch(secrets.token_hex(8), list(keys), time.time(), format_version=3)
 
 
 async def _results(api: BatchApi, batch_id: str) -> BatchResults:

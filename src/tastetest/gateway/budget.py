@@ -6,52 +6,57 @@ from dataclasses import dataclass
 
 from ..core.call import Reply
 from ..core.errors import LimitReached, UsageError, log
-from .prices import LONG_REPLY_TOKENS, may_reason, price
+from .prices import LONG_REPLY_TOKENS, is_listed, may_reason, price
 from .providers import Route
 from .request import Request
 
 _BYTES_PER_TOKEN = 3
 _PATIENCE_S = 1.0
 _OUTPUT_WEIGHT = 5  # how many input tokens an output token usually costs
+# A call to which the server adds input may cost far more than the last did: up to so many times as much, or up to
+# this share of the limit.
+_HIDDEN_INPUT_FACTOR, _HIDDEN_INPUT_SHARE = 200, 0.1
+_DEAREST_TIER = 6.0  # the most that a faster tier multiplies a listed price by
 
 
 def require_price(route: Route) -> None:
     """Refuse a hosted model whose calls could not be counted."""
-    if not route.is_local and not route.provider.replies_tell_price and not _is_listed(route):
+    if not route.is_local and not route.provider.replies_tell_price and not is_listed(route):
         raise _no_price(route)
-
-
-def _is_listed(route: Route) -> bool:
-    return price(route, 1000, 1000) is not None
 
 
 def _no_price(route: Route) -> UsageError:
     return UsageError(
-        f"{route.model} has no known price, so --max-cost cannot be kept. Bound the run with --limit instead."
+        f"{route.model} has no known price for such a call, so --max-cost cannot be kept. "
+        "Bound the run with --limit instead."
     )
 
 
 @dataclass
 class UsageStats:
-    """What one model's replies have shown."""
+    """What the replies to one kind of request have shown."""
 
     tokens_per_byte: float = 1 / _BYTES_PER_TOKEN
     longest: int | None = None
+    """In output tokens. None until a reply has come."""
     longest_lost: int = 0
+    dearest: float = 0.0
+    """The most that a reply has cost."""
     scale: float | None = None
-    """The most that a reply has cost for each unit of `Budget._weight`."""
+    """The most that a reply has cost for each unit of `_weight`."""
     lost_weight: float = 0.0
     """That of the replies which were lost before any had told the price."""
     in_flight: int = 0
-    tells_no_price: bool = False
+    has_no_price: bool = False
 
     @property
     def ceiling(self) -> int:
-        """Short replies prove nothing about the next one, so this never falls below a long reply."""
+        """The output tokens to reserve for. Short replies prove nothing of the next, so it is at least a long one."""
         return 4 * LONG_REPLY_TOKENS if self.longest is None else max(LONG_REPLY_TOKENS, 2 * self.longest)
 
     @property
     def likely(self) -> int:
+        """The output tokens to expect."""
         return max(self.longest or 0, self.longest_lost)
 
 
@@ -62,22 +67,31 @@ class Reservation:
     request: Request
     trial: str
     size: int
+    adds_input: bool
+    stats: UsageStats
     granted: asyncio.Future[None]
+    cannot_wait: bool = False
+    """Whether the calls in flight may be waiting for this one."""
     reserved: float = 0.0
 
 
 class Budget:
-    """Calls go side by side while each could be very long, and one at a time near the limit.
+    """Lets calls go side by side while each could be very long, and one at a time near the limit.
 
-    A trial that has started goes before any new one, so that paid answers are also scored.
+    The first call of each kind goes alone, to show what such a call costs. A trial that has started goes before any
+    new one, so that paid answers are also scored.
     """
 
-    def __init__(self, limit: float, *, batch: bool) -> None:
-        self._limit, self._batch = limit, batch
-        self._spent = self._reserved = self._dearest_trial = 0.0
+    def __init__(self, limit: float) -> None:
+        self._limit = limit
+        self.spent = 0.0
+        """In US dollars, with an estimate for each call whose reply did not say."""
+        self._reserved = self._last_reserved = self._dearest_trial = 0.0
         self._in_flight = 0
-        self._stats: defaultdict[Route, UsageStats] = defaultdict(UsageStats)
+        self._is_learning = False
+        self._stats: defaultdict[object, UsageStats] = defaultdict(UsageStats)
         self._started: dict[str, float] = {}  # what each unfinished trial has spent
+        self._jobs: dict[str, Reservation] = {}  # by id, the background jobs that are still running
         self._going_on: deque[Reservation] = deque()
         self._starting: deque[Reservation] = deque()
         self._timer: asyncio.TimerHandle | None = None
@@ -88,155 +102,236 @@ class Budget:
         self._reached &= limit <= self._limit
         self._limit = limit
 
+    @property
+    def is_full(self) -> bool:
+        """Whether the call of a new trial would have to wait. Any thread may ask."""
+        needed = max(self._last_reserved, self._dearest_trial)
+        return bool(self._in_flight) and (self._is_learning or needed > self._left_for_new_trials)
+
+    @property
+    def _left(self) -> float:
+        return self._limit - self.spent - self._reserved
+
+    @property
+    def _left_for_new_trials(self) -> float:
+        """Some is kept for the rest of each trial that has started."""
+        return self._left - self._dearest_trial * len(self._started)
+
     async def reserve(self, request: Request, trial: str) -> Reservation:
         """Wait until the attempt fits, or raise Halted if it never will. End with `pay`, `lose` or `release`."""
-        reservation = Reservation(request, trial, request.text_bytes(), asyncio.get_running_loop().create_future())
-        if request.blocks_the_run:
+        adds_input = request.protocol.adds_input(request.body)
+        stats = self._stats[request.route, request.protocol, frozenset(request.body), adds_input]
+        granted = asyncio.get_running_loop().create_future()
+        reservation = Reservation(request, trial, request.text_bytes(), adds_input, stats, granted)
+        reservation.cannot_wait = request.blocks_the_run or any(job.trial == trial for job in self._jobs.values())
+        if reservation.cannot_wait:
             self._going_on.appendleft(reservation)
+        elif trial in self._started:
+            self._going_on.append(reservation)
         else:
-            (self._going_on if trial in self._started else self._starting).append(reservation)
+            self._starting.append(reservation)
         self._grant()
         try:
-            await reservation.granted
+            await granted
         except asyncio.CancelledError:
-            if not reservation.granted.cancelled() and not reservation.granted.exception():
+            if not granted.cancelled() and not granted.exception():
                 self.release(reservation)
             raise
         return reservation
 
-    def pay(self, reservation: Reservation, reply: Reply) -> None:
-        """The attempt was answered."""
-        stats, route = self._stats[reservation.request.route], reservation.request.route
+    def pay(self, reservation: Reservation, reply: Reply) -> float:
+        """Count an answered attempt, and give what it counted as. A background job keeps its reservation."""
+        if reply.job:
+            self._jobs[reply.job] = reservation
+            return 0.0
+        request, stats = reservation.request, reservation.stats
         written = reply.output_tokens
+        stats.longest = max(stats.longest or 0, written or 0)
         if written is None:  # as in a stream that was not asked for its usage
             shown = len(f"{reply.text}{reply.reasoning}{reply.tool_calls}".encode(errors="replace"))
-            written = LONG_REPLY_TOKENS if may_reason(route) else shown // _BYTES_PER_TOKEN
-            stats.longest = stats.longest or 0
-        else:
-            stats.longest = max(stats.longest or 0, written)
-        if route.provider.replies_tell_price or reply.cost_usd is not None:
-            self._learn_price(reservation, reply, written)
-        cost = self._price(reservation, written) if reply.cost_usd is None else reply.cost_usd
+            written = LONG_REPLY_TOKENS if may_reason(request.route) else shown // _BYTES_PER_TOKEN
         if reply.input_tokens:
             stats.tokens_per_byte = max(stats.tokens_per_byte, reply.input_tokens / reservation.size)
-        self.release(reservation, cost)
 
-    def _learn_price(self, reservation: Reservation, reply: Reply, written: int) -> None:
-        request, stats = reservation.request, self._stats[reservation.request.route]
-        read = self._input_tokens(reservation) if reply.input_tokens is None else reply.input_tokens
         cost = reply.cost_usd
         if cost is None:
-            cost = price(request.route.served_by(request.served_by), read, written, batch=self._batch)
-        if cost is None:
-            stats.tells_no_price = bool(reply.input_tokens or reply.text or reply.tool_calls)
-        elif weight := self._weight(request.route, read, written):
-            stats.scale = max(self._scale(request.route) or 0.0, cost / weight)
-            self._spent += stats.lost_weight * stats.scale
-            stats.lost_weight = 0.0
+            self._learn_without_cost(reservation, reply, written)
+            cost = self._price(reservation, written)
+        else:
+            stats.dearest = max(stats.dearest, cost)
+            stats.has_no_price |= reply.cost_is_partial
+            self._learn_scale(reservation, cost, reply.input_tokens, written)
+        self.release(reservation, cost)
+        return cost
+
+    def pay_job(self, job: str, reply: Reply) -> float:
+        """Count a background job that has ended, unless an earlier command started it."""
+        return self.pay(self._jobs.pop(job), reply) if job in self._jobs else 0.0
+
+    def _learn_without_cost(self, reservation: Reservation, reply: Reply, written: int) -> None:
+        """The text of a conversation shows about what it cost, if the model has a price. Nothing else does."""
+        request = reservation.request
+        if request.route.is_local:
+            return
+        read = self._input_tokens(reservation)
+        estimate = price(request.route.served_by(request.served_by), read, written, batch=request.is_batched)
+        if request.protocol.kind:
+            reservation.stats.has_no_price = True
+        elif estimate is not None:
+            self._learn_scale(reservation, estimate, read, written)
+        elif reservation.stats.scale is None:
+            reservation.stats.has_no_price = bool(reply.input_tokens or reply.text or reply.tool_calls)
+
+    def _learn_scale(self, reservation: Reservation, cost: float, read: int | None, written: int) -> None:
+        request, stats = reservation.request, reservation.stats
+        weight = _weight(request, self._input_tokens(reservation) if read is None else read, written)
+        if not weight:
+            return
+        scale = cost / weight
+        if _has_token_price(request) and not request.route.provider.replies_tell_price:
+            scale = min(scale, _DEAREST_TIER)  # any more is a fee, such as a search's, which does not grow with tokens
+        stats.scale = max(self._scale(reservation) or 0.0, scale)
+        self.spent += stats.lost_weight * stats.scale
+        stats.lost_weight = 0.0
 
     def lose(self, reservation: Reservation, *, timed_out: bool) -> None:
-        """The reply never came, but may be billed. One that timed out is taken to have been long."""
-        stats = self._stats[reservation.request.route]
+        """Count an attempt whose reply never came, but may be billed. One that timed out is taken to be long."""
+        stats = reservation.stats
         if timed_out:
             stats.longest_lost = max(LONG_REPLY_TOKENS, stats.likely)
-        if self._scale(reservation.request.route) is None:
-            stats.lost_weight += self._claim_weight(reservation, stats.likely or LONG_REPLY_TOKENS)
-        self.release(reservation, self._price(reservation, stats.likely or LONG_REPLY_TOKENS))
+        written = stats.likely or LONG_REPLY_TOKENS
+        if self._scale(reservation) is None:
+            stats.lost_weight += self._weight_at(reservation, written)
+        self.release(reservation, max(self._price(reservation, written), stats.dearest))
 
     def release(self, reservation: Reservation, cost: float = 0.0) -> None:
-        """The attempt is over, and cost this much."""
+        """End an attempt, which cost this much."""
         self._in_flight -= 1
-        self._stats[reservation.request.route].in_flight -= 1
+        self._is_learning = False
+        reservation.stats.in_flight -= 1
         self._reserved -= reservation.reserved
-        self._spent += cost
+        self.spent += cost
         if reservation.trial in self._started:
             self._started[reservation.trial] += cost
         self._grant()
 
     def finish(self, trial: str, is_typical: bool = True) -> None:
-        """The trial will make no more calls. One that is not typical says nothing of what the others will cost."""
+        """End a trial. One that is not typical says nothing of what the others will cost."""
+        for job in [job for job, reservation in self._jobs.items() if reservation.trial == trial]:
+            self.lose(self._jobs.pop(job), timed_out=True)
         spent = self._started.pop(trial, 0.0)
         if is_typical:
             self._dearest_trial = max(self._dearest_trial, spent)
         self._grant()
 
-    def _price(self, reservation: Reservation, output_tokens: int) -> float:
-        return self._claim_weight(reservation, output_tokens) * (self._scale(reservation.request.route) or 0.0)
-
     def _input_tokens(self, reservation: Reservation) -> int:
-        return int(reservation.size * self._stats[reservation.request.route].tokens_per_byte) + 1
+        return int(reservation.size * reservation.stats.tokens_per_byte) + 1
 
-    def _claim_weight(self, reservation: Reservation, output_tokens: int) -> float:
-        protocol, body = reservation.request.protocol, reservation.request.body
-        written = min(output_tokens, protocol.output_cap(body) or output_tokens) * protocol.choices(body)
-        return self._weight(reservation.request.route, self._input_tokens(reservation), written)
+    def _weight_at(self, reservation: Reservation, output_tokens: int) -> float:
+        request = reservation.request
+        cap = request.protocol.output_cap(request.body) or output_tokens
+        written = min(output_tokens, cap) * request.protocol.choices(request.body)
+        return _weight(request, self._input_tokens(reservation), written)
 
-    def _weight(self, route: Route, read: int, written: int) -> float:
-        """The listed price of these tokens or, where there is none, a figure in proportion to their price."""
-        return price(route, read, written, batch=self._batch) or read + _OUTPUT_WEIGHT * written
-
-    def _scale(self, route: Route) -> float | None:
+    def _scale(self, reservation: Reservation) -> float | None:
         """Dollars for each unit of weight, or None until a reply has told the price."""
-        if (learnt := self._stats[route].scale) is not None:
-            return learnt
-        if route.is_local:
+        if reservation.stats.scale is not None:
+            return reservation.stats.scale
+        if reservation.request.route.is_local:
             return 0.0
-        return 1.0 if _is_listed(route) else None
+        return 1.0 if _has_token_price(reservation.request) else None
+
+    def _price(self, reservation: Reservation, output_tokens: int) -> float:
+        return self._weight_at(reservation, output_tokens) * (self._scale(reservation) or 0.0)
+
+    def _likely_cost(self, reservation: Reservation) -> float:
+        return max(self._price(reservation, reservation.stats.likely), reservation.stats.dearest)
+
+    def _highest_cost(self, reservation: Reservation) -> float:
+        request, stats = reservation.request, reservation.stats
+        highest = self._price(reservation, request.protocol.output_cap(request.body) or stats.ceiling)
+        if reservation.adds_input:
+            highest = max(highest, min(_HIDDEN_INPUT_FACTOR * stats.dearest, _HIDDEN_INPUT_SHARE * self._limit))
+        return max(highest, stats.dearest)
 
     def _grant(self, *, waited: bool = False) -> None:
+        """Answer the waiting reservations in turn, until one has to wait longer."""
         if self._timer:
             self._timer.cancel()
         while queue := self._going_on or self._starting:
-            if not queue[0].granted.done() and not self._decide(queue[0], waited=waited):
-                return
+            reservation = queue[0]
+            if not reservation.granted.done():
+                if self._must_wait(reservation, waited=waited):
+                    return
+                self._answer(reservation)
             queue.popleft()
 
-    def _explain_batches(self) -> None:
-        if self._batch and not self._explained:
+    def _has_room(self, reservation: Reservation, cost: float) -> bool:
+        if reservation.trial in self._started:
+            return cost <= self._left
+        return max(cost, self._dearest_trial) <= self._left_for_new_trials
+
+    def _is_first_of_its_kind(self, reservation: Reservation) -> bool:
+        """A batch takes hours, so there a call goes alone only if its request does not bound its cost."""
+        is_bounded = self._scale(reservation) is not None and not reservation.adds_input
+        return reservation.stats.longest is None and not (reservation.request.is_batched and is_bounded)
+
+    def _must_wait(self, reservation: Reservation, *, waited: bool) -> bool:
+        is_new = reservation.trial not in self._started
+        if reservation.cannot_wait or reservation.stats.has_no_price or (is_new and self._reached):
+            return False
+        if reservation.stats.in_flight and self._is_first_of_its_kind(reservation):
+            return True
+        if self._has_room(reservation, self._highest_cost(reservation)):
+            return False
+        if self._in_flight:
+            self._explain_batches(reservation.request)
+            return True
+        if is_new and self._started and not waited:
+            # Only for a moment: those trials could be waiting for a thread or a lock that this call holds.
+            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_S, lambda: self._grant(waited=True))
+            return True
+        return False
+
+    def _answer(self, reservation: Reservation) -> None:
+        """Grant the reservation if what it will probably cost fits, and else refuse it."""
+        if reservation.stats.has_no_price:
+            reservation.granted.set_exception(_no_price(reservation.request.route))
+            return
+        likely, highest = self._likely_cost(reservation), self._highest_cost(reservation)
+        if self._reached and reservation.trial not in self._started:
+            fits = False
+        elif reservation.cannot_wait:
+            fits = self.spent + likely + sum(map(self._likely_cost, self._jobs.values())) <= self._limit
+        else:
+            fits = self._has_room(reservation, min(likely, highest))
+        if not fits:
+            self._reached = True
+            reservation.granted.set_exception(LimitReached(f"the cost limit of ${self._limit:g} was reached"))
+            return
+        reservation.reserved = self._last_reserved = highest
+        self._reserved += highest
+        self._in_flight += 1
+        self._is_learning |= self._is_first_of_its_kind(reservation)
+        reservation.stats.in_flight += 1
+        self._started.setdefault(reservation.trial, 0.0)
+        reservation.granted.set_result(None)
+
+    def _explain_batches(self, request: Request) -> None:
+        if request.is_batched and not self._explained:
             self._explained = True
             log.info(
                 "--max-cost has no room for every reply to be long, so the calls go in several batches, one after "
                 "another. Cap the replies with max_tokens, or raise the limit, to send more at once."
             )
 
-    def _decide(self, reservation: Reservation, *, waited: bool) -> bool:
-        """Grant or refuse the reservation, and say whether either could be done yet."""
-        request, is_new = reservation.request, reservation.trial not in self._started
-        stats = self._stats[request.route]
-        if request.route.provider.replies_tell_price and stats.scale is None:
-            if stats.tells_no_price:
-                reservation.granted.set_exception(_no_price(request.route))
-                return True
-            if stats.in_flight and not request.blocks_the_run:  # one call goes alone, to learn the price
-                return False
-        at_most = self._price(reservation, request.protocol.output_cap(request.body) or stats.ceiling)
-        left, whole_trial = self._limit - self._spent - self._reserved, 0.0
-        if is_new:
-            left -= self._dearest_trial * len(self._started)  # kept for the rest of those that have started
-            whole_trial = self._dearest_trial
-        fits = max(at_most, whole_trial) <= left
-        if is_new and self._reached:
-            fits = False
-        elif request.blocks_the_run:
-            fits = self._spent + self._price(reservation, stats.likely) <= self._limit
-        elif not fits and self._in_flight:
-            self._explain_batches()
-            return False
-        elif not fits and is_new and self._started and not waited:
-            # Only for a moment: they could be waiting for a thread or a lock that this call holds.
-            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_S, lambda: self._grant(waited=True))
-            return False
-        elif not fits:
-            fits = max(self._price(reservation, stats.likely), whole_trial) <= left
 
-        if fits:
-            reservation.reserved = at_most
-            self._reserved += at_most
-            self._in_flight += 1
-            stats.in_flight += 1
-            self._started.setdefault(reservation.trial, 0.0)
-            reservation.granted.set_result(None)
-        else:
-            self._reached = True
-            reservation.granted.set_exception(LimitReached(f"the cost limit of ${self._limit:g} was reached"))
-        return True
+def _has_token_price(request: Request) -> bool:
+    return price(request.route, 1000, 1000) is not None
+
+
+def _weight(request: Request, read: int, written: int) -> float:
+    """The listed price of these tokens or, where there is none, a figure in proportion to their price."""
+    if _has_token_price(request):
+        return price(request.route, read, written, batch=request.is_batched) or 0.0
+    return read + _OUTPUT_WEIGHT * written

@@ -1,7 +1,8 @@
 """What the gateway needs of a journal: replies and batches that outlive the process."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+import enum
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 from ..core.call import Reply
 
@@ -9,14 +10,39 @@ from ..core.call import Reply
 CASE_KEY_CHARS, TRIAL_KEY_CHARS = 14, 24
 
 
+class GaveUp(enum.StrEnum):
+    """How the user's code stopped waiting for the rest of a response."""
+
+    HUNG_UP = enum.auto()
+    TIMED_OUT = enum.auto()
+
+
+@dataclass(slots=True)
+class Response:
+    """An HTTP response, or as much of it as the user's code waited for. Times are from when the request left."""
+
+    status: int
+    """0 if not even the headers came."""
+    content: bytes
+    headers: Mapping[str, str] = field(default_factory=dict)
+    latency_s: float | None = None
+    stands_for_error: bool = False
+    """True if we wrote it, in place of an error that is really a refusal or a cut-off."""
+    arrivals: Sequence[Sequence[float]] = ()
+    """For a stream: when the headers and then each chunk came, and how many bytes had come by then."""
+    gave_up: GaveUp | None = None
+    """If set, `latency_s` is how long the code waited."""
+
+
 @dataclass(slots=True)
 class Recorded:
-    """A response's body as it came, and what it took."""
+    """A response as it came, and what it cost."""
 
-    content: str
-    latency_s: float | None = None
+    response: Response
     cost_usd: float | None = None
     batched: bool = False
+    estimated_usd: float | None = None
+    """What it counted as against `--max-cost`, where its cost is not known."""
 
 
 @dataclass
@@ -36,6 +62,10 @@ class Batch:
 class CallStore:
     """This one, for calls that are not journalled, keeps nothing."""
 
+    has_replies = False
+    """Whether earlier runs left anything to replay."""
+    resumes_format_2 = False
+
     def open_batches(self) -> Iterable[Batch]:
         """Those that an earlier run left with the provider."""
         return ()
@@ -45,11 +75,25 @@ class CallStore:
         return False
 
     def recall(self, key: str) -> Recorded | Reply | None:
-        """An earlier run's response. Format 1 kept only the reply that was read from it."""
+        """An earlier run's response. Format 1 kept only the reply that was read from it.
+
+        Raises Masked if it holds a secret that is not known now.
+        """
         return None
 
-    def remember(self, key: str, recorded: Recorded) -> None:
-        """Keep a response before anything is made of it."""
+    def is_from_ended_run(self, key: str) -> bool:
+        """Whether the run that left `key` reached its end, and reusing its replies was not asked for."""
+        return False
+
+    def is_timed(self, trial: str) -> bool:
+        """Whether `remember_timed` was called for this trial in an earlier run."""
+        return False
+
+    def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
+        """Keep a response before anything is made of it. `text` is what its pieces add up to."""
+
+    def remember_timed(self, trial: str) -> None:
+        """Note that a trial's outcome depends on when its replies came, since it gave up waiting for one."""
 
     def remember_batch(self, batch: Batch) -> None:
         """Keep the batch as it stands now."""

@@ -12,9 +12,10 @@ from ..core.call import Reply
 from ..core.errors import Halted, UsageError, log
 from .batch import Batches
 from .budget import Budget, Reservation
-from .call_store import TRIAL_KEY_CHARS
+from .call_store import TRIAL_KEY_CHARS, Response
 from .errors import (
     can_retry,
+    complaint,
     describe,
     fatal_error,
     forbids_retry,
@@ -25,9 +26,8 @@ from .errors import (
     sure_meaning,
 )
 from .pacing import Pacer
-from .prices import cost_of
 from .providers import Route
-from .request import CallFailure, Request, Response, TransportError
+from .request import CallFailure, Request, TransportError
 
 _FEWEST_FAILURES = 5
 _SERVER_IS_DOWN = (502, 503, 529)
@@ -130,6 +130,8 @@ _LONGEST_WAIT_S = 120.0
 class Answer(NamedTuple):
     reply: Reply
     response: Response
+    estimated_usd: float | None = None
+    """What it counted as against `--max-cost`, where its cost is not known."""
 
 
 class RetryReason(enum.Enum):
@@ -143,15 +145,16 @@ _LONGEST_BACKOFF_S = {RetryReason.ERROR: 4, RetryReason.RATE_LIMIT: 20, RetryRea
 
 
 class Endpoint:
+    """Gets the answers of one model, within the budget and the provider's limits."""
+
     def __init__(
         self,
         most_in_flight: int,
         timeout: float,
         budget: Budget | None,
-        batches: Batches | None,
+        batches: Batches,
         rejections: Rejections,
     ) -> None:
-        """With `batches`, calls go there and not straight to the model."""
         self._timeout, self._budget, self._batches = timeout, budget, batches
         self._pacer = Pacer(most_in_flight)
         self._outage = Outage()
@@ -162,40 +165,43 @@ class Endpoint:
     async def answer(self, request: Request, key: str) -> Answer:
         """Raises the last CallFailure where no attempt is left, and Halted where the run has to stop calling."""
         reasons: list[RetryReason] = []
-        async with request.prepared(batch=self._batches is not None):
+        async with request.prepared(batch=request.is_batched):
             while True:
                 try:
                     return await self._attempt(request, key, again=bool(reasons))
                 except CallFailure as failure:
                     if not request.revise(failure):
                         failure.fatal = await self._fatal_error(failure, request.route)
-                        await asyncio.sleep(self._next_wait(request.route, key, failure, reasons))
+                        await asyncio.sleep(self._next_wait(request, key, failure, reasons))
 
     async def _attempt(self, request: Request, key: str, *, again: bool) -> Answer:
-        budget = self._budget
-        reservation: Reservation | None = await budget.reserve(request, key[:TRIAL_KEY_CHARS]) if budget else None
+        budget, reservation = self._budget, None
+        request.is_queued = True
         try:
-            answer = await (self._from_batch(request, key) if self._batches else self._send(request, again=again))
+            if budget and not request.polled_job:  # the job itself holds a reservation
+                reservation = await budget.reserve(request, key[:TRIAL_KEY_CHARS])
+            answer = await (self._from_batch(request, key) if request.is_batched else self._send(request, again=again))
         except BaseException as error:
+            request.is_queued = False
             if budget and reservation:
                 _settle_failure(budget, reservation, error)
             raise
         self._rejections.answered()
-        answer.reply.cost_usd = cost_of(
-            answer.reply, request.route.served_by(request.served_by), batch=self._batches is not None
-        )
-        if budget and reservation:
-            budget.pay(reservation, answer.reply)
-        return answer
+        if not budget:
+            return answer
+        if reservation:
+            counted = budget.pay(reservation, answer.reply)
+        else:
+            counted = budget.pay_job(request.polled_job, answer.reply)
+        return answer._replace(estimated_usd=counted) if answer.reply.cost_usd is None else answer
 
     async def _from_batch(self, request: Request, key: str) -> Answer:
-        assert self._batches
         response = request.as_answer(await self._batches.answer(request, key))
-        return Answer(request.read(response), response)
+        return Answer(request.read(response, batched=True), response)
 
     async def _send(self, request: Request, *, again: bool) -> Answer:
         sent_at = await self._take_turn(request, again=again)
-        request.sent_at = time.perf_counter()
+        request.sent_at, request.is_queued = time.perf_counter(), False
         try:
             response = request.as_answer(await request.send(self._timeout))
             reply = request.read(response)
@@ -204,13 +210,15 @@ class Endpoint:
             self._pacer.accepted(reply, response.headers)
             return Answer(reply, response)
         except CallFailure as failure:
+            if failure.is_deadline:  # which says nothing of the server
+                raise
             request.sent_at = None
             timed_out = failure.transport_error is TransportError.TIMED_OUT
             self._reached |= failure.transport_error is not TransportError.UNREACHABLE
             if not can_retry(failure):  # a server that refuses this one request is up
                 self._outage.end()
             elif failure.status == 429:
-                self._pacer.refused(sent_at, failure.headers, retry_after(failure))
+                self._pacer.refused(sent_at, failure.headers, retry_after(failure.headers, complaint(failure)))
             elif is_rate_limit(failure):  # on the calls in flight, not on their rate
                 self._pacer.overloaded(timed_out=True)
             elif (timed_out or failure.status in (503, 529)) and not self._outage.active:
@@ -244,13 +252,17 @@ class Endpoint:
             return error
         return None
 
-    def _next_wait(self, route: Route, key: str, failure: CallFailure, reasons: list[RetryReason]) -> float:
+    def _next_wait(self, request: Request, key: str, failure: CallFailure, reasons: list[RetryReason]) -> float:
         """How long to wait before the next attempt. Raises where there is to be none."""
+        route = request.route
+        is_failed_job = request.polled_job and failure.response and failure.response.status == 200
+        if request.is_handed_over or failure.is_deadline or is_failed_job:
+            raise failure
         if failure.fatal or not can_retry(failure) or forbids_retry(failure):
             raise failure
 
-        asked = retry_after(failure) or 0
-        if not self._batches:
+        asked = retry_after(failure.headers, complaint(failure)) or 0
+        if not request.is_batched:
             self._note_failure(route, key, failure, asked)
         if self._halted:
             raise Halted(self._halted) from None
@@ -258,7 +270,7 @@ class Endpoint:
         if self._outage.active:  # no fault of this call, so it uses up none of its attempts
             return asked
 
-        if self._batches or failure.transport_error is TransportError.TIMED_OUT:
+        if request.is_batched or failure.transport_error is TransportError.TIMED_OUT:
             reason = RetryReason.SLOW
         else:
             reason = RetryReason.RATE_LIMIT if is_rate_limit(failure) else RetryReason.ERROR
@@ -273,15 +285,16 @@ class Endpoint:
         outage, was_active = self._outage, self._outage.active
         outage.failed(key, failure, self._pacer.in_flight)
         if asked > _LONGEST_WAIT_S:
-            self._halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
+            self.halt(f"{route.model} asks for a wait of {asked:.0f} s ({describe(failure)})")
         elif outage.seconds > _LONGEST_OUTAGE_S + asked and outage.failures > _MOST_ATTEMPTS[RetryReason.ERROR]:
-            self._halt(f"{route.model} has answered nothing for {_LONGEST_OUTAGE_S:.0f} s ({describe(failure)})")
+            self.halt(f"{route.model} has answered nothing for {_LONGEST_OUTAGE_S:.0f} s ({describe(failure)})")
         elif outage.active and not was_active:
             log.info(
                 f"{route.model} seems to be down ({describe(failure)}). Trying one call at a time until it is back."
             )
 
-    def _halt(self, reason: str) -> None:
+    def halt(self, reason: str) -> None:
+        """Send no more calls. Those that are waiting, and any later one, raise Halted."""
         self._halted = reason
         self._outage.end()
         self._pacer.open()

@@ -4,7 +4,7 @@ import enum
 import json
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -13,8 +13,9 @@ from ..core.call import Reply
 from ..core.errors import UsageError, shorten
 from ..core.secrets import redact
 from ..protocols.parts import REFUSAL_CODES, StatedError, refusal_cause
+from .call_store import Response
 from .providers import Route
-from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, Response, TransportError
+from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, TransportError
 
 
 class Meaning(enum.Enum):
@@ -34,6 +35,7 @@ class Meaning(enum.Enum):
     NO_MODEL = enum.auto()
     WRONG_ADDRESS = enum.auto()
     BAD_SETTING = enum.auto()
+    EXPIRED_SIGNATURE = enum.auto()
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ _SURE_SIGNS = (
     # Gemini
     _Sign(Meaning.DAILY_QUOTA, [429], code=r"\S*perday\S*"),
     _Sign(Meaning.BAD_KEY, code="api_key_invalid"),
+    # Bedrock, whose requests are signed with the time, and may have waited in our queue for too long
+    _Sign(Meaning.EXPIRED_SIGNATURE, [400, 403], wording="^signature expired"),
     # OpenRouter
     _Sign(Meaning.TOO_MANY_IN_FLIGHT, code="in_flight_budget_exhausted"),
     _Sign(Meaning.DAILY_QUOTA, [429], wording="^rate limit exceeded: free-models-per-day"),
@@ -143,6 +147,9 @@ _STOPS_THE_RUN = {
 _AIOHTTP_NEVER_SENT = {"ClientConnectorError", "ConnectionTimeoutError"}
 _HTTPX_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
 _URLLIB3_NEVER_SENT = {"ConnectTimeoutError", "EmptyPoolError", "ProxyError"}  # a refused connection is the first
+_FORGOTTEN = re.compile(
+    r"previous.response.{0,120}not.found|(?:response|item) with id .{0,120}not found|container.{0,80}expired"
+)
 _WAIT_IN_TEXT = re.compile(r"(?:retry|try again) in (\d+(?:\.\d+)?)s")
 
 
@@ -193,6 +200,16 @@ def can_retry(failure: CallFailure) -> bool:
     return failure.status is None or failure.status in (408, 409) or failure.status >= 500
 
 
+def may_pass(failure: CallFailure) -> bool:
+    """Whether the failure is no property of the app or of its request, so that a later run may not meet it."""
+    return (can_retry(failure) and not failure.is_deadline) or sure_meaning(failure) is Meaning.EXPIRED_SIGNATURE
+
+
+def is_forgotten(failure: CallFailure) -> bool:
+    """Whether the provider no longer has an earlier reply that the request refers to."""
+    return failure.status in (400, 404) and bool(_FORGOTTEN.search(complaint(failure)))
+
+
 def may_be_billed(failure: CallFailure) -> bool:
     """Whether the model may have written a reply that never arrived whole."""
     return (
@@ -219,7 +236,7 @@ def forbids_retry(failure: CallFailure) -> bool:
 def fatal_error(failure: CallFailure, route: Route) -> UsageError | None:
     """The error to stop the run with, if every other call should fail the same way."""
     meaning, provider = likely_meaning(failure), route.provider
-    if meaning is None or meaning not in _STOPS_THE_RUN:
+    if meaning is None or meaning not in _STOPS_THE_RUN or is_forgotten(failure):
         return None
     cause = _STOPS_THE_RUN[meaning].format(
         provider=provider.name,
@@ -249,13 +266,12 @@ def error_as_answer(request: Request, response: Response) -> Response:
     return Response(200, content, response.headers, response.latency_s, stands_for_error=True)
 
 
-def retry_after(failure: CallFailure) -> float | None:
-    """How many seconds the provider asks us to wait, if it says."""
-    headers = failure.headers
+def retry_after(headers: Mapping[str, str], said: str = "") -> float | None:
+    """How many seconds a server asks us to wait, in its headers or else in what it `said`."""
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
         with suppress(KeyError, ValueError):
             return max(0.0, float(headers[name]) * unit)
     with suppress(KeyError, ValueError):
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
-    said = _WAIT_IN_TEXT.search(complaint(failure))
-    return float(said[1]) if said else None
+    found = _WAIT_IN_TEXT.search(said)
+    return float(found[1]) if found else None

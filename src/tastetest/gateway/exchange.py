@@ -28,7 +28,9 @@ class LiveBody:
     def __init__(self, on_hang_up: Callable[[], None], *, is_async: bool) -> None:
         self._on_hang_up = on_hang_up
         self._chunks: Any = asyncio.Queue() if is_async else queue.SimpleQueue()
-        self.chunks_read = 0
+        self.is_awaited = False
+        """Whether a thread is waiting for a chunk right now."""
+        self.bytes_read = 0
         self.was_cancelled = False
         """Whether the reader was cancelled while it waited for a chunk, as by a deadline."""
 
@@ -44,7 +46,12 @@ class LiveBody:
         self._on_hang_up()
 
     def __iter__(self) -> Iterator[bytes]:
-        while chunk := self._take(self._chunks.get()):
+        while True:
+            self.is_awaited = True
+            item = self._chunks.get()
+            self.is_awaited = False
+            if not (chunk := self._take(item)):
+                return
             yield chunk
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
@@ -68,7 +75,7 @@ class LiveBody:
     def _take(self, item: bytes | BaseException | None) -> bytes | None:
         if isinstance(item, BaseException):
             raise item
-        self.chunks_read += item is not None
+        self.bytes_read += len(item or b"")
         return item
 
 
@@ -85,6 +92,8 @@ class Exchange(ABC):
     """Whether the caller gets its response before the body, and so can read a stream as it comes."""
     errors: tuple[type[Exception], ...]
     """What the library raises when a connection fails or times out."""
+    read_timeout: float | None = None
+    """How long the client itself waits for a byte, where that is known."""
 
     @abstractmethod
     def respond(self, status: int, headers: Headers, body: bytes | LiveBody, received: Incoming | None) -> Any:

@@ -6,24 +6,26 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 from weakref import WeakSet
 
 from ..core.call import Reply
-from ..core.errors import UsageError
-from ..core.secrets import mask
+from ..core.errors import Halted, UsageError, log
 from .batch import Batches
 from .budget import Budget, require_price
-from .call_store import CallStore, Recorded
+from .call_store import TRIAL_KEY_CHARS, CallStore, Recorded, Response
 from .endpoint import Answer, Endpoint, Rejections
 from .pacing import MAX_IN_FLIGHT
-from .prices import cost_of, price
+from .prices import is_listed
 from .providers import Route
-from .request import CallFailure, Request, Response
+from .request import CallFailure, Request
+from .throttle import Throttle
 
 DEFAULT_TIMEOUT_S = 600.0
 _OLLAMA_IN_FLIGHT = 4  # it answers a few calls at a time and queues the rest, which would count as latency
+_WANTED_FILES, _FILES_KEPT_FREE = 65_536, 64
+_FILES_PER_CALL = 6  # a socket to each of two models, the event loop of a sync task, and one to spare
 
 # True in the gateway's own HTTP traffic, which must not be led through it again.
 inside_gateway: ContextVar[bool] = ContextVar("tastetest_inside_gateway", default=False)
@@ -37,14 +39,19 @@ class Limits:
     timeout: float = DEFAULT_TIMEOUT_S
 
 
-class Closeable(Protocol):
+class Client(Protocol):
+    """What the gateway needs of the models that `complete()` reaches through it."""
+
+    def connect(self) -> None:
+        """Get them all ready to be called. Raises if one lacks its key."""
+
     async def close(self) -> None: ...
 
 
 class Gateway:
-    """It lives on one event loop. During a run, that is in a thread of its own, which user code cannot block."""
+    """Answers the calls of a command. During a run its event loop has a thread of its own, which no task can block."""
 
-    needs_keys = True
+    sends_calls = True
 
     def __init__(
         self,
@@ -59,79 +66,127 @@ class Gateway:
         self.kept_connections: WeakSet[Any] = WeakSet()
         """Those of the user's async clients. They work only on this run's loop, so they must end with it."""
         self.batches = Batches(store, more_may_come)
-        self._budget = None if limits.max_cost is None else Budget(limits.max_cost, batch=limits.batch)
-        self.client: Closeable | None = None
-        """The models that `complete()` has reached through this gateway, whose connections end with it."""
-        self._endpoints: dict[tuple[str, str], Endpoint] = {}
+        self.budget = None if limits.max_cost is None else Budget(limits.max_cost)
+        self.client: Client | None = None
+        self.throttles: dict[str, Throttle] = {}
+        """For each other host that has answered 429."""
+        self._endpoints: dict[tuple[str, str, bool], Endpoint] = {}
         self._rejections: defaultdict[tuple[str, str], Rejections] = defaultdict(Rejections)
+        self._asked_again: set[str] = set()
+        self._halted: str | None = None
 
-    def check(self, found: Route) -> None:
+    def check(self, route: Route, *, may_batch: bool = True) -> None:
         """Refuse a model on which `--max-cost` or `--batch` could have no effect."""
-        if self._budget:
-            require_price(found)
-        if self.limits.batch and found.provider.name not in ("openai", "anthropic"):
-            raise UsageError(f"--batch works with OpenAI and Anthropic models, not with {found.model}. Leave it out.")
-        price(found, 1, 1)  # loads the price table now, not in the middle of timed calls
+        if self.budget:
+            require_price(route)
+        if self.limits.batch and may_batch and route.provider.name not in ("openai", "anthropic"):
+            raise _cannot_batch(route)
+        is_listed(route)  # loads the price table now, not in the middle of timed calls
 
     async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
         """The answer that an earlier run left under `key`, or else a new one, journalled before it is returned."""
-        if replay and (earlier := self._recall(request, key)):
+        if replay and self.store.has(key) and (earlier := await self._replay(request, key)):
             self._rejections[request.route.address, request.route.model].replayed += 1
             return earlier
-        if self.limits.batch and request.body.get("stream"):
-            raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
+        if self.client:  # so that no answer is paid for while the judge lacks its key
+            self.client.connect()
         marker = inside_gateway.set(True)
         try:
             return await self._collect(request, key) or await self._ask(request, key)
         finally:
             inside_gateway.reset(marker)
 
-    def _recall(self, request: Request, key: str) -> Answer | None:
+    async def _replay(self, request: Request, key: str) -> Answer | None:
         recorded = self.store.recall(key)
         if isinstance(recorded, Reply):
             return Answer(recorded, Response(200, b""))
-        if recorded is None:
+        if recorded is None or self._may_have_changed(request.route, key, recorded):
             return None
-        answer = _read(request, Response(200, recorded.content.encode(), {}, recorded.latency_s), recorded.batched)
+        response, is_timed = recorded.response, self.store.is_timed(key[:TRIAL_KEY_CHARS])
+        if response.gave_up and not is_timed:
+            return None
+        if not response.status:
+            await request.replay_silence(response)
+            return None  # this time the code is still waiting
+        answer = _read(request, response, batched=recorded.batched)
         if answer:
             answer.reply.replayed = True
             answer.reply.cost_usd = recorded.cost_usd or answer.reply.cost_usd
+            await request.replay(response, is_timed=is_timed)
+            answer = answer._replace(estimated_usd=recorded.estimated_usd)
         return answer
 
+    def _may_have_changed(self, route: Route, key: str, recorded: Recorded) -> bool:
+        """Whether the model could be on the user's own server, which they may have mended since the last run."""
+        if recorded.cost_usd or route.is_local or not self.store.is_from_ended_run(key) or is_listed(route):
+            return False
+        if route.model not in self._asked_again:
+            self._asked_again.add(route.model)
+            log.info(
+                f"{route.model} has no known price, so it may be a server of your own that has changed. "
+                "It is asked again. --resume reuses its replies."
+            )
+        return True
+
     async def _collect(self, request: Request, key: str) -> Answer | None:
+        """The answer from a batch that an earlier run left open, if it has this call."""
         if not self.batches.holds(key):
-            await self.batches.refuse_to_pay_twice(key)
+            if request.protocol.batch_api:
+                await self.batches.refuse_to_pay_twice(key)
             return None
         response = await self.batches.collect(request, key)
         answer = _read(request, request.as_answer(response), batched=True) if response else None
         if answer and answer.response.stands_for_error:
-            self._remember(key, answer)
+            self._remember(request, key, answer)
         return answer
 
     async def _ask(self, request: Request, key: str) -> Answer:
-        answer = await self._endpoint(request.route).answer(request, key)
-        if not self.limits.batch or answer.response.stands_for_error:  # a batch journals its replies as it ends
-            self._remember(key, answer)
+        if self._halted:
+            raise Halted(self._halted)
+        # Other kinds of call, such as embeddings, are sent at once: a batch for each would only add a day.
+        request.is_batched = self.limits.batch and not (request.protocol.kind or request.polled_job)
+        if request.is_batched and not request.protocol.batch_api:
+            raise _cannot_batch(request.route)
+        if request.is_batched and request.body.get("stream"):
+            raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
+        try:
+            answer = await self._endpoint(request).answer(request, key)
+        except (CallFailure, asyncio.CancelledError) as error:
+            if silence := request.silence(error):
+                self.store.remember(key, Recorded(silence))
+            raise
+        is_journalled = request.is_batched and not answer.response.stands_for_error  # as its batch ended
+        if not is_journalled and not (request.polled_job and answer.reply.job):
+            self._remember(request, key, answer)
         return answer
 
-    def _remember(self, key: str, answer: Answer) -> None:
-        content = mask(answer.response.content.decode(errors="replace"))
-        self.store.remember(key, Recorded(content, answer.reply.latency_s, answer.reply.cost_usd))
+    def _remember(self, request: Request, key: str, answer: Answer) -> None:
+        reply = answer.reply
+        response = replace(answer.response, headers=request.replayed_headers(answer.response))
+        recorded = Recorded(response, reply.cost_usd, estimated_usd=answer.estimated_usd)
+        self.store.remember(key, recorded, f"{reply.text}\n{reply.reasoning}\n{reply.tool_calls}")
 
-    def _endpoint(self, found: Route) -> Endpoint:
-        place = found.address, found.model
+    def _endpoint(self, request: Request) -> Endpoint:
+        route = request.route
+        place = route.address, route.model, request.is_batched
         if place not in self._endpoints:
-            self.check(found)
-            usual = _OLLAMA_IN_FLIGHT if found.provider.name == "ollama" else MAX_IN_FLIGHT
-            most = 1 if found.is_local else min(self.limits.concurrency or usual, self.max_open_calls)
-            batches = self.batches if self.limits.batch else None
-            self._endpoints[place] = Endpoint(most, self.limits.timeout, self._budget, batches, self._rejections[place])
+            self.check(route, may_batch=request.is_batched)
+            usual = _OLLAMA_IN_FLIGHT if route.provider.name == "ollama" else MAX_IN_FLIGHT
+            most = 1 if route.is_local else min(self.limits.concurrency or usual, self.max_open_calls)
+            rejections = self._rejections[route.address, route.model]
+            self._endpoints[place] = Endpoint(most, self.limits.timeout, self.budget, self.batches, rejections)
         return self._endpoints[place]
+
+    def halt(self, reason: str) -> None:
+        """Send no more calls, though those in flight are awaited and stored. Call this on the gateway's loop."""
+        self._halted = reason
+        for endpoint in self._endpoints.values():
+            endpoint.halt(reason)
 
     def finish_trial(self, key: str, *, is_typical: bool = True) -> None:
         """Let the budget know that a trial is over. Any thread may call this."""
-        if self._budget:
-            self.loop.call_soon_threadsafe(self._budget.finish, key, is_typical)
+        if self.budget:
+            self.loop.call_soon_threadsafe(self.budget.finish, key, is_typical)
 
     async def close(self) -> None:
         await self.batches.close()
@@ -139,28 +194,26 @@ class Gateway:
             await self.client.close()
 
 
-def _read(request: Request, response: Response, batched: bool) -> Answer | None:
+def _cannot_batch(route: Route) -> UsageError:
+    return UsageError(f"--batch works with OpenAI and Anthropic models, not with {route.model}. Leave it out.")
+
+
+def _read(request: Request, response: Response, *, batched: bool) -> Answer | None:
     with suppress(CallFailure):
-        reply = request.read(response)
-        reply.cost_usd = cost_of(reply, request.route.served_by(request.served_by), batch=batched)
-        return Answer(reply, response)
+        return Answer(request.read(response, batched=batched), response)
     return None
-
-
-_WANTED, _KEPT_FREE = 65_536, 64
-_FILES_PER_CALL = 6  # a socket to each of two models, the event loop of a sync task, and one to spare
 
 
 def max_open_calls() -> int:
     """Raise the limit on open files as far as is allowed (macOS starts at 256), and say how many calls fit."""
     if sys.platform == "win32":
-        return _WANTED
+        return _WANTED_FILES
     import resource
 
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (_WANTED, 10_240):  # macOS refuses more than the second, whatever its hard limit
+    for wanted in (_WANTED_FILES, 10_240):  # macOS refuses more than the second, whatever its hard limit
         if 0 <= soft < wanted:
             with suppress(ValueError, OSError):
                 resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
             soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(1, ((_WANTED if soft < 0 else soft) - _KEPT_FREE) // _FILES_PER_CALL)
+    return max(1, ((_WANTED_FILES if soft < 0 else soft) - _FILES_KEPT_FREE) // _FILES_PER_CALL)

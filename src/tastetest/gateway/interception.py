@@ -1,7 +1,7 @@
-"""Leading the user's own SDK calls through the gateway, for as long as a run lasts.
+"""Catching the HTTP requests of the user's code, for as long as a run lasts.
 
-The official SDKs, and the frameworks over them, all end in an HTTP client's public `send`, so that is
-what is wrapped. Threads do not inherit a context by themselves, so starting one is wrapped too.
+Every SDK ends in a public method of one of a few HTTP libraries, so that is what is wrapped. Threads do not inherit
+a context by themselves, so starting one is wrapped too.
 """
 
 import threading
@@ -9,16 +9,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
-from types import ModuleType
+from importlib.util import find_spec
 from typing import Any
 
-import httpx
-import httpx2
-
 from ..core.errors import UsageError
-from .gateway import inside_gateway
-from .own_client import OwnRequest, model_request
-from .scope import STARTED_IN_A_TRIAL, Aborted, Scope, current_scope, open_runs, refuse_stray_call
+from .scope import STARTED_IN_A_TRIAL, Aborted, Scope, current_scope, open_runs
+from .transports import on_aiohttp, on_httpx
 
 _Method = Callable[..., Any]
 _changing = threading.Lock()
@@ -30,9 +26,8 @@ def intercepting(stop: Callable[[UsageError], None]) -> Iterator[None]:
     """Wrap for one run. `stop` ends it when a call belongs to no trial. Runs that overlap share the wrappers."""
     with _changing:
         if not open_runs:
-            for library in (httpx2, httpx):
-                _wrap(library.Client, "send", partial(_sync_send, library))
-                _wrap(library.AsyncClient, "send", partial(_async_send, library))
+            for owner, name, make_wrapper in _hooks():
+                _wrap(owner, name, make_wrapper)
             _wrap(ThreadPoolExecutor, "submit", _submit)
             _wrap(threading.Thread, "start", _start)
         open_runs.append(stop)
@@ -58,28 +53,13 @@ def _wrap(owner: type, name: str, make_wrapper: Callable[[_Method], _Method]) ->
     _wrappers.callback(unwrap)
 
 
-def _own_request(library: ModuleType, request: Any) -> OwnRequest | None:
-    if inside_gateway.get() or not (open_runs or current_scope.get()) or not (found := model_request(request)):
-        return None
-    return OwnRequest(library, request, *found, current_scope.get() or refuse_stray_call())
+def _hooks() -> Iterator[tuple[type, str, Callable[[_Method], _Method]]]:
+    yield from on_httpx.hooks()
+    yield from on_aiohttp.hooks()
+    if find_spec("urllib3"):
+        from .transports import on_urllib3
 
-
-def _sync_send(library: ModuleType, original: _Method) -> _Method:
-    def send(client: Any, request: Any, **options: Any) -> Any:
-        if own := _own_request(library, request):
-            return own.wait_for_answer(lambda: original(client, request, **options | {"stream": True}))
-        return original(client, request, **options)
-
-    return send
-
-
-def _async_send(library: ModuleType, original: _Method) -> _Method:
-    async def send(client: Any, request: Any, **options: Any) -> Any:
-        if own := _own_request(library, request):
-            return await own.answer(lambda: original(client, request, **options | {"stream": True}))
-        return await original(client, request, **options)
-
-    return send
+        yield from on_urllib3.hooks()
 
 
 def _within(scope: Scope | None, function: _Method, /, *arguments: Any, **keywords: Any) -> Any:

@@ -1,205 +1,522 @@
-"""A request from the user's own SDK client. It goes out as they wrote it, through their own HTTP client."""
+"""A call from the user's own client. It goes out as they wrote it, and they get the response as it comes."""
 
 import asyncio
 import hashlib
 import json
 import re
 import time
-from collections.abc import Awaitable, Callable, Mapping
-from datetime import timedelta
+from collections.abc import Mapping
+from concurrent.futures import CancelledError as ThreadCancelled
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from email.parser import BytesParser
 from functools import lru_cache
-from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.errors import UsageError
-from ..core.secrets import public_address, remember_secret, remember_secrets_in
+from ..core.secrets import is_credential, public_address, remember_header
 from ..core.threads import in_thread, on_loop, running_loop
-from ..protocols import protocols_at
-from ..protocols.base import Protocol
+from ..protocols import all_protocols, protocols_at
+from ..protocols.base import ClientProtocol, Protocol
+from .call_store import GaveUp, Response
+from .endpoint import Answer
 from .errors import from_transport
-from .providers import Route, observed_route
-from .request import CallFailure, Request, Response
-from .scope import Scope
+from .exchange import AsyncExchange, Exchange, Incoming, LiveBody, SyncExchange
+from .providers import Route, is_provider, observed_route
+from .request import CallFailure, Request, StartOver, TransportError, patience_for
+from .scope import Aborted, Scope, current_scope, refuse_stray_call
 
-# These differ between two sendings of one request, and do not change its reply.
-_CHANGING_HEADER = re.compile(
+# These sign a request in, or differ between two sendings of it. Any other header may change its reply.
+_NOISE_HEADER = re.compile(
+    r"accept(?:-encoding)?|content-(?:type|length)|connection|keep-alive|user-agent|cookie|date|expect"
+    r"|(?:proxy-|cf-aig-)?authorization|(?:.*-)?api-?key|ocp-apim-subscription-key|helicone-auth"
+    r"|(?:x-)?idempotency-key|(?:.*-)?(?:request|correlation|trace|span)-?id"
+    r"|traceparent|tracestate|baggage|b3|x-b3-.*|x-datadog-.*|(?:sentry|langsmith)-trace|x-cloud-trace-context"
+    r"|x-stainless-.*|x-fern-.*|x-goog-api-client|amz-sdk-.*|x-amz-(?:date|security-token|content-sha256)"
+)
+# What the keys in a journal of format 2 left out.
+_FORMAT_2_NOISE = re.compile(
     r"^(?:accept|content-|connection$|user-agent|cookie|x-stainless-|(?:x-)?api-key$)|authorization|idempoten|trace"
     r"|\b(?:auth|token|jwt|signature|baggage|span|b3|sentry|langsmith|correlation|date|timestamp|nonce)\b"
     r"|\b(?:request|session|run|call)-?id\b"
 )
-_SECRET_HEADER = re.compile(r"authorization|\b(?:api-?key|key|token|secret|password|auth|jwt)$")
-_CONVERSATION = ("model", "messages", "input", "system", "instructions")
 _OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
+_NOT_REPLAYED = (*_OF_THE_TRANSFER, "set-cookie")
+_BOUNDARY = re.compile(r"""^multipart/.*boundary="?([^";]+)""")
+_LONGEST_FORM_FIELD = 100_000
+_OWN_TIMEOUT_SHARE = 0.9  # a timeout that comes before this share of --timeout is the client's own
 
 
-def model_request(request: Any) -> tuple[Protocol, dict[str, Any]] | None:
-    """The protocol and body of an HTTP request to a model, or None for any other."""
-    found = protocols_at(request.url.path) if request.method == "POST" else None
-    if not found:
+class _Address(NamedTuple):
+    path: str
+    query: str
+    origin: str
+
+
+@lru_cache(maxsize=256)
+def _split(url: str) -> _Address:
+    parts = urlsplit(url)
+    return _Address(unquote(parts.path).rstrip("/"), parts.query, f"{parts.scheme}://{parts.netloc}")
+
+
+def own_request(exchange: Exchange) -> "OwnRequest | None":
+    """The call to a model that an HTTP request is, or None for any other."""
+    address, scope = _split(exchange.url), current_scope.get()
+    if exchange.method == "GET" and scope and scope.traffic.jobs:
+        return _poll(exchange, address, scope)
+    matches = protocols_at(address.path) if exchange.method == "POST" else []
+    given = _fields(exchange) if matches else None
+    if given is None:
         return None
+    for protocol, found in matches:
+        if body := protocol.recognize(found, given, is_provider(address.origin + address.path)):
+            route = _route(address, found.start(), protocol, body["model"])
+            return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
+    return None
+
+
+def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
+    """A request that asks after a background job of this trial."""
+    for protocol in all_protocols():
+        job = protocol.polled_job(address.path)
+        if job and job in scope.traffic.jobs:
+            started = scope.traffic.jobs[job].request
+            body = started.body | {"stream": ("stream", "true") in parse_qsl(address.query)}
+            poll = OwnRequest(exchange, scope, protocol, started.route, f"{started.endpoint}/{job}", body)
+            poll.polled_job, poll.job_started_at = job, started.sent_at
+            return poll
+    return None
+
+
+def _fields(exchange: Exchange) -> dict[str, Any] | None:
+    """A request's JSON object, or the text fields of its form. None if it has neither."""
+    if not exchange.content:
+        return None
+    if exchange.content.startswith(b"--") and _boundary(exchange):
+        heading = f"content-type: {dict(exchange.headers)['content-type']}\r\n\r\n".encode()
+        fields = {}
+        for part in BytesParser().parsebytes(heading + exchange.content).walk():
+            name, value = part.get_param("name", header="content-disposition"), part.get_payload(decode=True)
+            if name and not part.get_filename() and isinstance(value, bytes) and len(value) < _LONGEST_FORM_FIELD:
+                fields[str(name)] = value.decode(errors="replace")
+        return fields
     try:
-        body = json.loads(request.content)
-    except (ValueError, RuntimeError):  # not JSON, or an upload that is being streamed
+        parsed = json.loads(exchange.content)
+    except (ValueError, RecursionError):
         return None
-    protocol, match = found[0]
-    body = protocol.recognize(match, body, False) if isinstance(body, dict) else None
-    return (protocol, body) if body else None
+    return parsed if isinstance(parsed, dict) else None
+
+
+def _boundary(exchange: Exchange) -> bytes:
+    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
+    return found[1].encode() if found else b""
 
 
 @lru_cache(maxsize=256)
-def _route(url: str, protocol_path: str, model: str) -> Route:
-    path, mark, query = url.partition("?")
-    base = path.rstrip("/").removesuffix(protocol_path)
-    if protocol_path == "/messages":
-        return observed_route(base.removesuffix("/v1") + mark + query, model, "anthropic")
-    return observed_route(base + mark + query, model, "openai")
+def _route(address: _Address, base_length: int, protocol: Protocol, model: str) -> Route:
+    url = address.origin + address.path[:base_length] + (f"?{address.query}" if address.query else "")
+    return observed_route(url, model, protocol.usage_format[0], is_widely_served=isinstance(protocol, ClientProtocol))
+
+
+@lru_cache(maxsize=1024)
+def _is_noise(header: str) -> bool:
+    return bool(_NOISE_HEADER.fullmatch(header.replace("_", "-")))
 
 
 @lru_cache(maxsize=256)
-def _lasting_headers(headers: tuple[tuple[bytes, bytes], ...]) -> list[tuple[str, str]]:
-    """Those that could change a reply, such as a beta's. Any key among them is remembered as a secret."""
-    lasting = []
-    for name, value in ((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers):
-        if _SECRET_HEADER.search(name.replace("_", "-")):
-            remember_secret(value.rpartition(" ")[2], "secret")
-        if not _CHANGING_HEADER.search(name.replace("_", "-")):
-            lasting.append((name, value))
-    return sorted(lasting)
+def _hidden_parameters(url: str) -> list[tuple[str, str]]:
+    """The parameters that a stored address leaves out in case they are secret, and that may change the reply."""
+    shown = parse_qsl(urlsplit(public_address(url)).query, keep_blank_values=True)
+    given = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+    return [(name, value) for name, value in given if (name, value) not in shown and not is_credential(name)]
 
 
 class OwnRequest(Request):
-    """A streamed reply is read to its end before their code sees it, so that it can be retried and recorded."""
+    """Sends through the user's own HTTP client, on its event loop or in a thread.
 
-    is_from_own_client = True
+    A stream is handed over at its headers, and is read to its end beside the user's code, so that it can be recorded.
+    """
+
+    is_from_own_client = may_hold_credentials = True
 
     def __init__(
-        self, library: ModuleType, original: Any, protocol: Protocol, body: dict[str, Any], scope: Scope
+        self, exchange: Exchange, scope: Scope, protocol: Protocol, route: Route, endpoint: str, body: dict[str, Any]
     ) -> None:
-        """`library` is httpx2 or httpx, and `original` one of its requests."""
-        self._library, self._original, self._scope = library, original, scope
-        self._send: Callable[[], Any]
+        self._exchange, self._scope = exchange, scope
+        self.protocol, self.route, self.endpoint, self.body, self.model = protocol, route, endpoint, body, route.model
+        self.is_live = exchange.reads_lazily and bool(body.get("stream"))
+        self.job_started_at: float | None = None
         self._loop: asyncio.AbstractEventLoop | None = None  # that of an async client
-        self._received: tuple[Response, Any] | None = None  # the last response to an async client: ours, and theirs
-        self.protocol, self.body, self.model = protocol, body, body["model"]
-        self.endpoint = protocols_at(original.url.path)[0][1][0].removeprefix("/v1")
-        self.route = _route(str(original.url), self.endpoint, self.model)
-        remember_secrets_in({name: value for name, value in body.items() if name not in _CONVERSATION})
-        headers = _lasting_headers(tuple(pair for pair in original.headers.raw if pair[0] != b"Content-Length"))
-        self.identity = (self.route.address, self.endpoint, *headers), hashlib.blake2b(original.content).hexdigest()
+        self._received: tuple[Response, Incoming] | None = None
+        self._stream: _Stream | None = None
+        self._handed_over: Future[Any] | None = None
 
-    async def answer(self, send: Callable[[], Awaitable[Any]]) -> Any:
-        """The response for an async client. `send` starts one attempt, and runs on the caller's event loop."""
-        self._send, self._loop = send, asyncio.get_running_loop()
-        if self._scope.stalls and self._loop is not self._scope.stalls.loop:
+        kept = []
+        for name, value in exchange.headers:
+            remember_header(name, value)
+            if not _is_noise(name):
+                kept.append((name, value))
+        content = exchange.content or b""
+        if content.startswith(b"--"):  # a form's boundary is random
+            content = content.replace(_boundary(exchange), b"")
+        place = route.address, endpoint.removeprefix("/v1"), *sorted(kept), *_hidden_parameters(exchange.url)
+        self.identity = place, hashlib.blake2b(content).hexdigest()
+
+    def format_2_identity(self) -> tuple[object, object]:
+        headers = [pair for pair in self._exchange.headers if not _FORMAT_2_NOISE.search(pair[0].replace("_", "-"))]
+        return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), self.identity[1]
+
+    # On the side of the user's code.
+
+    async def answer(self) -> Any:
+        """The response for an async client."""
+        self._loop, monitor = asyncio.get_running_loop(), self._scope.stalls
+        if monitor and self._loop is not monitor.loop:
             # As under a framework's run_sync: each thread has a loop, and a kept connection works on only one.
-            self._original.headers["connection"] = "close"
+            self._exchange.avoid_keep_alive()
         try:
             self._refuse_second_round()
-            _, response = await self._scope.submit(lambda: self)
+            if not self.is_live:
+                return self._respond((await self._scope.submit(lambda: self)).response)
+            first, call = self._start_stream()
+            try:
+                return self._respond(await asyncio.wrap_future(first))
+            except asyncio.CancelledError:
+                call.cancel()
+                raise
         except CallFailure as failure:
-            return self._hand_over_failure(failure)
-        return self._hand_over(response)
+            return self._respond_with(failure)
 
-    def wait_for_answer(self, send: Callable[[], Any]) -> Any:
+    def wait_for_answer(self) -> Any:
         """The response for a sync client."""
         scope = self._scope
         self.blocks_the_run = scope.stalls is not None and running_loop() is scope.stalls.loop
-        if self.blocks_the_run and scope.gateway.limits.batch:
+        if self.blocks_the_run and scope.gateway.limits.batch and not self.protocol.kind:
             scope.abort(
                 UsageError(
                     "A sync client is called in an async function, so each call would wait for a batch of its own. "
                     "Write that function as a plain `def`, use the async client, or leave out --batch."
                 )
             )
-        self._send = send
         try:
             self._refuse_second_round()
-            _, response = scope.submit_and_wait(lambda: self)
+            if not self.is_live:
+                return self._respond(scope.submit_and_wait(lambda: self).response)
+            return self._respond(self._start_stream()[0].result())
+        except ThreadCancelled:
+            raise Aborted from None
         except CallFailure as failure:
-            return self._hand_over_failure(failure)
+            return self._respond_with(failure)
         finally:
             if self.blocks_the_run and scope.stalls:
                 scope.stalls.beat()
-        return self._hand_over(response)
 
-    async def send(self, timeout: float) -> Response:
-        try:
-            async with asyncio.timeout(timeout):
-                if self._loop:
-                    return await on_loop(self._loop, self._send_async())
-                return await in_thread(lambda: self._send_sync(timeout))
-        except TimeoutError:
-            raise from_transport(self._library.ReadTimeout("timed out", request=self._original)) from None
-        except (self._library.TransportError, self._library.DecodingError) as error:
-            raise from_transport(error) from None
-        except RuntimeError as error:
-            if "event loop" not in str(error).lower():
-                raise
-            raise from_transport(error) from None  # a connection kept from another loop, which the client now drops
+    def _start_stream(self) -> "tuple[Future[Response | _Stream], Future[Answer]]":
+        """Start the call. The first future has the stream once it has begun, or else what the call came to."""
+        first: Future[Response | _Stream] = Future()
+        self._handed_over = first
 
-    async def _send_async(self) -> Response:
-        stalls = self._scope.stalls
-        if stalls and stalls.loop is not asyncio.get_running_loop():
-            stalls = None
-        started, start = time.perf_counter(), stalls.start() if stalls else None
-        response = await self._send()
-        if stalls and (connection := response.extensions.get("network_stream")):
-            self._scope.gateway.kept_connections.add(connection)
-        try:
-            content = await response.aread()
-        finally:
-            await response.aclose()
-        latency: float | None = time.perf_counter() - started
-        if stalls and start:
-            stalls.beat()
-            if (latency := stalls.latency(start)) is None and self._scope.metric is None:
-                stalls.explain_blank()
-        ours = Response(response.status_code, content, response.headers, latency)
-        self._received = ours, response
-        return ours
+        def ended(call: Future[Answer]) -> None:
+            self._handed_over = None
+            error = Aborted() if call.cancelled() else call.exception()
+            if self._stream:
+                self._stream.finish(None if error is None or isinstance(error, CallFailure) else error)
+            with suppress(InvalidStateError):  # the stream has begun
+                if isinstance(error, Aborted):
+                    first.cancel()
+                elif error:
+                    first.set_exception(error)
+                else:
+                    first.set_result(call.result().response)
 
-    def _send_sync(self, timeout: float) -> Response:
-        # A thread cannot be cancelled, so it has to give up by itself.
-        timeouts = self._original.extensions.get("timeout", {})
-        self._original.extensions["timeout"] = timeouts | {"read": min(timeouts.get("read") or timeout, timeout)}
-        started, parts = time.perf_counter(), []
-        response = self._send()
-        try:
-            for part in response.iter_bytes():
-                parts.append(part)
-                if time.perf_counter() - started > timeout:
-                    raise TimeoutError
-        finally:
-            response.close()
-        return Response(response.status_code, b"".join(parts), response.headers, time.perf_counter() - started)
-
-    def connection(self) -> tuple[str, Mapping[str, str]]:
-        return self.route.url, self._original.headers
+        call = self._scope.start(self)
+        call.add_done_callback(ended)
+        return first, call
 
     def _refuse_second_round(self) -> None:
-        """An SDK tries again by itself after a lost connection. The gateway already has, so it fails at once."""
+        """Fail at once if an SDK tries again by itself, where the gateway already has."""
         failure = self._scope.given_up.get(self.identity)
-        if failure and failure.status != 401 and self._original.headers.get("x-stainless-retry-count", "0") != "0":
+        if failure and failure.status != 401 and _is_sdks_retry(dict(self._exchange.headers)):
             raise failure
 
-    def _hand_over_failure(self, failure: CallFailure) -> Any:
+    def _respond_with(self, failure: CallFailure) -> Any:
+        if failure.is_deadline:  # we made one attempt, and the SDK's retries are the app's own
+            raise failure.error or self._exchange.timeout_error()
         self._scope.given_up[self.identity] = failure
-        self._scope.fatal = failure.fatal or self._scope.fatal
         if failure.response is None:
-            raise failure.error or self._library.ConnectError(public_address(str(failure)), request=self._original)
-        response = self._hand_over(failure.response)
-        response.headers["x-should-retry"] = "false"
+            raise failure.error or ConnectionError(public_address(str(failure)))
+        return self._respond(failure.response, ("x-should-retry", "false"))
+
+    def _respond(self, result: "Response | _Stream", *more_headers: tuple[str, str]) -> Any:
+        if isinstance(result, _Stream):
+            status, body, incoming = result.status, result.body, result.incoming
+            return self._exchange.respond(status, _decoded_headers(result.headers), body, incoming)
+        incoming = self._received[1] if self._received and self._received[0] is result else None
+        headers = _decoded_headers(result.headers)
+        if not headers:  # from a batch, an estimate, or a journal of format 2
+            is_json = result.content.lstrip().startswith((b"{", b"["))
+            headers = [("content-type", "application/json" if is_json else self.protocol.stream_type)]
+        response = self._exchange.respond(result.status, [*headers, *more_headers], result.content, incoming)
+        for name, value in more_headers:
+            with suppress(TypeError):  # some libraries' headers are read-only
+                response.headers[name] = value
         return response
 
-    def _hand_over(self, response: Response) -> Any:
-        if self._received and self._received[0] is response:
-            return self._received[1]
-        headers = self._library.Headers(response.headers)
-        for name in _OF_THE_TRANSFER:
-            headers.pop(name, None)
-        if not response.headers:  # replayed, or from a batch
-            is_json = response.content.lstrip().startswith(b"{")
-            headers["content-type"] = "application/json" if is_json else "text/event-stream"
-        own = self._library.Response(response.status, headers=headers, content=response.content, request=self._original)
-        own.elapsed = timedelta(seconds=response.latency_s or 0)
-        return own
+    # On the side of the gateway.
+
+    async def send(self, timeout: float) -> Response:
+        exchange, started = self._exchange, time.perf_counter()
+        failures: tuple[type[Exception], ...] = (TimeoutError, RuntimeError, *exchange.errors)
+        try:
+            async with asyncio.timeout(timeout):
+                if isinstance(exchange, AsyncExchange):
+                    assert self._loop
+                    work = on_loop(self._loop, self._send_async(exchange))
+                else:
+                    assert isinstance(exchange, SyncExchange)
+                    work = in_thread(lambda: self._send_sync(exchange, timeout))
+                response = await (self._until_hang_up(work) if self.is_live else work)
+        except failures as error:
+            if type(error) is RuntimeError and "event loop" not in str(error).lower():
+                raise  # that one is from a connection kept from another loop, which the client now drops
+            failure = from_transport(exchange.timeout_error() if type(error) is TimeoutError else error)
+            is_early = time.perf_counter() - started < _OWN_TIMEOUT_SHARE * timeout
+            failure.is_deadline = is_early and failure.transport_error is TransportError.TIMED_OUT
+            if self._stream:
+                self._stream.finish(failure.error)
+                if failure.is_deadline:
+                    return self._stream.response(GaveUp.TIMED_OUT)
+            raise failure from None
+        if self.polled_job:
+            response.latency_s = self.job_started_at and time.perf_counter() - self.job_started_at
+        return response
+
+    async def _until_hang_up(self, work: Any) -> Response:
+        """The result of `work`, or what has come so far if the user's code hangs up first."""
+        self._hung_up: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
+        reading: asyncio.Future[Any] = asyncio.ensure_future(work)
+        try:
+            await asyncio.wait([reading, self._hung_up], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            reading.cancel()
+        if self._stream and self._stream.is_closed and not self._stream.is_whole:
+            if reading.done() and not reading.cancelled():
+                reading.exception()  # a client that is closed breaks its streams, which is no failure of theirs
+            return self._stream.response(GaveUp.HUNG_UP)
+        return reading.result() if reading.done() or not self._stream else self._stream.response()
+
+    def _begin_stream(
+        self, status: int, headers: Mapping[str, str], started: float, incoming: Incoming | None
+    ) -> "_Stream":
+        stream = _Stream(status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._loop)
+        self._stream, self.is_handed_over = stream, True
+        try:
+            if self._handed_over is None:
+                raise InvalidStateError
+            self._handed_over.set_result(stream)
+        except InvalidStateError:  # the code gave up just now
+            stream.close()
+        return stream
+
+    async def _send_async(self, exchange: AsyncExchange) -> Response:
+        monitor = self._scope.stalls
+        if monitor and monitor.loop is not asyncio.get_running_loop():
+            monitor = None
+        started, start = time.perf_counter(), monitor.start() if monitor else None
+        incoming = await exchange.open()
+        if monitor and (connection := exchange.kept_connection(incoming)):
+            self._scope.gateway.kept_connections.add(connection)
+        try:
+            if self.is_live and 200 <= incoming.status < 300:
+                stream = self._begin_stream(incoming.status, incoming.headers, started, incoming)
+                async for chunk in exchange.chunks(incoming):
+                    stream.add(chunk)
+                response = stream.complete()
+            else:
+                content = await exchange.read(incoming)
+                response = Response(incoming.status, content, incoming.headers, time.perf_counter() - started)
+                self._received = response, incoming
+        finally:
+            await exchange.close(incoming)
+        if monitor and start:
+            monitor.beat()
+            if monitor.latency(start) is None:
+                response.latency_s = None
+                if self._scope.metric is None:
+                    monitor.explain_blank()
+        return response
+
+    def _send_sync(self, exchange: SyncExchange, timeout: float) -> Response:
+        started = time.perf_counter()
+
+        def check_time() -> None:  # a thread cannot be cancelled, so it has to give up by itself
+            if time.perf_counter() - started > timeout:
+                raise TimeoutError
+
+        incoming = exchange.open(timeout)
+        try:
+            if self.is_live and 200 <= incoming.status < 300:
+                check_time()  # or another attempt is already under way
+                stream = self._begin_stream(incoming.status, incoming.headers, started, incoming)
+                for chunk in exchange.chunks(incoming):
+                    if stream.is_closed:
+                        return stream.response(GaveUp.HUNG_UP)
+                    stream.add(chunk)
+                return stream.complete()
+            content = exchange.read(incoming, check_time)
+        finally:
+            exchange.close(incoming)
+        response = Response(incoming.status, content, incoming.headers, time.perf_counter() - started)
+        self._received = response, incoming
+        return response
+
+    async def replay(self, response: Response, *, is_timed: bool) -> None:
+        if not (self.is_live and response.arrivals):
+            await super().replay(response, is_timed=is_timed)
+            return
+        self.sent_at = time.perf_counter()
+        playing = on_loop(self._loop or asyncio.get_running_loop(), self._play(response, is_timed=is_timed))
+        await self._until_hang_up(playing)
+
+    async def _play(self, response: Response, *, is_timed: bool) -> Response:
+        """Give the user's code a stored stream in its own chunks, and if `is_timed` at its own pace."""
+        started = time.perf_counter()
+
+        async def wait_until(seconds: float) -> None:
+            if is_timed:
+                await asyncio.sleep(started + seconds - time.perf_counter())
+
+        (headers_at, position), *chunks = response.arrivals
+        await wait_until(headers_at)
+        stream = self._begin_stream(response.status, response.headers, started, None)
+        for arrived_at, length in chunks:
+            await wait_until(arrived_at)
+            stream.add(response.content[int(position) : int(length)])
+            position = length
+        if not response.gave_up:
+            return stream.complete()
+        silent_s = (response.latency_s or 0) - response.arrivals[-1][0]
+        if response.gave_up is GaveUp.TIMED_OUT and self._would_time_out(silent_s):
+            await asyncio.sleep(silent_s)
+            stream.finish(self._exchange.timeout_error())
+            return response
+        await wait_until(patience_for(response))
+        raise StartOver  # this time the code wants more of the stream than was stored
+
+    async def replay_silence(self, response: Response) -> None:
+        if response.gave_up is not GaveUp.TIMED_OUT:
+            await super().replay_silence(response)
+        elif self._would_time_out(response.latency_s or 0):
+            await super().replay(response, is_timed=True)
+            failure = from_transport(self._exchange.timeout_error())
+            failure.is_deadline = True
+            raise failure
+
+    def _would_time_out(self, silent_s: float) -> bool:
+        """Whether the client would give up again after so long a silence. Its timeout may have been raised since."""
+        return self._exchange.read_timeout is None or self._exchange.read_timeout <= silent_s * 1.1
+
+    def replayed_headers(self, response: Response) -> Mapping[str, str]:
+        kept: dict[str, str] = {}
+        for name, value in response.headers.items():
+            name = name.lower()
+            if name not in _NOT_REPLAYED:
+                kept[name] = f"{kept[name]}, {value}" if name in kept else value
+        return kept
+
+    def hang_up(self) -> None:
+        if self._stream:
+            self._stream.body.was_cancelled |= self._stream.body.is_awaited
+            self._stream.close()
+
+    def may_have_had_a_deadline(self, response: Response) -> bool:
+        """It did if it was cancelled. If it closed the stream at the first token, it may have looked at its watch."""
+        assert self._stream
+        read = self._stream.body.bytes_read
+        before_last_chunk = max((int(length) for _, length in response.arrivals if length < read), default=0)
+        return self._stream.body.was_cancelled or not self.has_token(response.content[:before_last_chunk])
+
+    @property
+    def last_byte_at(self) -> float | None:
+        return self._stream.last_byte_at if self._stream else None
+
+    def connection(self) -> tuple[str, Mapping[str, str]]:
+        return self.route.url, dict(self._exchange.headers)
+
+
+class _Stream:
+    """A streamed response, whose chunks are passed on to the user's code and kept for the journal."""
+
+    def __init__(
+        self,
+        status: int,
+        headers: Mapping[str, str],
+        started: float,
+        incoming: Incoming | None,
+        gateway_loop: asyncio.AbstractEventLoop,
+        hung_up: "asyncio.Future[Any]",
+        reader_loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self.status, self.headers, self.incoming = status, headers, incoming
+        self._started, self._gateway_loop, self._hung_up, self._reader_loop = (
+            started,
+            gateway_loop,
+            hung_up,
+            reader_loop,
+        )
+        self.body = LiveBody(self.close, is_async=reader_loop is not None)
+        self.is_closed = self.is_whole = self._is_finished = False
+        self.last_byte_at = time.perf_counter()
+        self._chunks: list[tuple[float, bytes]] = [(self.last_byte_at - started, b"")]
+
+    def add(self, chunk: bytes) -> None:
+        if chunk:
+            self.last_byte_at = time.perf_counter()
+            self._chunks.append((self.last_byte_at - self._started, chunk))
+            self.body.put(chunk)
+
+    def complete(self) -> Response:
+        """The server has ended the stream."""
+        self.is_whole = True
+        self.finish()
+        return self.response()
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Let the reader know that no more will come, once. Any thread may call this."""
+        if self._is_finished:
+            return
+        self._is_finished = self.is_closed = True
+        if self._reader_loop is None:
+            self.body.end(error)
+        else:
+            with suppress(RuntimeError):  # its loop has closed
+                self._reader_loop.call_soon_threadsafe(self.body.end, error)
+
+    def close(self) -> None:
+        """The user's code wants no more. Any thread may call this."""
+        if not self.is_closed:
+            self.finish()
+            with suppress(RuntimeError):  # the run is over
+                self._gateway_loop.call_soon_threadsafe(self._hung_up.cancel)
+
+    def response(self, gave_up: GaveUp | None = None) -> Response:
+        """What has come so far."""
+        chunks, arrivals, length = list(self._chunks), [], 0
+        for arrived_at, chunk in chunks:
+            length += len(chunk)
+            arrivals.append((round(arrived_at, 4), length))
+        latency = time.perf_counter() - self._started if gave_up else chunks[-1][0]
+        content = b"".join(chunk for _, chunk in chunks)
+        return Response(self.status, content, self.headers, latency, arrivals=arrivals, gave_up=gave_up)
+
+
+def _decoded_headers(headers: Mapping[str, str]) -> list[tuple[str, str]]:
+    """The headers that go with a body once it is decoded."""
+    pairs = headers.multi_items() if hasattr(headers, "multi_items") else headers.items()
+    return [(name, value) for name, value in pairs if name.lower() not in _OF_THE_TRANSFER]
+
+
+def _is_sdks_retry(headers: Mapping[str, str]) -> bool:
+    is_botos = not headers.get("amz-sdk-request", "attempt=1").startswith("attempt=1")
+    return is_botos or headers.get("x-stainless-retry-count", "0") != "0"

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -70,6 +70,8 @@ PROVIDERS = {
 }
 _BY_NAME = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
 OPEN_WEIGHTS = re.compile(r"gpt-(?:oss|j|neo|2|sw3)")  # named like OpenAI's hosted models, but anyone can serve them
+# genai-prices knows these, but they also serve storage, logins and people's own apps.
+_SHARED_HOST = re.compile(r"(?<!generativelanguage)(?<!aiplatform)\.googleapis\.com$|azure-api\.net$|\.modal\.\w+$")
 _AZURE_ADDRESS = re.compile(r"^https?://[^/]*\.azure\.(?:com|us|cn)(?:[:/]|$)|/openai/deployments/")
 
 
@@ -103,7 +105,7 @@ class Route:
             )
         if not re.fullmatch(r"[!-~]*", key):
             raise UsageError(f"{variable} holds a space or a character that no key has. Paste the key again.")
-        remember_secret(key, variable)
+        remember_secret(key, variable, is_key=True)
         return key or "none"  # the SDKs insist on one
 
 
@@ -136,15 +138,37 @@ def provider_at(url: str, model: str, protocol_maker: str) -> Provider:
     for known in PROVIDERS.values():
         if urlsplit(known.url).hostname == host != "localhost":
             return known
+    if listed := _listed_provider(url):
+        return Provider(protocol_maker, priced_as=listed)
     # A proxy or a server of one's own: only the names of a maker's hosted models have that maker's prices.
     maker = None if OPEN_WEIGHTS.match(model) else maker_of(model)
     return Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as if maker else "")
 
 
-def observed_route(url: str, model: str, protocol_maker: str) -> Route:
-    """The route of a request that the user's own client sends to the API at `url`."""
+def _listed_provider(url: str) -> str:
+    """The id of the provider that genai-prices knows at this address, or else nothing."""
+    if not url.startswith("https://"):
+        return ""
+    from genai_prices.data import providers
+
+    return next((provider.id for provider in providers if re.match(provider.api_pattern, url)), "")
+
+
+@lru_cache(maxsize=256)
+def is_provider(url: str) -> bool:
+    """Whether an address surely belongs to the API of a provider of models."""
+    return not _SHARED_HOST.search(urlsplit(url).hostname or "") and bool(_listed_provider(url))
+
+
+def observed_route(url: str, model: str, protocol_maker: str, *, is_widely_served: bool) -> Route:
+    """The route of a request that the user's own client sends to the API at `url`.
+
+    Unless anyone may serve a model in its protocol, an unknown address is taken for a proxy of that protocol's maker.
+    """
+    provider = provider_at(url, model, protocol_maker)
     provider = replace(
-        provider_at(url, model, protocol_maker),
+        provider,
+        priced_as=provider.priced_as or ("" if is_widely_served else protocol_maker),
         key_variable="the client's api_key",
         other_key_variable="",
         url_variable="the client's base_url",

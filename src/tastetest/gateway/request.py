@@ -1,34 +1,48 @@
 """What passes through the gateway: an HTTP request to a model, its response, or its failure."""
 
+import asyncio
 import enum
 import json
 import re
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
-from dataclasses import dataclass, field
+from bisect import bisect_left
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext, suppress
 from typing import Any
 
 from ..core.call import Reply
 from ..core.errors import UsageError
-from ..core.secrets import mask
 from ..protocols.base import Protocol
-from ..protocols.parts import EmptyTurn, as_object, as_text, read_error
+from ..protocols.parts import MALFORMED, EmptyTurn, NoAnswer, ProviderError, as_object, as_text, read_error
 from ..protocols.question import DataUrl, FileData
+from .call_store import GaveUp, Response
+from .prices import total_cost
 from .providers import Route
 
 # Our own codes, for failures that come before any response.
 UNTRUSTED_CERTIFICATE, PROXY_LOGIN = "untrusted_certificate", "proxy_login"
+ABANDONED = "abandoned"
+"""The finish reason of a stream that the user's code did not read to its end."""
+# An error inside a stream has no status of its own, so it gets the one that it would have had outside.
+_STATUS_OF_CODE = {
+    "context_length_exceeded": 400,
+    "invalid_request_error": 400,
+    "invalid_prompt": 400,
+    "validationexception": 400,
+    "authentication_error": 401,
+    "invalid_api_key": 401,
+    "billing_error": 402,
+    "request_too_large": 413,
+    "insufficient_quota": 429,
+    "rate_limit_error": 429,
+    "rate_limit_exceeded": 429,
+    "throttlingexception": 429,
+}
 
 
-@dataclass(slots=True)
-class Response:
-    status: int
-    content: bytes
-    headers: Mapping[str, str] = field(default_factory=dict)
-    latency_s: float | None = None
-    stands_for_error: bool = False
-    """True if we wrote it, in place of an error that is really a refusal or a cut-off."""
+class StartOver(Exception):
+    """A trial cannot go on from the replies that were replayed to it, so it has to be made again without them."""
 
 
 class TransportError(enum.Enum):
@@ -66,6 +80,7 @@ class CallFailure(Exception):
         )
         self.attempts = 1
         self.fatal: UsageError | None = None  # set where every other call would fail the same way
+        self.is_deadline = False  # whether the user's own client stopped waiting, by a timeout of its own
 
     @property
     def headers(self) -> Mapping[str, str]:
@@ -76,6 +91,11 @@ class CallFailure(Exception):
         """From an error's body, however the provider nests it."""
         message, codes = read_error(response.content.decode(errors="replace"))
         return cls(message or "no explanation", response.status, code=" ".join(codes), response=response)
+
+
+def patience_for(response: Response) -> float:
+    """How long to wait for the user's code to give up again on a response that it gave up on before."""
+    return 1.2 * (response.latency_s or 0) + 0.3
 
 
 class Request(ABC):
@@ -93,6 +113,17 @@ class Request(ABC):
     adjustments: Sequence[str] = ()
     """See `Call.adjustments`. It is read once the call is over."""
     is_from_own_client = False
+    may_hold_credentials = False
+    """Whether the user wrote its settings, which may then hold a remote tool's headers."""
+    is_live = False
+    """Whether its response goes to the user's code as it comes."""
+    is_handed_over = False
+    """Whether that has begun. From then on it cannot be tried again."""
+    is_batched = False
+    is_queued = False
+    """Whether it is waiting for the budget or the pacer."""
+    polled_job = ""
+    """The id of the background job that it asks after."""
     blocks_the_run = False
     """True for a sync call on the run's event loop. It must not wait for calls in flight, which need that loop."""
     served_by = ""
@@ -103,6 +134,50 @@ class Request(ABC):
     @abstractmethod
     async def send(self, timeout: float) -> Response:
         """Make one attempt. Raises CallFailure if no whole response came."""
+
+    async def replay(self, response: Response, *, is_timed: bool) -> None:
+        """Take as long as a stored response did, if `is_timed`."""
+        self.sent_at = time.perf_counter()
+        if is_timed:
+            await asyncio.sleep(response.latency_s or 0)
+
+    async def replay_silence(self, response: Response) -> None:
+        """Let the user's code give up again on a call that it gave up on before. Returns if it does not."""
+        self.sent_at = time.perf_counter()
+        await asyncio.sleep(patience_for(response))
+        self.sent_at = None
+
+    def silence(self, error: BaseException) -> Response | None:
+        """What to store of a call that ended with `error`, if the user's code gave up before any response."""
+        is_deadline = isinstance(error, CallFailure) and error.is_deadline
+        if (
+            self.sent_at is None
+            or self.is_handed_over
+            or not (is_deadline or isinstance(error, asyncio.CancelledError))
+        ):
+            return None
+        gave_up = GaveUp.TIMED_OUT if is_deadline else GaveUp.HUNG_UP
+        return Response(0, b"", latency_s=time.perf_counter() - self.sent_at, gave_up=gave_up)
+
+    def replayed_headers(self, response: Response) -> Mapping[str, str]:
+        """Those of the response's headers that a replay has to give."""
+        return {}
+
+    def format_2_identity(self) -> tuple[object, object]:
+        """`identity` as it was in a journal of format 2."""
+        return self.identity
+
+    def hang_up(self) -> None:  # noqa: B027 (only a live response can be left unread)
+        """End a response that was handed over, since the user's code has returned."""
+
+    def may_have_had_a_deadline(self, response: Response) -> bool:
+        """Whether the user's code may have hung up on this part of a stream because it came too late."""
+        return False
+
+    @property
+    def last_byte_at(self) -> float | None:
+        """When the user's code could have all of a live response."""
+        return None
 
     def connection(self) -> tuple[str, Mapping[str, str]]:
         """The API's base URL and this request's headers, with which to reach its batch API."""
@@ -124,37 +199,75 @@ class Request(ABC):
         """The input's size in UTF-8, which follows tokens across languages better than characters do."""
         return text_bytes(self.body)
 
-    def read(self, response: Response) -> Reply:
-        """The reply in `response`, with no known key in it. Raises CallFailure if there is none."""
+    def read(self, response: Response, *, batched: bool = False) -> Reply:
+        """The reply in `response`, with its cost and its times. Raises CallFailure if there is none."""
         if not 200 <= response.status < 300:
             raise CallFailure.from_response(response)
-        text = mask(response.content.decode(errors="replace"))
         try:
-            reply = self._read_parsed(self.protocol.parse(text.encode()))
+            parsed = self.protocol.parse(response.content)
+            reply = self._read_parsed(parsed)
         except (ValueError, RecursionError) as problem:
-            # Gateways such as OpenRouter report an upstream failure inside a 200.
-            stated = CallFailure.from_response(response)
-            cause = stated if isinstance(problem, json.JSONDecodeError) else problem
-            raise CallFailure(
-                f"the reply holds no answer: {cause}",
-                code=stated.code,
-                transport_error=TransportError.NO_ANSWER,
-                response=response,
-            ) from None
+            if not response.gave_up or isinstance(problem, ProviderError):
+                raise _no_answer(response, problem) from None
+            reply = Reply("".join(self._tokens(response.content)), ABANDONED)
+        else:
+            reply.answered_by = self.protocol.fallback_model(self.body, parsed)
+            if reply.cost_usd is None:
+                charges = self.protocol.charges(self.body, parsed, reply)
+                usage_format = self.protocol.usage_format
+                reply.cost_usd, reply.cost_is_partial = total_cost(charges, self.route, usage_format, batch=batched)
         if not reply.text.isascii():  # half an emoji is valid JSON but cannot be written to a file
             reply.text = reply.text.encode(errors="replace").decode()
         reply.model, reply.latency_s = self.model, response.latency_s and round(response.latency_s, 4)
+        if response.arrivals and response.latency_s is not None:
+            reply.first_token_s = self._first_token_s(response)
         return reply
 
     def _read_parsed(self, parsed: Any) -> Reply:
         self.served_by = as_text(as_object(parsed).get("model"))
         try:
             return self.protocol.read_reply(parsed)
-        except EmptyTurn as empty:
+        except NoAnswer as problem:
+            if self.is_from_own_client:  # it is what the model wrote, and what the app would get alone
+                return problem.reply
             turns, _ = self.protocol.read_request(self.body)
-            if not any(turn.role == "tool" for turn in turns[-2:]):
-                raise
-            return empty.reply
+            if isinstance(problem, EmptyTurn) and any(turn.role == "tool" for turn in turns[-2:]):
+                return problem.reply
+            raise
+
+    def _tokens(self, content: bytes) -> Iterator[str]:
+        """The pieces of the answer in the start of a stream."""
+        for event in self.protocol.events(content):
+            with suppress(*MALFORMED):
+                if (text := self.protocol.text_in(event)) is not None:
+                    yield text
+
+    def has_token(self, content: bytes) -> bool:
+        """Whether the start of a stream holds any piece of text, of reasoning or of a tool call."""
+        return next(self._tokens(content), None) is not None
+
+    def _first_token_s(self, response: Response) -> float | None:
+        arrivals = response.arrivals
+        end = 1
+        while end < len(arrivals) and not self.has_token(response.content[: int(arrivals[end][1])]):
+            end *= 2  # it comes early, and reading a long stream again for each chunk would be slow
+        first = bisect_left(
+            arrivals[: end + 1], True, end // 2, key=lambda at: self.has_token(response.content[: int(at[1])])
+        )
+        return arrivals[first][0] if first < len(arrivals) else None
+
+
+def _no_answer(response: Response, problem: Exception) -> CallFailure:
+    """The failure of a response with status 200. Streams, and gateways such as OpenRouter, report errors that way."""
+    if isinstance(problem, json.JSONDecodeError):
+        problem = ProviderError(response.content.decode(errors="replace"))
+    codes = problem.codes if isinstance(problem, ProviderError) else []
+    message, code = f"the reply holds no answer: {problem}", " ".join(codes)
+    for each in codes:
+        status = int(each) if re.fullmatch(r"4\d\d", each) else _STATUS_OF_CODE.get(each.lower())
+        if status:
+            return CallFailure(str(problem), status, code=code, response=response)
+    return CallFailure(message, code=code, transport_error=TransportError.NO_ANSWER, response=response)
 
 
 _FILE_FIELDS = frozenset({"data", "file_data", "url", "image_url", "video_url", "document_url"})

@@ -7,6 +7,7 @@ import time
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from concurrent.futures import CancelledError as ThreadCancelled
+from concurrent.futures import Future
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
@@ -16,12 +17,13 @@ from ..core.call import Call
 from ..core.errors import Halted, RowError, UsageError, log
 from ..core.hashing import digest
 from ..core.reasoning import split_reasoning
-from ..core.threads import on_loop
+from ..core.secrets import Masked
+from ..core.threads import on_loop, running_loop
 from .endpoint import Answer
-from .errors import can_retry, describe
+from .errors import describe, is_forgotten, may_be_billed, may_pass
 from .gateway import Gateway
-from .providers import is_same_model
-from .request import CallFailure, Request
+from .request import ABANDONED, CallFailure, Request, StartOver
+from .traffic import Job, Span, Traffic
 
 BEAT_S = 0.02
 _STALL_S = 0.06
@@ -78,6 +80,8 @@ STRAY_CALL_FIX = (
     "concurrent.futures.ThreadPoolExecutor. Hand work to any other thread with contextvars.copy_context().run."
 )
 _TOLERATED_WAIT = 0.1  # of the time that the user's code gave a call
+_NOTICEABLE_WAIT_S = 0.25
+_QUEUED = "its own deadline passed while the call was queued. Lower --concurrency"
 
 
 class Aborted(asyncio.CancelledError):
@@ -92,8 +96,20 @@ class TooManyCalls(RowError):
     """A task or metric seems to be in an endless loop."""
 
 
+class CannotReplay(RowError):
+    """A stored reply held a secret that is not known now. Asking again would draw only such replies anew."""
+
+    def __init__(self, cause: Masked) -> None:
+        super().__init__(f"its stored reply cannot be replayed: {cause}. Set that again, or pass --fresh")
+
+
+_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, StartOver)
+
+
 @dataclass(slots=True, eq=False)
 class Scope:
+    """Makes the calls of one task or metric in one trial, and keeps their record."""
+
     gateway: Gateway
     trial: str = ""
     """The trial's key: its case, variant and repeat."""
@@ -114,21 +130,21 @@ class Scope:
     on_request: Callable[[str | None, Request], None] | None = None
     on_abort: Callable[[], None] | None = None
 
-    calls: list[Call] = field(default_factory=list)
-    waited_s: float = 0
-    """The time of the calls to `model`, without queues and retries. Calls that were made together count once."""
+    traffic: Traffic = field(default_factory=Traffic)
     pending: int = 0
     ended: bool = False
     aborted: Exception | None = None
     fatal: UsageError | None = None
     """From a failure that was handed to the user's own client, whose code may have a way around it."""
     given_up: dict[object, CallFailure] = field(default_factory=dict)
-    missed: list[tuple[Call, str]] = field(default_factory=list)
-    """The calls whose reply the user's code did not get in time, or at all, for reasons that may pass, and why."""
     callers: list[Callable[[], bool]] = field(default_factory=list)
     """For each asyncio task or plain thread that made a call: whether it is still alive."""
-    _open: dict[Request, tuple[Call, float]] = field(default_factory=dict)
+    _open: dict[Request, Span] = field(default_factory=dict)
     _keys: set[str] = field(default_factory=set)
+
+    @property
+    def calls(self) -> list[Call]:
+        return self.traffic.calls
 
     def end(self, error: Exception) -> None:
         """End the task or metric with `error`, whatever its code goes on to do."""
@@ -145,43 +161,56 @@ class Scope:
 
     async def submit(self, make_request: Callable[[], Request]) -> Answer:
         """Make a call from any event loop. Raises CallFailure if it failed for good."""
-        self._admit()
-        if task := asyncio.current_task():
-            self.callers.append(partial(_is_running, weakref.ref(task)))
+        span = self._admit()
         try:
-            started_at = self.waited_s
-            return self._count_time(started_at, *await on_loop(self.gateway.loop, self._call(make_request)))
-        except (UsageError, Halted, TooManyCalls) as error:
+            return await on_loop(self.gateway.loop, self._call(make_request, span))
+        except _ENDS_THE_TRIAL as error:
             self.abort(error)
+        finally:
+            span.done_at = time.perf_counter()  # on the caller's side, so that a replay is counted as the call was
 
     def submit_and_wait(self, make_request: Callable[[], Request]) -> Answer:
         """Make a call from any thread but the gateway's."""
-        self._admit()
-        if hasattr(thread := threading.current_thread(), STARTED_IN_A_TRIAL):
-            self.callers.append(thread.is_alive)
-        work, started_at = self._call(make_request), self.waited_s
+        span = self._admit()
         try:
-            return self._count_time(started_at, *asyncio.run_coroutine_threadsafe(work, self.gateway.loop).result())
-        except (UsageError, Halted, TooManyCalls) as error:
+            return asyncio.run_coroutine_threadsafe(self._call(make_request, span), self.gateway.loop).result()
+        except _ENDS_THE_TRIAL as error:
             self.abort(error)
         except ThreadCancelled:
             raise Aborted from None
+        finally:
+            span.done_at = time.perf_counter()
 
-    def _count_time(self, started_at: float, model: str, answer: Answer) -> Answer:
-        """This runs on the caller's side, so that a replayed call is counted as it was the first time."""
-        if self.model is None or is_same_model(self.model, model):
-            self.waited_s = max(self.waited_s, started_at + (answer.reply.latency_s or 0))
-        return answer
+    def start(self, request: Request) -> Future[Answer]:
+        """Start a call whose response the user's code reads while it goes on, from any thread but the gateway's."""
+        span = self._admit()
 
-    def _admit(self) -> None:
+        async def call() -> Answer:
+            try:
+                return await self._call(lambda: request, span)
+            except _ENDS_THE_TRIAL as error:
+                self.abort(error)
+            finally:
+                span.done_at = request.last_byte_at or time.perf_counter()
+
+        return asyncio.run_coroutine_threadsafe(call(), self.gateway.loop)
+
+    def _admit(self) -> Span:
+        """Check, on the caller's side, that a call may be made from here."""
         if self.aborted:
             raise Aborted
         if self.ended:
             refuse_stray_call()
         if not self.may_call:
             self.abort(NeedsThread())
+        if running_loop() and (task := asyncio.current_task()):
+            self.callers.append(partial(_is_running, weakref.ref(task)))
+        elif hasattr(thread := threading.current_thread(), STARTED_IN_A_TRIAL):
+            self.callers.append(thread.is_alive)
+        self.traffic.spans.append(span := Span(time.perf_counter()))
+        return span
 
-    async def _call(self, make_request: Callable[[], Request]) -> tuple[str, Answer]:
+    async def _call(self, make_request: Callable[[], Request], span: Span) -> Answer:
         if len(self.calls) >= MAX_CALLS:
             raise TooManyCalls(f"it was stopped after {MAX_CALLS:,} calls in one trial")
         self.pending += 1
@@ -189,58 +218,117 @@ class Scope:
             request = make_request()
             if self.on_request:
                 self.on_request(self.metric, request)
-            return request.model, await self._record(request)
+            return await self._record(request, span)
+        except Masked as cause:
+            raise CannotReplay(cause) from None
         finally:
             self.pending -= 1
 
-    async def _record(self, request: Request) -> Answer:
+    async def _record(self, request: Request, span: Span) -> Answer:
+        """Get a call's answer, and keep what came of it. Asking after a background job is a part of the job's call."""
+        traffic, body = self.traffic, request.body
         own_key, key = self._take_key(request)
-        call = Call(request.model, request.route.address, (), {}, time.time(), self.metric)
-        self.calls.append(call)
-        self._open[request] = call, time.perf_counter()
+        if job := traffic.jobs.get(request.polled_job):
+            call = span.call = job.call
+        else:
+            kind = request.protocol.kind
+            call = span.call = Call(request.model, request.route.address, (), {}, time.time(), self.metric, kind=kind)
+            traffic.calls.append(call)
+            traffic.describe(call, request)
+        self._open[request] = span
         try:
             answer = await self.gateway.call(request, key, replay=self.replay)
-        except BaseException as error:
-            self._keys.discard(own_key)  # a second try takes its place, and is found there on a resume
-            if isinstance(error, CallFailure):
-                call.error = describe(error)
-                if can_retry(error):
-                    self.missed.append((call, call.error))
-            elif isinstance(error, asyncio.CancelledError):
-                call.error = "the call was cancelled"
-                self.give_up_waiting([request])
-            else:
-                self.calls = [other for other in self.calls if other is not call]  # it was never made
+        except (CallFailure, asyncio.CancelledError) as error:
+            self._note_failure(request, call, error, own_key)
+            raise
+        except BaseException:
+            self._keys.discard(own_key)
+            traffic.calls = [other for other in traffic.calls if other is not call or other.reply]  # it was never made
             raise
         finally:
             del self._open[request]
+            span.held_s = (request.sent_at or time.perf_counter()) - span.asked_at
             call.adjustments = request.adjustments
-            call.messages, call.settings = request.protocol.read_request(request.body)
+            if request.body is not body:
+                traffic.describe(call, request)
         call.reply = reply = answer.reply
         if self.splits_reasoning:
             reply.text, thought = split_reasoning(reply.text)
             reply.reasoning = reply.reasoning or thought
+        if answer.response.gave_up and reply.finish_reason == ABANDONED:
+            traffic.gave_up = True
+            if span.held_s > _NOTICEABLE_WAIT_S and request.may_have_had_a_deadline(answer.response):
+                self._blame_the_queue(request, span)
+        self._follow_job(request, span, own_key)
         return answer
 
-    def give_up_waiting(self, requests: Sequence[Request] | None = None) -> None:
-        """The user's code no longer waits for these calls, or by default for any. Our queue may be to blame."""
+    def _follow_job(self, request: Request, span: Span, own_key: str) -> None:
+        call, jobs = span.call, self.traffic.jobs
+        assert call and call.reply
+        if call.reply.job:
+            span.call = None  # its time is that of the request which finds it ended
+            jobs.setdefault(call.reply.job, Job(call, request))
+            if request.polled_job:
+                self._keys.discard(own_key)  # only the last of them is stored, so a replay need not ask twice
+        else:
+            jobs.pop(request.polled_job, None)
+
+    def _note_failure(self, request: Request, call: Call, error: BaseException, own_key: str) -> None:
+        if isinstance(error, CallFailure) and self._cannot_go_on(request, error):
+            raise StartOver from None
+        if isinstance(error, CallFailure) and not error.is_deadline:
+            self._keys.discard(own_key)  # a second try takes its place, and is found there on a resume
+            call.error, call.may_be_billed = describe(error), may_be_billed(error)
+            self.fatal = error.fatal or self.fatal
+            if may_pass(error) or request.polled_job:
+                self.traffic.missed.append((call, call.error))
+            return
+        call.error = describe(error) if isinstance(error, CallFailure) else "the call was cancelled"
+        call.may_be_billed = request.sent_at is not None
+        self.traffic.gave_up = True
+        if not isinstance(error, CallFailure):  # a client's own timeout starts only when its request leaves
+            self._blame_the_queue(request, self._open[request])
+
+    def _cannot_go_on(self, request: Request, failure: CallFailure) -> bool:
+        """Whether the request needs a replayed reply that the provider has forgotten, or a replayed job failed."""
+        if not any(call.reply and call.reply.replayed for call in self.calls):
+            return False
+        if request.polled_job:
+            return failure.response is not None and failure.response.status in (200, 404)
+        return is_forgotten(failure) or (failure.status == 404 and request.protocol.uses_stored_state(request.body))
+
+    def give_up_waiting(self) -> None:
+        """Note that the user's code has returned, though calls are open, and hang up on its streams."""
+        for request, span in list(self._open.items()):
+            if request.is_handed_over:
+                request.hang_up()
+            else:
+                self.traffic.gave_up = True
+                self._blame_the_queue(request, span)
+
+    def _blame_the_queue(self, request: Request, span: Span) -> None:
+        """Count a call that the code gave up on as missed, if we had held it back for a fair part of that time."""
         now = time.perf_counter()
-        for request, (call, started) in list(self._open.items()):
-            queued = (request.sent_at or now) - started
-            if (requests is None or request in requests) and queued > _TOLERATED_WAIT * (now - started):
-                self.missed.append((call, "its own deadline passed while the call was queued. Lower --concurrency"))
+        queued = (request.sent_at or now) - span.asked_at
+        if span.call and queued > _TOLERATED_WAIT * (now - span.asked_at):
+            self.traffic.missed.append((span.call, _QUEUED))
 
     def _take_key(self, request: Request) -> tuple[str, str]:
-        """The call's key, and the key to use: an earlier run may have left it under format 1's."""
+        """The call's key, and the key to use: an earlier run may have left it under that of an older format."""
         start = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"
         sample = 1
         while (key := f"{start}-{sample}") in self._keys:  # the same request made twice is two samples
             sample += 1
         self._keys.add(key)
-        if self.format_1_key and self.replay and not self.gateway.store.has(key):
-            old = f"{digest(self.format_1_key, *request.identity)}-{sample}"
-            if self.gateway.store.has(old) or self.gateway.batches.holds(old):
-                return key, old
+        store, older = self.gateway.store, []
+        if self.format_1_key:
+            older.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
+        if store.resumes_format_2:
+            older.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
+        if older and self.replay and not store.has(key):
+            for old in older:
+                if store.has(old) or self.gateway.batches.holds(old):
+                    return key, old
         return key, key
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from ..core.errors import shorten
+from ..core.errors import listed, shorten
 from ..core.estimate import SHORT_REPLY_TOKENS, Estimate, Spending
 from .blocks import Block, Grid, Heading, dollars, plural
 
@@ -12,10 +12,13 @@ def describe(estimate: Estimate) -> Iterator[Block]:
     everything = list(estimate.spending.values())
     has_tools = any(own.has_tools for own in everything)
     calls = plural(round(sum(own.calls for own in everything)), "call")
-    total = f"{'At least' if has_tools else 'About'} {calls}: {_cost(everything)}"
+    has_hidden_input = any(own.has_hidden_input for own in everything)
+    is_a_part = has_tools or has_hidden_input or estimate.stopped_at
+    total = f"{'At least' if is_a_part else 'About'} {calls}: {_cost(everything)}"
     if 0 < sum(own.priced for own in everything) < len(everything):
         total += ", not counting the models with no known price"
-    yield Heading(f"{total}. Nothing was spent." if estimate.unseen_task is None else f"{total}.")
+    sent_nothing = estimate.unseen_task is None and not estimate.hosts
+    yield Heading(f"{total}. Nothing was spent." if sent_nothing else f"{total}.")
     if everything:
         rows = [
             [f"{caller.model} (judge)" if caller.is_judge else caller.model, f"{own.calls:,.0f}", _cost([own])]
@@ -32,6 +35,13 @@ def describe(estimate: Estimate) -> Iterator[Block]:
             "Only the first step of a tool loop is counted, and each further step sends more than the one before. "
             "Run with --sample 10 to see what a case really costs."
         )
+    if has_hidden_input:
+        yield "The server adds input to some calls, such as a stored file or a search. That is not counted."
+    if estimate.stopped_at:
+        yield f"The task could not go on from a stand-in for its {estimate.stopped_at}, so later calls are not counted."
+    if estimate.hosts:
+        sent = listed(f"{host} ({count:,})" for host, count in estimate.hosts.most_common())
+        yield f"No call went to a model provider, but these hosts got real requests: {sent}."
     if any(caller.is_judge for caller in estimate.spending):
         yield "A judged metric counts as one call per row. One that works in steps, like Faithfulness, makes more."
     if estimate.unseen_task is not None:

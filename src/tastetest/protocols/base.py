@@ -11,6 +11,13 @@ from ..core.call import Message, Reply
 from .parts import as_object, as_text, event_data
 from .question import Question, ToolResult
 
+_REFERENCES = {
+    *("file_id", "file_url", "fileUri", "file_uri", "s3Location", "cachedContent", "container"),
+    *("mcp_servers", "web_search_options", "plugins", "data_sources"),
+}
+_OWN_TOOL_TYPES = ("function", "custom")
+_OWN_TOOL_FIELDS = {"name", "function", "custom", "functionDeclarations", "function_declarations", "toolSpec"}
+
 
 class Charge(NamedTuple):
     """One model's part of the bill for a reply, in the terms of genai-prices."""
@@ -92,6 +99,10 @@ class Protocol(ABC):
     def read_reply(self, reply: Any) -> Reply:
         """The answer, with a cost only if the reply states one. ValueError if it holds none."""
 
+    def fallback_model(self, body: dict[str, Any], reply: Any) -> str:
+        """The model that answered in place of the one that was asked. Empty if none did."""
+        return ""
+
     def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
         """What is billed for a reply, from which `answer` was read. Empty if the reply does not say."""
         units = token_units(answer)
@@ -112,6 +123,10 @@ class Protocol(ABC):
     def uses_stored_state(self, body: dict[str, Any]) -> bool:
         """Whether the request refers to an earlier reply that the provider keeps, and may forget."""
         return False
+
+    def adds_input(self, body: dict[str, Any]) -> bool:
+        """Whether the server reads more than the request holds, so that its size does not bound its cost."""
+        return self.uses_stored_state(body) or _refers_to_more(body)
 
 
 class ClientProtocol(Protocol):
@@ -135,6 +150,19 @@ class ClientProtocol(Protocol):
     @abstractmethod
     def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
         """The optional feature of a `write_request` body that a 400 complains of."""
+
+
+def _refers_to_more(value: Any, field: str = "") -> bool:
+    """Whether JSON names a file by id or address, something cached or stored, or a tool that the server runs."""
+    if isinstance(value, list):
+        return any(_refers_to_more(item, field) for item in value)
+    if not isinstance(value, dict):
+        return field in ("url", "image_url") and isinstance(value, str) and not value.startswith("data:")
+    if field == "tools":
+        return value.get("type", "function") not in _OWN_TOOL_TYPES or not _OWN_TOOL_FIELDS & value.keys()
+    if value.keys() & _REFERENCES or value.get("type") == "item_reference" or (field == "prompt" and "id" in value):
+        return True
+    return any(_refers_to_more(item, name) for name, item in value.items())
 
 
 def token_units(answer: Reply) -> dict[str, float]:

@@ -106,6 +106,13 @@ class Chat(ClientProtocol):
             raise NoAnswer(problem, answer) if choice.get("finish_reason") else ValueError(problem)
         return answer
 
+    def fallback_model(self, body: dict[str, Any], reply: Any) -> str:
+        """A router answers with any of the `models` that the request lists, if the first one fails."""
+        served, listed = as_text(reply.get("model")), body.get("models")
+        if not isinstance(listed, list) or served.startswith(body["model"]):
+            return ""
+        return served if any(served.startswith(as_text(model)) for model in listed) else ""
+
     def text_in(self, event: Any) -> str | None:
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}

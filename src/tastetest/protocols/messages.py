@@ -122,12 +122,20 @@ class Messages(ClientProtocol):
             cost_usd=stated_cost(usage),
             cause=_cause(as_object(reply.get("stop_details"))) if reason == "refusal" else "",
         )
-        answer.answered_by = _fallback_model(reply)
         if reason == "schema_enforcement_failed":
             raise NoAnswer(f"the model did not keep to the schema ({reason})", answer)
         if reason in ("end_turn", "stop") and all(block["type"] in _THOUGHTS for block in blocks):
             raise EmptyTurn(answer)
         return answer
+
+    def fallback_model(self, body: dict[str, Any], reply: Any) -> str:
+        """`fallbacks=` lets another model answer after the one that was asked has declined."""
+        iterations = _iterations(as_object(reply.get("usage")))
+        served = [each for each in iterations if each.get("type") == "fallback_message"]
+        served += [as_object(block.get("to")) for block in reply["content"] if block["type"] == "fallback"]
+        if not served:
+            return ""
+        return as_text(served[-1].get("model") or reply.get("model")) or "another model"
 
     def text_in(self, event: Any) -> str | None:
         return as_text(event["delta"].get("text")) if event.get("type") == "content_block_delta" else None
@@ -304,15 +312,6 @@ def _read_tool_call(block: Any) -> ToolCall:
 def _iterations(usage: dict[str, Any]) -> list[dict[str, Any]]:
     listed = usage.get("iterations")
     return list(map(as_object, listed)) if isinstance(listed, list) else []
-
-
-def _fallback_model(reply: dict[str, Any]) -> str:
-    """The model that answered after the one that was asked had declined, as `fallbacks=` allows. Else empty."""
-    served = [each for each in _iterations(as_object(reply.get("usage"))) if each.get("type") == "fallback_message"]
-    served += [as_object(block.get("to")) for block in reply["content"] if block["type"] == "fallback"]
-    if not served:
-        return ""
-    return as_text(served[-1].get("model") or reply.get("model")) or "another model"
 
 
 def _cause(details: dict[str, Any]) -> str:

@@ -1,50 +1,40 @@
-"""The answers of a task with no visible call. Nothing shows that they still hold, so reuse has to be asked for."""
+"""The answers of a task with no visible call. Nothing shows that they still hold, so only `--resume` reuses them."""
 
-import time
 from collections.abc import Mapping
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
 
 from ..core.errors import log
 from ..core.hashing import digest
+from ..core.secrets import Masked, restore
 from ..core.trial import Output
 from ..store.journal import Journal
 from .case_files import files_in
 from .plan import Plan
-from .source import source_hash
 
 
 class Answers:
     def __init__(self, journal: Journal | None, plan: Plan) -> None:
-        self._journal, self._plan = journal, plan
-        self._started_at, self._told = time.time(), False
-
-    @cached_property
-    def _source(self) -> str | None:
-        plan = self._plan
-        return source_hash(plan.task.function, plan.project, plan.folder, self._started_at) if plan.task else None
+        self._journal, self._options = journal, plan.options
+        self._told = False
 
     def recall(self, trial: str, arguments: Mapping[str, Any], format_1_key: str) -> tuple[Output, float | None] | None:
-        """An earlier output and its latency: under `--resume`, or under `--cache` while the source is unchanged."""
-        journal, options = self._journal, self._plan.options
-        if not journal or not (options.resume or options.cache):
+        """The output and latency from the run that `--resume` takes up."""
+        journal = self._journal
+        if not journal or not self._options.resume:
             return None
-        key = _key(trial, arguments)
-        if options.resume and (found := journal.unfinished_answer(key) or journal.unfinished_answer(format_1_key)):
-            return found
-        return journal.cached_answer(key, self._source) if options.cache and self._source else None
+        found = journal.unfinished_answer(_key(trial, arguments)) or journal.unfinished_answer(format_1_key)
+        with suppress(Masked):
+            return found and (restore(found[0]), found[1])
+        return None
 
     def remember(self, trial: str, arguments: Mapping[str, Any], output: Output, latency_s: float | None) -> None:
         if not self._journal:
             return
-        self._journal.remember_answer(_key(trial, arguments), output, latency_s, self._source)
-        if self._plan.options.cache and not self._source and not self._told:
+        self._journal.remember_answer(_key(trial, arguments), output, latency_s)
+        if self._options.cache and not self._told:
             self._told = True
-            log.info(
-                "--cache cannot reuse this task's answers: it makes no visible model call, and the project's files "
-                "cannot show that it is unchanged. It must be a plain function in a file, and no source file may "
-                "change while the program runs."
-            )
+            log.info("--cache reuses the replies of models. This task makes no visible model call, so it runs again.")
 
 
 def _key(trial: str, arguments: Mapping[str, Any]) -> str:

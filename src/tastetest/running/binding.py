@@ -87,10 +87,12 @@ class BoundMetric:
         """Whether the answer did not fit an annotation that allows None."""
         return self.answer is not None and arguments[self.answer.name] is None
 
-    def arguments(self, case: int, variant: Variant, output: Output, calls: Sequence[Call] = ()) -> dict[str, Any]:
+    def arguments(
+        self, case: int, variant: Variant, output: Output, calls: Sequence[Call] | None = ()
+    ) -> dict[str, Any]:
         """Raises Misfit for an answer that does not fit its annotation, and NotReturned for a missing value.
 
-        `calls` are those that the model under test answered.
+        `calls` are those that the model under test answered, or None if they are lost.
         """
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
@@ -99,6 +101,8 @@ class BoundMetric:
             if _key(name) in returned:
                 arguments[name] = read(returned[_key(name)])
                 self.took_returned_value |= name not in (*self.needs, *_PASSAGES)
+            elif name in self.from_calls and calls is None:
+                raise NotReturned(f"this row's calls are missing from the .calls.jsonl, so `{name}` is not known")
             elif name in self.from_calls and calls:
                 arguments[name] = from_calls(self.from_calls[name], calls, output.text)
                 self.took_returned_value |= self.from_calls[name].default is not REQUIRED

@@ -1,21 +1,20 @@
 """The tasks and metrics that ended a run by never giving its thread back, so that a repeat can go on past them."""
 
-import time
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 from ..core.fingerprint import fingerprint
 from ..core.hashing import digest
 from ..store.journal import Journal
 from .plan import Plan
-from .source import source_hash
 
 
 class Hangs:
     def __init__(self, journal: Journal, plan: Plan) -> None:
         self._journal, self._plan = journal, plan
-        self._started_at = time.time()
+        # Now, because a fingerprint made in mid-run would take in the state of the app's objects. A sync task has a
+        # thread of its own, and cannot keep the run's.
+        self._task_hash = fingerprint(plan.task.function) if plan.task and plan.task.is_async else ""
 
     def remember(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> None:
         """Note that this metric, or with None the task, hung in this trial."""
@@ -31,11 +30,3 @@ class Hangs:
         metric_hashes = {bound.metric.name: bound.metric.hash for bound in self._plan.metrics}
         code = metric_hashes[metric] if metric else self._task_hash
         return f"{trial}-hung-{digest(metric, code, fingerprint(arguments), self._plan.options.limits.timeout)}"
-
-    @cached_property
-    def _task_hash(self) -> str:
-        """Files come first, because a fingerprint made in mid-run also takes in the state of the app's objects."""
-        plan = self._plan
-        assert plan.task
-        function = plan.task.function
-        return source_hash(function, plan.project, plan.folder, self._started_at) or fingerprint(function)

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 from ..core.call import MAX_REPLY_CHARS, Reply
 from ..core.errors import RowError
 from ..core.reasoning import split_reasoning
-from ..core.secrets import mask
 from ..core.table import as_text
 from ..core.trial import PLAIN_TEXT, Output, Shape
 from ..scoring.parsing import json_objects
@@ -143,14 +142,14 @@ def _check_is_an_answer(result: Any) -> None:
 
 def _text(value: Any) -> str:
     is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type | Reply)
-    text = mask(as_text(dataclasses.asdict(value) if is_dataclass else value))
+    text = as_text(dataclasses.asdict(value) if is_dataclass else value)
     if len(text) > MAX_REPLY_CHARS:
         raise RowError(f"the answer is over the limit of {MAX_REPLY_CHARS:,} characters")
     return text
 
 
 def _snapshot(value: Any) -> Any:
-    """A copy that JSON can hold, with no key in it, which the task can no longer change."""
+    """A copy that JSON can hold, and which the task can no longer change."""
     if value is None or type(value) in (bool, int, float):
         return value
     return _value(_text(value)) if _is_json(value) else _text(value)

@@ -2,16 +2,15 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
 from ..core.cells import stored_numbers
 from ..core.hashing import digest
 from ..core.numbers import is_plain_number, reads_two_ways
-from ..core.run import ModelUse, Purpose, Record, Run
-from ..core.secrets import mask
+from ..core.run import HostUse, ModelUse, Purpose, Record, Run
 from ..core.table import Table
 from ..core.trial import Output, Score, Trial, Usage
 from ..core.variant import Variant
@@ -20,6 +19,22 @@ from .score_columns import ScoreColumns
 from .usage import add_call, purpose_of, with_judge
 
 _RECORDED_OPTIONS = ("repeats", "limit", "sample", "cache", "batch", "max_cost", "until_decided", "seed")
+
+
+@dataclass
+class Totals:
+    """What a variant's trials add up to, beside what their rows hold."""
+
+    reused_answers: int = 0
+    hosts: dict[str, HostUse] = field(default_factory=dict)
+    task_seconds: list[float] = field(default_factory=list)
+
+    def add_hosts(self, hosts: Mapping[str, HostUse]) -> None:
+        for host, use in hosts.items():
+            total = self.hosts.setdefault(host, HostUse())
+            total.requests += use.requests
+            total.rate_limited += use.rate_limited
+            total.failed += use.failed
 
 
 class Results:
@@ -36,7 +51,7 @@ class Results:
         self._trials[self._slots(case)[repeat - 1]] = trial
         for call in trial.calls:
             add_call(self._uses, call, purpose_of(call, self._variant.model))
-            if call.metric:
+            if call.metric and not call.kind:
                 self._judges[call.metric].add(call.model)
 
     def _slots(self, case: int) -> range:
@@ -52,13 +67,19 @@ class Results:
                 elif self._trials[slot] is None:
                     self._trials[slot] = Trial(repeat, Output(error=error), Usage(self._variant.model or ""))
 
+    def unscore_crashes(self) -> None:
+        """Make each crash a plain error, since the task's own bug is to blame and not the replies."""
+        for trial in self._trials:
+            if trial and trial.output.crashed:
+                trial.output, trial.scores = Output(error=trial.output.error), {}
+
     def note_draw(self, order: Sequence[int]) -> None:
         """Mark the trials as those of a run that could stop early, having drawn its cases in this order."""
         for place, case in enumerate(order, 1):
             for trial in filter(None, (self._trials[slot] for slot in self._slots(case))):
                 trial.draw_order = place
 
-    def run(self, journal: str, reused_answers: int) -> Run:
+    def run(self, journal: str, totals: Totals) -> Run:
         """The trials so far, in the dataset's order."""
         plan, variant = self._plan, self._variant
         trials = [trial for trial in self._trials if trial]
@@ -79,10 +100,10 @@ class Results:
         record = Record(
             eval=plan.name,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
-            finished=not any(trial.error for trial in trials),
+            finished=all(trial.scored for trial in trials),
             model=variant.model or tested or None,
             prompt=variant.prompt.name if variant.prompt else None,
-            prompt_text=mask(prompt_text) if isinstance(prompt_text, str) else prompt_text,
+            prompt_text=prompt_text,
             variant=variant.others,
             dataset=Path(plan.cases.source).name,
             dataset_folder=_from_project(plan.cases.folder, plan.project),
@@ -94,7 +115,9 @@ class Results:
             settings=settings,
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),
-            reused_answers=reused_answers,
+            hosts=totals.hosts if plan.task else earlier.hosts,
+            task_seconds=_median_and_p95(totals.task_seconds) if plan.task else earlier.task_seconds,
+            reused_answers=totals.reused_answers,
             cases_not_run=len(self._cases) - cases_run + earlier.cases_not_run,
             groups_not_run=sorted(groups_not_run.union(earlier.groups_not_run)),
             sealed_test=earlier.sealed_test,
@@ -112,6 +135,11 @@ class Results:
         return judges
 
 
+def _median_and_p95(seconds: Sequence[float]) -> list[float]:
+    ordered = sorted(seconds)
+    return [round(ordered[int(share * len(ordered))], 4) for share in (0.5, 0.95) if ordered]
+
+
 def _unclear_numbers(cases: Table) -> dict[str, dict[str, float]]:
     """Such as 1250, which a workbook shows as `1,250`. `score` could not tell that from the CSV alone."""
     unclear: defaultdict[str, dict[str, float]] = defaultdict(dict)
@@ -123,7 +151,8 @@ def _unclear_numbers(cases: Table) -> dict[str, dict[str, float]]:
 
 
 def _unscored(stored: Trial, plan: Plan, error: str) -> Trial:
-    scores = {} if stored.output.error else {bound.metric.name: Score(None, error, error) for bound in plan.metrics}
+    has_no_answer = stored.output.error and not stored.output.crashed
+    scores = {} if has_no_answer else {bound.metric.name: Score(None, error, error) for bound in plan.metrics}
     return replace(stored, scores=scores, usage=with_judge(stored.usage, ()))
 
 

@@ -1,7 +1,7 @@
 """The runner: any variant on any cases, as often as asked, under one budget, pacer and journal."""
 
 import asyncio
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Sequence, Sized
 from typing import Any, TypeVar
 
 from ..client.routing import Models
@@ -11,6 +11,7 @@ from ..core.threads import on_loop
 from ..core.trial import Trial
 from ..core.variant import Variant
 from .answers import Answers
+from .blame import FirstTrials
 from .format_1 import Format1Keys
 from .plan import Plan
 from .results import Results
@@ -24,19 +25,34 @@ T = TypeVar("T")
 Watcher = Callable[[Variant, int, Trial], None]
 """It is shown each trial as it finishes, with its variant and case."""
 _STARTS_PER_TURN = 16  # so that finished trials, other variants and Ctrl-C all get their turn
+_STREAM_SPACING_S = 0.001
 
 
 class Runner:
-    def __init__(self, session: Session, plan: Plan, format_1: Format1Keys | None = None) -> None:
+    def __init__(
+        self, session: Session, plan: Plan, format_1: Format1Keys | None = None, *, stops_at_a_bug: bool = False
+    ) -> None:
         self._session, self._plan, self._format_1 = session, plan, format_1
         self._changed = asyncio.Event()
         self._sightings = Sightings(plan, session.gateway.max_open_calls, self._changed.set)
         self._answers = Answers(session.journal, plan)
         self._columns = ScoreColumns(plan.metrics)
         self._running = 0
+        self._workers: list[Worker] = []
+        self._first_trials = None
+        if stops_at_a_bug and session.journal and plan.task:
+            self._first_trials = FirstTrials(plan, session.journal, self._halt)
         self._early_ends: dict[str, Callable[[], Run]] = {}
         self.halted: Halted | None = None
         """Why some variant could make no more calls."""
+
+    def _halt(self, reason: Halted) -> None:
+        """Start no more trials that would cost anything, and send none of the calls that are waiting."""
+        gateway = self._session.gateway
+        gateway.loop.call_soon_threadsafe(gateway.halt, str(reason))
+        self.halted = self.halted or reason
+        for worker in self._workers:
+            worker.halted = worker.halted or reason
 
     async def prepare(self, *models: str) -> None:
         """Raise now what a call to the judge or to `models` would raise, so that no answer is paid for in vain."""
@@ -62,7 +78,10 @@ class Runner:
         """
         plan, session = self._plan, self._session
         cases = range(len(plan.cases)) if cases is None else cases
-        worker = Worker(session, plan, variant, self._answers, self._sightings, self._columns, self._format_1)
+        worker = Worker(
+            session, plan, variant, self._answers, self._sightings, self._columns, self._format_1, self._first_trials
+        )
+        self._workers.append(worker)
         results, running = Results(plan, variant, self._columns, cases), set[asyncio.Task[None]]()
 
         async def make(case: int, repeat: int) -> None:
@@ -90,15 +109,13 @@ class Runner:
                 place, index = divmod(number, repeats)
                 if rule and index == 0 and not await rule.may_start(variant, place):
                     return
-                while len(running) >= self._sightings.width(variant) or (
-                    self._running and self._sightings.one_at_a_time
-                ):
-                    self._changed.clear()
-                    await self._changed.wait()
+                await self._wait_for_room(worker, variant, running)
                 if session.user_code.interrupted:
                     return
                 # A halted run still takes what it has already paid for.
                 if not worker.halted or self._may_be_free(variant, cases[place], index + 1):
+                    if self._first_trials:
+                        self._first_trials.start(variant.name, plan.trial_key(cases[place], variant, index + 1))
                     running.add(task := group.create_task(make(cases[place], index + 1)))
                     task.add_done_callback(finished)
                     self._running += 1
@@ -109,11 +126,13 @@ class Runner:
             self.halted = self.halted or session.user_code.interrupted
             if self.halted:
                 results.fill(rule.due(variant) if rule else cases, f"not run: {worker.halted or self.halted}")
+            if self._first_trials and self._first_trials.found_a_bug:
+                results.unscore_crashes()
             if rule and self.halted:
                 rule.halt()  # after Ctrl-C there may be no trial left to tell it
             if rule:
                 results.note_draw(cases)
-            return results.run(session.journal.id if session.journal else "", worker.reused_answers)
+            return results.run(session.journal.id if session.journal else "", worker.totals)
 
         def end_early() -> Run:
             for job, trial in worker.unfinished().items():
@@ -131,6 +150,23 @@ class Runner:
         run = finish()
         self._early_ends[variant.name] = lambda: run
         return run
+
+    async def _wait_for_room(self, worker: Worker, variant: Variant, running: Sized) -> None:
+        """Wait until another of the variant's trials may start."""
+        while self._is_full(variant, running):
+            self._changed.clear()
+            await self._changed.wait()
+        if worker.streams and not worker.halted:
+            # An app that streams often has a deadline, so its trial waits here and not its call in our queue.
+            await asyncio.sleep(_STREAM_SPACING_S)
+            while worker.would_queue and not self._session.user_code.interrupted:
+                await asyncio.sleep(_STREAM_SPACING_S)
+
+    def _is_full(self, variant: Variant, running: Sized) -> bool:
+        if len(running) >= self._sightings.width(variant):
+            return True
+        holds_back = self._first_trials is not None and self._first_trials.must_wait(variant.name)
+        return bool(self._running) and (holds_back or self._sightings.one_at_a_time)
 
     def end_early(self, variant: Variant) -> Run:
         """The variant's run as it stands. It is for another thread, once user code has kept the loop's for good."""

@@ -48,7 +48,7 @@ class ScoreColumns:
             if trial.scores and (trial.scores.keys() != owners.keys() or not trial.scored):
                 trial.scores = {column: self._score(trial.scores, metric, column) for column, metric in owners.items()}
             for column, score in trial.scores.items():
-                records[column].unreadable += score.unreadable and score.value is not None
+                records[column].unreadable += score.unreadable and score.value is not None and not trial.output.crashed
         return records
 
     def _score(self, scores: Mapping[str, Score], metric: Metric, column: str) -> Score:

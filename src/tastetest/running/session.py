@@ -37,8 +37,6 @@ class Session:
     gateway: Gateway
     user_code: UserCode
     journal: Journal | None
-    blames_prompt: bool = False
-    """Whether a task that fails on the model's replies gets the worst scores, for good. Else it is asked anew."""
     _crashes: set[str] = field(default_factory=set)
 
     def explain(self, error: BaseException, who: str) -> str:

@@ -37,6 +37,7 @@ class Sightings:
         self._answers: dict[
             tuple[int, int], tuple[Variant, bool]
         ] = {}  # by case and hash: who gave it, and if by a call
+        self._saw_other_kind = False
         self._saw_lasting_caller = self._saw_answer_without_call = False
         self._flags = [flag(name) for name in ("max_cost", "batch") if getattr(plan.options, name)]
         self._model_has_no_way_in = bool(plan.task and plan.options.models and "model" not in plan.task.from_variant)
@@ -55,11 +56,17 @@ class Sightings:
     def note(self, variant: Variant, metric: str | None, request: Request) -> None:
         """A call is about to be sent. This runs on the gateway's thread, so the sets are replaced and never changed."""
         model = request.model
-        misses_settings = self._call_settings and request.is_from_own_client and metric is None
+        misses_settings = (
+            self._call_settings and request.is_from_own_client and metric is None and not request.protocol.kind
+        )
         if misses_settings and is_same_model(variant.model or model, model):
             raise self._reaches_nothing("calls the model with a client of its own")
         if metric is not None:
             self.calling_metrics.add(metric)
+        if request.protocol.kind:
+            self._saw_other_kind = True
+            if metric is not None or not (variant.model and is_same_model(variant.model, model)):
+                return  # embeddings and the like do not show which model answers or judges
         if metric is None and model not in self._by_task[variant.name]:
             self._by_task[variant.name] |= {model}
         elif metric is not None and model not in self._by_metrics:
@@ -86,10 +93,10 @@ class Sightings:
 
     def note_answer(self, variant: Variant, case: int, text: str, scope: Scope) -> None:
         """Raise if answers show that the app shares calls between trials, which would mix up their results."""
-        called = bool(scope.calls)
+        called = any(not call.kind for call in scope.calls)
         if self._left_to_task and called:
             warn_of_unfilled(self._left_to_task.pop(variant.name, ()), scope.calls)
-        self._saw_answer_without_call |= not called
+        self._saw_answer_without_call |= not scope.calls
         self._saw_lasting_caller |= any(is_alive() for is_alive in scope.callers)
         if self._saw_answer_without_call and self._saw_lasting_caller:
             raise UsageError(
@@ -113,13 +120,19 @@ class Sightings:
         return not self._by_task.get(variant.name) and not has_own_model
 
     @property
+    def _flags_reach_nothing(self) -> bool:
+        """Whether `--max-cost` or `--batch` has yet to meet a call, given that the task has held no conversation."""
+        is_bounded = self._by_metrics or (self._saw_other_kind and not self._plan.options.batch)
+        return bool(self._flags) and not is_bounded
+
+    @property
     def one_at_a_time(self) -> bool:
-        """Until a call is seen, a flag may be bounding nothing, so no more than one trial is risked."""
+        """Run one trial at a time until we see a model call, because `--max-cost` cannot limit unseen calls."""
         if self._needs_unproven:
             return True
         if any(list(self._by_task.values())):
             return False
-        if self._flags and not self._by_metrics:
+        if self._flags_reach_nothing:
             return True
         # --model is the usual way to run, so a slow first trial holds back the others only for a while.
         may_reach_nothing = self._model_has_no_way_in or bool(self._call_settings)
@@ -163,12 +176,12 @@ class Sightings:
                 "Add `model: str` to it."
             )
         flags = " and ".join(self._flags)
-        if flags and not self._by_metrics:
+        if self._flags_reach_nothing:
             raise UsageError(
                 f"{flags} would have no effect: row {self._plan.cases.row_numbers[case]} made no visible model call. "
                 "Call the model with complete() or the official SDKs, in this process. If only some cases need a "
                 f"model, put one of them first. Or leave out {flags}."
             )
-        if flags and task and not self._told:
+        if flags and task and not self._told and not self._saw_other_kind:
             self._told = True
             log.warning(f"The task makes no visible model call, so only the judge is bounded by {flags}.")

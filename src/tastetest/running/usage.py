@@ -9,40 +9,52 @@ from ..core.errors import shorten
 from ..core.run import ModelUse, Purpose
 from ..core.trial import Usage
 from ..gateway.providers import is_same_model
+from ..gateway.traffic import Traffic
 
 
 def purpose_of(call: Call, tested: str | None) -> Purpose:
-    """With no model named as the one under test, all that the task calls is."""
+    """Why a call was made. With no model named as the one under test, all that the task converses with is."""
     if call.metric is not None:
         return Purpose.JUDGE
-    return Purpose.TESTED if tested is None or is_same_model(tested, call.model) else Purpose.OTHER
+    if tested is None:
+        return Purpose.OTHER if call.kind else Purpose.TESTED
+    return Purpose.TESTED if is_same_model(tested, call.model) else Purpose.OTHER
 
 
-def task_usage(calls: Sequence[Call], tested: str | None, waited_s: float) -> Usage:
-    """The figures of a task's calls. `waited_s` is `Scope.waited_s`."""
+def task_usage(traffic: Traffic, tested: str | None) -> Usage:
+    """The figures of a task's calls. A cost is the sum of what is known of it."""
+    calls = traffic.calls
     own = [call for call in calls if purpose_of(call, tested) is Purpose.TESTED]
     replies = _replies(own)
     latency_s = total(replies, "latency_s")
     usage = Usage(
-        model=(tested or model_names([call for call in own if call.reply] or own)) if own else "",
-        latency_s=(waited_s or latency_s) if latency_s else latency_s,
+        latency_s=traffic.latency(own) if latency_s and len(replies) > 1 else latency_s,
         input_tokens=total(replies, "input_tokens"),
         output_tokens=total(replies, "output_tokens"),
-        cost_usd=total(replies, "cost_usd"),
-        steps=len(calls),
+        cost_usd=_known_cost(replies),
+        steps=sum(not call.kind for call in calls) or len(own),
+        first_token_s=next((reply.first_token_s for reply in replies if reply.first_token_s is not None), None),
+        unpriced_calls=sum(call.is_unpriced for call in calls),
     )
+    if own:
+        usage.model = tested or model_names([call for call in own if call.reply] or own)
     if len(own) < len(calls):
         others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
-        usage.other_model, usage.other_cost_usd = model_names(others), total(_replies(others), "cost_usd")
+        usage.other_model, usage.other_cost_usd = model_names(others), _known_cost(_replies(others))
     return usage
+
+
+def _known_cost(replies: Sequence[Reply]) -> float | None:
+    costs = [reply.cost_usd for reply in replies if reply.cost_usd is not None]
+    return sum(costs) if costs else None
 
 
 def with_judge(usage: Usage, calls: Sequence[Call]) -> Usage:
     """`usage` with the figures of the metrics' calls, in place of any that it had."""
     if not calls and not usage.judge_model:
         return usage
-    cost = total(_replies(calls), "cost_usd")
-    return replace(usage, judge_model=model_names(calls), judge_cost_usd=cost)
+    judges = model_names([call for call in calls if not call.kind] or calls)
+    return replace(usage, judge_model=judges, judge_cost_usd=_known_cost(_replies(calls)))
 
 
 def add_call(uses: dict[tuple[str, Purpose], ModelUse], call: Call, purpose: Purpose) -> None:
@@ -51,6 +63,7 @@ def add_call(uses: dict[tuple[str, Purpose], ModelUse], call: Call, purpose: Pur
     if use is None:
         use = uses[call.model, purpose] = ModelUse(call.model, purpose)
     use.calls += 1
+    use.unpriced += call.is_unpriced
     for adjustment in call.adjustments:
         use.adjustments[adjustment] = use.adjustments.get(adjustment, 0) + 1
     if reply is None:
@@ -60,7 +73,6 @@ def add_call(uses: dict[tuple[str, Purpose], ModelUse], call: Call, purpose: Pur
         cause = shorten(reply.cause, 80)
         use.refusals[cause] = use.refusals.get(cause, 0) + 1
     use.replayed += reply.replayed
-    use.unpriced += reply.cost_usd is None
     use.input_tokens += reply.input_tokens or 0
     use.output_tokens += reply.output_tokens or 0
     use.cost_usd += reply.cost_usd or 0

@@ -1,7 +1,7 @@
 """One trial from start to end: get the output, then score it. Whatever happens, there is a row."""
 
 import asyncio
-import re
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.errors import Halted, UsageError, log
-from ..core.hashing import digest
 from ..core.run import Purpose
-from ..core.secrets import mask
-from ..core.trial import Output, Score, Trial, Usage
+from ..core.secrets import Masked, restore
+from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..core.variant import Variant
-from ..gateway.scope import NeedsThread, Scope, TooManyCalls
+from ..gateway.request import Request, StartOver
+from ..gateway.scope import NeedsThread, Scope
+from ..gateway.traffic import Traffic
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.readers import readings
@@ -22,17 +23,21 @@ from ..scoring.structured import Unreadable
 from ..scoring.values import Misfit
 from .answers import Answers
 from .binding import BoundMetric
+from .blame import FirstTrials, crashed_on_replies, missed_reply
 from .format_1 import Format1Keys
 from .hangs import Hangs
-from .missed import missed_reply
 from .output import read_output, without_reasoning
 from .plan import Plan
+from .results import Totals
 from .score_columns import ScoreColumns
 from .session import Session
 from .sightings import Sightings
 from .transcripts import NotReturned
 from .usage import purpose_of, task_usage, with_judge
 from .user_code import Place, Result, TimedOut
+
+_CRASH = "The task crashed."
+_LATEST_STREAMS = 4
 
 
 class Job(NamedTuple):
@@ -56,9 +61,11 @@ class Worker:
         sightings: Sightings,
         columns: ScoreColumns,
         format_1: Format1Keys | None = None,
+        first_trials: FirstTrials | None = None,
     ) -> None:
         self._session, self._plan, self._variant, self._format_1 = session, plan, variant, format_1
-        self._sightings, self._on_request = sightings, partial(sightings.note, variant)
+        self._sightings, self._first_trials = sightings, first_trials
+        self._streams: deque[Request] | None = None  # the latest streamed calls, once the task has made one
         self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
         self._answers = answers
         self._columns = columns
@@ -71,7 +78,7 @@ class Worker:
         self._being_scored: dict[Job, Trial] = {}
         self._hung: tuple[Job, str | None] | None = None  # with the metric, unless it was the task
         self.halted: Halted | None = None
-        self.reused_answers = 0
+        self.totals = Totals()
 
     async def trial(self, case: int, repeat: int) -> Trial:
         plan, variant = self._plan, self._variant
@@ -95,11 +102,33 @@ class Worker:
             trial.output.returned = None
             if self._classifier:
                 trial.output = self._with_predicted(trial.output, self._classifier)
-        elif self._session.blames_prompt and not self.halted and _failed_on_replies(trial):
-            trial.scores = {bound.metric.name: Score(None, trial.error, unreadable=True) for bound in plan.metrics}
+        elif trial.output.crashed:
+            trial.scores = {
+                each.metric.name: each.metric.wrong_answer(_CRASH, each.metric.name) for each in plan.metrics
+            }
+            if self._classifier:
+                trial.output = replace(trial.output, extras={PREDICTED: ""})
         trial.usage, trial.calls = with_judge(trial.usage, judged), [*trial.calls, *judged]
         self._session.gateway.finish_trial(job.key)
         return trial
+
+    def _on_request(self, metric: str | None, request: Request) -> None:
+        """This runs on the gateway's thread."""
+        self._sightings.note(self._variant, metric, request)
+        if request.is_live and metric is None:
+            self._streams = self._streams or deque(maxlen=_LATEST_STREAMS)
+            self._streams.append(request)
+
+    @property
+    def streams(self) -> bool:
+        """Whether the task reads replies as they come."""
+        return self._streams is not None
+
+    @property
+    def would_queue(self) -> bool:
+        """Whether the streamed call of another trial would have to wait for its turn."""
+        budget = self._session.gateway.budget
+        return any(request.is_queued for request in list(self._streams or ())) or bool(budget and budget.is_full)
 
     def unfinished(self) -> dict[Job, Trial]:
         """The rows of a run that lost its thread: the trial that hung, and those with an answer but no scores yet."""
@@ -125,11 +154,14 @@ class Worker:
             self._hangs.remember(job.key, metric, arguments)
             log.error("The same command goes on past that row. --fresh or another --timeout tries it again.")
 
-    def _calls_behind(self, case: int, trial: Trial) -> list[Call]:
-        """The calls that the model under test answered, now or in the run that is scored again."""
+    def _calls_behind(self, case: int, trial: Trial) -> list[Call] | None:
+        """The turns that the model under test answered, now or in the run that is scored again. None if lost."""
         stored = self._plan.stored_calls
-        calls = [call for call in (stored.of(case) if stored else trial.calls) if call.reply]
-        return [call for call in calls if purpose_of(call, self._tested) is Purpose.TESTED]
+        calls = stored.behind_answer(case) if stored else trial.calls
+        if calls is None:
+            return None
+        answered = [call for call in calls if call.reply and not call.kind]
+        return [call for call in answered if purpose_of(call, self._tested) is Purpose.TESTED]
 
     @property
     def _tested(self) -> str | None:
@@ -149,40 +181,66 @@ class Worker:
         assert task
         arguments = task.arguments(job.case, self._variant)
         if earlier := self._answers.recall(job.key, arguments, job.format_1_key):
-            self.reused_answers += 1
+            self.totals.reused_answers += 1
+            if self._first_trials:
+                self._first_trials.failed(job.key, None)
             return Trial(job.repeat, without_reasoning(earlier[0]), Usage(model or "", earlier[1]))
 
         place = Place.LOOP if task.is_async else Place.THREAD
         result, scope = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
-        output = Output(error=self._explain(result.error, "The task")) if result.error else result.value
-        calls = scope.calls
-        if not output.error and (missed := missed_reply(scope)):
-            output = Output(output.text, missed)
-        if not output.error:
+        output, traffic = self._output(job, result, scope), scope.traffic
+        scope.traffic = Traffic()  # a timer or a kept connection may still hold the scope, and calls may be large
+        stands = not output.error or output.crashed
+        if stands and traffic.gave_up:
+            self._session.gateway.store.remember_timed(job.key)
+        if result.latency_s is not None and not any(call.reply and call.reply.replayed for call in traffic.calls):
+            self.totals.task_seconds.append(max(0.0, result.latency_s - traffic.held_s))
+
+        usage = task_usage(traffic, model) if traffic.calls else Usage(model or "")
+        if not usage.steps:  # no model answered in our sight, so the latency is the task's own
+            usage.model, usage.latency_s = model or "", result.latency_s and result.latency_s - traffic.held_s
+            if stands:
+                self._answers.remember(job.key, arguments, output, usage.latency_s)
+            if not output.error and result.latency_s is None:
+                self._session.user_code.stalls.explain_blank()
+        return Trial(job.repeat, output, usage, calls=traffic.calls)
+
+    def _output(self, job: Job, result: Result, scope: Scope) -> Output:
+        """What the task gave: an answer, a crash that counts as a wrong one, or an error that leaves it unscored."""
+        crash = None
+        if result.error:
+            output = Output(error=self._explain(result.error, "The task"))
+            if crashed_on_replies(result.error, scope):
+                crash, output.finish_reason = result.error, CRASHED
+        elif missed := missed_reply(scope):
+            output = Output(result.value.text, missed)
+        else:
+            output = result.value
             self._sightings.note_answer(self._variant, job.case, output.text, scope)
-        scope.calls = []  # a timer or a kept connection may still hold the scope, and its calls may hold large files
-        if not calls:
-            if not output.error:
-                self._answers.remember(job.key, arguments, output, result.latency_s)
-                if result.latency_s is None:
-                    self._session.user_code.stalls.explain_blank()
-            return Trial(job.repeat, output, Usage(model or "", result.latency_s))
-        replies = [call.reply for call in calls if call.reply and purpose_of(call, model) is Purpose.TESTED]
-        if replies and not output.error:
-            output.finish_reason = replies[-1].finish_reason
-        return Trial(job.repeat, output, task_usage(calls, model, scope.waited_s), calls=calls)
+            for call in scope.calls:
+                if call.reply and purpose_of(call, self._variant.model) is Purpose.TESTED:
+                    output.finish_reason = call.reply.finish_reason
+        if self._first_trials and output.error:
+            self._first_trials.failed(job.key, crash)
+        elif self._first_trials:
+            self._first_trials.answered()
+        return output
 
     async def score(
-        self, bound: BoundMetric, job: Job, output: Output, behind: Sequence[Call], calls: list[Call]
+        self, bound: BoundMetric, job: Job, output: Output, behind: Sequence[Call] | None, calls: list[Call]
     ) -> dict[str, Score]:
         """Score one output, by column, from the task's calls `behind` it too. The metric's calls go to `calls`."""
         metric = bound.metric
         try:
-            function = partial(metric.function, **bound.arguments(job.case, self._variant, output, behind))
+            arguments = bound.arguments(job.case, self._variant, output, behind)
+            function = partial(metric.function, **restore(arguments) if self._plan.stored else arguments)
         except Misfit as misfit:
-            return {metric.name: metric.wrong_answer(mask(f"The answer {misfit}"), metric.name)}
+            return {metric.name: metric.wrong_answer(f"The answer {misfit}", metric.name)}
         except NotReturned as error:
             return {metric.name: Score(None, str(error), str(error))}
+        except Masked as cause:
+            problem = f"the row cannot be scored as it was: {cause}. Set that again, or run the task again"
+            return {metric.name: Score(None, problem, problem)}
         if bound.is_async:
             place = Place.LOOP
         else:
@@ -194,7 +252,10 @@ class Worker:
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, behind, calls)
         calls += scope.calls
-        if problem := self._explain(result.error, f"The metric {metric.name}") if result.error else missed_reply(scope):
+        problem = (
+            self._explain(result.error, f"The metric {metric.name}") if result.error else missed_reply(scope) or ""
+        )
+        if problem:
             reason = result.error.reply if isinstance(result.error, Unreadable) else problem
             return {metric.name: Score(None, reason, problem)}
         scores: dict[str, Score] = result.value
@@ -206,36 +267,29 @@ class Worker:
     async def _attempt(
         self, function: partial[Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
     ) -> tuple[Result, Scope]:
-        """Run user code and `read` what it returns. If it fails a second time on the same replies, ask anew."""
-        journal = None if self._session.blames_prompt else self._session.journal
+        """Run user code and `read` what it returns, with stored replies unless it cannot go on from them."""
+        if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
+            return Result(error=TimedOut(self._session.user_code.timeout)), self._scope(job, metric, replay=True)
+        on_hang = partial(self._note_hang, job, metric, function.keywords)
         for replay in (True, False):
-            scope = Scope(
-                self._session.gateway,
-                job.key,
-                metric,
-                self._plan.judge_model if metric else self._variant.model,
-                rivals=() if metric else self._rivals,
-                settings={} if metric else self._call_settings,
-                varied=() if metric else self._varied,
-                replay=replay,
-                format_1_key=job.format_1_key and job.format_1_key + (metric or ""),
-                on_request=self._on_request,
-            )
-            if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
-                return Result(error=TimedOut(self._session.user_code.timeout)), scope
-            on_hang = partial(self._note_hang, job, metric, function.keywords)
+            scope = self._scope(job, metric, replay=replay)
             result = _read(await self._session.user_code.call(function, scope, place, on_hang), read)
-            replies = [call.reply for call in scope.calls]
-            if scope.fatal and not any(replies):  # the user's own client was refused, and found no way around it
-                raise scope.fatal
-            blames_replies = result.error and not isinstance(result.error, Halted | TimedOut | TooManyCalls)
-            if not (journal and blames_replies and replies and all(replies)):
-                break
-            failure = f"{job.key}-failed-{digest(metric, _gist(result.error))[:8]}"
-            if not (journal.has(failure) and all(reply and reply.replayed for reply in replies)):
-                journal.remember_failure(failure)
+            self.totals.add_hosts(scope.traffic.hosts)
+            if scope.fatal and (result.error or not any(call.reply and not call.kind for call in scope.calls)):
+                raise scope.fatal  # the user's own client was refused, and found no way around it
+            if not _must_start_over(result, scope):
                 break
         return result, scope
+
+    def _scope(self, job: Job, metric: str | None, *, replay: bool) -> Scope:
+        scope = Scope(self._session.gateway, job.key, metric, replay=replay, on_request=self._on_request)
+        scope.format_1_key = job.format_1_key and job.format_1_key + (metric or "")
+        if metric:
+            scope.model = self._plan.judge_model
+        else:
+            scope.model, scope.rivals = self._variant.model, self._rivals
+            scope.settings, scope.varied = self._call_settings, self._varied
+        return scope
 
     def _explain(self, error: BaseException, who: str) -> str:
         if isinstance(error, UsageError):
@@ -253,13 +307,11 @@ def _shared(scores: tuple[tuple[str, Score], ...]) -> Mapping[str, Score]:
     return dict(scores)
 
 
-def _failed_on_replies(trial: Trial) -> bool:
-    return bool(trial.calls) and all(call.reply for call in trial.calls)
-
-
-def _gist(error: BaseException | None) -> str:
-    """What the same failure says again in a later run, whatever the addresses of its objects."""
-    return re.sub(r"0x[0-9a-f]+", "", f"{type(error).__name__} {error}")
+def _must_start_over(result: Result, scope: Scope) -> bool:
+    """A judge that gave no verdict in an earlier run is asked again too, since that says nothing of the answer."""
+    if scope.metric and isinstance(result.error, Unreadable):
+        return all(call.reply and call.reply.replayed for call in scope.calls)
+    return isinstance(result.error, StartOver)
 
 
 def _read(result: Result, read: Callable[[Any], Any]) -> Result:

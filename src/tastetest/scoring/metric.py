@@ -15,7 +15,6 @@ from ..core.errors import RowError, UsageError, listed, shorten, unknown
 from ..core.fingerprint import CodeWalk, fingerprint
 from ..core.hashing import digest
 from ..core.scale import Scale, label_key
-from ..core.secrets import mask
 from ..core.table import as_text
 from ..core.trial import Score
 from .readers import RULES
@@ -71,11 +70,11 @@ class Metric:
         try:
             return self._score(value, shared_reason if reason is None else reason)
         except RowError as error:
-            return Score(None, mask(str(error)), mask(str(error)))
+            return Score(None, str(error), str(error))
 
     def _score(self, value: Any, reason: Any) -> Score:
         checked = self._check(value.item() if hasattr(value, "item") else value, reason)
-        return Score(checked, sys.intern(mask(as_text(reason))))  # a large run repeats a few reasons
+        return Score(checked, sys.intern(as_text(reason)))  # a large run repeats a few reasons
 
     def _check(self, value: Any, reason: Any) -> float | str:
         scale = self.scale
@@ -88,7 +87,7 @@ class Metric:
                 raise RowError(f"the metric gave '{shorten(str(value))}', not one of: {listed(scale.labels)}")
             return as_text(value)
         if isinstance(value, str) and value.strip() and scale.low is None:
-            return mask(as_text(value))
+            return as_text(value)
         if not isinstance(value, numbers.Real):
             raise RowError(f"the metric gave {shorten(repr(value))}, not a number")
         number = round(float(value), 12)  # BleuScore can give 1.0000000000000004

@@ -7,7 +7,6 @@ so that a conversation which is sent again at each step is stored once.
 """
 
 import json
-import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -33,6 +32,7 @@ _SHARED_FROM_CHARS = 200
 _TEMPLATE_FROM_CHARS = 1000
 _KEPT_WHEN_EMPTY = {"text", "name", "model", "address", "started_at", "result"}
 _KEPT_WHEN_EMPTY |= {"input_tokens", "output_tokens", "latency_s", "cost_usd"}
+_BYTES_AT_ONCE = 1_000_000
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
 _DAMAGE = (ValueError, LookupError, TypeError)
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
@@ -100,7 +100,8 @@ class CallsWriter:
             return
         self._draft.seek(0)
         with write_atomically(calls_path(experiment)) as file:
-            shutil.copyfileobj(self._draft, file)
+            while lines := self._draft.readlines(_BYTES_AT_ONCE):
+                file.write("".join(lines))
 
     def _write(self, entry: dict[str, Any]) -> None:
         self._draft.write(mask(_ENCODER.encode(entry)) + "\n")

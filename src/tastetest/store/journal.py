@@ -1,5 +1,6 @@
 """The journal: every reply, appended as it arrives, so that nothing paid for is lost."""
 
+import base64
 import enum
 import json
 import threading
@@ -14,8 +15,9 @@ from typing import Any
 
 from ..core.call import Reply
 from ..core.errors import UsageError, file_problem, log
-from ..core.trial import Output, Shape
-from ..gateway.call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded
+from ..core.secrets import mask, seal, secrets_in, unseal
+from ..core.trial import CRASHED, Output, Shape
+from ..gateway.call_store import TRIAL_KEY_CHARS, Batch, CallStore, GaveUp, Recorded, Response
 from .journal_index import JournalIndex
 from .locks import claim
 from .log_file import logging_to
@@ -24,6 +26,7 @@ from .record import FORMAT_VERSION
 
 _UNFINISHED = ".unfinished.jsonl"
 _DAY_S = 24 * 3600
+_OF_A_RESPONSE, _OF_ITS_BILL = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
 
 
 class Resume(enum.Enum):
@@ -63,6 +66,8 @@ class Journal(CallStore):
         self._open_batches = self._index.open_batches()
         if cached_cases is not None:
             self._add_cache(label, cached_cases)
+        self.has_replies, self.resumes_format_2 = bool(self._index.places), self._index.has_format_2
+        self._reuse_was_asked_for = resume is Resume.ALWAYS or cached_cases is not None
 
         first = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{command}"
         stems = (first if number == 1 else f"{first}-{number}" for number in count(1))
@@ -98,7 +103,10 @@ class Journal(CallStore):
             log.info(f"The unfinished run of {day} is over a day old, so this one starts afresh. --resume takes it up.")
             return None
         if replies := index.counts["call"]:
-            log.info(f"Resuming an unfinished run, with {replies:,} replies kept. --fresh starts over.")
+            log.info(
+                f"Resuming an unfinished run. A stored reply is reused if its request is unchanged ({replies:,} are "
+                "stored). --fresh starts over."
+            )
         if (answers := index.counts["answer"]) and resume is Resume.IF_RECENT:
             log.info(
                 f"An unfinished run has {answers:,} answers for which the task made no visible model call. They could "
@@ -118,7 +126,9 @@ class Journal(CallStore):
         self._index.has_format_1 |= cache.has_format_1
 
     def _append(self, entry: dict[str, Any], before: str = "") -> None:
-        data = f"{before}{json.dumps(entry)}\n".encode()
+        line = json.dumps(entry)
+        is_sealed = entry["kind"] == "call"  # if it holds any secret
+        data = f"{before}{line if is_sealed else mask(line)}\n".encode()
         try:
             with self._writing:
                 while data:
@@ -162,33 +172,43 @@ class Journal(CallStore):
         entry = self._index.entry(key)
         if "reply" in entry:
             return Reply(**entry["reply"], replayed=True)
-        return Recorded(**entry["response"]) if "response" in entry else None
+        return _read_call(entry["response"]) if "response" in entry else None
+
+    def is_from_ended_run(self, key: str) -> bool:
+        return key in self._index.ended and not self._reuse_was_asked_for
+
+    def is_timed(self, trial: str) -> bool:
+        return self.has(f"{trial}-timed")
 
     def earlier_costs(self) -> list[float]:
-        """What each reply cost in the run that is being resumed, or 0 where that is not known."""
-        return [recorded.cost_usd or 0.0 for key in self._own_keys if (recorded := self.recall(key))]
+        """What each reply counted as in the run that is being resumed, or 0 where that is not known."""
+        entries = (self._index.entry(key) for key in self._own_keys)
+        stored = [entry.get("response") or entry.get("reply") for entry in entries]
+        return [own.get("cost_usd") or own.get("estimated_usd") or 0.0 for own in stored if own]
 
-    def remember(self, key: str, recorded: Recorded) -> None:
-        known = {name: value for name in Recorded.__slots__ if (value := getattr(recorded, name))}
-        self._append_keyed("call", key, response=known)
+    def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
+        self._append_keyed("call", key, response=_write_call(recorded, text))
+
+    def remember_timed(self, trial: str) -> None:
+        self._append_keyed("timed", f"{trial}-timed")
 
     def unfinished_answer(self, key: str) -> tuple[Output, float | None] | None:
         """The output and latency of a task that made no visible call, from the run that is being resumed."""
         return _answer(self._index.entry(key)) if key in self._own_keys else None
 
-    def cached_answer(self, key: str, source: str) -> tuple[Output, float | None] | None:
-        """The same from any run, if the project's source had this hash then."""
-        entry = self._index.entry(key)
-        return _answer(entry) if entry.get("source") == source else None
-
-    def remember_answer(self, key: str, output: Output, latency_s: float | None, source: str | None) -> None:
+    def remember_answer(self, key: str, output: Output, latency_s: float | None) -> None:
+        """Keep the output of a task that made no visible call. If it has an error, the task crashed."""
         shape = (output.shape or Shape())._asdict()
         answer = {"text": output.text, "extras": output.extras, "shape": shape, "latency_s": latency_s}
-        self._append_keyed("answer", key, answer=answer, source=source)
+        self._append_keyed("answer", key, answer=answer | ({"error": output.error} if output.error else {}))
 
     def remember_failure(self, key: str) -> None:
-        """Note that a task or metric failed although its calls were answered. A later run finds it with `has`."""
+        """Note that a task or metric hung. A later run finds it with `has_own`."""
         self._append_keyed("failure", key)
+
+    def remember_end(self) -> None:
+        """Note that the run has tried every row, though some are left for the same command to try again."""
+        self._append({"kind": "end"})
 
     def remember_batch(self, batch: Batch) -> None:
         self._append({"kind": "batch", "batch": asdict(batch)})
@@ -215,11 +235,45 @@ def _last_written(path: Path) -> int:
         return 0
 
 
+def _write_call(recorded: Recorded, text: str) -> dict[str, Any]:
+    """A response as the journal holds it. One with a secret in it is sealed, with its headers."""
+    response = recorded.response
+    stored: dict[str, Any] = {"headers": response.headers} if response.headers else {}
+    try:
+        readable = stored["content"] = response.content.decode()
+    except UnicodeError:
+        readable = response.content.decode(errors="replace")
+        stored["base64"] = base64.b64encode(response.content).decode()
+    if secrets := secrets_in("\n".join([readable, text, *response.headers.values()])):
+        sealed = base64.b64encode(seal(json.dumps(stored).encode(), secrets)).decode()
+        stored = {"sealed": sealed, "secrets": [secret.placeholder for secret in secrets]}
+    if response.status != 200:
+        stored["status"] = response.status
+    for holder, names in ((response, _OF_A_RESPONSE), (recorded, _OF_ITS_BILL)):
+        for name in names:
+            if value := getattr(holder, name):
+                stored[name] = value
+    return stored
+
+
+def _read_call(stored: dict[str, Any]) -> Recorded:
+    if "sealed" in stored:
+        stored = stored | json.loads(unseal(base64.b64decode(stored["sealed"]), stored["secrets"]))
+    content = base64.b64decode(stored["base64"]) if "base64" in stored else stored.get("content", "").encode()
+    response = Response(stored.get("status", 200), content, stored.get("headers", {}), stored.get("latency_s"))
+    response.arrivals = stored.get("arrivals", ())
+    response.gave_up = GaveUp(stored["gave_up"]) if "gave_up" in stored else None
+    return Recorded(response, stored.get("cost_usd"), stored.get("batched", False), stored.get("estimated_usd"))
+
+
 def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
-    if answer := entry.get("answer"):
-        shape = Shape.from_json(answer["shape"]) if "shape" in answer else None
-        return Output(answer["text"], finish_reason="stop", extras=answer["extras"], shape=shape), answer["latency_s"]
-    return None
+    answer = entry.get("answer")
+    if not answer:
+        return None
+    if "error" in answer:
+        return Output(error=answer["error"], finish_reason=CRASHED), answer["latency_s"]
+    shape = Shape.from_json(answer["shape"]) if "shape" in answer else None
+    return Output(answer["text"], finish_reason="stop", extras=answer["extras"], shape=shape), answer["latency_s"]
 
 
 def _refuse_a_second_batch(stack: ExitStack, logs: Path, command: str, *, batch: bool) -> None:

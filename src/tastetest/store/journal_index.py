@@ -13,7 +13,7 @@ from ..gateway.call_store import CASE_KEY_CHARS, Batch
 from .lines import read_line
 from .record import FORMAT_VERSION
 
-_KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure)", "key": "([\w-]+)"(?:, "at": (\d+))?')
+_KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed)", "key": "([\w-]+)"(?:, "at": (\d+))?')
 
 
 @dataclass
@@ -26,6 +26,9 @@ class JournalIndex:
     answered_at: float | None = None
     """When the last reply or answer came, or else when the journal was started. Format 1 does not say."""
     has_format_1: bool = False
+    has_format_2: bool = False
+    ended: set[str] = field(default_factory=set)
+    """The keys that were last written by a run which then reached its end."""
 
     def read(self, path: Path, cases: Container[str] | None = None) -> None:
         """Add a journal, whose entries win over earlier ones. With `cases`, add only their replies and answers."""
@@ -45,9 +48,10 @@ class JournalIndex:
         is_new = key not in self.places  # a row that is asked anew every day must not keep the others young
         self.counts[kind] += is_new
         self.places[key] = place
+        self.ended.discard(key)
         if at is None:
             self.has_format_1 = True
-        elif is_new and kind != "failure":
+        elif is_new and kind in ("call", "answer"):
             self.answered_at = int(at)
 
     def _add_other(self, path: Path, entry: dict[str, Any], *, own: bool) -> None:
@@ -56,7 +60,10 @@ class JournalIndex:
             if entry["format_version"] > FORMAT_VERSION:
                 raise UsageError(f"{path} was written by a later tastetest. Upgrade tastetest to use it.")
             self.has_format_1 |= own and entry["format_version"] == 1
+            self.has_format_2 |= own and entry["format_version"] == 2
             self.answered_at = self.answered_at or entry.get("at")
+        elif kind == "end" and own:
+            self.ended.update(self.places)
         elif kind == "name" and own:
             self.names[entry["key"]] = entry["name"]
         elif kind == "batch" and own:

@@ -11,7 +11,7 @@ from ..core.scale import Scale
 from ..core.table import as_text
 from ..tables import write_atomically
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def write_record(csv_path: Path, record: Record) -> None:

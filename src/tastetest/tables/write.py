@@ -1,6 +1,7 @@
 """Files that appear whole or not at all, and CSVs whose text stays text in a spreadsheet."""
 
 import csv
+import io
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,6 +11,7 @@ from typing import TextIO
 
 from ..core.cells import NumberCells, stored_numbers
 from ..core.numbers import is_plain_number
+from ..core.secrets import mask
 from ..core.table import Table
 
 # Apostrophes already in front get one more, which is what makes the guard exactly reversible.
@@ -18,14 +20,28 @@ _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])")
 _OUR_COLUMNS = ("finish_reason", "review_status")
 
 
+class MaskedFile:
+    """A text file that no secret reaches. Each piece is masked by itself, so a piece must not end in mid-word."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+
+    def write(self, text: str) -> int:
+        return self._file.write(mask(text))
+
+    def writelines(self, pieces: Iterable[str]) -> None:
+        for piece in pieces:
+            self.write(piece)
+
+
 @contextmanager
-def write_atomically(path: Path, encoding: str = "utf-8") -> Iterator[TextIO]:
+def write_atomically(path: Path, encoding: str = "utf-8") -> Iterator[MaskedFile]:
     """A file to write, which takes the place of `path` only once it is complete and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.{os.getpid()}.part")
     try:
         with partial.open("w", encoding=encoding, errors="replace", newline="") as file:
-            yield file
+            yield MaskedFile(file)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -41,10 +57,11 @@ def write_csv(path: Path, table: Table) -> None:
 def write_csv_in_parts(path: Path, header: Sequence[str], parts: Iterable[Iterable[Sequence[str]]]) -> None:
     """Like `write_csv`, with one part in memory at a time. A part is some rows, given as a list of their columns."""
     with write_atomically(path, "utf-8-sig") as file:
-        writer = csv.writer(file)
-        writer.writerow(_guard(header))
+        csv.writer(file).writerow(_guard(header))
         for columns in parts:
-            writer.writerows(zip(*map(_guard, columns), strict=True))
+            part = io.StringIO(newline="")  # masking many rows at once is far quicker
+            csv.writer(part).writerows(zip(*map(_guard, columns), strict=True))
+            file.write(part.getvalue())
 
 
 def _guard(cells: Sequence[str]) -> Sequence[str]:

@@ -8,10 +8,11 @@ from ..core.errors import Halted
 from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
 from ..core.trial import Output
 from ..core.variant import Variant
+from ..gateway.call_store import Response
 from ..gateway.endpoint import Answer
 from ..gateway.gateway import Gateway
 from ..gateway.prices import LONG_REPLY_TOKENS, may_reason, price
-from ..gateway.request import Request, Response
+from ..gateway.request import Request
 from ..gateway.scope import current_scope
 from ..running.answers import Answers
 from ..running.plan import Plan
@@ -36,23 +37,25 @@ class _Rehearsal(Gateway):
     """How many of the run's calls each of the sample's stands for."""
     spending: defaultdict[Caller, Spending]
 
-    needs_keys = False
+    sends_calls = False
 
     async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
         scope = current_scope.get()
         assert scope
         self._count(request, self.spending[Caller(request.model, scope.metric is not None)])
         # A judge could make nothing of a stand-in, and a task could ask again for ever.
-        if scope.metric is not None or len(scope.calls) >= _MOST_CALLS:
+        reply = Reply("" if request.protocol.kind else _STAND_IN, model=request.model)
+        content = request.protocol.write_reply(request.body, reply)
+        is_verdict = scope.metric is not None and not request.protocol.kind
+        if content is None or is_verdict or len(scope.calls) >= _MOST_CALLS:
             raise Halted("a rehearsal")
-        reply = Reply(_STAND_IN, model=request.model)
-        return Answer(reply, Response(200, request.protocol.write_reply(request.body, reply) or b""))
+        return Answer(reply, Response(200, content))
 
     def _count(self, request: Request, spending: Spending) -> None:
-        route, size, batch = request.route, request.text_bytes(), self.limits.batch
+        route, size, batch = request.route, request.text_bytes(), self.limits.batch and not request.protocol.kind
         cap, choices = request.protocol.output_cap(request.body), request.protocol.choices(request.body)
         usual = min(_USUAL_REPLY_TOKENS, cap or _USUAL_REPLY_TOKENS)
-        longest = (cap or LONG_REPLY_TOKENS) if may_reason(route) else usual
+        longest = (cap or LONG_REPLY_TOKENS) if may_reason(route) and not request.protocol.kind else usual
         low = price(route, int(size / _MOST_BYTES_PER_TOKEN) + 1, min(SHORT_REPLY_TOKENS, longest), batch=batch)
         high = price(route, int(size / _FEWEST_BYTES_PER_TOKEN) + 1, longest * choices, batch=batch)
         spending.calls += self.weight
@@ -60,6 +63,7 @@ class _Rehearsal(Gateway):
         spending.high_usd += (high or 0) * self.weight
         spending.has_tools |= bool(request.body.get("tools"))
         spending.priced &= high is not None
+        spending.has_hidden_input |= request.protocol.adds_input(request.body)
         spending.longest_reply = max(spending.longest_reply, longest)
 
 
@@ -85,6 +89,9 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
                 answered += await run_all(worker.answer(job) for job in sample[1:])
             else:
                 result.unseen_task = first.output.error
+        for trial in answered:
+            if trial.output.error and trial.calls and trial.calls[-1].kind:
+                result.stopped_at = trial.calls[-1].kind
         # A task may well trip over the stand-in reply.
         stand_in = Output(_STAND_IN, extras=dict.fromkeys([CONTEXTS, *needed], _STAND_IN))
         given = [stand_in if trial.output.error else trial.output for trial in answered]
@@ -107,6 +114,7 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
                         await run_all(worker.score(bound, job, output, _STAND_IN_CALLS, calls) for job, output in part)
                     if bound.metric.name not in sightings.calling_metrics:
                         silent_metrics.add(bound.metric.name)
+            result.hosts.update({host: use.requests for host, use in worker.totals.hosts.items()})
 
     if in_session(rehearse, plan.options.limits, None, _Rehearsal)[1]:
         raise KeyboardInterrupt

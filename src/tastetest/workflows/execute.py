@@ -53,7 +53,7 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
 
         async def run_variants(session: Session) -> tuple[list[Run], Exception | None]:
             nonlocal runner
-            runner = Runner(session, plan, format_1)
+            runner = Runner(session, plan, format_1, stops_at_a_bug=True)
             await runner.prepare()
             with display:
                 progress = start_progress(display) if start_progress else None
@@ -71,7 +71,7 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
             for variant, run in zip(plan.variants, runs, strict=True):
                 if rule:
                     rule.mark(variant, run)
-                if not interrupted or any(not trial.output.error for trial in run.trials):
+                if not interrupted or any(trial.scored or not trial.output.error for trial in run.trials):
                     destinations[variant.name].publish(run)
 
         def save_early(interrupted: bool) -> None:
@@ -86,9 +86,12 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
         publish(runs, interrupted=interrupted)
         unscored = sum(not trial.scored for run in runs for trial in run.trials)
         log.debug(f"Ended with {unscored} rows unscored.")
-        retryable = unscored - sum(bool(trial.output.error) for run in plan.stored.values() for trial in run.trials)
+        stored = (trial.output for run in plan.stored.values() for trial in run.trials)
+        retryable = unscored - sum(bool(output.error) and not output.crashed for output in stored)
         if not retryable:
             journal.finish()
+        elif not halted:
+            journal.remember_end()
         if interrupted:
             raise KeyboardInterrupt
     return Outcome(runs, unscored, retryable, str(halted) if halted else None)

@@ -5,17 +5,19 @@ from dataclasses import replace
 
 import pandas
 
-from ..core.errors import log
+from ..core.errors import listed, log
 from ..core.estimate import Estimate
 from ..core.numbers import is_plain_number
 from ..core.run import Run
+from ..core.secrets import mask, secrets_in
+from ..core.table import Table
 from ..store.columns import NUMERIC_COLUMNS
 from ..store.runs import cells
 
 
 def of_runs(runs: Sequence[Run]) -> pandas.DataFrame:
     """The rows of all the runs' CSVs."""
-    frame = pandas.concat([pandas.DataFrame(dict(cells(run).columns)) for run in runs], ignore_index=True)
+    frame = pandas.concat([pandas.DataFrame(_masked(cells(run))) for run in runs], ignore_index=True)
     for name in (*NUMERIC_COLUMNS, *runs[0].metrics, *runs[0].record.variant):
         if name in frame:
             known = frame[name].where(frame[name] != "")
@@ -32,12 +34,25 @@ def of_runs(runs: Sequence[Run]) -> pandas.DataFrame:
     return frame
 
 
+def _masked(table: Table) -> dict[str, Sequence[str]]:
+    """The columns as the CSV holds them, since a notebook saves what it shows."""
+    columns = dict(table.columns)
+    for name, own in columns.items():
+        if secrets_in("\n".join(own)):
+            columns[name] = list(map(mask, own))
+    return columns
+
+
 def of_estimate(estimate: Estimate) -> pandas.DataFrame:
     """A row for each model, and for each judge. A cost is NaN where the price is not known."""
     if estimate.unseen_task is not None:
         log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")
     if any(own.has_tools for own in estimate.spending.values()):
         log.warning("Only the first step of a tool loop is counted, so the run will cost more.")
+    if estimate.stopped_at or any(own.has_hidden_input for own in estimate.spending.values()):
+        log.warning("Some calls or some of their input could not be counted, so the run will cost more.")
+    if estimate.hosts:
+        log.warning(f"These hosts got real requests: {listed(estimate.hosts)}.")
     rows = [
         [
             caller.model,

@@ -1,6 +1,7 @@
 """Plans that score answers which already exist, with no call to the model that gave them."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from ..core.cells import NumberCells
 from ..core.errors import UsageError
 from ..core.reasoning import split_reasoning
 from ..core.run import Record, Role, Run
+from ..core.secrets import MASKED, notice_secrets
 from ..core.table import Table, column_key
 from ..core.trial import Output, Trial, Usage
 from ..core.variant import Prompt, Variant
 from ..running.binding import bind_metrics, check_needs
-from ..running.dataset import tidy
+from ..running.dataset import load_table, tidy
 from ..running.options import Options
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
@@ -75,6 +77,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         readable = _without(table, [*columns, "repeat"])
         runs = [_answers(column, readable, table.columns[column], read_repeats(table), column) for column in columns]
         variants = [Variant.of(model=column) for column in columns]
+    _notice_datasets_secrets(spec, runs[0].cases)
     if labelled:
         readable = _with_labels(readable, labelled)
     cases = runs[0].cases
@@ -98,6 +101,15 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     return Plan(
         spec.name, options, spec.project, cases, by, bound, variants, stored=stored, stored_calls=calls, cluster=cluster
     )
+
+
+def _notice_datasets_secrets(spec: EvalSpec, cases: Table) -> None:
+    """Learn from the eval's dataset the secrets that are masked in stored cases, such as an address's signature."""
+    if any(MASKED in "".join(cells) for cells in cases.columns.values()):
+        source = spec.home / spec.dataset if isinstance(spec.dataset, str | Path) else spec.dataset
+        with suppress(UsageError):
+            for cells in load_table(source, ()).columns.values():
+                notice_secrets("\n".join(cells))
 
 
 def _labelled_run(table: Table, options: Options) -> Run | None:

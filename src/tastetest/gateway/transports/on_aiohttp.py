@@ -236,15 +236,15 @@ class _Response(aiohttp.ClientResponse):
         self.content = self._reader = _Content(body)
 
     @property
-    def headers(self) -> CIMultiDictProxy[str]:  # type: ignore[override]
+    def headers(self) -> CIMultiDictProxy[str]:
         return self._all_headers
 
     @property
-    def raw_headers(self) -> tuple[tuple[bytes, bytes], ...]:  # type: ignore[override]
+    def raw_headers(self) -> tuple[tuple[bytes, bytes], ...]:
         return tuple((name.encode(), value.encode(errors="surrogateescape")) for name, value in self.headers.items())
 
     @property
-    def history(self) -> tuple[aiohttp.ClientResponse, ...]:  # type: ignore[override]
+    def history(self) -> tuple[aiohttp.ClientResponse, ...]:
         return self._redirects
 
     @property
@@ -261,7 +261,7 @@ class _Response(aiohttp.ClientResponse):
         return None if length is None else int(length)
 
     @property
-    def content_disposition(self) -> None:  # type: ignore[override]
+    def content_disposition(self) -> None:
         return None  # a model's reply is no attachment
 
     @property

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from string import Template
 
+from ...core.secrets import mask
+
 _STATIC = Path(__file__).parent / "static"
 
 
 def as_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=str)
+    return mask(json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=str))
 
 
 def data_block(name: str, value: object) -> str:

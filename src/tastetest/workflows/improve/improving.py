@@ -65,7 +65,6 @@ class _Improving:
 
     async def _run(self, session: Session) -> Improvement:
         job, gateway = self._job, rationed(session)
-        session.blames_prompt = True
         costs = self._journal.earlier_costs()
         gateway.paid_earlier = Amount(len(costs), sum(costs))
         await Runner(session, job.plan).prepare(job.writer)
@@ -155,7 +154,7 @@ class _Improving:
             raise runner.halted
         if runner.halted:
             log.warning(f"The final test was cut short: {runner.halted}.")
-        gateway.used += Amount(0 if runner.halted else unseen)
+        gateway.count_calls(0 if runner.halted else unseen)
         for variant, run in zip(variants, runs, strict=True):
             run.record.sealed_test = look
             destinations[variant.name].publish(run)

@@ -43,11 +43,21 @@ class RationedGateway(Gateway):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self.used = Amount()
+        self._calls, self._paid_usd = 0, 0.0
         self.has_unpriced_calls = False
         self.paid_earlier = Amount()
         """By the run that is being resumed."""
         self._ceiling = self._replayed = Amount()
+
+    @property
+    def used(self) -> Amount:
+        """Under `--max-cost`, the cost is the budget's, which has an estimate for each call that states none."""
+        paid_usd = self.budget.spent if self.budget else self._paid_usd
+        return Amount(self._calls, self._replayed.cost + paid_usd)
+
+    def count_calls(self, calls: int) -> None:
+        """Count calls that did not pass through here."""
+        self._calls += calls
 
     async def allow(self, ceiling: Amount) -> None:
         """Let `used` grow to `ceiling`."""
@@ -59,8 +69,8 @@ class RationedGateway(Gateway):
         await on_loop(self.loop, on_own_loop())
 
     def _limit_cost(self) -> None:
-        if self._budget:
-            self._budget.set_limit(self._ceiling.cost - self._replayed.cost)
+        if self.budget:
+            self.budget.set_limit(self._ceiling.cost - self._replayed.cost)
 
     async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
         if key.startswith(WRITER_KEY) and not self.store.has(key):
@@ -68,22 +78,25 @@ class RationedGateway(Gateway):
             self._count_as_replayed(self.paid_earlier - self._replayed)
         if self.used.calls + 1 > self._ceiling.calls:
             raise LimitReached("the limit on calls was reached")
-        self.used += Amount(calls=1)
+        self._calls += 1
         try:
             answer = await super().call(request, key, replay=replay)
         except LimitReached:
-            self.used -= Amount(calls=1)
+            self._calls -= 1
             raise
-        self.used += Amount(cost=answer.reply.cost_usd or 0)
-        self.has_unpriced_calls |= answer.reply.cost_usd is None
-        if answer.reply.replayed:
-            self._replayed += Amount(1, answer.reply.cost_usd or 0)
+        reply = answer.reply
+        self.has_unpriced_calls |= reply.cost_usd is None or reply.cost_is_partial
+        if reply.replayed:
+            self._replayed += Amount(1, reply.cost_usd or answer.estimated_usd or 0)
             self._limit_cost()
+        else:
+            self._paid_usd += reply.cost_usd or 0
         return answer
 
     def _count_as_replayed(self, left: Amount) -> None:
         if left.calls > 0:
-            self.used, self._replayed = self.used + left, self._replayed + left
+            self._calls += int(left.calls)
+            self._replayed += left
             self._limit_cost()
 
 

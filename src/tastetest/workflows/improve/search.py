@@ -101,7 +101,7 @@ class Search:
         )
 
     def _is_done(self, gepa_state: Any) -> bool:
-        if not (self._failures(self._trier.best) or self._notes):
+        if not self._failures(self._trier.best):  # no draft could beat it, whatever the notes say
             self.ending = "perfect"
         elif self._unusable_in_a_row >= _MOST_UNUSABLE_IN_A_ROW:
             self.ending = "unusable"

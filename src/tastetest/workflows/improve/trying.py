@@ -81,7 +81,7 @@ class Trier:
             run = await self._runner.run(self._variant(prompt), new)
             if self._runner.halted:
                 raise self._runner.halted
-            self._gateway.used += Amount(sum(not trial.calls for trial in run.trials))  # each counts as one call
+            self._gateway.count_calls(sum(not trial.calls for trial in run.trials))  # each counts as one call
             self._taken[prompt] += self._gateway.used - before
             self._scales |= {column: own.scale for column, own in run.record.metrics.items()}
             values = [self._values(trial) for trial in run.trials]
@@ -148,7 +148,7 @@ class Trier:
         }
         if output.finish_reason not in ("", "stop"):
             report["finish_reason"] = output.finish_reason
-        calls = [call for call in trial.calls if call.reply and call.metric is None]
+        calls = [call for call in trial.calls if call.reply and call.metric is None and not call.kind]
         if len(calls) > 1:
             with suppress(NotReturned):
                 transcript = from_calls(Parameter("transcript", AnyText), calls, output.text)

@@ -1,0 +1,143 @@
+"""Who is to blame when a trial goes wrong: something outside the app, the model's reply, or a bug in the task.
+
+Only the first is tried again. Asking anew after a bad reply would keep the good outcomes and redraw the others.
+"""
+
+import asyncio
+import traceback
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from ..core.call import Call
+from ..core.errors import Halted
+from ..core.run import Purpose
+from ..core.trial import WENT_ON_WITHOUT
+from ..gateway.scope import CannotReplay, Scope
+from ..store.journal import Journal
+from .plan import Plan
+from .usage import purpose_of
+from .user_code import TimedOut
+
+_FIRST_TRIALS = 10
+_OUR_OWN_ENDINGS = (Halted, TimedOut, CannotReplay, asyncio.CancelledError, KeyboardInterrupt)
+# By name, since each library has its own. These cover the connections that we do not see, such as a database's.
+_OUTSIDE_ERRORS = {
+    *("ConnectionError", "TimeoutError", "gaierror", "SSLError"),
+    *("TransportError", "ClientConnectionError", "ClientPayloadError", "ProtocolError", "IncompleteRead"),
+}
+_STOPPED, _ANSWERED = "first-trials-crashed", "later-trial-answered"
+
+
+def missed_reply(scope: Scope) -> str | None:
+    """The row's error, if the code returned although a reply that it needed never reached it.
+
+    A task may handle a request that the model refuses for good, such as one that is too long. That is
+    its own behaviour, and is scored, unless another model then answers in place of the one under test.
+    """
+    traffic, is_task = scope.traffic, scope.metric is None
+    for host, why in traffic.held_back.items():
+        return f"{WENT_ON_WITHOUT} {host}: {why}"
+    if not traffic.missed and all(call.reply and not call.reply.answered_by for call in traffic.calls):
+        return None
+    needed = [call for call in traffic.calls if not is_task or purpose_of(call, scope.model) is Purpose.TESTED]
+    for call in needed:
+        if call.reply and call.reply.answered_by:
+            return f"{WENT_ON_WITHOUT} {call.model}: the provider had {call.reply.answered_by} answer in its place"
+
+    why_missed = {id(call): why for call, why in traffic.missed}
+    arrived = [call for call in traffic.calls if call.reply and id(call) not in why_missed]
+    was_replaced = any(not call.kind for call in arrived) and not any(call.reply for call in needed)
+    if was_replaced or not is_task:
+        why_missed = {id(call): call.error for call in needed} | why_missed
+    for call in traffic.calls:
+        if why_missed.get(id(call)) and not _is_made_up_for(call, arrived):
+            return f"{WENT_ON_WITHOUT} {call.model}: {why_missed[id(call)]}"
+    return None
+
+
+def _is_made_up_for(call: Call, arrived: Sequence[Call]) -> bool:
+    """Whether the same model answered the same request in another try or, in a conversation, a later one."""
+    for other in arrived:
+        is_later_turn = not call.kind and not other.kind and other.started_at >= call.started_at
+        if other.model == call.model and (is_later_turn or other.messages == call.messages):
+            return True
+    return False
+
+
+def crashed_on_replies(error: BaseException, scope: Scope) -> bool:
+    """Whether the task failed although all that it asked for arrived, which makes it a wrong answer."""
+    traffic = scope.traffic
+    if isinstance(error, _OUR_OWN_ENDINGS) or not (traffic.calls or traffic.hosts) or traffic.failed_requests:
+        return False
+    arrived = [call for call in traffic.calls if call.reply]
+    if not all(call.reply or _is_made_up_for(call, arrived) for call in traffic.calls):
+        return False
+    return not missed_reply(scope) and not _has_outside_cause(error)
+
+
+def _has_outside_cause(error: BaseException) -> bool:
+    """Whether an exception, or one that led to it, is a failed connection, a timeout or a server's error."""
+    causes = [error]
+    for cause in causes:
+        if _OUTSIDE_ERRORS.intersection(kind.__name__ for kind in type(cause).__mro__):
+            return True
+        for holder in (cause, getattr(cause, "response", None)):
+            status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
+            if isinstance(status, int) and (status == 429 or status >= 500):
+                return True
+        earlier = [cause.__cause__, cause.__context__]
+        if isinstance(cause, BaseExceptionGroup):
+            earlier += cause.exceptions
+        causes += [each for each in earlier if each and each not in causes]
+    return False
+
+
+class FirstTrials:
+    """Stops a run whose first trials all crash in the same place, since that looks like a bug in the task."""
+
+    def __init__(self, plan: Plan, journal: Journal, halt: Callable[[Halted], None]) -> None:
+        self._journal, self._halt = journal, halt
+        self._count = min(_FIRST_TRIALS, len(plan.cases) * plan.options.repeats)
+        self._left = self._count * len(plan.variants)
+        self._started: Counter[str] = Counter()
+        self._watched: set[str] = set()
+        self._place: object = None
+        self._is_watching = not journal.has_own(_ANSWERED)
+        self._stopped_before = journal.has_own(_STOPPED)
+        self.found_a_bug = False
+
+    def must_wait(self, variant: str) -> bool:
+        """Whether to start no more trials yet. After such a stop, nothing is paid for until the first ones pass."""
+        return self._stopped_before and self._is_watching and self._started[variant] >= self._count
+
+    def start(self, variant: str, trial: str) -> None:
+        """Those that start first count, and not those that end first, since crashing is quick."""
+        self._started[variant] += 1
+        if self._started[variant] <= self._count:
+            self._watched.add(trial)
+
+    def answered(self) -> None:
+        """Note that the task has given an answer."""
+        if self.found_a_bug:  # so it was the replies after all, and the same command goes on
+            self._journal.remember_failure(_ANSWERED)
+        self._is_watching = self.found_a_bug = False
+
+    def failed(self, trial: str, crash: BaseException | None) -> None:
+        """Note a trial without an answer. `crash` is its exception, unless the cause was outside the app."""
+        if not self._is_watching or trial not in self._watched:
+            return
+        frames = traceback.extract_tb(crash.__traceback__) if crash else []
+        place = type(crash), [(frame.filename, frame.lineno) for frame in frames]
+        self._place = self._place or place
+        self._left -= 1
+        if crash is None or place != self._place:
+            self._is_watching = False
+        elif not self._left:
+            self._is_watching, self.found_a_bug = False, True
+            self._journal.remember_failure(_STOPPED)
+            self._halt(
+                Halted(
+                    "the first trials all crashed alike, which looks like a bug in the task. Fix it, and the same "
+                    "command reuses the replies. If the replies are to blame, catch the error and return them"
+                )
+            )
