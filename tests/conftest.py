@@ -19,11 +19,21 @@ ROOT = Path(__file__).parents[1]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals, limits or terminals")
 settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
 settings.load_profile("seeded")
+# LiteLLM reads these when it is imported. Without them it fetches files, and loads a .env.
+os.environ.update(
+    LITELLM_LOCAL_MODEL_COST_MAP="True", LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS="True", LITELLM_MODE="PRODUCTION"
+)
 
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
     """No test may see a real key or address, not even through .env, which a set variable overrides."""
+    for variable in list(os.environ):
+        if variable.startswith(("AWS_", "GOOGLE_", "GEMINI_", "VERTEX", "COHERE_", "CO_API_")):
+            monkeypatch.delenv(variable)
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_CONFIG_FILE", os.devnull)
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", os.devnull)
     for known in PROVIDERS.values():
         for variable in filter(None, (known.key_variable, known.other_key_variable)):
             monkeypatch.setenv(variable, "")

@@ -1,4 +1,4 @@
-"""A stand-in for OpenAI and Anthropic on loopback, with streams, limits, batches and any fault a test asks for."""
+"""A stand-in for model providers on loopback, with streams, limits, batches and any fault a test asks for."""
 
 import asyncio
 import itertools
@@ -8,19 +8,35 @@ import time
 import zlib
 from collections import deque
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from aiohttp import web
+from provider_others import converse_error_type, cost, gemini_error
 from provider_replies import error, error_event, events, success
 
 KEY = "sk-loopback-0123456789"
-PROTOCOLS = {"completions": "chat", "responses": "responses", "messages": "messages"}  # by a path's last word
+PROTOCOLS = {  # by a path's last word
+    "completions": "chat",
+    "responses": "responses",
+    "messages": "messages",
+    "generateContent": "gemini",
+    "streamGenerateContent": "gemini",
+    "converse": "converse",
+    "converse-stream": "converse",
+    "embeddings": "embeddings",
+    "rerank": "rerank",
+    "generations": "images",
+    "edits": "images",
+}
+_INPUTS = {"responses": "input", "gemini": "contents", "embeddings": "input", "rerank": "query", "images": "prompt"}
+_STREAM_TYPES = {"converse-stream": "application/vnd.amazon.eventstream", "streamGenerateContent": "application/json"}
 
 
 @dataclass
 class Call:
-    """A request to a model. `protocol` is `chat`, `responses` or `messages`."""
+    """A request to a model. `protocol` is one of the values of PROTOCOLS."""
 
     body: dict
     headers: dict = field(default_factory=dict)
@@ -28,6 +44,13 @@ class Call:
     batched: bool = False
     raw: bytes = b""  # the body as it was received; empty in a batch
     at: float = field(default_factory=time.monotonic)
+    model: str = ""  # from the path, or else from the body
+    stream_type: str = ""  # the media type of the stream that is asked for, if any
+
+    def __post_init__(self):
+        self.model = self.model or self.body.get("model")
+        if self.body.get("stream"):
+            self.stream_type = "text/event-stream"
 
     @property
     def anthropic(self):
@@ -35,7 +58,11 @@ class Call:
 
     @property
     def turns(self):
-        turns = self.body.get("input" if self.protocol == "responses" else "messages")
+        turns = self.body.get(_INPUTS.get(self.protocol, "messages"))
+        if self.protocol == "rerank":
+            return [{"role": "user", "content": text} for text in (*self.body["documents"], turns)]
+        if self.protocol == "embeddings" and isinstance(turns, list):
+            return [{"role": "user", "content": text} for text in turns]
         return [{"role": "user", "content": turns}] if isinstance(turns, str) else turns or [{}]
 
     @property
@@ -47,6 +74,8 @@ class Call:
     def system(self):
         if system := self.body.get("system") or self.body.get("instructions"):
             return _text_in(system)
+        if self.protocol == "gemini":
+            return _text_in(self.body.get("systemInstruction") or self.body.get("system_instruction"))
         first = self.turns[0]
         return _text_in(first) if first.get("role") in ("system", "developer") else ""
 
@@ -61,10 +90,17 @@ class Call:
 
 def _text_in(content):
     if isinstance(content, dict):
-        return _text_in(content.get("content") or content.get("text") or content.get("output"))
+        return _text_in(content.get("content") or content.get("text") or content.get("output") or _nested(content))
     if isinstance(content, list):
         return "\n".join(filter(None, map(_text_in, content)))
     return content if isinstance(content, str) else ""
+
+
+def _nested(content):
+    """What holds the text in a turn or a tool's result of Gemini's or of Converse's."""
+    if result := content.get("functionResponse") or content.get("function_response"):
+        return [str(value) for value in result["response"].values()]
+    return content.get("parts") or content.get("toolResult")
 
 
 @dataclass
@@ -81,6 +117,9 @@ class Reply:
     trickle: bool = False  # send whitespace for ever
     break_after: int | None = None  # send only so many of a stream's events; -1 is all but the last
     break_with: str = "drop"  # and then `drop` the connection, `end` the body in good order or send an `error` event
+    first_delay: float = 0  # seconds between a stream's headers and its first event
+    chunk_delay: float = 0  # and between each event and the next
+    headers: dict | None = None
 
 
 @dataclass
@@ -151,7 +190,15 @@ class Provider:
         self.submit_delay = 0  # seconds between taking a batch and saying so
         self.gzip = False  # whether to compress a model's replies, streamed or not
         self.others = []  # what /other has echoed
+        self.events_sent, self.hang_ups = 0, 0  # of all streams, and the streams that the client left before their end
+        self._answered = []
         self._ids = itertools.count(1)
+
+    @property
+    def bill(self):
+        """The dollars owed so far. A reply is billed in full once it is decided on, whether or not it is read."""
+        answered = [(call, reply) for call, reply in list(self._answered) if isinstance(reply, Reply)]
+        return sum(cost(call, success(call, reply)) for call, reply in answered)
 
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
@@ -192,6 +239,11 @@ class Provider:
                 web.post("/v1/messages", self._complete),
                 web.post("/{prefix:.*}/chat/completions", self._complete),
                 web.post("/{prefix:.*}/responses", self._complete),
+                web.post("/{prefix:.*}/{action:embeddings|rerank|generations|edits}", self._complete_other),
+                web.post(
+                    "/{prefix:.*}models/{model}:{action:generateContent|streamGenerateContent}", self._complete_other
+                ),
+                web.post("/model/{model:.+}/{action:converse|converse-stream}", self._complete_other),
                 web.get("/other", self._echo),
                 web.post("/other", self._echo),
             ]
@@ -200,7 +252,20 @@ class Provider:
 
     async def _complete(self, request):
         raw = await request.read()
-        call = Call(json.loads(raw), request.headers, _protocol(request.path), raw=raw)
+        return await self._serve(request, Call(json.loads(raw), request.headers, _protocol(request.path), raw=raw))
+
+    async def _complete_other(self, request):
+        action, model = request.match_info["action"], request.match_info.get("model", "")
+        if request.content_type == "multipart/form-data":
+            raw, body = b"", {name: value for name, value in (await request.post()).items() if isinstance(value, str)}
+        else:
+            raw = await request.read()
+            body = json.loads(raw)
+        stream_type = "text/event-stream" if request.query.get("alt") == "sse" else _STREAM_TYPES.get(action, "")
+        call = Call(body, request.headers, PROTOCOLS[action], raw=raw, model=model, stream_type=stream_type)
+        return await self._serve(request, call)
+
+    async def _serve(self, request, call):
         headers = {}
         if self.limit:
             allowed = self.limit.take(time.monotonic(), len(call.system + call.text) // 4 + 12)
@@ -212,13 +277,18 @@ class Provider:
         reply = self._answer(call)
         if isinstance(reply, Fault):
             return self._fail(request, reply)
+        if reply.headers:
+            headers |= reply.headers
         self.in_flight += 1
         self.most_in_flight = max(self.most_in_flight, self.in_flight)
         try:
             if reply.delay or self.delay:
                 await asyncio.sleep(reply.delay or self.delay)
-            if reply.trickle or call.body.get("stream"):
+            if reply.trickle or call.stream_type:
                 return await self._stream(request, call, reply, headers)
+        except (asyncio.CancelledError, ConnectionError):
+            self.hang_ups += bool(call.stream_type)
+            raise
         finally:
             self.in_flight -= 1
         response = web.json_response(success(call, reply), headers=headers)
@@ -228,7 +298,7 @@ class Provider:
 
     async def _stream(self, request, call, reply, headers):
         response = web.StreamResponse(headers=headers)
-        response.content_type = "text/event-stream" if call.body.get("stream") else "application/json"
+        response.content_type = call.stream_type or "application/json"
         # Not aiohttp's compression, which holds events back until it has a block's worth.
         packer = zlib.compressobj(wbits=31) if self.gzip else None
         if packer:
@@ -241,14 +311,20 @@ class Provider:
         while reply.trickle:
             await send(b" \n")
             await asyncio.sleep(0.05)
+        pause = reply.first_delay
         for event in events(call, reply)[: reply.break_after]:
+            if pause:
+                await asyncio.sleep(pause)
             await send(event)
+            self.events_sent += 1
+            pause = reply.chunk_delay
         if reply.break_after is not None and reply.break_with == "drop":
             request.transport.close()  # not abort, which could lose the events already written
             return response
         if reply.break_after is not None and reply.break_with == "error":
             await send(error_event(call, "the stream broke"))
-        await response.write_eof(packer.flush() if packer else b"")
+        with suppress(ConnectionError):  # a client may leave at the last event, which is no hang-up
+            await response.write_eof(packer.flush() if packer else b"")
         return response
 
     async def _echo(self, request):
@@ -259,11 +335,19 @@ class Provider:
     def _answer(self, call):
         self.calls.append(call)
         reply = self.respond(call)
-        return Reply(reply) if isinstance(reply, str) else reply
+        reply = Reply(reply) if isinstance(reply, str) else reply
+        self._answered.append((call, reply))
+        return reply
 
     def _fail(self, request, fault):
         if fault.status == 0:
             request.transport.abort()
+        protocol, status = PROTOCOLS.get(request.match_info.get("action")), fault.status or 500
+        if protocol == "gemini" and not fault.raw:
+            return web.json_response(gemini_error(status, fault.message), status=status, headers=fault.headers)
+        if protocol == "converse" and not fault.raw:
+            headers = {"x-amzn-errortype": converse_error_type(status)} | fault.headers
+            return web.json_response({"message": fault.message}, status=status, headers=headers)
         return web.Response(
             text=fault.raw or json.dumps(_error(fault)), status=fault.status or 500, headers=fault.headers
         )

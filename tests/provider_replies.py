@@ -6,6 +6,8 @@ It shares no code with tastetest, so that a mistake in one shows against the oth
 import itertools
 import json
 
+import provider_others as others
+
 _ids = itertools.count(1)
 
 
@@ -21,7 +23,7 @@ def success(call, reply):
         written += len((reply.reasoning or "") + "".join(name + _json(given) for name, given in reply.tool_calls)) // 4
     body = _BODIES[call.protocol](call, reply, read, written)
     if reply.usage is not None:
-        body["usage"] = reply.usage
+        body[others.USAGE_FIELDS.get(call.protocol, "usage")] = reply.usage
     return body
 
 
@@ -32,6 +34,8 @@ def events(call, reply):
         return [*map(_event, _chat_chunks(call, body)), b"data: [DONE]\n\n"]
     if call.protocol == "responses":
         return [_event(event | {"sequence_number": number}) for number, event in enumerate(_response_events(body))]
+    if call.protocol in others.STREAMS:
+        return others.STREAMS[call.protocol](call, body)
     return list(map(_event, _message_events(body)))
 
 
@@ -41,6 +45,10 @@ def error_event(call, message):
         return _event({"error": {"type": "server_error", "message": message}})
     if call.protocol == "responses":
         return _event({"type": "error", "code": "server_error", "message": message, "sequence_number": 0})
+    if call.protocol == "gemini":
+        return _event(others.gemini_error(503, message))
+    if call.protocol == "converse":
+        return others.frame("exception", "modelStreamErrorException", {"message": message})
     return _event(error(message, "overloaded_error"))
 
 
@@ -224,7 +232,7 @@ def _block_deltas(block):
     return {"thinking": "", "signature": ""}, [*deltas, {"type": "signature_delta", "signature": block["signature"]}]
 
 
-_BODIES = {"chat": _chat, "responses": _response, "messages": _message}
+_BODIES = {"chat": _chat, "responses": _response, "messages": _message, **others.BODIES}
 _ITEM_STREAMS = {
     "reasoning": ({"summary": []}, _reasoning_events),
     "message": ({"status": "in_progress", "content": []}, _content_events),
