@@ -48,7 +48,7 @@ class Converse(Protocol):
 
     def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
         """A prompt that Bedrock stores is called by its ARN, and needs no messages."""
-        if not isinstance(body.get("messages"), list) and not found["model"].startswith("arn:"):
+        if not isinstance(body.get("messages"), list) and ":prompt/" not in found["model"]:
             return None
         return body | {"model": found["model"], "stream": bool(found["stream"])}
 

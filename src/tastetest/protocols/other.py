@@ -22,7 +22,7 @@ _WITHOUT_OUTPUT = ("embeddings", "rerank", "moderation")
 _INPUT_COUNTS = ("input_tokens", "prompt_tokens", "inputTokens", "promptTokenCount", "inputTextTokenCount")
 _OUTPUT_COUNTS = ("output_tokens", "completion_tokens", "outputTokens", "candidatesTokenCount")
 _FREE = re.compile(
-    r"(?i)(?:count|input|compute)[-_]?tokens|tokenize|/api/(?:show|pull)$|/(?:files|uploads|batch|batches|conversations"
+    r"(?i)(?:count|input|compute)[-_]?tokens|tokenize|:batchGenerate|/api/(?:show|pull)$|/(?:files|uploads|batch|batches|conversations"
     r"|vector_stores|fine[-_]?tuning|cachedContents|assistants|agents|evals|realtime)(?:/(?!completions)|$)"
 )
 
@@ -229,8 +229,6 @@ PROTOCOLS = [
     Other("completions", re.compile("(?<!/chat)/completions$"), stand_ins.completion, needs="prompt"),
     Other("ocr", re.compile("/ocr$"), None, _ocr_charges),
     Other("other", re.compile(_BEDROCK)),
-    Other(
-        "other", re.compile(_GOOGLE + r"(?i:(?P<stream>stream)?\w*(?:predict|generate)\w*)(?<!batchGenerateContent)$")
-    ),
+    Other("other", re.compile(_GOOGLE + r"(?i:(?P<stream>stream)?\w*(?:predict|generate)\w*)$")),
     Other("other", re.compile("$")),
 ]
