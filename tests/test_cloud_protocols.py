@@ -119,6 +119,11 @@ def test_an_error_in_a_stream_is_the_providers(provider, route):
     assert {"UNAVAILABLE", "modelStreamErrorException"} & set(raised.value.codes)
 
 
+def test_gemini_can_end_a_stream_with_an_error_that_is_no_event():
+    with pytest.raises(ProviderError, match="overloaded"):
+        GEMINI.parse(b'data: {"candidates": []}\r\n\r\n{\n "error": {"code": 503, "message": "overloaded"}\n}\n')
+
+
 def test_a_damaged_frame_is_not_read(provider):
     _, content = fetch(provider, "converse-stream", stand_in.Reply("yes"))
     with pytest.raises(ValueError, match="stream ended"):

@@ -14,6 +14,7 @@ from conftest import wait_until
 
 from tastetest.core.call import Attachment, Message, Reply
 from tastetest.protocols.base import Charge
+from tastetest.protocols.parts import ProviderError
 
 MODEL = {"model": "m"}
 VERTEX = "/v1/projects/p/locations/global/publishers/google/models"
@@ -216,6 +217,16 @@ def test_google_genai_reads_made_up_embeddings():
     with canned(content) as url, gemini_client(url) as client:
         response = client.models.embed_content(model="e", contents=["a", "b"])
     assert [embedding.values for embedding in response.embeddings] == [[0.5] * 4] * 2
+
+
+def test_an_image_among_coheres_inputs_is_a_charge_with_no_price():
+    reply = {"meta": {"billed_units": {"input_tokens": 7, "images": 1}}}
+    assert charges("/v2/embed", MODEL, reply)[1:] == [Charge({})]
+
+
+def test_an_error_with_status_200_is_no_reply():
+    with pytest.raises(ProviderError, match="overloaded"):
+        charges("/v1/embeddings", MODEL, {"error": {"message": "overloaded"}})
 
 
 def test_a_made_up_ranking_keeps_the_order():

@@ -10,7 +10,7 @@ from typing import Any
 from ..core.call import Message, Reply
 from . import stand_ins
 from .base import Charge, Protocol, price_context, token_units
-from .parts import UNKNOWN_MEDIA, Parts, as_count, as_object, as_text, read_attachment, stated_cost
+from .parts import UNKNOWN_MEDIA, Parts, ProviderError, as_count, as_object, as_text, read_attachment, stated_cost
 
 _INPUTS = (
     *("query", "prompt", "input", "inputs", "text", "texts", "documents", "messages", "image", "images", "mask"),
@@ -96,6 +96,8 @@ class Other(Protocol):
 
     def read_reply(self, reply: Any) -> Reply:
         """No text, and the tokens if the reply states them."""
+        if as_object(reply).get("error"):
+            raise ProviderError(reply)
         usage = _usage(as_object(reply))
         answer = Reply("", cost_usd=stated_cost(usage))
         answer.input_tokens = _first_count(usage, _INPUT_COUNTS)
@@ -141,6 +143,14 @@ def _usage(reply: dict[str, Any]) -> dict[str, Any]:
 
 def _first_count(usage: dict[str, Any], names: tuple[str, ...]) -> int | None:
     return as_count(next((usage[name] for name in names if name in usage), None))
+
+
+def _cohere_charges(body: dict[str, Any], reply: dict[str, Any], units: Units) -> list[Charge]:
+    """Images are counted apart from the input tokens, in a unit that has no listed price."""
+    usage, charges = _usage(reply), _token_charges(body, reply, units)
+    if charges and (usage.get("images") or usage.get("image_tokens")):
+        charges.append(Charge({}))
+    return charges
 
 
 def _gemini_charges(body: dict[str, Any], reply: dict[str, Any], units: Units) -> list[Charge]:
@@ -202,7 +212,7 @@ _BEDROCK_EMBEDDING = "texts|input_type|singleEmbeddingParams|inputText|inputImag
 # Of those that match as much of a path, the first that recognizes the body is used.
 PROTOCOLS = [
     Other("embeddings", re.compile("/embeddings$"), stand_ins.openai_embeddings),
-    Other("embeddings", re.compile("/embed$"), stand_ins.cohere_embeddings),
+    Other("embeddings", re.compile("/embed$"), stand_ins.cohere_embeddings, _cohere_charges),
     Other(
         "embeddings",
         re.compile(_GOOGLE + "(?:embedContent|batchEmbedContents)$"),

@@ -91,7 +91,7 @@ def bedrock_embeddings(body: dict[str, Any], reply: Reply) -> Any:
 def ranking(body: dict[str, Any], reply: Reply) -> Any:
     """The documents in the order given: under `results` for Cohere and Jina, and under `data` for Voyage."""
     documents = listed(body.get("documents"))
-    results = []
+    results: list[dict[str, Any]] = []
     for index, document in enumerate(documents[: count(body.get("top_n") or body.get("top_k"), len(documents))]):
         results.append({"index": index, "relevance_score": 1 - index / (2 * len(documents))})
         if body.get("return_documents"):
