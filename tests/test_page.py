@@ -48,6 +48,18 @@ def shown_ids(page):
     return page.locator("tbody th a").evaluate_all("links => links.map(link => link.dataset.id)")
 
 
+def test_a_partial_cost_is_marked_in_the_verdict_the_chart_and_a_case(page, address):
+    experiment("base", [1, 0] * 10, cost_usd=0.004)
+    experiment("part", [1, 0] * 10, cost_usd=0.001, other_model="embed")
+    page.goto(address("base", "part"))
+    expect(page.locator(".claims")).to_contain_text("The cost of part is partial")
+    expect(page.locator("table.settings")).to_contain_text("at least $1.00")
+    expect(page.get_by_text("At least this much (→) for: part.")).to_be_visible()
+    page.get_by_role("link", name=re.compile("^Cases")).click()
+    page.locator("tbody th a").first.click()
+    expect(page.get_by_text("at least $0.001")).to_be_visible()
+
+
 def test_a_phones_first_screen_has_the_best_its_price_and_the_catch(page, address):
     page.set_viewport_size(PHONE)
     page.goto(address(*three_runs()))

@@ -31,7 +31,8 @@ def progress_bar(plan: Plan, stack: ExitStack) -> execute.Progress:
         nonlocal points, spent, is_partial, scored, unscored
         answer, usage = trial_cost(trial), trial.usage
         spent += (answer.usd or 0) + (usage.judge_cost_usd or 0)
-        is_partial |= bool(plan.task and answer.is_partial) or any(call.is_unpriced for call in trial.calls)
+        is_partial |= bool(plan.task and answer.is_partial)
+        is_partial |= bool(usage.judge_model) and usage.judge_cost_usd is None
         unscored += not trial.scored
         if (score := trial.scores.get(metric.name)) and score.value is not None:
             with suppress(UsageError, ValueError):  # a label whose meaning is not known
