@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 from browsing import AXE, PHONE, browser, experiment, page, press, serious_faults, view  # noqa: F401
+from conftest import write_rows
 from playwright.sync_api import expect
 from provider import Reply
 
@@ -49,9 +50,10 @@ def shown_ids(page):
 
 
 def test_a_partial_cost_is_marked_in_the_verdict_the_chart_and_a_case(page, address):
-    experiment("base", [1, 0] * 10, cost_usd=0.004)
-    experiment("part", [1, 0] * 10, cost_usd=0.001, other_model="embed")
-    page.goto(address("base", "part"))
+    row = {"repeat": 1, "response": "r", "score": 1, "error": "", "finish_reason": "stop"}
+    for name, cost, unpriced in (("base", 0.004, 0), ("part", 0.001, 1)):
+        write_rows(f"{name}.csv", [{"id": n, **row, "cost_usd": cost, "unpriced_calls": unpriced} for n in range(20)])
+    page.goto(address("base.csv", "part.csv"))
     expect(page.locator(".claims")).to_contain_text("The cost of part is partial")
     expect(page.locator("table.settings")).to_contain_text("at least $1.00")
     expect(page.get_by_text("At least this much (→) for: part.")).to_be_visible()
