@@ -120,6 +120,7 @@ class Reply:
     first_delay: float = 0  # seconds between a stream's headers and its first event
     chunk_delay: float = 0  # and between each event and the next
     headers: dict | None = None
+    fields: dict | None = None  # these replace fields of the body
 
 
 @dataclass
@@ -190,6 +191,7 @@ class Provider:
         self.submit_delay = 0  # seconds between taking a batch and saying so
         self.gzip = False  # whether to compress a model's replies, streamed or not
         self.others = []  # what /other has echoed
+        self.routes = {}  # for any other path, a function from the request to its JSON or a Fault
         self.events_sent, self.hang_ups = 0, 0  # of all streams, and the streams that the client left before their end
         self._answered = []
         self._ids = itertools.count(1)
@@ -246,6 +248,7 @@ class Provider:
                 web.post("/model/{model:.+}/{action:converse|converse-stream}", self._complete_other),
                 web.get("/other", self._echo),
                 web.post("/other", self._echo),
+                web.route("*", "/{path:.*}", self._own_route),
             ]
         )
         return app
@@ -331,6 +334,12 @@ class Provider:
         echo = {"method": request.method, "query": dict(request.query), "body": await request.text()}
         self.others.append(echo)
         return web.json_response(echo)
+
+    async def _own_route(self, request):
+        if request.path not in self.routes:
+            raise web.HTTPNotFound
+        answer = self.routes[request.path](request)
+        return self._fail(request, answer) if isinstance(answer, Fault) else web.json_response(answer)
 
     def _answer(self, call):
         self.calls.append(call)

@@ -24,7 +24,7 @@ def success(call, reply):
     body = _BODIES[call.protocol](call, reply, read, written)
     if reply.usage is not None:
         body[others.USAGE_FIELDS.get(call.protocol, "usage")] = reply.usage
-    return body
+    return body | (reply.fields or {})
 
 
 def events(call, reply):

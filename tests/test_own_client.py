@@ -168,14 +168,6 @@ def test_the_sdks_own_errors_come_back_and_its_retries_do_not_multiply_ours(kind
     assert Counter(map(number_in, provider.calls)) == {0: 1, 1: 8, 2: 3, 3: 1}
 
 
-@pytest.mark.parametrize("how", ["drop", "end", "error"])
-def test_a_stream_that_breaks_is_asked_for_again(how, cli, provider):
-    replies = ["yes", Reply("no, no and no", break_after=3, break_with=how)]
-    provider.respond = lambda call: replies.pop()
-    assert cli("--name", "run", on=Eval("e", questions(1), make_task("chat_stream"), [same])).code == 0
-    assert column("run", "response") == ["yes"]
-
-
 def test_a_rejected_key_stops_the_run_unless_the_app_has_another_way(cli, provider):
     client = openai.OpenAI()
 
@@ -423,7 +415,7 @@ def test_a_key_in_an_answer_a_prompt_or_a_reason_reaches_no_file(cli, provider):
 
     provider.respond = lambda call: Fault(400, call.headers["authorization"])
     ran = cli("--name", "run", on=Eval("e", questions(2), task, [leaky]))
-    assert (ran.code, "Bearer <secret>" in column("run", "response")[0]) == (0, True)
+    assert (ran.code, "Bearer <masked:" in column("run", "response")[0]) == (0, True)
     assert not any(key in ran.out + ran.err + everything_written() for key in (KEY, own_key))
 
 

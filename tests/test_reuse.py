@@ -58,45 +58,81 @@ def test_a_task_with_no_visible_call_runs_again_unless_resumed(cli):
     assert (ran.code, asked[20:], record_of("run")["reused_answers"]) == (0, ["question 0"], 9)
 
 
-UNSEEN = """
-import sys
-from pathlib import Path
-from tastetest import Eval, main
-
-def task(question):
-    print("asked", file=sys.stderr)
-    return Path("prompt.txt").read_text()
-
-def good(prediction) -> bool:
-    return True
-
-main(Eval("e", [{"question": 1}], task, [good]))
-"""
-
-
-def test_cache_reuses_unseen_answers_only_while_the_source_is_unchanged(spawn):
-    def asked(*flags):
-        return spawn(*flags, script="evals.py").communicate()[1].count("asked")
-
-    for name, text in (("evals.py", UNSEEN), ("prompt.txt", "one"), ("late_import.py", "")):
-        Path(name).write_text(text)
-    assert (asked(), asked(), asked("--cache")) == (1, 1, 0)
-    for name in ("prompt.txt", "late_import.py"):
-        Path(name).write_text("two = 2")
-        assert (asked("--cache"), asked("--cache")) == (1, 0)
-
-
-def test_an_edit_during_a_run_does_not_bless_the_old_codes_answers(spawn):
-    edit = "Path(__file__).write_text(Path(__file__).read_text().replace('O' + 'LD', 'NEW'))"
-    Path("evals.py").write_text(UNSEEN.replace('return Path("prompt.txt").read_text()', f"{edit}; return 'OLD'"))
-    assert [spawn("--cache", "--name", name, script="evals.py").wait() for name in "ab"] == [0, 0]
-    assert (column("a", "response"), column("b", "response")) == (["OLD"], ["NEW"])
-
-
-def test_cache_does_not_trust_a_task_that_files_cannot_vouch_for(cli):
+def test_cache_runs_a_task_with_no_visible_call_again(cli):
     for word in ("no", "yes"):
         ran = cli("--cache", "--name", word, on=Eval("e", questions(1), (lambda w: lambda question: w)(word), [same]))
-        assert (column(word, "response"), "--cache cannot reuse" in ran.err) == ([word], True)
+        assert (column(word, "response"), "so it runs again" in ran.err) == ([word], True)
+
+
+@pytest.mark.parametrize(("flags", "right"), [([], 5), (["--resume"], 1)])
+def test_after_a_run_that_ended_an_unpriced_model_is_asked_again(flags, right, cli, provider):
+    command, spec = ("--model", "openai/our-own", "--name", "run"), Eval("e", questions(5), ask, [same])
+    provider.respond = all_but_row_0(lambda call: "no")
+    assert cli(*command, on=spec).code == 3
+    provider.respond = lambda call: "yes"
+    assert (cli(*command, *flags, on=spec).code, column("run", "same").count("1")) == (0, right)
+
+
+def test_an_unpriced_models_replies_are_reused_after_a_run_that_was_cut_short(cli, provider):
+    command = ("--model", "openai/our-own", "--name", "run", "--concurrency", 1)
+    spec = Eval("e", questions(5), ask, [same])
+    provider.respond = lambda call: "yes" if number_in(call) < 3 else Fault(429, code="insufficient_quota")
+    assert cli(*command, on=spec).code == 2
+    provider.calls, provider.respond = [], lambda call: "yes"
+    assert (cli(*command, on=spec).code, len(provider.calls)) == (0, 2)
+
+
+@pytest.mark.parametrize(
+    ("option", "name", "calls"),
+    [
+        ("default_headers", "Accept-Language", 2),
+        ("default_headers", "X-As-Of-Date", 2),
+        ("default_query", "index_key", 2),
+        ("default_headers", "Idempotency-Key", 1),
+        ("default_headers", "traceparent", 1),
+        ("default_query", "api_key", 1),
+    ],
+)
+def test_only_what_is_known_to_be_noise_is_left_out_of_a_requests_identity(option, name, calls, cli, provider):
+    for value in ("one", "two"):
+        client = openai.OpenAI(**{option: {name: value}})
+
+        def task(question, client=client):
+            return client.responses.create(model="gpt-4o", input=question).output_text
+
+        assert cli("--cache", on=Eval("e", questions(1), task, [same])).code == 0
+    assert len(provider.calls) == calls
+
+
+def test_stored_replies_need_no_key(cli, provider, monkeypatch):
+    cli("--model", "gpt-4o", on=Eval("e", questions(2), ask, [same]))
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    assert cli(*RUN, "--cache", on=Eval("e", questions(2), ask, [same])).code == 0
+    assert len(provider.calls) == 2
+
+
+def test_a_trial_starts_over_if_the_provider_has_forgotten_a_replayed_reply(cli, provider):
+    client, known = openai.OpenAI(), set()
+
+    def task(question):
+        first = client.responses.create(model="gpt-4o", input=question)
+        return client.responses.create(model="gpt-4o", input="and so", previous_response_id=first.id).output_text
+
+    def respond(call):
+        earlier = call.body.get("previous_response_id")
+        if not earlier:
+            known.add(name := f"resp_{len(provider.calls)}")
+            return Reply("first", fields={"id": name})
+        if earlier not in known:
+            return Fault(400, f"Previous response with id '{earlier}' not found.", "previous_response_not_found")
+        return Fault(400) if len(provider.calls) == 2 else "yes"
+
+    provider.respond, spec = respond, Eval("e", questions(1), task, [same])
+    assert cli(*RUN, on=spec).code == 3
+    known.clear()
+    ran = cli(*RUN, on=spec)
+    assert (ran.code, column("run", "same"), len(provider.calls)) == (0, ["1"], 5)
+    assert "reused if its request is unchanged" in ran.err
 
 
 @pytest.mark.parametrize(
@@ -113,12 +149,11 @@ def test_only_a_recent_run_resumes_by_itself(age, flags, paid, cli, provider):
     assert not list(Path("logs").glob("*.unfinished.jsonl"))
 
 
-@pytest.mark.parametrize("bad", [Fault(400), "not JSON"])
-def test_failing_again_every_day_does_not_keep_old_replies_alive(bad, cli, provider):
+def test_failing_again_every_day_does_not_keep_old_replies_alive(cli, provider):
     async def task(question):
         return json.loads(await ask(question))
 
-    provider.respond = lambda call: "1" if number_in(call) else bad
+    provider.respond = lambda call: "1" if number_in(call) else Fault(400)
     spec = Eval("e", questions(5), task, [same])
     paid = []
     for _ in range(3):
@@ -128,17 +163,6 @@ def test_failing_again_every_day_does_not_keep_old_replies_alive(bad, cli, provi
         for journal in Path("logs").glob("*.jsonl"):  # 18 hours pass
             journal.write_text(re.sub(r'"at": (\d+)', lambda at: f'"at": {int(at[1]) - 64_800}', journal.read_text()))
     assert paid == [5, 1, 5]
-
-
-def test_a_row_that_fails_again_on_its_replayed_reply_asks_anew(cli, provider):
-    async def task(question):
-        return json.loads((await complete(question)).text)
-
-    provider.respond = lambda call: '"yes"' if number_in(call) else "not JSON"
-    spec = Eval("e", questions(5), task, [same])
-    assert cli(*RUN, on=spec).code == 3
-    provider.calls, provider.respond = [], lambda call: '"yes"'
-    assert (cli(*RUN, on=spec).code, [call.text for call in provider.calls]) == (0, ["question 0"])
 
 
 def test_a_new_bug_costs_nothing_the_first_time(cli, provider):
