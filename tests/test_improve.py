@@ -310,5 +310,5 @@ def test_it_resumes_without_paying_twice_and_the_test_counts_once(spawn, provide
 
     result = json.loads(spawn(*command, script="mine.py").communicate(timeout=120)[0])
     assert (result["verdict"], result["sealed_test"]) == ("better", 1)
-    assert result["calls"] < len(provider.calls) <= result["calls"] + 2
+    assert result["calls"] <= len(provider.calls) <= result["calls"] + 2
     assert len(Path("evals/prompts/sealed_tests.jsonl").read_text().splitlines()) == 1

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..core.call import Reply
@@ -13,9 +14,9 @@ from .request import Request
 _BYTES_PER_TOKEN = 3
 _PATIENCE_S = 1.0
 _OUTPUT_WEIGHT = 5  # how many input tokens an output token usually costs
-# A call to which the server adds input may cost far more than the last did: up to so many times as much, or up to
-# this share of the limit.
-_HIDDEN_INPUT_FACTOR, _HIDDEN_INPUT_SHARE = 200, 0.1
+# A call whose size does not bound its cost may cost far more than any before it: so many times as much, or the fees
+# of a few searches. No more than this share of the limit is reserved for that.
+_UNBOUNDED_FACTOR, _UNBOUNDED_FEES_USD, _UNBOUNDED_SHARE = 200, 0.05, 0.1
 _DEAREST_TIER = 6.0  # the most that a faster tier multiplies a listed price by
 
 
@@ -29,6 +30,14 @@ def _no_price(route: Route) -> UsageError:
     return UsageError(
         f"{route.model} has no known price for such a call, so --max-cost cannot be kept. "
         "Bound the run with --limit instead."
+    )
+
+
+def _no_usage(route: Route) -> UsageError:
+    return UsageError(
+        f"The server adds input to the calls to {route.model}, and the replies do not say how much, so --max-cost "
+        'cannot be kept. Read each stream to its end, with stream_options={"include_usage": True}, or bound the run '
+        "with --limit instead."
     )
 
 
@@ -47,7 +56,8 @@ class UsageStats:
     lost_weight: float = 0.0
     """That of the replies which were lost before any had told the price."""
     in_flight: int = 0
-    has_no_price: bool = False
+    refusal: Callable[[Route], UsageError] | None = None
+    """Says why no more such calls can be counted."""
 
     @property
     def ceiling(self) -> int:
@@ -142,7 +152,8 @@ class Budget:
     def pay(self, reservation: Reservation, reply: Reply) -> float:
         """Count an answered attempt, and give what it counted as. A background job keeps its reservation."""
         if reply.job:
-            self._jobs[reply.job] = reservation
+            if self._jobs.setdefault(reply.job, reservation) is not reservation:  # as with a repeated Idempotency-Key
+                self.release(reservation)
             return 0.0
         request, stats = reservation.request, reservation.stats
         written = reply.output_tokens
@@ -156,10 +167,11 @@ class Budget:
         cost = reply.cost_usd
         if cost is None:
             self._learn_without_cost(reservation, reply, written)
-            cost = self._price(reservation, written)
+            cost = max(self._price(reservation, written), stats.dearest if reservation.adds_input else 0.0)
         else:
             stats.dearest = max(stats.dearest, cost)
-            stats.has_no_price |= reply.cost_is_partial
+            if reply.cost_is_partial:
+                stats.refusal = _no_price
             self._learn_scale(reservation, cost, reply.input_tokens, written)
         self.release(reservation, cost)
         return cost
@@ -170,17 +182,20 @@ class Budget:
 
     def _learn_without_cost(self, reservation: Reservation, reply: Reply, written: int) -> None:
         """The text of a conversation shows about what it cost, if the model has a price. Nothing else does."""
-        request = reservation.request
+        request, stats = reservation.request, reservation.stats
         if request.route.is_local:
             return
+        was_billed = bool(reply.input_tokens or reply.text or reply.tool_calls)
         read = self._input_tokens(reservation)
         estimate = price(request.route.served_by(request.served_by), read, written, batch=request.is_batched)
         if request.protocol.kind:
-            reservation.stats.has_no_price = True
+            stats.refusal = _no_price
         elif estimate is not None:
             self._learn_scale(reservation, estimate, read, written)
-        elif reservation.stats.scale is None:
-            reservation.stats.has_no_price = bool(reply.input_tokens or reply.text or reply.tool_calls)
+            if was_billed and reservation.adds_input and not stats.dearest:
+                stats.refusal = _no_usage
+        elif was_billed and stats.scale is None:
+            stats.refusal = _no_price
 
     def _learn_scale(self, reservation: Reservation, cost: float, read: int | None, written: int) -> None:
         request, stats = reservation.request, reservation.stats
@@ -229,9 +244,9 @@ class Budget:
 
     def _weight_at(self, reservation: Reservation, output_tokens: int) -> float:
         request = reservation.request
-        cap = request.protocol.output_cap(request.body) or output_tokens
-        written = min(output_tokens, cap) * request.protocol.choices(request.body)
-        return _weight(request, self._input_tokens(reservation), written)
+        cap = request.protocol.output_cap(request.body)
+        written = output_tokens if cap is None else min(output_tokens, cap)
+        return _weight(request, self._input_tokens(reservation), written * request.protocol.choices(request.body))
 
     def _scale(self, reservation: Reservation) -> float | None:
         """Dollars for each unit of weight, or None until a reply has told the price."""
@@ -250,8 +265,9 @@ class Budget:
     def _highest_cost(self, reservation: Reservation) -> float:
         request, stats = reservation.request, reservation.stats
         highest = self._price(reservation, request.protocol.output_cap(request.body) or stats.ceiling)
-        if reservation.adds_input:
-            highest = max(highest, min(_HIDDEN_INPUT_FACTOR * stats.dearest, _HIDDEN_INPUT_SHARE * self._limit))
+        if reservation.adds_input or _is_billed_in_other_units(request):
+            dear = max(_UNBOUNDED_FACTOR * stats.dearest, _UNBOUNDED_FEES_USD)
+            highest = max(highest, min(dear, _UNBOUNDED_SHARE * self._limit))
         return max(highest, stats.dearest)
 
     def _grant(self, *, waited: bool = False) -> None:
@@ -278,7 +294,7 @@ class Budget:
 
     def _must_wait(self, reservation: Reservation, *, waited: bool) -> bool:
         is_new = reservation.trial not in self._started
-        if reservation.cannot_wait or reservation.stats.has_no_price or (is_new and self._reached):
+        if reservation.cannot_wait or reservation.stats.refusal or (is_new and self._reached):
             return False
         if reservation.stats.in_flight and self._is_first_of_its_kind(reservation):
             return True
@@ -295,8 +311,8 @@ class Budget:
 
     def _answer(self, reservation: Reservation) -> None:
         """Grant the reservation if what it will probably cost fits, and else refuse it."""
-        if reservation.stats.has_no_price:
-            reservation.granted.set_exception(_no_price(reservation.request.route))
+        if reservation.stats.refusal:
+            reservation.granted.set_exception(reservation.stats.refusal(reservation.request.route))
             return
         likely, highest = self._likely_cost(reservation), self._highest_cost(reservation)
         if self._reached and reservation.trial not in self._started:
@@ -328,6 +344,12 @@ class Budget:
 
 def _has_token_price(request: Request) -> bool:
     return price(request.route, 1000, 1000) is not None
+
+
+def _is_billed_in_other_units(request: Request) -> bool:
+    """Whether a call is billed by something that may be far from its size in tokens, such as seconds or pages."""
+    protocol = request.protocol
+    return bool(protocol.kind) and protocol.output_cap(request.body) != 0 and not _has_token_price(request)
 
 
 def _weight(request: Request, read: int, written: int) -> float:

@@ -36,6 +36,8 @@ class _Rehearsal(Gateway):
     weight = 1.0
     """How many of the run's calls each of the sample's stands for."""
     spending: defaultdict[Caller, Spending]
+    stopped_at = ""
+    """The kind of a task's call for which there is no stand-in."""
 
     sends_calls = False
 
@@ -47,6 +49,8 @@ class _Rehearsal(Gateway):
         reply = Reply("" if request.protocol.kind else _STAND_IN, model=request.model)
         content = request.protocol.write_reply(request.body, reply)
         is_verdict = scope.metric is not None and not request.protocol.kind
+        if content is None and scope.metric is None:
+            self.stopped_at = request.protocol.kind
         if content is None or is_verdict or len(scope.calls) >= _MOST_CALLS:
             raise Halted("a rehearsal")
         return Answer(reply, Response(200, content))
@@ -79,16 +83,17 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
     needed = [name for bound in plan.metrics for name in bound.needs]
     silent_metrics: set[str] = set()
 
-    async def outputs(worker: Worker, variant: Variant) -> list[Output]:
+    async def outputs(gateway: _Rehearsal, worker: Worker, variant: Variant) -> list[Output]:
         if plan.task is None:
             return [plan.stored[variant.name].trials[job.case].output for job in sample]
         answered = []
         if result.unseen_task is None:
             answered.append(first := await worker.answer(sample[0]))
-            if first.calls:
+            if first.calls or gateway.stopped_at:
                 answered += await run_all(worker.answer(job) for job in sample[1:])
             else:
                 result.unseen_task = first.output.error
+        result.stopped_at = result.stopped_at or gateway.stopped_at
         for trial in answered:
             if trial.output.error and trial.calls and trial.calls[-1].kind:
                 result.stopped_at = trial.calls[-1].kind
@@ -106,7 +111,8 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
         for variant in plan.variants:
             sightings = Sightings(plan, gateway.max_open_calls, on_change=lambda: None)
             worker = Worker(session, plan, variant, Answers(None, plan), sightings, ScoreColumns(plan.metrics))
-            answers = [pair for pair in zip(sample, await outputs(worker, variant), strict=True) if not pair[1].error]
+            given = await outputs(gateway, worker, variant)
+            answers = [pair for pair in zip(sample, given, strict=True) if not pair[1].error]
             for bound in plan.metrics:
                 calls: list[Call] = []
                 for part in (answers[:1], answers[1:]):

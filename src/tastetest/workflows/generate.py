@@ -65,6 +65,8 @@ class Drafts:
     written: int
     rejected: Counter[str]
     cost_usd: float
+    cost_is_partial: bool
+    """Whether the price or the usage of some call is not known."""
 
 
 class _Drafter:
@@ -139,7 +141,7 @@ class _Drafting:
         self._quotas = Counter(drafter.groups[place % len(drafter.groups)] for place in range(wanted))
         self._rows: dict[str, list[Row]] = {group: [] for group in self._quotas}
         self._turns = count()
-        self.cost_usd = 0.0
+        self.cost_usd, self.cost_is_partial = 0.0, False
 
     async def fill(self, session: Session) -> list[Row]:
         per_call = 1 if self._model.startswith("local/") else _CASES_PER_CALL
@@ -163,7 +165,9 @@ class _Drafting:
         draft = partial(self._drafter.draft, group, size, turn, self._rows[group])
         result = await session.user_code.call(draft, scope, Place.LOOP)
         session.gateway.finish_trial(key)
-        self.cost_usd += sum(call.reply.cost_usd or 0 for call in scope.calls if call.reply)
+        for reply in (call.reply for call in scope.calls if call.reply):
+            self.cost_usd += reply.cost_usd or 0
+            self.cost_is_partial |= reply.cost_usd is None or reply.cost_is_partial
         if result.error and not isinstance(result.error, RowError):
             raise result.error
         if result.error:
@@ -206,4 +210,5 @@ def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
             names = dict.fromkeys([*table.columns, "review_status"])
             write_csv(path, Table.from_rows([{name: row[name] for name in names} for row in drafted], str(path)))
         journal.finish()
-    return Drafts(path if drafted else None, wanted, len(drafted), drafter.rejected, drafting.cost_usd)
+    saved = path if drafted else None
+    return Drafts(saved, wanted, len(drafted), drafter.rejected, drafting.cost_usd, drafting.cost_is_partial)

@@ -122,7 +122,8 @@ class Search:
 
     def _step(self, outcome: str, prompt: str | None = None) -> None:
         scores, used = {} if prompt is None else self._trier.means(prompt, self._rows), self._gateway.used
-        self._report(Step(self._rounds, outcome, scores, int(used.calls), used.cost))
+        cost = 0.0 if self._gateway.has_unpriced_calls else used.cost  # a part is not shown as the whole
+        self._report(Step(self._rounds, outcome, scores, int(used.calls), cost))
 
     # What gepa calls, from its thread.
 
