@@ -92,8 +92,8 @@ class Exchange(ABC):
     """Whether the caller gets its response before the body, and so can read a stream as it comes."""
     errors: tuple[type[Exception], ...]
     """What the library raises when a connection fails or times out."""
-    read_timeout: float | None = None
-    """How long the client itself waits for a byte, where that is known."""
+    read_timeout: float
+    """How long the client itself waits for a byte, which may be for ever."""
 
     @abstractmethod
     def respond(self, status: int, headers: Headers, body: bytes | LiveBody, received: Incoming | None) -> Any:

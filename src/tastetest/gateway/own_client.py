@@ -415,7 +415,7 @@ class OwnRequest(Request):
 
     def _would_time_out(self, silent_s: float) -> bool:
         """Whether the client would give up again after so long a silence. Its timeout may have been raised since."""
-        return self._exchange.read_timeout is None or self._exchange.read_timeout <= silent_s * 1.1
+        return self._exchange.read_timeout <= silent_s * 1.1
 
     def replayed_headers(self, response: Response) -> Mapping[str, str]:
         kept: dict[str, str] = {}

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import math
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
@@ -157,6 +158,12 @@ def _content(session: aiohttp.ClientSession, options: Mapping[str, Any]) -> byte
     return bytes(data) if isinstance(data, bytes | bytearray | memoryview) else None
 
 
+def _read_timeout(timeout: object) -> float:
+    if isinstance(timeout, aiohttp.ClientTimeout):
+        return min(timeout.sock_read or math.inf, timeout.total or math.inf)
+    return timeout if isinstance(timeout, int | float) and timeout else math.inf
+
+
 class _Exchange(AsyncExchange):
     reads_lazily = True
     errors = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, TimeoutError)
@@ -174,6 +181,7 @@ class _Exchange(AsyncExchange):
         headers.update(own_headers)
         self.headers = [(name.lower(), value) for name, value in headers.items()]
         self._request = aiohttp.RequestInfo(url.with_fragment(None), self.method, CIMultiDictProxy(headers), url)
+        self.read_timeout = _read_timeout(options.get("timeout", session.timeout))
         self._session, self._send = session, partial(send, **options)
 
     async def send_as_is(self) -> Incoming:

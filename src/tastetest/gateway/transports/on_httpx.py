@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import suppress
 from datetime import timedelta
 from functools import cache, partial
 from types import ModuleType
@@ -51,22 +52,17 @@ class _HttpxExchange(Exchange):
         self.reads_lazily = bool(options.get("stream"))
         self.errors = library.TransportError, library.DecodingError
         self.read_timeout = request.extensions.get("timeout", {}).get("read") or math.inf
+        self._with_content: Any = None  # the real response, once it holds its whole body
         try:
             self.content = request.content
         except library.RequestNotRead:
-            # A form is built from its parts, which can be read again. Any other stream is used up by reading.
-            is_form = request.headers.get("content-type", "").startswith("multipart/") and hasattr(
-                request.stream, "fields"
-            )
-            self.content = request.read() if is_form else None
+            self.content = request.read() if _is_form(request) else None
 
     def respond(self, status: int, headers: Headers, body: bytes | LiveBody, received: Incoming | None) -> Any:
         library = self._library
         if isinstance(body, LiveBody):
             response = library.Response(status, headers=headers, stream=_stream_type(library)(body))
-        elif received and received.native.is_closed and self._was_read_whole:
-            # Its stream refers back to it, which would keep every request of a long conversation in memory.
-            received.native.stream = library.ByteStream(body)
+        elif received and received.native is self._with_content:
             return received.native
         else:
             response = library.Response(status, headers=headers, content=body)
@@ -75,10 +71,15 @@ class _HttpxExchange(Exchange):
             real = received.native
             response.extensions, response.history = real.extensions, real.history
             response.request, response.default_encoding = real.request, real.default_encoding
-            response.elapsed = real.elapsed if real.is_closed else timedelta()
+            if not isinstance(body, LiveBody):
+                response.elapsed = real.elapsed
         return response
 
-    _was_read_whole = False
+    def _drop_stream(self, closed: Any) -> None:
+        """A stream refers back to its response, which would keep every request of a long conversation in memory."""
+        with suppress(RuntimeError):  # it was closed by an error, and has no time
+            closed.elapsed = closed.elapsed  # httpx2 keeps it on the stream
+        closed.stream = self._library.ByteStream(b"")
 
     def timeout_error(self) -> Exception:
         error: Exception = self._library.ReadTimeout("timed out", request=self._request)
@@ -91,7 +92,7 @@ class _Sync(_HttpxExchange, SyncExchange):
 
     def open(self, timeout: float) -> Incoming:
         timeouts = self._request.extensions.get("timeout", {})
-        self._request.extensions["timeout"] = timeouts | {"read": min(self.read_timeout or timeout, timeout)}
+        self._request.extensions["timeout"] = timeouts | {"read": min(self.read_timeout, timeout)}
         return _incoming(self._send(self._request, **self._options | {"stream": True}))
 
     def chunks(self, incoming: Incoming) -> Iterator[bytes]:
@@ -99,7 +100,7 @@ class _Sync(_HttpxExchange, SyncExchange):
 
     def close(self, incoming: Incoming) -> None:
         incoming.native.close()
-        incoming.native.stream = self._library.ByteStream(b"")
+        self._drop_stream(incoming.native)
 
 
 class _Async(_HttpxExchange, AsyncExchange):
@@ -107,7 +108,6 @@ class _Async(_HttpxExchange, AsyncExchange):
         return _incoming(await self._send(self._request, **self._options))
 
     async def open(self) -> Incoming:
-        self._was_read_whole = False
         return _incoming(await self._send(self._request, **self._options | {"stream": True}))
 
     def chunks(self, incoming: Incoming) -> AsyncIterator[bytes]:
@@ -116,17 +116,23 @@ class _Async(_HttpxExchange, AsyncExchange):
 
     async def read(self, incoming: Incoming) -> bytes:
         content: bytes = await incoming.native.aread()
-        self._was_read_whole = True
+        self._with_content = incoming.native
         return content
 
     async def close(self, incoming: Incoming) -> None:
         await incoming.native.aclose()
+        self._drop_stream(incoming.native)
 
     def avoid_keep_alive(self) -> None:
         self._request.headers["connection"] = "close"
 
     def kept_connection(self, incoming: Incoming) -> Any:
         return incoming.native.extensions.get("network_stream")
+
+
+def _is_form(request: Any) -> bool:
+    """Whether the library builds the body from a form's fields. Any other stream is used up by reading it."""
+    return request.headers.get("content-type", "").startswith("multipart/") and hasattr(request.stream, "fields")
 
 
 def _incoming(response: Any) -> Incoming:

@@ -3,6 +3,7 @@
 import http.client
 import io
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
@@ -76,10 +77,13 @@ def _without_resending(retries: Retry) -> Retry:
     )
 
 
-def _with_read_limit(timeout: Any, limit: float) -> Timeout:
-    own = timeout.clone() if isinstance(timeout, Timeout) else Timeout.from_float(timeout)
-    own.start_connect()  # or it will not say what it allows for reading
-    return Timeout(connect=own.connect_timeout, read=min(own.read_timeout or limit, limit), total=own.total)
+def _timeout(pool: HTTPConnectionPool, options: dict[str, Any]) -> Timeout:
+    given = options.get("timeout", Timeout.DEFAULT_TIMEOUT)
+    if given is Timeout.DEFAULT_TIMEOUT:
+        given = pool.timeout
+    timeout = given.clone() if isinstance(given, Timeout) else Timeout.from_float(given)
+    timeout.start_connect()  # or it will not say what it allows for reading
+    return timeout
 
 
 class _Exchange(SyncExchange):
@@ -96,6 +100,8 @@ class _Exchange(SyncExchange):
             options["body_pos"] = options["body"].tell()  # urllib3 rewinds to it for each attempt
         self.reads_lazily = not options.get("preload_content", True)
         self._retries = Retry.from_int(options.get("retries"), options.get("redirect", True), default=pool.retries)
+        self._timeout = _timeout(pool, options)
+        self.read_timeout = self._timeout.read_timeout or math.inf
         self._pool, self._target, self._options = pool, target, options
         self._send = partial(original, pool, method, target, **options)
 
@@ -104,12 +110,10 @@ class _Exchange(SyncExchange):
         return Incoming(response.status, response.headers, response)
 
     def open(self, timeout: float) -> Incoming:
-        own_timeout = self._options.get("timeout", Timeout.DEFAULT_TIMEOUT)
-        if own_timeout is Timeout.DEFAULT_TIMEOUT:
-            own_timeout = self._pool.timeout
+        own = self._timeout
         response = self._send(
             retries=_without_resending(self._retries),
-            timeout=_with_read_limit(own_timeout, timeout),
+            timeout=Timeout(connect=own.connect_timeout, read=min(self.read_timeout, timeout), total=own.total),
             preload_content=False,
             release_conn=False,
         )
