@@ -119,6 +119,7 @@ class Reply:
     break_with: str = "drop"  # and then `drop` the connection, `end` the body in good order or send an `error` event
     first_delay: float = 0  # seconds between a stream's headers and its first event
     chunk_delay: float = 0  # and between each event and the next
+    linger: float = 0  # and between the last event and the end of the body
     headers: dict | None = None
     fields: dict | None = None  # these replace fields of the body
 
@@ -326,6 +327,8 @@ class Provider:
             return response
         if reply.break_after is not None and reply.break_with == "error":
             await send(error_event(call, "the stream broke"))
+        if reply.linger:
+            await asyncio.sleep(reply.linger)
         with suppress(ConnectionError):  # a client may leave at the last event, which is no hang-up
             await response.write_eof(packer.flush() if packer else b"")
         return response

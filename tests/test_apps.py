@@ -92,7 +92,7 @@ def test_max_cost_holds_and_a_resume_pays_for_the_rest(app, cli, provider):
 def test_an_estimate_sends_nothing(app, cli, provider):
     ran = cli("--estimate", on=Eval("e", cases(3), app(provider.url), [is_well]))
     assert (ran.code, provider.calls) == (0, []), ran.err
-    assert re.search(r"About \d+ calls", ran.out)
+    assert re.search(r"(About|At least) \d+ calls", ran.out)
     assert "$" in ran.out
 
 

@@ -159,6 +159,7 @@ def test_an_answer_from_the_providers_own_fallback_is_an_error_at_its_real_price
         turns = [{"role": "user", "content": question}]
         return client.messages.create(model=model, max_tokens=99, messages=turns, extra_body=fallbacks).content[-1].text
 
+    usage["iterations"] = [usage | {"type": "fallback_message", "model": "claude-haiku-4-5"}]
     provider.respond = lambda call: Reply("yes", usage=usage, fields={"model": "claude-haiku-4-5"})
     assert cli("--model", "claude-sonnet-5-5", "--name", "run", on=Eval("e", questions(1), task, [same])).code == 3
     [row] = rows_of("run")

@@ -228,7 +228,7 @@ def test_rows_with_the_same_cells_keep_their_own_calls_when_sorted(cli, provider
 def test_calls_stay_with_a_row_whose_answer_was_edited_or_whose_secret_was_masked(cli, provider, monkeypatch):
     monkeypatch.setenv("SHOP_API_KEY", "shop-key-0123456789")
     rows = [row | {"account": "shop-key-0123456789"} for row in questions(2)]
-    run_and_edit(cli, rows, lambda rows: [row | {"account": "<SHOP_API_KEY>", "response": "new"} for row in rows])
+    run_and_edit(cli, rows, lambda rows: [row | {"response": "new"} for row in rows])
     assert [calls[0].messages[0].text for calls in calls_of("run")] == ["question 0", "question 1"]
 
 

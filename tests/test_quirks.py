@@ -68,28 +68,35 @@ def costs():
     return [float(cost) for cost in column("run", "cost_usd")]
 
 
-@both_ways
 @pytest.mark.parametrize(
-    ("model", "empty"),
+    ("model", "empty", "as_it_came"),
     [
-        (GPT, Reply(None)),
-        (GPT, whole(choices=[{"message": {}}])),
-        (GPT, whole(choices=[{"message": {"content": "Ha"}, "error": {"message": "upstream failed"}}])),
-        (CLAUDE, whole(content=[], stop_reason="end_turn")),
-        (CLAUDE, Reply("{", "schema_enforcement_failed")),
+        (GPT, Reply(None), ""),
+        (CLAUDE, whole(content=[], stop_reason="end_turn"), ""),
+        (CLAUDE, Reply("{", "schema_enforcement_failed"), "{"),
     ],
 )
-def test_a_reply_without_an_answer_is_retried(task, model, empty, cli, provider):
-    in_turn(provider, empty)
-    assert run(cli, task, model).code == 0
+def test_complete_asks_again_after_an_empty_reply_and_an_own_client_gets_it(model, empty, as_it_came, cli, provider):
+    for name, task, answer, calls in (("ours", ask, "yes", 2), ("theirs", own_client, as_it_came, 3)):
+        in_turn(provider, empty)
+        assert cli("--model", model, "--name", name, on=Eval("e", questions(1), task, [same])).code == 0
+        assert (column(name, "response"), len(provider.calls)) == ([answer], calls)
+
+
+@both_ways
+@pytest.mark.parametrize(
+    "choice", [{"message": {}}, {"message": {"content": "Ha"}, "error": {"message": "upstream failed"}}]
+)
+def test_a_reply_without_an_answer_is_retried(task, choice, cli, provider):
+    in_turn(provider, whole(choices=[choice]))
+    assert run(cli, task).code == 0
     assert (column("run", "response"), len(provider.calls)) == (["yes"], 2)
 
 
-@both_ways
-def test_a_reply_that_stays_empty_is_an_error(task, cli, provider, monkeypatch):
+def test_a_reply_that_stays_empty_is_an_error(cli, provider, monkeypatch):
     monkeypatch.setattr("random.uniform", lambda low, high: 0)
     provider.respond = lambda call: Reply(None)
-    assert run(cli, task).code == 3
+    assert run(cli, ask).code == 3
     assert "no content" in column("run", "error")[0]
 
 

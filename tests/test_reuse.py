@@ -11,7 +11,7 @@ from pathlib import Path
 import openai
 import pytest
 from conftest import ask, column, number_in, questions, record_of, same
-from provider import Fault
+from provider import Fault, Reply
 
 from tastetest import Eval, complete
 

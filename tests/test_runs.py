@@ -237,7 +237,7 @@ def test_crashes_in_the_users_code_are_errors_with_one_traceback(cli, provider):
     ran = cli("--name", "run", on=Eval("crash", QUESTIONS, task, [fragile, same]))
     assert ran.code == 3
     assert column("run", "error") == [
-        *["KeyError: '<OPENAI_API_KEY>'"] * 2,
+        *["KeyError: '<masked:OPENAI_API_KEY:9fd7782c>'"] * 2,
         "the task returned None. Return the answer",
         "fragile: the metric gave nan, not a score",
         "fragile: ZeroDivisionError: division by zero",

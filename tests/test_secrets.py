@@ -68,7 +68,9 @@ def test_a_label_of_the_apps_that_is_called_a_token_is_no_secret(cli, provider):
     client, reference = openai.OpenAI(), "BK-20481-ZX7734-Q9"
 
     def task(question):
-        return client.responses.create(model="gpt-4o", input=question, metadata={"booking_token": reference}).output_text
+        return client.responses.create(
+            model="gpt-4o", input=question, metadata={"booking_token": reference}
+        ).output_text
 
     provider.respond = lambda call: reference
     cli(*RUN, on=Eval("e", [{"question": "question 0", "expected": reference}], task, [same]))
@@ -92,7 +94,11 @@ def test_a_key_is_still_masked_after_many_calls_with_tokens_of_their_own(cli, pr
 
 @pytest.mark.parametrize(
     "address",
-    ["postgres://app:hunter2Zq@db/shop", "https://a.test/?api_key=hunter2Zq81x", "https://a.test/f?v=1&sig=hunter2Zq%3D"],
+    [
+        "postgres://app:hunter2Zq@db/shop",
+        "https://a.test/?api_key=hunter2Zq81x",
+        "https://a.test/f?v=1&sig=hunter2Zq%3D",
+    ],
 )
 def test_credentials_in_a_tools_result_or_a_returned_column_reach_no_file(address, cli, provider):
     def settings() -> str:

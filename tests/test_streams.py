@@ -119,6 +119,13 @@ def test_the_clients_own_timeout_is_not_retried_unless_it_is_raised(is_async, cl
         assert (column(name, "response"), len(provider.calls)) == ([answer], calls)
 
 
+def test_a_stream_that_the_sdk_leaves_at_its_last_event_is_whole(cli, provider):
+    provider.respond = lambda call: Reply("yes", linger=60)
+    for name in ("run", "again"):
+        cli("--name", name, "--cache", on=Eval("e", questions(1), reader(is_async=False), [same]))
+        assert (column(name, "finish_reason"), len(provider.calls)) == (["stop"], 1)
+
+
 def test_the_first_tokens_time_is_that_of_the_first_text_and_is_replayed(cli, provider):
     provider.respond = lambda call: Reply("a reply in several pieces", chunk_delay=0.1)  # the first event has no text
     for name in ("run", "again"):
@@ -158,7 +165,14 @@ def test_an_error_inside_a_reply_means_what_it_does_outside(code, exit_code, str
 def test_the_polled_reply_of_a_background_job_is_the_reply(cli, provider):
     client, polls = openai.OpenAI(), []
     queued = {"status": "queued", "output": [], "usage": None}
-    refund = {"type": "mcp_call", "id": "m", "server_label": "shop", "name": "refund", "arguments": "{}", "output": "ok"}
+    refund = {
+        "type": "mcp_call",
+        "id": "m",
+        "server_label": "shop",
+        "name": "refund",
+        "arguments": "{}",
+        "output": "ok",
+    }
     message = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "yes"}]}
     done = {"status": "completed", "output": [refund, message], "usage": {"input_tokens": 1000, "output_tokens": 0}}
 

@@ -69,6 +69,7 @@ async def complete(
         refuse_stray_call()
     scope = scope or Scope(await _gateway_outside_a_run())
     if scope.metric is not None:  # the answer may hold the key of another provider than the judge's
+        system = system and mask_keys(system)
         for turn in turns:
             if isinstance(turn.get("content"), str):
                 turn["content"] = mask_keys(turn["content"])

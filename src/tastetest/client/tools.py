@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ..core.call import Reply, ToolCall, total
 from ..core.errors import Halted, UsageError, shorten
 from ..core.hashing import digest
-from ..core.secrets import redact
+from ..core.secrets import mask_keys, redact
 from ..core.threads import in_thread
 from ..gateway.endpoint import Answer
 from ..protocols.base import ClientProtocol
@@ -114,7 +114,8 @@ async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
         value = bound() if inspect.iscoroutinefunction(bound) else await in_thread(bound)
         if inspect.isawaitable(value):
             value = await value
-        return ToolResult(call.id, value if isinstance(value, str) else _as_json(value))
+        text = value if isinstance(value, str) else _as_json(value)
+        return ToolResult(call.id, mask_keys(text))  # it may hold the key to another provider
     except (UsageError, Halted):  # these are about the run, and the model can do nothing about them
         raise
     except Exception as error:

@@ -246,6 +246,17 @@ class Run:
         of_trials = (trial.usage.judge_model for trial in self.trials)
         return " + ".join(judges) or next(filter(None, of_trials), "")
 
+    @property
+    def crashes(self) -> int:
+        """How many trials crashed on their replies, and have a score for it."""
+        crashed = (trial for trial in self.trials if trial.output.crashed)
+        return sum(any(score.value is not None for score in trial.scores.values()) for trial in crashed)
+
+    @property
+    def cut_offs(self) -> int:
+        """How many replies ended at the token limit."""
+        return sum(trial.output.finish_reason == "length" for trial in self.trials)
+
     def columns_of(self, role: Role) -> list[str]:
         """The columns with this role, in the file's order."""
         return [column for column, own in self.roles.items() if own is role]

@@ -195,7 +195,9 @@ class Gateway:
 
 
 def _cannot_batch(route: Route) -> UsageError:
-    return UsageError(f"--batch works with OpenAI and Anthropic models, not with {route.model}. Leave it out.")
+    return UsageError(
+        f"--batch needs OpenAI's or Anthropic's own API, and {route.model} is called through another. Leave it out."
+    )
 
 
 def _read(request: Request, response: Response, *, batched: bool) -> Answer | None:

@@ -14,6 +14,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..core.call import Reply
 from ..core.errors import UsageError
 from ..core.secrets import is_credential, public_address, remember_header
 from ..core.threads import in_thread, on_loop, running_loop
@@ -24,7 +25,7 @@ from .endpoint import Answer
 from .errors import from_transport
 from .exchange import AsyncExchange, Exchange, Incoming, LiveBody, SyncExchange
 from .providers import Route, is_provider, observed_route
-from .request import CallFailure, Request, StartOver, TransportError, patience_for
+from .request import ABANDONED, CallFailure, Request, StartOver, TransportError, patience_for
 from .scope import Aborted, Scope, current_scope, refuse_stray_call
 
 # These sign a request in, or differ between two sendings of it. Any other header may change its reply.
@@ -291,6 +292,13 @@ class OwnRequest(Request):
         if self.polled_job:
             response.latency_s = self.job_started_at and time.perf_counter() - self.job_started_at
         return response
+
+    def read(self, response: Response, *, batched: bool = False) -> Reply:
+        reply = super().read(response, batched=batched)
+        had_it_all = self._stream and not self._stream.body.was_cancelled and reply.finish_reason != ABANDONED
+        if had_it_all and response.gave_up is GaveUp.HUNG_UP:  # an SDK leaves at the last event, before the body ends
+            response.gave_up = None
+        return reply
 
     async def _until_hang_up(self, work: Any) -> Response:
         """The result of `work`, or what has come so far if the user's code hangs up first."""

@@ -22,7 +22,7 @@ from ..core.threads import on_loop, running_loop
 from .endpoint import Answer
 from .errors import describe, is_forgotten, may_be_billed, may_pass
 from .gateway import Gateway
-from .request import ABANDONED, CallFailure, Request, StartOver
+from .request import CallFailure, Request, StartOver
 from .traffic import Job, Span, Traffic
 
 BEAT_S = 0.02
@@ -255,7 +255,7 @@ class Scope:
         if self.splits_reasoning:
             reply.text, thought = split_reasoning(reply.text)
             reply.reasoning = reply.reasoning or thought
-        if answer.response.gave_up and reply.finish_reason == ABANDONED:
+        if answer.response.gave_up:
             traffic.gave_up = True
             if span.held_s > _NOTICEABLE_WAIT_S and request.may_have_had_a_deadline(answer.response):
                 self._blame_the_queue(request, span)

@@ -9,7 +9,7 @@ from ..core.errors import shorten
 from ..core.run import Run
 from .blocks import plural
 from .claim import Claim, run_names
-from .gaps import crashes, cut_off, left_out
+from .gaps import left_out
 
 _MOST_ERRORS = 2
 
@@ -75,10 +75,10 @@ def flaws_of(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) 
         run = unscored[0][0]
         has_errors = any(trial.error for trial in run.trials)
         yield Claim(f"Unscored: {_shares(unscored, 'rows')}.", "note", run, show="errors" if has_errors else "")
-    if crashed := [(run, count) for run in runs if (count := crashes(run))]:
+    if crashed := [(run, count) for run in runs if (count := run.crashes)]:
         text = f"The task crashed, which counts as a wrong answer, in {_shares(crashed, 'rows')}."
         yield Claim(text, "note", crashed[0][0], show="errors")
-    if cut := [(run, count) for run in runs if (count := cut_off(run))]:
+    if cut := [(run, count) for run in runs if (count := run.cut_offs)]:
         yield Claim(f"Cut off at the token limit: {_shares(cut, 'replies')}.", "note", cut[0][0], show="cut-off")
 
 

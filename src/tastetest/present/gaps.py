@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 from ..analysis.compare import Comparison
-from ..core.run import Run
 from .blocks import plural
 
 HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
@@ -23,14 +22,3 @@ def left_out(comparison: Comparison) -> str:
     """For a comparison that leaves many cases out, how many and why."""
     compared = f"Only {comparison.overall.n:,} of {plural(comparison.cases_due, 'case')} can be compared."
     return " ".join([compared, *gaps(comparison)])
-
-
-def crashes(run: Run) -> int:
-    """How many of its trials crashed on their replies, and have a score for it."""
-    crashed = (trial for trial in run.trials if trial.output.crashed)
-    return sum(any(score.value is not None for score in trial.scores.values()) for trial in crashed)
-
-
-def cut_off(run: Run) -> int:
-    """How many of its replies ended at the token limit."""
-    return sum(trial.output.finish_reason == "length" for trial in run.trials)

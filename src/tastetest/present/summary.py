@@ -19,7 +19,6 @@ from ..scoring.parsing import json_objects
 from . import classes, spending
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural, price_text
 from .figures import score_text
-from .gaps import crashes
 from .race_mark import race_mark
 from .scores import metric_lines, unit_text
 
@@ -169,7 +168,7 @@ def _crashes(run: Run) -> Iterator[str]:
     if not crashed:
         return
     text = f"The task crashed on the replies in {plural(len(crashed), 'row')}"
-    if crashes(run):
+    if run.crashes:
         text += ", which counts as a wrong answer" if len(crashed) == 1 else ", which count as wrong answers"
     scored = {name for trial in crashed for name, score in trial.scores.items() if score.value is not None}
     if unscored := [name for name in run.metrics if name not in scored]:

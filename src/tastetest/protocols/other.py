@@ -224,7 +224,7 @@ PROTOCOLS = [
     Other("completions", re.compile(_BEDROCK), needs="textGenerationConfig"),
     Other("embeddings", re.compile(_BEDROCK), stand_ins.bedrock_embeddings, needs=_BEDROCK_EMBEDDING),
     Other("rerank", re.compile(_BEDROCK), stand_ins.ranking, _rerank_charges, needs="documents"),
-    Other("rerank", re.compile("/rerank$"), stand_ins.ranking, _rerank_charges),
+    Other("rerank", re.compile("/rerank$"), stand_ins.ranking, _rerank_charges, ("cohere", "default")),
     Other(
         "images",
         re.compile("/images/(?:generations|edits|variations)$"),

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..core.call import Call
-from ..core.errors import Halted
+from ..core.errors import Halted, RowError
 from ..core.run import Purpose
 from ..core.trial import WENT_ON_WITHOUT
 from ..gateway.scope import CannotReplay, Scope
@@ -72,7 +72,15 @@ def crashed_on_replies(error: BaseException, scope: Scope) -> bool:
     arrived = [call for call in traffic.calls if call.reply]
     if not all(call.reply or _is_made_up_for(call, arrived) for call in traffic.calls):
         return False
-    return not missed_reply(scope) and not _has_outside_cause(error)
+    return not (missed_reply(scope) or _has_outside_cause(error) or _is_the_gateways(error))
+
+
+def _is_the_gateways(error: BaseException) -> bool:
+    """Whether it came out of our own handling of a request, which is no fault of the model's."""
+    frames = traceback.walk_tb(error.__traceback__)
+    return not isinstance(error, RowError) and any(
+        frame.f_globals.get("__name__", "").startswith("tastetest.gateway.transports") for frame, _ in frames
+    )
 
 
 def _has_outside_cause(error: BaseException) -> bool:

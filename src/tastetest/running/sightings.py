@@ -91,11 +91,8 @@ class Sightings:
             self._needs_unproven = False
             self._on_change()
 
-    def note_answer(self, variant: Variant, case: int, text: str, scope: Scope) -> None:
-        """Raise if answers show that the app shares calls between trials, which would mix up their results."""
-        called = any(not call.kind for call in scope.calls)
-        if self._left_to_task and called:
-            warn_of_unfilled(self._left_to_task.pop(variant.name, ()), scope.calls)
+    def note_callers(self, scope: Scope) -> None:
+        """Raise if a task has returned and it shows that one trial's workers make the calls of others."""
         self._saw_answer_without_call |= not scope.calls
         self._saw_lasting_caller |= any(is_alive() for is_alive in scope.callers)
         if self._saw_answer_without_call and self._saw_lasting_caller:
@@ -103,6 +100,12 @@ class Sightings:
                 "The model is called from a worker that outlives its trial, so the calls of some trials are "
                 f"booked to others. {STRAY_CALL_FIX} In place of an asyncio.Queue's workers, use an asyncio.Semaphore."
             )
+
+    def note_answer(self, variant: Variant, case: int, text: str, scope: Scope) -> None:
+        """Raise if answers show that the app shares calls between trials, which would mix up their results."""
+        called = any(not call.kind for call in scope.calls)
+        if self._left_to_task and called:
+            warn_of_unfilled(self._left_to_task.pop(variant.name, ()), scope.calls)
         if len(self._plan.variants) * self._plan.options.repeats == 1:
             return
         twin, twin_called = self._answers.setdefault((case, hash(text)), (variant, called))

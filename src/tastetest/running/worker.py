@@ -208,6 +208,8 @@ class Worker:
     def _output(self, job: Job, result: Result, scope: Scope) -> Output:
         """What the task gave: an answer, a crash that counts as a wrong one, or an error that leaves it unscored."""
         crash = None
+        if not result.error:
+            self._sightings.note_callers(scope)
         if result.error:
             output = Output(error=self._explain(result.error, "The task"))
             if crashed_on_replies(result.error, scope):
