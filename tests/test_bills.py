@@ -212,6 +212,10 @@ def transcribe(model, **options):
     return lambda client: client.audio.transcriptions.create(model=model, file=("a.wav", b"RIFF"), **options)
 
 
+def rerank(client):
+    return client.post("/rerank", cast_to=object, body={"model": "rerank-v5.0-pro", "query": "q", "documents": ["a"]})
+
+
 def moderate(client):
     return client.moderations.create(model="omni-moderation-latest", input="Hello")
 
@@ -224,6 +228,7 @@ CHAT = {"/chat/completions": body_of("chat", "gpt-4o", {"prompt_tokens": 1000, "
 HEARD = {"type": "tokens", **USAGE, "input_token_details": {"audio_tokens": 1000, "text_tokens": 0}}
 PRICED = {
     "embedding": (embed("text-embedding-3-large"), {}, 1001 * 0.13e-6),
+    "reranking through a proxy": (rerank, {"/rerank": {"results": [], "meta": {"billed_units": USAGE}}}, 50e-6),
     "image": (lambda client: client.images.generate(model="gpt-image-1", prompt="A cat"), {}, 5e-6 + 1056 * 40e-6),
     "compaction": (compact, {"/compact": {"object": "response.compaction", "output": [], "usage": USAGE}}, 210e-6),
     "moderation": (moderate, {"/moderations": {"model": "omni-moderation-latest", "results": []}}, 0),

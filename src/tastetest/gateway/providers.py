@@ -69,6 +69,8 @@ PROVIDERS = {
     )
 }
 _BY_NAME = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
+# Makers of hosted models that only the user's own client can call, by their ids in genai-prices.
+_PRICED_BY_NAME = {"cohere": r"(?:embed|rerank)-(?:\w+-)*v\d", "voyageai": r"voyage-"}
 OPEN_WEIGHTS = re.compile(r"gpt-(?:oss|j|neo|2|sw3)")  # named like OpenAI's hosted models, but anyone can serve them
 # genai-prices knows these, but they also serve storage, logins and people's own apps.
 _SHARED_HOST = re.compile(r"(?<!generativelanguage)(?<!aiplatform)\.googleapis\.com$|azure-api\.net$|\.modal\.\w+$")
@@ -142,7 +144,10 @@ def provider_at(url: str, model: str, protocol_maker: str) -> Provider:
         return Provider(protocol_maker, priced_as=listed)
     # A proxy or a server of one's own: only the names of a maker's hosted models have that maker's prices.
     maker = None if OPEN_WEIGHTS.match(model) else maker_of(model)
-    return Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as if maker else "")
+    if maker:
+        return Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as)
+    seller = next((seller for seller, start in _PRICED_BY_NAME.items() if re.match(start, model)), "")
+    return Provider(protocol_maker, priced_as=seller)
 
 
 def _listed_provider(url: str) -> str:
