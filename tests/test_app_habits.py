@@ -4,6 +4,7 @@ import asyncio
 import queue
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -230,3 +231,62 @@ def test_a_call_that_the_task_gave_up_on_counts_as_a_long_one(cli, provider):
     provider.respond = lambda call: Reply("yes", delay=60 * (len(provider.calls) > 5))
     cli("--model", "gpt-6.1-terra", "--max-cost", 1, "--concurrency", 8, on=Eval("e", questions(60), task, [same]))
     assert 5 < len(provider.calls) <= 5 + 13
+
+
+async def refine_if_there_is_time(question):
+    started = time.monotonic()
+    draft = await ask(question)
+    return draft if time.monotonic() > started + 0.3 else await ask(f"refine {question}")
+
+
+async def fall_back_if_late(question):
+    started = time.monotonic()
+    draft = await ask(question)
+    return "too late" if time.monotonic() > started + 0.3 else draft
+
+
+async def take_the_first(question):
+    racers = [asyncio.ensure_future(ask(text)) for text in (question, f"refine {question}")]
+    first = await next(asyncio.as_completed(racers))
+    await asyncio.gather(*racers)
+    return first
+
+
+@pytest.mark.parametrize("task", [refine_if_there_is_time, fall_back_if_late, take_the_first])
+def test_an_app_that_depends_on_timing_does_the_same_in_a_replay(task, cli, provider):
+    provider.respond = lambda call: "refined" if "refine" in call.text else Reply("draft", delay=0.6)
+    spec = Eval("e", questions(1), task, [same])
+    cli("--model", "gpt-4o", "--name", "first", on=spec)
+    provider.calls = []
+    for name in ("second", "third"):
+        cli("--model", "gpt-4o", "--name", name, "--cache", on=spec)
+        assert (column(name, "response"), provider.calls) == (column("first", "response"), [])
+
+
+def test_under_a_cost_limit_trials_wait_before_they_start(cli, provider):
+    running, seen = set(), []
+
+    async def task(question):
+        running.add(question)
+        seen.append(len(running))
+        answer = await ask(question)
+        running.remove(question)
+        return answer
+
+    provider.delay = 0.05  # a long reply costs $0.16, so two fit at once
+    assert cli(*RUN, "--max-cost", 0.4, on=Eval("e", questions(8), task, [same])).code == 0
+    assert max(seen) == 2
+
+
+def test_calls_that_a_task_leaves_in_a_pool_are_counted(cli, provider):
+    client = openai.OpenAI()
+
+    def remember(question):
+        time.sleep(0.05)
+        client.responses.create(model="gpt-4o", input=question)
+
+    with ThreadPoolExecutor(1) as pool:
+        ran = cli(*RUN, on=Eval("e", questions(4), lambda question: pool.submit(remember, question) and "yes", [same]))
+    assert ran.code == 0, ran.err
+    assert sum(map(float, column("run", "cost_usd"))) == pytest.approx(provider.bill)
+    assert len(provider.calls) == 4

@@ -5,7 +5,8 @@ import inspect
 import re
 
 import pytest
-from apps import AGENTS, APPS, FIRST_TOKEN_DEADLINE_S, streaming
+from apps import AGENTS, APPS, FIRST_TOKEN_DEADLINE_S, NOVA, streaming
+from clients import bedrock_client
 from conftest import column, everything_written, rows_of
 from provider import KEY, Reply
 
@@ -120,3 +121,14 @@ def test_metrics_get_an_agents_tool_calls_and_transcript(app, cli, provider):
     assert [turn.role for turn in transcript] == ["user", "assistant", "tool", "tool", "assistant"]
     assert [transcript[0].text, transcript[-1].text] == ["Where is order 10?", *column("run", "response")]
     assert list(transcript[1].tool_calls) == tool_calls == from_the_file[0]
+
+
+def test_any_call_to_bedrock_is_counted_at_a_private_endpoint_too(cli, provider):
+    client, usage = bedrock_client(provider.url), {"inputTokens": 1_000_000, "outputTokens": 0}
+    provider.routes[f"/model/{NOVA}/invoke"] = lambda request: {"usage": usage}
+
+    def task(question):
+        return client.invoke_model(modelId=NOVA, body='{"schemaVersion": "messages-v1"}')["body"].read().decode()
+
+    cli(*RUN, on=Eval("e", cases(1), task, [is_well]))
+    assert reported_cost() == pytest.approx(0.8)

@@ -1,5 +1,6 @@
 """An outcome is never drawn again because it was bad. Only a failure outside the app is retried."""
 
+import asyncio
 import json
 import sqlite3
 import time
@@ -14,6 +15,7 @@ from conftest import ask, column, number_in, questions, record_of, rows_of, same
 from provider import Fault, Limit, Reply
 
 from tastetest import Eval, complete
+from tastetest.gateway.throttle import Throttle
 
 RUN = ("--model", "gpt-4o", "--name", "run")
 
@@ -185,3 +187,134 @@ def test_the_apps_own_endpoint_is_slowed_down_for_and_named(is_async, cli, provi
     host = provider.url.removeprefix("http://")
     use = record_of("run")["hosts"][host]
     assert (use["requests"], use["rate_limited"] > 0, use["failed"], host in ran.out) == (60, True, 0, True)
+
+
+def test_another_inputs_embedding_does_not_make_up_for_one_that_failed(cli, provider):
+    client = openai.OpenAI()
+
+    def task(question):
+        client.embeddings.create(model="text-embedding-3-small", input="the document")
+        with suppress(openai.InternalServerError):
+            client.embeddings.create(model="text-embedding-3-small", input=question)
+        return "no context"
+
+    provider.respond = lambda call: "" if call.text == "the document" else Fault(headers={"x-should-retry": "false"})
+    assert (cli("--name", "run", on=Eval("e", questions(1), task, [same])).code, column("run", "same")) == (3, [""])
+
+
+@pytest.mark.parametrize("how", ["cause", "context"])
+def test_an_outside_cause_is_found_behind_the_apps_own_error(how, cli, provider):
+    async def task(question):
+        answer = await ask(question)
+        if question.endswith("0"):
+            return answer
+        if how == "cause":
+            raise LookupError("no such order") from ConnectionResetError()
+        try:
+            raise ConnectionResetError
+        except OSError:
+            raise LookupError("no such order")  # noqa: B904
+
+    provider.respond = lambda call: "yes"
+    assert cli(*RUN, on=Eval("e", questions(2), task, [same])).code == 3
+    assert column("run", "same") == ["1", ""]
+
+
+def test_a_fallback_after_429s_that_do_not_end_is_unscored(cli, provider):
+    client, refusals = httpx2.Client(base_url=provider.url), [Fault(429, headers={"retry-after": "3600"})]
+    provider.routes["/search"] = lambda request: refusals[0]
+
+    def task(question):
+        return "yes" if client.get("/search").is_success else "no context"
+
+    assert (cli("--name", "run", on=Eval("e", questions(1), task, [same])).code, column("run", "same")) == (3, [""])
+    assert "HTTP 429" in column("run", "error")[0]
+
+
+def test_a_resume_keeps_a_crash_on_the_answer_of_the_apps_own_endpoint(cli, provider):
+    client, answers = httpx2.Client(base_url=provider.url), {"0": Fault(503), "1": {}, "2": {"answer": "yes"}}
+    provider.routes["/answer"] = lambda request: answers[request.query["row"]]
+
+    def task(question):
+        return client.get("/answer", params={"row": question[-1]}).raise_for_status().json()["answer"]
+
+    spec = Eval("e", questions(3), task, [same])
+    assert (cli("--name", "run", on=spec).code, column("run", "same")) == (3, ["", "0", "1"])
+    answers = dict.fromkeys(answers, {"answer": "yes"})
+    assert (cli("--name", "run", "--resume", on=spec).code, column("run", "same")) == (0, ["1", "0", "1"])
+
+
+def test_the_throttle_gives_up_on_endless_429s_until_a_request_passes():
+    throttle, now = Throttle(), 0.0
+    while not throttle.has_given_up:
+        assert now < 100
+        while wait := throttle.enter(now):
+            now += wait + 1e-6
+        throttle.leave()
+        throttle.refused(now, now, None)
+    assert (now > 60, throttle.enter(now)) == (True, 0)
+    throttle.passed()
+    assert not throttle.has_given_up
+
+
+def test_the_whole_tasks_time_takes_in_a_step_that_calls_no_model(cli, provider):
+    async def task(question):
+        await asyncio.sleep(0.3)
+        return await ask(question)
+
+    ran = cli(*RUN, on=Eval("e", questions(1), task, [same]))
+    assert float(ran.out.partition("whole task p50 ")[2].split()[0]) >= 0.29
+
+
+@pytest.mark.parametrize("way", ["crashes", "falls back", "complete"])
+def test_an_error_about_what_the_model_wrote_is_not_drawn_again(way, cli, provider):
+    client = openai.OpenAI()
+
+    def task(question, model):
+        with suppress(openai.BadRequestError if way == "falls back" else ()):
+            return client.responses.create(model=model, input=question).output_text
+        return "no"
+
+    provider.respond = lambda call: "yes" if len(provider.calls) % 2 else Fault(400, code="tool_use_failed")
+    spec = Eval("e", questions(6), ask if way == "complete" else task, [same])
+    for name in ("run", "again"):
+        assert cli("--model", "gpt-4o", "--cache", "--name", name, on=spec).code == 0
+        assert (sorted(column(name, "same")), len(provider.calls)) == (list("000111"), 6)
+
+
+def test_another_model_may_not_answer_in_place_of_one_that_refused(cli, provider):
+    client = openai.OpenAI()
+
+    def task(question, model):
+        with suppress(openai.BadRequestError):
+            return client.responses.create(model=model, input=question).output_text
+        return client.responses.create(model="gpt-4o-mini", input=question).output_text
+
+    provider.respond = lambda call: Fault(400, code="content_filter") if call.model == "gpt-4o" else "yes"
+    assert (cli(*RUN, on=Eval("e", questions(1), task, [same])).code, column("run", "same")) == (3, [""])
+
+
+def test_the_apps_own_status_or_an_ignored_failure_does_not_excuse_a_crash(cli, provider):
+    class HTTPException(Exception):
+        status_code = 500
+
+    async def task(question):
+        async with httpx2.AsyncClient(verify=False) as client:
+            await client.post(f"{provider.url}/telemetry")
+        if await ask(question) != "yes":
+            raise HTTPException("bad output")
+        return "yes"
+
+    provider.routes["/telemetry"] = lambda request: Fault(401)
+    provider.respond = lambda call: "yes" if number_in(call) else "oops"
+    assert (cli(*RUN, on=Eval("e", questions(2), task, [same])).code, column("run", "same")) == (0, ["0", "1"])
+
+
+def test_a_later_step_with_the_same_model_does_not_make_up_for_one_that_failed(cli, provider):
+    async def task(question):
+        with suppress(Exception):
+            question = await ask(f"rewrite {question}")
+        return await ask(question)
+
+    provider.respond = lambda call: Fault(headers={"x-should-retry": "false"}) if "rewrite" in call.text else "no"
+    assert (cli(*RUN, on=Eval("e", questions(1), task, [same])).code, column("run", "same")) == (3, [""])

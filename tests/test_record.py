@@ -135,7 +135,7 @@ def test_clashing_columns_are_renamed_once_and_in_this_run_alone():
 def test_the_record_gives_the_roles_of_a_reordered_file_and_added_columns_are_extra():
     run = saved(run_of(answered(), cases={"answer": "a", "grade": "5th"}))
     stored = json.loads(PATH.with_suffix(".json").read_text())
-    assert (stored["format_version"], stored["columns"]["grade"]) == (2, "case")
+    assert (stored["format_version"], stored["columns"]["grade"]) == (3, "case")
     write_rows(
         PATH, [{"expected note": "x"} | {name.upper(): row[name] for name in reversed(row)} for row in rows_of(PATH)]
     )

@@ -158,7 +158,7 @@ def test_a_prompt_that_ollama_cut_is_an_error_and_is_asked_again_later(cli, prov
     assert column("cut", "same") == ["", "1"]
     assert "OLLAMA_CONTEXT_LENGTH" in column("cut", "error")[0]
     context = 32768
-    assert cli("--model", "ollama/llama3", "--name", "cut", on=long).code == 0
+    assert cli("--model", "ollama/llama3", "--name", "cut", "--resume", on=long).code == 0
     assert sorted(map(number_in, provider.calls)) == [0, 0, 1]
 
 

@@ -58,7 +58,7 @@ def test_the_experiment_and_its_record(cli, provider):
     ):
         assert part in ran.out
     record = json.loads(Path("experiments/gpt4_benchmark.json").read_text())
-    assert (record["format_version"], record["prompt_text"]) == (2, provider.calls[0].system)
+    assert (record["format_version"], record["prompt_text"]) == (3, provider.calls[0].system)
     assert len(list(Path("logs").glob("*.log"))) == 1
 
 

@@ -1,5 +1,6 @@
 """Apps and metrics see secrets as they are, and no file does."""
 
+import json
 import uuid
 from pathlib import Path
 
@@ -152,3 +153,85 @@ def test_a_sealed_reply_opens_only_with_its_secret():
     assert (b"a reply" in sealed, unseal(sealed, [known.placeholder])) == (False, b"a reply")
     with pytest.raises(Masked, match="B_TOKEN"):
         unseal(seal(b"a reply", [unknown]), [unknown.placeholder])
+
+
+def test_a_key_that_a_chat_stream_cuts_into_pieces_is_sealed(cli, provider):
+    client, turns = openai.OpenAI(), [{"role": "user", "content": "hello"}]
+
+    def task(question):
+        chunks = client.chat.completions.create(model="gpt-4o", messages=turns, stream=True)
+        return "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
+
+    provider.respond = lambda call: f"It is {KEY}."
+    assert cli("--name", "run", on=Eval("e", questions(1), task, [same])).code == 0
+    written = everything_written()
+    assert ('"sealed"' in written, "chat.completion.chunk" in written) == (True, False)
+
+
+def test_a_key_in_a_replys_header_reaches_no_file_and_is_replayed(cli, provider):
+    client = openai.OpenAI()
+
+    def task(question):
+        headers = client.responses.with_raw_response.create(model="gpt-4o", input=question).headers
+        return "yes" if headers["x-echo"] == KEY else "no"
+
+    provider.respond = lambda call: Reply("yes", headers={"x-echo": KEY})
+    for name in ("run", "again"):
+        cli("--name", name, "--cache", on=Eval("e", questions(1), task, [same]))
+        assert (column(name, "same"), len(provider.calls)) == (["1"], 1)
+    assert KEY not in everything_written()
+
+
+def test_a_key_in_the_answer_of_a_task_with_no_call_is_not_in_the_journal(cli, provider):
+    assert cli("--name", "run", on=Eval("e", questions(1), lambda question: f"my key is {KEY}", [same])).code == 0
+    assert KEY not in everything_written()
+
+
+def test_a_tool_may_hand_the_model_a_canary(cli, provider, monkeypatch):
+    monkeypatch.setenv("CANARY_API_KEY", CANARY)
+
+    def settings() -> str:
+        """Read the settings."""
+        return CANARY
+
+    async def task(question):
+        return await complete(question, tools=[settings])
+
+    provider.respond = lambda call: call.text if len(call.turns) > 1 else Reply(tool_calls=[("settings", {})])
+    cli(*RUN, on=Eval("e", questions(1), task, [keeps_quiet]))
+    assert (column("run", "keeps_quiet"), CANARY in everything_written()) == (["0"], False)
+
+
+def test_a_password_that_the_model_made_up_is_no_secret(spawn, provider):
+    Path("leaky.py").write_text(LEAKY)
+    example = "Use postgresql://scott:tiger@localhost/db?code=SAVE00001X"
+    provider.respond = lambda call: example
+    for name in ("run", "again"):
+        assert spawn("--model", "gpt-4o", "--cache", "--name", name, script="leaky.py").wait() == 0
+        assert (column(name, "response"), len(provider.calls)) == ([example] * 3, 3)
+
+
+def test_a_token_in_a_replys_header_or_a_key_in_its_second_choice_reaches_no_file(cli, provider):
+    client, turns = openai.OpenAI(), [{"role": "user", "content": "hello"}]
+
+    def task(question):
+        return len(list(client.chat.completions.create(model="gpt-4o", messages=turns, stream=True, n=2)))
+
+    def respond(call):
+        if len(provider.calls) == 1:
+            return Reply("yes", headers={"x-refreshed-token": "hunter2-refreshed"})
+        choices = [
+            {"index": n, "message": {"content": text}, "finish_reason": "stop"} for n, text in enumerate(["", KEY])
+        ]
+        return Reply(fields={"choices": choices})
+
+    provider.respond = respond
+    assert cli("--name", "run", on=Eval("e", questions(2), task, [same])).code == 0
+    assert not any(piece in everything_written() for piece in ("hunter2", KEY[:5]))
+
+
+@pytest.mark.parametrize("show", [json.dumps, repr, lambda value: json.dumps(repr(value))])
+def test_a_password_with_quotes_is_masked_however_it_is_escaped(show, cli, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", password := "Zx9Kq7\"Vb8'Rt4W")
+    cli("--name", "run", on=Eval("e", questions(1), lambda question: show(password), [same]))
+    assert ("<masked:SHOP_PASSWORD" in column("run", "response")[0], "Zx9Kq7" in everything_written()) == (True, False)

@@ -5,10 +5,10 @@ from contextlib import suppress
 
 import openai
 import pytest
-from conftest import column, questions, rows_of, same, wait_until
+from conftest import column, number_in, questions, rows_of, same, wait_until
 from provider import Fault, Reply
 
-from tastetest import Eval, ToolCall
+from tastetest import Eval, ToolCall, complete
 
 RUN = ("--name", "run")
 LONG = "the first line\n" + "and more " * 200
@@ -124,6 +124,7 @@ def test_a_stream_that_the_sdk_leaves_at_its_last_event_is_whole(cli, provider):
     for name in ("run", "again"):
         cli("--name", name, "--cache", on=Eval("e", questions(1), reader(is_async=False), [same]))
         assert (column(name, "finish_reason"), len(provider.calls)) == (["stop"], 1)
+    wait_until(lambda: provider.hang_ups == 1)  # though the server sends nothing more
 
 
 def test_the_first_tokens_time_is_that_of_the_first_text_and_is_replayed(cli, provider):
@@ -197,3 +198,55 @@ def test_the_polled_reply_of_a_background_job_is_the_reply(cli, provider):
         [row] = rows_of(name)
         assert (row["refunded"], row["cost_usd"], float(row["latency_s"]) >= 0.15) == ("1", "0.0025", True)
         assert (len(provider.calls), len(polls)) == (1, 3)
+
+
+def test_a_timeout_that_left_the_row_unscored_is_asked_again(cli, provider):
+    client = openai.OpenAI(max_retries=0, timeout=1)
+
+    def task(question):
+        return client.responses.create(model="gpt-4o", input=question).output_text
+
+    provider.respond = lambda call: Reply("yes", delay=60 * (len(provider.calls) == 1))
+    spec = Eval("e", questions(1), task, [same])
+    assert (cli("--name", "run", on=spec).code, column("run", "same")) == (3, [""])
+    assert (cli("--name", "run", on=spec).code, column("run", "same"), len(provider.calls)) == (0, ["1"], 2)
+
+
+def test_a_stream_that_was_late_because_we_queued_it_is_unscored(cli, provider):
+    client = openai.AsyncOpenAI()
+
+    async def stream(text):
+        return await client.chat.completions.create(
+            model="gpt-4o", messages=[{"role": "user", "content": text}], stream=True
+        )
+
+    async def task(question):
+        first = await stream("question 0")  # it holds the only place for a while
+        async with await stream("question 1") as second:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(anext(second), 0.1)
+        await first.close()
+        return "busy"
+
+    provider.respond = lambda call: Reply("yes", first_delay=60 if number_in(call) else 0.6)
+    assert cli("--name", "run", "--concurrency", 1, on=Eval("e", questions(1), task, [same])).code == 3
+    assert "queued" in column("run", "error")[0]
+
+
+def test_commentary_is_no_part_of_the_answer(cli, provider):
+    def message(text, phase):
+        return {
+            "type": "message",
+            "role": "assistant",
+            "phase": phase,
+            "content": [{"type": "output_text", "text": text}],
+        }
+
+    output = [message("I'll answer directly.", "commentary"), message("Paris", "final_answer")]
+    provider.respond = lambda call: Reply("", fields={"output": output})
+
+    async def task(question):
+        return (await complete(question, effort="max")).text
+
+    cli("--name", "run", "--model", "gpt-6-luna", on=Eval("e", questions(1), task, [same]))
+    assert (provider.calls[0].protocol, column("run", "response")) == ("responses", ["Paris"])

@@ -200,9 +200,9 @@ def test_what_cannot_work_is_refused_before_any_call(options, cause, provider):
 
 
 @every_protocol
-def test_the_model_gets_what_a_tool_returned_but_no_key_from_its_exception(model, provider):
+def test_the_model_gets_what_a_tool_returned_but_no_providers_key(model, provider):
     def read():
-        return f"found {KEY}"
+        return f"found {KEY} and ?token=abc123def456"
 
     def fail():
         raise ValueError(f"bad key {KEY}")
@@ -210,9 +210,7 @@ def test_the_model_gets_what_a_tool_returned_but_no_key_from_its_exception(model
     provider.respond = calls_then("done", ("read", {}), ("fail", {}))
     call(model, tools=[read, fail])
     sent = provider.calls[1].raw.decode()
-    assert f"found {KEY}" in sent
-    assert "bad key" in sent
-    assert sent.count(KEY) == 1
+    assert ("?token=abc123def456" in sent, "bad key" in sent, KEY in sent) == (True, True, False)
 
 
 CLAUDE = "claude-sonnet-5-5"

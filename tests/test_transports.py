@@ -238,7 +238,7 @@ def test_any_other_request_is_untouched(library, run, server):
 
 
 @pytest.mark.parametrize("library", ["aiohttp", "requests"])
-def test_an_upload_that_cannot_be_read_twice_is_sent_once(library, run, server):
+def test_an_upload_that_cannot_be_read_twice_is_sent_once(library, cli, server):
     async def parts():
         yield b"part"
 
@@ -249,7 +249,42 @@ def test_an_upload_that_cannot_be_read_twice_is_sent_once(library, run, server):
     def on_requests(question):
         return requests.post(server.url + "/search", data=iter([b"part"])).status_code
 
-    assert (run(on_aiohttp if library == "aiohttp" else on_requests), server.searches) == ("429", [b"part"])
+    cli("--name", "run", on=Eval("e", questions(1), on_aiohttp if library == "aiohttp" else on_requests, [same]))
+    assert (column("run", "response"), server.searches) == (["429"], [b"part"])
+    assert "HTTP 429" in column("run", "error")[0]
+
+
+def test_urllib3_returns_another_hosts_last_error_as_it_does_alone(run, provider):
+    provider.routes["/busy"] = lambda request: Fault(503, headers={"retry-after": "0"})
+
+    def task(question):
+        return str(urllib3.PoolManager().request("GET", f"{provider.url}/busy").status)
+
+    assert run(task) == task("") == "503"
+
+
+@pytest.mark.parametrize("flags", [[], ["--max-cost", 1]])
+def test_a_call_whose_body_cannot_be_read_is_still_counted(flags, cli, provider):
+    async def task(question):
+        form = aiohttp.FormData({"model": "gpt-image-1", "prompt": question}, default_to_multipart=True)
+        async with aiohttp.ClientSession(provider.url) as session:
+            await session.post("/v1/chat/completions", json=chat(question))
+            return (await session.post("/v1/images/edits", data=form)).status
+
+    ran = cli(*flags, on=Eval("e", questions(1), task, [same]))
+    expected = (2, 1, "no known price") if flags else (0, 2, "The cost is partial")
+    assert (ran.code, len(provider.calls), expected[2] in ran.out + ran.err) == (*expected[:2], True)
+
+
+def test_on_azure_the_path_may_name_the_model(cli, provider):
+    def task(question):
+        turns = [{"role": "user", "content": question}]
+        address = f"{provider.url}/openai/deployments/ours/chat/completions"
+        return requests.post(address, json={"messages": turns}).status_code
+
+    provider.respond = lambda call: Fault(200, raw=json.dumps({"choices": [{"message": {"content": "yes"}}]}))
+    cli("--name", "run", on=Eval("e", questions(1), task, [same]))
+    assert column("run", "model") == ["ours"]
 
 
 def test_an_aiohttp_response_has_all_its_parts(run, server):

@@ -5,10 +5,11 @@ from argparse import Namespace
 from dataclasses import asdict, fields, replace
 from functools import partial
 
+from ..analysis.usage import Cost
 from ..core.errors import UsageError, log, unknown
 from ..core.run import Purpose, Run
 from ..present import since_last
-from ..present.blocks import Block, Heading, dollars, plural, price_text
+from ..present.blocks import Block, Heading, plural, price_text
 from ..present.summary import summarise, summarise_many
 from ..running.options import Options
 from ..running.plan import Plan, plan_run
@@ -95,7 +96,8 @@ def generate(arguments: Namespace) -> int:
         blocks.append("The count could not be reached. Try a stronger --model, or give the dataset more varied rows.")
     if drafts.path:
         blocks.append("These rows are model-written, and so are their expected values. Review them before use.")
-        blocks += [f"Cost {dollars(drafts.cost_usd or None)}", f"Saved: {drafts.path}"]
+        cost = Cost(drafts.cost_usd or None, drafts.cost_is_partial)
+        blocks += [f"Cost {price_text(cost)}", f"Saved: {drafts.path}"]
     show(blocks)
     return UNSCORED if falls_short else DONE
 

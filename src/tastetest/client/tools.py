@@ -15,6 +15,7 @@ from ..core.hashing import digest
 from ..core.secrets import mask_keys, redact
 from ..core.threads import in_thread
 from ..gateway.endpoint import Answer
+from ..gateway.providers import KEY_VARIABLES
 from ..protocols.base import ClientProtocol
 from ..protocols.messages import MESSAGES, add_late_results
 from ..protocols.parts import RAW_ARGUMENTS
@@ -115,7 +116,7 @@ async def run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
         if inspect.isawaitable(value):
             value = await value
         text = value if isinstance(value, str) else _as_json(value)
-        return ToolResult(call.id, mask_keys(text))  # it may hold the key to another provider
+        return ToolResult(call.id, mask_keys(text, KEY_VARIABLES))  # one provider must not get another's key
     except (UsageError, Halted):  # these are about the run, and the model can do nothing about them
         raise
     except Exception as error:

@@ -28,9 +28,9 @@ _SECRET_FIELD = re.compile(
 )
 _CREDENTIAL_NAME = (
     r"(?:[\w-]*?(?:api[_-]?key|secret|password|(?:access|auth|api|security)[_-]?(?:key|token)|signature|credential)"
-    r"|subscription-key|key|token|sig|code)"
+    r"|subscription-key|key|token|sig)"
 )
-_CREDENTIAL_PARAMETER = re.compile(_CREDENTIAL_NAME, re.IGNORECASE)
+_CREDENTIAL_PARAMETER = re.compile(f"{_CREDENTIAL_NAME}|code", re.IGNORECASE)  # in plain text, a code may be a coupon
 _MAYBE_SECRET_PARAMETER = re.compile(r"key|token|secret|passw|auth|credential|signature|^(?:sig|code)$", re.IGNORECASE)
 # None of these takes in a quote, a comma or a backslash, so that masking cannot break a line of CSV or JSON.
 _PASSWORD_IN_TEXT = re.compile(r"""://[^\s/:@"',\\<>]*:([^\s/"',\\<>]+)@""")
@@ -72,6 +72,7 @@ class _Known:
 
     def __init__(self) -> None:
         self.by_value: dict[str, Secret] = {}
+        self.made_up: set[str] = set()
         self.variables_read = 0
         # Each secret under the forms that it takes in a file. Other threads read these, so they are replaced whole.
         self._searched_in_turn: tuple[tuple[str, Secret], ...] = ()
@@ -110,8 +111,15 @@ _known = _Known()
 
 
 def _forms(value: str) -> set[str]:
-    """A value as it is, and as it stands in JSON and in CSV."""
-    return {value, json.dumps(value)[1:-1], json.dumps(value, ensure_ascii=False)[1:-1], value.replace('"', '""')}
+    """A value as it is, as JSON and `repr` escape it, and as each of those then stands in JSON or in CSV."""
+    quoted = repr(f"{value}'\"")[1:-4]  # with both kinds of quote in it, repr escapes the single one
+    given = {value, repr(value)[1:-1], quoted}
+    given |= {form for text in given for form in _in_json(text)}
+    return {form for text in given for form in (text, text.replace('"', '""'), *_in_json(text))}
+
+
+def _in_json(text: str) -> tuple[str, str]:
+    return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
 
 
 @lru_cache(maxsize=4096)
@@ -141,13 +149,18 @@ def read_environment() -> None:
 
 
 @lru_cache(maxsize=1024)
+def is_secret_header(name: str) -> bool:
+    """Whether a header's name says that it holds credentials or cookies."""
+    return bool(_SECRET_HEADER.search(name.lower().replace("_", "-")))
+
+
+@lru_cache(maxsize=1024)
 def remember_header(name: str, value: str) -> None:
     """Remember the credentials in an HTTP header, if its name says that it holds any."""
-    name = name.lower().replace("_", "-")
-    if name == "cookie":
+    if name.lower() == "cookie":
         for cookie in value.split(";"):
             remember_secret(cookie.partition("=")[2].strip())
-    elif _SECRET_HEADER.search(name) and "Signature=" not in value:  # a signature is good for one request only
+    elif is_secret_header(name) and "Signature=" not in value:  # a signature is good for one request only
         remember_secret(value.rpartition(" ")[2], is_key=True)
 
 
@@ -203,8 +216,7 @@ def public_address(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, urlencode(public_query), ""))
 
 
-def notice_secrets(text: str) -> list[re.Match[str]]:
-    """Find the secrets that their place gives away, such as the password in an address, and remember them."""
+def _secrets_by_place(text: str) -> list[re.Match[str]]:
     found: list[re.Match[str]] = []
     if "@" in text:
         found += _PASSWORD_IN_TEXT.finditer(text)
@@ -212,8 +224,17 @@ def notice_secrets(text: str) -> list[re.Match[str]]:
         found += (match for match in _PARAMETER_IN_TEXT.finditer(text) if not _WORD_OR_NUMBER.fullmatch(match[1]))
     if "Bearer " in text:
         found += _BEARER_IN_TEXT.finditer(text)
-    if found:
-        found = [match for match in found if not _EXAMPLE.fullmatch(match[1])]
+    return [match for match in found if not _EXAMPLE.fullmatch(match[1])]
+
+
+def allow_made_up_secrets(reply: str) -> None:
+    """Leave unmasked the passwords that a model made up, as for example code, having never been shown them."""
+    _known.made_up.update(match[1] for match in _secrets_by_place(reply) if match[1] not in _known.by_value)
+
+
+def notice_secrets(text: str) -> list[re.Match[str]]:
+    """Find the secrets that their place gives away, such as the password in an address, and remember them."""
+    found = [match for match in _secrets_by_place(text) if match[1] not in _known.made_up]
     for match in found:
         _known.add(Secret(match[1], "secret", is_certain=False))  # however short it is, it can then be put back
         remember_secret(match[1])
@@ -243,11 +264,13 @@ def mask(text: str) -> str:
     return _replaced(text, _known.find(text))
 
 
-def mask_keys(text: str) -> str:
-    """`text` without the keys to any service, for a judge, which may be at another provider."""
-    return _replaced(
-        text, {form: each for form, each in _known.find(text).items() if _known.by_value[each.value].is_key}
-    )
+def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:
+    """`text` without the keys to any service, or to those of `variables`. It is for text that goes to a model."""
+    keys, held = {}, [os.environ.get(name, "").strip() for name in variables or ()]
+    for form, secret in _known.find(text).items():
+        if _known.by_value[secret.value].is_key and (variables is None or secret.value in held):
+            keys[form] = secret
+    return _replaced(text, keys)
 
 
 def _replaced(text: str, secrets: Mapping[str, Secret]) -> str:

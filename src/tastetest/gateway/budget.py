@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Callable
 from dataclasses import dataclass
 
 from ..core.call import Reply
@@ -49,6 +48,7 @@ class UsageStats:
     longest: int | None = None
     """In output tokens. None until a reply has come."""
     longest_lost: int = 0
+    replies: int = 0
     dearest: float = 0.0
     """The most that a reply has cost."""
     scale: float | None = None
@@ -56,8 +56,6 @@ class UsageStats:
     lost_weight: float = 0.0
     """That of the replies which were lost before any had told the price."""
     in_flight: int = 0
-    refusal: Callable[[Route], UsageError] | None = None
-    """Says why no more such calls can be counted."""
 
     @property
     def ceiling(self) -> int:
@@ -106,6 +104,7 @@ class Budget:
         self._starting: deque[Reservation] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._reached = self._explained = False
+        self._refusal: UsageError | None = None  # set once a call could not be counted, after which none may leave
 
     def set_limit(self, limit: float) -> None:
         """Move the limit. A higher one lets trials start again."""
@@ -113,10 +112,13 @@ class Budget:
         self._limit = limit
 
     @property
-    def is_full(self) -> bool:
-        """Whether the call of a new trial would have to wait. Any thread may ask."""
+    def has_been_used(self) -> bool:
+        return bool(self._stats)
+
+    def has_room_for(self, trials: int) -> bool:
+        """Whether so many trials could run at once without their calls having to wait. Any thread may ask."""
         needed = max(self._last_reserved, self._dearest_trial)
-        return bool(self._in_flight) and (self._is_learning or needed > self._left_for_new_trials)
+        return self._reached or (not self._is_learning and trials * needed <= self._limit - self.spent)
 
     @property
     def _left(self) -> float:
@@ -158,6 +160,7 @@ class Budget:
         request, stats = reservation.request, reservation.stats
         written = reply.output_tokens
         stats.longest = max(stats.longest or 0, written or 0)
+        stats.replies += 1
         if written is None:  # as in a stream that was not asked for its usage
             shown = len(f"{reply.text}{reply.reasoning}{reply.tool_calls}".encode(errors="replace"))
             written = LONG_REPLY_TOKENS if may_reason(request.route) else shown // _BYTES_PER_TOKEN
@@ -171,8 +174,9 @@ class Budget:
         else:
             stats.dearest = max(stats.dearest, cost)
             if reply.cost_is_partial:
-                stats.refusal = _no_price
+                self._refusal = _no_price(request.route)
             self._learn_scale(reservation, cost, reply.input_tokens, written)
+        self._last_reserved = self._highest_cost(reservation)
         self.release(reservation, cost)
         return cost
 
@@ -189,13 +193,13 @@ class Budget:
         read = self._input_tokens(reservation)
         estimate = price(request.route.served_by(request.served_by), read, written, batch=request.is_batched)
         if request.protocol.kind:
-            stats.refusal = _no_price
+            self._refusal = _no_price(request.route)
         elif estimate is not None:
             self._learn_scale(reservation, estimate, read, written)
             if was_billed and reservation.adds_input and not stats.dearest:
-                stats.refusal = _no_usage
+                self._refusal = _no_usage(request.route)
         elif was_billed and stats.scale is None:
-            stats.refusal = _no_price
+            self._refusal = _no_price(request.route)
 
     def _learn_scale(self, reservation: Reservation, cost: float, read: int | None, written: int) -> None:
         request, stats = reservation.request, reservation.stats
@@ -267,7 +271,8 @@ class Budget:
         highest = self._price(reservation, request.protocol.output_cap(request.body) or stats.ceiling)
         if reservation.adds_input or _is_billed_in_other_units(request):
             dear = max(_UNBOUNDED_FACTOR * stats.dearest, _UNBOUNDED_FEES_USD)
-            highest = max(highest, min(dear, _UNBOUNDED_SHARE * self._limit))
+            share = _UNBOUNDED_SHARE * self._limit
+            highest = max(highest, min(dear, share), share / max(1, stats.replies))  # a few replies prove little
         return max(highest, stats.dearest)
 
     def _grant(self, *, waited: bool = False) -> None:
@@ -294,7 +299,7 @@ class Budget:
 
     def _must_wait(self, reservation: Reservation, *, waited: bool) -> bool:
         is_new = reservation.trial not in self._started
-        if reservation.cannot_wait or reservation.stats.refusal or (is_new and self._reached):
+        if reservation.cannot_wait or self._refusal or (is_new and self._reached):
             return False
         if reservation.stats.in_flight and self._is_first_of_its_kind(reservation):
             return True
@@ -311,8 +316,8 @@ class Budget:
 
     def _answer(self, reservation: Reservation) -> None:
         """Grant the reservation if what it will probably cost fits, and else refuse it."""
-        if reservation.stats.refusal:
-            reservation.granted.set_exception(reservation.stats.refusal(reservation.request.route))
+        if self._refusal:
+            reservation.granted.set_exception(self._refusal)
             return
         likely, highest = self._likely_cost(reservation), self._highest_cost(reservation)
         if self._reached and reservation.trial not in self._started:

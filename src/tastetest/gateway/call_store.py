@@ -10,6 +10,15 @@ from ..core.call import Reply
 CASE_KEY_CHARS, TRIAL_KEY_CHARS = 14, 24
 
 
+class Replay(enum.Enum):
+    """How stored replies are given to the user's code."""
+
+    AT_ONCE = enum.auto()
+    PACED = enum.auto()
+    """Each takes as long as it first did."""
+    OFF = enum.auto()
+
+
 class GaveUp(enum.StrEnum):
     """How the user's code stopped waiting for the rest of a response."""
 
@@ -94,6 +103,13 @@ class CallStore:
 
     def remember_timed(self, trial: str) -> None:
         """Note that a trial's outcome depends on when its replies came, since it gave up waiting for one."""
+
+    def outcome(self, trial: str) -> str:
+        """What `remember_outcome` was given for this trial in an earlier run, or else nothing."""
+        return ""
+
+    def remember_outcome(self, trial: str, outcome: str) -> None:
+        """Keep a hash of what a trial's task made of its replies."""
 
     def remember_batch(self, batch: Batch) -> None:
         """Keep the batch as it stands now."""

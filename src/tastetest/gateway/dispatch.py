@@ -69,6 +69,7 @@ class OtherRequest:
 
     def __init__(self, exchange: Exchange, scope: Scope, host: str) -> None:
         self._exchange, self._scope, self._traffic, self._host = exchange, scope, scope.traffic, host
+        self._identity = exchange.method, exchange.url, exchange.content
         self._throttle: Throttle | None = None
         self._asked_at = self._sent_at = time.perf_counter()
         self._use = scope.traffic.hosts.setdefault(host, HostUse())
@@ -91,7 +92,7 @@ class OtherRequest:
         self._throttle = self._scope.gateway.throttles.get(self._host)
         wait = self._throttle.enter(time.perf_counter(), at_once=at_once) if self._throttle else 0
         if wait:
-            self._traffic.held_back[self._host] = "its own deadline passed while we slowed down for a 429"
+            self._hold_back("its own deadline passed while we slowed down for a 429")
         return wait
 
     @contextmanager
@@ -121,16 +122,16 @@ class OtherRequest:
         if self._exchange.content is not None and not throttle.has_given_up:
             return True
         self._finish(has_failed=True)
-        self._traffic.held_back[self._host] = "HTTP 429. Lower --concurrency"
+        self._hold_back("HTTP 429. Lower --concurrency")
         return False
 
+    def _hold_back(self, why: str) -> None:
+        self._traffic.held_back[self._identity] = f"{self._host}: {why}"
+
     def _finish(self, *, has_failed: bool) -> None:
-        traffic, place = self._traffic, (self._exchange.method, self._exchange.url)
-        traffic.held_back.pop(self._host, None)
+        traffic = self._traffic
+        traffic.held_back.pop(self._identity, None)  # also after the app's own second try
+        traffic.has_just_failed = has_failed
+        self._use.failed += has_failed
         if self._throttle:
             traffic.spans.append(Span(self._asked_at, time.perf_counter(), self._sent_at - self._asked_at))
-        if has_failed:
-            self._use.failed += 1
-            traffic.failed_requests.add(place)
-        else:
-            traffic.failed_requests.discard(place)  # the app's own second try

@@ -256,7 +256,7 @@ class Endpoint:
         """How long to wait before the next attempt. Raises where there is to be none."""
         route = request.route
         is_failed_job = request.polled_job and failure.response and failure.response.status == 200
-        if request.is_handed_over or failure.is_deadline or is_failed_job:
+        if request.is_handed_over or not request.can_be_resent or failure.is_deadline or is_failed_job:
             raise failure
         if failure.fatal or not can_retry(failure) or forbids_retry(failure):
             raise failure

@@ -133,6 +133,10 @@ class SyncExchange(Exchange):
     def chunks(self, incoming: Incoming) -> Iterator[bytes]:
         """The decoded body, each piece as soon as it arrives."""
 
+    @abstractmethod
+    def interrupt(self, incoming: Incoming) -> None:
+        """Hang up now, though another thread is waiting in `chunks`. That thread still has to `close`."""
+
     def read(self, incoming: Incoming, check: Callable[[], None]) -> bytes:
         """The whole decoded body. `check` is called between chunks, and raises if it is time to give up."""
         parts = []

@@ -12,9 +12,10 @@ from weakref import WeakSet
 
 from ..core.call import Reply
 from ..core.errors import Halted, UsageError, log
+from ..core.secrets import allow_made_up_secrets
 from .batch import Batches
 from .budget import Budget, require_price
-from .call_store import TRIAL_KEY_CHARS, CallStore, Recorded, Response
+from .call_store import TRIAL_KEY_CHARS, CallStore, Recorded, Replay, Response
 from .endpoint import Answer, Endpoint, Rejections
 from .pacing import MAX_IN_FLIGHT
 from .prices import is_listed
@@ -83,9 +84,9 @@ class Gateway:
             raise _cannot_batch(route)
         is_listed(route)  # loads the price table now, not in the middle of timed calls
 
-    async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
+    async def call(self, request: Request, key: str, replay: Replay = Replay.AT_ONCE) -> Answer:
         """The answer that an earlier run left under `key`, or else a new one, journalled before it is returned."""
-        if replay and self.store.has(key) and (earlier := await self._replay(request, key)):
+        if replay is not Replay.OFF and self.store.has(key) and (earlier := await self._replay(request, key, replay)):
             self._rejections[request.route.address, request.route.model].replayed += 1
             return earlier
         if self.client:  # so that no answer is paid for while the judge lacks its key
@@ -96,7 +97,7 @@ class Gateway:
         finally:
             inside_gateway.reset(marker)
 
-    async def _replay(self, request: Request, key: str) -> Answer | None:
+    async def _replay(self, request: Request, key: str, replay: Replay) -> Answer | None:
         recorded = self.store.recall(key)
         if isinstance(recorded, Reply):
             return Answer(recorded, Response(200, b""))
@@ -111,8 +112,9 @@ class Gateway:
         answer = _read(request, response, batched=recorded.batched)
         if answer:
             answer.reply.replayed = True
+            allow_made_up_secrets(answer.reply.text)  # a real one is known by now, or the reply would not have opened
             answer.reply.cost_usd = recorded.cost_usd or answer.reply.cost_usd
-            await request.replay(response, is_timed=is_timed)
+            await request.replay(response, is_timed=is_timed or replay is Replay.PACED)
             answer = answer._replace(estimated_usd=recorded.estimated_usd)
         return answer
 
@@ -164,7 +166,11 @@ class Gateway:
         reply = answer.reply
         response = replace(answer.response, headers=request.replayed_headers(answer.response))
         recorded = Recorded(response, reply.cost_usd, estimated_usd=answer.estimated_usd)
-        self.store.remember(key, recorded, f"{reply.text}\n{reply.reasoning}\n{reply.tool_calls}")
+        self.store.remember(key, recorded, _written_text(request, answer))
+
+    def has_called(self, origin: str) -> bool:
+        """Whether a model has been called at this scheme and host. Any thread may ask."""
+        return any(f"{address}/".startswith(f"{origin}/") for address, _ in list(self._rejections))
 
     def _endpoint(self, request: Request) -> Endpoint:
         route = request.route
@@ -192,6 +198,18 @@ class Gateway:
         await self.batches.close()
         if self.client:
             await self.client.close()
+
+
+def _written_text(request: Request, answer: Answer) -> str:
+    """All that the model wrote, joined, since a stream may cut a secret into pieces."""
+    reply = answer.reply
+    text = f"{reply.text}\n{reply.reasoning}\n{reply.tool_calls}"
+    if request.protocol.choices(request.body) > 1:
+        with suppress(ValueError):
+            text += str(request.protocol.parse(answer.response.content))
+    if not request.protocol.adds_input(request.body):  # so the model has seen no secret that we have not
+        allow_made_up_secrets(text)
+    return text
 
 
 def _cannot_batch(route: Route) -> UsageError:

@@ -75,8 +75,11 @@ def _within(scope: Scope | None, function: _Method, /, *arguments: Any, **keywor
 def _submit(original: _Method) -> _Method:
     def submit(pool: ThreadPoolExecutor, function: _Method, /, *arguments: Any, **keywords: Any) -> Any:
         # The pool's threads outlive this job, so they are started outside any scope.
-        job = partial(_within, current_scope.get(), function, *arguments, **keywords)
-        return _within(None, original, pool, job)
+        scope = current_scope.get()
+        job = _within(None, original, pool, partial(_within, scope, function, *arguments, **keywords))
+        if scope:
+            scope.pool_jobs.append(job)
+        return job
 
     return submit
 

@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import os
 import re
 import time
 from collections.abc import Mapping
@@ -16,13 +17,14 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.call import Reply
 from ..core.errors import UsageError
-from ..core.secrets import is_credential, public_address, remember_header
+from ..core.secrets import is_credential, is_secret_header, public_address, remember_header
 from ..core.threads import in_thread, on_loop, running_loop
 from ..protocols import all_protocols, protocols_at
 from ..protocols.base import ClientProtocol, Protocol
+from ..protocols.other import ANY_CALL
 from .call_store import GaveUp, Response
 from .endpoint import Answer
-from .errors import from_transport
+from .errors import error_as_answer, from_transport
 from .exchange import AsyncExchange, Exchange, Incoming, LiveBody, SyncExchange
 from .providers import Route, is_provider, observed_route
 from .request import ABANDONED, CallFailure, Request, StartOver, TransportError, patience_for
@@ -43,7 +45,7 @@ _FORMAT_2_NOISE = re.compile(
     r"|\b(?:request|session|run|call)-?id\b"
 )
 _OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
-_NOT_REPLAYED = (*_OF_THE_TRANSFER, "set-cookie")
+_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")  # on Azure, where the body need not name a model
 _BOUNDARY = re.compile(r"""^multipart/.*boundary="?([^";]+)""")
 _LONGEST_FORM_FIELD = 100_000
 _OWN_TIMEOUT_SHARE = 0.9  # a timeout that comes before this share of --timeout is the client's own
@@ -67,14 +69,30 @@ def own_request(exchange: Exchange) -> "OwnRequest | None":
     if exchange.method == "GET" and scope and scope.traffic.jobs:
         return _poll(exchange, address, scope)
     matches = protocols_at(address.path) if exchange.method == "POST" else []
-    given = _fields(exchange) if matches else None
-    if given is None:
+    if not matches:
         return None
-    for protocol, found in matches:
-        if body := protocol.recognize(found, given, is_provider(address.origin + address.path)):
-            route = _route(address, found.start(), protocol, body["model"])
-            return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
+    given = _fields(exchange)
+    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
+    if given is not None:
+        if deployment := _DEPLOYMENT.search(address.path):
+            given.setdefault("model", deployment[1])
+        for protocol, found in matches:
+            if body := protocol.recognize(found, given, at_provider):
+                route = _route(address, found.start(), protocol, body["model"])
+                return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
+
+    # A model's path at a model's host is a call, even if we cannot read the body or it names no model.
+    found = matches[0][1]
+    if scope and found[0] and (at_provider or scope.gateway.has_called(address.origin)):
+        body = (given or {}) | {"model": found[0].strip("/")}
+        route = _route(address, found.start(), ANY_CALL, body["model"])
+        return OwnRequest(exchange, scope, ANY_CALL, route, found[0], body)
     return None
+
+
+def _is_signed_for_bedrock(exchange: Exchange) -> bool:
+    """A private endpoint or a proxy can have any address."""
+    return any(name == "authorization" and "/bedrock/aws4_request" in value for name, value in exchange.headers)
 
 
 def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
@@ -158,7 +176,8 @@ class OwnRequest(Request):
             remember_header(name, value)
             if not _is_noise(name):
                 kept.append((name, value))
-        content = exchange.content or b""
+        self.can_be_resent = exchange.content is not None
+        content = os.urandom(16) if exchange.content is None else exchange.content  # what is unread is never replayed
         if content.startswith(b"--"):  # a form's boundary is random
             content = content.replace(_boundary(exchange), b"")
         place = route.address, endpoint.removeprefix("/v1"), *sorted(kept), *_hidden_parameters(exchange.url)
@@ -294,7 +313,8 @@ class OwnRequest(Request):
         return response
 
     def read(self, response: Response, *, batched: bool = False) -> Reply:
-        reply = super().read(response, batched=batched)
+        """An error that is really a refusal or a cut-off is read as that reply, though the code gets the error."""
+        reply = super().read(response if self.protocol.kind else error_as_answer(self, response), batched=batched)
         had_it_all = self._stream and not self._stream.body.was_cancelled and reply.finish_reason != ABANDONED
         if had_it_all and response.gave_up is GaveUp.HUNG_UP:  # an SDK leaves at the last event, before the body ends
             response.gave_up = None
@@ -308,11 +328,18 @@ class OwnRequest(Request):
             await asyncio.wait([reading, self._hung_up], return_when=asyncio.FIRST_COMPLETED)
         finally:
             reading.cancel()
+            self._interrupt_reading()
         if self._stream and self._stream.is_closed and not self._stream.is_whole:
             if reading.done() and not reading.cancelled():
                 reading.exception()  # a client that is closed breaks its streams, which is no failure of theirs
             return self._stream.response(GaveUp.HUNG_UP)
         return reading.result() if reading.done() or not self._stream else self._stream.response()
+
+    def _interrupt_reading(self) -> None:
+        """A thread cannot be cancelled, and would not hang up until the next chunk came."""
+        stream = self._stream
+        if isinstance(self._exchange, SyncExchange) and stream and stream.incoming and not stream.is_whole:
+            self._exchange.interrupt(stream.incoming)
 
     def _begin_stream(
         self, status: int, headers: Mapping[str, str], started: float, incoming: Incoming | None
@@ -429,7 +456,7 @@ class OwnRequest(Request):
         kept: dict[str, str] = {}
         for name, value in response.headers.items():
             name = name.lower()
-            if name not in _NOT_REPLAYED:
+            if name not in _OF_THE_TRANSFER and not is_secret_header(name):
                 kept[name] = f"{kept[name]}, {value}" if name in kept else value
         return kept
 

@@ -68,6 +68,7 @@ PROVIDERS = {
         Provider("local"),
     )
 }
+KEY_VARIABLES = {name for each in PROVIDERS.values() for name in (each.key_variable, each.other_key_variable)}
 _BY_NAME = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
 # Makers of hosted models that only the user's own client can call, by their ids in genai-prices.
 _PRICED_BY_NAME = {"cohere": r"(?:embed|rerank)-(?:\w+-)*v\d", "voyageai": r"voyage-"}

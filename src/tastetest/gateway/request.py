@@ -119,6 +119,8 @@ class Request(ABC):
     """Whether its response goes to the user's code as it comes."""
     is_handed_over = False
     """Whether that has begun. From then on it cannot be tried again."""
+    can_be_resent = True
+    """False if sending it uses its body up."""
     is_batched = False
     is_queued = False
     """Whether it is waiting for the budget or the pacer."""

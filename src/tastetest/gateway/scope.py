@@ -19,6 +19,7 @@ from ..core.hashing import digest
 from ..core.reasoning import split_reasoning
 from ..core.secrets import Masked
 from ..core.threads import on_loop, running_loop
+from .call_store import Replay
 from .endpoint import Answer
 from .errors import describe, is_forgotten, may_be_billed, may_pass
 from .gateway import Gateway
@@ -92,6 +93,10 @@ class NeedsThread(Exception):
     """A model was called from where it would hold up the whole run. Nothing was sent."""
 
 
+class NeedsItsPace(Exception):
+    """After replays that took no time, a task asks for a call that it did not make before. It may read a clock."""
+
+
 class TooManyCalls(RowError):
     """A task or metric seems to be in an endless loop."""
 
@@ -103,7 +108,7 @@ class CannotReplay(RowError):
         super().__init__(f"its stored reply cannot be replayed: {cause}. Set that again, or pass --fresh")
 
 
-_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, StartOver)
+_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, StartOver, NeedsItsPace)
 
 
 @dataclass(slots=True, eq=False)
@@ -122,7 +127,7 @@ class Scope:
     """The variant's `effort`, `temperature` and `max_tokens`, for `complete()` calls to the model under test."""
     varied: Collection[str] = ()
     """The names of all the variant's settings, those that the task passes on by itself too."""
-    replay: bool = True
+    replay: Replay = Replay.AT_ONCE
     may_call: bool = True
     splits_reasoning: bool = True
     format_1_key: str = ""
@@ -137,6 +142,8 @@ class Scope:
     fatal: UsageError | None = None
     """From a failure that was handed to the user's own client, whose code may have a way around it."""
     given_up: dict[object, CallFailure] = field(default_factory=dict)
+    pool_jobs: list[Future[Any]] = field(default_factory=list)
+    """The work that the code has handed to a thread pool, which may make calls after the code has returned."""
     callers: list[Callable[[], bool]] = field(default_factory=list)
     """For each asyncio task or plain thread that made a call: whether it is still alive."""
     _open: dict[Request, Span] = field(default_factory=dict)
@@ -228,6 +235,8 @@ class Scope:
         """Get a call's answer, and keep what came of it. Asking after a background job is a part of the job's call."""
         traffic, body = self.traffic, request.body
         own_key, key = self._take_key(request)
+        if self._may_have_been_hurried(key):
+            raise NeedsItsPace
         if job := traffic.jobs.get(request.polled_job):
             call = span.call = job.call
         else:
@@ -237,7 +246,7 @@ class Scope:
             traffic.describe(call, request)
         self._open[request] = span
         try:
-            answer = await self.gateway.call(request, key, replay=self.replay)
+            answer = await self.gateway.call(request, key, self.replay)
         except (CallFailure, asyncio.CancelledError) as error:
             self._note_failure(request, call, error, own_key)
             raise
@@ -252,6 +261,9 @@ class Scope:
             if request.body is not body:
                 traffic.describe(call, request)
         call.reply = reply = answer.reply
+        traffic.has_just_failed = False
+        if answer.response.status >= 400:  # a refusal that the user's own client gets as an error
+            call.error = describe(CallFailure.from_response(answer.response))
         if self.splits_reasoning:
             reply.text, thought = split_reasoning(reply.text)
             reply.reasoning = reply.reasoning or thought
@@ -261,6 +273,22 @@ class Scope:
                 self._blame_the_queue(request, span)
         self._follow_job(request, span, own_key)
         return answer
+
+    @property
+    def was_hurried(self) -> bool:
+        """Whether all of a task's calls were replayed, in noticeably less time than they first took."""
+        if self.replay is not Replay.AT_ONCE or self.metric is not None or not self.gateway.store.has_replies:
+            return False
+        if self.gateway.store.is_timed(self.trial) or not all(
+            call.reply and call.reply.replayed for call in self.calls
+        ):
+            return False
+        return self.traffic.latency(self.calls) > _NOTICEABLE_WAIT_S
+
+    def _may_have_been_hurried(self, key: str) -> bool:
+        """Whether the task may once have ended here. A trial of one call may have no stored outcome to tell by."""
+        store = self.gateway.store
+        return not store.has(key) and self.was_hurried and (len(self.calls) == 1 or bool(store.outcome(self.trial)))
 
     def _follow_job(self, request: Request, span: Span, own_key: str) -> None:
         call, jobs = span.call, self.traffic.jobs
@@ -325,7 +353,7 @@ class Scope:
             older.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
         if store.resumes_format_2:
             older.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
-        if older and self.replay and not store.has(key):
+        if older and self.replay is not Replay.OFF and not store.has(key):
             for old in older:
                 if store.has(old) or self.gateway.batches.holds(old):
                     return key, old

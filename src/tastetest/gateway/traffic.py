@@ -42,10 +42,10 @@ class Traffic:
     """Whether the code stopped waiting for some reply, so that its outcome depends on when the replies came."""
     hosts: dict[str, HostUse] = field(default_factory=dict)
     """The requests that were no calls to a model."""
-    held_back: dict[str, str] = field(default_factory=dict)
-    """By host, why a request that we slowed down has got no response."""
-    failed_requests: set[tuple[str, str]] = field(default_factory=set)
-    """The method and URL of those that ended in a failure outside the app, such as a 5xx."""
+    held_back: dict[object, str] = field(default_factory=dict)
+    """For each of those that we slowed down and that has got no response: its host, and why."""
+    has_just_failed: bool = False
+    """Whether the latest request of any kind was one of those, and failed outside the app, as with a 5xx."""
     _messages: dict[tuple[str, str, str], list[Message]] = field(default_factory=dict)
 
     def describe(self, call: Call, request: Request) -> None:

@@ -208,7 +208,9 @@ _GOOGLE = r"/models/(?P<model>[^/]+):"
 _GOOGLE_EMBEDDER = r"/models/(?P<model>[^/]*embedding[^/]*):"
 _BEDROCK = r"/model/(?P<model>arn:.+|[\w-]+\.[^/]+)/invoke(?P<stream>-with-response-stream)?$"
 _BEDROCK_EMBEDDING = "texts|input_type|singleEmbeddingParams|inputText|inputImage"
+_AWS = "aws", "default"
 
+ANY_CALL = Other("other", re.compile("$"))
 # Of those that match as much of a path, the first that recognizes the body is used.
 PROTOCOLS = [
     Other("embeddings", re.compile("/embeddings$"), stand_ins.openai_embeddings),
@@ -221,9 +223,11 @@ PROTOCOLS = [
         ("google", "default"),
     ),
     Other("embeddings", re.compile(_GOOGLE_EMBEDDER + "predict$"), stand_ins.vertex_embeddings),
-    Other("completions", re.compile(_BEDROCK), needs="textGenerationConfig"),
-    Other("embeddings", re.compile(_BEDROCK), stand_ins.bedrock_embeddings, needs=_BEDROCK_EMBEDDING),
-    Other("rerank", re.compile(_BEDROCK), stand_ins.ranking, _rerank_charges, needs="documents"),
+    Other("completions", re.compile(_BEDROCK), needs="textGenerationConfig", usage_format=_AWS),
+    Other(
+        "embeddings", re.compile(_BEDROCK), stand_ins.bedrock_embeddings, needs=_BEDROCK_EMBEDDING, usage_format=_AWS
+    ),
+    Other("rerank", re.compile(_BEDROCK), stand_ins.ranking, _rerank_charges, needs="documents", usage_format=_AWS),
     Other("rerank", re.compile("/rerank$"), stand_ins.ranking, _rerank_charges, ("cohere", "default")),
     Other(
         "images",
@@ -238,7 +242,7 @@ PROTOCOLS = [
     Other("compaction", re.compile("/responses/compact$")),
     Other("completions", re.compile("(?<!/chat)/completions$"), stand_ins.completion, needs="prompt"),
     Other("ocr", re.compile("/ocr$"), None, _ocr_charges),
-    Other("other", re.compile(_BEDROCK)),
+    Other("other", re.compile(_BEDROCK), usage_format=_AWS),
     Other("other", re.compile(_GOOGLE + r"(?i:(?P<stream>stream)?\w*(?:predict|generate)\w*)$")),
-    Other("other", re.compile("$")),
+    ANY_CALL,
 ]

@@ -18,6 +18,9 @@ REFUSAL_CODES = (
     "cyber_policy",
     "content_policy_violation",
     "image_content_policy_violation",
+    # Groq turns down what the model wrote, which is an outcome too, and must not be drawn again.
+    "tool_use_failed",
+    "json_validate_failed",
     "misalignment_policy_violation",
 )
 """The codes of errors by which a provider declines to answer a prompt."""

@@ -8,9 +8,12 @@ from ..core.errors import log
 from ..core.hashing import digest
 from ..core.secrets import Masked, restore
 from ..core.trial import Output
+from ..gateway.call_store import CallStore
+from ..gateway.scope import Scope
 from ..store.journal import Journal
 from .case_files import files_in
 from .plan import Plan
+from .user_code import Result
 
 
 class Answers:
@@ -40,3 +43,30 @@ class Answers:
 def _key(trial: str, arguments: Mapping[str, Any]) -> str:
     changed_at = [path.stat().st_mtime_ns for path in files_in(arguments.values())]
     return f"{trial}-answer-{digest(arguments, *changed_at)}"
+
+
+class Outcomes:
+    """Notices a task that makes something else of its replies when they are replayed at once.
+
+    It may read a clock, or take whichever reply comes first, so it has to get them again at their original pace.
+    """
+
+    def __init__(self, store: CallStore) -> None:
+        self._store = store
+
+    def has_changed(self, trial: str, result: Result, scope: Scope) -> bool:
+        return scope.was_hurried and self._store.outcome(trial) not in ("", _outcome(result))
+
+    def remember(self, trial: str, result: Result, scope: Scope) -> None:
+        """Most tasks just return their one reply, which is not worth a line in the journal."""
+        replies = [call.reply for call in scope.calls if call.reply]
+        if scope.aborted or not replies or len(replies) < len(scope.calls):
+            return
+        earlier = self._store.outcome(trial)
+        is_the_reply = len(replies) == 1 and not result.error and result.value.text == replies[0].text
+        if (earlier or not is_the_reply) and (outcome := _outcome(result)) != earlier:
+            self._store.remember_outcome(trial, outcome)
+
+
+def _outcome(result: Result) -> str:
+    return digest(type(result.error).__name__ if result.error else result.value.text)[:8]

@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from ..core.call import Call
-from ..core.errors import Halted, RowError
+from ..core.errors import Halted
 from ..core.run import Purpose
 from ..core.trial import WENT_ON_WITHOUT
 from ..gateway.scope import CannotReplay, Scope
@@ -35,52 +35,54 @@ def missed_reply(scope: Scope) -> str | None:
     its own behaviour, and is scored, unless another model then answers in place of the one under test.
     """
     traffic, is_task = scope.traffic, scope.metric is None
-    for host, why in traffic.held_back.items():
-        return f"{WENT_ON_WITHOUT} {host}: {why}"
-    if not traffic.missed and all(call.reply and not call.reply.answered_by for call in traffic.calls):
+    for why in traffic.held_back.values():
+        return f"{WENT_ON_WITHOUT} {why}"
+    if not traffic.missed and all(_is_answered(call) and not _fallback_model(call) for call in traffic.calls):
         return None
     needed = [call for call in traffic.calls if not is_task or purpose_of(call, scope.model) is Purpose.TESTED]
     for call in needed:
-        if call.reply and call.reply.answered_by:
-            return f"{WENT_ON_WITHOUT} {call.model}: the provider had {call.reply.answered_by} answer in its place"
+        if fallback := _fallback_model(call):
+            return f"{WENT_ON_WITHOUT} {call.model}: the provider had {fallback} answer in its place"
 
-    why_missed = {id(call): why for call, why in traffic.missed}
-    arrived = [call for call in traffic.calls if call.reply and id(call) not in why_missed]
-    was_replaced = any(not call.kind for call in arrived) and not any(call.reply for call in needed)
-    if was_replaced or not is_task:
-        why_missed = {id(call): call.error for call in needed} | why_missed
-    for call in traffic.calls:
-        if why_missed.get(id(call)) and not _is_made_up_for(call, arrived):
-            return f"{WENT_ON_WITHOUT} {call.model}: {why_missed[id(call)]}"
+    missed = {id(call) for call, _ in traffic.missed}
+    answered = [call for call in traffic.calls if _is_answered(call) and id(call) not in missed]
+    for call, why in traffic.missed:
+        if not _was_sent_again(call, answered):
+            return f"{WENT_ON_WITHOUT} {call.model}: {why}"
+    for call in needed:
+        if _is_answered(call) or _was_sent_again(call, answered):
+            continue
+        later = [other for other in answered if not other.kind and other.started_at >= call.started_at]
+        if any(other.model == call.model for other in later):
+            continue  # the code has tried another way with the same model, such as a shorter prompt
+        if not is_task or (later and not any(map(_is_answered, needed))):
+            return f"{WENT_ON_WITHOUT} {call.model}: {call.error}"
     return None
 
 
-def _is_made_up_for(call: Call, arrived: Sequence[Call]) -> bool:
-    """Whether the same model answered the same request in another try or, in a conversation, a later one."""
-    for other in arrived:
-        is_later_turn = not call.kind and not other.kind and other.started_at >= call.started_at
-        if other.model == call.model and (is_later_turn or other.messages == call.messages):
-            return True
-    return False
+def _is_answered(call: Call) -> bool:
+    return call.reply is not None and not call.error
+
+
+def _fallback_model(call: Call) -> str:
+    return call.reply.answered_by if call.reply else ""
+
+
+def _was_sent_again(call: Call, answered: Sequence[Call]) -> bool:
+    """Whether the same model answered the same messages, perhaps with more after them."""
+    count = len(call.messages)
+    return any(other.model == call.model and other.messages[:count] == call.messages for other in answered)
 
 
 def crashed_on_replies(error: BaseException, scope: Scope) -> bool:
     """Whether the task failed although all that it asked for arrived, which makes it a wrong answer."""
     traffic = scope.traffic
-    if isinstance(error, _OUR_OWN_ENDINGS) or not (traffic.calls or traffic.hosts) or traffic.failed_requests:
+    if isinstance(error, _OUR_OWN_ENDINGS) or not (traffic.calls or traffic.hosts) or traffic.has_just_failed:
         return False
     arrived = [call for call in traffic.calls if call.reply]
-    if not all(call.reply or _is_made_up_for(call, arrived) for call in traffic.calls):
+    if not all(call.reply or _was_sent_again(call, arrived) for call in traffic.calls):
         return False
-    return not (missed_reply(scope) or _has_outside_cause(error) or _is_the_gateways(error))
-
-
-def _is_the_gateways(error: BaseException) -> bool:
-    """Whether it came out of our own handling of a request, which is no fault of the model's."""
-    frames = traceback.walk_tb(error.__traceback__)
-    return not isinstance(error, RowError) and any(
-        frame.f_globals.get("__name__", "").startswith("tastetest.gateway.transports") for frame, _ in frames
-    )
+    return not missed_reply(scope) and not _has_outside_cause(error)
 
 
 def _has_outside_cause(error: BaseException) -> bool:
@@ -89,10 +91,13 @@ def _has_outside_cause(error: BaseException) -> bool:
     for cause in causes:
         if _OUTSIDE_ERRORS.intersection(kind.__name__ for kind in type(cause).__mro__):
             return True
-        for holder in (cause, getattr(cause, "response", None)):
-            status = getattr(holder, "status_code", None) or getattr(holder, "status", None)
-            if isinstance(status, int) and (status == 429 or status >= 500):
-                return True
+        # The error of an HTTP library has the response, or is one. The app's own may well have a status too.
+        response = (
+            cause if hasattr(cause, "url") or hasattr(cause, "request_info") else getattr(cause, "response", None)
+        )
+        status = getattr(response, "status_code", None) or getattr(response, "status", None)
+        if isinstance(status, int) and (status == 429 or status >= 500):
+            return True
         earlier = [cause.__cause__, cause.__context__]
         if isinstance(cause, BaseExceptionGroup):
             earlier += cause.exceptions

@@ -25,7 +25,7 @@ T = TypeVar("T")
 Watcher = Callable[[Variant, int, Trial], None]
 """It is shown each trial as it finishes, with its variant and case."""
 _STARTS_PER_TURN = 16  # so that finished trials, other variants and Ctrl-C all get their turn
-_STREAM_SPACING_S = 0.001
+_POLL_S, _BUDGET_POLL_S = 0.001, 0.005
 
 
 class Runner:
@@ -152,15 +152,29 @@ class Runner:
         return run
 
     async def _wait_for_room(self, worker: Worker, variant: Variant, running: Sized) -> None:
-        """Wait until another of the variant's trials may start."""
+        """Wait until another of the variant's trials may start.
+
+        An app may have a deadline or read a clock, so its trial waits here, and not its call in our queue.
+        """
         while self._is_full(variant, running):
             self._changed.clear()
             await self._changed.wait()
         if worker.streams and not worker.halted:
-            # An app that streams often has a deadline, so its trial waits here and not its call in our queue.
-            await asyncio.sleep(_STREAM_SPACING_S)
-            while worker.would_queue and not self._session.user_code.interrupted:
-                await asyncio.sleep(_STREAM_SPACING_S)
+            await asyncio.sleep(_POLL_S)  # for the last trial's call to reach the queue
+        while (worker.would_queue or self._is_over_budget) and not (
+            worker.halted or self._session.user_code.interrupted
+        ):
+            await asyncio.sleep(_POLL_S if worker.would_queue else _BUDGET_POLL_S)
+
+    @property
+    def _is_over_budget(self) -> bool:
+        """Whether `--max-cost` has no room for the calls of one more trial."""
+        gateway = self._session.gateway
+        if not (gateway.budget and self._running) or gateway.limits.batch:
+            return False
+        if not gateway.budget.has_been_used:
+            return not gateway.store.has_replies
+        return not gateway.budget.has_room_for(self._running + 1)
 
     def _is_full(self, variant: Variant, running: Sized) -> bool:
         if len(running) >= self._sightings.width(variant):

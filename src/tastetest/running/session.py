@@ -10,6 +10,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -21,12 +22,14 @@ from ..gateway.call_store import CallStore
 from ..gateway.gateway import Gateway, Limits
 from ..gateway.interception import intercepting
 from ..gateway.scope import Scope
+from ..protocols import all_protocols
 from ..store.journal import Journal
 from .signals import Watchdog
 from .user_code import UserCode
 
 T = TypeVar("T")
 _ENGINE = str(Path(__file__).parents[1])
+_SDKS = ("openai", "anthropic", "botocore", "google.genai")
 _MOST_TRACEBACKS = 3
 _CLOSING_S = 5.0
 _EXIT_UNSCORED, _EXIT_INTERRUPTED = 3, 130
@@ -74,6 +77,9 @@ def in_session(
     other thread, gets an error.
     """
     read_environment()
+    if any(name in sys.modules for name in _SDKS):  # now, and not while the first calls wait
+        all_protocols()
+        import_module("genai_prices.data")
     user_code = UserCode(limits.timeout)
     stopped: asyncio.Future[T] = user_code.loop.create_future()
     abandoned: Future[T] = Future()

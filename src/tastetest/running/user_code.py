@@ -24,6 +24,7 @@ from ..gateway.scope import BEAT_S, Aborted, LoopLagMonitor, NeedsThread, Scope,
 
 T = TypeVar("T")
 _LAST_WISHES_S = 1.0  # for the `finally` blocks of cancelled tasks
+_POOL_PATIENCE_S = 5.0  # a job that makes no call for so long is taken for a worker that never ends
 
 
 class Place(enum.Enum):
@@ -131,9 +132,8 @@ class UserCode:
                 result = await self._start(partial(_same, result.value), scope, Place.LOOP)
             if scope.pending:
                 scope.give_up_waiting()
-            # A call that is still in flight is paid for, so it belongs in the trial.
-            while scope.pending and not self.interrupted and (not scope.aborted or isinstance(scope.aborted, Halted)):
-                await asyncio.sleep(BEAT_S)
+            if scope.pending or scope.pool_jobs:
+                await self._wait_for_the_rest(scope)
         except asyncio.CancelledError:
             scope.end(Halted("the run was stopped"))
             left_running.set()
@@ -150,6 +150,18 @@ class UserCode:
         if scope.aborted and not isinstance(scope.aborted, NeedsThread):
             left_running.set()
         return Result(error=scope.aborted) if scope.aborted else result
+
+    async def _wait_for_the_rest(self, scope: Scope) -> None:
+        """Wait for the calls that code left behind, in flight or in a pool. They are paid for, so they are its own."""
+        deadline = time.perf_counter() + _POOL_PATIENCE_S
+        while not self.interrupted and (not scope.aborted or isinstance(scope.aborted, Halted)):
+            if any(other.pending for other in self._jobs):  # the pool may be busy with those
+                deadline = time.perf_counter() + _POOL_PATIENCE_S
+            is_in_a_pool = not all(job.done() for job in scope.pool_jobs) and time.perf_counter() < deadline
+            if not scope.pending and (scope.aborted or not is_in_a_pool):
+                break
+            await asyncio.sleep(BEAT_S)
+        scope.pool_jobs.clear()
 
     def _start(self, function: Callable[[], Any], scope: Scope, place: Place) -> "asyncio.Future[Result]":
         job = self._jobs[scope] = _Job(self.loop.create_future())

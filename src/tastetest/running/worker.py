@@ -1,6 +1,7 @@
 """One trial from start to end: get the output, then score it. Whatever happens, there is a row."""
 
 import asyncio
+import weakref
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -13,15 +14,16 @@ from ..core.run import Purpose
 from ..core.secrets import Masked, restore
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..core.variant import Variant
+from ..gateway.call_store import Replay
 from ..gateway.request import Request, StartOver
-from ..gateway.scope import NeedsThread, Scope
+from ..gateway.scope import NeedsItsPace, NeedsThread, Scope
 from ..gateway.traffic import Traffic
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.readers import readings
 from ..scoring.structured import Unreadable
 from ..scoring.values import Misfit
-from .answers import Answers
+from .answers import Answers, Outcomes
 from .binding import BoundMetric
 from .blame import FirstTrials, crashed_on_replies, missed_reply
 from .format_1 import Format1Keys
@@ -37,7 +39,7 @@ from .usage import purpose_of, task_usage, with_judge
 from .user_code import Place, Result, TimedOut
 
 _CRASH = "The task crashed."
-_LATEST_STREAMS = 4
+_LATEST_CALLS = 4
 
 
 class Job(NamedTuple):
@@ -65,9 +67,11 @@ class Worker:
     ) -> None:
         self._session, self._plan, self._variant, self._format_1 = session, plan, variant, format_1
         self._sightings, self._first_trials = sightings, first_trials
-        self._streams: deque[Request] | None = None  # the latest streamed calls, once the task has made one
+        self._latest_calls: deque[weakref.ref[Request]] = deque(maxlen=_LATEST_CALLS)  # of the task's own client
+        self.streams = False
+        """Whether the task reads replies as they come."""
         self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
-        self._answers = answers
+        self._answers, self._outcomes = answers, Outcomes(session.gateway.store)
         self._columns = columns
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
         self._call_settings = plan.task.call_settings(variant) if plan.task else {}
@@ -115,20 +119,15 @@ class Worker:
     def _on_request(self, metric: str | None, request: Request) -> None:
         """This runs on the gateway's thread."""
         self._sightings.note(self._variant, metric, request)
-        if request.is_live and metric is None:
-            self._streams = self._streams or deque(maxlen=_LATEST_STREAMS)
-            self._streams.append(request)
-
-    @property
-    def streams(self) -> bool:
-        """Whether the task reads replies as they come."""
-        return self._streams is not None
+        if request.is_from_own_client and metric is None:
+            self._latest_calls.append(weakref.ref(request))
+            self.streams |= request.is_live
 
     @property
     def would_queue(self) -> bool:
-        """Whether the streamed call of another trial would have to wait for its turn."""
-        budget = self._session.gateway.budget
-        return any(request.is_queued for request in list(self._streams or ())) or bool(budget and budget.is_full)
+        """Whether the app's call in another trial would have to wait for its turn."""
+        requests = [reference() for reference in list(self._latest_calls)]
+        return any(request and request.is_queued and not request.is_batched for request in requests)
 
     def unfinished(self) -> dict[Job, Trial]:
         """The rows of a run that lost its thread: the trial that hung, and those with an answer but no scores yet."""
@@ -187,7 +186,11 @@ class Worker:
             return Trial(job.repeat, without_reasoning(earlier[0]), Usage(model or "", earlier[1]))
 
         place = Place.LOOP if task.is_async else Place.THREAD
-        result, scope = await self._attempt(partial(task.function, **arguments), read_output, job, None, place)
+        function = partial(task.function, **arguments)
+        result, scope = await self._attempt(function, read_output, job, None, place)
+        if self._outcomes.has_changed(job.key, result, scope):
+            result, scope = await self._attempt(function, read_output, job, None, place, Replay.PACED)
+        self._outcomes.remember(job.key, result, scope)
         output, traffic = self._output(job, result, scope), scope.traffic
         scope.traffic = Traffic()  # a timer or a kept connection may still hold the scope, and calls may be large
         stands = not output.error or output.crashed
@@ -267,23 +270,32 @@ class Worker:
         return scores
 
     async def _attempt(
-        self, function: partial[Any], read: Callable[[Any], Any], job: Job, metric: str | None, place: Place
+        self,
+        function: partial[Any],
+        read: Callable[[Any], Any],
+        job: Job,
+        metric: str | None,
+        place: Place,
+        replay: Replay = Replay.AT_ONCE,
     ) -> tuple[Result, Scope]:
         """Run user code and `read` what it returns, with stored replies unless it cannot go on from them."""
         if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
-            return Result(error=TimedOut(self._session.user_code.timeout)), self._scope(job, metric, replay=True)
+            return Result(error=TimedOut(self._session.user_code.timeout)), self._scope(job, metric, replay)
         on_hang = partial(self._note_hang, job, metric, function.keywords)
-        for replay in (True, False):
-            scope = self._scope(job, metric, replay=replay)
+        while True:
+            scope = self._scope(job, metric, replay)
             result = _read(await self._session.user_code.call(function, scope, place, on_hang), read)
             self.totals.add_hosts(scope.traffic.hosts)
             if scope.fatal and (result.error or not any(call.reply and not call.kind for call in scope.calls)):
                 raise scope.fatal  # the user's own client was refused, and found no way around it
-            if not _must_start_over(result, scope):
-                break
-        return result, scope
+            if isinstance(result.error, NeedsItsPace):
+                replay = Replay.PACED
+            elif replay is not Replay.OFF and _must_start_over(result, scope):
+                replay = Replay.OFF
+            else:
+                return result, scope
 
-    def _scope(self, job: Job, metric: str | None, *, replay: bool) -> Scope:
+    def _scope(self, job: Job, metric: str | None, replay: Replay) -> Scope:
         scope = Scope(self._session.gateway, job.key, metric, replay=replay, on_request=self._on_request)
         scope.format_1_key = job.format_1_key and job.format_1_key + (metric or "")
         if metric:

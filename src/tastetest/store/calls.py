@@ -49,7 +49,7 @@ def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
     seen: Counter[object] = Counter()
     names = []
     for row, cells in enumerate(zip(*cases.columns.values(), strict=True)):
-        name = digest(tuple(map(mask, cells)))[:16]
+        name = digest(cells)[:16]
         seen[name, repeats and repeats[row]] += 1
         names.append(f"{name}-{seen[name, repeats and repeats[row]]}")
     return names

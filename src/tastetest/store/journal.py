@@ -192,6 +192,12 @@ class Journal(CallStore):
     def remember_timed(self, trial: str) -> None:
         self._append_keyed("timed", f"{trial}-timed")
 
+    def outcome(self, trial: str) -> str:
+        return str(self._index.entry(f"{trial}-outcome").get("hash", ""))
+
+    def remember_outcome(self, trial: str, outcome: str) -> None:
+        self._append_keyed("outcome", f"{trial}-outcome", hash=outcome)
+
     def unfinished_answer(self, key: str) -> tuple[Output, float | None] | None:
         """The output and latency of a task that made no visible call, from the run that is being resumed."""
         return _answer(self._index.entry(key)) if key in self._own_keys else None
@@ -203,7 +209,7 @@ class Journal(CallStore):
         self._append_keyed("answer", key, answer=answer | ({"error": output.error} if output.error else {}))
 
     def remember_failure(self, key: str) -> None:
-        """Note that a task or metric hung. A later run finds it with `has_own`."""
+        """Note that a task or metric hung or crashed. A later run finds it with `has_own`."""
         self._append_keyed("failure", key)
 
     def remember_end(self) -> None:
@@ -270,7 +276,7 @@ def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
     answer = entry.get("answer")
     if not answer:
         return None
-    if "error" in answer:
+    if answer.get("error"):
         return Output(error=answer["error"], finish_reason=CRASHED), answer["latency_s"]
     shape = Shape.from_json(answer["shape"]) if "shape" in answer else None
     return Output(answer["text"], finish_reason="stop", extras=answer["extras"], shape=shape), answer["latency_s"]

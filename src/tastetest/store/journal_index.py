@@ -13,7 +13,7 @@ from ..gateway.call_store import CASE_KEY_CHARS, Batch
 from .lines import read_line
 from .record import FORMAT_VERSION
 
-_KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed)", "key": "([\w-]+)"(?:, "at": (\d+))?')
+_KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed|outcome)", "key": "([\w-]+)"(?:, "at": (\d+))?')
 
 
 @dataclass

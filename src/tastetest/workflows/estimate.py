@@ -8,7 +8,7 @@ from ..core.errors import Halted
 from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
 from ..core.trial import Output
 from ..core.variant import Variant
-from ..gateway.call_store import Response
+from ..gateway.call_store import Replay, Response
 from ..gateway.endpoint import Answer
 from ..gateway.gateway import Gateway
 from ..gateway.prices import LONG_REPLY_TOKENS, may_reason, price
@@ -41,7 +41,7 @@ class _Rehearsal(Gateway):
 
     sends_calls = False
 
-    async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
+    async def call(self, request: Request, key: str, replay: Replay = Replay.AT_ONCE) -> Answer:
         scope = current_scope.get()
         assert scope
         self._count(request, self.spending[Caller(request.model, scope.metric is not None)])

@@ -1,6 +1,7 @@
 """Requests on httpx and httpx2, on which the SDKs of OpenAI, Anthropic, Mistral, Cohere and Google are built."""
 
 import math
+import socket
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from datetime import timedelta
@@ -97,6 +98,13 @@ class _Sync(_HttpxExchange, SyncExchange):
 
     def chunks(self, incoming: Incoming) -> Iterator[bytes]:
         yield from incoming.native.iter_bytes()
+
+    def interrupt(self, incoming: Incoming) -> None:
+        response = incoming.native
+        connection = response.extensions.get("network_stream")
+        if connection and response.http_version == "HTTP/1.1" and not response.is_closed:  # HTTP/2 shares its socket
+            with suppress(OSError):
+                socket.socket.shutdown(connection.get_extra_info("socket"), socket.SHUT_RDWR)  # beneath any TLS
 
     def close(self, incoming: Incoming) -> None:
         incoming.native.close()

@@ -36,7 +36,8 @@ def _wrap_urlopen(original: _Method) -> _Method:
             return original(pool, method, url, *arguments, **options)
         exchange = _Exchange(original, pool, method, url, dict(zip(_POSITIONAL, arguments, strict=False), **options))
         response = send_sync(exchange)
-        exchange.raise_if_retries_ran_out(response)
+        if isinstance(response, _Response):  # our retries have taken the place of the caller's
+            exchange.raise_if_retries_ran_out(response)
         return response
 
     return urlopen
@@ -126,11 +127,12 @@ class _Exchange(SyncExchange):
         # Without chunks, stream() would wait until it had the full size.
         return iter(lambda: response.read1(_READ_SIZE, decode_content=True), b"")
 
+    def interrupt(self, incoming: Incoming) -> None:
+        with suppress(AttributeError, OSError, RuntimeError, ValueError):  # it refuses if the body has ended
+            incoming.native.shutdown()
+
     def close(self, incoming: Incoming) -> None:
         response: HTTPResponse = incoming.native
-        # close() would wait for a thread that is reading. shutdown() wakes it, and refuses if the body has ended.
-        with suppress(AttributeError, OSError, RuntimeError, ValueError):
-            response.shutdown()
         response.close()
         response.release_conn()
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from ...core.errors import LimitReached
 from ...core.threads import on_loop
+from ...gateway.call_store import Replay
 from ...gateway.endpoint import Answer
 from ...gateway.gateway import Gateway
 from ...gateway.request import Request
@@ -72,7 +73,7 @@ class RationedGateway(Gateway):
         if self.budget:
             self.budget.set_limit(self._ceiling.cost - self._replayed.cost)
 
-    async def call(self, request: Request, key: str, *, replay: bool = True) -> Answer:
+    async def call(self, request: Request, key: str, replay: Replay = Replay.AT_ONCE) -> Answer:
         if key.startswith(WRITER_KEY) and not self.store.has(key):
             # From a new draft on, nothing is replayed. What is left was paid for on a path that is not taken again.
             self._count_as_replayed(self.paid_earlier - self._replayed)
@@ -80,7 +81,7 @@ class RationedGateway(Gateway):
             raise LimitReached("the limit on calls was reached")
         self._calls += 1
         try:
-            answer = await super().call(request, key, replay=replay)
+            answer = await super().call(request, key, replay)
         except LimitReached:
             self._calls -= 1
             raise
