@@ -45,14 +45,14 @@ def describe(way: str, middle: float, tail: float) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, help="by default, 25 for each trial at once, and at least 50")
+    parser.add_argument("--rows", type=int, help="by default, 25 for each trial at once")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--client", action="append", choices=CLIENTS)
     parser.add_argument("--at-once", action="append", type=int)
     arguments = parser.parse_args()
     for client in arguments.client or CLIENTS:
         for at_once in arguments.at_once or (1, 32):
-            rows = arguments.rows or max(50, 25 * at_once)
+            rows = arguments.rows or 25 * at_once
             warm_up = rows // 5  # these pay for imports, new connections and the pacer's slow start
             waits: dict[str, list[float]] = {way: [] for way in WAYS}
             most_open, slowest_start = dict.fromkeys(WAYS, 0), dict.fromkeys(WAYS, 0.0)

@@ -48,7 +48,7 @@ def stand_in() -> Any:
     from provider import Provider
 
     provider, draw = Provider(), random.Random(0)
-    provider.calls = deque(maxlen=1)
+    provider.calls, provider.answered = deque(maxlen=1), deque(maxlen=1)
     provider.respond = lambda call: json.dumps(
         {"reason": "tier " * draw.randrange(1, 30), "discount_percentage": draw.choice([2, 6.5, 15, 25])}
     )

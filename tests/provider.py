@@ -194,13 +194,13 @@ class Provider:
         self.others = []  # what /other has echoed
         self.routes = {}  # for any other path, a function from the request to its JSON or a Fault
         self.events_sent, self.hang_ups = 0, 0  # of all streams, and the streams that the client left before their end
-        self._answered = []
+        self.answered = []
         self._ids = itertools.count(1)
 
     @property
     def bill(self):
         """The dollars owed so far. A reply is billed in full once it is decided on, whether or not it is read."""
-        answered = [(call, reply) for call, reply in list(self._answered) if isinstance(reply, Reply)]
+        answered = [(call, reply) for call, reply in list(self.answered) if isinstance(reply, Reply)]
         return sum(cost(call, success(call, reply)) for call, reply in answered)
 
     def __enter__(self):
@@ -348,7 +348,7 @@ class Provider:
         self.calls.append(call)
         reply = self.respond(call)
         reply = Reply(reply) if isinstance(reply, str) else reply
-        self._answered.append((call, reply))
+        self.answered.append((call, reply))
         return reply
 
     def _fail(self, request, fault):

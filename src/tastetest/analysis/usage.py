@@ -56,6 +56,8 @@ def sum_costs(costs: Iterable[Cost]) -> Cost:
 def trial_cost(trial: Trial) -> Cost:
     """What the task's calls cost, to every model. The judge is no part of it."""
     usage = trial.usage
+    if usage.cost_usd is not None and usage.other_cost_usd is None and not usage.other_model:  # as in most runs
+        return Cost(usage.cost_usd, bool(usage.unpriced_calls))
     amounts = [amount for amount in (usage.cost_usd, usage.other_cost_usd) if amount is not None]
     is_partial = bool(usage.unpriced_calls) or _is_blank(trial, Purpose.TESTED) or _is_blank(trial, Purpose.OTHER)
     return Cost(sum(amounts) if amounts else None, is_partial)

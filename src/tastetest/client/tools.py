@@ -197,6 +197,8 @@ async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[Too
 
 
 def _joined(replies: Sequence[Reply]) -> Reply:
+    if len(replies) == 1 and not (replies[0].tool_calls or replies[0].provider_tool_calls):
+        return replace(replies[0], tool_calls=[])
     return replace(
         replies[-1],
         input_tokens=total(replies, "input_tokens"),

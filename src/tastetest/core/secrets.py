@@ -98,12 +98,15 @@ class _Known:
 
     def find(self, text: str) -> dict[str, Secret]:
         """The certain ones in `text`, by the form that they have there."""
-        found = {form: secret for form, secret in self._searched_in_turn if form in text}
+        found = {}
+        for form, secret in self._searched_in_turn:
+            if form in text:
+                found[form] = secret
         for length in self._lengths:
             for word in re.findall(rf"\S{{{length},}}", text):
                 for start in range(len(word) - length + 1):
-                    if secret := self._looked_up.get(word[start : start + length]):
-                        found[word[start : start + length]] = secret
+                    if (piece := word[start : start + length]) in self._looked_up:
+                        found[piece] = self._looked_up[piece]
         return found
 
 
@@ -216,7 +219,8 @@ def public_address(url: str) -> str:
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, urlencode(public_query), ""))
 
 
-def _secrets_by_place(text: str) -> list[re.Match[str]]:
+def secrets_by_place(text: str) -> list[re.Match[str]]:
+    """Find the values that their place gives away, such as the password in an address."""
     found: list[re.Match[str]] = []
     if "@" in text:
         found += _PASSWORD_IN_TEXT.finditer(text)
@@ -224,18 +228,21 @@ def _secrets_by_place(text: str) -> list[re.Match[str]]:
         found += (match for match in _PARAMETER_IN_TEXT.finditer(text) if not _WORD_OR_NUMBER.fullmatch(match[1]))
     if "Bearer " in text:
         found += _BEARER_IN_TEXT.finditer(text)
-    return [match for match in found if not _EXAMPLE.fullmatch(match[1])]
+    return found and [match for match in found if not _EXAMPLE.fullmatch(match[1])]
 
 
 def allow_made_up_secrets(reply: str) -> None:
     """Leave unmasked the passwords that a model made up, as for example code, having never been shown them."""
-    _known.made_up.update(match[1] for match in _secrets_by_place(reply) if match[1] not in _known.by_value)
+    _known.made_up.update(match[1] for match in secrets_by_place(reply) if match[1] not in _known.by_value)
 
 
 def notice_secrets(text: str) -> list[re.Match[str]]:
-    """Find the secrets that their place gives away, such as the password in an address, and remember them."""
-    found = [match for match in _secrets_by_place(text) if match[1] not in _known.made_up]
-    for match in found:
+    """Remember the secrets that their place gives away, and return them."""
+    found = []
+    for match in secrets_by_place(text):
+        if match[1] in _known.made_up:
+            continue
+        found.append(match)
         _known.add(Secret(match[1], "secret", is_certain=False))  # however short it is, it can then be put back
         remember_secret(match[1])
     return found
@@ -245,8 +252,10 @@ def secrets_in(text: str) -> list[Secret]:
     """Those that `mask` would take out of `text`."""
     if len(os.environ) != _known.variables_read:
         read_environment()
-    noticed = [_known.by_value[match[1]] for match in notice_secrets(text)]
-    return list(dict.fromkeys([*noticed, *_known.find(text).values()]))
+    secrets = dict.fromkeys(_known.find(text).values())
+    for match in notice_secrets(text):
+        secrets[_known.by_value[match[1]]] = None
+    return list(secrets)
 
 
 def mask(text: str) -> str:
@@ -261,7 +270,8 @@ def mask(text: str) -> str:
                 pieces += text[position : match.start(1)], _known.by_value[match[1]].placeholder
                 position = match.end(1)
         text = "".join([*pieces, text[position:]])
-    return _replaced(text, _known.find(text))
+    found = _known.find(text)
+    return _replaced(text, found) if found else text
 
 
 def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from .table import as_text
@@ -40,7 +41,7 @@ class Variant:
             if name not in ("model", "prompt")
         }
 
-    @property
+    @cached_property
     def model(self) -> str | None:
         return self.settings.get("model")
 

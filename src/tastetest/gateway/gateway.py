@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from ..core.call import Reply
 from ..core.errors import Halted, UsageError, log
-from ..core.secrets import allow_made_up_secrets
+from ..core.secrets import allow_made_up_secrets, secrets_by_place
 from .batch import Batches
 from .budget import Budget, require_price
 from .call_store import TRIAL_KEY_CHARS, CallStore, Recorded, Replay, Response
@@ -207,7 +207,8 @@ def _written_text(request: Request, answer: Answer) -> str:
     if request.protocol.choices(request.body) > 1:
         with suppress(ValueError):
             text += str(request.protocol.parse(answer.response.content))
-    if not request.protocol.adds_input(request.body):  # so the model has seen no secret that we have not
+    # Unless the server adds input, the model has seen no secret that we have not.
+    if secrets_by_place(text) and not request.protocol.adds_input(request.body):
         allow_made_up_secrets(text)
     return text
 

@@ -235,7 +235,7 @@ class Scope:
         """Get a call's answer, and keep what came of it. Asking after a background job is a part of the job's call."""
         traffic, body = self.traffic, request.body
         own_key, key = self._take_key(request)
-        if self._may_have_been_hurried(key):
+        if self.gateway.store.has_replies and self._may_have_been_hurried(key):
             raise NeedsItsPace
         if job := traffic.jobs.get(request.polled_job):
             call = span.call = job.call
@@ -271,7 +271,8 @@ class Scope:
             traffic.gave_up = True
             if span.held_s > _NOTICEABLE_WAIT_S and request.may_have_had_a_deadline(answer.response):
                 self._blame_the_queue(request, span)
-        self._follow_job(request, span, own_key)
+        if reply.job or request.polled_job:
+            self._follow_job(request, span, own_key)
         return answer
 
     @property

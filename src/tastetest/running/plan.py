@@ -6,7 +6,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,7 @@ from .spec import EvalSpec
 
 MAX_TRIALS = 5_000_000
 MAX_VARIANTS = 200
+_repeat_key = lru_cache(maxsize=1024)(digest)
 
 
 @dataclass
@@ -97,7 +98,7 @@ class Plan:
         return keys
 
     def trial_key(self, case: int, variant: Variant, repeat: int) -> str:
-        return (self.case_keys[case] + digest(variant.name, repeat))[:TRIAL_KEY_CHARS]
+        return (self.case_keys[case] + _repeat_key(variant.name, repeat))[:TRIAL_KEY_CHARS]
 
     @cached_property
     def dataset_hash(self) -> str:

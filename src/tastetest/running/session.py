@@ -164,9 +164,18 @@ def _exit_now(code: int) -> NoReturn:
     os._exit(code)
 
 
+def _fast_loop() -> asyncio.AbstractEventLoop:
+    """A loop for the gateway. User code stays on asyncio's own, as it would alone."""
+    if sys.platform == "win32":
+        return asyncio.new_event_loop()
+    import uvloop
+
+    return uvloop.new_event_loop()
+
+
 @contextmanager
 def _loop_in_a_thread() -> Iterator[asyncio.AbstractEventLoop]:
-    loop = asyncio.new_event_loop()
+    loop = _fast_loop()
     thread = threading.Thread(target=loop.run_forever, name="tastetest gateway", daemon=True)
     thread.start()
     try:

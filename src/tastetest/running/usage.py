@@ -24,6 +24,8 @@ def purpose_of(call: Call, tested: str | None) -> Purpose:
 def task_usage(traffic: Traffic, tested: str | None) -> Usage:
     """The figures of a task's calls. A cost is the sum of what is known of it."""
     calls = traffic.calls
+    if len(calls) == 1 and (reply := calls[0].reply) and purpose_of(calls[0], tested) is Purpose.TESTED:
+        return _usage_of_one_call(calls[0], reply, tested)
     own = [call for call in calls if purpose_of(call, tested) is Purpose.TESTED]
     replies = _replies(own)
     latency_s = total(replies, "latency_s")
@@ -42,6 +44,20 @@ def task_usage(traffic: Traffic, tested: str | None) -> Usage:
         others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
         usage.other_model, usage.other_cost_usd = model_names(others), _known_cost(_replies(others))
     return usage
+
+
+def _usage_of_one_call(call: Call, reply: Reply, tested: str | None) -> Usage:
+    """Most trials make one call, and then there is nothing to add up."""
+    return Usage(
+        model=tested or model_names([call]),
+        latency_s=reply.latency_s,
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+        cost_usd=reply.cost_usd,
+        steps=1,
+        first_token_s=reply.first_token_s,
+        unpriced_calls=int(call.is_unpriced),
+    )
 
 
 def _known_cost(replies: Sequence[Reply]) -> float | None:

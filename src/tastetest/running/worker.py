@@ -126,8 +126,11 @@ class Worker:
     @property
     def would_queue(self) -> bool:
         """Whether the app's call in another trial would have to wait for its turn."""
-        requests = [reference() for reference in list(self._latest_calls)]
-        return any(request and request.is_queued and not request.is_batched for request in requests)
+        for reference in tuple(self._latest_calls):
+            request = reference()
+            if request and request.is_queued and not request.is_batched:
+                return True
+        return False
 
     def unfinished(self) -> dict[Job, Trial]:
         """The rows of a run that lost its thread: the trial that hung, and those with an answer but no scores yet."""
