@@ -81,7 +81,7 @@ STRAY_CALL_FIX = (
     "concurrent.futures.ThreadPoolExecutor. Hand work to any other thread with contextvars.copy_context().run."
 )
 _TOLERATED_WAIT = 0.1  # of the time that the user's code gave a call
-_NOTICEABLE_WAIT_S = 0.25
+_NEGLIGIBLE_WAIT_S, _NOTICEABLE_WAIT_S = 0.05, 0.25
 _QUEUED = "its own deadline passed while the call was queued. Lower --concurrency"
 
 
@@ -339,7 +339,7 @@ class Scope:
         """Count a call that the code gave up on as missed, if we had held it back for a fair part of that time."""
         now = time.perf_counter()
         queued = (request.sent_at or now) - span.asked_at
-        if span.call and queued > _TOLERATED_WAIT * (now - span.asked_at):
+        if span.call and queued > max(_NEGLIGIBLE_WAIT_S, _TOLERATED_WAIT * (now - span.asked_at)):
             self.traffic.missed.append((span.call, _QUEUED))
 
     def _take_key(self, request: Request) -> tuple[str, str]:
