@@ -240,7 +240,7 @@ def test_a_resume_keeps_a_crash_on_the_answer_of_the_apps_own_endpoint(cli, prov
 
     spec = Eval("e", questions(3), task, [same])
     assert (cli("--name", "run", on=spec).code, column("run", "same")) == (3, ["", "0", "1"])
-    answers = dict.fromkeys(answers, {"answer": "yes"})
+    answers = {row: {"answer": "yes"} for row in answers}
     assert (cli("--name", "run", "--resume", on=spec).code, column("run", "same")) == (0, ["1", "0", "1"])
 
 

@@ -16,7 +16,7 @@ from .pairing import pair
 from .queue import fair_rows
 from .scoreboard import are_numbers, recorded_scale
 
-Label = str | float
+LabelValue = str | float
 _NUMERIC = re.compile(r"\W*\d[\d\W]*")
 _MOST_LABELS = 1000
 _LEAST_LABELLED = 5
@@ -56,12 +56,12 @@ class Alignment:
     agreement_interval: Interval
     kappa: float | None
     weighted: bool
-    labels: list[Label]
+    labels: list[LabelValue]
     confusion: list[list[int]]  # a row for each true label, a column for each of the judge's
     unlabelled: int
     unjudged: int
     disagreements: list[dict[str, str]]
-    passing: list[Label] = field(default_factory=list)
+    passing: list[LabelValue] = field(default_factory=list)
     true_positive_rate: Rate | None = None
     true_negative_rate: Rate | None = None
     judge_pass_rate: float | None = None
@@ -142,7 +142,7 @@ def _has_numbers(run: Run, column: str) -> bool:
     return any(_NUMERIC.fullmatch(cell) for cell in set(run.texts(column)) - {"0", "1"})
 
 
-def _as_pass_or_fail(run: Run, column: str, scale: Scale) -> Sequence[Label | None]:
+def _as_pass_or_fail(run: Run, column: str, scale: Scale) -> Sequence[LabelValue | None]:
     """A column of words such as `yes` and `no`. Empty if it holds anything else."""
     cells = run.texts(column)
     given = set(filter(scale.is_score, set(cells)))
@@ -152,7 +152,7 @@ def _as_pass_or_fail(run: Run, column: str, scale: Scale) -> Sequence[Label | No
     return [("pass" if passes[label_key(cell)] else "fail") if cell in given else None for cell in cells]
 
 
-def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> Sequence[Label | None]:
+def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> Sequence[LabelValue | None]:
     grades = _numbers(run, column, blank={cell for cell in set(run.texts(column)) if not scale.is_score(cell)})
     if not given and scale.pass_at is None:
         raise UsageError(
@@ -162,7 +162,7 @@ def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> 
     return [None if grade is None else "pass" if grade in passing else "fail" for grade in grades]
 
 
-def _read(run: Run, judge: str, truth: str, scale: Scale) -> tuple[list[Sequence[Label | None]], dict[str, str]]:
+def _read(run: Run, judge: str, truth: str, scale: Scale) -> tuple[list[Sequence[LabelValue | None]], dict[str, str]]:
     """Both columns in the same terms, and what each label became: `yes`, `1` and `pass` are all one."""
     columns = (judge, truth)
     texts = {name: run.texts(name) for name in columns}
@@ -193,7 +193,7 @@ def _numbers(run: Run, column: str, blank: set[str]) -> list[float | None]:
     return run.text_table(column).numbers(column, blank=blank)
 
 
-def _passing(judge: str, labels: Sequence[Label], given: Sequence[str], scale: Scale) -> list[Label]:
+def _passing(judge: str, labels: Sequence[LabelValue], given: Sequence[str], scale: Scale) -> list[LabelValue]:
     """The labels that pass; empty where nothing says which."""
     numbers = [label for label in labels if isinstance(label, float)]
     if numbers:
@@ -219,7 +219,7 @@ def _passing(judge: str, labels: Sequence[Label], given: Sequence[str], scale: S
 
 
 def _add_rates(
-    result: Alignment, verdicts: Sequence[Label | None], truths: Sequence[Label | None], crashes: int
+    result: Alignment, verdicts: Sequence[LabelValue | None], truths: Sequence[LabelValue | None], crashes: int
 ) -> None:
     """The rows that crashed have neither a verdict nor a truth."""
     passes = {label: label in result.passing for label in result.labels} | {None: None}

@@ -8,9 +8,10 @@ from statistics import fmean
 import numpy as np
 
 from ..core.errors import UsageError
-from ..stats import outlier, paired, sequential
+from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval
 from ..stats.looks import look_penalty
+from ..stats.outlier import amount_interval, amount_p, winsorize
 from ..stats.units import Units
 from .scoreboard import ByCase, Scoreboard
 from .stopped import stopping_flag
@@ -70,7 +71,7 @@ class PairedTest:
         }
         n, change, units = len(both), fmean(changes.values()), self.scoreboard.units(changes)
         direction, width = self.scoreboard.direction, self._width(units)
-        for_power = outlier.pulled_in(units) if self.scoreboard.usage else units
+        for_power = winsorize(units) if self.scoreboard.usage else units
 
         p_value = self._p(units)
         if self.like_for_like and not self.sequential:
@@ -110,7 +111,7 @@ class PairedTest:
         if self.sequential:
             return sequential.Evidence().add(self._in_spans(changes)).p_value
         if self.scoreboard.usage:
-            return outlier.amount_p(changes)
+            return amount_p(changes)
         return paired.difference_p(changes, self.scoreboard.width)
 
     def _p_towards(self, changes: ByCase, side: float) -> float:
@@ -126,7 +127,7 @@ class PairedTest:
         if self.sequential:
             low, high = (end * span for end in sequential.confidence_sequence(self._in_spans(changes)))
         elif self.scoreboard.usage and any(changes.values):
-            low, high = outlier.amount_interval(changes)
+            low, high = amount_interval(changes)
         else:
             low, high = paired.difference_interval(changes, self._width(changes))
         if self.scoreboard.bounds[0] is None or self.scoreboard.usage:

@@ -38,9 +38,10 @@ def compare(arguments: Namespace) -> int:
     from ..analysis.comparable import last_two
     from ..analysis.compare import compare as compare_runs
     from ..analysis.gate import gate_failures
-    from ..present import gate, verdicts
-    from ..present.comparison_json import as_json
+    from ..present import gate
+    from ..present.comparison_json import comparison_json
     from ..present.side_by_side import side_by_side
+    from ..present.verdicts import describe_comparison
 
     floors = dict(arguments.floor)
     if len(floors) < len(arguments.floor):
@@ -81,15 +82,15 @@ def compare(arguments: Namespace) -> int:
         write_report(arguments.html, Selection.of(analysis, project_folder(arguments), failures))
         log.info(f"Saved: {arguments.html}")
     if arguments.markdown:
-        _write(arguments.markdown, markdown([*gate_verdict, *verdicts.describe(analysis, conclusion_first=True)]))
+        _write(arguments.markdown, markdown([*gate_verdict, *describe_comparison(analysis, conclusion_first=True)]))
     if arguments.csv:
         write_csv(arguments.csv, side_by_side(analysis))
         log.info(f"Saved: {arguments.csv}")
     if arguments.json:
-        show_json(as_json(analysis, failures))
+        show_json(comparison_json(analysis, failures))
     else:
         _drop_shared_start(runs)
-        show([*verdicts.describe(analysis), *gate_verdict])
+        show([*describe_comparison(analysis), *gate_verdict])
     return GATE_FAILED if failures else DONE
 
 
@@ -110,7 +111,7 @@ def _write(path: Path, text: str) -> None:
 def align(arguments: Namespace) -> int:
     """`tastetest align`."""
     from ..analysis.align import align as align_columns
-    from ..present.alignment import describe
+    from ..present.alignment import describe_alignment
 
     folder, judge, truth = experiments_folder(arguments), arguments.judge, arguments.truth or LABEL
     (run,) = load_all([arguments.file], folder, encoding=arguments.encoding, expected=[judge, truth])
@@ -118,7 +119,7 @@ def align(arguments: Namespace) -> int:
     if arguments.json:
         show_json(asdict(result))
     else:
-        show(describe(result))
+        show(describe_alignment(result))
     return DONE
 
 

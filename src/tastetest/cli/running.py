@@ -8,8 +8,8 @@ from functools import partial
 from ..analysis.usage import Cost
 from ..core.errors import UsageError, log, unknown
 from ..core.run import Purpose, Run
-from ..present import since_last
 from ..present.blocks import Block, Heading, plural, price_text
+from ..present.since_last import since_last_run
 from ..present.summary import summarise, summarise_many
 from ..running.options import Options
 from ..running.plan import Plan, plan_run
@@ -60,7 +60,7 @@ def pairwise(arguments: Namespace) -> int:
     """`tastetest pairwise`."""
     from ..analysis import pairwise as pairs
     from ..analysis.usage import purpose_cost
-    from ..present.pairwise import describe
+    from ..present.pairwise import describe_pairwise
     from ..scoring.judge import preference
     from ..workflows.stored import plan_pairwise
 
@@ -78,7 +78,7 @@ def pairwise(arguments: Namespace) -> int:
         price = {"cost_usd": cost.usd, "cost_is_partial": cost.is_partial}
         show_json(asdict(result) | {"judge_model": plan.judge_model, **price, "file": str(saved.path)})
     else:
-        show([*describe(result), f"Judge {plan.judge_model}, cost {price_text(cost)}", f"Saved: {saved.path}"])
+        show([*describe_pairwise(result), f"Judge {plan.judge_model}, cost {price_text(cost)}", f"Saved: {saved.path}"])
     return _exit_code(outcome)
 
 
@@ -121,7 +121,7 @@ def _report(outcome: Outcome) -> int:
 
 def _since_last(run: Run) -> list[Block]:
     try:
-        return since_last.describe(run)
+        return since_last_run(run)
     except Exception as error:  # whatever is wrong with an old file, this run is done and saved
         log.debug(f"Not compared with an earlier run: {error}")
         return []
@@ -129,7 +129,7 @@ def _since_last(run: Run) -> list[Block]:
 
 def _of_several(runs: list[Run]) -> list[Block]:
     from ..analysis.compare import compare
-    from ..present.verdicts import describe
+    from ..present.verdicts import describe_comparison
 
     named = runs
     if any(each.record.variant for each in runs):
@@ -137,12 +137,12 @@ def _of_several(runs: list[Run]) -> list[Block]:
     elif len({each.record.model for each in runs}) == 1:
         named = [replace(each, name=each.record.prompt or each.name) for each in runs]
     try:
-        comparison = describe(compare(named))
+        comparison = describe_comparison(compare(named))
     except UsageError as question:
         paths = " ".join(str(each.path) for each in runs)
         comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
         if race := runs[0].record.race:  # the question is about another metric
-            return summarise_many(named) + comparison + describe(compare(named, [race.metric]))
+            return summarise_many(named) + comparison + describe_comparison(compare(named, [race.metric]))
     else:
         if len(runs) > 2:
             return summarise_many(named) + comparison
@@ -168,12 +168,12 @@ def _exit_code(outcome: Outcome) -> int:
 
 
 def _estimate(plan: Plan) -> int:
-    from ..present.estimate import describe
+    from ..present.estimate import describe_estimate
     from ..workflows.estimate import estimate
 
     notes = []
     if plan.options.race:
         stopping_rule(plan)  # it refuses what the run would
         notes.append("This is for every variant on every case, which is the most that --race can take.")
-    show([*describe(estimate(plan)), *notes])
+    show([*describe_estimate(estimate(plan)), *notes])
     return DONE

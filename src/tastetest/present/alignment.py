@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..analysis.align import Alignment, Label, Rate
+from ..analysis.align import Alignment, LabelValue, Rate
 from ..core.errors import listed, shorten
 from .blocks import Block, Grid, Heading, plural
 
@@ -11,7 +11,7 @@ _DISAGREEMENTS_SHOWN = 10
 _THE_JUDGE_DID = {"pass": "passed", "fail": "failed", "none": "gave no verdict on"}
 
 
-def describe(result: Alignment) -> Iterator[Block]:
+def describe_alignment(result: Alignment) -> Iterator[Block]:
     """The agreement, the confusion matrix, the judge's error rates, and the disagreements to read."""
     agreement = _rate_text(Rate(result.agreement, result.agreement_interval, result.n))
     weights = " (quadratic weights)" if result.weighted else ""
@@ -60,7 +60,7 @@ def _rates(result: Alignment) -> Iterator[str]:
         yield f"Corrected for its errors, the pass rate is {_rate_text(result.corrected_pass_rate)}."
 
 
-def _label_text(label: Label) -> str:
+def _label_text(label: LabelValue) -> str:
     return f"{label:g}" if isinstance(label, float) else label
 
 

@@ -28,7 +28,7 @@ def macro_f1_line(board: ClassBoard, scores: ScoredRun) -> str:
     return line
 
 
-def describe(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
+def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
     """Each class, or the weakest of many, and then the commonest confusions."""
     classes = board.by_class(scores)
     shown = classes if len(classes) <= MOST_GROUPS else classes[:_WEAKEST_SHOWN]
@@ -61,7 +61,7 @@ def confusion_table(board: ClassBoard, scores: ScoredRun, most: int = _CONFUSION
     return Grid(["true class", "taken for", "times"], rows)
 
 
-def as_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
+def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
     """One run's entry under `classifiers` in the JSON of `compare`."""
     mean = board.overall(scores)
     return {

@@ -9,11 +9,14 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
 from ..analysis.ranking import Rank, cheapest
 from ..analysis.usage import cost_per_answer, latency
-from . import classes, gate, reliability, truth
+from . import gate
+from .classes import classes_json
+from .reliability import reliability_json
 from .scores import label_values
+from .truth import truth_json
 
 
-def as_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
+def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
     """What `compare --json` prints. `failures` is None where no gate was asked for."""
     thrifty = analysis.race.cheapest if analysis.race else cheapest(analysis.ranking)
     result: dict[str, Any] = {
@@ -24,7 +27,7 @@ def as_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> di
     if analysis.race:
         result["race"] = analysis.race.as_dict()
     if board := analysis.classes:
-        result["classifiers"] = [classes.as_json(board, scores) for scores in board.runs]
+        result["classifiers"] = [classes_json(board, scores) for scores in board.runs]
     if failures is not None:
         result["gate"] = gate.as_json(failures)
     return result
@@ -47,11 +50,11 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "not_drawn": {"base": base.not_drawn, "candidate": candidate.not_drawn},
         "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
         "pass_k": {
-            "base": reliability.as_json(base.reliability),
-            "candidate": reliability.as_json(candidate.reliability),
+            "base": reliability_json(base.reliability),
+            "candidate": reliability_json(candidate.reliability),
         },
         "groups": [{"group": group, **asdict(result)} for group, result in comparison.groups.items()],
-        "truth": truth.as_json(comparison),
+        "truth": truth_json(comparison),
         "gained": comparison.gained,
         "lost": comparison.lost,
     }

@@ -11,7 +11,6 @@ from ..analysis.ranking import cheapest
 from ..analysis.truth import TruthBoard
 from ..analysis.usage import cost_per_answer
 from ..core.errors import shorten
-from . import truth
 from .blocks import plural
 from .catches import MOST_CATCHES, against_base, catches, moved, moved_groups, moved_metrics
 from .claim import Claim, at_most, price_clause, rank_text, run_names
@@ -19,6 +18,7 @@ from .figures import change_text, cost_text, interval_text, means_text, score_te
 from .flaws import errors_of, flaws_of, is_among, leading_errors, most_left_out, partial_costs
 from .gaps import HELD_BACK
 from .race_claims import of_race, race_marks, saving
+from .truth import corrected_by
 
 
 def conclusion(analysis: Analysis) -> list[Claim]:
@@ -26,7 +26,7 @@ def conclusion(analysis: Analysis) -> list[Claim]:
     board = analysis.scoreboards[0]
     claims = [*_claims(analysis), *partial_costs([each.run for each in analysis.runs])]
     if isinstance(board, TruthBoard):
-        claims.append(Claim(truth.corrected_by(board), "note", metric=board.metric))
+        claims.append(Claim(corrected_by(board), "note", metric=board.metric))
     return claims
 
 

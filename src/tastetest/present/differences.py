@@ -51,7 +51,7 @@ def _versions(names: Sequence[str], contents: Sequence[str]) -> list[str]:
     ]
 
 
-def describe(runs: Sequence[Run]) -> Iterator[Block]:
+def describe_differences(runs: Sequence[Run]) -> Iterator[Block]:
     """The settings that differ, and the words that changed in the prompt."""
     differing = differences(runs)
     if not differing:

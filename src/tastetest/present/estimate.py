@@ -7,7 +7,7 @@ from ..core.estimate import SHORT_REPLY_TOKENS, Estimate, Spending
 from .blocks import Block, Grid, Heading, dollars, plural
 
 
-def describe(estimate: Estimate) -> Iterator[Block]:
+def describe_estimate(estimate: Estimate) -> Iterator[Block]:
     """The calls and the range of cost, in all and for each model."""
     everything = list(estimate.spending.values())
     has_tools = any(own.has_tools for own in everything)

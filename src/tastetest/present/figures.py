@@ -83,3 +83,10 @@ def latency_text(run: Run) -> str:
     """The median time of an answer."""
     times = latency(run)
     return f"{times.median:.2f} s" if times else "unknown"
+
+
+def verdict_claim(verdict: str, candidate: str, base: str) -> str:
+    """A verdict as the start of a sentence."""
+    if verdict == "unclear":
+        return f"It is unclear whether {candidate} differs from {base}"
+    return f"{candidate} is {verdict} than {base}"

@@ -7,9 +7,10 @@ from typing import Any
 
 from ..analysis.improvement import Improvement, Outlook, Running, Step
 from ..core.errors import listed
-from . import comparison_json, verdicts
 from .blocks import Block, Heading, dollars, plural
+from .comparison_json import comparison_json
 from .figures import means_text
+from .verdicts import of_two, price_of_change
 from .word_diff import line_diff
 
 _A_MODEST_GAIN = 0.105
@@ -76,7 +77,7 @@ def describe(result: Improvement) -> Iterator[Block]:
         return
     yield Heading(f"The best draft is in {result.prompt_file}")
     yield from line_diff(result.original.text, result.chosen.text)
-    yield from verdicts.of_two(result.analysis)
+    yield from of_two(result.analysis)
     yield from (f"Saved: {each.run.path}" for each in result.analysis.runs)
 
     pair, name = result.deciding, result.chosen.name
@@ -93,7 +94,7 @@ def describe(result: Improvement) -> Iterator[Block]:
     groups = (each.groups for each in result.analysis.comparisons if len(each.groups) > 1)
     if worse_in := [group for own in groups for group, found in own.items() if found.verdict == "worse"]:
         yield f"It is worse in: {listed(dict.fromkeys(worse_in))}."
-    if price := verdicts.price_of_change(pair):
+    if price := price_of_change(pair):
         yield price
 
 
@@ -114,6 +115,6 @@ def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
         "refused": dict(result.refused),
         "sealed_test": runs[0].record.sealed_test if runs else None,
         "files": [str(run.path) for run in runs],
-        "comparisons": comparison_json.as_json(result.analysis)["comparisons"] if result.analysis else [],
+        "comparisons": comparison_json(result.analysis)["comparisons"] if result.analysis else [],
         "outlook": asdict(expected),
     }

@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from ..analysis.pairwise import WinRate
 from .blocks import Block, Heading, p_text, plural
-from .verdicts import claim
+from .figures import verdict_claim
 
 
-def describe(result: WinRate) -> Iterator[Block]:
+def describe_pairwise(result: WinRate) -> Iterator[Block]:
     """The verdict, the tally behind it, and what was left out."""
     if result.interval is None:
         yield Heading("Unclear: the judge gave no readable verdict.")
     else:
-        said = claim(result.verdict, result.candidate, result.base)
+        said = verdict_claim(result.verdict, result.candidate, result.base)
         yield Heading(
             f"{said}: win rate {result.win_rate:.1%} (95% interval {result.interval[0]:.1%} to "
             f"{result.interval[1]:.1%}; {p_text(result.p_value)}; {plural(result.n, 'case')})."

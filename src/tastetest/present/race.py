@@ -9,7 +9,7 @@ from .figures import cost_text, latency_text, score_text
 from .race_mark import race_mark
 
 
-def describe(standings: Standings, board: Scoreboard) -> Iterator[Block]:
+def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
     """Those left, the best first, and then the dropped, the last to go first."""
     rows = []
     for number, rank in enumerate([*standings.left, *standings.dropped], 1):

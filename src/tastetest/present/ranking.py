@@ -6,22 +6,22 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import Difference
 from ..analysis.scoreboard import Scoreboard
 from ..core.errors import listed, shorten
-from . import race
 from .blocks import Block, Grid, Heading
 from .figures import change_text, cost_text, interval_text, latency_text, score_text
+from .race import describe_race
 
 _GROUPS_SHOWN = 6
 _MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
 
 
-def describe(analysis: Analysis) -> Iterator[Block]:
+def describe_ranking(analysis: Analysis) -> Iterator[Block]:
     """Each run against the base, the best first, and then the categories that moved."""
     runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
     rows = [[each for each in analysis.comparisons if each.candidate.run is run] for run in runs]
     first, *others = analysis.scoreboards
     names = [f"{number}. {run.name}" for number, run in enumerate(runs, 1)]
     if analysis.race:
-        yield from race.describe(analysis.race, first)
+        yield from describe_race(analysis.race, first)
     if others or not analysis.race:
         yield Heading(f"Against the base, {analysis.runs[0].run.name}")
     if not analysis.race:

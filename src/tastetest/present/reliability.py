@@ -7,7 +7,7 @@ from ..analysis.reliability import Reliability
 from .blocks import case_list, plural
 
 
-def describe(subject: str, result: Reliability, questions: Mapping[Hashable, str]) -> Iterator[str]:
+def describe_reliability(subject: str, result: Reliability, questions: Mapping[Hashable, str]) -> Iterator[str]:
     """pass^k and the flaky cases. `subject` is the name of the metric, or of the run."""
     low, high = result.rate.interval
     yield (
@@ -18,7 +18,7 @@ def describe(subject: str, result: Reliability, questions: Mapping[Hashable, str
         yield f"{subject} is flaky on {plural(len(result.flaky), 'case')}: {case_list(result.flaky, questions)}"
 
 
-def as_json(result: Reliability | None) -> dict[str, Any] | None:
+def reliability_json(result: Reliability | None) -> dict[str, Any] | None:
     """One run's entry under `pass_k` in the JSON of `compare`."""
     if result is None:
         return None

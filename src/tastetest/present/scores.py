@@ -8,10 +8,10 @@ from ..analysis.names import questions_of
 from ..analysis.reliability import reliability
 from ..analysis.scoreboard import Scoreboard
 from ..core.errors import listed
-from . import reliability as every_time
 from .blocks import plural
 from .classes import macro_f1_line
 from .figures import score_text
+from .reliability import describe_reliability
 
 
 def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
@@ -42,7 +42,7 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
         interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
         yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {rate.value:.1%} ({interval})"
     if repeated := reliability(scoreboard, scores):
-        yield from every_time.describe(metric, repeated, questions_of([scores]))
+        yield from describe_reliability(metric, repeated, questions_of([scores]))
     yield from what_passes(scoreboard)
 
 

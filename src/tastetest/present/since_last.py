@@ -9,7 +9,7 @@ from .blocks import Block, Heading, plural
 from .figures import means_text
 
 
-def describe(run: Run) -> list[Block]:
+def since_last_run(run: Run) -> list[Block]:
     """Nothing if there is no such run. One CSV at most is read."""
     if run.path is None:
         return []

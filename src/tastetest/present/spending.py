@@ -13,7 +13,7 @@ _PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the ta
 _NAMES_SHOWN = 3
 
 
-def describe(run: Run) -> Iterator[Block]:
+def describe_usage(run: Run) -> Iterator[Block]:
     """The totals in a line, each model apart where there are several, and what was replayed or failed."""
     if totals := list(_totals(run)):
         yield "; ".join(totals)
@@ -24,11 +24,11 @@ def describe(run: Run) -> Iterator[Block]:
             for use in record.models
         ]
         yield Grid(["model", "role", "calls", "cost"], rows)
-    yield from hosts([run])
-    yield from notes(run)
+    yield from describe_hosts([run])
+    yield from usage_notes(run)
 
 
-def notes(run: Run) -> Iterator[str]:
+def usage_notes(run: Run) -> Iterator[str]:
     """The calls that were unpriced, adjusted, refused, replayed or failed."""
     record = run.record
     yield from _partial_cost(run)
@@ -45,7 +45,7 @@ def notes(run: Run) -> Iterator[str]:
     yield from _failed_calls(run)
 
 
-def hosts(runs: Sequence[Run]) -> Iterator[str]:
+def describe_hosts(runs: Sequence[Run]) -> Iterator[str]:
     """The hosts other than model providers that these runs called: those with trouble first, then the busiest."""
     totals: defaultdict[str, HostUse] = defaultdict(HostUse)
     for run in runs:

@@ -16,11 +16,12 @@ from ..analysis.usage import models_cost
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run
 from ..scoring.parsing import json_objects
-from . import classes, spending
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural, price_text
+from .classes import describe_classes
 from .figures import score_text
 from .race_mark import race_mark
 from .scores import metric_lines, unit_text
+from .spending import describe_hosts, describe_usage, usage_notes
 
 _FAILURES_SHOWN = 3
 _NOTES_SHOWN = 4
@@ -51,12 +52,12 @@ def summarise(run: Run) -> list[Block]:
     blocks += _grading(run)
     by_group = scoreboards
     if classifier and classifier.overall(classifier.runs[0]):
-        blocks += classes.describe(classifier, classifier.runs[0])
+        blocks += describe_classes(classifier, classifier.runs[0])
         if group_column(run) == run.find(classifier.columns.truth):  # then a category's accuracy is its recall
             by_group = [each for each in scoreboards if each.metric != classifier.columns.accuracy]
     if by_group:
         blocks += _by_group(paired, by_group)
-    blocks += spending.describe(run)
+    blocks += describe_usage(run)
     if race := run.record.race:
         left = f", with {plural(run.record.cases_not_run, 'case')} not run" if run.record.cases_not_run else ""
         blocks.append(f"In its race: {race_mark(race)}{left}.")
@@ -74,12 +75,12 @@ def summarise_many(runs: Sequence[Run]) -> list[Block]:
     """What a comparison of these runs will not say. A note that several share is given once."""
     names_of = defaultdict(list)
     for run in runs:
-        for note in (*_errors(run), *_warnings(pair([run])[0]), *_grading(run), *spending.notes(run)):
+        for note in (*_errors(run), *_warnings(pair([run])[0]), *_grading(run), *usage_notes(run)):
             names_of[note].append(run.name)
     notes = [note if len(own) == len(runs) else f"{listed(own, 2)}: {note}" for note, own in names_of.items()]
     if len(notes) > _NOTES_SHOWN + 1:
         notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN} more notes; `tastetest view` shows each run."]
-    notes += spending.hosts(runs)
+    notes += describe_hosts(runs)
     uses = [use for run in runs for use in run.record.models]
     cost, unpriced = models_cost(uses), sum(use.unpriced for use in uses)
     price = ""

@@ -21,7 +21,7 @@ def corrected_by(board: TruthBoard) -> str:
     return f"{board.metric} alone is corrected for the judge's errors, by {board.column} on {cases} of each run."
 
 
-def notes(comparison: Comparison) -> Iterator[str]:
+def truth_notes(comparison: Comparison) -> Iterator[str]:
     """Nothing for a comparison that was not corrected."""
     board, alone = comparison.scoreboard, comparison.uncorrected
     if not (isinstance(board, TruthBoard) and alone):
@@ -34,7 +34,7 @@ def notes(comparison: Comparison) -> Iterator[str]:
     yield "More labels narrow the interval. The cases gained and lost are the judge's, and categories get no verdict."
 
 
-def as_json(comparison: Comparison) -> dict[str, Any] | None:
+def truth_json(comparison: Comparison) -> dict[str, Any] | None:
     """The value of `truth` in the JSON of a comparison."""
     board, alone = comparison.scoreboard, comparison.uncorrected
     if not (isinstance(board, TruthBoard) and alone):

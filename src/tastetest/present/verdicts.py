@@ -7,25 +7,30 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import Difference
 from ..analysis.usage import cost_per_answer, latency
 from ..core.errors import listed
-from . import classes, differences, gaps, ranking, reliability, truth
 from .blocks import Block, Grid, Heading, case_list, p_text, plural
+from .classes import describe_classes
 from .conclusion import conclusion
-from .figures import change_text, cost_text, interval_text, latency_text, means_text, score_text
+from .differences import describe_differences
+from .figures import change_text, cost_text, interval_text, latency_text, means_text, score_text, verdict_claim
+from .gaps import HELD_BACK, gaps, left_out
+from .ranking import describe_ranking
+from .reliability import describe_reliability
 from .scores import metric_lines, unit_text, what_passes
+from .truth import truth_notes
 
 _ALL_GROUPS_UP_TO = 12
 
 
-def describe(analysis: Analysis, *, conclusion_first: bool = False) -> list[Block]:
+def describe_comparison(analysis: Analysis, *, conclusion_first: bool = False) -> list[Block]:
     """The whole analysis. In a terminal the conclusion comes last, so that it stays on screen."""
     if len(analysis.runs) == 1:
-        by_class = classes.describe(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
+        by_class = describe_classes(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
         return [Heading(analysis.runs[0].run.name), *scores_alone(analysis), *by_class]
-    details = list(differences.describe([each.run for each in analysis.runs]))
+    details = list(describe_differences([each.run for each in analysis.runs]))
     if len(analysis.runs) == 2:
         details += of_two(analysis)
     else:
-        details += ranking.describe(analysis)
+        details += describe_ranking(analysis)
         details += dict.fromkeys(note for each in analysis.comparisons for note in _how_to_read(each))
     lead, *rest = (each.text for each in conclusion(analysis))
     claims: list[Block] = [Heading(lead), *rest]
@@ -33,7 +38,7 @@ def describe(analysis: Analysis, *, conclusion_first: bool = False) -> list[Bloc
 
 
 def _how_to_read(comparison: Comparison) -> Iterator[str]:
-    yield from truth.notes(comparison)
+    yield from truth_notes(comparison)
     yield from what_passes(comparison.scoreboard)
     if comparison.cluster and comparison.clusters:
         yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
@@ -47,7 +52,7 @@ def _how_to_read(comparison: Comparison) -> Iterator[str]:
 
 def of_two(analysis: Analysis) -> list[Block]:
     """Each metric's verdict with its evidence, its categories and the cases that flipped."""
-    blocks: list[Block] = [Heading(warning) for warning in left_out(analysis)]
+    blocks: list[Block] = [Heading(warning) for warning in left_out_lines(analysis)]
     for comparison in analysis.comparisons:
         blocks += [Heading(headline(comparison)), *caveats(comparison), *every_time(comparison, analysis)]
         if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
@@ -74,19 +79,12 @@ def every_time(comparison: Comparison, analysis: Analysis) -> Iterator[str]:
     """For each of the two runs that has repeats, how often a case passes in all of them."""
     for side in (comparison.base, comparison.candidate):
         if side.reliability:
-            yield from reliability.describe(side.run.name, side.reliability, analysis.questions)
+            yield from describe_reliability(side.run.name, side.reliability, analysis.questions)
 
 
-def left_out(analysis: Analysis) -> list[str]:
+def left_out_lines(analysis: Analysis) -> list[str]:
     """For each comparison that leaves many cases out, how many and why. These come before any verdict."""
-    return list(dict.fromkeys(gaps.left_out(each) for each in analysis.comparisons if each.is_partial))
-
-
-def claim(verdict: str, candidate: str, base: str) -> str:
-    """A verdict as the start of a sentence."""
-    if verdict == "unclear":
-        return f"It is unclear whether {candidate} differs from {base}"
-    return f"{candidate} is {verdict} than {base}"
+    return list(dict.fromkeys(left_out(each) for each in analysis.comparisons if each.is_partial))
 
 
 def evidence(comparison: Comparison) -> str:
@@ -108,7 +106,7 @@ def evidence(comparison: Comparison) -> str:
 
 def headline(comparison: Comparison) -> str:
     """The overall verdict with its evidence."""
-    said = claim(comparison.overall.verdict, comparison.candidate.run.name, comparison.base.run.name)
+    said = verdict_claim(comparison.overall.verdict, comparison.candidate.run.name, comparison.base.run.name)
     return f"{said} on {comparison.scoreboard.metric}: {evidence(comparison)}"
 
 
@@ -116,14 +114,14 @@ def caveats(comparison: Comparison) -> Iterator[str]:
     """What a reader needs in order to weigh the verdict."""
     result, scoreboard = comparison.overall, comparison.scoreboard
     if not comparison.is_partial:
-        yield from gaps.gaps(comparison)
+        yield from gaps(comparison)
     yield from _how_to_read(comparison)
     if not comparison.is_tested:
         fix = f"Run it without {comparison.stopping_flag}."
         yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
         return
     if result.held_back:
-        yield f"It is not called better: {gaps.HELD_BACK}."
+        yield f"It is not called better: {HELD_BACK}."
     elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
         yield _what_would_settle(comparison)
     if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):

@@ -9,7 +9,7 @@ from .paired import difference_interval, difference_p
 from .units import Units
 
 
-def pulled_in(differences: Units) -> Units:
+def winsorize(differences: Units) -> Units:
     """With the largest change cut to the size of the next largest, which is winsorising by one (Dixon, 1960).
 
     Signs play no part in it, so the sign-flip test stays exact. Two large changes are both left large.
@@ -26,7 +26,7 @@ def _pulled_in(changes: Sequence[float]) -> Sequence[float]:
 
 def amount_p(differences: Units) -> float:
     """The two-sided p-value once the largest change is `pulled_in`, or 1 if the plain mean moved the other way."""
-    calmer = pulled_in(differences)
+    calmer = winsorize(differences)
     if fmean(calmer.values) * fmean(differences.values) <= 0:
         return 1.0
     return difference_p(calmer, None)
@@ -39,7 +39,7 @@ def amount_interval(differences: Units) -> Interval:
     Where `amount_p` shows a change, the end nearer to zero is that of the interval behind it.
     """
     mean = fmean(differences.values)
-    calm_low, calm_high = difference_interval(pulled_in(differences), None)
+    calm_low, calm_high = difference_interval(winsorize(differences), None)
     largest = max(map(abs, differences.values))
     low, high = padded_interval(differences, -2 * largest, 2 * largest)
     low, high = min(low, calm_low), max(high, calm_high)

@@ -32,9 +32,9 @@ class Eval(EvalSpec):
         """
         from ..running.options import Options
         from ..running.plan import plan_run
-        from . import frames
         from .estimate import estimate as rehearse
         from .execute import execute
+        from .frames import estimate_frame, runs_frame
 
         known = [item.name for item in fields(Options) if item.name not in ("models", "prompts")]
         for name in flags.keys() - set(known):
@@ -42,8 +42,8 @@ class Eval(EvalSpec):
         models, prompts = ([str(given)] if isinstance(given, str | Path) else list(given) for given in (model, prompt))
         plan = plan_run(self, Options(models=models, prompts=prompts, **flags))
         if estimate:
-            return frames.of_estimate(rehearse(plan))
+            return estimate_frame(rehearse(plan))
         outcome = execute(plan)
         if outcome.unscored:
             log.warning(f"{outcome.unscored} rows are unscored: see the `error` column. The same call retries them.")
-        return frames.of_runs(outcome.runs)
+        return runs_frame(outcome.runs)

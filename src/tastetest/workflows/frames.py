@@ -15,7 +15,7 @@ from ..store.columns import NUMERIC_COLUMNS
 from ..store.runs import cells
 
 
-def of_runs(runs: Sequence[Run]) -> pandas.DataFrame:
+def runs_frame(runs: Sequence[Run]) -> pandas.DataFrame:
     """The rows of all the runs' CSVs."""
     frame = pandas.concat([pandas.DataFrame(_masked(cells(run))) for run in runs], ignore_index=True)
     for name in (*NUMERIC_COLUMNS, *runs[0].metrics, *runs[0].record.variant):
@@ -43,7 +43,7 @@ def _masked(table: Table) -> dict[str, Sequence[str]]:
     return columns
 
 
-def of_estimate(estimate: Estimate) -> pandas.DataFrame:
+def estimate_frame(estimate: Estimate) -> pandas.DataFrame:
     """A row for each model, and for each judge. A cost is NaN where the price is not known."""
     if estimate.unseen_task is not None:
         log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")

@@ -12,14 +12,17 @@ from ...analysis.scoreboard import Scoreboard, ScoredRun
 from ...analysis.truth import TruthBoard
 from ...analysis.usage import latency
 from ...core.run import Run
-from .. import classes, gate, truth, verdicts
+from .. import gate
 from ..blocks import dollars, p_text
 from ..claim import Claim
+from ..classes import class_table
 from ..conclusion import conclusion
 from ..differences import NOT_SET, differences
 from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, score_text
 from ..race_mark import race_mark
 from ..scores import metric_lines
+from ..truth import labelled_cases
+from ..verdicts import caveats, every_time, headline
 from ..word_diff import as_prompt_text
 from .cases import confusion_name
 from .selection import Selection
@@ -60,7 +63,7 @@ def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Cl
         return claims
     board, lead = corrected.scoreboards[0], conclusion(corrected)[0]
     assert isinstance(board, TruthBoard)
-    by_labels = replace(lead, text=f"Corrected by your labels on {truth.labelled_cases(board)}. {lead.text}", show="")
+    by_labels = replace(lead, text=f"Corrected by your labels on {labelled_cases(board)}. {lead.text}", show="")
     if (lead.tone, lead.run and lead.run.name) == (claims[0].tone, claims[0].run and claims[0].run.name):
         return [claims[0], by_labels, *claims[1:]]
     return [by_labels, replace(claims[0], text=f"By the judge alone. {claims[0].text}", tone="note"), *claims[1:]]
@@ -134,7 +137,7 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
     }
     if comparison is None:
         return row
-    notes = [verdicts.headline(comparison), *verdicts.caveats(comparison), *verdicts.every_time(comparison, analysis)]
+    notes = [headline(comparison), *caveats(comparison), *every_time(comparison, analysis)]
     if not comparison.overall.n:
         return row | {"notes": notes}
     moved = {"gains": len(comparison.gained), "regressions": len(comparison.lost)}
@@ -200,7 +203,7 @@ def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
 
 
 def _classes(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
-    table = classes.class_table(board, board.by_class(scores))
+    table = class_table(board, board.by_class(scores))
     return {
         "header": table.header,
         "rows": table.rows,
