@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tastetest.stats.f1 import Answers, macro_f1_interval
-from tastetest.stats.f1_paired import macro_f1_change
+from tastetest.stats.f1 import Answers, macro_f1_change, macro_f1_interval
 
 DRAWS = 199
 

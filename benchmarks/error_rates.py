@@ -22,7 +22,7 @@ from tastetest.core.run import MetricRecord, Record, Run
 from tastetest.core.scale import Scale
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Score, Trial
-from tastetest.stats.agreement import corrected_pass_rate
+from tastetest.stats.judges import corrected_pass_rate
 from tastetest.stats.paired import paired_p
 from tastetest.stats.sequential import Evidence
 

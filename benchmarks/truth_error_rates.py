@@ -8,10 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from tastetest.stats.corrected import Calibration, Term, corrected_mean, could_be_random
-from tastetest.stats.intervals import Interval
+from tastetest.stats.intervals import Interval, units_of
+from tastetest.stats.judges import Calibration, Term, corrected_mean, could_be_random
 from tastetest.stats.paired import difference_interval
-from tastetest.stats.units import units_of
 
 # How often the judge passes a bad answer and fails a good one, for the base and then for the candidate.
 JUDGES = {

@@ -6,9 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from tastetest.stats.outlier import amount_interval, amount_p
-from tastetest.stats.paired import difference_p
-from tastetest.stats.units import units_of
+from tastetest.stats.intervals import units_of
+from tastetest.stats.paired import amount_interval, amount_p, difference_p
 
 
 def log_normal(random: np.random.Generator, n: int, *, factor: float, stalls: int | None) -> np.ndarray:

@@ -19,8 +19,7 @@ from tastetest.core.run import MetricRecord
 from tastetest.core.scale import Scale, label_key
 from tastetest.present.summary import summarise
 from tastetest.present.typeset import terminal
-from tastetest.stats.f1 import Answers
-from tastetest.stats.f1_paired import permutation_p
+from tastetest.stats.f1 import Answers, permutation_p
 from tastetest.store.runs import load, save
 
 

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 
 from tastetest import UsageError
 from tastetest.core.numbers import is_plain_number, read_number
-from tastetest.core.table import Table
+from tastetest.core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table
 from tastetest.tables import read_table, write_csv
-from tastetest.tables.limits import MAX_CELL_CHARS, MAX_FILE_BYTES
 
 HEADER = "id,customer_profile,expected_discount,category\n"
 CLEAN = HEADER + '1,"Café, ""two""\nlines",15,a\n2,N/A,12.5,b\n'

@@ -13,7 +13,7 @@ from provider import KEY, Fault, Reply
 
 from tastetest import Eval, classification, complete
 from tastetest.core.table import Table
-from tastetest.stats.looks import look_penalty
+from tastetest.stats.sequential import look_penalty
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
 from tastetest.workflows.improve.checking import DraftRules

@@ -12,8 +12,9 @@ import pytest
 from conftest import column
 
 from tastetest import UsageError
+from tastetest.core import table
 from tastetest.core.table import Table
-from tastetest.tables import limits, read_table
+from tastetest.tables import read_table
 
 ROWS = [{"question": "Café?", "expected": 1}, {"question": "N/A", "expected": 2}]
 TURNS = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "A or B?"}]
@@ -171,7 +172,7 @@ def test_binary_is_refused_only_when_wanted():
 
 @pytest.mark.parametrize("use_dictionary", [True, False])
 def test_a_small_parquet_file_cannot_unpack_past_the_limit(use_dictionary, monkeypatch):
-    monkeypatch.setattr(limits, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(table, "MAX_FILE_BYTES", 100_000)
     with pytest.raises(UsageError, match="over the limit"):
         read_parquet({"text": ["x" * 500] * 1000}, compression="zstd", use_dictionary=use_dictionary)
 

@@ -11,7 +11,7 @@ import pytest
 from conftest import scores
 
 from tastetest import Eval, judge
-from tastetest.stats.units import units_of
+from tastetest.stats.intervals import units_of
 from tastetest.tables import read_table
 
 SCHEMA_METRIC = """

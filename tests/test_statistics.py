@@ -15,7 +15,7 @@ from tastetest.analysis.scoreboard import Scoreboard
 from tastetest.core.errors import UsageError
 from tastetest.core.scale import Scale
 from tastetest.stats import intervals, paired, sequential
-from tastetest.stats.units import units_of
+from tastetest.stats.intervals import units_of
 
 sys.path.append(str(ROOT / "benchmarks"))
 import error_rates

@@ -15,7 +15,7 @@ from tastetest.core.numbers import is_plain_number
 from tastetest.core.table import Table
 from tastetest.store.runs import load
 from tastetest.tables import read_table
-from tastetest.tables.shown import NumberFormat
+from tastetest.tables.xlsx import NumberFormat
 
 PATH = Path("cases.xlsx")
 HEADER = ["id", "question", "expected"]

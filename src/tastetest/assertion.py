@@ -6,8 +6,8 @@ from typing import Any
 
 from .analysis.compare import compare
 from .analysis.gate import gate_failures
-from .core.collector import rare_collections
 from .core.run import Record, Run
+from .core.runtime import rare_collections
 from .core.table import Table, as_text
 from .present.gate import reasons
 from .store.runs import from_table, load, locate

@@ -9,8 +9,8 @@ from ..core.errors import UsageError, listed, unknown
 from ..core.run import Run
 from ..core.scale import Scale, is_known_label, label_key
 from ..core.table import column_key
-from ..stats.agreement import corrected_pass_rate, kappa
 from ..stats.intervals import Interval, wilson
+from ..stats.judges import corrected_pass_rate, kappa
 from ..store.labels import LABEL
 from .pairing import pair
 from .queue import fair_rows

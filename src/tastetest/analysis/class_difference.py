@@ -5,8 +5,7 @@ from collections.abc import Hashable, Sequence
 from statistics import fmean
 
 from ..stats import paired
-from ..stats.f1 import UNSCORED
-from ..stats.f1_paired import macro_f1_change
+from ..stats.f1 import UNSCORED, macro_f1_change
 from ..stats.intervals import ALPHA
 from .classes import ClassBoard, Guesses
 from .difference import Difference

@@ -9,10 +9,9 @@ import numpy as np
 
 from ..core.errors import UsageError
 from ..stats import paired, sequential
-from ..stats.intervals import ALPHA, Interval
-from ..stats.looks import look_penalty
-from ..stats.outlier import amount_interval, amount_p, winsorize
-from ..stats.units import Units
+from ..stats.intervals import ALPHA, Interval, Units
+from ..stats.paired import amount_interval, amount_p, winsorize
+from ..stats.sequential import look_penalty
 from .scoreboard import ByCase, Scoreboard
 from .stopped import stopping_flag
 

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from itertools import combinations
 
+from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed
-from ..core.reasoning import split_reasoning
 from ..core.run import MetricRecord, Run
 from .scoreboard import METRIC_FIX
 from .usage import find_metric

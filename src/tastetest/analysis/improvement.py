@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..core.variant import Prompt
-from ..stats.looks import evidence_needed
+from ..core.run import Prompt
+from ..stats.sequential import evidence_needed
 from .compare import Analysis, Comparison
 
 _USUAL_CHANGE = 0.25

@@ -11,8 +11,7 @@ from ..core.numbers import is_plain_number
 from ..core.run import Run
 from ..core.scale import Scale, read_scores
 from ..core.table import as_text
-from ..stats.intervals import Interval, clustered_wilson, mean_interval, wilson
-from ..stats.units import Units, units_of
+from ..stats.intervals import Interval, Units, clustered_wilson, mean_interval, units_of, wilson
 from .pairing import PairedRun
 from .usage import usage_metric, usage_values
 

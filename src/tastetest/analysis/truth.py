@@ -4,8 +4,8 @@ from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from ..core.errors import UsageError
-from ..stats.corrected import Calibration, Term, corrected_mean, could_be_random
 from ..stats.intervals import ALPHA, Interval
+from ..stats.judges import Calibration, Term, corrected_mean, could_be_random
 from .difference import Difference
 from .queue import fair_rows, has_answer
 from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun

@@ -11,10 +11,9 @@ from importlib import import_module
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
-from ..core.collector import keep_until_exit, rare_collections
 from ..core.errors import UsageError, file_problem, log
+from ..core.runtime import keep_until_exit, left_running, rare_collections
 from ..core.secrets import redact
-from ..core.threads import left_running
 from .arguments import parse
 from .exit_codes import INTERRUPTED, WRONG_USAGE
 

@@ -14,8 +14,8 @@ from typing import Any
 
 from ..core.call import Attachment, Message, Reply, ToolCall
 from ..core.errors import UsageError, log, shorten
+from ..core.runtime import in_thread
 from ..core.secrets import redact
-from ..core.threads import in_thread
 from ..gateway.call_store import Response
 from ..gateway.providers import Route
 from ..gateway.request import CallFailure, Request

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from ..core.call import Reply, ToolCall, total
 from ..core.errors import Halted, UsageError, shorten
 from ..core.hashing import digest
+from ..core.runtime import in_thread
 from ..core.secrets import mask_keys, redact
-from ..core.threads import in_thread
 from ..gateway.endpoint import Answer
 from ..gateway.providers import KEY_VARIABLES
 from ..protocols.base import ClientProtocol

@@ -1,14 +1,181 @@
-"""A table of text cells that knows where each came from."""
+"""A table of text cells that knows where each came from, and how values become cells."""
 
-from collections.abc import Iterable, Mapping, Sequence
+import json
+import math
+import unicodedata
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from .cells import as_cells, as_text, column_key, container_of, stored_numbers, take_cells
 from .errors import UsageError, listed, nearest, shorten
-from .fields import field_names, find_fields
-from .numbers import decimal_mark, read_cell, round_as_shown
+from .numbers import decimal_mark, read_cell, reads_two_ways, round_as_shown
+
+
+@dataclass(frozen=True, slots=True)
+class JsonNumber:
+    """A number with the digits that a JSON file gave it, which a float would not keep: `1.10`, or `15.0`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+JSON = json.JSONDecoder(parse_float=JsonNumber)
+_SCALARS = {str, int, float, bool, type(None)}
+
+
+class NumberCells(list[str]):
+    """A column in which some cells came from real numbers. `stored` has those numbers, by the cell's place."""
+
+    def __init__(self, cells: Iterable[str], stored: Mapping[int, float]) -> None:
+        super().__init__(cells)
+        self.stored = stored
+
+
+def stored_numbers(cells: Sequence[str]) -> Mapping[int, float]:
+    """The numbers behind those cells whose text alone might be misread, by the cell's place."""
+    return cells.stored if isinstance(cells, NumberCells) else {}
+
+
+def take_cells(cells: Sequence[str], rows: Sequence[int]) -> Sequence[str]:
+    """The cells in `rows`, with the numbers behind them."""
+    taken = [cells[row] for row in rows]
+    if stored := stored_numbers(cells):
+        return NumberCells(taken, {place: stored[row] for place, row in enumerate(rows) if row in stored})
+    return taken
+
+
+def column_key(name: str) -> str:
+    """What two spellings of a header share: `Expected Discount` is `expected_discount`."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+
+
+def as_cells(values: Sequence[Any]) -> Sequence[str]:
+    """A column of Python values as cells."""
+    if set(map(type, values)) == {str}:
+        return list(values)
+    cells = list(map(as_text, values))
+    stored = {
+        row: float(cell)
+        for row, (cell, value) in enumerate(zip(cells, values, strict=True))
+        if not isinstance(value, str) and "." in cell and reads_two_ways(cell)
+    }
+    return NumberCells(cells, stored) if stored else cells
+
+
+def container_of(values: Sequence[Any]) -> type | None:
+    """`list` if any of `values` is a list, a tuple or an array, or else `dict` if any is a mapping or a model."""
+    if _SCALARS.issuperset(map(type, values)):
+        return None
+    found: type | None = None
+    for value in values:
+        if isinstance(value, str | int | float | None):
+            continue
+        if isinstance(value, list | tuple) or (hasattr(value, "ndim") and value.ndim > 0):
+            return list
+        if isinstance(value, Mapping) or hasattr(value, "model_dump_json"):
+            found = dict
+    return found
+
+
+def as_text(value: Any) -> str:
+    """A Python value as a cell. Lists and dicts become JSON, and a missing value is blank."""
+    if isinstance(value, str):
+        return str(value)
+    if type(value) not in _SCALARS:
+        value = _plain(value)
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(value).removesuffix(".0")
+    if isinstance(value, Decimal):
+        return "" if value.is_nan() else format(value, "f")
+    if hasattr(value, "model_dump_json"):
+        return str(value.model_dump_json())
+    if isinstance(value, list | tuple | dict):
+        return _as_json(value)
+    return str(value)
+
+
+def _plain(value: Any) -> Any:
+    """A value of NumPy's or pandas's as Python's own."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if not hasattr(value, "tolist"):
+        return value
+    if getattr(value, "dtype", None) in ("float16", "float32"):
+        value = value.astype(str).astype(float)  # by way of its digits, or 0.1 would become 0.10000000149
+    return value.tolist()
+
+
+def _as_json(value: Any) -> str:
+    value = _plain(value)
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except TypeError:
+        pass  # some part of it is not one of JSON's own types
+    if isinstance(value, Mapping):
+        pairs = (f"{_as_json(as_text(key))}: {_as_json(item)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    if isinstance(value, JsonNumber | Decimal) or hasattr(value, "model_dump_json"):
+        return as_text(value) or "null"
+    return _as_json(str(value))
+
+
+_SAMPLE_ROWS = 100
+_DEEPEST_LISTED = 6
+
+
+def find_fields(column: str, cells: Sequence[str], keys: Collection[str]) -> dict[str, list[Any]]:
+    """The values, a row at a time, of each field in `cells` whose name has one of `keys` as its `column_key`."""
+    if not _leads_to(column, keys):
+        return {}
+    found: dict[str, list[Any]] = {}
+    pending = [(column, list(map(_as_object, cells)))]
+    for outer, values in pending:
+        objects = [value if isinstance(value, dict) else {} for value in values]
+        for inner in dict.fromkeys(inner for item in objects for inner in item):
+            name = f"{outer}.{inner}"
+            if _leads_to(name, keys):
+                own = [item.get(inner) for item in objects]
+                pending.append((name, own))
+                if column_key(name) in keys:
+                    earlier = found.get(name, own)  # one row may have {"a.b": 1} and the next {"a": {"b": 1}}
+                    found[name] = [new if old is None else old for old, new in zip(earlier, own, strict=True)]
+    return found
+
+
+def field_names(column: str, cells: Sequence[str]) -> list[str]:
+    """The names of the fields in the first of `cells`, to offer in an error."""
+    names = (name for cell in cells[:_SAMPLE_ROWS] for name in _names(column, _as_object(cell), _DEEPEST_LISTED))
+    return list(dict.fromkeys(names))
+
+
+def _names(outer: str, value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, dict) and depth:
+        for inner, item in value.items():
+            yield f"{outer}.{inner}"
+            yield from _names(f"{outer}.{inner}", item, depth - 1)
+
+
+def _leads_to(name: str, keys: Collection[str]) -> bool:
+    start = column_key(name)
+    return any(key.startswith(start) for key in keys)
+
+
+def _as_object(cell: str) -> Any:
+    if not cell.lstrip().startswith("{"):
+        return None
+    try:
+        return JSON.decode(cell)
+    except (ValueError, RecursionError):
+        return None
+
 
 __all__ = ["Table", "as_text", "column_key"]
 
@@ -157,3 +324,22 @@ class Table:
         if "" in ids:
             raise self.error(ids.index(""), column, "the id is empty. Fill it in, or delete the row.")
         return ids
+
+
+MAX_FILE_BYTES = 1_000_000_000
+MAX_CELL_CHARS = 10_000_000
+
+
+def check_size(path: Path, size: int) -> None:
+    """Refuse a file that holds `size` bytes, once unpacked, if that is too many."""
+    if size > MAX_FILE_BYTES:
+        raise UsageError(f"{path} holds {size:,} bytes, over the limit of {MAX_FILE_BYTES:,}. Split it.")
+
+
+def check_cells(table: Table) -> Table:
+    """`table`, unless one of its cells is too long."""
+    for name, cells in table.columns.items():
+        if len(longest := max(cells, key=len)) > MAX_CELL_CHARS:
+            problem = f"the cell is over the limit of {MAX_CELL_CHARS:,} characters. Shorten it."
+            raise table.error(cells.index(longest), name, problem)
+    return table

@@ -9,8 +9,8 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..core.run import HostUse
+from ..core.runtime import running_loop
 from ..core.secrets import remember_header
-from ..core.threads import running_loop
 from .errors import retry_after
 from .exchange import AsyncExchange, Exchange, Incoming, SyncExchange
 from .gateway import inside_gateway

@@ -17,8 +17,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.call import Reply
 from ..core.errors import UsageError
+from ..core.runtime import in_thread, on_loop, running_loop
 from ..core.secrets import is_credential, is_secret_header, public_address, remember_header
-from ..core.threads import in_thread, on_loop, running_loop
 from ..protocols import all_protocols, protocols_at
 from ..protocols.base import ClientProtocol, Protocol
 from ..protocols.other import ANY_CALL

@@ -13,12 +13,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NoReturn, TypeVar
 
-from ..core.call import Call
+from ..core.call import Call, split_reasoning
 from ..core.errors import Halted, RowError, UsageError, log
 from ..core.hashing import digest
-from ..core.reasoning import split_reasoning
+from ..core.runtime import on_loop, running_loop
 from ..core.secrets import Masked
-from ..core.threads import on_loop, running_loop
 from .call_store import Replay
 from .endpoint import Answer
 from .errors import describe, is_forgotten, may_be_billed, may_pass

@@ -7,9 +7,9 @@ from typing import Any
 
 from ..core.call import Call
 from ..core.errors import UsageError, listed
+from ..core.run import Variant
 from ..core.table import Table, as_text
 from ..core.trial import Output
-from ..core.variant import Variant
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.judge import Judge
 from ..scoring.metric import REQUIRED, AnyText, Metric, Parameter, annotations_of, is_async, name_of, parameters_of

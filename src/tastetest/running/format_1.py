@@ -2,9 +2,8 @@
 
 from collections import Counter
 
-from ..core.fingerprint import fingerprint
-from ..core.hashing import digest
-from ..core.variant import Variant
+from ..core.hashing import digest, fingerprint
+from ..core.run import Variant
 from .plan import Plan
 
 

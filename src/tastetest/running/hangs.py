@@ -3,8 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.fingerprint import fingerprint
-from ..core.hashing import digest
+from ..core.hashing import digest, fingerprint
 from ..store.journal import Journal
 from .plan import Plan
 

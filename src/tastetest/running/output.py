@@ -9,9 +9,8 @@ from functools import lru_cache
 from numbers import Real
 from typing import Any, NamedTuple
 
-from ..core.call import MAX_REPLY_CHARS, Reply
+from ..core.call import MAX_REPLY_CHARS, Reply, split_reasoning
 from ..core.errors import RowError
-from ..core.reasoning import split_reasoning
 from ..core.table import as_text
 from ..core.trial import PLAIN_TEXT, Output, Shape
 from ..scoring.parsing import json_objects

@@ -14,10 +14,9 @@ from typing import Any
 from ..client.routing import default_model
 from ..core.errors import UsageError, log, unknown
 from ..core.hashing import digest
-from ..core.run import Run
+from ..core.run import Prompt, Run, Variant
 from ..core.scale import Scale
 from ..core.table import Table
-from ..core.variant import Prompt, Variant
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
 from ..gateway.providers import load_env
 from ..scoring.adapt import as_metric

@@ -10,8 +10,8 @@ from typing import Any, SupportsIndex
 
 from ..core.call import Call
 from ..core.errors import UsageError, listed, log, unknown
+from ..core.run import Prompt
 from ..core.table import Table, column_key
-from ..core.variant import Prompt
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric
 from .dataset import column_for

@@ -5,8 +5,7 @@ from math import fsum
 from statistics import fmean
 
 from ..core.errors import UsageError, log, shorten
-from ..core.run import RaceRecord, Run
-from ..core.variant import Variant
+from ..core.run import RaceRecord, Run, Variant
 from ..stats.sequential import Leads
 from .plan import Plan
 from .stopping import CaseScores, StoppingRule, check_range

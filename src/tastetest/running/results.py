@@ -7,13 +7,11 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from ..core.cells import stored_numbers
 from ..core.hashing import digest
 from ..core.numbers import is_plain_number, reads_two_ways
-from ..core.run import HostUse, ModelUse, Purpose, Record, Run
-from ..core.table import Table
+from ..core.run import HostUse, ModelUse, Purpose, Record, Run, Variant
+from ..core.table import Table, stored_numbers
 from ..core.trial import Output, Score, Trial, Usage
-from ..core.variant import Variant
 from .plan import Plan
 from .score_columns import ScoreColumns
 from .usage import add_call, purpose_of, with_judge

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 from ..client.routing import Models
 from ..core.errors import Halted, log
-from ..core.run import Run
-from ..core.threads import on_loop
+from ..core.run import Run, Variant
+from ..core.runtime import on_loop
 from ..core.trial import Trial
-from ..core.variant import Variant
 from .answers import Answers
 from .blame import FirstTrials
 from .format_1 import Format1Keys

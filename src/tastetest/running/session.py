@@ -14,10 +14,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-from ..core.collector import rare_collections
 from ..core.errors import Halted, RowError, UsageError, log, shorten
+from ..core.runtime import rare_collections, running_loop, start_thread
 from ..core.secrets import read_environment, redact
-from ..core.threads import running_loop, start_thread
 from ..gateway.call_store import CallStore
 from ..gateway.gateway import Gateway, Limits
 from ..gateway.interception import intercepting

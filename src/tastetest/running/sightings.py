@@ -6,8 +6,8 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 
 from ..core.errors import UsageError, listed, log
+from ..core.run import Variant
 from ..core.trial import Output, Trial
-from ..core.variant import Variant
 from ..gateway.providers import includes_model, is_same_model, maker_of
 from ..gateway.request import Request
 from ..gateway.scope import STRAY_CALL_FIX, Scope

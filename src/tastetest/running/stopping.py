@@ -8,10 +8,9 @@ from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
 
 from ..core.errors import UsageError
-from ..core.run import Run
+from ..core.run import Run, Variant
 from ..core.table import Table
 from ..core.trial import Trial
-from ..core.variant import Variant
 from ..scoring.metric import Metric
 from .plan import Plan
 

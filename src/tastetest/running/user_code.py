@@ -19,7 +19,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..core.errors import Halted, RowError
-from ..core.threads import in_thread, left_running
+from ..core.runtime import in_thread, left_running
 from ..gateway.scope import BEAT_S, Aborted, LoopLagMonitor, NeedsThread, Scope, current_scope
 
 T = TypeVar("T")

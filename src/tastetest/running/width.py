@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 
-from ..core.variant import Variant
+from ..core.run import Variant
 from ..gateway.pacing import MAX_IN_FLIGHT
 from ..gateway.providers import includes_model
 from .case_files import files_in

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.errors import Halted, UsageError, log
-from ..core.run import Purpose
+from ..core.run import Purpose, Variant
 from ..core.secrets import Masked, restore
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
-from ..core.variant import Variant
 from ..gateway.call_store import Replay
 from ..gateway.request import Request, StartOver
 from ..gateway.scope import NeedsItsPace, NeedsThread, Scope

@@ -12,8 +12,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 from ..core.errors import RowError, UsageError, listed, shorten, unknown
-from ..core.fingerprint import CodeWalk, fingerprint
-from ..core.hashing import digest
+from ..core.hashing import CodeWalk, digest, fingerprint
 from ..core.scale import Scale, label_key
 from ..core.table import as_text
 from ..core.trial import Score

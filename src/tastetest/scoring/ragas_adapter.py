@@ -8,7 +8,7 @@ from typing import Any
 from ragas.metrics.base import MultiTurnMetric, SimpleBaseMetric, SimpleLLMMetric, SingleTurnMetric
 
 from ..core.errors import UsageError
-from ..core.fingerprint import fingerprint
+from ..core.hashing import fingerprint
 from ..core.scale import Scale
 from .declared import scale_of_choices
 from .metric import AnyText, Metric, Parameter, from_function, parameters_of

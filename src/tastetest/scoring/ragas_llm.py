@@ -7,7 +7,7 @@ from typing import TypeVar
 from pydantic import BaseModel
 from ragas.llms.base import InstructorBaseRagasLLM
 
-from ..core.threads import start_thread
+from ..core.runtime import start_thread
 from .structured import ask_for
 
 Reply = TypeVar("Reply", bound=BaseModel)

@@ -7,7 +7,7 @@ from typing import Any
 from ragas.metrics.base import MetricWithEmbeddings, SingleTurnMetric
 
 from ..core.errors import UsageError
-from ..core.threads import start_thread
+from ..core.runtime import start_thread
 from .ragas_llm import ragas_llm
 
 # What to install for a module, where that is not its name. datacompy 1 dropped the class that ragas imports.

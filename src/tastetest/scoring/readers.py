@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from functools import wraps
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from ..core.reasoning import split_reasoning
+from ..core.call import split_reasoning
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ..core.reasoning import split_reasoning
+from ..core.call import split_reasoning
 from .numerals import CURRENCY, DIGITS, MINUS, ungroup
 from .scripts import HAN, HIRAGANA, KATAKANA, THAI_LIKE, UNSPACED, VOWEL_SIGNS, bare, split_unspaced, stems
 

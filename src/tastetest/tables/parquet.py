@@ -11,8 +11,7 @@ import pyarrow.parquet
 from pyarrow import types
 
 from ..core.errors import UsageError, shorten
-from ..core.table import Table, column_key
-from .limits import check_size
+from ..core.table import Table, check_size, column_key
 
 _BATCH_ROWS = 100  # a text that repeats is stored once, so only unpacking shows its true size
 _BYTES_PER_VALUE = 8

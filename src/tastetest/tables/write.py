@@ -9,10 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO
 
-from ..core.cells import NumberCells, stored_numbers
 from ..core.numbers import is_plain_number
 from ..core.secrets import mask
-from ..core.table import Table
+from ..core.table import NumberCells, Table, stored_numbers
 
 # Apostrophes already in front get one more, which is what makes the guard exactly reversible.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])")

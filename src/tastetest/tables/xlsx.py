@@ -1,26 +1,151 @@
 """Excel workbooks, with each cell as the sheet shows it."""
 
+import datetime
 import re
 import warnings
 import zipfile
 import zlib
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from decimal import ROUND_HALF_UP, Decimal
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 from xml.etree.ElementTree import ParseError
 
 import openpyxl
+from openpyxl.styles.numbers import is_date_format
 from openpyxl.utils import get_column_letter
+from openpyxl.utils.datetime import MAC_EPOCH, to_excel
+from openpyxl.utils.escape import unescape
+from xlfmt import format_value
 
-from ..core.cells import NumberCells
 from ..core.errors import UsageError, listed
-from ..core.table import Table
+from ..core.numbers import reads_two_ways
+from ..core.table import NumberCells, Table, check_size
 from .header import SAMPLE_ROWS, build_table, filled, find_header
-from .limits import check_size
-from .sheet import formulas, merges, shown_rows
-from .shown import ShownNumber
+
+# Excel shows these two by the settings of whoever opens the file, so there is no one text to give but ISO's.
+_LOCAL_FORMATS = {"mm-dd-yy": "yyyy-mm-dd", "m/d/yy h:mm": "yyyy-mm-dd hh:mm"}
+_LITERAL = r'"[^"]*"|[\\_*].|\[[^\]]*\]'
+_FIXED_POINT = re.compile(r'(?:"([$€£¥])")?(#,##)?(0(?:\.0+)?)')
+_DOT_IN_DATE = re.compile(rf"({_LITERAL})|\.(?!0)")
+
+
+class ShownNumber(str):
+    """A cell's text, with the number that is stored behind it. A percentage counts in hundredths: 15% is 15."""
+
+    __slots__ = ("stored",)
+    stored: float
+
+
+class NumberFormat:
+    """One of a workbook's formats, such as `#,##0.00` or `dd/mm/yyyy`."""
+
+    def __init__(self, code: str, *, from_1904: bool) -> None:
+        code = _LOCAL_FORMATS.get(code, code)
+        self._is_general = code.casefold() in ("general", "@", "")
+        self._is_date = is_date_format(code)
+        self._is_percent = "%" in re.sub(_LITERAL, "", code)
+        if self._is_date:  # xlfmt leaves out the dots of dd.mm.yyyy unless they are escaped
+            code = _DOT_IN_DATE.sub(lambda match: match[1] or r"\.", code)
+        self._code = code
+        self._fixed_point = _FIXED_POINT.fullmatch(code)
+        self._from_1904 = from_1904
+        self._known: dict[float, str] = {}
+
+    def show(self, value: float) -> str:
+        """`value` as it is shown, without the spaces that only align it."""
+        if value not in self._known:
+            self._known[value] = self._show(value)
+        return self._known[value]
+
+    def _show(self, value: float) -> str:
+        text = _general(value) if self._is_general else self._formatted(value)
+        if self._is_date or not text or (self._is_general and not reads_two_ways(text)):
+            return text
+        shown = ShownNumber(text)
+        shown.stored = float(f"{value * 100:.15g}") if self._is_percent else float(value)
+        return shown
+
+    def _formatted(self, value: float) -> str:
+        try:
+            if self._fixed_point and value > 0:  # the commonest formats, several times as fast as by xlfmt
+                currency, grouped, digits = self._fixed_point.groups("")
+                rounded = Decimal(repr(value)).quantize(Decimal(digits), ROUND_HALF_UP)
+                return currency + format(rounded, ",f" if grouped else "f")
+            text = format_value(value, self._code, date1904=self._from_1904)
+        except (ArithmeticError, ValueError):  # too large for the format
+            return _general(value)
+        if set(text) == {"#"}:  # no date has this number
+            return _general(value)
+        return " ".join(filter(None, text.split(" ")))
+
+
+def _general(value: float) -> str:
+    """All 15 digits that a spreadsheet keeps, however many the width of the column leaves room for."""
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.15g}"
+
+
+_BUILT_IN = {
+    # Dates and times of East Asian editions, which differ by language.
+    **dict.fromkeys([*range(27, 32), 36, *range(50, 59)], "yyyy-mm-dd"),
+    **dict.fromkeys(range(32, 36), "hh:mm:ss"),
+    # openpyxl's copies of these two lack a semicolon and a colon.
+    44: r'_("$"* #,##0.00_);_("$"* \(#,##0.00\);_("$"* "-"??_);_(@_)',
+    47: "mm:ss.0",
+}
+
+
+def shown_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
+    """Each row's number, and its cells as they are shown. The workbook is open read-only, with values."""
+    formats: dict[int, NumberFormat] = {}
+    epoch = sheet.parent.epoch
+
+    def shown(cell: Any) -> str:
+        value = cell.value
+        if value is None:
+            return ""
+        if isinstance(value, str):
+            return str(unescape(value)) if "_x" in value else value
+        if isinstance(value, bool):
+            return str(value).upper()
+        if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+            value = to_excel(value, epoch)
+        number = cell.style_array.numFmtId
+        if number not in formats:
+            formats[number] = NumberFormat(_BUILT_IN.get(number) or cell.number_format, from_1904=epoch == MAC_EPOCH)
+        return formats[number].show(value)
+
+    for number, row in enumerate(_rows(sheet), 1):
+        cells = list(map(shown, row))
+        while cells and not cells[-1]:
+            cells.pop()
+        yield number, cells
+
+
+def formulas(file: BinaryIO, sheet: Any) -> list[tuple[int, int, Any]]:
+    """The row, column and saved value of each formula. The value is None if none was saved."""
+    written = openpyxl.load_workbook(file, read_only=True)[sheet.title]
+    return [
+        (cell.row, cell.column, "" if saved.value is None and saved.data_type == "str" else saved.value)
+        for row, saved_row in zip(_rows(written), _rows(sheet), strict=True)
+        for cell, saved in zip(row, saved_row, strict=True)
+        if cell.data_type == "f"
+    ]
+
+
+def merges(file: BinaryIO, sheet: Any) -> list[tuple[int, int, int, int]]:
+    """The left, top, right and bottom of each merged range, counting from 1. A read-only sheet does not have them."""
+    return [merge.bounds for merge in openpyxl.load_workbook(file)[sheet.title].merged_cells.ranges]
+
+
+def _rows(sheet: Any) -> Any:
+    sheet.reset_dimensions()  # some programs store a wrong size, which would hide rows
+    return sheet.iter_rows()
+
 
 _CALCULATE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _FORMULA, _MERGE = re.compile(rb"[<:]f[ />]"), re.compile(rb"mergeCell ")

@@ -6,11 +6,10 @@ from pathlib import Path
 
 from ..analysis.overview import overview
 from ..core.errors import UsageError
-from ..core.run import Run
+from ..core.run import Run, Variant
 from ..core.secrets import mask
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Trial
-from ..core.variant import Variant
 from ..running.plan import Plan
 from ..store.calls import CallsWriter, case_names
 from ..store.labels import Labels

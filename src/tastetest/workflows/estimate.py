@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from ..core.call import Call, Message, Reply
 from ..core.errors import Halted
 from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
+from ..core.run import Variant
 from ..core.trial import Output
-from ..core.variant import Variant
 from ..gateway.call_store import Replay, Response
 from ..gateway.endpoint import Answer
 from ..gateway.gateway import Gateway

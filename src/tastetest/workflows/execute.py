@@ -4,12 +4,11 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 
-from ..core.collector import rare_collections
 from ..core.errors import log
 from ..core.hashing import digest
-from ..core.run import Run
+from ..core.run import Run, Variant
+from ..core.runtime import rare_collections
 from ..core.trial import Trial
-from ..core.variant import Variant
 from ..running.format_1 import Format1Keys
 from ..running.plan import Plan
 from ..running.runner import Runner, run_all

@@ -6,14 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..core.cells import NumberCells
+from ..core.call import split_reasoning
 from ..core.errors import UsageError
-from ..core.reasoning import split_reasoning
-from ..core.run import Record, Role, Run
+from ..core.run import Prompt, Record, Role, Run, Variant
 from ..core.secrets import MASKED, notice_secrets
-from ..core.table import Table, column_key
+from ..core.table import NumberCells, Table, column_key
 from ..core.trial import Output, Trial, Usage
-from ..core.variant import Prompt, Variant
 from ..running.binding import bind_metrics, check_needs
 from ..running.dataset import load_table, tidy
 from ..running.options import Options

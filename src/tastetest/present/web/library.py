@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ...analysis.compare import Analysis, compare
-from ...core.collector import rare_collections
 from ...core.errors import UsageError, unknown
 from ...core.hashing import digest
 from ...core.run import Run
+from ...core.runtime import rare_collections
 from ...store.labels import LABEL, add_label_columns, labels_path
 from ...store.runs import load
 from .selection import Selection

@@ -8,9 +8,8 @@ from ...analysis.compare import compare
 from ...analysis.improvement import Improvement, Step
 from ...core.errors import Halted, LimitReached, UsageError, log, shorten
 from ...core.hashing import digest
-from ...core.run import Run
+from ...core.run import Prompt, Run, Variant
 from ...core.trial import Trial
-from ...core.variant import Prompt, Variant
 from ...running.runner import Runner, run_all
 from ...running.session import Session, in_session
 from ...scoring.classification import Classification

@@ -9,7 +9,7 @@ from pathlib import Path
 from ...analysis.improvement import Outlook, cases_to_show, smallest_gain
 from ...client.routing import default_model
 from ...core.errors import UsageError
-from ...core.variant import Prompt, Variant
+from ...core.run import Prompt, Variant
 from ...running.options import Options
 from ...running.plan import Plan, input_columns, plan_run, prompt_columns
 from ...running.prompts import placeholders

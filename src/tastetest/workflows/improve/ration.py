@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...core.errors import LimitReached
-from ...core.threads import on_loop
+from ...core.runtime import on_loop
 from ...gateway.call_store import Replay
 from ...gateway.endpoint import Answer
 from ...gateway.gateway import Gateway

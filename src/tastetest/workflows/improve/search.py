@@ -15,7 +15,7 @@ from gepa.strategies.proposal_sampling import ProposalTask
 
 from ...analysis.improvement import Step
 from ...core.errors import LimitReached, log
-from ...core.threads import start_thread
+from ...core.runtime import start_thread
 from ...running.session import Session
 from .preparing import MOST_ROUNDS, Job
 from .ration import rationed

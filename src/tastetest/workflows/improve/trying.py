@@ -10,10 +10,10 @@ from typing import Any
 from ...analysis.improvement import Running
 from ...core.errors import LimitReached
 from ...core.hashing import digest
+from ...core.run import Prompt, Variant
 from ...core.scale import Scale, label_key
 from ...core.table import as_text
 from ...core.trial import Trial
-from ...core.variant import Prompt, Variant
 from ...running.runner import Runner
 from ...running.session import Session
 from ...running.transcripts import NotReturned, from_calls

@@ -11,8 +11,8 @@ from typing import Any
 
 from ...client.complete import complete
 from ...client.routing import route
+from ...core.call import split_reasoning
 from ...core.errors import Halted, LimitReached, RowError, UsageError
-from ...core.reasoning import split_reasoning
 from ...core.secrets import mask
 from ...gateway.call_store import TRIAL_KEY_CHARS
 from ...gateway.prices import price

@@ -1,14 +1,15 @@
-"""Moving work between threads and event loops."""
+"""Python's own machinery: moving work between threads and event loops, and tuning the garbage collector."""
 
 import asyncio
 import contextvars
+import gc
 import os
 import queue
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -127,3 +128,19 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+@contextmanager
+def rare_collections() -> Iterator[None]:
+    """For imports, runs and tables, which make many objects and little garbage."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100_000, 50, 100)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+def keep_until_exit() -> None:
+    """Leave all that exists now out of later collections, the slow one at the exit included."""
+    gc.freeze()
