@@ -17,7 +17,7 @@ from prompt import run_prompt
 from tastetest import Eval, complete
 from tastetest.client.routing import route
 from tastetest.core.call import Reply as Answer
-from tastetest.gateway.prices import total_cost
+from tastetest.gateway.providers import total_cost
 from tastetest.protocols.base import Charge, token_units
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])

@@ -21,7 +21,7 @@ from provider import Fault, Reply, default_reply
 from tastetest import Eval, judge
 from tastetest.client.routing import route
 from tastetest.gateway.batch import split
-from tastetest.gateway.prices import price
+from tastetest.gateway.providers import price
 
 both_protocols = pytest.mark.parametrize("model", ["gpt-4o", "claude-sonnet-5-5"])
 TWO_PROMPTS = ("--model", "gpt-4o", "--prompt", "baseline", "--prompt", "stepwise")

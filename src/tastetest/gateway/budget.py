@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 from ..core.call import Reply
 from ..core.errors import LimitReached, UsageError, log
-from .prices import LONG_REPLY_TOKENS, is_listed, may_reason, price
-from .providers import Route
+from .providers import LONG_REPLY_TOKENS, Route, is_listed, may_reason, price
 from .request import Request
 
 _BYTES_PER_TOKEN = 3

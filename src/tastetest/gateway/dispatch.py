@@ -15,9 +15,8 @@ from .errors import retry_after
 from .exchange import AsyncExchange, Exchange, Incoming, SyncExchange
 from .gateway import inside_gateway
 from .own_client import own_request
-from .scope import Aborted, Scope, current_scope, open_runs
+from .scope import Aborted, Scope, Span, current_scope, open_runs
 from .throttle import Throttle
-from .traffic import Span
 
 _NOT_THE_MODELS_FAULT = (401, 407, 408)  # a login that has expired, or a timeout
 

@@ -18,8 +18,7 @@ from .budget import Budget, require_price
 from .call_store import TRIAL_KEY_CHARS, CallStore, Recorded, Replay, Response
 from .endpoint import Answer, Endpoint, Rejections
 from .pacing import MAX_IN_FLIGHT
-from .prices import is_listed
-from .providers import Route
+from .providers import Route, is_listed
 from .request import CallFailure, Request
 from .throttle import Throttle
 

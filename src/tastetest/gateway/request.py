@@ -17,8 +17,7 @@ from ..protocols.base import Protocol
 from ..protocols.parts import MALFORMED, EmptyTurn, NoAnswer, ProviderError, as_object, as_text, read_error
 from ..protocols.question import DataUrl, FileData
 from .call_store import GaveUp, Response
-from .prices import total_cost
-from .providers import Route
+from .providers import Route, total_cost
 
 # Our own codes, for failures that come before any response.
 UNTRUSTED_CERTIFICATE, PROXY_LOGIN = "untrusted_certificate", "proxy_login"

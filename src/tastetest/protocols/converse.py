@@ -10,10 +10,10 @@ from typing import Any
 
 from ..core.call import Attachment, Message, Reply, ToolCall
 from .base import Charge, Protocol, token_units
-from .event_stream import MEDIA_TYPE, is_event_stream, read_events, write_frame
 from .parts import (
     CUT_SHORT,
     MALFORMED,
+    MEDIA_TYPE,
     UNKNOWN_MEDIA,
     EmptyTurn,
     NoAnswer,
@@ -22,9 +22,12 @@ from .parts import (
     as_count,
     as_object,
     as_text,
+    is_event_stream,
     read_arguments,
+    read_events,
     read_turn,
     require_text,
+    write_frame,
 )
 
 _ROLES = ("user", "assistant", "system")

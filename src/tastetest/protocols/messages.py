@@ -1,9 +1,11 @@
-"""Anthropic's Messages protocol."""
+"""Anthropic's Messages protocol, on its own API, on Vertex AI and on Bedrock."""
 
 import json
 import re
+from base64 import b64decode, b64encode
 from collections import defaultdict
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from itertools import groupby
 from typing import Any
@@ -13,6 +15,7 @@ from .base import Charge, ClientProtocol, price_context
 from .parts import (
     CUT_SHORT,
     MALFORMED,
+    MEDIA_TYPE,
     EmptyTurn,
     NoAnswer,
     Parts,
@@ -21,13 +24,17 @@ from .parts import (
     as_object,
     as_text,
     event_data,
+    is_event_stream,
     join_thoughts,
     parse_event,
     read_arguments,
     read_attachment,
+    read_events,
     read_turn,
     require_text,
     stated_cost,
+    write_event,
+    write_frame,
     write_typed_events,
 )
 from .question import PDF, File, Question, Tool, ToolResult, blames_schema, blames_temperature
@@ -243,7 +250,6 @@ class Messages(ClientProtocol):
 
 
 MESSAGES = Messages()
-PROTOCOLS = [MESSAGES]
 
 
 def _read_turn(turn: Any) -> list[Message]:
@@ -383,3 +389,45 @@ def cache_system(body: dict[str, Any]) -> None:
     """Mark the system prompt of a `write_request` body for the provider's cache."""
     if isinstance(body["system"], str):
         body["system"] = [{"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}]
+
+
+class VertexMessages(Messages):
+    path = re.compile(r"/models/(?P<model>[^/]+):(?:r|(?P<stream>streamR))awPredict$")
+    batch_api = ""
+
+    def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
+        """Other makers' models share the path, and so does the counting of tokens."""
+        if "anthropic_version" not in body or "messages" not in body or found["model"] == "count-tokens":
+            return None
+        return body | {"model": found["model"], "stream": bool(found["stream"] or body.get("stream"))}
+
+
+class BedrockMessages(VertexMessages):
+    """Each event of a stream is wrapped in one of Amazon's, as base64."""
+
+    path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
+    stream_type = MEDIA_TYPE
+
+    def parse(self, content: bytes) -> Any:
+        return super().parse(b"".join(_unwrapped(content)) if is_event_stream(content) else content)
+
+    def events(self, content: bytes) -> Iterator[Any]:
+        with suppress(ValueError):
+            for event in _unwrapped(content):
+                yield from super().events(event)
+
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
+        content = super().write_reply(body, reply)
+        if not body.get("stream"):
+            return content
+        chunks = [{"bytes": b64encode(data.encode()).decode()} for data in event_data(content.decode())]
+        return b"".join(write_frame("chunk", chunk) for chunk in chunks)
+
+
+PROTOCOLS = [MESSAGES, VertexMessages(), BedrockMessages()]
+
+
+def _unwrapped(content: bytes) -> Iterator[bytes]:
+    """Bedrock's events as server-sent ones."""
+    for _, chunk in read_events(content):
+        yield write_event(json.dumps(json.loads(b64decode(as_text(as_object(chunk).get("bytes"))))))

@@ -19,8 +19,8 @@ from ..core.runtime import rare_collections, running_loop, start_thread
 from ..core.secrets import read_environment, redact
 from ..gateway.call_store import CallStore
 from ..gateway.gateway import Gateway, Limits
-from ..gateway.interception import intercepting
 from ..gateway.scope import Scope
+from ..gateway.transports import intercepting
 from ..protocols import all_protocols
 from ..store.journal import Journal
 from .signals import Watchdog

@@ -9,7 +9,7 @@ from ..core.errors import shorten
 from ..core.run import ModelUse, Purpose
 from ..core.trial import Usage
 from ..gateway.providers import is_same_model
-from ..gateway.traffic import Traffic
+from ..gateway.scope import Traffic
 
 
 def purpose_of(call: Call, tested: str | None) -> Purpose:

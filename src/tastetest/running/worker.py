@@ -15,8 +15,7 @@ from ..core.secrets import Masked, restore
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..gateway.call_store import Replay
 from ..gateway.request import Request, StartOver
-from ..gateway.scope import NeedsItsPace, NeedsThread, Scope
-from ..gateway.traffic import Traffic
+from ..gateway.scope import NeedsItsPace, NeedsThread, Scope, Traffic
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.readers import readings

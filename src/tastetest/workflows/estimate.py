@@ -11,7 +11,7 @@ from ..core.trial import Output
 from ..gateway.call_store import Replay, Response
 from ..gateway.endpoint import Answer
 from ..gateway.gateway import Gateway
-from ..gateway.prices import LONG_REPLY_TOKENS, may_reason, price
+from ..gateway.providers import LONG_REPLY_TOKENS, may_reason, price
 from ..gateway.request import Request
 from ..gateway.scope import current_scope
 from ..running.answers import Answers

@@ -15,7 +15,7 @@ from ...core.call import split_reasoning
 from ...core.errors import Halted, LimitReached, RowError, UsageError
 from ...core.secrets import mask
 from ...gateway.call_store import TRIAL_KEY_CHARS
-from ...gateway.prices import price
+from ...gateway.providers import price
 from ...gateway.scope import Scope
 from ...running.session import Session
 from ...running.user_code import Place
