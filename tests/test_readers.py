@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tastetest import final_number, json_field, json_number, match_keywords, match_label, match_words
 from tastetest.core.call import split_reasoning
-from tastetest.scoring.readers import readings
+from tastetest.scoring.parsing import readings
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from tastetest import Eval, judge
 from tastetest.running.width import Load
-from tastetest.store.journal_index import JournalIndex
+from tastetest.store.journal import JournalIndex
 
 Mark = Annotated[float, Field(ge=0, le=10)]
 

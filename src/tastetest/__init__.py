@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from .scoring.numbers import final_number as final_number
     from .scoring.parsing import json_field as json_field
     from .scoring.parsing import json_number as json_number
-    from .scoring.ragas_llm import ragas_llm as ragas_llm
+    from .scoring.ragas_adapter import ragas_llm as ragas_llm
     from .scoring.text import match_keywords as match_keywords
     from .scoring.text import match_words as match_words
     from .scoring.text import words as words
@@ -44,7 +44,7 @@ _HOMES = {
     "match_keywords": "scoring.text",
     "match_label": "scoring.labels",
     "match_words": "scoring.text",
-    "ragas_llm": "scoring.ragas_llm",
+    "ragas_llm": "scoring.ragas_adapter",
     "words": "scoring.text",
 }
 __all__ = list(_HOMES)

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..core.errors import UsageError
 from ..core.run import Record, Run
 from ..core.table import Table
-from ..store.history import Saved, past_runs
+from ..store.record import Saved, past_runs
 from .graders import check_same_grader
 
 

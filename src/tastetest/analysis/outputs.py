@@ -7,7 +7,7 @@ from collections.abc import Hashable, Sequence
 from ..core.run import Run
 from ..core.scale import is_known_label
 from ..core.table import column_key
-from ..store.roles import is_named_like_an_input
+from ..store.columns import is_named_like_an_input
 
 _NAMED_LIKE_A_MEASURE = re.compile(r"duration|latency|elapsed|time|took|seconds|tokens|cost|(?:created|updated)at|^ts$")
 _MEASURE = re.compile(r"[$\d\s.,:/+TZe-]*(?:m?s|secs?)?")

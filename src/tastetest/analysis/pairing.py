@@ -8,7 +8,7 @@ from ..core.errors import UsageError, listed, log, shorten
 from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
 from ..core.table import column_key
-from ..store.roles import is_named_like_an_input
+from ..store.columns import is_named_like_an_input
 from ..store.trial_names import canonical, plain_id
 from .groups import group_column
 from .outputs import differing, is_left_by_the_run

@@ -9,8 +9,8 @@ from typing import Any
 from ..core.errors import UsageError, log
 from ..core.run import Run
 from ..present.typeset import markdown
+from ..store.files import file_name
 from ..store.labels import LABEL
-from ..store.names import file_name
 from ..store.runs import check_not_a_run, load_all
 from ..tables import write_atomically, write_csv
 from .exit_codes import DONE, GATE_FAILED

@@ -9,7 +9,7 @@ from ..analysis.usage import Cost, models_cost
 from ..core.errors import UsageError, log, shorten, unknown
 from ..core.run import Overview, OverviewScore, Record
 from ..core.table import column_key
-from ..store.history import Saved, history, saved
+from ..store.record import Saved, history, saved
 from ..store.runs import load, stored_overview
 from .blocks import Block, Grid, number_text, price_text
 from .race_mark import race_mark

@@ -6,9 +6,9 @@ from ..analysis.compare import Analysis
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..core.run import Role, Run
 from ..core.table import Table
+from ..store.cells import column_cells
 from ..store.columns import AFTER_SCORES, FIRST_TOKEN, UNPRICED
 from ..store.labels import LABEL, NOTE
-from ..store.layout import column_cells
 
 _OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
 

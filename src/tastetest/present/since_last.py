@@ -3,7 +3,7 @@
 from ..analysis.comparable import last_comparable
 from ..core.errors import listed
 from ..core.run import Run
-from ..store.history import past_runs
+from ..store.record import past_runs
 from ..store.runs import load
 from .blocks import Block, Heading, plural
 from .figures import means_text

@@ -24,7 +24,7 @@ from ..scoring.classification import Classification
 from ..scoring.metric import Metric, parameters_of
 from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
-from ..store.names import short_path
+from ..store.files import short_path
 from .binding import (
     BoundMetric,
     BoundTask,

@@ -18,8 +18,8 @@ from ..gateway.request import Request, StartOver
 from ..gateway.scope import NeedsItsPace, NeedsThread, Scope, Traffic
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.classification import PREDICTED, Classification
-from ..scoring.readers import readings
-from ..scoring.structured import Unreadable
+from ..scoring.judge import Unreadable
+from ..scoring.parsing import readings
 from ..scoring.values import Misfit
 from .answers import Answers, Outcomes
 from .binding import BoundMetric

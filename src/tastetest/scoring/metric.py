@@ -16,7 +16,7 @@ from ..core.hashing import CodeWalk, digest, fingerprint
 from ..core.scale import Scale, label_key
 from ..core.table import as_text
 from ..core.trial import Score
-from .readers import RULES
+from .parsing import RULES
 
 REQUIRED = inspect.Parameter.empty
 

@@ -3,10 +3,8 @@
 import re
 from collections import deque
 
-from .marks import Mark, marks
-from .parsing import json_objects
-from .quantities import NUMBER, plain_math, value_of
-from .readers import reader
+from .numerals import NUMBER, plain_math, value_of
+from .parsing import Mark, json_objects, marks, reader
 
 _NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.

@@ -3,13 +3,89 @@
 import ast
 import json
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from ..core.call import split_reasoning
-from .numerals import CURRENCY, DIGITS, MINUS, ungroup
-from .scripts import HAN, HIRAGANA, KATAKANA, THAI_LIKE, UNSPACED, VOWEL_SIGNS, bare, split_unspaced, stems
+from .numerals import CURRENCY, DIGITS, MINUS, plain_digits, ungroup
+
+HAN = "\u3005-\u3007\u3400-\u9fff\U00020000-\U0003ffff"
+HIRAGANA = "\u3041-\u309f"
+KATAKANA = "\u30a1-\u30fa\u30fc-\u30ff"
+THAI_LIKE = "\u0e01-\u0e3a\u0e40-\u0e4e\u0e81-\u0ece\u1000-\u103f\u1780-\u17d3"  # Thai, Lao, Burmese, Khmer
+UNSPACED = HAN + HIRAGANA + KATAKANA + THAI_LIKE
+VOWEL_SIGNS = "".join(sign for sign in map(chr, range(0x700, 0xE00)) if unicodedata.category(sign).startswith("M"))
+"""The marks of Indian scripts, which are part of a word although `\\w` leaves them out."""
+
+_OPTIONAL_MARKS = re.compile(
+    "[\u0300-\u036f"  # accents
+    "\u0591-\u05bd\u05bf\u05c1\u05c2\u05c4\u05c5\u05c7"  # Hebrew points
+    "\u0610-\u061a\u061c\u0640\u064b-\u065f\u0670\u06d6-\u06ed"  # Arabic vowels, hamza and the stretching stroke
+    "\u00ad\u200c-\u200f\u202a-\u202e\u2060\u2066-\u2069\ufe0f\ufeff]"  # invisible signs
+)
+_LETTER_VARIANTS = str.maketrans(
+    {"ı": "i", "œ": "oe", "Œ": "OE", "æ": "ae", "Æ": "AE", "ß": "ss", "’": "'", "♯": "#"}
+    | {"ٱ": "ا", "ى": "ي", "ی": "ي", "ک": "ك", "ة": "ه"}
+)
+_MARK_PILE = re.compile(r"([^\w\s\x00-\x7f]{30})(?=[^\w\s])")  # normalising a longer pile takes quadratic time
+
+_ARABIC_PREFIXES = [
+    joiner + word for joiner in ("", "و", "ف") for word in ("", "ب", "ك", "ل", "ال", "بال", "كال", "لل")
+]
+_HEBREW_PREFIXES = [joiner + word for joiner in ("", "ו", "ש", "וש", "כש") for word in ("", *"הבלכמ", "מה")]
+_KOREAN_ENDING = re.compile(
+    "들?(?:에서|에게서?|한테|께서|부터|까지|처럼|보다|마다|밖에|하고|으?로[서써]?|이?랑|[에와과])?[은는이가을를의도만]?"
+    "|들?(?:입니다|입니까|이?다|이에요|예요|이?고|이?며|이?라고|이?라는|이?나|이?야|이?죠|인|(?:이었|였)(?:다|습니다|어요))"
+    "|합니다|한다|하다|해요|했다|했습니다|됩니다|된다"
+)
+_AFTER_CONSONANT, _AFTER_VOWEL = "은이을과으", "는가를와랑예였다고며라나야죠"
+
+
+def bare(text: str) -> str:
+    """`text` without accents or optional marks, and with one spelling for each letter and digit. Case is kept."""
+    text = plain_digits(text)
+    if text.isascii():
+        return text
+    text = unicodedata.normalize("NFKD", _MARK_PILE.sub(r"\1 ", text.replace("™", " ")))
+    text = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", text)).translate(_LETTER_VARIANTS)
+    return text.replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")  # Thai and Lao "am", split by NFKD
+
+
+def split_unspaced(run: str) -> list[str]:
+    """The words in a run of Thai or kana, by ICU's dictionaries."""
+    from icu4py.breakers import WordBreaker
+
+    return list(WordBreaker(run, "en"))
+
+
+def stems(word: str) -> set[str]:
+    """The word, and what it may be without an Arabic or Hebrew prefix or a Korean particle."""
+    found = {word}
+    if "א" <= word[0] <= "ת":
+        found |= _without_prefix(word, _HEBREW_PREFIXES)
+    elif "ء" <= word[0] <= "ي":
+        found |= _without_prefix(word, _ARABIC_PREFIXES)
+        found |= {"ال" + stem[2:] for stem in found if stem.startswith("لل")}
+    elif "가" <= word[-1] <= "힣":
+        cuts = range(max(1, len(word) - 6), len(word))
+        found |= {word[:cut] for cut in cuts if _is_particle(word[cut:], word[cut - 1])}
+    return found
+
+
+def _without_prefix(word: str, prefixes: list[str]) -> set[str]:
+    rests = {prefix: word.removeprefix(prefix) for prefix in prefixes}
+    return {rest for prefix, rest in rests.items() if len(rest) >= (2 if prefix.endswith("ال") else 3)}
+
+
+def _is_particle(ending: str, syllable: str) -> bool:
+    """Some particles follow only a consonant and some only a vowel, so 사과 (apple) is not 사 with 과."""
+    ends_in_vowel = (ord(syllable) - ord("가")) % 28 == 0
+    return bool(_KOREAN_ENDING.fullmatch(ending)) and ending[0] not in (
+        _AFTER_CONSONANT if ends_in_vowel else _AFTER_VOWEL
+    )
+
 
 _WORD = re.compile(
     rf"""

@@ -1,7 +1,12 @@
-"""The names of an experiment CSV's own columns."""
+"""The columns of an experiment CSV: our own names, and the role of each column in any file."""
 
-from ..core.run import Role
-from ..core.table import Table
+import re
+from collections.abc import Collection, Iterable, Mapping
+
+from ..core.numbers import is_plain_number
+from ..core.run import Record, Role
+from ..core.scale import is_known_label
+from ..core.table import Table, column_key
 
 CONTEXTS = "retrieved_contexts"
 DRAW = "draw_order"
@@ -59,3 +64,183 @@ NUMERIC_COLUMNS = ("repeat", *DECIMAL_PLACES, DRAW)
 def is_experiment(table: Table) -> bool:
     """Whether this is a CSV of ours, with or without its record, as opposed to any sheet of answers."""
     return all(map(table.find, ("repeat", "response", "error", "finish_reason")))
+
+
+USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
+
+_NAMED_AS_A_SCORE = re.compile(r"[ _.-]score$", re.IGNORECASE)
+# These three match a `column_key`.
+_INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
+_OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")
+_BOOKKEEPING = re.compile(
+    r"column\d+|unnamed\d+|index|notes?|comments?|timestamp\w*|(?:experiment|run|eval)(?:name|id|at|date|time)?"
+    r"|(?:trace|span|request|job)id|(?:started|finished|ended|completed|evaluated|graded|scored|ran)at"
+    r"|(?:latency|elapsed|runtime)(?:time)?(?:m?s|secs?|seconds)?|(?:total|prompt)tokens"
+    r"|(?:is|did)?pass(?:ed|es|fail)?|iscorrect|exactmatch"
+)
+_FIGURE = re.compile(r"[\d\s.,:/+%TZ-]*(?:m?s)?")
+_OURS = {column_key(name) for name in (*BEFORE_SCORES, *AFTER_SCORES, DRAW)}
+
+
+def is_named_like_an_input(column: str) -> bool:
+    """Whether the name alone shows that a column is part of the case, as `question` and `expected` do."""
+    return bool(_INPUT.search(column_key(column)))
+
+
+def find_roles(
+    table: Table, record: Record, scored: Iterable[str] = (), ignore: Collection[str] = ()
+) -> tuple[dict[str, Role], list[str]]:
+    """Each column's role, in the table's order, and the names of the metrics.
+
+    `scored` are columns that the user says hold scores, and `ignore` ones that say nothing about the case.
+    """
+    metrics = _metrics(table, record)
+    scored_columns = [column for name in scored if (column := table.find(name))]
+    roles = _recorded_roles(table, record)
+    if not any(role in (Role.ID, Role.CASE) for role in roles.values()):
+        roles = _inferred_roles(table, record, [*metrics, *scored_columns], ignore)
+    if id_column := table.find("id"):
+        roles.setdefault(id_column, Role.ID)
+
+    # A column such as `latency_s` can be compared as it is, and keeps its role.
+    free = [column for column in table.columns if roles.get(column) in (None, Role.CASE, Role.EXTRA)]
+    metric_of = {column: name for name in metrics if (column := table.find(name)) in free}
+    metric_of |= {column: column for column in scored_columns if column in free and column not in metric_of}
+    for column, metric in metric_of.items():
+        if (reason := table.find(f"{metric}_reason")) in free and reason not in metric_of:
+            roles[reason] = Role.REASON
+        roles[column] = Role.SCORE
+    return {column: roles.get(column, Role.EXTRA) for column in table.columns}, list(metric_of.values())
+
+
+def _metrics(table: Table, record: Record) -> list[str]:
+    if recorded := [name for name in record.metrics if table.find(name)]:
+        return recorded
+    explained = [name for name in table.columns if column_key(name) != "finish" and table.find(f"{name}_reason")]
+    dataset = _before_repeat(table)
+    found = [name for name in explained if name not in dataset] or explained or list(filter(table.find, USUAL_METRICS))
+    named_so = [
+        name for name in table.columns if _NAMED_AS_A_SCORE.search(name) and not _INPUT.search(column_key(name))
+    ]
+    return found + [name for name in named_so if not dataset and name not in map(table.find, found)]
+
+
+def _recorded_roles(table: Table, record: Record) -> dict[str, Role]:
+    """Scores and reasons are left out: they follow from the metrics that the file still has."""
+    recorded = {name: role for name, role in record.columns.items() if role not in (Role.SCORE, Role.REASON)}
+    return _found(table, recorded)
+
+
+def _found(table: Table, roles: Mapping[str, Role]) -> dict[str, Role]:
+    """`roles` for the columns that the table has, under its own spelling."""
+    return {column: role for name, role in roles.items() if (column := table.find(name))}
+
+
+def _inferred_roles(table: Table, record: Record, metrics: Iterable[str], ignore: Collection[str]) -> dict[str, Role]:
+    scores = set(map(column_key, metrics))
+    roles = _found(table, BEFORE_SCORES | AFTER_SCORES | _optional_roles(table, record))
+    if dataset := _before_repeat(table):
+        cases = {name: Role.CASE for name in dataset if column_key(name) not in {"id", *scores}}
+        return cases | dict.fromkeys(_settings(table), Role.SETTING) | roles
+    if answer := table.find(*ANSWER_COLUMNS):
+        roles[answer] = Role.ANSWER
+    return roles | dict.fromkeys(_inputs(table, scores, ignore), Role.CASE)
+
+
+def _optional_roles(table: Table, record: Record) -> dict[str, Role]:
+    """Those of our optional names that are not the dataset's or the task's own."""
+    dataset = _before_repeat(table)
+    may_be_format_2 = bool(dataset) and (bool(record.columns) or not record.eval)
+    names = [JUDGE_MODEL, DRAW]
+    if table.find(JUDGE_COST) not in dataset:
+        names.append(JUDGE_COST)
+    if may_be_format_2:
+        names += [name for name in OPTIONAL if _is_as_we_write_it(table, name)]
+    return {name: OPTIONAL[name] for name in names}
+
+
+def _is_as_we_write_it(table: Table, name: str) -> bool:
+    """Whether an optional column stands after `finish_reason`, and holds the kind of figure that ours would."""
+    names, column = list(table.columns), table.find(name)
+    if column is None or names.index(column) < names.index(table.require("finish_reason")):
+        return False
+    cells = set(table.columns[column]) - {""}
+    if name in COUNTS:
+        return all(cell.isdecimal() for cell in cells)
+    return name != FIRST_TOKEN or all(map(is_plain_number, cells))
+
+
+def _before_repeat(table: Table) -> list[str]:
+    """The dataset's columns, if the table is laid out as ours are."""
+    names = list(table.columns)
+    repeat, finish_reason = table.find("repeat"), table.find("finish_reason")
+    if repeat and finish_reason and names.index(repeat) < names.index(finish_reason):
+        return names[: names.index(repeat)]
+    return []
+
+
+def _settings(table: Table) -> list[str]:
+    """In our layout, they stand between the prompt and the answer."""
+    names, prompt, answer = list(table.columns), table.find("prompt"), table.find("response")
+    if not (prompt and answer) or prompt in _before_repeat(table):
+        return []
+    return names[names.index(prompt) + 1 : names.index(answer)]
+
+
+def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> list[str]:
+    """In other people's files: the columns named like an input, and any before the first score or output.
+
+    The columns after that are inputs only if those do not tell the rows apart.
+    """
+    ignored = set(map(column_key, ignore))
+    inputs: list[str] = []
+    prompts: list[str] = []
+    later: list[str] = []
+    past_outputs = False
+    for name in table.columns:
+        key = column_key(name)
+        if key in scores:
+            past_outputs = True
+        elif key == "id" or _BOOKKEEPING.fullmatch(key):
+            continue
+        elif key == "prompt":
+            prompts.append(name)
+        elif _INPUT.search(key):
+            inputs.append(name)
+        elif _OUTPUT.search(key):
+            past_outputs = past_outputs or key not in ignored
+        elif key not in _OURS:
+            (later if past_outputs else inputs).append(name)
+
+    def kept(names: Iterable[str]) -> list[str]:
+        return [name for name in names if column_key(name) not in ignored]
+
+    if not kept(inputs):  # then `prompt` is the input, and not a setting
+        inputs += prompts
+    if not table.find("id") and not _tell_rows_apart(table, kept(inputs)):
+        has_question = any(map(is_named_like_an_input, kept(inputs)))
+        inputs += [name for name in later if not (has_question and _is_figures(table.columns[name]))]
+    return [name for name in inputs if not _restates_a_score(table, name, scores)]
+
+
+def _tell_rows_apart(table: Table, inputs: Iterable[str]) -> bool:
+    """Bare figures do not count, since a row number or a time is different on every row too."""
+    telling = [name for name in inputs if is_named_like_an_input(name) or not _is_figures(table.columns[name])]
+    return bool(telling) and len(set(zip(*map(table.get, [*telling, "repeat"]), strict=True))) == len(table)
+
+
+def _restates_a_score(table: Table, column: str, scores: Collection[str]) -> bool:
+    """Whether a column holds two verdicts, and some score that many rows share always settles which."""
+    cells = table.columns[column]
+    verdicts = set(cells)
+    if is_named_like_an_input(column) or len(verdicts) != 2:
+        return False
+    if not all(cell in ("0", "1") or is_known_label(cell) for cell in verdicts):
+        return False
+    of_scores = (own for name, own in table.columns.items() if column_key(name) in scores)
+    return any(len(set(zip(own, cells, strict=True))) == len(set(own)) <= len(table) / 4 for own in of_scores)
+
+
+def _is_figures(cells: Iterable[str]) -> bool:
+    """Whether a column holds only numbers, times or verdicts, such as a run leaves behind."""
+    return all(_FIGURE.fullmatch(cell.strip()) or is_known_label(cell) for cell in set(cells))

@@ -7,9 +7,8 @@ from itertools import count
 from pathlib import Path
 
 from ..core.errors import UsageError
+from .files import check_name, claim, file_name, short_path
 from .journal import Journal
-from .locks import claim
-from .names import check_name, file_name, short_path
 from .record import read_record
 
 

@@ -13,13 +13,10 @@ from ..core.run import Overview, Record, Run
 from ..core.table import Table
 from ..tables.read import read_table, stream_column
 from ..tables.write import write_csv_in_parts
-from .columns import AFTER_SCORES, GROUP_COLUMNS
-from .history import LATEST, past_runs
+from .cells import cells, column_cells, from_table, lay_out
+from .columns import AFTER_SCORES, GROUP_COLUMNS, USUAL_METRICS
 from .labels import add_label_columns, copy_labels
-from .layout import cells, column_cells, lay_out
-from .parse import from_table
-from .record import read_record, write_record
-from .roles import USUAL_METRICS
+from .record import LATEST, past_runs, read_record, write_record
 
 __all__ = [
     "cells",

@@ -13,7 +13,7 @@ from ..core.numbers import read_number
 from ..core.run import Run
 from ..core.secrets import mask
 from ..core.table import Table, column_key
-from .roles import is_named_like_an_input
+from .columns import is_named_like_an_input
 
 LABEL, NOTE = "my_label", "my_note"
 """The columns that a person fills in after a run, which are no part of a case."""

@@ -34,9 +34,8 @@ from ..scoring.metric import Metric, parameters_of
 from ..scoring.parsing import json_field
 from ..scoring.text import words
 from ..scoring.values import is_list, kinds_of
+from ..store.files import check_name, claim, file_name, short_path
 from ..store.journal import Journal
-from ..store.locks import claim
-from ..store.names import check_name, file_name, short_path
 from ..tables import write_csv
 
 _ROUNDS, _CASES_PER_CALL, _EXAMPLES = 4, 5, 4

@@ -32,9 +32,9 @@ from ..running.settings import convert
 from ..running.spec import EvalSpec
 from ..scoring.metric import REQUIRED, Metric, parameters_of
 from ..store.calls import StoredCalls
+from ..store.cells import read_repeats
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
 from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
-from ..store.parse import read_repeats
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash

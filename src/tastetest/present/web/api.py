@@ -8,8 +8,8 @@ from pydantic import BaseModel, Field
 
 from ...core.errors import UsageError
 from ...core.secrets import mask
+from ...store.files import short_path
 from ...store.labels import Label
-from ...store.names import short_path
 from .cases import cases_data, labels_data
 from .chosen import save_cases
 from .library import Library

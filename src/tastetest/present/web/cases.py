@@ -16,8 +16,8 @@ from ...core.run import Role, Run
 from ...core.scale import is_known_label
 from ...core.table import column_key
 from ...stats.f1 import NO_CLASS
+from ...store.columns import is_named_like_an_input
 from ...store.labels import LABEL, NOTE
-from ...store.roles import is_named_like_an_input
 from ..figures import score_text
 from .selection import Selection
 

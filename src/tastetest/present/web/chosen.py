@@ -9,7 +9,7 @@ from ...core.errors import UsageError
 from ...core.run import Role
 from ...core.table import Table
 from ...store.columns import RESERVED
-from ...store.names import check_name
+from ...store.files import check_name
 from ...tables import write_csv
 from .named_files import dataset_folder, files_named, names_in
 from .selection import Selection

@@ -6,8 +6,8 @@ from shlex import join
 from typing import Any
 
 from ...analysis.queue import agreement_so_far
+from ...store.files import short_path
 from ...store.labels import LABEL, Label
-from ...store.names import short_path
 from ..blocks import plural
 from .selection import Selection
 

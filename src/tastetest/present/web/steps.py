@@ -10,7 +10,7 @@ from ...client.files import media_type_of
 from ...core.call import Attachment, Call, Message, ToolCall
 from ...core.run import Run
 from ...core.table import as_text
-from ...store.spans import Span, split_into_spans
+from ...store.calls import Span, split_into_spans
 from .named_files import dataset_folder, files_named
 from .selection import Selection
 

@@ -13,8 +13,8 @@ from ...core.trial import Trial
 from ...running.runner import Runner, run_all
 from ...running.session import Session, in_session
 from ...scoring.classification import Classification
+from ...store.files import claim
 from ...store.journal import Journal
-from ...store.locks import claim
 from ...store.paths import Paths
 from ...tables import write_atomically
 from ..destination import Destination

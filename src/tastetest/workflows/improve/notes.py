@@ -7,8 +7,8 @@ from pathlib import Path
 from ...core.errors import UsageError, log, shorten
 from ...core.secrets import Masked, restore
 from ...core.table import Table
-from ...store.history import past_runs
 from ...store.labels import Labels, labels_path
+from ...store.record import past_runs
 from ...store.runs import load
 from .seal import case_identities
 

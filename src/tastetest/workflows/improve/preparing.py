@@ -15,7 +15,7 @@ from ...running.plan import Plan, input_columns, plan_run, prompt_columns
 from ...running.prompts import placeholders
 from ...running.spec import EvalSpec
 from ...scoring.classification import Classification
-from ...store.names import check_name, file_name, short_path
+from ...store.files import check_name, file_name, short_path
 from ..estimate import estimate
 from .looks import Looks
 from .ration import Amount

@@ -1,0 +1,79 @@
+"""File names that are valid everywhere, locks on them, and the log beside a journal."""
+
+import logging
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..core.errors import UsageError, log
+from ..core.secrets import redact
+
+_RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
+
+
+def file_name(text: str, most: int = 60) -> str:
+    """`text` as part of a file name. A long one keeps its end, which is where model names differ."""
+    safe = re.sub(r"[^\w.]+", "-", text).encode()[-most:].decode(errors="ignore")
+    return safe.strip("-.") or "x"
+
+
+def check_name(name: str) -> str:
+    """`--name` as typed, if a file can have it."""
+    name = name.removesuffix(".csv")
+    odd = re.search(r'[<>:"/\\|?*\x00-\x1f]|^[. ]|[. ]$|^$', name)
+    if odd or _RESERVED.fullmatch(name) or len(name.encode(errors="replace")) > 120:
+        raise UsageError(f"--name {name!r} cannot be a file's name on every system. Try 'my-{file_name(name)}'.")
+    return name
+
+
+def short_path(path: Path) -> Path:
+    """`path` from the working folder, if it lies below it."""
+    return path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path
+
+
+def claim(stack: ExitStack, logs: Path, name: str, *, patience_s: float = 0) -> bool:
+    """Hold `name` against other runs until `stack` closes. The system lets go of it if we are killed."""
+    (logs / ".locks").mkdir(parents=True, exist_ok=True)
+    try:
+        stack.enter_context(FileLock(logs / ".locks" / name, timeout=patience_s))
+    except Timeout:
+        return False
+    return True
+
+
+_USUAL_LINE_BYTES = 2048
+
+
+def read_line(path: Path, offset: int) -> bytes:
+    """The line that starts at `offset`. The file is not kept open, since Windows could not then rename it."""
+    with path.open("rb", buffering=_USUAL_LINE_BYTES) as file:
+        file.seek(offset)
+        return file.readline()
+
+
+class _LogFile(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return redact(f"{time.strftime('%Y-%m-%d %H:%M:%S')} {record.getMessage()}")
+
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the journal stops the run, with one message."""
+
+
+@contextmanager
+def logging_to(path: Path) -> Iterator[None]:
+    """Write every notice, and the details that the terminal does not get, to `path`."""
+    handler = _LogFile(path, encoding="utf-8", errors="replace")
+    log.addHandler(handler)
+    try:
+        yield
+    except BaseException as error:
+        log.debug(f"Stopped: {error!r}")
+        raise
+    finally:
+        log.removeHandler(handler)
+        with suppress(OSError):
+            handler.close()
