@@ -19,7 +19,7 @@ from gepa.core.adapter import EvaluationBatch
 from harness import stand_in
 
 from tastetest import Eval
-from tastetest.running.options import Options
+from tastetest.running.spec import Options
 from tastetest.workflows.improve.improving import improve
 from tastetest.workflows.improve.preparing import prepare
 

@@ -9,7 +9,7 @@ import sys
 from itertools import combinations
 from pathlib import Path
 
-from tastetest.running.stopping import horizon
+from tastetest.running.race import horizon
 from tastetest.stats.intervals import ALPHA
 from tastetest.stats.sequential import Evidence
 from tastetest.tables import read_table

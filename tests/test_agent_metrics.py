@@ -18,7 +18,7 @@ from tastetest.core.table import Table
 from tastetest.core.trial import Output, Trial
 from tastetest.protocols.messages import MESSAGES
 from tastetest.protocols.responses import RESPONSES
-from tastetest.running.transcripts import tool_calls
+from tastetest.running.output import tool_calls
 from tastetest.store.calls import CallsWriter, StoredCalls
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)

@@ -20,7 +20,7 @@ from test_improve import FLAGS, STRONG, WRITER, serve, spec, writer_calls
 from tastetest import Eval
 from tastetest.client.routing import route
 from tastetest.gateway.providers import observed_route, price
-from tastetest.running.options import Options
+from tastetest.running.spec import Options
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
 from tastetest.workflows.generate import generate

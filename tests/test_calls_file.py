@@ -19,7 +19,7 @@ from tastetest.core.call import Reply as StoredReply
 from tastetest.core.run import Record, Run
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Trial
-from tastetest.running.transcripts import tool_calls as tool_calls_in
+from tastetest.running.output import tool_calls as tool_calls_in
 from tastetest.store.calls import CallsWriter, StoredCalls
 from tastetest.store.runs import load
 

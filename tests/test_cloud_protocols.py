@@ -20,7 +20,7 @@ from tastetest.protocols.base import Charge
 from tastetest.protocols.converse import CONVERSE
 from tastetest.protocols.gemini import GEMINI
 from tastetest.protocols.parts import EmptyTurn, NoAnswer, ProviderError
-from tastetest.running.transcripts import tool_calls
+from tastetest.running.output import tool_calls
 
 BUSY = stand_in.Reply("Let me look.", reasoning="An order.", tool_calls=[("find", {"order": 7}), ("clock", {})])
 VERTEX = "/v1/projects/p/locations/global/publishers/google/models"

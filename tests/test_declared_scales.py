@@ -16,7 +16,7 @@ from ragas.metrics import discrete_metric, numeric_metric
 from typing_extensions import TypeAliasType
 
 from tastetest import Eval, UsageError
-from tastetest.scoring.adapt import as_metric
+from tastetest.running.binding import as_metric
 
 Verdict = Literal["correct", "incorrect"]
 Share = Annotated[float, Field(ge=0, le=1)]

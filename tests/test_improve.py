@@ -16,9 +16,9 @@ from tastetest.core.table import Table
 from tastetest.stats.sequential import look_penalty
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
-from tastetest.workflows.improve.checking import DraftRules
-from tastetest.workflows.improve.seal import rows_of as sealed_rows
-from tastetest.workflows.improve.seal import split
+from tastetest.workflows.improve.holdout import rows_of as sealed_rows
+from tastetest.workflows.improve.holdout import split
+from tastetest.workflows.improve.writer import DraftRules
 
 WRITER, WEAK = "gpt-4o", "Answer for a {audience}."
 STRONG = "Think twice, then answer for a {audience}."

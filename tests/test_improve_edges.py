@@ -11,9 +11,8 @@ from provider import Fault, Reply
 from test_improve import FLAGS, STRONG, WRITER, answer, cases, named, serve, spec, writer_calls
 
 from tastetest.core.table import Table
-from tastetest.workflows.improve.checking import DraftRules
-from tastetest.workflows.improve.looks import Looks
-from tastetest.workflows.improve.seal import rows_of, split
+from tastetest.workflows.improve.holdout import Looks, rows_of, split
+from tastetest.workflows.improve.writer import DraftRules
 
 
 def test_a_case_in_a_sealed_cluster_is_not_searched_through_an_open_one():

@@ -18,7 +18,7 @@ from test_evals import example
 
 from tastetest import Eval, complete, ragas_llm
 from tastetest.core.call import Message, ToolCall
-from tastetest.scoring.adapt import as_metric
+from tastetest.running.binding import as_metric
 
 ROWS = [{"question": "Where is it?", "expected_answer": "In Lyon."}]
 

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tastetest import Eval, UsageError, complete, judge
-from tastetest.running.prompts import fill
+from tastetest.running.variants import fill
 
 
 async def ask(question: str, model: str) -> str:

@@ -9,7 +9,7 @@ from conftest import ask, column, questions, same
 from pydantic import Field
 
 from tastetest import Eval, judge
-from tastetest.running.width import Load
+from tastetest.running.checks import Load
 from tastetest.store.journal import JournalIndex
 
 Mark = Annotated[float, Field(ge=0, le=10)]

@@ -15,7 +15,7 @@ from ..core.errors import UsageError, file_problem, log
 from ..core.runtime import keep_until_exit, left_running, rare_collections
 from ..core.secrets import redact
 from .arguments import parse
-from .exit_codes import INTERRUPTED, WRONG_USAGE
+from .output import INTERRUPTED, WRONG_USAGE
 
 if TYPE_CHECKING:
     from ..running.spec import EvalSpec

@@ -1,6 +1,8 @@
-"""The commands that only read experiments. Each imports what it needs, so that the others start quickly."""
+"""The commands that call no model. Each imports what it needs, so that the others start quickly."""
 
 import re
+import threading
+import webbrowser
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -8,13 +10,15 @@ from typing import Any
 
 from ..core.errors import UsageError, log
 from ..core.run import Run
+from ..present.blocks import Heading
 from ..present.typeset import markdown
+from ..present.web.library import Library, Reading
 from ..store.files import file_name
 from ..store.labels import LABEL
-from ..store.runs import check_not_a_run, load_all
+from ..store.runs import check_not_a_run, load_all, locate
 from ..tables import write_atomically, write_csv
-from .exit_codes import DONE, GATE_FAILED
-from .output import show, show_json
+from ..workflows.starter import write_project
+from .output import DONE, GATE_FAILED, show, show_json
 
 
 def project_folder(arguments: Namespace) -> Path:
@@ -134,4 +138,47 @@ def list_experiments(arguments: Namespace) -> int:
         show([listing.table(runs)])
     else:
         show([f"None of the experiments in {folder} matches." if every_run else f"No experiments in {folder} yet."])
+    return DONE
+
+
+def view(arguments: Namespace) -> int:
+    """`tastetest view`."""
+    if arguments.html and arguments.port:
+        raise UsageError("--html writes a file and serves nothing, so it takes no --port. Leave one out.")
+    folder = experiments_folder(arguments)
+    if arguments.out and not arguments.out.is_dir():
+        raise UsageError(f"There is no folder {arguments.out}. Give --out the parent of experiments/.")
+    given = [locate(name, folder) for name in arguments.runs]
+    reading = Reading(arguments.metrics, arguments.encoding, comparing_options(arguments))
+    library = Library(folder, project_folder(arguments), given, reading)
+    selection = library.select(library.given) if given else None  # so that a mistake is told here, and not in the page
+
+    if arguments.html:
+        from ..present.web.offline import write_folder, write_report
+
+        check_not_a_run(arguments.html, library.paths().values())
+        if selection:
+            write_report(arguments.html, selection, library.corrected(selection))
+        else:
+            write_folder(arguments.html, library)
+        log.info(f"Saved: {arguments.html}")
+        return DONE
+
+    from ..present.web.server import serve
+
+    def announce(address: str) -> None:
+        print(address, flush=True)
+        log.info("The page is at that address, on this computer only. Ctrl-C stops it.")
+        if not arguments.no_browser:  # in a thread, since some browsers hold the call until they close
+            threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
+
+    serve(library, arguments.port or 0, announce)
+    return DONE
+
+
+def new(arguments: Namespace) -> int:
+    """`tastetest new`."""
+    write_project(arguments.folder, arguments.task, arguments.source)
+    heading = Heading(f"Wrote a project to {arguments.folder}. Edit prompt.py and evals.py there, then run:")
+    show([heading, "uv run python evals.py"])
     return DONE

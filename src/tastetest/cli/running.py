@@ -6,19 +6,21 @@ from dataclasses import asdict, fields, replace
 from functools import partial
 
 from ..analysis.usage import Cost
-from ..core.errors import UsageError, log, unknown
+from ..core.errors import Halted, UsageError, log, unknown
 from ..core.run import Purpose, Run
+from ..present import improvement
 from ..present.blocks import Block, Heading, plural, price_text
 from ..present.since_last import since_last_run
 from ..present.summary import summarise, summarise_many
-from ..running.options import Options
+from ..present.typeset import terminal
 from ..running.plan import Plan, plan_run
-from ..running.spec import EvalSpec
+from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
 from ..store.runs import load_all, locate
 from ..workflows.execute import Outcome, execute, stopping_rule
-from .exit_codes import DONE, UNSCORED
-from .output import show, show_json
+from ..workflows.improve.improving import improve as carry_out
+from ..workflows.improve.preparing import outlook, prepare
+from .output import DONE, UNSCORED, show, show_json
 from .reading import experiments_folder, project_folder
 
 
@@ -105,7 +107,7 @@ def generate(arguments: Namespace) -> int:
 def _execute(plan: Plan) -> Outcome:
     if not sys.stderr.isatty():
         return execute(plan)
-    from .progress import progress_bar
+    from .output import progress_bar
 
     return execute(plan, partial(progress_bar, plan))
 
@@ -177,3 +179,32 @@ def _estimate(plan: Plan) -> int:
         notes.append("This is for every variant on every case, which is the most that --race can take.")
     show([*describe_estimate(estimate(plan)), *notes])
     return DONE
+
+
+def improve(arguments: Namespace) -> int:
+    """`evals.py improve`."""
+    job = prepare(chosen_eval(arguments), given_options(arguments), arguments.writer_model, arguments.max_calls)
+    expected = outlook(job)
+    if arguments.estimate and arguments.json:
+        show_json(asdict(expected))
+    elif arguments.json:
+        log.info(terminal(improvement.outlook(expected)))
+    else:
+        show(improvement.outlook(expected))
+    if arguments.estimate:
+        return DONE
+
+    try:
+        result = carry_out(job, lambda step: log.info(improvement.step_line(step)))
+    except Halted as why:
+        log.warning(f"Stopped: {why}. Replies so far are kept, and the same command resumes.")
+        return UNSCORED
+    if arguments.json:
+        show_json(improvement.as_json(result, expected))
+    else:
+        print()
+        show(improvement.describe(result))
+    runs = [each.run for each in result.analysis.runs] if result.analysis else []
+    if unscored := sum(not trial.scored for run in runs for trial in run.trials):
+        log.warning(f"Unscored in the final test: {plural(unscored, 'row')}. Their `error` column says why.")
+    return UNSCORED if unscored else DONE

@@ -1,9 +1,11 @@
 """A task and its metrics, each with its arguments for every case."""
 
+import json
 import re
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..core.call import Call
 from ..core.errors import UsageError, listed
@@ -11,16 +13,90 @@ from ..core.run import Variant
 from ..core.table import Table, as_text
 from ..core.trial import Output
 from ..protocols.question import CALL_SETTINGS
+from ..scoring.declared import declared_by
 from ..scoring.judge import Judge
-from ..scoring.metric import REQUIRED, AnyText, Metric, Parameter, annotations_of, is_async, name_of, parameters_of
+from ..scoring.metric import (
+    REQUIRED,
+    AnyText,
+    Metric,
+    Parameter,
+    annotations_of,
+    from_function,
+    is_async,
+    name_of,
+    parameters_of,
+)
 from ..scoring.text import split_list
 from ..scoring.values import answer_reader, has_fields, kinds_of
 from ..store.columns import CONTEXTS
 from .dataset import Arguments, bind, column_for, has_question, is_unusual_reference, missing_column
-from .judging import judge_material
-from .output import returned_by, values_by_name
-from .prompts import fill
-from .transcripts import FROM_CALLS, NotReturned, from_calls
+from .output import FROM_CALLS, NotReturned, from_calls, returned_by, values_by_name
+from .variants import fill
+
+
+class Material(NamedTuple):
+    seen: list[str]
+    """What the judge sees, in words."""
+    conversations: Arguments
+    """The question and the reference of each case, where the cases hold conversations."""
+
+
+def judge_material(judge: Judge, cases: Table, inputs: Sequence[str], references: Sequence[Any] | None) -> Material:
+    """What the judge is shown. Refuses a rubric whose placeholders could be misread."""
+    for words in judge.near_placeholders:
+        if cases.find(words):
+            name = "_".join(words.lower().replace("-", " ").split())
+            raise UsageError(f"The rubric of '{judge.name}' holds {{{words}}}. To show that column, write {{{name}}}.")
+    if "answer" in judge.placeholders and (column := cases.find("answer")):
+        raise UsageError(
+            f"In the rubric of '{judge.name}', {{answer}} could be the task's answer or the column '{column}'. "
+            "Write {prediction} for the first, or {reference} for the second."
+        )
+    asked = column_for(cases, "question")
+    columns = [asked] if asked else inputs
+    conversations = {name: list(map(_turns, cases.columns[name])) for name in columns}
+    has_turns = any(any(own) for own in conversations.values())
+    reference = column_for(cases, "reference", inputs)
+    source = f"the reference ({reference})" if reference else None
+    arguments: Arguments = {}
+    if has_turns:
+        references = list(references or [None] * len(cases))
+        questions = []
+        for row in range(len(cases)):
+            parts = []
+            for name, own in conversations.items():
+                turns = own[row]
+                if len(turns) > 1 and turns[-1][0] == "assistant" and references[row] is None:
+                    references[row], turns = turns[-1][1], turns[:-1]
+                    source = source or "the reference (the conversation's last turn)"
+                text = "\n\n".join(f"{role}: {said}" for role, said in turns) or cases.columns[name][row]
+                parts.append(text if len(columns) == 1 else f"{name}: {text}")
+            questions.append("\n".join(parts))
+        arguments |= {"question": questions, "reference": references}
+    if "reference" in judge.placeholders and not source:
+        raise UsageError(
+            f"The rubric of '{judge.name}' holds {{reference}}, but {cases.source} has none. Add that column."
+        )
+    question = f"the {'conversation' if has_turns else 'question'} ({', '.join(columns)})"
+    return Material([question, "the answer", *filter(None, [source]), *judge.extra_parts], arguments)
+
+
+def _turns(cell: str) -> list[tuple[str, str]]:
+    """Each turn's role and text, or nothing if the cell holds no conversation."""
+    if not cell.startswith("[") or '"role"' not in cell:
+        return []
+    try:
+        return [(str(turn["role"]), _said(turn)) for turn in json.loads(cell)]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return []
+
+
+def _said(turn: dict[str, Any]) -> str:
+    content = turn.get("content")
+    parts = content if isinstance(content, list) else [content]
+    texts = [part.get("text", f"[{part.get('type')}]") if isinstance(part, dict) else part for part in parts]
+    return "\n".join(filter(None, map(as_text, [*texts, turn.get("tool_calls")])))
+
 
 _PASSAGES = (CONTEXTS, "contexts")
 _EXPECTATION = re.compile("reference|expected|question$")  # a task cannot supply its own right answer
@@ -262,3 +338,20 @@ def check_needs(metrics: Sequence[BoundMetric], cases: Table, returned: Mapping[
         if name := next((name for name in bound.needs if name not in returned), None):
             example = f'{{"response": answer, "{name}": ...}}'
             raise missing_column(cases, name, f" Or have the task return it for {bound.metric.name}: {example}.")
+
+
+def as_metric(thing: Any) -> Metric:
+    """`thing` may be a plain function, a judge, or any of ragas's metrics or their classes."""
+    if isinstance(thing, Metric):
+        return thing
+    if "ragas" in sys.modules:  # else it cannot be one of theirs, and the slow import is saved
+        from ..scoring.ragas_adapter import from_ragas
+
+        if metric := from_ragas(thing):
+            return metric
+    if not callable(thing):
+        raise UsageError(f"{thing!r} is not a metric. Give a function, a ragas metric or a judge().")
+    scale, returns_keys = declared_by(thing)
+    metric = from_function(thing, name_of(thing), scale)
+    metric.returns_keys = returns_keys
+    return metric

@@ -15,7 +15,7 @@ from ..core.trial import WENT_ON_WITHOUT
 from ..gateway.scope import CannotReplay, Scope
 from ..store.journal import Journal
 from .plan import Plan
-from .usage import purpose_of
+from .results import purpose_of
 from .user_code import TimedOut
 
 _FIRST_TRIALS = 10

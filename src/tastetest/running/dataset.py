@@ -3,17 +3,69 @@
 import re
 import sys
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import UsageError, shorten
+from ..client.files import ADDRESS, media_type_of
+from ..core.errors import UsageError, log, shorten
+from ..core.hashing import digest
+from ..core.scale import label_key
+from ..core.secrets import redact
 from ..core.table import Table
 from ..scoring.metric import REQUIRED, AnyText, Parameter
 from ..scoring.values import allows_none, cell_reader, kinds_of
+from ..store.calls import case_names
 from ..store.columns import CONTEXTS, GROUP_COLUMNS
 from ..tables import read_table
-from .case_files import resolve_paths
+from .spec import Options
+
+_FOR_MODELS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
+
+
+def resolve_paths(table: Table, column: str, values: Sequence[Any]) -> list[Any]:
+    """`values` with each `Path`, alone or in a list, taken from the table's folder and checked."""
+
+    @cache
+    def checked(given: Path) -> Path:
+        if ADDRESS.match(str(given)):
+            raise ValueError("it is an address, and nothing is fetched. Download it, and give its path.")
+        path = (table.folder / str(given).replace("\\", "/")).absolute()
+        try:
+            if not path.exists():
+                raise ValueError(f"there is no such file. Paths start from {table.folder}. Correct it.")
+            if path.suffix.lower() in _FOR_MODELS:
+                with path.open("rb") as file:
+                    if not media_type_of(file.read(2000)):
+                        raise ValueError("the file holds no image and no PDF. Save it again.")
+        except OSError as error:
+            raise ValueError(f"it cannot be read ({error.strerror}). Correct it.") from None
+        return path
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, list | tuple | set):
+            return type(value)(map(resolve, value))
+        return checked(value) if isinstance(value, Path) else value
+
+    resolved = []
+    for row, value in enumerate(values):
+        try:
+            resolved.append(resolve(value))
+        except ValueError as problem:
+            raise table.error(row, column, f"'{shorten(redact(table.columns[column][row]))}': {problem}") from None
+    return resolved
+
+
+def files_in(values: Iterable[Any]) -> Iterator[Path]:
+    """The files among these arguments, alone or in lists."""
+    for value in values:
+        for item in value if isinstance(value, list | tuple | set) else [value]:
+            if isinstance(item, Path) and item.is_file():
+                yield item
+
 
 # Where a metric asks for one of ragas's names, these columns will do.
 ALIASES = {
@@ -165,3 +217,38 @@ def _would_be_json(table: Table, column: str, name: str) -> UsageError:
         f"this is a {kind.__name__}, which `{name}` would get as JSON text. Annotate it as `{name}: {annotation}`."
     )
     return table.error(row, column, problem)
+
+
+_LABEL_COLUMNS = ("label", "class", "intent", "expected_label", "expected_category")
+
+
+def chosen_part(
+    cases: Table, options: Options, by: str | None, inputs: Sequence[str], repeats: Sequence[int] | None = None
+) -> Table:
+    """The rows to run, in the dataset's order. A case is known by its id, or else by its `inputs`."""
+    by = by or cases.find(*_LABEL_COLUMNS)
+    groups = list(map(label_key, cases.columns[by])) if by and (options.sample or options.limit) else None
+    if options.sample:
+        known_by = ["id"] if cases.find("id") else inputs or list(cases.columns)
+        names = case_names(replace(cases, columns={name: cases.get(name) for name in known_by}), repeats)
+        chosen = _spread(dict(zip(names, groups or [""] * len(cases), strict=True)), options.sample, options.seed)
+        return cases.take([row for row, name in enumerate(names) if name in chosen])
+    if groups and (seen := len(set(groups[: options.limit]))) < len(set(groups)):
+        log.warning(
+            f"--limit {options.limit} covers only {seen} of the {len(set(groups))} categories in '{by}', so its score "
+            f"does not stand for the dataset. --sample {options.limit} spreads the cases over them."
+        )
+    return cases.head(options.limit)
+
+
+def _spread(group_of: dict[str, str], size: int, seed: int) -> set[str]:
+    """Each group in proportion, so that the mean stands for the dataset's. The order of the rows does not matter."""
+    members = defaultdict(list)
+    for name in sorted(group_of, key=lambda name: digest(seed, name)):
+        members[group_of[name]].append(name)
+    turns = [
+        ((place + int(digest(seed, group)[:8], 16) / 16**8) / len(names), name)
+        for group, names in members.items()
+        for place, name in enumerate(names[:size])
+    ]
+    return {name for *_, name in sorted(turns)[:size]}

@@ -19,7 +19,6 @@ from ..core.scale import Scale
 from ..core.table import Table
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
 from ..gateway.providers import load_env
-from ..scoring.adapt import as_metric
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric, parameters_of
 from ..store.calls import StoredCalls
@@ -28,18 +27,16 @@ from ..store.files import short_path
 from .binding import (
     BoundMetric,
     BoundTask,
+    as_metric,
     bind_metrics,
     bind_task,
     check_needs,
     refuse_to_grade_stored_calls,
     returns_only_an_answer,
 )
-from .dataset import ALIASES, load_table, rename_columns, tidy
-from .options import Options
-from .prompts import columns_to_fill, placeholders, prompts_of, refuse_to_show_the_answer
-from .sampling import chosen_part
-from .settings import read_settings
-from .spec import EvalSpec
+from .dataset import ALIASES, chosen_part, load_table, rename_columns, tidy
+from .spec import EvalSpec, Options
+from .variants import columns_to_fill, placeholders, prompts_of, read_settings, refuse_to_show_the_answer
 
 MAX_TRIALS = 5_000_000
 MAX_VARIANTS = 200

@@ -1,20 +1,172 @@
-"""One variant's trials as they finish, and the Run that they make."""
+"""One variant's trials as they finish: their usage, their columns of scores, and the Run that they make."""
 
 import os
+import sys
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from ..core.call import Call, Reply, total
+from ..core.errors import shorten
 from ..core.hashing import digest
 from ..core.numbers import is_plain_number, reads_two_ways
-from ..core.run import HostUse, ModelUse, Purpose, Record, Run, Variant
+from ..core.run import HostUse, MetricRecord, ModelUse, Purpose, Record, Run, Variant
 from ..core.table import Table, stored_numbers
 from ..core.trial import Output, Score, Trial, Usage
+from ..gateway.providers import is_same_model
+from ..gateway.scope import Traffic
+from ..scoring.classification import Classification
+from ..scoring.metric import Metric
+from .binding import BoundMetric
 from .plan import Plan
-from .score_columns import ScoreColumns
-from .usage import add_call, purpose_of, with_judge
+
+
+def purpose_of(call: Call, tested: str | None) -> Purpose:
+    """Why a call was made. With no model named as the one under test, all that the task converses with is."""
+    if call.metric is not None:
+        return Purpose.JUDGE
+    if tested is None:
+        return Purpose.OTHER if call.kind else Purpose.TESTED
+    return Purpose.TESTED if is_same_model(tested, call.model) else Purpose.OTHER
+
+
+def task_usage(traffic: Traffic, tested: str | None) -> Usage:
+    """The figures of a task's calls. A cost is the sum of what is known of it."""
+    calls = traffic.calls
+    if len(calls) == 1 and (reply := calls[0].reply) and purpose_of(calls[0], tested) is Purpose.TESTED:
+        return _usage_of_one_call(calls[0], reply, tested)
+    own = [call for call in calls if purpose_of(call, tested) is Purpose.TESTED]
+    replies = _replies(own)
+    latency_s = total(replies, "latency_s")
+    usage = Usage(
+        latency_s=traffic.latency(own) if latency_s and len(replies) > 1 else latency_s,
+        input_tokens=total(replies, "input_tokens"),
+        output_tokens=total(replies, "output_tokens"),
+        cost_usd=_known_cost(replies),
+        steps=sum(not call.kind for call in calls) or len(own),
+        first_token_s=next((reply.first_token_s for reply in replies if reply.first_token_s is not None), None),
+        unpriced_calls=sum(call.is_unpriced for call in calls),
+    )
+    if own:
+        usage.model = tested or model_names([call for call in own if call.reply] or own)
+    if len(own) < len(calls):
+        others = [call for call in calls if purpose_of(call, tested) is Purpose.OTHER]
+        usage.other_model, usage.other_cost_usd = model_names(others), _known_cost(_replies(others))
+    return usage
+
+
+def _usage_of_one_call(call: Call, reply: Reply, tested: str | None) -> Usage:
+    """Most trials make one call, and then there is nothing to add up."""
+    return Usage(
+        model=tested or model_names([call]),
+        latency_s=reply.latency_s,
+        input_tokens=reply.input_tokens,
+        output_tokens=reply.output_tokens,
+        cost_usd=reply.cost_usd,
+        steps=1,
+        first_token_s=reply.first_token_s,
+        unpriced_calls=int(call.is_unpriced),
+    )
+
+
+def _known_cost(replies: Sequence[Reply]) -> float | None:
+    costs = [reply.cost_usd for reply in replies if reply.cost_usd is not None]
+    return sum(costs) if costs else None
+
+
+def with_judge(usage: Usage, calls: Sequence[Call]) -> Usage:
+    """`usage` with the figures of the metrics' calls, in place of any that it had."""
+    if not calls and not usage.judge_model:
+        return usage
+    judges = model_names([call for call in calls if not call.kind] or calls)
+    return replace(usage, judge_model=judges, judge_cost_usd=_known_cost(_replies(calls)))
+
+
+def add_call(uses: dict[tuple[str, Purpose], ModelUse], call: Call, purpose: Purpose) -> None:
+    """Count `call` among a run's totals."""
+    use, reply = uses.get((call.model, purpose)), call.reply
+    if use is None:
+        use = uses[call.model, purpose] = ModelUse(call.model, purpose)
+    use.calls += 1
+    use.unpriced += call.is_unpriced
+    for adjustment in call.adjustments:
+        use.adjustments[adjustment] = use.adjustments.get(adjustment, 0) + 1
+    if reply is None:
+        use.failed += 1
+        return
+    if reply.finish_reason == "refusal" and reply.cause:
+        cause = shorten(reply.cause, 80)
+        use.refusals[cause] = use.refusals.get(cause, 0) + 1
+    use.replayed += reply.replayed
+    use.input_tokens += reply.input_tokens or 0
+    use.output_tokens += reply.output_tokens or 0
+    use.cost_usd += reply.cost_usd or 0
+
+
+def model_names(calls: Iterable[Call]) -> str:
+    return sys.intern(" + ".join(sorted({call.model for call in calls})))
+
+
+def _replies(calls: Iterable[Call]) -> list[Reply]:
+    return [call.reply for call in calls if call.reply]
+
+
+class ScoreColumns:
+    """Shared by all the variants of a command, so that they end with the same columns."""
+
+    def __init__(self, metrics: Sequence[BoundMetric]) -> None:
+        self._metrics = metrics
+        self._values: dict[str, dict[str, set[float | str]]] = {bound.metric.name: {} for bound in metrics}
+
+    def note(self, metric: Metric, scores: Mapping[str, Score]) -> None:
+        """Take in what the metric gave for one trial."""
+        columns = self._values[metric.name]
+        for column, score in scores.items():
+            # An error, or an answer that did not fit, says nothing of which columns the metric gives.
+            if column != metric.name or (score.value is not None and not score.unreadable):
+                seen = columns.setdefault(column, set())
+                if score.value is not None:  # of a number, only its sign matters
+                    seen.add(score.value if isinstance(score.value, str) else -1 if score.value < 0 else 0)
+
+    def settle(self, trials: Sequence[Trial], judges: Mapping[str, str | None]) -> dict[str, MetricRecord]:
+        """Give each answered trial a score in every column, and give the columns' records."""
+        records, owners = {}, {}
+        for bound in self._metrics:
+            metric = bound.metric
+            for column in self._values[metric.name] or [metric.name]:
+                owners[column] = metric
+                records[column] = MetricRecord(
+                    metric.hash,
+                    metric.scale_of(column),
+                    judges.get(metric.name),
+                    metric.code_hash or metric.hash,
+                    metric.helper_rules,
+                    bound.judge_saw,
+                    took_returned_value=bound.took_returned_value,
+                )
+                if isinstance(metric, Classification):
+                    records[column].classes_in, records[column].classes = metric.column, list(metric.classes)
+        for trial in trials:
+            if trial.scores and (trial.scores.keys() != owners.keys() or not trial.scored):
+                trial.scores = {column: self._score(trial.scores, metric, column) for column, metric in owners.items()}
+            for column, score in trial.scores.items():
+                records[column].unreadable += score.unreadable and score.value is not None and not trial.output.crashed
+        return records
+
+    def _score(self, scores: Mapping[str, Score], metric: Metric, column: str) -> Score:
+        score = scores.get(column)
+        if score is None:
+            score = scores.get(metric.name)
+            if score is None or (score.value is not None and not score.unreadable):
+                problem = f"the metric gave no '{column.removeprefix(f'{metric.name}.')}' for this row"
+                return Score(None, problem, problem)
+            score = score._replace(value=None)
+        if score.unreadable and score.value is None:
+            return metric.wrong_answer(score.reason, column, self._values[metric.name].get(column, ()))
+        return score
+
 
 _RECORDED_OPTIONS = ("repeats", "limit", "sample", "cache", "batch", "max_cost", "until_decided", "seed")
 

@@ -9,15 +9,13 @@ from ..core.errors import Halted, log
 from ..core.run import Run, Variant
 from ..core.runtime import on_loop
 from ..core.trial import Trial
-from .answers import Answers
 from .blame import FirstTrials
-from .format_1 import Format1Keys
+from .checks import Sightings
 from .plan import Plan
-from .results import Results
-from .score_columns import ScoreColumns
+from .race import StoppingRule
+from .results import Results, ScoreColumns
+from .resume import Answers, Format1Keys
 from .session import Session
-from .sightings import Sightings
-from .stopping import StoppingRule
 from .worker import Worker
 
 T = TypeVar("T")

@@ -1,10 +1,16 @@
-"""What an eval is made of."""
+"""What a user asks to run: the parts of an eval, and the options of the command line and `Eval.run`."""
 
+import math
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from numbers import Integral, Real
 from pathlib import Path
 from typing import Any, Literal
+
+from ..core.errors import UsageError
+from ..gateway.gateway import DEFAULT_TIMEOUT_S, Limits
+from ..store.journal import Resume
 
 
 def _callers_folder() -> Path:
@@ -41,3 +47,73 @@ class EvalSpec:
     def project(self) -> Path:
         """The folder that holds `evals/` and `.env`."""
         return self.home if (self.home / "evals").is_dir() or (self.home / "evals.py").is_file() else Path.cwd()
+
+
+_CONFLICTS = {
+    ("batch", "until_decided"): "one sends all calls at once, and the other needs answers as they come",
+    ("batch", "race"): "one sends all calls at once, and the other needs answers as they come",
+    ("race", "until_decided"): "one looks for the best variant, and the other tests each against the first",
+    ("limit", "sample"): "one takes the first cases, and the other spreads them",
+    ("fresh", "resume"): "one starts over, and the other goes on",
+    ("fresh", "cache"): "one takes new samples, and the other reuses old ones",
+}
+
+
+def flag(option: str) -> str:
+    return f"--{option.replace('_', '-')}"
+
+
+@dataclass
+class Options:
+    models: Sequence[str] = ()
+    prompts: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    """Each setting's value, or a list of values to compare."""
+    dataset: Any = None
+    columns: Mapping[str, str] = field(default_factory=dict)
+    encoding: str | None = None
+    repeats: int = 1
+    limit: int | None = None
+    sample: int | None = None
+    name: str | None = None
+    out: str | Path | None = None
+    judge_model: str | None = None
+    cache: bool = False
+    fresh: bool = False
+    resume: bool = False
+    batch: bool = False
+    max_cost: float | None = None
+    until_decided: bool = False
+    race: bool = False
+    seed: int = 0
+    concurrency: int | None = None
+    timeout: float = DEFAULT_TIMEOUT_S
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.settings, Mapping):
+            raise UsageError('settings= takes a dict, such as {"top_k": [2, 5]}.')
+        for name in ("repeats", "limit", "sample", "concurrency"):
+            if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) > 0):
+                raise UsageError(f"{flag(name)} must be a whole number above zero, not {value!r}.")
+        for name in ("max_cost", "timeout"):
+            if (value := getattr(self, name)) is not None and not (
+                isinstance(value, Real) and 0 < float(value) < math.inf
+            ):
+                raise UsageError(f"{flag(name)} must be a number above zero, not {value!r}.")
+        for (first, second), why in _CONFLICTS.items():
+            if getattr(self, first) and getattr(self, second):
+                raise UsageError(f"{flag(first)} and {flag(second)} do not go together: {why}. Pick one.")
+
+    def folder(self, project: Path) -> Path:
+        """The parent of `experiments/` and `logs/`."""
+        return Path(self.out) if self.out else project / "evals"
+
+    @property
+    def limits(self) -> Limits:
+        return Limits(self.batch, self.max_cost, self.concurrency, self.timeout)
+
+    @property
+    def when_to_resume(self) -> Resume:
+        if self.fresh:
+            return Resume.NEVER
+        return Resume.ALWAYS if self.resume else Resume.IF_RECENT

@@ -21,19 +21,14 @@ from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable
 from ..scoring.parsing import readings
 from ..scoring.values import Misfit
-from .answers import Answers, Outcomes
 from .binding import BoundMetric
 from .blame import FirstTrials, crashed_on_replies, missed_reply
-from .format_1 import Format1Keys
-from .hangs import Hangs
-from .output import read_output, without_reasoning
+from .checks import Sightings
+from .output import NotReturned, read_output, without_reasoning
 from .plan import Plan
-from .results import Totals
-from .score_columns import ScoreColumns
+from .results import ScoreColumns, Totals, purpose_of, task_usage, with_judge
+from .resume import Answers, Format1Keys, Hangs, Outcomes
 from .session import Session
-from .sightings import Sightings
-from .transcripts import NotReturned
-from .usage import purpose_of, task_usage, with_judge
 from .user_code import Place, Result, TimedOut
 
 _CRASH = "The task crashed."

@@ -14,12 +14,12 @@ from ..gateway.gateway import Gateway
 from ..gateway.providers import LONG_REPLY_TOKENS, may_reason, price
 from ..gateway.request import Request
 from ..gateway.scope import current_scope
-from ..running.answers import Answers
+from ..running.checks import Sightings
 from ..running.plan import Plan
+from ..running.results import ScoreColumns
+from ..running.resume import Answers
 from ..running.runner import run_all
-from ..running.score_columns import ScoreColumns
 from ..running.session import Session, in_session
-from ..running.sightings import Sightings
 from ..running.worker import Job, Worker
 from ..store.columns import CONTEXTS
 

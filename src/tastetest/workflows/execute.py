@@ -1,22 +1,118 @@
 """Carrying out a plan: every variant's trials at once, then their files."""
 
-from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
 
-from ..core.errors import log
+from ..analysis.overview import overview
+from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, Variant
 from ..core.runtime import rare_collections
-from ..core.trial import Trial
-from ..running.format_1 import Format1Keys
+from ..core.secrets import mask
+from ..core.table import Table
+from ..core.trial import PLAIN_TEXT, Trial
 from ..running.plan import Plan
+from ..running.race import StoppingRule
+from ..running.resume import Format1Keys
 from ..running.runner import Runner, run_all
 from ..running.session import Session, in_session
-from ..running.stopping import StoppingRule
+from ..store.calls import CallsWriter, case_names
+from ..store.files import check_name, claim, file_name, short_path
 from ..store.journal import Journal
-from ..store.paths import Paths
-from .destination import Destination
+from ..store.labels import Labels
+from ..store.record import read_record
+from ..store.runs import save, store_overview
+from ..store.trial_names import CaseAliases
+from .stored import labels_to_carry
+
+
+class Paths:
+    def __init__(self, stack: ExitStack, journal: Journal, eval_name: str, given: str | None) -> None:
+        """`given` is `--name`. The paths are held until `stack` closes."""
+        self._stack, self._journal = stack, journal
+        self._folder = short_path(journal.logs.parent / "experiments")
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._given = None if given is None else check_name(given)
+        self._start = self._given or f"{time.strftime('%Y%m%d-%H%M%S')}-{file_name(eval_name)}"
+        self._taken: set[str] = set()
+
+    def reserve(self, variant: str, key: str, older_keys: Iterable[str] = (), *, alone: bool) -> Path:
+        """The CSV's path. A resumed run gets the one that it had under `key`, or under one of `older_keys`."""
+        stem = self._start if not variant or (self._given and alone) else f"{self._start}-{file_name(variant)}"
+        earlier = next(filter(None, map(self._journal.names.get, (key, *older_keys))), None)
+        if earlier and self._path(earlier).exists() and self._take(earlier):
+            name = earlier
+        elif self._given and stem.casefold() not in self._taken:
+            name = self._take_as_given(stem)
+        else:
+            names = (stem if number == 1 else f"{stem}-{number}" for number in count(1))
+            name = next(name for name in names if not self._path(name).exists() and self._take(name))
+        self._taken.add(name.casefold())
+        self._journal.remember_name(key, name)
+        return self._path(name)
+
+    def _path(self, name: str) -> Path:
+        return self._folder / f"{name}.csv"
+
+    def _take(self, name: str) -> bool:
+        return claim(self._stack, self._journal.logs, f"{name.casefold()}.csv")
+
+    def _take_as_given(self, name: str) -> str:
+        path = self._path(name)
+        if not self._take(name):
+            raise UsageError(f"Another run is writing {path}. Choose another --name.")
+        if path.exists():
+            record = read_record(path)
+            if record is None or (record.finished and record.journal != self._journal.id):
+                raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
+        return name
+
+
+class Destination:
+    """Its calls go to disk as its trials finish."""
+
+    def __init__(self, stack: ExitStack, plan: Plan, variant: Variant, path: Path) -> None:
+        self._path = path
+        self._calls = CallsWriter(stack, path.parent)
+        stored, self._stored_calls = plan.stored.get(variant.name), plan.stored_calls
+        self._stored, self._options = stored, plan.options
+        repeats = [trial.repeat for trial in stored.trials] if stored else None
+        self._case_names = plan.cases.ids() or case_names(_as_written(plan.cases), repeats)
+        self._aliases = CaseAliases(plan.cases)
+
+    def keep_calls(self, case: int, trial: Trial) -> None:
+        earlier = self._stored_calls.behind_answer(case) if self._stored_calls else []
+        calls, shape = [*(earlier or ()), *trial.calls], trial.output.shape
+        if calls or earlier is None or shape not in (None, PLAIN_TEXT):
+            self._calls.add(
+                self._case_names[case],
+                trial.repeat,
+                calls,
+                shape,
+                answer=trial.output.text,
+                aliases=self._aliases.of(case),
+                lost=earlier is None,
+            )
+        trial.calls = ()
+
+    def publish(self, run: Run) -> None:
+        labels = labels_to_carry(self._stored, self._options) if self._stored else {}
+        save(run, self._path)
+        if labels:
+            Labels(replace(run, cases=_as_written(run.cases))).adopt(labels)
+        self._calls.publish(self._path)
+        with suppress(UsageError, OSError):  # without it, `list` reads the CSV
+            store_overview(self._path, run.record, overview(run))
+
+
+def _as_written(cases: Table) -> Table:
+    """The cases as the CSV holds them, since a row's name is worked out again from there."""
+    return replace(cases, columns={name: list(map(mask, cells)) for name, cells in cases.columns.items()})
+
 
 Progress = Callable[[Trial, int], None]
 """It is shown each finished trial, with how many there can be in all."""
@@ -103,7 +199,7 @@ def stopping_rule(plan: Plan) -> StoppingRule | None:
 
         return Race(plan)
     if plan.options.until_decided:
-        from ..running.until_decided import UntilDecided
+        from ..running.race import UntilDecided
 
         return UntilDecided(plan)
     return None

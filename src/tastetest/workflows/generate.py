@@ -23,13 +23,12 @@ from ..gateway.call_store import TRIAL_KEY_CHARS
 from ..gateway.scope import Scope
 from ..running.binding import bind_metrics
 from ..running.dataset import bind, tidy
-from ..running.options import Options
 from ..running.plan import load_dataset, metrics_of, usual_settings
-from ..running.prompts import prompts_of
 from ..running.runner import run_all
 from ..running.session import Session, in_session
-from ..running.spec import EvalSpec
+from ..running.spec import EvalSpec, Options
 from ..running.user_code import Place
+from ..running.variants import prompts_of
 from ..scoring.metric import Metric, parameters_of
 from ..scoring.parsing import json_field
 from ..scoring.text import words

@@ -13,8 +13,7 @@ from ..core.secrets import MASKED, notice_secrets
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import Output, Trial, Usage
 from ..running.binding import bind_metrics, check_needs
-from ..running.dataset import load_table, tidy
-from ..running.options import Options
+from ..running.dataset import chosen_part, load_table, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
     Plan,
@@ -26,10 +25,8 @@ from ..running.plan import (
     usual_settings,
     with_classes,
 )
-from ..running.prompts import placeholders
-from ..running.sampling import chosen_part
-from ..running.settings import convert
-from ..running.spec import EvalSpec
+from ..running.spec import EvalSpec, Options
+from ..running.variants import convert, placeholders
 from ..scoring.metric import REQUIRED, Metric, parameters_of
 from ..store.calls import StoredCalls
 from ..store.cells import read_repeats

@@ -1,33 +1,70 @@
 """Carrying out `improve`: the search, the one test on the sealed cases, and their files."""
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from ...analysis.compare import compare
 from ...analysis.improvement import Improvement, Step
 from ...core.errors import Halted, LimitReached, UsageError, log, shorten
 from ...core.hashing import digest
 from ...core.run import Prompt, Run, Variant
+from ...core.secrets import Masked, restore
+from ...core.table import Table
 from ...core.trial import Trial
 from ...running.runner import Runner, run_all
 from ...running.session import Session, in_session
 from ...scoring.classification import Classification
 from ...store.files import claim
 from ...store.journal import Journal
-from ...store.paths import Paths
+from ...store.labels import Labels, labels_path
+from ...store.record import past_runs
+from ...store.runs import load
 from ...tables import write_atomically
-from ..destination import Destination
-from .checking import DraftRules
-from .looks import Looks
-from .notes import notes_by_row
+from ..execute import Destination, Paths
+from .holdout import Looks, case_identities, rows_of
+from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, RationedGateway, Sizes, rationed, share_out
 from .preparing import Job
-from .ration import Amount, RationedGateway, rationed
-from .seal import rows_of
-from .search import Search
-from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
-from .trying import Trier
-from .writer import Writer, usual_cost
+from .search import Search, Trier
+from .writer import DraftRules, Writer, usual_cost
+
+_NOTES_OF_A_CASE = 3
+
+
+def notes_by_row(folder: Path, eval_name: str, inputs: Sequence[str], rows: Mapping[str, int]) -> dict[int, list[str]]:
+    """The last few notes and fails of each case in `rows`, which maps a case's identity to its row."""
+    notes = defaultdict(list)
+    for saved in past_runs(folder):
+        if saved.record.eval != eval_name or not labels_path(saved.path).is_file():
+            continue
+        try:
+            run = load(saved.path)
+        except UsageError as problem:
+            log.warning(f"The notes on {saved.path.stem} are left out: {problem}")
+            continue
+        identities = case_identities(_as_asked(run.cases, inputs), inputs)
+        for row, label in Labels(run).current().items():
+            if identities[row] in rows and (label.note or label.value == "fail"):
+                answer = shorten(run.trials[row].output.text, 300)
+                said = ". ".join(filter(None, [label.value, label.note]))
+                notes[rows[identities[row]]].append(f'Of the earlier answer "{answer}": {said}')
+    return {row: list(dict.fromkeys(own))[-_NOTES_OF_A_CASE:] for row, own in notes.items()}
+
+
+def _as_asked(cases: Table, inputs: Sequence[str]) -> Table:
+    """A saved run's inputs as the dataset has them, before any secret was masked."""
+    columns = {name: list(map(_restored, cases.get(name))) for name in inputs}
+    return Table.from_columns(columns, cases.source, cases.row_numbers)
+
+
+def _restored(cell: str) -> str:
+    try:
+        return str(restore(cell))
+    except Masked:
+        return cell
+
 
 _ROWS_FOR_SHARED_TEXT = 2000
 """The writer can copy only what it reads. So many other rows are enough to show which texts cases share."""

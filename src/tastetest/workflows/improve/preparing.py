@@ -10,17 +10,14 @@ from ...analysis.improvement import Outlook, cases_to_show, smallest_gain
 from ...client.routing import default_model
 from ...core.errors import UsageError
 from ...core.run import Prompt, Variant
-from ...running.options import Options
 from ...running.plan import Plan, input_columns, plan_run, prompt_columns
-from ...running.prompts import placeholders
-from ...running.spec import EvalSpec
+from ...running.spec import EvalSpec, Options
+from ...running.variants import placeholders
 from ...scoring.classification import Classification
 from ...store.files import check_name, file_name, short_path
 from ..estimate import estimate
-from .looks import Looks
-from .ration import Amount
-from .seal import SEALED_SHARE, Split, rows_of, split
-from .sizes import FEWEST_OPEN, FEWEST_SEALED, Sizes, share_out
+from .holdout import SEALED_SHARE, Looks, Split, rows_of, split
+from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, Sizes, share_out
 from .writer import usual_cost
 
 DEFAULT_MAX_CALLS = 1500

@@ -1,17 +1,19 @@
-"""The answers of a task with no visible call. Nothing shows that they still hold, so only `--resume` reuses them."""
+"""What a repeated command takes from its journal, besides replies: answers made with no call, and rows that hung."""
 
+from collections import Counter
 from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
 from ..core.errors import log
-from ..core.hashing import digest
+from ..core.hashing import digest, fingerprint
+from ..core.run import Variant
 from ..core.secrets import Masked, restore
 from ..core.trial import Output
 from ..gateway.call_store import CallStore
 from ..gateway.scope import Scope
 from ..store.journal import Journal
-from .case_files import files_in
+from .dataset import files_in
 from .plan import Plan
 from .user_code import Result
 
@@ -70,3 +72,48 @@ class Outcomes:
 
 def _outcome(result: Result) -> str:
     return digest(type(result.error).__name__ if result.error else result.value.text)[:8]
+
+
+class Hangs:
+    def __init__(self, journal: Journal, plan: Plan) -> None:
+        self._journal, self._plan = journal, plan
+        # Now, because a fingerprint made in mid-run would take in the state of the app's objects. A sync task has a
+        # thread of its own, and cannot keep the run's.
+        self._task_hash = fingerprint(plan.task.function) if plan.task and plan.task.is_async else ""
+
+    def remember(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> None:
+        """Note that this metric, or with None the task, hung in this trial."""
+        self._journal.remember_failure(f"{trial}-hung")
+        self._journal.remember_failure(self._key(trial, metric, arguments))
+
+    def is_known(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> bool:
+        """Whether the same code hung on the same arguments and timeout, in the run that is being resumed."""
+        # The first key spares every other trial the hashing.
+        return self._journal.has_own(f"{trial}-hung") and self._journal.has_own(self._key(trial, metric, arguments))
+
+    def _key(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> str:
+        metric_hashes = {bound.metric.name: bound.metric.hash for bound in self._plan.metrics}
+        code = metric_hashes[metric] if metric else self._task_hash
+        return f"{trial}-hung-{digest(metric, code, fingerprint(arguments), self._plan.options.limits.timeout)}"
+
+
+class Format1Keys:
+    """They hold a hash of the task's source and of the whole row, so they fit only while neither has changed."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._task = fingerprint(plan.task.function) if plan.task else ""
+        names, seen = digest(list(plan.cases.columns)), Counter[str]()
+        self._cases = []
+        for row in zip(*plan.cases.columns.values(), strict=True):
+            key = digest(names, row)
+            seen[key] += 1
+            self._cases.append(key if seen[key] == 1 else f"{key}{seen[key]}")
+
+    def trial(self, case: int, variant: Variant, repeat: int) -> str:
+        """The key of a task's answer, and the start of its calls' keys. A metric's name follows it."""
+        own = digest(self._task, variant.model, variant.name, variant.argument("prompt"))
+        return f"{own}{self._cases[case]}-{repeat - 1}"
+
+    def csv_name(self, variant: Variant) -> str:
+        dataset = digest(*(digest(self._cases[start : start + 1000]) for start in range(0, len(self._cases), 1000)))
+        return digest(variant.name, variant.argument("prompt"), self._task, dataset)
