@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tastetest import Eval
+from tastetest.analysis.align import BlindQueue, agreement_so_far
 from tastetest.analysis.compare import compare
 from tastetest.analysis.pairing import pair
-from tastetest.analysis.queue import BlindQueue, agreement_so_far
 from tastetest.core.errors import UsageError
 from tastetest.store.labels import Label, Labels, labels_path
 from tastetest.store.runs import load, save

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 from browsing import experiment
 
+from tastetest.analysis.align import BlindQueue
 from tastetest.analysis.compare import compare
 from tastetest.analysis.pairing import pair
-from tastetest.analysis.queue import BlindQueue
 from tastetest.core.table import Table
 from tastetest.store.labels import Labels
 from tastetest.store.runs import from_table, load

@@ -12,20 +12,34 @@ from ..core.run import Role, Run
 from ..core.scale import is_known_label
 from ..core.table import column_key
 from ..store.labels import LABEL
-from .class_difference import macro_f1_difference
 from .classes import MACRO_F1, ClassBoard, find_classes, is_macro_f1, require_classes
-from .clusters import Clusters, find_clusters
-from .difference import Difference, PairedTest, settle
-from .graders import check_same_grader
-from .groups import BLANK, group_column, groups_of
-from .names import questions_of
-from .pairing import MOST_UNPAIRED, PairedRun, check_one_variant, draw_order, pair
-from .raced import penalty_between
-from .ranking import Rank, rank
-from .reliability import Reliability, reliability
-from .scoreboard import Scoreboard, ScoredRun, judges_scoreboard, like_for_like
-from .standings import Standings, standings
-from .stopped import left_out_by_lot, stopping_flag
+from .difference import Difference, PairedTest, macro_f1_difference, settle
+from .pairing import (
+    BLANK,
+    MOST_UNPAIRED,
+    Clusters,
+    PairedRun,
+    check_one_variant,
+    draw_order,
+    find_clusters,
+    group_column,
+    groups_of,
+    pair,
+    questions_of,
+)
+from .ranking import Rank, Standings, rank, standings
+from .scoreboard import (
+    Reliability,
+    Scoreboard,
+    ScoredRun,
+    check_same_grader,
+    judges_scoreboard,
+    left_out_by_lot,
+    like_for_like,
+    penalty_between,
+    reliability,
+    stopping_flag,
+)
 from .truth import TruthBoard
 from .usage import find_metric
 

@@ -12,8 +12,7 @@ from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
 from .pairing import MOST_UNPAIRED
-from .scoreboard import Scoreboard
-from .stopped import may_have_stopped
+from .scoreboard import Scoreboard, may_have_stopped
 from .truth import TruthBoard
 from .usage import find_metric
 

@@ -1,15 +1,17 @@
-"""The few figures that stand for a run in a list."""
+"""The few figures that stand for a run in a list, and which earlier run it can be compared with."""
 
+from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from statistics import fmean
 
 from ..core.errors import UsageError
-from ..core.run import Overview, OverviewScore, Run
-from ..core.table import as_text, column_key
+from ..core.run import Overview, OverviewScore, Record, Run
+from ..core.table import Table, as_text, column_key
+from ..store.record import Saved, past_runs
 from .classes import ClassBoard, find_classes
 from .pairing import PairedRun, pair, setting_columns
-from .scoreboard import Scoreboard
-from .stopped import may_have_stopped
+from .scoreboard import Scoreboard, check_same_grader, may_have_stopped
 from .usage import cost_per_answer, task_cost
 
 
@@ -58,3 +60,51 @@ def _score(metric: str, paired: list[PairedRun]) -> OverviewScore:
     mean = fmean(by_case.values()) if by_case else None
     size = max(abs(board.low), abs(board.high))
     return OverviewScore(metric, mean, scores.unscored, lower_is_better, board.pass_fail, size)
+
+
+def last_comparable(record: Record, earlier: Sequence[Saved]) -> Saved | None:
+    """The last of `earlier` with the same eval, cases and grader, that neither failed nor was dropped from a race."""
+    return next((each for each in reversed(earlier) if _is_comparable(each.record, record)), None)
+
+
+def last_two(folder: Path) -> list[Path]:
+    """The last two runs, the older first. If they are of different evals, the last and the last comparable one."""
+    runs = past_runs(folder)
+    if len(runs) < 2:
+        raise UsageError(
+            f"{folder} has {'only one run' if runs else 'no runs'}, and a comparison needs two. "
+            "Run the eval again, or name the files to compare."
+        )
+    *earlier, last = runs
+    base = earlier[-1] if earlier[-1].record.eval == last.record.eval else last_comparable(last.record, earlier)
+    if base is None:
+        raise UsageError(
+            f"The last run, {last.path.stem}, has no earlier one with the same eval, cases and grader. "
+            "Name the runs to compare; `tastetest list` shows them."
+        )
+    return [base.path, last.path]
+
+
+def _is_comparable(old: Record, new: Record) -> bool:
+    if not new.dataset_hash or (old.eval, old.dataset_hash) != (new.eval, new.dataset_hash):
+        return False
+    if old.was_dropped:
+        return False
+    if not old.finished and (_variant(old) == _variant(new) or _mostly_failed(old)):
+        return False
+    shared = [metric for metric in new.metrics if metric in old.metrics]
+    runs = [Run("", Table("", {}, ()), [], record) for record in (old, new)]
+    try:
+        for metric in shared:
+            check_same_grader(runs, metric)
+    except UsageError:
+        return False
+    return bool(shared)
+
+
+def _variant(record: Record) -> tuple[object, ...]:
+    return record.model, record.prompt, record.prompt_text, record.variant
+
+
+def _mostly_failed(record: Record) -> bool:
+    return record.overview is not None and 2 * record.overview.errors >= record.overview.rows

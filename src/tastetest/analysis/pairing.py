@@ -1,17 +1,84 @@
 """Which trials of different runs are the same case: by id, or else by content, never by position."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ..core.errors import UsageError, listed, log, shorten
 from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
+from ..core.scale import is_known_label, label_key
 from ..core.table import column_key
-from ..store.columns import is_named_like_an_input
+from ..store.columns import GROUP_COLUMNS, is_named_like_an_input
 from ..store.trial_names import canonical, plain_id
-from .groups import group_column
-from .outputs import differing, is_left_by_the_run
+
+BLANK = "(blank)"
+
+
+def group_column(run: Run) -> str | None:
+    """The column that the eval named, or else one with a usual name."""
+    return run.find(run.record.by, *GROUP_COLUMNS) if run.record.by else run.find(*GROUP_COLUMNS)
+
+
+def groups_of(run: Run, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:
+    """Each case's category, given each trial's case. Empty if the run has no column `by`."""
+    if by is None or not run.find(by):
+        return {}
+    cells = run.texts(by)
+    spelling = _usual_spellings(cells)
+    return {key: spelling[cell] for key, cell in zip(keys, cells, strict=True)}
+
+
+def _usual_spellings(cells: Sequence[str]) -> dict[str, str]:
+    """`Billing` and `billing.` are one category, under its commonest spelling."""
+    usual: dict[str, str] = {}
+    return {cell: usual.setdefault(label_key(cell), cell.strip() or BLANK) for cell, _ in Counter(cells).most_common()}
+
+
+_NAMED_LIKE_A_MEASURE = re.compile(r"duration|latency|elapsed|time|took|seconds|tokens|cost|(?:created|updated)at|^ts$")
+_MEASURE = re.compile(r"[$\d\s.,:/+TZe-]*(?:m?s|secs?)?")
+_STAMP = re.compile(
+    r".{0,20}\d:\d\d:\d\d.{0,20}|\d+[-/.]\d+[-/.]\d+[ T]\d+:\d\d.{0,10}"  # a time
+    r"|1\d{9}(?:\d{3}|\.\d+)?"  # a Unix time
+    r"|[\d.,]+ ?m?s"  # a duration
+    r"|(?:\w+[-_])?(?=.*\d)[\da-f-]{12,}"  # a random id
+)
+
+
+def is_left_by_the_run(column: str, runs: Sequence[Run], keys: Sequence[Sequence[Hashable]]) -> bool:
+    """Whether a column of files from elsewhere differs between them and plainly describes the run, not the case.
+
+    That is a time, a duration, a random id, one value for each whole run, or a verdict that changes only with
+    a score. `keys` has each run's cases, as told apart without this column.
+    """
+    if is_named_like_an_input(column) or any(run.record.eval or run.find("finish_reason") for run in runs):
+        return False
+    cells = [run.cases.get(column) for run in runs]
+    distinct = {cell.strip() for own in cells for cell in own} - {""}
+    if all(map(_STAMP.fullmatch, distinct)) or all(len(set(own)) == 1 < len(own) for own in cells):
+        return bool(differing(keys, cells))
+    if _NAMED_LIKE_A_MEASURE.search(column_key(column)) and all(map(_MEASURE.fullmatch, distinct)):
+        return bool(differing(keys, cells))
+    if all(cell in ("0", "1") or is_known_label(cell) for cell in distinct):
+        scores = [list(zip(*map(run.texts, run.metrics), strict=True)) for run in runs]
+        changed = differing(keys, cells)
+        return bool(changed) and all(scores) and changed <= differing(keys, scores)
+    return False
+
+
+def differing(keys: Sequence[Sequence[Hashable]], cells: Sequence[Sequence[Hashable]]) -> set[Hashable]:
+    """The cases for which some run has other cells than the first run has. Both arguments have an item a run."""
+    base, *others = map(_by_case, keys, cells)
+    return {key for other in others for key, own in other.items() if base.get(key, own) != own}
+
+
+def _by_case(keys: Sequence[Hashable], cells: Sequence[Hashable]) -> dict[Hashable, set[Hashable]]:
+    grouped = defaultdict(set)
+    for key, cell in zip(keys, cells, strict=True):
+        grouped[key].add(cell)
+    return grouped
+
 
 Slot = tuple[Hashable, int]
 """A case, and which of its trials in a run this is, counted from 1."""
@@ -202,3 +269,78 @@ def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
                 f"{base.run.name} ('{shorten(before, 40)}'). Run both on one dataset, or give a changed case a new id. "
                 f'If this column is no part of the case, pass --ignore "{column}".',
             )
+
+
+_QUESTION_COLUMNS = ("question", "userinput", "query", "input", "prompt", "instruction", "text", "message")
+_NOT_ASKED = re.compile(
+    r"^(?:expected|reference|gold|groundtruth|target|ideal|label|answer|solution|keyword|rubric|system)"
+    r"|context|passage|document|attendu"
+)
+
+
+def questions_of(runs: Sequence[PairedRun]) -> dict[Hashable, str]:
+    """The question of each case that is paired by content. Empty where the cases have ids."""
+    questions: dict[Hashable, str] = {}
+    for each in reversed(runs):
+        if each.keys and isinstance(each.keys[0], tuple) and (column := question_column(each.run)):
+            questions.update(zip(each.keys, each.run.cases.get(column), strict=True))
+    return questions
+
+
+def question_column(run: Run) -> str | None:
+    """One with a usual name, or else the input that best tells the cases apart, with words before figures."""
+    columns = {column_key(name): name for name in case_columns(run)}
+    if usual := next((key for key in _QUESTION_COLUMNS if key in columns), None):
+        return columns[usual]
+    asked = [name for key, name in columns.items() if not _NOT_ASKED.search(key) and name != group_column(run)]
+
+    def merit(name: str) -> tuple[int, bool]:
+        cells = set(run.cases.get(name))
+        return len(cells), any(" " in cell for cell in cells)
+
+    return max(asked or columns.values(), key=merit, default=None)
+
+
+_ALONE = " "
+"""How the made-up name of a cluster of one starts. The names that are read are trimmed, so none clashes."""
+
+
+@dataclass
+class Clusters:
+    """The column that names the clusters, and the cluster of every case. Empty where each case stands alone."""
+
+    column: str | None = None
+    of: dict[Hashable, str] = field(default_factory=dict)
+
+    def name(self, case: Hashable) -> str:
+        """The case's cell in the column, which is blank for one that is a cluster of its own."""
+        return "" if self.of[case].startswith(_ALONE) else self.of[case]
+
+    def count(self, cases: Sequence[Hashable]) -> int | None:
+        """How many clusters these cases fall into. None without clusters."""
+        return len({self.of[key] for key in cases}) if self.column else None
+
+
+def find_clusters(runs: Sequence[PairedRun], column: str | None = None) -> Clusters:
+    """By `column`, or else by the one that a run records. A case with a blank there is a cluster of its own.
+
+    Where the runs disagree, as they may on a column that the task returned, the earliest wins.
+    """
+    column = column or next((each.run.record.cluster for each in runs if each.run.record.cluster), None)
+    if not column:
+        return Clusters()
+    if not any(each.run.find(column) for each in runs):
+        runs[0].run.require(column, "Name the column of clusters with --cluster COLUMN.")
+    named: dict[Hashable, str] = {}
+    for each in runs:
+        for key, cell in zip(each.keys, each.run.texts(column), strict=True):
+            if cell.strip():
+                named.setdefault(key, cell.strip())
+    cases = dict.fromkeys(key for each in runs for key in each.keys)
+    return Clusters(column, {key: named.get(key, f"{_ALONE}{number}") for number, key in enumerate(cases)})
+
+
+def recorded_clusters(paired: PairedRun) -> Clusters:
+    """One run's own clusters, or none if it lacks their column, as when its task never returned."""
+    column = paired.run.record.cluster
+    return find_clusters([paired]) if column and paired.run.find(column) else Clusters()

@@ -10,9 +10,7 @@ from ..core.run import Role, Run
 from ..core.table import Table
 from ..stats.intervals import ALPHA, Interval, wilson
 from ..stats.paired import paired_p
-from .clusters import Clusters, find_clusters
-from .groups import group_column
-from .pairing import PairedRun, Slot, case_columns, pair
+from .pairing import Clusters, PairedRun, Slot, case_columns, find_clusters, group_column, pair
 from .scoreboard import ByCase, case_means
 
 ORDERS = {"base_first": ("base", "candidate"), "candidate_first": ("candidate", "base")}

@@ -1,19 +1,57 @@
 """One metric across runs: what its values mean, and each case's score."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 from statistics import fmean
 
-from ..core.errors import UsageError
+from ..core.call import split_reasoning
+from ..core.errors import UsageError, listed
 from ..core.numbers import is_plain_number
-from ..core.run import Run
+from ..core.run import MetricRecord, RaceRecord, Run
 from ..core.scale import Scale, read_scores
 from ..core.table import as_text
 from ..stats.intervals import Interval, Units, clustered_wilson, mean_interval, units_of, wilson
+from ..stats.sequential import race_penalty
 from .pairing import PairedRun
-from .usage import usage_metric, usage_values
+from .usage import find_metric, usage_metric, usage_values
+
+_RACE, _UNTIL_DECIDED = "--race", "--until-decided"
+
+
+def _recorded_flag(run: Run) -> str | None:
+    if run.record.race:
+        return _RACE
+    return _UNTIL_DECIDED if run.record.settings.get("until_decided") else None
+
+
+def may_have_stopped(run: Run) -> bool:
+    """Whether it stopped early, or could have and has no record to say that it did not.
+
+    The order of its draw stays in the CSV, so this holds when the record is lost, and after `score`.
+    """
+    return bool(run.record.cases_not_run) or (run.could_stop_early and not _recorded_flag(run))
+
+
+def may_have_raced(run: Run) -> bool:
+    """Whether it ran under `--race`, or has a draw and no record to say what for."""
+    return run.could_stop_early and _recorded_flag(run) != _UNTIL_DECIDED
+
+
+def left_out_by_lot(run: Run, lacking: int) -> int:
+    """Of so many cases that the run lacks, how many its race can have ended before drawing."""
+    if not may_have_raced(run):
+        return 0
+    return min(lacking, run.record.cases_not_run) if run.record.race else lacking
+
+
+def stopping_flag(runs: Iterable[Run]) -> str:
+    """The flag that let these runs stop early, for a message. Both, where no record says which."""
+    flags = {_recorded_flag(run) for run in runs if run.could_stop_early or run.record.cases_not_run}
+    return (flags.pop() if len(flags) == 1 else None) or f"{_UNTIL_DECIDED} or {_RACE}"
+
 
 METRIC_FIX = "Name the column of scores with --metric COLUMN."
 ByCase = dict[Hashable, float]
@@ -262,3 +300,84 @@ def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
 def are_numbers(values: Sequence[object]) -> bool:
     """Whether every value is a number or None, so that there is no text to read."""
     return set(map(type, values)) <= {float, int, type(None)}
+
+
+_RESCORE = "Score them all with one grader, which calls no model under test: `evals.py score FILE"
+
+
+def check_same_grader(runs: Sequence[Run], metric: str, *, trusted: bool = False) -> None:
+    """Refuse runs that lack the metric, or that it graded in different ways. `trusted` is `--same-grader`."""
+    records = []
+    for run in runs:
+        column = find_metric(run, metric) or run.require(metric, METRIC_FIX)
+        if record := run.record.metrics.get(metric) or run.record.metrics.get(column):
+            records.append((run, record))
+    if trusted:
+        return
+    judges = {record.judge_model: run.name for run, record in records if record.judge_model}
+    if len(judges) > 1:
+        who = "; ".join(f"{name} by {judge}" for judge, name in judges.items())
+        raise UsageError(f"'{metric}' was graded by different judges ({who}). {_RESCORE} --judge-model M`.")
+    recorded = [(run, record) for run, record in records if record.hash]
+    for (first, before), (second, after) in combinations(recorded, 2):
+        between = f"between {first.name} and {second.name}"
+        if not _is_same_code(before, after):
+            raise UsageError(
+                f"The grader '{metric}' changed {between}. {_RESCORE}`. If it still scores alike, pass --same-grader."
+            )
+        if helpers := sorted({name for name, _ in before.helper_rules.items() ^ after.helper_rules.items()}):
+            raise UsageError(f"'{metric}' uses {listed(helpers)}, whose rules changed {between}. {_RESCORE}`.")
+        if not (before.code_hash and after.code_hash) and (before.took_returned_value or after.took_returned_value):
+            raise UsageError(f"'{metric}' takes a value from the task, which changed {between}. {_RESCORE}`.")
+    if any(record.code_hash for _, record in recorded):
+        for run, record in recorded:
+            if not record.code_hash and any(split_reasoning(trial.output.text)[1] for trial in run.trials):
+                raise UsageError(
+                    f"{run.name} was scored with the model's reasoning as part of its answers. {_RESCORE}`."
+                )
+
+
+def _is_same_code(before: MetricRecord, after: MetricRecord) -> bool:
+    return before.code_hash == after.code_hash if before.code_hash and after.code_hash else before.hash == after.hash
+
+
+@dataclass
+class Reliability:
+    """pass^k (Yao and others, 2024, tau-bench): the share of cases that pass in all of `k` repeats."""
+
+    k: int
+    rate: Mean
+    flaky: list[Hashable]
+    """The cases that both passed and failed, those that passed least often first."""
+
+
+def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None:
+    """None without repeats, and for a metric that is not pass/fail and has no pass mark.
+
+    A repeat that is unscored or missing is not a pass, but does not make a case flaky.
+    """
+    k = len({trial.repeat for trial in scores.run.trials})
+    passes = scoreboard.passes(scores) if k > 1 else None
+    if passes is None:
+        return None
+    by_case = defaultdict(list)
+    for key, passed in zip(scores.keys, passes, strict=True):
+        by_case[key].append(passed)
+    always = {key: float(len(own) >= k and all(own)) for key, own in by_case.items()}
+    flaky = [key for key, own in by_case.items() if True in own and False in own]
+    flaky.sort(key=lambda key: by_case[key].count(True))
+    return Reliability(k, scoreboard.rate(always), flaky)
+
+
+def race_on(board: Scoreboard, run: Run) -> RaceRecord | None:
+    """The run's race, if that went by this metric, graded as it is here."""
+    race, metric = run.record.race, run.record.metrics.get(board.metric)
+    if race is None or metric is None or race.metric != board.metric:
+        return None
+    return race if replace(metric, scale=board.scale).grading == race.grading else None
+
+
+def penalty_between(board: Scoreboard, one: Run, other: Run) -> float | None:
+    """How their race corrected a p-value between two runs. None unless they raced each other on this metric."""
+    first, second = race_on(board, one), race_on(board, other)
+    return race_penalty(first.variants) if first and second and first.id == second.id else None

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from ..core.errors import UsageError
 from ..stats.intervals import ALPHA, Interval
 from ..stats.judges import Calibration, Term, corrected_mean, could_be_random
+from .align import fair_rows, has_answer
 from .difference import Difference
-from .queue import fair_rows, has_answer
 from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun
 
 FEWEST_LABELS = 20

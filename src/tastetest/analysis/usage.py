@@ -1,8 +1,10 @@
-"""What a run's answers cost, and how long they took."""
+"""What a run's answers cost and how long they took, or what they are expected to cost."""
 
+from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import quantiles
+from typing import NamedTuple
 
 from ..core.errors import UsageError
 from ..core.run import ModelUse, Purpose, Role, Run
@@ -157,3 +159,38 @@ def _steps(trial: Trial) -> float | None:
     usage = trial.usage
     was_counted = any(figure is not None for figure in (usage.input_tokens, usage.output_tokens, usage.cost_usd))
     return usage.steps or (1 if was_counted or trial.output.finish_reason else None)
+
+
+SHORT_REPLY_TOKENS = 10
+
+
+class Caller(NamedTuple):
+    model: str
+    is_judge: bool
+
+
+@dataclass
+class Spending:
+    """The low end is for short replies, and the high end for replies of up to `longest_reply` tokens."""
+
+    calls: float = 0
+    low_usd: float = 0
+    high_usd: float = 0
+    priced: bool = True
+    longest_reply: int = 0
+    has_tools: bool = False
+    """Whether a call offered tools. Then more calls may follow it, and none of those is counted."""
+    has_hidden_input: bool = False
+    """Whether the server adds input to a call, such as a stored file or search results, which is not counted."""
+
+
+@dataclass
+class Estimate:
+    spending: dict[Caller, Spending]
+    trials: int
+    unseen_task: str | None = None
+    """Where the task made no visible call, so that it ran for real on one case: its error, or else blank."""
+    stopped_at: str = ""
+    """The kind of call, such as `embeddings`, on whose stand-in reply the task could not go on."""
+    hosts: Counter[str] = field(default_factory=Counter)
+    """How many requests really went to each host that is no model provider."""

@@ -39,9 +39,9 @@ def comparing_options(arguments: Namespace) -> dict[str, Any]:
 
 def compare(arguments: Namespace) -> int:
     """`tastetest compare`."""
-    from ..analysis.comparable import last_two
     from ..analysis.compare import compare as compare_runs
     from ..analysis.gate import gate_failures
+    from ..analysis.overview import last_two
     from ..present import gate
     from ..present.comparison_json import comparison_json
     from ..present.side_by_side import side_by_side

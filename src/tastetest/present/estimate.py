@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from ..analysis.usage import SHORT_REPLY_TOKENS, Estimate, Spending
 from ..core.errors import listed, shorten
-from ..core.estimate import SHORT_REPLY_TOKENS, Estimate, Spending
 from .blocks import Block, Grid, Heading, dollars, plural
 
 

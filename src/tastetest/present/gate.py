@@ -5,7 +5,7 @@ from typing import Any
 
 from ..analysis.compare import Comparison
 from ..analysis.gate import FailedComparison, Failure, Fault, MissingMetric, PastFloor, StoppedEarly, Unscored
-from ..analysis.stopped import stopping_flag
+from ..analysis.scoreboard import stopping_flag
 from ..core.errors import listed
 from ..core.run import Run
 from .blocks import Block, Heading, plural

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from ..analysis.ranking import Standings
 from ..analysis.scoreboard import Scoreboard
-from ..analysis.standings import Standings
 from .blocks import Block, Grid, Heading
 from .figures import cost_text, latency_text, score_text
 from .race_mark import race_mark

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..analysis.compare import Analysis
-from ..analysis.standings import Standings
+from ..analysis.ranking import Standings
 from ..analysis.usage import cost_per_answer
 from ..core.run import Run
 from .blocks import plural

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from ..analysis.reliability import Reliability
+from ..analysis.scoreboard import Reliability
 from .blocks import case_list, plural
 
 

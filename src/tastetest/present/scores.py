@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard
-from ..analysis.names import questions_of
-from ..analysis.reliability import reliability
-from ..analysis.scoreboard import Scoreboard
+from ..analysis.pairing import questions_of
+from ..analysis.scoreboard import Scoreboard, reliability
 from ..core.errors import listed
 from .blocks import plural
 from .classes import macro_f1_line

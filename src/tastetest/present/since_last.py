@@ -1,6 +1,6 @@
 """How a run compares with the last comparable one, in a line."""
 
-from ..analysis.comparable import last_comparable
+from ..analysis.overview import last_comparable
 from ..core.errors import listed
 from ..core.run import Run
 from ..store.record import past_runs

@@ -6,12 +6,8 @@ from os.path import commonprefix
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard, find_classes
-from ..analysis.clusters import recorded_clusters
-from ..analysis.groups import group_column, groups_of
-from ..analysis.names import questions_of
-from ..analysis.pairing import PairedRun, pair
-from ..analysis.scoreboard import Scoreboard
-from ..analysis.stopped import may_have_stopped, stopping_flag
+from ..analysis.pairing import PairedRun, group_column, groups_of, pair, questions_of, recorded_clusters
+from ..analysis.scoreboard import Scoreboard, may_have_stopped, stopping_flag
 from ..analysis.usage import models_cost
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Run

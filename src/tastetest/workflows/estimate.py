@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
+from ..analysis.usage import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
 from ..core.call import Call, Message, Reply
 from ..core.errors import Halted
-from ..core.estimate import SHORT_REPLY_TOKENS, Caller, Estimate, Spending
 from ..core.run import Variant
 from ..core.trial import Output
 from ..gateway.call_store import Replay, Response

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pandas
 
+from ..analysis.usage import Estimate
 from ..core.errors import listed, log, unknown
-from ..core.estimate import Estimate
 from ..core.numbers import is_plain_number
 from ..core.run import Run
 from ..core.secrets import mask, secrets_in

@@ -7,9 +7,8 @@ from dataclasses import asdict
 from typing import Any
 
 from ...analysis.classes import ClassBoard
-from ...analysis.names import question_column
-from ...analysis.reliability import reliability
-from ...analysis.scoreboard import Scoreboard, ScoredRun
+from ...analysis.pairing import question_column
+from ...analysis.scoreboard import Scoreboard, ScoredRun, reliability
 from ...analysis.usage import trial_cost
 from ...core.hashing import digest
 from ...core.run import Role, Run

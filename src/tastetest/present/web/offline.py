@@ -6,8 +6,8 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from ...analysis.comparable import last_two
 from ...analysis.compare import Analysis
+from ...analysis.overview import last_two
 from ...core.errors import UsageError
 from ...tables import write_atomically
 from .cases import cases_data, labels_data

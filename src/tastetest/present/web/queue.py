@@ -5,7 +5,7 @@ from pathlib import Path
 from shlex import join
 from typing import Any
 
-from ...analysis.queue import agreement_so_far
+from ...analysis.align import agreement_so_far
 from ...store.files import short_path
 from ...store.labels import LABEL, Label
 from ..blocks import plural

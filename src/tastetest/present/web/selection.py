@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
+from ...analysis.align import BlindQueue
 from ...analysis.classes import ClassBoard
 from ...analysis.compare import Analysis
 from ...analysis.gate import Failure
-from ...analysis.groups import group_column, groups_of
-from ...analysis.pairing import PairedRun, case_columns, pair
-from ...analysis.queue import BlindQueue
+from ...analysis.pairing import PairedRun, case_columns, group_column, groups_of, pair
 from ...analysis.scoreboard import Scoreboard
 from ...analysis.truth import TruthBoard
 from ...core.run import Run
