@@ -17,8 +17,8 @@ from sklearn.metrics import f1_score, precision_recall_fscore_support
 from tastetest import assert_no_regression
 from tastetest.core.run import MetricRecord
 from tastetest.core.scale import Scale, label_key
+from tastetest.present.blocks import terminal
 from tastetest.present.summary import summarise
-from tastetest.present.typeset import terminal
 from tastetest.stats.f1 import Answers, permutation_p
 from tastetest.store.runs import load, save
 

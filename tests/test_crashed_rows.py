@@ -10,8 +10,8 @@ from tastetest.analysis.align import align
 from tastetest.analysis.overview import overview
 from tastetest.analysis.usage import usage_values
 from tastetest.core.trial import Output, Score
+from tastetest.present.blocks import terminal
 from tastetest.present.summary import summarise
-from tastetest.present.typeset import terminal
 from tastetest.store.runs import load, save
 
 ANSWERED = {"repeat": 1, "response": "good", "accuracy": 1, "accuracy_reason": "", "error": "", "finish_reason": "stop"}

@@ -12,8 +12,8 @@ from tastetest.core.run import HostUse, MetricRecord, ModelUse, Purpose, Record,
 from tastetest.core.scale import Scale
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Score, Trial, Usage
+from tastetest.present.blocks import terminal
 from tastetest.present.summary import summarise, summarise_many
-from tastetest.present.typeset import terminal
 from tastetest.store.runs import load, save, store_overview
 
 

@@ -17,8 +17,8 @@ from tastetest.core.run import MetricRecord, ModelUse, Purpose, Record, Role, Ru
 from tastetest.core.scale import Scale
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Score, Trial, Usage
+from tastetest.present.blocks import terminal
 from tastetest.present.summary import summarise
-from tastetest.present.typeset import terminal
 from tastetest.store.runs import cells, from_table, load, save
 from tastetest.tables import read_table
 

@@ -11,8 +11,8 @@ from tastetest.analysis.pairing import check_one_variant
 from tastetest.core.errors import UsageError
 from tastetest.core.run import MetricRecord
 from tastetest.core.scale import Scale
+from tastetest.present.blocks import terminal
 from tastetest.present.summary import summarise
-from tastetest.present.typeset import terminal
 from tastetest.store.runs import load
 
 USUAL = {"repeat": 1, "model": "m", "prompt": "p", "response": "r", "score": 1, "score_reason": "", "error": ""}

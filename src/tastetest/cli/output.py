@@ -12,8 +12,7 @@ from ..analysis.usage import Cost, trial_cost
 from ..core.errors import UsageError
 from ..core.secrets import mask
 from ..core.trial import Trial
-from ..present.blocks import Block, price_text
-from ..present.typeset import terminal
+from ..present.blocks import Block, price_text, terminal
 from ..running.plan import Plan
 from ..workflows import execute
 

@@ -10,8 +10,7 @@ from typing import Any
 
 from ..core.errors import UsageError, log
 from ..core.run import Run
-from ..present.blocks import Heading
-from ..present.typeset import markdown
+from ..present.blocks import Heading, markdown
 from ..present.web.library import Library, Reading
 from ..store.files import file_name
 from ..store.labels import LABEL
@@ -43,9 +42,8 @@ def compare(arguments: Namespace) -> int:
     from ..analysis.gate import gate_failures
     from ..analysis.overview import last_two
     from ..present import gate
-    from ..present.comparison_json import comparison_json
-    from ..present.side_by_side import side_by_side
-    from ..present.verdicts import describe_comparison
+    from ..present.comparison import describe_comparison
+    from ..present.export import comparison_json, side_by_side
 
     floors = dict(arguments.floor)
     if len(floors) < len(arguments.floor):
@@ -115,7 +113,7 @@ def _write(path: Path, text: str) -> None:
 def align(arguments: Namespace) -> int:
     """`tastetest align`."""
     from ..analysis.align import align as align_columns
-    from ..present.alignment import describe_alignment
+    from ..present.judges import describe_alignment
 
     folder, judge, truth = experiments_folder(arguments), arguments.judge, arguments.truth or LABEL
     (run,) = load_all([arguments.file], folder, encoding=arguments.encoding, expected=[judge, truth])

@@ -9,10 +9,8 @@ from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
 from ..core.run import Purpose, Run
 from ..present import improvement
-from ..present.blocks import Block, Heading, plural, price_text
-from ..present.since_last import since_last_run
-from ..present.summary import summarise, summarise_many
-from ..present.typeset import terminal
+from ..present.blocks import Block, Heading, plural, price_text, terminal
+from ..present.summary import since_last_run, summarise, summarise_many
 from ..running.plan import Plan, plan_run
 from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
@@ -62,7 +60,7 @@ def pairwise(arguments: Namespace) -> int:
     """`tastetest pairwise`."""
     from ..analysis import pairwise as pairs
     from ..analysis.usage import purpose_cost
-    from ..present.pairwise import describe_pairwise
+    from ..present.judges import describe_pairwise
     from ..scoring.judge import preference
     from ..workflows.stored import plan_pairwise
 
@@ -131,7 +129,7 @@ def _since_last(run: Run) -> list[Block]:
 
 def _of_several(runs: list[Run]) -> list[Block]:
     from ..analysis.compare import compare
-    from ..present.verdicts import describe_comparison
+    from ..present.comparison import describe_comparison
 
     named = runs
     if any(each.record.variant for each in runs):
@@ -170,7 +168,7 @@ def _exit_code(outcome: Outcome) -> int:
 
 
 def _estimate(plan: Plan) -> int:
-    from ..present.estimate import describe_estimate
+    from ..present.summary import describe_estimate
     from ..workflows.estimate import estimate
 
     notes = []

@@ -1,7 +1,11 @@
-"""What we have to say, before it is set as terminal text or Markdown."""
+"""What we have to say, as blocks that are set as terminal text or Markdown. In both, a model's text stays text."""
 
-from collections.abc import Hashable, Mapping, Sequence
+import json
+import re
+import unicodedata
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher, unified_diff
 
 from ..analysis.usage import Cost
 from ..core.errors import shorten
@@ -79,3 +83,99 @@ def case_list(keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> st
     most = _QUESTIONS_SHOWN if questions else _IDS_SHOWN
     more = f" and {len(keys) - most:,} more" if len(keys) > most else ""
     return ", ".join(case_label(key, questions) for key in keys[:most]) + more
+
+
+_MARKUP = re.compile(r"[\\`*\[\]<>|#~&$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+
+
+def terminal(blocks: Iterable[Block], *, bold: bool = False) -> str:
+    """Blocks as lines of text. With `bold`, headings carry the codes that make a terminal show them so."""
+    lines = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            text = shorten(block.text, 2000)
+            lines += ["", f"\033[1m{text}\033[0m" if bold else text]
+        elif isinstance(block, Grid):
+            lines += _aligned(block)
+        else:
+            lines.append(f"  {shorten(block, 2000)}")
+    return "\n".join(lines).strip("\n")
+
+
+def _aligned(grid: Grid) -> Iterator[str]:
+    rows = [[shorten(cell, 120) for cell in row] for row in (grid.header, *grid.rows)]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        cells = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+        yield f"    {'  '.join(cells).rstrip()}"
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(sign) in "WF" else 1 for sign in text)
+
+
+def markdown(blocks: Iterable[Block]) -> str:
+    """Blocks as GitHub's Markdown, in which nothing that they hold becomes markup, a link or a mention."""
+    parts = []
+    for block in blocks:
+        if isinstance(block, Heading):
+            parts.append(f"**{_escape(block.text)}**")
+        elif isinstance(block, Grid):
+            lines = [f"| {' | '.join(map(_escape, row))} |" for row in (block.header, *block.rows)]
+            parts.append("\n".join([lines[0], "|---" * len(block.header) + "|", *lines[1:]]))
+        else:
+            parts.append(_escape(block))
+    return "\n\n".join(parts) + "\n"
+
+
+def _escape(text: str) -> str:
+    # A zero-width space keeps an @ from notifying anyone.
+    return _MARKUP.sub(r"\\\g<0>", shorten(text, 2000)).replace("@", "@\u200b")
+
+
+_CONTEXT_WORDS = 3
+
+
+def as_prompt_text(prompt: object) -> str:
+    """A prompt as text, though it may be a list of messages or a dict. Empty for None."""
+    if prompt is None or isinstance(prompt, str):
+        return prompt or ""
+    return json.dumps(prompt, ensure_ascii=False, indent=1, default=str)
+
+
+def word_diff(before: object, after: object, *, most: int = 4, width: int = 96) -> list[str]:
+    """At most `most` lines, each a change amid its neighbouring words, as git marks it: `[-old-] {+new+}`."""
+    old_text, new_text = as_prompt_text(before), as_prompt_text(after)
+    old, new = old_text.split(), new_text.split()
+    if old == new:
+        return [] if old_text == new_text else ["Only spaces or line breaks changed."]
+    places = list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_WORDS))
+    lines = []
+    for number, place in enumerate(places[:most], 1):
+        more = f" (and {plural(len(places) - most, 'more change')})" if number == most < len(places) else ""
+        edits = [edit for edit in place if edit[0] != "equal"]
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = edits[0], edits[-1]
+        removed, added = " ".join(old[old_start:old_end]), " ".join(new[new_start:new_end])
+        lead = shorten(" ".join(old[place[0][1] : old_start]), 24)
+        tail = shorten(" ".join(old[old_end : place[-1][2]]), 24)
+        lead = f"...{lead}" if place[0][1] else lead
+        tail = f"{tail}..." if place[-1][2] < len(old) and not tail.endswith("...") else tail
+        lines.append(_line(lead, removed, added, tail, width - len(more)) + more)
+    return lines
+
+
+def line_diff(before: str, after: str) -> list[str]:
+    """Every line that was removed (`-`) or added (`+`), with one unchanged line around them."""
+    lines = list(unified_diff(before.splitlines(), after.splitlines(), n=1, lineterm=""))[3:]
+    return ["..." if line.startswith("@@") else f"{line[0]} {line[1:]}" for line in lines]
+
+
+def _line(lead: str, removed: str, added: str, tail: str, width: int) -> str:
+    """Where it is too long, the neighbouring words go first, and then the end of the longer side."""
+    marks = len("[--] {++}")
+    if len(lead + removed + added + tail) + marks + 2 > width:
+        lead = tail = ""
+    room = max(width - marks, 16)
+    removed = shorten(removed, max(room // 2, room - len(added)))
+    added = shorten(added, room - len(removed))
+    return " ".join(filter(None, [lead, removed and f"[-{removed}-]", added and f"{{+{added}+}}", tail]))

@@ -1,24 +1,289 @@
 """What an analysis comes to, in a few claims. The terminal, the Markdown summary and the page all say these."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import islice, permutations
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
-from ..analysis.ranking import cheapest
+from ..analysis.ranking import Rank, Standings, cheapest
 from ..analysis.truth import TruthBoard
-from ..analysis.usage import cost_per_answer
-from ..core.errors import shorten
+from ..analysis.usage import cost_per_answer, task_cost
+from ..core.errors import listed, shorten
+from ..core.run import Run
 from .blocks import plural
-from .catches import MOST_CATCHES, against_base, catches, moved, moved_groups, moved_metrics
-from .claim import Claim, at_most, price_clause, rank_text, run_names
-from .figures import change_text, cost_text, interval_text, means_text, score_text
-from .flaws import errors_of, flaws_of, is_among, leading_errors, most_left_out, partial_costs
-from .gaps import HELD_BACK
-from .race_claims import of_race, race_marks, saving
-from .truth import corrected_by
+from .figures import change_text, cost_text, interval_text, means_text, race_mark, score_text
+from .judges import corrected_by
+
+NAMES_SHOWN = 3
+
+
+@dataclass
+class Claim:
+    """One thing that the runs show, and which cases back it."""
+
+    text: str
+    tone: str
+    """`better`, `worse`, `unclear`, `error` or `note`."""
+    run: Run | None = None
+    metric: str = ""
+    group: str = ""
+    show: str = ""
+    """`regressions` or `gains`, which are against the base; `failures`, `errors`, `cut-off`; or empty for all."""
+
+
+def at_most(most: int, claims: Sequence[Claim]) -> list[Claim]:
+    """The last one that fits names the places of those that do not."""
+    if len(claims) <= most:
+        return list(claims)
+    *kept, last = claims[:most]
+    places = dict.fromkeys(each.group or each.metric for each in claims[most:] if each.run is last.run)
+    places.pop(last.group or last.metric, None)
+    return [*kept, replace(last, text=f"{last.text} Also: {listed(places, NAMES_SHOWN)}.") if places else last]
+
+
+def run_names(runs: Sequence[Run]) -> str:
+    names = [run.name for run in runs]
+    if len(names) == 1 or len(names) > NAMES_SHOWN:
+        return listed(names, NAMES_SHOWN - 1)
+    return f"{listed(names[:-1])} and {names[-1]}"
+
+
+def price_clause(run: Run, base: Run) -> str:
+    """The end of a sentence. Empty if the cost is not known. Only whole costs have a ratio."""
+    cost, base_cost = cost_per_answer(run), cost_per_answer(base)
+    if cost.usd is None:
+        return "" if base_cost.usd is None else ", at an unknown cost"
+    if not cost.usd:
+        return ", at no cost" if base_cost.usd else ""
+    price = f", {'for' if cost.is_partial else 'at'} {cost_text(run)} per 1,000 answers"
+    if run is base or not cost.whole or not base_cost.whole:
+        return price
+    ratio = cost.whole / base_cost.whole
+    if ratio >= 1.5:
+        times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
+        return f"{price} ({times} times the base)"
+    if abs(ratio - 1) < 0.05:
+        return f"{price} (about the same as the base)"
+    return f"{price} ({min(abs(ratio - 1), 0.99):.0%} {'more' if ratio > 1 else 'less'} than the base)"
+
+
+def rank_text(analysis: Analysis, rank: Rank) -> str:
+    board, base = analysis.scoreboards[0], analysis.runs[0].run
+    if analysis.race:  # which has no base
+        base = rank.run
+    name = f"{rank.run.name} (the base)" if rank.run is base and not analysis.race else rank.run.name
+    return f"{name}, {board.metric} {score_text(board, rank.mean.value)}{price_clause(rank.run, base)}"
+
+
+HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
+
+
+def gaps(comparison: Comparison) -> Iterator[str]:
+    """Each side's unscored rows, and its cases that the other lacks."""
+    base, candidate = comparison.base, comparison.candidate
+    for side, other in ((base, candidate), (candidate, base)):
+        if side.unscored:
+            yield f"{side.run.name} has {plural(side.unscored, 'unscored row')} of {len(side.run.trials):,}."
+        if side.unmatched:
+            yield f"{plural(side.unmatched, 'unmatched case')} of {side.run.name}, missing from {other.run.name}."
+
+
+def left_out(comparison: Comparison) -> str:
+    """For a comparison that leaves many cases out, how many and why."""
+    compared = f"Only {comparison.overall.n:,} of {plural(comparison.cases_due, 'case')} can be compared."
+    return " ".join([compared, *gaps(comparison)])
+
+
+MOST_CATCHES = 3
+
+
+def catches(analysis: Analysis, subject: str) -> list[Claim]:
+    """Where the best is shown worse than the base or, if it is the base, than another run."""
+    if own := against_base(analysis, analysis.ranking[0].run):
+        return at_most(MOST_CATCHES, moved(own, "worse", subject))
+    claims: list[Claim] = []
+    for rank in analysis.ranking[1:]:
+        claims += at_most(1, moved(against_base(analysis, rank.run), "better", rank.run.name))
+    return claims[:MOST_CATCHES]
+
+
+def against_base(analysis: Analysis, run: Run) -> list[Comparison]:
+    """A run's comparison on each metric. The base has none."""
+    return [each for each in analysis.comparisons if each.candidate.run is run]
+
+
+def moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
+    return [*moved_metrics(comparisons, verdict, subject), *moved_groups(comparisons, verdict, subject)]
+
+
+def moved_metrics(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
+    for each in comparisons:
+        if each.overall.verdict == verdict:
+            board = each.scoreboard
+            text = f"{subject} is {verdict} than the base on {board.metric}: {means_text(board, each.overall)}."
+            yield Claim(text, verdict, each.candidate.run, board.metric, show=_cases_behind(verdict))
+
+
+def moved_groups(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
+    """The largest change first, within each metric. A lone category would only repeat the overall verdict."""
+    for each in comparisons:
+        board, groups = each.scoreboard, each.groups if len(each.groups) > 1 else {}
+        on = "" if board is comparisons[0].scoreboard else f", on {board.metric}"
+        for group, result in sorted(groups.items(), key=lambda item: -abs(item[1].difference or 0)):
+            if result.verdict == verdict:
+                text = f"{subject} is {verdict} than the base in {shorten(group)}{on}: {means_text(board, result)}."
+                yield Claim(text, verdict, each.candidate.run, board.metric, group, _cases_behind(verdict))
+
+
+def _cases_behind(verdict: str) -> str:
+    return "regressions" if verdict == "worse" else "gains"
+
+
+_MOST_ERRORS = 2
+
+
+def is_among(run: Run, runs: Sequence[Run]) -> bool:
+    return any(run is each for each in runs)
+
+
+def errors_of(analysis: Analysis, place: int) -> Counter[str]:
+    """The errors that left a row of one run without a score."""
+    of_metrics = [board.runs[place] for board in analysis.scoreboards if board.runs[place].unscored]
+    rows = sorted({row for scores in of_metrics for row, value in enumerate(scores.values) if value is None})
+    trials = analysis.runs[place].run.trials
+    return Counter(filter(None, (trials[row].error for row in rows)))
+
+
+def leading_errors(broken: Sequence[tuple[Run, Counter[str]]], all_runs: int) -> list[Claim]:
+    """Runs that failed in the same way share a claim."""
+    by_error = defaultdict(list)
+    for run, errors in broken:
+        by_error[errors.most_common(1)[0][0]].append((run, errors))
+    alike = list(by_error.values())
+    if len(alike) > _MOST_ERRORS:
+        alike[_MOST_ERRORS - 1 :] = [[each for own in alike[_MOST_ERRORS - 1 :] for each in own]]
+    claims = []
+    for own in alike:
+        runs, errors = [run for run, _ in own], sum((errors for _, errors in own), Counter[str]())
+        rows, (error, count) = sum(len(run.trials) for run in runs), errors.most_common(1)[0]
+        how_many = (
+            f"All {rows:,} rows" if errors.total() == rows > 1 else f"{errors.total():,} of {plural(rows, 'row')}"
+        )
+        whose = f"the {len(runs)} runs" if len(runs) == all_runs > 1 else run_names(runs)
+        share = "" if count == errors.total() else f", {count:,} of them with"
+        claims.append(
+            Claim(f"{how_many} of {whose} failed{share}: {shorten(error, 200)}", "error", runs[0], show="errors")
+        )
+    return claims
+
+
+def most_left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Claim]:
+    """The comparison that leaves out most, other than those of a run whose every row is an error."""
+    partial = [each for each in analysis.comparisons if each.is_partial and not is_among(each.candidate.run, explained)]
+    if not partial:
+        return
+    worst = min(partial, key=lambda each: each.overall.n / each.cases_due)
+    text, run = left_out(worst), worst.candidate.run
+    if others := {each.candidate.run.name for each in partial} - {run.name}:
+        text += f" Many are also left out for {plural(len(others), 'other run')}."
+    if worst.base.unscored > worst.candidate.unscored:
+        run = worst.base.run
+    has_errors = any(trial.error for trial in run.trials)
+    yield Claim(text, "note", run, worst.scoreboard.metric, show="errors" if has_errors else "")
+
+
+def flaws_of(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) -> Iterator[Claim]:
+    """The unscored rows, crashes and cut-off replies of `runs`. `explained` have had their unscored rows told."""
+    unscored: list[tuple[Run, int]] = []
+    for run in runs:
+        own = [scores.unscored for board in analysis.scoreboards for scores in board.runs if scores.run is run]
+        if max(own) and not is_among(run, explained):
+            unscored.append((run, max(own)))
+    if unscored:
+        run = unscored[0][0]
+        has_errors = any(trial.error for trial in run.trials)
+        yield Claim(f"Unscored: {_shares(unscored, 'rows')}.", "note", run, show="errors" if has_errors else "")
+    if crashed := [(run, count) for run in runs if (count := run.crashes)]:
+        text = f"The task crashed, which counts as a wrong answer, in {_shares(crashed, 'rows')}."
+        yield Claim(text, "note", crashed[0][0], show="errors")
+    if cut := [(run, count) for run in runs if (count := run.cut_offs)]:
+        yield Claim(f"Cut off at the token limit: {_shares(cut, 'replies')}.", "note", cut[0][0], show="cut-off")
+
+
+def partial_costs(runs: Sequence[Run]) -> Iterator[Claim]:
+    """Why some costs say "at least"."""
+    if partial := [run for run in runs if task_cost(run).is_partial]:
+        text = f"The cost of {run_names(partial)} is partial: it leaves out calls whose price or usage is not known."
+        yield Claim(text, "note", partial[0])
+
+
+def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:
+    return ", and ".join(f"{count:,} of {len(run.trials):,} {things} of {run.name}" for run, count in counts)
+
+
+def of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
+    """The winner, or else those that cannot be told apart and the cheapest of them."""
+    race, (best, *others) = standings.race, standings.left
+    after, metric = f"after {plural(race.after, 'case')}", race.metric
+    if not race.finished:
+        left = run_names([rank.run for rank in standings.left])
+        yield Claim(f"The race is not finished: {left} are left {after}. The same command goes on with it.", "unclear")
+        return
+    first = rank_text(analysis, best)
+    if race.won:
+        yield Claim(f"Winner {after}: {first}.", "better", best.run, metric)
+    elif len(standings.tied) > 1 and not standings.has_gaps:
+        tied = run_names([rank.run for rank in standings.tied])
+        text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
+        yield Claim(text, "unclear", best.run, metric)
+        yield _cheapest_of_tie(analysis, standings)
+    else:
+        yield Claim(f"No winner yet. First is {first}.", "unclear", best.run, metric)
+    if failing := [rank.run for rank in others if rank.shown_worse]:
+        text = (
+            "Behind once unscored rows count as the worst, but not dropped, since errors drop nobody: "
+            f"{run_names(failing)}. The same command retries those rows."
+        )
+        yield Claim(text, "note", failing[0], metric, show="errors")
+    yield from catches(analysis, best.run.name)
+
+
+def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
+    board, thrifty = analysis.scoreboards[0], standings.cheapest
+    if thrifty is None:
+        in_full = " in full" if any(cost_per_answer(rank.run).is_partial for rank in standings.tied) else ""
+        return Claim(f"Their costs are not known{in_full}, so none is named the cheapest.", "note")
+    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in standings.tied)
+    text = f"Cheapest of {'them' if has_prices else 'those with a known cost'}: {rank_text(analysis, thrifty)}."
+    if thrifty is not standings.left[0]:
+        text += f" It could be up to {change_text(board, thrifty.could_be_worse_by, signed=False)} behind."
+    return Claim(text, "note", thrifty.run, board.metric)
+
+
+def saving(standings: Standings) -> Claim:
+    calls, saved = standings.calls, standings.calls_saved
+    if not standings.race.finished:
+        return Claim(f"The race has taken {plural(calls, 'call')} so far.", "note")
+    if standings.was_resumed:
+        text = f"These runs hold {plural(calls, 'call')}, of the {calls + saved:,} that a full run takes."
+        return Claim(f"{text} Earlier attempts at this race may have made more.", "note")
+    if not saved:
+        return Claim(f"The race took {plural(calls, 'call')} and saved none: every variant ran every case.", "note")
+    ratio = f"{(calls + saved) / calls:.1f}x fewer than a full run"
+    return Claim(f"The race took {plural(calls, 'call')} and saved {saved:,}: {ratio}.", "note")
+
+
+def race_marks(runs: Sequence[Run]) -> list[Claim]:
+    """For runs that are compared apart from the rest of their race, or on another metric."""
+    raced = [(run, run.record.race) for run in runs if run.record.race]
+    if not raced:
+        return []
+    marks = "; ".join(f"{run.name}, {race_mark(race)}" for run, race in raced[:NAMES_SHOWN])
+    more = f"; and {len(raced) - NAMES_SHOWN} more" if len(raced) > NAMES_SHOWN else ""
+    return [Claim(f"In the race on {raced[0][1].metric}: {marks}{more}.", "note")]
 
 
 def conclusion(analysis: Analysis) -> list[Claim]:

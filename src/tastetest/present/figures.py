@@ -1,14 +1,15 @@
-"""Scores, costs and times as text."""
+"""Scores, costs, times and a run's place in its race, as text."""
 
 import math
 from typing import TYPE_CHECKING
 
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.usage import Cost, cost_per_answer, latency
-from ..core.run import Run
-from .blocks import number_text, places_for, price_text
+from ..core.errors import shorten
+from ..core.run import RaceRecord, Run
+from .blocks import number_text, places_for, plural, price_text
 
-if TYPE_CHECKING:  # it brings SciPy, which a run's summary does not need
+if TYPE_CHECKING:
     from ..analysis.difference import Difference
 
 _UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s", "first_token_s": "s"}
@@ -90,3 +91,13 @@ def verdict_claim(verdict: str, candidate: str, base: str) -> str:
     if verdict == "unclear":
         return f"It is unclear whether {candidate} differs from {base}"
     return f"{candidate} is {verdict} than {base}"
+
+
+def race_mark(race: RaceRecord, dropped_by: str | None = None) -> str:
+    """`dropped_by` is the rival's name, where the reader knows it by another than its variant's."""
+    after = f"after {plural(race.after, 'case')}"
+    if race.dropped_by is not None:
+        return f"dropped by {shorten(dropped_by or race.dropped_by)} {after}"
+    if race.won:
+        return f"the winner {after}"
+    return f"still in {after}" if race.finished else f"unfinished {after}"

@@ -9,9 +9,8 @@ from ..analysis.scoreboard import stopping_flag
 from ..core.errors import listed
 from ..core.run import Run
 from .blocks import Block, Heading, plural
-from .figures import score_text
-from .race_mark import race_mark
-from .verdicts import headline
+from .comparison import headline
+from .figures import race_mark, score_text
 
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True) -> list[Block]:

@@ -7,11 +7,10 @@ from typing import Any
 
 from ..analysis.improvement import Improvement, Outlook, Running, Step
 from ..core.errors import listed
-from .blocks import Block, Heading, dollars, plural
-from .comparison_json import comparison_json
+from .blocks import Block, Heading, dollars, line_diff, plural
+from .comparison import of_two, price_of_change
+from .export import comparison_json
 from .figures import means_text
-from .verdicts import of_two, price_of_change
-from .word_diff import line_diff
 
 _A_MODEST_GAIN = 0.105
 _MOST_COLUMNS = 3

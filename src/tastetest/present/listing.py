@@ -12,7 +12,7 @@ from ..core.table import column_key
 from ..store.record import Saved, history, saved
 from ..store.runs import load, stored_overview
 from .blocks import Block, Grid, number_text, price_text
-from .race_mark import race_mark
+from .figures import race_mark
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""One run in a few lines."""
+"""One run in a few lines: its scores and what it took, or the estimate of what it will take."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -6,18 +6,137 @@ from os.path import commonprefix
 from statistics import fmean
 
 from ..analysis.classes import ClassBoard, find_classes
+from ..analysis.overview import last_comparable
 from ..analysis.pairing import PairedRun, group_column, groups_of, pair, questions_of, recorded_clusters
 from ..analysis.scoreboard import Scoreboard, may_have_stopped, stopping_flag
-from ..analysis.usage import models_cost
+from ..analysis.usage import (
+    SHORT_REPLY_TOKENS,
+    Estimate,
+    Spending,
+    known,
+    latency,
+    models_cost,
+    purpose_cost,
+    task_cost,
+    trial_costs,
+)
 from ..core.errors import UsageError, listed, shorten
-from ..core.run import Run
+from ..core.run import HostUse, Purpose, Run
 from ..scoring.parsing import json_objects
-from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, plural, price_text
-from .classes import describe_classes
-from .figures import score_text
-from .race_mark import race_mark
-from .scores import metric_lines, unit_text
-from .spending import describe_hosts, describe_usage, usage_notes
+from ..store.columns import FIRST_TOKEN
+from ..store.record import past_runs
+from ..store.runs import load
+from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, plural, price_text
+from .figures import means_text, race_mark, score_text
+from .scores import describe_classes, metric_lines, unit_text
+
+_PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the task", Purpose.JUDGE: "judge"}
+_NAMES_SHOWN = 3
+
+
+def describe_usage(run: Run) -> Iterator[Block]:
+    """The totals in a line, each model apart where there are several, and what was replayed or failed."""
+    if totals := list(_totals(run)):
+        yield "; ".join(totals)
+    record = run.record
+    if len(record.models) > 1:
+        rows = [
+            [use.model, _PURPOSES[use.purpose], f"{use.calls:,}", price_text(models_cost([use]))]
+            for use in record.models
+        ]
+        yield Grid(["model", "role", "calls", "cost"], rows)
+    yield from describe_hosts([run])
+    yield from usage_notes(run)
+
+
+def usage_notes(run: Run) -> Iterator[str]:
+    """The calls that were unpriced, adjusted, refused, replayed or failed."""
+    record = run.record
+    yield from _partial_cost(run)
+    for use in record.models:
+        for adjustment, count in use.adjustments.items():
+            yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."
+        if use.refusals:
+            yield f"{use.model} refused for: {listed(f'{cause} ({count:,})' for cause, count in use.refusals.items())}."
+    if record.replayed:
+        replies = max(record.replayed, sum(use.calls - use.failed for use in record.models))
+        yield f"{record.replayed:,} of {replies:,} replies were replayed, and not paid for again."
+    if record.reused_answers:
+        yield f"{record.reused_answers:,} of {len(run.trials):,} answers were reused, without running the task again."
+    yield from _failed_calls(run)
+
+
+def describe_hosts(runs: Sequence[Run]) -> Iterator[str]:
+    """The hosts other than model providers that these runs called: those with trouble first, then the busiest."""
+    totals: defaultdict[str, HostUse] = defaultdict(HostUse)
+    for run in runs:
+        for host, use in run.record.hosts.items():
+            totals[host].requests += use.requests
+            totals[host].rate_limited += use.rate_limited
+            totals[host].failed += use.failed
+    if not totals:
+        return
+    ordered = sorted(totals.items(), key=lambda item: (-item[1].failed, -item[1].rate_limited, -item[1].requests))
+    yield f"Other hosts: {_first_few([_host_text(host, use) for host, use in ordered])}."
+
+
+def _first_few(texts: Sequence[str]) -> str:
+    """Like `listed`, which would cut these short."""
+    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
+    return ", ".join(texts[:_NAMES_SHOWN]) + more
+
+
+def _host_text(host: str, use: HostUse) -> str:
+    counts = [plural(use.requests, "request")]
+    if use.rate_limited:
+        counts.append(f"slowed down for {plural(use.rate_limited, '429')}")
+    if use.failed:
+        counts.append(f"{use.failed:,} failed")
+    return f"{host} ({', '.join(counts)})"
+
+
+def _totals(run: Run) -> Iterator[str]:
+    times, first_token = latency(run), latency(run, FIRST_TOKEN)
+    read, written = known(run, "input_tokens"), known(run, "output_tokens")
+    has_other_models = any(trial.usage.other_model for trial in run.trials)
+    if times:
+        yield f"latency p50 {times.median:.2f} s, p95 {times.p95:.2f} s"
+    if first_token:
+        yield f"first token p50 {first_token.median:.2f} s"
+    if run.record.task_seconds:
+        median, p95 = run.record.task_seconds
+        is_slower = times is not None and median >= max(1.2 * times.median, times.median + 0.1)
+        if is_slower or has_other_models or run.record.hosts:
+            yield f"whole task p50 {median:.2f} s, p95 {p95:.2f} s"
+    if read or written:
+        yield f"tokens {sum(read):,.0f} in, {sum(written):,.0f} out"
+    if times or read or written:
+        yield f"cost {price_text(purpose_cost(run, Purpose.TESTED))}"
+    if has_other_models:
+        yield f"the task's other models, cost {price_text(purpose_cost(run, Purpose.OTHER))}"
+    if judge := run.judge_model:
+        yield f"judge {judge}, cost {price_text(purpose_cost(run, Purpose.JUDGE))}"
+
+
+def _partial_cost(run: Run) -> Iterator[str]:
+    """Why, by model where the record says, and else by row. A cost that is simply unknown needs no note."""
+    is_partial = task_cost(run).is_partial or purpose_cost(run, Purpose.JUDGE).is_partial
+    if not is_partial:
+        return
+    unpriced: Counter[str] = Counter()
+    for use in run.record.models:
+        unpriced[use.model] += use.unpriced
+    calls = [f"{plural(count, 'call')} to {model}" for model, count in unpriced.most_common() if count]
+    rows = sum(cost.is_partial for cost in trial_costs(run))
+    which = _first_few(calls) or f"calls in {plural(rows, 'row')}"
+    yield f"The cost is partial: the price or usage is not known for {which}."
+
+
+def _failed_calls(run: Run) -> Iterator[str]:
+    """A task may handle a failed call and answer anyway, which no `error` cell shows."""
+    if failed := sum(use.failed for use in run.record.models):
+        yield f"{plural(failed, 'call')} got no reply. Any bill for that is not in the cost."
+
 
 _FAILURES_SHOWN = 3
 _NOTES_SHOWN = 4
@@ -196,3 +315,80 @@ def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
         why = trial.scores[scoreboard.metric].reason or trial.output.error or f"answered: {trial.output.text}"
         verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
         yield f"{verdict} {case_label(scores.keys[row], questions)}: {shorten(why, 110)}"
+
+
+def since_last_run(run: Run) -> list[Block]:
+    """Nothing if there is no such run. One CSV at most is read."""
+    if run.path is None:
+        return []
+    earlier = last_comparable(run.record, [each for each in past_runs(run.path.parent) if each.path != run.path])
+    if earlier is None:
+        return []
+    from ..analysis.compare import compare  # it brings SciPy
+
+    first, *others = comparisons = compare([load(earlier.path), run]).comparisons
+    if not first.overall.n:
+        return []
+    verdict = "no clear difference" if first.overall.verdict == "unclear" else first.overall.verdict
+    part = f", on only {first.overall.n:,} of {plural(first.cases, 'case')}" if first.overall.n < first.cases else ""
+    line = f"Against {earlier.path.stem}{part}: {verdict} on {first.scoreboard.metric}, "
+    line += f"{means_text(first.scoreboard, first.overall)}."
+    worse = [each.scoreboard.metric for each in others if each.overall.verdict == "worse"]
+    for each in comparisons:
+        worse += [name for name, own in each.groups.items() if own.verdict == "worse" and len(each.groups) > 1]
+    if worse and verdict != "worse":
+        line += f" Worse in {listed(dict.fromkeys(worse), 3)}."
+    return [Heading(line)]
+
+
+def describe_estimate(estimate: Estimate) -> Iterator[Block]:
+    """The calls and the range of cost, in all and for each model."""
+    everything = list(estimate.spending.values())
+    has_tools = any(own.has_tools for own in everything)
+    calls = plural(round(sum(own.calls for own in everything)), "call")
+    has_hidden_input = any(own.has_hidden_input for own in everything)
+    is_a_part = has_tools or has_hidden_input or estimate.stopped_at
+    total = f"{'At least' if is_a_part else 'About'} {calls}: {_cost(everything)}"
+    if 0 < sum(own.priced for own in everything) < len(everything):
+        total += ", not counting the models with no known price"
+    sent_nothing = estimate.unseen_task is None and not estimate.hosts
+    yield Heading(f"{total}. Nothing was spent." if sent_nothing else f"{total}.")
+    if everything:
+        rows = [
+            [f"{caller.model} (judge)" if caller.is_judge else caller.model, f"{own.calls:,.0f}", _cost([own])]
+            for caller, own in estimate.spending.items()
+        ]
+        yield Grid(["model", "calls", "cost"], rows)
+        longest = max(own.longest_reply for own in everything)
+        yield (
+            f"The range is for replies of {SHORT_REPLY_TOKENS} to {longest:,} tokens, any reasoning included. "
+            "--max-cost sets a limit."
+        )
+    if has_tools:
+        yield (
+            "Only the first step of a tool loop is counted, and each further step sends more than the one before. "
+            "Run with --sample 10 to see what a case really costs."
+        )
+    if has_hidden_input:
+        yield "The server adds input to some calls, such as a stored file or a search. That is not counted."
+    if estimate.stopped_at:
+        yield f"The task could not go on from a stand-in for its {estimate.stopped_at}, so later calls are not counted."
+    if estimate.hosts:
+        sent = listed(f"{host} ({count:,})" for host, count in estimate.hosts.most_common())
+        yield f"No call went to a model provider, but these hosts got real requests: {sent}."
+    if any(caller.is_judge for caller in estimate.spending):
+        yield "A judged metric counts as one call per row. One that works in steps, like Faithfulness, makes more."
+    if estimate.unseen_task is not None:
+        yield (
+            "The task ran for real on one case and made no visible model call, so its cost is not known. "
+            f"It would run {plural(estimate.trials, 'time')}."
+        )
+    if estimate.unseen_task:
+        yield f"That case failed: {shorten(estimate.unseen_task, 200)}"
+
+
+def _cost(spending: Sequence[Spending]) -> str:
+    priced = [own for own in spending if own.priced]
+    if not priced:
+        return "no known price" if spending else "no known cost"
+    return f"{dollars(sum(own.low_usd for own in priced))} to {dollars(sum(own.high_usd for own in priced))}"

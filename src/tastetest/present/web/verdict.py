@@ -13,17 +13,12 @@ from ...analysis.truth import TruthBoard
 from ...analysis.usage import latency
 from ...core.run import Run
 from .. import gate
-from ..blocks import dollars, p_text
-from ..claim import Claim
-from ..classes import class_table
-from ..conclusion import conclusion
-from ..differences import NOT_SET, differences
-from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, score_text
-from ..race_mark import race_mark
-from ..scores import metric_lines
-from ..truth import labelled_cases
-from ..verdicts import caveats, every_time, headline
-from ..word_diff import as_prompt_text
+from ..blocks import as_prompt_text, dollars, p_text
+from ..comparison import NOT_SET, caveats, differences, every_time, headline
+from ..conclusion import Claim, conclusion
+from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, race_mark, score_text
+from ..judges import labelled_cases
+from ..scores import class_table, metric_lines
 from .cases import confusion_name
 from .selection import Selection
 

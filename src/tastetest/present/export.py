@@ -1,4 +1,4 @@
-"""A comparison for scripts to read. The keys are a contract."""
+"""A comparison for scripts to read, as JSON or as one table. The keys are a contract."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -7,13 +7,17 @@ from typing import Any
 from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
+from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..analysis.ranking import Rank, cheapest
 from ..analysis.usage import cost_per_answer, latency
+from ..core.run import Role, Run
+from ..core.table import Table
+from ..store.cells import column_cells
+from ..store.columns import AFTER_SCORES, FIRST_TOKEN, UNPRICED
+from ..store.labels import LABEL, NOTE
 from . import gate
-from .classes import classes_json
-from .reliability import reliability_json
-from .scores import label_values
-from .truth import truth_json
+from .judges import truth_json
+from .scores import classes_json, label_values, reliability_json
 
 
 def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
@@ -82,3 +86,44 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "cost_is_partial": cost.is_partial,
         "latency_s_p50": times.median if times else None,
     }
+
+
+_OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
+
+
+def side_by_side(analysis: Analysis) -> Table:
+    """The columns of the cases once, and then those of each run as `RUN:column`."""
+    rows_of = {each: each.slots() for each in analysis.runs}
+    lines = list(dict.fromkeys(slot for rows in rows_of.values() for slot in rows))
+    base = analysis.runs[0].run
+
+    columns: dict[str, Sequence[str]] = {}
+    for name in filter(base.find, ["id", *case_columns(base, analysis.score_columns)]):
+        versions = [_cells(each.run, name, rows, lines) for each, rows in rows_of.items()]
+        columns[name] = [next(filter(None, cells), "") for cells in zip(*versions, strict=True)]
+    columns["repeat"] = [str(repeat) for _, repeat in lines]
+    for each, rows in rows_of.items():
+        for name in _own_columns(each.run, analysis.score_columns):
+            columns[f"{each.run.name}:{name}"] = _cells(each.run, name, rows, lines)
+    return Table("side by side", columns, range(len(lines)))
+
+
+def _own_columns(run: Run, metrics: Sequence[str]) -> list[str]:
+    scores = [name for metric in metrics for name in (metric, f"{metric}_reason")]
+    others = [name for name in _OPTIONAL_USAGE if name in run.columns_of(Role.USAGE)]
+    predicted = [name for name in run.columns_of(Role.EXTRA) if name == "predicted"]
+    answers = [*run.columns_of(Role.ANSWER), *predicted]
+    return list(
+        filter(
+            run.find, ["model", "prompt", *setting_columns(run), *answers, *scores, *AFTER_SCORES, *others, LABEL, NOTE]
+        )
+    )
+
+
+def _cells(run: Run, name: str, rows: dict[Slot, int], lines: Sequence[Slot]) -> list[str]:
+    """A column of `run` in the order of `lines`, blank where the run lacks the line or the column."""
+    column = run.find(name)
+    if column is None:
+        return [""] * len(lines)
+    cells = column_cells(run, column)
+    return [cells[rows[line]] if line in rows else "" for line in lines]

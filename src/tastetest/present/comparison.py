@@ -1,0 +1,422 @@
+"""A comparison in words and tables, for the terminal and the Markdown summary."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+
+from ..analysis.classes import ClassBoard
+from ..analysis.compare import Analysis, Comparison
+from ..analysis.difference import Difference
+from ..analysis.overview import settings_of
+from ..analysis.ranking import Standings
+from ..analysis.scoreboard import Scoreboard
+from ..analysis.usage import cost_per_answer, latency
+from ..core.errors import listed, shorten
+from ..core.run import Run
+from .blocks import Block, Grid, Heading, as_prompt_text, case_list, p_text, plural, word_diff
+from .conclusion import HELD_BACK, conclusion, gaps, left_out
+from .figures import (
+    change_text,
+    cost_text,
+    interval_text,
+    latency_text,
+    means_text,
+    race_mark,
+    score_text,
+    verdict_claim,
+)
+from .judges import truth_notes
+from .scores import describe_classes, describe_reliability, metric_lines, unit_text, what_passes
+
+NOT_SET = "-"
+_MOST_DIFF_LINES = 4
+
+
+def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
+    """Each of model, prompt, other settings, dataset, repeats and judge that differs, with a value for each run.
+
+    Prompts or datasets that share a name and not their content are told apart by a version number.
+    """
+    records, settings = [run.record for run in runs], list(map(settings_of, runs))
+    prompts = [own.pop("prompt", "") for own in settings]
+    values = {
+        "model": [own.pop("model", "") for own in settings],
+        "prompt": _versions(prompts, [as_prompt_text(record.prompt_text) for record in records]),
+    }
+    values |= {name: [own.get(name, "") for own in settings] for each in settings for name in each}
+    of_the_run = {
+        "repeats": [str(len({trial.repeat for trial in run.trials})) for run in runs],
+        "judge": [run.judge_model for run in runs],
+    }
+    hashes = [record.dataset_hash for record in records]
+    if len(set(hashes) - {""}) > 1:  # a file's name says nothing: `score` records that of the experiment
+        of_the_run = {"dataset": _versions([_dataset(run) for run in runs], hashes), **of_the_run}
+    values |= {f"{name} of the run" if name in values else name: own for name, own in of_the_run.items()}
+    return {name: [value or NOT_SET for value in own] for name, own in values.items() if len(set(own)) > 1}
+
+
+def _dataset(run: Run) -> str:
+    settings = run.record.settings
+    part = [f"--{flag} {settings[flag]}" for flag in ("limit", "sample") if settings.get(flag)]
+    return " ".join([run.record.dataset, *part])
+
+
+def _versions(names: Sequence[str], contents: Sequence[str]) -> list[str]:
+    """Each name, numbered where it stands for several contents. An empty content is one that is not known."""
+    pairs = list(zip(names, contents, strict=True))
+    known = {name: list(dict.fromkeys(text for own, text in pairs if own == name and text)) for name in names}
+    return [
+        f"{name} (version {known[name].index(content) + 1})" if content and len(known[name]) > 1 else name
+        for name, content in pairs
+    ]
+
+
+def describe_differences(runs: Sequence[Run]) -> Iterator[Block]:
+    """The settings that differ, and the words that changed in the prompt."""
+    differing = differences(runs)
+    if not differing:
+        if all(run.record.eval for run in runs):
+            yield Heading("The runs have the same model, prompt and settings.")
+        return
+    yield Heading(f"What differs: {listed(differing)}")
+    if len(runs) == 2:
+        for name, (before, after) in differing.items():
+            yield f"{name}: {shorten(before)} -> {shorten(after)}"
+    elif untold := {name: own for name, own in differing.items() if not _is_in_names(own, runs)}:
+        cells = zip(runs, *untold.values(), strict=True)
+        yield Grid(["", *untold], [[run.name, *(shorten(value, 40) for value in own)] for run, *own in cells])
+    yield from _prompt_changes(runs, differing.get("prompt", []))
+
+
+def _is_in_names(values: Sequence[str], runs: Sequence[Run]) -> bool:
+    return all(value in run.name for value, run in zip(values, runs, strict=True))
+
+
+def _prompt_changes(runs: Sequence[Run], names: Sequence[str]) -> Iterator[str]:
+    """Each other prompt against the base's, in a few lines between them."""
+    base, *texts = (as_prompt_text(run.record.prompt_text) for run in runs)
+    changed = {text: name for text, name in zip(texts, names[1:], strict=False) if base and text and text != base}
+    shown = list(changed.items())[:_MOST_DIFF_LINES]
+    for text, name in shown:
+        label = f"{shorten(name, 24)}: " if len(runs) > 2 else ""
+        for line in word_diff(base, text, most=_MOST_DIFF_LINES // len(shown), width=96 - len(label)):
+            yield label + line
+
+
+_GROUPS_SHOWN = 6
+_MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
+
+
+def describe_ranking(analysis: Analysis) -> Iterator[Block]:
+    """Each run against the base, the best first, and then the categories that moved."""
+    runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
+    rows = [[each for each in analysis.comparisons if each.candidate.run is run] for run in runs]
+    first, *others = analysis.scoreboards
+    names = [f"{number}. {run.name}" for number, run in enumerate(runs, 1)]
+    if analysis.race:
+        yield from describe_race(analysis.race, first)
+    if others or not analysis.race:
+        yield Heading(f"Against the base, {analysis.runs[0].run.name}")
+    if not analysis.race:
+        means = [score_text(first, rank.mean.value) for rank in analysis.ranking] or ["-"] * len(runs)
+        yield Grid(
+            ["", first.metric, "change (95% interval)", "verdict", "per 1,000", "latency"],
+            [
+                [name, mean, *_change(own), cost_text(run), latency_text(run)]
+                for name, run, mean, own in zip(names, runs, means, rows, strict=True)
+            ],
+        )
+    if others:
+        cells = [
+            [name, *(_cell(analysis, board, own) for board in others)] for name, own in zip(names, rows, strict=True)
+        ]
+        yield Grid(["", *(board.metric for board in others)], cells)
+    if analysis.ranking and not analysis.race:
+        yield from _cases_ranked(analysis)
+    if analysis.race and (others or analysis.group_of) and (base := analysis.runs[0]).run.record.cases_not_run:
+        cases = len(set(base.keys))
+        yield f"Other metrics and categories are compared with {base.run.name}, which ran only {cases:,} cases."
+    unscored = [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]
+    if unscored and not (analysis.race and not analysis.race.race.finished):
+        yield (
+            f"Unscored rows count as the worst {first.metric} in the ranking, and are left out of every change: "
+            f"{listed(unscored, 4)}."
+        )
+    yield from _groups(analysis, rows)
+
+
+def _cases_ranked(analysis: Analysis) -> Iterator[str]:
+    shared, changes = analysis.ranking[0].mean.cases, "Each change is on all that the base shares."
+    if any(rank.mean.cases != shared for rank in analysis.ranking):
+        counts = ", ".join(f"{rank.mean.cases:,}" for rank in analysis.ranking)
+        yield "A run that a race dropped is scored on its own cases, and ranks last unless it is shown to be the best."
+        yield f"From the top, the cases are: {counts}. {changes}"
+    elif shared < max(own.cases for own in analysis.comparisons):
+        yield f"The ranking is on the {shared:,} cases that all have. {changes}"
+
+
+def _change(own: list[Comparison]) -> list[str]:
+    if not own:
+        return ["", "base"]
+    board, result = own[0].scoreboard, own[0].overall
+    if not result.n:
+        return ["", "no scores"]
+    return [f"{change_text(board, result.difference, unit=False)} ({interval_text(board, result)})", result.verdict]
+
+
+def _result(comparisons: list[Comparison], board: Scoreboard, group: str | None) -> Difference:
+    """Of several, the one with most cases."""
+    own = (each for each in comparisons if each.scoreboard is board)
+    return max((each.overall if group is None else each.groups[group] for each in own), key=lambda result: result.n)
+
+
+def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: str | None = None) -> str:
+    """A run's mean with its verdict. The base has no comparisons of its own."""
+    result = _result(own or analysis.comparisons, board, group)
+    if not own:
+        return score_text(board, result.base_mean)
+    if not result.n:
+        return "-"
+    verdict = f" {result.verdict}" if group is None else _MARKS[result.verdict]
+    return score_text(board, result.candidate_mean) + verdict
+
+
+def _groups(analysis: Analysis, rows: list[list[Comparison]]) -> Iterator[Block]:
+    """Losses come first, and of those the ones of the highest-ranked run."""
+    count = len(set(analysis.group_of.values()))
+    if count < 2 or not any(each.groups for each in analysis.comparisons):
+        return
+    moved = dict.fromkeys(
+        (each.scoreboard, group)
+        for verdict in ("worse", "better")
+        for own in rows
+        for each in own
+        for group, result in sorted(each.groups.items(), key=lambda item: -abs(item[1].difference or 0))
+        if result.verdict == verdict
+    )
+    if not moved:
+        yield f"None of the {count} categories clearly moved. `tastetest view` shows them all."
+        return
+    shown = list(moved)[:_GROUPS_SHOWN]
+    yield Heading("Categories that moved, by rank: (-) is worse than the base, and (+) better")
+    yield Grid(
+        [analysis.by or "", *(f"{number}." for number in range(1, len(rows) + 1))],
+        [
+            [
+                shorten(group, 24) + ("" if board is analysis.scoreboards[0] else f", {board.metric}"),
+                *(_cell(analysis, board, own, group) for own in rows),
+            ]
+            for board, group in shown
+        ],
+    )
+    seen, all_moved = len({group for _, group in shown}), len({group for _, group in moved})
+    more = f"{all_moved - seen} more moved, and " if all_moved > seen else ""
+    if seen < count:
+        yield f"Of {count} categories, {more}{count - all_moved} show no clear change. `tastetest view` has them all."
+
+
+def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
+    """Those left, the best first, and then the dropped, the last to go first."""
+    rows = []
+    for number, rank in enumerate([*standings.left, *standings.dropped], 1):
+        run, race = rank.run, rank.run.record.race
+        assert race
+        # The rows that an unfinished race has yet to run are no failures.
+        mean = rank.mean if race.finished else board.overall(next(each for each in board.runs if each.run is run))
+        figures = [score_text(board, mean.value), f"{mean.cases:,}"] if mean else ["-", "0"]
+        mark = race_mark(race, race.dropped_by and standings.name_of(race.dropped_by))
+        rows.append([f"{number}. {run.name}", *figures, mark, cost_text(run), latency_text(run)])
+    yield Heading("The race")
+    yield Grid(["", board.metric, "cases", "result", "per 1,000", "latency"], rows)
+    if standings.dropped:
+        yield "Each score is on that run's own cases, so the score of one that was dropped early is rough."
+
+
+_ALL_GROUPS_UP_TO = 12
+
+
+def describe_comparison(analysis: Analysis, *, conclusion_first: bool = False) -> list[Block]:
+    """The whole analysis. In a terminal the conclusion comes last, so that it stays on screen."""
+    if len(analysis.runs) == 1:
+        by_class = describe_classes(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
+        return [Heading(analysis.runs[0].run.name), *scores_alone(analysis), *by_class]
+    details = list(describe_differences([each.run for each in analysis.runs]))
+    if len(analysis.runs) == 2:
+        details += of_two(analysis)
+    else:
+        details += describe_ranking(analysis)
+        details += dict.fromkeys(note for each in analysis.comparisons for note in _how_to_read(each))
+    lead, *rest = (each.text for each in conclusion(analysis))
+    claims: list[Block] = [Heading(lead), *rest]
+    return claims + details if conclusion_first else details + claims
+
+
+def _how_to_read(comparison: Comparison) -> Iterator[str]:
+    yield from truth_notes(comparison)
+    yield from what_passes(comparison.scoreboard)
+    if comparison.cluster and comparison.clusters:
+        yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
+    if comparison.scoreboard.direction < 0:
+        yield f"A lower {comparison.scoreboard.metric} is better."
+    if (look := comparison.candidate.run.record.sealed_test) > 1:
+        yield f"This was test number {look} on these sealed cases, and the p-value of a gain is corrected for that."
+    if comparison.sequential and comparison.is_tested:
+        yield _early_stop(comparison)
+
+
+def of_two(analysis: Analysis) -> list[Block]:
+    """Each metric's verdict with its evidence, its categories and the cases that flipped."""
+    blocks: list[Block] = [Heading(warning) for warning in left_out_lines(analysis)]
+    for comparison in analysis.comparisons:
+        blocks += [Heading(headline(comparison)), *caveats(comparison), *every_time(comparison, analysis)]
+        if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
+            blocks.append(price)
+        blocks += _group_table(comparison, analysis.by or "")
+        if isinstance(comparison.scoreboard, ClassBoard) and comparison.scoreboard.columns.accuracy in analysis.metrics:
+            continue  # the cases that flipped are those of accuracy
+        if comparison.lost:
+            blocks.append(_flips("Lost", comparison.lost, analysis.questions))
+        if comparison.gained:
+            blocks.append(_flips("Gained", comparison.gained, analysis.questions))
+    return blocks
+
+
+def scores_alone(analysis: Analysis) -> Iterator[str]:
+    """The scores of a run that has no base."""
+    for scoreboard in analysis.scoreboards:
+        yield from metric_lines(scoreboard)
+    if (clusters := analysis.clusters).column:
+        yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
+
+
+def every_time(comparison: Comparison, analysis: Analysis) -> Iterator[str]:
+    """For each of the two runs that has repeats, how often a case passes in all of them."""
+    for side in (comparison.base, comparison.candidate):
+        if side.reliability:
+            yield from describe_reliability(side.run.name, side.reliability, analysis.questions)
+
+
+def left_out_lines(analysis: Analysis) -> list[str]:
+    """For each comparison that leaves many cases out, how many and why. These come before any verdict."""
+    return list(dict.fromkeys(left_out(each) for each in analysis.comparisons if each.is_partial))
+
+
+def evidence(comparison: Comparison) -> str:
+    """The figures behind the overall verdict."""
+    result, scoreboard = comparison.overall, comparison.scoreboard
+    if not result.n:
+        return "no case has a score in both."
+    if not comparison.is_tested:
+        change = change_text(scoreboard, result.difference)
+        return f"{means_text(scoreboard, result)}, {change} ({plural(result.n, 'case')})."
+    how = "with its gaps at the worst score" if result.held_back else "once corrected"
+    corrected = "" if p_text(result.p_adjusted) == p_text(result.p_value) else f", {p_text(result.p_adjusted)} {how}"
+    return (
+        f"{means_text(scoreboard, result)}, {change_text(scoreboard, result.difference)} "
+        f"(95% interval {interval_text(scoreboard, result)}; "
+        f"{p_text(result.p_value)}{corrected}; {plural(result.n, 'case')})."
+    )
+
+
+def headline(comparison: Comparison) -> str:
+    """The overall verdict with its evidence."""
+    said = verdict_claim(comparison.overall.verdict, comparison.candidate.run.name, comparison.base.run.name)
+    return f"{said} on {comparison.scoreboard.metric}: {evidence(comparison)}"
+
+
+def caveats(comparison: Comparison) -> Iterator[str]:
+    """What a reader needs in order to weigh the verdict."""
+    result, scoreboard = comparison.overall, comparison.scoreboard
+    if not comparison.is_partial:
+        yield from gaps(comparison)
+    yield from _how_to_read(comparison)
+    if not comparison.is_tested:
+        fix = f"Run it without {comparison.stopping_flag}."
+        yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
+        return
+    if result.held_back:
+        yield f"It is not called better: {HELD_BACK}."
+    elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
+        yield _what_would_settle(comparison)
+    if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):
+        yield _noise(comparison)
+
+
+def _what_would_settle(comparison: Comparison) -> str:
+    result = comparison.overall
+    if result.detectable_difference:
+        size = change_text(comparison.scoreboard, result.detectable_difference, signed=False)
+        power = f"could have shown a gap of about {size}"
+    else:
+        power = "are too few to decide"
+    # A gap of a case or two says nothing of the true one, and so nothing of how many cases it would take.
+    if abs(result.difference or 0) * result.n <= 2.001 * comparison.scoreboard.span:
+        return f"These cases {power}."
+    return f"These cases {power}; about {result.cases_needed:,} cases would settle this one."
+
+
+def _noise(comparison: Comparison) -> str:
+    scoreboard, spreads = comparison.scoreboard, []
+    for side in (comparison.base, comparison.candidate):
+        if side.repeat_means:
+            low, high = min(side.repeat_means), max(side.repeat_means)
+            spreads.append(
+                f"{side.run.name} {score_text(scoreboard, low)} to {score_text(scoreboard, high)} "
+                f"(spread {change_text(scoreboard, high - low, signed=False)})"
+            )
+    change = change_text(scoreboard, comparison.overall.difference)
+    return f"Noise between repeats: {'; '.join(spreads)}; the change is {change}."
+
+
+def _early_stop(comparison: Comparison) -> str:
+    record, sentences = comparison.candidate.run.record, []
+    if record.race or comparison.base.not_drawn or comparison.candidate.not_drawn:
+        return "The tests and intervals are anytime-valid ones, each on the cases that both runs drew."
+    if record.cases_not_run:
+        sentences.append(f"The run stopped early, with {plural(record.cases_not_run, 'case')} not run.")
+    sentences.append("The test and the intervals are anytime-valid ones.")
+    if record.groups_not_run:
+        sentences.append(f"Never seen: {listed(record.groups_not_run)}.")
+    return " ".join(sentences)
+
+
+def price_of_change(comparison: Comparison) -> str:
+    """How cost and latency change from the base to the candidate. Empty if neither is known."""
+    base, candidate, sentences = comparison.base.run, comparison.candidate.run, []
+    if cost_per_answer(base).usd or cost_per_answer(candidate).usd:
+        sentences.append(f"Cost per 1,000 answers: {cost_text(base)} to {cost_text(candidate)}.")
+    if latency(base) or latency(candidate):
+        sentences.append(f"Median latency: {latency_text(base)} to {latency_text(candidate)}.")
+    return " ".join(sentences)
+
+
+def sorted_groups(comparison: Comparison) -> list[tuple[str, Difference]]:
+    """From the largest loss to the largest gain."""
+    direction = comparison.scoreboard.direction
+    return sorted(comparison.groups.items(), key=lambda item: (item[1].difference or 0) * direction)
+
+
+def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
+    scoreboard, groups = comparison.scoreboard, sorted_groups(comparison)
+    moved = [(group, result) for group, result in groups if result.verdict != "unclear"]
+    shown = groups if len(groups) <= _ALL_GROUPS_UP_TO else moved[:_ALL_GROUPS_UP_TO]
+    rows = [
+        [
+            group,
+            str(result.n),
+            score_text(scoreboard, result.base_mean),
+            score_text(scoreboard, result.candidate_mean),
+            change_text(scoreboard, result.difference, unit=False),
+            interval_text(scoreboard, result),
+            result.verdict,
+        ]
+        for group, result in shown
+    ]
+    if rows:
+        yield Grid([by, "cases", "base", "candidate", "change", "95% interval", "verdict"], rows)
+    if len(rows) < len(groups):
+        more = f"{len(moved) - len(rows)} more moved, and " if len(moved) > len(rows) else ""
+        unmoved = f"{len(groups) - len(moved)} show no clear change"
+        yield f"Of {len(groups)} categories, {more}{unmoved}. `tastetest view` has them all."
+
+
+def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
+    return f"{word} on {plural(len(keys), 'case')}: {case_list(keys, questions)}"

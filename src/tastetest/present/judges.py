@@ -1,0 +1,140 @@
+"""Judges in words: agreement with a person, a verdict corrected by labels, and a pairwise win rate."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from ..analysis.align import Alignment, LabelValue, Rate
+from ..analysis.compare import Comparison
+from ..analysis.pairwise import WinRate
+from ..analysis.truth import Sample, TruthBoard
+from ..core.errors import listed, shorten
+from .blocks import Block, Grid, Heading, p_text, plural
+from .figures import change_text, means_text, verdict_claim
+
+_MOST_LABELS_IN_A_GRID = 21
+_DISAGREEMENTS_SHOWN = 10
+_THE_JUDGE_DID = {"pass": "passed", "fail": "failed", "none": "gave no verdict on"}
+
+
+def describe_alignment(result: Alignment) -> Iterator[Block]:
+    """The agreement, the confusion matrix, the judge's error rates, and the disagreements to read."""
+    agreement = _rate_text(Rate(result.agreement, result.agreement_interval, result.n))
+    weights = " (quadratic weights)" if result.weighted else ""
+    kappa = "undefined, as only one label was used" if result.kappa is None else f"{result.kappa:.4f}"
+    yield Heading(f"The judge agrees with the labels on {agreement}. Cohen's kappa{weights} is {kappa}.")
+    if result.unlabelled or result.unjudged:
+        yield f"Left out: {plural(result.unlabelled, 'row')} not labelled, {result.unjudged:,} with no verdict."
+    if not result.is_a_sample:
+        yield "These rows were picked by hand, so no figure here stands for the rest. Label some in the blind queue."
+    elif result.hand_picked:
+        yield f"Those not labelled include {plural(result.hand_picked, 'row')} that you picked by hand."
+    names = list(map(_label_text, result.labels))
+    if len(names) <= _MOST_LABELS_IN_A_GRID:
+        rows = [[name, *map(str, row)] for name, row in zip(names, result.confusion, strict=True)]
+        yield Grid(["label \\ judge", *names], rows)
+    yield from _rates(result)
+    if result.disagreements:
+        yield Heading(f"{plural(len(result.disagreements), 'disagreement')} to read")
+        shown = result.disagreements[:_DISAGREEMENTS_SHOWN]
+        keys = [key for key in shown[0] if any(row[key] for row in shown)]
+        yield Grid(keys, [[shorten(row[key], 45) for key in keys] for row in shown])
+        if len(shown) < len(result.disagreements):
+            yield "--json has them all."
+
+
+def _rates(result: Alignment) -> Iterator[str]:
+    if not result.passing:
+        yield "For the true-positive and true-negative rates, say what passes: --pass LABEL, or --pass MARK."
+        return
+    positive, negative = result.true_positive_rate, result.true_negative_rate
+    yield f"Passing: {listed(_label_text(label) for label in result.labels if label in result.passing)}"
+    if failing := [_label_text(label) for label in result.labels if label not in result.passing]:
+        yield f"Failing: {listed(failing)}"
+    yield f"True-positive rate: {_rate_text(positive) if positive else 'no row is labelled as passing'}"
+    yield f"True-negative rate: {_rate_text(negative) if negative else 'no row is labelled as failing'}"
+    if result.corrected_pass_rate or result.to_label:
+        yield f"The judge passes {result.judge_pass_rate:.1%} of the rows."
+    if result.to_label:
+        yield "That cannot be corrected for its errors until each of its verdicts has been checked."
+    for wanted in result.to_label:
+        yield (
+            f"Label at least {wanted.more} more of the {plural(wanted.rows, 'row')} that the judge "
+            f"{_THE_JUDGE_DID[wanted.verdict]}, picked at random ({wanted.labelled} so far)."
+        )
+    if result.corrected_pass_rate:
+        yield f"Corrected for its errors, the pass rate is {_rate_text(result.corrected_pass_rate)}."
+
+
+def _label_text(label: LabelValue) -> str:
+    return f"{label:g}" if isinstance(label, float) else label
+
+
+def _rate_text(rate: Rate) -> str:
+    low, high = rate.interval
+    return f"{rate.value:.1%} (95% interval {low:.1%} to {high:.1%}; {plural(rate.n, 'row')})"
+
+
+def describe_pairwise(result: WinRate) -> Iterator[Block]:
+    """The verdict, the tally behind it, and what was left out."""
+    if result.interval is None:
+        yield Heading("Unclear: the judge gave no readable verdict.")
+    else:
+        said = verdict_claim(result.verdict, result.candidate, result.base)
+        yield Heading(
+            f"{said}: win rate {result.win_rate:.1%} (95% interval {result.interval[0]:.1%} to "
+            f"{result.interval[1]:.1%}; {p_text(result.p_value)}; {plural(result.n, 'case')})."
+        )
+        yield f"Won {result.wins}, tied {result.ties}, lost {result.losses}. A tie counts half."
+        if result.clusters:
+            yield f"The unit is the cluster: {plural(result.n, 'case')} in {plural(result.clusters, 'cluster')}."
+        if result.crashed:
+            yield f"A crash, which loses to an answer, decided {plural(result.crashed, 'pair')} without the judge."
+        if result.order_changed is not None:
+            yield f"The order of the answers changed the verdict in {result.order_changed:.1%} of pairs."
+    if result.unjudged or result.unpaired:
+        unjudged, unpaired = plural(result.unjudged, "pair"), plural(result.unpaired, "answer")
+        yield f"Left out: {unjudged} with no verdict, {unpaired} with no counterpart."
+
+
+def labelled_cases(board: TruthBoard) -> str:
+    fewest, most = (pick(sample.size for sample in board.samples.values()) for pick in (min, max))
+    return plural(most, "case") if fewest == most else f"{fewest:,} to {most:,} cases"
+
+
+def corrected_by(board: TruthBoard) -> str:
+    cases = labelled_cases(board)
+    if board.metric != board.judge.metric:
+        return f"{board.metric} is your labels on {cases} of each run, carried to the rest by {board.judge.metric}."
+    return f"{board.metric} alone is corrected for the judge's errors, by {board.column} on {cases} of each run."
+
+
+def truth_notes(comparison: Comparison) -> Iterator[str]:
+    """Nothing for a comparison that was not corrected."""
+    board, alone = comparison.scoreboard, comparison.uncorrected
+    if not (isinstance(board, TruthBoard) and alone):
+        return
+    if alone.n:
+        said = f"{means_text(board.judge, alone)} ({change_text(board.judge, alone.difference)})"
+        yield f"For {comparison.candidate.run.name}, {board.judge.metric} by the judge alone is {said}."
+    if left_out := sum(sample.hand_picked for sample in board.samples.values()):
+        yield f"Left out: {plural(left_out, 'label')} picked by hand, or past a gap that the queue fills next."
+    yield "More labels narrow the interval. The cases gained and lost are the judge's, and categories get no verdict."
+
+
+def truth_json(comparison: Comparison) -> dict[str, Any] | None:
+    """The value of `truth` in the JSON of a comparison."""
+    board, alone = comparison.scoreboard, comparison.uncorrected
+    if not (isinstance(board, TruthBoard) and alone):
+        return None
+    sides = {"base": comparison.base.run, "candidate": comparison.candidate.run}
+    samples: dict[str, Sample] = {
+        side: sample for side, run in sides.items() for scores, sample in board.samples.items() if scores.run is run
+    }
+    return {
+        "column": board.column,
+        "labelled": {side: sample.size for side, sample in samples.items()},
+        "hand_picked": {side: sample.hand_picked for side, sample in samples.items()},
+        "uncorrected": {
+            name: getattr(alone, name) for name in ("base_mean", "candidate_mean", "difference", "interval")
+        },
+    }
