@@ -78,8 +78,8 @@ def compare(arguments: Namespace) -> int:
     gate_verdict = [] if failures is None else gate.describe(failures, has_base=len(runs) > 1)
 
     if arguments.html:
-        from ..present.web.offline import write_report
-        from ..present.web.selection import Selection
+        from ..present.web.library import Selection
+        from ..present.web.page import write_report
 
         write_report(arguments.html, Selection.of(analysis, project_folder(arguments), failures))
         log.info(f"Saved: {arguments.html}")
@@ -152,7 +152,7 @@ def view(arguments: Namespace) -> int:
     selection = library.select(library.given) if given else None  # so that a mistake is told here, and not in the page
 
     if arguments.html:
-        from ..present.web.offline import write_folder, write_report
+        from ..present.web.page import write_folder, write_report
 
         check_not_a_run(arguments.html, library.paths().values())
         if selection:

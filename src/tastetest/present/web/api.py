@@ -1,23 +1,62 @@
 """What the page can ask of the server. Each method takes plain values, and gives what becomes JSON."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
+from pathlib import Path
+from shlex import join
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
+from ...analysis.align import agreement_so_far
 from ...core.errors import UsageError
 from ...core.secrets import mask
 from ...store.files import short_path
-from ...store.labels import Label
-from .cases import cases_data, labels_data
-from .chosen import save_cases
-from .library import Library
-from .queue import queue_data
-from .runs import runs_data
-from .selection import Selection
+from ...store.labels import LABEL, Label
+from ..blocks import plural
+from .cases import cases_data, labels_data, save_cases
+from .library import Library, Selection, runs_data
 from .steps import Steps
 from .verdict import verdict_data
+
+_SENT_AHEAD = 100
+
+
+def queue_data(selection: Selection) -> dict[str, Any]:
+    labels = [each.current() for each in selection.labels]
+    return {
+        "upcoming": selection.queue.upcoming(labels, _SENT_AHEAD),
+        "size": selection.queue.size,
+        "labelled": sum(label.drawn for own in labels for label in own.values()),
+        "lines": list(_findings(selection, labels)),
+    }
+
+
+def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> Iterator[str]:
+    found = agreement_so_far(selection.scoreboards, labels)
+    if not found:
+        yield "As you label, this shows how often the scores agree with you."
+        return
+    low, high = found.interval
+    yield (
+        f"{found.metric} agrees with you on {found.agreed:,} of {plural(found.n, 'answer')}: "
+        f"{found.agreed / found.n:.0%} (95% interval {low:.0%} to {high:.0%})."
+    )
+    yield f"It passed {found.false_passes:,} that you failed, and failed {found.false_fails:,} that you passed."
+    if found.assumed_mark is not None:
+        yield f"It has no pass mark, so the middle of its scale, {found.assumed_mark:g}, is taken as one."
+    if len(selection.runs) > 1:
+        command = join(
+            [
+                "tastetest",
+                "compare",
+                *(str(short_path(each.run.path or Path())) for each in selection.runs),
+                "--truth",
+                LABEL,
+            ]
+        )
+        yield f"Label about 50 cases, and Verdict is corrected for its errors. So is: {command}"
+
 
 Place = Annotated[int, Field(ge=0)]
 

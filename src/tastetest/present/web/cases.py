@@ -1,24 +1,66 @@
-"""The page's data on every case and trial, a column at a time. `static/cases-data.js` reads it."""
+"""The page's data on every case and trial, and saving chosen cases as a dataset of their own."""
 
+import json
+import os
 import re
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 from ...analysis.classes import ClassBoard
 from ...analysis.pairing import question_column
 from ...analysis.scoreboard import Scoreboard, ScoredRun, reliability
 from ...analysis.usage import trial_cost
+from ...core.errors import UsageError
 from ...core.hashing import digest
 from ...core.run import Role, Run
 from ...core.scale import is_known_label
-from ...core.table import column_key
+from ...core.table import Table, column_key
 from ...stats.f1 import NO_CLASS
-from ...store.columns import is_named_like_an_input
+from ...store.columns import RESERVED, is_named_like_an_input
+from ...store.files import check_name
 from ...store.labels import LABEL, NOTE
+from ...tables import write_csv
 from ..figures import score_text
-from .selection import Selection
+from .library import Selection
+
+_LONGEST_CELL = 4000
+
+
+def dataset_folder(run: Run, project: Path) -> Path:
+    """Where the paths in the run's cases start."""
+    if run.record.dataset_folder:
+        return project / run.record.dataset_folder
+    return project / "evals" / "datasets" if run.record.eval or not run.path else run.path.parent
+
+
+def names_in(cell: str) -> list[str]:
+    """What might be paths in a cell: all of it, or the items of its list."""
+    if len(cell) > _LONGEST_CELL or "." not in cell:
+        return []
+    with suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(cell), list):
+            return [item for item in items if isinstance(item, str)]
+    return [cell.strip()]
+
+
+def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, Path]]:
+    """Each name in the cell with its file. One that leads out of both the dataset's folder and the project is none."""
+    for name in names_in(cell):
+        path = folder / name.replace("\\", "/")
+        # Joined text is checked first, since on Windows even a look at \\host\file reaches for the network.
+        is_near = _is_inside(Path(os.path.normpath(path.absolute())), folder, project)
+        is_file = is_near and os.path.isfile(path)  # noqa: PTH113, since Path's own raises for a name that is too long
+        if is_file and _is_inside(path.resolve(), folder.resolve(), project.resolve()):
+            yield name, path
+
+
+def _is_inside(path: Path, *folders: Path) -> bool:
+    return any(path.is_relative_to(os.path.normpath(folder.absolute())) for folder in folders)
+
 
 _PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
 """The only values beside the answer that the blind queue shows, since any other might be a score."""
@@ -143,3 +185,36 @@ def _confusions(board: ClassBoard, scores: ScoredRun) -> dict[str, list[Hashable
 
 def _numbers(selection: Selection, keys: Iterable[Hashable]) -> list[int]:
     return list(map(selection.cases.__getitem__, keys))
+
+
+def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Path) -> Path:
+    """Write the dataset's own columns for `cases` to a new CSV in `folder`, and give its path."""
+    try:
+        path = folder / f"{check_name(name)}.csv"
+    except UsageError as problem:
+        raise UsageError(str(problem).removeprefix("--name ")) from None
+    if path.exists():
+        raise UsageError(f"{path} exists, and a dataset is never overwritten. Choose another name.")
+    if not cases:
+        raise UsageError("No case is chosen. Tick some, or loosen the filters.")
+    base, chosen = selection.runs[0].run, sorted(set(cases))
+    source = dataset_folder(base, selection.project)
+    columns: dict[str, Sequence[str]] = {}
+    for column in (*base.columns_of(Role.ID), *base.columns_of(Role.CASE)):
+        cells = selection.of_each_case(column)
+        plain = column.removeprefix("dataset_")
+        columns[plain if plain in RESERVED else column] = [
+            _with_paths_from(folder, cells[case], source, selection.project) for case in chosen
+        ]
+    # This column also tells our reader that the file is ours, so that it undoes the guard against formulas.
+    columns.setdefault("review_status", [f"chosen from {base.name}"] * len(chosen))
+    write_csv(path, Table(str(path), columns, chosen))
+    return path
+
+
+def _with_paths_from(folder: Path, cell: str, source: Path, project: Path) -> str:
+    """A dataset's paths start from its own folder, so those of the old one must be written anew."""
+    moved = {name: Path(os.path.relpath(path, folder)).as_posix() for name, path in files_named(cell, source, project)}
+    if not moved:
+        return cell
+    return moved.get(cell.strip()) or json.dumps([moved.get(name, name) for name in names_in(cell)], ensure_ascii=False)

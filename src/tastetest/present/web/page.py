@@ -1,14 +1,25 @@
-"""The page as one HTML document, with its scripts, its style and any data inside it."""
+"""The page as one HTML document: for the server, or as a read-only file with all its data inside."""
 
 import base64
 import html
 import json
 import secrets
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from string import Template
+from typing import Any
 
+from ...analysis.compare import Analysis
+from ...analysis.overview import last_two
+from ...core.errors import UsageError
 from ...core.secrets import mask
+from ...tables import write_atomically
+from .cases import cases_data, labels_data
+from .library import Library, Selection, runs_data
+from .steps import Steps
+from .verdict import verdict_data
 
 _STATIC = Path(__file__).parent / "static"
 
@@ -43,3 +54,65 @@ def document(settings: Mapping[str, object], blocks: Iterable[str] = (), plain_t
     )
     yield from blocks
     yield "</body>\n</html>\n"
+
+
+MOST_CASES_WITH_STEPS = 1000
+MOST_CHARS_OF_STEPS = 20_000_000
+
+
+def write_report(path: Path, selection: Selection, corrected: Analysis | None = None) -> None:
+    """A file that opens on the verdict of these runs."""
+    verdict = verdict_data(selection, corrected)
+    listed = runs_data({each.run.name: each.run.path for each in selection.runs if each.run.path})
+    settings = {"served": False, "start": selection.names, "selections": [selection.names]}
+    blocks = chain(_blocks(selection, verdict, MOST_CHARS_OF_STEPS), [data_block("runs", listed)])
+    claims = "\n".join(claim["text"] for claim in verdict["claims"])
+    _write(path, document(settings, blocks, claims))
+
+
+def write_folder(path: Path, library: Library) -> None:
+    """A file that opens on the list of all the runs. Each can be read in it, and the last two compared."""
+    paths = library.paths()
+    if not paths:
+        raise UsageError(f"No experiments in {library.folder} yet. Run `uv run python evals.py` first.")
+    selections = [[name] for name in paths]
+    with suppress(UsageError):
+        selections.append([each.stem for each in last_two(library.folder)])
+
+    def blocks() -> Iterator[str]:
+        yield data_block("runs", runs_data(paths))
+        for names in selections:
+            try:
+                selection = library.select(names)
+            except UsageError as problem:
+                yield data_block(f"verdict{as_json(names)}", {"error": str(problem)})
+            else:
+                verdict = verdict_data(selection, library.corrected(selection))
+                yield from _blocks(selection, verdict, MOST_CHARS_OF_STEPS // len(selections))
+
+    _write(path, document({"served": False, "start": [], "selections": selections}, blocks()))
+
+
+def _write(path: Path, parts: Iterable[str]) -> None:
+    with write_atomically(path) as file:
+        file.writelines(parts)
+
+
+def _blocks(selection: Selection, verdict: dict[str, Any], room: int) -> Iterator[str]:
+    names, cases = as_json(selection.names), cases_data(selection)
+    yield data_block(f"verdict{names}", verdict)
+    yield data_block(f"cases{names}", cases)
+    yield data_block(f"labels{names}", labels_data(selection))
+    steps = Steps(selection)
+    for case in islice(_most_wanted(cases), MOST_CASES_WITH_STEPS):
+        if steps.size >= room:
+            break
+        steps.add(case)
+    yield data_block(f"steps{names}", steps.data())
+
+
+def _most_wanted(cases: dict[str, Any]) -> Iterable[int]:
+    """Every case, the regressions and failures first."""
+    scores = [own for run in cases["runs"] for own in run["scores"]]
+    first = (case for kind in ("regressions", "failures") for own in scores for case in own[kind])
+    return dict.fromkeys(chain(first, range(len(cases["ids"]))))

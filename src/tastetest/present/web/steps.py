@@ -11,8 +11,8 @@ from ...core.call import Attachment, Call, Message, ToolCall
 from ...core.run import Run
 from ...core.table import as_text
 from ...store.calls import Span, split_into_spans
-from .named_files import dataset_folder, files_named
-from .selection import Selection
+from .cases import dataset_folder, files_named
+from .library import Selection
 
 _SHARED_FROM_CHARS = 200
 _LARGEST_FILE_BYTES = 20_000_000

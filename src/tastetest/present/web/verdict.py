@@ -20,7 +20,7 @@ from ..figures import change_text, cost_per_thousand, cost_text, interval_text, 
 from ..judges import labelled_cases
 from ..scores import class_table, metric_lines
 from .cases import confusion_name
-from .selection import Selection
+from .library import Selection
 
 _CONFUSIONS_SHOWN = 50
 
