@@ -11,11 +11,11 @@ from typing import Any
 from ..core.errors import UsageError, log
 from ..core.run import Run
 from ..present.blocks import Heading, markdown
-from ..present.web.library import Library, Reading
 from ..store.files import file_name
 from ..store.labels import LABEL
 from ..store.runs import check_not_a_run, load_all, locate
 from ..tables import write_atomically, write_csv
+from ..web.library import Library, Reading
 from ..workflows.starter import write_project
 from .output import DONE, GATE_FAILED, show, show_json
 
@@ -78,8 +78,8 @@ def compare(arguments: Namespace) -> int:
     gate_verdict = [] if failures is None else gate.describe(failures, has_base=len(runs) > 1)
 
     if arguments.html:
-        from ..present.web.library import Selection
-        from ..present.web.page import write_report
+        from ..web.library import Selection
+        from ..web.page import write_report
 
         write_report(arguments.html, Selection.of(analysis, project_folder(arguments), failures))
         log.info(f"Saved: {arguments.html}")
@@ -152,7 +152,7 @@ def view(arguments: Namespace) -> int:
     selection = library.select(library.given) if given else None  # so that a mistake is told here, and not in the page
 
     if arguments.html:
-        from ..present.web.page import write_folder, write_report
+        from ..web.page import write_folder, write_report
 
         check_not_a_run(arguments.html, library.paths().values())
         if selection:
@@ -162,7 +162,7 @@ def view(arguments: Namespace) -> int:
         log.info(f"Saved: {arguments.html}")
         return DONE
 
-    from ..present.web.server import serve
+    from ..web.server import serve
 
     def announce(address: str) -> None:
         print(address, flush=True)

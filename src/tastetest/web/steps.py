@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from ...client.files import media_type_of
-from ...core.call import Attachment, Call, Message, ToolCall
-from ...core.run import Run
-from ...core.table import as_text
-from ...store.calls import Span, split_into_spans
+from ..client.files import media_type_of
+from ..core.call import Attachment, Call, Message, ToolCall
+from ..core.run import Run
+from ..core.table import as_text
+from ..store.calls import Span, split_into_spans
 from .cases import dataset_folder, files_named
 from .library import Selection
 

@@ -8,12 +8,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from ...analysis.align import agreement_so_far
-from ...core.errors import UsageError
-from ...core.secrets import mask
-from ...store.files import short_path
-from ...store.labels import LABEL, Label
-from ..blocks import plural
+from ..analysis.align import agreement_so_far
+from ..core.errors import UsageError
+from ..core.secrets import mask
+from ..present.blocks import plural
+from ..store.files import short_path
+from ..store.labels import LABEL, Label
 from .cases import cases_data, labels_data, save_cases
 from .library import Library, Selection, runs_data
 from .steps import Steps

@@ -9,8 +9,8 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 from pydantic import ValidationError
 
-from ...core.errors import UsageError
-from ...core.secrets import redact
+from ..core.errors import UsageError
+from ..core.secrets import redact
 from .api import Api, Question
 from .library import Library
 from .page import as_json, document

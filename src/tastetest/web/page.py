@@ -11,11 +11,11 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ...analysis.compare import Analysis
-from ...analysis.overview import last_two
-from ...core.errors import UsageError
-from ...core.secrets import mask
-from ...tables import write_atomically
+from ..analysis.compare import Analysis
+from ..analysis.overview import last_two
+from ..core.errors import UsageError
+from ..core.secrets import mask
+from ..tables import write_atomically
 from .cases import cases_data, labels_data
 from .library import Library, Selection, runs_data
 from .steps import Steps

@@ -8,23 +8,23 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ...analysis.align import BlindQueue
-from ...analysis.classes import ClassBoard
-from ...analysis.compare import Analysis, compare
-from ...analysis.gate import Failure
-from ...analysis.pairing import PairedRun, case_columns, group_column, groups_of, pair
-from ...analysis.scoreboard import Scoreboard
-from ...analysis.truth import TruthBoard
-from ...analysis.usage import Cost
-from ...core.errors import UsageError, unknown
-from ...core.hashing import digest
-from ...core.run import Run
-from ...core.runtime import rare_collections
-from ...store.calls import StoredCalls
-from ...store.labels import LABEL, Labels, add_label_columns, labels_path
-from ...store.runs import load
-from ..blocks import price_text
-from ..listing import listed_run
+from ..analysis.align import BlindQueue
+from ..analysis.classes import ClassBoard
+from ..analysis.compare import Analysis, compare
+from ..analysis.gate import Failure
+from ..analysis.pairing import PairedRun, case_columns, group_column, groups_of, pair
+from ..analysis.scoreboard import Scoreboard
+from ..analysis.truth import TruthBoard
+from ..analysis.usage import Cost
+from ..core.errors import UsageError, unknown
+from ..core.hashing import digest
+from ..core.run import Run
+from ..core.runtime import rare_collections
+from ..present.blocks import price_text
+from ..present.listing import listed_run
+from ..store.calls import StoredCalls
+from ..store.labels import LABEL, Labels, add_label_columns, labels_path
+from ..store.runs import load
 
 
 @dataclass

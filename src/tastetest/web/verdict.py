@@ -5,20 +5,28 @@ from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
-from ...analysis.classes import ClassBoard
-from ...analysis.compare import Analysis, Comparison, score_column
-from ...analysis.difference import Difference
-from ...analysis.scoreboard import Scoreboard, ScoredRun
-from ...analysis.truth import TruthBoard
-from ...analysis.usage import latency
-from ...core.run import Run
-from .. import gate
-from ..blocks import as_prompt_text, dollars, p_text
-from ..comparison import NOT_SET, caveats, differences, every_time, headline
-from ..conclusion import Claim, conclusion
-from ..figures import change_text, cost_per_thousand, cost_text, interval_text, latency_text, race_mark, score_text
-from ..judges import labelled_cases
-from ..scores import class_table, metric_lines
+from ..analysis.classes import ClassBoard
+from ..analysis.compare import Analysis, Comparison, score_column
+from ..analysis.difference import Difference
+from ..analysis.scoreboard import Scoreboard, ScoredRun
+from ..analysis.truth import TruthBoard
+from ..analysis.usage import latency
+from ..core.run import Run
+from ..present import gate
+from ..present.blocks import as_prompt_text, dollars, p_text
+from ..present.comparison import NOT_SET, caveats, differences, every_time, headline
+from ..present.conclusion import Claim, conclusion
+from ..present.figures import (
+    change_text,
+    cost_per_thousand,
+    cost_text,
+    interval_text,
+    latency_text,
+    race_mark,
+    score_text,
+)
+from ..present.judges import labelled_cases
+from ..present.scores import class_table, metric_lines
 from .cases import confusion_name
 from .library import Selection
 

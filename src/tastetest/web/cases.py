@@ -10,21 +10,21 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from ...analysis.classes import ClassBoard
-from ...analysis.pairing import question_column
-from ...analysis.scoreboard import Scoreboard, ScoredRun, reliability
-from ...analysis.usage import trial_cost
-from ...core.errors import UsageError
-from ...core.hashing import digest
-from ...core.run import Role, Run
-from ...core.scale import is_known_label
-from ...core.table import Table, column_key
-from ...stats.f1 import NO_CLASS
-from ...store.columns import RESERVED, is_named_like_an_input
-from ...store.files import check_name
-from ...store.labels import LABEL, NOTE
-from ...tables import write_csv
-from ..figures import score_text
+from ..analysis.classes import ClassBoard
+from ..analysis.pairing import question_column
+from ..analysis.scoreboard import Scoreboard, ScoredRun, reliability
+from ..analysis.usage import trial_cost
+from ..core.errors import UsageError
+from ..core.hashing import digest
+from ..core.run import Role, Run
+from ..core.scale import is_known_label
+from ..core.table import Table, column_key
+from ..present.figures import score_text
+from ..stats.f1 import NO_CLASS
+from ..store.columns import RESERVED, is_named_like_an_input
+from ..store.files import check_name
+from ..store.labels import LABEL, NOTE
+from ..tables import write_csv
 from .library import Selection
 
 _LONGEST_CELL = 4000
