@@ -11,7 +11,7 @@ from provider import Fault, Reply
 from test_improve import FLAGS, STRONG, WRITER, answer, cases, named, serve, spec, writer_calls
 
 from tastetest.core.table import Table
-from tastetest.workflows.improve.holdout import Looks, rows_of, split
+from tastetest.workflows.improve.holdout import HoldoutLog, rows_of, split
 from tastetest.workflows.improve.writer import DraftRules
 
 
@@ -91,7 +91,7 @@ def test_the_search_lowers_a_metric_for_which_lower_is_better(cli, provider):
 
 
 def test_only_earlier_tests_that_share_a_case_are_counted(tmp_path):
-    looks = Looks(tmp_path)
+    looks = HoldoutLog(tmp_path)
     assert looks.take("first", ["a", "b"], "tuned", "parcels", ["question"]) == 1
     assert looks.take("other cases", ["c", "d"], "tuned", "parcels", ["question"]) == 1
     assert looks.take("second", ["b", "e"], "tuned", "parcels", ["question"]) == 2

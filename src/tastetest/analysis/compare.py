@@ -13,7 +13,7 @@ from ..core.scale import is_known_label
 from ..core.table import column_key
 from ..store.labels import LABEL
 from .classes import MACRO_F1, ClassBoard, find_classes, is_macro_f1, require_classes
-from .difference import Difference, PairedTest, macro_f1_difference, settle
+from .difference import Difference, PairedTest, macro_f1_difference, assign_verdicts
 from .pairing import (
     BLANK,
     MOST_UNPAIRED,
@@ -34,8 +34,8 @@ from .scoreboard import (
     ScoredRun,
     check_same_grader,
     judges_scoreboard,
-    left_out_by_lot,
     like_for_like,
+    not_sampled,
     penalty_between,
     reliability,
     stopping_flag,
@@ -218,7 +218,7 @@ def compare(
     comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
     look = max(run.record.sealed_test for run in runs)
     _settle_overall([each for each in comparisons if each.is_tested], look)
-    settle([(group, each.scoreboard) for each in comparisons for group in each.groups.values()], look)
+    assign_verdicts([(group, each.scoreboard) for each in comparisons for group in each.groups.values()], look)
     ranking = rank(scoreboards[0])
     return Analysis(
         paired, by, group_of, scoreboards, comparisons, ranking, clusters, lacking, passing, better, classes
@@ -233,10 +233,10 @@ def _settle_overall(comparisons: Sequence[Comparison], look: int) -> None:
         if penalty := penalty_between(each.scoreboard, each.base.run, each.candidate.run):
             family.append((replace(result), each.scoreboard))  # it still counts in the correction of the others
             result.p_adjusted = min(1.0, result.p_adjusted * penalty)
-            settle([(result, each.scoreboard)])
+            assign_verdicts([(result, each.scoreboard)])
         else:
             family.append((result, each.scoreboard))
-    settle(family, look)
+    assign_verdicts(family, look)
 
 
 def _keys_of(run: Run, metric: str) -> list[str]:
@@ -348,6 +348,6 @@ def _corrected(board: TruthBoard, candidate: ScoredRun, clusters: Clusters) -> C
 
 def _side(scoreboard: Scoreboard, scores: ScoredRun, own_cases: int, other: Run) -> Side:
     """`own_cases` is how many of its cases the `other` run lacks."""
-    not_drawn = left_out_by_lot(other, own_cases)
+    not_drawn = not_sampled(other, own_cases)
     repeat_means, every_time = scoreboard.repeat_means(scores), reliability(scoreboard, scores)
     return Side(scores.run, scores.unscored, own_cases - not_drawn, not_drawn, repeat_means, every_time)

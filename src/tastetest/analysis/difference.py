@@ -61,7 +61,7 @@ class PairedTest:
             )
 
     def on(self, cases: Sequence[Hashable]) -> Difference:
-        """`cases` are ones that the base has a score for. The verdict, and `p_adjusted`, still await `settle`."""
+        """`cases` are ones that the base has a score for. The verdict, and `p_adjusted`, still await `assign_verdicts`."""
         both = [key for key in cases if key in self.candidate]
         if not both:
             return Difference()
@@ -135,7 +135,7 @@ class PairedTest:
         return max(low, -span), min(high, span)
 
 
-def settle(family: Sequence[tuple[Difference, Scoreboard]], look: int = 1) -> None:
+def assign_verdicts(family: Sequence[tuple[Difference, Scoreboard]], look: int = 1) -> None:
     """Give verdicts, so that the chance of any false one in the whole family is at most ALPHA.
 
     `look` counts the times that `improve` has tried for a gain on these cases.
@@ -158,7 +158,7 @@ def macro_f1_difference(
     sequential: bool,
     with_unscored: bool = False,
 ) -> Difference:
-    """On those of `cases` that both runs scored, or `with_unscored`, that both have. The verdict awaits `settle`.
+    """On those of `cases` that both runs scored, or `with_unscored`, that both have. The verdict awaits `assign_verdicts`.
 
     A gain must also hold when the candidate's unscored and missing cases count as wrong. Runs that could stop early
     (`sequential`) get their figures and no test, since this one does not allow for a choice of when to stop.

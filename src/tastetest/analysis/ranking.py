@@ -8,7 +8,7 @@ from typing import Any
 from ..core.run import RaceRecord, Run
 from ..stats.sequential import race_penalty
 from .classes import ClassBoard
-from .difference import Difference, PairedTest, macro_f1_difference, settle
+from .difference import Difference, PairedTest, macro_f1_difference, assign_verdicts
 from .pairing import MOST_UNPAIRED, draw_order
 from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun, like_for_like, may_have_raced, penalty_between, race_on
 from .truth import TruthBoard
@@ -117,7 +117,7 @@ class _Field:
             test = PairedTest(board, scores[best], scores[other], like_for_like(best, other), order is not None)
             result = test.on(cases)
         result.p_adjusted = min(1.0, result.p_value * self._penalty(best.run, other.run))
-        settle([(result, board)])
+        assign_verdicts([(result, board)])
         return result
 
     def was_beaten(self, dropped: ScoredRun) -> bool:

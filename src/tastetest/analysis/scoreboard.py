@@ -40,7 +40,7 @@ def may_have_raced(run: Run) -> bool:
     return run.could_stop_early and _recorded_flag(run) != _UNTIL_DECIDED
 
 
-def left_out_by_lot(run: Run, lacking: int) -> int:
+def not_sampled(run: Run, lacking: int) -> int:
     """Of so many cases that the run lacks, how many its race can have ended before drawing."""
     if not may_have_raced(run):
         return 0

@@ -134,7 +134,7 @@ class TruthBoard(Scoreboard):
     def difference(
         self, base: ScoredRun, candidate: ScoredRun, cases: Sequence[Hashable], *, with_unscored: bool = False
     ) -> Difference:
-        """On those of `cases` that both runs answered, or `with_unscored`, on all. The verdict awaits `settle`.
+        """On those of `cases` that both runs answered, or `with_unscored`, on all. The verdict awaits `assign_verdicts`.
 
         A gain must also hold when the cases that the candidate did not answer count as the worst score.
         """

@@ -100,7 +100,7 @@ def left_out(comparison: Comparison) -> str:
 MOST_CATCHES = 3
 
 
-def catches(analysis: Analysis, subject: str) -> list[Claim]:
+def regressions(analysis: Analysis, subject: str) -> list[Claim]:
     """Where the best is shown worse than the base or, if it is the base, than another run."""
     if own := against_base(analysis, analysis.ranking[0].run):
         return at_most(MOST_CATCHES, moved(own, "worse", subject))
@@ -248,7 +248,7 @@ def of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
             f"{run_names(failing)}. The same command retries those rows."
         )
         yield Claim(text, "note", failing[0], metric, show="errors")
-    yield from catches(analysis, best.run.name)
+    yield from regressions(analysis, best.run.name)
 
 
 def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
@@ -319,7 +319,7 @@ def _claims(analysis: Analysis) -> list[Claim]:
     if not analysis.ranking:
         return [*claims, Claim("Not ranked: no case is in all of the runs.", "unclear")]
     best, others = analysis.ranking[0].run, [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
-    return [*claims, _best(analysis), *catches(analysis, "It"), *marks, *flaws_of(analysis, [best], explained), *others]
+    return [*claims, _best(analysis), *regressions(analysis, "It"), *marks, *flaws_of(analysis, [best], explained), *others]
 
 
 def _held_down(analysis: Analysis) -> Iterator[Claim]:

@@ -53,7 +53,7 @@ class Load:
         return self._most
 
 
-class Widths:
+class TrialConcurrency:
     def __init__(self, plan: Plan, room: int) -> None:
         """`room` is how many calls the process has open files for."""
         self._plan, self._room = plan, room
@@ -100,7 +100,7 @@ _TELLING_TRIALS = 8
 _TELLING_CHARS = 40  # so long an answer is not given twice by chance
 
 
-class Sightings:
+class CallChecks:
     def __init__(self, plan: Plan, room: int, on_change: Callable[[], object]) -> None:
         """`room` is how many calls the process has open files for."""
         self._plan, self._on_change = plan, on_change
@@ -124,7 +124,7 @@ class Sightings:
             variant.name: [name for name in placeholders([variant.argument("prompt")]) if name in taken]
             for variant in plan.variants
         }
-        self._widths = Widths(plan, room)
+        self._concurrency = TrialConcurrency(plan, room)
         self._told = False
         self._loop.call_later(_PATIENCE_S, on_change)
 
@@ -218,7 +218,7 @@ class Sightings:
 
     def width(self, variant: Variant) -> int:
         """How many of the variant's trials may run at once."""
-        return self._widths.of(variant, self._by_task[variant.name] if self._plan.task else self._by_metrics)
+        return self._concurrency.of(variant, self._by_task[variant.name] if self._plan.task else self._by_metrics)
 
     def check(self, variant: Variant, case: int, trial: Trial, *, is_last: bool) -> None:
         """Raise if a finished trial shows that a flag has no effect. `is_last` if no other trial is running."""

@@ -10,7 +10,7 @@ from ..core.run import Run, Variant
 from ..core.runtime import on_loop
 from ..core.trial import Trial
 from .blame import FirstTrials
-from .checks import Sightings
+from .checks import CallChecks
 from .plan import Plan
 from .race import StoppingRule
 from .results import Results, ScoreColumns
@@ -31,7 +31,7 @@ class Runner:
     ) -> None:
         self._session, self._plan, self._format_1 = session, plan, format_1
         self._changed = asyncio.Event()
-        self._sightings = Sightings(plan, session.gateway.max_open_calls, self._changed.set)
+        self._checks = CallChecks(plan, session.gateway.max_open_calls, self._changed.set)
         self._answers = Answers(session.journal, plan)
         self._columns = ScoreColumns(plan.metrics)
         self._running = 0
@@ -76,7 +76,7 @@ class Runner:
         plan, session = self._plan, self._session
         cases = range(len(plan.cases)) if cases is None else cases
         worker = Worker(
-            session, plan, variant, self._answers, self._sightings, self._columns, self._format_1, self._first_trials
+            session, plan, variant, self._answers, self._checks, self._columns, self._format_1, self._first_trials
         )
         self._workers.append(worker)
         results, running = Results(plan, variant, self._columns, cases), set[asyncio.Task[None]]()
@@ -84,7 +84,7 @@ class Runner:
         async def make(case: int, repeat: int) -> None:
             trial = await worker.trial(case, repeat)
             self.halted = self.halted or worker.halted
-            self._sightings.check(variant, case, trial, is_last=len(running) == 1)
+            self._checks.check(variant, case, trial, is_last=len(running) == 1)
             if not trial.scored and not worker.halted:
                 log.debug(f"{variant.name}, row {plan.cases.row_numbers[case]}: {trial.error}")
             results.add(case, repeat, trial)
@@ -174,10 +174,10 @@ class Runner:
         return not gateway.budget.has_room_for(self._running + 1)
 
     def _is_full(self, variant: Variant, running: Sized) -> bool:
-        if len(running) >= self._sightings.width(variant):
+        if len(running) >= self._checks.width(variant):
             return True
         holds_back = self._first_trials is not None and self._first_trials.must_wait(variant.name)
-        return bool(self._running) and (holds_back or self._sightings.one_at_a_time)
+        return bool(self._running) and (holds_back or self._checks.one_at_a_time)
 
     def end_early(self, variant: Variant) -> Run:
         """The variant's run as it stands. It is for another thread, once user code has kept the loop's for good."""

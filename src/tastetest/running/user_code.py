@@ -28,14 +28,14 @@ from ..core.runtime import in_thread, left_running
 from ..gateway.scope import BEAT_S, Aborted, LoopLagMonitor, NeedsThread, Scope, current_scope
 
 T = TypeVar("T")
-_LAST_WISHES_S = 1.0  # for the `finally` blocks of cancelled tasks
+_CLEANUP_TIMEOUT_S = 1.0  # for the `finally` blocks of cancelled tasks
 _POOL_PATIENCE_S = 5.0  # a job that makes no call for so long is taken for a worker that never ends
 
 
-class Place(enum.Enum):
+class RunOn(enum.Enum):
     LOOP = enum.auto()
     THREAD = enum.auto()
-    BETWEEN_TURNS = enum.auto()
+    MAIN_THREAD = enum.auto()
 
 
 class TimedOut(RowError):
@@ -114,27 +114,27 @@ class UserCode:
             task.cancel()
         closing = self.loop.create_task(asyncio.wait([*left, self.loop.create_task(self.loop.shutdown_asyncgens())]))
         closing.add_done_callback(lambda _: self.loop.stop())
-        deadline = time.monotonic() + _LAST_WISHES_S
-        self.loop.call_later(_LAST_WISHES_S, self.loop.stop)
+        deadline = time.monotonic() + _CLEANUP_TIMEOUT_S
+        self.loop.call_later(_CLEANUP_TIMEOUT_S, self.loop.stop)
         while not closing.done() and time.monotonic() < deadline:
             self._turn()
         self.loop.set_exception_handler(lambda loop, context: None)  # what is still pending was given up on
         self.loop.close()
 
     async def call(
-        self, function: Callable[[], Any], scope: Scope, place: Place, on_hang: Callable[[], None] | None = None
+        self, function: Callable[[], Any], scope: Scope, place: RunOn, on_hang: Callable[[], None] | None = None
     ) -> Result:
         """Run a task or metric within `scope`. Whatever becomes of it is in the result.
 
         If it times out and keeps this thread, there is no result, and another thread calls `on_hang`.
         """
         self._on_hang[scope] = on_hang
-        scope.stalls, scope.may_call = self.stalls, place is not Place.BETWEEN_TURNS
+        scope.stalls, scope.may_call = self.stalls, place is not RunOn.MAIN_THREAD
         try:
             result = await self._start(function, scope, place)
             if isinstance(result.value, Awaitable) and not scope.aborted:  # as from a lambda around a coroutine
                 scope.may_call = True
-                result = await self._start(partial(_same, result.value), scope, Place.LOOP)
+                result = await self._start(partial(_same, result.value), scope, RunOn.LOOP)
             if scope.pending:
                 scope.give_up_waiting()
             if scope.pending or scope.pool_jobs:
@@ -168,14 +168,14 @@ class UserCode:
             await asyncio.sleep(BEAT_S)
         scope.pool_jobs.clear()
 
-    def _start(self, function: Callable[[], Any], scope: Scope, place: Place) -> "asyncio.Future[Result]":
+    def _start(self, function: Callable[[], Any], scope: Scope, place: RunOn) -> "asyncio.Future[Result]":
         job = self._jobs[scope] = _Job(self.loop.create_future())
         scope.on_abort = partial(self._wake, job)
         context = contextvars.copy_context()
         context.run(current_scope.set, scope)
         if self.interrupted:
             scope.end(self.interrupted)
-        elif place is Place.BETWEEN_TURNS:
+        elif place is RunOn.MAIN_THREAD:
             self._between_turns.append(partial(self._run_between_turns, function, job, scope, context))
             self.loop.stop()
         else:
@@ -196,10 +196,10 @@ class UserCode:
                 job.settle(context.run(_timed, function))
             self._in_between = None
 
-    async def _run(self, function: Callable[[], Any], job: _Job, place: Place) -> None:
+    async def _run(self, function: Callable[[], Any], job: _Job, place: RunOn) -> None:
         if self.interrupted:
             return
-        if place is Place.THREAD:
+        if place is RunOn.THREAD:
             job.settle(await in_thread(partial(_timed, function)))
             return
         start = self.stalls.start()

@@ -23,13 +23,13 @@ from ..scoring.parsing import readings
 from ..scoring.values import Misfit
 from .binding import BoundMetric
 from .blame import FirstTrials, crashed_on_replies, missed_reply
-from .checks import Sightings
+from .checks import CallChecks
 from .output import NotReturned, read_output, without_reasoning
 from .plan import Plan
 from .results import ScoreColumns, Totals, purpose_of, task_usage, with_judge
 from .resume import Answers, Format1Keys, Hangs, Outcomes
 from .session import Session
-from .user_code import Place, Result, TimedOut
+from .user_code import Result, RunOn, TimedOut
 
 _CRASH = "The task crashed."
 _LATEST_CALLS = 4
@@ -53,13 +53,13 @@ class Worker:
         plan: Plan,
         variant: Variant,
         answers: Answers,
-        sightings: Sightings,
+        checks: CallChecks,
         columns: ScoreColumns,
         format_1: Format1Keys | None = None,
         first_trials: FirstTrials | None = None,
     ) -> None:
         self._session, self._plan, self._variant, self._format_1 = session, plan, variant, format_1
-        self._sightings, self._first_trials = sightings, first_trials
+        self._checks, self._first_trials = checks, first_trials
         self._latest_calls: deque[weakref.ref[Request]] = deque(maxlen=_LATEST_CALLS)  # of the task's own client
         self.streams = False
         """Whether the task reads replies as they come."""
@@ -84,7 +84,7 @@ class Worker:
         trial = await self.answer(job) if plan.task else replace(plan.stored[variant.name].trials[case], scores={})
         judged: list[Call] = []
         if not trial.output.error:
-            self._sightings.check_returned(trial.output)
+            self._checks.check_returned(trial.output)
             self._being_scored[job] = trial
             behind = self._calls_behind(case, trial) if self._metrics_take_calls else ()
             scoring = [partial(self.score, bound, job, trial.output, behind, judged) for bound in plan.metrics]
@@ -111,7 +111,7 @@ class Worker:
 
     def _on_request(self, metric: str | None, request: Request) -> None:
         """This runs on the gateway's thread."""
-        self._sightings.note(self._variant, metric, request)
+        self._checks.note(self._variant, metric, request)
         if request.is_from_own_client and metric is None:
             self._latest_calls.append(weakref.ref(request))
             self.streams |= request.is_live
@@ -181,7 +181,7 @@ class Worker:
                 self._first_trials.failed(job.key, None)
             return Trial(job.repeat, without_reasoning(earlier[0]), Usage(model or "", earlier[1]))
 
-        place = Place.LOOP if task.is_async else Place.THREAD
+        place = RunOn.LOOP if task.is_async else RunOn.THREAD
         function = partial(task.function, **arguments)
         result, scope = await self._attempt(function, read_output, job, None, place)
         if self._outcomes.has_changed(job.key, result, scope):
@@ -208,7 +208,7 @@ class Worker:
         """What the task gave: an answer, a crash that counts as a wrong one, or an error that leaves it unscored."""
         crash = None
         if not result.error:
-            self._sightings.note_callers(scope)
+            self._checks.note_callers(scope)
         if result.error:
             output = Output(error=self._explain(result.error, "The task"))
             if crashed_on_replies(result.error, scope):
@@ -217,7 +217,7 @@ class Worker:
             output = Output(result.value.text, missed)
         else:
             output = result.value
-            self._sightings.note_answer(self._variant, job.case, output.text, scope)
+            self._checks.note_answer(self._variant, job.case, output.text, scope)
             for call in scope.calls:
                 if call.reply and purpose_of(call, self._variant.model) is Purpose.TESTED:
                     output.finish_reason = call.reply.finish_reason
@@ -243,9 +243,9 @@ class Worker:
             problem = f"the row cannot be scored as it was: {cause}. Set that again, or run the task again"
             return {metric.name: Score(None, problem, problem)}
         if bound.is_async:
-            place = Place.LOOP
+            place = RunOn.LOOP
         else:
-            place = Place.THREAD if metric.name in self._in_threads else Place.BETWEEN_TURNS
+            place = RunOn.THREAD if metric.name in self._in_threads else RunOn.MAIN_THREAD
         read: list[tuple[str, bool]] = []
         readings.set(read)
         result, scope = await self._attempt(function, metric.read, job, metric.name, place)
@@ -271,7 +271,7 @@ class Worker:
         read: Callable[[Any], Any],
         job: Job,
         metric: str | None,
-        place: Place,
+        place: RunOn,
         replay: Replay = Replay.AT_ONCE,
     ) -> tuple[Result, Scope]:
         """Run user code and `read` what it returns, with stored replies unless it cannot go on from them."""

@@ -14,7 +14,7 @@ from ..gateway.gateway import Gateway
 from ..gateway.providers import LONG_REPLY_TOKENS, may_reason, price
 from ..gateway.request import Request
 from ..gateway.scope import current_scope
-from ..running.checks import Sightings
+from ..running.checks import CallChecks
 from ..running.plan import Plan
 from ..running.results import ScoreColumns
 from ..running.resume import Answers
@@ -109,8 +109,8 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
         result.spending = gateway.spending
 
         for variant in plan.variants:
-            sightings = Sightings(plan, gateway.max_open_calls, on_change=lambda: None)
-            worker = Worker(session, plan, variant, Answers(None, plan), sightings, ScoreColumns(plan.metrics))
+            checks = CallChecks(plan, gateway.max_open_calls, on_change=lambda: None)
+            worker = Worker(session, plan, variant, Answers(None, plan), checks, ScoreColumns(plan.metrics))
             given = await outputs(gateway, worker, variant)
             answers = [pair for pair in zip(sample, given, strict=True) if not pair[1].error]
             for bound in plan.metrics:
@@ -118,7 +118,7 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
                 for part in (answers[:1], answers[1:]):
                     if bound.metric.name not in silent_metrics:
                         await run_all(worker.score(bound, job, output, _STAND_IN_CALLS, calls) for job, output in part)
-                    if bound.metric.name not in sightings.calling_metrics:
+                    if bound.metric.name not in checks.calling_metrics:
                         silent_metrics.add(bound.metric.name)
             result.hosts.update({host: use.requests for host, use in worker.totals.hosts.items()})
 

@@ -27,7 +27,7 @@ from ..running.plan import load_dataset, metrics_of, usual_settings
 from ..running.runner import run_all
 from ..running.session import Session, in_session
 from ..running.spec import EvalSpec, Options
-from ..running.user_code import Place
+from ..running.user_code import RunOn
 from ..running.variants import prompts_of
 from ..scoring.metric import Metric, parameters_of
 from ..scoring.parsing import json_field
@@ -161,7 +161,7 @@ class _Drafting:
         key = digest(turn)[:TRIAL_KEY_CHARS]
         scope = Scope(session.gateway, key, model=self._model, format_1_key=f"generate-{turn}")
         draft = partial(self._drafter.draft, group, size, turn, self._rows[group])
-        result = await session.user_code.call(draft, scope, Place.LOOP)
+        result = await session.user_code.call(draft, scope, RunOn.LOOP)
         session.gateway.finish_trial(key)
         for reply in (call.reply for call in scope.calls if call.reply):
             self.cost_usd += reply.cost_usd or 0

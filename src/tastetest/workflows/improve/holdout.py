@@ -84,7 +84,7 @@ class _Test:
     cases: list[str]
 
 
-class Looks:
+class HoldoutLog:
     """A JSON Lines file with a line for each test. It belongs to the project, so `--out` cannot reset the count."""
 
     def __init__(self, project: Path) -> None:

@@ -24,10 +24,10 @@ from ...store.record import past_runs
 from ...store.runs import load
 from ...tables import write_atomically
 from ..execute import Destination, Paths
-from .holdout import Looks, case_identities, rows_of
-from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, RationedGateway, Sizes, rationed, share_out
+from .holdout import HoldoutLog, case_identities, rows_of
+from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, LimitedGateway, Sizes, rationed, share_out
 from .preparing import Job
-from .search import Search, Trier
+from .search import PromptEvaluator, Search
 from .writer import DraftRules, Writer, usual_cost
 
 _NOTES_OF_A_CASE = 3
@@ -79,7 +79,7 @@ def improve(job: Job, report: Callable[[Step], None]) -> Improvement:
         if not claim(stack, journal.logs, f"prompt-{job.prompt_file.name.casefold()}"):
             raise UsageError(f"Another command is about to write {job.prompt_file}. Choose another --name.")
         work = _Improving(job, stack, journal, report)
-        result, interrupted = in_session(work.run, options.limits, journal, RationedGateway)
+        result, interrupted = in_session(work.run, options.limits, journal, LimitedGateway)
         if interrupted or result is None:
             raise KeyboardInterrupt
         journal.finish()
@@ -104,30 +104,30 @@ class _Improving:
         costs = self._journal.earlier_costs()
         gateway.paid_earlier = Amount(len(costs), sum(costs))
         await Runner(session, job.plan).prepare(job.writer)
-        trier = Trier(session, job)
+        evaluator = PromptEvaluator(session, job)
         open_rows = {job.split.identities[row]: row for row in job.split.open}
         notes = notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
         seed, identities = job.plan.options.seed, job.split.identities
         rows = sorted(job.split.open, key=lambda row: (row not in notes, digest(seed, identities[row])))
 
-        sizes = await self._measure(trier, rows[:FEWEST_OPEN])
+        sizes = await self._measure(evaluator, rows[:FEWEST_OPEN])
         rows = rows[: sizes.searched]
         writer = Writer(session, job.writer, self._rules(rows))
         search = Search(
-            session, job, trier, writer, rows, {row: notes[row] for row in rows if row in notes}, self._report
+            session, job, evaluator, writer, rows, {row: notes[row] for row in rows if row in notes}, self._report
         )
         await search.run()
         noted = sum(row in notes for row in rows)
         result = Improvement(job.original, len(search.drafts), writer.refused, noted, search.ending)
-        if trier.best != job.original.text:
+        if evaluator.best != job.original.text:
             # A draft may take far more than was kept back for it, which shows only once it has been tried.
-            sizes.tested = job.split.sealed_within(min(sizes.tested_cases, trier.room_for_pairs()))
+            sizes.tested = job.split.sealed_within(min(sizes.tested_cases, evaluator.room_for_pairs()))
             if len(sizes.tested) < FEWEST_SEALED:
                 raise UsageError(
                     "The best draft takes so much more than the original that the limits leave no room to test it. "
                     "Raise --max-calls or --max-cost."
                 )
-            chosen = Prompt(job.prompt_file.stem, trier.best)
+            chosen = Prompt(job.prompt_file.stem, evaluator.best)
             await gateway.allow(job.limit)
             runs = await self._test(session, chosen, sizes)
             with write_atomically(job.prompt_file) as file:
@@ -148,18 +148,18 @@ class _Improving:
         identities = {row: job.split.identities[row] for row in (*searched, *others)}
         return DraftRules(job.original.text, plan.cases, columns, identities, plan.variants[0].settings, job.kind)
 
-    async def _measure(self, trier: Trier, rows: Sequence[int]) -> Sizes:
+    async def _measure(self, evaluator: PromptEvaluator, rows: Sequence[int]) -> Sizes:
         """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""
         job = self._job
         try:
-            tried = await trier.try_on(job.original.text, rows)
+            tried = await evaluator.try_on(job.original.text, rows)
         except LimitReached:
             raise UsageError("The limits do not cover even a few trials. Raise --max-calls or --max-cost.") from None
         if all("error" in each.report and not each.values for each in tried):
             error = shorten(tried[0].report["error"], 300)
             raise UsageError(f"The first {len(rows)} cases all failed: {error}. Get a plain run to work first.")
-        sizes = share_out(job.split, job.limit, trier.per_trial(job.original.text), usual_cost(job.writer))
-        trier.tested_cases = sizes.tested_cases
+        sizes = share_out(job.split, job.limit, evaluator.per_trial(job.original.text), usual_cost(job.writer))
+        evaluator.tested_cases = sizes.tested_cases
         if sizes.tested_cases < len(rows_of(job.split.sealed)):
             log.info(f"At what a trial really takes, the limits allow a final test on {sizes.tested_cases:,} cases.")
         return sizes
@@ -169,7 +169,7 @@ class _Improving:
         job, plan, gateway = self._job, self._job.plan, rationed(session)
         identities = job.identities(sizes)
         name = digest(self._journal.id, chosen.text, identities)[:16]
-        look = Looks(plan.project).take(name, identities, chosen.name, plan.name, job.inputs)
+        look = HoldoutLog(plan.project).take(name, identities, chosen.name, plan.name, job.inputs)
         log.info(f"Testing the best draft against {job.original.name}, on {len(identities):,} sealed cases.")
         variants = [job.variant(prompt) for prompt in (job.original, chosen)]
         paths = Paths(self._stack, self._journal, plan.name, None)

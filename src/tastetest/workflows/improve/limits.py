@@ -41,7 +41,7 @@ class Amount:
         return min(self.calls / part.calls, self.cost / part.cost if part.cost else float("inf"))
 
 
-class RationedGateway(Gateway):
+class LimitedGateway(Gateway):
     """It counts replayed calls too. So a resumed search decides as it did, and the limits hold for it as a whole."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -103,9 +103,9 @@ class RationedGateway(Gateway):
             self._limit_cost()
 
 
-def rationed(session: Session) -> RationedGateway:
+def rationed(session: Session) -> LimitedGateway:
     """The gateway of `improve`'s session."""
-    assert isinstance(session.gateway, RationedGateway)
+    assert isinstance(session.gateway, LimitedGateway)
     return session.gateway
 
 

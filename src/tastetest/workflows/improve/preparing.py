@@ -16,7 +16,7 @@ from ...running.variants import placeholders
 from ...scoring.classification import Classification
 from ...store.files import check_name, file_name, short_path
 from ..estimate import estimate
-from .holdout import SEALED_SHARE, Looks, Split, rows_of, split
+from .holdout import SEALED_SHARE, HoldoutLog, Split, rows_of, split
 from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, Sizes, share_out
 from .writer import usual_cost
 
@@ -85,7 +85,7 @@ def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int
 
 def _inputs(spec: EvalSpec, plan: Plan, prompt: str) -> list[str]:
     """Once there has been a test, its columns stay, since another prompt must not move a case out of the seal."""
-    earlier = Looks(plan.project).columns(plan.name)
+    earlier = HoldoutLog(plan.project).columns(plan.name)
     if earlier and all(name in plan.cases.columns for name in earlier):
         return earlier
     inputs = [*input_columns(spec, plan.cases), *prompt_columns(spec, plan.cases, placeholders([prompt])).values()]
@@ -143,7 +143,7 @@ def outlook(job: Job) -> Outlook:
     trials = min(job.limit.calls / low.calls, 2 * sizes.tested_cases + (MOST_ROUNDS + 1) * sizes.searched)
     has_prices = bool(spending) and all(own.priced for own in spending) and writing is not None
     costs = (low.cost * trials, high.cost * trials + MOST_ROUNDS * (writing or 0))
-    look = len(Looks(job.plan.project).earlier(job.identities(sizes))) + 1
+    look = len(HoldoutLog(job.plan.project).earlier(job.identities(sizes))) + 1
     return Outlook(
         prompt=job.original.name,
         model=job.plan.variants[0].model,

@@ -47,7 +47,7 @@ class Tried:
     """What the writer may read of it."""
 
 
-class Trier:
+class PromptEvaluator:
     def __init__(self, session: Session, job: Job) -> None:
         self._job, self._gateway, self._runner = job, rationed(session), Runner(session, job.plan)
         self.results: defaultdict[str, dict[int, Tried]] = defaultdict(dict)
@@ -191,20 +191,20 @@ class _Over(BaseException):
 class Search:
     """gepa is not async, so it runs in a thread and hands each piece of work to `run`, on the session's loop.
 
-    It is gepa's adapter, strategies, callback and logger in one. `trier.best` is its result at any moment.
+    It is gepa's adapter, strategies, callback and logger in one. `evaluator.best` is its result at any moment.
     """
 
     def __init__(
         self,
         session: Session,
         job: Job,
-        trier: Trier,
+        evaluator: PromptEvaluator,
         writer: Writer,
         rows: Sequence[int],
         notes: Mapping[int, list[str]],
         report: Callable[[Step], None],
     ) -> None:
-        self._job, self._gateway, self._trier, self._writer = job, rationed(session), trier, writer
+        self._job, self._gateway, self._trier, self._writer = job, rationed(session), evaluator, writer
         self._rows, self._notes, self._report = list(rows), notes, report
         self._random = random.Random(job.plan.options.seed)
         self._loop = asyncio.get_running_loop()

@@ -19,7 +19,7 @@ from ...gateway.call_store import TRIAL_KEY_CHARS
 from ...gateway.providers import price
 from ...gateway.scope import Scope
 from ...running.session import Session
-from ...running.user_code import Place
+from ...running.user_code import RunOn
 from ...running.variants import placeholders
 from ...scoring.text import words
 from .limits import WRITER_KEY, rationed
@@ -196,7 +196,7 @@ class Writer:
         session, key = self._session, f"{WRITER_KEY}{next(self._turns)}".ljust(TRIAL_KEY_CHARS, "_")
         scope = Scope(session.gateway, key, model=self._model, splits_reasoning=False)
         ask = partial(complete, turns, system=_INSTRUCTIONS, max_tokens=cap)
-        result = await session.user_code.call(ask, scope, Place.LOOP)
+        result = await session.user_code.call(ask, scope, RunOn.LOOP)
         session.gateway.finish_trial(key, is_typical=False)
         if isinstance(result.error, Halted) or (result.error and not isinstance(result.error, RowError)):
             raise result.error
