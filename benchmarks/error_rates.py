@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from tastetest.analysis.compare import compare
-from tastetest.analysis.difference import Difference, PairedTest, settle
+from tastetest.analysis.difference import Difference, PairedTest, assign_verdicts
 from tastetest.analysis.gate import gate_failures
 from tastetest.analysis.pairing import pair
 from tastetest.analysis.scoreboard import Scoreboard
@@ -142,7 +142,7 @@ DOCUMENTS = {
 def overall(scoreboard: Scoreboard) -> Difference:
     base, candidate = (each.by_case() for each in scoreboard.runs)
     result = PairedTest(scoreboard, base, candidate, {}, sequential=False).on(list(base))
-    settle([(result, scoreboard)])
+    assign_verdicts([(result, scoreboard)])
     return result
 
 

@@ -42,7 +42,14 @@ def test_from_questions_to_a_verdict_by_domain(cli, provider):
 
 @pytest.mark.parametrize(
     "reply",
-    ["HoldoutLog fine to me", "I give it 8 out of 10.", verdict(11), verdict(7.5), verdict(True), verdict(10) + verdict(2)],
+    [
+        "HoldoutLog fine to me",
+        "I give it 8 out of 10.",
+        verdict(11),
+        verdict(7.5),
+        verdict(True),
+        verdict(10) + verdict(2),
+    ],
 )
 def test_an_unreadable_verdict_is_asked_again_then_left_unscored(reply, cli, provider):
     provider.respond = lambda call: reply if call.anthropic else "An answer."

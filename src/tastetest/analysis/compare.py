@@ -13,7 +13,7 @@ from ..core.scale import is_known_label
 from ..core.table import column_key
 from ..store.labels import LABEL
 from .classes import MACRO_F1, ClassBoard, find_classes, is_macro_f1, require_classes
-from .difference import Difference, PairedTest, macro_f1_difference, assign_verdicts
+from .difference import Difference, PairedTest, assign_verdicts, macro_f1_difference
 from .pairing import (
     BLANK,
     MOST_UNPAIRED,

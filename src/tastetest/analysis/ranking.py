@@ -8,7 +8,7 @@ from typing import Any
 from ..core.run import RaceRecord, Run
 from ..stats.sequential import race_penalty
 from .classes import ClassBoard
-from .difference import Difference, PairedTest, macro_f1_difference, assign_verdicts
+from .difference import Difference, PairedTest, assign_verdicts, macro_f1_difference
 from .pairing import MOST_UNPAIRED, draw_order
 from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun, like_for_like, may_have_raced, penalty_between, race_on
 from .truth import TruthBoard

@@ -319,7 +319,14 @@ def _claims(analysis: Analysis) -> list[Claim]:
     if not analysis.ranking:
         return [*claims, Claim("Not ranked: no case is in all of the runs.", "unclear")]
     best, others = analysis.ranking[0].run, [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
-    return [*claims, _best(analysis), *regressions(analysis, "It"), *marks, *flaws_of(analysis, [best], explained), *others]
+    return [
+        *claims,
+        _best(analysis),
+        *regressions(analysis, "It"),
+        *marks,
+        *flaws_of(analysis, [best], explained),
+        *others,
+    ]
 
 
 def _held_down(analysis: Analysis) -> Iterator[Claim]:

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from .intervals import Interval, Units, Z, padded_interval, t_quantile, wilson
 from .paired import padded_p
@@ -180,8 +180,10 @@ def permutation_p(base: Answers, candidate: Answers, draws: int | None = None) -
     return (1 + sum(map(as_extreme, _random_swaps(count, draws, base.classes)))) / (1 + draws)
 
 
-def _by_unit(answers: Answers) -> sparse.csr_array:
+def _by_unit(answers: Answers) -> Any:
     """A row for each unit: its hits in each class, and then how often it named each."""
+    from scipy import sparse
+
     units, classes, (hits, _, named) = answers.entries
     places = (np.concatenate([units, units]), np.concatenate([classes, classes + answers.classes]))
     shape = (len(answers.unit_sizes), 2 * answers.classes)

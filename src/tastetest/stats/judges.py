@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from statistics import fmean
 
 import numpy as np
-from scipy import special
 
 from .intervals import Interval, t_quantile
 
@@ -106,6 +105,8 @@ class Corrected:
     @property
     def p_value(self) -> float:
         """Two-sided, against zero."""
+        from scipy import special
+
         return 2 * float(special.stdtr(self.degrees_of_freedom, -abs(self.value) / self.standard_error))
 
 

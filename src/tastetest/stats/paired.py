@@ -6,7 +6,6 @@ from dataclasses import replace
 from statistics import fmean, median
 
 import numpy as np
-from scipy import special
 
 from .intervals import ALPHA, Interval, Units, Z, padded, padded_interval
 
@@ -22,6 +21,8 @@ def paired_p(differences: Sequence[float]) -> float:
     exact up to 200 changes, and beyond that takes the normal limit of the same distribution.
     It assumes that the differences between equal runs are symmetric, which `difference_p` does not.
     """
+    from scipy import special
+
     changes = np.round(np.asarray(differences, dtype=float), 12)
     changes = changes[changes != 0]
     if not changes.size:
@@ -67,6 +68,8 @@ def difference_p(differences: Units, width: float | None) -> float:
 
 def padded_p(differences: Units, reach: float) -> float:
     """Student's two-sided test, after adding one loss and one gain of `reach`, which is not 0."""
+    from scipy import special
+
     units = padded(differences, -reach, reach)
     return 2 * float(special.stdtr(units.effective - 1, -abs(fmean(units.values)) / units.standard_error))
 

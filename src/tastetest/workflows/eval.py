@@ -5,8 +5,6 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import pandas
-
 from ..analysis.usage import Estimate
 from ..core.errors import listed, log, unknown
 from ..core.numbers import is_plain_number
@@ -21,8 +19,10 @@ if TYPE_CHECKING:
     import pandas
 
 
-def runs_frame(runs: Sequence[Run]) -> pandas.DataFrame:
+def runs_frame(runs: Sequence[Run]) -> "pandas.DataFrame":
     """The rows of all the runs' CSVs."""
+    import pandas
+
     frame = pandas.concat([pandas.DataFrame(_masked(cells(run))) for run in runs], ignore_index=True)
     for name in (*NUMERIC_COLUMNS, *runs[0].metrics, *runs[0].record.variant):
         if name in frame:
@@ -49,8 +49,10 @@ def _masked(table: Table) -> dict[str, Sequence[str]]:
     return columns
 
 
-def estimate_frame(estimate: Estimate) -> pandas.DataFrame:
+def estimate_frame(estimate: Estimate) -> "pandas.DataFrame":
     """A row for each model, and for each judge. A cost is NaN where the price is not known."""
+    import pandas
+
     if estimate.unseen_task is not None:
         log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")
     if any(own.has_tools for own in estimate.spending.values()):
