@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from harness import EVALS, ROOT, Timing, stand_in, timed, write_dataset
-from provider import Limit
+from support.provider import Limit
 
 from prompt import DISCOUNT_PROMPTS
 

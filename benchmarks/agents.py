@@ -14,7 +14,7 @@ from statistics import median
 from typing import Any
 
 from harness import Timing, stand_in, timed
-from provider import Reply
+from support.provider import Reply
 
 EVALS = Path(__file__).resolve().with_name("agent_evals.py")
 # title: (eval, calls per trial, whether each trial has an image of its own)

@@ -11,7 +11,7 @@ from itertools import count
 from pathlib import Path
 
 from harness import EVALS, ROOT, stand_in, timed, write_dataset
-from provider import Fault
+from support.provider import Fault
 
 TASTETEST = [sys.executable, "-m", "tastetest"]
 PANDAS = "import pandas; [pandas.read_csv(f'experiments/{name}.csv') for name in 'ab']"

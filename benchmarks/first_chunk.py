@@ -21,7 +21,7 @@ FIRST_CHUNK_S = 0.05
 
 def measure(client: str, way: str, rows: int, at_once: int) -> tuple[list[float], int]:
     """Each row's milliseconds until its first chunk, and the most streams that the server had open."""
-    from provider import Reply
+    from support.provider import Reply
 
     draw = random.Random(0)
     with tempfile.TemporaryDirectory() as name, stand_in() as provider:

@@ -45,7 +45,7 @@ def write_dataset(path: Path, rows: int) -> Path:
 
 
 def stand_in() -> Any:
-    from provider import Provider
+    from support.provider import Provider
 
     provider, draw = Provider(), random.Random(0)
     provider.calls, provider.answered = deque(maxlen=1), deque(maxlen=1)

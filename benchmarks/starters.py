@@ -15,7 +15,7 @@ from typing import Any
 
 from against_peers import WORK, run_once
 from harness import ROOT, Timing, stand_in, timed
-from test_evals import example
+from support.schemas import example
 
 from tastetest.cli.arguments import STARTERS
 

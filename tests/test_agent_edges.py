@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 import pytest
-from conftest import ask, column, number_in, questions, rows_of, same, write_rows
-from provider import KEY, Fault, Reply
+from support.helpers import ask, column, number_in, questions, rows_of, same, write_rows
+from support.provider import KEY, Fault, Reply
 
 from tastetest import Eval, ToolCall, classification, complete
 from tastetest.client.routing import TINY_MODEL

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import openai
 import pytest
-from conftest import ask, column, everything_written, number_in, questions, same
-from provider import KEY, Fault, Reply
+from support.helpers import ask, column, everything_written, number_in, questions, same
+from support.provider import KEY, Fault, Reply
 
 from tastetest import Eval, complete
 

@@ -5,10 +5,10 @@ import random
 from pathlib import Path
 
 import pytest
-from conftest import record_of, same
-from conftest import rows_of as rows_of_file
-from provider import Fault, Reply
-from test_improve import FLAGS, STRONG, WRITER, answer, cases, named, serve, spec, writer_calls
+from support.helpers import record_of, same
+from support.helpers import rows_of as rows_of_file
+from support.improving import FLAGS, STRONG, WRITER, answer, cases, named, serve, spec, writer_calls
+from support.provider import Fault, Reply
 
 from tastetest.core.table import Table
 from tastetest.workflows.improve.holdout import HoldoutLog, rows_of, split

@@ -7,8 +7,8 @@ import shutil
 from pathlib import Path
 
 import pytest
-from conftest import column, rows_of, scores, write_rows
-from provider import Fault, Provider
+from support.helpers import column, rows_of, scores, write_rows
+from support.provider import Fault, Provider
 
 from tastetest import Eval, complete
 

@@ -14,9 +14,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import anthropic
 import openai
 import pytest
-from conftest import ask, column, everything_written, number_in, questions, same
 from genai_prices import Usage, calc_price
-from provider import KEY, Fault, Reply
+from support.helpers import ask, column, everything_written, number_in, questions, same
+from support.provider import KEY, Fault, Reply
 
 from tastetest import Eval, complete
 from tastetest.client.routing import route

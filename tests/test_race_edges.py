@@ -5,9 +5,9 @@ from statistics import fmean
 from typing import Annotated
 
 import pytest
-from conftest import column, number_in, record_of, same
-from provider import Fault
 from pydantic import Field
+from support.helpers import column, number_in, record_of, same
+from support.provider import Fault
 from test_race import decisions, files, hosted, quiz, racing
 
 from tastetest import Eval, assert_no_regression

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
-from conftest import scores
+from support.helpers import scores
 
 from tastetest import Eval, judge
 from tastetest.stats.intervals import units_of

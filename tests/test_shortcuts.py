@@ -5,8 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
-from conftest import ask, column, questions, same
 from pydantic import Field
+from support.helpers import ask, column, questions, same
 
 from tastetest import Eval, judge
 from tastetest.running.checks import Load

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 import pytest
-from conftest import ask, number_in, questions, same, scores
+from support.helpers import ask, number_in, questions, same, scores
 
 from tastetest import Eval
 

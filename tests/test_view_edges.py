@@ -4,8 +4,8 @@
 
 from pathlib import Path
 
-from browsing import browser, experiment, page, press, view  # noqa: F401
 from playwright.sync_api import expect
+from support.browsing import experiment, press
 
 from tastetest.store.labels import Label, Labels
 from tastetest.store.runs import load

@@ -20,7 +20,7 @@ from pathlib import Path
 
 from aiohttp import web
 from filelock import FileLock
-from provider import Fault, Provider
+from support.provider import Fault, Provider
 
 HERE = Path(__file__).resolve().parent
 PORT = 18417  # below the ports that systems hand out by themselves

@@ -16,7 +16,7 @@ import tempfile
 from pathlib import Path
 
 from format_1.make import CLAUDE, GPT, RecordingProvider, flags, port_held, reply, step_of, store
-from provider import Fault, Reply
+from support.provider import Fault, Reply
 
 HERE = Path(__file__).resolve().parent
 COMMANDS = {

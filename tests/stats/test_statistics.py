@@ -1,0 +1,193 @@
+import itertools
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+from support.helpers import ROOT
+
+from tastetest.analysis.difference import PairedTest
+from tastetest.analysis.pairing import pair
+from tastetest.analysis.scoreboard import Scoreboard
+from tastetest.core.errors import UsageError
+from tastetest.core.scale import Scale
+from tastetest.stats import intervals, paired, sequential
+from tastetest.stats.intervals import units_of
+
+sys.path.append(str(ROOT / "benchmarks"))
+import error_rates
+
+
+def scoreboard(base, candidate, scale=error_rates.UNDECLARED, clusters=None):
+    runs = pair([error_rates.run_with(np.array(own)[:, None], 1, scale) for own in (base, candidate)], ["score"])
+    cluster_of = clusters and dict(zip(runs[0].keys, map(str, clusters), strict=True))
+    return Scoreboard("score", runs, cluster_of=cluster_of)
+
+
+@given(st.integers(0, 400), st.integers(1, 400))
+def test_pass_fail_matches_scipy(gains, losses):
+    reference = stats.binomtest(gains, gains + losses)
+    assert paired.paired_p([1] * gains + [-1] * losses + [0] * 5) == pytest.approx(reference.pvalue, abs=1e-9)
+    wilson = reference.proportion_ci(method="wilson")
+    assert intervals.wilson(gains / (gains + losses), gains + losses) == pytest.approx(tuple(wilson))
+
+
+@given(st.lists(st.integers(-9, 9), min_size=1, max_size=9))
+def test_the_sign_flip_test_matches_counting_every_flip(changes):
+    sums = [sum(flip) for flip in itertools.product(*((change, -change) for change in changes))]
+    as_extreme = sum(abs(total) >= abs(sum(changes)) for total in sums) / len(sums)
+    assert paired.paired_p([change / 3 for change in changes]) == pytest.approx(as_extreme)
+
+
+@given(st.lists(st.sampled_from([-1, -0.5, 0, 0.25, 1]), min_size=1, max_size=40))
+def test_intervals_hold_the_mean_and_have_width(changes):
+    mean = sum(changes) / len(changes)
+    for low, high in (
+        paired.difference_interval(units_of(changes), 1),
+        paired.difference_interval(units_of(changes), None),
+        sequential.confidence_sequence(changes),
+        intervals.mean_interval(units_of(changes), -1, 1),
+        intervals.mean_interval(units_of(changes), None, None),
+    ):
+        assert low <= mean <= high
+        assert low < high
+
+
+@given(
+    st.lists(
+        st.tuples(st.sampled_from([-1, 0, 1 / 3, 1 / 3, 2 / 3, 1, 1]), st.integers(0, 20)), min_size=1, max_size=60
+    ),
+    st.sampled_from([None, 1, 2]),
+    st.booleans(),
+)
+def test_no_verdict_stands_beside_an_interval_that_holds_zero(cases, width, clustered):
+    changes, clusters = zip(*cases, strict=True)
+    units = units_of(changes, clusters if clustered else None)
+    low, high = paired.difference_interval(units, width)
+    assert paired.difference_p(units, width) > 0.05 or not low <= 0 <= high
+
+
+@given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 500))
+def test_pass_fail_takes_mcnemars_test_alone_and_its_interval_agrees(gains, losses, ties):
+    changes = [1] * gains + [-1] * losses + [0] * ties
+    p_value = paired.difference_p(units_of(changes), None)
+    low, high = paired.difference_interval(units_of(changes), None)
+    assert p_value == paired.paired_p(changes)
+    assert p_value > 0.05 or not low <= 0 <= high
+
+
+def test_evidence_that_faded_after_the_stop_still_agrees_with_its_interval():
+    changes = [1.0] * 9 + [-1.0] * 4
+    assert sequential.Evidence().add(changes).p_value <= 0.05
+    assert sequential.confidence_sequence(changes)[0] > 0
+
+
+def test_a_few_small_gains_cannot_rule_out_a_rare_large_loss():
+    few, many = (error_rates.overall(scoreboard([8] * n, [9] * n)) for n in (20, 26))
+    assert (few.verdict, few.interval[0] < 0, few.cases_needed) == ("unclear", True, 27)
+    assert (many.verdict, many.interval[0] > 0) == ("better", True)
+
+
+@pytest.mark.parametrize(
+    ("scores", "width"),
+    [([8, 9], 9), ([2, 3], 9), ([0, 7], 10), ([4, 5], 4), ([0.2, 0.3], 1), ([0.001, 0.002], 0.002), ([-30, 80], 110)],
+)
+def test_an_undeclared_scale_is_guessed(scores, width):
+    assert scoreboard(scores, scores).width == width
+
+
+@pytest.mark.parametrize(("declared", "as_percentage"), [(True, True), (None, True), (False, False)])
+def test_the_declared_kind_changes_the_display_and_not_the_test(declared, as_percentage):
+    board = scoreboard([0] * 20, [1] * 6 + [0] * 14, Scale(pass_fail=declared))
+    assert (board.pass_fail, error_rates.overall(board).p_value) == (as_percentage, pytest.approx(2 / 64))
+
+
+@pytest.mark.parametrize("top", [1, 7])
+def test_copies_of_a_case_in_its_cluster_add_no_evidence(top):
+    base, candidate = [0] * 20, [top] * 9 + [0] * 11
+    once = error_rates.overall(scoreboard(base, candidate))
+    copied = error_rates.overall(scoreboard(base * 5, candidate * 5, clusters=list(range(20)) * 5))
+    assert (once.clusters, copied.n, copied.clusters) == (None, 100, 20)
+    for name in ("p_value", "interval", "standard_error", "detectable_difference"):
+        assert getattr(copied, name) == pytest.approx(getattr(once, name))
+
+
+def test_unequal_clusters_keep_the_mean_over_cases():
+    board = scoreboard([0] * 6, [1, 1, 1, 1, 0, 0], Scale(pass_at=1), clusters="aaaabc")
+    result, after = error_rates.overall(board), board.runs[1]
+    assert (result.difference, result.p_value, result.cases_needed > 6) == (pytest.approx(4 / 6), 1, True)
+    assert result.standard_error == pytest.approx((3 / 2 * ((4 / 3) ** 2 + 2 * (2 / 3) ** 2)) ** 0.5 / 6)
+    for mean in (board.mean(after.by_case()), board.pass_rate(after)):
+        assert (mean.value, mean.cases, mean.clusters) == (pytest.approx(4 / 6), 6, 3)
+        assert mean.interval[0] < intervals.wilson(4 / 6, 6)[0]
+
+
+@pytest.mark.parametrize("top", [1, 7])
+def test_one_cluster_gives_no_verdict(top):
+    board = scoreboard([0] * 30, [top] * 30, clusters=[0] * 30)
+    result = error_rates.overall(board)
+    assert (result.verdict, result.interval[0] < 0, result.detectable_difference) == ("unclear", True, None)
+    assert board.mean(board.runs[1].by_case()).interval[0] < top / 2
+
+
+def test_clusters_are_refused_for_a_run_that_could_stop_early():
+    with pytest.raises(UsageError, match="could stop early"):
+        PairedTest(scoreboard([0, 1], [1, 1], clusters="ab"), {}, {}, {}, sequential=True)
+
+
+def test_the_t_quantile_is_scipys():
+    for n in (1, 3, 10, 200):
+        low, high = intervals.padded_interval(units_of([0] * n), -1, 1)
+        assert (high - low) / 2 == pytest.approx(stats.t.ppf(0.975, n + 1) * (2 / (n + 1) / (n + 2)) ** 0.5)
+
+
+def test_a_pass_rate_needs_no_scipy():
+    script = """import sys, tastetest.present.summary
+from tastetest.stats.intervals import wilson
+wilson(0.5, 10)
+assert "scipy" not in sys.modules"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_power_and_holm():
+    assert paired.cases_to_detect(0.03, 1 / 9) == 969
+    assert paired.holm([0.04, 0.01, 0.03]) == pytest.approx([0.06, 0.03, 0.06])
+
+
+@pytest.mark.parametrize("kind", error_rates.KINDS)
+@pytest.mark.parametrize(("n", "categories"), [(10, 1), (30, 5), (200, 25), (1000, 5)])
+def test_false_alarms_and_coverage(kind, n, categories):
+    trials = 200
+    error = 2 * (0.05 * 0.95 / trials) ** 0.5
+    rates = error_rates.simulate(kind, n, categories, trials)
+    assert max(rates["overall"], rates["category"], rates["gate"]) <= 0.05 + error
+    assert min(rates["difference"], rates["mean"]) >= 0.93 - error
+
+
+@pytest.mark.parametrize("name", error_rates.LOPSIDED)
+@pytest.mark.parametrize("n", [20, 30])
+def test_lopsided_grades_rarely_give_a_false_verdict(name, n):
+    assert error_rates.verdict_rates(*error_rates.LOPSIDED[name], n, 200)[0] <= 0.08
+
+
+def test_a_real_gain_in_grades_is_found():
+    assert error_rates.verdict_rates(error_rates.graded_gain, error_rates.TEN, 60, 400)[0] >= 0.9
+
+
+@pytest.mark.parametrize("graded", [False, True])
+@pytest.mark.parametrize("documents", ["40 of 5", "12 of 1 to 60"])
+def test_clusters_keep_false_verdicts_rare(graded, documents):
+    rates = error_rates.simulate_documents(graded, error_rates.DOCUMENTS[documents], 150)
+    assert rates["false"] <= 0.06 < rates["false by case"]
+
+
+def test_looking_after_every_case_keeps_false_verdicts_rare():
+    assert error_rates.sequential_false_verdicts(1000, 400) <= 0.05
+
+
+@pytest.mark.parametrize(("truth", "labelled"), [(0.3, 30), (0.7, 100), (0.9, 50)])
+def test_the_corrected_pass_rate_covers_the_truth(truth, labelled):
+    assert error_rates.corrected_coverage(truth, labelled, 150) >= 0.91

@@ -1,0 +1,1 @@
+"""What the tests and the benchmarks share: a stand-in provider, a simulated clock, apps and small helpers."""
