@@ -128,3 +128,12 @@ def test_a_second_score_in_a_file_from_elsewhere_is_gated_or_named(cli):
 def test_a_floor_in_percent_needs_a_scale_of_0_to_1(cli):
     ran = cli("compare", scores("a.csv", [30, 31, 32]), "--floor", "80%")
     assert (ran.code, "with no %" in ran.err) == (2, True)
+
+
+@pytest.mark.parametrize(
+    ("better", "floor", "code"),
+    [("lower", 4, 1), ("lower", 5, 0), ("lower", 6, 0), ("higher", 4, 0), ("higher", 5, 0), ("higher", 6, 1)],
+)
+def test_a_floor_is_a_ceiling_where_lower_is_better(better, floor, code, cli):
+    runs = [scores(f"{name}.csv", [3, 7] * 5) for name in ("base", "candidate")]
+    assert cli("compare", *runs, "--better", f"score={better}", "--floor", f"score={floor}").code == code

@@ -9,6 +9,7 @@ from typing import Literal
 import pytest
 from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
+from support.provider import KEY
 
 from tastetest import complete
 from tastetest.client.files import load_files
@@ -126,3 +127,28 @@ def test_a_real_tool_loop_runs_its_tool_and_shows_the_result():
     assert (first.finish_reason, first.tool_calls[0].arguments) == ("max_steps", {"item": "kettle"})
     assert both.tool_calls[0].result == "The kettle has shipped."
     assert both.input_tokens > 2 * first.input_tokens
+
+
+def look_up() -> str:
+    """Read the configuration."""
+    return f"key={KEY}"
+
+
+def test_a_local_model_with_no_chat_template_refuses_tools(tmp_path):
+    pytest.importorskip("mistralrs")
+    from huggingface_hub import try_to_load_from_cache
+
+    weights = try_to_load_from_cache(TINY_MODEL.removeprefix("local/"), "model.safetensors")
+    if not isinstance(weights, str):
+        pytest.skip("the default local model has not been downloaded")
+    base = tmp_path / "base"
+    base.mkdir()
+    for file in Path(weights).parent.iterdir():
+        if file.name == "tokenizer_config.json":
+            settings = json.loads(file.read_bytes())
+            del settings["chat_template"]
+            (base / file.name).write_text(json.dumps(settings))
+        else:
+            (base / file.name).symlink_to(file)
+    with pytest.raises(UsageError, match="has no chat template"):
+        asyncio.run(complete("Hello", model="local/base", tools=[look_up]))

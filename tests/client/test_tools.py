@@ -285,3 +285,22 @@ def test_a_fallback_in_any_step_shows_in_the_whole_reply(provider):
     fallback = {"type": "fallback", "to": {"model": "claude-other"}}
     provider.respond = lambda sent: message([fallback], "pause_turn") if len(sent.turns) == 1 else "yes"
     assert call(CLAUDE).answered_by == "claude-other"
+
+
+def look_up() -> str:
+    """Read the configuration."""
+    return f"key={KEY}"
+
+
+def calls_the_tool_once(call):
+    return Reply(tool_calls=[("look_up", {})]) if call.text.startswith("question") else "yes"
+
+
+def test_a_key_in_a_tools_result_is_not_sent_to_the_model(provider, cli):
+    async def agent(question: str, model: str) -> str:
+        return (await complete(question, model=model, tools=[look_up])).text
+
+    provider.respond = calls_the_tool_once
+    assert cli("--model", "gpt-4o", on=Eval("a", questions(1), agent, [same])).code == 0
+    assert provider.calls[-1].text.startswith("key=")
+    assert KEY.encode() not in provider.calls[-1].raw

@@ -235,3 +235,16 @@ def test_a_password_with_quotes_is_masked_however_it_is_escaped(show, cli, monke
     monkeypatch.setenv("SHOP_PASSWORD", password := "Zx9Kq7\"Vb8'Rt4W")
     cli("--name", "run", on=Eval("e", questions(1), lambda question: show(password), [same]))
     assert ("<masked:SHOP_PASSWORD" in column("run", "response")[0], "Zx9Kq7" in everything_written()) == (True, False)
+
+
+def chat(client, question, model="gpt-4o", **settings):
+    turns = [{"role": "user", "content": question}]
+    return client.chat.completions.create(model=model, messages=turns, **settings).choices[0].message.content
+
+
+def test_a_key_that_a_reply_echoes_reaches_no_file(cli, provider):
+    client = openai.OpenAI()
+    provider.respond = lambda call: f"you sent {call.headers['authorization']}"
+    assert cli("--name", "run", on=Eval("e", questions(1), lambda question: chat(client, question), [same])).code == 0
+    assert column("run", "response")[0].startswith("you sent Bearer <")
+    assert KEY not in everything_written()

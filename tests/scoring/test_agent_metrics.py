@@ -8,7 +8,7 @@ from pathlib import Path
 import openai
 import pytest
 from support.helpers import column, questions, record_of, rows_of, write_rows
-from support.provider import Reply
+from support.provider import KEY, Reply
 
 from tastetest import Eval, Message, ToolCall, UsageError, classification, complete, judge
 from tastetest.core.call import Call
@@ -303,3 +303,27 @@ def test_an_answer_of_several_replies_has_the_whole_conversation(provider):
 
     provider.respond = lambda call: f"Said to {call.text}"
     assert Eval("a", questions(1), chat, [used]).run("gpt-4o")["used_reason"][0] == " |" + " user assistant" * 3
+
+
+def look_up() -> str:
+    """Read the configuration."""
+    return f"key={KEY}"
+
+
+def calls_the_tool_once(call):
+    return Reply(tool_calls=[("look_up", {})]) if call.text.startswith("question") else "yes"
+
+
+def test_another_models_tool_calls_are_not_credited_to_the_model_under_test(provider, cli):
+    async def routed(question: str, model: str) -> str:
+        await complete(question, model="gpt-4o-mini", tools=[look_up])
+        return (await complete("Answer.", model=model)).text
+
+    def used_a_tool(tool_calls: list[ToolCall]) -> bool:
+        return bool(tool_calls)
+
+    provider.respond = calls_the_tool_once
+    spec = Eval("a", questions(1), routed, [used_a_tool])
+    assert cli("--model", "gpt-4o", "--name", "x", on=spec).code == 0
+    assert cli("score", "x", "--name", "y", on=spec).code == 0
+    assert column("x", "used_a_tool") == column("y", "used_a_tool") == ["0"]

@@ -1,7 +1,9 @@
 """A return annotation declares a metric's labels or range, just as a ragas decorator does."""
 
+import importlib.util
 import json
 import math
+import sys
 from enum import Enum, IntEnum, StrEnum, auto
 from pathlib import Path
 from typing import Annotated, Literal, NotRequired, TypedDict
@@ -198,3 +200,53 @@ def test_labels_for_which_lower_is_better_are_shown_and_gated_as_the_share_that_
     assert "Failed 3: answered: tale" in shown
     assert "To let at most 10% fail, give 0.9" in cli("compare", "run", "--floor", "hallucinated=0.1").err
     assert cli("compare", "run", "--floor", "hallucinated=0.9").code == 1
+
+
+SCHEMA_METRIC = """
+from pydantic import BaseModel, Field
+
+class Invoice(BaseModel):
+    total: float = Field(ge={least})
+
+def is_valid(prediction: Invoice | None) -> bool:
+    return prediction is not None
+"""
+
+
+def test_a_change_to_the_class_of_an_annotation_is_a_change_of_grader(cli, monkeypatch):
+    def run(name, least):
+        path = Path(f"{name}.py").resolve()
+        path.write_text(SCHEMA_METRIC.format(least=least))
+        spec = importlib.util.spec_from_file_location(name, path)
+        module = importlib.util.module_from_spec(spec)
+        monkeypatch.setitem(sys.modules, name, module)
+        spec.loader.exec_module(module)
+        cli("--name", name, on=Eval("e", [{"question": "q"}], lambda question: {"total": 5}, [module.is_valid]))
+
+    run("lenient", 0)
+    run("lenient_too", 0)
+    run("strict", 10)
+    assert cli("compare", "lenient", "lenient_too").code == 0
+    ran = cli("compare", "lenient", "strict")
+    assert (ran.code, "The grader 'is_valid' changed" in ran.err) == (2, True)
+
+
+Mark = Annotated[float, Field(ge=0, le=10)]
+
+
+def test_a_range_inside_another_is_checked_at_both_its_ends(cli):
+    def stars(prediction: int) -> Annotated[Mark, Field(ge=1, le=5)]:
+        return prediction
+
+    rows = [{"number": number} for number in (0, 1, 5, 6)]
+    cli("--name", "run", on=Eval("e", rows, lambda number: number, [stars]))
+    assert column("run", "stars") == ["", "1", "5", ""]
+
+
+def test_a_literal_of_true_and_false_declares_labels(cli):
+    def is_one(prediction: int) -> Literal[True, False]:
+        return [False, True, 0.5][prediction]
+
+    rows = [{"number": number} for number in range(3)]
+    cli("--name", "run", on=Eval("e", rows, lambda number: number, [is_one]))
+    assert column("run", "is_one") == ["False", "True", ""]

@@ -256,3 +256,23 @@ def test_generate_says_when_it_falls_short(cli, provider):
     ran = cli("generate", "--eval", "tutor", "--count", 5)
     assert (ran.code, "only 1 of 5" in ran.out) == (3, True)
     assert len(provider.calls) <= 20
+
+
+def test_a_reference_column_comes_before_a_conversations_last_turn(cli, provider):
+    def task(messages: list[dict]):
+        return "Lyon"
+
+    turns = [{"role": "user", "content": "Where?"}, {"role": "assistant", "content": "It is in"}]
+    cli(on=Eval("e", [{"messages": turns, "reference": "Lyon, France"}], task, [judge("right", "Is it right?")]))
+    (call,) = provider.calls
+    assert "assistant: It is in\n</question-" in call.text
+    assert "Lyon, France\n</reference-" in call.text
+
+
+def test_a_pairwise_judge_sees_no_reasoning(cli, provider):
+    provider.respond = lambda call: json.dumps({"reason": "alike", "verdict": "tie"})
+    base = scores("a.csv", [1], response=["<think>Perhaps Oslo.</think>Bergen"])
+    candidate = scores("b.csv", [1], response=["<think>Perhaps Oslo.</think>Tromso"])
+    cli("pairwise", base, candidate, "--judge-model", "gpt-4o")
+    seen = [[city for city in ("Oslo", "Bergen", "Tromso") if city in call.text] for call in provider.calls]
+    assert seen == [["Bergen", "Tromso"]] * 2

@@ -191,3 +191,8 @@ def test_looking_after_every_case_keeps_false_verdicts_rare():
 @pytest.mark.parametrize(("truth", "labelled"), [(0.3, 30), (0.7, 100), (0.9, 50)])
 def test_the_corrected_pass_rate_covers_the_truth(truth, labelled):
     assert error_rates.corrected_coverage(truth, labelled, 150) >= 0.91
+
+
+def test_clusters_of_unequal_size_count_as_fewer():
+    assert units_of([1] * 10, "aaaaabbbbb").effective == 2
+    assert units_of([1] * 10, "aaaaaaaabc").effective == pytest.approx(100 / 66)

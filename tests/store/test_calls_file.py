@@ -275,3 +275,22 @@ def test_lost_calls_are_not_taken_for_none_by_a_metric_with_a_default(cli, provi
     path.write_bytes(path.read_bytes()[:-30])
     assert cli("score", "run", "--name", "again", on=Eval("e", questions(2), ask, [no_tools])).code == 3
     assert sorted(column("again", "no_tools")) == ["", "1"]
+
+
+def test_another_models_time_is_no_part_of_the_latency(provider):
+    async def routed(question: str, model: str) -> str:
+        await complete(question, model="gpt-4o-mini")
+        return str((await complete("Answer.", model=model)).latency_s)
+
+    provider.respond = lambda call: Reply("yes", delay=0.1)
+    frame = Eval("a", questions(1), routed, [same]).run("gpt-4o")
+    assert frame["latency_s"][0] == pytest.approx(float(frame["response"][0]), abs=1e-3)
+
+
+def test_scoring_again_leaves_the_old_judges_long_texts_behind(cli, provider):
+    provider.respond = lambda call: '{"reason": "so", "score": 7}' if call.system else "yes"
+    judged = Eval("e", questions(2), ask, [judge("good", "Is it kind to the reader? " * 20)])
+    cli("--model", "gpt-4o", "--name", "run", on=judged)
+    cli("score", "run", "--name", "again", on=Eval("e", questions(2), ask, [same]))
+    before, after = (Path(f"experiments/{name}.calls.jsonl").read_text() for name in ("run", "again"))
+    assert ("kind to the reader" in before, "kind to the reader" in after, "question 1" in after) == (True, False, True)

@@ -187,3 +187,9 @@ def test_an_empty_or_damaged_parquet_file_is_refused():
 def test_the_readers_of_other_formats_are_imported_only_when_needed():
     code = "import sys, tastetest.tables; assert not {'pyarrow', 'openpyxl', 'xlfmt'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_index_that_pandas_saves_is_no_column():
+    path = Path("cases.parquet")
+    pyarrow.parquet.write_table(pyarrow.table({"question": ["a", "b"], "__index_level_0__": [7, 3]}), path)
+    assert list(read_table(path, ["question"]).columns) == ["question"]

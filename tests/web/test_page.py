@@ -394,3 +394,10 @@ def test_no_screen_has_a_serious_fault_of_access(page, view, cli, provider, sche
         expect(page.locator(last_part).first).to_be_visible()
         assert serious_faults(page) == [], screen
         assert page.evaluate("document.documentElement.scrollWidth") <= size["width"], screen
+
+
+def test_a_claim_about_a_category_leads_to_that_categorys_cases_alone(page, view):
+    experiment("a", [0, 0, 0, 1, 1, 0], category=["cards"] * 3 + ["loans"] * 3)
+    page.goto(view("a"))
+    page.locator(".claims li", has_text="weakest in cards").get_by_role("link").click()
+    expect(page.locator("tbody th a")).to_have_text(["question 0", "question 1", "question 2"])

@@ -8,7 +8,7 @@ from support.browsing import experiment, press
 from support.helpers import rows_of, same, wait_until
 
 from tastetest import Eval
-from tastetest.store.labels import Labels
+from tastetest.store.labels import Label, Labels
 from tastetest.store.runs import load
 
 expect.set_options(timeout=30_000)
@@ -158,3 +158,27 @@ def test_chosen_cases_become_a_dataset_that_runs(page, view, cli):
     page.get_by_label("File name").fill("hard")
     press(page, "Enter")
     expect(page.get_by_role("alert")).to_contain_text("never overwritten")
+
+
+def test_a_key_that_is_held_down_labels_one_answer(page, view):
+    experiment("a", [0] * 8)
+    page.goto(view("a") + "#case?run=a&id=case-0")
+    expect(page.locator(".progress")).to_have_text("0 labelled")
+    for key in ("p", "j"):
+        for _ in range(3):
+            page.keyboard.down(key)
+        page.keyboard.up(key)
+    expect(page.locator(".position")).to_have_text("5 of 8")
+    expect(page.locator(".progress")).to_have_text("1 labelled")
+
+
+def test_an_undo_in_the_queue_gives_back_a_label_that_still_counts_as_picked_by_hand(page, view):
+    labels = Labels(load(Path(experiment("a", [0]))))
+    labels.save(0, value="fail")
+    page.goto(view("a") + "#queue?run=a")
+    expect(page.locator(".progress")).to_have_text("0 of 1 labelled")
+    press(page, "p")
+    expect(page.locator(".progress")).to_have_text("1 of 1 labelled")
+    press(page, "u")
+    expect(page.locator(".progress")).to_have_text("0 of 1 labelled")
+    assert labels.current() == {0: Label("fail", drawn=False)}
