@@ -1,11 +1,18 @@
+"""The fixtures that every folder shares. Plain helpers are in `support`."""
+
+import gc
 import json
 import os
+import socket
 import subprocess
 import sys
 from dataclasses import dataclass
+from pathlib import Path
 
+import certifi
 import pytest
 from hypothesis import settings
+from support.forking import ENGINE, Forks
 from support.helpers import ROOT
 from support.provider import Provider
 
@@ -20,8 +27,40 @@ os.environ.update(
 )
 
 
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, and the workers already fill the cores
+sys.dont_write_bytecode = False  # or each worker compiles every test again
+
+
+def pytest_collection():
+    gc.disable()
+
+
+def pytest_collection_finish():
+    """The imports leave a million objects that never die, so the collector is told to pass them over."""
+    gc.freeze()
+    gc.set_threshold(50_000)
+    gc.enable()
+
+
+@pytest.fixture(scope="session")
+def dead_url():
+    """An address where nothing answers. Its port is held, so that no other program can."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory):
+    """A bundle of one certificate. Each HTTP client loads its bundle, and a whole one costs more than most tests."""
+    first, end, _ = Path(certifi.where()).read_bytes().partition(b"-----END CERTIFICATE-----\n")
+    path = tmp_path_factory.mktemp("certificates") / "one.pem"
+    path.write_bytes(first + end)
+    return path
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
+def isolated(monkeypatch, tmp_path, dead_url):
     """No test may see a real key or address, not even through .env, which a set variable overrides."""
     for variable in list(os.environ):
         if variable.startswith(("AWS_", "GOOGLE_", "GEMINI_", "VERTEX", "COHERE_", "CO_API_")):
@@ -33,7 +72,7 @@ def isolated(monkeypatch, tmp_path):
         for variable in filter(None, (known.key_variable, known.other_key_variable)):
             monkeypatch.setenv(variable, "")
         if known.url_variable:
-            monkeypatch.setenv(known.url_variable, "http://127.0.0.1:9/v1")
+            monkeypatch.setenv(known.url_variable, f"{dead_url}/v1")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each subprocess compiles ragas again
@@ -41,7 +80,8 @@ def isolated(monkeypatch, tmp_path):
 
 
 @pytest.fixture
-def provider(monkeypatch):
+def provider(monkeypatch, one_certificate):
+    monkeypatch.setenv("SSL_CERT_FILE", str(one_certificate))
     with Provider() as server:
         for name, value in server.env.items():
             monkeypatch.setenv(name, value)
@@ -77,11 +117,13 @@ def cli(capsys, tmp_path):
 
 
 @pytest.fixture
-def spawn(tmp_path):
-    """evals.py, or another `script`, in a process of its own, for signals and limits."""
+def spawn(tmp_path, python):
+    """evals.py, or another `script`, in a process of its own. With `imports` it is forked, as by `python`."""
     processes = []
 
-    def start(*arguments, script=ROOT / "evals.py", **options):
+    def start(*arguments, script=ROOT / "evals.py", imports=None, **options):
+        if imports:
+            return python(script, *arguments, "--out", tmp_path, imports=imports, **options)
         command = [sys.executable, script, *map(str, arguments), "--out", tmp_path]
         processes.append(
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)
@@ -92,3 +134,31 @@ def spawn(tmp_path):
     for process in processes:
         process.kill()
         process.communicate()
+
+
+@pytest.fixture(scope="session")
+def forks():
+    forks = Forks()
+    yield forks
+    forks.close()
+
+
+@pytest.fixture
+def python(forks):
+    """Starts `python ARGUMENTS` with `imports` already done, which is far quicker than a new interpreter."""
+    processes = []
+
+    def start(*arguments, imports=ENGINE):
+        processes.append(forks.start(imports, arguments))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
+def no_backoff(monkeypatch):
+    """Retries follow at once, unless the server asks for a wait, since each draw of the jitter is 0."""
+    monkeypatch.setattr("random.uniform", lambda low, high: 0)

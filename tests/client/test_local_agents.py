@@ -9,7 +9,7 @@ from typing import Literal
 import pytest
 from openai.types.chat import ChatCompletion
 from pydantic import BaseModel
-from support.provider import KEY
+from support.local_models import untrained_model
 
 from tastetest import complete
 from tastetest.client.files import load_files
@@ -67,10 +67,9 @@ def test_an_effort_that_the_run_set_is_refused_by_its_flag():
 
 
 def test_a_text_model_refuses_images():
-    pytest.importorskip("mistralrs")
     Path("scan.png").write_bytes(PNG)
     with pytest.raises(UsageError, match="reads only text"):
-        ask(model=TINY_MODEL, files=["scan.png"])
+        ask(model=untrained_model("text"), files=["scan.png"])
 
 
 def test_an_image_is_recorded_and_is_not_sized_as_text():
@@ -129,26 +128,6 @@ def test_a_real_tool_loop_runs_its_tool_and_shows_the_result():
     assert both.input_tokens > 2 * first.input_tokens
 
 
-def look_up() -> str:
-    """Read the configuration."""
-    return f"key={KEY}"
-
-
-def test_a_local_model_with_no_chat_template_refuses_tools(tmp_path):
-    pytest.importorskip("mistralrs")
-    from huggingface_hub import try_to_load_from_cache
-
-    weights = try_to_load_from_cache(TINY_MODEL.removeprefix("local/"), "model.safetensors")
-    if not isinstance(weights, str):
-        pytest.skip("the default local model has not been downloaded")
-    base = tmp_path / "base"
-    base.mkdir()
-    for file in Path(weights).parent.iterdir():
-        if file.name == "tokenizer_config.json":
-            settings = json.loads(file.read_bytes())
-            del settings["chat_template"]
-            (base / file.name).write_text(json.dumps(settings))
-        else:
-            (base / file.name).symlink_to(file)
+def test_a_local_model_with_no_chat_template_refuses_tools():
     with pytest.raises(UsageError, match="has no chat template"):
-        asyncio.run(complete("Hello", model="local/base", tools=[look_up]))
+        ask(model=untrained_model("base", chats=False), tools=[find_order])

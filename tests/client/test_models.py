@@ -143,12 +143,12 @@ def test_what_cannot_pass_stops_the_run_with_one_message(model, fault, said, cli
 
 
 @both_protocols
-def test_nothing_listening(model, cli, monkeypatch):
+def test_nothing_listening(dead_url, model, cli, monkeypatch):
     for name in ("OPENAI_API_KEY", "ANTHROPIC_API_KEY"):
         monkeypatch.setenv(name, KEY)
     ran = run(cli, model)
     assert ran.code == 2
-    assert "Nothing answers at http://127.0.0.1:9" in ran.err
+    assert f"Nothing answers at {dead_url}" in ran.err
 
 
 @both_protocols
@@ -186,6 +186,7 @@ def test_a_daily_quota_halts_the_run_and_keeps_every_row(cli, provider):
     assert len(provider.calls) < 300
 
 
+@pytest.mark.usefixtures("no_backoff")
 def test_retries_are_bounded(cli, provider):
     provider.respond = lambda call: Fault(500, f"no luck, {KEY}") if number_in(call) else discount_reply(15)
     assert run(cli, "gpt-4o", 2).code == 3

@@ -4,12 +4,14 @@ import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
+from support.forking import EVERYTHING
 from support.helpers import ROOT, rows_of
 from support.schemas import example
 
@@ -29,8 +31,17 @@ def respond(call):
     return json.dumps(example(call.schema, call.schema)) if call.schema else "An answer."
 
 
+def start(words, python):
+    """Python and its console scripts are forked, so that ragas and the SDKs are imported once for all the pages."""
+    if words[0] == "python":
+        return python(*words[1:], imports=EVERYTHING)
+    if words[0] in ("tastetest", "pytest") and os.name == "posix":
+        return python(shutil.which(words[0]), *words[1:], imports=EVERYTHING)
+    return subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_the_examples_run(page, cli, provider, monkeypatch):
+def test_the_examples_run(page, cli, provider, python, monkeypatch):
     text = page.read_text(encoding="utf-8")
     for link in re.findall(r"\]\((?!http)([^)#]+)", text):
         assert (page.parent / link).exists(), link
@@ -46,7 +57,7 @@ def test_the_examples_run(page, cli, provider, monkeypatch):
         if title:
             Path(title).write_text(body, encoding="utf-8")
         elif language == "python":
-            commands = [[sys.executable, "-c", body]]
+            commands = [["python", "-c", body]]
         elif language == "sh":
             lines = [shlex.split(line, comments=True) for line in body.replace("\\\n", "").splitlines()]
             commands = [words for words in lines if words and not NOT_RUN.search(" ".join(words))]
@@ -56,5 +67,6 @@ def test_the_examples_run(page, cli, provider, monkeypatch):
                 continue
             # Local models would take minutes here; test_models.py runs a real one.
             words = [word.replace("local/", "openai/") for word in words[2 if words[0] == "uv" else 0 :]]
-            done = subprocess.run(words, capture_output=True, text=True)
-            assert done.returncode == 0, f"{words}\n{done.stdout}\n{done.stderr}"
+            process = start(words, python)
+            out, err = process.communicate()
+            assert process.returncode == 0, f"{words}\n{out}\n{err}"

@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas
 import pytest
+from support.forking import EVERYTHING
 from support.helpers import (
     ask,
     column,
@@ -154,7 +155,7 @@ def test_a_reply_is_reused_only_for_an_identical_request(cli, provider):
 def test_a_stopped_run_resumes_and_pays_only_for_what_was_in_flight(stop, code, spawn, cli, provider):
     discount_cases(40)
     provider.respond = lambda call: Reply(discount_reply(15), delay=600 * (number_in(call) >= 20))
-    process = spawn(*RUN, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = spawn(*RUN, imports=EVERYTHING)
     wait_until(lambda: sum(path.read_text().count('"call"') for path in Path().glob("logs/*.jsonl")) == 20)
     process.send_signal(getattr(signal, stop))
     assert "Traceback" not in process.communicate()[1]
@@ -193,7 +194,7 @@ def test_two_runs_at_once_do_not_harm_each_other(spawn, provider):
         return discount_reply(15) if both_started.is_set() else Fault(429, headers={"retry-after": "2"})
 
     provider.respond = respond
-    processes = [spawn("--model", "gpt-4o", "--dataset", discount_cases(5)) for _ in range(2)]
+    processes = [spawn("--model", "gpt-4o", "--dataset", discount_cases(5), imports=EVERYTHING) for _ in range(2)]
     assert [process.wait() for process in processes] == [0, 0]
     assert [column(file, "discount_accuracy") for file in Path("experiments").glob("*.csv")] == [["correct"] * 5] * 2
 

@@ -8,6 +8,7 @@ import openai
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.forking import ENGINE
 from support.helpers import ask, column, everything_written, number_in, questions, same
 from support.provider import KEY, Fault, Reply
 
@@ -57,7 +58,7 @@ def test_a_row_whose_secret_is_no_longer_known_is_unscored(spawn, provider, monk
     Path("leaky.py").write_text(LEAKY)
     provider.respond = lambda call: CANARY if number_in(call) else "nothing"
     monkeypatch.setenv("CANARY_TOKEN", CANARY)
-    assert spawn(*RUN, script="leaky.py").wait() == 0
+    assert spawn(*RUN, script="leaky.py", imports=ENGINE).wait() == 0
     monkeypatch.delenv("CANARY_TOKEN")
     for name, command in (("scored", ["score", "run"]), ("cached", ["--model", "gpt-4o", "--cache"])):
         assert spawn(*command, "--name", name, script="leaky.py").wait() == 3

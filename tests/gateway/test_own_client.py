@@ -159,6 +159,7 @@ def test_a_header_that_could_change_the_reply_is_part_of_the_request(cli, provid
 
 
 @pytest.mark.parametrize("kind", ["chat", "messages", "chat_async"])
+@pytest.mark.usefixtures("no_backoff")
 def test_the_sdks_own_errors_come_back_and_its_retries_do_not_multiply_ours(kind, cli, provider):
     replies = [Fault(400, "too long"), Fault(500), Reply("late", delay=60), "yes"]
     provider.respond = lambda call: replies[number_in(call)]

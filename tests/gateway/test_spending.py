@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from support.forking import ENGINE, EVERYTHING
 from support.helpers import (
     ask,
     column,
@@ -61,7 +62,7 @@ def test_expired_and_failed_requests_go_into_another_batch(model, cli, provider)
 def test_a_closed_laptop_submits_nothing_twice(model, journalled, spawn, cli, provider):
     command = ("--model", model, "--dataset", discount_cases(5), "--batch", "--name", "run")
     provider.batches_end = False
-    process = spawn(*command)
+    process = spawn(*command, imports=EVERYTHING)
     wait_until(lambda: any('"id": "batch-' in path.read_text() for path in Path().glob("logs/*.jsonl")))
     process.kill()
     process.wait()
@@ -206,7 +207,7 @@ def test_where_only_the_judge_is_seen_it_says_so(cli, provider):
 def test_a_second_command_does_not_submit_while_the_first_polls(spawn, cli, provider):
     command = ("--model", "gpt-4o", "--dataset", discount_cases(5))
     provider.batches_end = False
-    first = spawn(*command, "--batch")
+    first = spawn(*command, "--batch", imports=EVERYTHING)
     wait_until(lambda: provider.batches)
     for more in (["--batch"], []):
         ran = cli(*command, *more)
@@ -219,7 +220,7 @@ def test_a_second_command_does_not_submit_while_the_first_polls(spawn, cli, prov
 def test_ctrl_c_while_two_models_submit_leaves_one_batch_each(spawn, cli, provider):
     command = ("--model", "claude-sonnet-5-5", "--model", "claude-haiku-5-5", "--dataset", discount_cases(5), "--batch")
     provider.submit_delay = 2
-    process = spawn(*command)
+    process = spawn(*command, imports=EVERYTHING)
     wait_until(lambda: len(provider.batches) == 2)
     process.terminate()
     assert process.wait() == 130
@@ -246,7 +247,7 @@ def test_a_paid_batch_that_no_longer_matches_is_not_paid_again_in_silence(spawn,
     Path("dated.py").write_text(DATED)
     Path("today").write_text("Monday")
     provider.batches_end = False
-    process = spawn("--model", "gpt-4o", "--batch", script="dated.py")
+    process = spawn("--model", "gpt-4o", "--batch", script="dated.py", imports=ENGINE)
     wait_until(lambda: any('"id": "batch-' in path.read_text() for path in Path().glob("logs/*.jsonl")))
     process.kill()
     process.wait()

@@ -204,6 +204,7 @@ def test_hanging_up_reaches_the_server_at_once(library, run, server):
 
 @every_library
 @pytest.mark.parametrize("reply", [Fault(0), Reply("no, no and no", break_after=3), None])
+@pytest.mark.usefixtures("no_backoff")
 def test_a_failed_connection_raises_what_it_does_alone(library, reply, cli, server):
     server.respond = lambda call: reply
     with socket.socket() as deaf:
@@ -382,6 +383,7 @@ def test_a_body_in_memory_is_rewound_for_a_retry(run, server):
     assert (run(task), server.calls[1].raw) == ("200", server.calls[0].raw)
 
 
+@pytest.mark.usefixtures("no_backoff")
 def test_urllib3s_retries_do_not_multiply_ours_and_still_raise(cli, server):
     server.respond = lambda call: Fault(500, headers={"retry-after": "0"})
     session, counts = requests.Session(), []

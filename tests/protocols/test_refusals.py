@@ -39,8 +39,8 @@ def test_a_reply_without_an_answer_is_retried(task, choice, cli, provider):
     assert (column("run", "response"), len(provider.calls)) == (["yes"], 2)
 
 
-def test_a_reply_that_stays_empty_is_an_error(cli, provider, monkeypatch):
-    monkeypatch.setattr("random.uniform", lambda low, high: 0)
+@pytest.mark.usefixtures("no_backoff")
+def test_a_reply_that_stays_empty_is_an_error(cli, provider):
     provider.respond = lambda call: Reply(None)
     assert run(cli, ask).code == 3
     assert "no content" in column("run", "error")[0]

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import openai
 import pytest
+from support.forking import ENGINE
 from support.helpers import ask, column, number_in, posix_only, questions, same, wait_until
 from support.provider import Fault, Reply
 
@@ -85,7 +86,7 @@ async def task(question): return await asyncio.create_task(step(question))""",
 @pytest.mark.parametrize("code", HANGS.values(), ids=HANGS)
 def test_code_that_never_returns_is_an_error_in_its_row(code, spawn):
     Path("stuck.py").write_text(STUCK.format(code=code))
-    assert spawn("--timeout", 2, "--name", "run", script="stuck.py").wait(60) == 3
+    assert spawn("--timeout", 2, "--name", "run", script="stuck.py", imports=ENGINE).wait(60) == 3
     assert column("run", "good") == ["1", "1", "", "1", "1"]
     assert "did not return within 2 s" in column("run", "error")[2]
 
@@ -95,8 +96,7 @@ def test_code_that_never_returns_is_an_error_in_its_row(code, spawn):
 @pytest.mark.parametrize("code", (HANGS | UNSTOPPABLE).values(), ids=HANGS | UNSTOPPABLE)
 def test_the_first_signal_ends_the_run(code, stop, spawn):
     Path("stuck.py").write_text(STUCK.format(code=code))
-    default = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)  # noqa: E731
-    process = spawn("--name", "run", "--concurrency", 1, script="stuck.py", preexec_fn=default)
+    process = spawn("--name", "run", "--concurrency", 1, script="stuck.py", imports=ENGINE)
     wait_until(Path("hanging").exists)
     process.send_signal(getattr(signal, stop))
     assert ("Traceback" in process.communicate(timeout=60)[1], process.returncode) == (False, 130)
@@ -112,7 +112,7 @@ def test_a_signal_that_does_not_wake_the_main_thread_ends_the_run(spawn):
         time.sleep(1e6)
     return True"""
     Path("stuck.py").write_text(STUCK.format(code=code))
-    assert spawn("--name", "run", "--concurrency", 1, script="stuck.py").wait(60) == 130
+    assert spawn("--name", "run", "--concurrency", 1, script="stuck.py", imports=ENGINE).wait(60) == 130
     assert column("run", "good") == ["1", "1", "", "", ""]
 
 
@@ -133,7 +133,7 @@ def test_code_that_cannot_be_stopped_ends_the_run_and_the_same_command_goes_on(c
 def test_a_row_that_hung_is_tried_again_after_a_change(change, spawn):
     code = "def good(prediction) -> bool: return Path('mended').exists() or bool(query(prediction))"
     Path("stuck.py").write_text(STUCK.format(code=code))
-    assert spawn("--timeout", 2, "--name", "run", script="stuck.py").wait(60) == 3
+    assert spawn("--timeout", 2, "--name", "run", script="stuck.py", imports=ENGINE).wait(60) == 3
     assert column("run", "response")[2] == "2"
 
     Path("mended").touch()

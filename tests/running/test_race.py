@@ -13,6 +13,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import Field
+from support.forking import ENGINE
 from support.helpers import column, number_in, posix_only, record_of, rows_of, same, wait_until
 from support.provider import Fault, Reply
 
@@ -173,12 +174,12 @@ main(Eval("quiz", [{"id": n, "question": f"question {n}"} for n in range(120)], 
 def test_a_stopped_race_resumes_with_the_same_decisions(stop, code, spawn, provider):
     hosted(provider)
     Path("quiz.py").write_text(SCRIPT)
-    assert spawn(*racing(PRICED, "whole"), script="quiz.py").wait() == 0
+    assert spawn(*racing(PRICED, "whole"), script="quiz.py", imports=ENGINE).wait() == 0
     needed, provider.calls, usual = len(provider.calls), [], provider.respond
     (stuck,) = (int(row["id"]) for row in rows_of("whole-gpt-4o") if row["draw_order"] == "60")
     provider.respond = lambda call: Reply(usual(call), delay=600 * (number_in(call) == stuck))
 
-    process = spawn(*racing(PRICED), script="quiz.py", preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    process = spawn(*racing(PRICED), script="quiz.py", imports=ENGINE)
     answered = len(rows_of("whole-gpt-4.1")) + 2 * (59 + 15)
     wait_until(lambda: sum(each.read_text().count('"call"') for each in Path().glob("logs/*.unfinished.*")) == answered)
     process.send_signal(getattr(signal, stop))

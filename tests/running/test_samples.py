@@ -1,10 +1,10 @@
 """An answer stands for one sample of one model on one server."""
 
-import shutil
 from pathlib import Path
 
 import pytest
 from support.helpers import column, write_rows
+from support.local_models import untrained_model
 from support.provider import Provider
 
 from tastetest import Eval, complete
@@ -53,18 +53,12 @@ def test_one_servers_answers_are_not_reused_for_another(model, cli, provider, mo
 
 
 def test_answers_are_not_reused_once_the_local_weights_change(cli):
-    pytest.importorskip("mistralrs")
-    from huggingface_hub import snapshot_download
-
-    tiny = snapshot_download(
-        "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors"], ignore_patterns=["*/*"]
-    )
-    shutil.copytree(tiny, "tuned", copy_function=shutil.copyfile)
+    model = untrained_model("tuned")
     asking = Eval("asking", questions(3), ask, [says_yes])
 
     def latencies(name):
         """A reused answer keeps its original latency, and a new one has its own."""
-        assert cli("--model", "local/tuned", "--cache", "--name", name, on=asking).code == 0
+        assert cli("--model", model, "--cache", "--name", name, on=asking).code == 0
         return [float(cell) for cell in column(name, "latency_s")]
 
     first = latencies("first")
@@ -75,4 +69,3 @@ def test_answers_are_not_reused_once_the_local_weights_change(cli):
         weights.seek(-2, 2)
         weights.write(bytes([byte ^ 1]))
     assert latencies("retrained") != first
-    shutil.rmtree("tuned")  # pytest would keep its 270 MB

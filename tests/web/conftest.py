@@ -1,8 +1,6 @@
 """A real Chromium and a real `tastetest view`."""
 
 import shutil
-import subprocess
-import sys
 
 import pytest
 from playwright.sync_api import sync_playwright
@@ -41,16 +39,13 @@ def page(browser):
 
 
 @pytest.fixture
-def view(tmp_path):
+def view(python, tmp_path):
     """Starts `tastetest view` on the test's folder, and gives its address. `view.processes` has each server."""
 
     def start(*arguments):
-        command = [sys.executable, "-m", "tastetest", "view", *arguments, "--no-browser", "--out", tmp_path]
-        start.processes.append(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
+        command = ["-m", "tastetest", "view", *arguments, "--no-browser", "--out", tmp_path]
+        start.processes.append(python(*command))
         return start.processes[-1].stdout.readline().strip()
 
     start.processes = []
-    yield start
-    for process in start.processes:
-        process.kill()
-        process.communicate()
+    return start

@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.forking import ENGINE
 from support.helpers import posix_only, record_of, rows_of, same, wait_until, write_rows
 from support.improving import FLAGS, STRONG, WEAK, WRITER, answer, cases, named, serve, spec, writer_calls
 from support.provider import KEY, Fault, Reply
@@ -255,7 +256,7 @@ def test_it_resumes_without_paying_twice_and_the_test_counts_once(spawn, provide
     )
     write_rows("cases.csv", cases(150))
     command = (*FLAGS, "--concurrency", 1, "--json")
-    first = spawn(*command, script="mine.py")
+    first = spawn(*command, script="mine.py", imports=ENGINE)
     wait_until(lambda: len(provider.calls) >= after_calls)
     first.send_signal(stop)
     assert first.wait(60) in (130, -signal.SIGKILL)
