@@ -30,10 +30,15 @@ def assert_no_regression(
     `options` are `by`, `cluster`, `passing`, `better`, `ignore`, `same_grader` and `truth`, as on the command line.
     """
     __tracebackhide__ = True
-    metrics, floors = _as_list(metrics), floors or {}
-    options |= {name: _as_list(options.get(name, ())) for name in ("passing", "ignore")}
-    given = {"the run": base} if candidate is _NOT_GIVEN else {"the base": base, "the candidate": candidate}
-    scored = [*metrics, *filter(None, floors)]
+    metrics = _as_list(metrics)
+    floors = floors or {}
+    for name in ("passing", "ignore"):
+        options[name] = _as_list(options.get(name, ()))
+    if candidate is _NOT_GIVEN:
+        given = {"the run": base}
+    else:
+        given = {"the base": base, "the candidate": candidate}
+    scored = metrics + [metric for metric in floors if metric]
     with rare_collections():
         runs = [_as_run(run, name, scored, options["ignore"]) for name, run in given.items()]
         failures = gate_failures(compare(runs, metrics, **options), floors)
@@ -46,15 +51,17 @@ def _as_list(names: str | Sequence[str]) -> list[str]:
 
 
 def _as_run(given: Any, name: str, metrics: Sequence[str], ignore: Sequence[str]) -> Run:
+    """A run from a path, a name or a DataFrame. `name` is what messages call a DataFrame."""
     if isinstance(given, str | Path):
         return load(locate(given, Path("evals/experiments")), metrics, ignore=ignore)
     columns = {str(column): values for column, values in given.to_dict("list").items()}
     table = Table.from_columns(columns, name, range(1, len(given) + 1))
-    return from_table(name, table, _record_of(table, given.attrs.get("records", ())), metrics, ignore=ignore)
+    record = _record_of(table, given.attrs.get("records", ()))
+    return from_table(name, table, record, metrics, ignore=ignore)
 
 
 def _record_of(table: Table, records: Sequence[Record]) -> Record | None:
-    """That of the variant whose rows these are. In a race, each variant has a fate of its own."""
+    """The record whose settings best match the table's first row. A DataFrame carries those of all variants."""
 
     def matches(record: Record) -> int:
         settings = {"model": record.model, "prompt": record.prompt, **record.variant}

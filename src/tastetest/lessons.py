@@ -6,10 +6,6 @@ from typing import Any
 from .scoring.text import match_keywords, match_words
 
 
-def _mean(values: Sequence[float], places: int) -> float:
-    return round(sum(values) / len(values), places) if values else 0.0
-
-
 def evaluer_modeles(
     test_set: Sequence[Mapping[str, str]], reponses_base: Sequence[str], reponses_ft: Sequence[str]
 ) -> dict[str, Any]:
@@ -27,7 +23,8 @@ def evaluer_modeles(
         }
         for case, base, tuned in zip(test_set, reponses_base, reponses_ft, strict=True)
     ]
-    before, after = (_mean([item[key] for item in details], 2) for key in ("score_base", "score_ft"))
+    before = _mean([item["score_base"] for item in details], 2)
+    after = _mean([item["score_ft"] for item in details], 2)
     return {"score_base": before, "score_ft": after, "amelioration": round(after - before, 2), "details": details}
 
 
@@ -58,3 +55,7 @@ def evaluer_pipeline(test_set: Sequence[Mapping[str, Any]], fonction_reponse: Ca
         "taux_reussite": _mean([item["score"] >= 0.5 for item in details], 4),
         "details": details,
     }
+
+
+def _mean(values: Sequence[float], places: int) -> float:
+    return round(sum(values) / len(values), places) if values else 0.0

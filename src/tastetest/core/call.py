@@ -8,6 +8,14 @@ from typing import Any, ClassVar
 
 MAX_REPLY_CHARS = 2_000_000
 
+# The marks around reasoning, and the signs that a reply only talks about one.
+_TAG = re.compile(r"<(/?)(?:think|thinking|thought)>|\[(/?)THINK\]|◁(/?)think▷", re.IGNORECASE)
+_FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>")  # gpt-oss, from a server that does not parse it
+_CHANNEL_MARK = re.compile(r"<\|(?:start\|>assistant|channel\|>analysis|message\|>|end\|>|return\|>)")
+_OPENING_QUOTE = re.compile(r"""(?:^|[\s(\[{:,])[`'"“‘]\Z""")
+_NAMED = re.compile(r" (?:tags?|blocks?|tokens?|and|or)\b")
+_MORE_ON_LINE = re.compile(r" ++[^\r\n]")
+
 
 @dataclass(slots=True)
 class ToolCall:
@@ -77,12 +85,6 @@ class Reply:
         return self.text
 
 
-def total(replies: Sequence[Reply], figure: str) -> Any:
-    """The sum of one of their figures, such as `cost_usd`. It is unknown if any part is, or if there is none."""
-    values = list(map(attrgetter(figure), replies))
-    return sum(values) if values and None not in values else None
-
-
 @dataclass(slots=True)
 class Call:
     """A request and what came of it: a reply, or the error of its last attempt. It never holds headers."""
@@ -113,12 +115,10 @@ class Call:
         return self.reply.cost_usd is None or self.reply.cost_is_partial
 
 
-_TAG = re.compile(r"<(/?)(?:think|thinking|thought)>|\[(/?)THINK\]|◁(/?)think▷", re.IGNORECASE)
-_FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>")  # gpt-oss, from a server that does not parse it
-_CHANNEL_MARK = re.compile(r"<\|(?:start\|>assistant|channel\|>analysis|message\|>|end\|>|return\|>)")
-_OPENING_QUOTE = re.compile(r"""(?:^|[\s(\[{:,])[`'"“‘]\Z""")
-_NAMED = re.compile(r" (?:tags?|blocks?|tokens?|and|or)\b")
-_MORE_ON_LINE = re.compile(r" ++[^\r\n]")
+def total(replies: Sequence[Reply], figure: str) -> Any:
+    """The sum of one field of the replies, such as `cost_usd`. None if there are none, or if one lacks it."""
+    values = list(map(attrgetter(figure), replies))
+    return sum(values) if values and None not in values else None
 
 
 def split_reasoning(text: str) -> tuple[str, str]:
@@ -135,8 +135,16 @@ def split_reasoning(text: str) -> tuple[str, str]:
         reasoning, *answer = _FINAL_CHANNEL.split(text, maxsplit=1)
         if answer or "<|channel|>analysis" in text:
             return _CHANNEL_MARK.sub("", "".join(answer)).strip(), _CHANNEL_MARK.sub("", reasoning).strip()
+    return _split_at_tags(text)
+
+
+def _split_at_tags(text: str) -> tuple[str, str]:
+    """The text outside the reasoning tags, and the text inside them."""
+    answer: list[str] = []
     thoughts: list[str] = []
-    answer, position, is_open, in_quotation = [], 0, False, False
+    position = 0
+    is_open = False
+    in_quotation = False
     tags = list(_TAG.finditer(text))
     last_closing = max((tag.start() for tag in tags if "/" in tag[0]), default=-1)
     for tag in tags:
@@ -150,21 +158,37 @@ def split_reasoning(text: str) -> tuple[str, str]:
         has_partner = is_open if closes else tag.start() < last_closing
         if not has_partner and _is_mid_line(text, tag):
             continue
-        if (is_open and not closes) or (closes and not is_open and thoughts):
-            continue
-        (thoughts if closes else answer).append(text[position : tag.start()])
-        position, is_open, in_quotation = tag.end(), not closes, False
+        if closes:
+            if not is_open and thoughts:  # only the first closing tag may lack its opening one
+                continue
+            thoughts.append(text[position : tag.start()])
+        else:
+            if is_open:
+                continue
+            answer.append(text[position : tag.start()])
+        position = tag.end()
+        is_open = not closes
+        in_quotation = False
     if not position:
         return text, ""
-    (thoughts if is_open else answer).append(text[position:])
-    return " ".join(filter(None, map(str.strip, answer))), "\n\n".join(filter(None, map(str.strip, thoughts)))
+    if is_open:
+        thoughts.append(text[position:])
+    else:
+        answer.append(text[position:])
+    return _join_stripped(answer, " "), _join_stripped(thoughts, "\n\n")
+
+
+def _join_stripped(pieces: list[str], separator: str) -> str:
+    return separator.join(piece.strip() for piece in pieces if piece.strip())
 
 
 def _is_mid_line(text: str, tag: re.Match[str]) -> bool:
+    """Whether the tag stands between spaces, with more text on both sides in its line."""
     before = text[max(0, tag.start() - 80) : tag.start()].rpartition("\n")[2]
     return before.endswith(" ") and not before.isspace() and bool(_MORE_ON_LINE.match(text, tag.end()))
 
 
 def _is_mentioned(text: str, tag: re.Match[str]) -> bool:
+    """Whether the tag is quoted or talked about, as in "the <think> tag"."""
     before = text[max(0, tag.start() - 2) : tag.start()]
     return bool(_OPENING_QUOTE.search(before)) or (before.endswith(" ") and bool(_NAMED.match(text, tag.end())))

@@ -1,4 +1,4 @@
-"""The ways things go wrong, and how to word them."""
+"""The exceptions, the logger, and helpers that word error messages."""
 
 import difflib
 import errno
@@ -16,6 +16,8 @@ log.propagate = False
 
 
 class _Notices(logging.Handler):
+    """Writes log messages to standard error, with secrets masked."""
+
     def emit(self, record: logging.LogRecord) -> None:
         # Looked up late, since a progress bar or a notebook replaces it.
         sys.stderr.write(mask(record.getMessage()) + "\n")
@@ -42,30 +44,37 @@ class LimitReached(Halted):
 
 def shorten(text: str, width: int = 60) -> str:
     """`text` on one line, cut to `width`, with no control characters for a terminal to obey, and no secret."""
-    text = mask(text)  # first, since the start of a secret would no longer be known for one
-    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text[: width * 4]).split())
-    return line if len(line) <= width and len(text) <= width * 4 else line[: width - 3] + "..."
+    text = mask(text)  # before cutting, since half a secret would not be recognized
+    start = text[: width * 4]  # so that a huge text costs no more
+    line = " ".join(re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", start).split())
+    if len(line) <= width and len(start) == len(text):
+        return line
+    return line[: width - 3] + "..."
 
 
 def listed(items: Iterable[str], most: int = 12) -> str:
+    """The first `most` items, shortened and joined by commas, and a count of the rest."""
     names = list(items)
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(shorten(name) for name in names[:most]) + more
 
 
 def nearest(name: str, known: Iterable[str]) -> str | None:
+    """The known name that `name` is most likely a typo of, if any."""
     by_case = {item.casefold(): item for item in known}
     close = difflib.get_close_matches(name.casefold(), by_case, n=1, cutoff=0.5)
     return by_case[close[0]] if close else None
 
 
 def file_problem(error: OSError) -> UsageError:
+    """The error to raise when a file cannot be read or written."""
     full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
     fix = "Free some disk space" if full else "Check the path, and close the file if it is open elsewhere"
     return UsageError(f"{error}. {fix}, then run the same command: answers so far are kept.")
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """The error to raise for a name that is not `known`, with a suggestion and the choices."""
     choices = list(known)
     guess = nearest(name, choices)
     hint = f" Did you mean '{guess}'?" if guess else ""

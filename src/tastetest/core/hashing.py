@@ -1,4 +1,8 @@
-"""The hashes behind every key and record. Stored files depend on them, so they never change."""
+"""The hashes behind every key and record.
+
+Stored runs depend on them, so no edit here may change a result. A hash of a user's code also holds the name of each
+function, class and module of ours that the code refers to, so renaming a public one changes it too.
+"""
 
 import ast
 import datetime
@@ -20,48 +24,50 @@ from pathlib import Path, PurePath
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
+_MAX_DEPTH = 60  # a graph of the user's objects could outrun Python's stack
+_PLAIN = (str, bytes, int, float, type(None), range, enum.Enum, decimal.Decimal, datetime.date)
+
+# What follows the name of a variable that is being changed, such as `.append(` or ` += `.
+_MUTATION = r"(?:\.(?:append|extend|add|update|pop|setdefault|insert|clear)\(|(?:\[.*\]|\.\w+) [-+]?= | \+= )"
+
 
 def digest(*parts: object) -> str:
     """32 hex digits for plain values: text, numbers, None, and lists, tuples and dicts of them."""
     return hashlib.blake2b(ascii(parts).encode(), digest_size=16).hexdigest()
 
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), str(Path(__file__).parents[1]))
-_DEEPEST = 60  # a graph of the user's objects could outrun Python's stack
-_PLAIN = (str, bytes, int, float, type(None), range, enum.Enum, decimal.Decimal, datetime.date)
-_MUTATION = r"(?:\.(?:append|extend|add|update|pop|setdefault|insert|clear)\(|(?:\[.*\]|\.\w+) [-+]?= | \+= )"
-
-
 def fingerprint(subject: object) -> str:
-    """A hash of what a function is made of: its code, and the user's code and constants that it refers to.
+    """A hash of a function: its code, and the user's code and constants that it refers to.
 
     Libraries count by name alone. State that the code itself changes (a counter, a cache) is left out.
-    It cannot see everything, so it only tells graders apart and finds format 1's replies.
+    It misses some things, such as files, so it is not proof that a function would give the same result.
     """
     return digest(CodeWalk().describe(subject))
 
 
 class CodeWalk:
-    """`fingerprint`'s description of a function, which stored hashes depend on and which so never changes.
+    """Turns a function, and all that it refers to, into plain data that `digest` can hash.
 
-    The `lasting` one leaves out docstrings, is the same on every Python, and covers annotations' classes.
+    With `portable`, the result leaves out docstrings, is the same on every Python, and covers annotations' classes.
     """
 
-    def __init__(self, *, lasting: bool = False) -> None:
+    def __init__(self, *, portable: bool = False) -> None:
         self.our_names: set[str] = set()
-        """What the code uses of tastetest, among other names."""
-        self._lasting = lasting
+        """The names of the tastetest functions that the code may call, mixed with other names."""
+        self._portable = portable
         self._seen: dict[int, object] = {}
         self._depth = 0
 
     def describe(self, value: Any) -> object:
+        """`value` as plain data. An object that was met before, or lies too deep, becomes "seen"."""
         if isinstance(value, _PLAIN):
             return value
         if isinstance(value, PurePath):
             return value.name
         if isinstance(value, re.Pattern):
             return value.pattern
-        if id(value) in self._seen or self._depth > _DEEPEST:
+        if id(value) in self._seen or self._depth > _MAX_DEPTH:
             return "seen"
         self._seen[id(value)] = value  # holding it keeps its id from being reused
         self._depth += 1
@@ -98,32 +104,27 @@ class CodeWalk:
         return name, self.describe(wrapped)
 
     def _function(self, function: FunctionType) -> object:
+        """Describe one of the user's functions by its source, its defaults and the constants that it refers to."""
         code = function.__code__
         source = _source(code)
         names = _names(code)
-        referred = {name: function.__globals__[name] for name in names if name in function.__globals__}
-        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
-            try:
-                referred[name] = cell.cell_contents
-            except ValueError:
-                continue
-        for module in [item for item in referred.values() if isinstance(item, ModuleType) and _is_users(item)]:
-            referred |= {f"{module.__name__}.{name}": vars(module)[name] for name in names & set(vars(module))}
+        referred = _referred_values(function, names)
         modules = {item.__name__ for item in referred.values() if isinstance(item, ModuleType)}
         if any(name.partition(".")[0] == "tastetest" for name in names | modules):  # a late import, or an attribute
             self.our_names |= names
-        constants = {
-            name: referred[name]
-            for name in sorted(referred)
-            if not re.search(rf"\b{name}{_MUTATION}|(?:global|nonlocal) .*\b{name}\b", source)
-        }
+        constants = {}
+        for name in sorted(referred):
+            is_mutated = re.search(rf"\b{name}{_MUTATION}|(?:global|nonlocal) .*\b{name}\b", source)
+            if not is_mutated:
+                constants[name] = referred[name]
         defaults: list[object] = [function.__defaults__, function.__kwdefaults__]
-        if self._lasting:
+        if self._portable:
             defaults.append(_classes_in(function.__annotations__.values()))
         return self._form(source) or _bytecode(code), self.describe(defaults), self.describe(constants)
 
     def _form(self, source: str) -> object:
-        if self._lasting and source:
+        """The source as it is hashed: its syntax tree if `portable`, or else its text."""
+        if self._portable and source:
             with suppress(SyntaxError):  # a lambda in the middle of a call
                 return _tree(ast.parse(source))
         return source
@@ -142,6 +143,7 @@ def _tree(node: object) -> object:
 
 
 def _classes_in(annotations: Iterable[Any]) -> list[type]:
+    """The user's classes in these annotations, at any depth."""
     found = []
     for annotation in annotations:
         if isinstance(annotation, type) and _is_users(annotation):
@@ -151,6 +153,7 @@ def _classes_in(annotations: Iterable[Any]) -> list[type]:
 
 
 def _is_users(thing: FunctionType | type | ModuleType) -> bool:
+    """Whether it is defined in the user's code, and not in Python, a library or tastetest."""
     if isinstance(thing, FunctionType):
         file = thing.__code__.co_filename
     else:
@@ -178,8 +181,27 @@ def _source(thing: CodeType | type) -> str:
 
 
 def _names(code: CodeType) -> set[str]:
-    return set(code.co_names).union(*(_names(item) for item in code.co_consts if isinstance(item, CodeType)))
+    """The globals and attributes that the code names, in nested functions too."""
+    names = set(code.co_names)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names |= _names(constant)
+    return names
+
+
+def _referred_values(function: FunctionType, names: set[str]) -> dict[str, Any]:
+    """What the function refers to, by name: globals, closure variables, and members of the user's modules."""
+    referred = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the variable has no value yet
+            referred[name] = cell.cell_contents
+    for value in list(referred.values()):
+        if isinstance(value, ModuleType) and _is_users(value):
+            for name in names & set(vars(value)):
+                referred[f"{value.__name__}.{name}"] = vars(value)[name]
+    return referred
 
 
 def _bytecode(code: CodeType) -> object:
+    """What stands in for the source where there is none."""
     return (code.co_code, code.co_names, [_bytecode(c) if isinstance(c, CodeType) else c for c in code.co_consts])

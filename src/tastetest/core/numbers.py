@@ -6,7 +6,8 @@ import unicodedata
 from collections.abc import Iterable
 
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
-_TWO_WAYS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+_AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
+# A number with thousands marks, by its decimal mark.
 _GROUPED = {
     ".": re.compile(r"[-+]?[1-9]\d{0,2}(?:[, ']\d{3})+(?:\.\d*)?"),
     ",": re.compile(r"[-+]?[1-9]\d{0,2}(?:[. ']\d{3})+(?:,\d*)?"),
@@ -22,64 +23,22 @@ class Percentage(float):
     """A number that was written as `80%`, and is held as 0.8."""
 
 
-def is_plain_number(text: str) -> bool:
-    return bool(_PLAIN.fullmatch(text))
-
-
-def reads_two_ways(text: str) -> bool:
-    """Whether the mark in `text` could be a decimal mark or a thousands mark, as in `1.250`."""
-    return bool(_TWO_WAYS.fullmatch(text))
-
-
-def _without_accounting(cell: str) -> str:
-    """`(1,200.50)` with a minus sign and `$ -` as 0. A bare `(2)` may be a footnote or an option, and stays."""
-    text = _CURRENCY.sub("¥", cell.strip())  # `$` would say that a comma marks thousands
-    if brackets := _IN_BRACKETS.fullmatch(text):
-        return "-" + "".join(map(str.strip, brackets.groups()))
-    return "0" if _ACCOUNTING_ZERO.fullmatch(text) else text
-
-
-def _bare(cell: str) -> str:
-    text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-").replace("’", "'")
-    return _UNITS.sub(r"\1", text)
-
-
-def decimal_mark(cells: Iterable[str], separator: str | None) -> str | None:
-    """What settles `1,250` and `1.250` in this column: "." or ",", "plain" for only the second, or None."""
-    marks = set()
-    grouped = False
-    for cell in cells:
-        text = _bare(_without_accounting(cell)) if "," in cell or "." in cell else ""
-        if text and not _TWO_WAYS.fullmatch(text):
-            last = max(".,", key=text.rfind)
-            marks.add(last if text.count(last) == 1 else ".,".replace(last, ""))
-            grouped |= "," in text and bool(_GROUPED["."].fullmatch(text))
-    if marks == {"."}:
-        return "." if grouped else "plain"
-    if separator == ";":
-        return "," if marks == {","} else None
-    return None if "," in marks else "plain"
-
-
-def round_as_shown(stored: float, shown: str) -> float:
-    """`stored` to the digits in `shown`. Where those are not its digits, as in `12K` or `1 1/2`, it stays whole."""
-    figures = _SHOWN_DIGITS.findall(shown)
-    if len(figures) != 1:
-        return stored
-    number = math.copysign(float(figures[0].replace(",", "")), stored) or 0.0
-    return number if abs(number - stored) <= 0.5 or "e" in figures[0].lower() else stored
-
-
-def read_cell(cell: str, mark: str | None) -> float:
-    """Like `read_number`, and also as an accountant's spreadsheet writes money."""
-    return read_number(cell if _PLAIN.fullmatch(cell) else _without_accounting(cell), mark)
-
-
 def read_number(cell: str, mark: str | None = "plain") -> float:
-    """The number in `cell`. A ValueError completes the sentence "'cell' ..." with the cause and the fix."""
-    text = cell if _PLAIN.fullmatch(cell) else _bare(cell)
-    if two_ways := _TWO_WAYS.fullmatch(text):
-        used = two_ways[1]
+    """The number in `cell`. A ValueError completes the sentence "'cell' ..." with the cause and the fix.
+
+    `mark` says how to read the ambiguous `1.250` and `1,250`:
+
+    - "." or ",": that is the decimal mark, and the other groups thousands.
+    - "plain": `1.250` is 1.25, and `1,250` is refused.
+    - "either": both are 1.25.
+    - None: both are refused.
+
+    Where `1,250` would be refused, `$1,250` is 1250.
+    """
+    text = cell if _PLAIN.fullmatch(cell) else _without_units(cell)
+    ambiguous = _AMBIGUOUS.fullmatch(text)
+    if ambiguous:
+        used = ambiguous[1]
         decimal, whole = text.replace(used, "."), text.replace(used, "")
         if mark in (used, "either") or (mark == "plain" and used == "."):
             return float(decimal)
@@ -91,6 +50,73 @@ def read_number(cell: str, mark: str | None = "plain") -> float:
     elif _GROUPED[","].fullmatch(text):
         text = re.sub(r"[. ']", "", text)
     text = text.replace(",", ".")
-    if not _PLAIN.fullmatch(text) or math.isinf(number := float(text)):
-        raise ValueError("is not a number. Write it in digits, such as 15 or 12.5.")
-    return number
+    if _PLAIN.fullmatch(text):
+        number = float(text)
+        if not math.isinf(number):
+            return number
+    raise ValueError("is not a number. Write it in digits, such as 15 or 12.5.")
+
+
+def read_cell(cell: str, mark: str | None) -> float:
+    """Like `read_number`, and also as an accountant's spreadsheet writes money."""
+    return read_number(cell if _PLAIN.fullmatch(cell) else _without_accounting(cell), mark)
+
+
+def decimal_mark(cells: Iterable[str], separator: str | None) -> str | None:
+    """Work out a column's decimal mark from its unambiguous cells, for the `mark` of `read_number`.
+
+    `separator` is the CSV's. A semicolon suggests a country that writes decimal commas.
+    """
+    marks = set()
+    has_comma_groups = False
+    for cell in cells:
+        if "," not in cell and "." not in cell:
+            continue
+        text = _without_units(_without_accounting(cell))
+        if not text or _AMBIGUOUS.fullmatch(text):
+            continue
+        last = max(".,", key=text.rfind)
+        if text.count(last) == 1:
+            marks.add(last)
+        else:  # a repeated mark groups thousands, so the decimal mark is the other one
+            marks.add("," if last == "." else ".")
+        if "," in text and _GROUPED["."].fullmatch(text):
+            has_comma_groups = True
+    if marks == {"."}:
+        return "." if has_comma_groups else "plain"
+    if separator == ";":
+        return "," if marks == {","} else None
+    return None if "," in marks else "plain"
+
+
+def round_as_shown(stored: float, shown: str) -> float:
+    """Round `stored` as the text `shown` does. If that has other digits, as in `12K` or `1 1/2`, do not round."""
+    figures = _SHOWN_DIGITS.findall(shown)
+    if len(figures) != 1:
+        return stored
+    number = math.copysign(float(figures[0].replace(",", "")), stored) or 0.0
+    return number if abs(number - stored) <= 0.5 or "e" in figures[0].lower() else stored
+
+
+def is_plain_number(text: str) -> bool:
+    """Whether `text` is a number as a program writes one, such as `-1.5` or `2e3`."""
+    return bool(_PLAIN.fullmatch(text))
+
+
+def reads_two_ways(text: str) -> bool:
+    """Whether the mark in `text` could be a decimal mark or a thousands mark, as in `1.250`."""
+    return bool(_AMBIGUOUS.fullmatch(text))
+
+
+def _without_accounting(cell: str) -> str:
+    """Rewrite an accountant's `(1,200.50)` as negative and `$ -` as 0. A bare `(2)` may be a footnote, and stays."""
+    text = _CURRENCY.sub("¥", cell.strip())  # `$` would say that a comma marks thousands
+    if brackets := _IN_BRACKETS.fullmatch(text):
+        return "-" + "".join(map(str.strip, brackets.groups()))
+    return "0" if _ACCOUNTING_ZERO.fullmatch(text) else text
+
+
+def _without_units(cell: str) -> str:
+    """`cell` without its currency or percent sign, and with ASCII minus signs and apostrophes."""
+    text = unicodedata.normalize("NFKC", cell).strip().replace("−", "-").replace("’", "'")
+    return _UNITS.sub(r"\1", text)

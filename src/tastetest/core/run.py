@@ -15,16 +15,24 @@ from .scale import Scale
 from .table import Table, as_text, column_key
 from .trial import Score, Trial, Usage
 
+OWN_PROMPT = "(prompt)"
+"""The key in `Output.extras` of a loaded trial's prompt name, where the rows of a file do not all have the same."""
+
+_USAGE_FIELDS = {column_key(item.name): item.name for item in fields(Usage)}
+_NO_SCORE = Score(None)
+
 
 @dataclass(frozen=True)
 class Prompt:
+    """A prompt's text, and the name that reports show for it."""
+
     name: str
     text: str
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`settings` maps a name, such as `model` or `prompt`, to its value. `name` tells it from its rivals."""
+    """One set of settings to test, such as a `model` and a `prompt`, with a name that tells it from the others."""
 
     name: str = ""
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -34,19 +42,29 @@ class Variant:
         cls, model: str | None = None, prompt: Prompt | None = None, others: Mapping[str, Any] | None = None
     ) -> "Variant":
         """The variant with these settings, named after their values."""
-        settings = {name: value for name, value in {"model": model, "prompt": prompt}.items() if value is not None}
-        parts = [value.name if isinstance(value, Prompt) else value for value in settings.values()]
-        parts += [f"{name}={'None' if value is None else as_text(value)}" for name, value in (others or {}).items()]
-        return cls("-".join(parts), {**settings, **(others or {})})
+        settings: dict[str, Any] = {}
+        name_parts = []
+        if model is not None:
+            settings["model"] = model
+            name_parts.append(model)
+        if prompt is not None:
+            settings["prompt"] = prompt
+            name_parts.append(prompt.name)
+        for name, value in (others or {}).items():
+            settings[name] = value
+            text = "None" if value is None else as_text(value)
+            name_parts.append(f"{name}={text}")
+        return cls("-".join(name_parts), settings)
 
     @property
     def others(self) -> dict[str, Any]:
         """The settings other than the model and the prompt, as a record can hold them."""
-        return {
-            name: value if value is None or type(value) in (bool, int, float) else as_text(value)
-            for name, value in self.settings.items()
-            if name not in ("model", "prompt")
-        }
+        others = {}
+        for name, value in self.settings.items():
+            if name not in ("model", "prompt"):
+                is_plain = value is None or type(value) in (bool, int, float)
+                others[name] = value if is_plain else as_text(value)
+        return others
 
     @cached_property
     def model(self) -> str | None:
@@ -62,12 +80,6 @@ class Variant:
         if isinstance(value, Prompt):
             return value.text
         return value if isinstance(value, str) else deepcopy(value)  # so that no trial can change another's
-
-
-OWN_PROMPT = "(prompt)"
-"""The key in `Output.extras` of a loaded trial's prompt name, where the rows of a file do not all have the same."""
-_USAGE_FIELDS = {column_key(item.name): item.name for item in fields(Usage)}
-_NO_SCORE = Score(None)
 
 
 class Role(enum.StrEnum):
@@ -135,7 +147,7 @@ class MetricRecord:
     code_hash: str = ""
     """Like `hash`, but blind to docstrings and to Python's version. Format 1 has none."""
     helper_rules: dict[str, int] = field(default_factory=dict)
-    """The edition of each helper that it uses, where that is not the first."""
+    """The version of each helper that it uses, where that is not 1."""
     judge_saw: list[str] = field(default_factory=list)
     classes_in: str | None = None
     """For `classification`: the column of true classes. The column `predicted` has what each answer named."""
@@ -293,15 +305,22 @@ class Run:
     @property
     def judge_model(self) -> str:
         """The judges that the metrics record, or else the first that a trial does. Empty if there is none."""
-        judges = dict.fromkeys(metric.judge_model for metric in self.record.metrics.values() if metric.judge_model)
-        of_trials = (trial.usage.judge_model for trial in self.trials)
-        return " + ".join(judges) or next(filter(None, of_trials), "")
+        judges = [metric.judge_model for metric in self.record.metrics.values() if metric.judge_model]
+        if judges:
+            return " + ".join(dict.fromkeys(judges))
+        for trial in self.trials:
+            if trial.usage.judge_model:
+                return trial.usage.judge_model
+        return ""
 
     @property
     def crashes(self) -> int:
         """How many trials crashed on their replies, and have a score for it."""
-        crashed = (trial for trial in self.trials if trial.output.crashed)
-        return sum(any(score.value is not None for score in trial.scores.values()) for trial in crashed)
+        count = 0
+        for trial in self.trials:
+            if trial.output.crashed and any(score.value is not None for score in trial.scores.values()):
+                count += 1
+        return count
 
     @property
     def cut_offs(self) -> int:
@@ -313,7 +332,7 @@ class Run:
         return [column for column, own in self.roles.items() if own is role]
 
     def find(self, *names: str) -> str | None:
-        """The column that the first of `names` to have one stands for, however it is spelled."""
+        """The column that matches the first of `names` to have a match, ignoring case and punctuation."""
         return self._header().find(*names)
 
     def require(self, name: str, fix: str = "") -> str:
@@ -344,9 +363,11 @@ class Run:
         return replace(self.cases, columns={column: self.texts(column)})
 
     def _header(self) -> Table:
+        """A table with all the columns and no rows, for looking up names."""
         return Table(self.cases.source, dict.fromkeys(self.roles, ()), ())
 
     def _getter(self, column: str) -> Callable[[Trial], Any]:
+        """A function that gives a trial's value in `column`, which is not one of the dataset's."""
         key = column_key(column)
         match self.roles[column]:
             case Role.REPEAT:
@@ -381,4 +402,5 @@ class Run:
                 return lambda trial: (trial.output.extras or {}).get(column)
 
     def _metric_of(self, column: str, suffix: str = "") -> str:
+        """The metric whose name, followed by `suffix`, is this column."""
         return next(metric for metric in self.metrics if self.find(metric + suffix) == column)

@@ -1,4 +1,4 @@
-"""Python's own machinery: moving work between threads and event loops, and tuning the garbage collector."""
+"""Moving work between threads and event loops, and tuning the garbage collector."""
 
 import asyncio
 import contextvars
@@ -47,17 +47,6 @@ def start_thread(work: Callable[[], T]) -> Future[T]:
     return future
 
 
-def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
-    while True:
-        try:
-            inbox.get(timeout=_IDLE_S)()
-            _idle_threads.append(inbox)
-        except queue.Empty:
-            with suppress(ValueError):  # it was taken just now, and a job is on its way
-                _idle_threads.remove(inbox)
-                return
-
-
 async def in_thread(work: Callable[[], T]) -> T:
     """Await blocking `work`. Cancelling leaves it running."""
     return await asyncio.wrap_future(start_thread(work))
@@ -72,17 +61,19 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     if loop is here:
         return await work
     finished: asyncio.Future[None] = here.create_future()
-    context, tasks = contextvars.copy_context(), list[asyncio.Task[T]]()
+    context = contextvars.copy_context()
+    tasks: list[asyncio.Task[T]] = []  # holds the one task, once the other loop has made it
 
     def start() -> None:
-        tasks.append(task := loop.create_task(work, context=context))
+        task = loop.create_task(work, context=context)
+        tasks.append(task)
         task.add_done_callback(lambda _: _post(here, wake))
 
     def wake() -> None:
         if not finished.done():
             finished.set_result(None)
         elif not tasks[0].cancelled():
-            tasks[0].exception()  # nobody is left to tell
+            tasks[0].exception()  # the caller was cancelled; this keeps asyncio from logging an unread error
 
     def cancel() -> None:
         tasks[0].cancel()
@@ -96,34 +87,8 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     return tasks.pop().result()
 
 
-class _Mailbox:
-    """Jobs for one loop from other threads. Waking a loop is a system call, so one serves all that are waiting."""
-
-    def __init__(self) -> None:
-        self.jobs: deque[_Job] = deque()
-        self.is_awake = False
-
-    def empty(self) -> None:
-        self.is_awake = False
-        while self.jobs:
-            self.jobs.popleft()()
-
-
-_mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = WeakKeyDictionary()
-
-
-def _post(loop: asyncio.AbstractEventLoop, job: _Job) -> None:
-    mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
-    mailbox.jobs.append(job)
-    if not mailbox.is_awake:
-        mailbox.is_awake = True
-        try:
-            loop.call_soon_threadsafe(mailbox.empty, context=contextvars.Context())
-        except RuntimeError:  # the loop has closed, and nobody is waiting on it
-            _mailboxes.pop(loop, None)
-
-
 def running_loop() -> asyncio.AbstractEventLoop | None:
+    """This thread's running event loop, if it has one."""
     try:
         return asyncio.get_running_loop()
     except RuntimeError:
@@ -132,7 +97,7 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
 
 @contextmanager
 def rare_collections() -> Iterator[None]:
-    """For imports, runs and tables, which make many objects and little garbage."""
+    """Make the garbage collector run rarely. Imports, runs and tables make many objects and little garbage."""
     thresholds = gc.get_threshold()
     gc.set_threshold(100_000, 50, 100)
     try:
@@ -144,3 +109,43 @@ def rare_collections() -> Iterator[None]:
 def keep_until_exit() -> None:
     """Leave all that exists now out of later collections, the slow one at the exit included."""
     gc.freeze()
+
+
+def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
+    """A worker thread's loop: run the jobs in `inbox`, and end after a second without one."""
+    while True:
+        try:
+            inbox.get(timeout=_IDLE_S)()
+            _idle_threads.append(inbox)
+        except queue.Empty:
+            with suppress(ValueError):  # it was taken just now, and a job is on its way
+                _idle_threads.remove(inbox)
+                return
+
+
+class _Mailbox:
+    """Jobs that other threads have queued for one loop. Waking a loop is a system call, so one wake runs them all."""
+
+    def __init__(self) -> None:
+        self.jobs: deque[_Job] = deque()
+        self.is_awake = False
+
+    def drain(self) -> None:
+        self.is_awake = False
+        while self.jobs:
+            self.jobs.popleft()()
+
+
+_mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = WeakKeyDictionary()
+
+
+def _post(loop: asyncio.AbstractEventLoop, job: _Job) -> None:
+    """Have `loop` run `job` soon. Any thread may call this."""
+    mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
+    mailbox.jobs.append(job)
+    if not mailbox.is_awake:
+        mailbox.is_awake = True
+        try:
+            loop.call_soon_threadsafe(mailbox.drain, context=contextvars.Context())
+        except RuntimeError:  # the loop has closed, and nobody is waiting on it
+            _mailboxes.pop(loop, None)

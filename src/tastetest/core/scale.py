@@ -17,14 +17,14 @@ _YES_OR_NO |= {"no", "n", "false", "faux", "non", "falsch", "nein", "falso"}
 _UNSCORED = {"", "n/a", "#n/a", "na", "nan", "none", "null", "error", "-"}
 USAGE_METRICS = ("steps", "input_tokens", "output_tokens", "cost_usd", "latency_s", "first_token_s")
 """What a trial took. Each can be compared like a metric, and less is better."""
-_MAY_BE_A_FAULT = re.compile(
+_LOWER_MAY_BE_BETTER = re.compile(
     r"err(?:or|eur)|loss|latenc|cost|toxi|halluc|perplex|distance|penalt|refus|harm|bias|violat|mistake|noise"
     r"|unsafe|leak|(?:^|[_.])(?:wer|cer|mae|mse|rmse|rank|time|duration|length|tokens|fail\w*|wrong|incorrect)(?:[_.]|$)"
 )
 
 
 def label_key(cell: str) -> str:
-    """What two spellings of a label share: `Pass.` is `pass`."""
+    """Normalize a label for comparison: `Pass.` becomes `pass`."""
     return unicodedata.normalize("NFKC", cell).strip().rstrip(".").casefold()
 
 
@@ -47,7 +47,7 @@ class Scale:
     """Whether its numbers are declared as 1 for a pass and 0 for a fail, which are shown as a percentage."""
 
     def told(self, passing: float | str | Sequence[str] | None, better: str | None) -> "Scale":
-        """This scale with what the user said of it: a pass mark or passing labels, and a direction."""
+        """A copy with the user's choices: a pass mark or passing labels, and which direction is `better`."""
         if better not in (None, "higher", "lower"):
             raise UsageError(f"A metric is better when 'higher' or 'lower', not '{better}'.")
         scale = replace(self, lower_is_better=better == "lower") if better else self
@@ -73,33 +73,34 @@ class Scale:
     def label_values(self, metric: str, seen: Iterable[str] = ()) -> dict[str, float]:
         """1 for each label that passes and 0 for the others, by `label_key`.
 
-        Unless the user has said which pass, it asks while any label, declared or `seen`, is not a known one:
-        beside `excellent`, even `good` may not be good enough.
+        If the user has not said which pass, and a label (declared or `seen`) is not a usual word for a pass or a fail,
+        a UsageError asks them: beside `excellent`, even `good` may not be good enough.
         """
         labels = {label_key(label) for label in (*self.labels, *seen)}
         passing = {label_key(label) for label in self.passing}
-        plain = all(map(is_known_label, labels))
+        all_known = all(map(is_known_label, labels))
         # "yes" is good news for `is_polite` and bad news for `hallucinated`.
-        two_edged = bool(labels & _YES_OR_NO) and self.lower_is_better is None and _may_be_a_fault(metric)
-        if not passing and (two_edged or not plain):
+        is_ambiguous = bool(labels & _YES_OR_NO) and self.lower_is_better is None and _lower_may_be_better(metric)
+        if not passing and (is_ambiguous or not all_known):
             raise UsageError(
                 f"Which label of '{metric}' passes: {listed(sorted(labels))}? All the others fail. Say it with "
                 f'passing={{"{metric}": ["LABEL"]}} in the Eval or, for `compare`, with --pass LABEL once for each.'
             )
-        good = passing or (_FAILING if self.lower_is_better else _PASSING)
-        return {label: float(label in good) for label in labels}
+        if not passing:
+            passing = _FAILING if self.lower_is_better else _PASSING
+        return {label: float(label in passing) for label in labels}
 
     def number(self, metric: str, value: float | str) -> float:
         """A score's value as a number: a label counts 1 if it passes, and else 0."""
         return self.label_values(metric)[label_key(as_text(value))] if self.labels else float(value)
 
     def direction(self, metric: str) -> int:
-        """For numbers: 1 when higher is better and -1 when lower is. Asks when the name suggests either."""
+        """1 if a higher number is better, and -1 if a lower is. A UsageError asks if the name leaves a doubt."""
         if self.lower_is_better is not None:
             return -1 if self.lower_is_better else 1
         if metric in USAGE_METRICS:
             return -1
-        if _may_be_a_fault(metric):
+        if _lower_may_be_better(metric):
             raise UsageError(
                 f"Is a higher '{metric}' better or worse? Say it with "
                 f'better={{"{metric}": "lower"}} (or "higher") in the Eval or, for `compare`, with '
@@ -108,26 +109,30 @@ class Scale:
         return 1
 
 
-def _may_be_a_fault(metric: str) -> bool:
-    return bool(_MAY_BE_A_FAULT.search(metric.casefold()))
-
-
 def read_scores(table: Table, column: str, scale: Scale) -> tuple[list[float | None], bool]:
-    """Scores that are text as numbers, None where unscored, and whether they were labels (now 1 or 0)."""
+    """Read a column of text as scores, and say whether it held labels. A label is 1 or 0, and no score is None."""
     cells = table.columns[column]
     distinct = dict.fromkeys(cells)
     unscored = {cell for cell in distinct if not scale.is_score(cell)}
     scored = [cell for cell in distinct if cell not in unscored]
-    if scale.labels or scale.passing or (scale.low is None and scored and not any(map(has_digit, scored))):
+    looks_like_labels = scale.low is None and bool(scored) and not any(map(has_digit, scored))
+    if scale.labels or scale.passing or looks_like_labels:
         values = scale.label_values(column, scored)
         by_cell = {cell: values[label_key(cell)] for cell in scored}
         return [by_cell.get(cell) for cell in cells], True
     numbers = table.numbers(column, blank=unscored, measured=scale.below_a_thousand)
     if (scale.high or 1) <= 1 and any("%" in cell for cell in scored):  # 0.75, shown by a spreadsheet as 75%
-        numbers = [n / 100 if n and "%" in cell else n for n, cell in zip(numbers, cells, strict=True)]
+        for row, number in enumerate(numbers):
+            if number and "%" in cells[row]:
+                numbers[row] = number / 100
     return numbers, False
 
 
 def has_digit(cell: str) -> bool:
     """Whether a cell could be meant as a number."""
     return any(map(str.isdigit, cell))
+
+
+def _lower_may_be_better(metric: str) -> bool:
+    """Whether the metric's name suggests something bad, such as `error` or `latency`."""
+    return bool(_LOWER_MAY_BE_BETTER.search(metric.casefold()))

@@ -19,31 +19,47 @@ MASKED = "<masked:"
 """How the placeholder of a secret starts."""
 _PLACEHOLDER = re.compile(r"<masked:(\w+):([0-9a-f]{8})>")
 
+# Names that announce a credential. Each place has its own rule, since a word that means a credential in one is
+# ordinary in another: `key` is one in a header, but seldom in a request's body.
+
+# Environment variables: any that may hold a secret, those that surely do, and those that sign in to a service.
 _MAYBE_SECRET_VARIABLE = re.compile(r"KEY|TOKEN|SECRET|PASSWORD", re.IGNORECASE)
 _SECRET_VARIABLE = re.compile(r"(?:(?:API_?|ACCESS_|PRIVATE_|SECRET_)KEY|TOKEN|SECRET|PASSWORD)_?\d*$", re.IGNORECASE)
 _KEY_VARIABLE = re.compile(r"API_?KEY|ACCESS_KEY", re.IGNORECASE)
-_SECRET_HEADER = re.compile(r"authorization|cookie|(?<!idempotency-)\b(?:api-?key|key|token|secret|password|auth|jwt)$")
+
+# HTTP headers, in lower case and with dashes.
+_SECRET_HEADER = re.compile(r"authorization|cookie|(?<!idempotency-)\b(?:apikey|key|token|secret|password|auth|jwt)$")
+
+# Fields of a request's body.
 _SECRET_FIELD = re.compile(
     r"authorization|(?:(?:api|access|private|secret).?key|token|secret|password|connection.?string)$", re.IGNORECASE
 )
+
+# Query parameters of a URL: any that may hold a secret, and those that surely do.
+_MAYBE_SECRET_PARAMETER = re.compile(r"key|token|secret|passw|auth|credential|signature|^(?:sig|code)$", re.IGNORECASE)
 _CREDENTIAL_NAME = (
     r"(?:[\w-]*?(?:api[_-]?key|secret|password|(?:access|auth|api|security)[_-]?(?:key|token)|signature|credential)"
     r"|subscription-key|key|token|sig)"
 )
-_CREDENTIAL_PARAMETER = re.compile(f"{_CREDENTIAL_NAME}|code", re.IGNORECASE)  # in plain text, a code may be a coupon
-_MAYBE_SECRET_PARAMETER = re.compile(r"key|token|secret|passw|auth|credential|signature|^(?:sig|code)$", re.IGNORECASE)
+_SECRET_PARAMETER = re.compile(f"{_CREDENTIAL_NAME}|code", re.IGNORECASE)
+
+# Secrets in free text, known by what stands before them. `code=` is not among them, since it may be a coupon.
 # None of these takes in a quote, a comma or a backslash, so that masking cannot break a line of CSV or JSON.
 _PASSWORD_IN_TEXT = re.compile(r"""://[^\s/:@"',\\<>]*:([^\s/"',\\<>]+)@""")
 _PARAMETER_IN_TEXT = re.compile(rf"[?&]{_CREDENTIAL_NAME}=([\w%.~+/=-]{{7,}}[\w=])", re.IGNORECASE)
 _BEARER_IN_TEXT = re.compile(r"Bearer ([\w.~+/=-]{19,}[\w=])")
+
+# What `redact` cuts out of a URL in an error message, where taking too much does no harm.
 _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secret)|sig)=[^&\s'\"]*", re.IGNORECASE)
+
+# What a value looks like: a stand-in from documentation, a generated key, or ordinary text.
 _EXAMPLE = re.compile(r"(?:my.?)?(?:pass(?:word)?|pwd|secret)|your.*|[x*.]+|[${\[%].*", re.IGNORECASE)
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
-
-_SHORTEST_CHARS = 8  # a shorter value is a stand-in, such as "none"
-_GUESSABLE_CHARS, _SLOW_HASH_ROUNDS = 20, 50_000
-_MOST_SEARCHED_IN_TURN = 100
+_MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
+_GUESSABLE_CHARS = 20
+_SLOW_HASH_ROUNDS = 50_000
+_MAX_SCANNED = 100
 
 
 class Masked(Exception):
@@ -55,6 +71,8 @@ class Masked(Exception):
 
 
 class Secret(NamedTuple):
+    """A value to keep out of files, and the name that its placeholder shows."""
+
     value: str
     name: str
     is_certain: bool = True
@@ -64,25 +82,29 @@ class Secret(NamedTuple):
 
     @property
     def placeholder(self) -> str:
-        return f"{MASKED}{self.name}:{_stretched(self.value)[:4].hex()}>"
+        return f"{MASKED}{self.name}:{_hash_secret(self.value)[:4].hex()}>"
 
 
-class _Known:
-    """The secrets so far. None is ever forgotten, though a client may make a new token for every call."""
+class _Registry:
+    """Every secret seen so far. None is ever forgotten, though a client may make a new token for every call."""
 
     def __init__(self) -> None:
         self.by_value: dict[str, Secret] = {}
         self.made_up: set[str] = set()
         self.variables_read = 0
-        # Each secret under the forms that it takes in a file. Other threads read these, so they are replaced whole.
-        self._searched_in_turn: tuple[tuple[str, Secret], ...] = ()
+        # Each certain secret, under every escaped form. The first few are scanned for one by one, which is quickest.
+        # The rest are indexed, so that thousands of tokens do not slow every search.
+        # Other threads read the tuples without the lock, so they are replaced and never changed.
+        self._scanned: tuple[tuple[str, Secret], ...] = ()
         self._lengths: tuple[int, ...] = ()
-        self._looked_up: dict[str, Secret] = {}
+        self._indexed: dict[str, Secret] = {}
         self._lock = threading.Lock()
 
     def add(self, secret: Secret) -> None:
+        """Remember a secret. One that is known keeps its name, and can only become certain, or a key."""
         with self._lock:
-            if old := self.by_value.get(secret.value):
+            old = self.by_value.get(secret.value)
+            if old:
                 secret = Secret(old.value, old.name, old.is_certain or secret.is_certain, old.is_key or secret.is_key)
             if secret == old:
                 return
@@ -90,59 +112,99 @@ class _Known:
             if not secret.is_certain or (old and old.is_certain):
                 return
             for form in _forms(secret.value):
-                if len(self._searched_in_turn) < _MOST_SEARCHED_IN_TURN or len(form.split()) > 1:
-                    self._searched_in_turn += ((form, secret),)
+                if len(self._scanned) < _MAX_SCANNED or len(form.split()) > 1:
+                    self._scanned += ((form, secret),)
                 else:
-                    self._looked_up[form] = secret
+                    self._indexed[form] = secret
                     self._lengths = tuple({*self._lengths, len(form)})
 
     def find(self, text: str) -> dict[str, Secret]:
-        """The certain ones in `text`, by the form that they have there."""
+        """The certain secrets in `text`, by the form that they have there."""
         found = {}
-        for form, secret in self._searched_in_turn:
+        for form, secret in self._scanned:
             if form in text:
                 found[form] = secret
         for length in self._lengths:
             for word in re.findall(rf"\S{{{length},}}", text):
                 for start in range(len(word) - length + 1):
-                    if (piece := word[start : start + length]) in self._looked_up:
-                        found[piece] = self._looked_up[piece]
+                    piece = word[start : start + length]
+                    if piece in self._indexed:
+                        found[piece] = self._indexed[piece]
         return found
 
 
-_known = _Known()
+_registry = _Registry()
 
 
-def _forms(value: str) -> set[str]:
-    """A value as it is, as JSON and `repr` escape it, and as each of those then stands in JSON or in CSV."""
-    quoted = repr(f"{value}'\"")[1:-4]  # with both kinds of quote in it, repr escapes the single one
-    given = {value, repr(value)[1:-1], quoted}
-    given |= {form for text in given for form in _in_json(text)}
-    return {form for text in given for form in (text, text.replace('"', '""'), *_in_json(text))}
+def mask(text: str) -> str:
+    """`text` with a placeholder for each secret. What could be ordinary text stays."""
+    if len(os.environ) != _registry.variables_read:
+        read_environment()
+    noticed = notice_secrets(text)
+    if noticed:
+        text = _with_placeholders(text, noticed)
+    found = _registry.find(text)
+    return _replaced(text, found) if found else text
 
 
-def _in_json(text: str) -> tuple[str, str]:
-    return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:
+    """`text` without the keys to any service, or to those of `variables`. It is for text that goes to a model."""
+    keys = {}
+    held = [os.environ.get(name, "").strip() for name in variables or ()]
+    for form, secret in _registry.find(text).items():
+        if _registry.by_value[secret.value].is_key and (variables is None or secret.value in held):
+            keys[form] = secret
+    return _replaced(text, keys)
 
 
-@lru_cache(maxsize=4096)
-def _stretched(value: str) -> bytes:
-    """A hash of a secret. That of a short one is slow, so that guesses cannot be tried against it quickly."""
-    rounds = _SLOW_HASH_ROUNDS if len(value) < _GUESSABLE_CHARS else 1
-    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"tastetest", rounds)
+def redact(text: str) -> str:
+    """An error or a notice without anything that could be a secret, the credentials of an address included."""
+    read_environment()
+    doubtful = {}
+    for secret in list(_registry.by_value.values()):
+        if not secret.is_certain and len(secret.value) >= _MIN_SECRET_CHARS and secret.value in text:
+            doubtful[secret.value] = secret
+    return _replaced(mask(_IN_ADDRESS.sub("", text)), doubtful)
+
+
+def restore(value: Any) -> Any:
+    """A stored value with its secrets put back, at any depth. Raises Masked if one of them is not known."""
+    if isinstance(value, str):
+        return _PLACEHOLDER.sub(lambda found: _value_of(found[0]), value) if MASKED in value else value
+    if isinstance(value, int | float | None) or MASKED not in repr(value):
+        return value
+    if isinstance(value, dict):
+        return {restore(key): restore(item) for key, item in value.items()}
+    if type(value) in (list, tuple, set):
+        return type(value)(map(restore, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(value, **{item.name: restore(getattr(value, item.name)) for item in fields(value) if item.init})
+    if hasattr(value, "model_copy"):
+        return value.model_copy(update=restore(dict(value)))
+    raise Masked("secret")
+
+
+def secrets_in(text: str) -> list[Secret]:
+    """The secrets that `mask` would take out of `text`."""
+    if len(os.environ) != _registry.variables_read:
+        read_environment()
+    secrets = dict.fromkeys(_registry.find(text).values())
+    for match in notice_secrets(text):
+        secrets[_registry.by_value[match[1]]] = None
+    return list(secrets)
 
 
 def remember_secret(value: str, name: str = "secret", *, is_certain: bool = True, is_key: bool = False) -> None:
     """From now on, mask `value` wherever it is written."""
-    if len(value) >= _SHORTEST_CHARS and MASKED not in value:
+    if len(value) >= _MIN_SECRET_CHARS and MASKED not in value:
         is_certain = is_certain and not _WORD_OR_NUMBER.fullmatch(value)
-        _known.add(Secret(value, re.sub(r"\W", "_", name), is_certain, is_key))
+        _registry.add(Secret(value, re.sub(r"\W", "_", name), is_certain, is_key))
 
 
 def read_environment() -> None:
     """Remember the secrets that the environment holds now."""
     variables = os.environ.copy()
-    _known.variables_read = len(variables)
+    _registry.variables_read = len(variables)
     for name, value in variables.items():
         if _MAYBE_SECRET_VARIABLE.search(name):
             is_certain = bool(_SECRET_VARIABLE.search(name) or _RANDOM_TEXT.fullmatch(value.strip()))
@@ -188,21 +250,13 @@ def without_credentials(settings: Any, name: str = "") -> Any:
     return settings
 
 
-def _hidden_header(name: str, value: object) -> str:
-    if isinstance(value, str):  # a reply may repeat the request's settings
-        remember_header(name, value)
-        if not name.lower().startswith(("accept", "content-", "user-agent")):
-            remember_secret(value)
-    return "<header>"
-
-
 def is_credential(parameter: str) -> bool:
-    """Whether a parameter of an address signs the request in, and so says nothing of what is asked."""
-    return bool(_CREDENTIAL_PARAMETER.fullmatch(parameter))
+    """Whether a query parameter of this name holds a credential."""
+    return bool(_SECRET_PARAMETER.fullmatch(parameter))
 
 
 def public_address(url: str) -> str:
-    """`url` without anything that could be a credential. Those that surely are, are remembered as secrets."""
+    """`url` without anything that could be a credential. What is taken out is remembered as a secret."""
     try:
         parts = urlsplit(url)
     except ValueError:
@@ -220,110 +274,36 @@ def public_address(url: str) -> str:
 
 
 def secrets_by_place(text: str) -> list[re.Match[str]]:
-    """Find the values that their place gives away, such as the password in an address."""
+    """Find secrets by what stands before them, such as the password in a URL. Each is group 1 of its match."""
     found: list[re.Match[str]] = []
     if "@" in text:
         found += _PASSWORD_IN_TEXT.finditer(text)
     if "=" in text:
-        found += (match for match in _PARAMETER_IN_TEXT.finditer(text) if not _WORD_OR_NUMBER.fullmatch(match[1]))
+        for match in _PARAMETER_IN_TEXT.finditer(text):
+            if not _WORD_OR_NUMBER.fullmatch(match[1]):
+                found.append(match)
     if "Bearer " in text:
         found += _BEARER_IN_TEXT.finditer(text)
-    return found and [match for match in found if not _EXAMPLE.fullmatch(match[1])]
+    if not found:
+        return found
+    return [match for match in found if not _EXAMPLE.fullmatch(match[1])]
 
 
 def allow_made_up_secrets(reply: str) -> None:
     """Leave unmasked the passwords that a model made up, as for example code, having never been shown them."""
-    _known.made_up.update(match[1] for match in secrets_by_place(reply) if match[1] not in _known.by_value)
+    _registry.made_up.update(match[1] for match in secrets_by_place(reply) if match[1] not in _registry.by_value)
 
 
 def notice_secrets(text: str) -> list[re.Match[str]]:
-    """Remember the secrets that their place gives away, and return them."""
+    """Remember and return what `secrets_by_place` finds, apart from what a model made up."""
     found = []
     for match in secrets_by_place(text):
-        if match[1] in _known.made_up:
+        if match[1] in _registry.made_up:
             continue
         found.append(match)
-        _known.add(Secret(match[1], "secret", is_certain=False))  # however short it is, it can then be put back
+        _registry.add(Secret(match[1], "secret", is_certain=False))  # however short it is, it can then be put back
         remember_secret(match[1])
     return found
-
-
-def secrets_in(text: str) -> list[Secret]:
-    """Those that `mask` would take out of `text`."""
-    if len(os.environ) != _known.variables_read:
-        read_environment()
-    secrets = dict.fromkeys(_known.find(text).values())
-    for match in notice_secrets(text):
-        secrets[_known.by_value[match[1]]] = None
-    return list(secrets)
-
-
-def mask(text: str) -> str:
-    """`text` with a placeholder for each secret. What could be ordinary text stays."""
-    if len(os.environ) != _known.variables_read:
-        read_environment()
-    if noticed := notice_secrets(text):
-        pieces: list[str] = []
-        position = 0
-        for match in sorted(noticed, key=lambda match: match.start(1)):
-            if match.start(1) >= position:
-                pieces += text[position : match.start(1)], _known.by_value[match[1]].placeholder
-                position = match.end(1)
-        text = "".join([*pieces, text[position:]])
-    found = _known.find(text)
-    return _replaced(text, found) if found else text
-
-
-def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:
-    """`text` without the keys to any service, or to those of `variables`. It is for text that goes to a model."""
-    keys, held = {}, [os.environ.get(name, "").strip() for name in variables or ()]
-    for form, secret in _known.find(text).items():
-        if _known.by_value[secret.value].is_key and (variables is None or secret.value in held):
-            keys[form] = secret
-    return _replaced(text, keys)
-
-
-def _replaced(text: str, secrets: Mapping[str, Secret]) -> str:
-    for form in sorted(secrets, key=len, reverse=True):  # so that a key which starts with another is masked whole
-        text = text.replace(form, secrets[form].placeholder)
-    return text
-
-
-def redact(text: str) -> str:
-    """An error or a notice without anything that could be a secret, the credentials of an address included."""
-    read_environment()
-    doubtful = {}
-    for secret in list(_known.by_value.values()):
-        if not secret.is_certain and len(secret.value) >= _SHORTEST_CHARS and secret.value in text:
-            doubtful[secret.value] = secret
-    return _replaced(mask(_IN_ADDRESS.sub("", text)), doubtful)
-
-
-def restore(value: Any) -> Any:
-    """A stored value with its secrets put back, at any depth. Raises Masked if one of them is not known."""
-    if isinstance(value, str):
-        return _PLACEHOLDER.sub(lambda found: _value_of(found[0]), value) if MASKED in value else value
-    if isinstance(value, int | float | None) or MASKED not in repr(value):
-        return value
-    if isinstance(value, dict):
-        return {restore(key): restore(item) for key, item in value.items()}
-    if type(value) in (list, tuple, set):
-        return type(value)(map(restore, value))
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{item.name: restore(getattr(value, item.name)) for item in fields(value) if item.init})
-    if hasattr(value, "model_copy"):
-        return value.model_copy(update=restore(dict(value)))
-    raise Masked("secret")
-
-
-@lru_cache(maxsize=256)
-def _value_of(placeholder: str) -> str:
-    name, _, check = placeholder.removeprefix(MASKED).removesuffix(">").partition(":")
-    read_environment()
-    for secret in sorted(_known.by_value.values(), key=lambda secret: secret.name != name):
-        if _stretched(secret.value)[:4].hex() == check:
-            return secret.value
-    raise Masked(name)
 
 
 def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:
@@ -340,6 +320,68 @@ def unseal(sealed: bytes, placeholders: Iterable[str]) -> bytes:
     return _crypt(sealed[16:], sealed[:16], list(map(_value_of, placeholders)))
 
 
+def _hidden_header(name: str, value: object) -> str:
+    if isinstance(value, str):  # a reply may repeat the request's settings
+        remember_header(name, value)
+        if not name.lower().startswith(("accept", "content-", "user-agent")):
+            remember_secret(value)
+    return "<header>"
+
+
+def _with_placeholders(text: str, matches: list[re.Match[str]]) -> str:
+    """`text` with a placeholder for group 1 of each match. Of overlapping matches, the first counts."""
+    pieces = []
+    position = 0
+    for match in sorted(matches, key=lambda match: match.start(1)):
+        if match.start(1) >= position:
+            pieces.append(text[position : match.start(1)])
+            pieces.append(_registry.by_value[match[1]].placeholder)
+            position = match.end(1)
+    pieces.append(text[position:])
+    return "".join(pieces)
+
+
+def _replaced(text: str, secrets: Mapping[str, Secret]) -> str:
+    for form in sorted(secrets, key=len, reverse=True):  # so that a key which starts with another is masked whole
+        text = text.replace(form, secrets[form].placeholder)
+    return text
+
+
+@lru_cache(maxsize=256)
+def _value_of(placeholder: str) -> str:
+    """The secret that a placeholder stands for. Raises Masked if it is not known."""
+    name, _, check = placeholder.removeprefix(MASKED).removesuffix(">").partition(":")
+    read_environment()
+    for secret in sorted(_registry.by_value.values(), key=lambda secret: secret.name != name):
+        if _hash_secret(secret.value)[:4].hex() == check:
+            return secret.value
+    raise Masked(name)
+
+
+def _forms(value: str) -> set[str]:
+    """Every way in which a value may be written in a file: as it is, or escaped up to twice."""
+    with_escaped_quotes = repr(f"{value}'\"")[1:-4]  # with both kinds of quote in it, repr escapes the single one
+    in_text: set[str] = set()  # as a program may print it
+    for text in (value, repr(value)[1:-1], with_escaped_quotes):
+        in_text.update((text, *_in_json(text)))
+    in_file: set[str] = set()  # as that then stands in CSV or JSON
+    for text in in_text:
+        in_file.update((text, text.replace('"', '""'), *_in_json(text)))
+    return in_file
+
+
+def _in_json(text: str) -> tuple[str, str]:
+    return json.dumps(text)[1:-1], json.dumps(text, ensure_ascii=False)[1:-1]
+
+
+@lru_cache(maxsize=4096)
+def _hash_secret(value: str) -> bytes:
+    """A hash of a secret. That of a short one is slow, so that guesses cannot be tried against it quickly."""
+    rounds = _SLOW_HASH_ROUNDS if len(value) < _GUESSABLE_CHARS else 1
+    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"tastetest", rounds)
+
+
 def _crypt(content: bytes, nonce: bytes, values: Sequence[str]) -> bytes:
-    keystream = hashlib.shake_256(b"".join([nonce, *map(_stretched, values)])).digest(len(content))
+    """Encrypt or decrypt: XOR `content` with a stream made from the nonce and the secrets."""
+    keystream = hashlib.shake_256(b"".join([nonce, *map(_hash_secret, values)])).digest(len(content))
     return (int.from_bytes(content) ^ int.from_bytes(keystream)).to_bytes(len(content))

@@ -3,181 +3,25 @@
 import json
 import math
 import unicodedata
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from .errors import UsageError, listed, nearest, shorten
 from .numbers import decimal_mark, read_cell, reads_two_ways, round_as_shown
 
-
-@dataclass(frozen=True, slots=True)
-class JsonNumber:
-    """A number with the digits that a JSON file gave it, which a float would not keep: `1.10`, or `15.0`."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
-JSON = json.JSONDecoder(parse_float=JsonNumber)
 _SCALARS = {str, int, float, bool, type(None)}
 
-
-class NumberCells(list[str]):
-    """A column in which some cells came from real numbers. `stored` has those numbers, by the cell's place."""
-
-    def __init__(self, cells: Iterable[str], stored: Mapping[int, float]) -> None:
-        super().__init__(cells)
-        self.stored = stored
-
-
-def stored_numbers(cells: Sequence[str]) -> Mapping[int, float]:
-    """The numbers behind those cells whose text alone might be misread, by the cell's place."""
-    return cells.stored if isinstance(cells, NumberCells) else {}
-
-
-def take_cells(cells: Sequence[str], rows: Sequence[int]) -> Sequence[str]:
-    """The cells in `rows`, with the numbers behind them."""
-    taken = [cells[row] for row in rows]
-    if stored := stored_numbers(cells):
-        return NumberCells(taken, {place: stored[row] for place, row in enumerate(rows) if row in stored})
-    return taken
-
-
-def column_key(name: str) -> str:
-    """What two spellings of a header share: `Expected Discount` is `expected_discount`."""
-    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
-
-
-def as_cells(values: Sequence[Any]) -> Sequence[str]:
-    """A column of Python values as cells."""
-    if set(map(type, values)) == {str}:
-        return list(values)
-    cells = list(map(as_text, values))
-    stored = {
-        row: float(cell)
-        for row, (cell, value) in enumerate(zip(cells, values, strict=True))
-        if not isinstance(value, str) and "." in cell and reads_two_ways(cell)
-    }
-    return NumberCells(cells, stored) if stored else cells
-
-
-def container_of(values: Sequence[Any]) -> type | None:
-    """`list` if any of `values` is a list, a tuple or an array, or else `dict` if any is a mapping or a model."""
-    if _SCALARS.issuperset(map(type, values)):
-        return None
-    found: type | None = None
-    for value in values:
-        if isinstance(value, str | int | float | None):
-            continue
-        if isinstance(value, list | tuple) or (hasattr(value, "ndim") and value.ndim > 0):
-            return list
-        if isinstance(value, Mapping) or hasattr(value, "model_dump_json"):
-            found = dict
-    return found
-
-
-def as_text(value: Any) -> str:
-    """A Python value as a cell. Lists and dicts become JSON, and a missing value is blank."""
-    if isinstance(value, str):
-        return str(value)
-    if type(value) not in _SCALARS:
-        value = _plain(value)
-    if value is None:
-        return ""
-    if isinstance(value, float):
-        return "" if math.isnan(value) else repr(value).removesuffix(".0")
-    if isinstance(value, Decimal):
-        return "" if value.is_nan() else format(value, "f")
-    if hasattr(value, "model_dump_json"):
-        return str(value.model_dump_json())
-    if isinstance(value, list | tuple | dict):
-        return _as_json(value)
-    return str(value)
-
-
-def _plain(value: Any) -> Any:
-    """A value of NumPy's or pandas's as Python's own."""
-    if type(value).__name__ in ("NAType", "NaTType"):
-        return None
-    if not hasattr(value, "tolist"):
-        return value
-    if getattr(value, "dtype", None) in ("float16", "float32"):
-        value = value.astype(str).astype(float)  # by way of its digits, or 0.1 would become 0.10000000149
-    return value.tolist()
-
-
-def _as_json(value: Any) -> str:
-    value = _plain(value)
-    try:
-        return json.dumps(value, ensure_ascii=False)
-    except TypeError:
-        pass  # some part of it is not one of JSON's own types
-    if isinstance(value, Mapping):
-        pairs = (f"{_as_json(as_text(key))}: {_as_json(item)}" for key, item in value.items())
-        return "{" + ", ".join(pairs) + "}"
-    if isinstance(value, list | tuple):
-        return "[" + ", ".join(map(_as_json, value)) + "]"
-    if isinstance(value, JsonNumber | Decimal) or hasattr(value, "model_dump_json"):
-        return as_text(value) or "null"
-    return _as_json(str(value))
-
-
+# How far to look for nested fields to suggest in an error.
 _SAMPLE_ROWS = 100
-_DEEPEST_LISTED = 6
+_MAX_LISTED_DEPTH = 6
 
-
-def find_fields(column: str, cells: Sequence[str], keys: Collection[str]) -> dict[str, list[Any]]:
-    """The values, a row at a time, of each field in `cells` whose name has one of `keys` as its `column_key`."""
-    if not _leads_to(column, keys):
-        return {}
-    found: dict[str, list[Any]] = {}
-    pending = [(column, list(map(_as_object, cells)))]
-    for outer, values in pending:
-        objects = [value if isinstance(value, dict) else {} for value in values]
-        for inner in dict.fromkeys(inner for item in objects for inner in item):
-            name = f"{outer}.{inner}"
-            if _leads_to(name, keys):
-                own = [item.get(inner) for item in objects]
-                pending.append((name, own))
-                if column_key(name) in keys:
-                    earlier = found.get(name, own)  # one row may have {"a.b": 1} and the next {"a": {"b": 1}}
-                    found[name] = [new if old is None else old for old, new in zip(earlier, own, strict=True)]
-    return found
-
-
-def field_names(column: str, cells: Sequence[str]) -> list[str]:
-    """The names of the fields in the first of `cells`, to offer in an error."""
-    names = (name for cell in cells[:_SAMPLE_ROWS] for name in _names(column, _as_object(cell), _DEEPEST_LISTED))
-    return list(dict.fromkeys(names))
-
-
-def _names(outer: str, value: Any, depth: int) -> Iterator[str]:
-    if isinstance(value, dict) and depth:
-        for inner, item in value.items():
-            yield f"{outer}.{inner}"
-            yield from _names(f"{outer}.{inner}", item, depth - 1)
-
-
-def _leads_to(name: str, keys: Collection[str]) -> bool:
-    start = column_key(name)
-    return any(key.startswith(start) for key in keys)
-
-
-def _as_object(cell: str) -> Any:
-    if not cell.lstrip().startswith("{"):
-        return None
-    try:
-        return JSON.decode(cell)
-    except (ValueError, RecursionError):
-        return None
-
-
-__all__ = ["Table", "as_text", "column_key"]
+MAX_FILE_BYTES = 1_000_000_000
+MAX_CELL_CHARS = 10_000_000
 
 
 @dataclass
@@ -205,15 +49,20 @@ class Table:
         expected: Iterable[str] = (),
     ) -> "Table":
         """Every key of every row becomes a column, and so does each nested field that is `expected`."""
-        names = dict.fromkeys(name for row in rows for name in row)
+        names = dict.fromkeys(chain.from_iterable(rows))
         values = {str(name): [row.get(name) for row in rows] for name in names}
         return cls.from_columns(values, source, row_numbers or range(1, len(rows) + 1)).with_fields(expected)
 
     @classmethod
     def from_columns(cls, values: Mapping[str, Sequence[Any]], source: str, row_numbers: Sequence[int]) -> "Table":
         """A table of Python values, given a column at a time."""
-        columns = {name: as_cells(own) for name, own in values.items()}
-        nested = {name: kind for name, own in values.items() if (kind := container_of(own))}
+        columns = {}
+        nested = {}
+        for name, column in values.items():
+            columns[name] = _as_cells(column)
+            container = _container_of(column)
+            if container:
+                nested[name] = container
         return cls(source, columns, row_numbers, nested=nested)
 
     def with_fields(self, expected: Iterable[str]) -> "Table":
@@ -222,7 +71,7 @@ class Table:
         columns: dict[str, Sequence[str]] = {}
         nested = dict(self.nested)
         for outer, cells in self.columns.items():
-            fields = Table.from_columns(find_fields(outer, cells, keys), self.source, self.row_numbers)
+            fields = Table.from_columns(_find_fields(outer, cells, keys), self.source, self.row_numbers)
             columns |= {outer: cells, **fields.columns}
             nested |= fields.nested
         return replace(self, columns=columns, nested=nested)
@@ -232,7 +81,7 @@ class Table:
 
     def take(self, rows: Sequence[int]) -> "Table":
         """The `rows` at these places, counting from 0."""
-        columns = {name: take_cells(cells, rows) for name, cells in self.columns.items()}
+        columns = {name: _take_cells(cells, rows) for name, cells in self.columns.items()}
         return replace(self, columns=columns, row_numbers=[self.row_numbers[row] for row in rows])
 
     def head(self, limit: int | None) -> "Table":
@@ -240,7 +89,7 @@ class Table:
         return self.take(range(limit)) if limit and limit < len(self) else self
 
     def find(self, *names: str) -> str | None:
-        """The column that the first of `names` to have one stands for."""
+        """The column that matches the first of `names` to have a match, ignoring case and punctuation."""
         for name in names:
             if name in self.columns:
                 return name
@@ -252,13 +101,15 @@ class Table:
         return None
 
     def require(self, name: str, fix: str = "") -> str:
-        """Like `find`, with an error that ends in `fix`, where `{column}` stands for the nearest column."""
-        if found := self.find(name):
+        """Like `find`, but raises a UsageError that ends in `fix`, where `{column}` stands for the nearest column."""
+        found = self.find(name)
+        if found:
             return found
-        fields = [inner for outer, cells in self.columns.items() for inner in field_names(outer, cells)]
-        fields = [inner for inner in fields if inner not in self.columns]
-        namesakes = (inner for inner in fields if column_key(inner.rpartition(".")[2]) == column_key(name))
-        guess = next(namesakes, None) or nearest(name, [*self.columns, *fields])
+        fields = []
+        for column, cells in self.columns.items():
+            fields += [inner for inner in _field_names(column, cells) if inner not in self.columns]
+        same_name = [inner for inner in fields if column_key(inner.rpartition(".")[2]) == column_key(name)]
+        guess = same_name[0] if same_name else nearest(name, [*self.columns, *fields])
         parts = [f"{self.source} has no column '{name}'."]
         if guess:
             parts.append(f"Did you mean '{guess}'?")
@@ -267,7 +118,8 @@ class Table:
             parts.append(f"Its nested fields are: {listed(fields)}.")
         if self.doubtful_header:
             parts.append(f"If row {self.doubtful_header} is a case, the header is missing: add one above it.")
-        raise UsageError(" ".join([*parts, fix.replace("{column}", guess or "YOUR COLUMN")]))
+        parts.append(fix.replace("{column}", guess or "YOUR COLUMN"))
+        raise UsageError(" ".join(parts))
 
     def get(self, name: str) -> Sequence[str]:
         """A column's cells, or blanks where there is no such column."""
@@ -275,34 +127,40 @@ class Table:
         return self.columns[found] if found else [""] * len(self)
 
     def error(self, row: int, column: str, problem: str) -> UsageError:
+        """The error to raise for one cell, with its file, row and column. `row` counts from 0."""
         return UsageError(f"{self.source}, row {self.row_numbers[row]}, column '{column}': {problem}")
 
     def numbers(self, column: str, *, blank: Iterable[str] = (), measured: bool = False) -> list[float | None]:
-        """A column as numbers, None for a blank.
+        """A column as numbers, with None for an empty cell and for any text in `blank`.
 
         `measured` values are known to have no thousands marks, and keep the digits that a workbook's format hides.
         """
         cells = self.columns[column]
         stored = stored_numbers(cells)
+        blanks = set(blank)
         distinct = dict.fromkeys(cells)
-        texts = dict.fromkeys(cell for row, cell in enumerate(cells) if row not in stored) if stored else distinct
-        values: dict[str, float | None] = dict.fromkeys(blank)
-        blanks = set(values)
         mark = "either" if measured else decimal_mark(distinct, self.separator)
-        for cell in texts:
-            if cell not in values:
-                try:
-                    values[cell] = read_cell(cell, mark) if cell.strip() else None
-                except ValueError as problem:
-                    row = next(row for row, own in enumerate(cells) if own == cell and row not in stored)
-                    raise self.error(row, column, f"'{shorten(cell)}' {problem}") from None
-        numbers = list(map(values.get, cells))
+        # Parse each distinct text once, and none that has a real number behind it.
+        to_parse = distinct
+        if stored:
+            to_parse = dict.fromkeys(cell for row, cell in enumerate(cells) if row not in stored)
+        parsed = {}
+        for cell in to_parse:
+            if cell in blanks or not cell.strip():
+                continue
+            try:
+                parsed[cell] = read_cell(cell, mark)
+            except ValueError as problem:
+                row = next(row for row, other in enumerate(cells) if other == cell and row not in stored)
+                raise self.error(row, column, f"'{shorten(cell)}' {problem}") from None
+        numbers = list(map(parsed.get, cells))
         for row, number in stored.items():
             if cells[row] not in blanks:
                 numbers[row] = number if measured else round_as_shown(number, cells[row])
         return numbers
 
     def check_unique(self, column: str, keys: Sequence[object]) -> None:
+        """Refuse a duplicate among `keys`, which are one for each row. The error shows the row's `column`."""
         if len(set(keys)) == len(keys):
             return
         first: dict[object, int] = {}
@@ -326,8 +184,54 @@ class Table:
         return ids
 
 
-MAX_FILE_BYTES = 1_000_000_000
-MAX_CELL_CHARS = 10_000_000
+@dataclass(frozen=True, slots=True)
+class JsonNumber:
+    """A number with the digits that a JSON file gave it, which a float would not keep: `1.10`, or `15.0`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+JSON = json.JSONDecoder(parse_float=JsonNumber)
+
+
+class NumberCells(list[str]):
+    """A column in which some cells came from real numbers. `stored` has those numbers, by the cell's place."""
+
+    def __init__(self, cells: Iterable[str], stored: Mapping[int, float]) -> None:
+        super().__init__(cells)
+        self.stored = stored
+
+
+def column_key(name: str) -> str:
+    """Normalize a column name for comparison, so that `Expected Discount` matches `expected_discount`."""
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKC", name).casefold()))
+
+
+def as_text(value: Any) -> str:
+    """A Python value as a cell. Lists and dicts become JSON, and a missing value is blank."""
+    if isinstance(value, str):
+        return str(value)
+    if type(value) not in _SCALARS:
+        value = _plain(value)
+    if value is None:
+        return ""
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(value).removesuffix(".0")
+    if isinstance(value, Decimal):
+        return "" if value.is_nan() else format(value, "f")
+    if hasattr(value, "model_dump_json"):
+        return str(value.model_dump_json())
+    if isinstance(value, list | tuple | dict):
+        return _as_json(value)
+    return str(value)
+
+
+def stored_numbers(cells: Sequence[str]) -> Mapping[int, float]:
+    """The numbers behind those cells whose text alone might be misread, by the cell's place."""
+    return cells.stored if isinstance(cells, NumberCells) else {}
 
 
 def check_size(path: Path, size: int) -> None:
@@ -339,7 +243,124 @@ def check_size(path: Path, size: int) -> None:
 def check_cells(table: Table) -> Table:
     """`table`, unless one of its cells is too long."""
     for name, cells in table.columns.items():
-        if len(longest := max(cells, key=len)) > MAX_CELL_CHARS:
+        longest = max(cells, key=len)
+        if len(longest) > MAX_CELL_CHARS:
             problem = f"the cell is over the limit of {MAX_CELL_CHARS:,} characters. Shorten it."
             raise table.error(cells.index(longest), name, problem)
     return table
+
+
+def _take_cells(cells: Sequence[str], rows: Sequence[int]) -> Sequence[str]:
+    """The cells in `rows`, with the numbers behind them."""
+    taken = [cells[row] for row in rows]
+    stored = stored_numbers(cells)
+    if not stored:
+        return taken
+    return NumberCells(taken, {place: stored[row] for place, row in enumerate(rows) if row in stored})
+
+
+def _as_cells(values: Sequence[Any]) -> Sequence[str]:
+    """A column of Python values as cells. A number whose text is ambiguous, such as 1.125, is kept beside it."""
+    if set(map(type, values)) == {str}:
+        return list(values)
+    cells = list(map(as_text, values))
+    stored = {}
+    for row, cell in enumerate(cells):
+        if "." in cell and not isinstance(values[row], str) and reads_two_ways(cell):
+            stored[row] = float(cell)
+    return NumberCells(cells, stored) if stored else cells
+
+
+def _container_of(values: Sequence[Any]) -> type | None:
+    """`list` if any of `values` is a list, a tuple or an array, or else `dict` if any is a mapping or a model."""
+    if _SCALARS.issuperset(map(type, values)):
+        return None
+    found: type | None = None
+    for value in values:
+        if isinstance(value, str | int | float | None):
+            continue
+        if isinstance(value, list | tuple) or (hasattr(value, "ndim") and value.ndim > 0):
+            return list
+        if isinstance(value, Mapping) or hasattr(value, "model_dump_json"):
+            found = dict
+    return found
+
+
+def _plain(value: Any) -> Any:
+    """A value of NumPy's or pandas's as Python's own."""
+    if type(value).__name__ in ("NAType", "NaTType"):
+        return None
+    if not hasattr(value, "tolist"):
+        return value
+    if getattr(value, "dtype", None) in ("float16", "float32"):
+        value = value.astype(str).astype(float)  # by way of its digits, or 0.1 would become 0.10000000149
+    return value.tolist()
+
+
+def _as_json(value: Any) -> str:
+    """`value` as JSON, even if it holds types that `json` does not know."""
+    value = _plain(value)
+    try:
+        return json.dumps(value, ensure_ascii=False)
+    except TypeError:
+        pass  # some part of it is not one of JSON's own types
+    if isinstance(value, Mapping):
+        pairs = (f"{_as_json(as_text(key))}: {_as_json(item)}" for key, item in value.items())
+        return "{" + ", ".join(pairs) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(_as_json, value)) + "]"
+    if isinstance(value, JsonNumber | Decimal) or hasattr(value, "model_dump_json"):
+        return as_text(value) or "null"
+    return _as_json(str(value))
+
+
+def _find_fields(column: str, cells: Sequence[str], keys: Collection[str]) -> dict[str, list[Any]]:
+    """The nested fields of a column of JSON objects that `keys` ask for, by dotted name, with each row's value."""
+    if not _is_prefix_of_any(column, keys):
+        return {}
+    found: dict[str, list[Any]] = {}
+    pending = deque([(column, list(map(_as_object, cells)))])
+    while pending:
+        outer, values = pending.popleft()
+        objects = [value if isinstance(value, dict) else {} for value in values]
+        for inner in dict.fromkeys(chain.from_iterable(objects)):
+            name = f"{outer}.{inner}"
+            if not _is_prefix_of_any(name, keys):
+                continue
+            inner_values = [item.get(inner) for item in objects]
+            pending.append((name, inner_values))
+            if column_key(name) in keys:
+                merged = found.setdefault(name, [None] * len(cells))
+                for row, value in enumerate(inner_values):
+                    if merged[row] is None:  # one row may have {"a.b": 1} and the next {"a": {"b": 1}}
+                        merged[row] = value
+    return found
+
+
+def _field_names(column: str, cells: Sequence[str]) -> list[str]:
+    """The dotted names of the nested fields in a column's first rows, to suggest in an error."""
+    names: list[str] = []
+    for cell in cells[:_SAMPLE_ROWS]:
+        names += _names_within(column, _as_object(cell), _MAX_LISTED_DEPTH)
+    return list(dict.fromkeys(names))
+
+
+def _names_within(outer: str, value: Any, depth: int) -> Iterator[str]:
+    if isinstance(value, dict) and depth:
+        for inner, item in value.items():
+            yield f"{outer}.{inner}"
+            yield from _names_within(f"{outer}.{inner}", item, depth - 1)
+
+
+def _is_prefix_of_any(name: str, keys: Collection[str]) -> bool:
+    start = column_key(name)
+    return any(key.startswith(start) for key in keys)
+
+
+def _as_object(cell: str) -> Any:
+    if not cell.lstrip().startswith("{"):
+        return None
+    try:
+        return JSON.decode(cell)
+    except (ValueError, RecursionError):
+        return None

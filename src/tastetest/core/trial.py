@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from .call import Call
 
 WENT_ON_WITHOUT = "it went on without a reply from"
-"""How the error of an output starts that has a text, but not the model's."""
+"""The start of the error for a task that returned a text although one of its model calls failed."""
 CRASHED = "crashed"
-"""The finish reason of a task that failed on replies which all arrived. That is a wrong answer, and is scored."""
+"""The finish reason of a task that raised although all its calls succeeded. It is scored as a wrong answer."""
 
 
 class Shape(NamedTuple):
@@ -51,7 +51,7 @@ class Output:
 
 @dataclass(slots=True)
 class Usage:
-    """What a trial's calls took. The first figures are those of the model under test. None is not known."""
+    """The time, tokens and cost of a trial's calls. The first fields are the tested model's. None means unknown."""
 
     model: str = ""
     latency_s: float | None = None
@@ -83,6 +83,8 @@ class Score(NamedTuple):
 
 @dataclass(slots=True)
 class Trial:
+    """One run of the task on one case, and its scores."""
+
     repeat: int
     """Counted from 1."""
     output: Output
@@ -96,6 +98,7 @@ class Trial:
 
     @property
     def scored(self) -> bool:
+        """Whether it has scores, and every one has a value."""
         for score in self.scores.values():  # it is asked often, and `all` takes three times as long
             if score.value is None:
                 return False

@@ -20,38 +20,42 @@ _NO_CLASS = "The answer names no single class."
 
 @dataclass
 class Classification(Metric):
-    """It can score only once it has been given the dataset's classes."""
+    """The metric that `classification` makes. It cannot score until it is given the dataset's classes."""
 
     column: str = ""
     classes: Sequence[str] = ()
     predict: Callable[[str], str | None] = lambda answer: None
 
     def knowing(self, labels: Iterable[str]) -> "Classification":
-        """The metric for these labels. Spellings of one label are one class, written as the commonest is."""
+        """A copy that can score, given the dataset's labels. Each class takes its most common spelling."""
         spellings: dict[str, str] = {}
-        for label, _ in Counter(filter(None, map(str.strip, labels))).most_common():
-            spellings.setdefault(label_key(label), label)
-        classes, column = sorted(spellings.values()), self.column
-
+        counts = Counter(label.strip() for label in labels)
+        for label, _ in counts.most_common():
+            if label:
+                spellings.setdefault(label_key(label), label)
+        classes = sorted(spellings.values())
+        column = self.column
         # pandas saves the class 1 as 1.0 if the column has a blank, and a model answers 1.
-        whole = {label.removesuffix(".0"): label for label in classes if re.fullmatch(r"-?\d+\.0", label)}
-
-        def read(text: str) -> str | None:
-            return match_label(text, classes) or (whole.get(match_label(text, whole) or "") if whole else None)
+        by_integer = {label.removesuffix(".0"): label for label in classes if re.fullmatch(r"-?\d+\.0", label)}
 
         @lru_cache(maxsize=4096)
         def predict(answer: str) -> str | None:
-            for fields in json_objects(answer)[-1:]:
-                for key, value in fields.items():
-                    if column_key(key) == column_key(column):
-                        return read(as_text(value))
-            return read(answer)
+            text = _field_or_answer(answer, column)
+            label = match_label(text, classes)
+            if label:
+                return label
+            if by_integer:
+                return by_integer.get(match_label(text, by_integer) or "")
+            return None
 
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
-            named, expected = predict(prediction), spellings[label_key(truth[column].strip())]
-            if named is None:
+            predicted = predict(prediction)
+            expected = spellings[label_key(truth[column].strip())]
+            if predicted is None:
                 return False, f"{_NO_CLASS} Expected {expected}."
-            return named == expected, "" if named == expected else f"Expected {expected}, got {named}."
+            if predicted != expected:
+                return False, f"Expected {expected}, got {predicted}."
+            return True, ""
 
         return replace(self, function=accuracy, classes=classes, predict=predict)
 
@@ -68,5 +72,16 @@ def classification(column: str) -> Metric:
             'Write classification("label"), and if need be columns={"label": "its header"} in the Eval.'
         )
     parameters = [Parameter("prediction"), Parameter(column, AnyText)]
-    scale, own_hash = Scale(low=0, high=1, pass_fail=True), digest("classification", column_key(column))
+    scale = Scale(low=0, high=1, pass_fail=True)
+    own_hash = digest("classification", column_key(column))
     return Classification("accuracy", match_label, parameters, own_hash, scale, column=column)
+
+
+def _field_or_answer(answer: str, column: str) -> str:
+    """The field named like `column` in the answer's last JSON object, or else the whole answer."""
+    objects = json_objects(answer)
+    if objects:
+        for key, value in objects[-1].items():
+            if column_key(key) == column_key(column):
+                return as_text(value)
+    return answer

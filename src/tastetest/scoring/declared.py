@@ -5,6 +5,7 @@ import types
 import typing
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum, Flag
+from itertools import chain
 from typing import Annotated, Any, Literal, NamedTuple
 
 from ..core.errors import UsageError
@@ -13,7 +14,7 @@ from ..core.table import as_text
 from .metric import annotations_of, means_no_score, name_of
 from .values import has_fields
 
-_A_RANGE = "`Annotated[float, Field(ge=0, le=1)]`"
+_RANGE_EXAMPLE = "`Annotated[float, Field(ge=0, le=1)]`"
 
 
 class Declared(NamedTuple):
@@ -43,15 +44,22 @@ class _Kind(NamedTuple):
 
 
 class _Unusable(Exception):
-    """The message completes the sentence "The return annotation of 'metric' ..."."""
+    """An annotation cannot take effect. The message completes "The return annotation of 'metric' ..."."""
 
 
 def declared_by(function: Callable[..., Any]) -> Declared:
-    """Labels or a range that cannot take effect are refused. A type that declares neither leaves the scale unknown."""
-    returned = list(_kinds(annotations_of(function, include_extras=True).get("return", Any)))
+    """Read the scale from the function's return annotation. It stays unknown if no labels or range are declared.
+
+    Labels or a range that cannot take effect raise a UsageError.
+    """
+    annotation = annotations_of(function, include_extras=True).get("return", Any)
+    returned = list(_kinds(annotation))
+    returns_keys = any(has_fields(kind.annotation) for kind in returned)
     try:
-        values = [value for kind in returned for value in _values_in(kind)]
-        return Declared(_common_scale(values), any(has_fields(kind.annotation) for kind in returned))
+        values = []
+        for kind in returned:
+            values += _values_in(kind)
+        return Declared(_common_scale(values), returns_keys)
     except NameError as error:  # in a TypedDict
         raise UsageError(f"An annotation of {name_of(function)} cannot be read ({error}). Import that name.") from None
     except _Unusable as problem:
@@ -59,7 +67,7 @@ def declared_by(function: Callable[..., Any]) -> Declared:
 
 
 def scale_of_choices(choices: Sequence[Any]) -> Scale:
-    """Numbers give the range that they span, and anything else gives labels."""
+    """The scale of a list of allowed values: the range that they span if they are numbers, or else labels."""
     if all(type(value) in (int, float, bool) for value in choices) and not isinstance(choices[0], bool):
         return Scale(low=min(choices), high=max(choices), pass_fail=set(choices) == {0, 1})
     return Scale(labels=[as_text(value) for value in choices])
@@ -99,26 +107,35 @@ def _values_in(kind: _Kind) -> list[_Kind]:
     """The types of a dict's values, or else the type itself."""
     if not has_fields(kind.annotation):
         return [kind]
+    arguments = typing.get_args(kind.annotation)
     if typing.is_typeddict(kind.annotation):
         annotations = list(typing.get_type_hints(kind.annotation, include_extras=True).values())
+    elif arguments:
+        annotations = [arguments[-1]]
     else:
-        annotations = [(typing.get_args(kind.annotation) or [Any])[-1]]
+        annotations = [Any]
     by_key = [list(_kinds(annotation, kind.constraints)) for annotation in annotations]
-    values = [value for kinds in by_key for value in kinds]
+    values = list(chain.from_iterable(by_key))
     if any(value.is_bounded for value in values) and any(kinds != by_key[0] for kinds in by_key):
         raise _Unusable("gives its keys different labels or ranges. Write one metric for each.")
     return values
 
 
 def _common_scale(kinds: Sequence[_Kind]) -> Scale:
+    """The one scale that covers all of `kinds`: unknown, a set of choices, or a range."""
     if not any(kind.is_bounded for kind in kinds):
         plain = {kind.annotation for kind in kinds}
         if plain == {bool}:
             return Scale(low=0, high=1, pass_fail=True)
-        return Scale(pass_fail=False if plain <= {int, float} else None)
+        if plain <= {int, float}:
+            return Scale(pass_fail=False)
+        return Scale()
     if all(kind.choices and not kind.constraints for kind in kinds):
-        values = [_value_of(choice) for kind in kinds for choice in kind.choices]
-        _check_order([choice for kind in kinds for choice in kind.choices])
+        choices = []
+        for kind in kinds:
+            choices += kind.choices
+        values = [_value_of(choice) for choice in choices]
+        _check_order(choices)
         return scale_of_choices(list(dict.fromkeys(values)))
     if any(kind.choices or not kind.constraints for kind in kinds):
         raise _Unusable("mixes labels or a range with something else. Declare one, and return None for no score.")
@@ -129,6 +146,7 @@ def _common_scale(kinds: Sequence[_Kind]) -> Scale:
 
 
 def _value_of(choice: Any) -> Any:
+    """The score that a Literal's value or an Enum's member stands for."""
     if not isinstance(choice, Enum):
         return choice
     # The 1 and 2 that `auto()` gives to CORRECT and INCORRECT are no scores.
@@ -140,25 +158,35 @@ def _value_of(choice: Any) -> Any:
 
 
 def _check_order(choices: Sequence[Any]) -> None:
-    """In an IntEnum of PASS and FAIL, `auto()` makes a fail the higher score."""
-    named = [each for each in choices if isinstance(each, Enum) and isinstance(each, int) and is_known_label(each.name)]
-    passes = Scale().label_values("", [each.name for each in named])
-    in_order = [passes[label_key(each.name)] for each in sorted(named)]
+    """Refuse an IntEnum in which a fail is the higher number, as `auto()` makes of PASS and FAIL."""
+    members = []
+    for choice in choices:
+        if isinstance(choice, Enum) and isinstance(choice, int) and is_known_label(choice.name):
+            members.append(choice)
+    passes = Scale().label_values("", [member.name for member in members])
+    in_order = [passes[label_key(member.name)] for member in sorted(members)]
     if in_order != sorted(in_order):
-        raise _Unusable(f"is {type(named[0]).__name__}, in which a fail is the higher number. Make it a StrEnum.")
+        raise _Unusable(f"is {type(members[0]).__name__}, in which a fail is the higher number. Make it a StrEnum.")
 
 
 def _range(kind: _Kind) -> Scale:
+    """The scale that a number's `ge` and `le` constraints declare."""
     from annotated_types import Ge, Le
 
     if kind.annotation not in (int, float):
-        raise _Unusable(f"constrains something that is no int or float. Write a Literal, or {_A_RANGE}.")
-    if others := [each for each in kind.constraints if not isinstance(each, Ge | Le)]:
-        raise _Unusable(f"has {others[0]!r}, which would not be checked. Give only `ge` and `le`, as in {_A_RANGE}.")
-    lows = [each.ge for each in kind.constraints if isinstance(each, Ge)]
-    highs = [each.le for each in kind.constraints if isinstance(each, Le)]
+        raise _Unusable(f"constrains something that is no int or float. Write a Literal, or {_RANGE_EXAMPLE}.")
+    lows, highs = [], []
+    for constraint in kind.constraints:
+        if isinstance(constraint, Ge):
+            lows.append(constraint.ge)
+        elif isinstance(constraint, Le):
+            highs.append(constraint.le)
+        else:
+            raise _Unusable(
+                f"has {constraint!r}, which would not be checked. Give only `ge` and `le`, as in {_RANGE_EXAMPLE}."
+            )
     if not (lows and highs):
-        raise _Unusable(f"has a range with one end. Give both, as in {_A_RANGE}, or write `float`.")
+        raise _Unusable(f"has a range with one end. Give both, as in {_RANGE_EXAMPLE}, or write `float`.")
     low, high = max(map(_finite, lows)), min(map(_finite, highs))
     if low >= high:
         raise _Unusable(f"has a range from {low:g} to {high:g}. Put `ge` below `le`.")

@@ -1,4 +1,4 @@
-"""Which of several labels a reply gives as its answer."""
+"""The helper `match_label`: which of several labels a reply gives as its answer."""
 
 import re
 from collections.abc import Iterable
@@ -9,9 +9,10 @@ from .text import UNSPACED, VOWEL_SIGNS, bare
 
 _LETTER = rf"(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])"
 _GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
-_CONTEXT = 80
-_MOST_MENTIONS = 2000  # more is a model stuck in a loop, which names no answer
+_CONTEXT_CHARS = 80
+_MAX_MENTIONS = 2000  # more is a model stuck in a loop, which names no answer
 
+# Negations, as in "not spam" or "spam is wrong".
 _CLAUSE_END = re.compile(
     r"[.,;:!?\n()—。]| [-–] |\b(?:but|so|because|since|therefore|hence|just|mais|donc|car|it's|it is(?= an? ))\b", re.I
 )
@@ -31,6 +32,8 @@ _DENIED_AFTER = re.compile(
     r"|(?:is|est) (?:wrong|incorrect|false|faux))\b)",
     re.IGNORECASE,
 )
+
+# Hedges, as in "partly correct".
 _IN_PART = "partially|partly|mostly|almost|somewhat|in part|partiellement|en (?:grande )?partie|presque|a moitie"
 _WEAKENED_BEFORE = re.compile(
     rf"\b(?:{_IN_PART}|half|semi|nearly|largely|slightly|(?<!what )(?<!this )(?:kind|sort) of|more or less"
@@ -48,77 +51,7 @@ _CHOOSING = re.compile(
 _WORD_FOLLOWS = re.compile(r" [*\"]*(?!(?:is|because|since|or|and|seems|fits|est|car|parce|ou|et)\b)\w", re.IGNORECASE)
 _SENTENCE_START = re.compile(r"(?:^|[.!?:\n])[ *\"'(>-]*$")
 
-
-class Mention(NamedTuple):
-    """One place where a label is named."""
-
-    label: str
-    start: int
-    end: int
-    is_denied: bool
-    is_doubtful: bool
-    """A letter that may be no option, as in "vitamin C". It is never the answer, unless stated as one."""
-    is_weakened: bool
-    """As in "partly correct", which is neither that label nor its opposite."""
-
-
-def plain(text: str) -> str:
-    """`text` as labels are looked for in it: no accents or LaTeX styles, and one kind of space and of minus."""
-    text = re.sub(r"\\(?:text|math)[a-z]{0,4}\{([^{}]{0,80})\}", r"\1", bare(text))
-    text = re.sub(r"[^\S\n]+", " ", text).replace("−", "-").replace("\\_", "_")
-    text = re.sub(r"\b([A-F])(?:–| minus\b)", r"\1-", text)
-    return re.sub(r"\b([A-F]) plus\b", r"\1+", text).strip()
-
-
-def mentions(text: str, labels: list[str]) -> list[Mention]:
-    """The labels named in a `plain` text, in order. A label inside a longer one is not named."""
-    names = {label: name for label in labels if (name := plain(label))}
-    ordered = sorted(names, key=lambda label: -len(names[label]))
-    if not ordered:
-        return []
-    found = []
-    pattern = "|".join(f"({_pattern(names[label])})" for label in ordered)
-    for count, match in enumerate(re.finditer(pattern, text, re.IGNORECASE)):
-        if count == _MOST_MENTIONS:
-            return []
-        label = ordered[(match.lastindex or 1) - 1]
-        twins = [other for other in ordered if names[other].lower() == names[label].lower()]
-        label = next((other for other in twins if names[other] == match[0]), label)
-        before = text[max(0, match.start() - _CONTEXT) : match.start()]
-        after = text[match.end() : match.end() + _CONTEXT]
-        if not _is_ordinary_word(match[0], before, after):
-            is_letter = len(match[0]) == 1 and match[0].isascii() and match[0].isalpha()
-            is_doubtful = is_letter and not (_OPTION_NOUN.search(before) or _CHOOSING.search(before))
-            is_weakened = bool(_WEAKENED_BEFORE.search(before) or _WEAKENED_AFTER.match(after))
-            found.append(Mention(label, *match.span(), _is_denied(before, after), is_doubtful, is_weakened))
-    return found
-
-
-def _pattern(name: str) -> str:
-    body = "[ _-]{1,3}".join(map(re.escape, _GAP.split(name)))
-    if re.fullmatch(r"[-+]?[\d.]+", name):  # not in 2.5, -2 or 2-3, and not the scale of "4/5"
-        return rf"(?<![\w/-])(?<!\d[.,])(?<!out of )(?<!\d sur ){body}(?:\.0)?(?!\w|[.,-]\d)"
-    if re.fullmatch(r"[A-Za-z][-+]?", name):  # not in A+, B-52, I'm, °C or U.S.A.
-        return rf"(?<!{_LETTER})(?<!°)(?<!\w['.-]){body}(?!{_LETTER}|[-+#]|['.]\w)"
-    start = rf"(?<!{_LETTER})(?<!{_LETTER}_)" if re.match(_LETTER, name[0]) else ""
-    end = rf"(?!_?{_LETTER}|\+|#)" if re.match(_LETTER, name[-1]) else ""
-    return start + body + end
-
-
-def _is_ordinary_word(written: str, before: str, after: str) -> bool:
-    """The article of "a magnet", the pronoun of "I think", the "no" of "no way to tell"."""
-    if written.lower() in ("no", "non", "none"):
-        return bool(_WORD_FOLLOWS.match(after) or re.match(r"-\w", after))
-    if written not in ("a", "A", "i", "I", "y") or _OPTION_NOUN.search(before):
-        return False
-    return bool(_WORD_FOLLOWS.match(after)) and (written != "A" or bool(_SENTENCE_START.search(before)))
-
-
-def _is_denied(before: str, after: str) -> bool:
-    clause = _CLAUSE_END.split(_NOT_A_DENIAL.sub("", _ASIDE.sub(r"\1", before)).rstrip("("))[-1]
-    return bool(_DENIED_BEFORE.search(clause) or _DENIAL_ENDED.search(before) or _DENIED_AFTER.match(after))
-
-
+# Stated answers, as in "Label: spam", and what may stand around the label.
 _NOUNS = (
     "answer|label|category|class|classification|verdict|grade|rating|score|sentiment|intent|decision|prediction"
     "|result|conclusion|choice|(?:correct|best|right) option|reponse|etiquette|categorie|classe|choix|resultat"
@@ -133,7 +66,20 @@ _ALSO = re.compile(r"[ *_`\"'()]*(?:[,/|&]|,? ?(?:or|and|ou|et|to)\b)(?:[ *_`\"'
 _STOP = re.compile(r"[*_`\"'\]]*(?:[.,;:!)\n]| ?[—(]| [-–] | (?:because|since|car|parce)\b)")
 _CORRECTION = re.compile(r"\b(?:wait|actually|correction|however|but|sorry|second thought|en fait|mais)\b", re.I)
 _VALUE_END = re.compile(r"[.,;!](?!\S)|[\n(—]| [-–] | (?:because|since|but|though|although|car|parce|mais)\b")
-_LONGEST_VALUE = 4  # in words: more is prose, which may go on to name a label
+_MAX_VALUE_WORDS = 4  # in words: more is prose, which may go on to name a label
+
+
+class _Mention(NamedTuple):
+    """One place where a label is named."""
+
+    label: str
+    start: int
+    end: int
+    is_denied: bool
+    is_doubtful: bool
+    """A letter that may be no option, as in "vitamin C". It is never the answer, unless stated as one."""
+    is_weakened: bool
+    """As in "partly correct", which is neither that label nor its opposite."""
 
 
 @reader
@@ -145,20 +91,23 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     A stated answer that is no label gives None, and so does a weakened label, as in "partly correct".
     """
     labels = list(dict.fromkeys(labels))
-    if (whole := _whole(text, labels)) is not None:
-        return whole
-    if fields := _json_answers(text, labels):
-        return fields.pop() if len(fields) == 1 else None
-    text = plain(text)
-    if stated := _stated(text, labels):
-        return stated.pop() if len(stated) == 1 else None
-    return _named(text, labels)
+    exact = _exact_label(text, labels)
+    if exact is not None:
+        return exact
+    answers = _json_answers(text, labels)
+    if not answers:
+        text = _normalize(text)
+        answers = _stated_labels(text, labels)
+    if not answers:
+        return _affirmed_label(text, labels)
+    return answers.pop() if len(answers) == 1 else None
 
 
-def _whole(text: str, labels: list[str]) -> str | None:
+def _exact_label(text: str, labels: list[str]) -> str | None:
+    """The label that is the whole of `text`. Looser spellings are tried until exactly one label fits."""
     if text.strip() in labels:
         return text.strip()
-    for spelling in (str, plain, _key):
+    for spelling in (str, _normalize, _key):
         written = spelling(text.strip(_DECORATION))
         same = [label for label in labels if written and spelling(label.strip(_DECORATION)) == written]
         if len(same) == 1:
@@ -167,78 +116,85 @@ def _whole(text: str, labels: list[str]) -> str | None:
 
 
 def _key(text: str) -> str:
-    return re.sub(r"(?<=[^\W\d])[ _-]++(?=\w)", " ", plain(text).casefold())
+    """The loosest spelling of a label: `Not_Spam` is `not spam`."""
+    return re.sub(r"(?<=[^\W\d])[ _-]++(?=\w)", " ", _normalize(text).casefold())
 
 
 def _json_answers(text: str, labels: list[str]) -> set[str | None]:
-    """What the last JSON object says: under a key such as "label", or else as any value that is a label."""
-    for found in json_objects(text)[-1:]:
-        values = {key: str(value) for key, value in found.items() if isinstance(value, str | int | float)}
-        exact = {key: label for key, value in values.items() if (label := _whole(value, labels)) is not None}
-        keys = [key for key in found if _ANSWER_KEY.fullmatch(plain(key))]
-        if answers := {exact[key] for key in keys if key in exact}:
-            return set(answers)
-        if worded := [key for key in keys if isinstance(found[key], str | None)]:
-            return {_named(plain(found[key] or ""), labels) for key in worded}
-        if exact:
-            return set(exact.values())
-        if flags := {_whole(key, labels) for key, value in found.items() if value is True} - {None}:
-            return flags
-        if any(_whole(key, labels) for key in found):  # {"spam": false}, or a score for each label
-            return {None}
+    """The labels that the last JSON object gives as its answer. None in the set is an answer that is no label."""
+    objects = json_objects(text)
+    if not objects:
+        return set()
+    fields = objects[-1]
+    exact: dict[str, str | None] = {}
+    for key, value in fields.items():
+        if isinstance(value, str | int | float):
+            label = _exact_label(str(value), labels)
+            if label is not None:
+                exact[key] = label
+
+    answer_keys = [key for key in fields if _ANSWER_KEY.fullmatch(_normalize(key))]
+    answers = {exact[key] for key in answer_keys if key in exact}
+    if answers:  # {"label": "spam"}
+        return answers
+    for key in answer_keys:
+        if isinstance(fields[key], str | None):
+            answers.add(_affirmed_label(_normalize(fields[key] or ""), labels))
+    if answers:  # {"label": "it is spam"}
+        return answers
+    if exact:  # {"kind": "spam"}
+        return set(exact.values())
+    flagged = {_exact_label(key, labels) for key, value in fields.items() if value is True} - {None}
+    if flagged:  # {"spam": true}
+        return flagged
+    if any(_exact_label(key, labels) for key in fields):  # {"spam": false}, or a score for each label
+        return {None}
     return set()
 
 
-def _stated(text: str, labels: list[str]) -> set[str | None]:
-    """The labels stated as the answer. A final or corrected statement replaces those before it."""
+def _stated_labels(text: str, labels: list[str]) -> set[str | None]:
+    """The labels stated as the answer, as in "Label: spam". None in the set is an answer that is no single label.
+
+    A final or corrected statement replaces those before it.
+    """
     stated: set[str | None] = set()
-    previous, is_settled = 0, False
-    is_other = False
+    previous_start = 0
+    has_final = False
+    states_non_label = False
     for mark in marks(text, _NOUNS):
-        named = mentions(mark.text, labels)
+        if has_final and not mark.is_final:
+            continue
+        named = _mentions(mark.text, labels)
         opening = _opening(mark.text, named)
-        if is_settled and not mark.is_final:
-            continue
-        replaces = mark.is_final or bool(_CORRECTION.search(text, previous, mark.start))
-        if opening is None:
-            if _states_no_label(mark, named):
-                is_other = is_other or replaces or _whole(text.partition("\n")[0], labels) is None
-                if replaces:
-                    stated.clear()
-            continue
-        if replaces:
-            stated.clear()
-        stated.add(None if _is_listed(mark.text, named) else opening.label)
-        previous, is_settled = mark.start, mark.is_final
-    return {None} if is_other and not stated else stated
+        replaces = mark.is_final or bool(_CORRECTION.search(text, previous_start, mark.start))
+        if opening is not None:
+            if replaces:
+                stated.clear()
+            stated.add(None if _is_listed(mark.text, named) else opening.label)
+            previous_start, has_final = mark.start, mark.is_final
+        elif _states_no_label(mark, named):
+            if replaces:
+                stated.clear()
+            first_line = text.partition("\n")[0]
+            if replaces or _exact_label(first_line, labels) is None:
+                states_non_label = True
+    if states_non_label and not stated:
+        return {None}
+    return stated
 
 
-def _states_no_label(mark: Mark, named: list[Mention]) -> bool:
+def _states_no_label(mark: Mark, named: list[_Mention]) -> bool:
     """Whether a few words are given as the answer, as in "Category: other", and none of them is a label."""
     start = len(mark.text) - len(mark.text.lstrip(_DECORATION))
     value = _VALUE_END.split(mark.text[start:], maxsplit=1)[0]
     if ":" in value or (named and named[0].start < start + len(value)):
         return False
-    return 0 < len(value.split()) <= _LONGEST_VALUE
+    return 0 < len(value.split()) <= _MAX_VALUE_WORDS
 
 
-def _opening(text: str, named: list[Mention]) -> Mention | None:
-    """The first mention, if nothing of substance comes before it."""
-    if not named or named[0].is_denied or named[0].is_weakened:
-        return None
-    return named[0] if _LEAD.fullmatch(text, 0, named[0].start) else None
-
-
-def _is_listed(text: str, named: list[Mention]) -> bool:
-    """Whether the first label is one of several, as in "A or B"."""
-    if len(named) < 2 or named[1].is_denied or named[1].label == named[0].label:
-        return False
-    return bool(_ALSO.fullmatch(text, named[0].end, named[1].start))
-
-
-def _named(text: str, labels: list[str]) -> str | None:
+def _affirmed_label(text: str, labels: list[str]) -> str | None:
     """The label that opens the text as its answer, or else the only one that the text affirms."""
-    named = mentions(text, labels)
+    named = _mentions(text, labels)
     affirmed = [mention for mention in named if not mention.is_denied]
     opening = _opening(text, named)
     if opening and _STOP.match(text, opening.end) and not _is_listed(text, named):
@@ -253,3 +209,84 @@ def _named(text: str, labels: list[str]) -> str | None:
         return None
     last = next(mention for mention in reversed(named) if mention.label == affirmed[0].label)
     return None if last.is_denied else last.label
+
+
+def _opening(text: str, named: list[_Mention]) -> _Mention | None:
+    """The first mention, if nothing of substance comes before it."""
+    if not named or named[0].is_denied or named[0].is_weakened:
+        return None
+    return named[0] if _LEAD.fullmatch(text, 0, named[0].start) else None
+
+
+def _is_listed(text: str, named: list[_Mention]) -> bool:
+    """Whether the first label is one of several, as in "A or B"."""
+    if len(named) < 2 or named[1].is_denied or named[1].label == named[0].label:
+        return False
+    return bool(_ALSO.fullmatch(text, named[0].end, named[1].start))
+
+
+def _normalize(text: str) -> str:
+    """`text` without accents or LaTeX styles, and with one kind of space and of minus."""
+    text = re.sub(r"\\(?:text|math)[a-z]{0,4}\{([^{}]{0,80})\}", r"\1", bare(text))
+    text = re.sub(r"[^\S\n]+", " ", text).replace("−", "-").replace("\\_", "_")
+    text = re.sub(r"\b([A-F])(?:–| minus\b)", r"\1-", text)
+    return re.sub(r"\b([A-F]) plus\b", r"\1+", text).strip()
+
+
+def _mentions(text: str, labels: list[str]) -> list[_Mention]:
+    """The labels named in a normalized text, in order. A label inside a longer one is not named."""
+    names = {label: _normalize(label) for label in labels}
+    longest_first = [label for label in names if names[label]]
+    longest_first.sort(key=lambda label: -len(names[label]))
+    if not longest_first:
+        return []
+    found = []
+    pattern = "|".join(f"({_pattern(names[label])})" for label in longest_first)
+    for count, match in enumerate(re.finditer(pattern, text, re.IGNORECASE)):
+        if count == _MAX_MENTIONS:
+            return []
+        written = match[0]
+        before = text[max(0, match.start() - _CONTEXT_CHARS) : match.start()]
+        after = text[match.end() : match.end() + _CONTEXT_CHARS]
+        if _is_ordinary_word(written, before, after):
+            continue
+        label = longest_first[(match.lastindex or 1) - 1]
+        for other in longest_first:  # of labels that differ only in case, take the one that was written
+            if names[other] == written and written.lower() == names[label].lower():
+                label = other
+                break
+        is_letter = len(written) == 1 and written.isascii() and written.isalpha()
+        is_doubtful = is_letter and not (_OPTION_NOUN.search(before) or _CHOOSING.search(before))
+        is_weakened = bool(_WEAKENED_BEFORE.search(before) or _WEAKENED_AFTER.match(after))
+        found.append(_Mention(label, *match.span(), _is_denied(before, after), is_doubtful, is_weakened))
+    return found
+
+
+def _pattern(name: str) -> str:
+    """A regular expression that finds the label `name`, but not as a part of a longer word or number."""
+    body = "[ _-]{1,3}".join(map(re.escape, _GAP.split(name)))
+    if re.fullmatch(r"[-+]?[\d.]+", name):  # not in 2.5, -2 or 2-3, and not the scale of "4/5"
+        return rf"(?<![\w/-])(?<!\d[.,])(?<!out of )(?<!\d sur ){body}(?:\.0)?(?!\w|[.,-]\d)"
+    if re.fullmatch(r"[A-Za-z][-+]?", name):  # not in A+, B-52, I'm, °C or U.S.A.
+        return rf"(?<!{_LETTER})(?<!°)(?<!\w['.-]){body}(?!{_LETTER}|[-+#]|['.]\w)"
+    start = rf"(?<!{_LETTER})(?<!{_LETTER}_)" if re.match(_LETTER, name[0]) else ""
+    end = rf"(?!_?{_LETTER}|\+|#)" if re.match(_LETTER, name[-1]) else ""
+    return start + body + end
+
+
+def _is_ordinary_word(written: str, before: str, after: str) -> bool:
+    """Whether what looks like a label is an everyday word, as in "a magnet", "I think" or "no way to tell"."""
+    if written.lower() in ("no", "non", "none"):
+        return bool(_WORD_FOLLOWS.match(after) or re.match(r"-\w", after))
+    if written not in ("a", "A", "i", "I", "y") or _OPTION_NOUN.search(before):
+        return False
+    if written == "A" and not _SENTENCE_START.search(before):
+        return False
+    return bool(_WORD_FOLLOWS.match(after))
+
+
+def _is_denied(before: str, after: str) -> bool:
+    """Whether the text before or after a label negates it."""
+    cleaned = _NOT_A_DENIAL.sub("", _ASIDE.sub(r"\1", before))
+    clause = _CLAUSE_END.split(cleaned.rstrip("("))[-1]
+    return bool(_DENIED_BEFORE.search(clause) or _DENIAL_ENDED.search(before) or _DENIED_AFTER.match(after))

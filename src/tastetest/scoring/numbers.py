@@ -1,4 +1,4 @@
-"""Which of the numbers in a reply is its answer."""
+"""The helper `final_number`: which of the numbers in a reply is its answer. `numerals` reads each number."""
 
 import re
 from collections import deque
@@ -65,45 +65,70 @@ def final_number(text: str) -> float | None:
     is taken back give None. Citation marks and a stated confidence are skipped.
     """
     reply = text
-    text = _CONFIDENCE.sub("", _CITATION.sub("", _FOOTNOTE.sub("", text)))
-    if len(_ITEM_NUMBER.findall(text)) > 1:
-        text = _ITEM_NUMBER.sub("", text)
+    text = _without_other_numbers(text)
     text = _HASHES.sub(" Final answer: ", text)
-    found = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
-    for mark in found:
+    # Final answers outrank the others, and later ones outrank earlier ones.
+    ranked = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
+    for mark in ranked:
+        onwards = text[mark.start :]
         if mark.is_enclosed:
-            return _unless_retracted(_enclosed(mark), text[mark.start :])
+            return _unless_retracted(_enclosed(mark), onwards)
         stated = plain_math(mark.text)
-        lead = _LEAD.match(stated)
-        start = lead.end() if lead else 0
-        sentence = _SENTENCE_END.split(stated[start:], maxsplit=1)[0]
+        sentence = _first_sentence(stated)
         if NUMBER.match(sentence):
-            is_bound = re.match(r"[ *$]*>", stated)  # on a line of its own, ">" is a quotation
-            return None if is_bound else _unless_retracted(_leading(sentence), text[mark.start :])
-        if mark.is_sentence and mark is not found[-1] and not _DENIAL.match(sentence):
-            continue  # a remark about an answer given earlier
+            if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
+                return None
+            return _unless_retracted(_leading(sentence), onwards)
         if _DENIAL.match(sentence):
             break
-        if NUMBER.search(sentence) and not _NO_ANSWER.search(sentence):
-            return _unless_retracted(_in_prose(sentence, stated), text[mark.start :])
+        if mark.is_sentence and mark is not ranked[-1]:
+            continue  # a remark about an answer given earlier
         if _NO_ANSWER.search(sentence):
             return None
-    return _last(plain_math(_json_answer(reply, text)))
+        if NUMBER.search(sentence):
+            return _unless_retracted(_in_prose(sentence, stated), onwards)
+    return _last(plain_math(_unmarked_answer(reply, text)))
 
 
-def _json_answer(reply: str, rest: str) -> str:
-    """Where the answer is: the field that a reply's JSON names so, nowhere if several could be, or else in `rest`."""
-    for found in json_objects(reply)[-1:]:
-        answers = [value for key, value in found.items() if _ANSWER_KEY.fullmatch(key)]
-        if answers:
-            return str(answers[0]) if len(answers) == 1 and isinstance(answers[0], str | int | float) else ""
-        if sum(type(value) in (int, float) for value in found.values()) > 1 and reply.rstrip("` \n").endswith("}"):
-            return ""
-    return rest
+def _without_other_numbers(text: str) -> str:
+    """`text` without its footnotes, citations, stated confidence and the numbers of a list's items."""
+    for pattern in (_FOOTNOTE, _CITATION, _CONFIDENCE):
+        text = pattern.sub("", text)
+    if len(_ITEM_NUMBER.findall(text)) > 1:
+        text = _ITEM_NUMBER.sub("", text)
+    return text
+
+
+def _first_sentence(stated: str) -> str:
+    """The first sentence after a mark, without any opening decoration or words such as "about"."""
+    lead = _LEAD.match(stated)
+    if lead:
+        stated = stated[lead.end() :]
+    return _SENTENCE_END.split(stated, maxsplit=1)[0]
+
+
+def _unmarked_answer(reply: str, prose: str) -> str:
+    """The text in which to look for an unmarked answer: a JSON field such as "answer", or else `prose`.
+
+    It is empty if several fields could be the answer.
+    """
+    objects = json_objects(reply)
+    if not objects:
+        return prose
+    fields = objects[-1]
+    answers = [value for key, value in fields.items() if _ANSWER_KEY.fullmatch(key)]
+    if len(answers) == 1 and isinstance(answers[0], str | int | float):
+        return str(answers[0])
+    if answers:
+        return ""
+    number_count = sum(type(value) in (int, float) for value in fields.values())
+    if number_count > 1 and reply.rstrip("` \n").endswith("}"):
+        return ""
+    return prose
 
 
 def _unless_retracted(value: float | None, onwards: str) -> float | None:
-    """A stated answer is void once the reply takes it back, unless the reply ends on the same number."""
+    """`value`, or None if the text `onwards` takes it back and does not end on the same number."""
     retraction = _RETRACTION.search(onwards)
     if not retraction:
         return value
@@ -114,7 +139,7 @@ def _unless_retracted(value: float | None, onwards: str) -> float | None:
 
 
 def _exact(number: re.Match[str]) -> float | None:
-    """What a number is worth, unless it is only a bound, as in "at least 5"."""
+    """The value of a match of `NUMBER`, or None if it is only a bound, as in "at least 5"."""
     before = number.string[max(0, number.start() - 60) : number.start()]
     if _BOUND_BEFORE.search(before) or _BOUND_AFTER.match(number.string, number.end()):
         return None
@@ -122,7 +147,7 @@ def _exact(number: re.Match[str]) -> float | None:
 
 
 def _enclosed(mark: Mark) -> float | None:
-    """A box holds one number, or an equation that ends in one."""
+    """The number in a box or in tags, which must hold one number, or an equation that ends in one."""
     stated = re.sub(r"^ ?- ", "-", plain_math(mark.text))
     if stated.count("=") > 1 and re.search(r", |\b(?:or|and)\b", stated):
         return None
@@ -132,27 +157,30 @@ def _enclosed(mark: Mark) -> float | None:
 
 
 def _leading(sentence: str) -> float | None:
-    """The sentence starts with a number: "18 eggs for the 3 cakes", "18, as 3 x 6 = 18" or "3 x 6 = 18"."""
+    """The answer in a sentence that starts with a number: "18 eggs for 3 cakes", "18, as ..." or "3 x 6 = 18"."""
+    claim = sentence
     reason = _REASON.search(sentence)
-    if reason and _ONE_MORE.match(sentence, reason.start()):
-        return None
-    claim = sentence[: reason.start()] if reason else sentence
-    if re.search(r"[-+×*/] ?$", claim):  # the bracket is part of a sum
-        claim = sentence if not claim.endswith("**") else claim
-    numbers = list(NUMBER.finditer(re.split("[=≈]", claim)[-1]))
+    if reason:
+        if _ONE_MORE.match(sentence, reason.start()):
+            return None
+        claim = sentence[: reason.start()]
+    if re.search(r"[-+×*/] ?$", claim) and not claim.endswith("**"):
+        claim = sentence  # what looked like a reason in brackets is part of a sum
+    result = re.split("[=≈]", claim)[-1]
+    numbers = list(NUMBER.finditer(result))
     if not numbers:
         return None
-    first = numbers[0]
-    if len(numbers) > 1 and _UNDECIDED.search(first.string[first.end() : numbers[-1].start()]):
-        return None
-    if len(numbers) > 1 and _UNDECIDED.search(first.string[first.end() : numbers[1].start()]):
-        return None
-    return _exact(first)
+    if len(numbers) > 1:
+        for other in (numbers[-1], numbers[1]):
+            if _UNDECIDED.search(result[numbers[0].end() : other.start()]):
+                return None
+    return _exact(numbers[0])
 
 
 def _in_prose(sentence: str, stated: str) -> float | None:
-    """Words come between the mark and the number, so a second number leaves a doubt."""
-    if (first := NUMBER.search(sentence)) and _BOUND_BEFORE.search(sentence[: first.start()]):
+    """The answer in a sentence that starts with words: its number in bold, its result, or its only number."""
+    first = NUMBER.search(sentence)
+    if first and _BOUND_BEFORE.search(sentence[: first.start()]):
         return None
     if bold := _bold_number(sentence):
         return value_of(bold)
@@ -164,15 +192,22 @@ def _in_prose(sentence: str, stated: str) -> float | None:
 
 def _last(text: str) -> float | None:
     """The last number, unless its sentence has another in bold."""
-    for number in deque(NUMBER.finditer(text), maxlen=1):
-        sentence = _SENTENCE_END.split(text[max(0, number.start() - 200) : number.end()])[-1]
-        bold = _bold_number(sentence)
-        if bold and "=" not in sentence.rpartition("**")[2]:
-            return None if _BOUND_BEFORE.search(sentence.partition("**")[0]) else value_of(bold)
+    numbers = deque(NUMBER.finditer(text), maxlen=1)
+    if not numbers:
+        return None
+    number = numbers[0]
+    sentence = _SENTENCE_END.split(text[max(0, number.start() - 200) : number.end()])[-1]
+    bold = _bold_number(sentence)
+    if not bold or "=" in sentence.rpartition("**")[2]:
         return _exact(number)
-    return None
+    if _BOUND_BEFORE.search(sentence.partition("**")[0]):
+        return None
+    return value_of(bold)
 
 
 def _bold_number(sentence: str) -> re.Match[str] | None:
+    """The sentence's number in bold, if it has exactly one."""
     spans = [span for span in _BOLD.findall(sentence) if not span.endswith(":") and NUMBER.match(span)]
-    return NUMBER.match(spans[0]) if len(spans) == 1 and len(NUMBER.findall(spans[0])) == 1 else None
+    if len(spans) != 1 or len(NUMBER.findall(spans[0])) != 1:
+        return None
+    return NUMBER.match(spans[0])

@@ -29,42 +29,7 @@ DIGITS = r"(?:\d++(?:[.,]\d++)*+|(?<![\w.)])\.\d++)"
 MINUS = rf"(?<![0-9A-Za-zÀ-ۿ)\]%°'’–-])(?<!\d[ {CURRENCY}])(?<!\d [{CURRENCY}])[-−–]"
 """A pattern for a dash that is a sign if digits follow it: not that of 10-12, 10 -12 or F-16."""
 
-
-def plain_digits(text: str) -> str:
-    """`text` with the digits 0 to 9 for those of any script, ` 1/2` for `½`, `10^3` for `10³`, and 12 500 joined."""
-    if not text.isascii():
-        text = _WIDE_COMMA.sub(",", text)
-        text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
-        text = _FRACTION_SIGN.sub(lambda sign: " " + unicodedata.normalize("NFKD", sign[0]), text)
-        text = text.translate(_OTHER_MARKS)
-        text = _RAISED_FRACTION.sub(lambda fraction: " " + fraction[0].translate(_RAISED_DIGITS), text)
-        text = _POWER.sub(lambda power: "^" + power[0].translate(_RAISED_DIGITS), text)
-        text = re.sub(r"([-−–]) (?=\d+/)", r"\1", text)
-    return _SPACED.sub(_join_groups, text).replace("\u202f", " ")
-
-
-def _join_groups(number: re.Match[str]) -> str:
-    """An ordinary space also parts two numbers, as in "on day 3 250 came" and "100 200 300"."""
-    groups = number[0].split(number[1])
-    if number[1] == " " and not any(group.startswith("0") for group in groups):
-        before = number.string[max(0, number.start() - 12) : number.start()]
-        is_money = before.endswith(tuple(CURRENCY)) or _MONEY.match(number.string, number.end())
-        if _COUNTED_THING.search(before) or (len(groups[0]) == 3 and not is_money):
-            return number[0]
-    return "".join(groups)
-
-
-def ungroup(digits: str) -> str | None:
-    """`1,250.5` and `1.250,5` as `1250.5`. None for what is not one number, such as `1,2,3` or `1.2.3`."""
-    if _COMMA_GROUPS.fullmatch(digits):
-        return digits.replace(",", "")
-    if _POINT_GROUPS.fullmatch(digits):
-        return digits.replace(".", "").replace(",", ".")
-    if digits.count(".") + digits.count(",") <= 1:
-        return digits.replace(",", ".")
-    return None
-
-
+# What `plain_math` replaces, in this order.
 _SIGNED = r"[-−–+]?[\d.]{1,30}"
 _REWRITES = [
     (re.compile(pattern), replacement)
@@ -93,6 +58,8 @@ _REWRITES = [
         (r"(?<=\d) (?:and|et) (?=\d/\d)", " "),  # 3 and 1/2
     ]
 ]
+
+# Words that multiply a number, each with its power of ten.
 _SCALES = {
     "hundred": 2,
     "thousand": 3,
@@ -164,6 +131,41 @@ def value_of(number: re.Match[str]) -> float | None:
             value *= 10 ** _SCALES.get(number["scale"].lower(), Decimal("NaN"))
         result = float(-value if number["minus"] else value)
     return result if isfinite(result) else None
+
+
+def plain_digits(text: str) -> str:
+    """`text` with the digits 0 to 9 for those of any script, ` 1/2` for `½`, `10^3` for `10³`, and 12 500 joined."""
+    if not text.isascii():
+        text = _WIDE_COMMA.sub(",", text)
+        text = _OTHER_DIGIT.sub(lambda digit: str(int(digit[0])), text)
+        text = _FRACTION_SIGN.sub(lambda sign: " " + unicodedata.normalize("NFKD", sign[0]), text)
+        text = text.translate(_OTHER_MARKS)
+        text = _RAISED_FRACTION.sub(lambda fraction: " " + fraction[0].translate(_RAISED_DIGITS), text)
+        text = _POWER.sub(lambda power: "^" + power[0].translate(_RAISED_DIGITS), text)
+        text = re.sub(r"([-−–]) (?=\d+/)", r"\1", text)
+    return _SPACED.sub(_join_groups, text).replace("\u202f", " ")
+
+
+def ungroup(digits: str) -> str | None:
+    """`1,250.5` and `1.250,5` as `1250.5`. None for what is not one number, such as `1,2,3` or `1.2.3`."""
+    if _COMMA_GROUPS.fullmatch(digits):
+        return digits.replace(",", "")
+    if _POINT_GROUPS.fullmatch(digits):
+        return digits.replace(".", "").replace(",", ".")
+    if digits.count(".") + digits.count(",") <= 1:
+        return digits.replace(",", ".")
+    return None
+
+
+def _join_groups(number: re.Match[str]) -> str:
+    """`12 500` as `12500`, unless the space may separate numbers, as in "on day 3 250 came" and "100 200 300"."""
+    groups = number[0].split(number[1])
+    if number[1] == " " and not any(group.startswith("0") for group in groups):
+        before = number.string[max(0, number.start() - 12) : number.start()]
+        is_money = before.endswith(tuple(CURRENCY)) or _MONEY.match(number.string, number.end())
+        if _COUNTED_THING.search(before) or (len(groups[0]) == 3 and not is_money):
+            return number[0]
+    return "".join(groups)
 
 
 def _decimal(digits: str) -> Decimal:

@@ -1,4 +1,24 @@
-"""Reading a model's reply: its JSON, and where it marks its answer. Nothing is repaired or guessed."""
+"""The parts that metric helpers are built from, and the two simplest helpers: `json_field` and `json_number`.
+
+A metric helper is a plain function that reads a value from a model's reply, for use in a user's metric.
+It returns None if the reply is in doubt, and never repairs or guesses. To add one:
+
+1. Write it in this package, under `@reader`. `json_objects` and `marks` find the answer in a longer reply:
+
+       @reader
+       def yes_or_no(text: str) -> bool | None:
+           '''True for a reply of "yes" or "Answer: yes", False for "no", and None for anything else.'''
+           stated = marks(text, "answer")
+           if stated:
+               text = stated[-1].text
+           return {"yes": True, "no": False}.get(text.strip(" .").lower())
+
+2. Export it in `tastetest/__init__.py`, both in `_HOMES` and in the imports for type checkers.
+3. Describe it in docs/helpers.md, and test it.
+
+Once it is released, keep its name, which is part of the hash of every metric that calls it.
+If you change what it returns for any reply, raise its number in `HELPER_VERSIONS`.
+"""
 
 import json
 import re
@@ -13,46 +33,56 @@ from ..core.numbers import read_number
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-RULES = {"final_number": 2, "match_keywords": 2, "match_label": 2, "match_words": 2, "words": 2}
-RULES |= {"evaluer_pipeline": 2}  # it reaches match_keywords only through another function
-"""The edition of each helper whose results have changed since the first. Runs are compared only within one."""
+HELPER_VERSIONS = {
+    "final_number": 2,
+    "match_keywords": 2,
+    "match_label": 2,
+    "match_words": 2,
+    "words": 2,
+    "evaluer_pipeline": 2,  # it reaches match_keywords only through another function
+}
+"""The version of each helper whose results have changed; any other is at 1. Compared runs must agree on these."""
 
 readings: ContextVar[list[tuple[str, bool]] | None] = ContextVar("tastetest_readings", default=None)
 """While a metric runs: each text that a helper was given, and whether it could be read."""
 
+_OBJECT_START = re.compile(r'\{\s*"')
+_MAX_FALSE_STARTS = 200
+_DECODER = json.JSONDecoder(strict=False)  # models put real line breaks inside strings
+
+_MAX_MARKS = 50
+_MAX_ANSWER_CHARS = 400
+
+_BOX = r"\\(?:boxed|fbox) ?\{"
+
+# What follows a noun such as "answer" in a mark: a colon, a verb, or the end of a heading.
+_COLON = r"[*_\"'` }]{0,6}[:：=]"
+_VERB = r"[*_]{0,2}(?: (?:to|for|à) (?:\w{1,20} ){0,2}\w{1,20})? (?:is|would be|should be|must be|est|serait)\b:?"
+_HEADING_END = r"[*_]{0,2}(?=\n)"
+
+# As in "if the answer is 18" or "the wrong answer is 18".
+_HYPOTHETICAL = re.compile(
+    r"\b(?:if|whether|wrong|incorrect|tempting|mauvaise|si|not think|n't think) (?:\w+ )?$", re.I
+)
+_BRACE = re.compile("[{}]")
+
 
 def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str, P], T]:
-    """For a helper whose first argument is the reply, named `text`, and which gives None for what it cannot read."""
+    """Make a function a metric helper. Its first argument must be the reply, named `text`.
+
+    The helper gets the reply without its reasoning, such as a `<think>` block. It returns None for a reply that
+    it cannot read. That is noted in `readings`, so that the run can report how many answers were unreadable.
+    """
 
     @wraps(helper)
     def read(text: str, *arguments: P.args, **keywords: P.kwargs) -> T:
         value = helper(split_reasoning(text)[0], *arguments, **keywords)
-        if (noted := readings.get()) is not None:
+        noted = readings.get()
+        if noted is not None:
             noted.append((text, value is not None))
         return value
 
     return cast("Callable[Concatenate[str, P], T]", read)
-
-
-_OBJECT_START = re.compile(r'\{\s*"')
-_MOST_FALSE_STARTS = 200
-_DECODER = json.JSONDecoder(strict=False)  # models put real line breaks inside strings
-
-
-def json_objects(text: str) -> list[dict[str, Any]]:
-    """The whole JSON objects in `text`, past any prose or code fence. No part of a cut-off one counts."""
-    objects: list[dict[str, Any]] = []
-    position = false_starts = 0
-    while false_starts < _MOST_FALSE_STARTS and (start := _OBJECT_START.search(text, position)):
-        try:
-            found, position = _DECODER.raw_decode(text, start.start())
-            objects.append(found)
-        except json.JSONDecodeError as error:
-            position, false_starts = max(error.pos, start.start() + 1), false_starts + 1
-        except (ValueError, RecursionError):
-            break
-    return objects
 
 
 @reader
@@ -61,33 +91,39 @@ def json_field(text: str, name: str) -> Any:
     return _field(text, name)
 
 
-def _field(text: str, name: str) -> Any:
-    return next((found[name] for found in reversed(json_objects(text)) if name in found), None)
-
-
 @reader
 def json_number(text: str, name: str) -> float | None:
     """`json_field` as a number: 15, 15.0, "15" and "15%" are all 15.0. Anything else is None."""
     value = _field(text, name)
+    if type(value) not in (int, float, str):
+        return None
     try:
-        return read_number(str(value)) if type(value) in (int, float, str) else None
+        return read_number(str(value))
     except ValueError:
         return None
 
 
-_MOST_MARKS = 50
-_LONGEST_ANSWER = 400
-
-_BOX = r"\\(?:boxed|fbox) ?\{"
-_COLON = r"[*_\"'` }]{0,6}[:：=]"
-_VERB = r"[*_]{0,2}(?: (?:to|for|à) (?:\w{1,20} ){0,2}\w{1,20})? (?:is|would be|should be|must be|est|serait)\b:?"
-_HEADING_END = r"[*_]{0,2}(?=\n)"
-_SUPPOSED = re.compile(r"\b(?:if|whether|wrong|incorrect|tempting|mauvaise|si|not think|n't think) (?:\w+ )?$", re.I)
-_BRACE = re.compile("[{}]")
+def json_objects(text: str) -> list[dict[str, Any]]:
+    """The complete JSON objects in `text`, in order, ignoring prose and code fences. A cut-off one is skipped."""
+    objects: list[dict[str, Any]] = []
+    position = false_starts = 0
+    while false_starts < _MAX_FALSE_STARTS:
+        opening = _OBJECT_START.search(text, position)
+        if not opening:
+            break
+        try:
+            found, position = _DECODER.raw_decode(text, opening.start())
+            objects.append(found)
+        except json.JSONDecodeError as error:
+            position = max(error.pos, opening.start() + 1)
+            false_starts += 1
+        except (ValueError, RecursionError):
+            break
+    return objects
 
 
 class Mark(NamedTuple):
-    """One statement of an answer."""
+    """A place where a reply states its answer, such as "Answer: 18" or `\\boxed{18}`."""
 
     start: int
     text: str
@@ -100,26 +136,41 @@ class Mark(NamedTuple):
 
 
 def marks(text: str, nouns: str) -> list[Mark]:
-    """The last statements of an answer in `text`, in order. `nouns` is a pattern for the words that announce one."""
+    """The places where `text` states an answer, in order. Only the last 50 are looked at.
+
+    `nouns` is a regular expression for the words that announce one. With "answer|verdict", it finds
+    "Answer: X", "the final verdict is X" and `<answer>X</answer>`. A LaTeX box always counts.
+    """
     pattern = (
         rf"(?P<box>{_BOX})|(?P<tag><(?:{nouns})>)|答案[是为為:：]{{1,2}}"
         rf"|(?<![^\W_])(?P<final>final[ _])?(?:{nouns})(?P<finale> finale)?(?: correcte)?"
         rf"(?:{_COLON}|(?P<verb>{_VERB})|{_HEADING_END})"
     )
     found = []
-    for mark in deque(re.finditer(pattern, text, re.IGNORECASE), maxlen=_MOST_MARKS):
-        after = text[mark.end() : mark.end() + _LONGEST_ANSWER]
-        if mark["box"]:
-            if after.lstrip()[:1] != "}":  # an empty box repeats the instructions
-                found.append(Mark(mark.start(), _up_to_closing_brace(after), True, True))
-        elif mark["tag"] and "</" in after:
-            found.append(Mark(mark.start(), after.partition("</")[0], True, True))
-        elif not _SUPPOSED.search(text[max(0, mark.start() - 30) : mark.start()]):
-            found.append(Mark(mark.start(), after, False, bool(mark["final"] or mark["finale"]), bool(mark["verb"])))
+    for match in deque(re.finditer(pattern, text, re.IGNORECASE), maxlen=_MAX_MARKS):
+        start = match.start()
+        before = text[max(0, start - 30) : start]
+        after = text[match.end() : match.end() + _MAX_ANSWER_CHARS]
+        if match["box"]:
+            if not after.lstrip().startswith("}"):  # an empty box repeats the instructions
+                found.append(Mark(start, _up_to_closing_brace(after), is_enclosed=True, is_final=True))
+        elif match["tag"] and "</" in after:
+            found.append(Mark(start, after.partition("</")[0], is_enclosed=True, is_final=True))
+        elif not _HYPOTHETICAL.search(before):
+            is_final = bool(match["final"] or match["finale"])
+            found.append(Mark(start, after, is_enclosed=False, is_final=is_final, is_sentence=bool(match["verb"])))
     return found
 
 
+def _field(text: str, name: str) -> Any:
+    for found in reversed(json_objects(text)):
+        if name in found:
+            return found[name]
+    return None
+
+
 def _up_to_closing_brace(text: str) -> str:
+    """The text before the `}` that closes a brace already open. Empty if it is never closed."""
     depth = 1
     for brace in _BRACE.finditer(text):
         depth += 1 if brace[0] == "{" else -1

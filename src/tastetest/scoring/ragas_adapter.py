@@ -1,4 +1,8 @@
-"""From any of ragas's metrics to a Metric. tests/test_ragas.py holds ragas to what we know of its inside."""
+"""Turns any of ragas's metrics into a Metric, and refuses those that would fail on every answer.
+
+ragas has two APIs: `ragas.metrics.collections`, and the older `ragas.metrics`. This file uses some of their private
+parts, which the tests check against the installed version.
+"""
 
 import asyncio
 import copy
@@ -31,176 +35,15 @@ from .metric import AnyText, Metric, Parameter, from_function, parameters_of
 from .text import split_list
 
 Reply = TypeVar("Reply", bound=BaseModel)
-
-
-class _Judge(InstructorBaseRagasLLM):
-    is_async = True
-
-    def generate(self, prompt: str, response_model: type[Reply]) -> Reply:
-        return start_thread(lambda: asyncio.run(ask_for(response_model, prompt))).result()
-
-    async def agenerate(self, prompt: str, response_model: type[Reply]) -> Reply:
-        return await ask_for(response_model, prompt)
-
-
-@cache
-def ragas_llm() -> InstructorBaseRagasLLM:
-    """For the `llm=` of a ragas metric. It works on every provider, and `--judge-model` chooses the model."""
-    return _Judge()
-
+_TRANSCRIPT = Parameter("transcript", list[Message])
+_RagasMessage = HumanMessage | AIMessage | ToolMessage
 
 # What to install for a module, where that is not its name. datacompy 1 dropped the class that ragas imports.
 _REQUIREMENTS = {"rouge_score": "rouge-score", "datacompy": '"datacompy<1"'}
 _IMPORT_AS_THEY_SCORE = ("BleuScore", "CHRFScore", "RougeScore")
 _DOWNLOADED_TOKENIZERS = ("spm", "flores101", "flores200", "spBLEU-1K")
-_TEXT_ONLY_TWINS = {"MultiModalFaithfulness": "Faithfulness", "MultiModalRelevance": "AnswerRelevancy"}
+_TEXT_ONLY_ALTERNATIVES = {"MultiModalFaithfulness": "Faithfulness", "MultiModalRelevance": "AnswerRelevancy"}
 _OLDER_THAT_ASK_FOR_PLAIN_TEXT = ("AnswerAccuracy", "ContextRelevance", "ResponseGroundedness")
-
-
-def is_kind(kind: type, *names: str) -> bool:
-    """Whether the class is one of ragas's with one of these names, in either API, or derives from one."""
-    return any(base.__name__ in names and base.__module__.startswith("ragas.") for base in kind.__mro__)
-
-
-def build(kind: type) -> Any:
-    """The metric of this class, with its default options and the run's judge."""
-    name, parameters = kind.__name__, inspect.signature(kind).parameters
-    _refuse_multimodal(kind)
-    if is_kind(kind, "FaithfulnesswithHHEM"):
-        raise UsageError(f"{name} downloads a model and runs its code. Use Faithfulness, or build {name}() yourself.")
-    arguments = {"llm": ragas_llm()} if "llm" in parameters else {}
-    missing = [
-        each.name
-        for each in parameters.values()
-        if each.default is each.empty and each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
-        if each.name not in arguments
-    ]
-    if "embeddings" in missing or (is_kind(kind, "AnswerCorrectness") and "embeddings" in parameters):
-        raise _needs_embeddings(kind)
-    how = _call(kind, *(f"{argument}=..." for argument in missing))
-    if missing:
-        raise UsageError(f"{name} needs more than a judge. Pass it as {how}.")
-    try:
-        return kind(**arguments)
-    except ImportError as error:
-        if is_kind(kind, "DataCompyScore") and issubclass(kind, SingleTurnMetric):
-            raise UsageError(
-                "The older DataCompyScore does not work with a recent datacompy. Import it from "
-                f"ragas.metrics.collections, and run: uv add {_REQUIREMENTS['datacompy']}"
-            ) from None
-        raise _needs_package(kind, error) from None
-    except (TypeError, ValueError) as error:
-        raise UsageError(f"{name} cannot be built with its defaults ({error}). Build it yourself.") from None
-
-
-def check_collection_metric(metric: Any) -> None:
-    """Refuse one of `ragas.metrics.collections` that would fail on every answer."""
-    kind = type(metric)
-    _refuse_multimodal(kind)
-    if not metric.ascore.__module__.startswith("ragas.metrics.collections."):
-        return  # the user's own way of scoring has its own needs
-    if getattr(getattr(metric, "llm", None), "is_async", True) is False:
-        raise UsageError(
-            f"{kind.__name__} cannot use a synchronous client. Pass llm=tastetest.ragas_llm(), or give its llm an "
-            "async client, such as AsyncOpenAI()."
-        )
-    if is_kind(kind, "AnswerRelevancy", "AnswerCorrectness") and _uses_embeddings(metric):
-        _check_async_embeddings(metric)
-    if is_kind(kind, *_IMPORT_AS_THEY_SCORE):
-        _refuse_downloads(metric)
-        _try_out(metric)
-
-
-def check_older_metric(metric: Any) -> None:
-    """Refuse one of `ragas.metrics` that would fail on every answer."""
-    kind = type(metric)
-    _refuse_multimodal(kind)
-    _refuse_downloads(metric)
-    newer = f"Import {kind.__name__} from ragas.metrics.collections."
-    if is_kind(kind, *_OLDER_THAT_ASK_FOR_PLAIN_TEXT) and metric.llm is ragas_llm():
-        raise UsageError(f"The older {kind.__name__} cannot use the run's judge. {newer}")
-    if not isinstance(metric, MetricWithEmbeddings) or not _uses_embeddings(metric):
-        return
-    if metric.embeddings is None:
-        if is_kind(kind, "ResponseRelevancy", "SemanticSimilarity", "AnswerCorrectness"):
-            raise _needs_embeddings(kind)
-    elif is_kind(kind, "SemanticSimilarity", "AnswerCorrectness"):
-        _check_async_embeddings(metric)
-    elif is_kind(kind, "ResponseRelevancy") and not hasattr(metric.embeddings, "embed_query"):
-        raise UsageError(
-            f"The older {kind.__name__} takes only LangChain's embeddings. For these, import AnswerRelevancy from "
-            "ragas.metrics.collections."
-        )
-
-
-def _uses_embeddings(metric: Any) -> bool:
-    if is_kind(type(metric), "AnswerCorrectness"):
-        return bool(metric.weights[1]) and getattr(metric, "answer_similarity", None) is None
-    return True
-
-
-def _check_async_embeddings(metric: Any) -> None:
-    if getattr(metric.embeddings, "is_async", True) is False:
-        raise UsageError(
-            f"{type(metric).__name__} cannot use a synchronous client. Pass embeddings with an async one, as in "
-            "ragas.embeddings.OpenAIEmbeddings(AsyncOpenAI())."
-        )
-
-
-def _refuse_multimodal(kind: type) -> None:
-    for name, twin in _TEXT_ONLY_TWINS.items():
-        if is_kind(kind, name):
-            raise UsageError(
-                f"{kind.__name__} is not supported: ragas would fetch any address that it finds among the contexts. "
-                f"For text, use {twin}. For images, write a metric that calls complete(..., files=[path])."
-            )
-
-
-def _refuse_downloads(metric: Any) -> None:
-    if is_kind(type(metric), "BleuScore") and (tokenizer := metric.kwargs.get("tokenize")) in _DOWNLOADED_TOKENIZERS:
-        raise UsageError(
-            f"BleuScore would download the tokenizer '{tokenizer}' during the run. "
-            'Pass kwargs={"tokenize": "intl"}, or "char" or "zh".'
-        )
-
-
-def _try_out(metric: Any) -> None:
-    """Score one text with a metric that calls no model, to find a missing package or a wrong option."""
-    try:
-        start_thread(lambda: asyncio.run(metric.ascore(reference="a short text", response="a short text"))).result()
-    except ImportError as error:
-        raise _needs_package(type(metric), error) from None
-    except Exception as error:
-        problem = " ".join(str(error).split())
-        raise UsageError(f"{type(metric).__name__} fails with the options it was given: {problem}") from None
-
-
-def _needs_package(kind: type, error: ImportError) -> UsageError:
-    cause = error.__context__ if isinstance(error.__context__, ImportError) else error  # ragas raises its own
-    module = (error.name or cause.name or "").partition(".")[0]
-    if not module:
-        return UsageError(f"{kind.__name__} needs a package that is not installed: {error}")
-    return UsageError(f"{kind.__name__} needs another package. Run: uv add {_REQUIREMENTS.get(module, module)}")
-
-
-def _needs_embeddings(kind: type) -> UsageError:
-    message = (
-        f"{kind.__name__} needs embeddings. Pass it as {_call(kind, 'embeddings=...')}, with "
-        "ragas.embeddings.OpenAIEmbeddings(AsyncOpenAI()) or another of ragas's."
-    )
-    if is_kind(kind, "AnswerCorrectness"):
-        message += " Or pass weights=[1.0, 0.0] in their place, to score the facts alone."
-    return UsageError(message)
-
-
-def _call(kind: type, *arguments: str) -> str:
-    """How the user would write the metric with these arguments."""
-    judge = ["llm=tastetest.ragas_llm()"] if "llm" in inspect.signature(kind).parameters else []
-    return f"{kind.__name__}({', '.join([*judge, *arguments])})"
-
-
-TRANSCRIPT = Parameter("transcript", list[Message])
-RagasMessage = HumanMessage | AIMessage | ToolMessage
 
 
 def _from_json(arguments: Any) -> Any:
@@ -230,36 +73,6 @@ REFERENCES: dict[str, Any] = {
 }
 
 
-def ragas_messages(transcript: Sequence[Message]) -> list[RagasMessage]:
-    """The turns as ragas's messages, which have no place for a system prompt, reasoning or files."""
-    messages: list[RagasMessage] = []
-    for turn in transcript:
-        if turn.role == "user":
-            messages.append(HumanMessage(content=turn.text))
-        elif turn.role == "tool":
-            messages.append(ToolMessage(content=turn.text))
-        elif turn.role == "assistant":
-            calls = [ToolCall(name=call.name, args=call.arguments) for call in turn.tool_calls]
-            messages.append(AIMessage(content=turn.text, tool_calls=calls or None))
-    return messages
-
-
-def on_transcript(score: Callable[..., Awaitable[Any]], *, is_tool_call_f1: bool) -> Callable[..., Awaitable[Any]]:
-    """`score`, which takes ragas's messages as `user_input`, as a function that takes a `transcript`."""
-    # ragas warns of every trial that made too few or too many calls, which its score already says.
-    warnings.filterwarnings("ignore", category=UserWarning, module=r"ragas\.metrics\..*tool_call_accuracy")
-
-    async def score_transcript(transcript: Sequence[Message], **values: Any) -> Any:
-        expected = values.get("reference_tool_calls")
-        if is_tool_call_f1 and not expected and not any(turn.tool_calls for turn in transcript):
-            return 1.0, "No tool call was expected, and none was made."  # ragas gives this right answer 0
-        if expected:
-            values["reference_tool_calls"] = [ToolCall(name=call.name, args=call.args) for call in expected]
-        return await score(user_input=ragas_messages(transcript), **values)
-
-    return score_transcript
-
-
 # The fields of ragas's samples that are not plain text.
 _ANNOTATIONS: dict[str, Any] = {
     "retrieved_contexts": list[str],
@@ -271,10 +84,28 @@ _ANNOTATIONS: dict[str, Any] = {
 }
 
 
+class _Judge(InstructorBaseRagasLLM):
+    """The run's judge, as a ragas LLM. Keep the class's name: it is in the hash of every metric that holds one."""
+
+    is_async = True
+
+    def generate(self, prompt: str, response_model: type[Reply]) -> Reply:
+        return start_thread(lambda: asyncio.run(ask_for(response_model, prompt))).result()
+
+    async def agenerate(self, prompt: str, response_model: type[Reply]) -> Reply:
+        return await ask_for(response_model, prompt)
+
+
+@cache
+def ragas_llm() -> InstructorBaseRagasLLM:
+    """The run's judge, for the `llm=` of a ragas metric. `--judge-model` chooses the model, on any provider."""
+    return _Judge()
+
+
 def from_ragas(thing: Any) -> Metric | None:
     """`thing` as a Metric, or None if it is not from ragas. A class is built with the run's judge."""
     if isinstance(thing, type) and issubclass(thing, SimpleBaseMetric | SingleTurnMetric | MultiTurnMetric):
-        thing = build(thing)
+        thing = _build(thing)
     if isinstance(thing, SingleTurnMetric | MultiTurnMetric):
         return _from_older_api(thing)
     if not isinstance(thing, SimpleBaseMetric):
@@ -295,7 +126,8 @@ def from_ragas(thing: Any) -> Metric | None:
 
 
 def _from_collection(metric: Any, scale: Scale) -> Metric:
-    check_collection_metric(metric)
+    """Adapt a metric of `ragas.metrics.collections`."""
+    _check_collection_metric(metric)
     # The annotations are read as they are written, since ragas does not import all the names in them.
     taken = inspect.signature(metric.ascore).parameters
     if "user_input" not in taken or "Message" not in str(taken["user_input"].annotation):
@@ -311,14 +143,15 @@ def _from_collection(metric: Any, scale: Scale) -> Metric:
 
 
 def _from_older_api(metric: Any) -> Metric:
+    """Adapt a metric of `ragas.metrics`, which scores a sample object."""
     from ragas import MultiTurnSample, SingleTurnSample
     from ragas.metrics._answer_similarity import AnswerSimilarity
 
     metric = copy.copy(metric)
     if getattr(metric, "llm", False) is None:
         metric.llm = ragas_llm()
-    check_older_metric(metric)
-    if is_kind(type(metric), "AnswerCorrectness") and metric.weights[1] and metric.answer_similarity is None:
+    _check_older_metric(metric)
+    if _is_ragas_class(type(metric), "AnswerCorrectness") and metric.weights[1] and metric.answer_similarity is None:
         metric.answer_similarity = AnswerSimilarity(embeddings=metric.embeddings)  # ragas's evaluate() does this
 
     async def score_answer(**values: Any) -> Any:
@@ -330,10 +163,11 @@ def _from_older_api(metric: Any) -> Metric:
     if "SINGLE_TURN" in metric.required_columns:
         parameters = _required(metric, "SINGLE_TURN")
         rules = {}
-        if is_kind(type(metric), "InstanceRubrics"):  # it counts even the answer as optional
+        if _is_ragas_class(type(metric), "InstanceRubrics"):  # it counts even the answer as optional
             parameters += _optional(metric, "SINGLE_TURN")
         elif not parameters:  # as with AspectCritic, whose judge would be shown nothing
-            parameters, rules = _optional(metric, "SINGLE_TURN"), {"what a ragas rubric sees": 2}
+            parameters = _optional(metric, "SINGLE_TURN")
+            rules = {"what a ragas rubric sees": 2}
         is_judged = _is_judged(metric)
         return Metric(metric.name, score_answer, parameters, _hash(metric), Scale(), is_judged, helper_rules=rules)
     if "MULTI_TURN" in metric.required_columns:
@@ -353,16 +187,48 @@ def _optional(metric: Any, turns: str) -> list[Parameter]:
 
 def _on_conversation(metric: Any, score: Callable[..., Any], parameters: list[Parameter], scale: Scale) -> Metric:
     """A metric whose `user_input` is the whole conversation."""
-    function = on_transcript(score, is_tool_call_f1=is_kind(type(metric), "ToolCallF1"))
+    function = _on_transcript(score, is_tool_call_f1=_is_ragas_class(type(metric), "ToolCallF1"))
     others = [parameter for parameter in parameters if parameter.name != "user_input"]
-    return Metric(metric.name, function, [TRANSCRIPT, *others], _hash(metric), scale, _is_judged(metric))
+    return Metric(metric.name, function, [_TRANSCRIPT, *others], _hash(metric), scale, _is_judged(metric))
+
+
+def _on_transcript(score: Callable[..., Awaitable[Any]], *, is_tool_call_f1: bool) -> Callable[..., Awaitable[Any]]:
+    """`score`, which takes ragas's messages as `user_input`, as a function that takes a `transcript`."""
+    # ragas warns of every trial that made too few or too many calls, which its score already says.
+    warnings.filterwarnings("ignore", category=UserWarning, module=r"ragas\.metrics\..*tool_call_accuracy")
+
+    async def score_transcript(transcript: Sequence[Message], **values: Any) -> Any:
+        expected = values.get("reference_tool_calls")
+        if is_tool_call_f1 and not expected and not any(turn.tool_calls for turn in transcript):
+            return 1.0, "No tool call was expected, and none was made."  # ragas gives this right answer 0
+        if expected:
+            values["reference_tool_calls"] = [ToolCall(name=call.name, args=call.args) for call in expected]
+        return await score(user_input=_ragas_messages(transcript), **values)
+
+    return score_transcript
+
+
+def _ragas_messages(transcript: Sequence[Message]) -> list[_RagasMessage]:
+    """The turns as ragas's messages, which have no place for a system prompt, reasoning or files."""
+    messages: list[_RagasMessage] = []
+    for turn in transcript:
+        if turn.role == "user":
+            messages.append(HumanMessage(content=turn.text))
+        elif turn.role == "tool":
+            messages.append(ToolMessage(content=turn.text))
+        elif turn.role == "assistant":
+            calls = [ToolCall(name=call.name, args=call.arguments) for call in turn.tool_calls]
+            messages.append(AIMessage(content=turn.text, tool_calls=calls or None))
+    return messages
 
 
 def _is_judged(metric: Any) -> bool:
+    """Whether the metric calls the run's judge."""
     return getattr(metric, "llm", None) is ragas_llm()
 
 
 def _scale(name: str, allowed: Any) -> Scale:
+    """The scale that a ragas metric's `allowed_values` declare."""
     if isinstance(allowed, int):
         raise UsageError(f"'{name}' is a ranking metric, whose lists cannot be averaged. Return a number.")
     if isinstance(allowed, list) or all(isinstance(value, str) for value in allowed):
@@ -371,7 +237,152 @@ def _scale(name: str, allowed: Any) -> Scale:
 
 
 def _hash(metric: Any) -> str:
+    """A hash of the metric's class, settings, prompts and model. Stored runs depend on it."""
     plain = (str, int, float, list, tuple, dict)
     settings = {name: value for name, value in vars(metric).items() if isinstance(value, plain)}
     prompts = [getattr(value, "instruction", None) for value in vars(metric).values()]
     return fingerprint((type(metric), settings, prompts, getattr(getattr(metric, "llm", None), "model", None)))
+
+
+def _is_ragas_class(kind: type, *names: str) -> bool:
+    """Whether the class is one of ragas's with one of these names, in either API, or derives from one."""
+    return any(base.__name__ in names and base.__module__.startswith("ragas.") for base in kind.__mro__)
+
+
+def _build(kind: type) -> Any:
+    """Make a metric of this class, with its default options and the run's judge."""
+    name, parameters = kind.__name__, inspect.signature(kind).parameters
+    _refuse_multimodal(kind)
+    if _is_ragas_class(kind, "FaithfulnesswithHHEM"):
+        raise UsageError(f"{name} downloads a model and runs its code. Use Faithfulness, or build {name}() yourself.")
+    arguments = {"llm": ragas_llm()} if "llm" in parameters else {}
+    missing = []
+    for parameter in parameters.values():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        if parameter.default is parameter.empty and not is_variadic and parameter.name not in arguments:
+            missing.append(parameter.name)
+    if "embeddings" in missing or (_is_ragas_class(kind, "AnswerCorrectness") and "embeddings" in parameters):
+        raise _needs_embeddings(kind)
+    if missing:
+        how = _example_call(kind, *(f"{argument}=..." for argument in missing))
+        raise UsageError(f"{name} needs more than a judge. Pass it as {how}.")
+    try:
+        return kind(**arguments)
+    except ImportError as error:
+        if _is_ragas_class(kind, "DataCompyScore") and issubclass(kind, SingleTurnMetric):
+            raise UsageError(
+                "The older DataCompyScore does not work with a recent datacompy. Import it from "
+                f"ragas.metrics.collections, and run: uv add {_REQUIREMENTS['datacompy']}"
+            ) from None
+        raise _needs_package(kind, error) from None
+    except (TypeError, ValueError) as error:
+        raise UsageError(f"{name} cannot be built with its defaults ({error}). Build it yourself.") from None
+
+
+def _check_collection_metric(metric: Any) -> None:
+    """Refuse one of `ragas.metrics.collections` that would fail on every answer."""
+    kind = type(metric)
+    _refuse_multimodal(kind)
+    if not metric.ascore.__module__.startswith("ragas.metrics.collections."):
+        return  # the user's own way of scoring has its own needs
+    if getattr(getattr(metric, "llm", None), "is_async", True) is False:
+        raise UsageError(
+            f"{kind.__name__} cannot use a synchronous client. Pass llm=tastetest.ragas_llm(), or give its llm an "
+            "async client, such as AsyncOpenAI()."
+        )
+    if _is_ragas_class(kind, "AnswerRelevancy", "AnswerCorrectness") and _uses_embeddings(metric):
+        _check_async_embeddings(metric)
+    if _is_ragas_class(kind, *_IMPORT_AS_THEY_SCORE):
+        _refuse_downloads(metric)
+        _smoke_test(metric)
+
+
+def _check_older_metric(metric: Any) -> None:
+    """Refuse one of `ragas.metrics` that would fail on every answer."""
+    kind = type(metric)
+    _refuse_multimodal(kind)
+    _refuse_downloads(metric)
+    newer = f"Import {kind.__name__} from ragas.metrics.collections."
+    if _is_ragas_class(kind, *_OLDER_THAT_ASK_FOR_PLAIN_TEXT) and metric.llm is ragas_llm():
+        raise UsageError(f"The older {kind.__name__} cannot use the run's judge. {newer}")
+    if not isinstance(metric, MetricWithEmbeddings) or not _uses_embeddings(metric):
+        return
+    if metric.embeddings is None:
+        if _is_ragas_class(kind, "ResponseRelevancy", "SemanticSimilarity", "AnswerCorrectness"):
+            raise _needs_embeddings(kind)
+    elif _is_ragas_class(kind, "SemanticSimilarity", "AnswerCorrectness"):
+        _check_async_embeddings(metric)
+    elif _is_ragas_class(kind, "ResponseRelevancy") and not hasattr(metric.embeddings, "embed_query"):
+        raise UsageError(
+            f"The older {kind.__name__} takes only LangChain's embeddings. For these, import AnswerRelevancy from "
+            "ragas.metrics.collections."
+        )
+
+
+def _uses_embeddings(metric: Any) -> bool:
+    if _is_ragas_class(type(metric), "AnswerCorrectness"):
+        return bool(metric.weights[1]) and getattr(metric, "answer_similarity", None) is None
+    return True
+
+
+def _check_async_embeddings(metric: Any) -> None:
+    if getattr(metric.embeddings, "is_async", True) is False:
+        raise UsageError(
+            f"{type(metric).__name__} cannot use a synchronous client. Pass embeddings with an async one, as in "
+            "ragas.embeddings.OpenAIEmbeddings(AsyncOpenAI())."
+        )
+
+
+def _refuse_multimodal(kind: type) -> None:
+    for name, alternative in _TEXT_ONLY_ALTERNATIVES.items():
+        if _is_ragas_class(kind, name):
+            raise UsageError(
+                f"{kind.__name__} is not supported: ragas would fetch any address that it finds among the contexts. "
+                f"For text, use {alternative}. For images, write a metric that calls complete(..., files=[path])."
+            )
+
+
+def _refuse_downloads(metric: Any) -> None:
+    if not _is_ragas_class(type(metric), "BleuScore"):
+        return
+    tokenizer = metric.kwargs.get("tokenize")
+    if tokenizer in _DOWNLOADED_TOKENIZERS:
+        raise UsageError(
+            f"BleuScore would download the tokenizer '{tokenizer}' during the run. "
+            'Pass kwargs={"tokenize": "intl"}, or "char" or "zh".'
+        )
+
+
+def _smoke_test(metric: Any) -> None:
+    """Score one text with a metric that calls no model, to find a missing package or a wrong option."""
+    try:
+        start_thread(lambda: asyncio.run(metric.ascore(reference="a short text", response="a short text"))).result()
+    except ImportError as error:
+        raise _needs_package(type(metric), error) from None
+    except Exception as error:
+        problem = " ".join(str(error).split())
+        raise UsageError(f"{type(metric).__name__} fails with the options it was given: {problem}") from None
+
+
+def _needs_package(kind: type, error: ImportError) -> UsageError:
+    cause = error.__context__ if isinstance(error.__context__, ImportError) else error  # ragas raises its own
+    module = (error.name or cause.name or "").partition(".")[0]
+    if not module:
+        return UsageError(f"{kind.__name__} needs a package that is not installed: {error}")
+    return UsageError(f"{kind.__name__} needs another package. Run: uv add {_REQUIREMENTS.get(module, module)}")
+
+
+def _needs_embeddings(kind: type) -> UsageError:
+    message = (
+        f"{kind.__name__} needs embeddings. Pass it as {_example_call(kind, 'embeddings=...')}, with "
+        "ragas.embeddings.OpenAIEmbeddings(AsyncOpenAI()) or another of ragas's."
+    )
+    if _is_ragas_class(kind, "AnswerCorrectness"):
+        message += " Or pass weights=[1.0, 0.0] in their place, to score the facts alone."
+    return UsageError(message)
+
+
+def _example_call(kind: type, *arguments: str) -> str:
+    """How the user would write the metric with these arguments."""
+    judge = ["llm=tastetest.ragas_llm()"] if "llm" in inspect.signature(kind).parameters else []
+    return f"{kind.__name__}({', '.join([*judge, *arguments])})"

@@ -24,15 +24,19 @@ class Misfit(ValueError):
 
 def kinds_of(annotation: Any) -> list[Any]:
     """The types that an annotation allows, None aside."""
-    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
-    return [kind for kind in (typing.get_args(annotation) if is_union else (annotation,)) if kind is not type(None)]
+    kinds: Sequence[Any] = [annotation]
+    if typing.get_origin(annotation) in (typing.Union, types.UnionType):
+        kinds = typing.get_args(annotation)
+    return [kind for kind in kinds if kind is not type(None)]
 
 
 def allows_none(annotation: Any) -> bool:
+    """Whether the annotation is a union with None in it."""
     return type(None) in typing.get_args(annotation) and kinds_of(annotation) != [annotation]
 
 
 def is_list(kind: Any) -> bool:
+    """Whether the type is a list, a sequence, a set or a tuple."""
     return (typing.get_origin(kind) or kind) in (list, Sequence, set, tuple)
 
 
@@ -54,7 +58,96 @@ def fields_of(value: Any) -> Mapping[str, Any]:
     return {}
 
 
+def cell_reader(kinds: Sequence[Any], *, splits_text: bool) -> Callable[[str], Any]:
+    """A function that converts a dataset's cell to one of `kinds`. With `str`, one that fits no other stays text.
+
+    With `splits_text`, plain text that should be a list is split at `;`. Without, it is the list's one item.
+    """
+    others = [kind for kind in kinds if kind is not str]
+    is_list_of_texts = len(others) == 1 and is_list(others[0]) and typing.get_args(others[0]) == (str,)
+    validate = _validator(typing.Union[tuple(others)])  # noqa: UP007
+
+    def read(cell: str) -> Any:
+        text = cell.strip()
+        if text[0] in "[{":
+            return split_list(text) if is_list_of_texts else validate(_parse_literal(text))
+        if kinds[0] is str:
+            return cell
+        if is_list(others[0]):
+            return validate(split_list(text) if splits_text else [cell])
+        return validate(text)
+
+    def read_or_keep(cell: str) -> Any:
+        try:
+            return read(cell)
+        except ValueError:
+            return cell
+
+    if kinds[0] is str or (str in kinds and not is_list_of_texts):
+        return read_or_keep
+    return read
+
+
+def answer_reader(annotation: Any) -> Callable[[Any], Any]:
+    """A function that converts what a task returned, or its stored text, to the annotated type.
+
+    For a value that does not fit, it gives None if the annotation allows that, and otherwise raises Misfit.
+    """
+    kinds = kinds_of(annotation)
+    if kinds in ([Any], [object]):
+        return lambda value: value
+    readers = [_reader_of_kind(kind) for kind in kinds if kind is not str]
+
+    def read(value: Any) -> Any:
+        if kinds[0] is str and isinstance(value, str):
+            return value
+        problem = Misfit("is missing.")
+        if value is not None:
+            for reader in readers:
+                try:
+                    return reader(value)
+                except Misfit as misfit:
+                    problem = misfit
+            if str in kinds:
+                return as_text(value)
+        if allows_none(annotation):
+            return None
+        raise Misfit(f"'{shorten(as_text(value))}' {problem}")
+
+    return read
+
+
+def _reader_of_kind(kind: Any) -> Callable[[Any], Any]:
+    """A function that converts a returned value or its text to one type, or raises Misfit."""
+    try:
+        validate = _validator(kind)
+    except UsageError:
+        if not isinstance(kind, type):
+            raise
+        return lambda value: _instance(kind, value)
+
+    def from_text(text: str) -> Any:
+        with suppress(Misfit):
+            if kind is bool or typing.get_origin(kind) is Literal:
+                return _choice(text, validate)
+        return validate(_value_in_text(text, kind))
+
+    def read(value: Any) -> Any:
+        if hasattr(value, "tolist"):  # NumPy's
+            value = value.tolist()
+        if isinstance(value, bool) and kind in (int, float):
+            raise Misfit("is not a number.")
+        if isinstance(value, str):
+            return from_text(value.strip())
+        with suppress(Misfit):
+            return validate(value)
+        return from_text(as_text(value))  # such as a model that is asked for as a dict
+
+    return read
+
+
 def _validator(kind: Any) -> Callable[[Any], Any]:
+    """A function that converts a value to `kind` with pydantic, or raises Misfit."""
     from pydantic import PydanticSchemaGenerationError, TypeAdapter, ValidationError
 
     try:
@@ -70,7 +163,8 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
         except ValidationError as error:
             first = error.errors()[0]
             place = ".".join(map(str, first["loc"]))
-            raise Misfit(f"does not fit its annotation. {f'{place}: ' if place else ''}{first['msg']}.") from None
+            problem = f"{place}: {first['msg']}" if place else first["msg"]
+            raise Misfit(f"does not fit its annotation. {problem}.") from None
 
     return validate
 
@@ -81,7 +175,7 @@ def _is_in_chat_form(value: Any) -> bool:
     return are_turns and any("content" in turn for turn in value)
 
 
-def _parsed(text: str) -> Any:
+def _parse_literal(text: str) -> Any:
     """JSON, or a list or dict as Python prints it."""
     try:
         return json.loads(text)
@@ -91,93 +185,13 @@ def _parsed(text: str) -> Any:
         raise Misfit(f"is not valid JSON ({getattr(error, 'msg', 'nested too deeply')}). Correct it.") from None
 
 
-def cell_reader(kinds: Sequence[Any], *, splits_text: bool) -> Callable[[str], Any]:
-    """What reads a dataset's cell as one of `kinds`. Where text is one of them, it takes whatever fits no other.
-
-    With `splits_text`, plain text that should be a list is split at `;`. Without, it is the list's one item.
-    """
-    others = [kind for kind in kinds if kind is not str]
-    is_list_of_texts = len(others) == 1 and is_list(others[0]) and typing.get_args(others[0]) == (str,)
-    validate = _validator(typing.Union[tuple(others)])  # noqa: UP007
-
-    def read(cell: str) -> Any:
-        text = cell.strip()
-        if text[0] in "[{":
-            return split_list(text) if is_list_of_texts else validate(_parsed(text))
-        if kinds[0] is str:
-            return cell
-        if is_list(others[0]):
-            return validate(split_list(text) if splits_text else [cell])
-        return validate(text)
-
-    def read_or_keep(cell: str) -> Any:
-        try:
-            return read(cell)
-        except ValueError:
-            return cell
-
-    return read_or_keep if kinds[0] is str or (str in kinds and not is_list_of_texts) else read
-
-
-def answer_reader(annotation: Any) -> Callable[[Any], Any]:
-    """What reads something that a task returned, or its stored text. It raises Misfit, or gives None if allowed."""
-    kinds = kinds_of(annotation)
-    if kinds in ([Any], [object]):
-        return lambda value: value
-    readers = [_one_kind(kind) for kind in kinds if kind is not str]
-
-    def read(value: Any) -> Any:
-        if kinds[0] is str and isinstance(value, str):
-            return value
-        problem = Misfit("is missing.")
-        for reader in readers if value is not None else ():
-            try:
-                return reader(value)
-            except Misfit as misfit:
-                problem = misfit
-        if str in kinds and value is not None:
-            return as_text(value)
-        if allows_none(annotation):
-            return None
-        raise Misfit(f"'{shorten(as_text(value))}' {problem}")
-
-    return read
-
-
-def _one_kind(kind: Any) -> Callable[[Any], Any]:
-    try:
-        validate = _validator(kind)
-    except UsageError:
-        if not isinstance(kind, type):
-            raise
-        return lambda value: _instance(kind, value)
-
-    def from_text(text: str) -> Any:
-        with suppress(Misfit):
-            if kind is bool or typing.get_origin(kind) is Literal:
-                return _choice(text, validate)
-        return validate(_in_text(text, kind))
-
-    def read(value: Any) -> Any:
-        value = value.tolist() if hasattr(value, "tolist") else value  # NumPy's
-        if isinstance(value, bool) and kind in (int, float):
-            raise Misfit("is not a number.")
-        if isinstance(value, str):
-            return from_text(value.strip())
-        with suppress(Misfit):
-            return validate(value)
-        return from_text(as_text(value))  # such as a model that is asked for as a dict
-
-    return read
-
-
 def _choice(text: str, validate: Callable[[Any], Any]) -> Any:
-    """One of a few values, whatever the emphasis or the full stop, as in `**Yes.**`."""
+    """Read a bool or a Literal, ignoring emphasis and a full stop, as in `**Yes.**`."""
     bare = text.strip("*_`. ")
     for reading in (text, bare):
         with suppress(Misfit):
             return validate(reading)
-    return validate(_parsed(bare))
+    return validate(_parse_literal(bare))
 
 
 def _instance(kind: type, value: Any) -> Any:
@@ -186,7 +200,7 @@ def _instance(kind: type, value: Any) -> Any:
     return value
 
 
-def _in_text(text: str, kind: Any) -> Any:
+def _value_in_text(text: str, kind: Any) -> Any:
     """The value that a reply holds. JSON may stand in a code fence, and an object in prose. Nothing is repaired."""
     if text.startswith("```") and text.endswith("```"):
         text = text[:-3].partition("\n")[2].strip()
@@ -195,9 +209,11 @@ def _in_text(text: str, kind: Any) -> Any:
             return int(text) if text.removeprefix("-").isdecimal() else read_number(text, ".")
         except ValueError:
             raise Misfit("is not a number.") from None
-    if has_fields(kind) and (objects := json_objects(text)) and not text.startswith("["):
-        return objects[-1]
+    if has_fields(kind) and not text.startswith("["):
+        objects = json_objects(text)
+        if objects:
+            return objects[-1]
     if text.startswith(("[", "{", '"')):
         with suppress(Misfit):
-            return _parsed(text)
+            return _parse_literal(text)
     return text

@@ -12,27 +12,11 @@ SAMPLE_ROWS = 30
 _TOTALS = ("total", "totals", "grand total")
 Records = Iterable[tuple[int, list[str]]]
 
-
-def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
-    """The records that are not empty rows."""
-    return (record for record in records if any(map(str.strip, record[1])))
-
-
-def find_header(sample: Sequence[list[str]], expected: Iterable[str]) -> tuple[int, int]:
-    """The header's place among the first rows, and how many of the `expected` names it holds.
-
-    Where no row holds any, it is the first row as full as the rows usually are: a title is shorter.
-    """
-    wanted = {column_key(name) for name in expected}
-    hits = [len(wanted & {column_key(cell) for cell in row if len(cell) < 200}) for row in sample]
-    widths = [sum(1 for cell in row if cell.strip()) for row in sample]
-    counts = Counter(widths)
-    usual = max(counts, key=lambda width: (counts[width], width))
-    # pandas leaves the header of its index column blank.
-    first_full = next(i for i, row in enumerate(sample) if widths[i] + (not row[0].strip()) >= usual)
-    # A lone expected name further down is more likely a cell's value, such as "question", than a header.
-    place = max(range(len(sample)), key=lambda i: hits[i] if i <= first_full or hits[i] > 1 else 0)
-    return (place, hits[place]) if hits[place] else (first_full, 0)
+_FIGURE = re.compile(r"[-+($€£¥ ]*\d[\d.,:/ -]*[%)$€£¥]?")  # a number, a date or a time
+_YEAR = re.compile(r"(?:19|20)\d\d")
+_SENTENCE = re.compile(r"\S\s+\S.*[.?!]$|[。？！]$|^(?:\S+\s+){6}", re.DOTALL)
+_ENOUGH_ROWS = 3
+_MAX_NAME_CHARS = 200
 
 
 def build_table(source: str, records: Records, expected: Sequence[str], separator: str | None) -> Table:
@@ -55,7 +39,7 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
             continue
         if len(row) != width:
             if len(row) < width or any(map(str.strip, row[width:])):
-                raise _ragged(source, number, row, names)
+                raise _wrong_width_error(source, number, row, names)
             del row[width:]
         numbers.append(number)
         rows.append(row)
@@ -75,18 +59,59 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
     return Table(source, columns, numbers, separator, doubtful_header=None if hits else header_number)
 
 
+def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
+    """The records that are not empty rows."""
+    for record in records:
+        if any(map(str.strip, record[1])):
+            yield record
+
+
+def find_header(sample: Sequence[list[str]], expected: Iterable[str]) -> tuple[int, int]:
+    """The index of the header among the first rows, and how many of the `expected` names it holds.
+
+    It is the row with the most such names. If no row has any, it is the first row that is as full as most are.
+    """
+    wanted = set(map(column_key, expected))
+    first_full = _first_full_row(sample)
+    best_place, best_hits = first_full, 0
+    for place, row in enumerate(sample):
+        keys = {column_key(cell) for cell in row if len(cell) < _MAX_NAME_CHARS}
+        hits = len(wanted & keys)
+        if place > first_full and hits == 1:
+            continue  # more likely a cell's value, such as "question", than a header
+        if hits > best_hits:
+            best_place, best_hits = place, hits
+    return best_place, best_hits
+
+
+def _first_full_row(sample: Sequence[list[str]]) -> int:
+    """The index of the first row that has the usual number of filled cells. A title above it has fewer."""
+    widths = [sum(1 for cell in row if cell.strip()) for row in sample]
+    counts = Counter(widths)
+    usual = max(counts, key=lambda width: (counts[width], width))
+    for place, row in enumerate(sample):
+        width = widths[place]
+        if not row[0].strip():  # pandas leaves the header of its index column blank
+            width += 1
+        if width >= usual:
+            break
+    return place
+
+
 def _check_header(source: str, sample: Sequence[tuple[int, list[str]]], expected: Sequence[str]) -> None:
     """Refuse a `sample` that starts with a row of data."""
+    if all(name == "id" for name in expected):  # no column is needed by name
+        return
     number, first = sample[0]
-    is_any_name_needed = any(name != "id" for name in expected)
-    if is_any_name_needed and (cell := cell_of_data(first, [row for _, row in sample[1:]], expected)):
+    cell = _cell_of_data(first, [row for _, row in sample[1:]], expected)
+    if cell:
         raise UsageError(
             f"{source}, row {number}: the header seems to be missing, since '{shorten(cell)}' looks like data. "
             "Add a row above it that names each column. If this row is the header, give its columns short names."
         )
 
 
-def _ragged(source: str, number: int, row: list[str], names: list[str]) -> UsageError:
+def _wrong_width_error(source: str, number: int, row: list[str], names: list[str]) -> UsageError:
     if len(row) < len(names):
         problem = f"ends before column '{names[len(row)]}'. Add the missing cells, or delete the row"
     else:
@@ -98,45 +123,44 @@ def _ragged(source: str, number: int, row: list[str], names: list[str]) -> Usage
     return UsageError(f"{source}, row {number}: the row has {len(row)} cells, not {len(names)}. It {problem}.")
 
 
-_FIGURE = re.compile(r"[-+($€£¥ ]*\d[\d.,:/ -]*[%)$€£¥]?")  # a number, a date or a time
-_YEAR = re.compile(r"(?:19|20)\d\d")
-_SENTENCE = re.compile(r"\S\s+\S.*[.?!]$|[。？！]$|^(?:\S+\s+){6}", re.DOTALL)
-_ENOUGH_ROWS = 3
-_LONGEST_NAME = 200
-
-
-def cell_of_data(first: Sequence[str], below: Sequence[Sequence[str]], expected: Iterable[str]) -> str | None:
-    """A cell which shows that `first` is a row of data and not a header, if one does.
-
-    Where the row holds an `expected` name, a user may have picked that cell with --column, and more is asked:
-    the cell itself must be like those below it, and no other may be a name as code spells one.
-    """
+def _cell_of_data(first: Sequence[str], below: Sequence[Sequence[str]], expected: Sequence[str]) -> str | None:
+    """A cell which shows that `first` is a row of data and not a header, or None if it may be a header."""
     first = [cell.strip() for cell in first]
     if first == [str(place) for place in range(len(first))]:  # pandas's names for columns that have none
         return None
-    columns = [
-        (cell, [row[place].strip() for row in below if place < len(row) and row[place].strip() and row != first])
-        for place, cell in enumerate(first)
-        if cell
-    ]
+    columns = []
+    for place, cell in enumerate(first):
+        if cell:
+            cells = [row[place].strip() for row in below if place < len(row) and row != first]
+            columns.append((cell, list(filter(None, cells))))
     if any(_names_figures(cell, cells) for cell, cells in columns):
         return None
-    names = list(expected)
-    wanted = set(map(column_key, names))
+
+    wanted = set(map(column_key, expected))
     picked = [(cell, cells) for cell, cells in columns if column_key(cell) in wanted]
     if not picked:
-        return next((cell for cell, cells in columns if _is_like(cell, cells) or _is_sentence(cell)), None)
-
-    in_code = {column_key(name) for name in names if name.isidentifier() and name.islower()}
-    alike = [cell for cell, cells in picked if _is_like(cell, cells)]
-    if any(column_key(cell) in in_code and cell not in alike for cell, _ in picked):
+        for cell, cells in columns:
+            if _is_like(cell, cells) or _is_sentence(cell):
+                return cell
         return None
+
+    # The row holds an expected name. That suggests a header, but the user may have passed a cell of data to --column.
+    # So it is data only if that very cell is like those below it, and no other is a name as code spells one.
+    identifiers = {column_key(name) for name in expected if name.isidentifier() and name.islower()}
+    like_data = [cell for cell, cells in picked if _is_like(cell, cells)]
+    for cell, _ in picked:
+        if column_key(cell) in identifiers and cell not in like_data:
+            return None
     # A column named `label` may well hold the word "label", so that needs a second sign.
     has_second_sign = sum(_is_like(cell, cells) for cell, cells in columns) > 1
-    return next((cell for cell in alike if has_second_sign or column_key(cell) not in in_code), None)
+    for cell in like_data:
+        if has_second_sign or column_key(cell) not in identifiers:
+            return cell
+    return None
 
 
 def _is_like(cell: str, cells: Sequence[str]) -> bool:
+    """Whether `cell` looks like the `cells` below it: a year, a figure, a sentence, or the same text."""
     if _YEAR.fullmatch(cell):
         return any(map(_YEAR.fullmatch, cells))
     if _FIGURE.fullmatch(cell):
@@ -147,7 +171,7 @@ def _is_like(cell: str, cells: Sequence[str]) -> bool:
 
 
 def _is_sentence(cell: str) -> bool:
-    return len(cell) > _LONGEST_NAME or bool(_SENTENCE.search(cell))
+    return len(cell) > _MAX_NAME_CHARS or bool(_SENTENCE.search(cell))
 
 
 def _names_figures(cell: str, cells: Sequence[str]) -> bool:

@@ -37,7 +37,8 @@ def read_parquet(path: Path, expected: Sequence[str]) -> Table:
     if not any(values.values()):
         raise UsageError(f"{path} has no rows of text or numbers. Add at least one.")
     count = len(next(iter(values.values())))
-    return Table.from_columns({name: _dates(own) for name, own in values.items()}, str(path), range(1, count + 1))
+    columns = {name: _midnights_as_dates(column) for name, column in values.items()}
+    return Table.from_columns(columns, str(path), range(1, count + 1))
 
 
 def _readable_columns(path: Path, schema: Any, expected: Sequence[str]) -> list[str]:
@@ -53,6 +54,7 @@ def _readable_columns(path: Path, schema: Any, expected: Sequence[str]) -> list[
 
 
 def _readable_parts(path: Path, name: str, kind: Any, wanted: set[str]) -> Iterator[str]:
+    """The name of a column if it holds no binary data, or else those of its fields that hold none."""
     if not _holds_binary(kind):
         yield name
     elif column_key(name) in wanted:
@@ -82,22 +84,24 @@ def _inner_types(kind: Any) -> list[Any]:
 
 def _declared_size(metadata: Any, names: Sequence[str]) -> int:
     """How many bytes the file says that these columns hold once unpacked."""
-    starts = tuple(f"{name}." for name in names)
-    groups = map(metadata.row_group, range(metadata.num_row_groups))
-    chunks = (group.column(place) for group in groups for place in range(group.num_columns))
-    return sum(
-        max(chunk.total_uncompressed_size, chunk.num_values * _BYTES_PER_VALUE)
-        for chunk in chunks
-        if f"{chunk.path_in_schema}.".startswith(starts)
-    )
+    prefixes = tuple(f"{name}." for name in names)
+    size = 0
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for chunk in map(group.column, range(group.num_columns)):
+            if f"{chunk.path_in_schema}.".startswith(prefixes):
+                size += max(chunk.total_uncompressed_size, chunk.num_values * _BYTES_PER_VALUE)
+    return size
 
 
 def _values(column: Any) -> list[Any]:
+    """An Arrow column as Python values."""
     values: list[Any] = column.to_pylist(maps_as_pydicts="lossy")
-    return [_shortest(value, column.type) for value in values] if _holds_short_floats(column.type) else values
+    if _holds_short_floats(column.type):
+        return [_round_short_floats(value, column.type) for value in values]
+    return values
 
 
-def _shortest(value: Any, kind: Any) -> Any:
+def _round_short_floats(value: Any, kind: Any) -> Any:
     """`value` with each float32 in it as it was written: 0.1, and not 0.10000000149."""
     if value is None:
         return None
@@ -106,15 +110,15 @@ def _shortest(value: Any, kind: Any) -> Any:
     if types.is_float16(kind):
         return float(str(numpy.float16(value)))
     if types.is_struct(kind):
-        return {field.name: _shortest(value[field.name], field.type) for field in kind}
+        return {field.name: _round_short_floats(value[field.name], field.type) for field in kind}
     if types.is_map(kind):
-        return {key: _shortest(item, kind.item_type) for key, item in value.items()}
+        return {key: _round_short_floats(item, kind.item_type) for key, item in value.items()}
     if isinstance(value, list):
-        return [_shortest(item, kind.value_type) for item in value]
+        return [_round_short_floats(item, kind.value_type) for item in value]
     return value
 
 
-def _dates(values: list[Any]) -> list[Any]:
+def _midnights_as_dates(values: list[Any]) -> list[Any]:
     """Dates, where every value is a midnight with no time zone, which is how pandas stores a date."""
     present = (value for value in values if value is not None)
     if all(isinstance(value, datetime.datetime) and value.timetz() == datetime.time() for value in present):

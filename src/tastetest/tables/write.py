@@ -13,7 +13,7 @@ from ..core.numbers import is_plain_number
 from ..core.secrets import mask
 from ..core.table import NumberCells, Table, stored_numbers
 
-# Apostrophes already in front get one more, which is what makes the guard exactly reversible.
+# Apostrophes already in front get one more, which is what makes the escaping exactly reversible.
 _FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-=+@＝＋－＠])")
 # Only the files we write have one of these, so other people's apostrophes are left alone.
 _OUR_COLUMNS = ("finish_reason", "review_status")
@@ -49,35 +49,39 @@ def write_atomically(path: Path, encoding: str = "utf-8") -> Iterator[MaskedFile
 
 
 def write_csv(path: Path, table: Table) -> None:
-    """UTF-8 with a BOM, without which Excel garbles accents."""
+    """Write a table atomically, as UTF-8 with a BOM, without which Excel garbles accents."""
     write_csv_in_parts(path, list(table.columns), [table.columns.values()])
 
 
 def write_csv_in_parts(path: Path, header: Sequence[str], parts: Iterable[Iterable[Sequence[str]]]) -> None:
     """Like `write_csv`, with one part in memory at a time. A part is some rows, given as a list of their columns."""
     with write_atomically(path, "utf-8-sig") as file:
-        csv.writer(file).writerow(_guard(header))
+        csv.writer(file).writerow(_escape_formulas(header))
         for columns in parts:
             part = io.StringIO(newline="")  # masking many rows at once is far quicker
-            csv.writer(part).writerows(zip(*map(_guard, columns), strict=True))
+            csv.writer(part).writerows(zip(*map(_escape_formulas, columns), strict=True))
             file.write(part.getvalue())
 
 
-def _guard(cells: Sequence[str]) -> Sequence[str]:
-    risky = {cell for cell in filter(_FORMULA.match, set(cells)) if not is_plain_number(cell)}
-    return [f"'{cell}" if cell in risky else cell for cell in cells] if risky else cells
-
-
 def restore_formulas(table: Table) -> Table:
-    """Undo the guard of `write_csv`, in a table that it wrote."""
+    """Remove the apostrophes that `write_csv` put before formulas. A table from elsewhere is left alone."""
     if any(name.endswith(_OUR_COLUMNS) for name in table.columns):
-        names = _unguard(list(table.columns))
-        table.columns = dict(zip(names, map(_unguard, table.columns.values()), strict=True))
+        names = _unescape_formulas(list(table.columns))
+        table.columns = dict(zip(names, map(_unescape_formulas, table.columns.values()), strict=True))
     return table
 
 
-def _unguard(cells: Sequence[str]) -> Sequence[str]:
+def _escape_formulas(cells: Sequence[str]) -> Sequence[str]:
+    """Put an apostrophe before each cell that a spreadsheet would run as a formula."""
+    risky = {cell for cell in filter(_FORMULA.match, set(cells)) if not is_plain_number(cell)}
+    if not risky:
+        return cells
+    return [f"'{cell}" if cell in risky else cell for cell in cells]
+
+
+def _unescape_formulas(cells: Sequence[str]) -> Sequence[str]:
     if "'" not in "".join(cells):  # true of most columns, and far quicker to find out
         return cells
     restored = [cell[1:] if cell[:1] == "'" and _FORMULA.match(cell) else cell for cell in cells]
-    return NumberCells(restored, stored) if (stored := stored_numbers(cells)) else restored
+    stored = stored_numbers(cells)
+    return NumberCells(restored, stored) if stored else restored
