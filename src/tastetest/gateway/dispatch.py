@@ -1,23 +1,34 @@
 """Where each HTTP request of a trial goes: through the gateway if it calls a model, and otherwise out as it is."""
 
 import asyncio
+import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
-from urllib.parse import urlsplit
+from email.parser import BytesParser
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.run import HostUse
 from ..core.runtime import running_loop
 from ..core.secrets import remember_header
+from ..protocols import all_protocols, protocols_at
+from ..protocols.base import ClientProtocol, Protocol
+from ..protocols.other import ANY_CALL
 from .errors import retry_after
 from .exchange import AsyncExchange, Exchange, Incoming, SyncExchange
 from .gateway import inside_gateway
-from .own_client import own_request
-from .scope import Aborted, Scope, Span, current_scope, open_runs
+from .own_client import OwnRequest, form_boundary
+from .providers import Route, is_provider, observed_route
+from .recorder import Span
+from .scope import Aborted, Scope, current_scope, open_runs, refuse_stray_call
 from .throttle import Throttle
 
+_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")  # on Azure, where the body need not name a model
+_LONGEST_FORM_FIELD = 100_000
 _NOT_THE_MODELS_FAULT = (401, 407, 408)  # a login that has expired, or a timeout
 
 # The host to which a request is on its way. One library may send through another, which must not count it again.
@@ -31,9 +42,9 @@ def is_watched() -> bool:
 
 def send_sync(exchange: SyncExchange) -> Any:
     """The response for a caller that blocks."""
-    if own := own_request(exchange):
+    if own := _as_model_call(exchange):
         return own.wait_for_answer()
-    other = OtherRequest.of(exchange)
+    other = _OtherRequest.of(exchange)
     if other is None:
         return exchange.hand_over(exchange.send_as_is())
     while True:
@@ -48,9 +59,9 @@ def send_sync(exchange: SyncExchange) -> Any:
 
 async def send_async(exchange: AsyncExchange) -> Any:
     """The response for a caller that awaits."""
-    if own := own_request(exchange):
+    if own := _as_model_call(exchange):
         return await own.answer()
-    other = OtherRequest.of(exchange)
+    other = _OtherRequest.of(exchange)
     if other is None:
         return exchange.hand_over(await exchange.send_as_is())
     while True:
@@ -63,7 +74,89 @@ async def send_async(exchange: AsyncExchange) -> Any:
         await exchange.close(incoming)
 
 
-class OtherRequest:
+class _Address(NamedTuple):
+    path: str
+    query: str
+    origin: str
+
+
+@lru_cache(maxsize=256)
+def _split(url: str) -> _Address:
+    parts = urlsplit(url)
+    return _Address(unquote(parts.path).rstrip("/"), parts.query, f"{parts.scheme}://{parts.netloc}")
+
+
+def _as_model_call(exchange: Exchange) -> "OwnRequest | None":
+    """The call to a model that an HTTP request is, or None for any other."""
+    address, scope = _split(exchange.url), current_scope.get()
+    if exchange.method == "GET" and scope and scope.traffic.jobs:
+        return _poll(exchange, address, scope)
+    matches = protocols_at(address.path) if exchange.method == "POST" else []
+    if not matches:
+        return None
+    given = _fields(exchange)
+    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
+    if given is not None:
+        if deployment := _DEPLOYMENT.search(address.path):
+            given.setdefault("model", deployment[1])
+        for protocol, found in matches:
+            if body := protocol.recognize(found, given, at_provider):
+                route = _route(address, found.start(), protocol, body["model"])
+                return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
+
+    # A model's path at a model's host is a call, even if we cannot read the body or it names no model.
+    found = matches[0][1]
+    if scope and found[0] and (at_provider or scope.gateway.has_called(address.origin)):
+        body = (given or {}) | {"model": found[0].strip("/")}
+        route = _route(address, found.start(), ANY_CALL, body["model"])
+        return OwnRequest(exchange, scope, ANY_CALL, route, found[0], body)
+    return None
+
+
+def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
+    """A request that asks after a background job of this trial."""
+    for protocol in all_protocols():
+        job = protocol.polled_job(address.path)
+        if job and job in scope.traffic.jobs:
+            started = scope.traffic.jobs[job].request
+            body = started.body | {"stream": ("stream", "true") in parse_qsl(address.query)}
+            poll = OwnRequest(exchange, scope, protocol, started.route, f"{started.endpoint}/{job}", body)
+            poll.polled_job, poll.job_started_at = job, started.sent_at
+            return poll
+    return None
+
+
+def _is_signed_for_bedrock(exchange: Exchange) -> bool:
+    """A private endpoint or a proxy can have any address."""
+    return any(name == "authorization" and "/bedrock/aws4_request" in value for name, value in exchange.headers)
+
+
+def _fields(exchange: Exchange) -> dict[str, Any] | None:
+    """A request's JSON object, or the text fields of its form. None if it has neither."""
+    if not exchange.content:
+        return None
+    if exchange.content.startswith(b"--") and form_boundary(exchange):
+        heading = f"content-type: {dict(exchange.headers)['content-type']}\r\n\r\n".encode()
+        fields = {}
+        for part in BytesParser().parsebytes(heading + exchange.content).walk():
+            name, value = part.get_param("name", header="content-disposition"), part.get_payload(decode=True)
+            if name and not part.get_filename() and isinstance(value, bytes) and len(value) < _LONGEST_FORM_FIELD:
+                fields[str(name)] = value.decode(errors="replace")
+        return fields
+    try:
+        parsed = json.loads(exchange.content)
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
+@lru_cache(maxsize=256)
+def _route(address: _Address, base_length: int, protocol: Protocol, model: str) -> Route:
+    url = address.origin + address.path[:base_length] + (f"?{address.query}" if address.query else "")
+    return observed_route(url, model, protocol.usage_format[0], is_widely_served=isinstance(protocol, ClientProtocol))
+
+
+class _OtherRequest:
     """A request that calls no model. It is counted, and sent again after a 429, which our concurrency caused."""
 
     def __init__(self, exchange: Exchange, scope: Scope, host: str) -> None:
@@ -77,7 +170,7 @@ class OtherRequest:
             remember_header(name, value)
 
     @classmethod
-    def of(cls, exchange: Exchange) -> "OtherRequest | None":
+    def of(cls, exchange: Exchange) -> "_OtherRequest | None":
         """None for a request that belongs to no running trial, or that is already being sent."""
         scope, host = current_scope.get(), urlsplit(exchange.url).netloc.rpartition("@")[2]
         if scope is None or scope.ended or host == _sending_to.get():

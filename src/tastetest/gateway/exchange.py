@@ -2,9 +2,13 @@
 
 import asyncio
 import queue
+import time
 from abc import ABC, abstractmethod
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
+
+from .call_store import GaveUp, Response
 
 Headers = Sequence[tuple[str, str]]
 
@@ -172,3 +176,69 @@ class AsyncExchange(Exchange):
     @abstractmethod
     async def close(self, incoming: Incoming) -> None:
         """Give the connection back if the body was read to its end, and else hang up."""
+
+
+class StreamRelay:
+    """A streamed response, whose chunks are passed on to the user's code and kept for the journal."""
+
+    def __init__(
+        self,
+        status: int,
+        headers: Mapping[str, str],
+        started: float,
+        incoming: Incoming | None,
+        gateway_loop: asyncio.AbstractEventLoop,
+        hung_up: "asyncio.Future[Any]",
+        reader_loop: asyncio.AbstractEventLoop | None,
+    ) -> None:
+        self.status, self.headers, self.incoming = status, headers, incoming
+        self._started, self._gateway_loop, self._hung_up, self._reader_loop = (
+            started,
+            gateway_loop,
+            hung_up,
+            reader_loop,
+        )
+        self.body = LiveBody(self.close, is_async=reader_loop is not None)
+        self.is_closed = self.is_whole = self._is_finished = False
+        self.last_byte_at = time.perf_counter()
+        self._chunks: list[tuple[float, bytes]] = [(self.last_byte_at - started, b"")]
+
+    def add(self, chunk: bytes) -> None:
+        if chunk:
+            self.last_byte_at = time.perf_counter()
+            self._chunks.append((self.last_byte_at - self._started, chunk))
+            self.body.put(chunk)
+
+    def complete(self) -> Response:
+        """The server has ended the stream."""
+        self.is_whole = True
+        self.finish()
+        return self.response()
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """Let the reader know that no more will come, once. Any thread may call this."""
+        if self._is_finished:
+            return
+        self._is_finished = self.is_closed = True
+        if self._reader_loop is None:
+            self.body.end(error)
+        else:
+            with suppress(RuntimeError):  # its loop has closed
+                self._reader_loop.call_soon_threadsafe(self.body.end, error)
+
+    def close(self) -> None:
+        """The user's code wants no more. Any thread may call this."""
+        if not self.is_closed:
+            self.finish()
+            with suppress(RuntimeError):  # the run is over
+                self._gateway_loop.call_soon_threadsafe(self._hung_up.cancel)
+
+    def response(self, gave_up: GaveUp | None = None) -> Response:
+        """What has come so far."""
+        chunks, arrivals, length = list(self._chunks), [], 0
+        for arrived_at, chunk in chunks:
+            length += len(chunk)
+            arrivals.append((round(arrived_at, 4), length))
+        latency = time.perf_counter() - self._started if gave_up else chunks[-1][0]
+        content = b"".join(chunk for _, chunk in chunks)
+        return Response(self.status, content, self.headers, latency, arrivals=arrivals, gave_up=gave_up)

@@ -2,7 +2,6 @@
 
 import asyncio
 import hashlib
-import json
 import os
 import re
 import time
@@ -10,25 +9,22 @@ from collections.abc import Mapping
 from concurrent.futures import CancelledError as ThreadCancelled
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from email.parser import BytesParser
 from functools import lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from ..core.call import Reply
 from ..core.errors import UsageError
 from ..core.runtime import in_thread, on_loop, running_loop
 from ..core.secrets import is_credential, is_secret_header, public_address, remember_header
-from ..protocols import all_protocols, protocols_at
-from ..protocols.base import ClientProtocol, Protocol
-from ..protocols.other import ANY_CALL
+from ..protocols.base import Protocol
 from .call_store import GaveUp, Response
 from .endpoint import Answer
 from .errors import error_as_answer, from_transport
-from .exchange import AsyncExchange, Exchange, Incoming, LiveBody, SyncExchange
-from .providers import Route, is_provider, observed_route
+from .exchange import AsyncExchange, Exchange, Incoming, StreamRelay, SyncExchange
+from .providers import Route
 from .request import ABANDONED, CallFailure, Request, StartOver, TransportError, patience_for
-from .scope import Aborted, Scope, current_scope, refuse_stray_call
+from .scope import Aborted, Scope
 
 # These sign a request in, or differ between two sendings of it. Any other header may change its reply.
 _NOISE_HEADER = re.compile(
@@ -45,110 +41,8 @@ _FORMAT_2_NOISE = re.compile(
     r"|\b(?:request|session|run|call)-?id\b"
 )
 _OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
-_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")  # on Azure, where the body need not name a model
 _BOUNDARY = re.compile(r"""^multipart/.*boundary="?([^";]+)""")
-_LONGEST_FORM_FIELD = 100_000
 _OWN_TIMEOUT_SHARE = 0.9  # a timeout that comes before this share of --timeout is the client's own
-
-
-class _Address(NamedTuple):
-    path: str
-    query: str
-    origin: str
-
-
-@lru_cache(maxsize=256)
-def _split(url: str) -> _Address:
-    parts = urlsplit(url)
-    return _Address(unquote(parts.path).rstrip("/"), parts.query, f"{parts.scheme}://{parts.netloc}")
-
-
-def own_request(exchange: Exchange) -> "OwnRequest | None":
-    """The call to a model that an HTTP request is, or None for any other."""
-    address, scope = _split(exchange.url), current_scope.get()
-    if exchange.method == "GET" and scope and scope.traffic.jobs:
-        return _poll(exchange, address, scope)
-    matches = protocols_at(address.path) if exchange.method == "POST" else []
-    if not matches:
-        return None
-    given = _fields(exchange)
-    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
-    if given is not None:
-        if deployment := _DEPLOYMENT.search(address.path):
-            given.setdefault("model", deployment[1])
-        for protocol, found in matches:
-            if body := protocol.recognize(found, given, at_provider):
-                route = _route(address, found.start(), protocol, body["model"])
-                return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
-
-    # A model's path at a model's host is a call, even if we cannot read the body or it names no model.
-    found = matches[0][1]
-    if scope and found[0] and (at_provider or scope.gateway.has_called(address.origin)):
-        body = (given or {}) | {"model": found[0].strip("/")}
-        route = _route(address, found.start(), ANY_CALL, body["model"])
-        return OwnRequest(exchange, scope, ANY_CALL, route, found[0], body)
-    return None
-
-
-def _is_signed_for_bedrock(exchange: Exchange) -> bool:
-    """A private endpoint or a proxy can have any address."""
-    return any(name == "authorization" and "/bedrock/aws4_request" in value for name, value in exchange.headers)
-
-
-def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
-    """A request that asks after a background job of this trial."""
-    for protocol in all_protocols():
-        job = protocol.polled_job(address.path)
-        if job and job in scope.traffic.jobs:
-            started = scope.traffic.jobs[job].request
-            body = started.body | {"stream": ("stream", "true") in parse_qsl(address.query)}
-            poll = OwnRequest(exchange, scope, protocol, started.route, f"{started.endpoint}/{job}", body)
-            poll.polled_job, poll.job_started_at = job, started.sent_at
-            return poll
-    return None
-
-
-def _fields(exchange: Exchange) -> dict[str, Any] | None:
-    """A request's JSON object, or the text fields of its form. None if it has neither."""
-    if not exchange.content:
-        return None
-    if exchange.content.startswith(b"--") and _boundary(exchange):
-        heading = f"content-type: {dict(exchange.headers)['content-type']}\r\n\r\n".encode()
-        fields = {}
-        for part in BytesParser().parsebytes(heading + exchange.content).walk():
-            name, value = part.get_param("name", header="content-disposition"), part.get_payload(decode=True)
-            if name and not part.get_filename() and isinstance(value, bytes) and len(value) < _LONGEST_FORM_FIELD:
-                fields[str(name)] = value.decode(errors="replace")
-        return fields
-    try:
-        parsed = json.loads(exchange.content)
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None
-
-
-def _boundary(exchange: Exchange) -> bytes:
-    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
-    return found[1].encode() if found else b""
-
-
-@lru_cache(maxsize=256)
-def _route(address: _Address, base_length: int, protocol: Protocol, model: str) -> Route:
-    url = address.origin + address.path[:base_length] + (f"?{address.query}" if address.query else "")
-    return observed_route(url, model, protocol.usage_format[0], is_widely_served=isinstance(protocol, ClientProtocol))
-
-
-@lru_cache(maxsize=1024)
-def _is_noise(header: str) -> bool:
-    return bool(_NOISE_HEADER.fullmatch(header.replace("_", "-")))
-
-
-@lru_cache(maxsize=256)
-def _hidden_parameters(url: str) -> list[tuple[str, str]]:
-    """The parameters that a stored address leaves out in case they are secret, and that may change the reply."""
-    shown = parse_qsl(urlsplit(public_address(url)).query, keep_blank_values=True)
-    given = parse_qsl(urlsplit(url).query, keep_blank_values=True)
-    return [(name, value) for name, value in given if (name, value) not in shown and not is_credential(name)]
 
 
 class OwnRequest(Request):
@@ -168,7 +62,7 @@ class OwnRequest(Request):
         self.job_started_at: float | None = None
         self._loop: asyncio.AbstractEventLoop | None = None  # that of an async client
         self._received: tuple[Response, Incoming] | None = None
-        self._stream: _Stream | None = None
+        self._stream: StreamRelay | None = None
         self._handed_over: Future[Any] | None = None
 
         kept = []
@@ -179,7 +73,7 @@ class OwnRequest(Request):
         self.can_be_resent = exchange.content is not None
         content = os.urandom(16) if exchange.content is None else exchange.content  # what is unread is never replayed
         if content.startswith(b"--"):  # a form's boundary is random
-            content = content.replace(_boundary(exchange), b"")
+            content = content.replace(form_boundary(exchange), b"")
         place = route.address, endpoint.removeprefix("/v1"), *sorted(kept), *_hidden_parameters(exchange.url)
         self.identity = place, hashlib.blake2b(content).hexdigest()
 
@@ -232,9 +126,9 @@ class OwnRequest(Request):
             if self.blocks_the_run and scope.stalls:
                 scope.stalls.beat()
 
-    def _start_stream(self) -> "tuple[Future[Response | _Stream], Future[Answer]]":
+    def _start_stream(self) -> "tuple[Future[Response | StreamRelay], Future[Answer]]":
         """Start the call. The first future has the stream once it has begun, or else what the call came to."""
-        first: Future[Response | _Stream] = Future()
+        first: Future[Response | StreamRelay] = Future()
         self._handed_over = first
 
         def ended(call: Future[Answer]) -> None:
@@ -256,20 +150,20 @@ class OwnRequest(Request):
 
     def _refuse_second_round(self) -> None:
         """Fail at once if an SDK tries again by itself, where the gateway already has."""
-        failure = self._scope.given_up.get(self.identity)
+        failure = self._scope.failures.get(self.identity)
         if failure and failure.status != 401 and _is_sdks_retry(dict(self._exchange.headers)):
             raise failure
 
     def _respond_with(self, failure: CallFailure) -> Any:
         if failure.is_deadline:  # we made one attempt, and the SDK's retries are the app's own
             raise failure.error or self._exchange.timeout_error()
-        self._scope.given_up[self.identity] = failure
+        self._scope.failures[self.identity] = failure
         if failure.response is None:
             raise failure.error or ConnectionError(public_address(str(failure)))
         return self._respond(failure.response, ("x-should-retry", "false"))
 
-    def _respond(self, result: "Response | _Stream", *more_headers: tuple[str, str]) -> Any:
-        if isinstance(result, _Stream):
+    def _respond(self, result: "Response | StreamRelay", *more_headers: tuple[str, str]) -> Any:
+        if isinstance(result, StreamRelay):
             status, body, incoming = result.status, result.body, result.incoming
             return self._exchange.respond(status, _decoded_headers(result.headers), body, incoming)
         incoming = self._received[1] if self._received and self._received[0] is result else None
@@ -343,8 +237,8 @@ class OwnRequest(Request):
 
     def _begin_stream(
         self, status: int, headers: Mapping[str, str], started: float, incoming: Incoming | None
-    ) -> "_Stream":
-        stream = _Stream(status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._loop)
+    ) -> "StreamRelay":
+        stream = StreamRelay(status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._loop)
         self._stream, self.is_handed_over = stream, True
         try:
             if self._handed_over is None:
@@ -480,72 +374,6 @@ class OwnRequest(Request):
         return self.route.url, dict(self._exchange.headers)
 
 
-class _Stream:
-    """A streamed response, whose chunks are passed on to the user's code and kept for the journal."""
-
-    def __init__(
-        self,
-        status: int,
-        headers: Mapping[str, str],
-        started: float,
-        incoming: Incoming | None,
-        gateway_loop: asyncio.AbstractEventLoop,
-        hung_up: "asyncio.Future[Any]",
-        reader_loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        self.status, self.headers, self.incoming = status, headers, incoming
-        self._started, self._gateway_loop, self._hung_up, self._reader_loop = (
-            started,
-            gateway_loop,
-            hung_up,
-            reader_loop,
-        )
-        self.body = LiveBody(self.close, is_async=reader_loop is not None)
-        self.is_closed = self.is_whole = self._is_finished = False
-        self.last_byte_at = time.perf_counter()
-        self._chunks: list[tuple[float, bytes]] = [(self.last_byte_at - started, b"")]
-
-    def add(self, chunk: bytes) -> None:
-        if chunk:
-            self.last_byte_at = time.perf_counter()
-            self._chunks.append((self.last_byte_at - self._started, chunk))
-            self.body.put(chunk)
-
-    def complete(self) -> Response:
-        """The server has ended the stream."""
-        self.is_whole = True
-        self.finish()
-        return self.response()
-
-    def finish(self, error: BaseException | None = None) -> None:
-        """Let the reader know that no more will come, once. Any thread may call this."""
-        if self._is_finished:
-            return
-        self._is_finished = self.is_closed = True
-        if self._reader_loop is None:
-            self.body.end(error)
-        else:
-            with suppress(RuntimeError):  # its loop has closed
-                self._reader_loop.call_soon_threadsafe(self.body.end, error)
-
-    def close(self) -> None:
-        """The user's code wants no more. Any thread may call this."""
-        if not self.is_closed:
-            self.finish()
-            with suppress(RuntimeError):  # the run is over
-                self._gateway_loop.call_soon_threadsafe(self._hung_up.cancel)
-
-    def response(self, gave_up: GaveUp | None = None) -> Response:
-        """What has come so far."""
-        chunks, arrivals, length = list(self._chunks), [], 0
-        for arrived_at, chunk in chunks:
-            length += len(chunk)
-            arrivals.append((round(arrived_at, 4), length))
-        latency = time.perf_counter() - self._started if gave_up else chunks[-1][0]
-        content = b"".join(chunk for _, chunk in chunks)
-        return Response(self.status, content, self.headers, latency, arrivals=arrivals, gave_up=gave_up)
-
-
 def _decoded_headers(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """The headers that go with a body once it is decoded."""
     pairs = headers.multi_items() if hasattr(headers, "multi_items") else headers.items()
@@ -555,3 +383,21 @@ def _decoded_headers(headers: Mapping[str, str]) -> list[tuple[str, str]]:
 def _is_sdks_retry(headers: Mapping[str, str]) -> bool:
     is_botos = not headers.get("amz-sdk-request", "attempt=1").startswith("attempt=1")
     return is_botos or headers.get("x-stainless-retry-count", "0") != "0"
+
+
+def form_boundary(exchange: Exchange) -> bytes:
+    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
+    return found[1].encode() if found else b""
+
+
+@lru_cache(maxsize=1024)
+def _is_noise(header: str) -> bool:
+    return bool(_NOISE_HEADER.fullmatch(header.replace("_", "-")))
+
+
+@lru_cache(maxsize=256)
+def _hidden_parameters(url: str) -> list[tuple[str, str]]:
+    """The parameters that a stored address leaves out in case they are secret, and that may change the reply."""
+    shown = parse_qsl(urlsplit(public_address(url)).query, keep_blank_values=True)
+    given = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+    return [(name, value) for name, value in given if (name, value) not in shown and not is_credential(name)]
