@@ -10,12 +10,12 @@ from .providers import LONG_REPLY_TOKENS, Route, is_listed, may_reason, price
 from .request import Request
 
 _BYTES_PER_TOKEN = 3
-_PATIENCE_S = 1.0
+_WAIT_FOR_STARTED_S = 1.0
 _OUTPUT_WEIGHT = 5  # how many input tokens an output token usually costs
 # A call whose size does not bound its cost may cost far more than any before it: so many times as much, or the fees
 # of a few searches. No more than this share of the limit is reserved for that.
 _UNBOUNDED_FACTOR, _UNBOUNDED_FEES_USD, _UNBOUNDED_SHARE = 200, 0.05, 0.1
-_DEAREST_TIER = 6.0  # the most that a faster tier multiplies a listed price by
+_MAX_TIER_FACTOR = 6.0  # the most that a faster tier multiplies a listed price by
 
 
 def require_price(route: Route) -> None:
@@ -41,35 +41,36 @@ def _no_usage(route: Route) -> UsageError:
 
 @dataclass
 class UsageStats:
-    """What the replies to one kind of request have shown."""
+    """The sizes and costs of the replies to one kind of request, from which the next one's cost is estimated."""
 
     tokens_per_byte: float = 1 / _BYTES_PER_TOKEN
-    longest: int | None = None
-    """In output tokens. None until a reply has come."""
-    longest_lost: int = 0
+    max_output: int | None = None
+    """The output tokens of the longest reply. None until a reply has come."""
+    max_lost_output: int = 0
+    """The output tokens assumed for replies that timed out."""
     replies: int = 0
-    dearest: float = 0.0
+    max_cost: float = 0.0
     """The most that a reply has cost."""
     scale: float | None = None
     """The most that a reply has cost for each unit of `_weight`."""
     lost_weight: float = 0.0
-    """That of the replies which were lost before any had told the price."""
+    """The `_weight` of replies that were lost while `scale` was unknown. It is charged once that is known."""
     in_flight: int = 0
 
     @property
     def ceiling(self) -> int:
-        """The output tokens to reserve for. Short replies prove nothing of the next, so it is at least a long one."""
-        return 4 * LONG_REPLY_TOKENS if self.longest is None else max(LONG_REPLY_TOKENS, 2 * self.longest)
+        """The output tokens to reserve for. It is at least a long reply, since short ones say little about the next."""
+        return 4 * LONG_REPLY_TOKENS if self.max_output is None else max(LONG_REPLY_TOKENS, 2 * self.max_output)
 
     @property
     def likely(self) -> int:
         """The output tokens to expect."""
-        return max(self.longest or 0, self.longest_lost)
+        return max(self.max_output or 0, self.max_lost_output)
 
 
 @dataclass(slots=True)
 class Reservation:
-    """One attempt's place in the budget."""
+    """The money that is set aside for one attempt."""
 
     request: Request
     trial: str
@@ -83,31 +84,32 @@ class Reservation:
 
 
 class Budget:
-    """Lets calls go side by side while each could be very long, and one at a time near the limit.
+    """Keeps spending under `--max-cost`.
 
-    The first call of each kind goes alone, to show what such a call costs. A trial that has started goes before any
-    new one, so that paid answers are also scored.
+    Calls run together while the limit has room for each to be very long, and one at a time near the limit. The first
+    call of each kind goes alone, to show what such a call costs. A trial that has started goes before any new one, so
+    that paid answers are also scored.
     """
 
     def __init__(self, limit: float) -> None:
         self._limit = limit
         self.spent = 0.0
         """In US dollars, with an estimate for each call whose reply did not say."""
-        self._reserved = self._last_reserved = self._dearest_trial = 0.0
+        self._reserved = self._last_reserved = self._max_trial_cost = 0.0
         self._in_flight = 0
         self._is_learning = False
         self._stats: defaultdict[object, UsageStats] = defaultdict(UsageStats)
         self._started: dict[str, float] = {}  # what each unfinished trial has spent
         self._jobs: dict[str, Reservation] = {}  # by id, the background jobs that are still running
-        self._going_on: deque[Reservation] = deque()
+        self._continuing: deque[Reservation] = deque()
         self._starting: deque[Reservation] = deque()
         self._timer: asyncio.TimerHandle | None = None
-        self._reached = self._explained = False
+        self._limit_reached = self._explained = False
         self._refusal: UsageError | None = None  # set once a call could not be counted, after which none may leave
 
     def set_limit(self, limit: float) -> None:
         """Move the limit. A higher one lets trials start again."""
-        self._reached &= limit <= self._limit
+        self._limit_reached &= limit <= self._limit
         self._limit = limit
 
     @property
@@ -116,17 +118,17 @@ class Budget:
 
     def has_room_for(self, trials: int) -> bool:
         """Whether so many trials could run at once without their calls having to wait. Any thread may ask."""
-        needed = max(self._last_reserved, self._dearest_trial)
-        return self._reached or (not self._is_learning and trials * needed <= self._limit - self.spent)
+        needed = max(self._last_reserved, self._max_trial_cost)
+        return self._limit_reached or (not self._is_learning and trials * needed <= self._limit - self.spent)
 
     @property
-    def _left(self) -> float:
+    def _remaining(self) -> float:
         return self._limit - self.spent - self._reserved
 
     @property
-    def _left_for_new_trials(self) -> float:
-        """Some is kept for the rest of each trial that has started."""
-        return self._left - self._dearest_trial * len(self._started)
+    def _remaining_for_new_trials(self) -> float:
+        """What remains after setting aside enough for each started trial to finish."""
+        return self._remaining - self._max_trial_cost * len(self._started)
 
     async def reserve(self, request: Request, trial: str) -> Reservation:
         """Wait until the attempt fits, or raise Halted if it never will. End with `pay`, `lose` or `release`."""
@@ -136,9 +138,9 @@ class Budget:
         reservation = Reservation(request, trial, request.text_bytes(), adds_input, stats, granted)
         reservation.cannot_wait = request.blocks_the_run or any(job.trial == trial for job in self._jobs.values())
         if reservation.cannot_wait:
-            self._going_on.appendleft(reservation)
+            self._continuing.appendleft(reservation)
         elif trial in self._started:
-            self._going_on.append(reservation)
+            self._continuing.append(reservation)
         else:
             self._starting.append(reservation)
         self._grant()
@@ -151,14 +153,14 @@ class Budget:
         return reservation
 
     def pay(self, reservation: Reservation, reply: Reply) -> float:
-        """Count an answered attempt, and give what it counted as. A background job keeps its reservation."""
+        """Charge an answered attempt, and return the amount. A background job keeps its reservation until it ends."""
         if reply.job:
             if self._jobs.setdefault(reply.job, reservation) is not reservation:  # as with a repeated Idempotency-Key
                 self.release(reservation)
             return 0.0
         request, stats = reservation.request, reservation.stats
         written = reply.output_tokens
-        stats.longest = max(stats.longest or 0, written or 0)
+        stats.max_output = max(stats.max_output or 0, written or 0)
         stats.replies += 1
         if written is None:  # as in a stream that was not asked for its usage
             shown = len(f"{reply.text}{reply.reasoning}{reply.tool_calls}".encode(errors="replace"))
@@ -169,9 +171,9 @@ class Budget:
         cost = reply.cost_usd
         if cost is None:
             self._learn_without_cost(reservation, reply, written)
-            cost = max(self._price(reservation, written), stats.dearest if reservation.adds_input else 0.0)
+            cost = max(self._price(reservation, written), stats.max_cost if reservation.adds_input else 0.0)
         else:
-            stats.dearest = max(stats.dearest, cost)
+            stats.max_cost = max(stats.max_cost, cost)
             if reply.cost_is_partial:
                 self._refusal = _no_price(request.route)
             self._learn_scale(reservation, cost, reply.input_tokens, written)
@@ -184,7 +186,7 @@ class Budget:
         return self.pay(self._jobs.pop(job), reply) if job in self._jobs else 0.0
 
     def _learn_without_cost(self, reservation: Reservation, reply: Reply, written: int) -> None:
-        """The text of a conversation shows about what it cost, if the model has a price. Nothing else does."""
+        """Estimate from its text the cost of a reply that has none. If that is not possible, refuse further calls."""
         request, stats = reservation.request, reservation.stats
         if request.route.is_local:
             return
@@ -195,19 +197,22 @@ class Budget:
             self._refusal = _no_price(request.route)
         elif estimate is not None:
             self._learn_scale(reservation, estimate, read, written)
-            if was_billed and reservation.adds_input and not stats.dearest:
+            if was_billed and reservation.adds_input and not stats.max_cost:
                 self._refusal = _no_usage(request.route)
         elif was_billed and stats.scale is None:
             self._refusal = _no_price(request.route)
 
     def _learn_scale(self, reservation: Reservation, cost: float, read: int | None, written: int) -> None:
+        """Update the dollars per unit of weight from a reply's cost, and charge the replies that were lost so far."""
         request, stats = reservation.request, reservation.stats
         weight = _weight(request, self._input_tokens(reservation) if read is None else read, written)
         if not weight:
             return
         scale = cost / weight
         if _has_token_price(request) and not request.route.provider.replies_tell_price:
-            scale = min(scale, _DEAREST_TIER)  # any more is a fee, such as a search's, which does not grow with tokens
+            scale = min(
+                scale, _MAX_TIER_FACTOR
+            )  # any more is a fee, such as a search's, which does not grow with tokens
         stats.scale = max(self._scale(reservation) or 0.0, scale)
         self.spent += stats.lost_weight * stats.scale
         stats.lost_weight = 0.0
@@ -216,11 +221,11 @@ class Budget:
         """Count an attempt whose reply never came, but may be billed. One that timed out is taken to be long."""
         stats = reservation.stats
         if timed_out:
-            stats.longest_lost = max(LONG_REPLY_TOKENS, stats.likely)
+            stats.max_lost_output = max(LONG_REPLY_TOKENS, stats.likely)
         written = stats.likely or LONG_REPLY_TOKENS
         if self._scale(reservation) is None:
             stats.lost_weight += self._weight_at(reservation, written)
-        self.release(reservation, max(self._price(reservation, written), stats.dearest))
+        self.release(reservation, max(self._price(reservation, written), stats.max_cost))
 
     def release(self, reservation: Reservation, cost: float = 0.0) -> None:
         """End an attempt, which cost this much."""
@@ -239,7 +244,7 @@ class Budget:
             self.lose(self._jobs.pop(job), timed_out=True)
         spent = self._started.pop(trial, 0.0)
         if is_typical:
-            self._dearest_trial = max(self._dearest_trial, spent)
+            self._max_trial_cost = max(self._max_trial_cost, spent)
         self._grant()
 
     def _input_tokens(self, reservation: Reservation) -> int:
@@ -263,42 +268,46 @@ class Budget:
         return self._weight_at(reservation, output_tokens) * (self._scale(reservation) or 0.0)
 
     def _likely_cost(self, reservation: Reservation) -> float:
-        return max(self._price(reservation, reservation.stats.likely), reservation.stats.dearest)
+        return max(self._price(reservation, reservation.stats.likely), reservation.stats.max_cost)
 
     def _highest_cost(self, reservation: Reservation) -> float:
+        """The amount to reserve: the cost of the longest reply, or more if the request does not bound its cost."""
         request, stats = reservation.request, reservation.stats
         highest = self._price(reservation, request.protocol.output_cap(request.body) or stats.ceiling)
         if reservation.adds_input or _is_billed_in_other_units(request):
-            dear = max(_UNBOUNDED_FACTOR * stats.dearest, _UNBOUNDED_FEES_USD)
+            worst_case = max(_UNBOUNDED_FACTOR * stats.max_cost, _UNBOUNDED_FEES_USD)
             share = _UNBOUNDED_SHARE * self._limit
-            highest = max(highest, min(dear, share), share / max(1, stats.replies))  # a few replies prove little
-        return max(highest, stats.dearest)
+            highest = max(highest, min(worst_case, share), share / max(1, stats.replies))  # a few replies prove little
+        return max(highest, stats.max_cost)
 
     def _grant(self, *, waited: bool = False) -> None:
-        """Answer the waiting reservations in turn, until one has to wait longer."""
+        """Grant or refuse the waiting reservations in turn, until one has to wait longer."""
         if self._timer:
             self._timer.cancel()
-        while queue := self._going_on or self._starting:
+        while queue := self._continuing or self._starting:
             reservation = queue[0]
             if not reservation.granted.done():
                 if self._must_wait(reservation, waited=waited):
                     return
-                self._answer(reservation)
+                self._grant_or_refuse(reservation)
             queue.popleft()
 
     def _has_room(self, reservation: Reservation, cost: float) -> bool:
         if reservation.trial in self._started:
-            return cost <= self._left
-        return max(cost, self._dearest_trial) <= self._left_for_new_trials
+            return cost <= self._remaining
+        return max(cost, self._max_trial_cost) <= self._remaining_for_new_trials
 
     def _is_first_of_its_kind(self, reservation: Reservation) -> bool:
-        """A batch takes hours, so there a call goes alone only if its request does not bound its cost."""
+        """Whether the call should go alone, because no reply has yet shown what such a call costs.
+
+        A batch takes hours, so a batched call goes alone only if its request does not bound its cost.
+        """
         is_bounded = self._scale(reservation) is not None and not reservation.adds_input
-        return reservation.stats.longest is None and not (reservation.request.is_batched and is_bounded)
+        return reservation.stats.max_output is None and not (reservation.request.is_batched and is_bounded)
 
     def _must_wait(self, reservation: Reservation, *, waited: bool) -> bool:
         is_new = reservation.trial not in self._started
-        if reservation.cannot_wait or self._refusal or (is_new and self._reached):
+        if reservation.cannot_wait or self._refusal or (is_new and self._limit_reached):
             return False
         if reservation.stats.in_flight and self._is_first_of_its_kind(reservation):
             return True
@@ -309,24 +318,24 @@ class Budget:
             return True
         if is_new and self._started and not waited:
             # Only for a moment: those trials could be waiting for a thread or a lock that this call holds.
-            self._timer = asyncio.get_running_loop().call_later(_PATIENCE_S, lambda: self._grant(waited=True))
+            self._timer = asyncio.get_running_loop().call_later(_WAIT_FOR_STARTED_S, lambda: self._grant(waited=True))
             return True
         return False
 
-    def _answer(self, reservation: Reservation) -> None:
+    def _grant_or_refuse(self, reservation: Reservation) -> None:
         """Grant the reservation if what it will probably cost fits, and else refuse it."""
         if self._refusal:
             reservation.granted.set_exception(self._refusal)
             return
         likely, highest = self._likely_cost(reservation), self._highest_cost(reservation)
-        if self._reached and reservation.trial not in self._started:
+        if self._limit_reached and reservation.trial not in self._started:
             fits = False
         elif reservation.cannot_wait:
             fits = self.spent + likely + sum(map(self._likely_cost, self._jobs.values())) <= self._limit
         else:
             fits = self._has_room(reservation, min(likely, highest))
         if not fits:
-            self._reached = True
+            self._limit_reached = True
             reservation.granted.set_exception(LimitReached(f"the cost limit of ${self._limit:g} was reached"))
             return
         reservation.reserved = self._last_reserved = highest

@@ -56,7 +56,7 @@ class Recorded:
 
 @dataclass
 class Batch:
-    """A submission, journalled before it is sent, once it has an id, and when it is over."""
+    """A batch of calls. It is journalled three times: before it is sent, once it has an id, and when it is over."""
 
     tag: str
     keys: list[str]
@@ -69,14 +69,14 @@ class Batch:
 
 
 class CallStore:
-    """This one, for calls that are not journalled, keeps nothing."""
+    """Where the gateway stores replies and batches. The journal subclasses it, and this base class keeps nothing."""
 
     has_replies = False
     """Whether earlier runs left anything to replay."""
     resumes_format_2 = False
 
     def open_batches(self) -> Iterable[Batch]:
-        """Those that an earlier run left with the provider."""
+        """The batches that an earlier run submitted and did not collect."""
         return ()
 
     def has(self, key: str) -> bool:
@@ -99,7 +99,7 @@ class CallStore:
         return False
 
     def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
-        """Keep a response before anything is made of it. `text` is what its pieces add up to."""
+        """Store a response before the user's code sees it. `text` is all that the model wrote in it, joined."""
 
     def remember_timed(self, trial: str) -> None:
         """Note that a trial's outcome depends on when its replies came, since it gave up waiting for one."""
@@ -109,7 +109,7 @@ class CallStore:
         return ""
 
     def remember_outcome(self, trial: str, outcome: str) -> None:
-        """Keep a hash of what a trial's task made of its replies."""
+        """Store a hash of the result of a trial's task."""
 
     def remember_batch(self, batch: Batch) -> None:
         """Keep the batch as it stands now."""

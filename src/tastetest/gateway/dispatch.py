@@ -1,4 +1,4 @@
-"""Where each HTTP request of a trial goes: through the gateway if it calls a model, and otherwise out as it is."""
+"""Sorts each HTTP request of a trial: a model call goes through the gateway, and any other goes out as it is."""
 
 import asyncio
 import json
@@ -36,12 +36,12 @@ _sending_to: ContextVar[str] = ContextVar("tastetest_sending_to", default="")
 
 
 def is_watched() -> bool:
-    """Whether a request that is made here and now has to be dispatched."""
+    """Whether a request made now should be dispatched: during a run, unless it is the gateway's own."""
     return not inside_gateway.get() and bool(open_runs or current_scope.get())
 
 
 def send_sync(exchange: SyncExchange) -> Any:
-    """The response for a caller that blocks."""
+    """Send a sync client's request, and return its library's response."""
     if own := _as_model_call(exchange):
         return own.wait_for_answer()
     other = _OtherRequest.of(exchange)
@@ -58,7 +58,7 @@ def send_sync(exchange: SyncExchange) -> Any:
 
 
 async def send_async(exchange: AsyncExchange) -> Any:
-    """The response for a caller that awaits."""
+    """Send an async client's request, and return its library's response."""
     if own := _as_model_call(exchange):
         return await own.answer()
     other = _OtherRequest.of(exchange)
@@ -81,40 +81,48 @@ class _Address(NamedTuple):
 
 
 @lru_cache(maxsize=256)
-def _split(url: str) -> _Address:
+def _split_url(url: str) -> _Address:
     parts = urlsplit(url)
     return _Address(unquote(parts.path).rstrip("/"), parts.query, f"{parts.scheme}://{parts.netloc}")
 
 
 def _as_model_call(exchange: Exchange) -> "OwnRequest | None":
-    """The call to a model that an HTTP request is, or None for any other."""
-    address, scope = _split(exchange.url), current_scope.get()
+    """The request as a call to a model, or None if it is not one."""
+    address, scope = _split_url(exchange.url), current_scope.get()
     if exchange.method == "GET" and scope and scope.traffic.jobs:
-        return _poll(exchange, address, scope)
-    matches = protocols_at(address.path) if exchange.method == "POST" else []
+        return _as_poll(exchange, address, scope)
+    if exchange.method != "POST":
+        return None
+    matches = protocols_at(address.path)
     if not matches:
         return None
-    given = _fields(exchange)
+
+    fields = _read_fields(exchange)
     at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
-    if given is not None:
+    if fields is not None:
         if deployment := _DEPLOYMENT.search(address.path):
-            given.setdefault("model", deployment[1])
+            fields.setdefault("model", deployment[1])
         for protocol, found in matches:
-            if body := protocol.recognize(found, given, at_provider):
-                route = _route(address, found.start(), protocol, body["model"])
-                return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
+            body = protocol.recognize(found, fields, at_provider)
+            if not body:
+                continue
+            if scope is None:
+                refuse_stray_call()
+            route = _route(address, found.start(), protocol, body["model"])
+            return OwnRequest(exchange, scope, protocol, route, found[0], body)
 
     # A model's path at a model's host is a call, even if we cannot read the body or it names no model.
-    found = matches[0][1]
-    if scope and found[0] and (at_provider or scope.gateway.has_called(address.origin)):
-        body = (given or {}) | {"model": found[0].strip("/")}
+    _, found = matches[0]
+    endpoint = found[0]
+    if scope and endpoint and (at_provider or scope.gateway.has_called(address.origin)):
+        body = (fields or {}) | {"model": endpoint.strip("/")}
         route = _route(address, found.start(), ANY_CALL, body["model"])
-        return OwnRequest(exchange, scope, ANY_CALL, route, found[0], body)
+        return OwnRequest(exchange, scope, ANY_CALL, route, endpoint, body)
     return None
 
 
-def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
-    """A request that asks after a background job of this trial."""
+def _as_poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
+    """The request as a poll of one of this trial's background jobs, or None if it is not one."""
     for protocol in all_protocols():
         job = protocol.polled_job(address.path)
         if job and job in scope.traffic.jobs:
@@ -127,11 +135,11 @@ def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | 
 
 
 def _is_signed_for_bedrock(exchange: Exchange) -> bool:
-    """A private endpoint or a proxy can have any address."""
+    """Whether the request is for Bedrock. Its signature tells, even at a private endpoint or a proxy."""
     return any(name == "authorization" and "/bedrock/aws4_request" in value for name, value in exchange.headers)
 
 
-def _fields(exchange: Exchange) -> dict[str, Any] | None:
+def _read_fields(exchange: Exchange) -> dict[str, Any] | None:
     """A request's JSON object, or the text fields of its form. None if it has neither."""
     if not exchange.content:
         return None
@@ -152,26 +160,30 @@ def _fields(exchange: Exchange) -> dict[str, Any] | None:
 
 @lru_cache(maxsize=256)
 def _route(address: _Address, base_length: int, protocol: Protocol, model: str) -> Route:
-    url = address.origin + address.path[:base_length] + (f"?{address.query}" if address.query else "")
-    return observed_route(url, model, protocol.usage_format[0], is_widely_served=isinstance(protocol, ClientProtocol))
+    """The route of a call whose API's base URL ends after `base_length` characters of the path."""
+    url = address.origin + address.path[:base_length]
+    if address.query:
+        url += f"?{address.query}"
+    maker, _ = protocol.usage_format
+    return observed_route(url, model, maker, is_widely_served=isinstance(protocol, ClientProtocol))
 
 
 class _OtherRequest:
-    """A request that calls no model. It is counted, and sent again after a 429, which our concurrency caused."""
+    """A request that calls no model. It is counted, and resent after a 429, which our concurrency may have caused."""
 
     def __init__(self, exchange: Exchange, scope: Scope, host: str) -> None:
         self._exchange, self._scope, self._traffic, self._host = exchange, scope, scope.traffic, host
         self._identity = exchange.method, exchange.url, exchange.content
         self._throttle: Throttle | None = None
         self._asked_at = self._sent_at = time.perf_counter()
-        self._use = scope.traffic.hosts.setdefault(host, HostUse())
-        self._use.requests += 1
+        self._host_use = scope.traffic.hosts.setdefault(host, HostUse())
+        self._host_use.requests += 1
         for name, value in exchange.headers:
             remember_header(name, value)
 
     @classmethod
     def of(cls, exchange: Exchange) -> "_OtherRequest | None":
-        """None for a request that belongs to no running trial, or that is already being sent."""
+        """Start counting a request. None if it belongs to no running trial, or is already counted."""
         scope, host = current_scope.get(), urlsplit(exchange.url).netloc.rpartition("@")[2]
         if scope is None or scope.ended or host == _sending_to.get():
             return None
@@ -182,13 +194,16 @@ class _OtherRequest:
         if self._scope.aborted:
             raise Aborted
         self._throttle = self._scope.gateway.throttles.get(self._host)
-        wait = self._throttle.enter(time.perf_counter(), at_once=at_once) if self._throttle else 0
+        if self._throttle is None:
+            return 0
+        wait = self._throttle.enter(time.perf_counter(), at_once=at_once)
         if wait:
             self._hold_back("its own deadline passed while we slowed down for a 429")
         return wait
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
+        """Wrap one sending of the request, to record a connection error and to free its place in the throttle."""
         self._sent_at = time.perf_counter()
         marker = _sending_to.set(self._host)
         try:
@@ -202,7 +217,7 @@ class _OtherRequest:
                 self._throttle.leave()
 
     def must_resend(self, incoming: Incoming) -> bool:
-        """Take in the response, and say whether it is to be dropped for another attempt."""
+        """Record the response, and return whether to drop it and send the request again."""
         if incoming.status != 429:
             if self._throttle:
                 self._throttle.passed()
@@ -210,7 +225,7 @@ class _OtherRequest:
             return False
         throttle = self._scope.gateway.throttles.setdefault(self._host, Throttle())
         throttle.refused(time.perf_counter(), self._sent_at, retry_after(incoming.headers))
-        self._use.rate_limited += 1
+        self._host_use.rate_limited += 1
         if self._exchange.content is not None and not throttle.has_given_up:
             return True
         self._finish(has_failed=True)
@@ -224,6 +239,6 @@ class _OtherRequest:
         traffic = self._traffic
         traffic.held_back.pop(self._identity, None)  # also after the app's own second try
         traffic.has_just_failed = has_failed
-        self._use.failed += has_failed
+        self._host_use.failed += has_failed
         if self._throttle:
             traffic.spans.append(Span(self._asked_at, time.perf_counter(), self._sent_at - self._asked_at))

@@ -4,7 +4,7 @@ import enum
 import json
 import re
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
@@ -16,6 +16,17 @@ from ..protocols.parts import REFUSAL_CODES, StatedError, refusal_cause
 from .call_store import Response
 from .providers import Route
 from .request import PROXY_LOGIN, UNTRUSTED_CERTIFICATE, CallFailure, Request, TransportError
+
+_CLIENT_ERRORS = range(400, 500)
+_REJECTIONS = [status for status in _CLIENT_ERRORS if status not in (408, 409, 429)]
+
+_AIOHTTP_NEVER_SENT = {"ClientConnectorError", "ConnectionTimeoutError"}
+_HTTPX_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
+_URLLIB3_NEVER_SENT = {"ConnectTimeoutError", "EmptyPoolError", "ProxyError"}  # a refused connection is the first
+_FORGOTTEN = re.compile(
+    r"previous.response.{0,120}not.found|(?:response|item) with id .{0,120}not found|container.{0,80}expired"
+)
+_WAIT_IN_TEXT = re.compile(r"(?:retry|try again) in (\d+(?:\.\d+)?)s")
 
 
 class Meaning(enum.Enum):
@@ -39,8 +50,8 @@ class Meaning(enum.Enum):
 
 
 @dataclass(frozen=True)
-class _Sign:
-    """A failure shows the sign if it fits every field that is given. The patterns are in lower case."""
+class _Rule:
+    """Gives a failure a meaning if it fits every field that is set. The patterns are in lower case."""
 
     meaning: Meaning
     statuses: Collection[int] = ()
@@ -55,72 +66,70 @@ class _Sign:
         return not self.wording or bool(re.search(self.wording, str(failure)[:2000].lower()))
 
 
-_CLIENT_ERRORS = range(400, 500)
-_REJECTIONS = [status for status in _CLIENT_ERRORS if status not in (408, 409, 429)]
-
 # A message can quote the prompt, so wording is sure only where it is the provider's own opening words.
-_SURE_SIGNS = (
-    _Sign(Meaning.UNTRUSTED_CERTIFICATE, code=UNTRUSTED_CERTIFICATE),
-    _Sign(Meaning.PROXY_LOGIN, code=PROXY_LOGIN),
-    _Sign(Meaning.PROXY_LOGIN, [407]),
+_SURE_RULES = (
+    _Rule(Meaning.UNTRUSTED_CERTIFICATE, code=UNTRUSTED_CERTIFICATE),
+    _Rule(Meaning.PROXY_LOGIN, code=PROXY_LOGIN),
+    _Rule(Meaning.PROXY_LOGIN, [407]),
     # OpenAI and Azure
-    _Sign(Meaning.REFUSAL, [400, 403], code="|".join(REFUSAL_CODES)),
-    _Sign(Meaning.NO_CREDIT, code="insufficient_quota|billing_not_active|billing_hard_limit_reached"),
-    _Sign(Meaning.BAD_KEY, code="invalid_api_key"),
-    _Sign(Meaning.CUT_OFF, [400], wording=r"^could not finish the \w+ because|^[^:'\"]{0,80}output limit was reached"),
+    _Rule(Meaning.REFUSAL, [400, 403], code="|".join(REFUSAL_CODES)),
+    _Rule(Meaning.NO_CREDIT, code="insufficient_quota|billing_not_active|billing_hard_limit_reached"),
+    _Rule(Meaning.BAD_KEY, code="invalid_api_key"),
+    _Rule(Meaning.CUT_OFF, [400], wording=r"^could not finish the \w+ because|^[^:'\"]{0,80}output limit was reached"),
     # Anthropic
-    _Sign(Meaning.SPEND_LIMIT, code=r"\w*spend_limit_reached"),
-    _Sign(Meaning.NO_CREDIT, code="billing_error"),
-    _Sign(Meaning.NO_CREDIT, [400], wording="^your credit balance is too low"),
-    _Sign(Meaning.SPEND_LIMIT, [400, 429], wording=r"^you have reached your [\w ]*usage limits"),
+    _Rule(Meaning.SPEND_LIMIT, code=r"\w*spend_limit_reached"),
+    _Rule(Meaning.NO_CREDIT, code="billing_error"),
+    _Rule(Meaning.NO_CREDIT, [400], wording="^your credit balance is too low"),
+    _Rule(Meaning.SPEND_LIMIT, [400, 429], wording=r"^you have reached your [\w ]*usage limits"),
     # Gemini
-    _Sign(Meaning.DAILY_QUOTA, [429], code=r"\S*perday\S*"),
-    _Sign(Meaning.BAD_KEY, code="api_key_invalid"),
+    _Rule(Meaning.DAILY_QUOTA, [429], code=r"\S*perday\S*"),
+    _Rule(Meaning.BAD_KEY, code="api_key_invalid"),
     # Bedrock, whose requests are signed with the time, and may have waited in our queue for too long
-    _Sign(Meaning.EXPIRED_SIGNATURE, [400, 403], wording="^signature expired"),
+    _Rule(Meaning.EXPIRED_SIGNATURE, [400, 403], wording="^signature expired"),
     # OpenRouter
-    _Sign(Meaning.TOO_MANY_IN_FLIGHT, code="in_flight_budget_exhausted"),
-    _Sign(Meaning.DAILY_QUOTA, [429], wording="^rate limit exceeded: free-models-per-day"),
+    _Rule(Meaning.TOO_MANY_IN_FLIGHT, code="in_flight_budget_exhausted"),
+    _Rule(Meaning.DAILY_QUOTA, [429], wording="^rate limit exceeded: free-models-per-day"),
 )
 
 # The first that fits is taken, so codes and statuses come before wording.
-_LIKELY_SIGNS = (
-    _Sign(Meaning.NO_CREDIT, [402]),
-    _Sign(Meaning.NO_MODEL, _REJECTIONS, code="model_not_found|deploymentnotfound"),
-    _Sign(Meaning.BAD_KEY, [401]),
-    _Sign(Meaning.NEEDS_RESPONSES, [400, 404], wording="v1/responses"),
-    _Sign(Meaning.NO_MODEL, [404, 410]),
-    _Sign(Meaning.WRONG_ADDRESS, [*range(300, 400), 405]),
-    _Sign(Meaning.BAD_SETTING, [400], code="unsupported_parameter|unsupported_value|temperature"),
-    _Sign(Meaning.GUARDRAIL, [403], code=r"\S*(?:guardrail|moderation)\S*"),
-    _Sign(Meaning.GUARDRAIL, [403], wording="guardrail|moderation"),
-    _Sign(Meaning.NO_CREDIT, _CLIENT_ERRORS, wording="insufficient_quota|hard.limit|credit balance|usage limits"),
-    _Sign(
+_LIKELY_RULES = (
+    _Rule(Meaning.NO_CREDIT, [402]),
+    _Rule(Meaning.NO_MODEL, _REJECTIONS, code="model_not_found|deploymentnotfound"),
+    _Rule(Meaning.BAD_KEY, [401]),
+    _Rule(Meaning.NEEDS_RESPONSES, [400, 404], wording="v1/responses"),
+    _Rule(Meaning.NO_MODEL, [404, 410]),
+    _Rule(Meaning.WRONG_ADDRESS, [*range(300, 400), 405]),
+    _Rule(Meaning.BAD_SETTING, [400], code="unsupported_parameter|unsupported_value|temperature"),
+    _Rule(Meaning.GUARDRAIL, [403], code=r"\S*(?:guardrail|moderation)\S*"),
+    _Rule(Meaning.GUARDRAIL, [403], wording="guardrail|moderation"),
+    _Rule(Meaning.NO_CREDIT, _CLIENT_ERRORS, wording="insufficient_quota|hard.limit|credit balance|usage limits"),
+    _Rule(
         Meaning.NO_MODEL,
         _REJECTIONS,
         wording=r"(?:invalid|unknown|valid) model"
         r"|model\b.{0,80}(?:not found|not exist|deprecated|retired|decommissioned|shut down)",
     ),
-    _Sign(Meaning.BAD_KEY, [403]),
-    _Sign(Meaning.BAD_KEY, _REJECTIONS, wording=r"api.key.(?:not.valid|invalid)|valid.api.key"),
-    _Sign(Meaning.BAD_SETTING, [400], wording="temperature|effort"),
+    _Rule(Meaning.BAD_KEY, [403]),
+    _Rule(Meaning.BAD_KEY, _REJECTIONS, wording=r"api.key.(?:not.valid|invalid)|valid.api.key"),
+    _Rule(Meaning.BAD_SETTING, [400], wording="temperature|effort"),
 )
 
 
 def sure_meaning(failure: CallFailure) -> Meaning | None:
     """What the failure means, where the provider leaves no doubt."""
-    return next((sign.meaning for sign in _SURE_SIGNS if sign.fits(failure)), None)
+    rule = _first_match(_SURE_RULES, failure)
+    return rule.meaning if rule else None
 
 
 def may_be_about_the_prompt(failure: CallFailure) -> bool:
-    """Whether its likely meaning rests only on a 403, which guardrails give too, or on words that it may be quoting."""
-    sign = next((sign for sign in _LIKELY_SIGNS if sign.fits(failure)), None)
-    return failure.status == 403 or (sign is not None and bool(sign.wording) and failure.status != 404)
+    """Whether a failure that seems general could be about one prompt.
 
-
-def likely_meaning(failure: CallFailure) -> Meaning | None:
-    """What the failure seems to mean. Unless that is sure, the fate of other calls should confirm it."""
-    return sure_meaning(failure) or next((sign.meaning for sign in _LIKELY_SIGNS if sign.fits(failure)), None)
+    Guardrails answer 403 too, and an error that we know only by its wording may be quoting the prompt.
+    """
+    if failure.status == 403:
+        return True
+    rule = _first_match(_LIKELY_RULES, failure)
+    return rule is not None and bool(rule.wording) and failure.status != 404
 
 
 _STOPS_THE_RUN = {
@@ -144,17 +153,10 @@ _STOPS_THE_RUN = {
     Meaning.WRONG_ADDRESS: "{address} is not the API's address. Check {url}",
     Meaning.BAD_SETTING: "{model} does not take a setting that it was sent. Leave that out",
 }
-_AIOHTTP_NEVER_SENT = {"ClientConnectorError", "ConnectionTimeoutError"}
-_HTTPX_NEVER_SENT = {"ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"}
-_URLLIB3_NEVER_SENT = {"ConnectTimeoutError", "EmptyPoolError", "ProxyError"}  # a refused connection is the first
-_FORGOTTEN = re.compile(
-    r"previous.response.{0,120}not.found|(?:response|item) with id .{0,120}not found|container.{0,80}expired"
-)
-_WAIT_IN_TEXT = re.compile(r"(?:retry|try again) in (\d+(?:\.\d+)?)s")
 
 
 def from_transport(error: Exception) -> CallFailure:
-    """What an HTTP client's exception means. It goes by name, since each library has its own."""
+    """Turn an HTTP client's exception into a CallFailure. It goes by class names, since each library has its own."""
     causes: list[BaseException] = [error]
     while (cause := causes[-1].__cause__) and cause not in causes:
         causes.append(cause)
@@ -177,7 +179,7 @@ def from_transport(error: Exception) -> CallFailure:
 
 
 def complaint(failure: CallFailure) -> str:
-    """What the server said, ready for searching."""
+    """The error's code and message in lower case, to search in."""
     return f"{failure.code} {failure}"[:2000].lower()
 
 
@@ -200,8 +202,8 @@ def can_retry(failure: CallFailure) -> bool:
     return failure.status is None or failure.status in (408, 409) or failure.status >= 500
 
 
-def may_pass(failure: CallFailure) -> bool:
-    """Whether the failure is no property of the app or of its request, so that a later run may not meet it."""
+def is_temporary(failure: CallFailure) -> bool:
+    """Whether the failure is not caused by the app or its request, so that a later run may succeed."""
     return (can_retry(failure) and not failure.is_deadline) or sure_meaning(failure) is Meaning.EXPIRED_SIGNATURE
 
 
@@ -235,10 +237,11 @@ def forbids_retry(failure: CallFailure) -> bool:
 
 def fatal_error(failure: CallFailure, route: Route) -> UsageError | None:
     """The error to stop the run with, if every other call should fail the same way."""
-    meaning, provider = likely_meaning(failure), route.provider
-    if meaning is None or meaning not in _STOPS_THE_RUN or is_forgotten(failure):
+    rule = _first_match(_SURE_RULES, failure) or _first_match(_LIKELY_RULES, failure)
+    if rule is None or rule.meaning not in _STOPS_THE_RUN or is_forgotten(failure):
         return None
-    cause = _STOPS_THE_RUN[meaning].format(
+    provider = route.provider
+    cause = _STOPS_THE_RUN[rule.meaning].format(
         provider=provider.name,
         model=route.model,
         address=route.address,
@@ -275,3 +278,10 @@ def retry_after(headers: Mapping[str, str], said: str = "") -> float | None:
         return max(0.0, parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time())
     found = _WAIT_IN_TEXT.search(said)
     return float(found[1]) if found else None
+
+
+def _first_match(rules: Iterable[_Rule], failure: CallFailure) -> _Rule | None:
+    for rule in rules:
+        if rule.fits(failure):
+            return rule
+    return None

@@ -1,4 +1,4 @@
-"""One HTTP request of the user's code, in the same form whichever library makes it."""
+"""One HTTP request of the user's code and its response, in the same form whichever library makes it."""
 
 import asyncio
 import queue
@@ -23,68 +23,8 @@ class Incoming(NamedTuple):
     """The library's own object."""
 
 
-class LiveBody:
-    """A streamed body on its way from the connection to the user's code, which gets each chunk as it arrives.
-
-    It is filled by another thread if it is read with `for`, and on the reader's loop if with `async for`.
-    """
-
-    def __init__(self, on_hang_up: Callable[[], None], *, is_async: bool) -> None:
-        self._on_hang_up = on_hang_up
-        self._chunks: Any = asyncio.Queue() if is_async else queue.SimpleQueue()
-        self.is_awaited = False
-        """Whether a thread is waiting for a chunk right now."""
-        self.bytes_read = 0
-        self.was_cancelled = False
-        """Whether the reader was cancelled while it waited for a chunk, as by a deadline."""
-
-    def put(self, chunk: bytes) -> None:
-        self._chunks.put_nowait(chunk)
-
-    def end(self, error: BaseException | None = None) -> None:
-        """No more will come. The reader gets `error` after the chunks so far."""
-        self._chunks.put_nowait(error)
-
-    def close(self) -> None:
-        """The reader wants no more. Any thread may call this, any number of times."""
-        self._on_hang_up()
-
-    def __iter__(self) -> Iterator[bytes]:
-        while True:
-            self.is_awaited = True
-            item = self._chunks.get()
-            self.is_awaited = False
-            if not (chunk := self._take(item)):
-                return
-            yield chunk
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        try:
-            while chunk := await self.next_chunk():
-                yield chunk
-        except asyncio.CancelledError:
-            self.close()
-            raise
-
-    async def next_chunk(self) -> bytes | None:
-        """The next chunk, or None at the end. A reader that is cancelled here may ask again."""
-        try:
-            item = await self._chunks.get()
-        except asyncio.CancelledError:
-            self.was_cancelled = True
-            raise
-        self.was_cancelled = False
-        return self._take(item)
-
-    def _take(self, item: bytes | BaseException | None) -> bytes | None:
-        if isinstance(item, BaseException):
-            raise item
-        self.bytes_read += len(item or b"")
-        return item
-
-
 class Exchange(ABC):
-    """A request that has yet to be sent, with the means to send it through the user's own client, and to answer it."""
+    """An intercepted request. Each HTTP library has a subclass that can send it and build that library's response."""
 
     method: str
     url: str
@@ -100,8 +40,8 @@ class Exchange(ABC):
     """How long the client itself waits for a byte, which may be for ever."""
 
     @abstractmethod
-    def respond(self, status: int, headers: Headers, body: bytes | LiveBody, received: Incoming | None) -> Any:
-        """The library's response for the caller. `body` is decoded, and `headers` say nothing of its transfer.
+    def respond(self, status: int, headers: Headers, body: "bytes | LiveBody", received: Incoming | None) -> Any:
+        """Build the library's response for the caller. `body` is decoded, and `headers` have no transfer headers.
 
         `received` is the real response that this stands for, or None for a replay.
         """
@@ -123,7 +63,7 @@ class Exchange(ABC):
 
 
 class SyncExchange(Exchange):
-    """Its methods block, and may be called from another thread than the caller's."""
+    """A sync client's request. Its methods block, and may be called from another thread than the caller's."""
 
     @abstractmethod
     def send_as_is(self) -> Incoming:
@@ -155,7 +95,7 @@ class SyncExchange(Exchange):
 
 
 class AsyncExchange(Exchange):
-    """Its methods run on the caller's event loop."""
+    """An async client's request. Its methods run on the caller's event loop."""
 
     @abstractmethod
     async def send_as_is(self) -> Incoming:
@@ -178,8 +118,69 @@ class AsyncExchange(Exchange):
         """Give the connection back if the body was read to its end, and else hang up."""
 
 
+class LiveBody:
+    """The reader's end of a stream: a queue from which the user's code gets each chunk as it arrives.
+
+    If it is read with `for`, another thread fills it. If with `async for`, it is filled on the reader's own loop.
+    """
+
+    def __init__(self, on_hang_up: Callable[[], None], *, is_async: bool) -> None:
+        self._on_hang_up = on_hang_up
+        self._chunks: Any = asyncio.Queue() if is_async else queue.SimpleQueue()
+        self.is_awaited = False
+        """Whether a thread is waiting for a chunk right now."""
+        self.bytes_read = 0
+        self.was_cancelled = False
+        """Whether the reader was cancelled while it waited for a chunk, as by a deadline."""
+
+    def put(self, chunk: bytes) -> None:
+        self._chunks.put_nowait(chunk)
+
+    def end(self, error: BaseException | None = None) -> None:
+        """No more will come. The reader gets `error` after the chunks so far."""
+        self._chunks.put_nowait(error)
+
+    def close(self) -> None:
+        """The reader wants no more. Any thread may call this, any number of times."""
+        self._on_hang_up()
+
+    def __iter__(self) -> Iterator[bytes]:
+        while True:
+            self.is_awaited = True
+            item = self._chunks.get()
+            self.is_awaited = False
+            chunk = self._take(item)
+            if not chunk:
+                return
+            yield chunk
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        try:
+            while chunk := await self.next_chunk():
+                yield chunk
+        except asyncio.CancelledError:
+            self.close()
+            raise
+
+    async def next_chunk(self) -> bytes | None:
+        """The next chunk, or None at the end. A reader that is cancelled here may ask again."""
+        try:
+            item = await self._chunks.get()
+        except asyncio.CancelledError:
+            self.was_cancelled = True
+            raise
+        self.was_cancelled = False
+        return self._take(item)
+
+    def _take(self, item: bytes | BaseException | None) -> bytes | None:
+        if isinstance(item, BaseException):
+            raise item
+        self.bytes_read += len(item or b"")
+        return item
+
+
 class StreamRelay:
-    """A streamed response, whose chunks are passed on to the user's code and kept for the journal."""
+    """Passes the chunks of a streamed response to the user's code, and keeps a timed copy for the journal."""
 
     def __init__(
         self,
@@ -192,12 +193,10 @@ class StreamRelay:
         reader_loop: asyncio.AbstractEventLoop | None,
     ) -> None:
         self.status, self.headers, self.incoming = status, headers, incoming
-        self._started, self._gateway_loop, self._hung_up, self._reader_loop = (
-            started,
-            gateway_loop,
-            hung_up,
-            reader_loop,
-        )
+        self._started_at = started
+        self._gateway_loop = gateway_loop
+        self._hung_up = hung_up  # cancelled to tell the gateway that the reader has closed the stream
+        self._reader_loop = reader_loop  # None for a sync client
         self.body = LiveBody(self.close, is_async=reader_loop is not None)
         self.is_closed = self.is_whole = self._is_finished = False
         self.last_byte_at = time.perf_counter()
@@ -206,17 +205,17 @@ class StreamRelay:
     def add(self, chunk: bytes) -> None:
         if chunk:
             self.last_byte_at = time.perf_counter()
-            self._chunks.append((self.last_byte_at - self._started, chunk))
+            self._chunks.append((self.last_byte_at - self._started_at, chunk))
             self.body.put(chunk)
 
     def complete(self) -> Response:
-        """The server has ended the stream."""
+        """End the stream because the server has, and return the whole response."""
         self.is_whole = True
         self.finish()
         return self.response()
 
     def finish(self, error: BaseException | None = None) -> None:
-        """Let the reader know that no more will come, once. Any thread may call this."""
+        """Tell the reader that no more will come. Any thread may call this, and only the first call counts."""
         if self._is_finished:
             return
         self._is_finished = self.is_closed = True
@@ -227,7 +226,7 @@ class StreamRelay:
                 self._reader_loop.call_soon_threadsafe(self.body.end, error)
 
     def close(self) -> None:
-        """The user's code wants no more. Any thread may call this."""
+        """End the stream because the user's code wants no more, and tell the gateway. Any thread may call this."""
         if not self.is_closed:
             self.finish()
             with suppress(RuntimeError):  # the run is over
@@ -239,6 +238,6 @@ class StreamRelay:
         for arrived_at, chunk in chunks:
             length += len(chunk)
             arrivals.append((round(arrived_at, 4), length))
-        latency = time.perf_counter() - self._started if gave_up else chunks[-1][0]
+        latency = time.perf_counter() - self._started_at if gave_up else chunks[-1][0]
         content = b"".join(chunk for _, chunk in chunks)
         return Response(self.status, content, self.headers, latency, arrivals=arrivals, gave_up=gave_up)

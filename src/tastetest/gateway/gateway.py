@@ -33,6 +33,8 @@ inside_gateway: ContextVar[bool] = ContextVar("tastetest_inside_gateway", defaul
 
 @dataclass(frozen=True)
 class Limits:
+    """The flags that govern calls: `--batch`, `--max-cost`, `--concurrency` and `--timeout`."""
+
     batch: bool = False
     max_cost: float | None = None
     concurrency: int | None = None
@@ -64,7 +66,7 @@ class Gateway:
         self.loop, self.limits, self.store = loop, limits, store
         self.max_open_calls = max_open_calls()
         self.kept_connections: WeakSet[Any] = WeakSet()
-        """Those of the user's async clients. They work only on this run's loop, so they must end with it."""
+        """The keep-alive connections of the user's async clients. They must be closed with this run's loop."""
         self.batches = Batches(store, more_may_come)
         self.budget = None if limits.max_cost is None else Budget(limits.max_cost)
         self.client: Client | None = None
@@ -72,7 +74,7 @@ class Gateway:
         """For each other host that has answered 429."""
         self._endpoints: dict[tuple[str, str, bool], Endpoint] = {}
         self._rejections: defaultdict[tuple[str, str], Rejections] = defaultdict(Rejections)
-        self._asked_again: set[str] = set()
+        self._reported_as_unpriced: set[str] = set()
         self._halted: str | None = None
 
     def check(self, route: Route, *, may_batch: bool = True) -> None:
@@ -85,102 +87,22 @@ class Gateway:
 
     async def call(self, request: Request, key: str, replay: Replay = Replay.AT_ONCE) -> Answer:
         """The answer that an earlier run left under `key`, or else a new one, journalled before it is returned."""
-        if replay is not Replay.OFF and self.store.has(key) and (earlier := await self._replay(request, key, replay)):
-            self._rejections[request.route.address, request.route.model].replayed += 1
-            return earlier
+        if replay is not Replay.OFF and self.store.has(key):
+            earlier = await self._replay(request, key, replay)
+            if earlier:
+                self._rejections[request.route.address, request.route.model].replayed += 1
+                return earlier
         if self.client:  # so that no answer is paid for while the judge lacks its key
             self.client.connect()
         marker = inside_gateway.set(True)
         try:
-            return await self._collect(request, key) or await self._ask(request, key)
+            return await self._collect_from_batch(request, key) or await self._send(request, key)
         finally:
             inside_gateway.reset(marker)
-
-    async def _replay(self, request: Request, key: str, replay: Replay) -> Answer | None:
-        recorded = self.store.recall(key)
-        if isinstance(recorded, Reply):
-            return Answer(recorded, Response(200, b""))
-        if recorded is None or self._may_have_changed(request.route, key, recorded):
-            return None
-        response, is_timed = recorded.response, self.store.is_timed(key[:TRIAL_KEY_CHARS])
-        if response.gave_up and not is_timed:
-            return None
-        if not response.status:
-            await request.replay_silence(response)
-            return None  # this time the code is still waiting
-        answer = _read(request, response, batched=recorded.batched)
-        if answer:
-            answer.reply.replayed = True
-            allow_made_up_secrets(answer.reply.text)  # a real one is known by now, or the reply would not have opened
-            answer.reply.cost_usd = recorded.cost_usd or answer.reply.cost_usd
-            await request.replay(response, is_timed=is_timed or replay is Replay.PACED)
-            answer = answer._replace(estimated_usd=recorded.estimated_usd)
-        return answer
-
-    def _may_have_changed(self, route: Route, key: str, recorded: Recorded) -> bool:
-        """Whether the model could be on the user's own server, which they may have mended since the last run."""
-        if recorded.cost_usd or route.is_local or not self.store.is_from_ended_run(key) or is_listed(route):
-            return False
-        if route.model not in self._asked_again:
-            self._asked_again.add(route.model)
-            log.info(
-                f"{route.model} has no known price, so it may be a server of your own that has changed. "
-                "It is asked again. --resume reuses its replies."
-            )
-        return True
-
-    async def _collect(self, request: Request, key: str) -> Answer | None:
-        """The answer from a batch that an earlier run left open, if it has this call."""
-        if not self.batches.holds(key):
-            if request.protocol.batch_api:
-                await self.batches.refuse_to_pay_twice(key)
-            return None
-        response = await self.batches.collect(request, key)
-        answer = _read(request, request.as_answer(response), batched=True) if response else None
-        if answer and answer.response.stands_for_error:
-            self._remember(request, key, answer)
-        return answer
-
-    async def _ask(self, request: Request, key: str) -> Answer:
-        if self._halted:
-            raise Halted(self._halted)
-        # Other kinds of call, such as embeddings, are sent at once: a batch for each would only add a day.
-        request.is_batched = self.limits.batch and not (request.protocol.kind or request.polled_job)
-        if request.is_batched and not request.protocol.batch_api:
-            raise _cannot_batch(request.route)
-        if request.is_batched and request.body.get("stream"):
-            raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
-        try:
-            answer = await self._endpoint(request).answer(request, key)
-        except (CallFailure, asyncio.CancelledError) as error:
-            if silence := request.silence(error):
-                self.store.remember(key, Recorded(silence))
-            raise
-        is_journalled = request.is_batched and not answer.response.stands_for_error  # as its batch ended
-        if not is_journalled and not (request.polled_job and answer.reply.job):
-            self._remember(request, key, answer)
-        return answer
-
-    def _remember(self, request: Request, key: str, answer: Answer) -> None:
-        reply = answer.reply
-        response = replace(answer.response, headers=request.replayed_headers(answer.response))
-        recorded = Recorded(response, reply.cost_usd, estimated_usd=answer.estimated_usd)
-        self.store.remember(key, recorded, _written_text(request, answer))
 
     def has_called(self, origin: str) -> bool:
         """Whether a model has been called at this scheme and host. Any thread may ask."""
         return any(f"{address}/".startswith(f"{origin}/") for address, _ in list(self._rejections))
-
-    def _endpoint(self, request: Request) -> Endpoint:
-        route = request.route
-        place = route.address, route.model, request.is_batched
-        if place not in self._endpoints:
-            self.check(route, may_batch=request.is_batched)
-            usual = _OLLAMA_IN_FLIGHT if route.provider.name == "ollama" else MAX_IN_FLIGHT
-            most = 1 if route.is_local else min(self.limits.concurrency or usual, self.max_open_calls)
-            rejections = self._rejections[route.address, route.model]
-            self._endpoints[place] = Endpoint(most, self.limits.timeout, self.budget, self.batches, rejections)
-        return self._endpoints[place]
 
     def halt(self, reason: str) -> None:
         """Send no more calls, though those in flight are awaited and stored. Call this on the gateway's loop."""
@@ -198,9 +120,120 @@ class Gateway:
         if self.client:
             await self.client.close()
 
+    async def _replay(self, request: Request, key: str, replay: Replay) -> Answer | None:
+        """Replay the answer stored under `key`. None if it cannot be used, so that the call has to be sent."""
+        recorded = self.store.recall(key)
+        if isinstance(recorded, Reply):  # format 1 kept no response
+            return Answer(recorded, Response(200, b""))
+        if recorded is None or self._may_have_changed(request.route, key, recorded):
+            return None
+        response, is_timed = recorded.response, self.store.is_timed(key[:TRIAL_KEY_CHARS])
+        if response.gave_up and not is_timed:
+            return None
+        if not response.status:  # the code gave up before any response came
+            await request.replay_silence(response)
+            return None  # this time the code is still waiting
+        answer = _read(request, response, batched=recorded.batched)
+        if answer:
+            answer.reply.replayed = True
+            allow_made_up_secrets(answer.reply.text)  # a real one is known by now, or the reply would not have opened
+            answer.reply.cost_usd = recorded.cost_usd or answer.reply.cost_usd
+            await request.replay(response, is_timed=is_timed or replay is Replay.PACED)
+            answer = answer._replace(estimated_usd=recorded.estimated_usd)
+        return answer
+
+    def _may_have_changed(self, route: Route, key: str, recorded: Recorded) -> bool:
+        """Whether to skip a stored reply because its model may be on the user's own server, which may have changed."""
+        if recorded.cost_usd or route.is_local or not self.store.is_from_ended_run(key) or is_listed(route):
+            return False
+        if route.model not in self._reported_as_unpriced:
+            self._reported_as_unpriced.add(route.model)
+            log.info(
+                f"{route.model} has no known price, so it may be a server of your own that has changed. "
+                "It is asked again. --resume reuses its replies."
+            )
+        return True
+
+    async def _collect_from_batch(self, request: Request, key: str) -> Answer | None:
+        """The answer from a batch that an earlier run left open, if it has this call."""
+        if not self.batches.holds(key):
+            if request.protocol.batch_api:
+                await self.batches.refuse_to_pay_twice(key)
+            return None
+        response = await self.batches.collect(request, key)
+        if not response:
+            return None
+        answer = _read(request, request.as_answer(response), batched=True)
+        if answer and answer.response.stands_for_error:
+            self._remember(request, key, answer)
+        return answer
+
+    async def _send(self, request: Request, key: str) -> Answer:
+        """Get a new answer from the provider, and journal it."""
+        if self._halted:
+            raise Halted(self._halted)
+        # Other kinds of call, such as embeddings, are sent at once: a batch for each would only add a day.
+        request.is_batched = self.limits.batch and not (request.protocol.kind or request.polled_job)
+        if request.is_batched and not request.protocol.batch_api:
+            raise _cannot_batch(request.route)
+        if request.is_batched and request.body.get("stream"):
+            raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
+        try:
+            answer = await self._endpoint(request).answer(request, key)
+        except (CallFailure, asyncio.CancelledError) as error:
+            if silence := request.silence(error):
+                self.store.remember(key, Recorded(silence))
+            raise
+        is_journalled = request.is_batched and not answer.response.stands_for_error  # as its batch ended
+        is_unfinished_poll = request.polled_job and answer.reply.job
+        if not is_journalled and not is_unfinished_poll:
+            self._remember(request, key, answer)
+        return answer
+
+    def _remember(self, request: Request, key: str, answer: Answer) -> None:
+        reply = answer.reply
+        response = replace(answer.response, headers=request.replayed_headers(answer.response))
+        recorded = Recorded(response, reply.cost_usd, estimated_usd=answer.estimated_usd)
+        self.store.remember(key, recorded, _written_text(request, answer))
+
+    def _endpoint(self, request: Request) -> Endpoint:
+        """The endpoint for a request's model and address, which is checked and created on first use."""
+        route = request.route
+        place = route.address, route.model, request.is_batched
+        if place not in self._endpoints:
+            self.check(route, may_batch=request.is_batched)
+            most = self._max_in_flight(route)
+            rejections = self._rejections[route.address, route.model]
+            self._endpoints[place] = Endpoint(most, self.limits.timeout, self.budget, self.batches, rejections)
+        return self._endpoints[place]
+
+    def _max_in_flight(self, route: Route) -> int:
+        if route.is_local:
+            return 1
+        default = _OLLAMA_IN_FLIGHT if route.provider.name == "ollama" else MAX_IN_FLIGHT
+        return min(self.limits.concurrency or default, self.max_open_calls)
+
+
+def max_open_calls() -> int:
+    """Raise the limit on open files as far as is allowed (macOS starts at 256), and say how many calls fit."""
+    if sys.platform == "win32":
+        return _WANTED_FILES
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < 0:  # a negative limit means none
+        soft = _WANTED_FILES
+    for wanted in (_WANTED_FILES, 10_240):  # macOS refuses more than the second, whatever its hard limit
+        if soft < wanted:
+            allowed = wanted if hard < 0 else min(hard, wanted)
+            with suppress(ValueError, OSError):
+                resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return max(1, (soft - _FILES_KEPT_FREE) // _FILES_PER_CALL)
+
 
 def _written_text(request: Request, answer: Answer) -> str:
-    """All that the model wrote, joined, since a stream may cut a secret into pieces."""
+    """All that the model wrote, as one text in which to look for secrets. A stream may cut one into pieces."""
     reply = answer.reply
     text = f"{reply.text}\n{reply.reasoning}\n{reply.tool_calls}"
     if request.protocol.choices(request.body) > 1:
@@ -219,21 +252,7 @@ def _cannot_batch(route: Route) -> UsageError:
 
 
 def _read(request: Request, response: Response, *, batched: bool) -> Answer | None:
+    """The answer in a response, or None if it holds none."""
     with suppress(CallFailure):
         return Answer(request.read(response, batched=batched), response)
     return None
-
-
-def max_open_calls() -> int:
-    """Raise the limit on open files as far as is allowed (macOS starts at 256), and say how many calls fit."""
-    if sys.platform == "win32":
-        return _WANTED_FILES
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    for wanted in (_WANTED_FILES, 10_240):  # macOS refuses more than the second, whatever its hard limit
-        if 0 <= soft < wanted:
-            with suppress(ValueError, OSError):
-                resource.setrlimit(resource.RLIMIT_NOFILE, (wanted if hard < 0 else min(hard, wanted), hard))
-            soft = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
-    return max(1, ((_WANTED_FILES if soft < 0 else soft) - _FILES_KEPT_FREE) // _FILES_PER_CALL)

@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from concurrent.futures import CancelledError as ThreadCancelled
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -26,7 +26,7 @@ from .providers import Route
 from .request import ABANDONED, CallFailure, Request, StartOver, TransportError, patience_for
 from .scope import Aborted, Scope
 
-# These sign a request in, or differ between two sendings of it. Any other header may change its reply.
+# Headers that are no part of a request's identity: they authenticate it, or differ each time that it is sent.
 _NOISE_HEADER = re.compile(
     r"accept(?:-encoding)?|content-(?:type|length)|connection|keep-alive|user-agent|cookie|date|expect"
     r"|(?:proxy-|cf-aig-)?authorization|(?:.*-)?api-?key|ocp-apim-subscription-key|helicone-auth"
@@ -40,15 +40,16 @@ _FORMAT_2_NOISE = re.compile(
     r"|\b(?:auth|token|jwt|signature|baggage|span|b3|sentry|langsmith|correlation|date|timestamp|nonce)\b"
     r"|\b(?:request|session|run|call)-?id\b"
 )
-_OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
+_TRANSFER_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 _BOUNDARY = re.compile(r"""^multipart/.*boundary="?([^";]+)""")
 _OWN_TIMEOUT_SHARE = 0.9  # a timeout that comes before this share of --timeout is the client's own
 
 
 class OwnRequest(Request):
-    """Sends through the user's own HTTP client, on its event loop or in a thread.
+    """A model call that was intercepted, and is sent through the user's own HTTP client.
 
-    A stream is handed over at its headers, and is read to its end beside the user's code, so that it can be recorded.
+    The user's code enters at `answer` or `wait_for_answer`, and the gateway then calls `send` or `replay`. A stream is
+    handed to the code as soon as its headers arrive, and is recorded while the code reads it.
     """
 
     is_from_own_client = may_hold_credentials = True
@@ -60,37 +61,29 @@ class OwnRequest(Request):
         self.protocol, self.route, self.endpoint, self.body, self.model = protocol, route, endpoint, body, route.model
         self.is_live = exchange.reads_lazily and bool(body.get("stream"))
         self.job_started_at: float | None = None
-        self._loop: asyncio.AbstractEventLoop | None = None  # that of an async client
+        self._client_loop: asyncio.AbstractEventLoop | None = None  # that of an async client
         self._received: tuple[Response, Incoming] | None = None
         self._stream: StreamRelay | None = None
-        self._handed_over: Future[Any] | None = None
-
-        kept = []
+        self._first_result: Future[Any] | None = None  # see `_start_stream`
+        self.can_be_resent = exchange.content is not None
         for name, value in exchange.headers:
             remember_header(name, value)
-            if not _is_noise(name):
-                kept.append((name, value))
-        self.can_be_resent = exchange.content is not None
-        content = os.urandom(16) if exchange.content is None else exchange.content  # what is unread is never replayed
-        if content.startswith(b"--"):  # a form's boundary is random
-            content = content.replace(form_boundary(exchange), b"")
-        place = route.address, endpoint.removeprefix("/v1"), *sorted(kept), *_hidden_parameters(exchange.url)
-        self.identity = place, hashlib.blake2b(content).hexdigest()
+        self.identity = _identity(exchange, route, endpoint)
 
     def format_2_identity(self) -> tuple[object, object]:
         headers = [pair for pair in self._exchange.headers if not _FORMAT_2_NOISE.search(pair[0].replace("_", "-"))]
         return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), self.identity[1]
 
-    # On the side of the user's code.
+    # Called by the user's code, on its own thread or loop.
 
     async def answer(self) -> Any:
-        """The response for an async client."""
-        self._loop, monitor = asyncio.get_running_loop(), self._scope.stalls
-        if monitor and self._loop is not monitor.loop:
+        """Make the call for an async client, and return its library's response."""
+        self._client_loop, monitor = asyncio.get_running_loop(), self._scope.stalls
+        if monitor and self._client_loop is not monitor.loop:
             # As under a framework's run_sync: each thread has a loop, and a kept connection works on only one.
             self._exchange.avoid_keep_alive()
         try:
-            self._refuse_second_round()
+            self._refuse_sdk_retry()
             if not self.is_live:
                 return self._respond((await self._scope.submit(lambda: self)).response)
             first, call = self._start_stream()
@@ -100,10 +93,10 @@ class OwnRequest(Request):
                 call.cancel()
                 raise
         except CallFailure as failure:
-            return self._respond_with(failure)
+            return self._respond_with_failure(failure)
 
     def wait_for_answer(self) -> Any:
-        """The response for a sync client."""
+        """Make the call for a sync client, and return its library's response."""
         scope = self._scope
         self.blocks_the_run = scope.stalls is not None and running_loop() is scope.stalls.loop
         if self.blocks_the_run and scope.gateway.limits.batch and not self.protocol.kind:
@@ -114,28 +107,33 @@ class OwnRequest(Request):
                 )
             )
         try:
-            self._refuse_second_round()
+            self._refuse_sdk_retry()
             if not self.is_live:
                 return self._respond(scope.submit_and_wait(lambda: self).response)
             return self._respond(self._start_stream()[0].result())
         except ThreadCancelled:
             raise Aborted from None
         except CallFailure as failure:
-            return self._respond_with(failure)
+            return self._respond_with_failure(failure)
         finally:
             if self.blocks_the_run and scope.stalls:
                 scope.stalls.beat()
 
     def _start_stream(self) -> "tuple[Future[Response | StreamRelay], Future[Answer]]":
-        """Start the call. The first future has the stream once it has begun, or else what the call came to."""
+        """Start a streamed call, and return two futures.
+
+        The first gets the stream as soon as it begins, or the whole response or error if it never does. The second is
+        done when the call is over.
+        """
         first: Future[Response | StreamRelay] = Future()
-        self._handed_over = first
+        self._first_result = first
 
         def ended(call: Future[Answer]) -> None:
-            self._handed_over = None
+            self._first_result = None
             error = Aborted() if call.cancelled() else call.exception()
             if self._stream:
-                self._stream.finish(None if error is None or isinstance(error, CallFailure) else error)
+                # `send` has already passed on the client's own exception for a CallFailure.
+                self._stream.finish(None if isinstance(error, CallFailure) else error)
             with suppress(InvalidStateError):  # the stream has begun
                 if isinstance(error, Aborted):
                     first.cancel()
@@ -148,13 +146,14 @@ class OwnRequest(Request):
         call.add_done_callback(ended)
         return first, call
 
-    def _refuse_second_round(self) -> None:
-        """Fail at once if an SDK tries again by itself, where the gateway already has."""
+    def _refuse_sdk_retry(self) -> None:
+        """Fail at once if this is an SDK's automatic retry of a call that the gateway has already given up on."""
         failure = self._scope.failures.get(self.identity)
-        if failure and failure.status != 401 and _is_sdks_retry(dict(self._exchange.headers)):
+        if failure and failure.status != 401 and _is_sdk_retry(dict(self._exchange.headers)):
             raise failure
 
-    def _respond_with(self, failure: CallFailure) -> Any:
+    def _respond_with_failure(self, failure: CallFailure) -> Any:
+        """Give the user's client the error response, or raise the exception, that it would have got alone."""
         if failure.is_deadline:  # we made one attempt, and the SDK's retries are the app's own
             raise failure.error or self._exchange.timeout_error()
         self._scope.failures[self.identity] = failure
@@ -163,10 +162,13 @@ class OwnRequest(Request):
         return self._respond(failure.response, ("x-should-retry", "false"))
 
     def _respond(self, result: "Response | StreamRelay", *more_headers: tuple[str, str]) -> Any:
+        """Build the library's response from a whole response or a stream."""
         if isinstance(result, StreamRelay):
             status, body, incoming = result.status, result.body, result.incoming
             return self._exchange.respond(status, _decoded_headers(result.headers), body, incoming)
-        incoming = self._received[1] if self._received and self._received[0] is result else None
+        incoming = None  # stays so for a replay
+        if self._received and self._received[0] is result:
+            incoming = self._received[1]
         headers = _decoded_headers(result.headers)
         if not headers:  # from a batch, an estimate, or a journal of format 2
             is_json = result.content.lstrip().startswith((b"{", b"["))
@@ -177,7 +179,7 @@ class OwnRequest(Request):
                 response.headers[name] = value
         return response
 
-    # On the side of the gateway.
+    # Called by the gateway.
 
     async def send(self, timeout: float) -> Response:
         exchange, started = self._exchange, time.perf_counter()
@@ -185,15 +187,19 @@ class OwnRequest(Request):
         try:
             async with asyncio.timeout(timeout):
                 if isinstance(exchange, AsyncExchange):
-                    assert self._loop
-                    work = on_loop(self._loop, self._send_async(exchange))
+                    assert self._client_loop
+                    work = on_loop(self._client_loop, self._send_async(exchange))
                 else:
                     assert isinstance(exchange, SyncExchange)
                     work = in_thread(lambda: self._send_sync(exchange, timeout))
-                response = await (self._until_hang_up(work) if self.is_live else work)
+                if self.is_live:
+                    response = await self._until_hang_up(work)
+                else:
+                    response = await work
         except failures as error:
+            # One RuntimeError is worth a retry: that of a connection kept from another loop, which is now dropped.
             if type(error) is RuntimeError and "event loop" not in str(error).lower():
-                raise  # that one is from a connection kept from another loop, which the client now drops
+                raise
             failure = from_transport(exchange.timeout_error() if type(error) is TimeoutError else error)
             is_early = time.perf_counter() - started < _OWN_TIMEOUT_SHARE * timeout
             failure.is_deadline = is_early and failure.transport_error is TransportError.TIMED_OUT
@@ -207,17 +213,21 @@ class OwnRequest(Request):
         return response
 
     def read(self, response: Response, *, batched: bool = False) -> Reply:
-        """An error that is really a refusal or a cut-off is read as that reply, though the code gets the error."""
-        reply = super().read(response if self.protocol.kind else error_as_answer(self, response), batched=batched)
+        """Read the reply. An error that is really a refusal or a cut-off is recorded as that reply.
+
+        The user's code still gets the error.
+        """
+        readable = response if self.protocol.kind else error_as_answer(self, response)
+        reply = super().read(readable, batched=batched)
         had_it_all = self._stream and not self._stream.body.was_cancelled and reply.finish_reason != ABANDONED
         if had_it_all and response.gave_up is GaveUp.HUNG_UP:  # an SDK leaves at the last event, before the body ends
             response.gave_up = None
         return reply
 
-    async def _until_hang_up(self, work: Any) -> Response:
+    async def _until_hang_up(self, work: Awaitable[Response]) -> Response:
         """The result of `work`, or what has come so far if the user's code hangs up first."""
         self._hung_up: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        reading: asyncio.Future[Any] = asyncio.ensure_future(work)
+        reading: asyncio.Future[Response] = asyncio.ensure_future(work)
         try:
             await asyncio.wait([reading, self._hung_up], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -227,10 +237,12 @@ class OwnRequest(Request):
             if reading.done() and not reading.cancelled():
                 reading.exception()  # a client that is closed breaks its streams, which is no failure of theirs
             return self._stream.response(GaveUp.HUNG_UP)
-        return reading.result() if reading.done() or not self._stream else self._stream.response()
+        if self._stream and not reading.done():
+            return self._stream.response()
+        return reading.result()
 
     def _interrupt_reading(self) -> None:
-        """A thread cannot be cancelled, and would not hang up until the next chunk came."""
+        """Hang up on a sync client's stream now. Its thread cannot be cancelled, and would wait for the next chunk."""
         stream = self._stream
         if isinstance(self._exchange, SyncExchange) and stream and stream.incoming and not stream.is_whole:
             self._exchange.interrupt(stream.incoming)
@@ -238,21 +250,25 @@ class OwnRequest(Request):
     def _begin_stream(
         self, status: int, headers: Mapping[str, str], started: float, incoming: Incoming | None
     ) -> "StreamRelay":
-        stream = StreamRelay(status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._loop)
+        """Hand a stream to the user's code, which is waiting for the response's headers."""
+        stream = StreamRelay(
+            status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._client_loop
+        )
         self._stream, self.is_handed_over = stream, True
-        try:
-            if self._handed_over is None:
-                raise InvalidStateError
-            self._handed_over.set_result(stream)
-        except InvalidStateError:  # the code gave up just now
-            stream.close()
+        first = self._first_result
+        if first is not None:
+            with suppress(InvalidStateError):
+                first.set_result(stream)
+                return stream
+        stream.close()  # the code gave up just now
         return stream
 
     async def _send_async(self, exchange: AsyncExchange) -> Response:
         monitor = self._scope.stalls
         if monitor and monitor.loop is not asyncio.get_running_loop():
             monitor = None
-        started, start = time.perf_counter(), monitor.start() if monitor else None
+        started = time.perf_counter()
+        lag_timer = monitor.start() if monitor else None
         incoming = await exchange.open()
         if monitor and (connection := exchange.kept_connection(incoming)):
             self._scope.gateway.kept_connections.add(connection)
@@ -268,9 +284,9 @@ class OwnRequest(Request):
                 self._received = response, incoming
         finally:
             await exchange.close(incoming)
-        if monitor and start:
+        if monitor and lag_timer:
             monitor.beat()
-            if monitor.latency(start) is None:
+            if monitor.latency(lag_timer) is None:
                 response.latency_s = None
                 if self._scope.metric is None:
                     monitor.explain_blank()
@@ -305,11 +321,13 @@ class OwnRequest(Request):
             await super().replay(response, is_timed=is_timed)
             return
         self.sent_at = time.perf_counter()
-        playing = on_loop(self._loop or asyncio.get_running_loop(), self._play(response, is_timed=is_timed))
+        playing = on_loop(
+            self._client_loop or asyncio.get_running_loop(), self._replay_stream(response, is_timed=is_timed)
+        )
         await self._until_hang_up(playing)
 
-    async def _play(self, response: Response, *, is_timed: bool) -> Response:
-        """Give the user's code a stored stream in its own chunks, and if `is_timed` at its own pace."""
+    async def _replay_stream(self, response: Response, *, is_timed: bool) -> Response:
+        """Give the user's code a stored stream in its original chunks, and if `is_timed` at its original pace."""
         started = time.perf_counter()
 
         async def wait_until(seconds: float) -> None:
@@ -350,7 +368,7 @@ class OwnRequest(Request):
         kept: dict[str, str] = {}
         for name, value in response.headers.items():
             name = name.lower()
-            if name not in _OF_THE_TRANSFER and not is_secret_header(name):
+            if name not in _TRANSFER_HEADERS and not is_secret_header(name):
                 kept[name] = f"{kept[name]}, {value}" if name in kept else value
         return kept
 
@@ -360,7 +378,7 @@ class OwnRequest(Request):
             self._stream.close()
 
     def may_have_had_a_deadline(self, response: Response) -> bool:
-        """It did if it was cancelled. If it closed the stream at the first token, it may have looked at its watch."""
+        """True if the reader was cancelled, or closed the stream by its first token, perhaps because that was late."""
         assert self._stream
         read = self._stream.body.bytes_read
         before_last_chunk = max((int(length) for _, length in response.arrivals if length < read), default=0)
@@ -374,20 +392,34 @@ class OwnRequest(Request):
         return self.route.url, dict(self._exchange.headers)
 
 
+def form_boundary(exchange: Exchange) -> bytes:
+    """The boundary between the parts of a multipart form. Empty for any other request."""
+    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
+    return found[1].encode() if found else b""
+
+
+def _identity(exchange: Exchange, route: Route, endpoint: str) -> tuple[object, object]:
+    """Where a request goes, with the headers and parameters that may change its reply, and a hash of its body."""
+    headers = [(name, value) for name, value in exchange.headers if not _is_noise(name)]
+    destination = route.address, endpoint.removeprefix("/v1"), *sorted(headers), *_hidden_parameters(exchange.url)
+    content = exchange.content
+    if content is None:  # a body that we cannot read must never match a stored one
+        content = os.urandom(16)
+    if content.startswith(b"--"):  # a form's boundary is random
+        content = content.replace(form_boundary(exchange), b"")
+    return destination, hashlib.blake2b(content).hexdigest()
+
+
 def _decoded_headers(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """The headers that go with a body once it is decoded."""
     pairs = headers.multi_items() if hasattr(headers, "multi_items") else headers.items()
-    return [(name, value) for name, value in pairs if name.lower() not in _OF_THE_TRANSFER]
+    return [(name, value) for name, value in pairs if name.lower() not in _TRANSFER_HEADERS]
 
 
-def _is_sdks_retry(headers: Mapping[str, str]) -> bool:
-    is_botos = not headers.get("amz-sdk-request", "attempt=1").startswith("attempt=1")
-    return is_botos or headers.get("x-stainless-retry-count", "0") != "0"
-
-
-def form_boundary(exchange: Exchange) -> bytes:
-    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
-    return found[1].encode() if found else b""
+def _is_sdk_retry(headers: Mapping[str, str]) -> bool:
+    """Whether the headers mark a request as a retry, as those of boto3 and of the OpenAI and Anthropic SDKs do."""
+    is_boto_retry = not headers.get("amz-sdk-request", "attempt=1").startswith("attempt=1")
+    return is_boto_retry or headers.get("x-stainless-retry-count", "0") != "0"
 
 
 @lru_cache(maxsize=1024)
@@ -397,7 +429,7 @@ def _is_noise(header: str) -> bool:
 
 @lru_cache(maxsize=256)
 def _hidden_parameters(url: str) -> list[tuple[str, str]]:
-    """The parameters that a stored address leaves out in case they are secret, and that may change the reply."""
+    """The query parameters that may change the reply, but are left out of a stored address in case they are secret."""
     shown = parse_qsl(urlsplit(public_address(url)).query, keep_blank_values=True)
     given = parse_qsl(urlsplit(url).query, keep_blank_values=True)
     return [(name, value) for name, value in given if (name, value) not in shown and not is_credential(name)]

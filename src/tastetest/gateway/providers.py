@@ -1,5 +1,6 @@
 """The providers of models: who serves a call, at which address, and what it costs."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Sequence
@@ -19,9 +20,30 @@ from ..protocols.base import Charge
 if TYPE_CHECKING:
     from genai_prices import Usage
 
+_MAKER_PREFIXES = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
+# Makers of hosted models that only the user's own client can call, by their ids in genai-prices.
+_SELLER_PREFIXES = {"cohere": r"(?:embed|rerank)-(?:\w+-)*v\d", "voyageai": r"voyage-"}
+OPEN_WEIGHTS = re.compile(r"gpt-(?:oss|j|neo|2|sw3)")  # named like OpenAI's hosted models, but anyone can serve them
+# genai-prices knows these, but they also serve storage, logins and people's own apps.
+_SHARED_HOST = re.compile(r"(?<!generativelanguage)(?<!aiplatform)\.googleapis\.com$|azure-api\.net$|\.modal\.\w+$")
+_AZURE_ADDRESS = re.compile(r"^https?://[^/]*\.azure\.(?:com|us|cn)(?:[:/]|$)|/openai/deployments/")
+
+LONG_REPLY_TOKENS = 16_384  # what we allow for a reply, reasoning included, where the request states no cap
+_NO_REASONING = re.compile(r"(?:^|[/:])(?:gpt-[34]|chatgpt-4|claude-3)")
+_PLAIN_UNITS = {"input_tokens", "output_tokens"}
+_TIER_STEP = 1000  # a price can change with the input's length, but only at a multiple of this
+_FINE_TUNED = re.compile(r"ft:([^:]+)|(.+?)\.ft-")  # as OpenAI and Azure name one, around its base model
+# What a fine-tuned model costs, as a multiple of its base model's price.
+_FINE_TUNING_FACTORS = {r"gpt-4(?:o|\.1)(?:-\d|$)": 1.5, r"o4-mini": 4 / 1.1}
+_USUAL_FINE_TUNING_FACTOR = 2.0
+_BATCH = (("processing", "batch"),)
+_Context = tuple[tuple[str, str], ...]
+
 
 @dataclass(frozen=True)
 class Provider:
+    """A service that hosts models, with the environment variables that configure it."""
+
     name: str
     key_variable: str = ""
     url_variable: str = ""
@@ -75,17 +97,12 @@ PROVIDERS = {
     )
 }
 KEY_VARIABLES = {name for each in PROVIDERS.values() for name in (each.key_variable, each.other_key_variable)}
-_BY_NAME = {"openai": r"gpt-|chatgpt-|o\d|ft:", "anthropic": r"claude-", "gemini": r"gemini-"}
-# Makers of hosted models that only the user's own client can call, by their ids in genai-prices.
-_PRICED_BY_NAME = {"cohere": r"(?:embed|rerank)-(?:\w+-)*v\d", "voyageai": r"voyage-"}
-OPEN_WEIGHTS = re.compile(r"gpt-(?:oss|j|neo|2|sw3)")  # named like OpenAI's hosted models, but anyone can serve them
-# genai-prices knows these, but they also serve storage, logins and people's own apps.
-_SHARED_HOST = re.compile(r"(?<!generativelanguage)(?<!aiplatform)\.googleapis\.com$|azure-api\.net$|\.modal\.\w+$")
-_AZURE_ADDRESS = re.compile(r"^https?://[^/]*\.azure\.(?:com|us|cn)(?:[:/]|$)|/openai/deployments/")
 
 
 @dataclass(frozen=True)
 class Route:
+    """Where a call goes: a model at a provider's address."""
+
     provider: Provider
     model: str  # as the provider knows it
     url: str = ""
@@ -101,7 +118,7 @@ class Route:
         return self.provider.name == "local"
 
     def served_by(self, model: str) -> "Route":
-        """The route by which to price a reply that names `model`. A deployment's own name can be anything."""
+        """The route to price a reply by. On Azure it is the `model` that the reply names, not the deployment's name."""
         return replace(self, model=model) if model and self.provider.priced_as == "azure" else self
 
     def key(self) -> str:
@@ -130,13 +147,14 @@ def load_env(folder: Path | None = None) -> None:
 
 
 def env_setting(variable: str) -> str:
+    """The value of a variable in the environment or in `.env`. Empty if it is not set."""
     load_env()
     return os.environ.get(variable, "").strip() if variable else ""
 
 
 def maker_of(model: str) -> str | None:
     """The provider that a name such as `gpt-4o` plainly belongs to."""
-    return next((provider for provider, start in _BY_NAME.items() if re.match(start, model)), None)
+    return _match_prefix(_MAKER_PREFIXES, model)
 
 
 def provider_at(url: str, model: str, protocol_maker: str) -> Provider:
@@ -145,16 +163,23 @@ def provider_at(url: str, model: str, protocol_maker: str) -> Provider:
         return PROVIDERS["azure"]
     host = urlsplit(url).hostname or ""
     for known in PROVIDERS.values():
-        if urlsplit(known.url).hostname == host != "localhost":
+        if host != "localhost" and host == urlsplit(known.url).hostname:
             return known
     if listed := _listed_provider(url):
         return Provider(protocol_maker, priced_as=listed)
     # A proxy or a server of one's own: only the names of a maker's hosted models have that maker's prices.
-    maker = None if OPEN_WEIGHTS.match(model) else maker_of(model)
-    if maker:
+    maker = maker_of(model)
+    if maker and not OPEN_WEIGHTS.match(model):
         return Provider(protocol_maker, priced_as=PROVIDERS[maker].priced_as)
-    seller = next((seller for seller, start in _PRICED_BY_NAME.items() if re.match(start, model)), "")
-    return Provider(protocol_maker, priced_as=seller)
+    return Provider(protocol_maker, priced_as=_match_prefix(_SELLER_PREFIXES, model) or "")
+
+
+def _match_prefix(prefixes: dict[str, str], model: str) -> str | None:
+    """The first key whose pattern matches the start of a model's name."""
+    for name, pattern in prefixes.items():
+        if re.match(pattern, model):
+            return name
+    return None
 
 
 def _listed_provider(url: str) -> str:
@@ -163,7 +188,10 @@ def _listed_provider(url: str) -> str:
         return ""
     from genai_prices.data import providers
 
-    return next((provider.id for provider in providers if re.match(provider.api_pattern, url)), "")
+    for provider in providers:
+        if re.match(provider.api_pattern, url):
+            return provider.id
+    return ""
 
 
 @lru_cache(maxsize=256)
@@ -175,12 +203,15 @@ def is_provider(url: str) -> bool:
 def observed_route(url: str, model: str, protocol_maker: str, *, is_widely_served: bool) -> Route:
     """The route of a request that the user's own client sends to the API at `url`.
 
-    Unless anyone may serve a model in its protocol, an unknown address is taken for a proxy of that protocol's maker.
+    An unknown address is priced as a proxy of the protocol's maker, unless the protocol `is_widely_served` by others.
     """
     provider = provider_at(url, model, protocol_maker)
+    priced_as = provider.priced_as
+    if not priced_as and not is_widely_served:
+        priced_as = protocol_maker
     provider = replace(
         provider,
-        priced_as=provider.priced_as or ("" if is_widely_served else protocol_maker),
+        priced_as=priced_as,
         key_variable="the client's api_key",
         other_key_variable="",
         url_variable="the client's base_url",
@@ -201,25 +232,13 @@ def includes_model(called: Collection[str], asked: str) -> bool:
     return asked in called or any(is_same_model(asked, model) for model in called)
 
 
-LONG_REPLY_TOKENS = 16_384  # what we allow for a reply, reasoning included, where the request states no cap
-_NO_REASONING = re.compile(r"(?:^|[/:])(?:gpt-[34]|chatgpt-4|claude-3)")
-_PLAIN_UNITS = {"input_tokens", "output_tokens"}
-_TIER_STEP = 1000  # a price can change with the input's length, but only at a multiple of this
-_FINE_TUNED = re.compile(r"ft:([^:]+)|(.+?)\.ft-")  # as OpenAI and Azure name one, around its base model
-# What a fine-tuned model costs, as a multiple of its base model's price.
-_FINE_TUNING_FACTORS = {r"gpt-4(?:o|\.1)(?:-\d|$)": 1.5, r"o4-mini": 4 / 1.1}
-_USUAL_FINE_TUNING_FACTOR = 2.0
-_BATCH = (("processing", "batch"),)
-_Context = tuple[tuple[str, str], ...]
-
-
 def may_reason(route: Route) -> bool:
     """Whether the model may bill for more than the text that it shows."""
     return not _NO_REASONING.search(route.model)
 
 
 def is_listed(route: Route) -> bool:
-    """Whether the table has the model."""
+    """Whether genai-prices has a price for the model."""
     return _rates(route.provider.priced_as, route.model, _TIER_STEP, ()) is not None
 
 
@@ -240,6 +259,7 @@ def total_cost(
 
 
 def _cost(charge: Charge, route: Route, usage_format: tuple[str, str], *, batch: bool) -> float | None:
+    """The listed price of one charge in US dollars, or None if it is not known."""
     provider, units = route.provider.priced_as, charge.units
     if not provider or not (units or charge.source):
         return None
@@ -249,22 +269,25 @@ def _cost(charge: Charge, route: Route, usage_format: tuple[str, str], *, batch:
         return 0.0
     if charge.source is None and units.keys() == _PLAIN_UNITS:
         return _plain_price(provider, model, int(units["input_tokens"]), int(units["output_tokens"]), context)
-    for usage in _usages(charge, usage_format):
+    for usage in _usage_candidates(charge, usage_format):
         with suppress(ValueError):  # its details contradict each other, so they are left out
             return _listed_price(provider, model, usage, context) or None
     return None
 
 
 def _billed_model(named: str, route: Route) -> str:
-    """The model that the reply names. A proxy may give it a name of its own, so else the one that was asked."""
+    """The model to price: the one that the reply names, or the one that was asked if that name has no price."""
     if not named or named == route.model:
         return route.model
-    is_known = _rates(route.provider.priced_as, named, _TIER_STEP, ()) is not None
-    return named if is_known or route.provider.priced_as == "azure" else route.model  # a deployment can have any name
+    if route.provider.priced_as == "azure":  # what was asked is a deployment, which can have any name
+        return named
+    if _rates(route.provider.priced_as, named, _TIER_STEP, ()) is None:  # a proxy's own name for it
+        return route.model
+    return named
 
 
-def _usages(charge: Charge, usage_format: tuple[str, str]) -> list["Usage"]:
-    """All that genai-prices reads of the usage, with our own counts over it. Then those counts alone."""
+def _usage_candidates(charge: Charge, usage_format: tuple[str, str]) -> list["Usage"]:
+    """The usages to try pricing, best first: the reply's full details with our own counts, then our counts alone."""
     from genai_prices import Usage
     from genai_prices.data import providers
 
@@ -282,7 +305,7 @@ def _usages(charge: Charge, usage_format: tuple[str, str]) -> list["Usage"]:
 
 
 def _plain_price(provider: str, model: str, read: int, written: int, context: _Context) -> float | None:
-    top = max(1, -(-read // _TIER_STEP)) * _TIER_STEP
+    top = max(1, math.ceil(read / _TIER_STEP)) * _TIER_STEP
     rates = _rates(provider, model, top, context)
     if rates is None:
         return None
@@ -303,6 +326,7 @@ def _rates(provider: str, model: str, top: int, context: _Context) -> tuple[floa
     def listed(read: int, written: int) -> float | None:
         return _listed_price(provider, model, Usage(input_tokens=read, output_tokens=written), context)
 
+    # Within one tier the price is linear, so three points give its rates.
     whole, less, more = listed(top, 0), listed(top - _TIER_STEP + 1, 0), listed(top, _TIER_STEP)
     if whole is None or less is None or more is None:
         return None

@@ -15,7 +15,7 @@ from ..core.run import HostUse
 from ..core.secrets import notice_secrets, without_credentials
 from .call_store import Replay
 from .endpoint import Answer
-from .errors import describe, is_forgotten, may_be_billed, may_pass
+from .errors import describe, is_forgotten, is_temporary, may_be_billed
 from .gateway import Gateway
 from .request import CallFailure, Request, StartOver
 
@@ -25,12 +25,15 @@ _QUEUED = "its own deadline passed while the call was queued. Lower --concurrenc
 
 
 class NeedsItsPace(Exception):
-    """After replays that took no time, a task asks for a call that it did not make before. It may read a clock."""
+    """The task has to be run again, with each replay taking as long as the original call.
+
+    After instant replays it asked for a call that it did not make before, perhaps because it reads a clock.
+    """
 
 
 @dataclass(slots=True)
 class Span:
-    """A call or another request, from when the user's code asked until it had its answer."""
+    """The time from when the user's code made a request until it had the answer."""
 
     asked_at: float
     done_at: float = math.inf
@@ -48,32 +51,34 @@ class Job(NamedTuple):
 
 @dataclass(slots=True)
 class Traffic:
+    """The record of all the HTTP requests of one task or metric."""
+
     calls: list[Call] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     missed: list[tuple[Call, str]] = field(default_factory=list)
-    """The calls whose reply the user's code did not get in time, or at all, for reasons that may pass, and why."""
+    """The calls whose reply came late or never for a temporary reason, each with that reason."""
     jobs: dict[str, Job] = field(default_factory=dict)
     """By id, the background jobs that have not been seen to end."""
     gave_up: bool = False
     """Whether the code stopped waiting for some reply, so that its outcome depends on when the replies came."""
     hosts: dict[str, HostUse] = field(default_factory=dict)
-    """The requests that were no calls to a model."""
+    """By host, the counts of requests that were not model calls."""
     held_back: dict[object, str] = field(default_factory=dict)
-    """For each of those that we slowed down and that has got no response: its host, and why."""
+    """For each such request that we throttled and that has no response yet: its host, and the reason."""
     has_just_failed: bool = False
-    """Whether the latest request of any kind was one of those, and failed outside the app, as with a 5xx."""
+    """Whether the latest request was not a model call, and failed outside the app, as with a 5xx."""
     _messages: dict[tuple[str, str, str], list[Message]] = field(default_factory=dict)
 
     def describe(self, call: Call, request: Request) -> None:
-        """Fill in a call's messages and settings, and take note of the secrets in them, which its reply may repeat."""
+        """Fill in a call's messages and settings, and remember any secrets in them, since the reply may repeat them."""
         messages, settings = request.protocol.read_request(request.body)
-        call.messages = list(map(self._shared, messages))
+        call.messages = list(map(self._deduplicate, messages))
         call.settings = without_credentials(settings) if request.may_hold_credentials else settings
         if len(self.calls) > 1 and call.settings == self.calls[-2].settings:
             call.settings = self.calls[-2].settings
 
-    def _shared(self, message: Message) -> Message:
-        """An agent sends its whole conversation at every step, and one copy of each message is enough."""
+    def _deduplicate(self, message: Message) -> Message:
+        """Return an equal earlier message if there is one, since an agent resends its whole conversation."""
         alike = self._messages.setdefault((message.role, message.text, message.tool_call_id), [])
         for earlier in reversed(alike):
             if earlier == message:
@@ -127,43 +132,38 @@ class CallRecorder:
     @property
     def was_hurried(self) -> bool:
         """Whether all of a task's calls were replayed, in noticeably less time than they first took."""
-        if self.replay is not Replay.AT_ONCE or self.metric is not None or not self.gateway.store.has_replies:
+        store = self.gateway.store
+        if self.replay is not Replay.AT_ONCE or self.metric is not None or not store.has_replies:
             return False
-        if self.gateway.store.is_timed(self.trial) or not all(
-            call.reply and call.reply.replayed for call in self.calls
-        ):
+        if store.is_timed(self.trial):
             return False
-        return self.traffic.latency(self.calls) > _NOTICEABLE_WAIT_S
+        all_replayed = all(call.reply and call.reply.replayed for call in self.calls)
+        return all_replayed and self.traffic.latency(self.calls) > _NOTICEABLE_WAIT_S
 
     async def _record(self, request: Request, span: Span) -> Answer:
-        """Get a call's answer, and keep what came of it. Asking after a background job is a part of the job's call."""
-        traffic, body = self.traffic, request.body
-        own_key, key = self._take_key(request)
-        if self.gateway.store.has_replies and self._may_have_been_hurried(key):
+        """Get a call's answer from the gateway, and record the call whether or not it succeeds."""
+        traffic, original_body = self.traffic, request.body
+        own_key, stored_key = self._assign_key(request)
+        if self.gateway.store.has_replies and self._may_be_extra_call(stored_key):
             raise NeedsItsPace
-        if job := traffic.jobs.get(request.polled_job):
-            call = span.call = job.call
-        else:
-            kind = request.protocol.kind
-            call = span.call = Call(request.model, request.route.address, (), {}, time.time(), self.metric, kind=kind)
-            traffic.calls.append(call)
-            traffic.describe(call, request)
+        call = span.call = self._start_call(request)
         self._open[request] = span
         try:
-            answer = await self.gateway.call(request, key, self.replay)
+            answer = await self.gateway.call(request, stored_key, self.replay)
         except (CallFailure, asyncio.CancelledError) as error:
             self._note_failure(request, call, error, own_key)
             raise
-        except BaseException:
+        except BaseException:  # the call was never made
             self._keys.discard(own_key)
-            traffic.calls = [other for other in traffic.calls if other is not call or other.reply]  # it was never made
+            traffic.calls = [other for other in traffic.calls if other is not call or other.reply]
             raise
         finally:
             del self._open[request]
             span.held_s = (request.sent_at or time.perf_counter()) - span.asked_at
             call.adjustments = request.adjustments
-            if request.body is not body:
+            if request.body is not original_body:  # it was revised for a retry
                 traffic.describe(call, request)
+
         call.reply = reply = answer.reply
         traffic.has_just_failed = False
         if answer.response.status >= 400:  # a refusal that the user's own client gets as an error
@@ -174,80 +174,105 @@ class CallRecorder:
         if answer.response.gave_up:
             traffic.gave_up = True
             if span.held_s > _NOTICEABLE_WAIT_S and request.may_have_had_a_deadline(answer.response):
-                self._blame_the_queue(request, span)
+                self._note_if_queued_too_long(request, span)
         if reply.job or request.polled_job:
-            self._follow_job(request, span, own_key)
+            self._track_job(request, span, own_key)
         return answer
 
+    def _start_call(self, request: Request) -> Call:
+        """Add a call to the record. Polling a background job is part of the call that started the job."""
+        job = self.traffic.jobs.get(request.polled_job)
+        if job:
+            return job.call
+        call = Call(request.model, request.route.address, (), {}, time.time(), self.metric, kind=request.protocol.kind)
+        self.traffic.calls.append(call)
+        self.traffic.describe(call, request)
+        return call
+
     def give_up_waiting(self) -> None:
-        """Note that the user's code has returned, though calls are open, and hang up on its streams."""
+        """Close the open streams, and mark other open calls as abandoned, because the user's code has returned."""
         for request, span in list(self._open.items()):
             if request.is_handed_over:
                 request.hang_up()
             else:
                 self.traffic.gave_up = True
-                self._blame_the_queue(request, span)
+                self._note_if_queued_too_long(request, span)
 
-    def _take_key(self, request: Request) -> tuple[str, str]:
-        """The call's key, and the key to use: an earlier run may have left it under that of an older format."""
-        start = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"
+    def _assign_key(self, request: Request) -> tuple[str, str]:
+        """Return the call's own key, and the key to look it up by, which differs if an older format stored it."""
+        prefix = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"
         sample = 1
-        while (key := f"{start}-{sample}") in self._keys:  # the same request made twice is two samples
+        while f"{prefix}-{sample}" in self._keys:  # the same request made twice is two samples
             sample += 1
+        key = f"{prefix}-{sample}"
         self._keys.add(key)
-        store, older = self.gateway.store, []
+
+        store = self.gateway.store
+        old_keys = []
         if self.format_1_key:
-            older.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
+            old_keys.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
         if store.resumes_format_2:
-            older.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
-        if older and self.replay is not Replay.OFF and not store.has(key):
-            for old in older:
-                if store.has(old) or self.gateway.batches.holds(old):
-                    return key, old
+            old_keys.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
+        if old_keys and self.replay is not Replay.OFF and not store.has(key):
+            for old_key in old_keys:
+                if store.has(old_key) or self.gateway.batches.holds(old_key):
+                    return key, old_key
         return key, key
 
-    def _may_have_been_hurried(self, key: str) -> bool:
-        """Whether the task may once have ended here. A trial of one call may have no stored outcome to tell by."""
-        store = self.gateway.store
-        return not store.has(key) and self.was_hurried and (len(self.calls) == 1 or bool(store.outcome(self.trial)))
+    def _may_be_extra_call(self, key: str) -> bool:
+        """Whether the task may be making this call only because its earlier ones were replayed instantly.
 
-    def _follow_job(self, request: Request, span: Span, own_key: str) -> None:
+        A stored outcome shows that the task once ended without it. A trial of one call may have no stored outcome.
+        """
+        store = self.gateway.store
+        if store.has(key) or not self.was_hurried:
+            return False
+        return len(self.calls) == 1 or bool(store.outcome(self.trial))
+
+    def _track_job(self, request: Request, span: Span, own_key: str) -> None:
+        """Keep `traffic.jobs` up to date after a request that started or polled a background job."""
         call, jobs = span.call, self.traffic.jobs
         assert call and call.reply
         if call.reply.job:
-            span.call = None  # its time is that of the request which finds it ended
+            span.call = None  # only the poll that finds the job ended counts towards latency
             jobs.setdefault(call.reply.job, Job(call, request))
             if request.polled_job:
-                self._keys.discard(own_key)  # only the last of them is stored, so a replay need not ask twice
+                self._keys.discard(own_key)  # only the last poll is stored, so a replay polls once
         else:
             jobs.pop(request.polled_job, None)
 
     def _note_failure(self, request: Request, call: Call, error: BaseException, own_key: str) -> None:
-        if isinstance(error, CallFailure) and self._cannot_go_on(request, error):
+        """Record a call that failed for good, timed out in the user's client, or was cancelled."""
+        if not isinstance(error, CallFailure):
+            self._note_abandoned(request, call, "the call was cancelled")
+            self._note_if_queued_too_long(request, self._open[request])
+        elif self._depends_on_lost_state(request, error):
             raise StartOver from None
-        if isinstance(error, CallFailure) and not error.is_deadline:
+        elif error.is_deadline:  # the client's timeout starts when the request leaves, so our queue is not the cause
+            self._note_abandoned(request, call, describe(error))
+        else:
             self._keys.discard(own_key)  # a second try takes its place, and is found there on a resume
-            call.error, call.may_be_billed = describe(error), may_be_billed(error)
+            call.error = describe(error)
+            call.may_be_billed = may_be_billed(error)
             self.fatal = error.fatal or self.fatal
-            if may_pass(error) or request.polled_job:
+            if is_temporary(error) or request.polled_job:
                 self.traffic.missed.append((call, call.error))
-            return
-        call.error = describe(error) if isinstance(error, CallFailure) else "the call was cancelled"
+
+    def _note_abandoned(self, request: Request, call: Call, reason: str) -> None:
+        call.error = reason
         call.may_be_billed = request.sent_at is not None
         self.traffic.gave_up = True
-        if not isinstance(error, CallFailure):  # a client's own timeout starts only when its request leaves
-            self._blame_the_queue(request, self._open[request])
 
-    def _cannot_go_on(self, request: Request, failure: CallFailure) -> bool:
-        """Whether the request needs a replayed reply that the provider has forgotten, or a replayed job failed."""
+    def _depends_on_lost_state(self, request: Request, failure: CallFailure) -> bool:
+        """Whether the request failed because the provider has forgotten a replayed reply, or a replayed job failed."""
         if not any(call.reply and call.reply.replayed for call in self.calls):
             return False
         if request.polled_job:
             return failure.response is not None and failure.response.status in (200, 404)
         return is_forgotten(failure) or (failure.status == 404 and request.protocol.uses_stored_state(request.body))
 
-    def _blame_the_queue(self, request: Request, span: Span) -> None:
-        """Count a call that the code gave up on as missed, if we had held it back for a fair part of that time."""
+    def _note_if_queued_too_long(self, request: Request, span: Span) -> None:
+        """Count an abandoned call as missed, if it spent a fair part of the code's wait in our queue."""
         now = time.perf_counter()
         queued = (request.sent_at or now) - span.asked_at
         if span.call and queued > max(_NEGLIGIBLE_WAIT_S, _TOLERATED_WAIT * (now - span.asked_at)):
@@ -255,7 +280,7 @@ class CallRecorder:
 
 
 def _longest_chain(spans: Iterable[Span], seconds: Callable[[Span], float]) -> float:
-    """The highest sum of `seconds` over spans of which each was done before the next was asked for."""
+    """The critical path: the highest sum of `seconds` over spans that ran one after another."""
     longest = longest_done = 0.0
     running: list[tuple[float, float]] = []  # when each will be done, with the sum up to then
     for span in spans:

@@ -39,13 +39,21 @@ _STATUS_OF_CODE = {
     "throttlingexception": 429,
 }
 
+_FILE_FIELDS = frozenset({"data", "file_data", "url", "image_url", "video_url", "document_url"})
+_START_OF_FILE = re.compile(r"data:[^,]{0,200};base64,|(?=[A-Za-z0-9+/]{64})")
+_START_OF_PDF = "JVBER"  # "%PDF" in base64
+_BYTES_PER_FILE = 6000  # as much text as costs what an image does
+_PDF_BYTES_PER_TEXT_BYTE = 6  # a page of 50 kB is billed as its text and a picture of it, nearly 3,000 tokens
+_MOST_BYTES_PER_PDF = 3_000_000  # no model reads more
+_PUNCTUATION = 3
+
 
 class StartOver(Exception):
-    """A trial cannot go on from the replies that were replayed to it, so it has to be made again without them."""
+    """The trial must be run again without replays, because it cannot continue from the replies that were replayed."""
 
 
 class TransportError(enum.Enum):
-    """Why an attempt has no reply, where no status says it."""
+    """Why an attempt has no reply, where no HTTP status explains it."""
 
     UNREACHABLE = enum.auto()
     TIMED_OUT = enum.auto()
@@ -70,13 +78,11 @@ class CallFailure(Exception):
         error: Exception | None = None,
     ) -> None:
         super().__init__(message)
-        self.status, self.code, self.transport_error, self.response, self.error = (
-            status,
-            code,
-            transport_error,
-            response,
-            error,
-        )
+        self.status = status
+        self.code = code
+        self.transport_error = transport_error
+        self.response = response
+        self.error = error
         self.attempts = 1
         self.fatal: UsageError | None = None  # set where every other call would fail the same way
         self.is_deadline = False  # whether the user's own client stopped waiting, by a timeout of its own
@@ -115,22 +121,22 @@ class Request(ABC):
     may_hold_credentials = False
     """Whether the user wrote its settings, which may then hold a remote tool's headers."""
     is_live = False
-    """Whether its response goes to the user's code as it comes."""
+    """Whether its response is streamed to the user's code as it arrives."""
     is_handed_over = False
-    """Whether that has begun. From then on it cannot be tried again."""
+    """Whether the user's code has begun to receive the stream. From then on it cannot be retried."""
     can_be_resent = True
     """False if sending it uses its body up."""
     is_batched = False
     is_queued = False
     """Whether it is waiting for the budget or the pacer."""
     polled_job = ""
-    """The id of the background job that it asks after."""
+    """The id of the background job that it polls, if any."""
     blocks_the_run = False
     """True for a sync call on the run's event loop. It must not wait for calls in flight, which need that loop."""
     served_by = ""
     """The model that the last reply named, which on Azure is the one behind the deployment."""
     sent_at: float | None = None
-    """When the attempt that is under way, or that was answered, left, on the clock of `time.perf_counter`."""
+    """When the current or the successful attempt was sent, by `time.perf_counter`."""
 
     @abstractmethod
     async def send(self, timeout: float) -> Response:
@@ -143,21 +149,21 @@ class Request(ABC):
             await asyncio.sleep(response.latency_s or 0)
 
     async def replay_silence(self, response: Response) -> None:
-        """Let the user's code give up again on a call that it gave up on before. Returns if it does not."""
+        """Replay a call that the user's code gave up on before any response. Returns only if it keeps waiting now."""
         self.sent_at = time.perf_counter()
         await asyncio.sleep(patience_for(response))
         self.sent_at = None
 
     def silence(self, error: BaseException) -> Response | None:
-        """What to store of a call that ended with `error`, if the user's code gave up before any response."""
-        is_deadline = isinstance(error, CallFailure) and error.is_deadline
-        if (
-            self.sent_at is None
-            or self.is_handed_over
-            or not (is_deadline or isinstance(error, asyncio.CancelledError))
-        ):
+        """The empty response to store if `error` means that the user's code gave up before any came. Else None."""
+        if self.sent_at is None or self.is_handed_over:
             return None
-        gave_up = GaveUp.TIMED_OUT if is_deadline else GaveUp.HUNG_UP
+        if isinstance(error, CallFailure) and error.is_deadline:
+            gave_up = GaveUp.TIMED_OUT
+        elif isinstance(error, asyncio.CancelledError):
+            gave_up = GaveUp.HUNG_UP
+        else:
+            return None
         return Response(0, b"", latency_s=time.perf_counter() - self.sent_at, gave_up=gave_up)
 
     def replayed_headers(self, response: Response) -> Mapping[str, str]:
@@ -169,7 +175,7 @@ class Request(ABC):
         return self.identity
 
     def hang_up(self) -> None:  # noqa: B027 (only a live response can be left unread)
-        """End a response that was handed over, since the user's code has returned."""
+        """Close a stream that the user's code is no longer reading, because it has returned."""
 
     def may_have_had_a_deadline(self, response: Response) -> bool:
         """Whether the user's code may have hung up on this part of a stream because it came too late."""
@@ -185,15 +191,15 @@ class Request(ABC):
         raise NotImplementedError
 
     def prepared(self, *, batch: bool) -> AbstractAsyncContextManager[None]:
-        """Entered around all the attempts of a request that is not replayed."""
+        """A context manager that is held around all the attempts of a request that is not replayed."""
         return nullcontext()
 
     def revise(self, failure: CallFailure) -> bool:
-        """Change the request so that it may pass, and say whether it was changed."""
+        """Change the request after a failure so that a retry may succeed. Returns whether it was changed."""
         return False
 
     def as_answer(self, response: Response) -> Response:
-        """The response to go on with, for a sender that takes some errors for answers."""
+        """The response to read. `complete()` overrides this to turn some errors, such as refusals, into replies."""
         return response
 
     def text_bytes(self) -> int:
@@ -209,7 +215,7 @@ class Request(ABC):
             reply = self._read_parsed(parsed)
         except (ValueError, RecursionError) as problem:
             if not response.gave_up or isinstance(problem, ProviderError):
-                raise _no_answer(response, problem) from None
+                raise _failure_in_200(response, problem) from None
             reply = Reply("".join(self._tokens(response.content)), ABANDONED)
         else:
             reply.answered_by = self.protocol.fallback_model(self.body, parsed)
@@ -225,6 +231,7 @@ class Request(ABC):
         return reply
 
     def _read_parsed(self, parsed: Any) -> Reply:
+        """Read the reply in a response's JSON. An empty one fails, except for the user's own client or after a tool."""
         self.served_by = as_text(as_object(parsed).get("model"))
         try:
             return self.protocol.read_reply(parsed)
@@ -248,17 +255,21 @@ class Request(ABC):
         return next(self._tokens(content), None) is not None
 
     def _first_token_s(self, response: Response) -> float | None:
+        """When the first chunk with a token arrived, or None if none did."""
         arrivals = response.arrivals
+
+        def has_token_by(arrival: Sequence[float]) -> bool:
+            return self.has_token(response.content[: int(arrival[1])])
+
+        # Search by doubling and then bisecting: the token comes early, and each test parses the stream so far.
         end = 1
-        while end < len(arrivals) and not self.has_token(response.content[: int(arrivals[end][1])]):
-            end *= 2  # it comes early, and reading a long stream again for each chunk would be slow
-        first = bisect_left(
-            arrivals[: end + 1], True, end // 2, key=lambda at: self.has_token(response.content[: int(at[1])])
-        )
+        while end < len(arrivals) and not has_token_by(arrivals[end]):
+            end *= 2
+        first = bisect_left(arrivals[: end + 1], True, end // 2, key=has_token_by)
         return arrivals[first][0] if first < len(arrivals) else None
 
 
-def _no_answer(response: Response, problem: Exception) -> CallFailure:
+def _failure_in_200(response: Response, problem: Exception) -> CallFailure:
     """The failure of a response with status 200. Streams, and gateways such as OpenRouter, report errors that way."""
     if isinstance(problem, json.JSONDecodeError):
         problem = ProviderError(response.content.decode(errors="replace"))
@@ -271,20 +282,11 @@ def _no_answer(response: Response, problem: Exception) -> CallFailure:
     return CallFailure(message, code=code, transport_error=TransportError.NO_ANSWER, response=response)
 
 
-_FILE_FIELDS = frozenset({"data", "file_data", "url", "image_url", "video_url", "document_url"})
-_START_OF_FILE = re.compile(r"data:[^,]{0,200};base64,|(?=[A-Za-z0-9+/]{64})")
-_START_OF_PDF = "JVBER"  # "%PDF" in base64
-_BYTES_PER_FILE = 6000  # as much text as costs what an image does
-_PDF_BYTES_PER_TEXT_BYTE = 6  # a page of 50 kB is billed as its text and a picture of it, nearly 3,000 tokens
-_MOST_BYTES_PER_PDF = 3_000_000  # no model reads more
-_PUNCTUATION = 3
-
-
 def text_bytes(value: Any, field: str = "") -> int:
     """About the size of `value` as JSON in UTF-8, with an allowance for each file. Only a file's start is read."""
     if isinstance(value, str):
         if field in _FILE_FIELDS and (start := _START_OF_FILE.match(value)):
-            return _allowance(value, start.end())
+            return _file_size_as_text(value, start.end())
         return _PUNCTUATION + (len(value) if value.isascii() else len(value.encode(errors="replace")))
     if isinstance(value, dict):
         return sum(len(str(name)) + _PUNCTUATION + text_bytes(part, name) for name, part in value.items())
@@ -293,7 +295,8 @@ def text_bytes(value: Any, field: str = "") -> int:
     return len(str(value))
 
 
-def _allowance(encoded: str, start: int) -> int:
+def _file_size_as_text(encoded: str, start: int) -> int:
+    """How many bytes of text would cost as much as the base64 file that begins at `start`."""
     data = encoded.data if isinstance(encoded, DataUrl) else encoded
     if isinstance(data, FileData):  # the pages of a file that we read ourselves have been counted
         return data.pages * _BYTES_PER_FILE

@@ -1,4 +1,4 @@
-"""Whose call it is: the task or metric of one trial. The runner sets the scope, and every call finds it."""
+"""Ties each call to the task or metric that made it. The runner sets `current_scope`, and every call reads it."""
 
 import asyncio
 import os
@@ -25,11 +25,16 @@ from .recorder import Traffic as Traffic
 from .request import CallFailure, Request, StartOver
 
 MAX_CALLS = 1000
-STARTED_IN_A_TRIAL = "tastetest_started_in_a_trial"  # an attribute of such a thread
+STARTED_IN_A_TRIAL = "tastetest_started_in_a_trial"  # an attribute that marks the threads which a trial started
 STRAY_CALL_FIX = (
     "Make the call before the task returns: in the task, in a thread that it starts, or in a "
     "concurrent.futures.ThreadPoolExecutor. Hand work to any other thread with contextvars.copy_context().run."
 )
+
+
+current_scope: ContextVar["Scope | None"] = ContextVar("tastetest_scope", default=None)
+open_runs: list[Callable[[UsageError], None]] = []
+"""For each run in this process, a function that stops it."""
 
 
 class Aborted(asyncio.CancelledError):
@@ -37,7 +42,7 @@ class Aborted(asyncio.CancelledError):
 
 
 class NeedsThread(Exception):
-    """A model was called from where it would hold up the whole run. Nothing was sent."""
+    """The code must be run again in a thread, since its call would block the whole run. Nothing was sent."""
 
 
 class TooManyCalls(RowError):
@@ -45,7 +50,10 @@ class TooManyCalls(RowError):
 
 
 class CannotReplay(RowError):
-    """A stored reply held a secret that is not known now. Asking again would draw only such replies anew."""
+    """A stored reply has a masked secret whose value is no longer known.
+
+    The call is not sent again, since resampling only such replies would bias the run.
+    """
 
     def __init__(self, cause: Masked) -> None:
         super().__init__(f"its stored reply cannot be replayed: {cause}. Set that again, or pass --fresh")
@@ -100,7 +108,7 @@ class Scope(CallRecorder):
             self.on_abort()
 
     def abort(self, error: Exception) -> NoReturn:
-        """Like `end`, from inside the user's code. Outside a run, just raise the error."""
+        """Like `end`, but called from inside the user's code, which it unwinds. Outside a run, raises `error`."""
         if self.on_abort is None:
             raise error
         self.end(error)
@@ -117,7 +125,7 @@ class Scope(CallRecorder):
             span.done_at = time.perf_counter()  # on the caller's side, so that a replay is counted as the call was
 
     def submit_and_wait(self, make_request: Callable[[], Request]) -> Answer:
-        """Make a call from any thread but the gateway's."""
+        """Make a call and block until it is answered. Use it from any thread but the gateway's."""
         span = self._admit()
         try:
             return asyncio.run_coroutine_threadsafe(self._call(make_request, span), self.gateway.loop).result()
@@ -129,7 +137,7 @@ class Scope(CallRecorder):
             span.done_at = time.perf_counter()
 
     def start(self, request: Request) -> Future[Answer]:
-        """Start a call whose response the user's code reads while it goes on, from any thread but the gateway's."""
+        """Start a streamed call without waiting for it. Use it from any thread but the gateway's."""
         span = self._admit()
 
         async def call() -> Answer:
@@ -143,21 +151,24 @@ class Scope(CallRecorder):
         return asyncio.run_coroutine_threadsafe(call(), self.gateway.loop)
 
     def _admit(self) -> Span:
-        """Check, on the caller's side, that a call may be made from here."""
+        """Check that the code may make a call now, and start timing it. Runs on the caller's thread."""
         if self.aborted:
             raise Aborted
         if self.ended:
             refuse_stray_call()
         if not self.may_call:
             self.abort(NeedsThread())
-        if running_loop() and (task := asyncio.current_task()):
+        task = asyncio.current_task() if running_loop() else None
+        if task:
             self.callers.append(partial(_is_running, weakref.ref(task)))
-        elif hasattr(thread := threading.current_thread(), STARTED_IN_A_TRIAL):
-            self.callers.append(thread.is_alive)
-        self.traffic.spans.append(span := Span(time.perf_counter()))
+        elif hasattr(threading.current_thread(), STARTED_IN_A_TRIAL):
+            self.callers.append(threading.current_thread().is_alive)
+        span = Span(time.perf_counter())
+        self.traffic.spans.append(span)
         return span
 
     async def _call(self, make_request: Callable[[], Request], span: Span) -> Answer:
+        """Build the request and get its answer. Runs on the gateway's loop."""
         if len(self.calls) >= MAX_CALLS:
             raise TooManyCalls(f"it was stopped after {MAX_CALLS:,} calls in one trial")
         self.pending += 1
@@ -172,19 +183,8 @@ class Scope(CallRecorder):
             self.pending -= 1
 
 
-def _is_running(reference: "weakref.ref[asyncio.Task[Any]]") -> bool:
-    """The reference is weak because a task holds its scope, and a cycle would be left for the collector."""
-    task = reference()
-    return task is not None and not task.done()
-
-
-current_scope: ContextVar[Scope | None] = ContextVar("tastetest_scope", default=None)
-open_runs: list[Callable[[UsageError], None]] = []
-"""The way to stop each run that is going on in this process."""
-
-
 def refuse_stray_call() -> NoReturn:
-    """A call during a run that belongs to no trial could be neither counted nor replayed, so it stops the run."""
+    """Stop the run because of a call that belongs to no trial, which could be neither counted nor replayed."""
     error = UsageError(
         "A model was called from a thread or a background task that belongs to no trial, "
         f"so that call was not sent. {STRAY_CALL_FIX}"
@@ -194,8 +194,14 @@ def refuse_stray_call() -> NoReturn:
     raise Aborted
 
 
+def _is_running(reference: "weakref.ref[asyncio.Task[Any]]") -> bool:
+    """Whether a task is still running. A strong reference would form a cycle, since a task holds its scope."""
+    task = reference()
+    return task is not None and not task.done()
+
+
 def _leave_runs() -> None:
-    """A forked process has no gateway thread, so its calls go straight out."""
+    """Let the calls of a forked process go straight out, since it has no gateway thread."""
     open_runs.clear()
     current_scope.set(None)
 
