@@ -61,13 +61,17 @@ async def complete(
     replies, that tool is not run and `finish_reason` is `max_steps`. A turn that the provider pauses (`pause_turn`)
     is continued, with or without `tools`, and each reply counts as a step.
     """
-    turns = [{"role": "user", "content": message}] if isinstance(message, str) else [dict(turn) for turn in message]
+    if isinstance(message, str):
+        turns = [{"role": "user", "content": message}]
+    else:
+        turns = [dict(turn) for turn in message]
     if turns and turns[0].get("role") == "system":
         system = "\n\n".join(filter(None, (system, turns.pop(0)["content"])))
     scope = current_scope.get()
-    if scope is None and open_runs:
-        refuse_stray_call()
-    scope = scope or Scope(await _gateway_outside_a_run())
+    if scope is None:
+        if open_runs:
+            refuse_stray_call()
+        scope = Scope(await _gateway_outside_a_run())
     if scope.metric is not None:  # the answer may hold the key of another provider than the judge's
         system = system and mask_keys(system)
         for turn in turns:
@@ -114,7 +118,10 @@ def _with_settings(question: Question, scope: Scope, model: str | None) -> Quest
         return question
     settings = {name: value for name, value in scope.settings.items() if name in CALL_SETTINGS}
     extra = question.extra or {}
-    keys = {*extra, *(key for value in extra.values() if isinstance(value, dict) for key in value)}
+    keys = set(extra)
+    for value in extra.values():
+        if isinstance(value, dict):  # a setting may be nested, as in {"reasoning": {"effort": ...}}
+            keys.update(value)
     for name in settings:
         if keys.intersection(CALL_SETTINGS[name].keys):
             raise UsageError(f"extra= would override the setting {name}. Take it out of extra=.")
@@ -127,7 +134,9 @@ async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Ans
 
     def make_request() -> Request:
         models = Models.of(scope.gateway)
-        name = model or scope.model or (models.default_judge if scope.metric else models.default_model)
+        name = model or scope.model
+        if not name:
+            name = models.default_judge if scope.metric else models.default_model
         if name in scope.rivals and len(scope.rivals) > 1:
             models.prepare(scope.rivals)
         made.append(models.named(name).request(name, question))
@@ -145,6 +154,7 @@ async def _ask(scope: Scope, model: str | None, question: Question) -> tuple[Ans
 
 
 async def _gateway_outside_a_run() -> Gateway:
+    """The running event loop's own gateway, which is created on first use and closed with the loop."""
     loop = asyncio.get_running_loop()
 
     # A loop finalises its open async generators as it shuts down, which closes our connections.

@@ -101,6 +101,18 @@ class Features:
                 log.info(f"{self._route.model}: going on without {feature}, which it refused.")
 
 
+def adjustments(question: Question, without: Container[str]) -> tuple[str, ...]:
+    """How a request `without` these features differs from the question. Each completes "MODEL was called ..."."""
+    found = []
+    if question.temperature is not None and "temperature" in without:
+        found.append("without temperature")
+    if question.schema and "json_schema" in without:
+        found.append(f"with the schema {question.schema.__name__} in the prompt, not enforced")
+    if question.max_tokens is None and "high_max_tokens" in without:
+        found.append("with a lower cap on output tokens")
+    return tuple(found)
+
+
 def _known_to_lack(route: Route) -> set[str]:
     provider, host = route.provider.name, urlsplit(route.url).hostname or ""
     lacking = set()
@@ -119,15 +131,3 @@ def _options(question: Question) -> object:
     # As text, since a caller may pass a value that cannot be hashed.
     settings = repr((question.temperature, question.max_tokens, question.effort))
     return question.schema, bool(question.tools), settings, extra
-
-
-def adjustments(question: Question, without: Container[str]) -> tuple[str, ...]:
-    """How a request `without` these features differs from the question. Each completes "MODEL was called ..."."""
-    found = []
-    if question.temperature is not None and "temperature" in without:
-        found.append("without temperature")
-    if question.schema and "json_schema" in without:
-        found.append(f"with the schema {question.schema.__name__} in the prompt, not enforced")
-    if question.max_tokens is None and "high_max_tokens" in without:
-        found.append("with a lower cap on output tokens")
-    return tuple(found)

@@ -28,9 +28,44 @@ _PDF_PAGE = re.compile(rb"/Type\s*/Page\b")
 _LARGEST_FILE_BYTES = 50_000_000
 _CACHE_CHARS = 48_000_000
 
+_PLACEHOLDER = f"file-{secrets.token_hex(16)}"  # stands for a file's data, and can be in no prompt
+_CHUNK_BYTES = 256 * 1024  # a connection may copy what it cannot send at once
+
+
+def load_files(paths: Iterable[str | os.PathLike[str]]) -> tuple[File, ...]:
+    """The files at `paths`. UsageError for anything but an image or a PDF on this machine."""
+    if isinstance(paths, str | bytes | os.PathLike):
+        raise UsageError("files= takes a list of paths. Write files=[path].")
+    return tuple(map(_load, paths))
+
+
+def media_type_of(start: bytes) -> str | None:
+    """What a file is, from its first kilobytes. None unless it is an image or a PDF that models take."""
+    for media_type, signature in _SIGNATURES.items():
+        if signature.match(start):
+            return media_type
+    return None
+
+
+def encode(body: Mapping[str, Any]) -> list[bytes]:
+    """A request's JSON as pieces of bytes. Each file is one piece, which calls share and do not encode again."""
+    files: list[FileData] = []
+    first, *rest = json.dumps(_with_placeholders(body, files)).encode().split(_PLACEHOLDER.encode())
+    pieces = [first]
+    for file, text in zip(files, rest, strict=True):
+        pieces += file.encoded, text
+    return pieces
+
+
+async def chunks(pieces: Iterable[bytes]) -> AsyncIterator[memoryview]:
+    """The pieces as views that are small enough to hand to a connection."""
+    for piece in pieces:
+        for start in range(0, len(piece), _CHUNK_BYTES):
+            yield memoryview(piece)[start : start + _CHUNK_BYTES]
+
 
 class _Cache:
-    """The files that were used last, up to a total size."""
+    """A least-recently-used cache of files, up to a total size."""
 
     def __init__(self) -> None:
         self._files: dict[tuple[Path, int, int], File] = {}
@@ -46,18 +81,12 @@ class _Cache:
                 self._chars += len(file.data)
             self._files[key] = file
             while self._chars > _CACHE_CHARS and len(self._files) > 1:
-                self._chars -= len(self._files.pop(next(iter(self._files))).data)
+                oldest = next(iter(self._files))
+                self._chars -= len(self._files.pop(oldest).data)
             return file
 
 
 _cache = _Cache()
-
-
-def load_files(paths: Iterable[str | os.PathLike[str]]) -> tuple[File, ...]:
-    """The files at `paths`. UsageError for anything but an image or a PDF on this machine."""
-    if isinstance(paths, str | bytes | os.PathLike):
-        raise UsageError("files= takes a list of paths. Write files=[path].")
-    return tuple(map(_load, paths))
 
 
 def _load(given: object) -> File:
@@ -80,11 +109,6 @@ def _load(given: object) -> File:
         raise UsageError(f"The file '{shorten(path, 200)}' cannot be read ({cause}). Check its path.") from None
 
 
-def media_type_of(start: bytes) -> str | None:
-    """What a file is, from its first kilobytes. None unless it is an image or a PDF that models take."""
-    return next((kind for kind, signature in _SIGNATURES.items() if signature.match(start)), None)
-
-
 def _read(path: Path) -> File:
     content = path.read_bytes()
     media_type = media_type_of(content)
@@ -97,35 +121,15 @@ def _read(path: Path) -> File:
     return File(path, media_type, data, hashlib.sha256(content).hexdigest())
 
 
-_MARK = f"file-{secrets.token_hex(16)}"  # stands for a file's data, and can be in no prompt
-_CHUNK_BYTES = 256 * 1024  # a connection may copy what it cannot send at once
-
-
-def encode(body: Mapping[str, Any]) -> list[bytes]:
-    """Pieces that add up to the body's JSON. Those of files are shared, and are not encoded again."""
-    files: list[FileData] = []
-    first, *rest = json.dumps(_with_marks(body, files)).encode().split(_MARK.encode())
-    pieces = [first]
-    for file, text in zip(files, rest, strict=True):
-        pieces += file.encoded, text
-    return pieces
-
-
-async def chunks(pieces: Iterable[bytes]) -> AsyncIterator[memoryview]:
-    """The pieces as views that are small enough to hand to a connection."""
-    for piece in pieces:
-        for start in range(0, len(piece), _CHUNK_BYTES):
-            yield memoryview(piece)[start : start + _CHUNK_BYTES]
-
-
-def _with_marks(value: Any, files: list[FileData]) -> Any:
+def _with_placeholders(value: Any, files: list[FileData]) -> Any:
+    """A copy of the JSON with a placeholder for each file's data, which is appended to `files`."""
     if isinstance(value, dict):
-        return {key: _with_marks(inner, files) for key, inner in value.items()}
+        return {key: _with_placeholders(inner, files) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_with_marks(inner, files) for inner in value]
+        return [_with_placeholders(inner, files) for inner in value]
     if isinstance(value, DataUrl):
-        return f"{value.heading},{_with_marks(value.data, files)}"
+        return f"{value.heading},{_with_placeholders(value.data, files)}"
     if isinstance(value, FileData):
         files.append(value)
-        return _MARK
+        return _PLACEHOLDER
     return value

@@ -25,7 +25,7 @@ def route(name: str) -> Route:
     """Where `complete()` sends a call to the model `name`."""
     prefix, _, rest = name.partition("/")
     by_name = maker_of(name)
-    if prefix == "openai" and OPEN_WEIGHTS.match(rest) and _is_elsewhere(env_setting("OPENAI_BASE_URL")):
+    if prefix == "openai" and OPEN_WEIGHTS.match(rest) and _is_other_server(env_setting("OPENAI_BASE_URL")):
         provider, model = PROVIDERS["openai"], name  # here the prefix is part of the server's own name for it
     elif prefix in PROVIDERS and rest:
         provider, model, by_name = PROVIDERS[prefix], rest, None
@@ -55,14 +55,21 @@ def route(name: str) -> Route:
     return Route(provider, model, url, key_optional=self_hosted or not provider.key_variable)
 
 
-def _azure_base_url(endpoint: str) -> str:
-    """The base URL of Azure's v1 API, from a resource's address or from the whole URL that the portal shows."""
-    parts = urlsplit(endpoint)
-    resource, _, rest = f"{parts.path.rstrip('/')}/".partition("/openai/")
-    if rest and not rest.endswith(("chat/completions/", "responses/")):
-        return endpoint  # already a base URL
-    query = [(name, value) for name, value in parse_qsl(parts.query) if name != "api-version"]  # v1 has no dated one
-    return parts._replace(path=resource.rstrip("/") + "/openai/v1/", query=urlencode(query)).geturl()
+def default_model(flag: str = "--model") -> str:
+    """A cheap model of the first provider that has a key, or else a tiny local one. Says which."""
+    for provider in PROVIDERS.values():
+        variable = provider.key_variable_in_use
+        if provider.cheap_model and env_setting(variable):
+            log.info(f"No {flag} given: using {provider.cheap_model}, since {variable} is set.")
+            return provider.cheap_model
+    if env_setting("AZURE_OPENAI_API_KEY"):
+        raise UsageError(f"Azure has no default model. Name your deployment: {flag} azure/DEPLOYMENT.")
+    worth = "its verdicts mean nothing" if flag == "--judge-model" else "its scores say nothing about a larger model"
+    log.info(
+        f"No {flag} given and no API key found: using {TINY_MODEL} on the CPU. "
+        f"This tiny model only shows the workflow; {worth}."
+    )
+    return TINY_MODEL
 
 
 class Models:
@@ -75,6 +82,7 @@ class Models:
 
     @classmethod
     def of(cls, gateway: Gateway) -> "Models":
+        """The gateway's `Models`, which is created on first use."""
         if not isinstance(gateway.client, Models):
             gateway.client = Models(gateway)
         return gateway.client
@@ -93,9 +101,9 @@ class Models:
         return self._by_name[name]
 
     def prepare(self, names: Iterable[str]) -> None:
-        """Raise now what a first call to any of these models would raise, then get them all ready.
+        """Check all these models for errors of setup, such as a missing key, and then get them ready.
 
-        While replies may be replayed, no key is needed until one has to be paid for.
+        If stored replies may be replayed, no key is needed until a call has to be sent.
         """
         routes = {name: route(name) for name in names if name not in self._by_name}
         needs_keys = self._gateway.sends_calls and not self._gateway.store.has_replies
@@ -120,21 +128,16 @@ class Models:
             await model.close()
 
 
-def _is_elsewhere(openai_url: str) -> bool:
+def _azure_base_url(endpoint: str) -> str:
+    """The base URL of Azure's v1 API, from a resource's address or from the whole URL that the portal shows."""
+    parts = urlsplit(endpoint)
+    resource, _, rest = f"{parts.path.rstrip('/')}/".partition("/openai/")
+    if rest and not rest.endswith(("chat/completions/", "responses/")):
+        return endpoint  # already a base URL
+    query = [(name, value) for name, value in parse_qsl(parts.query) if name != "api-version"]  # v1 has no dated one
+    return parts._replace(path=resource.rstrip("/") + "/openai/v1/", query=urlencode(query)).geturl()
+
+
+def _is_other_server(openai_url: str) -> bool:
+    """Whether OPENAI_BASE_URL is set to a server other than OpenAI's."""
     return bool(openai_url) and not (urlsplit(openai_url).hostname or "").endswith("api.openai.com")
-
-
-def default_model(flag: str = "--model") -> str:
-    """A cheap model of the first provider that has a key, or else a tiny local one. Says which."""
-    for provider in PROVIDERS.values():
-        if provider.cheap_model and env_setting(variable := provider.key_variable_in_use):
-            log.info(f"No {flag} given: using {provider.cheap_model}, since {variable} is set.")
-            return provider.cheap_model
-    if env_setting("AZURE_OPENAI_API_KEY"):
-        raise UsageError(f"Azure has no default model. Name your deployment: {flag} azure/DEPLOYMENT.")
-    worth = "its verdicts mean nothing" if flag == "--judge-model" else "its scores say nothing about a larger model"
-    log.info(
-        f"No {flag} given and no API key found: using {TINY_MODEL} on the CPU. "
-        f"This tiny model only shows the workflow; {worth}."
-    )
-    return TINY_MODEL

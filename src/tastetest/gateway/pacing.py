@@ -279,7 +279,7 @@ class RefusalCount:
         self._excess -= self._share
 
     def refused(self, sent_since: int) -> None:
-        """Count a refusal. The calls `sent_since` the refused one stay counted, since their outcome is not yet known."""
+        """Count a refusal. The calls `sent_since` the refused one stay counted, since their outcome is unknown."""
         self._excess = max(self._excess, -self._share * sent_since) + 1
 
     def reset(self) -> None:
@@ -459,7 +459,7 @@ class SlidingWindowSchedule:
 
     @property
     def still_fits(self) -> bool:
-        """Whether to keep to this schedule. Not if refusals are frequent, a probe passed, or there is no time for one."""
+        """Whether to keep this schedule: not if refusals are frequent, a probe passed, or there is no time for one."""
         never_pauses = self._calls_until_probe < -2 * self._size
         return not (self._refusals.shows_limit or self._probe is _Probe.SENT or never_pauses)
 

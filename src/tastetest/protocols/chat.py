@@ -48,6 +48,9 @@ _LINKED_MEDIA = {"image_url": "image/*", "video_url": "video/*", "document_url":
 # A stream sends these in pieces. Any other text, such as a role or an id, comes whole and may be repeated.
 _STREAMED_TEXTS = {"content", "refusal", "reasoning", "reasoning_content", "arguments", "input", "transcript", "data"}
 
+# What a server needs to see again of its own turn. Some refuse the rest, such as `annotations`, in a request.
+_FIELDS_TO_SEND_BACK = ("reasoning", "reasoning_content", "reasoning_details", "extra_content", "thought_signature")
+
 
 class Chat(ClientProtocol):
     endpoint = "/chat/completions"
@@ -103,20 +106,26 @@ class Chat(ClientProtocol):
         _read_usage(answer, as_object(reply.get("usage")))
         if _is_empty(choice, answer):
             problem = f"it has no content, and its finish reason is {choice.get('finish_reason')}"
-            raise NoAnswer(problem, answer) if choice.get("finish_reason") else ValueError(problem)
+            if choice.get("finish_reason"):
+                raise NoAnswer(problem, answer)
+            raise ValueError(problem)
         return answer
 
     def fallback_model(self, body: dict[str, Any], reply: Any) -> str:
-        """A router answers with any of the `models` that the request lists, if the first one fails."""
+        """The model that a router fell back to, from among the `models` that the request lists."""
         served, listed = as_text(reply.get("model")), body.get("models")
         if not isinstance(listed, list) or served.startswith(body["model"]):
             return ""
-        return served if any(served.startswith(as_text(model)) for model in listed) else ""
+        for model in listed:
+            if served.startswith(as_text(model)):
+                return served
+        return ""
 
     def text_in(self, event: Any) -> str | None:
         for choice in event.get("choices") or ():
             delta = choice.get("delta") or {}
-            if isinstance(text := delta.get("content"), str) and text and not choice.get("index"):
+            text = delta.get("content")
+            if isinstance(text, str) and text and not choice.get("index"):
                 return text
             if any(value for key, value in delta.items() if key != "role"):
                 return ""
@@ -126,12 +135,10 @@ class Chat(ClientProtocol):
         """The reply's text, tool calls, finish reason and tokens as an answer to `body`, in chunks if it streams."""
         heading = {"id": "chatcmpl-tastetest", "created": int(time.time()), "model": body.get("model")}
         message: dict[str, Any] = {"role": "assistant", "content": reply.text}
-        if reply.tool_calls:
-            functions = [{"name": call.name, "arguments": json.dumps(call.arguments)} for call in reply.tool_calls]
-            message["tool_calls"] = [
-                {"index": index, "id": call.id, "type": "function", "function": functions[index]}
-                for index, call in enumerate(reply.tool_calls)
-            ]
+        for index, call in enumerate(reply.tool_calls):
+            function = {"name": call.name, "arguments": json.dumps(call.arguments)}
+            written = {"index": index, "id": call.id, "type": "function", "function": function}
+            message.setdefault("tool_calls", []).append(written)
         reason = filter_reason(reply) if reply.finish_reason == "refusal" else reply.finish_reason
         indexes = range(self.choices(body))
         if not body.get("stream"):
@@ -167,7 +174,8 @@ class Chat(ClientProtocol):
             body["temperature"] = question.temperature
         # With no cap a reasoning model has room, and the cap is not counted against the token limit.
         if question.max_tokens is not None:
-            body["max_tokens" if "max_completion_tokens" in without else "max_completion_tokens"] = question.max_tokens
+            cap_field = "max_tokens" if "max_completion_tokens" in without else "max_completion_tokens"
+            body[cap_field] = question.max_tokens
         if question.effort is not None:
             body["reasoning_effort"] = question.effort
         if question.tools:
@@ -178,10 +186,16 @@ class Chat(ClientProtocol):
         """The model's turn, with its reasoning and signatures unchanged, and then a turn for each result."""
         message = reply["choices"][0]["message"]
         turn = {"role": "assistant", "content": message.get("content")}
-        turn |= {key: message[key] for key in _SENT_BACK if message.get(key) is not None}
-        if calls := _tool_calls(message):
+        for key in _FIELDS_TO_SEND_BACK:
+            if message.get(key) is not None:
+                turn[key] = message[key]
+        calls = _tool_calls(message)
+        if calls:
             turn["tool_calls"] = [_write_call(call, result.id) for call, result in zip(calls, results, strict=True)]
-        return [turn, *({"role": "tool", "tool_call_id": result.id, "content": result.text} for result in results)]
+        turns = [turn]
+        for result in results:
+            turns.append({"role": "tool", "tool_call_id": result.id, "content": result.text})
+        return turns
 
     def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
         """The optional feature of a `write_request` body that a 400 complains of."""
@@ -204,7 +218,7 @@ def _read_turn(turn: Any) -> Message:
     except MALFORMED:
         return Message("user", as_text(turn))
     content = turn.get("content")
-    if isinstance(content, str) and len(turn) == 2:
+    if isinstance(content, str) and len(turn) == 2:  # only a role and text, as most turns are
         return Message(role, content)
     parts = Parts(thoughts=[_reasoning(turn)])
     parts.add(content, _read_part)
@@ -234,7 +248,7 @@ def _read_part(parts: Parts, part: Any) -> None:
 
 
 def _thinking(part: Any) -> str:
-    """Mistral's reasoning, which is a part that holds parts."""
+    """The text of Mistral's reasoning, which is a part that holds parts."""
     thinking = part["thinking"]
     if isinstance(thinking, str):
         return thinking
@@ -246,6 +260,7 @@ def _reasoning(message: dict[str, Any]) -> str:
 
 
 def _tool_calls(message: dict[str, Any]) -> Any:
+    """A message's tool calls, which older clients and servers give as one `function_call`."""
     if older_form := message.get("function_call"):
         return message.get("tool_calls") or [{"function": older_form}]
     return message.get("tool_calls")
@@ -278,7 +293,10 @@ def _read_choice(choice: Any) -> Reply:
     reason = sys.intern(_FINISH_REASONS.get(reason, reason))
     if reason not in ("refusal", "length") and not tool_calls and choice.get("error"):
         raise ProviderError(choice)
-    cause = (cause or _filter_cause(choice)) if reason == "refusal" else ""
+    if reason != "refusal":
+        cause = ""
+    elif not cause:
+        cause = _filter_cause(choice)
     return Reply(text, reason, reasoning=reasoning, tool_calls=tool_calls or (), cause=cause)
 
 
@@ -312,6 +330,7 @@ def _read_usage(answer: Reply, usage: dict[str, Any]) -> None:
 
 
 def _add_chunk(whole: dict[str, Any], by_index: dict[int, dict[str, Any]], chunk: Any) -> None:
+    """Add one chunk of a stream: its choices to `by_index`, and its other fields to `whole`."""
     # OpenRouter can follow a cut-off with an error that only says so again.
     if chunk.get("error") and by_index.get(0, {}).get("finish_reason") != "length":
         raise ProviderError(chunk)
@@ -337,19 +356,24 @@ def _add_delta(message: dict[str, Any], delta: dict[str, Any]) -> None:
 
 
 def _tool_call_for(calls: list[dict[str, Any]], piece: dict[str, Any]) -> dict[str, Any]:
-    """The call that a piece continues, or a new one. Gemini gives several whole calls the same index, or none."""
-    if same_index := [call for call in calls if call.get("index") == piece.get("index")]:
+    """The tool call that a streamed piece continues, or a new one that is added to `calls`.
+
+    The index alone cannot tell, since Gemini gives several whole calls the same index, or none.
+    """
+    same_index = [call for call in calls if call.get("index") == piece.get("index")]
+    if same_index:
         last = same_index[-1]
         has_other_id = piece.get("id") and last.get("id") and piece["id"] != last["id"]
         is_unmarked = piece.get("index") is None and not piece.get("id")
-        if not has_other_id and not (is_unmarked and as_object(piece.get("function")).get("name")):
+        starts_unmarked_call = is_unmarked and as_object(piece.get("function")).get("name")
+        if not has_other_id and not starts_unmarked_call:
             return last
     calls.append({})
     return calls[-1]
 
 
 def _join_parts(earlier: Any, later: Any) -> list[Any]:
-    """Mistral streams its reasoning as parts, and then its answer as plain text."""
+    """Join streamed content that is a list of parts. Mistral streams its reasoning so, and then plain text."""
     parts = _as_parts(earlier)
     for part in _as_parts(later):
         kind = part["type"]
@@ -369,6 +393,7 @@ def _as_parts(content: Any) -> list[Any]:
 
 
 def _merge(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    """Merge a streamed piece into `whole`. Lists and streamed texts are appended, and other values replaced."""
     for key, value in piece.items():
         earlier = whole.get(key)
         if not earlier:
@@ -400,10 +425,6 @@ def _write_usage(reply: Reply) -> dict[str, Any]:
     }
 
 
-# What servers need back of their own turn. Some refuse the rest, such as `annotations`, in a request.
-_SENT_BACK = ("reasoning", "reasoning_content", "reasoning_details", "extra_content", "thought_signature")
-
-
 def _write_file(file: File) -> dict[str, Any]:
     if file.media_type == PDF:
         # Not the file's own name, which could give the answer away, and is no part of the request's identity.
@@ -422,7 +443,12 @@ def _write_tool(tool: Tool) -> dict[str, Any]:
 
 
 def _write_call(call: dict[str, Any], call_id: str) -> dict[str, Any]:
-    written = {"type": "function"} | {key: value for key, value in call.items() if key != "index" and value is not None}
-    if function := call.get("function"):
+    """A tool call from a reply, in the form that a request takes."""
+    written: dict[str, Any] = {"type": "function"}
+    for key, value in call.items():
+        if key != "index" and value is not None:
+            written[key] = value
+    function = call.get("function")
+    if function:
         written["function"] = function | {"arguments": as_text(function.get("arguments")) or "{}"}
     return written | {"id": call_id}

@@ -50,7 +50,7 @@ class Converse(Protocol):
     stream_type = MEDIA_TYPE
 
     def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
-        """A prompt that Bedrock stores is called by its ARN, and needs no messages."""
+        """A call has messages, or names by its ARN a prompt that Bedrock stores. The path gives the model."""
         if not isinstance(body.get("messages"), list) and ":prompt/" not in found["model"]:
             return None
         return body | {"model": found["model"], "stream": bool(found["stream"])}
@@ -84,7 +84,8 @@ class Converse(Protocol):
 
     def read_reply(self, reply: Any) -> Reply:
         try:
-            blocks, reason = reply["output"]["message"]["content"], require_text(reply.get("stopReason") or "end_turn")
+            blocks = reply["output"]["message"]["content"]
+            reason = require_text(reply.get("stopReason") or "end_turn")
             answer = _read_answer(blocks, _FINISH_REASONS.get(reason, reason))
         except MALFORMED:
             raise ProviderError(reply) from None
@@ -98,7 +99,7 @@ class Converse(Protocol):
         return answer
 
     def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
-        """A guardrail and Bedrock's own tools are billed apart, and the usage does not say for how much."""
+        """The tokens, and an unknown amount for a guardrail or Bedrock's own tools, which are billed apart."""
         units = token_units(answer)
         if not units:
             return []
@@ -106,13 +107,16 @@ class Converse(Protocol):
         model = as_text(router.get("invokedModelId")).rpartition("/")[2]
         tier = as_object(reply.get("serviceTier")).get("type")
         context = {"service_tier": tier} if isinstance(tier, str) else {}
-        charges = [Charge(units, model, reply if reply["usage"].get("cacheDetails") else None, context)]
+        source = reply if reply["usage"].get("cacheDetails") else None
+        charges = [Charge(units, model, source, context)]
         if body.get("guardrailConfig") or answer.provider_tool_calls:
             charges.append(Charge({}))
         return charges
 
     def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
-        blocks: list[dict[str, Any]] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
+        blocks: list[dict[str, Any]] = []
+        if reply.text or not reply.tool_calls:
+            blocks.append({"text": reply.text})
         for call in reply.tool_calls:
             blocks.append({"toolUse": {"toolUseId": call.id, "name": call.name, "input": call.arguments}})
         ending = {"stopReason": _STOP_REASONS.get(reply.finish_reason, "end_turn")}
@@ -122,7 +126,8 @@ class Converse(Protocol):
             return json.dumps({"output": {"message": message}, **ending, **metadata}).encode()
         frames = [write_frame("messageStart", {"role": "assistant"})]
         for index, block in enumerate(blocks):
-            frames += [write_frame(kind, event | {"contentBlockIndex": index}) for kind, event in _block_events(block)]
+            for kind, event in _block_events(block):
+                frames.append(write_frame(kind, event | {"contentBlockIndex": index}))
         return b"".join([*frames, write_frame("messageStop", ending), write_frame("metadata", metadata)])
 
 
@@ -131,17 +136,21 @@ PROTOCOLS = [CONVERSE]
 
 
 def _read_turn(turn: Any) -> list[Message]:
-    """One turn, or several: a tool's result is a block here, but a turn of its own elsewhere."""
+    """Read one message as turns. There may be several, since we record each tool result as a turn of its own."""
     if not isinstance(turn, dict) or turn.get("role") not in _ROLES or not isinstance(turn.get("content"), list):
         return [Message("user", as_text(turn))]
     turns: list[Message] = []
     blocks = [block for block in turn["content"] if "cachePoint" not in as_object(block)]
-    for are_results, group in groupby(blocks, lambda block: isinstance(as_object(block).get("toolResult"), dict)):
+    for are_results, group in groupby(blocks, _is_result):
         if are_results:
             turns += [_read_result(block["toolResult"]) for block in group]
         else:
             turns.append(read_turn(turn["role"], list(group), _read_block))
     return turns
+
+
+def _is_result(block: Any) -> bool:
+    return isinstance(as_object(block).get("toolResult"), dict)
 
 
 def _read_result(result: dict[str, Any]) -> Message:
@@ -178,20 +187,20 @@ def _read_file(kind: str, file: Any) -> Attachment:
 
 
 def _read_answer(blocks: Any, finish_reason: str) -> Reply:
-    parts, providers, results = Parts(), Parts(), {}
+    parts, server_tools, results = Parts(), Parts(), {}
     for block in blocks:
         if "toolResult" in block:
             result = _read_result(block["toolResult"])
             results[result.tool_call_id] = result.text
         elif block.get("toolUse", {}).get("type") == "server_tool_use":
-            _read_block(providers, block)
+            _read_block(server_tools, block)
         elif block.keys() & {"text", "citationsContent", "reasoningContent", "toolUse"}:
             _read_block(parts, block)
-    for call in providers.tool_calls:
+    for call in server_tools.tool_calls:
         call.result = results.get(call.id)
     turn = parts.message("assistant")
     answer = Reply(turn.text, finish_reason, reasoning=turn.reasoning, tool_calls=turn.tool_calls)
-    answer.provider_tool_calls = providers.tool_calls or ()
+    answer.provider_tool_calls = server_tools.tool_calls or ()
     return answer
 
 
@@ -199,7 +208,8 @@ def _read_usage(answer: Reply, usage: dict[str, Any]) -> None:
     answer.cache_read_tokens = as_count(usage.get("cacheReadInputTokens")) or 0
     answer.cache_write_tokens = as_count(usage.get("cacheWriteInputTokens")) or 0
     answer.output_tokens = as_count(usage.get("outputTokens"))
-    if (fresh := as_count(usage.get("inputTokens"))) is not None:
+    fresh = as_count(usage.get("inputTokens"))
+    if fresh is not None:
         answer.input_tokens = fresh + answer.cache_read_tokens + answer.cache_write_tokens
 
 

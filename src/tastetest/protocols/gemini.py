@@ -38,7 +38,9 @@ _BILLED_BY_PROMPT = re.compile(r"gemini-[12]\b")  # later models are billed for 
 
 
 class Gemini(Protocol):
-    path = re.compile(r"/(?:models|tunedModels|endpoints)/(?P<model>[^/]+):(?:g|(?P<stream>streamG))enerateContent$")
+    path = re.compile(
+        r"/(?:models|tunedModels|endpoints)/(?P<model>[^/]+):(?:generateContent|(?P<stream>streamGenerateContent))$"
+    )
     usage_format = "google", "default"
     usage_field = "usageMetadata"
 
@@ -53,9 +55,9 @@ class Gemini(Protocol):
         for name in ("systemInstruction", "system_instruction"):
             if system := rest.pop(name, None):
                 turns.append(read_turn("system", as_object(system).get("parts", system), _read_part))
-        pairing = _Pairing()
-        for content in _listed(rest.pop("contents", None)):
-            turns += _read_content(content, pairing)
+        call_ids = _ToolCallIds()
+        for content in _as_list(rest.pop("contents", None)):
+            turns += _read_content(content, call_ids)
         return turns, rest
 
     def output_cap(self, body: dict[str, Any]) -> int | None:
@@ -65,7 +67,7 @@ class Gemini(Protocol):
         return as_count(_field(_field(body, "generationConfig"), "candidateCount")) or 1
 
     def parse(self, content: bytes) -> Any:
-        """Without `alt=sse`, a stream is a JSON array of chunks."""
+        """Parse a response. Without `alt=sse`, a stream is a JSON array of chunks, which is joined too."""
         reply = super().parse(content)
         return _join_chunks(reply) if isinstance(reply, list) else reply
 
@@ -84,8 +86,9 @@ class Gemini(Protocol):
     def text_in(self, event: Any) -> str | None:
         for candidate in event.get("candidates") or ():
             parts = _parts_of(candidate)
-            if any(any(part.values()) for part in parts):
-                return "" if candidate.get("index") else _answer_text(parts)
+            for part in parts:
+                if any(part.values()):
+                    return "" if candidate.get("index") else _answer_text(parts)
         return None
 
     def read_reply(self, reply: Any) -> Reply:
@@ -107,18 +110,26 @@ class Gemini(Protocol):
         raise NoAnswer(f"it has no content, and its finish reason is {_cause(candidate)}", answer)
 
     def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
-        """The usage leaves out the searches that ground an answer."""
+        """The tokens, and the searches that ground an answer, which the usage leaves out."""
         units = token_units(answer)
         if not units:
             return []
-        model, usage = as_text(reply.get("modelVersion")).removeprefix("models/"), reply["usageMetadata"]
-        if searches := sum(call.name == "google_search" for call in answer.provider_tool_calls):
-            units["web_searches"] = 1 if _BILLED_BY_PROMPT.match(model or as_text(body.get("model"))) else searches
-        return [Charge(units, model, reply if _has_media(usage) else None, _price_context(usage))]
+        model = as_text(reply.get("modelVersion")).removeprefix("models/")
+        searches = sum(call.name == "google_search" for call in answer.provider_tool_calls)
+        if searches and _BILLED_BY_PROMPT.match(model or as_text(body.get("model"))):
+            units["web_searches"] = 1
+        elif searches:
+            units["web_searches"] = searches
+        usage = reply["usageMetadata"]
+        source = reply if _has_media(usage) else None
+        return [Charge(units, model, source, _price_context(usage))]
 
     def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
-        parts: list[dict[str, Any]] = [{"text": reply.text}] if reply.text or not reply.tool_calls else []
-        parts += [{"functionCall": {"name": call.name, "args": call.arguments}} for call in reply.tool_calls]
+        parts: list[dict[str, Any]] = []
+        if reply.text or not reply.tool_calls:
+            parts.append({"text": reply.text})
+        for call in reply.tool_calls:
+            parts.append({"functionCall": {"name": call.name, "args": call.arguments}})
         candidate = {
             "content": {"role": "model", "parts": parts},
             "finishReason": _STOP_REASONS.get(reply.finish_reason, "STOP"),
@@ -136,7 +147,7 @@ GEMINI = Gemini()
 PROTOCOLS = [GEMINI]
 
 
-class _Pairing:
+class _ToolCallIds:
     """Gives a tool call and its result the same id: the tool's name, and a number if one turn calls it again.
 
     The ids on the wire cannot serve, since the model may give none, and apps drop them or add their own.
@@ -156,12 +167,15 @@ class _Pairing:
     def id_for(self, result: dict[str, Any]) -> str:
         """The id of the call that a function's response answers."""
         name = as_text(result.get("name"))
-        same_id = [pair for pair in self._unanswered if pair[0] and pair[0] == result.get("id")]
-        candidates = same_id or [pair for pair in self._unanswered if pair[1].name == name]
-        if not candidates:
-            return name
-        self._unanswered.remove(candidates[0])
-        return candidates[0][1].id
+        for place, (wire_id, call) in enumerate(self._unanswered):
+            if wire_id and wire_id == result.get("id"):
+                del self._unanswered[place]
+                return call.id
+        for place, (_, call) in enumerate(self._unanswered):
+            if call.name == name:
+                del self._unanswered[place]
+                return call.id
+        return name
 
 
 def _field(holder: Any, name: str) -> Any:
@@ -169,29 +183,32 @@ def _field(holder: Any, name: str) -> Any:
     holder = as_object(holder)
     if name in holder:
         return holder[name]
-    return next((value for key, value in holder.items() if key.replace("_", "") == name.lower()), None)
+    for key, value in holder.items():
+        if key.replace("_", "") == name.lower():
+            return value
+    return None
 
 
-def _listed(value: Any) -> list[Any]:
-    """A request may give one item in place of a list."""
+def _as_list(value: Any) -> list[Any]:
+    """The value as a list, since a request may give one item in place of a list."""
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
 
 
-def _read_content(content: Any, pairing: _Pairing) -> list[Message]:
-    """One turn, or several: a tool's result is a part here, but a turn of its own elsewhere."""
+def _read_content(content: Any, call_ids: _ToolCallIds) -> list[Message]:
+    """Read one content as turns. There may be several, since we record each tool result as a turn of its own."""
     if not isinstance(content, dict) or "parts" not in content:
         return [Message("user", as_text(content))]
     role = _ROLES.get(as_text(content.get("role")), "user")
     turns = []
-    for are_results, parts in groupby(_listed(content["parts"]), _is_result):
+    for are_results, parts in groupby(_as_list(content["parts"]), _is_result):
         if are_results:
-            turns += [_read_result(_field(part, "functionResponse"), pairing) for part in parts]
+            turns += [_read_result(_field(part, "functionResponse"), call_ids) for part in parts]
             continue
         turns.append(read_turn(role, list(parts), _read_part))
         if turns[-1].tool_calls:
-            pairing.add_calls(turns[-1].tool_calls)
+            call_ids.add_calls(turns[-1].tool_calls)
     return turns
 
 
@@ -199,19 +216,22 @@ def _is_result(part: Any) -> bool:
     return isinstance(_field(part, "functionResponse"), dict)
 
 
-def _read_result(result: dict[str, Any], pairing: _Pairing) -> Message:
+def _read_result(result: dict[str, Any], call_ids: _ToolCallIds) -> Message:
     response = result.get("response")
     # A response must be an object, so the SDKs wrap what the tool returned.
     if isinstance(response, dict) and list(response) in (["result"], ["output"], ["content"], ["return_value"]):
         [response] = response.values()
-    return read_turn(
-        "tool", [{"text": as_text(response)}, *_listed(result.get("parts"))], _read_part, pairing.id_for(result)
-    )
+    parts = [{"text": as_text(response)}, *_as_list(result.get("parts"))]
+    return read_turn("tool", parts, _read_part, call_ids.id_for(result))
 
 
 def _read_part(parts: Parts, part: Any) -> None:
     if "text" in as_object(part):
-        (parts.thoughts if part.get("thought") else parts.texts).append(require_text(part["text"]))
+        text = require_text(part["text"])
+        if part.get("thought"):
+            parts.thoughts.append(text)
+        else:
+            parts.texts.append(text)
     elif call := _field(part, "functionCall"):
         parts.tool_calls.append(_read_tool_call(call))
     elif file := _field(part, "inlineData") or _field(part, "fileData"):
@@ -238,7 +258,7 @@ def _read_candidate(candidate: Any) -> Reply:
     answer = Reply(_answer_text(parts), _FINISH_REASONS.get(stated, stated))
     answer.reasoning = "".join(part.get("text") or "" for part in parts if part.get("thought"))
     answer.tool_calls = [_read_tool_call(part["functionCall"]) for part in parts if "functionCall" in part] or ()
-    _Pairing().add_calls(answer.tool_calls)
+    _ToolCallIds().add_calls(answer.tool_calls)
     answer.provider_tool_calls = _provider_tool_calls(candidate) or ()
     if _REFUSALS.search(stated):
         answer.finish_reason, answer.cause = "refusal", _cause(candidate)
@@ -248,6 +268,7 @@ def _read_candidate(candidate: Any) -> Reply:
 
 
 def _provider_tool_calls(candidate: Any) -> list[ToolCall]:
+    """The searches, page fetches and code runs that Google made for the model."""
     queries = as_object(candidate.get("groundingMetadata")).get("webSearchQueries") or ()
     calls = [ToolCall("google_search", {"query": query}) for query in dict.fromkeys(queries) if query]
     for page in as_object(candidate.get("urlContextMetadata")).get("urlMetadata") or ():
@@ -261,9 +282,13 @@ def _provider_tool_calls(candidate: Any) -> list[ToolCall]:
 
 
 def _cause(candidate: Any) -> str:
-    filters = [rating.get("category") for rating in candidate.get("safetyRatings") or () if rating.get("blocked")]
-    said = [candidate.get("finishReason"), *filters, candidate.get("finishMessage")]
-    return ": ".join(map(as_text, filter(None, said)))[:500]
+    """Why a candidate ended: its finish reason, the filters that blocked it, and any message."""
+    said = [candidate.get("finishReason")]
+    for rating in candidate.get("safetyRatings") or ():
+        if rating.get("blocked"):
+            said.append(rating.get("category"))
+    said.append(candidate.get("finishMessage"))
+    return ": ".join(as_text(words) for words in said if words)[:500]
 
 
 def _block_reason(reply: Any) -> str:
@@ -287,12 +312,16 @@ def _with_usage(answer: Reply, reply: Any) -> Reply:
 
 def _has_media(usage: dict[str, Any]) -> bool:
     """Whether any tokens are of audio, images or video, which can have prices of their own."""
-    details = [detail for value in usage.values() if isinstance(value, list) for detail in value]
-    return any(as_object(detail).get("modality") != "TEXT" for detail in details)
+    for details in usage.values():
+        if isinstance(details, list):
+            for detail in details:
+                if as_object(detail).get("modality") != "TEXT":
+                    return True
+    return False
 
 
 def _price_context(usage: dict[str, Any]) -> dict[str, str]:
-    """The Gemini API states a tier. Vertex states a type of traffic, such as `ON_DEMAND_FLEX`."""
+    """The service tier, which Vertex states as a type of traffic, such as `ON_DEMAND_FLEX`."""
     stated = as_text(usage.get("serviceTier") or usage.get("trafficType")).lower()
     tier = stated.rpartition("_")[2]
     return {"service_tier": tier} if tier in ("flex", "priority") else {}

@@ -1,4 +1,7 @@
-"""What the protocols have in common. The JSON comes from outside, so any value may have any type."""
+"""Helpers that protocols share, for JSON values, turns, errors and the two formats of streams.
+
+The JSON comes from outside, so any value may have any type.
+"""
 
 import json
 import math
@@ -30,87 +33,10 @@ REFUSAL_CODES = (
 _CODE_FIELDS = ("type", "code", "param", "status", "reason", "error_code", "error_type", "quotaId")
 _FIELDS_WITH_MORE_CODES = ("details", "violations", "metadata", "innererror")
 
-
-class StatedError(NamedTuple):
-    """What a provider says of a failure, in words and in codes."""
-
-    message: str
-    codes: list[str]
-
-
-def read_error(body: Any) -> StatedError:
-    """The error in a body, which is parsed JSON or text. A router's error gives way to the one that it passes on."""
-    if isinstance(body, str):
-        try:
-            body = json.loads(body)
-        except (ValueError, RecursionError):
-            return StatedError(body, [])
-    if isinstance(body, list) and body:
-        body = body[0]
-    while isinstance(body, dict) and body.get("error"):
-        body = body["error"]
-    if not isinstance(body, dict):
-        return StatedError(str(body or ""), [])
-
-    codes, metadata = list(_codes(body)), body.get("metadata")
-    if isinstance(metadata, dict) and metadata.get("raw"):
-        passed_on = read_error(metadata["raw"])
-        source = metadata.get("provider_name") or "the provider behind the router"
-        return StatedError(f"{passed_on.message} (from {source})", [*passed_on.codes, *codes])
-    return StatedError(str(body.get("message") or json.dumps(body, ensure_ascii=False)), codes)
-
-
-def _codes(holder: Any) -> Iterator[str]:
-    for part in holder if isinstance(holder, list) else [holder]:
-        if isinstance(part, dict):
-            yield from (str(part[name]) for name in _CODE_FIELDS if part.get(name))
-            for name in _FIELDS_WITH_MORE_CODES:
-                yield from _codes(part.get(name))
-
-
-def refusal_cause(error: StatedError) -> str | None:
-    """The code and words of an error that is a refusal, or None for any other."""
-    code = next((code for code in error.codes if code in REFUSAL_CODES), None)
-    return code and f"{code}: {error.message[:500]}"
-
-
 CUT_SHORT = "the stream ended before the reply was complete"
 
 # Not str.splitlines, which also splits at characters that JSON allows inside a string, such as U+2028.
 _LINE_END = re.compile(r"\r\n|\r|\n")
-
-
-def event_data(text: str) -> Iterator[str]:
-    """The data of each event. Comments and event names are skipped: the data repeats the name."""
-    lines: list[str] = []
-    # Some servers leave out the blank line after the last event.
-    for line in (*_LINE_END.split(text.removeprefix("\ufeff")), ""):
-        if line.startswith("data:"):
-            lines.append(line.removeprefix("data:"))
-        elif not line:
-            if data := "\n".join(lines).strip():
-                yield data
-            lines.clear()
-
-
-def parse_event(data: str) -> Any:
-    """An event's JSON. ValueError if it is not whole."""
-    try:
-        return json.loads(data)
-    except ValueError:
-        raise ValueError(f"{CUT_SHORT}, at an event that is not JSON") from None
-
-
-def write_event(data: str, name: str = "") -> bytes:
-    """One event, whose data must be a single line."""
-    heading = f"event: {name}\n" if name else ""
-    return f"{heading}data: {data}\n\n".encode()
-
-
-def write_typed_events(events: Iterable[dict[str, Any]]) -> bytes:
-    """A stream in which each event is named after its `type`."""
-    return b"".join(write_event(json.dumps(event), event["type"]) for event in events)
-
 
 RAW_ARGUMENTS = "raw_arguments"
 """The one key of a tool call's arguments when the model did not write a JSON object."""
@@ -119,30 +45,58 @@ UNKNOWN_MEDIA = "application/octet-stream"
 MALFORMED = (LookupError, TypeError, AttributeError, RecursionError)
 """What reading JSON of an unexpected shape raises."""
 
+# Amazon's event stream.
+MEDIA_TYPE = "application/vnd.amazon.eventstream"
 
-class ProviderError(ValueError):
-    """A failure that a provider reports inside a response with status 200, as it must once a stream has begun."""
-
-    def __init__(self, holder: Any) -> None:
-        """`holder` is the JSON that states it."""
-        stated = read_error(holder)
-        super().__init__(stated.message[:2000] or "the reply is empty")
-        self.codes = stated.codes
+_PRELUDE = struct.Struct(">III")  # the lengths of the frame and of its headers, and a checksum of the two
+_CHECKSUM_SIZE = 4
+_STRING = 7
+_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by a header's type; the others state their size
 
 
-class NoAnswer(ValueError):
-    """The model ended its turn in good order, and was paid, but gave nothing to use."""
-
-    def __init__(self, problem: str, reply: Reply) -> None:
-        super().__init__(problem)
-        self.reply = reply
+# JSON values.
 
 
-class EmptyTurn(NoAnswer):
-    """The model ended its turn without a word, which after a tool's result is an answer."""
+def as_text(value: Any) -> str:
+    """Text as it is, nothing for None, and any other value as its JSON."""
+    if isinstance(value, str):
+        return value
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
-    def __init__(self, reply: Reply) -> None:
-        super().__init__("the model's turn is empty", reply)
+
+def require_text(value: Any) -> str:
+    """The value, or TypeError if it is not text."""
+    if not isinstance(value, str):
+        raise TypeError(f"expected text, not {type(value).__name__}")
+    return value
+
+
+def as_object(value: Any) -> dict[str, Any]:
+    """The value if it is an object, else an empty one."""
+    return value if isinstance(value, dict) else {}
+
+
+def as_count(value: Any) -> int | None:
+    """The value if it is a whole number that is not negative, else None."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return value if type(value) is int and value >= 0 else None
+
+
+def stated_cost(usage: dict[str, Any]) -> float | None:
+    """What the provider says that the call cost, in US dollars, as OpenRouter does."""
+    cost = _as_dollars(usage.get("cost"))
+    if cost is not None and usage.get("is_byok"):  # only the router's fee: the rest is billed to the user's own key
+        upstream = as_object(usage.get("cost_details")).get("upstream_inference_cost")
+        cost += _as_dollars(upstream) or 0.0
+    return cost
+
+
+def _as_dollars(value: Any) -> float | None:
+    return float(value) if type(value) in (int, float) and 0 <= value < math.inf else None
+
+
+# Turns and their parts.
 
 
 @dataclass(slots=True)
@@ -181,32 +135,6 @@ def read_turn(role: str, content: Any, read_part: Callable[[Parts, Any], None], 
     return parts.message(role, tool_call_id)
 
 
-def as_text(value: Any) -> str:
-    """Text as it is, nothing for None, and any other value as its JSON."""
-    if isinstance(value, str):
-        return value
-    return "" if value is None else json.dumps(value, ensure_ascii=False)
-
-
-def require_text(value: Any) -> str:
-    """The value, or TypeError if it is not text."""
-    if not isinstance(value, str):
-        raise TypeError(f"expected text, not {type(value).__name__}")
-    return value
-
-
-def as_object(value: Any) -> dict[str, Any]:
-    """The value if it is an object, else an empty one."""
-    return value if isinstance(value, dict) else {}
-
-
-def as_count(value: Any) -> int | None:
-    """The value if it is a whole number that is not negative, else None."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    return value if type(value) is int and value >= 0 else None
-
-
 def join_thoughts(thoughts: list[str]) -> str:
     """Passages of reasoning as paragraphs. Reasoning that the provider hides comes as an empty passage."""
     return "\n\n".join(filter(None, thoughts))
@@ -234,7 +162,8 @@ def read_attachment(source: Any, fallback_type: str, filename: Any = None) -> At
     name = as_text(filename)
     if not name and source.startswith(("http://", "https://")):
         name = source.partition("?")[0]
-    return Attachment(mimetypes.types_map.get("." + name.rpartition(".")[2].lower(), fallback_type), source)
+    extension = name.rpartition(".")[2].lower()
+    return Attachment(mimetypes.types_map.get(f".{extension}", fallback_type), source)
 
 
 @lru_cache(maxsize=128)
@@ -247,16 +176,82 @@ def _split_data_url(source: str) -> tuple[str | None, str]:
     return None, source
 
 
-def stated_cost(usage: dict[str, Any]) -> float | None:
-    """What the provider says that the call cost, in US dollars, as OpenRouter does."""
-    cost = _as_dollars(usage.get("cost"))
-    if cost is not None and usage.get("is_byok"):  # only the router's fee: the rest is billed to the user's own key
-        return cost + (_as_dollars(as_object(usage.get("cost_details")).get("upstream_inference_cost")) or 0.0)
-    return cost
+# Errors and refusals.
 
 
-def _as_dollars(value: Any) -> float | None:
-    return float(value) if type(value) in (int, float) and 0 <= value < math.inf else None
+class ProviderError(ValueError):
+    """A failure that a provider reports inside a response with status 200, as it must once a stream has begun."""
+
+    def __init__(self, holder: Any) -> None:
+        """`holder` is the JSON that states it."""
+        stated = read_error(holder)
+        super().__init__(stated.message[:2000] or "the reply is empty")
+        self.codes = stated.codes
+
+
+class NoAnswer(ValueError):
+    """The model ended its turn normally, and the call is billed, but the reply holds nothing to use."""
+
+    def __init__(self, problem: str, reply: Reply) -> None:
+        super().__init__(problem)
+        self.reply = reply
+
+
+class EmptyTurn(NoAnswer):
+    """The model ended its turn with no text. After a tool's result, that counts as an answer."""
+
+    def __init__(self, reply: Reply) -> None:
+        super().__init__("the model's turn is empty", reply)
+
+
+class StatedError(NamedTuple):
+    """What a provider says of a failure, in words and in codes."""
+
+    message: str
+    codes: list[str]
+
+
+def read_error(body: Any) -> StatedError:
+    """Read the error in a body, which is parsed JSON or text. For a router, read the error that it passes on."""
+    if isinstance(body, str):
+        try:
+            body = json.loads(body)
+        except (ValueError, RecursionError):
+            return StatedError(body, [])
+    if isinstance(body, list) and body:
+        body = body[0]
+    while isinstance(body, dict) and body.get("error"):
+        body = body["error"]
+    if not isinstance(body, dict):
+        return StatedError(str(body or ""), [])
+
+    codes, metadata = list(_codes(body)), body.get("metadata")
+    if isinstance(metadata, dict) and metadata.get("raw"):
+        passed_on = read_error(metadata["raw"])
+        source = metadata.get("provider_name") or "the provider behind the router"
+        return StatedError(f"{passed_on.message} (from {source})", [*passed_on.codes, *codes])
+    return StatedError(str(body.get("message") or json.dumps(body, ensure_ascii=False)), codes)
+
+
+def _codes(holder: Any) -> Iterator[str]:
+    """Every code in an error, or in a list of errors, including those of nested details."""
+    parts = holder if isinstance(holder, list) else [holder]
+    for part in parts:
+        if not isinstance(part, dict):
+            continue
+        for name in _CODE_FIELDS:
+            if part.get(name):
+                yield str(part[name])
+        for name in _FIELDS_WITH_MORE_CODES:
+            yield from _codes(part.get(name))
+
+
+def refusal_cause(error: StatedError) -> str | None:
+    """The code and message of an error that is a refusal, or None for any other."""
+    for code in error.codes:
+        if code in REFUSAL_CODES:
+            return f"{code}: {error.message[:500]}"
+    return None
 
 
 def split_cause(reason: str) -> tuple[str, str]:
@@ -270,12 +265,42 @@ def filter_reason(reply: Reply) -> str:
     return f"content_filter: {reply.cause}" if reply.cause else "content_filter"
 
 
-MEDIA_TYPE = "application/vnd.amazon.eventstream"
+# Server-sent events.
 
-_PRELUDE = struct.Struct(">III")  # the lengths of the frame and of its headers, and a checksum of the two
-_CHECKSUM_SIZE = 4
-_STRING = 7
-_VALUE_SIZES = {0: 0, 1: 0, 2: 1, 3: 2, 4: 4, 5: 8, 8: 8, 9: 16}  # by a header's type; the others state their size
+
+def event_data(text: str) -> Iterator[str]:
+    """The data of each event. Comments and event names are skipped: the data repeats the name."""
+    lines: list[str] = []
+    # Some servers leave out the blank line after the last event.
+    for line in (*_LINE_END.split(text.removeprefix("\ufeff")), ""):
+        if line.startswith("data:"):
+            lines.append(line.removeprefix("data:"))
+        elif not line:
+            if data := "\n".join(lines).strip():
+                yield data
+            lines.clear()
+
+
+def parse_event(data: str) -> Any:
+    """An event's JSON. ValueError if it is not whole."""
+    try:
+        return json.loads(data)
+    except ValueError:
+        raise ValueError(f"{CUT_SHORT}, at an event that is not JSON") from None
+
+
+def write_event(data: str, name: str = "") -> bytes:
+    """One event, whose data must be a single line."""
+    heading = f"event: {name}\n" if name else ""
+    return f"{heading}data: {data}\n\n".encode()
+
+
+def write_typed_events(events: Iterable[dict[str, Any]]) -> bytes:
+    """A stream in which each event is named after its `type`."""
+    return b"".join(write_event(json.dumps(event), event["type"]) for event in events)
+
+
+# Amazon's binary event stream, which Bedrock uses.
 
 
 def is_event_stream(content: bytes) -> bool:
@@ -301,7 +326,7 @@ def read_events(content: bytes) -> Iterator[tuple[str, Any]]:
 
 
 def write_frame(kind: str, payload: Any) -> bytes:
-    """One event."""
+    """Encode one event as a frame."""
     headers = b""
     for name, value in {":event-type": kind, ":content-type": "application/json", ":message-type": "event"}.items():
         headers += bytes([len(name)]) + name.encode() + struct.pack(">BH", _STRING, len(value)) + value.encode()
@@ -319,6 +344,7 @@ def _is_intact(frame: bytes) -> bool:
 
 
 def _read_headers(data: bytes) -> dict[str, str]:
+    """Decode a frame's headers. Each is the name's length, the name, a type byte and the value."""
     headers = {}
     while data:
         name, data = data[1 : 1 + data[0]], data[1 + data[0] :]

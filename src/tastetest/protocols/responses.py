@@ -37,7 +37,7 @@ from .parts import (
 from .question import PDF, File, Question, Tool, ToolResult, blames_schema, blames_temperature, openai_format
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
-TOOL_CALLS = ("function_call", "custom_tool_call")
+_TOOL_CALLS = ("function_call", "custom_tool_call")
 _TOOL_RESULTS = ("function_call_output", "custom_tool_call_output")
 _TOOLS_WITH_NO_STATED_PRICE = ("image_generation_call", "code_interpreter_call")
 _STORED_RESPONSE = re.compile(r"/responses/([^/]+)$")
@@ -138,7 +138,7 @@ class Responses(ClientProtocol):
         return "" if kind.endswith(".delta") else None
 
     def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
-        """The usage leaves out the provider's own tools, which are billed for each use."""
+        """The tokens, and each use of the provider's own tools, which the usage leaves out."""
         charges = super().charges(body, reply, answer)
         if not charges or not answer.provider_tool_calls:
             return charges
@@ -178,11 +178,16 @@ class Responses(ClientProtocol):
         }
         if not body.get("stream"):
             return json.dumps(response).encode()
-        return write_typed_events(event | {"sequence_number": number} for number, event in enumerate(_events(response)))
+        events = _write_events(response)
+        for number, event in enumerate(events):
+            event["sequence_number"] = number
+        return write_typed_events(events)
 
     def write_request(self, model: str, question: Question, without: Container[str] = ()) -> dict[str, Any]:
         """The body for `complete()`, without the optional features that this server has refused."""
-        items = [item for turn in question.messages for item in _from_chat(turn)]
+        items = []
+        for turn in question.messages:
+            items += _from_chat(turn)
         turns = replace(question, messages=items).turns("input_text", _write_file)
         body: dict[str, Any] = {"model": model, "input": turns, "store": False}
         if question.schema and "json_schema" not in without:
@@ -208,11 +213,16 @@ class Responses(ClientProtocol):
 
     def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
         """The model's items, its encrypted reasoning included, unchanged, and then an item for each result."""
-        ids = (result.id for result in results)
-        items = [item | {"call_id": next(ids)} if item["type"] in TOOL_CALLS else item for item in reply["output"]]
-        return items + [
-            {"type": "function_call_output", "call_id": result.id, "output": result.text} for result in results
-        ]
+        unmatched = iter(results)
+        items = []
+        for item in reply["output"]:
+            if item["type"] in _TOOL_CALLS:
+                items.append(item | {"call_id": next(unmatched).id})
+            else:
+                items.append(item)
+        for result in results:
+            items.append({"type": "function_call_output", "call_id": result.id, "output": result.text})
+        return items
 
     def refused_feature(self, question: Question, body: dict[str, Any], said: str) -> str | None:
         """The optional feature of a `write_request` body that a 400 complains of."""
@@ -231,8 +241,9 @@ PROTOCOLS = [RESPONSES]
 
 
 def _add_turn(turns: list[Message], turn: Message) -> None:
-    """Reasoning, text and each tool call are separate items here, but one turn in the other protocols."""
-    if turn.role != "assistant" or not turns or turns[-1].role != "assistant" or (turn.text and turns[-1].text):
+    """Add an item's turn, merging the assistant's reasoning, text and tool calls into one as other protocols do."""
+    follows_assistant = bool(turns) and turns[-1].role == "assistant"
+    if turn.role != "assistant" or not follows_assistant or (turn.text and turns[-1].text):
         turns.append(turn)
         return
     last = turns[-1]
@@ -245,21 +256,17 @@ def _add_turn(turns: list[Message], turn: Message) -> None:
 def _read_item(item: Any) -> Message:
     kind = item.get("type") or "message"
     if kind == "message":
-        return _read_content(_ROLES[item["role"]], item["content"])
+        return read_turn(_ROLES[item["role"]], item["content"], _read_part)
     if kind == "reasoning":
         return Message("assistant", reasoning=_reasoning(item))
-    if kind in TOOL_CALLS:
+    if kind in _TOOL_CALLS:
         return Message("assistant", tool_calls=[_read_tool_call(item)])
     call_id = as_text(item.get("call_id"))
     if kind in _TOOL_RESULTS:
-        return _read_content("tool", item["output"], call_id)
+        return read_turn("tool", item["output"], _read_part, call_id)
     if kind.endswith("_output"):
         return Message("tool", as_text(item), tool_call_id=call_id)
     return Message(_ROLES.get(item.get("role"), "assistant"), as_text(item))
-
-
-def _read_content(role: str, content: Any, tool_call_id: str = "") -> Message:
-    return read_turn(role, content, _read_part, tool_call_id)
 
 
 def _read_part(parts: Parts, part: Any) -> None:
@@ -278,7 +285,7 @@ def _read_part(parts: Parts, part: Any) -> None:
 
 
 def _reasoning(item: Any) -> str:
-    """OpenAI's own models give a summary, and open models the reasoning itself."""
+    """The text of a reasoning item: a summary from OpenAI's own models, or the reasoning itself from open ones."""
     passages = [*(item.get("summary") or ()), *(item.get("content") or ())]
     return join_thoughts([require_text(passage["text"]) for passage in passages])
 
@@ -290,14 +297,17 @@ def _read_tool_call(item: Any) -> ToolCall:
 
 
 def _provider_tool_calls(output: Any) -> Sequence[ToolCall]:
+    """The calls to tools that the provider ran itself, such as web searches."""
+    if not isinstance(output, list):
+        return ()
     calls = []
-    for item in map(as_object, output if isinstance(output, list) else ()):
-        if (kind := as_text(item.get("type"))).endswith("_call") and kind not in TOOL_CALLS:
-            given = item.get("arguments") or item.get("action") or {}
+    for item in map(as_object, output):
+        kind = as_text(item.get("type"))
+        if kind.endswith("_call") and kind not in _TOOL_CALLS:
             name = as_text(item.get("name")) or kind.removesuffix("_call")
-            calls.append(
-                ToolCall(name, read_arguments(given), as_text(item.get("output")) or None, as_text(item.get("id")))
-            )
+            arguments = read_arguments(item.get("arguments") or item.get("action") or {})
+            result = as_text(item.get("output")) or None
+            calls.append(ToolCall(name, arguments, result, as_text(item.get("id"))))
     return calls or ()
 
 
@@ -325,15 +335,27 @@ def _failure(response: Any) -> ValueError:
 
 
 def _read_output(items: Any) -> Reply:
-    messages = [item for item in items if item["type"] == "message"]
+    messages, thoughts, tool_calls = [], [], []
+    for item in items:
+        if item["type"] == "message":
+            messages.append(item)
+        elif item["type"] == "reasoning":
+            thoughts.append(_reasoning(item))
+        elif item["type"] in _TOOL_CALLS:
+            tool_calls.append(_read_tool_call(item))
+
     # Commentary is what the model says on its way. It stands for the answer only in a step that has nothing else.
-    final = [item for item in messages if item.get("phase") != "commentary"]
-    content = [part for item in final or messages for part in item["content"]]
-    text = "".join(part["text"] for part in content if part["type"] == "output_text")
-    refusals = [part["refusal"] for part in content if part["type"] == "refusal"]
-    reasoning = join_thoughts([_reasoning(item) for item in items if item["type"] == "reasoning"])
-    answer = Reply(text or "".join(refusals), reasoning=reasoning)
-    if tool_calls := [_read_tool_call(item) for item in items if item["type"] in TOOL_CALLS]:
+    final = [message for message in messages if message.get("phase") != "commentary"]
+    texts, refusals = [], []
+    for message in final or messages:
+        for part in message["content"]:
+            if part["type"] == "output_text":
+                texts.append(part["text"])
+            elif part["type"] == "refusal":
+                refusals.append(part["refusal"])
+
+    answer = Reply("".join(texts) or "".join(refusals), reasoning=join_thoughts(thoughts))
+    if tool_calls:
         answer.tool_calls, answer.finish_reason = tool_calls, "tool_calls"
     if refusals:
         answer.finish_reason = "refusal"
@@ -354,7 +376,7 @@ def _write_usage(reply: Reply) -> dict[str, Any]:
     }
 
 
-def _events(response: dict[str, Any]) -> list[dict[str, Any]]:
+def _write_events(response: dict[str, Any]) -> list[dict[str, Any]]:
     [item] = response["output"]
     [part] = item["content"]
     begun: dict[str, Any] = response | {
@@ -386,11 +408,12 @@ def _from_chat(turn: dict[str, Any]) -> list[dict[str, Any]]:
         content = [_part_from_chat(part, role) for part in content]
     if role == "tool":
         return [{"type": "function_call_output", "call_id": turn.get("tool_call_id"), "output": content}]
-    calls = [
-        {"type": "function_call", "call_id": call.get("id"), **as_object(call.get("function"))}
-        for call in turn.get("tool_calls") or ()
-    ]
-    return calls if calls and not content else [{"role": role, "content": content}, *calls]
+    calls = []
+    for call in turn.get("tool_calls") or ():
+        calls.append({"type": "function_call", "call_id": call.get("id"), **as_object(call.get("function"))})
+    if calls and not content:
+        return calls
+    return [{"role": role, "content": content}, *calls]
 
 
 def _part_from_chat(part: Any, role: str) -> Any:
