@@ -1,23 +1,34 @@
-"""Where each HTTP request of a trial goes: through the gateway if it calls a model, and otherwise out as it is."""
+"""Sorts each HTTP request of a trial: a model call goes through the gateway, and any other goes out as it is."""
 
 import asyncio
+import json
+import re
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Any
-from urllib.parse import urlsplit
+from email.parser import BytesParser
+from functools import lru_cache
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.run import HostUse
 from ..core.runtime import running_loop
 from ..core.secrets import remember_header
+from ..protocols import all_protocols, protocols_at
+from ..protocols.base import ClientProtocol, Protocol
+from ..protocols.other import ANY_CALL
 from .errors import retry_after
 from .exchange import AsyncExchange, Exchange, Incoming, SyncExchange
 from .gateway import inside_gateway
-from .own_client import own_request
-from .scope import Aborted, Scope, Span, current_scope, open_runs
+from .own_client import OwnRequest, form_boundary
+from .providers import Route, is_provider, observed_route
+from .recorder import Span
+from .scope import Aborted, Scope, current_scope, open_runs, refuse_stray_call
 from .throttle import Throttle
 
+_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")  # on Azure, where the body need not name a model
+_LONGEST_FORM_FIELD = 100_000
 _NOT_THE_MODELS_FAULT = (401, 407, 408)  # a login that has expired, or a timeout
 
 # The host to which a request is on its way. One library may send through another, which must not count it again.
@@ -25,15 +36,15 @@ _sending_to: ContextVar[str] = ContextVar("tastetest_sending_to", default="")
 
 
 def is_watched() -> bool:
-    """Whether a request that is made here and now has to be dispatched."""
+    """Whether a request made now should be dispatched: during a run, unless it is the gateway's own."""
     return not inside_gateway.get() and bool(open_runs or current_scope.get())
 
 
 def send_sync(exchange: SyncExchange) -> Any:
-    """The response for a caller that blocks."""
-    if own := own_request(exchange):
+    """Send a sync client's request, and return its library's response."""
+    if own := _as_model_call(exchange):
         return own.wait_for_answer()
-    other = OtherRequest.of(exchange)
+    other = _OtherRequest.of(exchange)
     if other is None:
         return exchange.hand_over(exchange.send_as_is())
     while True:
@@ -47,10 +58,10 @@ def send_sync(exchange: SyncExchange) -> Any:
 
 
 async def send_async(exchange: AsyncExchange) -> Any:
-    """The response for a caller that awaits."""
-    if own := own_request(exchange):
+    """Send an async client's request, and return its library's response."""
+    if own := _as_model_call(exchange):
         return await own.answer()
-    other = OtherRequest.of(exchange)
+    other = _OtherRequest.of(exchange)
     if other is None:
         return exchange.hand_over(await exchange.send_as_is())
     while True:
@@ -63,22 +74,116 @@ async def send_async(exchange: AsyncExchange) -> Any:
         await exchange.close(incoming)
 
 
-class OtherRequest:
-    """A request that calls no model. It is counted, and sent again after a 429, which our concurrency caused."""
+class _Address(NamedTuple):
+    path: str
+    query: str
+    origin: str
+
+
+@lru_cache(maxsize=256)
+def _split_url(url: str) -> _Address:
+    parts = urlsplit(url)
+    return _Address(unquote(parts.path).rstrip("/"), parts.query, f"{parts.scheme}://{parts.netloc}")
+
+
+def _as_model_call(exchange: Exchange) -> "OwnRequest | None":
+    """The request as a call to a model, or None if it is not one."""
+    address, scope = _split_url(exchange.url), current_scope.get()
+    if exchange.method == "GET" and scope and scope.traffic.jobs:
+        return _as_poll(exchange, address, scope)
+    if exchange.method != "POST":
+        return None
+    matches = protocols_at(address.path)
+    if not matches:
+        return None
+
+    fields = _read_fields(exchange)
+    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
+    if fields is not None:
+        if deployment := _DEPLOYMENT.search(address.path):
+            fields.setdefault("model", deployment[1])
+        for protocol, found in matches:
+            body = protocol.recognize(found, fields, at_provider)
+            if not body:
+                continue
+            if scope is None:
+                refuse_stray_call()
+            route = _route(address, found.start(), protocol, body["model"])
+            return OwnRequest(exchange, scope, protocol, route, found[0], body)
+
+    # A model's path at a model's host is a call, even if we cannot read the body or it names no model.
+    _, found = matches[0]
+    endpoint = found[0]
+    if scope and endpoint and (at_provider or scope.gateway.has_called(address.origin)):
+        body = (fields or {}) | {"model": endpoint.strip("/")}
+        route = _route(address, found.start(), ANY_CALL, body["model"])
+        return OwnRequest(exchange, scope, ANY_CALL, route, endpoint, body)
+    return None
+
+
+def _as_poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
+    """The request as a poll of one of this trial's background jobs, or None if it is not one."""
+    for protocol in all_protocols():
+        job = protocol.polled_job(address.path)
+        if job and job in scope.traffic.jobs:
+            started = scope.traffic.jobs[job].request
+            body = started.body | {"stream": ("stream", "true") in parse_qsl(address.query)}
+            poll = OwnRequest(exchange, scope, protocol, started.route, f"{started.endpoint}/{job}", body)
+            poll.polled_job, poll.job_started_at = job, started.sent_at
+            return poll
+    return None
+
+
+def _is_signed_for_bedrock(exchange: Exchange) -> bool:
+    """Whether the request is for Bedrock. Its signature tells, even at a private endpoint or a proxy."""
+    return any(name == "authorization" and "/bedrock/aws4_request" in value for name, value in exchange.headers)
+
+
+def _read_fields(exchange: Exchange) -> dict[str, Any] | None:
+    """A request's JSON object, or the text fields of its form. None if it has neither."""
+    if not exchange.content:
+        return None
+    if exchange.content.startswith(b"--") and form_boundary(exchange):
+        heading = f"content-type: {dict(exchange.headers)['content-type']}\r\n\r\n".encode()
+        fields = {}
+        for part in BytesParser().parsebytes(heading + exchange.content).walk():
+            name, value = part.get_param("name", header="content-disposition"), part.get_payload(decode=True)
+            if name and not part.get_filename() and isinstance(value, bytes) and len(value) < _LONGEST_FORM_FIELD:
+                fields[str(name)] = value.decode(errors="replace")
+        return fields
+    try:
+        parsed = json.loads(exchange.content)
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None
+
+
+@lru_cache(maxsize=256)
+def _route(address: _Address, base_length: int, protocol: Protocol, model: str) -> Route:
+    """The route of a call whose API's base URL ends after `base_length` characters of the path."""
+    url = address.origin + address.path[:base_length]
+    if address.query:
+        url += f"?{address.query}"
+    maker, _ = protocol.usage_format
+    return observed_route(url, model, maker, is_widely_served=isinstance(protocol, ClientProtocol))
+
+
+class _OtherRequest:
+    """A request that calls no model. It is counted, and resent after a 429, which our concurrency may have caused."""
 
     def __init__(self, exchange: Exchange, scope: Scope, host: str) -> None:
         self._exchange, self._scope, self._traffic, self._host = exchange, scope, scope.traffic, host
         self._identity = exchange.method, exchange.url, exchange.content
         self._throttle: Throttle | None = None
         self._asked_at = self._sent_at = time.perf_counter()
-        self._use = scope.traffic.hosts.setdefault(host, HostUse())
-        self._use.requests += 1
+        self._host_use = scope.traffic.hosts.setdefault(host, HostUse())
+        self._host_use.requests += 1
         for name, value in exchange.headers:
             remember_header(name, value)
 
     @classmethod
-    def of(cls, exchange: Exchange) -> "OtherRequest | None":
-        """None for a request that belongs to no running trial, or that is already being sent."""
+    def of(cls, exchange: Exchange) -> "_OtherRequest | None":
+        """Start counting a request. None if it belongs to no running trial, or is already counted."""
         scope, host = current_scope.get(), urlsplit(exchange.url).netloc.rpartition("@")[2]
         if scope is None or scope.ended or host == _sending_to.get():
             return None
@@ -89,13 +194,16 @@ class OtherRequest:
         if self._scope.aborted:
             raise Aborted
         self._throttle = self._scope.gateway.throttles.get(self._host)
-        wait = self._throttle.enter(time.perf_counter(), at_once=at_once) if self._throttle else 0
+        if self._throttle is None:
+            return 0
+        wait = self._throttle.enter(time.perf_counter(), at_once=at_once)
         if wait:
             self._hold_back("its own deadline passed while we slowed down for a 429")
         return wait
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
+        """Wrap one sending of the request, to record a connection error and to free its place in the throttle."""
         self._sent_at = time.perf_counter()
         marker = _sending_to.set(self._host)
         try:
@@ -109,7 +217,7 @@ class OtherRequest:
                 self._throttle.leave()
 
     def must_resend(self, incoming: Incoming) -> bool:
-        """Take in the response, and say whether it is to be dropped for another attempt."""
+        """Record the response, and return whether to drop it and send the request again."""
         if incoming.status != 429:
             if self._throttle:
                 self._throttle.passed()
@@ -117,7 +225,7 @@ class OtherRequest:
             return False
         throttle = self._scope.gateway.throttles.setdefault(self._host, Throttle())
         throttle.refused(time.perf_counter(), self._sent_at, retry_after(incoming.headers))
-        self._use.rate_limited += 1
+        self._host_use.rate_limited += 1
         if self._exchange.content is not None and not throttle.has_given_up:
             return True
         self._finish(has_failed=True)
@@ -131,6 +239,6 @@ class OtherRequest:
         traffic = self._traffic
         traffic.held_back.pop(self._identity, None)  # also after the app's own second try
         traffic.has_just_failed = has_failed
-        self._use.failed += has_failed
+        self._host_use.failed += has_failed
         if self._throttle:
             traffic.spans.append(Span(self._asked_at, time.perf_counter(), self._sent_at - self._asked_at))

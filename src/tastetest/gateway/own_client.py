@@ -2,35 +2,31 @@
 
 import asyncio
 import hashlib
-import json
 import os
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from concurrent.futures import CancelledError as ThreadCancelled
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from email.parser import BytesParser
 from functools import lru_cache
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from typing import Any
+from urllib.parse import parse_qsl, urlsplit
 
 from ..core.call import Reply
 from ..core.errors import UsageError
 from ..core.runtime import in_thread, on_loop, running_loop
 from ..core.secrets import is_credential, is_secret_header, public_address, remember_header
-from ..protocols import all_protocols, protocols_at
-from ..protocols.base import ClientProtocol, Protocol
-from ..protocols.other import ANY_CALL
+from ..protocols.base import Protocol
 from .call_store import GaveUp, Response
 from .endpoint import Answer
 from .errors import error_as_answer, from_transport
-from .exchange import AsyncExchange, Exchange, Incoming, LiveBody, SyncExchange
-from .providers import Route, is_provider, observed_route
+from .exchange import AsyncExchange, Exchange, Incoming, StreamRelay, SyncExchange
+from .providers import Route
 from .request import ABANDONED, CallFailure, Request, StartOver, TransportError, patience_for
-from .scope import Aborted, Scope, current_scope, refuse_stray_call
+from .scope import Aborted, Scope
 
-# These sign a request in, or differ between two sendings of it. Any other header may change its reply.
+# Headers that are no part of a request's identity: they authenticate it, or differ each time that it is sent.
 _NOISE_HEADER = re.compile(
     r"accept(?:-encoding)?|content-(?:type|length)|connection|keep-alive|user-agent|cookie|date|expect"
     r"|(?:proxy-|cf-aig-)?authorization|(?:.*-)?api-?key|ocp-apim-subscription-key|helicone-auth"
@@ -44,117 +40,16 @@ _FORMAT_2_NOISE = re.compile(
     r"|\b(?:auth|token|jwt|signature|baggage|span|b3|sentry|langsmith|correlation|date|timestamp|nonce)\b"
     r"|\b(?:request|session|run|call)-?id\b"
 )
-_OF_THE_TRANSFER = ("content-encoding", "content-length", "transfer-encoding")
-_DEPLOYMENT = re.compile(r"/openai/deployments/([^/]+)/")  # on Azure, where the body need not name a model
+_TRANSFER_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 _BOUNDARY = re.compile(r"""^multipart/.*boundary="?([^";]+)""")
-_LONGEST_FORM_FIELD = 100_000
 _OWN_TIMEOUT_SHARE = 0.9  # a timeout that comes before this share of --timeout is the client's own
 
 
-class _Address(NamedTuple):
-    path: str
-    query: str
-    origin: str
-
-
-@lru_cache(maxsize=256)
-def _split(url: str) -> _Address:
-    parts = urlsplit(url)
-    return _Address(unquote(parts.path).rstrip("/"), parts.query, f"{parts.scheme}://{parts.netloc}")
-
-
-def own_request(exchange: Exchange) -> "OwnRequest | None":
-    """The call to a model that an HTTP request is, or None for any other."""
-    address, scope = _split(exchange.url), current_scope.get()
-    if exchange.method == "GET" and scope and scope.traffic.jobs:
-        return _poll(exchange, address, scope)
-    matches = protocols_at(address.path) if exchange.method == "POST" else []
-    if not matches:
-        return None
-    given = _fields(exchange)
-    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
-    if given is not None:
-        if deployment := _DEPLOYMENT.search(address.path):
-            given.setdefault("model", deployment[1])
-        for protocol, found in matches:
-            if body := protocol.recognize(found, given, at_provider):
-                route = _route(address, found.start(), protocol, body["model"])
-                return OwnRequest(exchange, scope or refuse_stray_call(), protocol, route, found[0], body)
-
-    # A model's path at a model's host is a call, even if we cannot read the body or it names no model.
-    found = matches[0][1]
-    if scope and found[0] and (at_provider or scope.gateway.has_called(address.origin)):
-        body = (given or {}) | {"model": found[0].strip("/")}
-        route = _route(address, found.start(), ANY_CALL, body["model"])
-        return OwnRequest(exchange, scope, ANY_CALL, route, found[0], body)
-    return None
-
-
-def _is_signed_for_bedrock(exchange: Exchange) -> bool:
-    """A private endpoint or a proxy can have any address."""
-    return any(name == "authorization" and "/bedrock/aws4_request" in value for name, value in exchange.headers)
-
-
-def _poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest | None":
-    """A request that asks after a background job of this trial."""
-    for protocol in all_protocols():
-        job = protocol.polled_job(address.path)
-        if job and job in scope.traffic.jobs:
-            started = scope.traffic.jobs[job].request
-            body = started.body | {"stream": ("stream", "true") in parse_qsl(address.query)}
-            poll = OwnRequest(exchange, scope, protocol, started.route, f"{started.endpoint}/{job}", body)
-            poll.polled_job, poll.job_started_at = job, started.sent_at
-            return poll
-    return None
-
-
-def _fields(exchange: Exchange) -> dict[str, Any] | None:
-    """A request's JSON object, or the text fields of its form. None if it has neither."""
-    if not exchange.content:
-        return None
-    if exchange.content.startswith(b"--") and _boundary(exchange):
-        heading = f"content-type: {dict(exchange.headers)['content-type']}\r\n\r\n".encode()
-        fields = {}
-        for part in BytesParser().parsebytes(heading + exchange.content).walk():
-            name, value = part.get_param("name", header="content-disposition"), part.get_payload(decode=True)
-            if name and not part.get_filename() and isinstance(value, bytes) and len(value) < _LONGEST_FORM_FIELD:
-                fields[str(name)] = value.decode(errors="replace")
-        return fields
-    try:
-        parsed = json.loads(exchange.content)
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None
-
-
-def _boundary(exchange: Exchange) -> bytes:
-    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
-    return found[1].encode() if found else b""
-
-
-@lru_cache(maxsize=256)
-def _route(address: _Address, base_length: int, protocol: Protocol, model: str) -> Route:
-    url = address.origin + address.path[:base_length] + (f"?{address.query}" if address.query else "")
-    return observed_route(url, model, protocol.usage_format[0], is_widely_served=isinstance(protocol, ClientProtocol))
-
-
-@lru_cache(maxsize=1024)
-def _is_noise(header: str) -> bool:
-    return bool(_NOISE_HEADER.fullmatch(header.replace("_", "-")))
-
-
-@lru_cache(maxsize=256)
-def _hidden_parameters(url: str) -> list[tuple[str, str]]:
-    """The parameters that a stored address leaves out in case they are secret, and that may change the reply."""
-    shown = parse_qsl(urlsplit(public_address(url)).query, keep_blank_values=True)
-    given = parse_qsl(urlsplit(url).query, keep_blank_values=True)
-    return [(name, value) for name, value in given if (name, value) not in shown and not is_credential(name)]
-
-
 class OwnRequest(Request):
-    """Sends through the user's own HTTP client, on its event loop or in a thread.
+    """A model call that was intercepted, and is sent through the user's own HTTP client.
 
-    A stream is handed over at its headers, and is read to its end beside the user's code, so that it can be recorded.
+    The user's code enters at `answer` or `wait_for_answer`, and the gateway then calls `send` or `replay`. A stream is
+    handed to the code as soon as its headers arrive, and is recorded while the code reads it.
     """
 
     is_from_own_client = may_hold_credentials = True
@@ -166,37 +61,29 @@ class OwnRequest(Request):
         self.protocol, self.route, self.endpoint, self.body, self.model = protocol, route, endpoint, body, route.model
         self.is_live = exchange.reads_lazily and bool(body.get("stream"))
         self.job_started_at: float | None = None
-        self._loop: asyncio.AbstractEventLoop | None = None  # that of an async client
+        self._client_loop: asyncio.AbstractEventLoop | None = None  # that of an async client
         self._received: tuple[Response, Incoming] | None = None
-        self._stream: _Stream | None = None
-        self._handed_over: Future[Any] | None = None
-
-        kept = []
+        self._stream: StreamRelay | None = None
+        self._first_result: Future[Any] | None = None  # see `_start_stream`
+        self.can_be_resent = exchange.content is not None
         for name, value in exchange.headers:
             remember_header(name, value)
-            if not _is_noise(name):
-                kept.append((name, value))
-        self.can_be_resent = exchange.content is not None
-        content = os.urandom(16) if exchange.content is None else exchange.content  # what is unread is never replayed
-        if content.startswith(b"--"):  # a form's boundary is random
-            content = content.replace(_boundary(exchange), b"")
-        place = route.address, endpoint.removeprefix("/v1"), *sorted(kept), *_hidden_parameters(exchange.url)
-        self.identity = place, hashlib.blake2b(content).hexdigest()
+        self.identity = _identity(exchange, route, endpoint)
 
     def format_2_identity(self) -> tuple[object, object]:
         headers = [pair for pair in self._exchange.headers if not _FORMAT_2_NOISE.search(pair[0].replace("_", "-"))]
         return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), self.identity[1]
 
-    # On the side of the user's code.
+    # Called by the user's code, on its own thread or loop.
 
     async def answer(self) -> Any:
-        """The response for an async client."""
-        self._loop, monitor = asyncio.get_running_loop(), self._scope.stalls
-        if monitor and self._loop is not monitor.loop:
+        """Make the call for an async client, and return its library's response."""
+        self._client_loop, monitor = asyncio.get_running_loop(), self._scope.stalls
+        if monitor and self._client_loop is not monitor.loop:
             # As under a framework's run_sync: each thread has a loop, and a kept connection works on only one.
             self._exchange.avoid_keep_alive()
         try:
-            self._refuse_second_round()
+            self._refuse_sdk_retry()
             if not self.is_live:
                 return self._respond((await self._scope.submit(lambda: self)).response)
             first, call = self._start_stream()
@@ -206,10 +93,10 @@ class OwnRequest(Request):
                 call.cancel()
                 raise
         except CallFailure as failure:
-            return self._respond_with(failure)
+            return self._respond_with_failure(failure)
 
     def wait_for_answer(self) -> Any:
-        """The response for a sync client."""
+        """Make the call for a sync client, and return its library's response."""
         scope = self._scope
         self.blocks_the_run = scope.stalls is not None and running_loop() is scope.stalls.loop
         if self.blocks_the_run and scope.gateway.limits.batch and not self.protocol.kind:
@@ -220,28 +107,33 @@ class OwnRequest(Request):
                 )
             )
         try:
-            self._refuse_second_round()
+            self._refuse_sdk_retry()
             if not self.is_live:
                 return self._respond(scope.submit_and_wait(lambda: self).response)
             return self._respond(self._start_stream()[0].result())
         except ThreadCancelled:
             raise Aborted from None
         except CallFailure as failure:
-            return self._respond_with(failure)
+            return self._respond_with_failure(failure)
         finally:
             if self.blocks_the_run and scope.stalls:
                 scope.stalls.beat()
 
-    def _start_stream(self) -> "tuple[Future[Response | _Stream], Future[Answer]]":
-        """Start the call. The first future has the stream once it has begun, or else what the call came to."""
-        first: Future[Response | _Stream] = Future()
-        self._handed_over = first
+    def _start_stream(self) -> "tuple[Future[Response | StreamRelay], Future[Answer]]":
+        """Start a streamed call, and return two futures.
+
+        The first gets the stream as soon as it begins, or the whole response or error if it never does. The second is
+        done when the call is over.
+        """
+        first: Future[Response | StreamRelay] = Future()
+        self._first_result = first
 
         def ended(call: Future[Answer]) -> None:
-            self._handed_over = None
+            self._first_result = None
             error = Aborted() if call.cancelled() else call.exception()
             if self._stream:
-                self._stream.finish(None if error is None or isinstance(error, CallFailure) else error)
+                # `send` has already passed on the client's own exception for a CallFailure.
+                self._stream.finish(None if isinstance(error, CallFailure) else error)
             with suppress(InvalidStateError):  # the stream has begun
                 if isinstance(error, Aborted):
                     first.cancel()
@@ -254,25 +146,29 @@ class OwnRequest(Request):
         call.add_done_callback(ended)
         return first, call
 
-    def _refuse_second_round(self) -> None:
-        """Fail at once if an SDK tries again by itself, where the gateway already has."""
-        failure = self._scope.given_up.get(self.identity)
-        if failure and failure.status != 401 and _is_sdks_retry(dict(self._exchange.headers)):
+    def _refuse_sdk_retry(self) -> None:
+        """Fail at once if this is an SDK's automatic retry of a call that the gateway has already given up on."""
+        failure = self._scope.failures.get(self.identity)
+        if failure and failure.status != 401 and _is_sdk_retry(dict(self._exchange.headers)):
             raise failure
 
-    def _respond_with(self, failure: CallFailure) -> Any:
+    def _respond_with_failure(self, failure: CallFailure) -> Any:
+        """Give the user's client the error response, or raise the exception, that it would have got alone."""
         if failure.is_deadline:  # we made one attempt, and the SDK's retries are the app's own
             raise failure.error or self._exchange.timeout_error()
-        self._scope.given_up[self.identity] = failure
+        self._scope.failures[self.identity] = failure
         if failure.response is None:
             raise failure.error or ConnectionError(public_address(str(failure)))
         return self._respond(failure.response, ("x-should-retry", "false"))
 
-    def _respond(self, result: "Response | _Stream", *more_headers: tuple[str, str]) -> Any:
-        if isinstance(result, _Stream):
+    def _respond(self, result: "Response | StreamRelay", *more_headers: tuple[str, str]) -> Any:
+        """Build the library's response from a whole response or a stream."""
+        if isinstance(result, StreamRelay):
             status, body, incoming = result.status, result.body, result.incoming
             return self._exchange.respond(status, _decoded_headers(result.headers), body, incoming)
-        incoming = self._received[1] if self._received and self._received[0] is result else None
+        incoming = None  # stays so for a replay
+        if self._received and self._received[0] is result:
+            incoming = self._received[1]
         headers = _decoded_headers(result.headers)
         if not headers:  # from a batch, an estimate, or a journal of format 2
             is_json = result.content.lstrip().startswith((b"{", b"["))
@@ -283,7 +179,7 @@ class OwnRequest(Request):
                 response.headers[name] = value
         return response
 
-    # On the side of the gateway.
+    # Called by the gateway.
 
     async def send(self, timeout: float) -> Response:
         exchange, started = self._exchange, time.perf_counter()
@@ -291,15 +187,19 @@ class OwnRequest(Request):
         try:
             async with asyncio.timeout(timeout):
                 if isinstance(exchange, AsyncExchange):
-                    assert self._loop
-                    work = on_loop(self._loop, self._send_async(exchange))
+                    assert self._client_loop
+                    work = on_loop(self._client_loop, self._send_async(exchange))
                 else:
                     assert isinstance(exchange, SyncExchange)
                     work = in_thread(lambda: self._send_sync(exchange, timeout))
-                response = await (self._until_hang_up(work) if self.is_live else work)
+                if self.is_live:
+                    response = await self._until_hang_up(work)
+                else:
+                    response = await work
         except failures as error:
+            # One RuntimeError is worth a retry: that of a connection kept from another loop, which is now dropped.
             if type(error) is RuntimeError and "event loop" not in str(error).lower():
-                raise  # that one is from a connection kept from another loop, which the client now drops
+                raise
             failure = from_transport(exchange.timeout_error() if type(error) is TimeoutError else error)
             is_early = time.perf_counter() - started < _OWN_TIMEOUT_SHARE * timeout
             failure.is_deadline = is_early and failure.transport_error is TransportError.TIMED_OUT
@@ -313,17 +213,21 @@ class OwnRequest(Request):
         return response
 
     def read(self, response: Response, *, batched: bool = False) -> Reply:
-        """An error that is really a refusal or a cut-off is read as that reply, though the code gets the error."""
-        reply = super().read(response if self.protocol.kind else error_as_answer(self, response), batched=batched)
+        """Read the reply. An error that is really a refusal or a cut-off is recorded as that reply.
+
+        The user's code still gets the error.
+        """
+        readable = response if self.protocol.kind else error_as_answer(self, response)
+        reply = super().read(readable, batched=batched)
         had_it_all = self._stream and not self._stream.body.was_cancelled and reply.finish_reason != ABANDONED
         if had_it_all and response.gave_up is GaveUp.HUNG_UP:  # an SDK leaves at the last event, before the body ends
             response.gave_up = None
         return reply
 
-    async def _until_hang_up(self, work: Any) -> Response:
+    async def _until_hang_up(self, work: Awaitable[Response]) -> Response:
         """The result of `work`, or what has come so far if the user's code hangs up first."""
         self._hung_up: asyncio.Future[Any] = asyncio.get_running_loop().create_future()
-        reading: asyncio.Future[Any] = asyncio.ensure_future(work)
+        reading: asyncio.Future[Response] = asyncio.ensure_future(work)
         try:
             await asyncio.wait([reading, self._hung_up], return_when=asyncio.FIRST_COMPLETED)
         finally:
@@ -333,32 +237,38 @@ class OwnRequest(Request):
             if reading.done() and not reading.cancelled():
                 reading.exception()  # a client that is closed breaks its streams, which is no failure of theirs
             return self._stream.response(GaveUp.HUNG_UP)
-        return reading.result() if reading.done() or not self._stream else self._stream.response()
+        if self._stream and not reading.done():
+            return self._stream.response()
+        return reading.result()
 
     def _interrupt_reading(self) -> None:
-        """A thread cannot be cancelled, and would not hang up until the next chunk came."""
+        """Hang up on a sync client's stream now. Its thread cannot be cancelled, and would wait for the next chunk."""
         stream = self._stream
         if isinstance(self._exchange, SyncExchange) and stream and stream.incoming and not stream.is_whole:
             self._exchange.interrupt(stream.incoming)
 
     def _begin_stream(
         self, status: int, headers: Mapping[str, str], started: float, incoming: Incoming | None
-    ) -> "_Stream":
-        stream = _Stream(status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._loop)
+    ) -> "StreamRelay":
+        """Hand a stream to the user's code, which is waiting for the response's headers."""
+        stream = StreamRelay(
+            status, headers, started, incoming, self._scope.gateway.loop, self._hung_up, self._client_loop
+        )
         self._stream, self.is_handed_over = stream, True
-        try:
-            if self._handed_over is None:
-                raise InvalidStateError
-            self._handed_over.set_result(stream)
-        except InvalidStateError:  # the code gave up just now
-            stream.close()
+        first = self._first_result
+        if first is not None:
+            with suppress(InvalidStateError):
+                first.set_result(stream)
+                return stream
+        stream.close()  # the code gave up just now
         return stream
 
     async def _send_async(self, exchange: AsyncExchange) -> Response:
         monitor = self._scope.stalls
         if monitor and monitor.loop is not asyncio.get_running_loop():
             monitor = None
-        started, start = time.perf_counter(), monitor.start() if monitor else None
+        started = time.perf_counter()
+        lag_timer = monitor.start() if monitor else None
         incoming = await exchange.open()
         if monitor and (connection := exchange.kept_connection(incoming)):
             self._scope.gateway.kept_connections.add(connection)
@@ -374,9 +284,9 @@ class OwnRequest(Request):
                 self._received = response, incoming
         finally:
             await exchange.close(incoming)
-        if monitor and start:
+        if monitor and lag_timer:
             monitor.beat()
-            if monitor.latency(start) is None:
+            if monitor.latency(lag_timer) is None:
                 response.latency_s = None
                 if self._scope.metric is None:
                     monitor.explain_blank()
@@ -411,11 +321,13 @@ class OwnRequest(Request):
             await super().replay(response, is_timed=is_timed)
             return
         self.sent_at = time.perf_counter()
-        playing = on_loop(self._loop or asyncio.get_running_loop(), self._play(response, is_timed=is_timed))
+        playing = on_loop(
+            self._client_loop or asyncio.get_running_loop(), self._replay_stream(response, is_timed=is_timed)
+        )
         await self._until_hang_up(playing)
 
-    async def _play(self, response: Response, *, is_timed: bool) -> Response:
-        """Give the user's code a stored stream in its own chunks, and if `is_timed` at its own pace."""
+    async def _replay_stream(self, response: Response, *, is_timed: bool) -> Response:
+        """Give the user's code a stored stream in its original chunks, and if `is_timed` at its original pace."""
         started = time.perf_counter()
 
         async def wait_until(seconds: float) -> None:
@@ -456,7 +368,7 @@ class OwnRequest(Request):
         kept: dict[str, str] = {}
         for name, value in response.headers.items():
             name = name.lower()
-            if name not in _OF_THE_TRANSFER and not is_secret_header(name):
+            if name not in _TRANSFER_HEADERS and not is_secret_header(name):
                 kept[name] = f"{kept[name]}, {value}" if name in kept else value
         return kept
 
@@ -466,7 +378,7 @@ class OwnRequest(Request):
             self._stream.close()
 
     def may_have_had_a_deadline(self, response: Response) -> bool:
-        """It did if it was cancelled. If it closed the stream at the first token, it may have looked at its watch."""
+        """True if the reader was cancelled, or closed the stream by its first token, perhaps because that was late."""
         assert self._stream
         read = self._stream.body.bytes_read
         before_last_chunk = max((int(length) for _, length in response.arrivals if length < read), default=0)
@@ -480,78 +392,44 @@ class OwnRequest(Request):
         return self.route.url, dict(self._exchange.headers)
 
 
-class _Stream:
-    """A streamed response, whose chunks are passed on to the user's code and kept for the journal."""
+def form_boundary(exchange: Exchange) -> bytes:
+    """The boundary between the parts of a multipart form. Empty for any other request."""
+    found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
+    return found[1].encode() if found else b""
 
-    def __init__(
-        self,
-        status: int,
-        headers: Mapping[str, str],
-        started: float,
-        incoming: Incoming | None,
-        gateway_loop: asyncio.AbstractEventLoop,
-        hung_up: "asyncio.Future[Any]",
-        reader_loop: asyncio.AbstractEventLoop | None,
-    ) -> None:
-        self.status, self.headers, self.incoming = status, headers, incoming
-        self._started, self._gateway_loop, self._hung_up, self._reader_loop = (
-            started,
-            gateway_loop,
-            hung_up,
-            reader_loop,
-        )
-        self.body = LiveBody(self.close, is_async=reader_loop is not None)
-        self.is_closed = self.is_whole = self._is_finished = False
-        self.last_byte_at = time.perf_counter()
-        self._chunks: list[tuple[float, bytes]] = [(self.last_byte_at - started, b"")]
 
-    def add(self, chunk: bytes) -> None:
-        if chunk:
-            self.last_byte_at = time.perf_counter()
-            self._chunks.append((self.last_byte_at - self._started, chunk))
-            self.body.put(chunk)
-
-    def complete(self) -> Response:
-        """The server has ended the stream."""
-        self.is_whole = True
-        self.finish()
-        return self.response()
-
-    def finish(self, error: BaseException | None = None) -> None:
-        """Let the reader know that no more will come, once. Any thread may call this."""
-        if self._is_finished:
-            return
-        self._is_finished = self.is_closed = True
-        if self._reader_loop is None:
-            self.body.end(error)
-        else:
-            with suppress(RuntimeError):  # its loop has closed
-                self._reader_loop.call_soon_threadsafe(self.body.end, error)
-
-    def close(self) -> None:
-        """The user's code wants no more. Any thread may call this."""
-        if not self.is_closed:
-            self.finish()
-            with suppress(RuntimeError):  # the run is over
-                self._gateway_loop.call_soon_threadsafe(self._hung_up.cancel)
-
-    def response(self, gave_up: GaveUp | None = None) -> Response:
-        """What has come so far."""
-        chunks, arrivals, length = list(self._chunks), [], 0
-        for arrived_at, chunk in chunks:
-            length += len(chunk)
-            arrivals.append((round(arrived_at, 4), length))
-        latency = time.perf_counter() - self._started if gave_up else chunks[-1][0]
-        content = b"".join(chunk for _, chunk in chunks)
-        return Response(self.status, content, self.headers, latency, arrivals=arrivals, gave_up=gave_up)
+def _identity(exchange: Exchange, route: Route, endpoint: str) -> tuple[object, object]:
+    """Where a request goes, with the headers and parameters that may change its reply, and a hash of its body."""
+    headers = [(name, value) for name, value in exchange.headers if not _is_noise(name)]
+    destination = route.address, endpoint.removeprefix("/v1"), *sorted(headers), *_hidden_parameters(exchange.url)
+    content = exchange.content
+    if content is None:  # a body that we cannot read must never match a stored one
+        content = os.urandom(16)
+    if content.startswith(b"--"):  # a form's boundary is random
+        content = content.replace(form_boundary(exchange), b"")
+    return destination, hashlib.blake2b(content).hexdigest()
 
 
 def _decoded_headers(headers: Mapping[str, str]) -> list[tuple[str, str]]:
     """The headers that go with a body once it is decoded."""
     pairs = headers.multi_items() if hasattr(headers, "multi_items") else headers.items()
-    return [(name, value) for name, value in pairs if name.lower() not in _OF_THE_TRANSFER]
+    return [(name, value) for name, value in pairs if name.lower() not in _TRANSFER_HEADERS]
 
 
-def _is_sdks_retry(headers: Mapping[str, str]) -> bool:
-    is_botos = not headers.get("amz-sdk-request", "attempt=1").startswith("attempt=1")
-    return is_botos or headers.get("x-stainless-retry-count", "0") != "0"
+def _is_sdk_retry(headers: Mapping[str, str]) -> bool:
+    """Whether the headers mark a request as a retry, as those of boto3 and of the OpenAI and Anthropic SDKs do."""
+    is_boto_retry = not headers.get("amz-sdk-request", "attempt=1").startswith("attempt=1")
+    return is_boto_retry or headers.get("x-stainless-retry-count", "0") != "0"
+
+
+@lru_cache(maxsize=1024)
+def _is_noise(header: str) -> bool:
+    return bool(_NOISE_HEADER.fullmatch(header.replace("_", "-")))
+
+
+@lru_cache(maxsize=256)
+def _hidden_parameters(url: str) -> list[tuple[str, str]]:
+    """The query parameters that may change the reply, but are left out of a stored address in case they are secret."""
+    shown = parse_qsl(urlsplit(public_address(url)).query, keep_blank_values=True)
+    given = parse_qsl(urlsplit(url).query, keep_blank_values=True)
+    return [(name, value) for name, value in given if (name, value) not in shown and not is_credential(name)]
