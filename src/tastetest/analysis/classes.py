@@ -1,8 +1,10 @@
 """A classifier's run: where its classes are, its macro-F1, each class's figures and its confusions."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -10,9 +12,10 @@ from ..core.errors import UsageError
 from ..core.run import Role, Run
 from ..core.scale import Scale, label_key, read_scores
 from ..core.table import column_key
-from ..stats.f1 import NO_CLASS, UNSCORED, Answers, f1_scores, macro_f1_interval
+from ..stats.f1 import NO_CLASS, UNSCORED, Answers, f1_scores, macro_f1_change, macro_f1_interval
+from ..stats.intervals import ALPHA
 from .pairing import PairedRun
-from .scoreboard import Mean, Scoreboard, ScoredRun
+from .scoreboard import Difference, Mean, Scoreboard, ScoredRun
 
 MACRO_F1 = "macro_f1"
 Guesses = dict[Hashable, list[int]]
@@ -53,22 +56,21 @@ def is_macro_f1(name: str, runs: Iterable[Run]) -> bool:
 
 
 def find_classes(runs: Sequence[Run]) -> ClassColumns | None:
-    """As a record names them, or else as the cells show. None unless every run is a classifier's."""
+    """Find the classifier's columns, from a record or else from the cells. None unless every run is a classifier's."""
     if not all(map(_predicted_column, runs)):
         return None
-    recorded = [
-        ClassColumns(metric, record.classes_in)
-        for run in runs
-        for metric, record in run.record.metrics.items()
-        if record.classes_in
-    ]
+    recorded, has_graders = [], False
+    for run in runs:
+        for metric, record in run.record.metrics.items():
+            has_graders |= bool(record.hash)
+            if record.classes_in:
+                recorded.append(ClassColumns(metric, record.classes_in))
     for found in recorded:
         if all(run.find(found.accuracy) and run.find(found.truth) for run in runs):
             return found
-    is_bare = all(run.find("accuracy") for run in runs) and not any(
-        record.hash for run in runs for record in run.record.metrics.values()
-    )
-    return _infer(runs) if recorded or is_bare else None
+    if has_graders and not recorded:  # the records would say so if these were classifiers
+        return None
+    return _infer(runs)
 
 
 def require_classes(runs: Sequence[Run]) -> ClassColumns:
@@ -82,42 +84,15 @@ def require_classes(runs: Sequence[Run]) -> ClassColumns:
     )
 
 
-def _predicted_column(run: Run) -> str | None:
-    """It has a prefix where the dataset has a column of that name."""
-    columns = map(run.find, ("predicted", "task_predicted"))
-    return next((name for name in columns if name and run.roles[name] is not Role.CASE), None)
-
-
-def _infer(runs: Sequence[Run]) -> ClassColumns | None:
-    """The first column that `predicted` equals exactly where accuracy is 1. With no right answer, none can be told."""
-    if not all(run.find("accuracy") for run in runs):
-        return None
-    try:
-        scores = [score for run in runs for score in read_scores(run.text_table("accuracy"), "accuracy", Scale())[0]]
-    except UsageError:
-        return None
-    if 1 not in scores or not set(scores) <= {0, 1, None}:
-        return None
-    named = [key for run in runs for key in _keys(run.texts(_predicted_column(run) or ""))]
-    for column in runs[0].columns_of(Role.CASE):
-        truths = [key for run in runs for key in _keys(run.texts(column))]
-        rows = zip(scores, named, truths, strict=True)
-        if all(score is None or score == bool(guess and guess == truth) for score, guess, truth in rows):
-            return ClassColumns(runs[0].require("accuracy"), column)
-    return None
-
-
-def _keys(cells: Sequence[str]) -> list[str]:
-    key_of = {cell: label_key(cell) for cell in set(cells)}
-    return [key_of[cell] for cell in cells]
-
-
 class ClassBoard(Scoreboard):
     """The runs' macro-F1. It is no mean over cases, so the values of `runs` are those of accuracy.
 
     A case with a blank for its true class is left out. Where `predicted` and accuracy disagree, as they may
     after a correction by hand, accuracy says whether the answer was right.
     """
+
+    has_case_scores = False
+    has_group_verdicts = False  # a category may hold one class alone
 
     def __init__(
         self, columns: ClassColumns, runs: Sequence[PairedRun], cluster_of: Mapping[Hashable, str] | None = None
@@ -126,7 +101,7 @@ class ClassBoard(Scoreboard):
         self.columns = columns
         self.metric = MACRO_F1
         self.scale = Scale(low=0.0, high=1.0, lower_is_better=False)
-        self.pass_fail = self.labelled = False
+        self.pass_fail = self.labelled = self.is_grade = False
         self.names: list[str] = []
         """Each class by its number, as it is most often spelled."""
         self._numbers = {"": NO_CLASS}
@@ -137,6 +112,7 @@ class ClassBoard(Scoreboard):
         self._named = {each: self._read(each) for each in self.runs}
 
     def _numbered(self, cells: Sequence[str]) -> list[int]:
+        """The number of the class in each cell. A class not seen before is added to `names`."""
         number_of = {}
         for cell, _ in Counter(cells).most_common():
             if (key := label_key(cell)) not in self._numbers:
@@ -146,6 +122,7 @@ class ClassBoard(Scoreboard):
         return [number_of[cell] for cell in cells]
 
     def _read(self, scores: ScoredRun) -> list[int]:
+        """The class that each trial named, corrected to agree with its accuracy."""
         named = self._numbered(scores.run.texts(_predicted_column(scores.run) or ""))
         for row, (key, right) in enumerate(zip(scores.keys, scores.values, strict=True)):
             true = self.truth.get(key, NO_CLASS)
@@ -166,7 +143,7 @@ class ClassBoard(Scoreboard):
         return guesses
 
     def answers(self, guesses: Guesses) -> Answers:
-        """`guesses`, which is not empty, as arrays. Two with their cases in one order number their units alike."""
+        """Turn `guesses`, which is not empty, into arrays. The units are numbered in the order of the cases."""
         repeats = np.array([len(own) for own in guesses.values()])
         numbers: dict[Hashable, int] = {}
         units = [numbers.setdefault(self.cluster_of.get(key, key), len(numbers)) for key in guesses]
@@ -179,7 +156,7 @@ class ClassBoard(Scoreboard):
         )
 
     def overall(self, scores: ScoredRun) -> Mean | None:
-        """Over every case, so that leaving hard ones unscored does not raise it. None if no trial has a score."""
+        """Macro-F1 over every case, so that leaving hard ones unscored cannot raise it. None if none is scored."""
         return None if scores.unscored == len(scores.values) else self.at_worst(scores)
 
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
@@ -199,18 +176,87 @@ class ClassBoard(Scoreboard):
         of_each = (self.guesses(scores, repeat=repeat) for repeat in repeats)
         return [self.answers(guesses).macro_f1 for guesses in of_each if guesses]
 
+    def test_name(self, *, sequential: bool) -> str | None:
+        return None if sequential else "permutation"
+
+    def own_test(
+        self,
+        base: ScoredRun,
+        candidate: ScoredRun,
+        cases: Sequence[Hashable],
+        *,
+        sequential: bool,
+        with_unscored: bool = False,
+    ) -> Difference:
+        """Test the change in macro-F1 by permutation. `gains` and `losses` count the cases that became right and wrong.
+
+        A gain must also hold when the candidate's unscored and missing cases count as wrong. Runs that could stop
+        early get their figures and no test, since this test does not allow for a choice of when to stop.
+        """
+        from ..stats import paired  # here, because the summary of one run does not need it
+
+        of_base = self.guesses(base, with_unscored=with_unscored)
+        of_candidate = self.guesses(candidate, with_unscored=with_unscored)
+        before = {key: of_base[key] for key in cases if key in of_base and key in of_candidate}
+        after = {key: of_candidate[key] for key in before}
+        if not before:
+            return Difference()
+        old, new = self.answers(before), self.answers(after)
+        result = Difference(
+            n=len(before),
+            base_mean=old.macro_f1,
+            candidate_mean=new.macro_f1,
+            difference=round(new.macro_f1 - old.macro_f1, 12),
+            clusters=len(old.unit_sizes) if self.cluster_of else None,
+        )
+        for key in before:
+            was_right = before[key].count(self.truth[key]) / len(before[key])
+            is_right = after[key].count(self.truth[key]) / len(after[key])
+            result.gains += is_right > was_right
+            result.losses += is_right < was_right
+        if sequential:
+            return result
+
+        change = macro_f1_change(old, new)
+        result.interval, result.standard_error = change.interval, change.units.standard_error
+        result.p_value = change.p_value
+        if any(len(before[key]) != len(after[key]) for key in before):
+            # One try and a mean of many cannot be swapped, so a verdict must also hold on as many repeats of each.
+            even_before = {key: before[key][: len(after[key])] for key in before}
+            even_after = {key: after[key][: len(before[key])] for key in before}
+            result.p_value = max(result.p_value, self._p_towards(even_before, even_after, change.difference))
+        result.p_adjusted = result.p_value
+
+        all_of_base = {key: of_base[key] for key in cases if key in of_base}
+        has_gaps = candidate.unscored or len(all_of_base) > len(before)
+        if change.difference > 0 and has_gaps and not with_unscored:
+            given = self.guesses(candidate)
+            at_worst = {key: given.get(key, [UNSCORED]) for key in all_of_base}
+            result.p_adjusted = max(result.p_value, self._p_towards(all_of_base, at_worst, 1))
+            result.held_back = result.p_value <= ALPHA < result.p_adjusted
+
+        result.detectable_difference = paired.detectable_gap(change.units, None)
+        result.cases_needed = math.ceil(paired.units_to_settle(change.units, None) * fmean(old.unit_sizes))
+        return result
+
+    def _p_towards(self, before: Guesses, after: Guesses, side: float) -> float:
+        """The p-value of a change that has the sign of `side`, and 1 for any other."""
+        change = macro_f1_change(self.answers(before), self.answers(after))
+        return change.p_value if change.difference * side > 0 else 1.0
+
     def by_class(self, scores: ScoredRun) -> list[ClassFigures]:
         """The classes that macro-F1 is the mean of, the lowest F1 first."""
-        if not (guesses := self.guesses(scores)):
+        guesses = self.guesses(scores)
+        if not guesses:
             return []
         totals = self.answers(guesses).totals
-        figures = [
-            ClassFigures(name, round(support), hits / named if named else None, hits / support, f1)
-            for name, hits, support, named, f1 in zip(
-                self.names, *totals.tolist(), f1_scores(*totals).tolist(), strict=True
-            )
-            if support
-        ]
+        figures = []
+        for name, hits, support, named, f1 in zip(
+            self.names, *totals.tolist(), f1_scores(*totals).tolist(), strict=True
+        ):
+            if support:
+                precision = hits / named if named else None
+                figures.append(ClassFigures(name, round(support), precision, hits / support, f1))
         return sorted(figures, key=lambda each: (each.f1, each.name))
 
     def confusions(self, scores: ScoredRun) -> list[Confusion]:
@@ -222,3 +268,36 @@ class ClassBoard(Scoreboard):
             for (true, named), count in counts.most_common()
             if named != true
         ]
+
+
+def _predicted_column(run: Run) -> str | None:
+    """The column of predicted classes, which is `task_predicted` if the dataset has its own `predicted`."""
+    for name in ("predicted", "task_predicted"):
+        column = run.find(name)
+        if column and run.roles[column] is not Role.CASE:
+            return column
+    return None
+
+
+def _infer(runs: Sequence[Run]) -> ClassColumns | None:
+    """Guess the column of true classes: the first that equals `predicted` exactly where accuracy is 1."""
+    if not all(run.find("accuracy") for run in runs):
+        return None
+    try:
+        scores = [score for run in runs for score in read_scores(run.text_table("accuracy"), "accuracy", Scale())[0]]
+    except UsageError:
+        return None
+    if 1 not in scores or not set(scores) <= {0, 1, None}:
+        return None
+    named = [key for run in runs for key in _keys(run.texts(_predicted_column(run) or ""))]
+    for column in runs[0].columns_of(Role.CASE):
+        truths = [key for run in runs for key in _keys(run.texts(column))]
+        rows = zip(scores, named, truths, strict=True)
+        if all(score is None or score == bool(guess and guess == truth) for score, guess, truth in rows):
+            return ClassColumns(runs[0].require("accuracy"), column)
+    return None
+
+
+def _keys(cells: Sequence[str]) -> list[str]:
+    key_of = {cell: label_key(cell) for cell in set(cells)}
+    return [key_of[cell] for cell in cells]

@@ -1,6 +1,5 @@
 """Better, worse or noise: each candidate against the base, overall and by category."""
 
-import math
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +11,8 @@ from ..core.run import Role, Run
 from ..core.scale import is_known_label
 from ..core.table import column_key
 from ..store.labels import LABEL
-from .classes import MACRO_F1, ClassBoard, find_classes, is_macro_f1, require_classes
-from .difference import Difference, PairedTest, assign_verdicts, macro_f1_difference
+from .classes import MACRO_F1, ClassBoard, ClassColumns, find_classes, is_macro_f1, require_classes
+from .difference import PairedTest, assign_verdicts
 from .pairing import (
     BLANK,
     MOST_UNPAIRED,
@@ -24,21 +23,23 @@ from .pairing import (
     find_clusters,
     group_column,
     groups_of,
+    in_draw_order,
     pair,
     questions_of,
 )
-from .ranking import Rank, Standings, rank, standings
+from .race import Standings, not_sampled, penalty_between, standings, stopping_flag
+from .ranking import cheapest, rank
 from .scoreboard import (
+    ByCase,
+    Difference,
+    Rank,
     Reliability,
     Scoreboard,
     ScoredRun,
     check_same_grader,
     judges_scoreboard,
     like_for_like,
-    not_sampled,
-    penalty_between,
     reliability,
-    stopping_flag,
 )
 from .truth import TruthBoard
 from .usage import find_metric
@@ -54,7 +55,7 @@ class Side:
     unmatched: int
     """How many of its cases the other side lacks, apart from those `not_drawn`."""
     not_drawn: int
-    """How many of its cases the other side's race ended before. They are left out by lot, and so bias nothing."""
+    """How many of its cases the other side's race ended before. They are left out at random, and so bias nothing."""
     repeat_means: list[float]
     reliability: Reliability | None
 
@@ -85,8 +86,12 @@ class Comparison:
 
     @property
     def is_tested(self) -> bool:
-        """False for macro-F1 where a run could stop early, which no test here allows for."""
-        return not (self.sequential and isinstance(self.scoreboard, ClassBoard))
+        """Whether a test applies. None does to macro-F1 where a run could stop early."""
+        return self.test_name is not None
+
+    @property
+    def test_name(self) -> str | None:
+        return self.scoreboard.test_name(sequential=self.sequential)
 
     @property
     def is_partial(self) -> bool:
@@ -95,7 +100,7 @@ class Comparison:
 
     @property
     def cases_due(self) -> int:
-        """`cases`, less those that a race left out by lot."""
+        """`cases`, less those that a race ended before drawing."""
         return self.cases - self.base.not_drawn - self.candidate.not_drawn
 
     @property
@@ -129,8 +134,20 @@ class Analysis:
 
     @cached_property
     def race(self) -> Standings | None:
-        """Where the runs are those of one whole race, and the first metric is its own."""
-        return standings(self.scoreboards[0], self.ranking)
+        """The race's result, if the runs are those of one whole race on the first metric."""
+        race = standings(self.scoreboards[0], self.ranking)
+        if race and race.is_settled:
+            race.cheapest = cheapest(race.tied)
+        return race
+
+    @property
+    def cheapest(self) -> Rank | None:
+        """The run to recommend on price."""
+        return self.race.cheapest if self.race else cheapest(self.ranking)
+
+    def comparisons_of(self, run: Run) -> list[Comparison]:
+        """A run's comparison with the base on each metric. The base has none."""
+        return [each for each in self.comparisons if each.candidate.run is run]
 
     def scoreboard_of(self, metric: str, runs: Sequence[PairedRun]) -> Scoreboard:
         """Some of the runs on any column, whether or not it was compared."""
@@ -146,14 +163,7 @@ class Analysis:
     @property
     def score_columns(self) -> list[str]:
         """The columns that have those metrics' scores for each trial."""
-        return list(dict.fromkeys(map(score_column, self.scoreboards)))
-
-
-def score_column(board: Scoreboard) -> str:
-    """The column that has a score for each trial. That of macro-F1 is accuracy, and of a correction the judge's."""
-    if isinstance(board, TruthBoard):
-        return board.judge.metric
-    return board.columns.accuracy if isinstance(board, ClassBoard) else board.metric
+        return list(dict.fromkeys(board.score_column for board in self.scoreboards))
 
 
 def compare(
@@ -175,68 +185,68 @@ def compare(
     Classifiers also share `macro_f1`, which follows their accuracy.
     With `truth`, a column of a person's labels, the judge's metric is corrected for its errors and comes first.
     """
-    base, better = runs[0], better or {}
+    better = better or {}
     for run in runs:
         check_one_variant(run, ignore)
-    for name in filter(None, better):
-        if not any(find_metric(run, name) or _keys_of(run, name) for run in runs):
-            raise unknown("metric", name, base.metrics)
-    named = (column for name in metrics for column in _keys_of(base, name) or [find_metric(base, name) or name])
-    names = list(dict.fromkeys(named)) or _shared_metrics(runs, truth)
-    lacking = [] if metrics else [(run, name) for run in runs[1:] for name in base.metrics if not run.find(name)]
-    columns = require_classes(runs) if any(is_macro_f1(name, runs) for name in names) else find_classes(runs)
-    if columns and not metrics and columns.accuracy in names and is_macro_f1(MACRO_F1, runs):
-        names.insert(names.index(columns.accuracy) + 1, MACRO_F1)
-    if not columns and not metrics and find_classes([base]):
-        lacking += [(run, MACRO_F1) for run in runs[1:] if not find_classes([base, run])]
-    scored = [columns.accuracy if columns and is_macro_f1(name, runs) else name for name in names]
-    for name in scored:
-        check_same_grader(runs, name, trusted=same_grader)
-    paired = pair(runs, [*ignore, *scored, *filter(None, [truth])])
-    clusters = find_clusters(paired, cluster)
-    classes = ClassBoard(columns, paired, clusters.of) if columns else None
-    scoreboards = [
-        classes
-        if classes and is_macro_f1(name, runs)
-        else Scoreboard(name, paired, passing, _direction(name, better), cluster_of=clusters.of)
-        for name in names
-    ]
+    for name in better:
+        if name and not any(find_metric(run, name) or _keys_of(run, name) for run in runs):
+            raise unknown("metric", name, runs[0].metrics)
 
-    by = base.require(by, "Name a column with --by.") if by else next(filter(None, map(group_column, runs)), None)
-    group_of: dict[Hashable, str] = {}
-    for each in reversed(paired):  # where runs disagree on a case's category, the earliest wins
-        group_of |= groups_of(each.run, each.keys, by)
+    names = _named_metrics(runs[0], metrics) or _shared_metrics(runs, truth)
+    if any(is_macro_f1(name, runs) for name in names):
+        class_columns: ClassColumns | None = require_classes(runs)
+    else:
+        class_columns = find_classes(runs)
+    if class_columns and not metrics and class_columns.accuracy in names and is_macro_f1(MACRO_F1, runs):
+        names.insert(names.index(class_columns.accuracy) + 1, MACRO_F1)
+    lacking = [] if metrics else _lacking_metrics(runs, are_classifiers=class_columns is not None)
 
+    not_of_the_case = list(ignore)
+    for name in names:
+        column = class_columns.accuracy if class_columns and is_macro_f1(name, runs) else name
+        check_same_grader(runs, column, trusted=same_grader)
+        not_of_the_case.append(column)
     if truth:
-        judge = judges_scoreboard([board for board in scoreboards if column_key(board.metric) != column_key(truth)])
-        if judge is None:
-            raise UsageError("--truth corrects a judge's scores, and these runs have none. Name them with --metric.")
-        others = [board for board in scoreboards if board is not judge and board.metric != base.find(truth)]
-        scoreboards = [TruthBoard(judge, truth, passing, group_of), *others]
+        not_of_the_case.append(truth)
+    paired = pair(runs, not_of_the_case)
+    clusters = find_clusters(paired, cluster)
 
-    by_metric = [[_compare(board, each, group_of, clusters) for each in board.runs[1:]] for board in scoreboards]
-    comparisons = [each for of_one_candidate in zip(*by_metric, strict=True) for each in of_one_candidate]
-    look = max(run.record.sealed_test for run in runs)
-    _settle_overall([each for each in comparisons if each.is_tested], look)
-    assign_verdicts([(group, each.scoreboard) for each in comparisons for group in each.groups.values()], look)
+    classes = ClassBoard(class_columns, paired, clusters.of) if class_columns else None
+    scoreboards: list[Scoreboard] = []
+    for name in names:
+        if classes and is_macro_f1(name, runs):
+            scoreboards.append(classes)
+        else:
+            scoreboards.append(Scoreboard(name, paired, passing, _direction(name, better), cluster_of=clusters.of))
+    by, group_of = _categories(paired, by)
+    if truth:
+        scoreboards = _with_correction(scoreboards, truth, passing, group_of)
+
+    comparisons = _compare_all(scoreboards, group_of, clusters)
+    _give_verdicts(comparisons, look=max(run.record.sealed_test for run in runs))
     ranking = rank(scoreboards[0])
     return Analysis(
         paired, by, group_of, scoreboards, comparisons, ranking, clusters, lacking, passing, better, classes
     )
 
 
-def _settle_overall(comparisons: Sequence[Comparison], look: int) -> None:
-    """Two runs that raced each other are held to the race's own bar on its metric, so that the verdicts agree."""
-    family = []
-    for each in comparisons:
-        result = each.overall
-        if penalty := penalty_between(each.scoreboard, each.base.run, each.candidate.run):
-            family.append((replace(result), each.scoreboard))  # it still counts in the correction of the others
-            result.p_adjusted = min(1.0, result.p_adjusted * penalty)
-            assign_verdicts([(result, each.scoreboard)])
-        else:
-            family.append((result, each.scoreboard))
-    assign_verdicts(family, look)
+def _named_metrics(base: Run, metrics: Sequence[str]) -> list[str]:
+    """The columns that the user's names stand for. A metric that returns a dict has one for each key."""
+    columns = []
+    for name in metrics:
+        columns += _keys_of(base, name) or [find_metric(base, name) or name]
+    return list(dict.fromkeys(columns))
+
+
+def _lacking_metrics(runs: Sequence[Run], *, are_classifiers: bool) -> list[tuple[Run, str]]:
+    """Each metric of the base that a candidate does not have, with that candidate."""
+    base, *candidates = runs
+    lacking = []
+    for run in candidates:
+        lacking += [(run, name) for name in base.metrics if not run.find(name)]
+    if not are_classifiers and find_classes([base]):
+        lacking += [(run, MACRO_F1) for run in candidates if not find_classes([base, run])]
+    return lacking
 
 
 def _keys_of(run: Run, metric: str) -> list[str]:
@@ -251,17 +261,26 @@ def _direction(metric: str, better: Mapping[str, str]) -> str | None:
 
 
 def _shared_metrics(runs: Sequence[Run], truth: str | None) -> list[str]:
+    """The metrics that every run has. It logs those left out, and other columns that look like scores."""
+    base = runs[0]
     found = dict.fromkeys(name for run in runs for name in run.metrics)
-    shared = [name for name in found if all(run.find(name) for run in runs)]
+
+    def is_in_all(name: str) -> bool:
+        return all(run.find(name) for run in runs)
+
+    shared = list(filter(is_in_all, found))
     if not shared:
         columns = "; ".join(f"{run.name} has {listed(run.metrics or run.roles)}" for run in runs)
         raise UsageError(f"Which column holds the scores? Name one that every file has, with --metric ({columns}).")
-    if left_out := [name for name in found if name not in shared]:
+    left_out = [name for name in found if name not in shared]
+    if left_out:
         log.info(f"Not compared, since not every run has it: {listed(left_out)}.")
-    unrecorded = [] if runs[0].record.eval else runs[0].columns_of(Role.EXTRA)
-    unrecorded = [name for name in unrecorded if name not in (runs[0].find(truth or LABEL), runs[0].find(LABEL))]
-    if maybe := [name for name in unrecorded if all(run.find(name) for run in runs) and _looks_scored(runs[0], name)]:
-        log.info(f"Not compared: {listed(maybe)}. If these are scores too, name each metric with --metric.")
+    if not base.record.eval:
+        labels = (base.find(truth or LABEL), base.find(LABEL))
+        extras = [name for name in base.columns_of(Role.EXTRA) if name not in labels]
+        maybe = [name for name in extras if is_in_all(name) and _looks_scored(base, name)]
+        if maybe:
+            log.info(f"Not compared: {listed(maybe)}. If these are scores too, name each metric with --metric.")
     return shared
 
 
@@ -271,12 +290,49 @@ def _looks_scored(run: Run, column: str) -> bool:
     return bool(cells) and (all(map(is_plain_number, cells)) or all(map(is_known_label, cells)))
 
 
+def _categories(runs: Sequence[PairedRun], by: str | None) -> tuple[str | None, dict[Hashable, str]]:
+    """The column of categories, and each case's category. Where runs disagree, the earliest wins."""
+    if by:
+        by = runs[0].run.require(by, "Name a column with --by.")
+    for each in runs:
+        by = by or group_column(each.run)
+    group_of: dict[Hashable, str] = {}
+    for each in reversed(runs):
+        group_of |= groups_of(each.run, each.keys, by)
+    return by, group_of
+
+
+def _with_correction(
+    scoreboards: Sequence[Scoreboard], truth: str, passing: Sequence[str], group_of: Mapping[Hashable, str]
+) -> list[Scoreboard]:
+    """Replace the judge's scoreboard with one that the labels in `truth` correct, and put it first."""
+    judge = judges_scoreboard([board for board in scoreboards if column_key(board.metric) != column_key(truth)])
+    if judge is None:
+        raise UsageError("--truth corrects a judge's scores, and these runs have none. Name them with --metric.")
+    labels = judge.runs[0].run.find(truth)
+    others = [board for board in scoreboards if board is not judge and board.metric != labels]
+    return [TruthBoard(judge, truth, passing, group_of), *others]
+
+
+def _compare_all(
+    scoreboards: Sequence[Scoreboard], group_of: Mapping[Hashable, str], clusters: Clusters
+) -> list[Comparison]:
+    """The first candidate's comparison on each metric, then the second's, and so on."""
+    comparisons = []
+    for place in range(1, len(scoreboards[0].runs)):
+        for board in scoreboards:
+            if board.correction:
+                comparisons.append(_compare_corrected(board, place, clusters))
+            else:
+                comparisons.append(_compare(board, board.runs[place], group_of, clusters))
+    return comparisons
+
+
 def _compare(
-    scoreboard: Scoreboard, candidate: ScoredRun, group_of: Mapping[Hashable, str], clusters: Clusters
+    board: Scoreboard, candidate: ScoredRun, group_of: Mapping[Hashable, str], clusters: Clusters
 ) -> Comparison:
-    if isinstance(scoreboard, TruthBoard):
-        return _corrected(scoreboard, candidate, clusters)
-    base = scoreboard.runs[0]
+    """Compare one candidate with the base on one metric. The verdicts are given later, for all comparisons at once."""
+    base = board.runs[0]
     base_cases, candidate_cases = set(base.keys), set(candidate.keys)
     if base_cases.isdisjoint(candidate_cases):
         raise UsageError(
@@ -284,57 +340,78 @@ def _compare(
             "an `id` column. If a column differs because it is an output, name it with --ignore."
         )
     before, after = base.by_case(), candidate.by_case()
-    # A run that stopped early left its cases out by lot, so they cannot flatter it.
-    missing = set() if candidate.run.could_stop_early else base_cases - candidate_cases
-    at_worst = None
-    if missing or candidate.unscored:
-        at_worst = dict.fromkeys(missing, scoreboard.worst) | candidate.by_case(scoreboard.worst)
     order = draw_order([candidate, base])
-    test = PairedTest(scoreboard, before, after, like_for_like(base, candidate), order is not None, at_worst)
+    sequential = order is not None
+    at_worst = _gaps_at_worst(board, candidate, missing=base_cases - candidate_cases)
+    test = PairedTest(board, before, after, like_for_like(base, candidate), sequential, at_worst)
 
-    cases = sorted(before, key=lambda key: order.get(key, math.inf)) if order else list(before)
+    cases = in_draw_order(before, order)
+    overall = board.own_test(base, candidate, cases, sequential=sequential) or test.on(cases)
     members = defaultdict(list)
     if group_of:
         for key in cases:
             members[group_of.get(key, BLANK)].append(key)
-    if isinstance(scoreboard, ClassBoard):  # a category may hold one class alone, so macro-F1 is not broken down
-        overall, groups = macro_f1_difference(scoreboard, base, candidate, cases, sequential=order is not None), {}
-    else:
-        overall, groups = test.on(cases), {group: test.on(own) for group, own in members.items()}
-    is_loss = (overall.difference or 0) * scoreboard.direction < 0
-    if is_loss and base.unscored and penalty_between(scoreboard, base.run, candidate.run):
+    groups = {}
+    if board.has_group_verdicts:
+        groups = {group: test.on(keys) for group, keys in members.items()}
+
+    is_loss = (overall.difference or 0) * board.direction < 0
+    if is_loss and base.unscored and penalty_between(board, base.run, candidate.run):
         # A race has no base: whichever run leads must still do so with its unscored rows at the worst score.
-        turned = PairedTest(scoreboard, after, before, {}, True, base.by_case(scoreboard.worst))
-        overall.p_adjusted = turned.on(sorted(after, key=lambda key: (order or {}).get(key, math.inf))).p_adjusted
-    moves = {key: move for key in before if key in after and (move := round(after[key] - before[key], 12))}
-    moved = sorted(moves, key=lambda key: -abs(moves[key]))
+        reverse = PairedTest(board, after, before, {}, sequential=True, at_worst=base.by_case(board.worst))
+        overall.p_adjusted = reverse.on(in_draw_order(after, order)).p_adjusted
+
+    gained, lost = _gained_and_lost(before, after, board.direction)
     every_case = base_cases | candidate_cases
-    of_base = _side(scoreboard, base, len(base_cases - candidate_cases), candidate.run)
-    of_candidate = _side(scoreboard, candidate, len(candidate_cases - base_cases), base.run)
-    without_base = (every_case if of_candidate.unmatched else base_cases) - before.keys()
-    unchecked = Counter(group_of.get(key, BLANK) for key in without_base) if group_of else {}
+    of_base = _side(board, base, len(base_cases - candidate_cases), candidate.run)
+    of_candidate = _side(board, candidate, len(candidate_cases - base_cases), base.run)
+    groups_without_base = []
+    if group_of:
+        due = every_case if of_candidate.unmatched else base_cases
+        unchecked = Counter(group_of.get(key, BLANK) for key in due - before.keys())
+        groups_without_base = sorted(group for group, count in unchecked.items() if count > len(members[group]))
     return Comparison(
         of_base,
         of_candidate,
-        scoreboard,
+        board,
         overall=overall,
         groups=groups,
-        gained=[key for key in moved if moves[key] * scoreboard.direction > 0],
-        lost=[key for key in moved if moves[key] * scoreboard.direction < 0],
-        sequential=order is not None,
+        gained=gained,
+        lost=lost,
+        sequential=sequential,
         cases=len(every_case),
         without_base=len(every_case) - len(before) - of_candidate.not_drawn,
-        groups_without_base=sorted(group for group, count in unchecked.items() if count > len(members.get(group, ()))),
+        groups_without_base=groups_without_base,
         cluster=clusters.column,
         clusters=clusters.count([key for key in before if key in after]),
     )
 
 
-def _corrected(board: TruthBoard, candidate: ScoredRun, clusters: Clusters) -> Comparison:
-    """The judge's own comparison with a corrected verdict. There are too few labels to correct each category's."""
-    base = board.runs[0]
-    judged = _compare(board.judge, board.judge.runs[board.runs.index(candidate)], {}, clusters)
-    overall = board.difference(base, candidate, list(base.by_case()))
+def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
+    """The candidate's scores with its unscored trials and `missing` cases at the worst score. None if it has none."""
+    if candidate.run.could_stop_early:  # it left its cases out at random, so they cannot flatter it
+        missing = set()
+    if not missing and not candidate.unscored:
+        return None
+    return dict.fromkeys(missing, board.worst) | candidate.by_case(board.worst)
+
+
+def _gained_and_lost(before: ByCase, after: ByCase, direction: int) -> tuple[list[Hashable], list[Hashable]]:
+    """The cases that got better and those that got worse, each with the largest change first."""
+    gains = {}
+    for key, old in before.items():
+        if key in after and after[key] != old:
+            gains[key] = round(after[key] - old, 12) * direction
+    changed = sorted(gains, key=lambda key: -abs(gains[key]))
+    return [key for key in changed if gains[key] > 0], [key for key in changed if gains[key] < 0]
+
+
+def _compare_corrected(board: Scoreboard, place: int, clusters: Clusters) -> Comparison:
+    """The judge's own comparison of the run at `place`, with its overall result corrected by labels."""
+    base, candidate, judge = board.runs[0], board.runs[place], board.uncorrected
+    judged = _compare(judge, judge.runs[place], {}, clusters)
+    overall = board.own_test(base, candidate, list(base.by_case()), sequential=False)
+    assert overall  # a corrected mean has its own test
     overall.gains, overall.losses = judged.overall.gains, judged.overall.losses
     return replace(
         judged,
@@ -344,6 +421,27 @@ def _corrected(board: TruthBoard, candidate: ScoredRun, clusters: Clusters) -> C
         overall=overall,
         uncorrected=judged.overall,
     )
+
+
+def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
+    """Give the overall verdicts as one family of tests, and those of the categories as another."""
+    overall, by_group = [], []
+    for each in comparisons:
+        result, board = each.overall, each.scoreboard
+        by_group += [(group, board) for group in each.groups.values()]
+        if not each.is_tested:
+            continue
+        penalty = penalty_between(board, each.base.run, each.candidate.run)
+        if penalty:
+            # Runs that raced each other are held to the race's own bar, so that the two verdicts agree.
+            # A copy joins the family, since this test still counts in the correction of the others.
+            overall.append((replace(result), board))
+            result.p_adjusted = min(1.0, result.p_adjusted * penalty)
+            assign_verdicts([(result, board)])
+        else:
+            overall.append((result, board))
+    assign_verdicts(overall, look)
+    assign_verdicts(by_group, look)
 
 
 def _side(scoreboard: Scoreboard, scores: ScoredRun, own_cases: int, other: Run) -> Side:

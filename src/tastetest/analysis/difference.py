@@ -9,35 +9,11 @@ import numpy as np
 
 from ..core.errors import UsageError
 from ..stats import paired, sequential
-from ..stats.f1 import UNSCORED, macro_f1_change
 from ..stats.intervals import ALPHA, Interval, Units
 from ..stats.paired import amount_interval, amount_p, winsorize
 from ..stats.sequential import look_penalty
-from .classes import ClassBoard, Guesses
-from .scoreboard import ByCase, Scoreboard, ScoredRun, stopping_flag
-
-
-@dataclass
-class Difference:
-    """Candidate minus base, on the cases that both have a score for."""
-
-    n: int = 0
-    base_mean: float | None = None
-    candidate_mean: float | None = None
-    difference: float | None = None
-    interval: Interval | None = None
-    standard_error: float | None = None
-    gains: int = 0
-    losses: int = 0
-    p_value: float = 1.0
-    p_adjusted: float = 1.0
-    verdict: str = "unclear"
-    held_back: bool = False
-    """Whether it looks better only while its unscored and missing cases are left out."""
-    detectable_difference: float | None = None
-    cases_needed: int | None = None
-    clusters: int | None = None
-    """How many clusters the `n` cases fall in, where those are the unit of the test."""
+from .race import stopping_flag
+from .scoreboard import ByCase, Difference, Scoreboard
 
 
 @dataclass
@@ -61,7 +37,7 @@ class PairedTest:
             )
 
     def on(self, cases: Sequence[Hashable]) -> Difference:
-        """`cases` are ones that the base has a score for. The verdict, and `p_adjusted`, still await `assign_verdicts`."""
+        """Test the change on `cases`, all of which the base has scored. `assign_verdicts` then gives the verdict."""
         both = [key for key in cases if key in self.candidate]
         if not both:
             return Difference()
@@ -115,7 +91,7 @@ class PairedTest:
         return paired.difference_p(changes, self.scoreboard.width)
 
     def _p_towards(self, changes: ByCase, side: float) -> float:
-        """Changes whose mean does not have the sign of `side` are no evidence for it."""
+        """The p-value of changes whose mean has the sign of `side`, and 1 for any others."""
         return self._p(self.scoreboard.units(changes)) if fmean(changes.values()) * side > 0 else 1.0
 
     def _in_spans(self, changes: Units) -> list[float]:
@@ -147,69 +123,3 @@ def assign_verdicts(family: Sequence[tuple[Difference, Scoreboard]], look: int =
         if result.p_adjusted <= ALPHA and result.difference:
             result.verdict = "better" if is_gain else "worse"
             result.cases_needed = None
-
-
-def macro_f1_difference(
-    board: ClassBoard,
-    base: ScoredRun,
-    candidate: ScoredRun,
-    cases: Sequence[Hashable],
-    *,
-    sequential: bool,
-    with_unscored: bool = False,
-) -> Difference:
-    """On those of `cases` that both runs scored, or `with_unscored`, that both have. The verdict awaits `assign_verdicts`.
-
-    A gain must also hold when the candidate's unscored and missing cases count as wrong. Runs that could stop early
-    (`sequential`) get their figures and no test, since this one does not allow for a choice of when to stop.
-    `gains` and `losses` count the cases that became right and wrong.
-    """
-    of_base, of_candidate = (board.guesses(each, with_unscored=with_unscored) for each in (base, candidate))
-    before = {key: of_base[key] for key in cases if key in of_base and key in of_candidate}
-    after = {key: of_candidate[key] for key in before}
-    if not before:
-        return Difference()
-    old, new = board.answers(before), board.answers(after)
-    moves = [
-        after[key].count(board.truth[key]) * len(own) - own.count(board.truth[key]) * len(after[key])
-        for key, own in before.items()
-    ]
-    result = Difference(
-        n=len(before),
-        base_mean=old.macro_f1,
-        candidate_mean=new.macro_f1,
-        difference=round(new.macro_f1 - old.macro_f1, 12),
-        gains=sum(move > 0 for move in moves),
-        losses=sum(move < 0 for move in moves),
-        clusters=len(old.unit_sizes) if board.cluster_of else None,
-    )
-    if sequential:
-        return result
-
-    change = macro_f1_change(old, new)
-    result.interval, result.standard_error = change.interval, change.units.standard_error
-    result.p_value = change.p_value
-    if any(len(own) != len(after[key]) for key, own in before.items()):
-        # One try and a mean of many cannot be swapped, so a verdict must also hold on as many repeats of each.
-        even_before = {key: own[: len(after[key])] for key, own in before.items()}
-        even_after = {key: own[: len(before[key])] for key, own in after.items()}
-        result.p_value = max(result.p_value, _p_towards(board, even_before, even_after, change.difference))
-    result.p_adjusted = result.p_value
-
-    whole = {key: of_base[key] for key in cases if key in of_base}
-    if change.difference > 0 and not with_unscored and (candidate.unscored or len(whole) > len(before)):
-        given = board.guesses(candidate)
-        at_worst = {key: given.get(key, [UNSCORED]) for key in whole}
-        result.p_adjusted = max(result.p_value, _p_towards(board, whole, at_worst, 1))
-        result.held_back = result.p_value <= ALPHA < result.p_adjusted
-
-    units = change.units
-    result.detectable_difference = paired.detectable_gap(units, None)
-    result.cases_needed = math.ceil(paired.units_to_settle(units, None) * fmean(old.unit_sizes))
-    return result
-
-
-def _p_towards(board: ClassBoard, before: Guesses, after: Guesses, side: float) -> float:
-    """A change that does not have the sign of `side` is no evidence for it."""
-    change = macro_f1_change(board.answers(before), board.answers(after))
-    return change.p_value if change.difference * side > 0 else 1.0

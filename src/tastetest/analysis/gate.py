@@ -12,8 +12,8 @@ from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
 from .pairing import MOST_UNPAIRED
-from .scoreboard import Scoreboard, may_have_stopped
-from .truth import TruthBoard
+from .race import may_have_stopped
+from .scoreboard import Scoreboard
 from .usage import find_metric
 
 
@@ -83,9 +83,9 @@ def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failu
     if len(analysis.runs) == 1 and not floors:
         raise UsageError("One run has nothing to be checked against. Give a base before it, or a floor.")
     first = analysis.scoreboards[0]
-    if "" in floors and isinstance(first, TruthBoard) and first.metric != first.judge.metric:
+    if "" in floors and first.metric != first.uncorrected.metric:
         raise UsageError(
-            f"{first.judge.metric} and {first.metric} have different scales. Say which has the floor, as in "
+            f"{first.uncorrected.metric} and {first.metric} have different scales. Say which has the floor, as in "
             f"--floor {first.metric}=0.8."
         )
     failures: list[Failure] = [MissingMetric(run, metric) for run, metric in analysis.lacking]

@@ -11,7 +11,8 @@ from ..core.table import Table, as_text, column_key
 from ..store.record import Saved, past_runs
 from .classes import ClassBoard, find_classes
 from .pairing import PairedRun, pair, setting_columns
-from .scoreboard import Scoreboard, check_same_grader, may_have_stopped
+from .race import may_have_stopped
+from .scoreboard import Scoreboard, check_same_grader
 from .usage import cost_per_answer, task_cost
 
 

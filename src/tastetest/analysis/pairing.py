@@ -1,8 +1,9 @@
 """Which trials of different runs are the same case: by id, or else by content, never by position."""
 
+import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..core.errors import UsageError, listed, log, shorten
@@ -164,6 +165,13 @@ def draw_order(runs: Sequence[PairedRun]) -> dict[Hashable, int] | None:
         if each.run.could_stop_early:
             return {key: trial.draw_order or 0 for key, trial in zip(each.keys, each.run.trials, strict=True)}
     return None
+
+
+def in_draw_order(cases: Iterable[Hashable], order: Mapping[Hashable, int] | None) -> list[Hashable]:
+    """Sort cases by their `draw_order`, if there is one. Those that were never drawn come last."""
+    if not order:
+        return list(cases)
+    return sorted(cases, key=lambda key: order.get(key, math.inf))
 
 
 def _same_cases(paired: Sequence[PairedRun]) -> bool:

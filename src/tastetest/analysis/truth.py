@@ -1,39 +1,27 @@
 """`--truth`: a judge's metric, corrected for the judge's errors by a person's labels on a random sample."""
 
 from collections.abc import Collection, Hashable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from ..core.errors import UsageError
 from ..stats.intervals import ALPHA, Interval
 from ..stats.judges import Calibration, Term, corrected_mean, could_be_random
 from .align import fair_rows, has_answer
-from .difference import Difference
-from .scoreboard import ByCase, Mean, Scoreboard, ScoredRun
+from .scoreboard import ByCase, Correction, Difference, Mean, Scoreboard, ScoredRun, case_means
 
 FEWEST_LABELS = 20
 _MOST_KINDS_OF_SCORE = 10
 
 
-@dataclass
-class Sample:
-    """The labels of one run that stand for all its answers."""
-
-    calibration: Calibration
-    hand_picked: int
-    """How many more labels it has, which were left out."""
-
-    @property
-    def size(self) -> int:
-        return len(self.calibration.errors)
-
-
 class TruthBoard(Scoreboard):
-    """It has the labels' scale, and the judge's name if that is the judge's scale too.
+    """A judge's scores, corrected by labels. It has the labels' scale, and the judge's name if their scales agree.
 
     A trial's value is the label that its score leads one to expect. So it is unscored only where it has no answer.
     One that the judge did not score takes the judge's worst score, which the labels then correct.
     A crash has nothing to label, and is known to deserve the worst label.
     """
+
+    has_group_verdicts = False  # there are too few labels to correct each category
 
     def __init__(
         self, judge: Scoreboard, column: str, passing: Sequence[str], group_of: Mapping[Hashable, str]
@@ -46,50 +34,63 @@ class TruthBoard(Scoreboard):
         # Numbers are on the judge's own scale, whereas a `pass` is good whichever way that runs.
         self.direction = 1 if self.labelled else judge.direction
         self.judge, self.column = judge, column
+        self.score_column, self.is_grade = judge.metric, False
         if (self.pass_fail, self.direction) == (judge.pass_fail, judge.direction):
             self.metric = judge.metric
         self._reach = self.width or self.span
-        self.samples: dict[ScoredRun, Sample] = {}
+        self._calibrations: dict[ScoredRun, Calibration] = {}
+        self.correction = Correction(judge, column)
         drawn = fair_rows(judge.runs, column)
-        for place, (labels, scores) in enumerate(zip(self.runs, judge.runs, strict=True)):
-            sample = self._sample(labels, scores, drawn[place], group_of)
-            values: list[float | None] = []
-            for trial, value in zip(scores.run.trials, scores.values, strict=True):
-                if has_answer(trial):
-                    values.append(sample.calibration.predict(judge.worst if value is None else value))
-                else:
-                    values.append(self.worst if trial.output.crashed else None)
-            self.runs[place] = replace(scores, values=values, labelled=False)
-            self.samples[self.runs[place]] = sample
+        for place, scores in enumerate(judge.runs):
+            calibration, hand_picked = self._calibrate(self.runs[place], scores, drawn[place], group_of)
+            corrected = replace(scores, values=self._expected_labels(scores, calibration), labelled=False)
+            self.runs[place] = corrected
+            self._calibrations[corrected] = calibration
+            self.correction.labelled[corrected] = len(calibration.errors)
+            self.correction.hand_picked[corrected] = hand_picked
 
-    def _sample(
+    def _calibrate(
         self, labels: ScoredRun, scores: ScoredRun, drawn: set[int] | None, group_of: Mapping[Hashable, str]
-    ) -> Sample:
+    ) -> tuple[Calibration, int]:
+        """Fit one run's labels to its scores, on the random sample. Also count the labels outside that sample."""
         run = scores.run
         answered = [row for row, trial in enumerate(run.trials) if has_answer(trial)]
         labelled = [row for row in answered if labels.values[row] is not None]
-        fair = set(labelled) if drawn is None else drawn.intersection(labelled)
+        sample = set(labelled) if drawn is None else drawn.intersection(labelled)
+        hand_picked = len(labelled) - len(sample)
 
-        def on_fair(values: Sequence[float | None], unscored: float | None = None) -> ByCase:
-            own = [(unscored if value is None else value) if row in fair else None for row, value in enumerate(values)]
-            return replace(scores, values=own).by_case()
+        def in_sample(values: Sequence[float | None], unscored: float | None = None) -> ByCase:
+            kept: list[float | None] = [None] * len(values)
+            for row in sample:
+                kept[row] = unscored if values[row] is None else values[row]
+            return case_means(scores.keys, kept)
 
-        true, cases = on_fair(labels.values), {scores.keys[row] for row in answered}
+        true = in_sample(labels.values)
+        cases = {scores.keys[row] for row in answered}
         if len(true) < max(1, min(FEWEST_LABELS, len(cases))):
-            picked = len(labelled) - len(fair)
-            why = f" The other {picked:,} were picked by hand, or follow a gap in the queue." if picked else ""
-            raise UsageError(
-                f"{run.name} has {len(true)} cases with a label that --truth can use, and needs {FEWEST_LABELS}.{why} "
-                + _fix(self.judge)
-            )
+            problem = f"{run.name} has {len(true)} cases with a label that --truth can use, and needs {FEWEST_LABELS}."
+            if hand_picked:
+                problem += f" The other {hand_picked:,} were picked by hand, or follow a gap in the queue."
+            raise UsageError(f"{problem} {_fix(self.judge)}")
         if drawn is None:
             self._check_random(scores, cases, true.keys(), group_of)
-        return Sample(Calibration.fit(on_fair(scores.values, self.judge.worst), true), len(labelled) - len(fair))
+        return Calibration.fit(in_sample(scores.values, self.judge.worst), true), hand_picked
+
+    def _expected_labels(self, scores: ScoredRun, calibration: Calibration) -> list[float | None]:
+        expected: list[float | None] = []
+        for trial, score in zip(scores.run.trials, scores.values, strict=True):
+            if has_answer(trial):
+                expected.append(calibration.predict(self.judge.worst if score is None else score))
+            elif trial.output.crashed:
+                expected.append(self.worst)
+            else:
+                expected.append(None)
+        return expected
 
     def _check_random(
         self, scores: ScoredRun, cases: set[Hashable], picked: Collection[Hashable], group_of: Mapping[Hashable, str]
     ) -> None:
-        """Nothing records how the rows of a sheet were picked, but a poor pick often shows."""
+        """Refuse labels that look picked by hand. A sheet does not record how its rows were chosen."""
         own = scores.by_case(self.judge.worst)
         others = [each.by_case(self.judge.worst) for each in self.judge.runs if each is not scores]
         step = self.judge.span / _MOST_KINDS_OF_SCORE
@@ -109,7 +110,7 @@ class TruthBoard(Scoreboard):
                 )
 
     def _term(self, scores: ScoredRun, sign: int = 1) -> Term:
-        return Term(sign, self.samples[scores].calibration, scores.by_case(), self.worst)
+        return Term(sign, self._calibrations[scores], scores.by_case(), self.worst)
 
     def _within_scale(self, value: float) -> float:
         return value if self.bounds[0] is None else max(self.low, min(self.high, value))
@@ -129,12 +130,21 @@ class TruthBoard(Scoreboard):
         return []
 
     def passes(self, scores: ScoredRun) -> None:
-        """An expected label is no pass or fail."""
+        """None, since an expected label is neither a pass nor a fail."""
 
-    def difference(
-        self, base: ScoredRun, candidate: ScoredRun, cases: Sequence[Hashable], *, with_unscored: bool = False
+    def test_name(self, *, sequential: bool) -> str:
+        return "corrected by labels"
+
+    def own_test(
+        self,
+        base: ScoredRun,
+        candidate: ScoredRun,
+        cases: Sequence[Hashable],
+        *,
+        sequential: bool,
+        with_unscored: bool = False,
     ) -> Difference:
-        """On those of `cases` that both runs answered, or `with_unscored`, on all. The verdict awaits `assign_verdicts`.
+        """Test the change in the corrected mean.
 
         A gain must also hold when the cases that the candidate did not answer count as the worst score.
         """

@@ -2,29 +2,19 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 
-from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
-from ..analysis.difference import Difference
 from ..analysis.overview import settings_of
-from ..analysis.ranking import Standings
-from ..analysis.scoreboard import Scoreboard
+from ..analysis.scoreboard import Difference, Scoreboard
 from ..analysis.usage import cost_per_answer, latency
 from ..core.errors import listed, shorten
 from ..core.run import Run
-from .blocks import Block, Grid, Heading, as_prompt_text, case_list, p_text, plural, word_diff
-from .conclusion import HELD_BACK, conclusion, gaps, left_out
-from .figures import (
-    change_text,
-    cost_text,
-    interval_text,
-    latency_text,
-    means_text,
-    race_mark,
-    score_text,
-    verdict_claim,
-)
+from .blocks import Block, Grid, Heading, as_prompt_text, case_list, plural, word_diff
+from .conclusion import conclusion
+from .figures import change_text, cost_text, interval_text, latency_text, score_text
 from .judges import truth_notes
-from .scores import describe_classes, describe_reliability, metric_lines, unit_text, what_passes
+from .race import describe_race, sequential_test_note, short_base_note
+from .scores import describe_classes, describe_reliability, macro_f1_line, metric_lines, unit_text, what_passes
+from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out
 
 NOT_SET = "-"
 _MOST_DIFF_LINES = 4
@@ -108,39 +98,48 @@ _MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
 def describe_ranking(analysis: Analysis) -> Iterator[Block]:
     """Each run against the base, the best first, and then the categories that moved."""
     runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
-    rows = [[each for each in analysis.comparisons if each.candidate.run is run] for run in runs]
     first, *others = analysis.scoreboards
-    names = [f"{number}. {run.name}" for number, run in enumerate(runs, 1)]
-    if analysis.race:
-        yield from describe_race(analysis.race, first)
-    if others or not analysis.race:
-        yield Heading(f"Against the base, {analysis.runs[0].run.name}")
-    if not analysis.race:
-        means = [score_text(first, rank.mean.value) for rank in analysis.ranking] or ["-"] * len(runs)
-        yield Grid(
-            ["", first.metric, "change (95% interval)", "verdict", "per 1,000", "latency"],
-            [
-                [name, mean, *_change(own), cost_text(run), latency_text(run)]
-                for name, run, mean, own in zip(names, runs, means, rows, strict=True)
-            ],
-        )
-    if others:
-        cells = [
-            [name, *(_cell(analysis, board, own) for board in others)] for name, own in zip(names, rows, strict=True)
-        ]
-        yield Grid(["", *(board.metric for board in others)], cells)
-    if analysis.ranking and not analysis.race:
-        yield from _cases_ranked(analysis)
-    if analysis.race and (others or analysis.group_of) and (base := analysis.runs[0]).run.record.cases_not_run:
-        cases = len(set(base.keys))
-        yield f"Other metrics and categories are compared with {base.run.name}, which ran only {cases:,} cases."
+    against_base = Heading(f"Against the base, {analysis.runs[0].run.name}")
+    race = analysis.race
+    if race:
+        yield from describe_race(race, first)
+        if others:
+            yield against_base
+            yield _other_metrics_table(analysis, runs)
+        yield from short_base_note(analysis)
+    else:
+        yield against_base
+        yield _ranking_table(analysis, runs)
+        if others:
+            yield _other_metrics_table(analysis, runs)
+        if analysis.ranking:
+            yield from _cases_ranked(analysis)
     unscored = [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]
-    if unscored and not (analysis.race and not analysis.race.race.finished):
+    if unscored and (race is None or race.race.finished):
         yield (
             f"Unscored rows count as the worst {first.metric} in the ranking, and are left out of every change: "
             f"{listed(unscored, 4)}."
         )
-    yield from _groups(analysis, rows)
+    yield from _groups(analysis, list(map(analysis.comparisons_of, runs)))
+
+
+def _ranking_table(analysis: Analysis, runs: Sequence[Run]) -> Grid:
+    board = analysis.scoreboards[0]
+    rows = []
+    for place, run in enumerate(runs):
+        mean = score_text(board, analysis.ranking[place].mean.value) if analysis.ranking else "-"
+        change = _change(analysis.comparisons_of(run))
+        rows.append([f"{place + 1}. {run.name}", mean, *change, cost_text(run), latency_text(run)])
+    return Grid(["", board.metric, "change (95% interval)", "verdict", "per 1,000", "latency"], rows)
+
+
+def _other_metrics_table(analysis: Analysis, runs: Sequence[Run]) -> Grid:
+    boards = analysis.scoreboards[1:]
+    rows = []
+    for number, run in enumerate(runs, 1):
+        cells = [_cell(analysis, board, analysis.comparisons_of(run)) for board in boards]
+        rows.append([f"{number}. {run.name}", *cells])
+    return Grid(["", *(board.metric for board in boards)], rows)
 
 
 def _cases_ranked(analysis: Analysis) -> Iterator[str]:
@@ -213,23 +212,6 @@ def _groups(analysis: Analysis, rows: list[list[Comparison]]) -> Iterator[Block]
         yield f"Of {count} categories, {more}{count - all_moved} show no clear change. `tastetest view` has them all."
 
 
-def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
-    """Those left, the best first, and then the dropped, the last to go first."""
-    rows = []
-    for number, rank in enumerate([*standings.left, *standings.dropped], 1):
-        run, race = rank.run, rank.run.record.race
-        assert race
-        # The rows that an unfinished race has yet to run are no failures.
-        mean = rank.mean if race.finished else board.overall(next(each for each in board.runs if each.run is run))
-        figures = [score_text(board, mean.value), f"{mean.cases:,}"] if mean else ["-", "0"]
-        mark = race_mark(race, race.dropped_by and standings.name_of(race.dropped_by))
-        rows.append([f"{number}. {run.name}", *figures, mark, cost_text(run), latency_text(run)])
-    yield Heading("The race")
-    yield Grid(["", board.metric, "cases", "result", "per 1,000", "latency"], rows)
-    if standings.dropped:
-        yield "Each score is on that run's own cases, so the score of one that was dropped early is rough."
-
-
 _ALL_GROUPS_UP_TO = 12
 
 
@@ -259,7 +241,7 @@ def _how_to_read(comparison: Comparison) -> Iterator[str]:
     if (look := comparison.candidate.run.record.sealed_test) > 1:
         yield f"This was test number {look} on these sealed cases, and the p-value of a gain is corrected for that."
     if comparison.sequential and comparison.is_tested:
-        yield _early_stop(comparison)
+        yield sequential_test_note(comparison)
 
 
 def of_two(analysis: Analysis) -> list[Block]:
@@ -270,7 +252,7 @@ def of_two(analysis: Analysis) -> list[Block]:
         if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
             blocks.append(price)
         blocks += _group_table(comparison, analysis.by or "")
-        if isinstance(comparison.scoreboard, ClassBoard) and comparison.scoreboard.columns.accuracy in analysis.metrics:
+        if not comparison.scoreboard.has_case_scores and comparison.scoreboard.score_column in analysis.metrics:
             continue  # the cases that flipped are those of accuracy
         if comparison.lost:
             blocks.append(_flips("Lost", comparison.lost, analysis.questions))
@@ -282,7 +264,10 @@ def of_two(analysis: Analysis) -> list[Block]:
 def scores_alone(analysis: Analysis) -> Iterator[str]:
     """The scores of a run that has no base."""
     for scoreboard in analysis.scoreboards:
-        yield from metric_lines(scoreboard)
+        if analysis.classes and scoreboard is analysis.classes:
+            yield macro_f1_line(analysis.classes, scoreboard.runs[0])
+        else:
+            yield from metric_lines(scoreboard)
     if (clusters := analysis.clusters).column:
         yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
 
@@ -299,29 +284,6 @@ def left_out_lines(analysis: Analysis) -> list[str]:
     return list(dict.fromkeys(left_out(each) for each in analysis.comparisons if each.is_partial))
 
 
-def evidence(comparison: Comparison) -> str:
-    """The figures behind the overall verdict."""
-    result, scoreboard = comparison.overall, comparison.scoreboard
-    if not result.n:
-        return "no case has a score in both."
-    if not comparison.is_tested:
-        change = change_text(scoreboard, result.difference)
-        return f"{means_text(scoreboard, result)}, {change} ({plural(result.n, 'case')})."
-    how = "with its gaps at the worst score" if result.held_back else "once corrected"
-    corrected = "" if p_text(result.p_adjusted) == p_text(result.p_value) else f", {p_text(result.p_adjusted)} {how}"
-    return (
-        f"{means_text(scoreboard, result)}, {change_text(scoreboard, result.difference)} "
-        f"(95% interval {interval_text(scoreboard, result)}; "
-        f"{p_text(result.p_value)}{corrected}; {plural(result.n, 'case')})."
-    )
-
-
-def headline(comparison: Comparison) -> str:
-    """The overall verdict with its evidence."""
-    said = verdict_claim(comparison.overall.verdict, comparison.candidate.run.name, comparison.base.run.name)
-    return f"{said} on {comparison.scoreboard.metric}: {evidence(comparison)}"
-
-
 def caveats(comparison: Comparison) -> Iterator[str]:
     """What a reader needs in order to weigh the verdict."""
     result, scoreboard = comparison.overall, comparison.scoreboard
@@ -333,7 +295,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
         return
     if result.held_back:
-        yield f"It is not called better: {HELD_BACK}."
+        yield NOT_CALLED_BETTER
     elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
         yield _what_would_settle(comparison)
     if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):
@@ -364,18 +326,6 @@ def _noise(comparison: Comparison) -> str:
             )
     change = change_text(scoreboard, comparison.overall.difference)
     return f"Noise between repeats: {'; '.join(spreads)}; the change is {change}."
-
-
-def _early_stop(comparison: Comparison) -> str:
-    record, sentences = comparison.candidate.run.record, []
-    if record.race or comparison.base.not_drawn or comparison.candidate.not_drawn:
-        return "The tests and intervals are anytime-valid ones, each on the cases that both runs drew."
-    if record.cases_not_run:
-        sentences.append(f"The run stopped early, with {plural(record.cases_not_run, 'case')} not run.")
-    sentences.append("The test and the intervals are anytime-valid ones.")
-    if record.groups_not_run:
-        sentences.append(f"Never seen: {listed(record.groups_not_run)}.")
-    return " ".join(sentences)
 
 
 def price_of_change(comparison: Comparison) -> str:

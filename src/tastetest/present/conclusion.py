@@ -2,36 +2,31 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice, permutations
 from statistics import fmean
 
-from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
-from ..analysis.ranking import Rank, Standings, cheapest
-from ..analysis.truth import TruthBoard
+from ..analysis.race import Standings
+from ..analysis.ranking import cheapest
 from ..analysis.usage import cost_per_answer, task_cost
 from ..core.errors import listed, shorten
 from ..core.run import Run
 from .blocks import plural
-from .figures import change_text, cost_text, interval_text, means_text, race_mark, score_text
+from .figures import cost_text, mean_text, means_text, score_text
 from .judges import corrected_by
-
-NAMES_SHOWN = 3
-
-
-@dataclass
-class Claim:
-    """One thing that the runs show, and which cases back it."""
-
-    text: str
-    tone: str
-    """`better`, `worse`, `unclear`, `error` or `note`."""
-    run: Run | None = None
-    metric: str = ""
-    group: str = ""
-    show: str = ""
-    """`regressions` or `gains`, which are against the base; `failures`, `errors`, `cut-off`; or empty for all."""
+from .race import race_result, race_saving, raced_claims
+from .verdict import (
+    NAMES_SHOWN,
+    NOT_CALLED_BETTER,
+    Claim,
+    could_be_behind,
+    left_out,
+    price_clause,
+    rank_text,
+    run_names,
+    verdict_of_two,
+)
 
 
 def at_most(most: int, claims: Sequence[Claim]) -> list[Claim]:
@@ -44,75 +39,17 @@ def at_most(most: int, claims: Sequence[Claim]) -> list[Claim]:
     return [*kept, replace(last, text=f"{last.text} Also: {listed(places, NAMES_SHOWN)}.") if places else last]
 
 
-def run_names(runs: Sequence[Run]) -> str:
-    names = [run.name for run in runs]
-    if len(names) == 1 or len(names) > NAMES_SHOWN:
-        return listed(names, NAMES_SHOWN - 1)
-    return f"{listed(names[:-1])} and {names[-1]}"
-
-
-def price_clause(run: Run, base: Run) -> str:
-    """The end of a sentence. Empty if the cost is not known. Only whole costs have a ratio."""
-    cost, base_cost = cost_per_answer(run), cost_per_answer(base)
-    if cost.usd is None:
-        return "" if base_cost.usd is None else ", at an unknown cost"
-    if not cost.usd:
-        return ", at no cost" if base_cost.usd else ""
-    price = f", {'for' if cost.is_partial else 'at'} {cost_text(run)} per 1,000 answers"
-    if run is base or not cost.whole or not base_cost.whole:
-        return price
-    ratio = cost.whole / base_cost.whole
-    if ratio >= 1.5:
-        times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
-        return f"{price} ({times} times the base)"
-    if abs(ratio - 1) < 0.05:
-        return f"{price} (about the same as the base)"
-    return f"{price} ({min(abs(ratio - 1), 0.99):.0%} {'more' if ratio > 1 else 'less'} than the base)"
-
-
-def rank_text(analysis: Analysis, rank: Rank) -> str:
-    board, base = analysis.scoreboards[0], analysis.runs[0].run
-    if analysis.race:  # which has no base
-        base = rank.run
-    name = f"{rank.run.name} (the base)" if rank.run is base and not analysis.race else rank.run.name
-    return f"{name}, {board.metric} {score_text(board, rank.mean.value)}{price_clause(rank.run, base)}"
-
-
-HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
-
-
-def gaps(comparison: Comparison) -> Iterator[str]:
-    """Each side's unscored rows, and its cases that the other lacks."""
-    base, candidate = comparison.base, comparison.candidate
-    for side, other in ((base, candidate), (candidate, base)):
-        if side.unscored:
-            yield f"{side.run.name} has {plural(side.unscored, 'unscored row')} of {len(side.run.trials):,}."
-        if side.unmatched:
-            yield f"{plural(side.unmatched, 'unmatched case')} of {side.run.name}, missing from {other.run.name}."
-
-
-def left_out(comparison: Comparison) -> str:
-    """For a comparison that leaves many cases out, how many and why."""
-    compared = f"Only {comparison.overall.n:,} of {plural(comparison.cases_due, 'case')} can be compared."
-    return " ".join([compared, *gaps(comparison)])
-
-
 MOST_CATCHES = 3
 
 
 def regressions(analysis: Analysis, subject: str) -> list[Claim]:
     """Where the best is shown worse than the base or, if it is the base, than another run."""
-    if own := against_base(analysis, analysis.ranking[0].run):
+    if own := analysis.comparisons_of(analysis.ranking[0].run):
         return at_most(MOST_CATCHES, moved(own, "worse", subject))
     claims: list[Claim] = []
     for rank in analysis.ranking[1:]:
-        claims += at_most(1, moved(against_base(analysis, rank.run), "better", rank.run.name))
+        claims += at_most(1, moved(analysis.comparisons_of(rank.run), "better", rank.run.name))
     return claims[:MOST_CATCHES]
-
-
-def against_base(analysis: Analysis, run: Run) -> list[Comparison]:
-    """A run's comparison on each metric. The base has none."""
-    return [each for each in analysis.comparisons if each.candidate.run is run]
 
 
 def moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
@@ -224,109 +161,55 @@ def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:
     return ", and ".join(f"{count:,} of {len(run.trials):,} {things} of {run.name}" for run, count in counts)
 
 
-def of_race(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
-    """The winner, or else those that cannot be told apart and the cheapest of them."""
-    race, (best, *others) = standings.race, standings.left
-    after, metric = f"after {plural(race.after, 'case')}", race.metric
-    if not race.finished:
-        left = run_names([rank.run for rank in standings.left])
-        yield Claim(f"The race is not finished: {left} are left {after}. The same command goes on with it.", "unclear")
-        return
-    first = rank_text(analysis, best)
-    if race.won:
-        yield Claim(f"Winner {after}: {first}.", "better", best.run, metric)
-    elif len(standings.tied) > 1 and not standings.has_gaps:
-        tied = run_names([rank.run for rank in standings.tied])
-        text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
-        yield Claim(text, "unclear", best.run, metric)
-        yield _cheapest_of_tie(analysis, standings)
-    else:
-        yield Claim(f"No winner yet. First is {first}.", "unclear", best.run, metric)
-    if failing := [rank.run for rank in others if rank.shown_worse]:
-        text = (
-            "Behind once unscored rows count as the worst, but not dropped, since errors drop nobody: "
-            f"{run_names(failing)}. The same command retries those rows."
-        )
-        yield Claim(text, "note", failing[0], metric, show="errors")
-    yield from regressions(analysis, best.run.name)
-
-
-def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
-    board, thrifty = analysis.scoreboards[0], standings.cheapest
-    if thrifty is None:
-        in_full = " in full" if any(cost_per_answer(rank.run).is_partial for rank in standings.tied) else ""
-        return Claim(f"Their costs are not known{in_full}, so none is named the cheapest.", "note")
-    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in standings.tied)
-    text = f"Cheapest of {'them' if has_prices else 'those with a known cost'}: {rank_text(analysis, thrifty)}."
-    if thrifty is not standings.left[0]:
-        text += f" It could be up to {change_text(board, thrifty.could_be_worse_by, signed=False)} behind."
-    return Claim(text, "note", thrifty.run, board.metric)
-
-
-def saving(standings: Standings) -> Claim:
-    calls, saved = standings.calls, standings.calls_saved
-    if not standings.race.finished:
-        return Claim(f"The race has taken {plural(calls, 'call')} so far.", "note")
-    if standings.was_resumed:
-        text = f"These runs hold {plural(calls, 'call')}, of the {calls + saved:,} that a full run takes."
-        return Claim(f"{text} Earlier attempts at this race may have made more.", "note")
-    if not saved:
-        return Claim(f"The race took {plural(calls, 'call')} and saved none: every variant ran every case.", "note")
-    ratio = f"{(calls + saved) / calls:.1f}x fewer than a full run"
-    return Claim(f"The race took {plural(calls, 'call')} and saved {saved:,}: {ratio}.", "note")
-
-
-def race_marks(runs: Sequence[Run]) -> list[Claim]:
-    """For runs that are compared apart from the rest of their race, or on another metric."""
-    raced = [(run, run.record.race) for run in runs if run.record.race]
-    if not raced:
-        return []
-    marks = "; ".join(f"{run.name}, {race_mark(race)}" for run, race in raced[:NAMES_SHOWN])
-    more = f"; and {len(raced) - NAMES_SHOWN} more" if len(raced) > NAMES_SHOWN else ""
-    return [Claim(f"In the race on {raced[0][1].metric}: {marks}{more}.", "note")]
-
-
 def conclusion(analysis: Analysis) -> list[Claim]:
     """The most important first: errors that dominate, cases left out, the best and its price, then the catch."""
     board = analysis.scoreboards[0]
     claims = [*_claims(analysis), *partial_costs([each.run for each in analysis.runs])]
-    if isinstance(board, TruthBoard):
-        claims.append(Claim(corrected_by(board), "note", metric=board.metric))
+    if board.correction:
+        claims.append(Claim(corrected_by(board.metric, board.correction), "note", metric=board.metric))
     return claims
 
 
 def _claims(analysis: Analysis) -> list[Claim]:
+    """The runs that mostly failed, and then what the scores show."""
     runs = [each.run for each in analysis.runs]
-    errors = {place: errors_of(analysis, place) for place in range(len(runs))}
-    broken = [(runs[place], own) for place, own in errors.items() if 2 * own.total() >= len(runs[place].trials) > 0]
+    broken = []
+    for place, run in enumerate(runs):
+        errors = errors_of(analysis, place)
+        if run.trials and 2 * errors.total() >= len(run.trials):
+            broken.append((run, errors))
     claims = leading_errors(broken, len(runs))
-    blank = [scores for scores in analysis.scoreboards[0].runs if scores.unscored == len(scores.values)]
+    blank = [scores.run for scores in analysis.scoreboards[0].runs if scores.unscored == len(scores.values)]
     if claims and len(blank) >= max(1, len(runs) - 1):
         return claims  # there is nothing left to weigh
     explained = [run for run, _ in broken]
-    if race := analysis.race:
-        flaws = flaws_of(analysis, [rank.run for rank in race.tied], explained) if race.race.finished else ()
-        return [*claims, *of_race(analysis, race), *flaws, saving(race)]
-    claims += most_left_out(analysis, [each.run for each in blank if is_among(each.run, explained)])
-    marks = race_marks(runs)
+    if analysis.race:
+        return [*claims, *_of_race(analysis, analysis.race, explained)]
+    claims += most_left_out(analysis, [run for run in blank if is_among(run, explained)])
     if len(runs) == 1:
-        return [*claims, *_alone(analysis), *marks, *flaws_of(analysis, runs, explained)]
-    if len(runs) == 2:
+        claims += [*_alone(analysis), *raced_claims(runs), *flaws_of(analysis, runs, explained)]
+    elif len(runs) == 2:
         pair = analysis.comparisons[0]
-        explained += runs if pair.is_partial else []
-        cheaper = () if any(run.record.was_dropped for run in runs) else _cheaper_of_two(pair)
-        return [*claims, *_of_two(analysis), *marks, *flaws_of(analysis, runs[::-1], explained), *cheaper]
-    if not analysis.ranking:
-        return [*claims, Claim("Not ranked: no case is in all of the runs.", "unclear")]
-    best, others = analysis.ranking[0].run, [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
-    return [
-        *claims,
-        _best(analysis),
-        *regressions(analysis, "It"),
-        *marks,
-        *flaws_of(analysis, [best], explained),
-        *others,
-    ]
+        if pair.is_partial:  # `most_left_out` has told of their unscored rows
+            explained += runs
+        claims += [*_of_two(analysis), *raced_claims(runs), *flaws_of(analysis, runs[::-1], explained)]
+        if not any(run.record.was_dropped for run in runs):
+            claims += _cheaper_of_two(pair)
+    elif analysis.ranking:
+        claims += [_best(analysis), *regressions(analysis, "It"), *raced_claims(runs)]
+        claims += flaws_of(analysis, [analysis.ranking[0].run], explained)
+        claims += [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
+    else:
+        claims.append(Claim("Not ranked: no case is in all of the runs.", "unclear"))
+    return claims
+
+
+def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run]) -> Iterator[Claim]:
+    yield from race_result(analysis, standings)
+    if standings.race.finished:
+        yield from regressions(analysis, standings.left[0].run.name)
+        yield from flaws_of(analysis, [rank.run for rank in standings.tied], explained)
+    yield race_saving(standings)
 
 
 def _held_down(analysis: Analysis) -> Iterator[Claim]:
@@ -349,15 +232,14 @@ def _alone(analysis: Analysis) -> Iterator[Claim]:
     if mean is None:
         yield Claim(f"{run.name} has no score on {board.metric}.", "unclear", run, board.metric)
         return
-    value, low, high = (score_text(board, number) for number in (mean.value, *mean.interval))
-    text = f"{board.metric} is {value} (95% interval {low} to {high}) on {plural(mean.cases, 'case')}"
+    text = f"{board.metric} is {mean_text(board, mean)} on {plural(mean.cases, 'case')}"
     yield Claim(f"{text}{price_clause(run, run)}.", "note", run, board.metric)
     if failed := (board.passes(scores) or []).count(False):
         text = f"{failed:,} of {plural(len(run.trials), 'answer')} did not pass."
         yield Claim(text, "note", run, board.metric, show="failures")
     by_group = defaultdict(list)
     for key, score in scores.by_case().items():
-        if key in analysis.group_of and not isinstance(board, ClassBoard):
+        if key in analysis.group_of and board.has_case_scores:
             by_group[analysis.group_of[key]].append(score)
     means = {group: fmean(own) for group, own in by_group.items()}
     if len(set(means.values())) > 1:
@@ -368,38 +250,16 @@ def _alone(analysis: Analysis) -> Iterator[Claim]:
 
 def _of_two(analysis: Analysis) -> Iterator[Claim]:
     first, *others = analysis.comparisons
-    lead = _verdict_of_two(first)
+    lead = verdict_of_two(first)
     yield lead
     subject = "It" if lead.tone == "better" else first.candidate.run.name
     # Macro-F1 that moves with accuracy is no news.
-    news = [each for each in others if not isinstance(each.scoreboard, ClassBoard) or each.overall.verdict != lead.tone]
+    news = [each for each in others if each.scoreboard.has_case_scores or each.overall.verdict != lead.tone]
     losses = [*moved_metrics(news, "worse", subject), *moved_groups(analysis.comparisons, "worse", subject)]
     yield from at_most(MOST_CATCHES, losses)
     if lead.tone != "better":
         gains = [*moved_metrics(news, "better", subject), *moved_groups(analysis.comparisons, "better", subject)]
         yield from at_most(1 if losses else 2, gains)
-
-
-def _verdict_of_two(pair: Comparison) -> Claim:
-    base, candidate, board, result = pair.base.run, pair.candidate.run, pair.scoreboard, pair.overall
-    metric, means = board.metric, means_text(board, result)
-    if result.verdict == "better":
-        after, before = score_text(board, result.candidate_mean), score_text(board, result.base_mean)
-        text = f"Best: {candidate.name}, {metric} {after} against {before}{price_clause(candidate, base)}."
-        return Claim(text, "better", candidate, metric, show="gains")
-    if result.verdict == "worse":
-        text = f"{candidate.name} is worse on {metric}: {means}. Best: {base.name}, the base{price_clause(base, base)}."
-        return Claim(text, "worse", candidate, metric, show="regressions")
-    if not result.n:
-        text = f"No verdict on {metric}: no case has a score in both runs."
-    elif not pair.is_tested:
-        text = f"No verdict on {metric} ({means}), since a run could stop early."
-    elif result.held_back:
-        text = f"{candidate.name} is not shown to be better on {metric} ({means}): {HELD_BACK}."
-    else:
-        reach = f"The true change could be {interval_text(board, result)}{' points' if board.pass_fail else ''}."
-        text = f"No clear difference on {metric}: {means}. {reach}"
-    return Claim(text, "unclear", candidate, metric)
 
 
 def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
@@ -416,10 +276,10 @@ def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
 def _best(analysis: Analysis) -> Claim:
     best, *others = analysis.ranking
     close = [rank.run for rank in others if not rank.shown_worse]
-    own = against_base(analysis, best.run)
+    own = analysis.comparisons_of(best.run)
     held_back = bool(own) and own[0].overall.held_back
     if len(close) == len(others) or held_back:
-        why = f"It is not called better: {HELD_BACK}." if held_back else "Its lead is within the noise."
+        why = NOT_CALLED_BETTER if held_back else "Its lead is within the noise."
         text = f"No clear winner. First is {rank_text(analysis, best)}. {why}"
     elif close:
         text = f"Best: {rank_text(analysis, best)}. Its lead over {run_names(close)} is within the noise."
@@ -436,15 +296,14 @@ def _best(analysis: Analysis) -> Claim:
 
 
 def _cheapest(analysis: Analysis) -> Iterator[Claim]:
-    board, best, thrifty = analysis.scoreboards[0], analysis.ranking[0], cheapest(analysis.ranking)
-    if thrifty is None or cost_per_answer(thrifty.run).whole == cost_per_answer(best.run).whole:
+    board, best, cheap = analysis.scoreboards[0], analysis.ranking[0], cheapest(analysis.ranking)
+    if cheap is None or cost_per_answer(cheap.run).whole == cost_per_answer(best.run).whole:
         return
     has_prices = all(cost_per_answer(rank.run).whole is not None for rank in analysis.ranking if not rank.shown_worse)
     among = "" if has_prices else " (among those with a known cost)"
     text = (
-        f"Cheapest that is not shown to be worse{among}: {rank_text(analysis, thrifty)}. "
-        f"It could be up to {change_text(board, thrifty.could_be_worse_by, signed=False)} behind."
+        f"Cheapest that is not shown to be worse{among}: {rank_text(analysis, cheap)}. {could_be_behind(board, cheap)}"
     )
-    for catch in at_most(1, moved(against_base(analysis, thrifty.run), "worse", "It")):
+    for catch in at_most(1, moved(analysis.comparisons_of(cheap.run), "worse", "It")):
         text += f" {catch.text}"
-    yield Claim(text, "note", thrifty.run, board.metric)
+    yield Claim(text, "note", cheap.run, board.metric)

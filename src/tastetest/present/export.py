@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from typing import Any
 
-from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
 from ..analysis.pairing import Slot, case_columns, setting_columns
-from ..analysis.ranking import Rank, cheapest
+from ..analysis.race import dropped_json
+from ..analysis.scoreboard import Rank
 from ..analysis.usage import cost_per_answer, latency
 from ..core.run import Role, Run
 from ..core.table import Table
@@ -22,11 +22,11 @@ from .scores import classes_json, label_values, reliability_json
 
 def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
     """What `compare --json` prints. `failures` is None where no gate was asked for."""
-    thrifty = analysis.race.cheapest if analysis.race else cheapest(analysis.ranking)
+    recommended = analysis.cheapest
     result: dict[str, Any] = {
         "comparisons": list(map(_comparison, analysis.comparisons)),
         "ranking": list(map(_rank, analysis.ranking)),
-        "cheapest": thrifty.run.name if thrifty else None,
+        "cheapest": recommended.run.name if recommended else None,
     }
     if analysis.race:
         result["race"] = analysis.race.as_dict()
@@ -45,7 +45,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "metric": comparison.scoreboard.metric,
         **asdict(comparison.overall),
         "higher_is_better": comparison.scoreboard.direction > 0,
-        "test": _test(comparison),
+        "test": comparison.test_name,
         "labels": label_values(comparison.scoreboard),
         "cluster": comparison.cluster,
         "clusters": comparison.clusters,
@@ -64,16 +64,8 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _test(comparison: Comparison) -> str | None:
-    if comparison.uncorrected:
-        return "corrected by labels"
-    if isinstance(comparison.scoreboard, ClassBoard):
-        return "permutation" if comparison.is_tested else None
-    return "anytime-valid" if comparison.sequential else "sign-flip"
-
-
 def _rank(rank: Rank) -> dict[str, Any]:
-    times, cost, race = latency(rank.run), cost_per_answer(rank.run), rank.run.record.race
+    times, cost = latency(rank.run), cost_per_answer(rank.run)
     return {
         "name": rank.run.name,
         "n": rank.mean.cases,
@@ -81,7 +73,7 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,
-        "dropped": {"by": race.dropped_by, "after": race.after} if race and race.dropped_by else None,
+        "dropped": dropped_json(rank.run),
         "cost_usd_per_row": cost.usd,
         "cost_is_partial": cost.is_partial,
         "latency_s_p50": times.median if times else None,

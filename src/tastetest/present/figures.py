@@ -1,16 +1,11 @@
-"""Scores, costs, times and a run's place in its race, as text."""
+"""Scores, changes, costs and times, as text."""
 
 import math
-from typing import TYPE_CHECKING
 
-from ..analysis.scoreboard import Scoreboard
+from ..analysis.scoreboard import Difference, Mean, Scoreboard
 from ..analysis.usage import Cost, cost_per_answer, latency
-from ..core.errors import shorten
-from ..core.run import RaceRecord, Run
-from .blocks import number_text, places_for, plural, price_text
-
-if TYPE_CHECKING:
-    from ..analysis.difference import Difference
+from ..core.run import Run
+from .blocks import number_text, places_for, price_text
 
 _UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s", "first_token_s": "s"}
 
@@ -23,6 +18,12 @@ def score_text(scoreboard: Scoreboard, value: float | None) -> str:
     # "hallucinated 93%" would say the opposite of what is meant.
     is_reversed = value is not None and scoreboard.labelled and scoreboard.scale.lower_is_better
     return f"{text} passing" if is_reversed else text
+
+
+def mean_text(scoreboard: Scoreboard, mean: Mean) -> str:
+    """A run's figure with its interval."""
+    value, low, high = (score_text(scoreboard, number) for number in (mean.value, *mean.interval))
+    return f"{value} (95% interval {low} to {high})"
 
 
 def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = True, unit: bool = True) -> str:
@@ -39,12 +40,12 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
     return f"{points} points" if unit else points
 
 
-def means_text(scoreboard: Scoreboard, result: "Difference") -> str:
+def means_text(scoreboard: Scoreboard, result: Difference) -> str:
     """From the base's mean to the candidate's."""
     return " to ".join(score_text(scoreboard, mean) for mean in (result.base_mean, result.candidate_mean))
 
 
-def interval_text(scoreboard: Scoreboard, result: "Difference") -> str:
+def interval_text(scoreboard: Scoreboard, result: Difference) -> str:
     """The two ends of a difference's interval."""
     if result.interval is None:
         return "-"
@@ -84,20 +85,3 @@ def latency_text(run: Run) -> str:
     """The median time of an answer."""
     times = latency(run)
     return f"{times.median:.2f} s" if times else "unknown"
-
-
-def verdict_claim(verdict: str, candidate: str, base: str) -> str:
-    """A verdict as the start of a sentence."""
-    if verdict == "unclear":
-        return f"It is unclear whether {candidate} differs from {base}"
-    return f"{candidate} is {verdict} than {base}"
-
-
-def race_mark(race: RaceRecord, dropped_by: str | None = None) -> str:
-    """`dropped_by` is the rival's name, where the reader knows it by another than its variant's."""
-    after = f"after {plural(race.after, 'case')}"
-    if race.dropped_by is not None:
-        return f"dropped by {shorten(dropped_by or race.dropped_by)} {after}"
-    if race.won:
-        return f"the winner {after}"
-    return f"still in {after}" if race.finished else f"unfinished {after}"

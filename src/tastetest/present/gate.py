@@ -5,12 +5,11 @@ from typing import Any
 
 from ..analysis.compare import Comparison
 from ..analysis.gate import FailedComparison, Failure, Fault, MissingMetric, PastFloor, StoppedEarly, Unscored
-from ..analysis.scoreboard import stopping_flag
 from ..core.errors import listed
-from ..core.run import Run
 from .blocks import Block, Heading, plural
-from .comparison import headline
-from .figures import race_mark, score_text
+from .figures import score_text
+from .race import stopped_reason
+from .verdict import headline
 
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True) -> list[Block]:
@@ -42,20 +41,10 @@ def _reason(failure: Failure) -> str:
         case Unscored(run, metric, rows):
             return f"{run.name} has {plural(rows, 'row')} unscored on {metric}."
         case StoppedEarly(run):
-            return _stopped(run)
+            return stopped_reason(run)
         case PastFloor(run, scoreboard, mean, floor):
             figure, limit = score_text(scoreboard, mean), score_text(scoreboard, floor)
             return f"{run.name} has {scoreboard.metric} {figure}, past the floor of {limit}."
-
-
-def _stopped(run: Run) -> str:
-    how = "stopped early" if run.record.cases_not_run else "may have stopped early (no record says that it did not)"
-    sentence = f"{run.name} {how}, so a regression in any one category could be hidden."
-    if run.record.race and run.record.was_dropped:
-        sentence = f"{run.name} lost its race: {race_mark(run.record.race)}."
-    if run.record.groups_not_run:
-        sentence += f" It never saw: {listed(run.record.groups_not_run)}."
-    return f"{sentence} Run it without {stopping_flag([run])}."
 
 
 def _fault(comparison: Comparison, fault: Fault) -> str:

@@ -6,10 +6,11 @@ from typing import Any
 from ..analysis.align import Alignment, LabelValue, Rate
 from ..analysis.compare import Comparison
 from ..analysis.pairwise import WinRate
-from ..analysis.truth import Sample, TruthBoard
+from ..analysis.scoreboard import Correction
 from ..core.errors import listed, shorten
 from .blocks import Block, Grid, Heading, p_text, plural
-from .figures import change_text, means_text, verdict_claim
+from .figures import change_text, means_text
+from .verdict import verdict_claim
 
 _MOST_LABELS_IN_A_GRID = 21
 _DISAGREEMENTS_SHOWN = 10
@@ -96,27 +97,31 @@ def describe_pairwise(result: WinRate) -> Iterator[Block]:
         yield f"Left out: {unjudged} with no verdict, {unpaired} with no counterpart."
 
 
-def labelled_cases(board: TruthBoard) -> str:
-    fewest, most = (pick(sample.size for sample in board.samples.values()) for pick in (min, max))
+def labelled_cases(correction: Correction) -> str:
+    """On how many cases each run has labels."""
+    fewest, most = min(correction.labelled.values()), max(correction.labelled.values())
     return plural(most, "case") if fewest == most else f"{fewest:,} to {most:,} cases"
 
 
-def corrected_by(board: TruthBoard) -> str:
-    cases = labelled_cases(board)
-    if board.metric != board.judge.metric:
-        return f"{board.metric} is your labels on {cases} of each run, carried to the rest by {board.judge.metric}."
-    return f"{board.metric} alone is corrected for the judge's errors, by {board.column} on {cases} of each run."
+def corrected_by(metric: str, correction: Correction) -> str:
+    """Say where a corrected metric comes from."""
+    cases = labelled_cases(correction)
+    if metric != correction.judge.metric:
+        return f"{metric} is your labels on {cases} of each run, carried to the rest by {correction.judge.metric}."
+    return f"{metric} alone is corrected for the judge's errors, by {correction.column} on {cases} of each run."
 
 
 def truth_notes(comparison: Comparison) -> Iterator[str]:
-    """Nothing for a comparison that was not corrected."""
-    board, alone = comparison.scoreboard, comparison.uncorrected
-    if not (isinstance(board, TruthBoard) and alone):
+    """What the judge alone says of a corrected comparison, and how to read it. Nothing for any other."""
+    correction, alone = comparison.scoreboard.correction, comparison.uncorrected
+    if not (correction and alone):
         return
+    judge = correction.judge
     if alone.n:
-        said = f"{means_text(board.judge, alone)} ({change_text(board.judge, alone.difference)})"
-        yield f"For {comparison.candidate.run.name}, {board.judge.metric} by the judge alone is {said}."
-    if left_out := sum(sample.hand_picked for sample in board.samples.values()):
+        said = f"{means_text(judge, alone)} ({change_text(judge, alone.difference)})"
+        yield f"For {comparison.candidate.run.name}, {judge.metric} by the judge alone is {said}."
+    left_out = sum(correction.hand_picked.values())
+    if left_out:
         yield f"Left out: {plural(left_out, 'label')} picked by hand, or past a gap that the queue fills next."
     yield "More labels narrow the interval. The cases gained and lost are the judge's, and categories get no verdict."
 
@@ -124,17 +129,18 @@ def truth_notes(comparison: Comparison) -> Iterator[str]:
 def truth_json(comparison: Comparison) -> dict[str, Any] | None:
     """The value of `truth` in the JSON of a comparison."""
     board, alone = comparison.scoreboard, comparison.uncorrected
-    if not (isinstance(board, TruthBoard) and alone):
+    correction = board.correction
+    if not (correction and alone):
         return None
-    sides = {"base": comparison.base.run, "candidate": comparison.candidate.run}
-    samples: dict[str, Sample] = {
-        side: sample for side, run in sides.items() for scores, sample in board.samples.items() if scores.run is run
-    }
+    base, candidate = board.scores_of(comparison.base.run), board.scores_of(comparison.candidate.run)
     return {
-        "column": board.column,
-        "labelled": {side: sample.size for side, sample in samples.items()},
-        "hand_picked": {side: sample.hand_picked for side, sample in samples.items()},
+        "column": correction.column,
+        "labelled": {"base": correction.labelled[base], "candidate": correction.labelled[candidate]},
+        "hand_picked": {"base": correction.hand_picked[base], "candidate": correction.hand_picked[candidate]},
         "uncorrected": {
-            name: getattr(alone, name) for name in ("base_mean", "candidate_mean", "difference", "interval")
+            "base_mean": alone.base_mean,
+            "candidate_mean": alone.candidate_mean,
+            "difference": alone.difference,
+            "interval": alone.interval,
         },
     }

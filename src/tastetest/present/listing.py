@@ -12,7 +12,7 @@ from ..core.table import column_key
 from ..store.record import Saved, history, saved
 from ..store.runs import load, stored_overview
 from .blocks import Block, Grid, number_text, price_text
-from .figures import race_mark
+from .race import stopped_label
 
 
 @dataclass
@@ -93,10 +93,7 @@ def _listed(experiment: Saved) -> Listed:
     run.cost_per_thousand = None if figures.cost_per_answer is None else figures.cost_per_answer * 1000
     run.cost_is_partial = bool(figures.cost_is_partial)
     run.scores = list(map(_score, figures.scores))
-    if record.race:
-        run.stopped, run.was_dropped = f"race: {race_mark(record.race)}", record.was_dropped
-    elif figures.may_have_stopped:
-        run.stopped = "stopped early" if record.cases_not_run else "may have stopped early"
+    run.stopped, run.was_dropped = stopped_label(record, figures), record.was_dropped
     return run
 
 

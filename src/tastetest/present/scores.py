@@ -10,7 +10,7 @@ from ..analysis.pairing import questions_of
 from ..analysis.scoreboard import Reliability, Scoreboard, ScoredRun, reliability
 from ..core.errors import listed
 from .blocks import MOST_GROUPS, Block, Grid, case_list, plural
-from .figures import score_text
+from .figures import mean_text, score_text
 
 _WEAKEST_SHOWN = 15
 _CONFUSIONS_SHOWN = 5
@@ -21,11 +21,9 @@ def macro_f1_line(board: ClassBoard, scores: ScoredRun) -> str:
     mean = board.overall(scores)
     if mean is None:
         return f"{board.metric}: 0 of {len(scores.values)} scored"
-    value, low, high = (score_text(board, number) for number in (mean.value, *mean.interval))
     count = len(board.by_class(scores))
-    line = (
-        f"{board.metric}: {value} (95% interval {low} to {high}), over {count} {'class' if count == 1 else 'classes'}"
-    )
+    noun = "class" if count == 1 else "classes"
+    line = f"{board.metric}: {mean_text(board, mean)}, over {count} {noun}"
     if scores.unscored:
         line += f", with {plural(scores.unscored, 'unscored row')} counted as wrong"
     return line
@@ -97,19 +95,15 @@ def reliability_json(result: Reliability | None) -> dict[str, Any] | None:
 
 
 def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
-    """The mean of a scoreboard's only run, never without what went unscored."""
+    """The mean of a scoreboard's only run, with how much went unscored. Macro-F1 has `macro_f1_line` instead."""
     (scores,) = scoreboard.runs
-    if isinstance(scoreboard, ClassBoard):
-        yield macro_f1_line(scoreboard, scores)
-        return
     metric, rows = scoreboard.metric, len(scores.values)
     scored = f"{rows - scores.unscored} of {rows} scored"
     mean = scoreboard.overall(scores)
     if mean is None:
         yield f"{metric}: {scored}"
         return
-    value, start, end = (score_text(scoreboard, number) for number in (mean.value, *mean.interval))
-    figure = f"{value} (95% interval {start} to {end})"
+    figure = mean_text(scoreboard, mean)
     if scores.unscored and scoreboard.usage:
         yield f"{metric}: only {scored}. On those, {figure}"
     elif scores.unscored:

@@ -8,7 +8,7 @@ from statistics import fmean
 from ..analysis.classes import ClassBoard, find_classes
 from ..analysis.overview import last_comparable
 from ..analysis.pairing import PairedRun, group_column, groups_of, pair, questions_of, recorded_clusters
-from ..analysis.scoreboard import Scoreboard, may_have_stopped, stopping_flag
+from ..analysis.scoreboard import Scoreboard
 from ..analysis.usage import (
     SHORT_REPLY_TOKENS,
     Estimate,
@@ -27,8 +27,9 @@ from ..store.columns import FIRST_TOKEN
 from ..store.record import past_runs
 from ..store.runs import load
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, plural, price_text
-from .figures import means_text, race_mark, score_text
-from .scores import describe_classes, metric_lines, unit_text
+from .figures import means_text, score_text
+from .race import early_stop_warning, race_line
+from .scores import describe_classes, macro_f1_line, metric_lines, unit_text
 
 _PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the task", Purpose.JUDGE: "judge"}
 _NAMES_SHOWN = 3
@@ -158,7 +159,7 @@ def summarise(run: Run) -> list[Block]:
             blocks += metric_lines(scoreboards[-1])
             if columns and metric == columns.accuracy:
                 classifier = ClassBoard(columns, [paired], clusters.of)
-                blocks += metric_lines(classifier)
+                blocks.append(macro_f1_line(classifier, classifier.runs[0]))
         except UsageError as question:  # the labels are there, but not which of them is good
             counts = Counter(label or "unscored" for label in run.texts(metric)).most_common()
             blocks += [f"{metric}: {listed(f'{label} {count}' for label, count in counts)}", str(question)]
@@ -173,9 +174,7 @@ def summarise(run: Run) -> list[Block]:
     if by_group:
         blocks += _by_group(paired, by_group)
     blocks += describe_usage(run)
-    if race := run.record.race:
-        left = f", with {plural(run.record.cases_not_run, 'case')} not run" if run.record.cases_not_run else ""
-        blocks.append(f"In its race: {race_mark(race)}{left}.")
+    blocks += race_line(run)
     blocks += _warnings(paired)
     if not errors_lead:
         blocks += _errors(run)
@@ -254,10 +253,7 @@ def _warnings(paired: PairedRun) -> Iterator[str]:
     endings = Counter(output.finish_reason for output in outputs)
     if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
         yield f"Replies scored as they are: {', '.join(odd)}."
-    if (left := run.record.cases_not_run) and not run.record.race:
-        yield f"Stopped early, once decided: {plural(left, 'case')} not run."
-    elif may_have_stopped(run) and not run.record.race:
-        yield f"These answers come from a run under {stopping_flag([run])}, which may have stopped early."
+    yield from early_stop_warning(run)
     if sample := run.record.settings.get("sample"):
         yield f"These cases are a sample of the dataset (--sample {sample})."
     answers = [output.text for output in outputs]

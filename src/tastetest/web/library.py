@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.align import BlindQueue
-from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, compare
 from ..analysis.gate import Failure
 from ..analysis.pairing import PairedRun, case_columns, group_column, groups_of, pair
 from ..analysis.scoreboard import Scoreboard
-from ..analysis.truth import TruthBoard
 from ..analysis.usage import Cost
 from ..core.errors import UsageError, unknown
 from ..core.hashing import digest
@@ -74,8 +72,7 @@ class Selection:
         """Those with a score for each trial. Macro-F1 has none, so accuracy stands for it."""
         if self.analysis is None:
             return []
-        boards = [board.judge if isinstance(board, TruthBoard) else board for board in self.analysis.scoreboards]
-        own = {board.metric: board for board in boards if not isinstance(board, ClassBoard)}
+        own = {board.score_column: board.uncorrected for board in self.analysis.scoreboards if board.has_case_scores}
         return [own.get(name) or self.analysis.scoreboard_of(name, self.runs) for name in self.analysis.score_columns]
 
     @cached_property

@@ -6,27 +6,19 @@ from statistics import fmean
 from typing import Any
 
 from ..analysis.classes import ClassBoard
-from ..analysis.compare import Analysis, Comparison, score_column
-from ..analysis.difference import Difference
-from ..analysis.scoreboard import Scoreboard, ScoredRun
-from ..analysis.truth import TruthBoard
+from ..analysis.compare import Analysis, Comparison
+from ..analysis.scoreboard import Difference, Scoreboard, ScoredRun
 from ..analysis.usage import latency
 from ..core.run import Run
 from ..present import gate
 from ..present.blocks import as_prompt_text, dollars, p_text
-from ..present.comparison import NOT_SET, caveats, differences, every_time, headline
-from ..present.conclusion import Claim, conclusion
-from ..present.figures import (
-    change_text,
-    cost_per_thousand,
-    cost_text,
-    interval_text,
-    latency_text,
-    race_mark,
-    score_text,
-)
+from ..present.comparison import NOT_SET, caveats, differences, every_time
+from ..present.conclusion import conclusion
+from ..present.figures import change_text, cost_per_thousand, cost_text, latency_text, score_text
 from ..present.judges import labelled_cases
+from ..present.race import race_place
 from ..present.scores import class_table, metric_lines
+from ..present.verdict import Claim, headline, uncertainty
 from .cases import confusion_name
 from .library import Selection
 
@@ -56,8 +48,10 @@ def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dic
 
 def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
     """One more column beside the settings that differ, if any run was in a race."""
-    races = [run.record.race for run in runs]
-    return [("race", [race_mark(race) if race else NOT_SET for race in races])] if any(races) else []
+    places = [race_place(run.record) for run in runs]
+    if not any(places):
+        return []
+    return [("race", [place or NOT_SET for place in places])]
 
 
 def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
@@ -65,8 +59,10 @@ def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Cl
     if corrected is None:
         return claims
     board, lead = corrected.scoreboards[0], conclusion(corrected)[0]
-    assert isinstance(board, TruthBoard)
-    by_labels = replace(lead, text=f"Corrected by your labels on {labelled_cases(board)}. {lead.text}", show="")
+    assert board.correction
+    by_labels = replace(
+        lead, text=f"Corrected by your labels on {labelled_cases(board.correction)}. {lead.text}", show=""
+    )
     if (lead.tone, lead.run and lead.run.name) == (claims[0].tone, claims[0].run and claims[0].run.name):
         return [claims[0], by_labels, *claims[1:]]
     return [by_labels, replace(claims[0], text=f"By the judge alone. {claims[0].text}", tone="note"), *claims[1:]]
@@ -96,7 +92,7 @@ def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
 def _column(analysis: Analysis | None, metric: str) -> str:
     """The metric whose scores the cases show."""
     boards = analysis.scoreboards if analysis else ()
-    return next((score_column(board) for board in boards if board.metric == metric), metric)
+    return next((board.score_column for board in boards if board.metric == metric), metric)
 
 
 def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
@@ -107,7 +103,7 @@ def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
         ends += [board.low, board.high]
     return {
         "name": board.metric,
-        "column": score_column(board),
+        "column": board.score_column,
         "lowerIsBetter": board.direction < 0,
         "axis": _axis(board, min(ends), max(ends)),
         "runs": rows,
@@ -117,7 +113,7 @@ def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
 
 
 def _caption(board: Scoreboard, comparisons: list[Comparison]) -> str:
-    if isinstance(board, TruthBoard):
+    if board.correction:
         return "The scores are corrected by your labels. The cases gained, lost and failed are as the judge has them."
     if any(each.overall.n < each.cases for each in comparisons):
         return "Each score is over that run's own scored cases. Each change is over those that the base has scored too."
@@ -136,7 +132,7 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
         "text": score_text(board, mean.value if mean else None),
         "intervalText": " to ".join(score_text(board, end) for end in mean.interval) if mean else "",
         "unscored": scores.unscored,
-        "notes": list(metric_lines(board))[1:] if len(board.runs) == 1 else [],
+        "notes": list(metric_lines(board))[1:] if len(board.runs) == 1 and board.has_case_scores else [],
     }
     if comparison is None:
         return row
@@ -151,14 +147,14 @@ def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "text": change_text(board, result.difference, unit=False),
-        "evidence": f"95% interval {interval_text(board, result)}; {p_text(result.p_adjusted)}" if result.n else "",
+        "evidence": uncertainty(board, result, p_text(result.p_adjusted)) if result.n else "",
         "size": (result.difference or 0) * board.direction / board.span,
     }
 
 
 def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]) -> list[dict[str, Any]]:
     """The clear losses, the clear gains, and then the rest from the largest loss. For one run, the weakest first."""
-    if isinstance(board, ClassBoard | TruthBoard) or not all(each.groups for each in comparisons):
+    if not board.has_group_verdicts or not all(each.groups for each in comparisons):
         return []
     members = defaultdict(list)
     for key, group in analysis.group_of.items():

@@ -1,0 +1,171 @@
+"""Races and other early stops, in words."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from ..analysis.race import Standings, may_have_stopped, stopping_flag
+from ..analysis.scoreboard import Scoreboard
+from ..analysis.usage import cost_per_answer
+from ..core.errors import listed, shorten
+from ..core.run import Overview, RaceRecord, Record, Run
+from .blocks import Block, Grid, Heading, plural
+from .figures import cost_text, latency_text, score_text
+from .verdict import NAMES_SHOWN, Claim, could_be_behind, rank_text, run_names
+
+if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
+    from ..analysis.compare import Analysis, Comparison
+
+
+def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
+    """The table of a race: the runs that are left, the best first, and then the dropped, the last to go first."""
+    rows = []
+    for number, rank in enumerate(standings.ranks, 1):
+        run, race = rank.run, rank.run.record.race
+        assert race
+        # The rows that an unfinished race has yet to run are no failures.
+        mean = rank.mean if race.finished else board.overall(board.scores_of(run))
+        figures = [score_text(board, mean.value), f"{mean.cases:,}"] if mean else ["-", "0"]
+        rival = standings.name_of(race.dropped_by) if race.dropped_by else None
+        rows.append([f"{number}. {run.name}", *figures, _place(race, rival), cost_text(run), latency_text(run)])
+    yield Heading("The race")
+    yield Grid(["", board.metric, "cases", "result", "per 1,000", "latency"], rows)
+    if standings.dropped:
+        yield "Each score is on that run's own cases, so the score of one that was dropped early is rough."
+
+
+def short_base_note(analysis: Analysis) -> Iterator[str]:
+    """Warn that the race cut the base short, if other metrics or categories are compared with it."""
+    base = analysis.runs[0]
+    if base.run.record.cases_not_run and (len(analysis.scoreboards) > 1 or analysis.group_of):
+        cases = len(set(base.keys))
+        yield f"Other metrics and categories are compared with {base.run.name}, which ran only {cases:,} cases."
+
+
+def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
+    """Name the winner, or else the runs that cannot be told apart and the cheapest of them."""
+    race, (best, *others) = standings.race, standings.left
+    after, metric = f"after {plural(race.after, 'case')}", race.metric
+    if not race.finished:
+        left = run_names([rank.run for rank in standings.left])
+        yield Claim(f"The race is not finished: {left} are left {after}. The same command goes on with it.", "unclear")
+        return
+    first = rank_text(analysis, best)
+    if race.won:
+        yield Claim(f"Winner {after}: {first}.", "better", best.run, metric)
+    elif len(standings.tied) > 1 and not standings.has_gaps:
+        tied = run_names([rank.run for rank in standings.tied])
+        text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
+        yield Claim(text, "unclear", best.run, metric)
+        yield _cheapest_of_tie(analysis, standings)
+    else:
+        yield Claim(f"No winner yet. First is {first}.", "unclear", best.run, metric)
+    if failing := [rank.run for rank in others if rank.shown_worse]:
+        text = (
+            "Behind once unscored rows count as the worst, but not dropped, since errors drop nobody: "
+            f"{run_names(failing)}. The same command retries those rows."
+        )
+        yield Claim(text, "note", failing[0], metric, show="errors")
+
+
+def race_saving(standings: Standings) -> Claim:
+    """How many calls the race took, and how many it saved."""
+    calls, saved = standings.calls, standings.calls_saved
+    if not standings.race.finished:
+        return Claim(f"The race has taken {plural(calls, 'call')} so far.", "note")
+    if standings.was_resumed:
+        text = f"These runs hold {plural(calls, 'call')}, of the {calls + saved:,} that a full run takes."
+        return Claim(f"{text} Earlier attempts at this race may have made more.", "note")
+    if not saved:
+        return Claim(f"The race took {plural(calls, 'call')} and saved none: every variant ran every case.", "note")
+    ratio = f"{(calls + saved) / calls:.1f}x fewer than a full run"
+    return Claim(f"The race took {plural(calls, 'call')} and saved {saved:,}: {ratio}.", "note")
+
+
+def raced_claims(runs: Sequence[Run]) -> list[Claim]:
+    """How runs fared in a race, when they are compared apart from the rest of it, or on another metric."""
+    raced = [(run, run.record.race) for run in runs if run.record.race]
+    if not raced:
+        return []
+    marks = "; ".join(f"{run.name}, {_place(race)}" for run, race in raced[:NAMES_SHOWN])
+    more = f"; and {len(raced) - NAMES_SHOWN} more" if len(raced) > NAMES_SHOWN else ""
+    return [Claim(f"In the race on {raced[0][1].metric}: {marks}{more}.", "note")]
+
+
+def race_place(record: Record) -> str:
+    """How a run fared in its race, such as `the winner after 40 cases`. Empty if it was in none."""
+    return _place(record.race) if record.race else ""
+
+
+def race_line(run: Run) -> Iterator[str]:
+    """The line about its race in the summary of one run."""
+    record = run.record
+    if record.race:
+        not_run = f", with {plural(record.cases_not_run, 'case')} not run" if record.cases_not_run else ""
+        yield f"In its race: {race_place(record)}{not_run}."
+
+
+def early_stop_warning(run: Run) -> Iterator[str]:
+    """The warning in the summary of a run that stopped early, or may have, other than in a race."""
+    if run.record.race:
+        return
+    if run.record.cases_not_run:
+        yield f"Stopped early, once decided: {plural(run.record.cases_not_run, 'case')} not run."
+    elif may_have_stopped(run):
+        yield f"These answers come from a run under {stopping_flag([run])}, which may have stopped early."
+
+
+def stopped_label(record: Record, figures: Overview) -> str:
+    """What a list of runs says of one that raced or stopped early. Empty for any other."""
+    if record.race:
+        return f"race: {race_place(record)}"
+    if not figures.may_have_stopped:
+        return ""
+    return "stopped early" if record.cases_not_run else "may have stopped early"
+
+
+def sequential_test_note(comparison: Comparison) -> str:
+    """Say that the tests allow for stopping early, and what was not run."""
+    record, sentences = comparison.candidate.run.record, []
+    if record.race or comparison.base.not_drawn or comparison.candidate.not_drawn:
+        return "The tests and intervals are anytime-valid ones, each on the cases that both runs drew."
+    if record.cases_not_run:
+        sentences.append(f"The run stopped early, with {plural(record.cases_not_run, 'case')} not run.")
+    sentences.append("The test and the intervals are anytime-valid ones.")
+    if record.groups_not_run:
+        sentences.append(f"Never seen: {listed(record.groups_not_run)}.")
+    return " ".join(sentences)
+
+
+def stopped_reason(run: Run) -> str:
+    """Why the gate fails a run that lost a race, stopped early, or may have."""
+    how = "stopped early" if run.record.cases_not_run else "may have stopped early (no record says that it did not)"
+    sentence = f"{run.name} {how}, so a regression in any one category could be hidden."
+    if run.record.race and run.record.was_dropped:
+        sentence = f"{run.name} lost its race: {_place(run.record.race)}."
+    if run.record.groups_not_run:
+        sentence += f" It never saw: {listed(run.record.groups_not_run)}."
+    return f"{sentence} Run it without {stopping_flag([run])}."
+
+
+def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
+    board, cheap = analysis.scoreboards[0], standings.cheapest
+    if cheap is None:
+        in_full = " in full" if any(cost_per_answer(rank.run).is_partial for rank in standings.tied) else ""
+        return Claim(f"Their costs are not known{in_full}, so none is named the cheapest.", "note")
+    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in standings.tied)
+    text = f"Cheapest of {'them' if has_prices else 'those with a known cost'}: {rank_text(analysis, cheap)}."
+    if cheap is not standings.left[0]:
+        text += f" {could_be_behind(board, cheap)}"
+    return Claim(text, "note", cheap.run, board.metric)
+
+
+def _place(race: RaceRecord, dropped_by: str | None = None) -> str:
+    """A run's place in its race. `dropped_by` is the rival's name, if the reader knows it by another name."""
+    after = f"after {plural(race.after, 'case')}"
+    if race.dropped_by is not None:
+        return f"dropped by {shorten(dropped_by or race.dropped_by)} {after}"
+    if race.won:
+        return f"the winner {after}"
+    return f"still in {after}" if race.finished else f"unfinished {after}"

@@ -1,0 +1,153 @@
+"""The sentences that state a verdict. The terminal, the Markdown summary, the gate and the page all use these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from ..analysis.scoreboard import Difference, Rank, Scoreboard
+from ..analysis.usage import cost_per_answer
+from ..core.errors import listed
+from ..core.run import Run
+from .blocks import p_text, plural
+from .figures import change_text, cost_text, interval_text, means_text, score_text
+
+if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
+    from ..analysis.compare import Analysis, Comparison
+
+NAMES_SHOWN = 3
+
+
+_HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
+NOT_CALLED_BETTER = f"It is not called better: {_HELD_BACK}."
+
+
+@dataclass
+class Claim:
+    """One thing that the runs show, and which cases back it."""
+
+    text: str
+    tone: str
+    """`better`, `worse`, `unclear`, `error` or `note`."""
+    run: Run | None = None
+    metric: str = ""
+    group: str = ""
+    show: str = ""
+    """`regressions` or `gains`, which are against the base; `failures`, `errors`, `cut-off`; or empty for all."""
+
+
+def verdict_claim(verdict: str, candidate: str, base: str) -> str:
+    """A verdict as the start of a sentence."""
+    if verdict == "unclear":
+        return f"It is unclear whether {candidate} differs from {base}"
+    return f"{candidate} is {verdict} than {base}"
+
+
+def headline(comparison: Comparison) -> str:
+    """The overall verdict with its _evidence."""
+    said = verdict_claim(comparison.overall.verdict, comparison.candidate.run.name, comparison.base.run.name)
+    return f"{said} on {comparison.scoreboard.metric}: {_evidence(comparison)}"
+
+
+def _evidence(comparison: Comparison) -> str:
+    """The figures behind the overall verdict."""
+    result, board = comparison.overall, comparison.scoreboard
+    if not result.n:
+        return "no case has a score in both."
+    change = f"{means_text(board, result)}, {change_text(board, result.difference)}"
+    cases = plural(result.n, "case")
+    if not comparison.is_tested:
+        return f"{change} ({cases})."
+    p_values, adjusted = p_text(result.p_value), p_text(result.p_adjusted)
+    if adjusted != p_values:
+        how = "with its gaps at the worst score" if result.held_back else "once corrected"
+        p_values += f", {adjusted} {how}"
+    return f"{change} ({uncertainty(board, result, p_values)}; {cases})."
+
+
+def uncertainty(board: Scoreboard, result: Difference, p_values: str) -> str:
+    """A change's interval, followed by its p-values."""
+    return f"95% interval {interval_text(board, result)}; {p_values}"
+
+
+def could_be_behind(board: Scoreboard, rank: Rank) -> str:
+    """How much worse than the best a run might be."""
+    return f"It could be up to {change_text(board, rank.could_be_worse_by, signed=False)} behind."
+
+
+def verdict_of_two(pair: Comparison) -> Claim:
+    """The first claim of a conclusion about two runs."""
+    base, candidate, board, result = pair.base.run, pair.candidate.run, pair.scoreboard, pair.overall
+    metric, means = board.metric, means_text(board, result)
+    if result.verdict == "better":
+        after, before = score_text(board, result.candidate_mean), score_text(board, result.base_mean)
+        text = f"Best: {candidate.name}, {metric} {after} against {before}{price_clause(candidate, base)}."
+        return Claim(text, "better", candidate, metric, show="gains")
+    if result.verdict == "worse":
+        text = f"{candidate.name} is worse on {metric}: {means}. Best: {base.name}, the base{price_clause(base, base)}."
+        return Claim(text, "worse", candidate, metric, show="regressions")
+    if not result.n:
+        text = f"No verdict on {metric}: no case has a score in both runs."
+    elif not pair.is_tested:
+        text = f"No verdict on {metric} ({means}), since a run could stop early."
+    elif result.held_back:
+        text = f"{candidate.name} is not shown to be better on {metric} ({means}): {_HELD_BACK}."
+    else:
+        reach = f"The true change could be {interval_text(board, result)}{' points' if board.pass_fail else ''}."
+        text = f"No clear difference on {metric}: {means}. {reach}"
+    return Claim(text, "unclear", candidate, metric)
+
+
+def gaps(comparison: Comparison) -> Iterator[str]:
+    """Each side's unscored rows, and its cases that the other lacks."""
+    base, candidate = comparison.base, comparison.candidate
+    for side, other in ((base, candidate), (candidate, base)):
+        if side.unscored:
+            yield f"{side.run.name} has {plural(side.unscored, 'unscored row')} of {len(side.run.trials):,}."
+        if side.unmatched:
+            yield f"{plural(side.unmatched, 'unmatched case')} of {side.run.name}, missing from {other.run.name}."
+
+
+def left_out(comparison: Comparison) -> str:
+    """For a comparison that leaves many cases out, how many and why."""
+    compared = f"Only {comparison.overall.n:,} of {plural(comparison.cases_due, 'case')} can be compared."
+    return " ".join([compared, *gaps(comparison)])
+
+
+def rank_text(analysis: Analysis, rank: Rank) -> str:
+    """A run's name, score and price. A race has no base to set the price against."""
+    board, name = analysis.scoreboards[0], rank.run.name
+    base = analysis.runs[0].run
+    if analysis.race:
+        base = rank.run
+    elif rank.run is base:
+        name += " (the base)"
+    return f"{name}, {board.metric} {score_text(board, rank.mean.value)}{price_clause(rank.run, base)}"
+
+
+def run_names(runs: Sequence[Run]) -> str:
+    """The names of runs, as in `a, b and c`, or the first few of many."""
+    names = [run.name for run in runs]
+    if len(names) == 1 or len(names) > NAMES_SHOWN:
+        return listed(names, NAMES_SHOWN - 1)
+    return f"{listed(names[:-1])} and {names[-1]}"
+
+
+def price_clause(run: Run, base: Run) -> str:
+    """A run's cost, and its ratio to the base's, to end a sentence with. Only whole costs have a ratio."""
+    cost, base_cost = cost_per_answer(run), cost_per_answer(base)
+    if cost.usd is None:
+        return "" if base_cost.usd is None else ", at an unknown cost"
+    if not cost.usd:
+        return ", at no cost" if base_cost.usd else ""
+    price = f", {'for' if cost.is_partial else 'at'} {cost_text(run)} per 1,000 answers"
+    if run is base or not cost.whole or not base_cost.whole:
+        return price
+    ratio = cost.whole / base_cost.whole
+    if ratio >= 1.5:
+        times = f"{ratio:,.0f}" if ratio >= 10 else f"{ratio:.2g}"
+        return f"{price} ({times} times the base)"
+    if abs(ratio - 1) < 0.05:
+        return f"{price} (about the same as the base)"
+    return f"{price} ({min(abs(ratio - 1), 0.99):.0%} {'more' if ratio > 1 else 'less'} than the base)"
