@@ -19,6 +19,12 @@ from ..store.trial_names import lasting_case_names
 from .pairing import PairedRun, pair
 from .scoreboard import Scoreboard, are_numbers, judges_scoreboard, recorded_scale
 
+LabelValue = str | float
+_NUMERIC = re.compile(r"\W*\d[\d\W]*")
+_MOST_LABELS = 1000
+_LEAST_LABELLED = 5
+"""How many rows of each verdict need a label before their pass rate stands for the rest."""
+
 
 class BlindQueue:
     """One trial of each case and run, in an order that looks at no answer and no score.
@@ -29,12 +35,14 @@ class BlindQueue:
     def __init__(self, runs: Sequence[PairedRun]) -> None:
         self._runs = runs
         self._rows = [_first_answers(each) for each in runs]
-        self._lots: dict[Hashable, str] = {}
+        self._sort_keys: dict[Hashable, str] = {}
         for each, rows in zip(runs, self._rows, strict=True):
-            if new := rows.keys() - self._lots.keys():
+            if new := rows.keys() - self._sort_keys.keys():
                 names = lasting_case_names(each.run)
-                self._lots |= {case: digest("queue", names[row] or row) for case, row in rows.items() if case in new}
-        self._cases = sorted(self._lots, key=self._lots.__getitem__)
+                self._sort_keys |= {
+                    case: digest("queue", names[row] or row) for case, row in rows.items() if case in new
+                }
+        self._cases = sorted(self._sort_keys, key=self._sort_keys.__getitem__)
         self.size = sum(map(len, self._rows))
         """How many trials it offers in all, labelled or not."""
 
@@ -60,7 +68,7 @@ class BlindQueue:
         ]
         for case in self._cases:
             waiting = [index for index, rows in enumerate(self._rows) if case in rows and case not in done[index]]
-            waiting.sort(key=lambda index: digest(self._lots[case], self._runs[index].run.name))
+            waiting.sort(key=lambda index: digest(self._sort_keys[case], self._runs[index].run.name))
             yield from ((index, self._rows[index][case]) for index in waiting)
 
 
@@ -80,16 +88,6 @@ def fair_rows(runs: Sequence[PairedRun], column: str) -> list[set[int] | None]:
 def has_answer(trial: Trial) -> bool:
     """Whether there is anything to label. An empty reply is an answer, and a failed call or a crash is not."""
     return bool(trial.output.text) or not trial.output.error
-
-
-def _first_answers(paired: PairedRun) -> dict[Hashable, int]:
-    """For each case, the row of its earliest repeat that has an answer."""
-    trials = paired.run.trials
-    rows: dict[Hashable, int] = {}
-    for row, (case, trial) in enumerate(zip(paired.keys, trials, strict=True)):
-        if has_answer(trial) and (case not in rows or trial.repeat < trials[rows[case]].repeat):
-            rows[case] = row
-    return rows
 
 
 @dataclass
@@ -114,8 +112,13 @@ def agreement_so_far(scoreboards: Sequence[Scoreboard], labels: Sequence[Mapping
     board = judges_scoreboard(scoreboards)
     if board is None:
         return None
-    assumed = None if board.pass_fail or board.scale.pass_at is not None else (board.low + board.high) / 2
-    mark = next(mark for mark in (board.scale.pass_at, assumed, 0.5) if mark is not None)
+    assumed = None
+    if board.scale.pass_at is not None:
+        mark = board.scale.pass_at
+    elif board.pass_fail:
+        mark = 0.5
+    else:
+        mark = assumed = (board.low + board.high) / 2
     counts: Counter[tuple[bool, bool]] = Counter()
     cases = set()
     for scores, own in zip(board.runs, labels, strict=True):
@@ -129,13 +132,6 @@ def agreement_so_far(scoreboards: Sequence[Scoreboard], labels: Sequence[Mapping
     # The runs often give one case the same answer, so it is the cases that count as independent.
     interval = wilson(agreed / n, len(cases))
     return Agreement(board.metric, n, agreed, interval, counts[True, False], counts[False, True], assumed)
-
-
-LabelValue = str | float
-_NUMERIC = re.compile(r"\W*\d[\d\W]*")
-_MOST_LABELS = 1000
-_LEAST_LABELLED = 5
-"""How many rows of each verdict need a label before their pass rate stands for the rest."""
 
 
 @dataclass
@@ -192,20 +188,26 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
     """Set the column `judge` against the column `truth`. `passing` is the labels that pass, or a pass mark."""
     scale = recorded_scale(judge, [run])
     judge_column, truth_column = run.require(judge, "Check --judge."), run.require(truth, "Check --truth.")
-    if _has_numbers(run, judge_column) and (sides := _as_pass_or_fail(run, truth_column, scale)):
-        verdicts, truths = _by_pass_mark(run, judge_column, passing, scale), sides
+    truths = _as_pass_or_fail(run, truth_column, scale) if _has_numbers(run, judge_column) else []
+    if truths:  # the judge gives grades, and the person said pass or fail
+        verdicts = _by_pass_mark(run, judge_column, passing, scale)
         passing, scale = ["pass"], Scale()
     else:
         (verdicts, truths), spelling = _read(run, judge_column, truth_column, scale)
         passing = [spelling.get(label_key(label), label) for label in passing or scale.passing]
+
     # No judge saw a crash. It says nothing of the judge, and is a sure failure in the pass rates.
     crashed = {row for row, trial in enumerate(run.trials) if trial.output.crashed}
-    verdicts = [None if row in crashed else own for row, own in enumerate(verdicts)]
-    truths = [None if row in crashed else own for row, own in enumerate(truths)]
-    (fair,) = fair_rows(pair([run]), truth_column) if column_key(truth) == column_key(LABEL) else [None]
-    hand_picked = 0 if fair is None else sum(own is not None and row not in fair for row, own in enumerate(truths))
-    if fair:
-        truths = [own if row in fair else None for row, own in enumerate(truths)]
+    verdicts, truths = _without(verdicts, crashed), _without(truths, crashed)
+
+    sample, hand_picked = None, set()
+    if column_key(truth) == column_key(LABEL):
+        (sample,) = fair_rows(pair([run]), truth_column)
+    if sample is not None:
+        hand_picked = {row for row, label in enumerate(truths) if label is not None} - sample
+    if sample:
+        truths = _without(truths, hand_picked)
+
     rows = [row for row in range(len(run.trials)) if verdicts[row] is not None and truths[row] is not None]
     if not rows:
         raise UsageError(
@@ -244,12 +246,17 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
             {"row": str(run.cases.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart
         ],
         passing=_passing(judge, labels, passing, scale),
-        hand_picked=hand_picked,
-        is_a_sample=fair is None or bool(fair),
+        hand_picked=len(hand_picked),
+        is_a_sample=sample is None or bool(sample),
     )
     if result.passing:
         _add_rates(result, verdicts, truths, len(crashed))
     return result
+
+
+def _without(labels: Sequence[LabelValue | None], rows: set[int]) -> list[LabelValue | None]:
+    """The labels, with None in these rows."""
+    return [None if row in rows else label for row, label in enumerate(labels)]
 
 
 def _has_numbers(run: Run, column: str) -> bool:
@@ -258,23 +265,27 @@ def _has_numbers(run: Run, column: str) -> bool:
 
 
 def _as_pass_or_fail(run: Run, column: str, scale: Scale) -> Sequence[LabelValue | None]:
-    """A column of words such as `yes` and `no`. Empty if it holds anything else."""
+    """Read a column of words such as `yes` and `no` as `pass` and `fail`. Empty if it holds anything else."""
     cells = run.texts(column)
     given = set(filter(scale.is_score, set(cells)))
     if not given or not all(map(is_known_label, given)):
         return []
     passes = Scale().label_values(column, given)
-    return [("pass" if passes[label_key(cell)] else "fail") if cell in given else None for cell in cells]
+    meaning = {cell: "pass" if passes[label_key(cell)] else "fail" for cell in given}
+    return list(map(meaning.get, cells))
 
 
 def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> Sequence[LabelValue | None]:
+    """Read a column of grades as `pass` and `fail`, by the mark that was `given` or else by the scale's."""
     grades = _numbers(run, column, blank={cell for cell in set(run.texts(column)) if not scale.is_score(cell)})
     if not given and scale.pass_at is None:
         raise UsageError(
             f"'{column}' holds grades, and the labels are pass or fail. Give its pass mark, as in --pass 7."
         )
-    passing = _passing(column, sorted({grade for grade in grades if grade is not None}), given, scale)
-    return [None if grade is None else "pass" if grade in passing else "fail" for grade in grades]
+    distinct = sorted({grade for grade in grades if grade is not None})
+    passing = _passing(column, distinct, given, scale)
+    meaning: dict[float | None, str] = {grade: "pass" if grade in passing else "fail" for grade in distinct}
+    return list(map(meaning.get, grades))
 
 
 def _read(run: Run, judge: str, truth: str, scale: Scale) -> tuple[list[Sequence[LabelValue | None]], dict[str, str]]:
@@ -336,7 +347,7 @@ def _passing(judge: str, labels: Sequence[LabelValue], given: Sequence[str], sca
 def _add_rates(
     result: Alignment, verdicts: Sequence[LabelValue | None], truths: Sequence[LabelValue | None], crashes: int
 ) -> None:
-    """The rows that crashed have neither a verdict nor a truth."""
+    """Fill in the judge's error rates and the corrected pass rate. Crashed rows have no verdict and no truth."""
     passes = {label: label in result.passing for label in result.labels} | {None: None}
     counts = Counter((passes[verdict], passes[truth]) for verdict, truth in zip(verdicts, truths, strict=True))
     counts[None, None] -= crashes
@@ -355,3 +366,13 @@ def _add_rates(
         if crashes:
             strata.append((crashes, crashes, 0))
         result.corrected_pass_rate = Rate(*corrected_pass_rate(strata), len(truths))
+
+
+def _first_answers(paired: PairedRun) -> dict[Hashable, int]:
+    """For each case, the row of its earliest repeat that has an answer."""
+    trials = paired.run.trials
+    rows: dict[Hashable, int] = {}
+    for row, (case, trial) in enumerate(zip(paired.keys, trials, strict=True)):
+        if has_answer(trial) and (case not in rows or trial.repeat < trials[rows[case]].repeat):
+            rows[case] = row
+    return rows

@@ -108,6 +108,18 @@ class Comparison:
         """The flag that made the test `sequential`."""
         return stopping_flag([self.base.run, self.candidate.run])
 
+    def groups_with(self, verdict: str) -> list[tuple[str, Difference]]:
+        """The categories that have this verdict, the largest change first."""
+        found = [(group, result) for group, result in self.groups.items() if result.verdict == verdict]
+        return sorted(found, key=lambda item: -abs(item[1].difference or 0))
+
+    @property
+    def worse_groups(self) -> list[str]:
+        """The categories that got worse. Empty if there is only one, which would repeat the overall verdict."""
+        if len(self.groups) < 2:
+            return []
+        return [group for group, result in self.groups.items() if result.verdict == "worse"]
+
 
 @dataclass
 class Analysis:

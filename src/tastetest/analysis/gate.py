@@ -127,20 +127,29 @@ def _fell_unchecked(comparison: Comparison) -> bool:
 
 
 def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
-    """A run with no record of how it ended is cleared by having every case of a run that did reach the end."""
-    whole = [each for each in analysis.runs if not may_have_stopped(each.run)]
-    short = [each.base.run for each in analysis.comparisons if each.candidate.not_drawn]
-    short += [each.candidate.run for each in analysis.comparisons if each.base.not_drawn]
+    """The runs that stopped early or may have, and the candidates that lost a race.
+
+    A run with no record of how it ended is cleared if it has the same cases as a run that did reach the end.
+    """
+    complete = [each for each in analysis.runs if not may_have_stopped(each.run)]
+    candidates = analysis.runs[1:] or analysis.runs
+    lacking_cases = []
+    for comparison in analysis.comparisons:
+        if comparison.candidate.not_drawn:
+            lacking_cases.append(comparison.base.run)
+        if comparison.base.not_drawn:
+            lacking_cases.append(comparison.candidate.run)
     for each in analysis.runs:
         record = each.run.record
-        lost = record.was_dropped and each in (analysis.runs[1:] or analysis.runs)
-        is_short = record.cases_not_run or any(each.run is run for run in short)
-        if lost or is_short or not (each in whole or any(set(other.keys) == set(each.keys) for other in whole)):
+        lost = record.was_dropped and each in candidates
+        is_short = record.cases_not_run or any(each.run is run for run in lacking_cases)
+        is_cleared = each in complete or any(set(other.keys) == set(each.keys) for other in complete)
+        if lost or is_short or not is_cleared:
             yield StoppedEarly(each.run)
 
 
 def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure]:
-    """A floor holds for any column of the candidates, whether or not it was compared."""
+    """Check the candidates against a floor, which may be on any column, whether or not it was compared."""
     runs = [each.run for each in analysis.runs]
     metric = next(filter(None, (find_metric(run, name) for run in runs)), None)
     candidates = having = analysis.runs[1:] or analysis.runs

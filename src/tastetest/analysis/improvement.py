@@ -82,28 +82,35 @@ class Improvement:
     cost_usd: float | None = None
 
     @property
+    def comparisons(self) -> list[Comparison]:
+        """The chosen prompt against the original, on each metric. Empty if no draft was tested."""
+        return self.analysis.comparisons if self.analysis else []
+
+    @property
     def deciding(self) -> Comparison | None:
-        """That of the first metric. Of one that returns a dict, that of the key with the clearest change."""
-        if self.analysis is None:
+        """The comparison on the first metric. If that returns a dict, on its key with the clearest change."""
+        if not self.comparisons:
             return None
-        metric = self.analysis.comparisons[0].scoreboard.metric.partition(".")[0]
-        own = [each for each in self.analysis.comparisons if each.scoreboard.metric.partition(".")[0] == metric]
+        metric = self.comparisons[0].scoreboard.metric.partition(".")[0]
+        own = [each for each in self.comparisons if each.scoreboard.metric.partition(".")[0] == metric]
         return min(own, key=lambda each: (each.overall.verdict != "better", each.overall.p_value))
 
     @property
     def losses(self) -> list[Comparison]:
         """The metrics on which the chosen prompt is worse."""
-        return [
-            each for each in (self.analysis.comparisons if self.analysis else ()) if each.overall.verdict == "worse"
-        ]
+        return [each for each in self.comparisons if each.overall.verdict == "worse"]
 
     @property
     def unchecked(self) -> list[Comparison]:
         """The metrics with so many unscored cases that they could hide a loss."""
-        return [each for each in (self.analysis.comparisons if self.analysis else ()) if each.is_partial]
+        return [each for each in self.comparisons if each.is_partial]
 
     @property
     def verdict(self) -> str:
-        """A gain on one metric that costs a loss on another is the user's to weigh, and so is `unclear`."""
-        said = self.deciding.overall.verdict if self.deciding else "unclear"
-        return "unclear" if said == "better" and (self.losses or self.unchecked) else said
+        """`better`, `worse` or `unclear`. A gain that comes with a loss on another metric, or may, is `unclear`."""
+        if self.deciding is None:
+            return "unclear"
+        verdict = self.deciding.overall.verdict
+        if verdict == "better" and (self.losses or self.unchecked):
+            return "unclear"
+        return verdict

@@ -1,4 +1,7 @@
-"""Which trials of different runs are the same case: by id, or else by content, never by position."""
+"""Which trials of different runs are the same case: by id, or else by content, never by position.
+
+This also finds each case's category, question and cluster.
+"""
 
 import math
 import re
@@ -15,28 +18,6 @@ from ..store.columns import GROUP_COLUMNS, is_named_like_an_input
 from ..store.trial_names import canonical, plain_id
 
 BLANK = "(blank)"
-
-
-def group_column(run: Run) -> str | None:
-    """The column that the eval named, or else one with a usual name."""
-    return run.find(run.record.by, *GROUP_COLUMNS) if run.record.by else run.find(*GROUP_COLUMNS)
-
-
-def groups_of(run: Run, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:
-    """Each case's category, given each trial's case. Empty if the run has no column `by`."""
-    if by is None or not run.find(by):
-        return {}
-    cells = run.texts(by)
-    spelling = _usual_spellings(cells)
-    return {key: spelling[cell] for key, cell in zip(keys, cells, strict=True)}
-
-
-def _usual_spellings(cells: Sequence[str]) -> dict[str, str]:
-    """`Billing` and `billing.` are one category, under its commonest spelling."""
-    usual: dict[str, str] = {}
-    return {cell: usual.setdefault(label_key(cell), cell.strip() or BLANK) for cell, _ in Counter(cells).most_common()}
-
-
 _NAMED_LIKE_A_MEASURE = re.compile(r"duration|latency|elapsed|time|took|seconds|tokens|cost|(?:created|updated)at|^ts$")
 _MEASURE = re.compile(r"[$\d\s.,:/+TZe-]*(?:m?s|secs?)?")
 _STAMP = re.compile(
@@ -45,42 +26,13 @@ _STAMP = re.compile(
     r"|[\d.,]+ ?m?s"  # a duration
     r"|(?:\w+[-_])?(?=.*\d)[\da-f-]{12,}"  # a random id
 )
-
-
-def is_left_by_the_run(column: str, runs: Sequence[Run], keys: Sequence[Sequence[Hashable]]) -> bool:
-    """Whether a column of files from elsewhere differs between them and plainly describes the run, not the case.
-
-    That is a time, a duration, a random id, one value for each whole run, or a verdict that changes only with
-    a score. `keys` has each run's cases, as told apart without this column.
-    """
-    if is_named_like_an_input(column) or any(run.record.eval or run.find("finish_reason") for run in runs):
-        return False
-    cells = [run.cases.get(column) for run in runs]
-    distinct = {cell.strip() for own in cells for cell in own} - {""}
-    if all(map(_STAMP.fullmatch, distinct)) or all(len(set(own)) == 1 < len(own) for own in cells):
-        return bool(differing(keys, cells))
-    if _NAMED_LIKE_A_MEASURE.search(column_key(column)) and all(map(_MEASURE.fullmatch, distinct)):
-        return bool(differing(keys, cells))
-    if all(cell in ("0", "1") or is_known_label(cell) for cell in distinct):
-        scores = [list(zip(*map(run.texts, run.metrics), strict=True)) for run in runs]
-        changed = differing(keys, cells)
-        return bool(changed) and all(scores) and changed <= differing(keys, scores)
-    return False
-
-
-def differing(keys: Sequence[Sequence[Hashable]], cells: Sequence[Sequence[Hashable]]) -> set[Hashable]:
-    """The cases for which some run has other cells than the first run has. Both arguments have an item a run."""
-    base, *others = map(_by_case, keys, cells)
-    return {key for other in others for key, own in other.items() if base.get(key, own) != own}
-
-
-def _by_case(keys: Sequence[Hashable], cells: Sequence[Hashable]) -> dict[Hashable, set[Hashable]]:
-    grouped = defaultdict(set)
-    for key, cell in zip(keys, cells, strict=True):
-        grouped[key].add(cell)
-    return grouped
-
-
+_QUESTION_COLUMNS = ("question", "userinput", "query", "input", "prompt", "instruction", "text", "message")
+_NOT_ASKED = re.compile(
+    r"^(?:expected|reference|gold|groundtruth|target|ideal|label|answer|solution|keyword|rubric|system)"
+    r"|context|passage|document|attendu"
+)
+_ALONE = " "
+"""How the made-up name of a cluster of one starts. The names that are read are trimmed, so none clashes."""
 Slot = tuple[Hashable, int]
 """A case, and which of its trials in a run this is, counted from 1."""
 MOST_UNPAIRED = 0.05
@@ -104,19 +56,24 @@ class PairedRun:
         return rows
 
 
-def case_columns(run: Run, ignore: Collection[str] = ()) -> list[str]:
-    """The columns that describe the case, as opposed to naming it or holding what a run made of it."""
-    ignored = set(map(column_key, ignore))
-    return [name for name in run.columns_of(Role.CASE) if column_key(name) not in ignored]
+@dataclass
+class Clusters:
+    """The column that names the clusters, and the cluster of every case. Empty where each case stands alone."""
 
+    column: str | None = None
+    of: dict[Hashable, str] = field(default_factory=dict)
 
-def setting_columns(run: Run) -> list[str]:
-    """The columns that tell its variant from another: the model, the prompt and any other settings."""
-    return list(dict.fromkeys([*run.columns_of(Role.SETTING), *filter(None, map(run.find, run.record.variant))]))
+    def name(self, case: Hashable) -> str:
+        """The case's cell in the column, which is blank for one that is a cluster of its own."""
+        return "" if self.of[case].startswith(_ALONE) else self.of[case]
+
+    def count(self, cases: Sequence[Hashable]) -> int | None:
+        """How many clusters these cases fall into. None without clusters."""
+        return len({self.of[key] for key in cases}) if self.column else None
 
 
 def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
-    """The runs, with keys that are equal for the same case. The columns in `ignore` are no part of a case."""
+    """Give each trial a key that is equal for the same case in every run. Columns in `ignore` are no part of a case."""
     in_each = [set(map(column_key, case_columns(run, ignore))) for run in runs]
     shared = [name for name in case_columns(runs[0], ignore) if all(column_key(name) in own for own in in_each)]
     if not all(run.cases.find("id") for run in runs):
@@ -131,7 +88,7 @@ def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
     for column in shared:
         if column == group_column(base.run) or not others:
             continue
-        if is_left_by_the_run(column, runs, [each.keys for each in paired]):
+        if _describes_the_run(column, runs, [each.keys for each in paired]):
             _note_outputs([column])
             continue
         for other in others:
@@ -159,6 +116,17 @@ def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
             )
 
 
+def case_columns(run: Run, ignore: Collection[str] = ()) -> list[str]:
+    """The columns that describe the case, as opposed to naming it or holding what a run made of it."""
+    ignored = set(map(column_key, ignore))
+    return [name for name in run.columns_of(Role.CASE) if column_key(name) not in ignored]
+
+
+def setting_columns(run: Run) -> list[str]:
+    """The columns that tell its variant from another: the model, the prompt and any other settings."""
+    return list(dict.fromkeys([*run.columns_of(Role.SETTING), *filter(None, map(run.find, run.record.variant))]))
+
+
 def draw_order(runs: Sequence[PairedRun]) -> dict[Hashable, int] | None:
     """Each case's turn in the first of the runs that could stop early, or None if none could."""
     for each in runs:
@@ -174,9 +142,66 @@ def in_draw_order(cases: Iterable[Hashable], order: Mapping[Hashable, int] | Non
     return sorted(cases, key=lambda key: order.get(key, math.inf))
 
 
-def _same_cases(paired: Sequence[PairedRun]) -> bool:
-    base, *others = paired
-    return all(set(other.keys) == set(base.keys) for other in others)
+def group_column(run: Run) -> str | None:
+    """The column that the eval named, or else one with a usual name."""
+    return run.find(run.record.by, *GROUP_COLUMNS) if run.record.by else run.find(*GROUP_COLUMNS)
+
+
+def groups_of(run: Run, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:
+    """Each case's category, given each trial's case. Empty if the run has no column `by`."""
+    if by is None or not run.find(by):
+        return {}
+    cells = run.texts(by)
+    spelling = _usual_spellings(cells)
+    return {key: spelling[cell] for key, cell in zip(keys, cells, strict=True)}
+
+
+def questions_of(runs: Sequence[PairedRun]) -> dict[Hashable, str]:
+    """The question of each case that is paired by content. Empty where the cases have ids."""
+    questions: dict[Hashable, str] = {}
+    for each in reversed(runs):
+        if each.keys and isinstance(each.keys[0], tuple) and (column := question_column(each.run)):
+            questions.update(zip(each.keys, each.run.cases.get(column), strict=True))
+    return questions
+
+
+def question_column(run: Run) -> str | None:
+    """One with a usual name, or else the input that best tells the cases apart, with words before figures."""
+    columns = {column_key(name): name for name in case_columns(run)}
+    if usual := next((key for key in _QUESTION_COLUMNS if key in columns), None):
+        return columns[usual]
+    asked = [name for key, name in columns.items() if not _NOT_ASKED.search(key) and name != group_column(run)]
+
+    def merit(name: str) -> tuple[int, bool]:
+        cells = set(run.cases.get(name))
+        return len(cells), any(" " in cell for cell in cells)
+
+    return max(asked or columns.values(), key=merit, default=None)
+
+
+def find_clusters(runs: Sequence[PairedRun], column: str | None = None) -> Clusters:
+    """By `column`, or else by the one that a run records. A case with a blank there is a cluster of its own.
+
+    Where the runs disagree, as they may on a column that the task returned, the earliest wins.
+    """
+    column = column or next((each.run.record.cluster for each in runs if each.run.record.cluster), None)
+    if not column:
+        return Clusters()
+    if not any(each.run.find(column) for each in runs):
+        runs[0].run.require(column, "Name the column of clusters with --cluster COLUMN.")
+    named: dict[Hashable, str] = {}
+    for each in runs:
+        for key, cell in zip(each.keys, each.run.texts(column), strict=True):
+            if cell.strip():
+                named.setdefault(key, cell.strip())
+    cases = dict.fromkeys(key for each in runs for key in each.keys)
+    return Clusters(column, {key: named.get(key, f"{_ALONE}{number}") for number, key in enumerate(cases)})
+
+
+def recorded_clusters(paired: PairedRun) -> Clusters:
+    """One run's own clusters, or none if it lacks their column, as when its task never returned."""
+    column = paired.run.record.cluster
+    return find_clusters([paired]) if column and paired.run.find(column) else Clusters()
 
 
 def _by_id(run: Run) -> PairedRun:
@@ -190,7 +215,25 @@ def _with_plain_ids(paired: PairedRun) -> PairedRun:
     return PairedRun(paired.run, [plain_id(str(key)) for key in paired.keys])
 
 
+def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
+    """Refuse an id that has another value in the column `name` than it has in the base."""
+    expected = dict(zip(base.keys, base.run.cases.get(name), strict=True))
+    cases = other.run.cases
+    column = cases.require(name)
+    for row, (key, cell) in enumerate(zip(other.keys, cases.columns[column], strict=True)):
+        before = expected.get(key, cell)
+        if cell != before and canonical(cell) != canonical(before):
+            raise cases.error(
+                row,
+                column,
+                f"the id '{shorten(str(key))}' is a different case here ('{shorten(cell, 40)}') than in "
+                f"{base.run.name} ('{shorten(before, 40)}'). Run both on one dataset, or give a changed case a new id. "
+                f'If this column is no part of the case, pass --ignore "{column}".',
+            )
+
+
 def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
+    """Pair runs that have no ids, by the cells of `columns`."""
     if not columns:
         if len(runs) == 1:
             return [PairedRun(runs[0], range(len(runs[0].trials)))]
@@ -220,10 +263,19 @@ def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
     return paired
 
 
+def _same_cases(paired: Sequence[PairedRun]) -> bool:
+    base, *others = paired
+    return all(set(other.keys) == set(base.keys) for other in others)
+
+
+def _canonical_keys(run: Run, columns: Sequence[str]) -> list[Hashable]:
+    return list(zip(*(map(canonical, run.cases.get(column)) for column in columns), strict=True))
+
+
 def _outputs_among(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
     """The columns that keep the rows from pairing, and that plainly describe the run."""
     anchor, keys = _anchor(runs, columns)
-    return [name for name in columns if name not in anchor and is_left_by_the_run(name, runs, keys)]
+    return [name for name in columns if name not in anchor and _describes_the_run(name, runs, keys)]
 
 
 def _check_what_differs(runs: Sequence[Run], columns: Sequence[str]) -> None:
@@ -233,7 +285,7 @@ def _check_what_differs(runs: Sequence[Run], columns: Sequence[str]) -> None:
         most = len(keys[0]) / 2  # rows that share these columns can be different cases, some of them in each run
     else:
         most = max(1, MOST_UNPAIRED * len(set(keys[0])))
-    counts = {name: len(differing(keys, [_canonical_keys(run, [name]) for run in runs])) for name in columns}
+    counts = {name: len(_differing_cases(keys, [_canonical_keys(run, [name]) for run in runs])) for name in columns}
     if causes := [name for name, count in counts.items() if count > most]:
         flags = " ".join(f'--ignore "{name}"' for name in causes)
         raise UsageError(
@@ -259,96 +311,44 @@ def _note_outputs(columns: Sequence[str]) -> None:
     log.info(f"Taken as no part of the case, since it describes the run: {listed(columns)}.")
 
 
-def _canonical_keys(run: Run, columns: Sequence[str]) -> list[Hashable]:
-    return list(zip(*(map(canonical, run.cases.get(column)) for column in columns), strict=True))
+def _describes_the_run(column: str, runs: Sequence[Run], keys: Sequence[Sequence[Hashable]]) -> bool:
+    """Whether a column of files from elsewhere differs between them and plainly describes the run, not the case.
 
-
-def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
-    expected = dict(zip(base.keys, base.run.cases.get(name), strict=True))
-    cases = other.run.cases
-    column = cases.require(name)
-    for row, (key, cell) in enumerate(zip(other.keys, cases.columns[column], strict=True)):
-        before = expected.get(key, cell)
-        if cell != before and canonical(cell) != canonical(before):
-            raise cases.error(
-                row,
-                column,
-                f"the id '{shorten(str(key))}' is a different case here ('{shorten(cell, 40)}') than in "
-                f"{base.run.name} ('{shorten(before, 40)}'). Run both on one dataset, or give a changed case a new id. "
-                f'If this column is no part of the case, pass --ignore "{column}".',
-            )
-
-
-_QUESTION_COLUMNS = ("question", "userinput", "query", "input", "prompt", "instruction", "text", "message")
-_NOT_ASKED = re.compile(
-    r"^(?:expected|reference|gold|groundtruth|target|ideal|label|answer|solution|keyword|rubric|system)"
-    r"|context|passage|document|attendu"
-)
-
-
-def questions_of(runs: Sequence[PairedRun]) -> dict[Hashable, str]:
-    """The question of each case that is paired by content. Empty where the cases have ids."""
-    questions: dict[Hashable, str] = {}
-    for each in reversed(runs):
-        if each.keys and isinstance(each.keys[0], tuple) and (column := question_column(each.run)):
-            questions.update(zip(each.keys, each.run.cases.get(column), strict=True))
-    return questions
-
-
-def question_column(run: Run) -> str | None:
-    """One with a usual name, or else the input that best tells the cases apart, with words before figures."""
-    columns = {column_key(name): name for name in case_columns(run)}
-    if usual := next((key for key in _QUESTION_COLUMNS if key in columns), None):
-        return columns[usual]
-    asked = [name for key, name in columns.items() if not _NOT_ASKED.search(key) and name != group_column(run)]
-
-    def merit(name: str) -> tuple[int, bool]:
-        cells = set(run.cases.get(name))
-        return len(cells), any(" " in cell for cell in cells)
-
-    return max(asked or columns.values(), key=merit, default=None)
-
-
-_ALONE = " "
-"""How the made-up name of a cluster of one starts. The names that are read are trimmed, so none clashes."""
-
-
-@dataclass
-class Clusters:
-    """The column that names the clusters, and the cluster of every case. Empty where each case stands alone."""
-
-    column: str | None = None
-    of: dict[Hashable, str] = field(default_factory=dict)
-
-    def name(self, case: Hashable) -> str:
-        """The case's cell in the column, which is blank for one that is a cluster of its own."""
-        return "" if self.of[case].startswith(_ALONE) else self.of[case]
-
-    def count(self, cases: Sequence[Hashable]) -> int | None:
-        """How many clusters these cases fall into. None without clusters."""
-        return len({self.of[key] for key in cases}) if self.column else None
-
-
-def find_clusters(runs: Sequence[PairedRun], column: str | None = None) -> Clusters:
-    """By `column`, or else by the one that a run records. A case with a blank there is a cluster of its own.
-
-    Where the runs disagree, as they may on a column that the task returned, the earliest wins.
+    That is a time, a duration, a random id, one value for each whole run, or a verdict that changes only with
+    a score. `keys` has each run's cases, as told apart without this column.
     """
-    column = column or next((each.run.record.cluster for each in runs if each.run.record.cluster), None)
-    if not column:
-        return Clusters()
-    if not any(each.run.find(column) for each in runs):
-        runs[0].run.require(column, "Name the column of clusters with --cluster COLUMN.")
-    named: dict[Hashable, str] = {}
-    for each in runs:
-        for key, cell in zip(each.keys, each.run.texts(column), strict=True):
-            if cell.strip():
-                named.setdefault(key, cell.strip())
-    cases = dict.fromkeys(key for each in runs for key in each.keys)
-    return Clusters(column, {key: named.get(key, f"{_ALONE}{number}") for number, key in enumerate(cases)})
+    if is_named_like_an_input(column) or any(run.record.eval or run.find("finish_reason") for run in runs):
+        return False
+    cells = [run.cases.get(column) for run in runs]
+    distinct = {cell.strip() for own in cells for cell in own} - {""}
+    if all(map(_STAMP.fullmatch, distinct)) or all(len(set(own)) == 1 < len(own) for own in cells):
+        return bool(_differing_cases(keys, cells))
+    if _NAMED_LIKE_A_MEASURE.search(column_key(column)) and all(map(_MEASURE.fullmatch, distinct)):
+        return bool(_differing_cases(keys, cells))
+    if all(cell in ("0", "1") or is_known_label(cell) for cell in distinct):
+        scores = [list(zip(*map(run.texts, run.metrics), strict=True)) for run in runs]
+        changed = _differing_cases(keys, cells)
+        return bool(changed) and all(scores) and changed <= _differing_cases(keys, scores)
+    return False
 
 
-def recorded_clusters(paired: PairedRun) -> Clusters:
-    """One run's own clusters, or none if it lacks their column, as when its task never returned."""
-    column = paired.run.record.cluster
-    return find_clusters([paired]) if column and paired.run.find(column) else Clusters()
+def _differing_cases(keys: Sequence[Sequence[Hashable]], cells: Sequence[Sequence[Hashable]]) -> set[Hashable]:
+    """The cases for which some run has other cells than the first run has. Both arguments have an item a run."""
+    base, *others = map(_by_case, keys, cells)
+    return {key for other in others for key, own in other.items() if base.get(key, own) != own}
+
+
+def _by_case(keys: Sequence[Hashable], cells: Sequence[Hashable]) -> dict[Hashable, set[Hashable]]:
+    grouped = defaultdict(set)
+    for key, cell in zip(keys, cells, strict=True):
+        grouped[key].add(cell)
+    return grouped
+
+
+def _usual_spellings(cells: Sequence[str]) -> dict[str, str]:
+    """Map each cell to the commonest spelling of its category, so that `Billing` and `billing.` are one."""
+    usual: dict[str, str] = {}
+    spellings = {}
+    for cell, _ in Counter(cells).most_common():
+        spellings[cell] = usual.setdefault(label_key(cell), cell.strip() or BLANK)
+    return spellings

@@ -19,6 +19,7 @@ from .usage import find_metric, usage_metric, usage_values
 
 _METRIC_FIX = "Name the column of scores with --metric COLUMN."
 ByCase = dict[Hashable, float]
+_RESCORE = "Score them all with one grader, which calls no model under test: `evals.py score FILE"
 
 
 @dataclass
@@ -283,9 +284,6 @@ class Scoreboard:
         else:
             return None
         return [None if value is None else sign * value >= sign * mark for value in scores.values]
-
-
-_RESCORE = "Score them all with one grader, which calls no model under test: `evals.py score FILE"
 
 
 def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None:

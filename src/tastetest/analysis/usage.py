@@ -14,6 +14,7 @@ from ..core.trial import Trial
 from ..store.columns import JUDGE_COST, STEPS, UNPRICED
 
 _COST_FIGURES = {Purpose.TESTED: "cost_usd", Purpose.OTHER: "other_cost_usd", Purpose.JUDGE: JUDGE_COST}
+SHORT_REPLY_TOKENS = 10
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +45,7 @@ def known(run: Run, figure: str) -> list[float]:
 
 
 def sum_costs(costs: Iterable[Cost]) -> Cost:
-    """Partial if any of them is. A partial cost of 0 says nothing, so it is unknown."""
+    """Add up costs. The sum is partial if any of them is, and unknown if it is partial and 0."""
     amounts, is_partial = [], False
     for cost in costs:
         is_partial |= cost.is_partial
@@ -116,12 +117,12 @@ def models_cost(uses: Iterable[ModelUse]) -> Cost:
 
 
 def latency(run: Run, figure: str = "latency_s") -> Latency | None:
-    """None if no trial has a time."""
+    """The median and 95th percentile of a time. None if no trial has one."""
     times = known(run, figure)
     if len(times) < 2:
         return Latency(times[0], times[0]) if times else None
-    percentiles = dict(enumerate(quantiles(times, n=100, method="inclusive"), start=1))  # NumPy is slow to import
-    return Latency(percentiles[50], percentiles[95])
+    percentiles = quantiles(times, n=100, method="inclusive")  # from the 1st to the 99th; NumPy is slow to import
+    return Latency(percentiles[49], percentiles[94])
 
 
 def usage_metric(name: str) -> str | None:
@@ -161,17 +162,19 @@ def _steps(trial: Trial) -> float | None:
     return usage.steps or (1 if was_counted or trial.output.finish_reason else None)
 
 
-SHORT_REPLY_TOKENS = 10
-
-
 class Caller(NamedTuple):
+    """A model, and whether it is called as a judge."""
+
     model: str
     is_judge: bool
 
 
 @dataclass
 class Spending:
-    """The low end is for short replies, and the high end for replies of up to `longest_reply` tokens."""
+    """The calls that one model is expected to get, and the range of their cost.
+
+    The low end is for short replies, and the high end for replies of up to `longest_reply` tokens.
+    """
 
     calls: float = 0
     low_usd: float = 0
@@ -186,6 +189,8 @@ class Spending:
 
 @dataclass
 class Estimate:
+    """What a run is expected to take."""
+
     spending: dict[Caller, Spending]
     trials: int
     unseen_task: str | None = None

@@ -13,6 +13,8 @@ from ..core.errors import shorten
 MOST_GROUPS = 25
 """How many categories a table shows."""
 _IDS_SHOWN, _QUESTIONS_SHOWN = 10, 3
+_MARKUP = re.compile(r"[\\`*\[\]<>|#~&$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
+_CONTEXT_WORDS = 3
 
 
 @dataclass
@@ -85,9 +87,6 @@ def case_list(keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> st
     return ", ".join(case_label(key, questions) for key in keys[:most]) + more
 
 
-_MARKUP = re.compile(r"[\\`*\[\]<>|#~&$!]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
-
-
 def terminal(blocks: Iterable[Block], *, bold: bool = False) -> str:
     """Blocks as lines of text. With `bold`, headings carry the codes that make a terminal show them so."""
     lines = []
@@ -133,9 +132,6 @@ def _escape(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", shorten(text, 2000)).replace("@", "@\u200b")
 
 
-_CONTEXT_WORDS = 3
-
-
 def as_prompt_text(prompt: object) -> str:
     """A prompt as text, though it may be a list of messages or a dict. Empty for None."""
     if prompt is None or isinstance(prompt, str):
@@ -146,20 +142,29 @@ def as_prompt_text(prompt: object) -> str:
 def word_diff(before: object, after: object, *, most: int = 4, width: int = 96) -> list[str]:
     """At most `most` lines, each a change amid its neighbouring words, as git marks it: `[-old-] {+new+}`."""
     old_text, new_text = as_prompt_text(before), as_prompt_text(after)
+    if old_text == new_text:
+        return []
     old, new = old_text.split(), new_text.split()
     if old == new:
-        return [] if old_text == new_text else ["Only spaces or line breaks changed."]
-    places = list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_WORDS))
+        return ["Only spaces or line breaks changed."]
+    hunks = list(SequenceMatcher(None, old, new).get_grouped_opcodes(_CONTEXT_WORDS))
     lines = []
-    for number, place in enumerate(places[:most], 1):
-        more = f" (and {plural(len(places) - most, 'more change')})" if number == most < len(places) else ""
-        edits = [edit for edit in place if edit[0] != "equal"]
-        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = edits[0], edits[-1]
+    for number, hunk in enumerate(hunks[:most], 1):
+        # Each opcode is (kind, start in old, end in old, start in new, end in new).
+        edits = [opcode for opcode in hunk if opcode[0] != "equal"]
+        _, old_start, _, new_start, _ = edits[0]
+        _, _, old_end, _, new_end = edits[-1]
         removed, added = " ".join(old[old_start:old_end]), " ".join(new[new_start:new_end])
-        lead = shorten(" ".join(old[place[0][1] : old_start]), 24)
-        tail = shorten(" ".join(old[old_end : place[-1][2]]), 24)
-        lead = f"...{lead}" if place[0][1] else lead
-        tail = f"{tail}..." if place[-1][2] < len(old) and not tail.endswith("...") else tail
+        context_start, context_end = hunk[0][1], hunk[-1][2]
+        lead = shorten(" ".join(old[context_start:old_start]), 24)
+        tail = shorten(" ".join(old[old_end:context_end]), 24)
+        if context_start > 0:
+            lead = f"...{lead}"
+        if context_end < len(old) and not tail.endswith("..."):
+            tail += "..."
+        more = ""
+        if number == most < len(hunks):
+            more = f" (and {plural(len(hunks) - most, 'more change')})"
         lines.append(_line(lead, removed, added, tail, width - len(more)) + more)
     return lines
 
@@ -171,7 +176,7 @@ def line_diff(before: str, after: str) -> list[str]:
 
 
 def _line(lead: str, removed: str, added: str, tail: str, width: int) -> str:
-    """Where it is too long, the neighbouring words go first, and then the end of the longer side."""
+    """Fit one change into `width`, by dropping its neighbouring words and then cutting its longer side."""
     marks = len("[--] {++}")
     if len(lead + removed + added + tail) + marks + 2 > width:
         lead = tail = ""

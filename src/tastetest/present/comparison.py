@@ -1,6 +1,8 @@
 """A comparison in words and tables, for the terminal and the Markdown summary."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.overview import settings_of
@@ -18,6 +20,78 @@ from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out
 
 NOT_SET = "-"
 _MOST_DIFF_LINES = 4
+_GROUPS_SHOWN = 6
+_MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
+_ALL_GROUPS_UP_TO = 12
+
+
+def describe_comparison(analysis: Analysis, *, conclusion_first: bool = False) -> list[Block]:
+    """The whole analysis. In a terminal the conclusion comes last, so that it stays on screen."""
+    if len(analysis.runs) == 1:
+        by_class = describe_classes(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
+        return [Heading(analysis.runs[0].run.name), *_scores_alone(analysis), *by_class]
+    details = list(_describe_differences([each.run for each in analysis.runs]))
+    if len(analysis.runs) == 2:
+        details += describe_two_runs(analysis)
+    else:
+        details += _describe_ranking(analysis)
+        details += dict.fromkeys(note for each in analysis.comparisons for note in _how_to_read(each))
+    lead, *rest = (each.text for each in conclusion(analysis))
+    claims: list[Block] = [Heading(lead), *rest]
+    return claims + details if conclusion_first else details + claims
+
+
+def describe_two_runs(analysis: Analysis) -> list[Block]:
+    """Each metric's verdict with its evidence, its categories and the cases that flipped."""
+    warnings = dict.fromkeys(left_out(each) for each in analysis.comparisons if each.is_partial)
+    blocks: list[Block] = list(map(Heading, warnings))
+    for comparison in analysis.comparisons:
+        blocks += [Heading(headline(comparison)), *caveats(comparison), *reliability_lines(comparison, analysis)]
+        if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
+            blocks.append(price)
+        blocks += _group_table(comparison, analysis.by or "")
+        if not comparison.scoreboard.has_case_scores and comparison.scoreboard.score_column in analysis.metrics:
+            continue  # the cases that flipped are those of accuracy
+        if comparison.lost:
+            blocks.append(_flips("Lost", comparison.lost, analysis.questions))
+        if comparison.gained:
+            blocks.append(_flips("Gained", comparison.gained, analysis.questions))
+    return blocks
+
+
+def caveats(comparison: Comparison) -> Iterator[str]:
+    """What a reader needs in order to weigh the verdict."""
+    result, scoreboard = comparison.overall, comparison.scoreboard
+    if not comparison.is_partial:
+        yield from gaps(comparison)
+    yield from _how_to_read(comparison)
+    if not comparison.is_tested:
+        fix = f"Run it without {comparison.stopping_flag}."
+        yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
+        return
+    if result.held_back:
+        yield NOT_CALLED_BETTER
+    elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
+        yield _what_would_settle(comparison)
+    if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):
+        yield _noise(comparison)
+
+
+def reliability_lines(comparison: Comparison, analysis: Analysis) -> Iterator[str]:
+    """For each of the two runs that has repeats, how often a case passes in all of them."""
+    for side in (comparison.base, comparison.candidate):
+        if side.reliability:
+            yield from describe_reliability(side.run.name, side.reliability, analysis.questions)
+
+
+def price_of_change(comparison: Comparison) -> str:
+    """How cost and latency change from the base to the candidate. Empty if neither is known."""
+    base, candidate, sentences = comparison.base.run, comparison.candidate.run, []
+    if cost_per_answer(base).usd or cost_per_answer(candidate).usd:
+        sentences.append(f"Cost per 1,000 answers: {cost_text(base)} to {cost_text(candidate)}.")
+    if latency(base) or latency(candidate):
+        sentences.append(f"Median latency: {latency_text(base)} to {latency_text(candidate)}.")
+    return " ".join(sentences)
 
 
 def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
@@ -25,22 +99,28 @@ def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
 
     Prompts or datasets that share a name and not their content are told apart by a version number.
     """
-    records, settings = [run.record for run in runs], list(map(settings_of, runs))
-    prompts = [own.pop("prompt", "") for own in settings]
-    values = {
-        "model": [own.pop("model", "") for own in settings],
-        "prompt": _versions(prompts, [as_prompt_text(record.prompt_text) for record in records]),
-    }
-    values |= {name: [own.get(name, "") for own in settings] for each in settings for name in each}
-    of_the_run = {
-        "repeats": [str(len({trial.repeat for trial in run.trials})) for run in runs],
-        "judge": [run.judge_model for run in runs],
-    }
-    hashes = [record.dataset_hash for record in records]
+    settings = list(map(settings_of, runs))
+    values: dict[str, list[str]] = {}
+    for of_one_run in settings:
+        for name in of_one_run:
+            values[name] = [own.get(name, "") for own in settings]
+    values["prompt"] = _versions(values["prompt"], [as_prompt_text(run.record.prompt_text) for run in runs])
+
+    of_the_run = {}
+    hashes = [run.record.dataset_hash for run in runs]
     if len(set(hashes) - {""}) > 1:  # a file's name says nothing: `score` records that of the experiment
-        of_the_run = {"dataset": _versions([_dataset(run) for run in runs], hashes), **of_the_run}
-    values |= {f"{name} of the run" if name in values else name: own for name, own in of_the_run.items()}
-    return {name: [value or NOT_SET for value in own] for name, own in values.items() if len(set(own)) > 1}
+        of_the_run["dataset"] = _versions(list(map(_dataset, runs)), hashes)
+    of_the_run["repeats"] = [str(len({trial.repeat for trial in run.trials})) for run in runs]
+    of_the_run["judge"] = [run.judge_model for run in runs]
+    for name, own in of_the_run.items():
+        label = f"{name} of the run" if name in values else name  # a setting may have the same name
+        values[label] = own
+
+    differing = {}
+    for name, own in values.items():
+        if len(set(own)) > 1:
+            differing[name] = [value or NOT_SET for value in own]
+    return differing
 
 
 def _dataset(run: Run) -> str:
@@ -51,15 +131,20 @@ def _dataset(run: Run) -> str:
 
 def _versions(names: Sequence[str], contents: Sequence[str]) -> list[str]:
     """Each name, numbered where it stands for several contents. An empty content is one that is not known."""
-    pairs = list(zip(names, contents, strict=True))
-    known = {name: list(dict.fromkeys(text for own, text in pairs if own == name and text)) for name in names}
-    return [
-        f"{name} (version {known[name].index(content) + 1})" if content and len(known[name]) > 1 else name
-        for name, content in pairs
-    ]
+    versions: defaultdict[str, list[str]] = defaultdict(list)
+    for name, content in zip(names, contents, strict=True):
+        if content and content not in versions[name]:
+            versions[name].append(content)
+    labels = []
+    for name, content in zip(names, contents, strict=True):
+        if content and len(versions[name]) > 1:
+            labels.append(f"{name} (version {versions[name].index(content) + 1})")
+        else:
+            labels.append(name)
+    return labels
 
 
-def describe_differences(runs: Sequence[Run]) -> Iterator[Block]:
+def _describe_differences(runs: Sequence[Run]) -> Iterator[Block]:
     """The settings that differ, and the words that changed in the prompt."""
     differing = differences(runs)
     if not differing:
@@ -91,11 +176,89 @@ def _prompt_changes(runs: Sequence[Run], names: Sequence[str]) -> Iterator[str]:
             yield label + line
 
 
-_GROUPS_SHOWN = 6
-_MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
+def _scores_alone(analysis: Analysis) -> Iterator[str]:
+    """The scores of a run that has no base."""
+    for scoreboard in analysis.scoreboards:
+        if analysis.classes and scoreboard is analysis.classes:
+            yield macro_f1_line(analysis.classes, scoreboard.runs[0])
+        else:
+            yield from metric_lines(scoreboard)
+    if (clusters := analysis.clusters).column:
+        yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
 
 
-def describe_ranking(analysis: Analysis) -> Iterator[Block]:
+def _how_to_read(comparison: Comparison) -> Iterator[str]:
+    yield from truth_notes(comparison)
+    yield from what_passes(comparison.scoreboard)
+    if comparison.cluster and comparison.clusters:
+        yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
+    if comparison.scoreboard.direction < 0:
+        yield f"A lower {comparison.scoreboard.metric} is better."
+    if (look := comparison.candidate.run.record.sealed_test) > 1:
+        yield f"This was test number {look} on these sealed cases, and the p-value of a gain is corrected for that."
+    if comparison.sequential and comparison.is_tested:
+        yield sequential_test_note(comparison)
+
+
+def _what_would_settle(comparison: Comparison) -> str:
+    result = comparison.overall
+    if result.detectable_difference:
+        size = change_text(comparison.scoreboard, result.detectable_difference, signed=False)
+        power = f"could have shown a gap of about {size}"
+    else:
+        power = "are too few to decide"
+    # A gap of a case or two says nothing of the true one, and so nothing of how many cases it would take.
+    if abs(result.difference or 0) * result.n <= 2.001 * comparison.scoreboard.span:
+        return f"These cases {power}."
+    return f"These cases {power}; about {result.cases_needed:,} cases would settle this one."
+
+
+def _noise(comparison: Comparison) -> str:
+    scoreboard, spreads = comparison.scoreboard, []
+    for side in (comparison.base, comparison.candidate):
+        if side.repeat_means:
+            low, high = min(side.repeat_means), max(side.repeat_means)
+            spreads.append(
+                f"{side.run.name} {score_text(scoreboard, low)} to {score_text(scoreboard, high)} "
+                f"(spread {change_text(scoreboard, high - low, signed=False)})"
+            )
+    change = change_text(scoreboard, comparison.overall.difference)
+    return f"Noise between repeats: {'; '.join(spreads)}; the change is {change}."
+
+
+def _sorted_groups(comparison: Comparison) -> list[tuple[str, Difference]]:
+    """From the largest loss to the largest gain."""
+    direction = comparison.scoreboard.direction
+    return sorted(comparison.groups.items(), key=lambda item: (item[1].difference or 0) * direction)
+
+
+def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
+    scoreboard, groups = comparison.scoreboard, _sorted_groups(comparison)
+    moved = [(group, result) for group, result in groups if result.verdict != "unclear"]
+    shown = groups if len(groups) <= _ALL_GROUPS_UP_TO else moved[:_ALL_GROUPS_UP_TO]
+    rows = [
+        [
+            group,
+            str(result.n),
+            score_text(scoreboard, result.base_mean),
+            score_text(scoreboard, result.candidate_mean),
+            change_text(scoreboard, result.difference, unit=False),
+            interval_text(scoreboard, result),
+            result.verdict,
+        ]
+        for group, result in shown
+    ]
+    if rows:
+        yield Grid([by, "cases", "base", "candidate", "change", "95% interval", "verdict"], rows)
+    if len(rows) < len(groups):
+        yield _groups_not_shown(len(groups), len(moved), len(moved) - len(rows))
+
+
+def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
+    return f"{word} on {plural(len(keys), 'case')}: {case_list(keys, questions)}"
+
+
+def _describe_ranking(analysis: Analysis) -> Iterator[Block]:
     """Each run against the base, the best first, and then the categories that moved."""
     runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
     first, *others = analysis.scoreboards
@@ -120,7 +283,7 @@ def describe_ranking(analysis: Analysis) -> Iterator[Block]:
             f"Unscored rows count as the worst {first.metric} in the ranking, and are left out of every change: "
             f"{listed(unscored, 4)}."
         )
-    yield from _groups(analysis, list(map(analysis.comparisons_of, runs)))
+    yield from _moved_groups(analysis, list(map(analysis.comparisons_of, runs)))
 
 
 def _ranking_table(analysis: Analysis, runs: Sequence[Run]) -> Grid:
@@ -162,9 +325,12 @@ def _change(own: list[Comparison]) -> list[str]:
 
 
 def _result(comparisons: list[Comparison], board: Scoreboard, group: str | None) -> Difference:
-    """Of several, the one with most cases."""
-    own = (each for each in comparisons if each.scoreboard is board)
-    return max((each.overall if group is None else each.groups[group] for each in own), key=lambda result: result.n)
+    """The result on one metric, overall or in `group`. Of several, the one with the most cases."""
+    results = []
+    for each in comparisons:
+        if each.scoreboard is board:
+            results.append(each.overall if group is None else each.groups[group])
+    return max(results, key=lambda result: result.n)
 
 
 def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: str | None = None) -> str:
@@ -178,195 +344,32 @@ def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: s
     return score_text(board, result.candidate_mean) + verdict
 
 
-def _groups(analysis: Analysis, rows: list[list[Comparison]]) -> Iterator[Block]:
-    """Losses come first, and of those the ones of the highest-ranked run."""
+def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterator[Block]:
+    """A table of the categories that moved, with a column for each run. Losses come first, in the runs' order."""
     count = len(set(analysis.group_of.values()))
     if count < 2 or not any(each.groups for each in analysis.comparisons):
         return
-    moved = dict.fromkeys(
-        (each.scoreboard, group)
-        for verdict in ("worse", "better")
-        for own in rows
-        for each in own
-        for group, result in sorted(each.groups.items(), key=lambda item: -abs(item[1].difference or 0))
-        if result.verdict == verdict
-    )
+    moved: list[tuple[Scoreboard, str]] = []
+    for verdict in ("worse", "better"):
+        for each in chain.from_iterable(by_run):
+            moved += [(each.scoreboard, group) for group, _ in each.groups_with(verdict)]
     if not moved:
         yield f"None of the {count} categories clearly moved. `tastetest view` shows them all."
         return
-    shown = list(moved)[:_GROUPS_SHOWN]
+    shown = list(dict.fromkeys(moved))[:_GROUPS_SHOWN]
+    rows = []
+    for board, group in shown:
+        label = shorten(group, 24)
+        if board is not analysis.scoreboards[0]:
+            label += f", {board.metric}"
+        rows.append([label, *(_cell(analysis, board, own, group) for own in by_run)])
     yield Heading("Categories that moved, by rank: (-) is worse than the base, and (+) better")
-    yield Grid(
-        [analysis.by or "", *(f"{number}." for number in range(1, len(rows) + 1))],
-        [
-            [
-                shorten(group, 24) + ("" if board is analysis.scoreboards[0] else f", {board.metric}"),
-                *(_cell(analysis, board, own, group) for own in rows),
-            ]
-            for board, group in shown
-        ],
-    )
+    yield Grid([analysis.by or "", *(f"{number}." for number in range(1, len(by_run) + 1))], rows)
     seen, all_moved = len({group for _, group in shown}), len({group for _, group in moved})
-    more = f"{all_moved - seen} more moved, and " if all_moved > seen else ""
     if seen < count:
-        yield f"Of {count} categories, {more}{count - all_moved} show no clear change. `tastetest view` has them all."
+        yield _groups_not_shown(count, all_moved, all_moved - seen)
 
 
-_ALL_GROUPS_UP_TO = 12
-
-
-def describe_comparison(analysis: Analysis, *, conclusion_first: bool = False) -> list[Block]:
-    """The whole analysis. In a terminal the conclusion comes last, so that it stays on screen."""
-    if len(analysis.runs) == 1:
-        by_class = describe_classes(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
-        return [Heading(analysis.runs[0].run.name), *scores_alone(analysis), *by_class]
-    details = list(describe_differences([each.run for each in analysis.runs]))
-    if len(analysis.runs) == 2:
-        details += of_two(analysis)
-    else:
-        details += describe_ranking(analysis)
-        details += dict.fromkeys(note for each in analysis.comparisons for note in _how_to_read(each))
-    lead, *rest = (each.text for each in conclusion(analysis))
-    claims: list[Block] = [Heading(lead), *rest]
-    return claims + details if conclusion_first else details + claims
-
-
-def _how_to_read(comparison: Comparison) -> Iterator[str]:
-    yield from truth_notes(comparison)
-    yield from what_passes(comparison.scoreboard)
-    if comparison.cluster and comparison.clusters:
-        yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
-    if comparison.scoreboard.direction < 0:
-        yield f"A lower {comparison.scoreboard.metric} is better."
-    if (look := comparison.candidate.run.record.sealed_test) > 1:
-        yield f"This was test number {look} on these sealed cases, and the p-value of a gain is corrected for that."
-    if comparison.sequential and comparison.is_tested:
-        yield sequential_test_note(comparison)
-
-
-def of_two(analysis: Analysis) -> list[Block]:
-    """Each metric's verdict with its evidence, its categories and the cases that flipped."""
-    blocks: list[Block] = [Heading(warning) for warning in left_out_lines(analysis)]
-    for comparison in analysis.comparisons:
-        blocks += [Heading(headline(comparison)), *caveats(comparison), *every_time(comparison, analysis)]
-        if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
-            blocks.append(price)
-        blocks += _group_table(comparison, analysis.by or "")
-        if not comparison.scoreboard.has_case_scores and comparison.scoreboard.score_column in analysis.metrics:
-            continue  # the cases that flipped are those of accuracy
-        if comparison.lost:
-            blocks.append(_flips("Lost", comparison.lost, analysis.questions))
-        if comparison.gained:
-            blocks.append(_flips("Gained", comparison.gained, analysis.questions))
-    return blocks
-
-
-def scores_alone(analysis: Analysis) -> Iterator[str]:
-    """The scores of a run that has no base."""
-    for scoreboard in analysis.scoreboards:
-        if analysis.classes and scoreboard is analysis.classes:
-            yield macro_f1_line(analysis.classes, scoreboard.runs[0])
-        else:
-            yield from metric_lines(scoreboard)
-    if (clusters := analysis.clusters).column:
-        yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
-
-
-def every_time(comparison: Comparison, analysis: Analysis) -> Iterator[str]:
-    """For each of the two runs that has repeats, how often a case passes in all of them."""
-    for side in (comparison.base, comparison.candidate):
-        if side.reliability:
-            yield from describe_reliability(side.run.name, side.reliability, analysis.questions)
-
-
-def left_out_lines(analysis: Analysis) -> list[str]:
-    """For each comparison that leaves many cases out, how many and why. These come before any verdict."""
-    return list(dict.fromkeys(left_out(each) for each in analysis.comparisons if each.is_partial))
-
-
-def caveats(comparison: Comparison) -> Iterator[str]:
-    """What a reader needs in order to weigh the verdict."""
-    result, scoreboard = comparison.overall, comparison.scoreboard
-    if not comparison.is_partial:
-        yield from gaps(comparison)
-    yield from _how_to_read(comparison)
-    if not comparison.is_tested:
-        fix = f"Run it without {comparison.stopping_flag}."
-        yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
-        return
-    if result.held_back:
-        yield NOT_CALLED_BETTER
-    elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
-        yield _what_would_settle(comparison)
-    if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):
-        yield _noise(comparison)
-
-
-def _what_would_settle(comparison: Comparison) -> str:
-    result = comparison.overall
-    if result.detectable_difference:
-        size = change_text(comparison.scoreboard, result.detectable_difference, signed=False)
-        power = f"could have shown a gap of about {size}"
-    else:
-        power = "are too few to decide"
-    # A gap of a case or two says nothing of the true one, and so nothing of how many cases it would take.
-    if abs(result.difference or 0) * result.n <= 2.001 * comparison.scoreboard.span:
-        return f"These cases {power}."
-    return f"These cases {power}; about {result.cases_needed:,} cases would settle this one."
-
-
-def _noise(comparison: Comparison) -> str:
-    scoreboard, spreads = comparison.scoreboard, []
-    for side in (comparison.base, comparison.candidate):
-        if side.repeat_means:
-            low, high = min(side.repeat_means), max(side.repeat_means)
-            spreads.append(
-                f"{side.run.name} {score_text(scoreboard, low)} to {score_text(scoreboard, high)} "
-                f"(spread {change_text(scoreboard, high - low, signed=False)})"
-            )
-    change = change_text(scoreboard, comparison.overall.difference)
-    return f"Noise between repeats: {'; '.join(spreads)}; the change is {change}."
-
-
-def price_of_change(comparison: Comparison) -> str:
-    """How cost and latency change from the base to the candidate. Empty if neither is known."""
-    base, candidate, sentences = comparison.base.run, comparison.candidate.run, []
-    if cost_per_answer(base).usd or cost_per_answer(candidate).usd:
-        sentences.append(f"Cost per 1,000 answers: {cost_text(base)} to {cost_text(candidate)}.")
-    if latency(base) or latency(candidate):
-        sentences.append(f"Median latency: {latency_text(base)} to {latency_text(candidate)}.")
-    return " ".join(sentences)
-
-
-def sorted_groups(comparison: Comparison) -> list[tuple[str, Difference]]:
-    """From the largest loss to the largest gain."""
-    direction = comparison.scoreboard.direction
-    return sorted(comparison.groups.items(), key=lambda item: (item[1].difference or 0) * direction)
-
-
-def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
-    scoreboard, groups = comparison.scoreboard, sorted_groups(comparison)
-    moved = [(group, result) for group, result in groups if result.verdict != "unclear"]
-    shown = groups if len(groups) <= _ALL_GROUPS_UP_TO else moved[:_ALL_GROUPS_UP_TO]
-    rows = [
-        [
-            group,
-            str(result.n),
-            score_text(scoreboard, result.base_mean),
-            score_text(scoreboard, result.candidate_mean),
-            change_text(scoreboard, result.difference, unit=False),
-            interval_text(scoreboard, result),
-            result.verdict,
-        ]
-        for group, result in shown
-    ]
-    if rows:
-        yield Grid([by, "cases", "base", "candidate", "change", "95% interval", "verdict"], rows)
-    if len(rows) < len(groups):
-        more = f"{len(moved) - len(rows)} more moved, and " if len(moved) > len(rows) else ""
-        unmoved = f"{len(groups) - len(moved)} show no clear change"
-        yield f"Of {len(groups)} categories, {more}{unmoved}. `tastetest view` has them all."
-
-
-def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
-    return f"{word} on {plural(len(keys), 'case')}: {case_list(keys, questions)}"
+def _groups_not_shown(count: int, moved: int, moved_but_not_shown: int) -> str:
+    more = f"{moved_but_not_shown} more moved, and " if moved_but_not_shown > 0 else ""
+    return f"Of {count} categories, {more}{count - moved} show no clear change. `tastetest view` has them all."

@@ -28,143 +28,14 @@ from .verdict import (
     verdict_of_two,
 )
 
-
-def at_most(most: int, claims: Sequence[Claim]) -> list[Claim]:
-    """The last one that fits names the places of those that do not."""
-    if len(claims) <= most:
-        return list(claims)
-    *kept, last = claims[:most]
-    places = dict.fromkeys(each.group or each.metric for each in claims[most:] if each.run is last.run)
-    places.pop(last.group or last.metric, None)
-    return [*kept, replace(last, text=f"{last.text} Also: {listed(places, NAMES_SHOWN)}.") if places else last]
-
-
-MOST_CATCHES = 3
-
-
-def regressions(analysis: Analysis, subject: str) -> list[Claim]:
-    """Where the best is shown worse than the base or, if it is the base, than another run."""
-    if own := analysis.comparisons_of(analysis.ranking[0].run):
-        return at_most(MOST_CATCHES, moved(own, "worse", subject))
-    claims: list[Claim] = []
-    for rank in analysis.ranking[1:]:
-        claims += at_most(1, moved(analysis.comparisons_of(rank.run), "better", rank.run.name))
-    return claims[:MOST_CATCHES]
-
-
-def moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
-    return [*moved_metrics(comparisons, verdict, subject), *moved_groups(comparisons, verdict, subject)]
-
-
-def moved_metrics(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
-    for each in comparisons:
-        if each.overall.verdict == verdict:
-            board = each.scoreboard
-            text = f"{subject} is {verdict} than the base on {board.metric}: {means_text(board, each.overall)}."
-            yield Claim(text, verdict, each.candidate.run, board.metric, show=_cases_behind(verdict))
-
-
-def moved_groups(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
-    """The largest change first, within each metric. A lone category would only repeat the overall verdict."""
-    for each in comparisons:
-        board, groups = each.scoreboard, each.groups if len(each.groups) > 1 else {}
-        on = "" if board is comparisons[0].scoreboard else f", on {board.metric}"
-        for group, result in sorted(groups.items(), key=lambda item: -abs(item[1].difference or 0)):
-            if result.verdict == verdict:
-                text = f"{subject} is {verdict} than the base in {shorten(group)}{on}: {means_text(board, result)}."
-                yield Claim(text, verdict, each.candidate.run, board.metric, group, _cases_behind(verdict))
-
-
-def _cases_behind(verdict: str) -> str:
-    return "regressions" if verdict == "worse" else "gains"
-
-
+_MOST_REGRESSIONS = 3
 _MOST_ERRORS = 2
 
 
-def is_among(run: Run, runs: Sequence[Run]) -> bool:
-    return any(run is each for each in runs)
-
-
-def errors_of(analysis: Analysis, place: int) -> Counter[str]:
-    """The errors that left a row of one run without a score."""
-    of_metrics = [board.runs[place] for board in analysis.scoreboards if board.runs[place].unscored]
-    rows = sorted({row for scores in of_metrics for row, value in enumerate(scores.values) if value is None})
-    trials = analysis.runs[place].run.trials
-    return Counter(filter(None, (trials[row].error for row in rows)))
-
-
-def leading_errors(broken: Sequence[tuple[Run, Counter[str]]], all_runs: int) -> list[Claim]:
-    """Runs that failed in the same way share a claim."""
-    by_error = defaultdict(list)
-    for run, errors in broken:
-        by_error[errors.most_common(1)[0][0]].append((run, errors))
-    alike = list(by_error.values())
-    if len(alike) > _MOST_ERRORS:
-        alike[_MOST_ERRORS - 1 :] = [[each for own in alike[_MOST_ERRORS - 1 :] for each in own]]
-    claims = []
-    for own in alike:
-        runs, errors = [run for run, _ in own], sum((errors for _, errors in own), Counter[str]())
-        rows, (error, count) = sum(len(run.trials) for run in runs), errors.most_common(1)[0]
-        how_many = (
-            f"All {rows:,} rows" if errors.total() == rows > 1 else f"{errors.total():,} of {plural(rows, 'row')}"
-        )
-        whose = f"the {len(runs)} runs" if len(runs) == all_runs > 1 else run_names(runs)
-        share = "" if count == errors.total() else f", {count:,} of them with"
-        claims.append(
-            Claim(f"{how_many} of {whose} failed{share}: {shorten(error, 200)}", "error", runs[0], show="errors")
-        )
-    return claims
-
-
-def most_left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Claim]:
-    """The comparison that leaves out most, other than those of a run whose every row is an error."""
-    partial = [each for each in analysis.comparisons if each.is_partial and not is_among(each.candidate.run, explained)]
-    if not partial:
-        return
-    worst = min(partial, key=lambda each: each.overall.n / each.cases_due)
-    text, run = left_out(worst), worst.candidate.run
-    if others := {each.candidate.run.name for each in partial} - {run.name}:
-        text += f" Many are also left out for {plural(len(others), 'other run')}."
-    if worst.base.unscored > worst.candidate.unscored:
-        run = worst.base.run
-    has_errors = any(trial.error for trial in run.trials)
-    yield Claim(text, "note", run, worst.scoreboard.metric, show="errors" if has_errors else "")
-
-
-def flaws_of(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) -> Iterator[Claim]:
-    """The unscored rows, crashes and cut-off replies of `runs`. `explained` have had their unscored rows told."""
-    unscored: list[tuple[Run, int]] = []
-    for run in runs:
-        own = [scores.unscored for board in analysis.scoreboards for scores in board.runs if scores.run is run]
-        if max(own) and not is_among(run, explained):
-            unscored.append((run, max(own)))
-    if unscored:
-        run = unscored[0][0]
-        has_errors = any(trial.error for trial in run.trials)
-        yield Claim(f"Unscored: {_shares(unscored, 'rows')}.", "note", run, show="errors" if has_errors else "")
-    if crashed := [(run, count) for run in runs if (count := run.crashes)]:
-        text = f"The task crashed, which counts as a wrong answer, in {_shares(crashed, 'rows')}."
-        yield Claim(text, "note", crashed[0][0], show="errors")
-    if cut := [(run, count) for run in runs if (count := run.cut_offs)]:
-        yield Claim(f"Cut off at the token limit: {_shares(cut, 'replies')}.", "note", cut[0][0], show="cut-off")
-
-
-def partial_costs(runs: Sequence[Run]) -> Iterator[Claim]:
-    """Why some costs say "at least"."""
-    if partial := [run for run in runs if task_cost(run).is_partial]:
-        text = f"The cost of {run_names(partial)} is partial: it leaves out calls whose price or usage is not known."
-        yield Claim(text, "note", partial[0])
-
-
-def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:
-    return ", and ".join(f"{count:,} of {len(run.trials):,} {things} of {run.name}" for run, count in counts)
-
-
 def conclusion(analysis: Analysis) -> list[Claim]:
-    """The most important first: errors that dominate, cases left out, the best and its price, then the catch."""
+    """The claims, the most important first: errors, cases left out, the best run and its price, then regressions."""
     board = analysis.scoreboards[0]
-    claims = [*_claims(analysis), *partial_costs([each.run for each in analysis.runs])]
+    claims = [*_claims(analysis), *_partial_costs([each.run for each in analysis.runs])]
     if board.correction:
         claims.append(Claim(corrected_by(board.metric, board.correction), "note", metric=board.metric))
     return claims
@@ -175,57 +46,37 @@ def _claims(analysis: Analysis) -> list[Claim]:
     runs = [each.run for each in analysis.runs]
     broken = []
     for place, run in enumerate(runs):
-        errors = errors_of(analysis, place)
+        errors = _errors_of(analysis, place)
         if run.trials and 2 * errors.total() >= len(run.trials):
             broken.append((run, errors))
-    claims = leading_errors(broken, len(runs))
+    claims = _error_claims(broken, len(runs))
     blank = [scores.run for scores in analysis.scoreboards[0].runs if scores.unscored == len(scores.values)]
     if claims and len(blank) >= max(1, len(runs) - 1):
         return claims  # there is nothing left to weigh
     explained = [run for run, _ in broken]
     if analysis.race:
         return [*claims, *_of_race(analysis, analysis.race, explained)]
-    claims += most_left_out(analysis, [run for run in blank if is_among(run, explained)])
+    claims += _most_left_out(analysis, [run for run in blank if _is_among(run, explained)])
     if len(runs) == 1:
-        claims += [*_alone(analysis), *raced_claims(runs), *flaws_of(analysis, runs, explained)]
+        claims += [*_alone(analysis), *raced_claims(runs), *_flaws(analysis, runs, explained)]
     elif len(runs) == 2:
         pair = analysis.comparisons[0]
-        if pair.is_partial:  # `most_left_out` has told of their unscored rows
+        if pair.is_partial:  # `_most_left_out` has told of their unscored rows
             explained += runs
-        claims += [*_of_two(analysis), *raced_claims(runs), *flaws_of(analysis, runs[::-1], explained)]
+        claims += [*_of_two(analysis), *raced_claims(runs), *_flaws(analysis, runs[::-1], explained)]
         if not any(run.record.was_dropped for run in runs):
             claims += _cheaper_of_two(pair)
     elif analysis.ranking:
-        claims += [_best(analysis), *regressions(analysis, "It"), *raced_claims(runs)]
-        claims += flaws_of(analysis, [analysis.ranking[0].run], explained)
-        claims += [*islice(_held_down(analysis), 1), *_cheapest(analysis)]
+        claims += [_best(analysis), *_regressions(analysis, "It"), *raced_claims(runs)]
+        claims += _flaws(analysis, [analysis.ranking[0].run], explained)
+        claims += [*islice(_ranked_lower_for_gaps(analysis), 1), *_cheapest(analysis)]
     else:
         claims.append(Claim("Not ranked: no case is in all of the runs.", "unclear"))
     return claims
 
 
-def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run]) -> Iterator[Claim]:
-    yield from race_result(analysis, standings)
-    if standings.race.finished:
-        yield from regressions(analysis, standings.left[0].run.name)
-        yield from flaws_of(analysis, [rank.run for rank in standings.tied], explained)
-    yield race_saving(standings)
-
-
-def _held_down(analysis: Analysis) -> Iterator[Claim]:
-    """A run whose figure on the rows that have a score is above the best run's."""
-    board, best = analysis.scoreboards[0], analysis.ranking[0]
-    for scores in board.runs:
-        mean = board.overall(scores) if scores.unscored and scores.run is not best.run else None
-        if mean and (mean.value - best.mean.value) * board.direction > 0:
-            text = (
-                f"{scores.run.name} has {score_text(board, mean.value)} on its scored rows, but ranks lower: "
-                f"{plural(scores.unscored, 'unscored row')} count as the worst."
-            )
-            yield Claim(text, "note", scores.run, board.metric, show="errors")
-
-
 def _alone(analysis: Analysis) -> Iterator[Claim]:
+    """The score of a run that has no base, its failures and its weakest category."""
     board = analysis.scoreboards[0]
     (scores,) = board.runs
     run, mean = scores.run, board.overall(scores)
@@ -249,21 +100,22 @@ def _alone(analysis: Analysis) -> Iterator[Claim]:
 
 
 def _of_two(analysis: Analysis) -> Iterator[Claim]:
+    """The verdict on the first metric, and then the other metrics and categories that moved."""
     first, *others = analysis.comparisons
     lead = verdict_of_two(first)
     yield lead
     subject = "It" if lead.tone == "better" else first.candidate.run.name
     # Macro-F1 that moves with accuracy is no news.
     news = [each for each in others if each.scoreboard.has_case_scores or each.overall.verdict != lead.tone]
-    losses = [*moved_metrics(news, "worse", subject), *moved_groups(analysis.comparisons, "worse", subject)]
-    yield from at_most(MOST_CATCHES, losses)
+    losses = [*_moved_metrics(news, "worse", subject), *_moved_groups(analysis.comparisons, "worse", subject)]
+    yield from _at_most(_MOST_REGRESSIONS, losses)
     if lead.tone != "better":
-        gains = [*moved_metrics(news, "better", subject), *moved_groups(analysis.comparisons, "better", subject)]
-        yield from at_most(1 if losses else 2, gains)
+        gains = [*_moved_metrics(news, "better", subject), *_moved_groups(analysis.comparisons, "better", subject)]
+        yield from _at_most(1 if losses else 2, gains)
 
 
 def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
-    """Where the scores do not decide, the price may. A partial cost can show a run to be dear, but never cheap."""
+    """Name the cheaper run if the scores do not decide. A run with a partial cost is never called cheaper."""
     if pair.overall.verdict != "unclear":
         return
     for cheap, dear in permutations((pair.base.run, pair.candidate.run)):
@@ -273,7 +125,16 @@ def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
             yield Claim(text, "note", cheap)
 
 
+def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run]) -> Iterator[Claim]:
+    yield from race_result(analysis, standings)
+    if standings.race.finished:
+        yield from _regressions(analysis, standings.left[0].run.name)
+        yield from _flaws(analysis, [rank.run for rank in standings.tied], explained)
+    yield race_saving(standings)
+
+
 def _best(analysis: Analysis) -> Claim:
+    """Name the first of three or more runs, and say whether its lead is clear."""
     best, *others = analysis.ranking
     close = [rank.run for rank in others if not rank.shown_worse]
     own = analysis.comparisons_of(best.run)
@@ -296,6 +157,7 @@ def _best(analysis: Analysis) -> Claim:
 
 
 def _cheapest(analysis: Analysis) -> Iterator[Claim]:
+    """Recommend a cheaper run than the best, if one is not shown to be worse."""
     board, best, cheap = analysis.scoreboards[0], analysis.ranking[0], cheapest(analysis.ranking)
     if cheap is None or cost_per_answer(cheap.run).whole == cost_per_answer(best.run).whole:
         return
@@ -304,6 +166,165 @@ def _cheapest(analysis: Analysis) -> Iterator[Claim]:
     text = (
         f"Cheapest that is not shown to be worse{among}: {rank_text(analysis, cheap)}. {could_be_behind(board, cheap)}"
     )
-    for catch in at_most(1, moved(analysis.comparisons_of(cheap.run), "worse", "It")):
+    for catch in _at_most(1, _moved(analysis.comparisons_of(cheap.run), "worse", "It")):
         text += f" {catch.text}"
     yield Claim(text, "note", cheap.run, board.metric)
+
+
+def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
+    """A run whose figure on the rows that have a score is above the best run's."""
+    board, best = analysis.scoreboards[0], analysis.ranking[0]
+    for scores in board.runs:
+        mean = board.overall(scores) if scores.unscored and scores.run is not best.run else None
+        if mean and (mean.value - best.mean.value) * board.direction > 0:
+            text = (
+                f"{scores.run.name} has {score_text(board, mean.value)} on its scored rows, but ranks lower: "
+                f"{plural(scores.unscored, 'unscored row')} count as the worst."
+            )
+            yield Claim(text, "note", scores.run, board.metric, show="errors")
+
+
+def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
+    """Where the best is shown worse than the base or, if it is the base, than another run."""
+    if own := analysis.comparisons_of(analysis.ranking[0].run):
+        return _at_most(_MOST_REGRESSIONS, _moved(own, "worse", subject))
+    claims: list[Claim] = []
+    for rank in analysis.ranking[1:]:
+        claims += _at_most(1, _moved(analysis.comparisons_of(rank.run), "better", rank.run.name))
+    return claims[:_MOST_REGRESSIONS]
+
+
+def _moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
+    return [*_moved_metrics(comparisons, verdict, subject), *_moved_groups(comparisons, verdict, subject)]
+
+
+def _moved_metrics(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
+    for each in comparisons:
+        if each.overall.verdict == verdict:
+            board = each.scoreboard
+            text = f"{subject} is {verdict} than the base on {board.metric}: {means_text(board, each.overall)}."
+            yield Claim(text, verdict, each.candidate.run, board.metric, show=_cases_behind(verdict))
+
+
+def _moved_groups(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
+    """A claim for each category with this verdict. Within each metric, the largest change comes first."""
+    for each in comparisons:
+        if len(each.groups) < 2:  # a lone category would only repeat the overall verdict
+            continue
+        board = each.scoreboard
+        on = "" if board is comparisons[0].scoreboard else f", on {board.metric}"
+        for group, result in each.groups_with(verdict):
+            text = f"{subject} is {verdict} than the base in {shorten(group)}{on}: {means_text(board, result)}."
+            yield Claim(text, verdict, each.candidate.run, board.metric, group, _cases_behind(verdict))
+
+
+def _cases_behind(verdict: str) -> str:
+    return "regressions" if verdict == "worse" else "gains"
+
+
+def _at_most(most: int, claims: Sequence[Claim]) -> list[Claim]:
+    """Keep the first `most` claims. The last of them also names the categories or metrics of those left out."""
+    if len(claims) <= most:
+        return list(claims)
+    *kept, last = claims[:most]
+    places = dict.fromkeys(each.group or each.metric for each in claims[most:] if each.run is last.run)
+    places.pop(last.group or last.metric, None)
+    if places:
+        last = replace(last, text=f"{last.text} Also: {listed(places, NAMES_SHOWN)}.")
+    return [*kept, last]
+
+
+def _errors_of(analysis: Analysis, place: int) -> Counter[str]:
+    """Count the errors that left a row of one run without a score."""
+    rows: set[int] = set()
+    for board in analysis.scoreboards:
+        scores = board.runs[place]
+        if scores.unscored:
+            rows.update(row for row, value in enumerate(scores.values) if value is None)
+    trials = analysis.runs[place].run.trials
+    return Counter(trials[row].error for row in sorted(rows) if trials[row].error)
+
+
+def _error_claims(broken: Sequence[tuple[Run, Counter[str]]], all_runs: int) -> list[Claim]:
+    """Say how the `broken` runs failed. Those with the same commonest error share a claim."""
+    by_error = defaultdict(list)
+    for run, errors in broken:
+        commonest, _ = errors.most_common(1)[0]
+        by_error[commonest].append((run, errors))
+    groups = list(by_error.values())
+    for extra in groups[_MOST_ERRORS:]:
+        groups[_MOST_ERRORS - 1] += extra
+
+    claims = []
+    for group in groups[:_MOST_ERRORS]:
+        runs = [run for run, _ in group]
+        total: Counter[str] = Counter()
+        for _, errors in group:
+            total += errors
+        rows, failed = sum(len(run.trials) for run in runs), total.total()
+        error, count = total.most_common(1)[0]
+        how_many = f"All {rows:,} rows" if failed == rows > 1 else f"{failed:,} of {plural(rows, 'row')}"
+        whose = f"the {len(runs)} runs" if len(runs) == all_runs > 1 else run_names(runs)
+        text = f"{how_many} of {whose} failed"
+        if count < failed:
+            text += f", {count:,} of them with"
+        claims.append(Claim(f"{text}: {shorten(error, 200)}", "error", runs[0], show="errors"))
+    return claims
+
+
+def _most_left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Claim]:
+    """The comparison that leaves out most, other than those of a run whose every row is an error."""
+    partial = [
+        each for each in analysis.comparisons if each.is_partial and not _is_among(each.candidate.run, explained)
+    ]
+    if not partial:
+        return
+    worst = min(partial, key=lambda each: each.overall.n / each.cases_due)
+    text, run = left_out(worst), worst.candidate.run
+    if others := {each.candidate.run.name for each in partial} - {run.name}:
+        text += f" Many are also left out for {plural(len(others), 'other run')}."
+    if worst.base.unscored > worst.candidate.unscored:
+        run = worst.base.run
+    yield Claim(text, "note", run, worst.scoreboard.metric, show=_errors_if_any(run))
+
+
+def _flaws(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) -> Iterator[Claim]:
+    """The unscored rows, crashes and cut-off replies of `runs`. Another claim covers the unscored of `explained`."""
+    unscored, crashed, cut_off = [], [], []
+    for run in runs:
+        rows = max(board.scores_of(run).unscored for board in analysis.scoreboards)
+        if rows and not _is_among(run, explained):
+            unscored.append((run, rows))
+        if run.crashes:
+            crashed.append((run, run.crashes))
+        if run.cut_offs:
+            cut_off.append((run, run.cut_offs))
+    if unscored:
+        run = unscored[0][0]
+        yield Claim(f"Unscored: {_shares(unscored, 'rows')}.", "note", run, show=_errors_if_any(run))
+    if crashed:
+        text = f"The task crashed, which counts as a wrong answer, in {_shares(crashed, 'rows')}."
+        yield Claim(text, "note", crashed[0][0], show="errors")
+    if cut_off:
+        text = f"Cut off at the token limit: {_shares(cut_off, 'replies')}."
+        yield Claim(text, "note", cut_off[0][0], show="cut-off")
+
+
+def _errors_if_any(run: Run) -> str:
+    """The `show` of a claim about unscored rows."""
+    return "errors" if any(trial.error for trial in run.trials) else ""
+
+
+def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:
+    return ", and ".join(f"{count:,} of {len(run.trials):,} {things} of {run.name}" for run, count in counts)
+
+
+def _partial_costs(runs: Sequence[Run]) -> Iterator[Claim]:
+    """Why some costs say "at least"."""
+    if partial := [run for run in runs if task_cost(run).is_partial]:
+        text = f"The cost of {run_names(partial)} is partial: it leaves out calls whose price or usage is not known."
+        yield Claim(text, "note", partial[0])
+
+
+def _is_among(run: Run, runs: Sequence[Run]) -> bool:
+    return any(run is each for each in runs)

@@ -19,6 +19,8 @@ from . import gate
 from .judges import truth_json
 from .scores import classes_json, label_values, reliability_json
 
+_OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
+
 
 def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = None) -> dict[str, Any]:
     """What `compare --json` prints. `failures` is None where no gate was asked for."""
@@ -78,9 +80,6 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "cost_is_partial": cost.is_partial,
         "latency_s_p50": times.median if times else None,
     }
-
-
-_OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
 
 
 def side_by_side(analysis: Analysis) -> Table:

@@ -8,7 +8,7 @@ from typing import Any
 from ..analysis.improvement import Improvement, Outlook, Running, Step
 from ..core.errors import listed
 from .blocks import Block, Heading, dollars, line_diff, plural
-from .comparison import of_two, price_of_change
+from .comparison import describe_two_runs, price_of_change
 from .export import comparison_json
 from .figures import means_text
 
@@ -49,16 +49,21 @@ def outlook(expected: Outlook) -> Iterator[Block]:
 
 
 def step_line(step: Step) -> str:
-    spent = f"{plural(step.calls, 'call')}{f', {dollars(step.cost_usd)}' if step.cost_usd else ''} so far"
+    """The line that reports one round of the search."""
+    spent = plural(step.calls, "call")
+    if step.cost_usd:
+        spent += f", {dollars(step.cost_usd)}"
     scores = [_running_text(column, own) for column, own in list(step.scores.items())[:_MOST_COLUMNS]]
     if step.number == 0:
-        return f"The original, on the open cases: {', '.join(scores) or 'no scores'} ({spent})."
-    return f"Round {step.number}: {', '.join([*scores, _OUTCOMES[step.outcome]])} ({spent})."
+        return f"The original, on the open cases: {', '.join(scores) or 'no scores'} ({spent} so far)."
+    return f"Round {step.number}: {', '.join([*scores, _OUTCOMES[step.outcome]])} ({spent} so far)."
 
 
 def _running_text(column: str, own: Running) -> str:
-    unscored = f" with {own.unscored:,} unscored" if own.unscored else ""
-    return f"{column} {own.mean:{'.1%' if own.is_rate else '.3g'}}{unscored}"
+    text = f"{column} {own.mean:.1%}" if own.is_rate else f"{column} {own.mean:.3g}"
+    if own.unscored:
+        text += f" with {own.unscored:,} unscored"
+    return text
 
 
 def describe(result: Improvement) -> Iterator[Block]:
@@ -76,7 +81,7 @@ def describe(result: Improvement) -> Iterator[Block]:
         return
     yield Heading(f"The best draft is in {result.prompt_file}")
     yield from line_diff(result.original.text, result.chosen.text)
-    yield from of_two(result.analysis)
+    yield from describe_two_runs(result.analysis)
     yield from (f"Saved: {each.run.path}" for each in result.analysis.runs)
 
     pair, name = result.deciding, result.chosen.name
@@ -90,8 +95,10 @@ def describe(result: Improvement) -> Iterator[Block]:
     else:
         said = "is worse" if result.verdict == "worse" else "is not shown to be better"
         yield Heading(f"{name} {said} on the sealed cases: {figures}. {keep}")
-    groups = (each.groups for each in result.analysis.comparisons if len(each.groups) > 1)
-    if worse_in := [group for own in groups for group, found in own.items() if found.verdict == "worse"]:
+    worse_in = []
+    for each in result.analysis.comparisons:
+        worse_in += each.worse_groups
+    if worse_in:
         yield f"It is worse in: {listed(dict.fromkeys(worse_in))}."
     if price := price_of_change(pair):
         yield price

@@ -1,7 +1,7 @@
 """One run in a few lines: its scores and what it took, or the estimate of what it will take."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from os.path import commonprefix
 from statistics import fmean
 
@@ -27,118 +27,13 @@ from ..store.columns import FIRST_TOKEN
 from ..store.record import past_runs
 from ..store.runs import load
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, plural, price_text
-from .figures import means_text, score_text
+from .figures import score_text
 from .race import early_stop_warning, race_line
 from .scores import describe_classes, macro_f1_line, metric_lines, unit_text
+from .verdict import brief_verdict
 
 _PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the task", Purpose.JUDGE: "judge"}
 _NAMES_SHOWN = 3
-
-
-def describe_usage(run: Run) -> Iterator[Block]:
-    """The totals in a line, each model apart where there are several, and what was replayed or failed."""
-    if totals := list(_totals(run)):
-        yield "; ".join(totals)
-    record = run.record
-    if len(record.models) > 1:
-        rows = [
-            [use.model, _PURPOSES[use.purpose], f"{use.calls:,}", price_text(models_cost([use]))]
-            for use in record.models
-        ]
-        yield Grid(["model", "role", "calls", "cost"], rows)
-    yield from describe_hosts([run])
-    yield from usage_notes(run)
-
-
-def usage_notes(run: Run) -> Iterator[str]:
-    """The calls that were unpriced, adjusted, refused, replayed or failed."""
-    record = run.record
-    yield from _partial_cost(run)
-    for use in record.models:
-        for adjustment, count in use.adjustments.items():
-            yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."
-        if use.refusals:
-            yield f"{use.model} refused for: {listed(f'{cause} ({count:,})' for cause, count in use.refusals.items())}."
-    if record.replayed:
-        replies = max(record.replayed, sum(use.calls - use.failed for use in record.models))
-        yield f"{record.replayed:,} of {replies:,} replies were replayed, and not paid for again."
-    if record.reused_answers:
-        yield f"{record.reused_answers:,} of {len(run.trials):,} answers were reused, without running the task again."
-    yield from _failed_calls(run)
-
-
-def describe_hosts(runs: Sequence[Run]) -> Iterator[str]:
-    """The hosts other than model providers that these runs called: those with trouble first, then the busiest."""
-    totals: defaultdict[str, HostUse] = defaultdict(HostUse)
-    for run in runs:
-        for host, use in run.record.hosts.items():
-            totals[host].requests += use.requests
-            totals[host].rate_limited += use.rate_limited
-            totals[host].failed += use.failed
-    if not totals:
-        return
-    ordered = sorted(totals.items(), key=lambda item: (-item[1].failed, -item[1].rate_limited, -item[1].requests))
-    yield f"Other hosts: {_first_few([_host_text(host, use) for host, use in ordered])}."
-
-
-def _first_few(texts: Sequence[str]) -> str:
-    """Like `listed`, which would cut these short."""
-    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
-    return ", ".join(texts[:_NAMES_SHOWN]) + more
-
-
-def _host_text(host: str, use: HostUse) -> str:
-    counts = [plural(use.requests, "request")]
-    if use.rate_limited:
-        counts.append(f"slowed down for {plural(use.rate_limited, '429')}")
-    if use.failed:
-        counts.append(f"{use.failed:,} failed")
-    return f"{host} ({', '.join(counts)})"
-
-
-def _totals(run: Run) -> Iterator[str]:
-    times, first_token = latency(run), latency(run, FIRST_TOKEN)
-    read, written = known(run, "input_tokens"), known(run, "output_tokens")
-    has_other_models = any(trial.usage.other_model for trial in run.trials)
-    if times:
-        yield f"latency p50 {times.median:.2f} s, p95 {times.p95:.2f} s"
-    if first_token:
-        yield f"first token p50 {first_token.median:.2f} s"
-    if run.record.task_seconds:
-        median, p95 = run.record.task_seconds
-        is_slower = times is not None and median >= max(1.2 * times.median, times.median + 0.1)
-        if is_slower or has_other_models or run.record.hosts:
-            yield f"whole task p50 {median:.2f} s, p95 {p95:.2f} s"
-    if read or written:
-        yield f"tokens {sum(read):,.0f} in, {sum(written):,.0f} out"
-    if times or read or written:
-        yield f"cost {price_text(purpose_cost(run, Purpose.TESTED))}"
-    if has_other_models:
-        yield f"the task's other models, cost {price_text(purpose_cost(run, Purpose.OTHER))}"
-    if judge := run.judge_model:
-        yield f"judge {judge}, cost {price_text(purpose_cost(run, Purpose.JUDGE))}"
-
-
-def _partial_cost(run: Run) -> Iterator[str]:
-    """Why, by model where the record says, and else by row. A cost that is simply unknown needs no note."""
-    is_partial = task_cost(run).is_partial or purpose_cost(run, Purpose.JUDGE).is_partial
-    if not is_partial:
-        return
-    unpriced: Counter[str] = Counter()
-    for use in run.record.models:
-        unpriced[use.model] += use.unpriced
-    calls = [f"{plural(count, 'call')} to {model}" for model, count in unpriced.most_common() if count]
-    rows = sum(cost.is_partial for cost in trial_costs(run))
-    which = _first_few(calls) or f"calls in {plural(rows, 'row')}"
-    yield f"The cost is partial: the price or usage is not known for {which}."
-
-
-def _failed_calls(run: Run) -> Iterator[str]:
-    """A task may handle a failed call and answer anyway, which no `error` cell shows."""
-    if failed := sum(use.failed for use in run.record.models):
-        yield f"{plural(failed, 'call')} got no reply. Any bill for that is not in the cost."
-
-
 _FAILURES_SHOWN = 3
 _NOTES_SHOWN = 4
 _ENDINGS = {"refusal": "refused", "length": "cut off", "max_steps": "out of steps"}
@@ -173,7 +68,7 @@ def summarise(run: Run) -> list[Block]:
             by_group = [each for each in scoreboards if each.metric != classifier.columns.accuracy]
     if by_group:
         blocks += _by_group(paired, by_group)
-    blocks += describe_usage(run)
+    blocks += _describe_usage(run)
     blocks += race_line(run)
     blocks += _warnings(paired)
     if not errors_lead:
@@ -189,12 +84,12 @@ def summarise_many(runs: Sequence[Run]) -> list[Block]:
     """What a comparison of these runs will not say. A note that several share is given once."""
     names_of = defaultdict(list)
     for run in runs:
-        for note in (*_errors(run), *_warnings(pair([run])[0]), *_grading(run), *usage_notes(run)):
+        for note in (*_errors(run), *_warnings(pair([run])[0]), *_grading(run), *_usage_notes(run)):
             names_of[note].append(run.name)
     notes = [note if len(own) == len(runs) else f"{listed(own, 2)}: {note}" for note, own in names_of.items()]
     if len(notes) > _NOTES_SHOWN + 1:
         notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN} more notes; `tastetest view` shows each run."]
-    notes += describe_hosts(runs)
+    notes += _describe_hosts(runs)
     uses = [use for run in runs for use in run.record.models]
     cost, unpriced = models_cost(uses), sum(use.unpriced for use in uses)
     price = ""
@@ -207,132 +102,27 @@ def summarise_many(runs: Sequence[Run]) -> list[Block]:
     return [Heading(f"{len(runs)} runs, {plural(sum(len(run.trials) for run in runs), 'row')}{price}"), *notes, *saved]
 
 
-def _grading(run: Run) -> Iterator[str]:
-    for metric, record in run.record.metrics.items():
-        if record.unreadable:
-            count = "counts" if record.unreadable == 1 else "count"
-            yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {count} as wrong."
-        if record.judge_saw:
-            has_reference = any(item.startswith("the reference") for item in record.judge_saw)
-            lack = "" if has_reference else " It saw no reference answer."
-            yield f"The judge of {metric} saw: {', '.join(record.judge_saw)}.{lack}"
-
-
-def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[Block]:
-    by = group_column(paired.run)
-    if by is None:
-        return
-    members = defaultdict(list)
-    for key, group in groups_of(paired.run, paired.keys, by).items():
-        members[group].append(key)
-    by_case = {scoreboard: scoreboard.runs[0].by_case() for scoreboard in scoreboards}
-
-    def scores(scoreboard: Scoreboard, group: str) -> list[float]:
-        return [by_case[scoreboard][key] for key in members[group] if key in by_case[scoreboard]]
-
-    def cell(scoreboard: Scoreboard, group: str) -> str:
-        own = scores(scoreboard, group)
-        mean = score_text(scoreboard, fmean(own) if own else None)
-        return f"{mean} ({len(own)} scored)" if len(own) < len(members[group]) else mean
-
-    groups, first = list(members), scoreboards[0]
-    if len(groups) > MOST_GROUPS:
-        groups.sort(key=lambda group: fmean(scores(first, group) or [0.0]), reverse=_is_lower_better(first))
-    rows = [
-        [group, str(len(members[group])), *(cell(scoreboard, group) for scoreboard in scoreboards)]
-        for group in groups[:MOST_GROUPS]
-    ]
-    yield Grid([by, "cases", *(scoreboard.metric for scoreboard in scoreboards)], rows)
-    if len(groups) > MOST_GROUPS:
-        yield f"These are the weakest {MOST_GROUPS} of {len(groups)}."
-
-
-def _warnings(paired: PairedRun) -> Iterator[str]:
-    run = paired.run
-    outputs = [trial.output for trial in run.trials if trial.output.finish_reason and not trial.output.crashed]
-    endings = Counter(output.finish_reason for output in outputs)
-    if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
-        yield f"Replies scored as they are: {', '.join(odd)}."
-    yield from early_stop_warning(run)
-    if sample := run.record.settings.get("sample"):
-        yield f"These cases are a sample of the dataset (--sample {sample})."
-    answers = [output.text for output in outputs]
-    if len(answers) >= 3 and len(set(paired.keys)) >= 3 and (constant := _constant(answers)) is not None:
-        yield f"The model gave one constant answer ({shorten(constant) or 'empty'}), so the score says little about it."
-
-
-def _constant(answers: Sequence[str]) -> str | None:
-    """The text that every answer is, or the JSON fields that never change while only the reasons do."""
-    if all(answer.strip() == answers[0].strip() for answer in answers):
-        return answers[0]
-
-    def verdict(answer: str) -> dict[str, object]:
-        fields = (json_objects(answer) or [{}])[-1]
-        return {name: value for name, value in fields.items() if not name.startswith(("reason", "expla", "step"))}
-
-    first = verdict(answers[0])
-    same = first and all(verdict(answer) == first for answer in answers)
-    return ", ".join(f"{name} = {value}" for name, value in first.items()) if same else None
-
-
-def _crashes(run: Run) -> Iterator[str]:
-    crashed = [trial for trial in run.trials if trial.output.crashed]
-    if not crashed:
-        return
-    text = f"The task crashed on the replies in {plural(len(crashed), 'row')}"
-    if run.crashes:
-        text += ", which counts as a wrong answer" if len(crashed) == 1 else ", which count as wrong answers"
-    scored = {name for trial in crashed for name, score in trial.scores.items() if score.value is not None}
-    if unscored := [name for name in run.metrics if name not in scored]:
-        text += f". A crash is unscored on {listed(unscored)}, whose worst score is not known"
-    yield f"{text}."
-
-
-def _errors(run: Run) -> Iterator[str]:
-    yield from _crashes(run)
-    errors = Counter(filter(None, (trial.error for trial in run.trials)))
-    for error, count in errors.most_common(_FAILURES_SHOWN):
-        yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
-
-
-def _is_lower_better(scoreboard: Scoreboard) -> bool:
-    """Unlike `direction`, this never has to ask. Labels are counted by their passes, of which more is better."""
-    return bool(scoreboard.scale.lower_is_better) and not scoreboard.labelled
-
-
-def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
-    (scores,) = scoreboard.runs
-    best, sign = (scoreboard.low, -1) if _is_lower_better(scoreboard) else (scoreboard.high, 1)
-    weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
-    questions = questions_of([scores]) if weak else {}
-    worst_repeats = {scores.keys[row]: row for _, row in reversed(weak)}
-    for row in [row for _, row in weak if worst_repeats[scores.keys[row]] == row][:_FAILURES_SHOWN]:
-        trial = scores.run.trials[row]
-        why = trial.scores[scoreboard.metric].reason or trial.output.error or f"answered: {trial.output.text}"
-        verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
-        yield f"{verdict} {case_label(scores.keys[row], questions)}: {shorten(why, 110)}"
-
-
 def since_last_run(run: Run) -> list[Block]:
-    """Nothing if there is no such run. One CSV at most is read."""
+    """One line that compares a run with the last comparable one. Empty if there is none. It reads one CSV at most."""
     if run.path is None:
         return []
     earlier = last_comparable(run.record, [each for each in past_runs(run.path.parent) if each.path != run.path])
     if earlier is None:
         return []
-    from ..analysis.compare import compare  # it brings SciPy
+    from ..analysis.compare import compare  # here, because a first run does not need it
 
-    first, *others = comparisons = compare([load(earlier.path), run]).comparisons
+    comparisons = compare([load(earlier.path), run]).comparisons
+    first, *others = comparisons
     if not first.overall.n:
         return []
-    verdict = "no clear difference" if first.overall.verdict == "unclear" else first.overall.verdict
-    part = f", on only {first.overall.n:,} of {plural(first.cases, 'case')}" if first.overall.n < first.cases else ""
-    line = f"Against {earlier.path.stem}{part}: {verdict} on {first.scoreboard.metric}, "
-    line += f"{means_text(first.scoreboard, first.overall)}."
+    line = f"Against {earlier.path.stem}"
+    if first.overall.n < first.cases:
+        line += f", on only {first.overall.n:,} of {plural(first.cases, 'case')}"
+    line += f": {brief_verdict(first)}."
     worse = [each.scoreboard.metric for each in others if each.overall.verdict == "worse"]
     for each in comparisons:
-        worse += [name for name, own in each.groups.items() if own.verdict == "worse" and len(each.groups) > 1]
-    if worse and verdict != "worse":
+        worse += each.worse_groups
+    if worse and first.overall.verdict != "worse":
         line += f" Worse in {listed(dict.fromkeys(worse), 3)}."
     return [Heading(line)]
 
@@ -388,3 +178,220 @@ def _cost(spending: Sequence[Spending]) -> str:
     if not priced:
         return "no known price" if spending else "no known cost"
     return f"{dollars(sum(own.low_usd for own in priced))} to {dollars(sum(own.high_usd for own in priced))}"
+
+
+def _grading(run: Run) -> Iterator[str]:
+    for metric, record in run.record.metrics.items():
+        if record.unreadable:
+            count = "counts" if record.unreadable == 1 else "count"
+            yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {count} as wrong."
+        if record.judge_saw:
+            has_reference = any(item.startswith("the reference") for item in record.judge_saw)
+            lack = "" if has_reference else " It saw no reference answer."
+            yield f"The judge of {metric} saw: {', '.join(record.judge_saw)}.{lack}"
+
+
+def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[Block]:
+    by = group_column(paired.run)
+    if by is None:
+        return
+    members = defaultdict(list)
+    for key, group in groups_of(paired.run, paired.keys, by).items():
+        members[group].append(key)
+    by_case = {scoreboard: scoreboard.runs[0].by_case() for scoreboard in scoreboards}
+
+    def scores(scoreboard: Scoreboard, group: str) -> list[float]:
+        return [by_case[scoreboard][key] for key in members[group] if key in by_case[scoreboard]]
+
+    def cell(scoreboard: Scoreboard, group: str) -> str:
+        own = scores(scoreboard, group)
+        mean = score_text(scoreboard, fmean(own) if own else None)
+        return f"{mean} ({len(own)} scored)" if len(own) < len(members[group]) else mean
+
+    groups, first = list(members), scoreboards[0]
+    if len(groups) > MOST_GROUPS:
+        groups.sort(key=lambda group: fmean(scores(first, group) or [0.0]), reverse=_is_lower_better(first))
+    rows = [
+        [group, str(len(members[group])), *(cell(scoreboard, group) for scoreboard in scoreboards)]
+        for group in groups[:MOST_GROUPS]
+    ]
+    yield Grid([by, "cases", *(scoreboard.metric for scoreboard in scoreboards)], rows)
+    if len(groups) > MOST_GROUPS:
+        yield f"These are the weakest {MOST_GROUPS} of {len(groups)}."
+
+
+def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
+    """The few cases that scored worst, each with the reason for its worst repeat."""
+    (scores,) = scoreboard.runs
+    best, sign = (scoreboard.low, -1) if _is_lower_better(scoreboard) else (scoreboard.high, 1)
+    weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
+    if not weak:
+        return
+    worst_row: dict[Hashable, int] = {}
+    for _, row in weak:
+        worst_row.setdefault(scores.keys[row], row)
+        if len(worst_row) == _FAILURES_SHOWN:
+            break
+    questions = questions_of([scores])
+    for case, row in worst_row.items():
+        trial = scores.run.trials[row]
+        why = trial.scores[scoreboard.metric].reason or trial.output.error or f"answered: {trial.output.text}"
+        verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
+        yield f"{verdict} {case_label(case, questions)}: {shorten(why, 110)}"
+
+
+def _is_lower_better(scoreboard: Scoreboard) -> bool:
+    """Like `direction`, but it raises no error where the name leaves that open. More passes are always better."""
+    return bool(scoreboard.scale.lower_is_better) and not scoreboard.labelled
+
+
+def _warnings(paired: PairedRun) -> Iterator[str]:
+    run = paired.run
+    outputs = [trial.output for trial in run.trials if trial.output.finish_reason and not trial.output.crashed]
+    endings = Counter(output.finish_reason for output in outputs)
+    if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
+        yield f"Replies scored as they are: {', '.join(odd)}."
+    yield from early_stop_warning(run)
+    if sample := run.record.settings.get("sample"):
+        yield f"These cases are a sample of the dataset (--sample {sample})."
+    answers = [output.text for output in outputs]
+    if len(answers) >= 3 and len(set(paired.keys)) >= 3 and (constant := _constant(answers)) is not None:
+        yield f"The model gave one constant answer ({shorten(constant) or 'empty'}), so the score says little about it."
+
+
+def _constant(answers: Sequence[str]) -> str | None:
+    """The text that every answer is, or the JSON fields that never change while only the reasons do."""
+    if all(answer.strip() == answers[0].strip() for answer in answers):
+        return answers[0]
+
+    def verdict(answer: str) -> dict[str, object]:
+        fields = (json_objects(answer) or [{}])[-1]
+        return {name: value for name, value in fields.items() if not name.startswith(("reason", "expla", "step"))}
+
+    first = verdict(answers[0])
+    same = first and all(verdict(answer) == first for answer in answers)
+    return ", ".join(f"{name} = {value}" for name, value in first.items()) if same else None
+
+
+def _errors(run: Run) -> Iterator[str]:
+    yield from _crashes(run)
+    errors = Counter(filter(None, (trial.error for trial in run.trials)))
+    for error, count in errors.most_common(_FAILURES_SHOWN):
+        yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
+
+
+def _crashes(run: Run) -> Iterator[str]:
+    crashed = [trial for trial in run.trials if trial.output.crashed]
+    if not crashed:
+        return
+    text = f"The task crashed on the replies in {plural(len(crashed), 'row')}"
+    if run.crashes:
+        text += ", which counts as a wrong answer" if len(crashed) == 1 else ", which count as wrong answers"
+    scored = {name for trial in crashed for name, score in trial.scores.items() if score.value is not None}
+    if unscored := [name for name in run.metrics if name not in scored]:
+        text += f". A crash is unscored on {listed(unscored)}, whose worst score is not known"
+    yield f"{text}."
+
+
+def _describe_usage(run: Run) -> Iterator[Block]:
+    """The totals in a line, each model apart where there are several, and what was replayed or failed."""
+    if totals := list(_totals(run)):
+        yield "; ".join(totals)
+    record = run.record
+    if len(record.models) > 1:
+        rows = [
+            [use.model, _PURPOSES[use.purpose], f"{use.calls:,}", price_text(models_cost([use]))]
+            for use in record.models
+        ]
+        yield Grid(["model", "role", "calls", "cost"], rows)
+    yield from _describe_hosts([run])
+    yield from _usage_notes(run)
+
+
+def _totals(run: Run) -> Iterator[str]:
+    times, first_token = latency(run), latency(run, FIRST_TOKEN)
+    read, written = known(run, "input_tokens"), known(run, "output_tokens")
+    has_other_models = any(trial.usage.other_model for trial in run.trials)
+    if times:
+        yield f"latency p50 {times.median:.2f} s, p95 {times.p95:.2f} s"
+    if first_token:
+        yield f"first token p50 {first_token.median:.2f} s"
+    if run.record.task_seconds:
+        median, p95 = run.record.task_seconds
+        is_slower = times is not None and median >= max(1.2 * times.median, times.median + 0.1)
+        if is_slower or has_other_models or run.record.hosts:
+            yield f"whole task p50 {median:.2f} s, p95 {p95:.2f} s"
+    if read or written:
+        yield f"tokens {sum(read):,.0f} in, {sum(written):,.0f} out"
+    if times or read or written:
+        yield f"cost {price_text(purpose_cost(run, Purpose.TESTED))}"
+    if has_other_models:
+        yield f"the task's other models, cost {price_text(purpose_cost(run, Purpose.OTHER))}"
+    if judge := run.judge_model:
+        yield f"judge {judge}, cost {price_text(purpose_cost(run, Purpose.JUDGE))}"
+
+
+def _usage_notes(run: Run) -> Iterator[str]:
+    """The calls that were unpriced, adjusted, refused, replayed or failed."""
+    record = run.record
+    yield from _partial_cost(run)
+    for use in record.models:
+        for adjustment, count in use.adjustments.items():
+            yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."
+        if use.refusals:
+            yield f"{use.model} refused for: {listed(f'{cause} ({count:,})' for cause, count in use.refusals.items())}."
+    if record.replayed:
+        replies = max(record.replayed, sum(use.calls - use.failed for use in record.models))
+        yield f"{record.replayed:,} of {replies:,} replies were replayed, and not paid for again."
+    if record.reused_answers:
+        yield f"{record.reused_answers:,} of {len(run.trials):,} answers were reused, without running the task again."
+    yield from _failed_calls(run)
+
+
+def _partial_cost(run: Run) -> Iterator[str]:
+    """Say why the cost is partial: by model if the record allows, and else by row."""
+    is_partial = task_cost(run).is_partial or purpose_cost(run, Purpose.JUDGE).is_partial
+    if not is_partial:
+        return
+    unpriced: Counter[str] = Counter()
+    for use in run.record.models:
+        unpriced[use.model] += use.unpriced
+    calls = [f"{plural(count, 'call')} to {model}" for model, count in unpriced.most_common() if count]
+    rows = sum(cost.is_partial for cost in trial_costs(run))
+    which = _first_few(calls) or f"calls in {plural(rows, 'row')}"
+    yield f"The cost is partial: the price or usage is not known for {which}."
+
+
+def _failed_calls(run: Run) -> Iterator[str]:
+    """Count the calls that failed. A task may handle one and answer anyway, so no `error` cell shows it."""
+    if failed := sum(use.failed for use in run.record.models):
+        yield f"{plural(failed, 'call')} got no reply. Any bill for that is not in the cost."
+
+
+def _describe_hosts(runs: Sequence[Run]) -> Iterator[str]:
+    """The hosts other than model providers that these runs called: those with trouble first, then the busiest."""
+    totals: defaultdict[str, HostUse] = defaultdict(HostUse)
+    for run in runs:
+        for host, use in run.record.hosts.items():
+            totals[host].requests += use.requests
+            totals[host].rate_limited += use.rate_limited
+            totals[host].failed += use.failed
+    if not totals:
+        return
+    ordered = sorted(totals.items(), key=lambda item: (-item[1].failed, -item[1].rate_limited, -item[1].requests))
+    yield f"Other hosts: {_first_few([_host_text(host, use) for host, use in ordered])}."
+
+
+def _host_text(host: str, use: HostUse) -> str:
+    counts = [plural(use.requests, "request")]
+    if use.rate_limited:
+        counts.append(f"slowed down for {plural(use.rate_limited, '429')}")
+    if use.failed:
+        counts.append(f"{use.failed:,} failed")
+    return f"{host} ({', '.join(counts)})"
+
+
+def _first_few(texts: Sequence[str]) -> str:
+    """Like `listed`, which would cut these short."""
+    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
+    return ", ".join(texts[:_NAMES_SHOWN]) + more

@@ -50,20 +50,11 @@ def headline(comparison: Comparison) -> str:
     return f"{said} on {comparison.scoreboard.metric}: {_evidence(comparison)}"
 
 
-def _evidence(comparison: Comparison) -> str:
-    """The figures behind the overall verdict."""
-    result, board = comparison.overall, comparison.scoreboard
-    if not result.n:
-        return "no case has a score in both."
-    change = f"{means_text(board, result)}, {change_text(board, result.difference)}"
-    cases = plural(result.n, "case")
-    if not comparison.is_tested:
-        return f"{change} ({cases})."
-    p_values, adjusted = p_text(result.p_value), p_text(result.p_adjusted)
-    if adjusted != p_values:
-        how = "with its gaps at the worst score" if result.held_back else "once corrected"
-        p_values += f", {adjusted} {how}"
-    return f"{change} ({uncertainty(board, result, p_values)}; {cases})."
+def brief_verdict(comparison: Comparison) -> str:
+    """The overall verdict and the two means, as the end of a sentence."""
+    board, result = comparison.scoreboard, comparison.overall
+    verdict = "no clear difference" if result.verdict == "unclear" else result.verdict
+    return f"{verdict} on {board.metric}: {means_text(board, result)}"
 
 
 def uncertainty(board: Scoreboard, result: Difference, p_values: str) -> str:
@@ -151,3 +142,19 @@ def price_clause(run: Run, base: Run) -> str:
     if abs(ratio - 1) < 0.05:
         return f"{price} (about the same as the base)"
     return f"{price} ({min(abs(ratio - 1), 0.99):.0%} {'more' if ratio > 1 else 'less'} than the base)"
+
+
+def _evidence(comparison: Comparison) -> str:
+    """The figures behind the overall verdict."""
+    result, board = comparison.overall, comparison.scoreboard
+    if not result.n:
+        return "no case has a score in both."
+    change = f"{means_text(board, result)}, {change_text(board, result.difference)}"
+    cases = plural(result.n, "case")
+    if not comparison.is_tested:
+        return f"{change} ({cases})."
+    p_values, adjusted = p_text(result.p_value), p_text(result.p_adjusted)
+    if adjusted != p_values:
+        how = "with its gaps at the worst score" if result.held_back else "once corrected"
+        p_values += f", {adjusted} {how}"
+    return f"{change} ({uncertainty(board, result, p_values)}; {cases})."

@@ -17,6 +17,9 @@ NO_CLASS = -1
 """The answer named no single class. That is a miss for the true class, and counts against no other."""
 UNSCORED = -2
 """There is no answer. Like any wrong one it is a miss and a false alarm, and the true class bears both."""
+_EXACT_UP_TO = 13
+_DRAWS, _DRAWS_IF_MANY, _MANY = 9_999, 1_999, 5_000
+_CELLS_AT_ONCE = 2_000_000
 
 
 def f1_scores(hits: Floats, support: Floats, named: Floats) -> Floats:
@@ -120,11 +123,6 @@ def macro_f1_interval(answers: Answers) -> Interval:
     return min(ends), max(ends)
 
 
-_EXACT_UP_TO = 13
-_DRAWS, _DRAWS_IF_MANY, _MANY = 9_999, 1_999, 5_000
-_CELLS_AT_ONCE = 2_000_000
-
-
 @dataclass
 class F1Change:
     """Candidate minus base."""
@@ -137,10 +135,11 @@ class F1Change:
 
 
 def macro_f1_change(base: Answers, candidate: Answers, draws: int | None = None) -> F1Change:
-    """The interval is Student's on the jackknife's pseudo-values, after adding one loss and one gain.
+    """The change in macro-F1 between two runs on the same cases, with its p-value and interval.
 
-    Those are as large as the largest seen, and at least what a case of an average class weighs. The p-value is the
-    larger of `permutation_p` and that interval's, so it is under 5% only where the interval leaves out zero.
+    The interval is Student's on the jackknife's pseudo-values, after adding one loss and one gain. Those are as large
+    as the largest seen, and at least what a case of an average class weighs. The p-value is the larger of
+    `permutation_p` and that interval's, so it is under 5% only where the interval leaves out zero.
     """
     difference = round(candidate.macro_f1 - base.macro_f1, 12)
     influences = candidate.influences() - base.influences()

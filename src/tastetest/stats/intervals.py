@@ -6,10 +6,14 @@ from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 
+ALPHA = 0.05
+Z = 1.959963984540054
+Interval = tuple[float, float]
+
 
 @dataclass
 class Units:
-    """One entry for each unit, in the order in which the units first appear."""
+    """The independent units of a test or an interval: cases, or clusters of them, in order of first appearance."""
 
     values: Sequence[float]
     """Numbers with the mean of the cases, whose ordinary standard error is the cluster-robust one."""
@@ -34,7 +38,7 @@ class Units:
 
 
 def units_of(values: Sequence[float], clusters: Sequence[Hashable] | None = None) -> Units:
-    """`values` is not empty, and `clusters` names the cluster of each. Without it, each value is a unit.
+    """Group values, of which there is at least one, by their `clusters`. Without clusters, each value is a unit.
 
     A cluster's distance from the mean is weighted by its size, as in Liang and Zeger's (1986) standard error.
     """
@@ -52,13 +56,8 @@ def units_of(values: Sequence[float], clusters: Sequence[Hashable] | None = None
     )
 
 
-ALPHA = 0.05
-Z = 1.959963984540054
-Interval = tuple[float, float]
-
-
 def wilson(rate: float, n: float) -> Interval:
-    """Wilson (1927). It holds, with room to spare, for any mean of values from 0 to 1."""
+    """Wilson's (1927) interval for a rate. It also holds, with room to spare, for any mean of values from 0 to 1."""
     centre = (rate + Z * Z / (2 * n)) / (1 + Z * Z / n)
     half = Z * math.sqrt(rate * (1 - rate) / n + Z * Z / (4 * n * n)) / (1 + Z * Z / n)
     return max(0.0, min(rate, centre - half)), min(1.0, max(rate, centre + half))
@@ -93,7 +92,7 @@ def padded_interval(units: Units, low: float, high: float) -> Interval:
 
 
 def mean_interval(units: Units, low: float | None, high: float | None) -> Interval:
-    """For scores from `low` to `high`. Without such bounds, the observed ones stand in."""
+    """The interval of a mean of scores from `low` to `high`. Without such bounds, the observed ones stand in."""
     if low is not None and high is not None:
         start, end = padded_interval(units, low, high)
         return max(start, low), min(end, high)

@@ -1,4 +1,8 @@
-"""How well a judge agrees with a person, and means that are corrected for its errors."""
+"""How well a judge agrees with a person, and means that are corrected for its errors.
+
+`corrected_mean` is the regression estimator of survey sampling (Cochran, 1977), also known as prediction-powered
+inference (Angelopoulos and others, 2023). A poor judge makes its interval wider, and never wrong.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -9,6 +13,9 @@ from statistics import fmean
 import numpy as np
 
 from .intervals import Interval, t_quantile
+
+_DRAWS = 2000
+_UNSEEN_ERRORS = 2
 
 
 def kappa(confusion: Sequence[Sequence[int]], positions: Sequence[float] | None = None) -> float | None:
@@ -39,15 +46,6 @@ def corrected_pass_rate(strata: Sequence[tuple[int, int, int]]) -> tuple[float, 
     draws = (shares * random.beta(passed + 0.5, labelled - passed + 0.5, size=shares.shape)).sum(axis=1)
     low, high = np.quantile(draws, [0.02, 0.98])  # a little wide, since Jeffreys' runs narrow at small n
     return estimate, (min(float(low), estimate), max(float(high), estimate))
-
-
-# Means of a judge's scores, corrected for its errors by a random sample of true labels.
-#
-# This is the regression estimator of survey sampling (Cochran, 1977), also known as prediction-powered inference
-# (Angelopoulos and others, 2023). A poor judge makes the interval wider, and never wrong.
-
-_DRAWS = 2000
-_UNSEEN_ERRORS = 2
 
 
 @dataclass
@@ -115,10 +113,10 @@ def corrected_mean(
 ) -> tuple[Corrected, list[float]]:
     """The sum of the terms' means over `cases`, and each mean. `span` is the range of the true scores.
 
-    The variance adds up each unit's pull on the result, so labels may be on the same cases in each run or not.
+    The variance adds up each unit's influence on the result, so labels may be on the same cases in each run or not.
     It allows for two errors across the whole range, which a sample may have missed.
     """
-    pulls: defaultdict[Hashable, float] = defaultdict(float)
+    influences: defaultdict[Hashable, float] = defaultdict(float)
     means, labelled_units = [], []
     for term in terms:
         values = {case: term.predicted.get(case, term.worst) for case in cases}
@@ -126,14 +124,14 @@ def corrected_mean(
         errors = {case: error for case, error in term.calibration.errors.items() if case in values}
         mean, bias = fmean(values.values()), fmean(errors.values()) if errors else 0.0
         for case, value in values.items():
-            pulls[cluster_of.get(case, case)] += term.sign * (value - mean) / len(cases)
+            influences[cluster_of.get(case, case)] += term.sign * (value - mean) / len(cases)
         for case, error in errors.items():
-            pull = (error - bias) * term.calibration.stretch[case] * answered / len(errors)
-            pulls[cluster_of.get(case, case)] += term.sign * pull
+            influence = (error - bias) * term.calibration.stretch[case] * answered / len(errors)
+            influences[cluster_of.get(case, case)] += term.sign * influence
         means.append(mean + answered * bias)
         labelled_units.append(len({cluster_of.get(case, case) for case in errors}))
     fewest = max(1, min(labelled_units))
-    variance = sum(pull**2 for pull in pulls.values()) + _UNSEEN_ERRORS * (span / fewest) ** 2
+    variance = sum(influence**2 for influence in influences.values()) + _UNSEEN_ERRORS * (span / fewest) ** 2
     value = sum(term.sign * mean for term, mean in zip(terms, means, strict=True))
     return Corrected(value, math.sqrt(variance), max(1, fewest - 2)), means
 

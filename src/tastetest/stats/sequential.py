@@ -8,6 +8,7 @@ import numpy as np
 from .intervals import ALPHA, Interval
 
 _STAKES = np.array([0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97])
+_POWER = 0.8
 
 
 class Evidence:
@@ -94,9 +95,6 @@ def confidence_sequence(differences: Sequence[float]) -> Interval:
         return outside
 
     return edge(-1.0), edge(1.0)
-
-
-_POWER = 0.8
 
 
 def look_penalty(look: int) -> int:

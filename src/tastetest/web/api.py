@@ -20,9 +20,11 @@ from .steps import Steps
 from .verdict import verdict_data
 
 _SENT_AHEAD = 100
+Place = Annotated[int, Field(ge=0)]
 
 
 def queue_data(selection: Selection) -> dict[str, Any]:
+    """The next trials of the blind queue, and what the labels so far show."""
     labels = [each.current() for each in selection.labels]
     return {
         "upcoming": selection.queue.upcoming(labels, _SENT_AHEAD),
@@ -58,9 +60,6 @@ def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> It
         yield f"Label about 50 cases, and Verdict is corrected for its errors. So is: {command}"
 
 
-Place = Annotated[int, Field(ge=0)]
-
-
 class Question(BaseModel, extra="forbid"):
     """The body of every request. `version` is what the page was told when it loaded these `runs`."""
 
@@ -78,6 +77,8 @@ class Question(BaseModel, extra="forbid"):
 
 
 class Api:
+    """One method for each of `ACTIONS`."""
+
     ACTIONS = ("runs", "verdict", "cases", "labels", "steps", "queue", "label", "dataset")
 
     def __init__(self, library: Library) -> None:
@@ -131,7 +132,7 @@ class Api:
 
 
 def _merged(stored: str, was: str, now: str) -> str:
-    """A tab changed the note that it knew from `was` to `now`. What another tab has written since is kept."""
+    """Apply one tab's edit of a note, from `was` to `now`, and keep what another tab has stored since."""
     if stored == mask(was):
         return now
     others, found, rest = stored.rpartition(f"\n{was}")

@@ -28,6 +28,9 @@ from ..tables import write_csv
 from .library import Selection
 
 _LONGEST_CELL = 4000
+_PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
+"""The only values beside the answer that the blind queue shows, since any other might be a score."""
+_OF_LABELS = (column_key(LABEL), column_key(NOTE))
 
 
 def dataset_folder(run: Run, project: Path) -> Path:
@@ -48,7 +51,7 @@ def names_in(cell: str) -> list[str]:
 
 
 def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, Path]]:
-    """Each name in the cell with its file. One that leads out of both the dataset's folder and the project is none."""
+    """Each file that a cell names, with that name. Files outside both `folder` and the project are left out."""
     for name in names_in(cell):
         path = folder / name.replace("\\", "/")
         # Joined text is checked first, since on Windows even a look at \\host\file reaches for the network.
@@ -62,12 +65,8 @@ def _is_inside(path: Path, *folders: Path) -> bool:
     return any(path.is_relative_to(os.path.normpath(folder.absolute())) for folder in folders)
 
 
-_PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
-"""The only values beside the answer that the blind queue shows, since any other might be a score."""
-_OF_LABELS = (column_key(LABEL), column_key(NOTE))
-
-
 def cases_data(selection: Selection) -> dict[str, Any]:
+    """Every case and trial of the runs, in columns."""
     return {
         "ids": [key if isinstance(key, str) else digest(key)[:12] for key in selection.cases],
         "hasIds": isinstance(next(iter(selection.cases)), str),
@@ -91,7 +90,7 @@ def confusion_name(true: str, predicted: str | None) -> str:
 
 
 def _may_be_a_verdict(run: Run, column: str) -> bool:
-    """In a file from elsewhere, a score can pass for an input. The blind queue must not show it."""
+    """Whether an input of a file from elsewhere may really be a score, which the blind queue must not show."""
     if run.record.eval or is_named_like_an_input(column):
         return False
     return all(cell in ("", "0", "1") or is_known_label(cell) for cell in set(run.texts(column)))
@@ -213,7 +212,7 @@ def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Pa
 
 
 def _with_paths_from(folder: Path, cell: str, source: Path, project: Path) -> str:
-    """A dataset's paths start from its own folder, so those of the old one must be written anew."""
+    """Rewrite the paths in a cell, which start from `source`, so that they start from `folder`."""
     moved = {name: Path(os.path.relpath(path, folder)).as_posix() for name, path in files_named(cell, source, project)}
     if not moved:
         return cell

@@ -24,6 +24,8 @@ from ..store.calls import StoredCalls
 from ..store.labels import LABEL, Labels, add_label_columns, labels_path
 from ..store.runs import load
 
+_SELECTIONS_KEPT = 2
+
 
 @dataclass
 class Selection:
@@ -114,9 +116,6 @@ class Selection:
         return next(place for place, each in enumerate(self.runs) if each.run is run)
 
 
-_SELECTIONS_KEPT = 2
-
-
 @dataclass
 class Reading:
     """What the user said of how to read and compare the runs."""
@@ -155,21 +154,16 @@ class Library:
         return digest(*(_stamp(path) for path in self._paths_of(names)))
 
     def select(self, names: Sequence[str]) -> Selection:
-        """The runs as they now are on disk. The last few selections are kept, and so are their runs."""
+        """Load and compare the runs as they now are on disk. The last few selections, and their runs, are cached."""
         paths = self._paths_of(names)
         with self._lock, rare_collections():
             stamps = [digest(name, self._stamps(path)) for name, path in zip(names, paths, strict=True)]
             key = digest(stamps)
             if key not in self._kept:
-                loaded = {
-                    stamp: each.run
-                    for selection, own in self._kept.values()
-                    for stamp, each in zip(own, selection.runs, strict=True)
-                }
-                runs = [
-                    loaded.get(stamp) or self._load(name, path)
-                    for stamp, name, path in zip(stamps, names, paths, strict=True)
-                ]
+                loaded = self._loaded_runs()
+                runs = []
+                for stamp, name, path in zip(stamps, names, paths, strict=True):
+                    runs.append(loaded.get(stamp) or self._load(name, path))
                 self._kept[key] = self._analyse(runs), stamps
             self._kept[key] = self._kept.pop(key)  # now the newest
             if len(self._kept) > _SELECTIONS_KEPT:
@@ -206,6 +200,14 @@ class Library:
         run = load(path, reading.metrics, reading.encoding, expected=expected, ignore=reading.options.get("ignore", ()))
         run.name = name
         return run
+
+    def _loaded_runs(self) -> dict[str, Run]:
+        """The runs of the cached selections, by their stamps."""
+        runs = {}
+        for selection, stamps in self._kept.values():
+            for stamp, each in zip(stamps, selection.runs, strict=True):
+                runs[stamp] = each.run
+        return runs
 
     def _analyse(self, runs: Sequence[Run]) -> Selection:
         try:

@@ -22,6 +22,8 @@ from .steps import Steps
 from .verdict import verdict_data
 
 _STATIC = Path(__file__).parent / "static"
+MOST_CASES_WITH_STEPS = 1000
+MOST_CHARS_OF_STEPS = 20_000_000
 
 
 def as_json(value: object) -> str:
@@ -54,10 +56,6 @@ def document(settings: Mapping[str, object], blocks: Iterable[str] = (), plain_t
     )
     yield from blocks
     yield "</body>\n</html>\n"
-
-
-MOST_CASES_WITH_STEPS = 1000
-MOST_CHARS_OF_STEPS = 20_000_000
 
 
 def write_report(path: Path, selection: Selection, corrected: Analysis | None = None) -> None:

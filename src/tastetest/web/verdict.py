@@ -12,7 +12,7 @@ from ..analysis.usage import latency
 from ..core.run import Run
 from ..present import gate
 from ..present.blocks import as_prompt_text, dollars, p_text
-from ..present.comparison import NOT_SET, caveats, differences, every_time
+from ..present.comparison import NOT_SET, caveats, differences, reliability_lines
 from ..present.conclusion import conclusion
 from ..present.figures import change_text, cost_per_thousand, cost_text, latency_text, score_text
 from ..present.judges import labelled_cases
@@ -26,7 +26,7 @@ _CONFUSIONS_SHOWN = 50
 
 
 def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dict[str, Any]:
-    """`corrected` is the same comparison under `--truth`, where the labels allow one."""
+    """The data of the first screen. `corrected` is the same comparison under `--truth`, if the labels allow one."""
     runs, analysis = [each.run for each in selection.runs], selection.analysis
     data = {
         "runs": list(map(_run, runs)),
@@ -55,17 +55,20 @@ def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
 
 
 def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
-    """What the labels say comes second, or first where it overturns a verdict."""
-    if corrected is None:
+    """Add what the labels say to the claims: second if it agrees with the judge, and else first."""
+    correction = corrected.scoreboards[0].correction if corrected else None
+    if corrected is None or correction is None:
         return claims
-    board, lead = corrected.scoreboards[0], conclusion(corrected)[0]
-    assert board.correction
-    by_labels = replace(
-        lead, text=f"Corrected by your labels on {labelled_cases(board.correction)}. {lead.text}", show=""
-    )
-    if (lead.tone, lead.run and lead.run.name) == (claims[0].tone, claims[0].run and claims[0].run.name):
-        return [claims[0], by_labels, *claims[1:]]
-    return [by_labels, replace(claims[0], text=f"By the judge alone. {claims[0].text}", tone="note"), *claims[1:]]
+    by_judge, *others = claims
+    lead = conclusion(corrected)[0]
+    by_labels = replace(lead, text=f"Corrected by your labels on {labelled_cases(correction)}. {lead.text}", show="")
+    if lead.tone == by_judge.tone and _run_name(lead) == _run_name(by_judge):
+        return [by_judge, by_labels, *others]
+    return [by_labels, replace(by_judge, text=f"By the judge alone. {by_judge.text}", tone="note"), *others]
+
+
+def _run_name(claim: Claim) -> str:
+    return claim.run.name if claim.run else ""
 
 
 def _run(run: Run) -> dict[str, Any]:
@@ -81,7 +84,7 @@ def _run(run: Run) -> dict[str, Any]:
 
 def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
     cases = {
-        "in": claim.run.name if claim.run else "",
+        "in": _run_name(claim),
         "metric": _column(selection.analysis, claim.metric),
         "group": claim.group,
         "show": claim.show,
@@ -136,7 +139,7 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
     }
     if comparison is None:
         return row
-    notes = [headline(comparison), *caveats(comparison), *every_time(comparison, analysis)]
+    notes = [headline(comparison), *caveats(comparison), *reliability_lines(comparison, analysis)]
     if not comparison.overall.n:
         return row | {"notes": notes}
     moved = {"gains": len(comparison.gained), "regressions": len(comparison.lost)}
@@ -153,27 +156,31 @@ def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
 
 
 def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]) -> list[dict[str, Any]]:
-    """The clear losses, the clear gains, and then the rest from the largest loss. For one run, the weakest first."""
+    """A row for each category: clear losses, clear gains, then the rest by loss. For one run, the weakest first."""
     if not board.has_group_verdicts or not all(each.groups for each in comparisons):
         return []
     members = defaultdict(list)
     for key, group in analysis.group_of.items():
         members[group].append(key)
-    by_case = [scores.by_case() for scores in board.runs]
-    ranked = []
+    if len(members) < 2:
+        return []
+    by_run = [scores.by_case() for scores in board.runs]
+    rows, order = {}, {}
     for group, keys in members.items():
-        scored = [[own[key] for key in keys if key in own] for own in by_case]
-        means = [fmean(values) if values else None for values in scored]
         changes = [_change(board, each.groups.get(group, Difference())) for each in comparisons]
-        said = {change["verdict"] for change in changes}
-        standing = (board.worst if means[0] is None else means[0]) * board.direction
-        order = ("worse" not in said, "better" not in said, min((each["size"] for each in changes), default=standing))
-        cells = [
-            {"text": score_text(board, mean), "scored": len(values), "change": change}
-            for mean, values, change in zip(means, scored, [None, *changes], strict=True)
-        ]
-        ranked.append((order, {"name": group, "cases": len(keys), "moved": bool(said - {"unclear"}), "runs": cells}))
-    return [row for _, row in sorted(ranked, key=lambda item: item[0])] if len(ranked) > 1 else []
+        cells, means = [], []
+        for by_case, change in zip(by_run, [None, *changes], strict=True):
+            values = [by_case[key] for key in keys if key in by_case]
+            means.append(fmean(values) if values else None)
+            cells.append({"text": score_text(board, means[-1]), "scored": len(values), "change": change})
+        verdicts = {change["verdict"] for change in changes}
+        rows[group] = {"name": group, "cases": len(keys), "moved": bool(verdicts - {"unclear"}), "runs": cells}
+        if changes:
+            merit = min(change["size"] for change in changes)
+        else:
+            merit = (board.worst if means[0] is None else means[0]) * board.direction
+        order[group] = ("worse" not in verdicts, "better" not in verdicts, merit)
+    return [rows[group] for group in sorted(rows, key=lambda group: order[group])]
 
 
 def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
