@@ -23,8 +23,10 @@ def overview(run: Run) -> Overview:
     if columns := find_classes([run]):
         board = ClassBoard(columns, paired)
         (own,) = board.runs
-        guesses = board.guesses(own) if own.unscored < len(own.values) else {}
-        scores.append(OverviewScore(board.metric, board.answers(guesses).macro_f1 if guesses else None, own.unscored))
+        guesses, macro_f1 = board.guesses(own), None
+        if guesses and own.unscored < len(own.values):
+            macro_f1 = board.answers(guesses).macro_f1
+        scores.append(OverviewScore(board.metric, macro_f1, own.unscored))
     return Overview(
         rows=len(run.trials),
         errors=sum(bool(trial.error) for trial in run.trials),

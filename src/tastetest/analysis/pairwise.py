@@ -96,7 +96,7 @@ def pair_answers(base: Run, candidate: Run, limit: int | None = None) -> Pairs:
 
 
 def _answered(paired: PairedRun) -> dict[Slot, int]:
-    """A crash counts, as a wrong answer."""
+    """The row of each slot that has an answer. A crash counts, as a wrong answer."""
     rows = {}
     for slot, row in paired.slots().items():
         trial = paired.run.trials[row]
@@ -106,7 +106,7 @@ def _answered(paired: PairedRun) -> dict[Slot, int]:
 
 
 def _questions(base: Run, cases: Table) -> list[str]:
-    """For cases with no column of that name: their inputs, without the category or what is expected."""
+    """Make questions for cases that have no such column, from their inputs less the category and expected values."""
     inputs = [name for name in case_columns(base) if name != group_column(base)]
     asked = [name for name in inputs if not name.lower().startswith(("expected", "reference"))]
     if not asked:
@@ -115,14 +115,17 @@ def _questions(base: Run, cases: Table) -> list[str]:
 
 
 def win_rate(judged: Run, base: str, candidate: str, pairs: Pairs) -> WinRate:
-    """From the run of `pairs.sheet`, which has a score for each of `ORDERS`. A tie counts half."""
+    """The candidate's win rate, in which a tie counts half. `judged` is the run of `pairs.sheet`."""
     verdicts = list(zip(*map(judged.values, ORDERS), strict=True))
-    points = [fmean(_POINTS[side] for side in both) if all(both) else None for both in verdicts]
+    points: list[float | None] = []
+    for first, second in verdicts:
+        points.append((_POINTS[first] + _POINTS[second]) / 2 if first and second else None)
     points += [_POINTS[verdict] for _, verdict in pairs.forfeits]
     keys, clusters = [*pairs.keys, *(key for key, _ in pairs.forfeits)], pairs.clusters
     by_case = case_means(keys, points)
     scores, leads = list(by_case.values()), _leads(by_case, clusters)
-    rate, p_value = fmean(scores) if scores else None, paired_p(leads)
+    rate = fmean(scores) if scores else None
+    p_value = paired_p(leads)
     # As in `compare`, a win must survive counting every gap as a loss.
     only_in_base, _ = pairs.unpaired
     at_worst = _leads(case_means(keys, [value or 0.0 for value in points]), clusters) + [-0.5] * only_in_base

@@ -100,15 +100,16 @@ def side_by_side(analysis: Analysis) -> Table:
 
 
 def _own_columns(run: Run, metrics: Sequence[str]) -> list[str]:
-    scores = [name for metric in metrics for name in (metric, f"{metric}_reason")]
-    others = [name for name in _OPTIONAL_USAGE if name in run.columns_of(Role.USAGE)]
-    predicted = [name for name in run.columns_of(Role.EXTRA) if name == "predicted"]
-    answers = [*run.columns_of(Role.ANSWER), *predicted]
-    return list(
-        filter(
-            run.find, ["model", "prompt", *setting_columns(run), *answers, *scores, *AFTER_SCORES, *others, LABEL, NOTE]
-        )
-    )
+    """The columns that the table has for each run."""
+    names = ["model", "prompt", *setting_columns(run), *run.columns_of(Role.ANSWER)]
+    if "predicted" in run.columns_of(Role.EXTRA):
+        names.append("predicted")
+    for metric in metrics:
+        names += [metric, f"{metric}_reason"]
+    names += AFTER_SCORES
+    names += [name for name in _OPTIONAL_USAGE if name in run.columns_of(Role.USAGE)]
+    names += [LABEL, NOTE]
+    return list(filter(run.find, names))
 
 
 def _cells(run: Run, name: str, rows: dict[Slot, int], lines: Sequence[Slot]) -> list[str]:

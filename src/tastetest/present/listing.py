@@ -144,10 +144,12 @@ def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
 
     def key(run: Listed) -> tuple[int, str | float]:
         value = _merit(run, metric) if metric else _SORT_KEYS[by.casefold()](run)
-        is_whole = not any(score.unscored for score in run.scores if score.metric == metric)
-        if metric and run.was_dropped:
-            is_whole = False
-        return (0, 0) if value is None else (1 + is_whole, value)
+        if value is None:
+            return 0, 0
+        has_unscored = any(score.unscored for score in run.scores if score.metric == metric)
+        if has_unscored or (metric and run.was_dropped):
+            return 1, value
+        return 2, value
 
     return sorted(runs, key=key)
 

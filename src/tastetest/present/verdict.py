@@ -132,7 +132,8 @@ def price_clause(run: Run, base: Run) -> str:
         return "" if base_cost.usd is None else ", at an unknown cost"
     if not cost.usd:
         return ", at no cost" if base_cost.usd else ""
-    price = f", {'for' if cost.is_partial else 'at'} {cost_text(run)} per 1,000 answers"
+    preposition = "for" if cost.is_partial else "at"  # a partial cost starts with "at least"
+    price = f", {preposition} {cost_text(run)} per 1,000 answers"
     if run is base or not cost.whole or not base_cost.whole:
         return price
     ratio = cost.whole / base_cost.whole
@@ -141,7 +142,9 @@ def price_clause(run: Run, base: Run) -> str:
         return f"{price} ({times} times the base)"
     if abs(ratio - 1) < 0.05:
         return f"{price} (about the same as the base)"
-    return f"{price} ({min(abs(ratio - 1), 0.99):.0%} {'more' if ratio > 1 else 'less'} than the base)"
+    if ratio > 1:
+        return f"{price} ({ratio - 1:.0%} more than the base)"
+    return f"{price} ({min(1 - ratio, 0.99):.0%} less than the base)"
 
 
 def _evidence(comparison: Comparison) -> str:

@@ -40,29 +40,15 @@ def dataset_folder(run: Run, project: Path) -> Path:
     return project / "evals" / "datasets" if run.record.eval or not run.path else run.path.parent
 
 
-def names_in(cell: str) -> list[str]:
-    """What might be paths in a cell: all of it, or the items of its list."""
-    if len(cell) > _LONGEST_CELL or "." not in cell:
-        return []
-    with suppress(ValueError, RecursionError):
-        if isinstance(items := json.loads(cell), list):
-            return [item for item in items if isinstance(item, str)]
-    return [cell.strip()]
-
-
 def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, Path]]:
     """Each file that a cell names, with that name. Files outside both `folder` and the project are left out."""
-    for name in names_in(cell):
+    for name in _names_in(cell):
         path = folder / name.replace("\\", "/")
         # Joined text is checked first, since on Windows even a look at \\host\file reaches for the network.
         is_near = _is_inside(Path(os.path.normpath(path.absolute())), folder, project)
         is_file = is_near and os.path.isfile(path)  # noqa: PTH113, since Path's own raises for a name that is too long
         if is_file and _is_inside(path.resolve(), folder.resolve(), project.resolve()):
             yield name, path
-
-
-def _is_inside(path: Path, *folders: Path) -> bool:
-    return any(path.is_relative_to(os.path.normpath(folder.absolute())) for folder in folders)
 
 
 def cases_data(selection: Selection) -> dict[str, Any]:
@@ -128,10 +114,15 @@ def _other_columns(selection: Selection, run: Run) -> list[str]:
 
 
 def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[str, Any]:
+    """One run's scores on one metric, and the cases behind each filter of the page."""
     passes, repeated = _passes(board, scores), reliability(board, scores)
-    comparisons = selection.analysis.comparisons if selection.analysis else ()
-    moved = [each for each in comparisons if each.scoreboard.metric == board.metric]
-    moved = [each for each in moved if each.candidate.run is scores.run]
+    lost: list[Hashable] = []
+    gained: list[Hashable] = []
+    if selection.analysis:
+        for comparison in selection.analysis.comparisons_of(scores.run):
+            if comparison.scoreboard.metric == board.metric:
+                lost, gained = comparison.lost, comparison.gained
+                break
     failed = [row for row, passed in enumerate(passes) if passed is False]
     failed.sort(key=lambda row: (scores.values[row] or 0) * board.direction)
     return {
@@ -139,8 +130,8 @@ def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[
         "passes": [None if passed is None else int(passed) for passed in passes],
         "reasons": scores.run.texts(f"{board.metric}_reason"),
         "failures": _numbers(selection, dict.fromkeys(scores.keys[row] for row in failed)),
-        "regressions": _numbers(selection, moved[0].lost if moved else ()),
-        "gains": _numbers(selection, moved[0].gained if moved else ()),
+        "regressions": _numbers(selection, lost),
+        "gains": _numbers(selection, gained),
         "flaky": _numbers(selection, repeated.flaky if repeated else ()),
     }
 
@@ -216,4 +207,20 @@ def _with_paths_from(folder: Path, cell: str, source: Path, project: Path) -> st
     moved = {name: Path(os.path.relpath(path, folder)).as_posix() for name, path in files_named(cell, source, project)}
     if not moved:
         return cell
-    return moved.get(cell.strip()) or json.dumps([moved.get(name, name) for name in names_in(cell)], ensure_ascii=False)
+    return moved.get(cell.strip()) or json.dumps(
+        [moved.get(name, name) for name in _names_in(cell)], ensure_ascii=False
+    )
+
+
+def _names_in(cell: str) -> list[str]:
+    """What might be paths in a cell: all of it, or the items of its list."""
+    if len(cell) > _LONGEST_CELL or "." not in cell:
+        return []
+    with suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(cell), list):
+            return [item for item in items if isinstance(item, str)]
+    return [cell.strip()]
+
+
+def _is_inside(path: Path, *folders: Path) -> bool:
+    return any(path.is_relative_to(os.path.normpath(folder.absolute())) for folder in folders)

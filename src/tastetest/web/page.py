@@ -111,6 +111,9 @@ def _blocks(selection: Selection, verdict: dict[str, Any], room: int) -> Iterato
 
 def _most_wanted(cases: dict[str, Any]) -> Iterable[int]:
     """Every case, the regressions and failures first."""
-    scores = [own for run in cases["runs"] for own in run["scores"]]
-    first = (case for kind in ("regressions", "failures") for own in scores for case in own[kind])
+    first = []
+    for kind in ("regressions", "failures"):
+        for run in cases["runs"]:
+            for scores in run["scores"]:
+                first += scores[kind]
     return dict.fromkeys(chain(first, range(len(cases["ids"]))))

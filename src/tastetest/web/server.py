@@ -113,7 +113,7 @@ class Question(BaseModel, extra="forbid"):
 
 
 class Api:
-    """One method for each of `ACTIONS`."""
+    """One method for each request of the page. Each takes plain values, and returns what becomes JSON."""
 
     ACTIONS = ("runs", "verdict", "cases", "labels", "steps", "queue", "label", "dataset")
 
@@ -142,7 +142,7 @@ class Api:
         return steps.data()
 
     def queue(self, question: Question) -> object:
-        return queue_data(self._selection(question))
+        return _queue_data(self._selection(question))
 
     def label(self, question: Question) -> dict[str, Any]:
         selection = self._selection(question)
@@ -167,7 +167,7 @@ class Api:
         return selection
 
 
-def queue_data(selection: Selection) -> dict[str, Any]:
+def _queue_data(selection: Selection) -> dict[str, Any]:
     """The next trials of the blind queue, and what the labels so far show."""
     labels = [each.current() for each in selection.labels]
     return {
@@ -192,15 +192,8 @@ def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> It
     if found.assumed_mark is not None:
         yield f"It has no pass mark, so the middle of its scale, {found.assumed_mark:g}, is taken as one."
     if len(selection.runs) > 1:
-        command = join(
-            [
-                "tastetest",
-                "compare",
-                *(str(short_path(each.run.path or Path())) for each in selection.runs),
-                "--truth",
-                LABEL,
-            ]
-        )
+        paths = [str(short_path(each.run.path or Path())) for each in selection.runs]
+        command = join(["tastetest", "compare", *paths, "--truth", LABEL])
         yield f"Label about 50 cases, and Verdict is corrected for its errors. So is: {command}"
 
 
@@ -208,8 +201,8 @@ def _merged(stored: str, was: str, now: str) -> str:
     """Apply one tab's edit of a note, from `was` to `now`, and keep what another tab has stored since."""
     if stored == mask(was):
         return now
-    others, found, rest = stored.rpartition(f"\n{was}")
-    return "\n".join(filter(None, [others if found and not rest else stored, now]))
+    from_other_tabs = stored.removesuffix(f"\n{was}")
+    return "\n".join(filter(None, [from_other_tabs, now]))
 
 
 def _check(places: Sequence[int], count: int, noun: str) -> None:

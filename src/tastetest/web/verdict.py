@@ -184,27 +184,37 @@ def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]
 
 
 def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
-    """Quality against cost, or against latency where nothing costs anything, as with local models."""
+    """The plot of quality against cost, or against latency where nothing costs anything, as with local models."""
     ranks = analysis.ranking
     costs = [cost_per_thousand(rank.run) for rank in ranks]
     amounts = [cost.usd for cost in costs]
     by_cost = any(amounts)
     if not by_cost:
-        amounts = [times.median if (times := latency(rank.run)) else None for rank in ranks]
-    if len(amounts) - amounts.count(None) < 2 or not any(amounts):
+        latencies = [latency(rank.run) for rank in ranks]
+        amounts = [times.median if times else None for times in latencies]
+    known = [amount for amount in amounts if amount is not None]
+    if len(known) < 2 or not any(known):
         return None
-    board, most = analysis.scoreboards[0], max(filter(None, amounts))
-    ends = [end for rank in ranks for end in rank.mean.interval]
+    points = []
+    ends: list[float] = []
+    for rank, amount, cost in zip(ranks, amounts, costs, strict=True):
+        ends += rank.mean.interval
+        points.append(
+            {
+                "run": selection.place_of(rank.run),
+                "x": amount,
+                "y": rank.mean.value,
+                "interval": rank.mean.interval,
+                "isPartial": by_cost and cost.is_partial,
+            }
+        )
+    board, most = analysis.scoreboards[0], max(known)
     return {
         "of": "cost per 1,000 answers" if by_cost else "median latency",
         "metric": board.metric,
         "x": {"low": 0, "high": most, "lowText": "0", "highText": dollars(most) if by_cost else f"{most:.2f} s"},
         "y": _axis(board, min(ends), max(ends)),
-        "points": [
-            {"run": selection.place_of(rank.run), "x": amount, "y": rank.mean.value, "interval": rank.mean.interval}
-            | {"isPartial": by_cost and cost.is_partial}
-            for rank, amount, cost in zip(ranks, amounts, costs, strict=True)
-        ],
+        "points": points,
     }
 
 
