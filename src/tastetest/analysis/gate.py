@@ -12,8 +12,8 @@ from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
 from .pairing import MOST_UNPAIRED
-from .scoreboard import Scoreboard, may_have_stopped
-from .truth import TruthBoard
+from .race import may_have_stopped
+from .scoreboard import Scoreboard
 from .usage import find_metric
 
 
@@ -83,9 +83,9 @@ def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failu
     if len(analysis.runs) == 1 and not floors:
         raise UsageError("One run has nothing to be checked against. Give a base before it, or a floor.")
     first = analysis.scoreboards[0]
-    if "" in floors and isinstance(first, TruthBoard) and first.metric != first.judge.metric:
+    if "" in floors and first.metric != first.uncorrected.metric:
         raise UsageError(
-            f"{first.judge.metric} and {first.metric} have different scales. Say which has the floor, as in "
+            f"{first.uncorrected.metric} and {first.metric} have different scales. Say which has the floor, as in "
             f"--floor {first.metric}=0.8."
         )
     failures: list[Failure] = [MissingMetric(run, metric) for run, metric in analysis.lacking]
@@ -127,20 +127,29 @@ def _fell_unchecked(comparison: Comparison) -> bool:
 
 
 def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
-    """A run with no record of how it ended is cleared by having every case of a run that did reach the end."""
-    whole = [each for each in analysis.runs if not may_have_stopped(each.run)]
-    short = [each.base.run for each in analysis.comparisons if each.candidate.not_drawn]
-    short += [each.candidate.run for each in analysis.comparisons if each.base.not_drawn]
+    """The runs that stopped early or may have, and the candidates that lost a race.
+
+    A run with no record of how it ended is cleared if it has the same cases as a run that did reach the end.
+    """
+    complete = [each for each in analysis.runs if not may_have_stopped(each.run)]
+    candidates = analysis.runs[1:] or analysis.runs
+    lacking_cases = []
+    for comparison in analysis.comparisons:
+        if comparison.candidate.not_drawn:
+            lacking_cases.append(comparison.base.run)
+        if comparison.base.not_drawn:
+            lacking_cases.append(comparison.candidate.run)
     for each in analysis.runs:
         record = each.run.record
-        lost = record.was_dropped and each in (analysis.runs[1:] or analysis.runs)
-        is_short = record.cases_not_run or any(each.run is run for run in short)
-        if lost or is_short or not (each in whole or any(set(other.keys) == set(each.keys) for other in whole)):
+        lost = record.was_dropped and each in candidates
+        is_short = record.cases_not_run or any(each.run is run for run in lacking_cases)
+        is_cleared = each in complete or any(set(other.keys) == set(each.keys) for other in complete)
+        if lost or is_short or not is_cleared:
             yield StoppedEarly(each.run)
 
 
 def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure]:
-    """A floor holds for any column of the candidates, whether or not it was compared."""
+    """Check the candidates against a floor, which may be on any column, whether or not it was compared."""
     runs = [each.run for each in analysis.runs]
     metric = next(filter(None, (find_metric(run, name) for run in runs)), None)
     candidates = having = analysis.runs[1:] or analysis.runs

@@ -12,7 +12,7 @@ from ..core.table import column_key
 from ..store.record import Saved, history, saved
 from ..store.runs import load, stored_overview
 from .blocks import Block, Grid, number_text, price_text
-from .figures import race_mark
+from .race import stopped_label
 
 
 @dataclass
@@ -93,10 +93,7 @@ def _listed(experiment: Saved) -> Listed:
     run.cost_per_thousand = None if figures.cost_per_answer is None else figures.cost_per_answer * 1000
     run.cost_is_partial = bool(figures.cost_is_partial)
     run.scores = list(map(_score, figures.scores))
-    if record.race:
-        run.stopped, run.was_dropped = f"race: {race_mark(record.race)}", record.was_dropped
-    elif figures.may_have_stopped:
-        run.stopped = "stopped early" if record.cases_not_run else "may have stopped early"
+    run.stopped, run.was_dropped = stopped_label(record, figures), record.was_dropped
     return run
 
 
@@ -147,10 +144,12 @@ def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
 
     def key(run: Listed) -> tuple[int, str | float]:
         value = _merit(run, metric) if metric else _SORT_KEYS[by.casefold()](run)
-        is_whole = not any(score.unscored for score in run.scores if score.metric == metric)
-        if metric and run.was_dropped:
-            is_whole = False
-        return (0, 0) if value is None else (1 + is_whole, value)
+        if value is None:
+            return 0, 0
+        has_unscored = any(score.unscored for score in run.scores if score.metric == metric)
+        if has_unscored or (metric and run.was_dropped):
+            return 1, value
+        return 2, value
 
     return sorted(runs, key=key)
 

@@ -28,6 +28,9 @@ from ..tables import write_csv
 from .library import Selection
 
 _LONGEST_CELL = 4000
+_PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
+"""The only values beside the answer that the blind queue shows, since any other might be a score."""
+_OF_LABELS = (column_key(LABEL), column_key(NOTE))
 
 
 def dataset_folder(run: Run, project: Path) -> Path:
@@ -37,19 +40,9 @@ def dataset_folder(run: Run, project: Path) -> Path:
     return project / "evals" / "datasets" if run.record.eval or not run.path else run.path.parent
 
 
-def names_in(cell: str) -> list[str]:
-    """What might be paths in a cell: all of it, or the items of its list."""
-    if len(cell) > _LONGEST_CELL or "." not in cell:
-        return []
-    with suppress(ValueError, RecursionError):
-        if isinstance(items := json.loads(cell), list):
-            return [item for item in items if isinstance(item, str)]
-    return [cell.strip()]
-
-
 def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, Path]]:
-    """Each name in the cell with its file. One that leads out of both the dataset's folder and the project is none."""
-    for name in names_in(cell):
+    """Each file that a cell names, with that name. Files outside both `folder` and the project are left out."""
+    for name in _names_in(cell):
         path = folder / name.replace("\\", "/")
         # Joined text is checked first, since on Windows even a look at \\host\file reaches for the network.
         is_near = _is_inside(Path(os.path.normpath(path.absolute())), folder, project)
@@ -58,16 +51,8 @@ def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, P
             yield name, path
 
 
-def _is_inside(path: Path, *folders: Path) -> bool:
-    return any(path.is_relative_to(os.path.normpath(folder.absolute())) for folder in folders)
-
-
-_PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
-"""The only values beside the answer that the blind queue shows, since any other might be a score."""
-_OF_LABELS = (column_key(LABEL), column_key(NOTE))
-
-
 def cases_data(selection: Selection) -> dict[str, Any]:
+    """Every case and trial of the runs, in columns."""
     return {
         "ids": [key if isinstance(key, str) else digest(key)[:12] for key in selection.cases],
         "hasIds": isinstance(next(iter(selection.cases)), str),
@@ -91,7 +76,7 @@ def confusion_name(true: str, predicted: str | None) -> str:
 
 
 def _may_be_a_verdict(run: Run, column: str) -> bool:
-    """In a file from elsewhere, a score can pass for an input. The blind queue must not show it."""
+    """Whether an input of a file from elsewhere may really be a score, which the blind queue must not show."""
     if run.record.eval or is_named_like_an_input(column):
         return False
     return all(cell in ("", "0", "1") or is_known_label(cell) for cell in set(run.texts(column)))
@@ -129,10 +114,15 @@ def _other_columns(selection: Selection, run: Run) -> list[str]:
 
 
 def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[str, Any]:
+    """One run's scores on one metric, and the cases behind each filter of the page."""
     passes, repeated = _passes(board, scores), reliability(board, scores)
-    comparisons = selection.analysis.comparisons if selection.analysis else ()
-    moved = [each for each in comparisons if each.scoreboard.metric == board.metric]
-    moved = [each for each in moved if each.candidate.run is scores.run]
+    lost: list[Hashable] = []
+    gained: list[Hashable] = []
+    if selection.analysis:
+        for comparison in selection.analysis.comparisons_of(scores.run):
+            if comparison.scoreboard.metric == board.metric:
+                lost, gained = comparison.lost, comparison.gained
+                break
     failed = [row for row, passed in enumerate(passes) if passed is False]
     failed.sort(key=lambda row: (scores.values[row] or 0) * board.direction)
     return {
@@ -140,8 +130,8 @@ def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[
         "passes": [None if passed is None else int(passed) for passed in passes],
         "reasons": scores.run.texts(f"{board.metric}_reason"),
         "failures": _numbers(selection, dict.fromkeys(scores.keys[row] for row in failed)),
-        "regressions": _numbers(selection, moved[0].lost if moved else ()),
-        "gains": _numbers(selection, moved[0].gained if moved else ()),
+        "regressions": _numbers(selection, lost),
+        "gains": _numbers(selection, gained),
         "flaky": _numbers(selection, repeated.flaky if repeated else ()),
     }
 
@@ -213,8 +203,24 @@ def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Pa
 
 
 def _with_paths_from(folder: Path, cell: str, source: Path, project: Path) -> str:
-    """A dataset's paths start from its own folder, so those of the old one must be written anew."""
+    """Rewrite the paths in a cell, which start from `source`, so that they start from `folder`."""
     moved = {name: Path(os.path.relpath(path, folder)).as_posix() for name, path in files_named(cell, source, project)}
     if not moved:
         return cell
-    return moved.get(cell.strip()) or json.dumps([moved.get(name, name) for name in names_in(cell)], ensure_ascii=False)
+    return moved.get(cell.strip()) or json.dumps(
+        [moved.get(name, name) for name in _names_in(cell)], ensure_ascii=False
+    )
+
+
+def _names_in(cell: str) -> list[str]:
+    """What might be paths in a cell: all of it, or the items of its list."""
+    if len(cell) > _LONGEST_CELL or "." not in cell:
+        return []
+    with suppress(ValueError, RecursionError):
+        if isinstance(items := json.loads(cell), list):
+            return [item for item in items if isinstance(item, str)]
+    return [cell.strip()]
+
+
+def _is_inside(path: Path, *folders: Path) -> bool:
+    return any(path.is_relative_to(os.path.normpath(folder.absolute())) for folder in folders)

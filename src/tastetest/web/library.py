@@ -9,12 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from ..analysis.align import BlindQueue
-from ..analysis.classes import ClassBoard
 from ..analysis.compare import Analysis, compare
 from ..analysis.gate import Failure
 from ..analysis.pairing import PairedRun, case_columns, group_column, groups_of, pair
 from ..analysis.scoreboard import Scoreboard
-from ..analysis.truth import TruthBoard
 from ..analysis.usage import Cost
 from ..core.errors import UsageError, unknown
 from ..core.hashing import digest
@@ -25,6 +23,8 @@ from ..present.listing import listed_run
 from ..store.calls import StoredCalls
 from ..store.labels import LABEL, Labels, add_label_columns, labels_path
 from ..store.runs import load
+
+_SELECTIONS_KEPT = 2
 
 
 @dataclass
@@ -74,8 +74,7 @@ class Selection:
         """Those with a score for each trial. Macro-F1 has none, so accuracy stands for it."""
         if self.analysis is None:
             return []
-        boards = [board.judge if isinstance(board, TruthBoard) else board for board in self.analysis.scoreboards]
-        own = {board.metric: board for board in boards if not isinstance(board, ClassBoard)}
+        own = {board.score_column: board.uncorrected for board in self.analysis.scoreboards if board.has_case_scores}
         return [own.get(name) or self.analysis.scoreboard_of(name, self.runs) for name in self.analysis.score_columns]
 
     @cached_property
@@ -117,9 +116,6 @@ class Selection:
         return next(place for place, each in enumerate(self.runs) if each.run is run)
 
 
-_SELECTIONS_KEPT = 2
-
-
 @dataclass
 class Reading:
     """What the user said of how to read and compare the runs."""
@@ -158,21 +154,16 @@ class Library:
         return digest(*(_stamp(path) for path in self._paths_of(names)))
 
     def select(self, names: Sequence[str]) -> Selection:
-        """The runs as they now are on disk. The last few selections are kept, and so are their runs."""
+        """Load and compare the runs as they now are on disk. The last few selections, and their runs, are cached."""
         paths = self._paths_of(names)
         with self._lock, rare_collections():
             stamps = [digest(name, self._stamps(path)) for name, path in zip(names, paths, strict=True)]
             key = digest(stamps)
             if key not in self._kept:
-                loaded = {
-                    stamp: each.run
-                    for selection, own in self._kept.values()
-                    for stamp, each in zip(own, selection.runs, strict=True)
-                }
-                runs = [
-                    loaded.get(stamp) or self._load(name, path)
-                    for stamp, name, path in zip(stamps, names, paths, strict=True)
-                ]
+                loaded = self._loaded_runs()
+                runs = []
+                for stamp, name, path in zip(stamps, names, paths, strict=True):
+                    runs.append(loaded.get(stamp) or self._load(name, path))
                 self._kept[key] = self._analyse(runs), stamps
             self._kept[key] = self._kept.pop(key)  # now the newest
             if len(self._kept) > _SELECTIONS_KEPT:
@@ -209,6 +200,14 @@ class Library:
         run = load(path, reading.metrics, reading.encoding, expected=expected, ignore=reading.options.get("ignore", ()))
         run.name = name
         return run
+
+    def _loaded_runs(self) -> dict[str, Run]:
+        """The runs of the cached selections, by their stamps."""
+        runs = {}
+        for selection, stamps in self._kept.values():
+            for stamp, each in zip(stamps, selection.runs, strict=True):
+                runs[stamp] = each.run
+        return runs
 
     def _analyse(self, runs: Sequence[Run]) -> Selection:
         try:

@@ -6,27 +6,19 @@ from statistics import fmean
 from typing import Any
 
 from ..analysis.classes import ClassBoard
-from ..analysis.compare import Analysis, Comparison, score_column
-from ..analysis.difference import Difference
-from ..analysis.scoreboard import Scoreboard, ScoredRun
-from ..analysis.truth import TruthBoard
+from ..analysis.compare import Analysis, Comparison
+from ..analysis.scoreboard import Difference, Scoreboard, ScoredRun
 from ..analysis.usage import latency
 from ..core.run import Run
 from ..present import gate
 from ..present.blocks import as_prompt_text, dollars, p_text
-from ..present.comparison import NOT_SET, caveats, differences, every_time, headline
-from ..present.conclusion import Claim, conclusion
-from ..present.figures import (
-    change_text,
-    cost_per_thousand,
-    cost_text,
-    interval_text,
-    latency_text,
-    race_mark,
-    score_text,
-)
+from ..present.comparison import NOT_SET, caveats, differences, reliability_lines
+from ..present.conclusion import conclusion
+from ..present.figures import change_text, cost_per_thousand, cost_text, latency_text, score_text
 from ..present.judges import labelled_cases
+from ..present.race import race_place
 from ..present.scores import class_table, metric_lines
+from ..present.verdict import Claim, headline, uncertainty
 from .cases import confusion_name
 from .library import Selection
 
@@ -34,7 +26,7 @@ _CONFUSIONS_SHOWN = 50
 
 
 def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dict[str, Any]:
-    """`corrected` is the same comparison under `--truth`, where the labels allow one."""
+    """The data of the first screen. `corrected` is the same comparison under `--truth`, if the labels allow one."""
     runs, analysis = [each.run for each in selection.runs], selection.analysis
     data = {
         "runs": list(map(_run, runs)),
@@ -56,20 +48,27 @@ def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dic
 
 def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
     """One more column beside the settings that differ, if any run was in a race."""
-    races = [run.record.race for run in runs]
-    return [("race", [race_mark(race) if race else NOT_SET for race in races])] if any(races) else []
+    places = [race_place(run.record) for run in runs]
+    if not any(places):
+        return []
+    return [("race", [place or NOT_SET for place in places])]
 
 
 def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
-    """What the labels say comes second, or first where it overturns a verdict."""
-    if corrected is None:
+    """Add what the labels say to the claims: second if it agrees with the judge, and else first."""
+    correction = corrected.scoreboards[0].correction if corrected else None
+    if corrected is None or correction is None:
         return claims
-    board, lead = corrected.scoreboards[0], conclusion(corrected)[0]
-    assert isinstance(board, TruthBoard)
-    by_labels = replace(lead, text=f"Corrected by your labels on {labelled_cases(board)}. {lead.text}", show="")
-    if (lead.tone, lead.run and lead.run.name) == (claims[0].tone, claims[0].run and claims[0].run.name):
-        return [claims[0], by_labels, *claims[1:]]
-    return [by_labels, replace(claims[0], text=f"By the judge alone. {claims[0].text}", tone="note"), *claims[1:]]
+    by_judge, *others = claims
+    lead = conclusion(corrected)[0]
+    by_labels = replace(lead, text=f"Corrected by your labels on {labelled_cases(correction)}. {lead.text}", show="")
+    if lead.tone == by_judge.tone and _run_name(lead) == _run_name(by_judge):
+        return [by_judge, by_labels, *others]
+    return [by_labels, replace(by_judge, text=f"By the judge alone. {by_judge.text}", tone="note"), *others]
+
+
+def _run_name(claim: Claim) -> str:
+    return claim.run.name if claim.run else ""
 
 
 def _run(run: Run) -> dict[str, Any]:
@@ -85,7 +84,7 @@ def _run(run: Run) -> dict[str, Any]:
 
 def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
     cases = {
-        "in": claim.run.name if claim.run else "",
+        "in": _run_name(claim),
         "metric": _column(selection.analysis, claim.metric),
         "group": claim.group,
         "show": claim.show,
@@ -96,7 +95,7 @@ def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
 def _column(analysis: Analysis | None, metric: str) -> str:
     """The metric whose scores the cases show."""
     boards = analysis.scoreboards if analysis else ()
-    return next((score_column(board) for board in boards if board.metric == metric), metric)
+    return next((board.score_column for board in boards if board.metric == metric), metric)
 
 
 def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
@@ -107,7 +106,7 @@ def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
         ends += [board.low, board.high]
     return {
         "name": board.metric,
-        "column": score_column(board),
+        "column": board.score_column,
         "lowerIsBetter": board.direction < 0,
         "axis": _axis(board, min(ends), max(ends)),
         "runs": rows,
@@ -117,7 +116,7 @@ def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
 
 
 def _caption(board: Scoreboard, comparisons: list[Comparison]) -> str:
-    if isinstance(board, TruthBoard):
+    if board.correction:
         return "The scores are corrected by your labels. The cases gained, lost and failed are as the judge has them."
     if any(each.overall.n < each.cases for each in comparisons):
         return "Each score is over that run's own scored cases. Each change is over those that the base has scored too."
@@ -136,11 +135,11 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
         "text": score_text(board, mean.value if mean else None),
         "intervalText": " to ".join(score_text(board, end) for end in mean.interval) if mean else "",
         "unscored": scores.unscored,
-        "notes": list(metric_lines(board))[1:] if len(board.runs) == 1 else [],
+        "notes": list(metric_lines(board))[1:] if len(board.runs) == 1 and board.has_case_scores else [],
     }
     if comparison is None:
         return row
-    notes = [headline(comparison), *caveats(comparison), *every_time(comparison, analysis)]
+    notes = [headline(comparison), *caveats(comparison), *reliability_lines(comparison, analysis)]
     if not comparison.overall.n:
         return row | {"notes": notes}
     moved = {"gains": len(comparison.gained), "regressions": len(comparison.lost)}
@@ -151,57 +150,71 @@ def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
     return {
         "verdict": result.verdict,
         "text": change_text(board, result.difference, unit=False),
-        "evidence": f"95% interval {interval_text(board, result)}; {p_text(result.p_adjusted)}" if result.n else "",
+        "evidence": uncertainty(board, result, p_text(result.p_adjusted)) if result.n else "",
         "size": (result.difference or 0) * board.direction / board.span,
     }
 
 
 def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]) -> list[dict[str, Any]]:
-    """The clear losses, the clear gains, and then the rest from the largest loss. For one run, the weakest first."""
-    if isinstance(board, ClassBoard | TruthBoard) or not all(each.groups for each in comparisons):
+    """A row for each category: clear losses, clear gains, then the rest by loss. For one run, the weakest first."""
+    if not board.has_group_verdicts or not all(each.groups for each in comparisons):
         return []
     members = defaultdict(list)
     for key, group in analysis.group_of.items():
         members[group].append(key)
-    by_case = [scores.by_case() for scores in board.runs]
-    ranked = []
+    if len(members) < 2:
+        return []
+    by_run = [scores.by_case() for scores in board.runs]
+    rows, order = {}, {}
     for group, keys in members.items():
-        scored = [[own[key] for key in keys if key in own] for own in by_case]
-        means = [fmean(values) if values else None for values in scored]
         changes = [_change(board, each.groups.get(group, Difference())) for each in comparisons]
-        said = {change["verdict"] for change in changes}
-        standing = (board.worst if means[0] is None else means[0]) * board.direction
-        order = ("worse" not in said, "better" not in said, min((each["size"] for each in changes), default=standing))
-        cells = [
-            {"text": score_text(board, mean), "scored": len(values), "change": change}
-            for mean, values, change in zip(means, scored, [None, *changes], strict=True)
-        ]
-        ranked.append((order, {"name": group, "cases": len(keys), "moved": bool(said - {"unclear"}), "runs": cells}))
-    return [row for _, row in sorted(ranked, key=lambda item: item[0])] if len(ranked) > 1 else []
+        cells, means = [], []
+        for by_case, change in zip(by_run, [None, *changes], strict=True):
+            values = [by_case[key] for key in keys if key in by_case]
+            means.append(fmean(values) if values else None)
+            cells.append({"text": score_text(board, means[-1]), "scored": len(values), "change": change})
+        verdicts = {change["verdict"] for change in changes}
+        rows[group] = {"name": group, "cases": len(keys), "moved": bool(verdicts - {"unclear"}), "runs": cells}
+        if changes:
+            merit = min(change["size"] for change in changes)
+        else:
+            merit = (board.worst if means[0] is None else means[0]) * board.direction
+        order[group] = ("worse" not in verdicts, "better" not in verdicts, merit)
+    return [rows[group] for group in sorted(rows, key=lambda group: order[group])]
 
 
 def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
-    """Quality against cost, or against latency where nothing costs anything, as with local models."""
+    """The plot of quality against cost, or against latency where nothing costs anything, as with local models."""
     ranks = analysis.ranking
     costs = [cost_per_thousand(rank.run) for rank in ranks]
     amounts = [cost.usd for cost in costs]
     by_cost = any(amounts)
     if not by_cost:
-        amounts = [times.median if (times := latency(rank.run)) else None for rank in ranks]
-    if len(amounts) - amounts.count(None) < 2 or not any(amounts):
+        latencies = [latency(rank.run) for rank in ranks]
+        amounts = [times.median if times else None for times in latencies]
+    known = [amount for amount in amounts if amount is not None]
+    if len(known) < 2 or not any(known):
         return None
-    board, most = analysis.scoreboards[0], max(filter(None, amounts))
-    ends = [end for rank in ranks for end in rank.mean.interval]
+    points = []
+    ends: list[float] = []
+    for rank, amount, cost in zip(ranks, amounts, costs, strict=True):
+        ends += rank.mean.interval
+        points.append(
+            {
+                "run": selection.place_of(rank.run),
+                "x": amount,
+                "y": rank.mean.value,
+                "interval": rank.mean.interval,
+                "isPartial": by_cost and cost.is_partial,
+            }
+        )
+    board, most = analysis.scoreboards[0], max(known)
     return {
         "of": "cost per 1,000 answers" if by_cost else "median latency",
         "metric": board.metric,
         "x": {"low": 0, "high": most, "lowText": "0", "highText": dollars(most) if by_cost else f"{most:.2f} s"},
         "y": _axis(board, min(ends), max(ends)),
-        "points": [
-            {"run": selection.place_of(rank.run), "x": amount, "y": rank.mean.value, "interval": rank.mean.interval}
-            | {"isPartial": by_cost and cost.is_partial}
-            for rank, amount, cost in zip(ranks, amounts, costs, strict=True)
-        ],
+        "points": points,
     }
 
 
