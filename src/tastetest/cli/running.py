@@ -15,7 +15,7 @@ from ..running.plan import Plan, plan_run
 from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
 from ..store.runs import load_all, locate
-from ..workflows.execute import Outcome, execute, stopping_rule
+from ..workflows.execute import Outcome, execute, start_race
 from ..workflows.improve.improving import improve as carry_out
 from ..workflows.improve.preparing import outlook, prepare
 from .output import DONE, UNSCORED, show, show_json
@@ -173,7 +173,7 @@ def _estimate(plan: Plan) -> int:
 
     notes = []
     if plan.options.race:
-        stopping_rule(plan)  # it refuses what the run would
+        start_race(plan)  # it refuses what the run would
         notes.append("This is for every variant on every case, which is the most that --race can take.")
     show([*describe_estimate(estimate(plan)), *notes])
     return DONE

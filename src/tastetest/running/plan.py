@@ -2,7 +2,6 @@
 
 import math
 import os
-import subprocess
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -101,15 +100,6 @@ class Plan:
         parts = range(0, len(self.cases), 1000)  # so that a large dataset is never copied whole
         columns = self.cases.columns.items()
         return digest(*(digest(name, list(cells[start : start + 1000])) for name, cells in columns for start in parts))
-
-    @cached_property
-    def git_commit(self) -> str | None:
-        command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
-        try:
-            described = subprocess.run(command, cwd=self.project, capture_output=True, text=True, timeout=10)
-        except (OSError, subprocess.TimeoutExpired):
-            return None
-        return described.stdout.strip() or None
 
     @property
     def command(self) -> str:

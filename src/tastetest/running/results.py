@@ -229,7 +229,7 @@ class Results:
             for trial in filter(None, (self._trials[slot] for slot in self._slots(case))):
                 trial.draw_order = place
 
-    def run(self, journal: str, totals: Totals) -> Run:
+    def to_run(self, totals: Totals) -> Run:
         """The trials so far, in the dataset's order."""
         plan, variant = self._plan, self._variant
         trials = [trial for trial in self._trials if trial]
@@ -272,8 +272,6 @@ class Results:
             groups_not_run=sorted(groups_not_run.union(earlier.groups_not_run)),
             sealed_test=earlier.sealed_test,
             race=earlier.race,
-            git_commit=plan.git_commit,
-            journal=journal,
         )
         return Run(variant.name or plan.name, replace(cases), trials, record)
 

@@ -1,13 +1,10 @@
-"""What a repeated command takes from its journal, besides replies: answers made with no call, and rows that hung."""
+"""What a repeated command learns from its journal, besides the replies: how each trial ended last time."""
 
-from collections import Counter
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from ..core.errors import log
 from ..core.hashing import digest, fingerprint
-from ..core.run import Variant
 from ..core.secrets import Masked, restore
 from ..core.trial import Output
 from ..gateway.call_store import CallStore
@@ -19,32 +16,34 @@ from .user_code import Result
 
 
 class Answers:
+    """Keeps the answers of a task that makes no visible call, since it has no replies to replay."""
+
     def __init__(self, journal: Journal | None, plan: Plan) -> None:
         self._journal, self._options = journal, plan.options
-        self._told = False
+        self._has_warned = False
 
-    def recall(self, trial: str, arguments: Mapping[str, Any], format_1_key: str) -> tuple[Output, float | None] | None:
-        """The output and latency from the run that `--resume` takes up."""
+    def recall(self, trial: str, arguments: Mapping[str, Any], legacy_key: str) -> tuple[Output, float | None] | None:
+        """The output and latency from the run that `--resume` takes up, unless it holds a secret we now lack."""
         journal = self._journal
         if not journal or not self._options.resume:
             return None
-        found = journal.unfinished_answer(_key(trial, arguments)) or journal.unfinished_answer(format_1_key)
-        with suppress(Masked):
-            return found and (restore(found[0]), found[1])
-        return None
+        found = journal.unfinished_answer(_answer_key(trial, arguments)) or journal.unfinished_answer(legacy_key)
+        if found is None:
+            return None
+        output, latency_s = found
+        try:
+            return restore(output), latency_s
+        except Masked:
+            return None
 
     def remember(self, trial: str, arguments: Mapping[str, Any], output: Output, latency_s: float | None) -> None:
+        """Write the answer to the journal."""
         if not self._journal:
             return
-        self._journal.remember_answer(_key(trial, arguments), output, latency_s)
-        if self._options.cache and not self._told:
-            self._told = True
+        self._journal.remember_answer(_answer_key(trial, arguments), output, latency_s)
+        if self._options.cache and not self._has_warned:
+            self._has_warned = True
             log.info("--cache reuses the replies of models. This task makes no visible model call, so it runs again.")
-
-
-def _key(trial: str, arguments: Mapping[str, Any]) -> str:
-    changed_at = [path.stat().st_mtime_ns for path in files_in(arguments.values())]
-    return f"{trial}-answer-{digest(arguments, *changed_at)}"
 
 
 class Outcomes:
@@ -57,24 +56,26 @@ class Outcomes:
         self._store = store
 
     def has_changed(self, trial: str, result: Result, scope: Scope) -> bool:
+        """Whether the task was given its replies at once, and ended otherwise than in the earlier run."""
         return scope.was_hurried and self._store.outcome(trial) not in ("", _outcome(result))
 
     def remember(self, trial: str, result: Result, scope: Scope) -> None:
-        """Most tasks just return their one reply, which is not worth a line in the journal."""
+        """Journal a hash of the task's result, unless that is just its one reply, as it is for most tasks."""
         replies = [call.reply for call in scope.calls if call.reply]
         if scope.aborted or not replies or len(replies) < len(scope.calls):
             return
         earlier = self._store.outcome(trial)
         is_the_reply = len(replies) == 1 and not result.error and result.value.text == replies[0].text
-        if (earlier or not is_the_reply) and (outcome := _outcome(result)) != earlier:
+        if is_the_reply and not earlier:
+            return
+        outcome = _outcome(result)
+        if outcome != earlier:
             self._store.remember_outcome(trial, outcome)
 
 
-def _outcome(result: Result) -> str:
-    return digest(type(result.error).__name__ if result.error else result.value.text)[:8]
-
-
 class Hangs:
+    """Remembers the code that hung and could not be stopped, so that the same command skips those rows."""
+
     def __init__(self, journal: Journal, plan: Plan) -> None:
         self._journal, self._plan = journal, plan
         # Now, because a fingerprint made in mid-run would take in the state of the app's objects. A sync task has a
@@ -97,23 +98,11 @@ class Hangs:
         return f"{trial}-hung-{digest(metric, code, fingerprint(arguments), self._plan.options.limits.timeout)}"
 
 
-class Format1Keys:
-    """They hold a hash of the task's source and of the whole row, so they fit only while neither has changed."""
+def _answer_key(trial: str, arguments: Mapping[str, Any]) -> str:
+    """The journal's key for an answer. It changes with the arguments, and when a file among them is edited."""
+    changed_at = [path.stat().st_mtime_ns for path in files_in(arguments.values())]
+    return f"{trial}-answer-{digest(arguments, *changed_at)}"
 
-    def __init__(self, plan: Plan) -> None:
-        self._task = fingerprint(plan.task.function) if plan.task else ""
-        names, seen = digest(list(plan.cases.columns)), Counter[str]()
-        self._cases = []
-        for row in zip(*plan.cases.columns.values(), strict=True):
-            key = digest(names, row)
-            seen[key] += 1
-            self._cases.append(key if seen[key] == 1 else f"{key}{seen[key]}")
 
-    def trial(self, case: int, variant: Variant, repeat: int) -> str:
-        """The key of a task's answer, and the start of its calls' keys. A metric's name follows it."""
-        own = digest(self._task, variant.model, variant.name, variant.argument("prompt"))
-        return f"{own}{self._cases[case]}-{repeat - 1}"
-
-    def csv_name(self, variant: Variant) -> str:
-        dataset = digest(*(digest(self._cases[start : start + 1000]) for start in range(0, len(self._cases), 1000)))
-        return digest(variant.name, variant.argument("prompt"), self._task, dataset)
+def _outcome(result: Result) -> str:
+    return digest(type(result.error).__name__ if result.error else result.value.text)[:8]

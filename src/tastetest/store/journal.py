@@ -21,6 +21,7 @@ from ..core.secrets import mask, seal, secrets_in, unseal
 from ..core.trial import CRASHED, Output, Shape
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, Batch, CallStore, GaveUp, Recorded, Response
 from .files import claim, file_name, logging_to, read_line
+from .migrations import LegacyKeys
 from .record import FORMAT_VERSION
 
 _KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed|outcome)", "key": "([\w-]+)"(?:, "at": (\d+))?')
@@ -34,9 +35,9 @@ class JournalIndex:
     names: dict[str, str] = field(default_factory=dict)
     batches: dict[str, Batch] = field(default_factory=dict)
     answered_at: float | None = None
-    """When the last reply or answer came, or else when the journal was started. Format 1 does not say."""
-    has_format_1: bool = False
-    has_format_2: bool = False
+    """When the last reply or answer came, or else when the journal was started. None if not recorded."""
+    formats: set[int] = field(default_factory=set)
+    """The format versions of the entries."""
     ended: set[str] = field(default_factory=set)
     """The keys that were last written by a run which then reached its end."""
 
@@ -60,7 +61,7 @@ class JournalIndex:
         self.places[key] = place
         self.ended.discard(key)
         if at is None:
-            self.has_format_1 = True
+            self.formats.add(1)  # the only one whose entries have no time
         elif is_new and kind in ("call", "answer"):
             self.answered_at = int(at)
 
@@ -69,8 +70,8 @@ class JournalIndex:
         if kind == "start":
             if entry["format_version"] > FORMAT_VERSION:
                 raise UsageError(f"{path} was written by a later tastetest. Upgrade tastetest to use it.")
-            self.has_format_1 |= own and entry["format_version"] == 1
-            self.has_format_2 |= own and entry["format_version"] == 2
+            if own:
+                self.formats.add(entry["format_version"])
             self.answered_at = self.answered_at or entry.get("at")
         elif kind == "end" and own:
             self.ended.update(self.places)
@@ -150,7 +151,9 @@ class Journal(CallStore):
         self._open_batches = self._index.open_batches()
         if cached_cases is not None:
             self._add_cache(label, cached_cases)
-        self.has_replies, self.resumes_format_2 = bool(self._index.places), self._index.has_format_2
+        self.has_replies = bool(self._index.places)
+        self.legacy = LegacyKeys(self._index.formats)
+        self.resumes_format_2 = self.legacy.has_old_call_keys
         self._reuse_was_asked_for = resume is Resume.ALWAYS or cached_cases is not None
 
         first = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{command}"
@@ -207,7 +210,7 @@ class Journal(CallStore):
             for key in batch.keys:
                 cache.places.pop(key, None)
         self._index.places = cache.places | self._index.places
-        self._index.has_format_1 |= cache.has_format_1
+        self._index.formats |= cache.formats
 
     def _append(self, entry: dict[str, Any], before: str = "") -> None:
         line = json.dumps(entry)
@@ -224,11 +227,6 @@ class Journal(CallStore):
         self._append({"kind": kind, "key": key, "at": int(time.time()), **fields})
 
     @property
-    def has_format_1(self) -> bool:
-        """Whether any earlier entry needs format 1's keys to be found."""
-        return self._index.has_format_1
-
-    @property
     def names(self) -> dict[str, str]:
         """The names that this run has given its CSVs, by `remember_name`'s key."""
         return self._index.names
@@ -242,7 +240,7 @@ class Journal(CallStore):
 
     def may_have_trial(self, trial: str) -> bool:
         """Whether anything of this trial can be had without paying."""
-        return self.has_format_1 or trial in self._trials
+        return self.legacy.has_old_trial_keys or trial in self._trials
 
     @cached_property
     def _trials(self) -> set[str]:

@@ -1,6 +1,7 @@
 """The JSON record beside an experiment CSV, and the experiments of a folder in the order of their records."""
 
 import json
+import subprocess
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from datetime import datetime
@@ -37,6 +38,16 @@ def read_record(csv_path: Path) -> Record | None:
         return _from_json(stored)
     except (ValueError, TypeError, KeyError, AttributeError) as error:
         raise UsageError(f"{path} is damaged ({error}). Delete it to use the CSV on its own.") from None
+
+
+def git_commit(project: Path) -> str | None:
+    """The project's commit, with `-dirty` if it has changes. None if git cannot tell."""
+    command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
+    try:
+        described = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=10)
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return described.stdout.strip() or None
 
 
 def _from_json(stored: dict[str, Any]) -> Record:

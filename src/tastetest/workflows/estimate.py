@@ -1,4 +1,4 @@
-"""`--estimate`: a rehearsal on a sample of cases, in which the gateway sends nothing."""
+"""`--estimate`: a dry run on a sample of cases, in which the gateway sends nothing."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -14,30 +14,27 @@ from ..gateway.gateway import Gateway
 from ..gateway.providers import LONG_REPLY_TOKENS, may_reason, price
 from ..gateway.request import Request
 from ..gateway.scope import current_scope
-from ..running.checks import CallChecks
 from ..running.plan import Plan
-from ..running.results import ScoreColumns
-from ..running.resume import Answers
 from ..running.runner import run_all
 from ..running.session import Session, in_session
-from ..running.worker import Job, Worker
+from ..running.worker import Job, SharedState, Worker
 from ..store.columns import CONTEXTS
 
 _USUAL_REPLY_TOKENS = 1500
 _MOST_BYTES_PER_TOKEN, _FEWEST_BYTES_PER_TOKEN = 5.0, 2.5
 _SAMPLE, _MOST_CALLS = 50, 20
-_STAND_IN = "word " * 150
-_STAND_IN_CALLS = [Call("", "", [Message("user", _STAND_IN)], {}, 0, reply=Reply(_STAND_IN))]
+_DUMMY_REPLY = "word " * 150
+_DUMMY_CALLS = [Call("", "", [Message("user", _DUMMY_REPLY)], {}, 0, reply=Reply(_DUMMY_REPLY))]
 
 
-class _Rehearsal(Gateway):
-    """It counts each call, and answers with a stand-in."""
+class _DryRunGateway(Gateway):
+    """A gateway that counts each call, and answers it with a dummy reply."""
 
     weight = 1.0
     """How many of the run's calls each of the sample's stands for."""
     spending: defaultdict[Caller, Spending]
     stopped_at = ""
-    """The kind of a task's call for which there is no stand-in."""
+    """The kind of a task's call for which there is no dummy reply."""
 
     sends_calls = False
 
@@ -45,8 +42,8 @@ class _Rehearsal(Gateway):
         scope = current_scope.get()
         assert scope
         self._count(request, self.spending[Caller(request.model, scope.metric is not None)])
-        # A judge could make nothing of a stand-in, and a task could ask again for ever.
-        reply = Reply("" if request.protocol.kind else _STAND_IN, model=request.model)
+        # A judge could make nothing of a dummy reply, and a task could ask again for ever.
+        reply = Reply("" if request.protocol.kind else _DUMMY_REPLY, model=request.model)
         content = request.protocol.write_reply(request.body, reply)
         is_verdict = scope.metric is not None and not request.protocol.kind
         if content is None and scope.metric is None:
@@ -56,6 +53,7 @@ class _Rehearsal(Gateway):
         return Answer(reply, Response(200, content))
 
     def _count(self, request: Request, spending: Spending) -> None:
+        """Add the lowest and the highest likely price of the request to `spending`."""
         route, size, batch = request.route, request.text_bytes(), self.limits.batch and not request.protocol.kind
         cap, choices = request.protocol.output_cap(request.body), request.protocol.choices(request.body)
         usual = min(_USUAL_REPLY_TOKENS, cap or _USUAL_REPLY_TOKENS)
@@ -83,12 +81,13 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
     needed = [name for bound in plan.metrics for name in bound.needs]
     silent_metrics: set[str] = set()
 
-    async def outputs(gateway: _Rehearsal, worker: Worker, variant: Variant) -> list[Output]:
+    async def outputs(gateway: _DryRunGateway, worker: Worker, variant: Variant) -> list[Output]:
         if plan.task is None:
             return [plan.stored[variant.name].trials[job.case].output for job in sample]
         answered = []
         if result.unseen_task is None:
-            answered.append(first := await worker.answer(sample[0]))
+            first = await worker.answer(sample[0])
+            answered.append(first)
             if first.calls or gateway.stopped_at:
                 answered += await run_all(worker.answer(job) for job in sample[1:])
             else:
@@ -97,31 +96,32 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
         for trial in answered:
             if trial.output.error and trial.calls and trial.calls[-1].kind:
                 result.stopped_at = trial.calls[-1].kind
-        # A task may well trip over the stand-in reply.
-        stand_in = Output(_STAND_IN, extras=dict.fromkeys([CONTEXTS, *needed], _STAND_IN))
-        given = [stand_in if trial.output.error else trial.output for trial in answered]
-        return given + [stand_in] * (size - len(given))
+        # A task may well trip over the dummy reply.
+        dummy = Output(_DUMMY_REPLY, extras=dict.fromkeys([CONTEXTS, *needed], _DUMMY_REPLY))
+        given = [dummy if trial.output.error else trial.output for trial in answered]
+        return given + [dummy] * (size - len(given))
 
-    async def rehearse(session: Session) -> None:
+    async def dry_run(session: Session) -> None:
         gateway = session.gateway
-        assert isinstance(gateway, _Rehearsal)
+        assert isinstance(gateway, _DryRunGateway)
         gateway.weight, gateway.spending = len(plan.cases) * plan.options.repeats / size, defaultdict(Spending)
         result.spending = gateway.spending
 
         for variant in plan.variants:
-            checks = CallChecks(plan, gateway.max_open_calls, on_change=lambda: None)
-            worker = Worker(session, plan, variant, Answers(None, plan), checks, ScoreColumns(plan.metrics))
+            shared = SharedState(session, plan, on_change=lambda: None)
+            worker = Worker(session, plan, variant, shared)
             given = await outputs(gateway, worker, variant)
             answers = [pair for pair in zip(sample, given, strict=True) if not pair[1].error]
             for bound in plan.metrics:
                 calls: list[Call] = []
                 for part in (answers[:1], answers[1:]):
                     if bound.metric.name not in silent_metrics:
-                        await run_all(worker.score(bound, job, output, _STAND_IN_CALLS, calls) for job, output in part)
-                    if bound.metric.name not in checks.calling_metrics:
+                        await run_all(worker.score(bound, job, output, _DUMMY_CALLS, calls) for job, output in part)
+                    if bound.metric.name not in shared.seen.calling_metrics:
                         silent_metrics.add(bound.metric.name)
             result.hosts.update({host: use.requests for host, use in worker.totals.hosts.items()})
 
-    if in_session(rehearse, plan.options.limits, None, _Rehearsal)[1]:
+    _, interrupted = in_session(dry_run, plan.options.limits, None, _DryRunGateway)
+    if interrupted:
         raise KeyboardInterrupt
     return result

@@ -35,6 +35,7 @@ from ..scoring.text import words
 from ..scoring.values import is_list, kinds_of
 from ..store.files import check_name, claim, file_name, short_path
 from ..store.journal import Journal
+from ..store.migrations import LegacyKeys
 from ..tables import write_csv
 
 _ROUNDS, _CASES_PER_CALL, _EXAMPLES = 4, 5, 4
@@ -159,7 +160,8 @@ class _Drafting:
 
     async def _ask(self, session: Session, group: str, size: int, turn: int) -> list[Any]:
         key = digest(turn)[:TRIAL_KEY_CHARS]
-        scope = Scope(session.gateway, key, model=self._model, format_1_key=f"generate-{turn}")
+        scope = Scope(session.gateway, key, model=self._model)
+        LegacyKeys.apply_to_draft(scope, turn)
         draft = partial(self._drafter.draft, group, size, turn, self._rows[group])
         result = await session.user_code.call(draft, scope, RunOn.LOOP)
         session.gateway.finish_trial(key)
