@@ -39,19 +39,6 @@ def main(*evals: "EvalSpec", argv: Sequence[str] | None = None) -> NoReturn:
     sys.exit(code)
 
 
-def _as_ctrl_c(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt
-
-
-def _leave_stuck_threads(code: int) -> None:
-    """Python waits for a pool's threads as it exits, and one may hold a task that never returns."""
-    try:
-        ThreadPoolExecutor().submit(bool)  # refused once the exit has begun; a caller may have caught it instead
-    except RuntimeError:
-        sys.stdout.flush()
-        os._exit(code)
-
-
 def run_command(evals: Sequence["EvalSpec"], argv: Sequence[str]) -> int:
     """Run one command, and give its exit code. Only the gate gives 1."""
     arguments = parse(argv, evals)
@@ -72,3 +59,16 @@ def run_command(evals: Sequence["EvalSpec"], argv: Sequence[str]) -> int:
     except Exception:
         log.error(redact(f"{traceback.format_exc()}Error: tastetest itself failed. Replies so far are kept."))
     return WRONG_USAGE
+
+
+def _as_ctrl_c(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt
+
+
+def _leave_stuck_threads(code: int) -> None:
+    """Exit now if Python is waiting for a pool's threads, since one may hold a task that never returns."""
+    try:
+        ThreadPoolExecutor().submit(bool)  # refused once the exit has begun; a caller may have caught it instead
+    except RuntimeError:
+        sys.stdout.flush()
+        os._exit(code)

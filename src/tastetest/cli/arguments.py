@@ -1,6 +1,7 @@
 """The commands and their flags. A command's code is imported only once it is chosen."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -60,14 +61,17 @@ def _direction(text: str) -> tuple[str, str]:
 def _floor(text: str) -> tuple[str, float]:
     metric, _, value = text.rpartition("=")
     try:
-        if (number := float(value.removesuffix("%"))) == number:
-            return metric, Percentage(number / 100) if value.endswith("%") else number
+        number = float(value.removesuffix("%"))
     except ValueError:
-        pass
-    raise argparse.ArgumentTypeError(f"write it as 0.8, 80% or METRIC=0.8, not '{text}'")
+        number = math.nan
+    if math.isnan(number):
+        raise argparse.ArgumentTypeError(f"write it as 0.8, 80% or METRIC=0.8, not '{text}'")
+    if value.endswith("%"):
+        return metric, Percentage(number / 100)
+    return metric, number
 
 
-def _many(metavar: str, text: str, **more: Any) -> dict[str, Any]:
+def _repeatable(metavar: str, text: str, **more: Any) -> dict[str, Any]:
     return {"action": "append", "default": [], "metavar": metavar, "help": f"{text} (repeatable)", **more}
 
 
@@ -77,13 +81,15 @@ def _switch(text: str) -> dict[str, Any]:
 
 _FLAGS: dict[str, dict[str, Any]] = {
     "--eval": {"metavar": "NAME", "help": "which eval (default: the first; for list, all)"},
-    "--model": _many("M", "a model to test; default: a cheap one that you have a key for", dest="models"),
-    "--prompt": _many("P", "a prompt's name, or a text file; default: the first", dest="prompts"),
-    "--set": _many(
+    "--model": _repeatable("M", "a model to test; default: a cheap one that you have a key for", dest="models"),
+    "--prompt": _repeatable("P", "a prompt's name, or a text file; default: the first", dest="prompts"),
+    "--set": _repeatable(
         "NAME=VALUE", "an argument of the task, or effort, temperature or max_tokens", type=_pair, dest="settings"
     ),
     "--dataset": {"metavar": "FILE", "help": "CSV, TSV, xlsx, JSON, JSON Lines or Parquet, in place of the eval's own"},
-    "--column": _many("NAME=HEADER", "the file's header for a column that the eval needs", type=_pair, dest="columns"),
+    "--column": _repeatable(
+        "NAME=HEADER", "the file's header for a column that the eval needs", type=_pair, dest="columns"
+    ),
     "--encoding": {"help": "of a text file that is not UTF-8, such as cp1252"},
     "--repeats": {"type": int, "metavar": "N", "help": "separate calls per case (default: 1)"},
     "--limit": {"type": int, "metavar": "N", "help": "only the first N cases"},
@@ -112,17 +118,17 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "S",
         "help": "seconds to wait for one reply, task or metric (default: 600)",
     },
-    "--answers": _many("COLUMN", "a column of answers; several are compared"),
+    "--answers": _repeatable("COLUMN", "a column of answers; several are compared"),
     "--count": {"type": int, "required": True, "metavar": "N", "help": "how many cases to draft"},
-    "--metric": _many("M", "a column of scores; default: all that the runs share", dest="metrics"),
+    "--metric": _repeatable("M", "a column of scores; default: all that the runs share", dest="metrics"),
     "--by": {"metavar": "COLUMN", "help": "the column of categories"},
-    "--pass": _many("LABEL", "a label that passes; for align, also a pass mark", dest="passing"),
-    "--better": _many("[M=]lower", "whether 'higher' or 'lower' is better", type=_direction),
-    "--ignore": _many("COLUMN", "a column that is no part of the case"),
+    "--pass": _repeatable("LABEL", "a label that passes; for align, also a pass mark", dest="passing"),
+    "--better": _repeatable("[M=]lower", "whether 'higher' or 'lower' is better", type=_direction),
+    "--ignore": _repeatable("COLUMN", "a column that is no part of the case"),
     "--cluster": {"metavar": "COLUMN", "help": "cases that share its value, such as a document, count as one unit"},
     "--same-grader": _switch("compare although a metric's code, rubric or judge changed"),
     "--gate": _switch("exit 1 on a real regression, or on anything that could not be checked"),
-    "--floor": _many(
+    "--floor": _repeatable(
         "[M=]VALUE", "the worst mean that the gate allows; implies --gate, and needs no base", type=_floor
     ),
     "--html": {"type": Path, "metavar": "FILE", "help": "write the page as one offline file"},
@@ -182,7 +188,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         f"--count --model --prompt --dataset {_READING} {_CALLING}",
     ),
     "improve": (
-        "improving.improve",
+        "running.improve",
         "Search for a better prompt, and test it on cases that the search never saw.",
         None,
         f"--prompt --model --writer-model --max-calls --set --dataset --judge-model --seed {_READING} {_CALLING} "
@@ -212,7 +218,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "--judge --truth --pass --json --encoding --out",
     ),
     "view": (
-        "viewing.view",
+        "reading.view",
         "Read, compare and label the answers in your browser.",
         {"dest": "runs", "nargs": "*", "metavar": "RUN", "help": "paths or names, the base first; default: list all"},
         f"--port --no-browser --html {_COMPARING} --encoding --out",
@@ -224,7 +230,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "--eval --sort --out",
     ),
     "new": (
-        "starter.new",
+        "reading.new",
         "Start a project of your own.",
         {"dest": "folder", "type": Path, "metavar": "DIR", "help": "where to write it"},
         "--task --from",
@@ -234,6 +240,7 @@ NEED_EVALS = ("run", "score", "generate", "improve")
 
 
 def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespace:
+    """Parse a command line. With `evals`, the default command is `run`. The result names its `handler`."""
     parser = argparse.ArgumentParser(
         prog="evals.py" if evals else "tastetest",
         description="Evaluate a prompt or a model. To run, score, generate or improve: uv run python evals.py --help",

@@ -4,17 +4,16 @@ import json
 import sys
 from collections.abc import Iterable
 from contextlib import ExitStack, suppress
-
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from typing import TYPE_CHECKING
 
 from ..analysis.usage import Cost, trial_cost
 from ..core.errors import UsageError
 from ..core.secrets import mask
 from ..core.trial import Trial
 from ..present.blocks import Block, price_text, terminal
-from ..running.plan import Plan
-from ..workflows import execute
+
+if TYPE_CHECKING:
+    from ..running.plan import Plan
 
 DONE = 0
 GATE_FAILED = 1
@@ -33,38 +32,52 @@ def show_json(value: object) -> None:
     print(mask(json.dumps(value, indent=2, allow_nan=False)), flush=True)
 
 
-def progress_bar(plan: Plan, stack: ExitStack) -> execute.Progress:
-    columns = (
-        BarColumn(bar_width=24),
-        MofNCompleteColumn(),
-        TimeRemainingColumn(),
-        TextColumn("{task.description}", markup=False),
-    )
-    bar = stack.enter_context(Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5))
-    line = bar.add_task("", total=plan.size)
-    metric = plan.metrics[0].metric
-    points = spent = 0.0
-    is_partial = False
-    scored = unscored = 0
+class ProgressBar:
+    """A bar on the terminal, with the mean of the first metric and the cost so far. Call it with each trial."""
 
-    def watch(trial: Trial, total: int) -> None:
-        nonlocal points, spent, is_partial, scored, unscored
-        answer, usage = trial_cost(trial), trial.usage
-        spent += (answer.usd or 0) + (usage.judge_cost_usd or 0)
-        is_partial |= bool(plan.task and answer.is_partial)
-        is_partial |= bool(usage.judge_model) and usage.judge_cost_usd is None
-        unscored += not trial.scored
-        if (score := trial.scores.get(metric.name)) and score.value is not None:
-            with suppress(UsageError, ValueError):  # a label whose meaning is not known
-                points += metric.scale.number(metric.name, score.value)
-                scored += 1
+    def __init__(self, plan: "Plan", stack: ExitStack) -> None:
+        """The bar is shown until `stack` closes."""
+        from rich.console import Console
+        from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+        columns = (
+            BarColumn(bar_width=24),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        self._bar = Progress(*columns, console=Console(stderr=True), transient=True, refresh_per_second=5)
+        stack.enter_context(self._bar)
+        self._line = self._bar.add_task("", total=plan.size)
+        self._metric = plan.metrics[0].metric
+        self._has_task = plan.task is not None
+        self._points = self._spent = 0.0
+        self._scored = self._unscored = 0
+        self._cost_is_partial = False
+
+    def __call__(self, trial: Trial, total: int) -> None:
+        self._add(trial)
         parts = []
-        if scored:
-            parts.append(f"{metric.name} {points / scored:{'.1%' if metric.scale.labels else '.2f'}}")
-        if unscored:
-            parts.append(f"{unscored} unscored")
-        if spent:
-            parts.append(price_text(Cost(spent, is_partial)))
-        bar.update(line, advance=1, total=total, description="  ".join(parts))
+        if self._scored:
+            style = ".1%" if self._metric.scale.labels else ".2f"
+            parts.append(f"{self._metric.name} {self._points / self._scored:{style}}")
+        if self._unscored:
+            parts.append(f"{self._unscored} unscored")
+        if self._spent:
+            parts.append(price_text(Cost(self._spent, self._cost_is_partial)))
+        self._bar.update(self._line, advance=1, total=total, description="  ".join(parts))
 
-    return watch
+    def _add(self, trial: Trial) -> None:
+        task_cost, usage = trial_cost(trial), trial.usage
+        self._spent += (task_cost.usd or 0) + (usage.judge_cost_usd or 0)
+        if self._has_task and task_cost.is_partial:
+            self._cost_is_partial = True
+        if usage.judge_model and usage.judge_cost_usd is None:
+            self._cost_is_partial = True
+        if not trial.scored:
+            self._unscored += 1
+        score = trial.scores.get(self._metric.name)
+        if score and score.value is not None:
+            with suppress(UsageError, ValueError):  # a label whose meaning is not known
+                self._points += self._metric.scale.number(self._metric.name, score.value)
+                self._scored += 1

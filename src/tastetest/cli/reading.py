@@ -4,19 +4,18 @@ import re
 import threading
 import webbrowser
 from argparse import Namespace
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, log
 from ..core.run import Run
-from ..present.blocks import Heading, markdown
+from ..present.blocks import Block, Heading, markdown
 from ..store.files import file_name
 from ..store.labels import LABEL
 from ..store.runs import check_not_a_run, load_all, locate
 from ..tables import write_atomically, write_csv
-from ..web.library import Library, Reading
-from ..workflows.starter import write_project
 from .output import DONE, GATE_FAILED, show, show_json
 
 
@@ -30,14 +29,8 @@ def experiments_folder(arguments: Namespace) -> Path:
     return Path(arguments.out or project_folder(arguments) / "evals") / "experiments"
 
 
-def comparing_options(arguments: Namespace) -> dict[str, Any]:
-    """What the user said of how to compare, as keywords of `analysis.compare`."""
-    options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
-    return options | {"better": dict(arguments.better)}
-
-
 def compare(arguments: Namespace) -> int:
-    """`tastetest compare`."""
+    """`tastetest compare`: compare runs with the first, and apply the gate if asked."""
     from ..analysis.compare import compare as compare_runs
     from ..analysis.gate import gate_failures
     from ..analysis.overview import last_two
@@ -70,12 +63,15 @@ def compare(arguments: Namespace) -> int:
         runs,
         arguments.metrics,
         truth=arguments.truth,
-        **comparing_options(arguments),
+        **_comparing_options(arguments),
     )
     if not arguments.truth and len(runs) > 1 and all(run.find(LABEL) for run in runs):
         log.info(f"These runs have your labels. With those of the blind queue, --truth {LABEL} corrects the verdict.")
-    failures = gate_failures(analysis, floors) if arguments.gate or floors else None
-    gate_verdict = [] if failures is None else gate.describe(failures, has_base=len(runs) > 1)
+    failures = None
+    gate_verdict: Sequence[Block] = []
+    if arguments.gate or floors:
+        failures = gate_failures(analysis, floors)
+        gate_verdict = gate.describe(failures, has_base=len(runs) > 1)
 
     if arguments.html:
         from ..web.library import Selection
@@ -96,22 +92,8 @@ def compare(arguments: Namespace) -> int:
     return GATE_FAILED if failures else DONE
 
 
-def _drop_shared_start(runs: list[Run]) -> None:
-    """The variants of one command all start with its time and its eval, which only makes the lines longer."""
-    start = re.match(rf"\d{{8}}-\d{{6}}-{re.escape(file_name(runs[0].record.eval))}-", runs[0].name)
-    if start and len(runs) > 1 and all(run.name.startswith(start[0]) for run in runs):
-        for run in runs:
-            run.name = run.name.removeprefix(start[0])
-
-
-def _write(path: Path, text: str) -> None:
-    with write_atomically(path) as file:
-        file.write(text)
-    log.info(f"Saved: {path}")
-
-
 def align(arguments: Namespace) -> int:
-    """`tastetest align`."""
+    """`tastetest align`: check a judge against a person's labels."""
     from ..analysis.align import align as align_columns
     from ..present.judges import describe_alignment
 
@@ -126,7 +108,7 @@ def align(arguments: Namespace) -> int:
 
 
 def list_experiments(arguments: Namespace) -> int:
-    """`tastetest list`."""
+    """`tastetest list`: show past experiments."""
     from ..present import listing
 
     folder = experiments_folder(arguments)
@@ -140,14 +122,16 @@ def list_experiments(arguments: Namespace) -> int:
 
 
 def view(arguments: Namespace) -> int:
-    """`tastetest view`."""
+    """`tastetest view`: serve the page, or write it to a file."""
+    from ..web.library import Library, Reading
+
     if arguments.html and arguments.port:
         raise UsageError("--html writes a file and serves nothing, so it takes no --port. Leave one out.")
     folder = experiments_folder(arguments)
     if arguments.out and not arguments.out.is_dir():
         raise UsageError(f"There is no folder {arguments.out}. Give --out the parent of experiments/.")
     given = [locate(name, folder) for name in arguments.runs]
-    reading = Reading(arguments.metrics, arguments.encoding, comparing_options(arguments))
+    reading = Reading(arguments.metrics, arguments.encoding, _comparing_options(arguments))
     library = Library(folder, project_folder(arguments), given, reading)
     selection = library.select(library.given) if given else None  # so that a mistake is told here, and not in the page
 
@@ -175,8 +159,30 @@ def view(arguments: Namespace) -> int:
 
 
 def new(arguments: Namespace) -> int:
-    """`tastetest new`."""
+    """`tastetest new`: write a starter project."""
+    from ..workflows.starter import write_project
+
     write_project(arguments.folder, arguments.task, arguments.source)
     heading = Heading(f"Wrote a project to {arguments.folder}. Edit prompt.py and evals.py there, then run:")
     show([heading, "uv run python evals.py"])
     return DONE
+
+
+def _comparing_options(arguments: Namespace) -> dict[str, Any]:
+    """What the user said of how to compare, as keywords of `analysis.compare`."""
+    options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
+    return options | {"better": dict(arguments.better)}
+
+
+def _drop_shared_start(runs: list[Run]) -> None:
+    """Shorten the names of one command's variants, which all start with its time and its eval."""
+    start = re.match(rf"\d{{8}}-\d{{6}}-{re.escape(file_name(runs[0].record.eval))}-", runs[0].name)
+    if start and len(runs) > 1 and all(run.name.startswith(start[0]) for run in runs):
+        for run in runs:
+            run.name = run.name.removeprefix(start[0])
+
+
+def _write(path: Path, text: str) -> None:
+    with write_atomically(path) as file:
+        file.write(text)
+    log.info(f"Saved: {path}")

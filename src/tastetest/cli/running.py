@@ -1,4 +1,4 @@
-"""The commands that may call a model."""
+"""The commands that may call a model. Each imports what only it needs, so that a plain run starts quickly."""
 
 import sys
 from argparse import Namespace
@@ -8,7 +8,6 @@ from functools import partial
 from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
 from ..core.run import Purpose, Run
-from ..present import improvement
 from ..present.blocks import Block, Heading, plural, price_text, terminal
 from ..present.summary import since_last_run, summarise, summarise_many
 from ..running.plan import Plan, plan_run
@@ -16,48 +15,29 @@ from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
 from ..store.runs import load_all, locate
 from ..workflows.execute import Outcome, execute, start_race
-from ..workflows.improve.improving import improve as carry_out
-from ..workflows.improve.preparing import outlook, prepare
-from .output import DONE, UNSCORED, show, show_json
+from .output import DONE, UNSCORED, ProgressBar, show, show_json
 from .reading import experiments_folder, project_folder
 
 
-def given_options(arguments: Namespace) -> Options:
-    given = {item.name: getattr(arguments, item.name, None) for item in fields(Options)}
-    given["columns"] = dict(given["columns"] or ())
-    pairs = given["settings"] or ()
-    given["settings"] = {name: [value for own, value in pairs if own == name] for name, _ in pairs}
-    return Options(**{name: value for name, value in given.items() if value is not None})
-
-
-def chosen_eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
-    """The eval that `--eval` names, or else the `usual` one if there is such, or else the first."""
-    evals: dict[str, EvalSpec] = {each.name: each for each in arguments.evals}
-    name = arguments.eval or (usual if usual in evals else next(iter(evals)))
-    if name not in evals:
-        raise unknown("eval", name, evals)
-    return evals[name]
-
-
 def run(arguments: Namespace) -> int:
-    """`evals.py`, with no other command."""
-    plan = plan_run(chosen_eval(arguments), given_options(arguments))
+    """`evals.py`: run an eval, and print its results."""
+    plan = plan_run(_chosen_eval(arguments), _options(arguments))
     return _estimate(plan) if arguments.estimate else _report(_execute(plan))
 
 
 def score(arguments: Namespace) -> int:
-    """`evals.py score`."""
+    """`evals.py score`: score stored answers."""
     from ..workflows.stored import plan_scoring
 
     file = locate(arguments.file, experiments_folder(arguments))
     record = read_record(file)  # an experiment knows which eval it came from
-    spec = chosen_eval(arguments, record.eval if record else None)
-    plan = plan_scoring(spec, replace(given_options(arguments), dataset=file), arguments.answers)
+    spec = _chosen_eval(arguments, record.eval if record else None)
+    plan = plan_scoring(spec, replace(_options(arguments), dataset=file), arguments.answers)
     return _estimate(plan) if arguments.estimate else _report(_execute(plan))
 
 
 def pairwise(arguments: Namespace) -> int:
-    """`tastetest pairwise`."""
+    """`tastetest pairwise`: have a judge choose between the answers of two runs."""
     from ..analysis import pairwise as pairs
     from ..analysis.usage import purpose_cost
     from ..present.judges import describe_pairwise
@@ -66,7 +46,7 @@ def pairwise(arguments: Namespace) -> int:
 
     base, candidate = load_all(arguments.runs, experiments_folder(arguments), encoding=arguments.encoding)
     metrics = [preference(name, arguments.rubric, order) for name, order in pairs.ORDERS.items()]
-    options, name = given_options(arguments), f"{base.name}-{candidate.name}"
+    options, name = _options(arguments), f"{base.name}-{candidate.name}"
     answers = pairs.pair_answers(base, candidate, options.limit)
     plan = plan_pairwise(answers.sheet, metrics, options, name, project_folder(arguments))
     if arguments.estimate:
@@ -83,10 +63,10 @@ def pairwise(arguments: Namespace) -> int:
 
 
 def generate(arguments: Namespace) -> int:
-    """`evals.py generate`."""
+    """`evals.py generate`: draft new cases."""
     from ..workflows.generate import generate as draft
 
-    drafts = draft(chosen_eval(arguments), given_options(arguments), arguments.count)
+    drafts = draft(_chosen_eval(arguments), _options(arguments), arguments.count)
     falls_short = drafts.written < drafts.wanted
     written = f"only {drafts.written}" if falls_short else drafts.written
     blocks: list[Block] = [Heading(f"Drafted {written} of {plural(drafts.wanted, 'case')}.")]
@@ -102,86 +82,13 @@ def generate(arguments: Namespace) -> int:
     return UNSCORED if falls_short else DONE
 
 
-def _execute(plan: Plan) -> Outcome:
-    if not sys.stderr.isatty():
-        return execute(plan)
-    from .output import progress_bar
-
-    return execute(plan, partial(progress_bar, plan))
-
-
-def _report(outcome: Outcome) -> int:
-    runs = outcome.runs
-    show(_of_several(runs) if len(runs) > 1 else summarise(runs[0]))
-    if len(runs) == 1 and (line := _since_last(runs[0])):
-        print()
-        show(line)
-    return _exit_code(outcome)
-
-
-def _since_last(run: Run) -> list[Block]:
-    try:
-        return since_last_run(run)
-    except Exception as error:  # whatever is wrong with an old file, this run is done and saved
-        log.debug(f"Not compared with an earlier run: {error}")
-        return []
-
-
-def _of_several(runs: list[Run]) -> list[Block]:
-    from ..analysis.compare import compare
-    from ..present.comparison import describe_comparison
-
-    named = runs
-    if any(each.record.variant for each in runs):
-        named = _named_by_what_differs(runs)
-    elif len({each.record.model for each in runs}) == 1:
-        named = [replace(each, name=each.record.prompt or each.name) for each in runs]
-    try:
-        comparison = describe_comparison(compare(named))
-    except UsageError as question:
-        paths = " ".join(str(each.path) for each in runs)
-        comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
-        if race := runs[0].record.race:  # the question is about another metric
-            return summarise_many(named) + comparison + describe_comparison(compare(named, [race.metric]))
-    else:
-        if len(runs) > 2:
-            return summarise_many(named) + comparison
-    return [block for each in runs for block in summarise(each)] + comparison
-
-
-def _named_by_what_differs(runs: list[Run]) -> list[Run]:
-    parts = [
-        [each.record.model, each.record.prompt, *(f"{name}={value}" for name, value in each.record.variant.items())]
-        for each in runs
-    ]
-    differing = [values for values in zip(*parts, strict=True) if len(set(values)) > 1]
-    return [replace(each, name="-".join(str(own[place]) for own in differing)) for place, each in enumerate(runs)]
-
-
-def _exit_code(outcome: Outcome) -> int:
-    if outcome.halted:
-        log.warning(f"Stopped: {outcome.halted}.")
-    if outcome.unscored:
-        retry = "The same command retries those." if outcome.retryable else "They have no answer to score."
-        log.warning(f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. {retry}")
-    return UNSCORED if outcome.unscored else DONE
-
-
-def _estimate(plan: Plan) -> int:
-    from ..present.summary import describe_estimate
-    from ..workflows.estimate import estimate
-
-    notes = []
-    if plan.options.race:
-        start_race(plan)  # it refuses what the run would
-        notes.append("This is for every variant on every case, which is the most that --race can take.")
-    show([*describe_estimate(estimate(plan)), *notes])
-    return DONE
-
-
 def improve(arguments: Namespace) -> int:
-    """`evals.py improve`."""
-    job = prepare(chosen_eval(arguments), given_options(arguments), arguments.writer_model, arguments.max_calls)
+    """`evals.py improve`: search for a better prompt."""
+    from ..present import improvement
+    from ..workflows.improve.improving import improve as carry_out
+    from ..workflows.improve.preparing import outlook, prepare
+
+    job = prepare(_chosen_eval(arguments), _options(arguments), arguments.writer_model, arguments.max_calls)
     expected = outlook(job)
     if arguments.estimate and arguments.json:
         show_json(asdict(expected))
@@ -206,3 +113,106 @@ def improve(arguments: Namespace) -> int:
     if unscored := sum(not trial.scored for run in runs for trial in run.trials):
         log.warning(f"Unscored in the final test: {plural(unscored, 'row')}. Their `error` column says why.")
     return UNSCORED if unscored else DONE
+
+
+def _options(arguments: Namespace) -> Options:
+    """The Options that the flags give. A flag that was left out keeps its default."""
+    given = {item.name: getattr(arguments, item.name, None) for item in fields(Options)}
+    given["columns"] = dict(given["columns"] or ())
+    settings: dict[str, list[str]] = {}
+    for name, value in given["settings"] or ():
+        settings.setdefault(name, []).append(value)
+    given["settings"] = settings
+    return Options(**{name: value for name, value in given.items() if value is not None})
+
+
+def _chosen_eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
+    """The eval that `--eval` names, or else the `usual` one if there is such, or else the first."""
+    evals: dict[str, EvalSpec] = {each.name: each for each in arguments.evals}
+    name = arguments.eval or (usual if usual in evals else next(iter(evals)))
+    if name not in evals:
+        raise unknown("eval", name, evals)
+    return evals[name]
+
+
+def _execute(plan: Plan) -> Outcome:
+    if not sys.stderr.isatty():
+        return execute(plan)
+    return execute(plan, partial(ProgressBar, plan))
+
+
+def _report(outcome: Outcome) -> int:
+    """Print the summary of the runs, and return the exit code."""
+    if len(outcome.runs) > 1:
+        show(_summarise_and_compare(outcome.runs))
+        return _exit_code(outcome)
+    (only,) = outcome.runs
+    show(summarise(only))
+    if change := _since_last(only):
+        print()
+        show(change)
+    return _exit_code(outcome)
+
+
+def _since_last(run: Run) -> list[Block]:
+    try:
+        return since_last_run(run)
+    except Exception as error:  # whatever is wrong with an old file, this run is done and saved
+        log.debug(f"Not compared with an earlier run: {error}")
+        return []
+
+
+def _summarise_and_compare(runs: list[Run]) -> list[Block]:
+    from ..analysis.compare import compare
+    from ..present.comparison import describe_comparison
+
+    named = runs
+    if any(each.record.variant for each in runs):
+        named = _named_by_what_differs(runs)
+    elif len({each.record.model for each in runs}) == 1:
+        named = [replace(each, name=each.record.prompt or each.name) for each in runs]
+    try:
+        comparison = describe_comparison(compare(named))
+    except UsageError as question:
+        paths = " ".join(str(each.path) for each in runs)
+        comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
+        if race := runs[0].record.race:  # the question is about another metric
+            return summarise_many(named) + comparison + describe_comparison(compare(named, [race.metric]))
+    else:
+        if len(runs) > 2:
+            return summarise_many(named) + comparison
+    return [block for each in runs for block in summarise(each)] + comparison
+
+
+def _named_by_what_differs(runs: list[Run]) -> list[Run]:
+    """The runs, each named by those of its model, prompt and settings that are not the same in all."""
+    rows = []
+    for each in runs:
+        settings = [f"{name}={value}" for name, value in each.record.variant.items()]
+        rows.append([each.record.model, each.record.prompt, *settings])
+    differing = [column for column in zip(*rows, strict=True) if len(set(column)) > 1]
+    named = []
+    for index, each in enumerate(runs):
+        named.append(replace(each, name="-".join(str(column[index]) for column in differing)))
+    return named
+
+
+def _exit_code(outcome: Outcome) -> int:
+    if outcome.halted:
+        log.warning(f"Stopped: {outcome.halted}.")
+    if outcome.unscored:
+        retry = "The same command retries those." if outcome.retryable else "They have no answer to score."
+        log.warning(f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. {retry}")
+    return UNSCORED if outcome.unscored else DONE
+
+
+def _estimate(plan: Plan) -> int:
+    from ..present.summary import describe_estimate
+    from ..workflows.estimate import estimate
+
+    notes = []
+    if plan.options.race:
+        start_race(plan)  # it refuses what the run would
+        notes.append("This is for every variant on every case, which is the most that --race can take.")
+    show([*describe_estimate(estimate(plan)), *notes])
+    return DONE

@@ -1,4 +1,4 @@
-"""A task and its metrics, each with its arguments for every case."""
+"""Works out where each argument of the task and the metrics comes from: a column, a setting or the task's output."""
 
 import json
 import re
@@ -33,71 +33,6 @@ from .dataset import Arguments, bind, column_for, has_question, is_unusual_refer
 from .output import FROM_CALLS, NotReturned, from_calls, returned_by, values_by_name
 from .variants import fill
 
-
-class Material(NamedTuple):
-    seen: list[str]
-    """What the judge sees, in words."""
-    conversations: Arguments
-    """The question and the reference of each case, where the cases hold conversations."""
-
-
-def judge_material(judge: Judge, cases: Table, inputs: Sequence[str], references: Sequence[Any] | None) -> Material:
-    """What the judge is shown. Refuses a rubric whose placeholders could be misread."""
-    for words in judge.near_placeholders:
-        if cases.find(words):
-            name = "_".join(words.lower().replace("-", " ").split())
-            raise UsageError(f"The rubric of '{judge.name}' holds {{{words}}}. To show that column, write {{{name}}}.")
-    if "answer" in judge.placeholders and (column := cases.find("answer")):
-        raise UsageError(
-            f"In the rubric of '{judge.name}', {{answer}} could be the task's answer or the column '{column}'. "
-            "Write {prediction} for the first, or {reference} for the second."
-        )
-    asked = column_for(cases, "question")
-    columns = [asked] if asked else inputs
-    conversations = {name: list(map(_turns, cases.columns[name])) for name in columns}
-    has_turns = any(any(own) for own in conversations.values())
-    reference = column_for(cases, "reference", inputs)
-    source = f"the reference ({reference})" if reference else None
-    arguments: Arguments = {}
-    if has_turns:
-        references = list(references or [None] * len(cases))
-        questions = []
-        for row in range(len(cases)):
-            parts = []
-            for name, own in conversations.items():
-                turns = own[row]
-                if len(turns) > 1 and turns[-1][0] == "assistant" and references[row] is None:
-                    references[row], turns = turns[-1][1], turns[:-1]
-                    source = source or "the reference (the conversation's last turn)"
-                text = "\n\n".join(f"{role}: {said}" for role, said in turns) or cases.columns[name][row]
-                parts.append(text if len(columns) == 1 else f"{name}: {text}")
-            questions.append("\n".join(parts))
-        arguments |= {"question": questions, "reference": references}
-    if "reference" in judge.placeholders and not source:
-        raise UsageError(
-            f"The rubric of '{judge.name}' holds {{reference}}, but {cases.source} has none. Add that column."
-        )
-    question = f"the {'conversation' if has_turns else 'question'} ({', '.join(columns)})"
-    return Material([question, "the answer", *filter(None, [source]), *judge.extra_parts], arguments)
-
-
-def _turns(cell: str) -> list[tuple[str, str]]:
-    """Each turn's role and text, or nothing if the cell holds no conversation."""
-    if not cell.startswith("[") or '"role"' not in cell:
-        return []
-    try:
-        return [(str(turn["role"]), _said(turn)) for turn in json.loads(cell)]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return []
-
-
-def _said(turn: dict[str, Any]) -> str:
-    content = turn.get("content")
-    parts = content if isinstance(content, list) else [content]
-    texts = [part.get("text", f"[{part.get('type')}]") if isinstance(part, dict) else part for part in parts]
-    return "\n".join(filter(None, map(as_text, [*texts, turn.get("tool_calls")])))
-
-
 _PASSAGES = (CONTEXTS, "contexts")
 _EXPECTATION = re.compile("reference|expected|question$")  # a task cannot supply its own right answer
 _Reader = Callable[[Any], Any]
@@ -105,6 +40,8 @@ _Reader = Callable[[Any], Any]
 
 @dataclass
 class BoundTask:
+    """A task, with the source of each of its arguments."""
+
     function: Callable[..., Any]
     name: str
     is_async: bool
@@ -114,6 +51,7 @@ class BoundTask:
     """The cells that fill each placeholder of the prompts."""
 
     def arguments(self, case: int, variant: Variant) -> dict[str, Any]:
+        """The task's arguments for one trial, with the prompt's placeholders filled."""
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
         if (self.in_prompt or len(variant.settings) > 1) and variant.prompt and isinstance(variant.prompt.text, str):
@@ -128,16 +66,10 @@ class BoundTask:
         return {name: variant.settings[name] for name in names}
 
 
-def no_calls_for(name: str) -> str:
-    """Why a metric's `tool_calls` or `transcript` is not known, and the fix."""
-    return (
-        f"no call to the model under test was seen, so `{name}` is not known. Call it with complete() or the "
-        f'official SDKs, or have the task return {{"response": answer, "{name}": [...]}}'
-    )
-
-
 @dataclass
 class BoundMetric:
+    """A metric, with the source of each of its arguments."""
+
     metric: Metric
     from_case: Arguments
     from_variant: Sequence[str]
@@ -150,7 +82,7 @@ class BoundMetric:
     def __post_init__(self) -> None:
         self.is_async = is_async(self.metric.function)
         required = (parameter.name for parameter in self.from_task if parameter.default is REQUIRED)
-        self.needs = [_key(name) for name in required if name not in (*self.from_case, *FROM_CALLS)]
+        self.needs = [_output_key(name) for name in required if name not in (*self.from_case, *FROM_CALLS)]
         self.from_calls = {parameter.name: parameter for parameter in self.from_task if parameter.name in FROM_CALLS}
         self.took_returned_value = False
         self._readers = {parameter.name: _reader(parameter) for parameter in self.from_task}
@@ -166,69 +98,54 @@ class BoundMetric:
     def arguments(
         self, case: int, variant: Variant, output: Output, calls: Sequence[Call] | None = ()
     ) -> dict[str, Any]:
-        """Raises Misfit for an answer that does not fit its annotation, and NotReturned for a missing value.
+        """The metric's arguments for one trial.
 
-        `calls` are those that the model under test answered, or None if they are lost.
+        `calls` are those that the model under test answered, or None if they are lost. Raises Misfit for an answer that
+        does not fit its annotation, and NotReturned for a missing value.
         """
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
-        returned = values_by_name(output, are_needed=bool(self.needs)) if self.from_task or not self.answer else {}
+        returned: Mapping[str, Any] = {}
+        if self.from_task or not self.answer:
+            returned = values_by_name(output, are_needed=bool(self.needs))
         for name, read in self._readers.items():
-            if _key(name) in returned:
-                arguments[name] = read(returned[_key(name)])
+            key = _output_key(name)
+            if key in returned:
+                arguments[name] = read(returned[key])
                 self.took_returned_value |= name not in (*self.needs, *_PASSAGES)
-            elif name in self.from_calls and calls is None:
-                raise NotReturned(f"this row's calls are missing from the .calls.jsonl, so `{name}` is not known")
-            elif name in self.from_calls and calls:
-                arguments[name] = from_calls(self.from_calls[name], calls, output.text)
-                self.took_returned_value |= self.from_calls[name].default is not REQUIRED
-            elif name in self.from_calls and self.from_calls[name].default is REQUIRED:
-                raise NotReturned(no_calls_for(name))
-            elif _key(name) in self.needs:
-                raise NotReturned(f"the task did not return '{_key(name)}'")
+            elif name in self.from_calls:
+                arguments |= self._argument_from_calls(self.from_calls[name], calls, output.text)
+            elif key in self.needs:
+                raise NotReturned(f"the task did not return '{key}'")
         if self.answer and self._read_answer:
             value = returned_by(output)
             arguments[self.answer.name] = self._read_answer(value.with_fields if self._takes_fields else value.answer)
         elif self.answer:
             arguments[self.answer.name] = output.text
-        elif not self.from_calls and returned.keys().isdisjoint(map(_key, self._readers)):
+        elif not self.from_calls and returned.keys().isdisjoint(map(_output_key, self._readers)):
             self._refuse_to_grade_the_dataset(returned)
         return arguments
 
+    def _argument_from_calls(self, parameter: Parameter, calls: Sequence[Call] | None, answer: str) -> dict[str, Any]:
+        """`tool_calls` or `transcript`, by name. Empty if there was no call and the parameter has a default."""
+        if calls is None:
+            raise NotReturned(f"this row's calls are missing from the .calls.jsonl, so `{parameter.name}` is not known")
+        if not calls:
+            if parameter.default is REQUIRED:
+                raise NotReturned(no_calls_for(parameter.name))
+            return {}
+        value = from_calls(parameter, calls, answer)
+        self.took_returned_value |= parameter.default is not REQUIRED
+        return {parameter.name: value}
+
     def _refuse_to_grade_the_dataset(self, returned: Mapping[str, Any]) -> None:
-        """A column comes before a returned value of its name, so this metric would see nothing of the output."""
-        if name := next((name for name in self.from_case if name in returned), None):
-            raise UsageError(
-                f"'{name}' is both a column and a value that the task returns, so {self.metric.name} would only "
-                f"compare the dataset with itself. Take `prediction`, or rename one, as in 'expected_{name}'."
-            )
-
-
-def _key(argument: str) -> str:
-    """The name under which a task's value for this argument is kept."""
-    return CONTEXTS if argument in _PASSAGES else argument
-
-
-def _reader(parameter: Parameter) -> _Reader:
-    if parameter.annotation is AnyText:
-        return as_text
-    if parameter.name in _PASSAGES:
-        return _passages
-    read = answer_reader(parameter.annotation if parameter.is_annotated else Any)
-    if parameter.default is REQUIRED:
-        return read
-    return lambda value: parameter.default if value is None else read(value)
-
-
-def _passages(value: Any) -> list[str]:
-    """A task returns a list of passages, or a single one. A stored list is its JSON."""
-    text = as_text(value)
-    if not text:
-        return []
-    try:
-        return split_list(text) if text.startswith("[") else [text]
-    except ValueError:
-        return [text]
+        """Raise if a column hides a returned value of the same name, so that the metric sees none of the output."""
+        for name in self.from_case:
+            if name in returned:
+                raise UsageError(
+                    f"'{name}' is both a column and a value that the task returns, so {self.metric.name} would only "
+                    f"compare the dataset with itself. Take `prediction`, or rename one, as in 'expected_{name}'."
+                )
 
 
 def bind_task(
@@ -236,7 +153,7 @@ def bind_task(
 ) -> BoundTask:
     """Check every case against the task's arguments. `in_prompt` has the column of each placeholder."""
     parameters = parameters_of(function)
-    from_variant = _among(parameters, settings)
+    from_variant = _names_among(parameters, settings)
     if "prompt" in settings and "prompt" not in from_variant:
         raise UsageError(f"The eval has prompts, but {name_of(function)} takes none. Add `prompt: str` to it.")
     from_case = bind(cases, [parameter for parameter in parameters if parameter.name not in from_variant])
@@ -255,68 +172,22 @@ def bind_metrics(
 
     The columns that the `task` takes, and those `in_prompt`, stand in for a question.
     """
-    taken = [each for each in (parameters_of(task) if task else ()) if each.name not in settings]
-    inputs = list(dict.fromkeys([*(each.name for each in taken if each.name in cases.columns), *in_prompt]))
-    defaults = {each.name: each.default for each in taken if each.default is not REQUIRED}
-    bound = [_bind_metric(metric, cases, inputs, settings, defaults) for metric in metrics]
-    expectations = {
-        parameter.name: cases.columns[parameter.name]
-        for each in bound
-        for parameter in each.metric.parameters
-        if parameter.default is REQUIRED and parameter.name in each.from_case and parameter.name in cases.columns
-        if parameter.name not in (*inputs, *_PASSAGES)
-    }
-    for row, cells in enumerate(zip(*expectations.values(), strict=True)):
-        if not any(map(str.strip, cells)):
-            problem = f"the cell is empty, and the row expects nothing. Fill in {listed(expectations)}, or delete it."
-            raise cases.error(row, next(iter(expectations)), problem)
-    return bound
-
-
-def _bind_metric(
-    metric: Metric, cases: Table, inputs: Sequence[str], settings: Collection[str], defaults: Mapping[str, Any]
-) -> BoundMetric:
-    """`defaults` are the task's. They stand for a setting that this run leaves alone."""
-    by_name = {parameter.name: parameter for parameter in metric.parameters}
-    answer = by_name.get("prediction") or by_name.get("response")  # the second is ragas's word
-    from_variant = _among(metric.parameters, settings)
-    columns, from_task = [], []
-    for parameter in metric.parameters:
-        if parameter is answer or parameter.name in from_variant:
+    inputs, defaults = [], {}
+    for parameter in parameters_of(task) if task else ():
+        if parameter.name in settings:
             continue
-        is_in_case = column_for(cases, parameter.name, inputs) or has_question(parameter.name, inputs)
-        if parameter.name in _PASSAGES:  # what the task retrieved comes before a column of that name
-            from_task.append(parameter)
-            columns.append(Parameter(parameter.name, AnyText if parameter.annotation is AnyText else list[str], None))
-        elif is_in_case or _EXPECTATION.match(parameter.name):
-            columns.append(parameter)
-        else:
-            from_task.append(parameter)
-    unset = [each.name for each in from_task if each.default is REQUIRED and each.name in defaults]
-    from_case = {name: [defaults[name]] * len(cases) for name in unset if name not in (*_PASSAGES, *FROM_CALLS)}
-    bound = BoundMetric(metric, bind(cases, columns, inputs) | from_case, from_variant, answer, from_task)
-
-    changed: list[str] = []
-    if isinstance(metric, Judge):
-        material = judge_material(metric, cases, inputs, bound.from_case.get("reference"))
-        bound.judge_saw = material.seen
-        if material.conversations:
-            bound.from_case |= material.conversations
-            changed.append("conversations")
-    if "reference" in by_name and is_unusual_reference(cases, inputs):
-        changed.append("the reference's column")
-    if bound.takes_a_value:
-        changed.append("an annotated prediction")
-    bound.metric = replace(metric, helper_rules=metric.helper_rules | dict.fromkeys(changed, 2))
+        if parameter.name in cases.columns:
+            inputs.append(parameter.name)
+        if parameter.default is not REQUIRED:
+            defaults[parameter.name] = parameter.default
+    inputs = list(dict.fromkeys([*inputs, *in_prompt]))
+    bound = [_bind_metric(metric, cases, inputs, settings, defaults) for metric in metrics]
+    _check_rows_expect_something(bound, cases, inputs)
     return bound
-
-
-def _among(parameters: Sequence[Parameter], settings: Collection[str]) -> list[str]:
-    return [parameter.name for parameter in parameters if parameter.name in settings]
 
 
 def refuse_to_grade_stored_calls(metrics: Sequence[BoundMetric]) -> None:
-    """A column comes before the task's own calls, so such a metric would see nothing of what the task did."""
+    """Raise if a column hides the task's `tool_calls` or `transcript` from a metric that takes nothing else of it."""
     for bound in metrics:
         for name in FROM_CALLS:
             if name in bound.from_case and not (bound.answer or bound.from_task):
@@ -335,13 +206,22 @@ def returns_only_an_answer(task: Callable[..., Any]) -> bool:
 def check_needs(metrics: Sequence[BoundMetric], cases: Table, returned: Mapping[str, Any]) -> None:
     """Refuse a metric's argument that is neither a column nor among what the task `returned`."""
     for bound in metrics:
-        if name := next((name for name in bound.needs if name not in returned), None):
-            example = f'{{"response": answer, "{name}": ...}}'
-            raise missing_column(cases, name, f" Or have the task return it for {bound.metric.name}: {example}.")
+        for name in bound.needs:
+            if name not in returned:
+                example = f'{{"response": answer, "{name}": ...}}'
+                raise missing_column(cases, name, f" Or have the task return it for {bound.metric.name}: {example}.")
+
+
+def no_calls_for(name: str) -> str:
+    """Why a metric's `tool_calls` or `transcript` is not known, and the fix."""
+    return (
+        f"no call to the model under test was seen, so `{name}` is not known. Call it with complete() or the "
+        f'official SDKs, or have the task return {{"response": answer, "{name}": [...]}}'
+    )
 
 
 def as_metric(thing: Any) -> Metric:
-    """`thing` may be a plain function, a judge, or any of ragas's metrics or their classes."""
+    """Make a Metric of a plain function, a judge, or any of ragas's metrics or their classes."""
     if isinstance(thing, Metric):
         return thing
     if "ragas" in sys.modules:  # else it cannot be one of theirs, and the slow import is saved
@@ -355,3 +235,172 @@ def as_metric(thing: Any) -> Metric:
     metric = from_function(thing, name_of(thing), scale)
     metric.returns_keys = returns_keys
     return metric
+
+
+def _output_key(argument: str) -> str:
+    """The name under which a task's value for this argument is kept."""
+    return CONTEXTS if argument in _PASSAGES else argument
+
+
+def _reader(parameter: Parameter) -> _Reader:
+    """The function that converts a value returned by the task to what this parameter takes."""
+    if parameter.annotation is AnyText:
+        return as_text
+    if parameter.name in _PASSAGES:
+        return _passages
+    read = answer_reader(parameter.annotation if parameter.is_annotated else Any)
+    if parameter.default is REQUIRED:
+        return read
+    return lambda value: parameter.default if value is None else read(value)
+
+
+def _passages(value: Any) -> list[str]:
+    """Retrieved passages as a list, from a list, its JSON or a single passage."""
+    text = as_text(value)
+    if not text:
+        return []
+    try:
+        return split_list(text) if text.startswith("[") else [text]
+    except ValueError:
+        return [text]
+
+
+def _check_rows_expect_something(metrics: Sequence[BoundMetric], cases: Table, inputs: Sequence[str]) -> None:
+    """Refuse a row in which every column that the metrics grade by is blank."""
+    expected = {}
+    for bound in metrics:
+        for parameter in bound.metric.parameters:
+            name = parameter.name
+            is_required_column = parameter.default is REQUIRED and name in bound.from_case and name in cases.columns
+            if is_required_column and name not in (*inputs, *_PASSAGES):
+                expected[name] = cases.columns[name]
+    for row, cells in enumerate(zip(*expected.values(), strict=True)):
+        if not any(map(str.strip, cells)):
+            problem = f"the cell is empty, and the row expects nothing. Fill in {listed(expected)}, or delete it."
+            raise cases.error(row, next(iter(expected)), problem)
+
+
+def _bind_metric(
+    metric: Metric, cases: Table, inputs: Sequence[str], settings: Collection[str], defaults: Mapping[str, Any]
+) -> BoundMetric:
+    """Find the source of each of a metric's arguments. The task's `defaults` stand for settings that are not set."""
+    by_name = {parameter.name: parameter for parameter in metric.parameters}
+    answer = by_name.get("prediction") or by_name.get("response")  # the second is ragas's word
+    from_variant = _names_among(metric.parameters, settings)
+    columns, from_task = [], []
+    for parameter in metric.parameters:
+        if parameter is answer or parameter.name in from_variant:
+            continue
+        is_in_case = column_for(cases, parameter.name, inputs) or has_question(parameter.name, inputs)
+        if parameter.name in _PASSAGES:  # what the task retrieved comes before a column of that name
+            from_task.append(parameter)
+            columns.append(Parameter(parameter.name, AnyText if parameter.annotation is AnyText else list[str], None))
+        elif is_in_case or _EXPECTATION.match(parameter.name):
+            columns.append(parameter)
+        else:
+            from_task.append(parameter)
+    from_case = bind(cases, columns, inputs)
+    for parameter in from_task:
+        name = parameter.name
+        if parameter.default is REQUIRED and name in defaults and name not in (*_PASSAGES, *FROM_CALLS):
+            from_case[name] = [defaults[name]] * len(cases)
+    bound = BoundMetric(metric, from_case, from_variant, answer, from_task)
+
+    # The rules that grade otherwise than they did in the first release. The record keeps them, for `compare`.
+    changed: list[str] = []
+    if isinstance(metric, Judge):
+        shown = _judge_inputs(metric, cases, inputs, bound.from_case.get("reference"))
+        bound.judge_saw = shown.seen
+        if shown.conversations:
+            bound.from_case |= shown.conversations
+            changed.append("conversations")
+    if "reference" in by_name and is_unusual_reference(cases, inputs):
+        changed.append("the reference's column")
+    if bound.takes_a_value:
+        changed.append("an annotated prediction")
+    bound.metric = replace(metric, helper_rules=metric.helper_rules | dict.fromkeys(changed, 2))
+    return bound
+
+
+def _names_among(parameters: Sequence[Parameter], settings: Collection[str]) -> list[str]:
+    return [parameter.name for parameter in parameters if parameter.name in settings]
+
+
+class _JudgeInputs(NamedTuple):
+    seen: list[str]
+    """What the judge sees, in words."""
+    conversations: Arguments
+    """The question and the reference of each case, where the cases hold conversations."""
+
+
+def _judge_inputs(judge: Judge, cases: Table, inputs: Sequence[str], references: Sequence[Any] | None) -> _JudgeInputs:
+    """Work out what the judge is shown. Refuses a rubric whose placeholders could be misread."""
+    _check_rubric(judge, cases)
+    question_column = column_for(cases, "question")
+    columns = [question_column] if question_column else inputs
+    reference_column = column_for(cases, "reference", inputs)
+    reference_source = f"the reference ({reference_column})" if reference_column else None
+
+    conversations = {name: list(map(_turns, cases.columns[name])) for name in columns}
+    arguments: Arguments = {}
+    if any(map(any, conversations.values())):
+        references = list(references or [None] * len(cases))
+        questions = []
+        for row in range(len(cases)):
+            parts = []
+            for name in conversations:
+                turns = conversations[name][row]
+                if len(turns) > 1 and turns[-1][0] == "assistant" and references[row] is None:
+                    _, references[row] = turns.pop()
+                    reference_source = reference_source or "the reference (the conversation's last turn)"
+                text = "\n\n".join(f"{role}: {said}" for role, said in turns) or cases.columns[name][row]
+                parts.append(text if len(columns) == 1 else f"{name}: {text}")
+            questions.append("\n".join(parts))
+        arguments = {"question": questions, "reference": references}
+
+    question = "conversation" if arguments else "question"
+    seen = [f"the {question} ({', '.join(columns)})", "the answer"]
+    if reference_source:
+        seen.append(reference_source)
+    elif "reference" in judge.placeholders:
+        raise UsageError(
+            f"The rubric of '{judge.name}' holds {{reference}}, but {cases.source} has none. Add that column."
+        )
+    return _JudgeInputs([*seen, *judge.extra_parts], arguments)
+
+
+def _check_rubric(judge: Judge, cases: Table) -> None:
+    for words in judge.near_placeholders:
+        if cases.find(words):
+            name = "_".join(words.lower().replace("-", " ").split())
+            raise UsageError(f"The rubric of '{judge.name}' holds {{{words}}}. To show that column, write {{{name}}}.")
+    column = cases.find("answer")
+    if column and "answer" in judge.placeholders:
+        raise UsageError(
+            f"In the rubric of '{judge.name}', {{answer}} could be the task's answer or the column '{column}'. "
+            "Write {prediction} for the first, or {reference} for the second."
+        )
+
+
+def _turns(cell: str) -> list[tuple[str, str]]:
+    """Each turn's role and text, or nothing if the cell holds no conversation."""
+    if not cell.startswith("[") or '"role"' not in cell:
+        return []
+    try:
+        return [(str(turn["role"]), _turn_text(turn)) for turn in json.loads(cell)]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return []
+
+
+def _turn_text(turn: dict[str, Any]) -> str:
+    """A turn's text and tool calls. Any other part, such as an image, is shown as its type in brackets."""
+    content = turn.get("content")
+    parts = content if isinstance(content, list) else [content]
+    texts = []
+    for part in parts:
+        if isinstance(part, dict):
+            texts.append(as_text(part.get("text", f"[{part.get('type')}]")))
+        else:
+            texts.append(as_text(part))
+    texts.append(as_text(turn.get("tool_calls")))
+    return "\n".join(filter(None, texts))

@@ -1,6 +1,6 @@
-"""Who is to blame when a trial goes wrong: something outside the app, the model's reply, or a bug in the task.
+"""Tells why a trial went wrong: something outside the app, the model's reply, or a bug in the task.
 
-Only the first is tried again. Asking anew after a bad reply would keep the good outcomes and redraw the others.
+Only the first is retried. Retrying after a bad reply would keep the good outcomes and redraw the others.
 """
 
 import asyncio
@@ -35,7 +35,8 @@ def missed_reply(scope: Scope) -> str | None:
     its own behaviour, and is scored, unless another model then answers in place of the one under test.
     """
     traffic, is_task = scope.traffic, scope.metric is None
-    for why in traffic.held_back.values():
+    if traffic.held_back:
+        why = next(iter(traffic.held_back.values()))
         return f"{WENT_ON_WITHOUT} {why}"
     if not traffic.missed and all(_is_answered(call) and not _fallback_model(call) for call in traffic.calls):
         return None
@@ -60,20 +61,6 @@ def missed_reply(scope: Scope) -> str | None:
     return None
 
 
-def _is_answered(call: Call) -> bool:
-    return call.reply is not None and not call.error
-
-
-def _fallback_model(call: Call) -> str:
-    return call.reply.answered_by if call.reply else ""
-
-
-def _was_sent_again(call: Call, answered: Sequence[Call]) -> bool:
-    """Whether the same model answered the same messages, perhaps with more after them."""
-    count = len(call.messages)
-    return any(other.model == call.model and other.messages[:count] == call.messages for other in answered)
-
-
 def crashed_on_replies(error: BaseException, scope: Scope) -> bool:
     """Whether the task failed although all that it asked for arrived, which makes it a wrong answer."""
     traffic = scope.traffic
@@ -85,36 +72,16 @@ def crashed_on_replies(error: BaseException, scope: Scope) -> bool:
     return not missed_reply(scope) and not _has_outside_cause(error)
 
 
-def _has_outside_cause(error: BaseException) -> bool:
-    """Whether an exception, or one that led to it, is a failed connection, a timeout or a server's error."""
-    causes = [error]
-    for cause in causes:
-        if _OUTSIDE_ERRORS.intersection(kind.__name__ for kind in type(cause).__mro__):
-            return True
-        # The error of an HTTP library has the response, or is one. The app's own may well have a status too.
-        response = (
-            cause if hasattr(cause, "url") or hasattr(cause, "request_info") else getattr(cause, "response", None)
-        )
-        status = getattr(response, "status_code", None) or getattr(response, "status", None)
-        if isinstance(status, int) and (status == 429 or status >= 500):
-            return True
-        earlier = [cause.__cause__, cause.__context__]
-        if isinstance(cause, BaseExceptionGroup):
-            earlier += cause.exceptions
-        causes += [each for each in earlier if each and each not in causes]
-    return False
-
-
 class FirstTrials:
     """Stops a run whose first trials all crash in the same place, since that looks like a bug in the task."""
 
     def __init__(self, plan: Plan, journal: Journal, halt: Callable[[Halted], None]) -> None:
         self._journal, self._halt = journal, halt
         self._count = min(_FIRST_TRIALS, len(plan.cases) * plan.options.repeats)
-        self._left = self._count * len(plan.variants)
+        self._crashes_to_go = self._count * len(plan.variants)
         self._started: Counter[str] = Counter()
         self._watched: set[str] = set()
-        self._place: object = None
+        self._crash_site: object = None
         self._is_watching = not journal.has_own(_ANSWERED)
         self._stopped_before = journal.has_own(_STOPPED)
         self.found_a_bug = False
@@ -124,7 +91,7 @@ class FirstTrials:
         return self._stopped_before and self._is_watching and self._started[variant] >= self._count
 
     def start(self, variant: str, trial: str) -> None:
-        """Those that start first count, and not those that end first, since crashing is quick."""
+        """Note that a trial starts. The first to start are watched, not the first to end, since crashing is quick."""
         self._started[variant] += 1
         if self._started[variant] <= self._count:
             self._watched.add(trial)
@@ -140,13 +107,14 @@ class FirstTrials:
         if not self._is_watching or trial not in self._watched:
             return
         frames = traceback.extract_tb(crash.__traceback__) if crash else []
-        place = type(crash), [(frame.filename, frame.lineno) for frame in frames]
-        self._place = self._place or place
-        self._left -= 1
-        if crash is None or place != self._place:
+        site = type(crash), [(frame.filename, frame.lineno) for frame in frames]
+        self._crash_site = self._crash_site or site
+        self._crashes_to_go -= 1
+        if crash is None or site != self._crash_site:
             self._is_watching = False
-        elif not self._left:
-            self._is_watching, self.found_a_bug = False, True
+        elif not self._crashes_to_go:
+            self._is_watching = False
+            self.found_a_bug = True
             self._journal.remember_failure(_STOPPED)
             self._halt(
                 Halted(
@@ -154,3 +122,40 @@ class FirstTrials:
                     "command reuses the replies. If the replies are to blame, catch the error and return them"
                 )
             )
+
+
+def _is_answered(call: Call) -> bool:
+    return call.reply is not None and not call.error
+
+
+def _fallback_model(call: Call) -> str:
+    return call.reply.answered_by if call.reply else ""
+
+
+def _was_sent_again(call: Call, answered: Sequence[Call]) -> bool:
+    """Whether the same model answered the same messages, perhaps with more after them."""
+    count = len(call.messages)
+    return any(other.model == call.model and other.messages[:count] == call.messages for other in answered)
+
+
+def _has_outside_cause(error: BaseException) -> bool:
+    """Whether an exception, or one that led to it, is a failed connection, a timeout or a server's error."""
+    causes = [error]
+    for cause in causes:  # the list grows as earlier causes are found
+        if _OUTSIDE_ERRORS.intersection(kind.__name__ for kind in type(cause).__mro__):
+            return True
+        status = _http_status(cause)
+        if isinstance(status, int) and (status == 429 or status >= 500):
+            return True
+        earlier = [cause.__cause__, cause.__context__]
+        if isinstance(cause, BaseExceptionGroup):
+            earlier += cause.exceptions
+        causes += [each for each in earlier if each and each not in causes]
+    return False
+
+
+def _http_status(error: BaseException) -> object:
+    """The status in the error of an HTTP library, which has the response or is one. The app's own status is ignored."""
+    is_a_response = hasattr(error, "url") or hasattr(error, "request_info")
+    response = error if is_a_response else getattr(error, "response", None)
+    return getattr(response, "status_code", None) or getattr(response, "status", None)

@@ -23,50 +23,7 @@ from ..store.columns import CONTEXTS, GROUP_COLUMNS
 from ..tables import read_table
 from .spec import Options
 
-_FOR_MODELS = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
-
-
-def resolve_paths(table: Table, column: str, values: Sequence[Any]) -> list[Any]:
-    """`values` with each `Path`, alone or in a list, taken from the table's folder and checked."""
-
-    @cache
-    def checked(given: Path) -> Path:
-        if ADDRESS.match(str(given)):
-            raise ValueError("it is an address, and nothing is fetched. Download it, and give its path.")
-        path = (table.folder / str(given).replace("\\", "/")).absolute()
-        try:
-            if not path.exists():
-                raise ValueError(f"there is no such file. Paths start from {table.folder}. Correct it.")
-            if path.suffix.lower() in _FOR_MODELS:
-                with path.open("rb") as file:
-                    if not media_type_of(file.read(2000)):
-                        raise ValueError("the file holds no image and no PDF. Save it again.")
-        except OSError as error:
-            raise ValueError(f"it cannot be read ({error.strerror}). Correct it.") from None
-        return path
-
-    def resolve(value: Any) -> Any:
-        if isinstance(value, list | tuple | set):
-            return type(value)(map(resolve, value))
-        return checked(value) if isinstance(value, Path) else value
-
-    resolved = []
-    for row, value in enumerate(values):
-        try:
-            resolved.append(resolve(value))
-        except ValueError as problem:
-            raise table.error(row, column, f"'{shorten(redact(table.columns[column][row]))}': {problem}") from None
-    return resolved
-
-
-def files_in(values: Iterable[Any]) -> Iterator[Path]:
-    """The files among these arguments, alone or in lists."""
-    for value in values:
-        for item in value if isinstance(value, list | tuple | set) else [value]:
-            if isinstance(item, Path) and item.is_file():
-                yield item
-
-
+_MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 # Where a metric asks for one of ragas's names, these columns will do.
 ALIASES = {
     "question": ("user_input",),
@@ -79,9 +36,11 @@ _MAY_BE_A_REFERENCE = ("expected_response", "correct_answer", "gold_answer", "go
 _PROMPTFOO_COLUMN = re.compile(r"__expected\d*")
 _MAPPING_FIX = 'If it has another name, pass --column "NAME={column}", or columns={"NAME": "{column}"} to the Eval.'
 Arguments = dict[str, Sequence[Any]]
+_LABEL_COLUMNS = ("label", "class", "intent", "expected_label", "expected_category")
 
 
 def load_table(source: Any, expected: Iterable[str], encoding: str | None = None) -> Table:
+    """Read a dataset from a file, a list of dicts, a DataFrame or a ragas Dataset."""
     if isinstance(source, str | Path):
         return read_table(Path(source), expected, encoding)
     if source is None:
@@ -95,7 +54,11 @@ def load_table(source: Any, expected: Iterable[str], encoding: str | None = None
 
 def rename_columns(table: Table, wanted: Iterable[str], mapping: Mapping[str, str]) -> None:
     """Give the columns the names that the code uses, however the file spells them."""
-    names = {column: name for name in wanted if name not in mapping and (column := table.find(name))}
+    names = {}  # the new name of each column that gets one
+    for name in wanted:
+        column = table.find(name)
+        if column and name not in mapping:
+            names[column] = name
     for name, header in mapping.items():
         column = table.find(header) or table.find(name) or table.require(header)
         if name in table.columns and name != column:
@@ -112,11 +75,13 @@ def rename_columns(table: Table, wanted: Iterable[str], mapping: Mapping[str, st
 
 
 def tidy(table: Table, by: str | None, *, keep: Iterable[str] = ()) -> str | None:
-    """Remove what differs between two saves of one dataset. Returns the grouping column, if there is one."""
+    """Strip ids and categories and unify line ends, in place. Returns the grouping column, if there is one."""
     by = table.find(by) if by else table.find(*GROUP_COLUMNS)
     for name, cells in table.columns.items():
-        if name in ("id", by):
-            table.columns[name] = [cell.strip() if name == "id" else sys.intern(cell.strip()) for cell in cells]
+        if name == "id":
+            table.columns[name] = [cell.strip() for cell in cells]
+        elif name == by:
+            table.columns[name] = [sys.intern(cell.strip()) for cell in cells]
         elif name not in keep and any("\r" in cell for cell in cells):
             table.columns[name] = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
     return by
@@ -125,11 +90,12 @@ def tidy(table: Table, by: str | None, *, keep: Iterable[str] = ()) -> str | Non
 def column_for(table: Table, name: str, inputs: Sequence[str] = ()) -> str | None:
     """The column that fills the argument `name`. `inputs` are the task's columns, which are never a reference."""
     found = table.find(name, *ALIASES.get(name, ()))
-    if found is None and name == "reference":
-        return next(
-            (column for column in map(table.find, _MAY_BE_A_REFERENCE) if column and column not in inputs), None
-        )
-    return found
+    if found is not None or name != "reference":
+        return found
+    for column in map(table.find, _MAY_BE_A_REFERENCE):
+        if column and column not in inputs:
+            return column
+    return None
 
 
 def is_unusual_reference(table: Table, inputs: Sequence[str]) -> bool:
@@ -143,6 +109,7 @@ def has_question(name: str, inputs: Sequence[str]) -> bool:
 
 
 def missing_column(table: Table, name: str, other_fix: str = "") -> UsageError:
+    """The error for an argument that no column fills."""
     try:
         table.require(name, _MAPPING_FIX.replace("NAME", name) + other_fix)
     except UsageError as error:
@@ -167,7 +134,75 @@ def bind(table: Table, parameters: Iterable[Parameter], inputs: Sequence[str] = 
     return arguments
 
 
+def files_in(values: Iterable[Any]) -> Iterator[Path]:
+    """The files among these arguments, alone or in lists."""
+    for value in values:
+        for item in value if isinstance(value, list | tuple | set) else [value]:
+            if isinstance(item, Path) and item.is_file():
+                yield item
+
+
+def chosen_part(
+    cases: Table, options: Options, by: str | None, inputs: Sequence[str], repeats: Sequence[int] | None = None
+) -> Table:
+    """The rows that `--limit` or `--sample` picks, in order. A case is known by its id, or else by its `inputs`."""
+    by = by or cases.find(*_LABEL_COLUMNS)
+    groups = []
+    if by and (options.sample or options.limit):
+        groups = list(map(label_key, cases.columns[by]))
+    if options.sample:
+        if cases.find("id"):
+            known_by: Sequence[str] = ["id"]
+        else:
+            known_by = inputs or list(cases.columns)
+        names = case_names(replace(cases, columns={name: cases.get(name) for name in known_by}), repeats)
+        group_of = dict(zip(names, groups or [""] * len(cases), strict=True))
+        chosen = _stratified_sample(group_of, options.sample, options.seed)
+        return cases.take([row for row, name in enumerate(names) if name in chosen])
+    covered, total = len(set(groups[: options.limit])), len(set(groups))
+    if covered < total:
+        log.warning(
+            f"--limit {options.limit} covers only {covered} of the {total} categories in '{by}', so its score "
+            f"does not stand for the dataset. --sample {options.limit} spreads the cases over them."
+        )
+    return cases.head(options.limit)
+
+
+def _resolve_paths(table: Table, column: str, values: Sequence[Any]) -> list[Any]:
+    """`values` with each `Path`, alone or in a list, taken from the table's folder and checked."""
+
+    @cache
+    def checked(given: Path) -> Path:
+        if ADDRESS.match(str(given)):
+            raise ValueError("it is an address, and nothing is fetched. Download it, and give its path.")
+        path = (table.folder / str(given).replace("\\", "/")).absolute()
+        try:
+            if not path.exists():
+                raise ValueError(f"there is no such file. Paths start from {table.folder}. Correct it.")
+            if path.suffix.lower() in _MEDIA_SUFFIXES:
+                with path.open("rb") as file:
+                    if not media_type_of(file.read(2000)):
+                        raise ValueError("the file holds no image and no PDF. Save it again.")
+        except OSError as error:
+            raise ValueError(f"it cannot be read ({error.strerror}). Correct it.") from None
+        return path
+
+    def resolve(value: Any) -> Any:
+        if isinstance(value, list | tuple | set):
+            return type(value)(map(resolve, value))
+        return checked(value) if isinstance(value, Path) else value
+
+    resolved = []
+    for row, value in enumerate(values):
+        try:
+            resolved.append(resolve(value))
+        except ValueError as problem:
+            raise table.error(row, column, f"'{shorten(redact(table.columns[column][row]))}': {problem}") from None
+    return resolved
+
+
 def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
+    """A column's cells, as the type that the parameter is annotated with."""
     cells, kinds = table.columns[column], kinds_of(parameter.annotation)
     blanks = [row for row, cell in enumerate(cells) if not cell or cell.isspace()]
     if blanks and not allows_none(parameter.annotation) and parameter.default is REQUIRED:
@@ -191,26 +226,39 @@ def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
             except ValueError as problem:
                 raise table.error(row, column, f"'{shorten(cell)}' {problem}") from None
         if any(Path in (kind, *typing.get_args(kind)) for kind in kinds):
-            values = resolve_paths(table, column, values)
+            values = _resolve_paths(table, column, values)
     for row in blanks:
         values[row] = None if parameter.default is REQUIRED else parameter.default
     return values
 
 
 def _numbers(table: Table, column: str, *, whole: bool) -> list[Any]:
-    cells, values = table.columns[column], list[Any](table.numbers(column))
-    for row, value in enumerate(values if whole else ()):
-        if value is not None and value != int(value):
-            raise table.error(row, column, f"'{shorten(cells[row])}' is not a whole number. Round it.")
-        # Digits alone are read again, since a float loses those of a long integer.
-        values[row] = value if value is None else int(cells[row] if cells[row].removeprefix("-").isdecimal() else value)
+    """A column as floats, or as ints if they must be `whole`. A blank is None."""
+    values: list[Any] = list(table.numbers(column))
+    if not whole:
+        return values
+    for row, cell in enumerate(table.columns[column]):
+        if values[row] is None:
+            continue
+        if values[row] != int(values[row]):
+            raise table.error(row, column, f"'{shorten(cell)}' is not a whole number. Round it.")
+        if cell.removeprefix("-").isdecimal():
+            values[row] = int(cell)  # read again, since a float loses the digits of a long integer
+        else:
+            values[row] = int(values[row])
     return values
 
 
 def _would_be_json(table: Table, column: str, name: str) -> UsageError:
+    """The error for a list or dict that a `str` parameter would get as JSON text."""
     cells, kind = table.columns[column], table.nested[column]
     row = next((row for row, cell in enumerate(cells) if cell.startswith(("[", "{"))), 0)
-    annotation = "dict" if kind is dict else "list[dict]" if cells[row].startswith("[{") else "list[str]"
+    if kind is dict:
+        annotation = "dict"
+    elif cells[row].startswith("[{"):
+        annotation = "list[dict]"
+    else:
+        annotation = "list[str]"
     if not all(cell.startswith(("[", "{")) for cell in cells if cell):
         annotation = f"str | {annotation}"
     problem = (
@@ -219,36 +267,15 @@ def _would_be_json(table: Table, column: str, name: str) -> UsageError:
     return table.error(row, column, problem)
 
 
-_LABEL_COLUMNS = ("label", "class", "intent", "expected_label", "expected_category")
-
-
-def chosen_part(
-    cases: Table, options: Options, by: str | None, inputs: Sequence[str], repeats: Sequence[int] | None = None
-) -> Table:
-    """The rows to run, in the dataset's order. A case is known by its id, or else by its `inputs`."""
-    by = by or cases.find(*_LABEL_COLUMNS)
-    groups = list(map(label_key, cases.columns[by])) if by and (options.sample or options.limit) else None
-    if options.sample:
-        known_by = ["id"] if cases.find("id") else inputs or list(cases.columns)
-        names = case_names(replace(cases, columns={name: cases.get(name) for name in known_by}), repeats)
-        chosen = _spread(dict(zip(names, groups or [""] * len(cases), strict=True)), options.sample, options.seed)
-        return cases.take([row for row, name in enumerate(names) if name in chosen])
-    if groups and (seen := len(set(groups[: options.limit]))) < len(set(groups)):
-        log.warning(
-            f"--limit {options.limit} covers only {seen} of the {len(set(groups))} categories in '{by}', so its score "
-            f"does not stand for the dataset. --sample {options.limit} spreads the cases over them."
-        )
-    return cases.head(options.limit)
-
-
-def _spread(group_of: dict[str, str], size: int, seed: int) -> set[str]:
-    """Each group in proportion, so that the mean stands for the dataset's. The order of the rows does not matter."""
+def _stratified_sample(group_of: dict[str, str], size: int, seed: int) -> set[str]:
+    """Draw `size` cases, from each group in proportion to its size. The order of the rows does not matter."""
     members = defaultdict(list)
     for name in sorted(group_of, key=lambda name: digest(seed, name)):
         members[group_of[name]].append(name)
-    turns = [
-        ((place + int(digest(seed, group)[:8], 16) / 16**8) / len(names), name)
-        for group, names in members.items()
-        for place, name in enumerate(names[:size])
-    ]
-    return {name for *_, name in sorted(turns)[:size]}
+    # Space each group's cases evenly from 0 to 1, from a random offset, and take the lowest of all.
+    positions = []
+    for group, names in members.items():
+        offset = int(digest(seed, group)[:8], 16) / 16**8
+        for index, name in enumerate(names[:size]):
+            positions.append(((index + offset) / len(names), name))
+    return {name for _, name in sorted(positions)[:size]}

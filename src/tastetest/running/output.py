@@ -22,6 +22,12 @@ from ..scoring.values import fields_of, has_fields, kinds_of
 from ..store.columns import CONTEXTS
 
 _PREFIX = "task_"  # of a column whose own name was taken
+FROM_CALLS = ("tool_calls", "transcript")
+_SERVER_HISTORY_SETTINGS = ("previous_response_id", "conversation")
+
+
+class NotReturned(RowError):
+    """The task did not return a value that a metric needs."""
 
 
 class Returned(NamedTuple):
@@ -38,6 +44,7 @@ class Returned(NamedTuple):
 
     @property
     def whole(self) -> Mapping[str, Any]:
+        """All that the task's dict held, the answer included."""
         return {self.answer_key: self.answer, **self.others} if self.answer_key else self.others
 
     @property
@@ -48,11 +55,14 @@ class Returned(NamedTuple):
 
 
 def read_output(result: Any) -> Output:
-    """From text, anything that JSON can hold, or a dict with its `response`. Raises RowError where it is no answer."""
+    """Make an Output of what a task returned: text, anything that JSON can hold, or a dict with its `response`.
+
+    Raises RowError if that is no answer.
+    """
     if type(result) is str:
         return _with_returned(Output(_text(result), finish_reason="stop", shape=PLAIN_TEXT), result, {}, "")
     others: dict[str, Any] = {}
-    key = next((key for key in ("response", "answer") if key in result), "") if isinstance(result, Mapping) else ""
+    key = _answer_key(result)
     if key:
         others = {str(name): value for name, value in result.items() if name != key}
         if "contexts" in others:
@@ -66,26 +76,10 @@ def read_output(result: Any) -> Output:
         _check_is_an_answer(result)
     extras = {name: _snapshot(value) for name, value in others.items()}
     texts = tuple(name for name in extras if isinstance(extras[name], str))
-    shape = _one_of_each(Shape(key, _is_json(result), texts, tuple(name for name in extras if name not in texts)))
+    values = tuple(name for name in extras if name not in texts)
+    shape = _intern_shape(Shape(key, _is_json(result), texts, values))
     output = Output(_text(result), finish_reason="stop", extras=extras or None, shape=shape)
     return _with_returned(output, result, others, key)
-
-
-def _with_returned(output: Output, answer: Any, others: Mapping[str, Any], key: str) -> Output:
-    output = without_reasoning(output)
-    output.returned = Returned(output.text if isinstance(answer, str) else answer, others, key)
-    return output
-
-
-@lru_cache(maxsize=256)
-def _one_of_each(shape: Shape) -> Shape:
-    return shape
-
-
-def _is_json(value: Any) -> bool:
-    if isinstance(value, str | Reply):
-        return False
-    return isinstance(value, list | tuple | dict | Real) or hasattr(value, "tolist") or bool(fields_of(value))
 
 
 def without_reasoning(output: Output) -> Output:
@@ -107,23 +101,119 @@ def returned_by(output: Output) -> Returned:
     if shape is None:
         renamed = {name.removeprefix(_PREFIX): extras[name] for name in extras if name.startswith(_PREFIX)}
         return Returned(output.text, {**extras, **renamed})
-    keys, others = (*shape.texts, *shape.values), {}
+    keys = (*shape.texts, *shape.values)
+    others = {}
     for key in keys:
-        column = _PREFIX + key if _PREFIX + key in extras and _PREFIX + key not in keys else key
+        column = key
+        if _PREFIX + key in extras and _PREFIX + key not in keys:
+            column = _PREFIX + key
         if column in extras:
-            others[key] = _value(extras[column]) if key in shape.values else extras[column]
-    return Returned(_value(output.text) if shape.answer_is_json else output.text, others, shape.answer_key)
+            others[key] = _from_json(extras[column]) if key in shape.values else extras[column]
+    answer = _from_json(output.text) if shape.answer_is_json else output.text
+    return Returned(answer, others, shape.answer_key)
 
 
 def values_by_name(output: Output, *, are_needed: bool) -> Mapping[str, Any]:
     """What a metric can ask for by name. Where they `are_needed`, a stored text of unknown shape may be fields too."""
-    in_text = json_objects(output.text)[-1:] if are_needed and output.shape is None else []
-    reasoning = {name: value for name, value in (output.extras or {}).items() if name == "reasoning"}
-    return {**next(iter(in_text), {}), **reasoning, **returned_by(output).by_name}
+    values: dict[str, Any] = {}
+    if are_needed and output.shape is None:
+        objects = json_objects(output.text)
+        if objects:
+            values.update(objects[-1])
+    if output.extras and "reasoning" in output.extras:
+        values["reasoning"] = output.extras["reasoning"]
+    values.update(returned_by(output).by_name)
+    return values
 
 
-def _value(cell: Any) -> Any:
-    """A cell that was edited into text stays text."""
+def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
+    """The metric's argument, as its annotation asks. `calls` are the answered ones to the model under test."""
+    values: Sequence[Message | ToolCall]
+    values = tool_calls(calls) if parameter.name == "tool_calls" else transcript(calls, answer)
+    kind = kinds_of(parameter.annotation)[0] if parameter.is_annotated else list
+    if kind is AnyText:  # a judge that saw the prompt under test would hold each variant to another standard
+        values = [value for value in values if not (isinstance(value, Message) and value.role == "system")]
+    if kind in (str, AnyText):
+        return "\n\n".join(map(_as_readable_text, values)) or "(none)"
+    item = next(iter(typing.get_args(kind)), None)
+    if item is str:
+        return [value.name if isinstance(value, ToolCall) else _as_readable_text(value) for value in values]
+    if item not in (ToolCall, Message) and has_fields(item):
+        return [asdict(value) for value in values]
+    return values
+
+
+def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
+    """Every tool that the model asked for, in order, with the result that a later request carried."""
+    made: list[ToolCall] = []
+    waiting: list[tuple[ToolCall, int]] = []
+    for call in calls:
+        waiting = _fill_results(waiting, call.messages)
+        reply = _reply(call)
+        made += map(replace, reply.provider_tool_calls)
+        for number, asked in enumerate(reply.tool_calls):
+            made.append(replace(asked))
+            if asked.result is None:
+                from_the_end = sum(other.id == asked.id for other in reply.tool_calls[number:])
+                waiting.append((made[-1], from_the_end))
+    return made
+
+
+def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
+    """The conversation that gave the answer, or else the only one, with any tool calls that were made outside it."""
+    similarity = [_similarity(_reply(call).text, answer) for call in calls]
+    last = max(range(len(calls)), key=lambda place: (similarity[place], place))
+    for place in range(last + 1, len(calls)):  # the answer may hold several replies of one conversation
+        if similarity[place] and _continues(calls[place], calls[last]):
+            last = place
+    first = last
+    while first and any(map(calls[first].settings.get, _SERVER_HISTORY_SETTINGS)):
+        first -= 1
+    turns: list[Message] = []
+    for call in calls[first : last + 1]:
+        reply = _reply(call)
+        turns += [turn for turn in call.messages if not (turn.role == "system" and turn in turns)]
+        turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
+    said = {turn.text.strip() for turn in turns if turn.role == "assistant"} | {""}
+    elsewhere = (reply for reply in map(_reply, calls) if not reply.tool_calls and reply.text.strip() not in said)
+    if not similarity[last] and any(elsewhere):
+        raise NotReturned(
+            "the task held several conversations, and its answer is from none of them, so `transcript` is not known. "
+            'Return the last reply of the one to grade, or {"response": answer, "transcript": turns}'
+        )
+    return _with_tool_calls(turns, tool_calls(calls))
+
+
+def _answer_key(result: Any) -> str:
+    """The key under which a task's dict holds its answer. Empty if the whole result is the answer."""
+    if isinstance(result, Mapping):
+        for key in ("response", "answer"):
+            if key in result:
+                return key
+    return ""
+
+
+def _with_returned(output: Output, answer: Any, others: Mapping[str, Any], key: str) -> Output:
+    """The output without reasoning, and with the values that its metrics will get."""
+    output = without_reasoning(output)
+    output.returned = Returned(output.text if isinstance(answer, str) else answer, others, key)
+    return output
+
+
+@lru_cache(maxsize=256)
+def _intern_shape(shape: Shape) -> Shape:
+    """One object for all equal shapes, to save memory."""
+    return shape
+
+
+def _is_json(value: Any) -> bool:
+    if isinstance(value, str | Reply):
+        return False
+    return isinstance(value, list | tuple | dict | Real) or hasattr(value, "tolist") or bool(fields_of(value))
+
+
+def _from_json(cell: Any) -> Any:
+    """The value whose JSON a cell holds. A cell that is not JSON stays as it is."""
     if isinstance(cell, str):
         with suppress(ValueError):
             return json.loads({"": "null", "True": "true", "False": "false"}.get(cell, cell))
@@ -155,79 +245,17 @@ def _snapshot(value: Any) -> Any:
     """A copy that JSON can hold, and which the task can no longer change."""
     if value is None or type(value) in (bool, int, float):
         return value
-    return _value(_text(value)) if _is_json(value) else _text(value)
-
-
-FROM_CALLS = ("tool_calls", "transcript")
-_KEPT_BY_THE_SERVER = ("previous_response_id", "conversation")
-
-
-class NotReturned(RowError):
-    """The task did not return a value that a metric needs."""
-
-
-def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
-    """The metric's argument, as its annotation asks. `calls` are the answered ones to the model under test."""
-    values: Sequence[Message | ToolCall]
-    values = tool_calls(calls) if parameter.name == "tool_calls" else transcript(calls, answer)
-    kind = kinds_of(parameter.annotation)[0] if parameter.is_annotated else list
-    if kind is AnyText:  # a judge that saw the prompt under test would hold each variant to another standard
-        values = [value for value in values if not (isinstance(value, Message) and value.role == "system")]
-    if kind in (str, AnyText):
-        return "\n\n".join(map(_written, values)) or "(none)"
-    item = next(iter(typing.get_args(kind)), None)
-    if item is str:
-        return [value.name if isinstance(value, ToolCall) else _written(value) for value in values]
-    return [asdict(value) for value in values] if item not in (ToolCall, Message) and has_fields(item) else values
-
-
-def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
-    """Every tool that the model asked for, in order, with the result that a later request carried."""
-    made: list[ToolCall] = []
-    waiting: list[tuple[ToolCall, int]] = []
-    for call in calls:
-        waiting = _fill_results(waiting, call.messages)
-        reply = _reply(call)
-        made += map(replace, reply.provider_tool_calls)
-        for number, asked in enumerate(reply.tool_calls):
-            made.append(replace(asked))
-            if asked.result is None:
-                waiting.append((made[-1], sum(other.id == asked.id for other in reply.tool_calls[number:])))
-    return made
-
-
-def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
-    """The conversation that gave the answer, or else the only one, with any tool calls that were made outside it."""
-    likeness = [_likeness(_reply(call).text, answer) for call in calls]
-    last = max(range(len(calls)), key=lambda place: (likeness[place], place))
-    for place in range(last + 1, len(calls)):  # the answer may hold several replies of one conversation
-        if likeness[place] and _continues(calls[place], calls[last]):
-            last = place
-    first = last
-    while first and any(map(calls[first].settings.get, _KEPT_BY_THE_SERVER)):
-        first -= 1
-    turns: list[Message] = []
-    for call in calls[first : last + 1]:
-        reply = _reply(call)
-        turns += [turn for turn in call.messages if not (turn.role == "system" and turn in turns)]
-        turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
-    said = {turn.text.strip() for turn in turns if turn.role == "assistant"} | {""}
-    elsewhere = (reply for reply in map(_reply, calls) if not reply.tool_calls and reply.text.strip() not in said)
-    if not likeness[last] and any(elsewhere):
-        raise NotReturned(
-            "the task held several conversations, and its answer is from none of them, so `transcript` is not known. "
-            'Return the last reply of the one to grade, or {"response": answer, "transcript": turns}'
-        )
-    return _with_tool_calls(turns, tool_calls(calls))
+    return _from_json(_text(value)) if _is_json(value) else _text(value)
 
 
 def _continues(call: Call, earlier: Call) -> bool:
+    """Whether `call` carries on the conversation of `earlier`."""
     said = (turn.text.strip() for turn in call.messages if turn.role == "assistant")
-    return _reply(earlier).text.strip() in said or any(map(call.settings.get, _KEPT_BY_THE_SERVER))
+    return _reply(earlier).text.strip() in said or any(map(call.settings.get, _SERVER_HISTORY_SETTINGS))
 
 
-def _likeness(reply: str, answer: str) -> float:
-    """From 0 to 1. A task may trim the reply, take a part of it, or add to it."""
+def _similarity(reply: str, answer: str) -> float:
+    """How much of a reply and an answer is the same, from 0 to 1. A task may trim the reply, or add to it."""
     shorter, longer = sorted((text.strip().casefold() for text in (reply, answer)), key=len)
     if not longer:
         return 1
@@ -236,7 +264,9 @@ def _likeness(reply: str, answer: str) -> float:
 
 def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:
     """Give each tool call its result, and put those that the turns lack before the next that they have."""
-    waiting, identities, merged = list(made), list(map(_identity, made)), []
+    waiting = list(made)
+    identities = list(map(_identity, made))  # of those that are waiting
+    merged = []
     present = Counter(_identity(asked) for turn in turns for asked in turn.tool_calls)
     results = {turn.tool_call_id: turn.text for turn in turns if turn.role == "tool"}
     for turn in turns:
@@ -261,7 +291,7 @@ def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list
 
 
 def _identity(asked: ToolCall) -> str:
-    """Without its id, which some servers leave out and some frameworks replace."""
+    """A tool call's name and arguments, without its id, which some servers omit and some frameworks replace."""
     return json.dumps([asked.name, asked.arguments], sort_keys=True, default=str)
 
 
@@ -276,8 +306,10 @@ def _fill_results(waiting: Sequence[tuple[ToolCall, int]], turns: Sequence[Messa
     Some servers use an id again, even in one reply, so each comes with its place among the turns with its id,
     counted from the newest.
     """
+    if not waiting:
+        return []
     results = defaultdict(list)
-    for turn in turns if waiting else ():
+    for turn in turns:
         if turn.role == "tool":
             results[turn.tool_call_id].append(turn.text)
     unanswered = []
@@ -289,14 +321,14 @@ def _fill_results(waiting: Sequence[tuple[ToolCall, int]], turns: Sequence[Messa
     return unanswered
 
 
-def _written(value: Message | ToolCall) -> str:
+def _as_readable_text(value: Message | ToolCall) -> str:
     if isinstance(value, ToolCall):
-        return _request(value) + ("" if value.result is None else f"\nresult: {value.result}")
+        return _tool_call_text(value) + ("" if value.result is None else f"\nresult: {value.result}")
     files = [f"[a file: {file.media_type}]" for file in value.files]
-    parts = [*files, value.text, *(f"[calls {_request(asked)}]" for asked in value.tool_calls)]
+    parts = [*files, value.text, *(f"[calls {_tool_call_text(asked)}]" for asked in value.tool_calls)]
     # Later lines are indented, so that no reply can pass for a turn of someone else.
     return f"{value.role}: " + "\n".join(filter(None, parts)).replace("\n", "\n  ")
 
 
-def _request(asked: ToolCall) -> str:
+def _tool_call_text(asked: ToolCall) -> str:
     return f"{asked.name}({as_text(asked.arguments)})"

@@ -1,4 +1,4 @@
-"""Everything about a run that can be settled, and refused, before the first call."""
+"""The plan of a run: everything that can be worked out, or refused, before the first call."""
 
 import math
 import os
@@ -19,7 +19,7 @@ from ..core.table import Table
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
 from ..gateway.providers import load_env
 from ..scoring.classification import Classification
-from ..scoring.metric import Metric, parameters_of
+from ..scoring.metric import Metric, Parameter, parameters_of
 from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
 from ..store.files import short_path
@@ -44,6 +44,8 @@ _repeat_key = lru_cache(maxsize=1024)(digest)
 
 @dataclass
 class Plan:
+    """The cases, variants, task and metrics of one command, all checked against each other."""
+
     name: str
     options: Options
     project: Path
@@ -62,9 +64,9 @@ class Plan:
             raise UsageError(
                 f"This run has {self.size:,} trials, over the limit of {MAX_TRIALS:,}. Lower --repeats, or use --limit."
             )
-        for metric in (bound.metric for bound in self.metrics):
-            if metric.scale.labels:
-                metric.scale.label_values(metric.name)  # asks which one passes, if it has to, before any call
+        for bound in self.metrics:
+            if bound.metric.scale.labels:
+                bound.metric.scale.label_values(bound.metric.name)  # raises unless it is known which labels pass
         self.judge_model = self.options.judge_model
         if not self.judge_model and any(bound.metric.needs_judge for bound in self.metrics):
             self.judge_model = default_model("--judge-model")
@@ -76,42 +78,57 @@ class Plan:
 
     @property
     def folder(self) -> Path:
+        """The parent of `experiments/` and `logs/`."""
         return self.options.folder(self.project)
 
     @cached_property
     def case_keys(self) -> list[str]:
-        """What makes a case the same in a later run: its id, or else the task's inputs. Twins are told apart."""
-        names = [self.cases.find("id")]
-        if not names[0]:
-            names = [self.cases.find(name, *ALIASES.get(name, ())) for name in self.task.from_case] if self.task else []
-        columns = [self.cases.columns[name] for name in names if name] or list(self.cases.columns.values())
+        """A key for each case that is the same in a later run. Identical cases are told apart by a count."""
+        columns = [self.cases.columns[name] for name in self._key_columns()]
+        rows: Iterable[tuple[str, ...]] = zip(*columns, strict=True) if columns else [()] * len(self.cases)
         seen: Counter[tuple[str, ...]] = Counter()
         keys = []
-        for cells in zip(*columns, strict=True) if columns else [()] * len(self.cases):
+        for cells in rows:
             seen[cells] += 1
             keys.append(digest(cells, seen[cells])[:CASE_KEY_CHARS])
         return keys
 
+    def _key_columns(self) -> list[str]:
+        """The columns that identify a case: its id, or else the task's inputs, or else all."""
+        if id_column := self.cases.find("id"):
+            return [id_column]
+        inputs = []
+        if self.task:
+            for name in self.task.from_case:
+                column = self.cases.find(name, *ALIASES.get(name, ()))
+                if column:
+                    inputs.append(column)
+        return inputs or list(self.cases.columns)
+
     def trial_key(self, case: int, variant: Variant, repeat: int) -> str:
+        """The key under which the journal keeps a trial's calls."""
         return (self.case_keys[case] + _repeat_key(variant.name, repeat))[:TRIAL_KEY_CHARS]
 
     @cached_property
     def dataset_hash(self) -> str:
-        parts = range(0, len(self.cases), 1000)  # so that a large dataset is never copied whole
-        columns = self.cases.columns.items()
-        return digest(*(digest(name, list(cells[start : start + 1000])) for name, cells in columns for start in parts))
+        """A hash of every cell, taken in parts so that a large dataset is never copied whole."""
+        parts = []
+        for name, cells in self.cases.columns.items():
+            for start in range(0, len(self.cases), 1000):
+                parts.append(digest(name, list(cells[start : start + 1000])))
+        return digest(*parts)
 
     @property
     def command(self) -> str:
-        """What makes a command the same as an earlier one, of format 1 too. Limits and pace may change on the way."""
+        """A hash by which a repeated command finds its unfinished run. Limits and pace are no part of it."""
         options = self.options
         variants = [(variant.model, variant.prompt and variant.prompt.name, variant.name) for variant in self.variants]
-        how_much: tuple[object, ...] = options.repeats, options.limit, options.until_decided, options.seed
+        extent: tuple[object, ...] = options.repeats, options.limit, options.until_decided, options.seed
         if options.sample:
-            how_much += (options.sample,)
+            extent += (options.sample,)
         if options.race:
-            how_much += ("race",)
-        return digest(self.name, os.path.realpath(self.cases.source), variants, options.name, how_much)[:10]
+            extent += ("race",)
+        return digest(self.name, os.path.realpath(self.cases.source), variants, options.name, extent)[:10]
 
 
 def plan_run(spec: EvalSpec, options: Options) -> Plan:
@@ -126,17 +143,19 @@ def plan_run(spec: EvalSpec, options: Options) -> Plan:
         cases.check_unique("id", ids)
     by = tidy(cases, spec.by)
     metrics = with_classes(metrics, cases, spec)
+
     prompts = prompts_of(spec, options)
     if prompts and not spec.prompts and cases.find("prompt"):
         raise UsageError(f"--prompt would replace the column 'prompt' of {cases.source}. Rename that column.")
-    named = placeholders(prompt.text for prompt in prompts)
-    settings = read_settings(options.settings, spec.task, metrics, cases, named)
-    names = ["model", *(["prompt"] if prompts else []), *settings]
-    in_prompt = prompt_columns(spec, cases, named)
+    placeholder_names = placeholders(prompt.text for prompt in prompts)
+    settings = read_settings(options.settings, spec.task, metrics, cases, placeholder_names)
+    setting_names = ["model", "prompt", *settings] if prompts else ["model", *settings]
+    in_prompt = prompt_columns(spec, cases, placeholder_names)
     refuse_to_show_the_answer(in_prompt, cases, metrics)
+
     cases = chosen_part(cases, options, by, input_columns(spec, cases) or list(in_prompt.values()))
-    task = bind_task(spec.task, cases, names, in_prompt)
-    bound = bind_metrics(metrics, cases, spec.task, names, in_prompt.values())
+    task = bind_task(spec.task, cases, setting_names, in_prompt)
+    bound = bind_metrics(metrics, cases, spec.task, setting_names, in_prompt.values())
     refuse_to_grade_stored_calls(bound)
     if returns_only_an_answer(spec.task):
         check_needs(bound, cases, {})
@@ -152,36 +171,44 @@ def usual_settings(spec: EvalSpec) -> list[str]:
 def input_columns(spec: EvalSpec, cases: Table) -> list[str]:
     """The columns that the task takes."""
     columns = cases.columns.keys() - set(usual_settings(spec))
-    return [
-        parameter.name for parameter in (parameters_of(spec.task) if spec.task else ()) if parameter.name in columns
-    ]
+    return [name for name in task_parameters(spec) if name in columns]
+
+
+def task_parameters(spec: EvalSpec) -> dict[str, Parameter]:
+    """The task's parameters by name. Empty if the eval has no task."""
+    if not spec.task:
+        return {}
+    return {parameter.name: parameter for parameter in parameters_of(spec.task)}
 
 
 def prompt_columns(spec: EvalSpec, cases: Table, named: Sequence[str]) -> dict[str, str]:
     """The column that fills each of the placeholders that are `named`."""
-    return columns_to_fill(named, cases, [each.name for each in (parameters_of(spec.task) if spec.task else ())])
+    return columns_to_fill(named, cases, task_parameters(spec))
 
 
 def with_classes(metrics: Sequence[Metric], cases: Table, spec: EvalSpec, known: Iterable[str] = ()) -> list[Metric]:
-    """The metrics, with `classification` told the labels of all the cases, and those `known` from an earlier run."""
-    told = list(metrics)
-    for place, metric in enumerate(metrics):
-        if isinstance(metric, Classification):
-            column = cases.require(
-                metric.column, f'If it has another name, pass --column "{metric.column}={{column}}".'
-            )
-            if column in input_columns(spec, cases):
-                raise UsageError(f"The task takes '{column}', which holds the right answers. Rename that argument.")
-            if (blank := next((row for row, cell in enumerate(cases.columns[column]) if not cell.strip()), -1)) >= 0:
-                raise cases.error(blank, column, "the cell is empty. Fill in the true class, or delete the row.")
-            told[place] = metric.knowing([*known, *cases.columns[column]])
-    return told
+    """The metrics, with `classification` given the labels of all the cases, and those `known` from an earlier run."""
+    result: list[Metric] = []
+    for metric in metrics:
+        if not isinstance(metric, Classification):
+            result.append(metric)
+            continue
+        column = cases.require(metric.column, f'If it has another name, pass --column "{metric.column}={{column}}".')
+        if column in input_columns(spec, cases):
+            raise UsageError(f"The task takes '{column}', which holds the right answers. Rename that argument.")
+        for row, cell in enumerate(cases.columns[column]):
+            if not cell.strip():
+                raise cases.error(row, column, "the cell is empty. Fill in the true class, or delete the row.")
+        result.append(metric.knowing([*known, *cases.columns[column]]))
+    return result
 
 
 def cluster_column(spec: EvalSpec, cases: Table) -> str | None:
-    """Unlike `by`, it must be there: without it, a verdict would claim too much."""
-    fix = 'It is the eval\'s cluster. If it has another name, pass --column "NAME={column}".'
-    return cases.require(spec.cluster, fix.replace("NAME", spec.cluster)) if spec.cluster else None
+    """The eval's cluster column. Unlike `by` it must exist, since without it a verdict would claim too much."""
+    if not spec.cluster:
+        return None
+    fix = f'It is the eval\'s cluster. If it has another name, pass --column "{spec.cluster}={{column}}".'
+    return cases.require(spec.cluster, fix)
 
 
 def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], also: Iterable[str] = ()) -> Table:
@@ -190,9 +217,12 @@ def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], al
     source = spec.dataset if options.dataset is None else options.dataset
     if options.dataset is None and isinstance(source, str | Path) and (spec.home / source).exists():
         source = short_path(spec.home / source)
-    parameters = [*(parameters_of(spec.task) if spec.task else ()), *(p for m in metrics for p in m.parameters)]
-    wanted = ["id", *filter(None, [spec.by, spec.cluster]), *(parameter.name for parameter in parameters), *also]
-    wanted += [alias for name in wanted for alias in ALIASES.get(name, ())]
+    wanted = ["id", *filter(None, [spec.by, spec.cluster]), *task_parameters(spec)]
+    for metric in metrics:
+        wanted += [parameter.name for parameter in metric.parameters]
+    wanted += also
+    for name in list(wanted):
+        wanted += ALIASES.get(name, ())
     mapping = {**spec.columns, **options.columns}
     table = load_table(source, [*wanted, *mapping.values()], options.encoding)
     table.folder = Path(source).parent if isinstance(source, str | Path) else spec.home
@@ -211,24 +241,25 @@ def metrics_of(spec: EvalSpec) -> list[Metric]:
     for name in names:
         if names.count(name) > 1 or name in RESERVED:
             raise UsageError(f"The name '{name}' is already a column of the results. Rename that metric.")
-    told = {*spec.passing, *spec.better}
-    for name in told:
+    configured = {*spec.passing, *spec.better}
+    for name in configured:
         if name not in names and not any(name.startswith(f"{metric}.") for metric in names):
             raise unknown("metric", name, names)
 
     def scale(of: Scale, column: str) -> Scale:
         return of.told(spec.passing.get(column), spec.better.get(column))
 
-    for place, metric in enumerate(metrics):
+    for index, metric in enumerate(metrics):
         own = scale(metric.scale, metric.name)
-        keys = [name for name in told if name.startswith(f"{metric.name}.") and name not in names]
-        metrics[place] = replace(metric, scale=own, key_scales={column: scale(own, column) for column in keys})
+        keys = [name for name in configured if name.startswith(f"{metric.name}.") and name not in names]
+        metrics[index] = replace(metric, scale=own, key_scales={column: scale(own, column) for column in keys})
     return metrics
 
 
 def _variants(
     options: Options, task: BoundTask, prompts: Sequence[Prompt], settings: Mapping[str, Sequence[Any]]
 ) -> list[Variant]:
+    """Every combination of the models, prompts and settings."""
     if len(set(options.models)) < len(options.models) or len({prompt.name for prompt in prompts}) < len(prompts):
         raise UsageError("A model or prompt is given twice. To run it twice, use --repeats 2.")
     models: Sequence[str | None] = options.models
@@ -236,8 +267,10 @@ def _variants(
         own = next(parameter.default for parameter in parameters_of(task.function) if parameter.name == "model")
         models = [own if isinstance(own, str) else default_model()]
     axes: list[Sequence[Any]] = [models or [None], prompts or [None], *settings.values()]
-    if (count := math.prod(map(len, axes))) > MAX_VARIANTS:
+    count = math.prod(map(len, axes))
+    if count > MAX_VARIANTS:
         raise UsageError(f"This run has {count:,} variants, over the limit of {MAX_VARIANTS}. Give fewer values.")
-    return [
-        Variant.of(model, prompt, dict(zip(settings, values, strict=True))) for model, prompt, *values in product(*axes)
-    ]
+    variants = []
+    for model, prompt, *values in product(*axes):
+        variants.append(Variant.of(model, prompt, dict(zip(settings, values, strict=True))))
+    return variants

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeVar
 
 from ..core.errors import Halted, RowError, UsageError, log, shorten
 from ..core.runtime import rare_collections, running_loop, start_thread
@@ -23,7 +23,8 @@ from ..gateway.scope import Scope
 from ..gateway.transports import intercepting
 from ..protocols import all_protocols
 from ..store.journal import Journal
-from .user_code import UserCode, Watchdog
+from .user_code import UserCode
+from .watchdog import Watchdog
 
 T = TypeVar("T")
 _ENGINE = str(Path(__file__).parents[1])
@@ -35,13 +36,15 @@ _EXIT_UNSCORED, _EXIT_INTERRUPTED = 3, 130
 
 @dataclass
 class Session:
+    """What `in_session` hands to its work. There is no journal for an estimate."""
+
     gateway: Gateway
     user_code: UserCode
     journal: Journal | None
     _crashes: set[str] = field(default_factory=set)
 
     def explain(self, error: BaseException, who: str) -> str:
-        """The user's error as a row's. The first few of different kinds also get their traceback."""
+        """The text for a row's `error` cell. The first few different exceptions are also logged with a traceback."""
         if isinstance(error, Halted):
             return f"not run: {error}"
         if isinstance(error, RowError):
@@ -68,90 +71,106 @@ def in_session(
     *,
     save_early: Callable[[bool], None] | None = None,
 ) -> tuple[T, bool]:
-    """Do `work`, and say whether it was interrupted. Then it has ended early, with whatever it had by then.
+    """Start the gateway, run `work`, and return its result and whether Ctrl-C cut it short.
 
-    If a task or metric keeps the thread for good, `work` cannot end, so another thread calls `save_early`, with
-    whether the run was interrupted. A program whose main thread is lost then exits. An interactive one, or any
-    other thread, gets an error.
+    If a task or metric blocks the thread for good, `work` cannot end, so another thread calls `save_early`, with
+    whether the run was interrupted. A program whose main thread is blocked then exits. An interactive one, or any other
+    thread, gets an error.
     """
     read_environment()
     if any(name in sys.modules for name in _SDKS):  # now, and not while the first calls wait
         all_protocols()
         import_module("genai_prices.data")
     user_code = UserCode(limits.timeout)
-    stopped: asyncio.Future[T] = user_code.loop.create_future()
-    abandoned: Future[T] = Future()
-    is_interactive = hasattr(sys, "ps1") or bool(sys.flags.interactive)
-    needs_a_thread = running_loop() is not None  # a notebook's loop is running here
-    may_exit = threading.current_thread() is threading.main_thread() and not needs_a_thread and not is_interactive
-
-    def set_stopped(error: UsageError) -> None:
-        if not stopped.done():
-            stopped.set_exception(error)
-
-    def stop(error: UsageError) -> None:
-        with suppress(RuntimeError):  # the run has just ended
-            user_code.loop.call_soon_threadsafe(set_stopped, error)
-
-    async def main(session: Session) -> T:
-        working = asyncio.ensure_future(work(session))
-        await asyncio.wait([working, stopped], return_when=asyncio.FIRST_COMPLETED)
-        working.cancel()
-        stopped.cancel()
-        await asyncio.gather(working, return_exceptions=True)
-        closing = [connection.aclose() for connection in session.gateway.kept_connections]
-        await asyncio.gather(*closing, return_exceptions=True)
-        return working.result() if stopped.cancelled() else stopped.result()
-
-    def give_up(scope: Scope) -> None:
-        # If the thread does come back, the work must not go on while it is being saved.
-        user_code.loop.call_soon_threadsafe(wait, [abandoned])
-        error = UsageError("A task or metric could not be stopped, so the run has ended early. It is still running.")
-        stop(error)
-        exit_code = _EXIT_INTERRUPTED if user_code.interrupted else _EXIT_UNSCORED
-        _abandon(user_code, scope, save_early)
-        if may_exit:
-            _exit_now(exit_code)
-        abandoned.set_exception(error)
-
-    def drive(session: Session) -> T:
-        with Watchdog(user_code, give_up).watching():
-            return user_code.drive(main(session))
-
-    def drive_in_a_thread(session: Session) -> T:
-        outcomes = [abandoned, start_thread(partial(drive, session))]
-        try:
-            wait(outcomes, return_when=FIRST_COMPLETED)
-        except KeyboardInterrupt:
-            user_code.interrupt()
-            if not wait(outcomes, _CLOSING_S, FIRST_COMPLETED).done or abandoned.done():
-                raise
-        return next(outcome for outcome in outcomes if outcome.done()).result()
-
-    with rare_collections(), intercepting(stop), _loop_in_a_thread() as loop:
+    supervisor = _Supervisor(work, user_code, save_early)
+    with rare_collections(), intercepting(supervisor.stop), _loop_in_a_thread() as loop:
         session = Session(gateway(loop, limits, journal or CallStore(), user_code.is_busy), user_code, journal)
         try:
-            result = drive_in_a_thread(session) if needs_a_thread else drive(session)
+            result = supervisor.run(session)
         finally:
             with suppress(TimeoutError):
                 asyncio.run_coroutine_threadsafe(_close(session.gateway), loop).result(_CLOSING_S)
     return result, bool(user_code.interrupted)
 
 
-def _abandon(user_code: UserCode, scope: Scope, save_early: Callable[[bool], None] | None) -> None:
-    """End a run whose thread the code of `scope` has kept, and save what there is."""
-    interrupted = bool(user_code.interrupted)
-    try:
+class _Supervisor(Generic[T]):
+    """Runs a session's work under the watchdog, and ends it early if another thread asks."""
+
+    def __init__(
+        self, work: Callable[[Session], Awaitable[T]], user_code: UserCode, save_early: Callable[[bool], None] | None
+    ) -> None:
+        self._work = work
+        self._user_code = user_code
+        self._save_early = save_early
+        self._stopped: asyncio.Future[T] = user_code.loop.create_future()  # gets the error given to `stop`
+        self._abandoned: Future[T] = Future()  # gets an error once the work's thread is given up on
+        self._needs_a_thread = running_loop() is not None  # a notebook's loop is running here
+        is_interactive = hasattr(sys, "ps1") or bool(sys.flags.interactive)
+        is_main_thread = threading.current_thread() is threading.main_thread()
+        self._may_exit = is_main_thread and not self._needs_a_thread and not is_interactive
+
+    def run(self, session: Session) -> T:
+        """Do the work on this thread, or on a new one if this one already runs an event loop."""
+        if not self._needs_a_thread:
+            return self._drive(session)
+        outcomes = [self._abandoned, start_thread(partial(self._drive, session))]
+        try:
+            wait(outcomes, return_when=FIRST_COMPLETED)
+        except KeyboardInterrupt:
+            self._user_code.interrupt()
+            if not wait(outcomes, _CLOSING_S, FIRST_COMPLETED).done or self._abandoned.done():
+                raise
+        return next(outcome for outcome in outcomes if outcome.done()).result()
+
+    def stop(self, error: UsageError) -> None:
+        """Cancel the work, and have `run` raise `error`. Any thread may call this."""
+        with suppress(RuntimeError):  # the run has just ended
+            self._user_code.loop.call_soon_threadsafe(self._set_stopped, error)
+
+    def _set_stopped(self, error: UsageError) -> None:
+        if not self._stopped.done():
+            self._stopped.set_exception(error)
+
+    def _drive(self, session: Session) -> T:
+        with Watchdog(self._user_code, self._give_up).watching():
+            return self._user_code.drive(self._work_until_stopped(session))
+
+    async def _work_until_stopped(self, session: Session) -> T:
+        working = asyncio.ensure_future(self._work(session))
+        await asyncio.wait([working, self._stopped], return_when=asyncio.FIRST_COMPLETED)
+        working.cancel()
+        self._stopped.cancel()
+        await asyncio.gather(working, return_exceptions=True)
+        closing = [connection.aclose() for connection in session.gateway.kept_connections]
+        await asyncio.gather(*closing, return_exceptions=True)
+        if self._stopped.cancelled():
+            return working.result()
+        return self._stopped.result()
+
+    def _give_up(self, scope: Scope) -> None:
+        """End a run whose thread is blocked by the code of `scope`. This runs on the watchdog's thread."""
+        # If the thread does come back, the work must not go on while it is being saved.
+        self._user_code.loop.call_soon_threadsafe(wait, [self._abandoned])
+        error = UsageError("A task or metric could not be stopped, so the run has ended early. It is still running.")
+        self.stop(error)
+        interrupted = bool(self._user_code.interrupted)
+        try:
+            self._report_and_save(scope, interrupted=interrupted)
+        except Exception as problem:  # nobody is left to catch it
+            log.error(redact(f"Error: the rows so far could not be saved: {problem}"))
+        if self._may_exit:
+            _exit_now(_EXIT_INTERRUPTED if interrupted else _EXIT_UNSCORED)
+        self._abandoned.set_exception(error)
+
+    def _report_and_save(self, scope: Scope, *, interrupted: bool) -> None:
         if interrupted:
             log.error("Interrupted. A task or metric would not stop. Replies are kept, and the same command resumes.")
         else:
             log.error("A task or metric timed out and would not stop, so the run ends here.")
-            user_code.report_hang(scope)
-        user_code.interrupt("a task or metric would not stop")
-        if save_early:
-            save_early(interrupted)
-    except Exception as error:  # nobody is left to catch it
-        log.error(redact(f"Error: the rows so far could not be saved: {error}"))
+            self._user_code.report_hang(scope)
+        self._user_code.interrupt("a task or metric would not stop")
+        if self._save_early:
+            self._save_early(interrupted)
 
 
 def _exit_now(code: int) -> NoReturn:
@@ -186,6 +205,7 @@ def _loop_in_a_thread() -> Iterator[asyncio.AbstractEventLoop]:
 
 
 async def _close(gateway: Gateway) -> None:
+    """Cancel the calls that are still in flight, and close the gateway."""
     calls: set[asyncio.Task[Any]] = asyncio.all_tasks() - {asyncio.current_task()}
     for task in calls:
         task.cancel()

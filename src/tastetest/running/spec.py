@@ -12,6 +12,15 @@ from ..core.errors import UsageError
 from ..gateway.gateway import DEFAULT_TIMEOUT_S, Limits
 from ..store.journal import Resume
 
+_CONFLICTS = {
+    ("batch", "until_decided"): "one sends all calls at once, and the other needs answers as they come",
+    ("batch", "race"): "one sends all calls at once, and the other needs answers as they come",
+    ("race", "until_decided"): "one looks for the best variant, and the other tests each against the first",
+    ("limit", "sample"): "one takes the first cases, and the other spreads them",
+    ("fresh", "resume"): "one starts over, and the other goes on",
+    ("fresh", "cache"): "one takes new samples, and the other reuses old ones",
+}
+
 
 def _callers_folder() -> Path:
     file = sys._getframe(2).f_globals.get("__file__")  # above this function and the dataclass's __init__
@@ -49,22 +58,15 @@ class EvalSpec:
         return self.home if (self.home / "evals").is_dir() or (self.home / "evals.py").is_file() else Path.cwd()
 
 
-_CONFLICTS = {
-    ("batch", "until_decided"): "one sends all calls at once, and the other needs answers as they come",
-    ("batch", "race"): "one sends all calls at once, and the other needs answers as they come",
-    ("race", "until_decided"): "one looks for the best variant, and the other tests each against the first",
-    ("limit", "sample"): "one takes the first cases, and the other spreads them",
-    ("fresh", "resume"): "one starts over, and the other goes on",
-    ("fresh", "cache"): "one takes new samples, and the other reuses old ones",
-}
-
-
 def flag(option: str) -> str:
+    """An option's name on the command line."""
     return f"--{option.replace('_', '-')}"
 
 
 @dataclass
 class Options:
+    """How to run an eval. Each field is a flag of the command line, and is checked here."""
+
     models: Sequence[str] = ()
     prompts: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -93,12 +95,12 @@ class Options:
         if not isinstance(self.settings, Mapping):
             raise UsageError('settings= takes a dict, such as {"top_k": [2, 5]}.')
         for name in ("repeats", "limit", "sample", "concurrency"):
-            if (value := getattr(self, name)) is not None and not (isinstance(value, Integral) and int(value) > 0):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Integral) and int(value) > 0):
                 raise UsageError(f"{flag(name)} must be a whole number above zero, not {value!r}.")
         for name in ("max_cost", "timeout"):
-            if (value := getattr(self, name)) is not None and not (
-                isinstance(value, Real) and 0 < float(value) < math.inf
-            ):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise UsageError(f"{flag(name)} must be a number above zero, not {value!r}.")
         for (first, second), why in _CONFLICTS.items():
             if getattr(self, first) and getattr(self, second):

@@ -26,6 +26,7 @@ from .spec import EvalSpec, Options
 # Doubled braces are matched too, so that what they hold stays text.
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}|\{([^\W\d]\w*(?:[ -]\w+)*)\}")
 _RIGHT_ANSWER = re.compile(r"(?:expected|reference|gold|groundtruth|correct).*|answer|label|target|ideal|solution")
+_NONE = ("none", "null")
 
 
 def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
@@ -33,108 +34,38 @@ def prompts_of(spec: EvalSpec, options: Options) -> list[Prompt]:
     prompts = []
     names = [os.fspath(name) for name in options.prompts] or list(spec.prompts)[:1]
     for name in names:
-        text = spec.prompts[name] if name in spec.prompts else _file(name, spec, options)
+        text = spec.prompts[name] if name in spec.prompts else _find_prompt_file(name, spec, options)
         if isinstance(text, Path):
             is_saved_json = name not in spec.prompts and text.suffix == ".json" and text.stem == name
-            text = _read(name, spec.home / text)
-            text = _parse(name, text) if is_saved_json else text
+            text = _read_prompt(name, spec.home / text)
+            if is_saved_json:
+                text = _parse_prompt(name, text)
         elif not isinstance(text, str | list | dict):
             raise UsageError(f"The prompt '{name}' is a {type(text).__name__}. Give its text, or a file's Path.")
-        stem = _stem(name, spec)
-        is_ambiguous = stem in spec.prompts or [_stem(other, spec) for other in names].count(stem) > 1
+        stem = _prompt_name(name, spec)
+        is_ambiguous = stem in spec.prompts or [_prompt_name(other, spec) for other in names].count(stem) > 1
         prompts.append(Prompt(name if name in spec.prompts or is_ambiguous else stem, text))
     return prompts
 
 
-def _stem(name: str, spec: EvalSpec) -> str:
-    """A saved prompt goes by its name, which may hold a dot."""
-    is_path = any(os.path.isfile(path) for path in (name, spec.home / name))  # noqa: PTH113
-    return Path(name).stem if is_path else name
-
-
-def _file(name: str, spec: EvalSpec, options: Options) -> Path:
-    folders = (options.folder(spec.project), spec.project / "evals")
-    saved = [folder / "prompts" / f"{name}{suffix}" for folder in folders for suffix in (".md", ".json")]
-    for path in (Path(name), spec.home / name, *saved):
-        if os.path.isfile(path):  # noqa: PTH113, since Path's own raises for a name that is too long
-            return path.absolute()
-    raise UsageError(f"{unknown('prompt', name, spec.prompts)} Or give the path of a text file.")
-
-
-def _read(name: str, path: Path) -> str:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise UsageError(f"The prompt '{name}' cannot be read ({error}). Give a UTF-8 text file.") from None
-    if "\0" in text:
-        raise UsageError(f"The prompt '{name}' is not UTF-8 text. Save it as UTF-8.")
-    return text
-
-
-def _parse(name: str, text: str) -> Any:
-    """`improve` saves a prompt that is a list or a dict as JSON."""
-    try:
-        return json.loads(text)
-    except ValueError as error:
-        raise UsageError(f"The prompt '{name}' is not valid JSON ({error}). Correct it.") from None
-
-
 def placeholders(texts: Iterable[object]) -> list[str]:
     """The names in single braces. Only those of a column or a setting are ever filled."""
-    found = (name for text in texts if isinstance(text, str) for name in _PLACEHOLDER.findall(text))
-    return list(dict.fromkeys(filter(None, found)))
-
-
-class _Filled(str):
-    """A filled prompt. A task that goes on to fill it has the last word.
-
-    Otherwise `prompt.format(context=retrieved)` would send the dataset's own `context`, and test no retrieval.
-    """
-
-    template: str
-    values: Mapping[str, str]
-
-    def format(self, *args: object, **kwargs: object) -> str:
-        return self.template.format(*args, **{**self.values, **kwargs})
-
-    def format_map(self, mapping: Any) -> str:
-        return self.template.format_map(ChainMap(mapping, dict(self.values)))
-
-    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> str:
-        if old in self.template and (found := _PLACEHOLDER.fullmatch(old)) and found[1]:
-            return fill(self.template, {**self.values, found[1]: new})
-        return self._changed(lambda text: text.replace(old, new, count))
-
-    def strip(self, chars: str | None = None, /) -> str:
-        return self._changed(lambda text: text.strip(chars))
-
-    def lstrip(self, chars: str | None = None, /) -> str:
-        return self._changed(lambda text: text.lstrip(chars))
-
-    def rstrip(self, chars: str | None = None, /) -> str:
-        return self._changed(lambda text: text.rstrip(chars))
-
-    def __add__(self, other: str, /) -> str:
-        return self._changed(lambda text: text + other)
-
-    def __radd__(self, other: str, /) -> str:
-        return self._changed(lambda text: other + text)
-
-    def _changed(self, change: Callable[[str], str]) -> str:
-        changed = _Filled(change(str(self)))
-        changed.template, changed.values = change(self.template), self.values
-        return changed
+    names = []
+    for text in texts:
+        if isinstance(text, str):
+            names += _PLACEHOLDER.findall(text)
+    return list(dict.fromkeys(filter(None, names)))
 
 
 def fill(text: str, values: Mapping[str, str]) -> str:
-    """In one pass, so that braces in a value stay text."""
+    """Put `values` into the text's placeholders. It is done in one pass, so braces in a value stay text."""
     filled = _Filled(_PLACEHOLDER.sub(lambda found: values.get(found[1], found[0]), text))
     filled.template, filled.values = text, values
     return filled
 
 
 def warn_of_unfilled(names: Iterable[str], calls: Sequence[Call]) -> None:
-    """`names` are the placeholders that were left to the task."""
+    """Warn of each placeholder in `names`, which the task was to fill, that was sent to the model unfilled."""
     sent = [turn.text for call in calls for turn in call.messages]
     for name in names:
         if any(f"{{{name}}}" in text for text in sent):
@@ -147,11 +78,19 @@ def warn_of_unfilled(names: Iterable[str], calls: Sequence[Call]) -> None:
 def columns_to_fill(names: Iterable[str], cases: Table, taken: Collection[str]) -> dict[str, str]:
     """Each placeholder's column, but for those that are `taken` by the task, which may format them itself."""
     left = {*taken, *(column_for(cases, name) for name in taken)}
-    return {name: column for name in names if (column := cases.find(name)) and left.isdisjoint([name, column])}
+    columns = {}
+    for name in names:
+        column = cases.find(name)
+        if column and name not in left and column not in left:
+            columns[name] = column
+    return columns
 
 
 def refuse_to_show_the_answer(columns: Mapping[str, str], cases: Table, metrics: Sequence[Metric]) -> None:
-    """`Reply as {answer}` is more often an example of a format than a wish to give the answer away."""
+    """Raise if a placeholder would be filled with the right answer.
+
+    `Reply as {answer}` is more often an example of a format than a wish to give the answer away.
+    """
     for metric in metrics:
         graded_by = {column_for(cases, parameter.name) for parameter in metric.parameters}
         for name, column in columns.items():
@@ -165,9 +104,6 @@ def refuse_to_show_the_answer(columns: Mapping[str, str], cases: Table, metrics:
                 log.warning(f"The prompt shows the model '{column}', which {metric.name} grades by. Is that meant?")
     if columns:
         log.info(f"The prompt is filled from these columns: {listed(columns.values())}.")
-
-
-_NONE = ("none", "null")
 
 
 def read_settings(
@@ -197,15 +133,17 @@ def read_settings(
         if name in used and cases.find(name):
             raise UsageError(f"--set {name} would replace a column of {cases.source} on every row. Rename one of them.")
         values = list(values) if isinstance(values, list | tuple | range) else [values]
-        of_call = name not in taken and name in CALL_SETTINGS
-        parameter = Parameter(name, CALL_SETTINGS[name].kind) if of_call else taken.get(name, Parameter(name))
+        is_call_setting = name not in taken and name in CALL_SETTINGS
+        parameter = Parameter(name, CALL_SETTINGS[name].kind) if is_call_setting else taken.get(name, Parameter(name))
         settings[name] = [convert(value, parameter) for value in values]
-        _check(name, settings[name], of_call=of_call)
+        _check_setting(name, settings[name], is_call_setting=is_call_setting)
     return settings
 
 
 def convert(value: Any, parameter: Parameter) -> Any:
-    """By the annotation, or else as JSON would read it, unless the default is text."""
+    """Convert a `--set` value to the parameter's type. With no annotation it is read as JSON, unless the default is
+    text.
+    """
     kinds = kinds_of(parameter.annotation)
     if not parameter.is_annotated or kinds == [Any]:
         if isinstance(value, str) and not isinstance(parameter.default, str):
@@ -226,7 +164,40 @@ def convert(value: Any, parameter: Parameter) -> Any:
         raise UsageError(f"--set {parameter.name}: '{shorten(as_text(value))}' {problem}") from None
 
 
-def _check(name: str, values: Sequence[Any], *, of_call: bool) -> None:
+def _prompt_name(name: str, spec: EvalSpec) -> str:
+    """A file's name without its suffix. Any other name is kept whole, since a saved prompt's may hold a dot."""
+    is_path = any(os.path.isfile(path) for path in (name, spec.home / name))  # noqa: PTH113
+    return Path(name).stem if is_path else name
+
+
+def _find_prompt_file(name: str, spec: EvalSpec, options: Options) -> Path:
+    folders = (options.folder(spec.project), spec.project / "evals")
+    saved = [folder / "prompts" / f"{name}{suffix}" for folder in folders for suffix in (".md", ".json")]
+    for path in (Path(name), spec.home / name, *saved):
+        if os.path.isfile(path):  # noqa: PTH113, since Path's own raises for a name that is too long
+            return path.absolute()
+    raise UsageError(f"{unknown('prompt', name, spec.prompts)} Or give the path of a text file.")
+
+
+def _read_prompt(name: str, path: Path) -> str:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"The prompt '{name}' cannot be read ({error}). Give a UTF-8 text file.") from None
+    if "\0" in text:
+        raise UsageError(f"The prompt '{name}' is not UTF-8 text. Save it as UTF-8.")
+    return text
+
+
+def _parse_prompt(name: str, text: str) -> Any:
+    """Parse a prompt that is a list or a dict, which `improve` saves as JSON."""
+    try:
+        return json.loads(text)
+    except ValueError as error:
+        raise UsageError(f"The prompt '{name}' is not valid JSON ({error}). Correct it.") from None
+
+
+def _check_setting(name: str, values: Sequence[Any], *, is_call_setting: bool) -> None:
     texts = list(map(as_text, values))
     if not values:
         raise UsageError(f"The setting {name} has no value. Give one or more.")
@@ -237,5 +208,48 @@ def _check(name: str, values: Sequence[Any], *, of_call: bool) -> None:
             raise UsageError(f"--set {name} holds a key, and settings are saved. Pass it through the environment.")
         if " at 0x" in text and not isinstance(value, str):
             raise UsageError(f"The setting {name} holds an object, which cannot be saved. Pass a name for it.")
-        if of_call and not isinstance(value, str) and not (name == "max_tokens") <= value < math.inf:
+        lowest = 1 if name == "max_tokens" else 0
+        if is_call_setting and not isinstance(value, str) and not lowest <= value < math.inf:
             raise UsageError(f"--set {name}={text} is out of range. Give a number above zero.")
+
+
+class _Filled(str):
+    """A filled prompt that remembers its template, so that the task's own `format` or `replace` overrides a value.
+
+    Otherwise `prompt.format(context=retrieved)` would send the dataset's own `context`, and test no retrieval.
+    """
+
+    template: str
+    values: Mapping[str, str]
+
+    def format(self, *args: object, **kwargs: object) -> str:
+        return self.template.format(*args, **{**self.values, **kwargs})
+
+    def format_map(self, mapping: Any) -> str:
+        return self.template.format_map(ChainMap(mapping, dict(self.values)))
+
+    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> str:
+        found = _PLACEHOLDER.fullmatch(old)
+        if found and found[1] and old in self.template:
+            return fill(self.template, {**self.values, found[1]: new})
+        return self._changed(lambda text: text.replace(old, new, count))
+
+    def strip(self, chars: str | None = None, /) -> str:
+        return self._changed(lambda text: text.strip(chars))
+
+    def lstrip(self, chars: str | None = None, /) -> str:
+        return self._changed(lambda text: text.lstrip(chars))
+
+    def rstrip(self, chars: str | None = None, /) -> str:
+        return self._changed(lambda text: text.rstrip(chars))
+
+    def __add__(self, other: str, /) -> str:
+        return self._changed(lambda text: text + other)
+
+    def __radd__(self, other: str, /) -> str:
+        return self._changed(lambda text: other + text)
+
+    def _changed(self, change: Callable[[str], str]) -> str:
+        changed = _Filled(change(str(self)))
+        changed.template, changed.values = change(self.template), self.values
+        return changed

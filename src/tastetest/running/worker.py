@@ -245,7 +245,10 @@ class Worker:
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, task_calls, metric_calls)
         metric_calls += scope.calls
-        problem = self._explain(result.error, f"The metric {metric.name}") if result.error else missed_reply(scope)
+        if result.error:
+            problem = self._explain(result.error, f"The metric {metric.name}")
+        else:
+            problem = missed_reply(scope) or ""
         if problem:
             reason = result.error.reply if isinstance(result.error, Unreadable) else problem
             return {metric.name: Score(None, reason, problem)}

@@ -27,6 +27,35 @@ from ..tables import write_atomically
 from .files import read_line
 from .trial_names import CaseAliases, answer_hash, plain_id
 
+_SHARED_FROM_CHARS = 200
+_TEMPLATE_FROM_CHARS = 1000
+_KEPT_WHEN_EMPTY = {
+    *("text", "name", "model", "address", "started_at", "result"),
+    *("input_tokens", "output_tokens", "latency_s", "cost_usd"),
+}
+_BYTES_AT_ONCE = 1_000_000
+_TOOL_CALLS = ("tool_calls", "provider_tool_calls")
+_DAMAGE = (ValueError, LookupError, TypeError)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
+
+
+def calls_path(experiment: Path) -> Path:
+    return experiment.with_suffix(".calls.jsonl")
+
+
+def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
+    """A name for each row that survives sorting the CSV: its id, or else a hash of its cells."""
+    if ids := cases.ids():
+        return ids
+    seen: Counter[object] = Counter()
+    names = []
+    for row, cells in enumerate(zip(*cases.columns.values(), strict=True)):
+        name = digest(cells)[:16]
+        repeat = repeats[row] if repeats else None
+        seen[name, repeat] += 1
+        names.append(f"{name}-{seen[name, repeat]}")
+    return names
+
 
 class Span(NamedTuple):
     """The messages from `start` up to `stop` of an earlier call. All three count from 0."""
@@ -46,93 +75,29 @@ def split_into_spans(requests: Sequence[Sequence[Message]]) -> list[list[Message
         return [list(messages) for messages in requests]
     numbered = _numbered(requests)
     trie: dict[tuple[int, int], tuple[int, int]] = {}
-    latest: dict[int, tuple[int, int]] = {}  # by message: the last call that held it, and its first place there
+    latest: dict[int, tuple[int, int]] = {}  # by message: the last call that held it, and its first position there
     split = []
     for call, (messages, numbers) in enumerate(zip(requests, numbered, strict=True)):
         prefix = _add_to_trie(trie, call, numbers)
         parts: list[Message | Span] = [prefix] if prefix.stop else []
-        place = prefix.stop
-        while place < len(numbers):
-            if numbers[place] in latest:
-                earlier, start = latest[numbers[place]]
-                length = _common_length(numbered[earlier][start:], numbers[place:])
+        index = prefix.stop
+        while index < len(numbers):
+            if numbers[index] in latest:
+                earlier, start = latest[numbers[index]]
+                length = _common_length(numbered[earlier][start:], numbers[index:])
                 parts.append(Span(earlier, start, start + length))
-                place += length
+                index += length
             else:
-                parts.append(messages[place])
-                place += 1
+                parts.append(messages[index])
+                index += 1
         split.append(parts)
-        for place in reversed(range(len(numbers))):
-            latest[numbers[place]] = call, place
+        for index in reversed(range(len(numbers))):
+            latest[numbers[index]] = call, index
     return split
 
 
-def _numbered(requests: Sequence[Sequence[Message]]) -> list[list[int]]:
-    """The requests with a number for each message. Equal messages get the same one."""
-    by_content: dict[Hashable, int] = {}
-    by_id: dict[int, int] = {}  # calls mostly share their Message objects, and each of those is read once
-    for messages in requests:
-        for message in messages:
-            if id(message) not in by_id:
-                by_id[id(message)] = by_content.setdefault(_content(message), len(by_content))
-    return [[by_id[id(message)] for message in messages] for messages in requests]
-
-
-def _content(message: Message) -> Hashable:
-    asked = [(call.name, json.dumps(call.arguments, default=str), call.result, call.id) for call in message.tool_calls]
-    files = [(file.media_type, file.data) for file in message.files]
-    return message.role, message.text, message.reasoning, message.tool_call_id, tuple(asked), tuple(files)
-
-
-def _add_to_trie(trie: dict[tuple[int, int], tuple[int, int]], call: int, numbers: Sequence[int]) -> Span:
-    """Add a request, and return the longest start of it that was there already, which may be empty.
-
-    The trie leads from a node and a message to the next node and the call that first got there.
-    """
-    node, earlier, length = 0, call, 0
-    for number in numbers:
-        node, first_call = trie.setdefault((node, number), (len(trie) + 1, call))
-        if first_call != call:
-            earlier, length = first_call, length + 1
-    return Span(earlier, 0, length)
-
-
-def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
-    for place, (own, others) in enumerate(zip(one, other, strict=False)):
-        if own != others:
-            return place
-    return min(len(one), len(other))
-
-
-_SHARED_FROM_CHARS = 200
-_TEMPLATE_FROM_CHARS = 1000
-_KEPT_WHEN_EMPTY = {"text", "name", "model", "address", "started_at", "result"}
-_KEPT_WHEN_EMPTY |= {"input_tokens", "output_tokens", "latency_s", "cost_usd"}
-_BYTES_AT_ONCE = 1_000_000
-_TOOL_CALLS = ("tool_calls", "provider_tool_calls")
-_DAMAGE = (ValueError, LookupError, TypeError)
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
-
-
-def calls_path(experiment: Path) -> Path:
-    return experiment.with_suffix(".calls.jsonl")
-
-
-def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
-    """What ties each row to its calls, however the CSV is sorted later: its id, or else a hash of its cells."""
-    if ids := cases.ids():
-        return ids
-    seen: Counter[object] = Counter()
-    names = []
-    for row, cells in enumerate(zip(*cases.columns.values(), strict=True)):
-        name = digest(cells)[:16]
-        seen[name, repeats and repeats[row]] += 1
-        names.append(f"{name}-{seen[name, repeats and repeats[row]]}")
-    return names
-
-
 class CallsWriter:
-    """Takes trials in any order, and keeps none in memory."""
+    """Writes a run's calls file. It takes trials in any order, and keeps none in memory."""
 
     def __init__(self, stack: ExitStack, folder: Path) -> None:
         self._draft = stack.enter_context(
@@ -183,6 +148,7 @@ class CallsWriter:
         self._draft.write(mask(_ENCODER.encode(entry)) + "\n")
 
     def _store_once(self, text: str) -> str:
+        """Write a long text unless it is written already, and return its id."""
         name = blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
         if name not in self._written:
             self._written.add(name)
@@ -202,7 +168,7 @@ class CallsWriter:
         if message.reasoning:
             stored["reasoning"] = self._text(message.reasoning)
         if message.tool_calls:
-            stored["tool_calls"] = [_filled(call) for call in message.tool_calls]
+            stored["tool_calls"] = [_nonempty_fields(call) for call in message.tool_calls]
         if message.files:
             stored["files"] = [{"media_type": f.media_type, "data": self._text(f.data)} for f in message.files]
         if message.tool_call_id:
@@ -210,34 +176,20 @@ class CallsWriter:
         return stored
 
     def _call(self, call: Call, parts: Sequence[Message | Span]) -> dict[str, Any]:
-        stored = _filled(call)
+        stored = _nonempty_fields(call)
         stored["messages"] = [part._asdict() if isinstance(part, Span) else self._message(part) for part in parts]
         settings = _ENCODER.encode(call.settings)
         is_inline = len(settings) < _SHARED_FROM_CHARS and "shared" not in call.settings
         stored["settings"] = call.settings if is_inline else {"shared": self._id_of(settings)}
         if call.reply:
-            stored["reply"] = _filled(call.reply)
+            stored["reply"] = _nonempty_fields(call.reply)
             for name in stored["reply"].keys() & _TOOL_CALLS:
-                stored["reply"][name] = [_filled(each) for each in stored["reply"][name]]
+                stored["reply"][name] = [_nonempty_fields(each) for each in stored["reply"][name]]
         return stored
 
 
-def _may_be_a_template(message: Message) -> bool:
-    """A long prompt often stands before the case's own text, in one message."""
-    return message.role == "user" and len(message.text) >= _TEMPLATE_FROM_CHARS and "\n" in message.text
-
-
-def _filled(record: Any) -> dict[str, Any]:
-    """A record's fields, less those that hold nothing."""
-    return {
-        name: value
-        for name in record.__slots__
-        if (value := getattr(record, name)) or (value is not None and name in _KEPT_WHEN_EMPTY)
-    }
-
-
 class _Line(NamedTuple):
-    """Where a trial's line is, and what it says before its calls. Format 2 has no `answer` or `aliases`."""
+    """Where a trial's line is, and what it says before its calls. Older files have no `answer` or `aliases`."""
 
     offset: int
     case: str
@@ -252,47 +204,6 @@ class _Line(NamedTuple):
         shape = Shape.from_json(head["returned"]) if "returned" in head else None
         aliases = tuple(head.get("aliases", ()))
         return cls(offset, head["case"], head["repeat"], head.get("answer"), aliases, shape, "lost" in head)
-
-
-def _lines_by_row(run: Run, lines: Sequence[_Line]) -> dict[int, _Line]:
-    """Each row's line: found by its name and answer, or else by an alias and its answer, or else by its name."""
-    names = case_names(run.cases, [trial.repeat for trial in run.trials])
-    answers = [answer_hash(trial.output.text) for trial in run.trials]
-    by_name = {(line.case, line.repeat): line for line in lines}
-    found: dict[int, _Line] = {}
-    for row, trial in enumerate(run.trials):
-        line = by_name.get((names[row], trial.repeat))
-        if line and line.answer in (None, answers[row]):
-            found[row] = by_name.pop((line.case, line.repeat))
-
-    by_alias = defaultdict(list)
-    for line in by_name.values():
-        for alias in line.aliases or [plain_id(line.case)]:
-            by_alias[alias, line.repeat, line.answer].append(line)
-    rows_by_alias: dict[tuple[str, int, str | None], list[int]] = defaultdict(list)
-    aliases = CaseAliases(run.cases)
-    for row, trial in enumerate(run.trials):
-        if by_name and row not in found:
-            for alias in aliases.of(row) or [plain_id(names[row])]:
-                rows_by_alias[alias, trial.repeat, answers[row]].append(row)
-                rows_by_alias[alias, trial.repeat, None].append(row)
-    for key, rows in rows_by_alias.items():
-        free_rows = [row for row in rows if row not in found]
-        free_lines = [line for line in by_alias.get(key, ()) if (line.case, line.repeat) in by_name]
-        if len(free_rows) == len(free_lines) and _are_of_one_case(free_lines):
-            free_lines.sort(key=lambda line: (len(line.case), line.case))  # the order of their rows
-            for row, line in zip(free_rows, free_lines, strict=True):
-                found[row] = by_name.pop((line.case, line.repeat))
-
-    for row, trial in enumerate(run.trials):
-        if row not in found and (names[row], trial.repeat) in by_name:  # its answer was edited
-            found[row] = by_name.pop((names[row], trial.repeat))
-    return found
-
-
-def _are_of_one_case(lines: Sequence[_Line]) -> bool:
-    """Rows with the same cells and no id differ only in the count that ends their names."""
-    return len({line.case.rpartition("-")[0] or line.case for line in lines}) == 1
 
 
 class StoredCalls:
@@ -312,6 +223,7 @@ class StoredCalls:
             self._find_lost(run)
 
     def _index(self, path: Path) -> list[_Line]:
+        """Read the start of every line, and return those of trials. Note where each shared text is."""
         lines, offset, size = [], 0, path.stat().st_size
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
@@ -337,7 +249,10 @@ class StoredCalls:
         self._is_damaged = True
 
     def _find_lost(self, run: Run) -> None:
-        """A row without a line made no call, unless it used tokens or its line may be in a damaged part."""
+        """Note and report the rows whose calls are missing.
+
+        A row without a line made no call, unless it used tokens or its line may be in a damaged part.
+        """
         for row, trial in enumerate(run.trials):
             if row in self._lines:
                 if self._lines[row].lost:
@@ -355,7 +270,7 @@ class StoredCalls:
         return read_line(self._path, offset)
 
     def shape(self, row: int) -> Shape | None:
-        """Of what the task returned in this row. None where the file does not say."""
+        """The shape of what the task returned in this row. None where the file does not say."""
         if row in self._lines and self._lines[row].shape:
             return self._lines[row].shape
         return PLAIN_TEXT if self._has_shapes and row not in self._lost else None
@@ -418,14 +333,113 @@ class _TrialReader:
                 messages += earlier[part["call"]].messages[part["start"] : part["stop"]]
             else:
                 messages.append(self._message(part))
-        settings, reply = stored["settings"], stored.get("reply")
+        settings = stored["settings"]
+        if list(settings) == ["shared"]:
+            settings = json.loads(self._text(settings))
+        reply = stored.get("reply")
+        if reply:
+            reply = Reply(**reply | {name: _tool_calls(reply, name) for name in _TOOL_CALLS})
         whole = {
             "messages": messages,
-            "settings": json.loads(self._text(settings)) if list(settings) == ["shared"] else settings,
+            "settings": settings,
             "adjustments": stored.get("adjustments", ()),
-            "reply": reply and Reply(**reply | {name: _tool_calls(reply, name) for name in _TOOL_CALLS}),
+            "reply": reply,
         }
         return Call(**stored | whole)
+
+
+def _numbered(requests: Sequence[Sequence[Message]]) -> list[list[int]]:
+    """The requests with a number for each message. Equal messages get the same one."""
+    by_content: dict[Hashable, int] = {}
+    by_id: dict[int, int] = {}  # calls mostly share their Message objects, and each of those is read once
+    for messages in requests:
+        for message in messages:
+            if id(message) not in by_id:
+                by_id[id(message)] = by_content.setdefault(_content(message), len(by_content))
+    return [[by_id[id(message)] for message in messages] for messages in requests]
+
+
+def _content(message: Message) -> Hashable:
+    asked = [(call.name, json.dumps(call.arguments, default=str), call.result, call.id) for call in message.tool_calls]
+    files = [(file.media_type, file.data) for file in message.files]
+    return message.role, message.text, message.reasoning, message.tool_call_id, tuple(asked), tuple(files)
+
+
+def _add_to_trie(trie: dict[tuple[int, int], tuple[int, int]], call: int, numbers: Sequence[int]) -> Span:
+    """Add a request, and return the longest start of it that was there already, which may be empty.
+
+    The trie leads from a node and a message to the next node and the call that first got there.
+    """
+    node, earlier, length = 0, call, 0
+    for number in numbers:
+        node, first_call = trie.setdefault((node, number), (len(trie) + 1, call))
+        if first_call != call:
+            earlier, length = first_call, length + 1
+    return Span(earlier, 0, length)
+
+
+def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
+    for index, (own, others) in enumerate(zip(one, other, strict=False)):
+        if own != others:
+            return index
+    return min(len(one), len(other))
+
+
+def _may_be_a_template(message: Message) -> bool:
+    """Whether a message may be a long prompt followed by the case's own text. The prompt is then stored once."""
+    return message.role == "user" and len(message.text) >= _TEMPLATE_FROM_CHARS and "\n" in message.text
+
+
+def _nonempty_fields(record: Any) -> dict[str, Any]:
+    """A record's fields, less those that hold nothing."""
+    fields = {}
+    for name in record.__slots__:
+        value = getattr(record, name)
+        if value or (value is not None and name in _KEPT_WHEN_EMPTY):
+            fields[name] = value
+    return fields
+
+
+def _lines_by_row(run: Run, lines: Sequence[_Line]) -> dict[int, _Line]:
+    """Each row's line: found by its name and answer, or else by an alias and its answer, or else by its name."""
+    names = case_names(run.cases, [trial.repeat for trial in run.trials])
+    answers = [answer_hash(trial.output.text) for trial in run.trials]
+    by_name = {(line.case, line.repeat): line for line in lines}
+    found: dict[int, _Line] = {}
+    for row, trial in enumerate(run.trials):
+        line = by_name.get((names[row], trial.repeat))
+        if line and line.answer in (None, answers[row]):
+            found[row] = by_name.pop((line.case, line.repeat))
+
+    # A spreadsheet may have changed the names. `by_name` now holds only the lines that are still free.
+    by_alias = defaultdict(list)
+    for line in by_name.values():
+        for alias in line.aliases or [plain_id(line.case)]:
+            by_alias[alias, line.repeat, line.answer].append(line)
+    rows_by_alias: dict[tuple[str, int, str | None], list[int]] = defaultdict(list)
+    aliases = CaseAliases(run.cases)
+    for row, trial in enumerate(run.trials):
+        if by_name and row not in found:
+            for alias in aliases.of(row) or [plain_id(names[row])]:
+                rows_by_alias[alias, trial.repeat, answers[row]].append(row)
+                rows_by_alias[alias, trial.repeat, None].append(row)
+    for key, rows in rows_by_alias.items():
+        free_rows = [row for row in rows if row not in found]
+        free_lines = [line for line in by_alias.get(key, ()) if (line.case, line.repeat) in by_name]
+        if len(free_rows) == len(free_lines) and _are_of_one_case(free_lines):
+            free_lines.sort(key=lambda line: (len(line.case), line.case))  # the order of their rows
+            for row, line in zip(free_rows, free_lines, strict=True):
+                found[row] = by_name.pop((line.case, line.repeat))
+
+    for row, trial in enumerate(run.trials):
+        if row not in found and (names[row], trial.repeat) in by_name:  # its answer was edited
+            found[row] = by_name.pop((names[row], trial.repeat))
+    return found
+
+
+def _are_of_one_case(lines: Sequence[_Line]) -> bool:
+    """Whether the lines are of identical rows without an id, whose names differ only in the count at the end."""
+    return len({line.case.rpartition("-")[0] or line.case for line in lines}) == 1
 
 
 def _tool_calls(stored: dict[str, Any], name: str = "tool_calls") -> Sequence[ToolCall]:

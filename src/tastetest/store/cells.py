@@ -1,4 +1,4 @@
-"""From a run to the text cells of its CSV, and back from ours, the ragas template's or a sheet graded by hand."""
+"""Converts a run to the text cells of its CSV, and a table back to a run, whether it is ours or from elsewhere."""
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -28,12 +28,14 @@ from .columns import (
 )
 
 _PLACES = {column_key(name): places for name, places in DECIMAL_PLACES.items()}
+_UNKNOWN_FIGURES = ("N/A", "NA", "None", "nan")
+_GRADING = {column_key(JUDGE_MODEL), column_key(JUDGE_COST)}
 
 
 def lay_out(run: Run) -> None:
     """Fill in `record.columns`. A column of the dataset or of the task that is named like another gets a prefix."""
     *before_answer, answer = BEFORE_SCORES.items()
-    ours = dict([*before_answer, *((name, Role.SETTING) for name in run.record.variant), answer])
+    ours = dict(before_answer) | dict.fromkeys(run.record.variant, Role.SETTING) | dict([answer])
     for metric in run.metrics:
         ours |= {metric: Role.SCORE, f"{metric}_reason": Role.REASON}
     ours |= AFTER_SCORES | {name: OPTIONAL[name] for name in _optional_columns(run)}
@@ -55,47 +57,6 @@ def lay_out(run: Run) -> None:
             record.classes_in = case_names.get(record.classes_in, record.classes_in)
 
 
-def _optional_columns(run: Run) -> list[str]:
-    columns = []
-    usages = [trial.usage for trial in run.trials]
-    if any(usage.first_token_s is not None for usage in usages):
-        columns.append(FIRST_TOKEN)
-    if any((usage.steps or 0) > 1 for usage in usages):
-        columns.append(STEPS)
-    if any(usage.other_model for usage in usages):
-        columns += ["other_model", "other_cost_usd"]
-    # Where no cost is known, the blank cells say so already.
-    has_cost = any(usage.cost_usd is not None or usage.other_cost_usd is not None for usage in usages)
-    if has_cost and any(usage.unpriced_calls for usage in usages):
-        columns.append(UNPRICED)
-    if run.judge_model:
-        columns += [JUDGE_MODEL, JUDGE_COST]
-    if run.could_stop_early:
-        columns.append(DRAW)
-    return columns
-
-
-def _free_names(names: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
-    """Each name, with `prefix` as often as it takes to differ from the keys in `taken`, which it then joins."""
-    free = {}
-    for name in names:
-        free[name] = name
-        while column_key(free[name]) in taken:
-            free[name] = prefix + free[name]
-        taken.add(column_key(free[name]))
-    return free
-
-
-def _rename_extras(run: Run, names: dict[str, str]) -> None:
-    if not names:
-        return
-    # Trials may share an output, or be shared themselves, so neither is changed in place.
-    for row, trial in enumerate(run.trials):
-        if trial.output.extras:
-            extras = {names.get(name, name): value for name, value in trial.output.extras.items()}
-            run.trials[row] = replace(trial, output=replace(trial.output, extras=extras))
-
-
 def cells(run: Run) -> Table:
     """The run's CSV, in memory. A run that is not yet saved is given its columns first."""
     if not run.record.columns:
@@ -108,18 +69,11 @@ def column_cells(run: Run, column: str, rows: slice = slice(None)) -> Sequence[s
     values = run.values(column, rows)
     if column in run.cases.columns:
         return values
-    if run.roles[column] is Role.USAGE and (places := _PLACES.get(column_key(column))):
-        texts = {value: _figure(value, places) for value in set(values)}
+    places = _PLACES.get(column_key(column))
+    if run.roles[column] is Role.USAGE and places:
+        texts = {value: _format_number(value, places) for value in set(values)}
         return [texts[value] for value in values]
     return [value if type(value) is str else as_text(value) for value in values]
-
-
-def _figure(value: float | None, places: int) -> str:
-    return "" if value is None else f"{value:.{places}f}".rstrip("0").rstrip(".")
-
-
-_UNKNOWN_FIGURES = ("N/A", "NA", "None", "nan")
-_GRADING = {column_key(JUDGE_MODEL), column_key(JUDGE_COST)}
 
 
 def from_table(
@@ -150,7 +104,9 @@ def from_table(
         return replace(table, columns=columns)
 
     grades, status, usage = part(Role.SCORE, Role.REASON), part(Role.STATUS), part(Role.USAGE, Role.SETTING)
-    record.metrics = {metric: record.metrics.get(metric) or _unrecorded(metric, grades, usage) for metric in metrics}
+    record.metrics = {
+        metric: record.metrics.get(metric) or _infer_metric_record(metric, grades, usage) for metric in metrics
+    }
     extras = part(Role.EXTRA).columns | differing
     if prompt_column := usage.find("prompt"):
         prompts = table.columns[prompt_column]
@@ -163,19 +119,20 @@ def from_table(
     usages, unreadable = _usages(usage, part(Role.USAGE))
     if unreadable and not scores:  # these figures would be lost from the file that is written next
         raise UsageError(next(iter(unreadable.values())))
-    trials = [
-        Trial(repeat, Output(text, "", finish_reason, own_extras), own_usage, own_scores, draw_order=draw_order)
-        for repeat, text, finish_reason, own_extras, own_usage, own_scores, draw_order in zip(
-            read_repeats(part(Role.REPEAT)),
-            answers,
-            status.get("finish_reason"),
-            _by_row(extras) if extras else [None] * len(table),
-            usages,
-            _scores(grades, record.metrics),
-            _draw_order(part(Role.DRAW)),
-            strict=True,
-        )
-    ]
+    rows = zip(
+        read_repeats(part(Role.REPEAT)),
+        answers,
+        status.get("finish_reason"),
+        _by_row(extras) if extras else [None] * len(table),
+        usages,
+        _scores(grades, record.metrics),
+        _draw_order(part(Role.DRAW)),
+        strict=True,
+    )
+    trials = []
+    for repeat, text, finish_reason, row_extras, row_usage, row_scores, draw_order in rows:
+        output = Output(text, "", finish_reason, row_extras)
+        trials.append(Trial(repeat, output, row_usage, row_scores, draw_order=draw_order))
     ours = is_experiment(table)
     for trial, error in zip(trials, status.get("error"), strict=True):
         if error:
@@ -183,37 +140,8 @@ def from_table(
     return Run(name, part(Role.ID, Role.CASE), trials, record, unreadable=unreadable)
 
 
-def _read_settings(table: Table, record: Record) -> dict[str, Sequence[str]]:
-    """Put into the record what the cells say each setting was. Returns the columns in which the rows differ."""
-    differing = {}
-    recorded, record.variant = {table.find(name): value for name, value in record.variant.items()}, {}
-    for column, role in record.columns.items():
-        if role is Role.SETTING and column_key(column) not in ("model", "prompt"):
-            cells = set(table.columns[column])
-            if len(cells) == 1:
-                (cell,) = cells
-                record.variant[column] = recorded[column] if as_text(recorded.get(column, ...)) == cell else cell
-            else:
-                differing[column] = table.columns[column]
-    return differing
-
-
-def _is_grading(column: str, role: Role) -> bool:
-    return role in (Role.SCORE, Role.REASON) or (role is Role.USAGE and column_key(column) in _GRADING)
-
-
-def _unrecorded(metric: str, grades: Table, usage: Table) -> MetricRecord:
-    """What the columns show of a metric: one that gives reasons is taken to be the judge's, if there is a judge."""
-    judges = set(usage.get(JUDGE_MODEL)) - {""} if grades.find(f"{metric}_reason") else set()
-    return MetricRecord("", Scale(), ", ".join(sorted(judges)) or None)
-
-
-def _by_row(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
-    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
-
-
 def read_repeats(table: Table) -> list[int]:
-    """Repeats that are not numbered, such as `a` and `b`, get numbers in the order in which they appear."""
+    """Each row's repeat. Those that are not numbers, such as `a` and `b`, are numbered as they appear."""
     cells = table.get("repeat")
     distinct = dict.fromkeys(cells)
     if all(cell.isdecimal() and len(cell) < 10 for cell in distinct):
@@ -223,9 +151,88 @@ def read_repeats(table: Table) -> list[int]:
     return [numbers[cell] for cell in cells]
 
 
+def _optional_columns(run: Run) -> list[str]:
+    """Those of the optional columns that this run has something to put in."""
+    columns = []
+    usages = [trial.usage for trial in run.trials]
+    if any(usage.first_token_s is not None for usage in usages):
+        columns.append(FIRST_TOKEN)
+    if any((usage.steps or 0) > 1 for usage in usages):
+        columns.append(STEPS)
+    if any(usage.other_model for usage in usages):
+        columns += ["other_model", "other_cost_usd"]
+    # Where no cost is known, the blank cells say so already.
+    has_cost = any(usage.cost_usd is not None or usage.other_cost_usd is not None for usage in usages)
+    if has_cost and any(usage.unpriced_calls for usage in usages):
+        columns.append(UNPRICED)
+    if run.judge_model:
+        columns += [JUDGE_MODEL, JUDGE_COST]
+    if run.could_stop_early:
+        columns.append(DRAW)
+    return columns
+
+
+def _free_names(names: Iterable[str], prefix: str, taken: set[str]) -> dict[str, str]:
+    """Map each name to one that is not `taken`, by adding `prefix` as often as needed. The new names become taken."""
+    free = {}
+    for name in names:
+        free[name] = name
+        while column_key(free[name]) in taken:
+            free[name] = prefix + free[name]
+        taken.add(column_key(free[name]))
+    return free
+
+
+def _rename_extras(run: Run, names: dict[str, str]) -> None:
+    if not names:
+        return
+    # Trials may share an output, or be shared themselves, so neither is changed in place.
+    for row, trial in enumerate(run.trials):
+        if trial.output.extras:
+            extras = {names.get(name, name): value for name, value in trial.output.extras.items()}
+            run.trials[row] = replace(trial, output=replace(trial.output, extras=extras))
+
+
+def _format_number(value: float | None, places: int) -> str:
+    return "" if value is None else f"{value:.{places}f}".rstrip("0").rstrip(".")
+
+
+def _read_settings(table: Table, record: Record) -> dict[str, Sequence[str]]:
+    """Put into the record what the cells say each setting was. Returns the columns in which the rows differ."""
+    differing = {}
+    recorded = {table.find(name): value for name, value in record.variant.items()}
+    record.variant = {}
+    for column, role in record.columns.items():
+        if role is Role.SETTING and column_key(column) not in ("model", "prompt"):
+            cells = set(table.columns[column])
+            if len(cells) == 1:
+                (cell,) = cells
+                is_unedited = column in recorded and as_text(recorded[column]) == cell
+                record.variant[column] = recorded[column] if is_unedited else cell  # the record keeps its type
+            else:
+                differing[column] = table.columns[column]
+    return differing
+
+
+def _is_grading(column: str, role: Role) -> bool:
+    return role in (Role.SCORE, Role.REASON) or (role is Role.USAGE and column_key(column) in _GRADING)
+
+
+def _infer_metric_record(metric: str, grades: Table, usage: Table) -> MetricRecord:
+    """The record of a metric that has none. If it gives reasons and there is a judge, it is taken to be the judge's."""
+    judges = set(usage.get(JUDGE_MODEL)) - {""} if grades.find(f"{metric}_reason") else set()
+    return MetricRecord("", Scale(), ", ".join(sorted(judges)) or None)
+
+
+def _by_row(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
 def _draw_order(table: Table) -> Sequence[int | None]:
     column = table.find(DRAW)
-    return [int(turn or 0) for turn in table.numbers(column)] if column else [None] * len(table)
+    if not column:
+        return [None] * len(table)
+    return [int(position or 0) for position in table.numbers(column)]
 
 
 def _usages(table: Table, figures: Table) -> tuple[list[Usage], dict[str, str]]:
@@ -246,7 +253,9 @@ def _figures(table: Table, name: str) -> Sequence[float | None]:
     if column is None:
         return [None] * len(table)
     figures = table.numbers(column, blank=_UNKNOWN_FIGURES, measured=not name.endswith("_tokens"))
-    return [None if figure is None else int(figure) for figure in figures] if name in COUNTS else figures
+    if name not in COUNTS:
+        return figures
+    return [None if figure is None else int(figure) for figure in figures]
 
 
 def _scores(table: Table, metrics: Mapping[str, MetricRecord]) -> list[dict[str, Score]]:
@@ -259,7 +268,7 @@ def _scores(table: Table, metrics: Mapping[str, MetricRecord]) -> list[dict[str,
 
 
 def _score_values(table: Table, column: str, scale: Scale) -> Sequence[float | str | None]:
-    """Numbers, if the column plainly holds numbers. Anything else stays text, as labels do.
+    """A column's scores: numbers if it plainly holds numbers, and otherwise text, as labels are.
 
     What `75%` means, or whether a stray word is a mistake, depends on the scale that a comparison settles on.
     """

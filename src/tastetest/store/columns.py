@@ -59,15 +59,7 @@ DECIMAL_PLACES = {
 COUNTS = (STEPS, UNPRICED)
 """Those of them that are whole numbers."""
 NUMERIC_COLUMNS = ("repeat", *DECIMAL_PLACES, DRAW)
-
-
-def is_experiment(table: Table) -> bool:
-    """Whether this is a CSV of ours, with or without its record, as opposed to any sheet of answers."""
-    return all(map(table.find, ("repeat", "response", "error", "finish_reason")))
-
-
 USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
-
 _NAMED_AS_A_SCORE = re.compile(r"[ _.-]score$", re.IGNORECASE)
 # These three match a `column_key`.
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
@@ -80,6 +72,11 @@ _BOOKKEEPING = re.compile(
 )
 _FIGURE = re.compile(r"[\d\s.,:/+%TZ-]*(?:m?s)?")
 _OURS = {column_key(name) for name in (*BEFORE_SCORES, *AFTER_SCORES, DRAW)}
+
+
+def is_experiment(table: Table) -> bool:
+    """Whether this is a CSV of ours, with or without its record, as opposed to any sheet of answers."""
+    return all(map(table.find, ("repeat", "response", "error", "finish_reason")))
 
 
 def is_named_like_an_input(column: str) -> bool:
@@ -95,7 +92,7 @@ def find_roles(
     `scored` are columns that the user says hold scores, and `ignore` ones that say nothing about the case.
     """
     metrics = _metrics(table, record)
-    scored_columns = [column for name in scored if (column := table.find(name))]
+    scored_columns = list(filter(None, map(table.find, scored)))
     roles = _recorded_roles(table, record)
     if not any(role in (Role.ID, Role.CASE) for role in roles.values()):
         roles = _inferred_roles(table, record, [*metrics, *scored_columns], ignore)
@@ -104,39 +101,59 @@ def find_roles(
 
     # A column such as `latency_s` can be compared as it is, and keeps its role.
     free = [column for column in table.columns if roles.get(column) in (None, Role.CASE, Role.EXTRA)]
-    metric_of = {column: name for name in metrics if (column := table.find(name)) in free}
-    metric_of |= {column: column for column in scored_columns if column in free and column not in metric_of}
+    metric_of = {}
+    for name in metrics:
+        column = table.find(name)
+        if column in free:
+            metric_of[column] = name
+    for column in scored_columns:
+        if column in free:
+            metric_of.setdefault(column, column)
     for column, metric in metric_of.items():
-        if (reason := table.find(f"{metric}_reason")) in free and reason not in metric_of:
+        reason = table.find(f"{metric}_reason")
+        if reason in free and reason not in metric_of:
             roles[reason] = Role.REASON
         roles[column] = Role.SCORE
     return {column: roles.get(column, Role.EXTRA) for column in table.columns}, list(metric_of.values())
 
 
 def _metrics(table: Table, record: Record) -> list[str]:
-    if recorded := [name for name in record.metrics if table.find(name)]:
+    """The metrics' names: those in the record, or else the columns that look like scores."""
+    recorded = [name for name in record.metrics if table.find(name)]
+    if recorded:
         return recorded
-    explained = [name for name in table.columns if column_key(name) != "finish" and table.find(f"{name}_reason")]
     dataset = _before_repeat(table)
-    found = [name for name in explained if name not in dataset] or explained or list(filter(table.find, USUAL_METRICS))
-    named_so = [
-        name for name in table.columns if _NAMED_AS_A_SCORE.search(name) and not _INPUT.search(column_key(name))
-    ]
-    return found + [name for name in named_so if not dataset and name not in map(table.find, found)]
+    with_reason = [name for name in table.columns if column_key(name) != "finish" and table.find(f"{name}_reason")]
+    found = [name for name in with_reason if name not in dataset]
+    if not found:
+        found = with_reason or list(filter(table.find, USUAL_METRICS))
+    if dataset:
+        return found
+    found_columns = set(map(table.find, found))
+    for name in table.columns:
+        if _NAMED_AS_A_SCORE.search(name) and not is_named_like_an_input(name) and name not in found_columns:
+            found.append(name)
+    return found
 
 
 def _recorded_roles(table: Table, record: Record) -> dict[str, Role]:
-    """Scores and reasons are left out: they follow from the metrics that the file still has."""
+    """The roles in the record, less scores and reasons, which follow from the metrics that the file still has."""
     recorded = {name: role for name, role in record.columns.items() if role not in (Role.SCORE, Role.REASON)}
     return _found(table, recorded)
 
 
 def _found(table: Table, roles: Mapping[str, Role]) -> dict[str, Role]:
     """`roles` for the columns that the table has, under its own spelling."""
-    return {column: role for name, role in roles.items() if (column := table.find(name))}
+    found = {}
+    for name, role in roles.items():
+        column = table.find(name)
+        if column:
+            found[column] = role
+    return found
 
 
 def _inferred_roles(table: Table, record: Record, metrics: Iterable[str], ignore: Collection[str]) -> dict[str, Role]:
+    """Guess the roles in a file whose record has none, from the names and the order of its columns."""
     scores = set(map(column_key, metrics))
     roles = _found(table, BEFORE_SCORES | AFTER_SCORES | _optional_roles(table, record))
     if dataset := _before_repeat(table):
@@ -150,11 +167,12 @@ def _inferred_roles(table: Table, record: Record, metrics: Iterable[str], ignore
 def _optional_roles(table: Table, record: Record) -> dict[str, Role]:
     """Those of our optional names that are not the dataset's or the task's own."""
     dataset = _before_repeat(table)
-    may_be_format_2 = bool(dataset) and (bool(record.columns) or not record.eval)
+    # The first release recorded an eval but no roles, and wrote none of the other optional columns.
+    may_have_all = bool(dataset) and (bool(record.columns) or not record.eval)
     names = [JUDGE_MODEL, DRAW]
     if table.find(JUDGE_COST) not in dataset:
         names.append(JUDGE_COST)
-    if may_be_format_2:
+    if may_have_all:
         names += [name for name in OPTIONAL if _is_as_we_write_it(table, name)]
     return {name: OPTIONAL[name] for name in names}
 
@@ -180,7 +198,7 @@ def _before_repeat(table: Table) -> list[str]:
 
 
 def _settings(table: Table) -> list[str]:
-    """In our layout, they stand between the prompt and the answer."""
+    """The columns of `--set` values, which in our layout stand between the prompt and the answer."""
     names, prompt, answer = list(table.columns), table.find("prompt"), table.find("response")
     if not (prompt and answer) or prompt in _before_repeat(table):
         return []
@@ -224,7 +242,7 @@ def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> l
 
 
 def _tell_rows_apart(table: Table, inputs: Iterable[str]) -> bool:
-    """Bare figures do not count, since a row number or a time is different on every row too."""
+    """Whether `inputs` differ on every row. Bare figures do not count, since times and row numbers differ too."""
     telling = [name for name in inputs if is_named_like_an_input(name) or not _is_figures(table.columns[name])]
     return bool(telling) and len(set(zip(*map(table.get, [*telling, "repeat"]), strict=True))) == len(table)
 

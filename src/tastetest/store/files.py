@@ -13,6 +13,7 @@ from ..core.errors import UsageError, log
 from ..core.secrets import redact
 
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
+_USUAL_LINE_BYTES = 2048
 
 
 def file_name(text: str, most: int = 60) -> str:
@@ -43,9 +44,6 @@ def claim(stack: ExitStack, logs: Path, name: str, *, patience_s: float = 0) -> 
     except Timeout:
         return False
     return True
-
-
-_USUAL_LINE_BYTES = 2048
 
 
 def read_line(path: Path, offset: int) -> bytes:

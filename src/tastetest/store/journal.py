@@ -11,7 +11,6 @@ from collections.abc import Container, Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +24,25 @@ from .migrations import LegacyKeys
 from .record import FORMAT_VERSION
 
 _KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed|outcome)", "key": "([\w-]+)"(?:, "at": (\d+))?')
+_UNFINISHED = ".unfinished.jsonl"
+_DAY_S = 24 * 3600
+_RESPONSE_FIELDS, _BILL_FIELDS = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
+
+
+class Resume(enum.Enum):
+    """When a command takes up its unfinished run."""
+
+    IF_RECENT = enum.auto()
+    ALWAYS = enum.auto()
+    NEVER = enum.auto()
 
 
 @dataclass
 class JournalIndex:
+    """Where each entry of some journals is. Replies stay on disk until they are asked for."""
+
     places: dict[str, tuple[Path, int]] = field(default_factory=dict)
+    """By key, the file and offset of its latest entry."""
     counts: Counter[str] = field(default_factory=Counter)
     """Of lines, by kind."""
     names: dict[str, str] = field(default_factory=dict)
@@ -100,28 +113,6 @@ class JournalIndex:
             return _parse(read_line(path.with_name(path.name.replace(".unfinished.", ".")), offset))
 
 
-def _parse(line: bytes) -> dict[str, Any]:
-    """A line that a crash or a full disk cut short holds nothing."""
-    try:
-        entry = json.loads(line)
-    except ValueError:
-        return {}
-    return entry if isinstance(entry, dict) else {}
-
-
-_UNFINISHED = ".unfinished.jsonl"
-_DAY_S = 24 * 3600
-_OF_A_RESPONSE, _OF_ITS_BILL = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
-
-
-class Resume(enum.Enum):
-    """When a command takes up its unfinished run."""
-
-    IF_RECENT = enum.auto()
-    ALWAYS = enum.auto()
-    NEVER = enum.auto()
-
-
 class Journal(CallStore):
     """One command's JSON Lines file. While it is unfinished, the same command can take it up again."""
 
@@ -141,10 +132,12 @@ class Journal(CallStore):
         self._writing = threading.Lock()
         label = file_name(eval_name)
         _refuse_a_second_batch(stack, logs, f"{label}-{command}", batch=batch)
-        # Oldest first. Those that other runs hold are none of our business.
-        left = (path.name.removesuffix(_UNFINISHED) for path in logs.glob(f"*-{label}-{command}*{_UNFINISHED}"))
-        self._left = [stem for stem in sorted(left) if claim(stack, logs, stem) and self._path(stem).exists()]
-        earlier = self._take_up(resume)
+        self._unfinished: list[str] = []  # this command's unfinished journals that no other run holds, oldest first
+        paths = logs.glob(f"*-{label}-{command}*{_UNFINISHED}")
+        for stem in sorted(path.name.removesuffix(_UNFINISHED) for path in paths):
+            if claim(stack, logs, stem) and self._path(stem).exists():
+                self._unfinished.append(stem)
+        earlier = self._read_unfinished(resume)
         resumed = earlier is not None
         self._index = earlier or JournalIndex()
         self._own_keys = self._index.places
@@ -156,10 +149,7 @@ class Journal(CallStore):
         self.resumes_format_2 = self.legacy.has_old_call_keys
         self._reuse_was_asked_for = resume is Resume.ALWAYS or cached_cases is not None
 
-        first = f"{time.strftime('%Y%m%d-%H%M%S')}-{label}-{command}"
-        stems = (first if number == 1 else f"{first}-{number}" for number in count(1))
-        unused = (stem for stem in stems if not (logs / f"{stem}.log").exists() and claim(stack, logs, stem))
-        self.id = self._left.pop() if resumed else next(unused)
+        self.id = self._unfinished.pop() if resumed else _claim_new_id(stack, logs, f"{label}-{command}")
         stack.enter_context(logging_to(logs / f"{self.id}.log"))
         self._file = stack.enter_context(self._path(self.id).open("ab", buffering=0))
         # A line cut short by a crash or a full disk must not swallow the next one.
@@ -169,21 +159,22 @@ class Journal(CallStore):
     def _path(self, stem: str) -> Path:
         return self.logs / f"{stem}{_UNFINISHED}"
 
-    def _take_up(self, resume: Resume) -> JournalIndex | None:
-        if not self._left and resume is Resume.ALWAYS:
+    def _read_unfinished(self, resume: Resume) -> JournalIndex | None:
+        """The index of the unfinished run to resume, or None to start afresh. It tells the user which."""
+        if not self._unfinished and resume is Resume.ALWAYS:
             raise UsageError("This command left no unfinished run for --resume to take up. Leave out --resume.")
-        if not self._left:
+        if not self._unfinished:
             return None
         index = JournalIndex()
-        for stem in self._left if resume is Resume.ALWAYS else self._left[-1:]:
+        for stem in self._unfinished if resume is Resume.ALWAYS else self._unfinished[-1:]:
             index.read(self._path(stem))
         paid = [batch.id or "with no id yet" for batch in index.open_batches() if not batch.rejected]
         if resume is Resume.NEVER:
             if paid:
                 log.info(f"Batch {', '.join(paid)} is left uncollected. If it still runs, cancel it at the provider.")
-            self._retire()
+            self._mark_finished()
             return None
-        modified = self._path(self._left[-1]).stat().st_mtime
+        modified = self._path(self._unfinished[-1]).stat().st_mtime
         left_at = min(modified, index.answered_at or modified)
         if resume is Resume.IF_RECENT and not paid and time.time() - left_at > _DAY_S:
             day = time.strftime("%Y-%m-%d", time.localtime(left_at))
@@ -194,7 +185,8 @@ class Journal(CallStore):
                 f"Resuming an unfinished run. A stored reply is reused if its request is unchanged ({replies:,} are "
                 "stored). --fresh starts over."
             )
-        if (answers := index.counts["answer"]) and resume is Resume.IF_RECENT:
+        answers = index.counts["answer"]
+        if answers and resume is Resume.IF_RECENT:
             log.info(
                 f"An unfinished run has {answers:,} answers for which the task made no visible model call. They could "
                 "be out of date, so those rows run again. The old answers are kept, and --resume uses them."
@@ -202,6 +194,7 @@ class Journal(CallStore):
         return index
 
     def _add_cache(self, label: str, cases: Container[str]) -> None:
+        """Index the replies that any run of this eval got for these cases, for `--cache`."""
         cache = JournalIndex()
         for path in sorted(self.logs.glob(f"*-{label}-*.jsonl"), key=_last_written):
             with suppress(FileNotFoundError):  # another run has just finished with it
@@ -214,8 +207,9 @@ class Journal(CallStore):
 
     def _append(self, entry: dict[str, Any], before: str = "") -> None:
         line = json.dumps(entry)
-        is_sealed = entry["kind"] == "call"  # if it holds any secret
-        data = f"{before}{line if is_sealed else mask(line)}\n".encode()
+        if entry["kind"] != "call":  # a call's secrets are sealed instead, so that it can be replayed
+            line = mask(line)
+        data = f"{before}{line}\n".encode()
         try:
             with self._writing:
                 while data:
@@ -254,7 +248,7 @@ class Journal(CallStore):
         entry = self._index.entry(key)
         if "reply" in entry:
             return Reply(**entry["reply"], replayed=True)
-        return _read_call(entry["response"]) if "response" in entry else None
+        return _call_from_json(entry["response"]) if "response" in entry else None
 
     def is_from_ended_run(self, key: str) -> bool:
         return key in self._index.ended and not self._reuse_was_asked_for
@@ -264,12 +258,16 @@ class Journal(CallStore):
 
     def earlier_costs(self) -> list[float]:
         """What each reply counted as in the run that is being resumed, or 0 where that is not known."""
-        entries = (self._index.entry(key) for key in self._own_keys)
-        stored = [entry.get("response") or entry.get("reply") for entry in entries]
-        return [own.get("cost_usd") or own.get("estimated_usd") or 0.0 for own in stored if own]
+        costs = []
+        for key in self._own_keys:
+            entry = self._index.entry(key)
+            stored = entry.get("response") or entry.get("reply")
+            if stored:
+                costs.append(stored.get("cost_usd") or stored.get("estimated_usd") or 0.0)
+        return costs
 
     def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
-        self._append_keyed("call", key, response=_write_call(recorded, text))
+        self._append_keyed("call", key, response=_call_to_json(recorded, text))
 
     def remember_timed(self, trial: str) -> None:
         self._append_keyed("timed", f"{trial}-timed")
@@ -282,13 +280,15 @@ class Journal(CallStore):
 
     def unfinished_answer(self, key: str) -> tuple[Output, float | None] | None:
         """The output and latency of a task that made no visible call, from the run that is being resumed."""
-        return _answer(self._index.entry(key)) if key in self._own_keys else None
+        return _read_answer(self._index.entry(key)) if key in self._own_keys else None
 
     def remember_answer(self, key: str, output: Output, latency_s: float | None) -> None:
         """Keep the output of a task that made no visible call. If it has an error, the task crashed."""
         shape = (output.shape or Shape())._asdict()
         answer = {"text": output.text, "extras": output.extras, "shape": shape, "latency_s": latency_s}
-        self._append_keyed("answer", key, answer=answer | ({"error": output.error} if output.error else {}))
+        if output.error:
+            answer["error"] = output.error
+        self._append_keyed("answer", key, answer=answer)
 
     def remember_failure(self, key: str) -> None:
         """Note that a task or metric hung or crashed. A later run finds it with `has_own`."""
@@ -305,15 +305,34 @@ class Journal(CallStore):
         self._append({"kind": "name", "key": key, "name": name})
 
     def finish(self) -> None:
-        """From now on, the same command starts afresh."""
+        """Mark the run as finished, so that the same command starts afresh."""
         self._file.close()
-        self._left.append(self.id)
-        self._retire()
+        self._unfinished.append(self.id)
+        self._mark_finished()
 
-    def _retire(self) -> None:
-        while self._left:
-            stem = self._left.pop()
+    def _mark_finished(self) -> None:
+        while self._unfinished:
+            stem = self._unfinished.pop()
             self._path(stem).replace(self.logs / f"{stem}.jsonl")
+
+
+def _parse(line: bytes) -> dict[str, Any]:
+    """A line's entry. It is empty for a line that a crash or a full disk cut short."""
+    try:
+        entry = json.loads(line)
+    except ValueError:
+        return {}
+    return entry if isinstance(entry, dict) else {}
+
+
+def _claim_new_id(stack: ExitStack, logs: Path, command: str) -> str:
+    """Lock and return a name for a new journal: the time and the command, and a number if that is taken."""
+    first = f"{time.strftime('%Y%m%d-%H%M%S')}-{command}"
+    name, number = first, 1
+    while (logs / f"{name}.log").exists() or not claim(stack, logs, name):
+        number += 1
+        name = f"{first}-{number}"
+    return name
 
 
 def _last_written(path: Path) -> int:
@@ -323,7 +342,7 @@ def _last_written(path: Path) -> int:
         return 0
 
 
-def _write_call(recorded: Recorded, text: str) -> dict[str, Any]:
+def _call_to_json(recorded: Recorded, text: str) -> dict[str, Any]:
     """A response as the journal holds it. One with a secret in it is sealed, with its headers."""
     response = recorded.response
     stored: dict[str, Any] = {"headers": response.headers} if response.headers else {}
@@ -337,14 +356,14 @@ def _write_call(recorded: Recorded, text: str) -> dict[str, Any]:
         stored = {"sealed": sealed, "secrets": [secret.placeholder for secret in secrets]}
     if response.status != 200:
         stored["status"] = response.status
-    for holder, names in ((response, _OF_A_RESPONSE), (recorded, _OF_ITS_BILL)):
+    for holder, names in ((response, _RESPONSE_FIELDS), (recorded, _BILL_FIELDS)):
         for name in names:
             if value := getattr(holder, name):
                 stored[name] = value
     return stored
 
 
-def _read_call(stored: dict[str, Any]) -> Recorded:
+def _call_from_json(stored: dict[str, Any]) -> Recorded:
     if "sealed" in stored:
         stored = stored | json.loads(unseal(base64.b64decode(stored["sealed"]), stored["secrets"]))
     content = base64.b64decode(stored["base64"]) if "base64" in stored else stored.get("content", "").encode()
@@ -354,7 +373,7 @@ def _read_call(stored: dict[str, Any]) -> Recorded:
     return Recorded(response, stored.get("cost_usd"), stored.get("batched", False), stored.get("estimated_usd"))
 
 
-def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
+def _read_answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
     answer = entry.get("answer")
     if not answer:
         return None
@@ -365,7 +384,7 @@ def _answer(entry: dict[str, Any]) -> tuple[Output, float | None] | None:
 
 
 def _refuse_a_second_batch(stack: ExitStack, logs: Path, command: str, *, batch: bool) -> None:
-    """Two runs of one command can go on side by side, but not where one is waiting for a paid batch."""
+    """Raise if another run of this command is waiting for a paid batch. With `batch`, lock others out in turn."""
     with ExitStack() as only_to_look:
         if not claim(stack if batch else only_to_look, logs, f"batch-{command}", patience_s=0.5):
             raise UsageError(

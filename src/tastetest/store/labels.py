@@ -55,7 +55,7 @@ def labels_path(experiment: Path) -> Path:
 
 
 def copy_labels(experiment: Path, to: Path) -> None:
-    """For a run that is moved aside. The run that takes its place keeps the labels of the answers that it shares."""
+    """Copy an experiment's labels when it is moved aside. The run in its place keeps those of shared answers."""
     with suppress(FileNotFoundError):
         shutil.copyfile(labels_path(experiment), labels_path(to))
 
@@ -71,20 +71,20 @@ class Labels:
 
     def _start_over(self, file_id: int | None) -> None:
         self._file_id, self._bytes_read, self._lines_read = file_id, 0, 0
-        self._labels = _typed_into(self._run)
+        self._labels = _labels_in_columns(self._run)
         self._changed: dict[int, Change] = {}
         self._orphans: set[TrialName] = set()
 
     def current(self) -> dict[int, Label]:
         """The rows that have a label or a note, with whatever other processes have saved since."""
         with self._lock:
-            self._catch_up()
+            self._read_new_lines()
             return dict(self._labels)
 
     def changes(self) -> dict[int, Change]:
         """By row, the fields that the labels file has set, as opposed to the run's own columns."""
         with self._lock:
-            self._catch_up()
+            self._read_new_lines()
             return dict(self._changed)
 
     @property
@@ -96,12 +96,17 @@ class Labels:
         """Put a change on disk, and return the row's label. None leaves a field as it is, and "" clears it."""
         if type(row) is not int or not 0 <= row < len(self._run.trials):
             raise UsageError(f"{self._run.name} has no row {shorten(repr(row))}.")
-        given = {"label": value, "note": note, "drawn": drawn if value else False}
-        change = {name: own for name, own in given.items() if own is not None}
+        change: Change = {}
+        if value is not None:
+            change["label"] = value
+        if note is not None:
+            change["note"] = note
+        if value and drawn is not None:
+            change["drawn"] = drawn
         if problem := _problem(change):
             raise UsageError(f"Not saved: {problem}.")
-        if not change["drawn"]:
-            del change["drawn"]
+        if not drawn:
+            change.pop("drawn", None)
         if note:
             change["note"] = mask(note)
         with self._lock:
@@ -111,7 +116,7 @@ class Labels:
     def adopt(self, changes: Mapping[int, Change]) -> None:
         """Take over the `changes` of another run with the same answers, for the rows that have none yet."""
         with self._lock:
-            self._catch_up()
+            self._read_new_lines()
             self._append({row: change for row, change in changes.items() if row not in self._changed})
 
     def _append(self, changes: Mapping[int, Change]) -> None:
@@ -122,9 +127,10 @@ class Labels:
                 _append_lines(self._path, (_line(self._names.of(row), change) for row, change in changes.items()))
             except OSError as error:
                 raise UsageError(f"Not saved: {self._path} cannot be written ({error.strerror}).") from None
-        self._catch_up()
+        self._read_new_lines()
 
-    def _catch_up(self) -> None:
+    def _read_new_lines(self) -> None:
+        """Read what was added to the file since last time, or all of it if it was replaced."""
         if self._path is None or not self._path.is_file():
             if self._file_id is not None:
                 self._start_over(file_id=None)
@@ -166,13 +172,29 @@ class Labels:
             self._labels[row] = after
 
 
+def add_label_columns(run: Run) -> None:
+    """Give a loaded run the columns `my_label` and `my_note`, if it has a labels file. Its own file stays as it is."""
+    if run.path is None or not labels_path(run.path).is_file():
+        return
+    labels = Labels(run)
+    changes, current = labels.changes(), labels.current()
+    if labels.orphans:
+        log.info(f"{labels_path(run.path)}: {labels.orphans:,} labelled answers are no longer in {run.path.name}.")
+    # The run's own passes and fails take the file's spelling, so that `1` and `pass` never share a column.
+    values = {row: label.value for row, label in current.items() if label.value}
+    _set_cells(run, LABEL, {row: own["label"] for row, own in changes.items() if "label" in own} | values)
+    _set_cells(run, NOTE, {row: own["note"] for row, own in changes.items() if "note" in own})
+
+
 def _line(name: TrialName, change: Change) -> bytes:
-    entry = {key: value for key, value in name._asdict().items() if key != "twin" or value} | change
+    entry = name._asdict() | change
+    if not name.twin:
+        del entry["twin"]
     return json.dumps(entry, ensure_ascii=False).encode(errors="replace") + b"\n"
 
 
 def _append_lines(path: Path, lines: Iterable[bytes]) -> None:
-    """In one write, which the system puts at the file's end whoever else is writing."""
+    """Append the lines and sync them. It is one write, which the system puts at the end whoever else is writing."""
     with path.open("a+b") as file:
         is_new = not file.tell()
         if not is_new:
@@ -190,7 +212,7 @@ def _append_lines(path: Path, lines: Iterable[bytes]) -> None:
 
 
 def _parse(line: bytes) -> tuple[TrialName, Change] | None:
-    """None for a blank line, or one that was cut short. Raises ValueError for what we could not have written."""
+    """A line's trial and change, or None if it is blank or cut short. Raises ValueError if we did not write it."""
     # A writer that was killed just before another wrote leaves its stub in front of the other's line.
     start = max(0, line.rfind(_LINE_START))
     stub, line = line[:start].strip(), line[start:].strip().rstrip(b"\0")
@@ -222,32 +244,21 @@ def _problem(change: Change) -> str | None:
     return None
 
 
-def _typed_into(run: Run) -> dict[int, Label]:
+def _labels_in_columns(run: Run) -> dict[int, Label]:
     """The labels and notes in the run's own columns. A cell that is neither a pass nor a fail is no label."""
     if not run.find(LABEL, NOTE):
         return {}
     cells, notes = run.texts(LABEL), run.texts(NOTE)
     passes = Scale().label_values(LABEL, filter(is_known_label, set(cells))) | {"1": 1.0, "0": 0.0}
-    values = {cell: {1.0: "pass", 0.0: "fail"}.get(passes.get(label_key(cell), -1), "") for cell in set(cells)}
-    return {
-        row: Label(values[cell], note)
-        for row, (cell, note) in enumerate(zip(cells, notes, strict=True))
-        if values[cell] or note
-    }
-
-
-def add_label_columns(run: Run) -> None:
-    """Give a loaded run the columns `my_label` and `my_note`, if it has a labels file. Its own file stays as it is."""
-    if run.path is None or not labels_path(run.path).is_file():
-        return
-    labels = Labels(run)
-    changes, current = labels.changes(), labels.current()
-    if labels.orphans:
-        log.info(f"{labels_path(run.path)}: {labels.orphans:,} labelled answers are no longer in {run.path.name}.")
-    # The run's own passes and fails take the file's spelling, so that `1` and `pass` never share a column.
-    values = {row: label.value for row, label in current.items() if label.value}
-    _set_cells(run, LABEL, {row: own["label"] for row, own in changes.items() if "label" in own} | values)
-    _set_cells(run, NOTE, {row: own["note"] for row, own in changes.items() if "note" in own})
+    value_of = {}
+    for cell in set(cells):
+        number = passes.get(label_key(cell), -1)
+        value_of[cell] = {1.0: "pass", 0.0: "fail"}.get(number, "")
+    labels = {}
+    for row, (cell, note) in enumerate(zip(cells, notes, strict=True)):
+        if value_of[cell] or note:
+            labels[row] = Label(value_of[cell], note)
+    return labels
 
 
 def _set_cells(run: Run, name: str, cells: Mapping[int, str]) -> None:

@@ -15,6 +15,8 @@ from ..core.table import as_text
 from ..tables import write_atomically
 
 FORMAT_VERSION = 3
+LATEST = "latest"
+"""The name of the last run, wherever a run is named."""
 
 
 def write_record(csv_path: Path, record: Record) -> None:
@@ -25,7 +27,7 @@ def write_record(csv_path: Path, record: Record) -> None:
 
 
 def read_record(csv_path: Path) -> Record | None:
-    """The record beside `csv_path`, or None where there is none of ours. One of format 1 has no `columns`."""
+    """The record beside `csv_path`, or None where there is none of ours. The oldest have no `columns`."""
     path = csv_path.with_suffix(".json")
     if not path.is_file():
         return None
@@ -50,26 +52,6 @@ def git_commit(project: Path) -> str | None:
     return described.stdout.strip() or None
 
 
-def _from_json(stored: dict[str, Any]) -> Record:
-    record = Record(**{item.name: stored[item.name] for item in fields(Record) if item.name in stored})
-    record.metrics = {
-        name: MetricRecord(**metric | {"scale": Scale(**metric["scale"])})
-        for name, metric in stored.get("metrics", {}).items()
-    }
-    record.columns = {name: Role(role) for name, role in stored.get("columns", {}).items()}
-    record.models = [ModelUse(**use | {"purpose": Purpose(use["purpose"])}) for use in stored.get("models", [])]
-    record.hosts = {host: HostUse(**use) for host, use in stored.get("hosts", {}).items()}
-    if race := stored.get("race"):
-        record.race = RaceRecord(**race)
-    if overview := stored.get("overview"):
-        record.overview = Overview(**overview | {"scores": [OverviewScore(**each) for each in overview["scores"]]})
-    return record
-
-
-LATEST = "latest"
-"""The name of the last run, wherever a run is named."""
-
-
 @dataclass
 class Saved:
     """An experiment that has not been loaded. Its record is empty where there is none that can be read."""
@@ -92,7 +74,7 @@ def saved(path: Path) -> Saved:
 
 
 def history(folder: Path) -> list[Saved]:
-    """Oldest first. A record's time is in whole seconds, so the files' own times settle a tie."""
+    """The experiments in a folder, oldest first. Records tell whole seconds, so the files' times settle a tie."""
     found = []
     for path in folder.glob("*.csv"):
         with suppress(FileNotFoundError):  # another run has just moved it aside
@@ -103,3 +85,19 @@ def history(folder: Path) -> list[Saved]:
 def past_runs(folder: Path) -> list[Saved]:
     """`history` without the verdicts of `pairwise`, which are no variant's answers."""
     return [each for each in history(folder) if each.record.eval != "pairwise"]
+
+
+def _from_json(stored: dict[str, Any]) -> Record:
+    record = Record(**{item.name: stored[item.name] for item in fields(Record) if item.name in stored})
+    record.metrics = {
+        name: MetricRecord(**metric | {"scale": Scale(**metric["scale"])})
+        for name, metric in stored.get("metrics", {}).items()
+    }
+    record.columns = {name: Role(role) for name, role in stored.get("columns", {}).items()}
+    record.models = [ModelUse(**use | {"purpose": Purpose(use["purpose"])}) for use in stored.get("models", [])]
+    record.hosts = {host: HostUse(**use) for host, use in stored.get("hosts", {}).items()}
+    if race := stored.get("race"):
+        record.race = RaceRecord(**race)
+    if overview := stored.get("overview"):
+        record.overview = Overview(**overview | {"scores": [OverviewScore(**each) for each in overview["scores"]]})
+    return record

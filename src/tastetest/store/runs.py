@@ -73,39 +73,6 @@ def stored_overview(path: Path, record: Record) -> Overview | None:
     return None
 
 
-def _stamp(path: Path) -> str:
-    stat = path.stat()
-    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
-
-
-def _is_superseded(path: Path, draft: Path, new: Record) -> bool:
-    """Whether `path` is the same as `draft`, or an unedited earlier attempt whose answers are all in it."""
-    content = _hash(path)
-    if content == new.csv_hash:
-        return True
-    old = read_record(path)
-    if old is None or old.finished or old.journal != new.journal or old.csv_hash != content:
-        return False
-    kept = set(map(hash, stream_column(draft, "response")))
-    return all(hash(answer) in kept for answer in stream_column(path, "response") if answer)
-
-
-def _move_aside(path: Path) -> None:
-    names = (path.with_name(f"{path.stem}-earlier-{number}.csv") for number in count(1))
-    aside = next(name for name in names if not name.exists())
-    copy_labels(path, aside)
-    path.rename(aside)
-    for suffix in _BESIDE_A_CSV:
-        with suppress(FileNotFoundError):
-            path.with_suffix(suffix).rename(aside.with_suffix(suffix))
-    log.info(f"The earlier {path.name} is kept as {aside.name}.")
-
-
-def _hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
 def check_not_a_run(target: Path, runs: Iterable[Path]) -> None:
     """Refuse to write a report over one of `runs`, or over any CSV that has a record."""
     if not target.exists():
@@ -116,7 +83,7 @@ def check_not_a_run(target: Path, runs: Iterable[Path]) -> None:
 
 
 def locate(given: str | Path, folder: Path) -> Path:
-    """A path, the name of an experiment in `folder`, `latest`, or a part of a name that fits no other."""
+    """The file that `given` names: a path, an experiment in `folder`, `latest`, or a unique part of a name."""
     for path in (Path(given), Path(f"{given}.csv"), folder / given, folder / f"{given}.csv"):
         if path.is_file():
             return path
@@ -173,3 +140,39 @@ def load_all(
             run.name = str(path)
         runs.append(run)
     return runs
+
+
+def _stamp(path: Path) -> str:
+    stat = path.stat()
+    return f"{stat.st_size} {stat.st_mtime_ns} {stat.st_ctime_ns}"
+
+
+def _is_superseded(path: Path, draft: Path, new: Record) -> bool:
+    """Whether `path` is the same as `draft`, or an unedited earlier attempt whose answers are all in it."""
+    content = _hash(path)
+    if content == new.csv_hash:
+        return True
+    old = read_record(path)
+    if old is None or old.finished or old.journal != new.journal or old.csv_hash != content:
+        return False
+    kept = set(map(hash, stream_column(draft, "response")))
+    return all(hash(answer) in kept for answer in stream_column(path, "response") if answer)
+
+
+def _move_aside(path: Path) -> None:
+    """Rename an experiment and the files beside it to the first free `NAME-earlier-N`."""
+    for number in count(1):
+        aside = path.with_name(f"{path.stem}-earlier-{number}.csv")
+        if not aside.exists():
+            break
+    copy_labels(path, aside)
+    path.rename(aside)
+    for suffix in _BESIDE_A_CSV:
+        with suppress(FileNotFoundError):
+            path.with_suffix(suffix).rename(aside.with_suffix(suffix))
+    log.info(f"The earlier {path.name} is kept as {aside.name}.")
+
+
+def _hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

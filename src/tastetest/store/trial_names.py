@@ -32,7 +32,7 @@ class TrialName(NamedTuple):
 
 
 def plain_id(cell: str) -> str:
-    """A spreadsheet turns the id 007 into 7."""
+    """An id as a spreadsheet would leave it: 007 and 7.0 become 7."""
     return _WHOLE_NUMBER.sub(r"\1", cell) if cell[:1] == "0" or cell[-1:] == "0" else cell
 
 
@@ -47,7 +47,7 @@ def canonical(cell: str) -> str:
 
 
 def answer_hash(text: str) -> str:
-    """Blind to line ends, and to how a bare number or truth value is written. Spaces within an answer count."""
+    """A hash of an answer that ignores line ends, and how a bare number or truth value is written."""
     text = text.replace("\r\n", "\n").replace("\r", "\n").strip()
     is_one_value = len(text) < _LONGEST_NUMBER and len(text.split()) == 1
     return digest(canonical(text) if is_one_value else text)[:16]
@@ -67,15 +67,6 @@ def lasting_case_names(run: Run) -> list[str]:
     if not columns:
         return [""] * len(run.trials)
     return list(map(_case_hash, zip(*(run.cases.columns[name] for name in columns), strict=True)))
-
-
-def _case_columns(cases: Table) -> list[str]:
-    own = (column_key(LABEL), column_key(NOTE))
-    return sorted((name for name in cases.columns if column_key(name) not in own), key=column_key)
-
-
-def _case_hash(cells: Iterable[str]) -> str:
-    return digest(tuple(map(canonical, cells)))[:16]
 
 
 class CaseAliases:
@@ -111,7 +102,7 @@ class TrialNames:
         return self._name_of[row]
 
     def row(self, name: TrialName) -> int | None:
-        """None if the run has no such trial, or has another answer there."""
+        """The row with this name. None if the run has no such trial, or has another answer there."""
         self._name_trials(name.case)
         return self._row_of.get(name)
 
@@ -123,3 +114,12 @@ class TrialNames:
             name = self._name_of[row] = TrialName(case, *key, seen[key])
             self._row_of[name] = row
             seen[key] += 1
+
+
+def _case_columns(cases: Table) -> list[str]:
+    own = (column_key(LABEL), column_key(NOTE))
+    return sorted((name for name in cases.columns if column_key(name) not in own), key=column_key)
+
+
+def _case_hash(cells: Iterable[str]) -> str:
+    return digest(tuple(map(canonical, cells)))[:16]

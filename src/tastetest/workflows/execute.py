@@ -86,7 +86,7 @@ class _Execution:
         self,
         plan: Plan,
         race: "Race | None",
-        writers: dict[str, "_ExperimentWriter"],
+        writers: dict[str, "Destination"],
         start_progress: Callable[[ExitStack], Progress] | None,
     ) -> None:
         self._plan = plan
@@ -111,7 +111,7 @@ class _Execution:
         return runs
 
     def _on_trial(self, variant: Variant, case: int, trial: Trial) -> None:
-        self._writers[variant.name].write_calls(case, trial)
+        self._writers[variant.name].keep_calls(case, trial)
         if self._progress:
             self._progress(trial, self._race.most_trials() if self._race else self._plan.size)
 
@@ -133,7 +133,7 @@ class _Execution:
                 log.info(f"Saved: {run.path}")
 
 
-class _ExperimentWriter:
+class Destination:
     """Writes one variant's files: its calls as its trials finish, and the rest at the end."""
 
     def __init__(self, stack: ExitStack, plan: Plan, variant: Variant, path: Path) -> None:
@@ -145,7 +145,7 @@ class _ExperimentWriter:
         self._case_names = plan.cases.ids() or case_names(_as_written(plan.cases), repeats)
         self._aliases = CaseAliases(plan.cases)
 
-    def write_calls(self, case: int, trial: Trial) -> None:
+    def keep_calls(self, case: int, trial: Trial) -> None:
         """Move a finished trial's calls from memory to disk."""
         earlier = self._stored_calls.behind_answer(case) if self._stored_calls else []  # None if they are lost
         calls = [*(earlier or ()), *trial.calls]
@@ -173,7 +173,7 @@ class _ExperimentWriter:
             store_overview(self._path, run.record, overview(run))
 
 
-class _CsvPaths:
+class Paths:
     """Chooses the paths of the CSVs, so that no experiment is overwritten and no two runs write one file."""
 
     def __init__(self, stack: ExitStack, journal: Journal, eval_name: str, given: str | None) -> None:
@@ -185,13 +185,13 @@ class _CsvPaths:
         self._start = self._given or f"{time.strftime('%Y%m%d-%H%M%S')}-{file_name(eval_name)}"
         self._taken: set[str] = set()
 
-    def reserve(self, variant: Variant, key: str, *, alone: bool) -> Path:
+    def reserve(self, variant: str, key: str, legacy_key: str = "", *, alone: bool) -> Path:
         """Lock and return the path of the variant's CSV. A resumed run gets the one that it had under `key`."""
         stem = self._start
-        if variant.name and not (self._given and alone):
-            stem += f"-{file_name(variant.name)}"
+        if variant and not (self._given and alone):
+            stem += f"-{file_name(variant)}"
         names = self._journal.names
-        earlier = names.get(key) or names.get(self._journal.legacy.csv_key(variant))
+        earlier = names.get(key) or names.get(legacy_key)
         if earlier and self._path(earlier).exists() and self._take(earlier):
             name = earlier
         elif self._given and stem.casefold() not in self._taken:
@@ -241,15 +241,15 @@ def _open_journal(stack: ExitStack, plan: Plan) -> Journal:
     return journal
 
 
-def _open_writers(stack: ExitStack, plan: Plan, journal: Journal) -> dict[str, _ExperimentWriter]:
+def _open_writers(stack: ExitStack, plan: Plan, journal: Journal) -> dict[str, Destination]:
     """Reserve a CSV for each variant, and return their writers by its name."""
-    paths = _CsvPaths(stack, journal, plan.name, plan.options.name)
+    paths = Paths(stack, journal, plan.name, plan.options.name)
     writers = {}
     for variant in plan.variants:
         key = digest(variant.name, variant.argument("prompt"), plan.dataset_hash)
-        path = paths.reserve(variant, key, alone=len(plan.variants) == 1)
+        path = paths.reserve(variant.name, key, journal.legacy.csv_key(variant), alone=len(plan.variants) == 1)
         log.debug(f"{plan.name}: {len(plan.cases)} cases x {plan.options.repeats}, to {path}")
-        writers[variant.name] = _ExperimentWriter(stack, plan, variant, path)
+        writers[variant.name] = Destination(stack, plan, variant, path)
     return writers
 
 

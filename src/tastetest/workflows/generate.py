@@ -23,13 +23,13 @@ from ..gateway.call_store import TRIAL_KEY_CHARS
 from ..gateway.scope import Scope
 from ..running.binding import bind_metrics
 from ..running.dataset import bind, tidy
-from ..running.plan import load_dataset, metrics_of, usual_settings
+from ..running.plan import load_dataset, metrics_of, task_parameters, usual_settings
 from ..running.runner import run_all
 from ..running.session import Session, in_session
 from ..running.spec import EvalSpec, Options
 from ..running.user_code import RunOn
 from ..running.variants import prompts_of
-from ..scoring.metric import Metric, parameters_of
+from ..scoring.metric import Metric
 from ..scoring.parsing import json_field
 from ..scoring.text import words
 from ..scoring.values import is_list, kinds_of
@@ -59,6 +59,8 @@ Row = dict[str, str]
 
 @dataclass
 class Drafts:
+    """What `generate` wrote, what it set aside and why, and what it cost."""
+
     path: Path | None
     wanted: int
     written: int
@@ -68,10 +70,51 @@ class Drafts:
     """Whether the price or the usage of some call is not known."""
 
 
+def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
+    """Write up to `wanted` new cases, spread evenly over the categories, to a new file in `datasets/`."""
+    if not 0 < wanted <= 10_000:
+        raise UsageError(f"--count must be from 1 to 10,000, not {wanted}.")
+    if len(options.models) > 1:
+        raise UsageError("One model drafts the cases. Give --model once.")
+    if len(options.prompts) > 1:
+        raise UsageError("The cases are drafted for one prompt. Give --prompt once.")
+    metrics = metrics_of(spec)
+    table = load_dataset(spec, options, metrics)
+    bind_metrics(metrics, table, spec.task, usual_settings(spec))
+    drafter = _Drafter(spec, options, metrics, table)
+    model = options.models[0] if options.models else default_model()
+    rounds = _Rounds(drafter, model, wanted)
+    folder = short_path(options.folder(spec.project))
+    if options.name:
+        stem = check_name(options.name)
+    else:
+        stem = f"{file_name(spec.name)}_generated_{time.strftime('%Y%m%d-%H%M%S')}"
+    with ExitStack() as stack:
+        command = digest("generate", table.source, model, wanted, options.name)[:10]
+        journal = Journal(stack, folder / "logs", spec.name, command, resume=options.when_to_resume)
+        path, number = folder / "datasets" / f"{stem}.csv", 1
+        while path.exists() or not claim(stack, journal.logs, f"dataset-{path.name}"):
+            number += 1
+            path = path.with_name(f"{stem}-{number}.csv")
+        drafted, interrupted = in_session(rounds.fill, options.limits, journal)
+        if interrupted:
+            raise KeyboardInterrupt
+        for row in drafted:
+            row |= {"id": f"gen-{digest(row)[:8]}", "review_status": f"model-written by {model}; to be reviewed"}
+        if drafted:
+            names = dict.fromkeys([*table.columns, "review_status"])
+            write_csv(path, Table.from_rows([{name: row[name] for name in names} for row in drafted], str(path)))
+        journal.finish()
+    saved = path if drafted else None
+    return Drafts(saved, wanted, len(drafted), drafter.rejected, rounds.cost_usd, rounds.cost_is_partial)
+
+
 class _Drafter:
+    """Asks a model for cases like the dataset's, and checks each draft."""
+
     def __init__(self, spec: EvalSpec, options: Options, metrics: list[Metric], table: Table) -> None:
         self._spec, self._metrics, self.by = spec, metrics, tidy(table, spec.by)
-        self._task_parameters = [p for p in parameters_of(spec.task) if p.name in table.columns] if spec.task else []
+        self._task_parameters = [p for p in task_parameters(spec).values() if p.name in table.columns]
         self.fields = [name for name in table.columns if name not in ("id", self.by, "review_status")]
         self._inputs = [p.name for p in self._task_parameters if p.name != self.by] or self.fields
         self._examples: dict[str, list[Row]] = {}
@@ -79,7 +122,7 @@ class _Drafter:
             row = dict(zip(table.columns, cells, strict=True))
             self._examples.setdefault(row.get(self.by or "", ""), []).append(row)
         self.groups = list(self._examples)
-        self._seen = {self._gist(row) for rows in self._examples.values() for row in rows}
+        self._seen = {self._normalized_input(row) for rows in self._examples.values() for row in rows}
         self.rejected: Counter[str] = Counter()
 
         prompts = prompts_of(spec, options)
@@ -93,10 +136,12 @@ class _Drafter:
         }
         self._case = create_model("Case", **shape)
 
-    def _gist(self, row: Row) -> str:
+    def _normalized_input(self, row: Row) -> str:
+        """The words of a row's inputs, by which duplicates are found."""
         return " ".join(words(" ".join(row[name] for name in self._inputs)))
 
     async def draft(self, group: str, wanted: int, turn: int, avoid: list[Row]) -> list[Any]:
+        """Ask for `wanted` cases of one category. A reply with none gives `[None]`, one invalid draft."""
         pool = self._examples[group]
         shown = random.Random(turn).sample(pool, min(len(pool), _EXAMPLES)) + avoid[-_EXAMPLES:]
         examples = "\n".join(json.dumps({n: row[n] for n in self.fields}, ensure_ascii=False) for row in shown)
@@ -109,30 +154,26 @@ class _Drafter:
 
     def accept(self, draft: Any, group: str) -> Row | None:
         """The draft as a row, if the eval could run it and has no case like it."""
-        row = {name: as_text(draft.get(name)).strip() for name in self.fields} if isinstance(draft, dict) else {}
-        row |= {self.by: group} if self.by and row else {}
+        row: Row = {}
+        if isinstance(draft, dict):
+            row = {name: as_text(draft.get(name)).strip() for name in self.fields}
+        if self.by and row:
+            row[self.by] = group
         try:
             table = Table.from_rows([row], "a draft")
             bind(table, self._task_parameters)
             bind_metrics(self._metrics, table, self._spec.task, usual_settings(self._spec))
-            gist = self._gist(row)
+            normalized = self._normalized_input(row)
         except (UsageError, KeyError):
-            gist = ""
-        if not gist or gist in self._seen or "[]" in row.values():
-            self.rejected["duplicate" if gist in self._seen else "invalid"] += 1
+            normalized = ""
+        if not normalized or normalized in self._seen or "[]" in row.values():
+            self.rejected["duplicate" if normalized in self._seen else "invalid"] += 1
             return None
-        self._seen.add(gist)
+        self._seen.add(normalized)
         return row
 
 
-def _field_type(kind: Any, examples: Sequence[str]) -> Any:
-    if is_list(kind):
-        return Annotated[list[str], Field(min_length=1, max_length=8)]
-    room = max(200, 3 * max(map(len, examples)))
-    return kind if kind in (int, float, bool) else Annotated[str, Field(max_length=room)]
-
-
-class _Drafting:
+class _Rounds:
     """Rounds of calls, until each category has its share of the new cases."""
 
     def __init__(self, drafter: _Drafter, model: str, wanted: int) -> None:
@@ -145,16 +186,18 @@ class _Drafting:
     async def fill(self, session: Session) -> list[Row]:
         per_call = 1 if self._model.startswith("local/") else _CASES_PER_CALL
         for _ in range(_ROUNDS):
-            orders = [
-                (group, min(per_call, missing))
-                for group, rows in self._rows.items()
-                for missing in range(self._quotas[group] - len(rows), 0, -per_call)
-            ]
+            orders = []  # each call's category, and how many cases it asks for
+            for group, rows in self._rows.items():
+                for missing in range(self._quotas[group] - len(rows), 0, -per_call):
+                    orders.append((group, min(per_call, missing)))
             answers = await run_all([self._ask(session, group, size, next(self._turns)) for group, size in orders])
             # In a fixed order, so that a resumed run asks the same next questions and replays them.
             for (group, _), drafts in zip(orders, answers, strict=True):
                 for draft in drafts:
-                    if len(self._rows[group]) < self._quotas[group] and (row := self._drafter.accept(draft, group)):
+                    if len(self._rows[group]) >= self._quotas[group]:
+                        break
+                    row = self._drafter.accept(draft, group)
+                    if row:
                         self._rows[group].append(row)
         return [row for rows in self._rows.values() for row in rows]
 
@@ -176,39 +219,8 @@ class _Drafting:
         return result.value or []
 
 
-def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
-    """Write up to `wanted` new cases, spread evenly over the categories, to a new file in `datasets/`."""
-    if not 0 < wanted <= 10_000:
-        raise UsageError(f"--count must be from 1 to 10,000, not {wanted}.")
-    if len(options.models) > 1:
-        raise UsageError("One model drafts the cases. Give --model once.")
-    if len(options.prompts) > 1:
-        raise UsageError("The cases are drafted for one prompt. Give --prompt once.")
-    metrics = metrics_of(spec)
-    table = load_dataset(spec, options, metrics)
-    bind_metrics(metrics, table, spec.task, usual_settings(spec))
-    drafter = _Drafter(spec, options, metrics, table)
-    model = options.models[0] if options.models else default_model()
-    drafting = _Drafting(drafter, model, wanted)
-    folder = short_path(options.folder(spec.project))
-    stem = (
-        check_name(options.name)
-        if options.name
-        else f"{file_name(spec.name)}_generated_{time.strftime('%Y%m%d-%H%M%S')}"
-    )
-    with ExitStack() as stack:
-        command = digest("generate", table.source, model, wanted, options.name)[:10]
-        journal = Journal(stack, folder / "logs", spec.name, command, resume=options.when_to_resume)
-        paths = (folder / "datasets" / (f"{stem}.csv" if n == 1 else f"{stem}-{n}.csv") for n in count(1))
-        path = next(path for path in paths if not path.exists() and claim(stack, journal.logs, f"dataset-{path.name}"))
-        drafted, interrupted = in_session(drafting.fill, options.limits, journal)
-        if interrupted:
-            raise KeyboardInterrupt
-        for row in drafted:
-            row |= {"id": f"gen-{digest(row)[:8]}", "review_status": f"model-written by {model}; to be reviewed"}
-        if drafted:
-            names = dict.fromkeys([*table.columns, "review_status"])
-            write_csv(path, Table.from_rows([{name: row[name] for name in names} for row in drafted], str(path)))
-        journal.finish()
-    saved = path if drafted else None
-    return Drafts(saved, wanted, len(drafted), drafter.rejected, drafting.cost_usd, drafting.cost_is_partial)
+def _field_type(kind: Any, examples: Sequence[str]) -> Any:
+    if is_list(kind):
+        return Annotated[list[str], Field(min_length=1, max_length=8)]
+    room = max(200, 3 * max(map(len, examples)))
+    return kind if kind in (int, float, bool) else Annotated[str, Field(max_length=room)]

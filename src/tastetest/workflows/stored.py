@@ -12,7 +12,7 @@ from ..core.run import Prompt, Record, Role, Run, Variant
 from ..core.secrets import MASKED, notice_secrets
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import Output, Trial, Usage
-from ..running.binding import bind_metrics, check_needs
+from ..running.binding import BoundMetric, bind_metrics, check_needs
 from ..running.dataset import chosen_part, load_table, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
@@ -22,12 +22,13 @@ from ..running.plan import (
     load_dataset,
     metrics_of,
     prompt_columns,
+    task_parameters,
     usual_settings,
     with_classes,
 )
 from ..running.spec import EvalSpec, Options
 from ..running.variants import convert, placeholders
-from ..scoring.metric import REQUIRED, Metric, parameters_of
+from ..scoring.metric import REQUIRED, Metric
 from ..store.calls import StoredCalls
 from ..store.cells import read_repeats
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
@@ -60,17 +61,22 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         run = from_table(path.stem, table, stored_record, [metric.name for metric in metrics], scores=False)
         run.path, record = path, run.record
         prompt = None if record.prompt is None else Prompt(record.prompt, record.prompt_text or "")
-        runs, variants = [run], [replace(Variant.of(record.model, prompt, _settings(spec, record)), name=run.name)]
-        names += [*record.variant, *(["prompt"] if prompt else [])]
+        runs = [run]
+        variants = [replace(Variant.of(record.model, prompt, _settings(spec, record)), name=run.name)]
+        names += record.variant
+        if prompt:
+            names.append("prompt")
         in_prompt = prompt_columns(spec, run.cases, placeholders([record.prompt_text]))
         table.folder = run.cases.folder = _dataset_folder(spec, record)
         calls = StoredCalls(run)
         for row, trial in enumerate(run.trials):
             trial.output.shape = calls.shape(row)
-        readable = _as_in_the_run(table, run)
+        readable = _readable_columns(table, run)
     else:
         readable = _without(table, [*columns, "repeat"])
-        runs = [_answers(column, readable, table.columns[column], read_repeats(table), column) for column in columns]
+        runs = [
+            _answers_as_run(column, readable, table.columns[column], read_repeats(table), column) for column in columns
+        ]
         variants = [Variant.of(model=column) for column in columns]
     _notice_datasets_secrets(spec, runs[0].cases)
     if labelled:
@@ -81,21 +87,69 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         for trial in run.trials:
             trial.output = without_reasoning(trial.output)
     if any(each.needs for each in bound):
-        outputs = (trial.output for run in runs for trial in run.trials)
-        check_needs(bound, cases, {name: None for each in outputs for name in values_by_name(each, are_needed=True)})
-    for name in (name for each in bound for name, own in each.from_calls.items() if own.default is REQUIRED):
-        trials = runs[0].trials
-        if not any(
-            (calls and calls.of(row)) or name in (trials[row].output.extras or ()) for row in range(len(trials))
-        ):
-            raise UsageError(
-                f"{table.source} has no `{name}`. Add it as a column, or keep an experiment's .calls.jsonl beside it."
-            )
-    stored, by = {run.name: run for run in runs}, by if by in cases.columns else None
+        check_needs(bound, cases, _returned_values(runs))
+    _check_calls_are_stored(bound, runs[0], calls, table.source)
+    stored = {run.name: run for run in runs}
+    if by not in cases.columns:
+        by = None
     cluster = cluster_column(spec, cases)
     return Plan(
         spec.name, options, spec.project, cases, by, bound, variants, stored=stored, stored_calls=calls, cluster=cluster
     )
+
+
+def labels_to_carry(stored: Run, options: Options) -> dict[int, Change]:
+    """By row, what the labels file says of the answers that are being scored again. A sheet may hold others too."""
+    labelled = _labelled_run(stored.cases, options)
+    if labelled is None:
+        return {}
+    changes = Labels(labelled).changes()
+
+    def seen(trial: Trial) -> str:
+        return answer_hash(split_reasoning(trial.output.text)[0])
+
+    carried = {}
+    for new, old in enumerate(_rows_in(labelled, stored.cases)):
+        if old in changes and seen(labelled.trials[old]) == seen(stored.trials[new]):
+            carried[new] = changes[old]
+    return carried
+
+
+def plan_pairwise(sheet: Table, metrics: Sequence[Metric], options: Options, name: str, project: Path) -> Plan:
+    """Judge a sheet that holds a base's and a candidate's answer on each row."""
+    cases = _without(sheet, ["repeat"])
+    for column in ("base_response", "candidate_response"):
+        cases.columns[column] = [split_reasoning(text)[0] for text in cases.columns[column]]
+    run = _answers_as_run(name, cases, [""] * len(cases), read_repeats(sheet), model="")
+    bound = bind_metrics(metrics, cases)
+    check_needs(bound, cases, {})
+    return Plan("pairwise", options, project, cases, None, bound, [Variant(name)], stored={name: run})
+
+
+def _returned_values(runs: Sequence[Run]) -> dict[str, Any]:
+    """By name, every value that the task returned in some row."""
+    values: dict[str, Any] = {}
+    for run in runs:
+        for trial in run.trials:
+            values.update(values_by_name(trial.output, are_needed=True))
+    return values
+
+
+def _check_calls_are_stored(metrics: Sequence[BoundMetric], run: Run, calls: StoredCalls | None, source: str) -> None:
+    """Refuse a metric that needs `tool_calls` or `transcript`, if no row has either calls or such a column."""
+
+    def is_known(name: str) -> bool:
+        for row, trial in enumerate(run.trials):
+            if (calls and calls.of(row)) or name in (trial.output.extras or ()):
+                return True
+        return False
+
+    for bound in metrics:
+        for name, parameter in bound.from_calls.items():
+            if parameter.default is REQUIRED and not is_known(name):
+                raise UsageError(
+                    f"{source} has no `{name}`. Add it as a column, or keep an experiment's .calls.jsonl beside it."
+                )
 
 
 def _notice_datasets_secrets(spec: EvalSpec, cases: Table) -> None:
@@ -127,35 +181,21 @@ def _with_labels(table: Table, labelled: Run) -> Table:
     return replace(table, columns=columns)
 
 
-def labels_to_carry(stored: Run, options: Options) -> dict[int, Change]:
-    """By row, what the labels file says of the answers that are being scored again. A sheet may hold others too."""
-    labelled = _labelled_run(stored.cases, options)
-    if labelled is None:
-        return {}
-    changes = Labels(labelled).changes()
-
-    def seen(trial: Trial) -> str:
-        return answer_hash(split_reasoning(trial.output.text)[0])
-
-    return {
-        new: changes[old]
-        for new, old in enumerate(_rows_in(labelled, stored.cases))
-        if old in changes and seen(labelled.trials[old]) == seen(stored.trials[new])
-    }
-
-
 def _recorded_classes(path: Path) -> list[str]:
     record = read_record(path)
-    return [label for metric in record.metrics.values() for label in metric.classes] if record else []
+    if record is None:
+        return []
+    return [label for metric in record.metrics.values() for label in metric.classes]
 
 
 def _settings(spec: EvalSpec, record: Record) -> dict[str, Any]:
     """The run's settings, in the form in which its task got them."""
-    taken = {parameter.name: parameter for parameter in (parameters_of(spec.task) if spec.task else ())}
-    return {
-        name: convert(value, taken[name]) if name in taken and value and isinstance(value, str) else value
-        for name, value in record.variant.items()
-    }
+    parameters = task_parameters(spec)
+    settings = dict(record.variant)
+    for name, value in record.variant.items():
+        if name in parameters and value and isinstance(value, str):
+            settings[name] = convert(value, parameters[name])
+    return settings
 
 
 def _dataset_folder(spec: EvalSpec, record: Record) -> Path:
@@ -165,8 +205,8 @@ def _dataset_folder(spec: EvalSpec, record: Record) -> Path:
     return (spec.home / spec.dataset).parent if isinstance(spec.dataset, str | Path) else spec.home
 
 
-def _as_in_the_run(table: Table, run: Run) -> Table:
-    """The columns that a metric may read: any of the file's, less what the task returned, which has its own way."""
+def _readable_columns(table: Table, run: Run) -> Table:
+    """The columns that a metric may read: all but what the task returned, which it gets from the output."""
     shapes = {trial.output.shape for trial in run.trials}
     returned = {key for shape in shapes if shape for key in (*shape.texts, *shape.values)} | {"reasoning"}
     readable = _without(table, [name for name in run.columns_of(Role.EXTRA) if name.removeprefix("task_") in returned])
@@ -181,18 +221,7 @@ def _as_in_the_run(table: Table, run: Run) -> Table:
     return readable
 
 
-def plan_pairwise(sheet: Table, metrics: Sequence[Metric], options: Options, name: str, project: Path) -> Plan:
-    """Judge a sheet that holds a base's and a candidate's answer on each row."""
-    cases = _without(sheet, ["repeat"])
-    for column in ("base_response", "candidate_response"):
-        cases.columns[column] = [split_reasoning(text)[0] for text in cases.columns[column]]
-    run = _answers(name, cases, [""] * len(cases), read_repeats(sheet), model="")
-    bound = bind_metrics(metrics, cases)
-    check_needs(bound, cases, {})
-    return Plan("pairwise", options, project, cases, None, bound, [Variant(name)], stored={name: run})
-
-
-def _answers(name: str, cases: Table, texts: Sequence[str], repeats: Sequence[int], model: str) -> Run:
+def _answers_as_run(name: str, cases: Table, texts: Sequence[str], repeats: Sequence[int], model: str) -> Run:
     """A column of answers as a run."""
     usage = Usage(model)
     outputs = (Output(text, finish_reason="stop") for text in texts)
