@@ -5,6 +5,7 @@ import subprocess
 import sys
 import time
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -69,10 +70,15 @@ def cli(capsys, tmp_path):
     """The command line, over the shipped evals or over `on`, writing to the test's own folder."""
 
     def run(*arguments, on=None):
-        if on is None:
+        if on:
+            chosen = [on]
+        elif arguments[:1] in [("compare",), ("list",), ("new",)] and not find_spec("ragas"):
+            chosen = []
+        else:
+            pytest.importorskip("ragas")  # the shipped evals use it
             import evals
 
-        chosen = [on] if on else [evals.discount, evals.qa, evals.tutor]
+            chosen = [evals.discount, evals.qa, evals.tutor]
         out = [] if arguments[:1] == ("new",) else ["--out", str(tmp_path)]
         capsys.readouterr()
         code = run_command(chosen, [*map(str, arguments), *out])
@@ -87,6 +93,8 @@ def spawn(tmp_path):
     processes = []
 
     def start(*arguments, script=ROOT / "evals.py", **options):
+        if script == ROOT / "evals.py":
+            pytest.importorskip("ragas")
         command = [sys.executable, script, *map(str, arguments), "--out", tmp_path]
         processes.append(
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options)

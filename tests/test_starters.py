@@ -45,7 +45,8 @@ def failed(metric):
 @pytest.mark.parametrize("task", [None, *STARTERS])
 def test_every_starter_passes_its_own_tests(task, cli):
     assert cli("new", "mine", *(["--task", task] if task else [])).code == 0
-    assert requirement("mine") == [f"tastetest @ {ROOT.as_uri()}"]
+    extras = "local,ragas" if "ragas" in Path("mine/evals.py").read_text() else "local"
+    assert requirement("mine") == [f"tastetest-slim[{extras}] @ {ROOT.as_uri()}/src"]
     assert "--gate" in Path("mine/.github/workflows/evals.yml").read_text()
     ignored = Path("mine/.gitignore").read_text().split()
     assert ".env" in ignored and "uv.lock" not in ignored
@@ -151,15 +152,33 @@ def test_nothing_is_overwritten(cli):
     assert [(path.name, path.read_text()) for path in Path("mine").iterdir()] == [("evals.py", "my work")]
 
 
+@pytest.mark.parametrize("folder", ["app", "app/quality"])
+def test_an_existing_project_gains_only_the_eval(folder, cli):
+    Path("app").mkdir()
+    theirs = dict.fromkeys(["app/pyproject.toml", "app/README.md", "app/.gitignore"], "mine")
+    for name, text in theirs.items():
+        Path(name).write_text(text)
+    ran = cli("new", folder, "--task", "classify")
+    assert f'uv add --dev "tastetest-slim @ {ROOT.as_uri()}/src"' in ran.out.splitlines()
+    assert {name: Path(name).read_text() for name in theirs} == theirs
+    added = {path.as_posix() for path in Path("app").rglob("*") if path.is_file()} - set(theirs)
+    names = ["evals.py", "prompt.py", "evals/.gitignore", "evals/datasets/messages.csv"]
+    assert added == {f"{folder}/{name}" for name in names}
+
+
 def test_a_token_in_the_address_stays_out_of_the_project(cli):
     cli("new", "mine", "--from", "git+https://me:secret@example.org/tastetest.git@main")
-    assert requirement("mine") == ["tastetest @ git+https://example.org/tastetest.git@main"]
+    address = "git+https://example.org/tastetest.git@main#subdirectory=src"
+    assert requirement("mine") == [f"tastetest-slim[local,ragas] @ {address}"]
     assert cli("new", "other", "--from", "tastetest").code == 2
 
 
 @pytest.mark.skipif(shutil.which("uv") is None, reason="needs uv")
-def test_a_wheel_carries_the_starter_and_is_what_the_project_depends_on(tmp_path):
-    subprocess.run(["uv", "build", "-q", "--wheel", "-o", tmp_path, ROOT], check=True)
+@pytest.mark.parametrize(
+    ("package", "build"), [("tastetest", ["--wheel", ROOT]), ("tastetest-slim[local,ragas]", [ROOT / "src"])]
+)
+def test_a_wheel_carries_the_starter_and_is_what_the_project_depends_on(package, build, tmp_path):
+    subprocess.run(["uv", "build", "-q", "-o", tmp_path, *build], check=True)  # slim's by way of its sdist
     (wheel,) = tmp_path.glob("*.whl")
     prefix = "tastetest/starters/default/"
     carried = {name.removeprefix(prefix) for name in zipfile.ZipFile(wheel).namelist() if name.startswith(prefix)}
@@ -168,7 +187,7 @@ def test_a_wheel_carries_the_starter_and_is_what_the_project_depends_on(tmp_path
         ["uv", "pip", "install", "-q", "-p", sys.executable, "--no-deps", "--target", "site", wheel], check=True
     )
     subprocess.run([sys.executable, "-m", "tastetest", "new", tmp_path / "mine"], cwd="site", check=True)
-    assert requirement("mine") == [f"tastetest @ {wheel.as_uri()}"]
+    assert requirement("mine") == [f"{package} @ {wheel.as_uri()}"]
     assert Path("mine/evals.py").read_bytes() == (ROOT / "evals.py").read_bytes()
     subprocess.run([sys.executable, "-m", "tastetest", "new", "../scans", "--task", "extract"], cwd="site", check=True)
     assert len(receipts_in("scans")) == 12

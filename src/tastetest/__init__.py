@@ -53,4 +53,8 @@ __all__ = list(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'tastetest' has no attribute {name!r}")
+    if name == "ragas_llm":
+        from .core.extras import require_extra
+
+        require_extra("ragas", name)
     return getattr(import_module(f".{_HOMES[name]}", __name__), name)

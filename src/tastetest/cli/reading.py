@@ -176,7 +176,10 @@ def view(arguments: Namespace) -> int:
 
 def new(arguments: Namespace) -> int:
     """`tastetest new`."""
-    write_project(arguments.folder, arguments.task, arguments.source)
-    heading = Heading(f"Wrote a project to {arguments.folder}. Edit prompt.py and evals.py there, then run:")
-    show([heading, "uv run python evals.py"])
+    install = write_project(arguments.folder, arguments.task, arguments.source)
+    written = "an eval" if install else "a project"
+    show([Heading(f"Wrote {written} to {arguments.folder}. Edit prompt.py and evals.py there, then run:")])
+    if install:
+        print(install)  # not wrapped, so that it can be copied
+    print("uv run python evals.py")
     return DONE

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
+from ..core.extras import require_extra
 from ..core.run import Purpose, Run
 from ..present import improvement
 from ..present.blocks import Block, Heading, plural, price_text, terminal
@@ -16,7 +17,6 @@ from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
 from ..store.runs import load_all, locate
 from ..workflows.execute import Outcome, execute, stopping_rule
-from ..workflows.improve.improving import improve as carry_out
 from ..workflows.improve.preparing import outlook, prepare
 from .output import DONE, UNSCORED, show, show_json
 from .reading import experiments_folder, project_folder
@@ -181,6 +181,9 @@ def _estimate(plan: Plan) -> int:
 
 def improve(arguments: Namespace) -> int:
     """`evals.py improve`."""
+    require_extra("improve", "The improve command")
+    from ..workflows.improve.improving import improve as carry_out
+
     job = prepare(chosen_eval(arguments), given_options(arguments), arguments.writer_model, arguments.max_calls)
     expected = outlook(job)
     if arguments.estimate and arguments.json:

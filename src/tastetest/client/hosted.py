@@ -1,8 +1,9 @@
-"""How `complete()` calls a hosted model: we write the body, take the headers from the SDK, and send with aiohttp."""
+"""How `complete()` calls a hosted model: it writes the request that the SDK would, and sends it with aiohttp."""
 
 import asyncio
 import json
 import os
+import ssl
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
@@ -11,7 +12,6 @@ from typing import Any
 from urllib.request import getproxies, proxy_bypass
 
 import aiohttp
-import httpx2
 from yarl import URL
 
 from ..core.call import Reply
@@ -28,20 +28,29 @@ from ..protocols.responses import RESPONSES
 from .features import Features, adjustments
 from .files import chunks, encode
 
+_ANTHROPIC_VERSION = "2026-10-21"
+_OPENAI_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 _CONNECT_S = 20.0
 _ENCODER = json.JSONEncoder(check_circular=False)
+_CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
+_REJECTED = (400, 422, 501)
+
+# For telling whether Ollama cut a prompt. Contexts are in tokens.
+_SMALLEST_CONTEXT = 500
+_MOST_CHARS_PER_TOKEN, _USUAL_CHARS_PER_TOKEN = 8, 4
+_USUAL_CONTEXTS = [2**power for power in range(11, 19)]
+_NEAR_TOKENS = 5
 
 
 class HostedModel:
     """The connection to one hosted model.
 
-    We do not send through the provider's SDK, because it retries by itself and is slow.
+    We do not use the provider's SDK, because it retries by itself, is slow, and may not be installed.
     """
 
     def __init__(self, route: Route) -> None:
         self.route = route
         self.identity = route.model, route.url, None
-        self.is_anthropic = route.provider.name == "anthropic"
         self.features = Features(route)
         self.headers: dict[str, str] = {}
         self._session: aiohttp.ClientSession | None = None
@@ -59,10 +68,10 @@ class HostedModel:
         return HostedRequest(self, name, question)
 
     def open(self) -> aiohttp.ClientSession:
-        """The HTTP session, made on first use. Call this before timing a request: importing an SDK takes seconds."""
+        """The HTTP session, made on first use. Call this before timing a request: loading certificates is slow."""
         if self._session is None:
             self.headers = self._headers()
-            certificates = httpx2.create_ssl_context() if self._url.scheme == "https" else True
+            certificates = _ssl_context() if self._url.scheme == "https" else True
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, ssl=certificates),
                 cookie_jar=aiohttp.DummyCookieJar(),
@@ -72,23 +81,21 @@ class HostedModel:
         return self._session
 
     def _headers(self) -> dict[str, str]:
-        key = self.route.key()
-        given: dict[str, object]
-        if self.is_anthropic:
-            import anthropic
-
-            with anthropic.Anthropic(api_key=key, base_url=self.route.url) as claude:
-                given = {**claude.auth_headers, **claude.default_headers}
-        else:
-            given = {"authorization": f"Bearer {key}", "user-agent": "tastetest"}
-            # The SDK makes headers from OPENAI_* variables, such as the organisation. Only OpenAI may get these.
-            if self.route.provider.name == "openai" and _has_openai_settings():
-                import openai
-
-                with openai.OpenAI(api_key=key, base_url=self.route.url) as client:
-                    given |= client.default_headers
-        headers = {"accept": "application/json", "content-type": "application/json"}
-        headers |= {name.lower(): value for name, value in given.items() if isinstance(value, str)}
+        headers = {
+            "accept": "application/json",
+            "content-type": "application/json",
+            "authorization": f"Bearer {self.route.key()}",
+            "user-agent": "tastetest",
+        }
+        # As in the SDKs, variables can add headers. Each provider gets only its own.
+        if self.route.provider.name == "anthropic":
+            headers["anthropic-version"] = _ANTHROPIC_VERSION
+            headers |= _custom_headers("ANTHROPIC_CUSTOM_HEADERS")
+        elif self.route.provider.name == "openai":
+            for header, variable in _OPENAI_HEADERS.items():
+                if os.environ.get(variable):
+                    headers[header] = os.environ[variable]
+            headers |= _custom_headers("OPENAI_CUSTOM_HEADERS")
         if self._login:
             headers["authorization"] = self._login.encode()
         return headers
@@ -101,14 +108,19 @@ class HostedModel:
         content: bytes | AsyncIterator[memoryview]
         if has_files:
             pieces = encode(body)
-            content, headers = chunks(pieces), headers | {"content-length": str(sum(map(len, pieces)))}
+            content = chunks(pieces)
+            headers = headers | {"content-length": str(sum(map(len, pieces)))}
         else:
             content = _ENCODER.encode(body).encode()
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.
             async with session.post(
-                self._urls[protocol], data=content, headers=headers, timeout=_limits(timeout), allow_redirects=False
+                self._urls[protocol],
+                data=content,
+                headers=headers,
+                timeout=_client_timeout(timeout),
+                allow_redirects=False,
             ) as response:
                 return Response(response.status, await response.read(), response.headers, time.perf_counter() - started)
         except (aiohttp.ClientError, OSError) as error:
@@ -137,27 +149,6 @@ class HostedModel:
     async def close(self) -> None:
         if self._session:
             await self._session.close()
-
-
-@cache
-def _limits(timeout: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
-
-
-def _has_openai_settings() -> bool:
-    """Whether a variable is set from which the SDK may make a header. If none is, we skip its slow import."""
-    names = {name for name, value in os.environ.items() if name.startswith("OPENAI_") and value}
-    return bool(names - {"OPENAI_API_KEY", "OPENAI_BASE_URL"})
-
-
-def _proxy_for(scheme: str) -> str | None:
-    proxies = getproxies()
-    proxy = proxies.get(scheme) or proxies.get("all")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
-
-
-_CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
-_REJECTED = (400, 422, 501)
 
 
 class HostedRequest(Request):
@@ -248,7 +239,7 @@ class HostedRequest(Request):
     def read(self, response: Response, *, batched: bool = False) -> Reply:
         reply = self._read_in_either_protocol(response, batched=batched)
         if self.route.provider.name == "ollama":
-            refuse_cut_prompt(self.body, reply, response)
+            _refuse_cut_prompt(self.body, reply, response)
         self._features.learn(self._question, self._dropped, self.protocol if self._switched else None)
         return reply
 
@@ -270,13 +261,37 @@ class HostedRequest(Request):
             raise
 
 
-_SMALLEST_CONTEXT = 500
-_MOST_CHARS_PER_TOKEN, _USUAL_CHARS_PER_TOKEN = 8, 4
-_USUAL_CONTEXTS = [2**power for power in range(11, 19)]
-_NEAR_TOKENS = 5
+@cache
+def _client_timeout(timeout: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=timeout, sock_connect=min(timeout / 2, _CONNECT_S))
 
 
-def refuse_cut_prompt(body: dict[str, Any], reply: Reply, response: Response) -> None:
+def _custom_headers(variable: str) -> dict[str, str]:
+    """The headers in an environment variable that has `Name: value` on each line."""
+    headers = {}
+    for line in os.environ.get(variable, "").split("\n"):
+        name, colon, value = line.partition(":")
+        if colon:
+            headers[name.strip().lower()] = value.strip()
+    return headers
+
+
+def _ssl_context() -> ssl.SSLContext:
+    """The certificates that the SDKs trust: the system's, or those in SSL_CERT_FILE."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+def _proxy_for(scheme: str) -> str | None:
+    proxies = getproxies()
+    proxy = proxies.get(scheme) or proxies.get("all")
+    if proxy and "://" not in proxy:
+        return f"http://{proxy}"
+    return proxy
+
+
+def _refuse_cut_prompt(body: dict[str, Any], reply: Reply, response: Response) -> None:
     """Raise a CallFailure, which is not retried, if Ollama silently cut the prompt to fit its context.
 
     The sign is a count of input tokens that is too low for the text. We need less evidence if that count is also a
@@ -286,7 +301,7 @@ def refuse_cut_prompt(body: dict[str, Any], reply: Reply, response: Response) ->
     if read < _SMALLEST_CONTEXT:
         return
     turns, _ = CHAT.read_request(body)
-    words = [word for turn in turns for word in turn.text.split()]
+    words = " ".join(turn.text for turn in turns).split()
     chars = sum(map(len, words)) + len(words)  # a run of spaces can be a single token
     fills_a_context = any(abs(read - context) <= _NEAR_TOKENS for context in _USUAL_CONTEXTS)
     chars_per_token = _USUAL_CHARS_PER_TOKEN if fills_a_context else _MOST_CHARS_PER_TOKEN

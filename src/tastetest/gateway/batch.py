@@ -6,26 +6,31 @@ import secrets
 import time
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from types import ModuleType
+from datetime import datetime
 from typing import Any, TypeVar
-
-import httpx2
 
 from ..core.errors import Halted, UsageError, log
 from ..core.secrets import redact
+from ..protocols.parts import as_object
 from .call_store import TRIAL_KEY_CHARS, Batch, CallStore, Recorded, Response
 from .errors import can_retry, complaint, describe, fatal_error, from_transport, is_queue_limit
 from .request import CallFailure, Request
 
+T = TypeVar("T")
+_QUIET_S = 0.5  # a batch is sent once no request has joined it for this long
+_MAX_QUIET_S = 3.0  # or for this long, while a task is still busy
+_FIRST_POLL_S, _LONGEST_POLL_S = 0.5, 60.0
+_TIMEOUT_S, _CONNECT_S = 600.0, 5.0
 # Anthropic reports a failed request's type, but not its status.
 _STATUSES = {"invalid_request_error": 400, "authentication_error": 401, "billing_error": 402, "not_found_error": 404}
 
 
 @dataclass
 class BatchResults:
+    """How a batch ended. `responses` are by the key of their request."""
+
     responses: dict[str, Response] = field(default_factory=dict)
     cancelled: bool = False
     rejection: str = ""
@@ -34,24 +39,23 @@ class BatchResults:
 
 
 class BatchApi(ABC):
-    """It signs in with the headers of the request that it was made for, whoever's client that came from."""
+    """A provider's batch API. It signs in with the headers of the request that it was made for."""
 
-    most_requests: int
-    most_bytes: int
+    max_requests: int
+    max_bytes: int
 
-    def __init__(self, sdk: ModuleType, client_type: Any, url: str, headers: Mapping[str, str]) -> None:
-        self._sdk = sdk
-        own = {name: value for name, value in headers.items() if not name.startswith(("content-", "x-stainless-"))}
+    def __init__(self, request: Request) -> None:
+        import httpx2  # only a run with batches pays for this import
 
-        async def sign_in(request: httpx2.Request) -> None:
-            # Only these: the SDK would add the environment's keys, which may be for another server.
-            kept = {name: value for name, value in request.headers.items() if name.startswith("content-")}
-            same_server = request.url.netloc == self._client.base_url.netloc
-            request.headers = httpx2.Headers({**(own if same_server else {}), **kept, "host": request.headers["host"]})
-            request.headers.pop("accept-encoding", None)
-
-        http_client = sdk.DefaultAsyncHttpxClient(follow_redirects=False, event_hooks={"request": [sign_in]})
-        self._client: Any = client_type(api_key="none", base_url=url, max_retries=0, http_client=http_client)
+        url, headers = request.connection()
+        self._base = httpx2.URL(url)
+        self._headers = {}
+        for name, value in headers.items():
+            if name not in ("host", "accept-encoding") and not name.startswith(("content-", "x-stainless-")):
+                self._headers[name] = value
+        self._transport_error = httpx2.HTTPError
+        # It follows no redirect, which could carry the key to another host.
+        self._client = httpx2.AsyncClient(timeout=httpx2.Timeout(_TIMEOUT_S, connect=_CONNECT_S))
 
     @abstractmethod
     def line(self, key: str, request: Request) -> bytes:
@@ -67,121 +71,53 @@ class BatchApi(ABC):
 
     @abstractmethod
     async def results(self, batch_id: str) -> BatchResults | None:
-        """None until the batch has ended."""
-
-    @contextmanager
-    def failures(self) -> Iterator[None]:
-        """Turn whatever the SDK raises into a CallFailure."""
-        try:
-            yield
-        except self._sdk.APIStatusError as error:
-            raise CallFailure.from_response(_response(error.status_code, error.body)) from None
-        except (self._sdk.APIConnectionError, httpx2.HTTPError) as error:
-            raise from_transport(error) from None
+        """The batch's results, or None until it has ended."""
 
     async def close(self) -> None:
-        await self._client.close()
+        await self._client.aclose()
 
+    async def _send(self, method: str, target: str, *, params: Mapping[str, Any] | None = None, **body: Any) -> bytes:
+        """Send a request to a path below the base URL, or to a whole URL. Raises CallFailure unless it succeeds."""
+        if target.startswith("/"):
+            url = self._base.copy_with(path=self._base.path.rstrip("/") + target)
+        else:
+            url = self._base.join(target)
+        if params:
+            url = url.copy_merge_params(params)
+        is_same_server = (url.scheme, url.netloc) == (self._base.scheme, self._base.netloc)
+        headers = dict(self._headers) if is_same_server else {}
+        if "content" in body:
+            headers["content-type"] = "application/json"
+        try:
+            response = await self._client.request(method, url, headers=headers, **body)
+        except self._transport_error as error:
+            raise from_transport(error) from None
+        if not response.is_success:
+            raise CallFailure.from_response(Response(response.status_code, response.content))
+        return response.content
 
-def batch_api(request: Request) -> BatchApi:
-    """The batch API of the server that `request` is for."""
-    return _AnthropicBatches(request) if request.protocol.batch_api == "anthropic" else _OpenAIBatches(request)
+    async def _json(self, method: str, target: str, **options: Any) -> Any:
+        content = await self._send(method, target, **options)
+        try:
+            return json.loads(content)
+        except ValueError:  # as from a proxy; it counts as a bad gateway, and so is tried again
+            raise CallFailure.from_response(Response(502, content)) from None
 
+    async def _json_lines(self, target: str) -> Iterator[Any]:
+        content = await self._send("GET", target)
+        return (json.loads(line) for line in content.splitlines() if line.strip())
 
-def _response(status: int, body: Any) -> Response:
-    return Response(status, json.dumps(body).encode())
-
-
-class _OpenAIBatches(BatchApi):
-    most_requests, most_bytes = 50_000, 190_000_000
-
-    def __init__(self, request: Request) -> None:
-        import openai
-
-        super().__init__(openai, openai.AsyncOpenAI, *request.connection())
-        self._endpoint = f"/v1{request.endpoint}"
-
-    def line(self, key: str, request: Request) -> bytes:
-        return json.dumps({"custom_id": key, "method": "POST", "url": self._endpoint, "body": request.body}).encode()
-
-    async def submit(self, lines: list[bytes], tag: str) -> str:
-        upload = await self._client.files.create(file=("requests.jsonl", b"\n".join(lines) + b"\n"), purpose="batch")
-        batch = await self._client.batches.create(
-            input_file_id=upload.id, endpoint=self._endpoint, completion_window="24h", metadata={"tastetest": tag}
-        )
-        return str(batch.id)
-
-    async def find(self, batch: Batch) -> list[str]:
-        async for listed in self._client.batches.list(limit=100):
-            if (listed.metadata or {}).get("tastetest") == batch.tag:
-                return [listed.id]
-            if listed.created_at < batch.submitted_at - 3600:
-                break
-        return []
-
-    async def results(self, batch_id: str) -> BatchResults | None:
-        batch = await self._client.batches.retrieve(batch_id)
-        if batch.status == "failed":
-            errors = getattr(batch.errors, "data", None) or ()
-            causes = "; ".join(dict.fromkeys(str(error.message) for error in errors))
-            is_over = any(is_queue_limit(f"{error.code} {error.message}") for error in errors)
-            return BatchResults(rejection=causes or "no cause was given", over_queue_limit=is_over)
-        if batch.status not in ("completed", "expired", "cancelled"):
-            return None
-        results = BatchResults(cancelled=batch.status == "cancelled")
-        for file_id in filter(None, (batch.output_file_id, batch.error_file_id)):
-            for line in filter(bytes.strip, (await self._client.files.content(file_id)).content.splitlines()):
-                entry = json.loads(line)
-                response = entry.get("response") or {"status_code": 500, "body": entry.get("error")}
-                results.responses[entry["custom_id"]] = _response(response["status_code"], response["body"])
-        return results
-
-
-class _AnthropicBatches(BatchApi):
-    most_requests, most_bytes = 100_000, 245_000_000
-
-    def __init__(self, request: Request) -> None:
-        import anthropic
-
-        super().__init__(anthropic, anthropic.AsyncAnthropic, *request.connection())
-
-    def line(self, key: str, request: Request) -> bytes:
-        return json.dumps({"custom_id": key, "params": request.body}).encode()
-
-    async def submit(self, lines: list[bytes], tag: str) -> str:
-        content = b'{"requests":[' + b",".join(lines) + b"]}"
-        batch = await self._client.post("/v1/messages/batches", cast_to=object, content=content)
-        return str(batch["id"])
-
-    async def find(self, batch: Batch) -> list[str]:
-        # These batches carry no tag, so any of the right size could be it. Its results will tell.
-        found = []
-        async for listed in self._client.messages.batches.list(limit=100):
-            if listed.created_at.timestamp() < batch.submitted_at - 60:
-                break
-            if sum(listed.request_counts.to_dict().values()) == len(batch.keys):
-                found.append(listed.id)
-        return found
-
-    async def results(self, batch_id: str) -> BatchResults | None:
-        if (await self._client.messages.batches.retrieve(batch_id)).processing_status != "ended":
-            return None
-        results = BatchResults()
-        async for entry in await self._client.messages.batches.results(batch_id):
-            result = entry.result.to_dict(warnings=False)
-            results.cancelled |= result["type"] == "canceled"
-            if result["type"] == "succeeded":
-                response = _response(200, result["message"])
-            else:
-                response = _response(500, result.get("error") or {"error": {"message": f"batch {result['type']}"}})
-                response.status = _STATUSES.get(CallFailure.from_response(response).code, 500)
-            results.responses[entry.custom_id] = response
-        return results
-
-
-T = TypeVar("T")
-_QUIET_S, _PATIENCE_S = 0.5, 3.0
-_FIRST_POLL_S, _LONGEST_POLL_S = 0.5, 60.0
+    async def _list(self, path: str, cursor: str) -> AsyncIterator[Any]:
+        """The account's batches, newest first. `cursor` is the parameter that asks for the next page."""
+        params = {"limit": 100}
+        while True:
+            page = await self._json("GET", path, params=params)
+            batches = page.get("data") or []
+            for batch in batches:
+                yield batch
+            if not batches or page.get("has_more") is False:
+                return
+            params[cursor] = batches[-1]["id"]
 
 
 @dataclass
@@ -220,7 +156,11 @@ class Batches:
         self._at_provider: Counter[BatchApi] = Counter()
         self._known_ids = {batch.id for batch in store.open_batches()}
         self._collecting: dict[str, _Sent] = {}
-        self._unclaimed = {key: batch for batch in store.open_batches() for key in batch.keys if not store.has(key)}
+        self._unclaimed: dict[str, Batch] = {}  # by key, the requests in earlier batches that this run has yet to make
+        for batch in store.open_batches():
+            for key in batch.keys:
+                if not store.has(key):
+                    self._unclaimed[key] = batch
         self._by_trial: dict[str, list[str]] = {}
         for key in self._unclaimed:
             self._by_trial.setdefault(key[:TRIAL_KEY_CHARS], []).append(key)
@@ -233,7 +173,8 @@ class Batches:
         """The response from the earlier batch that `holds` it, with or without `--batch` now."""
         batch = self._unclaimed.pop(key)
         if batch.tag not in self._collecting:
-            log.info(f"Waiting for {f'batch {batch.id}' if batch.id else 'a batch'}, submitted earlier.")
+            name = f"batch {batch.id}" if batch.id else "a batch"
+            log.info(f"Waiting for {name}, submitted earlier.")
             collecting = self._start(self._collect_earlier(self._queue(request).api, batch))
             self._collecting[batch.tag] = _Sent(batch, collecting)
         try:
@@ -254,11 +195,17 @@ class Batches:
             raise UsageError(f"Nothing was sent: {problem}. Undo the change to collect it, or pay again with --fresh.")
 
     def _outdated_by(self, key: str) -> Batch | None:
+        """An open batch that holds a request of the same trial, which this run has not made."""
         if not self._unclaimed:
             return None
-        suspects = [self._unclaimed.get(other) for other in self._by_trial.get(key[:TRIAL_KEY_CHARS], ())]
-        suspects += (b for b in self._store.open_batches() if b.format_version == 1 and b.tag not in self._collecting)
-        return next((batch for batch in suspects if batch and not batch.rejected), None)
+        for other in self._by_trial.get(key[:TRIAL_KEY_CHARS], ()):
+            batch = self._unclaimed.get(other)
+            if batch and not batch.rejected:
+                return batch
+        for batch in self._store.open_batches():  # format 1's keys do not name their trial
+            if batch.format_version == 1 and batch.tag not in self._collecting and not batch.rejected:
+                return batch
+        return None
 
     async def answer(self, request: Request, key: str) -> Response:
         """Put the request into the next batch, and wait for that to end."""
@@ -271,7 +218,7 @@ class Batches:
     def _queue(self, request: Request) -> _Queue:
         place = request.route.address, request.route.model, request.endpoint
         if place not in self._queues:
-            self._queues[place] = _Queue(batch_api(request))
+            self._queues[place] = _Queue(_batch_api(request))
         return self._queues[place]
 
     def _start(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
@@ -280,15 +227,16 @@ class Batches:
         return task
 
     async def _send_when_quiet(self, queue: _Queue) -> dict[str, _Sent]:
-        gathered, quiet_s = 0, 0.0
+        """Wait until no more requests come, then submit those gathered. Returns each one's batch, by key."""
+        quiet_s = 0.0
         # A busy task may be waiting for one that is in the batch, so it gets only so long.
-        while not quiet_s or (quiet_s < _PATIENCE_S and self._more_may_come()):
+        while not quiet_s or (quiet_s < _MAX_QUIET_S and self._more_may_come()):
             gathered = len(queue.lines)
             await asyncio.sleep(_QUIET_S)
             quiet_s = quiet_s + _QUIET_S if len(queue.lines) == gathered else 0.0
         lines, queue.lines, queue.sending = queue.lines, {}, None
         sent: dict[str, _Sent] = {}
-        for part in split(lines, queue.api.most_requests, queue.api.most_bytes):
+        for part in split(lines, queue.api.max_requests, queue.api.max_bytes):
             batch = _new_batch(part)
             sent |= dict.fromkeys(part, _Sent(batch, self._start(self._run(queue.api, batch, part))))
         return sent
@@ -325,20 +273,21 @@ class Batches:
         return whole
 
     async def _submit(self, api: BatchApi, batch: Batch, lines: list[bytes]) -> BatchResults:
+        """Submit a batch and wait for it. It is journalled first, so that a crash cannot lose a paid batch."""
         try:
             async with self._submitting:
                 self._store.remember_batch(batch)
-                with api.failures():
-                    batch.id = await api.submit(lines, batch.tag)
+                batch.id = await api.submit(lines, batch.tag)
                 self._known_ids.add(batch.id)
                 self._store.remember_batch(batch)
         except CallFailure as failure:
             if is_queue_limit(complaint(failure)):
-                self._close(batch)
+                self._mark_collected(batch)
                 return BatchResults(rejection=describe(failure), over_queue_limit=True)
             # The provider may have taken it all the same, and sending it again would pay twice.
-            if not can_retry(failure) or not (results := await self._collect(api, batch)):
-                self._close(batch)
+            results = await self._collect(api, batch) if can_retry(failure) else None
+            if results is None:
+                self._mark_collected(batch)
                 if failure.status == 404:
                     raise UsageError(
                         f"This server has no batch API ({describe(failure)}). Leave out --batch."
@@ -351,7 +300,7 @@ class Batches:
             results = await self._collect(api, batch)
         assert results
         if results.over_queue_limit:
-            self._close(batch)
+            self._mark_collected(batch)
         elif results.rejection:
             fix = "Fix that, lower --limit, or leave out --batch."
             raise UsageError(redact(f"The provider rejected batch {batch.id}: {results.rejection}. {fix}"))
@@ -367,15 +316,16 @@ class Batches:
         if results and not results.rejection:
             return results
         log.info("That batch was rejected or is gone, so its calls are sent again.")
-        self._close(batch)
+        self._mark_collected(batch)
         return BatchResults()
 
     async def _collect(self, api: BatchApi, batch: Batch) -> BatchResults | None:
         """Wait for the batch and journal its replies. None if it has no id, and the provider does not have it."""
-        for batch_id in [batch.id] if batch.id else await self._find(api, batch):
+        candidates = [batch.id] if batch.id else await self._find(api, batch)
+        for batch_id in candidates:
             self._at_provider[api] += 1
             try:
-                results = await _results(api, batch_id)
+                results = await _poll(api, batch_id)
             finally:
                 self._at_provider[api] -= 1
             if batch.id or results.rejection or not results.responses.keys().isdisjoint(batch.keys):
@@ -391,14 +341,14 @@ class Batches:
 
     async def _find(self, api: BatchApi, batch: Batch) -> list[str]:
         try:
-            found = await _persist(api, lambda: api.find(batch))
+            found = await _retry_forever(lambda: api.find(batch))
         except CallFailure as failure:
             if failure.status not in (404, 405):
                 raise
             found = []
         return [batch_id for batch_id in found if batch_id not in self._known_ids]
 
-    def _close(self, batch: Batch) -> None:
+    def _mark_collected(self, batch: Batch) -> None:
         batch.collected = True
         self._store.remember_batch(batch)
 
@@ -415,21 +365,21 @@ def _new_batch(keys: Iterable[str]) -> Batch:
     return Batch(secrets.token_hex(8), list(keys), time.time(), format_version=3)
 
 
-async def _results(api: BatchApi, batch_id: str) -> BatchResults:
+async def _poll(api: BatchApi, batch_id: str) -> BatchResults:
+    """Wait for a batch to end."""
     pause = _FIRST_POLL_S
-    while (results := await _persist(api, lambda: api.results(batch_id))) is None:
+    while (results := await _retry_forever(lambda: api.results(batch_id))) is None:
         await asyncio.sleep(pause)
         pause = min(pause * 1.3, _LONGEST_POLL_S)
     return results
 
 
-async def _persist(api: BatchApi, ask: Callable[[], Awaitable[T]]) -> T:
+async def _retry_forever(ask: Callable[[], Awaitable[T]]) -> T:
     """Ask until the provider answers. Giving up would lose sight of a batch that is being paid for."""
     pause = _FIRST_POLL_S
     while True:
         try:
-            with api.failures():
-                return await ask()
+            return await ask()
         except CallFailure as failure:
             if not can_retry(failure):
                 raise
@@ -439,14 +389,109 @@ async def _persist(api: BatchApi, ask: Callable[[], Awaitable[T]]) -> T:
         pause = min(pause * 2, _LONGEST_POLL_S)
 
 
-def split(lines: Mapping[str, bytes], most_requests: int, most_bytes: int) -> Iterator[dict[str, bytes]]:
+def split(lines: Mapping[str, bytes], max_requests: int, max_bytes: int) -> Iterator[dict[str, bytes]]:
     """The lines in order, in as few batches as the limits allow."""
     part: dict[str, bytes] = {}
     size = 0
     for key, line in lines.items():
-        if part and (len(part) >= most_requests or size + len(line) + 1 > most_bytes):
+        if part and (len(part) >= max_requests or size + len(line) + 1 > max_bytes):
             yield part
             part, size = {}, 0
         part[key] = line
         size += len(line) + 1
     yield part
+
+
+def _batch_api(request: Request) -> BatchApi:
+    """The batch API of the server that `request` is for."""
+    return _AnthropicBatches(request) if request.protocol.batch_api == "anthropic" else _OpenAIBatches(request)
+
+
+def _response(status: int, body: Any) -> Response:
+    return Response(status, json.dumps(body).encode())
+
+
+class _OpenAIBatches(BatchApi):
+    max_requests, max_bytes = 50_000, 190_000_000
+
+    def __init__(self, request: Request) -> None:
+        super().__init__(request)
+        self._endpoint = f"/v1{request.endpoint}"
+
+    def line(self, key: str, request: Request) -> bytes:
+        return json.dumps({"custom_id": key, "method": "POST", "url": self._endpoint, "body": request.body}).encode()
+
+    async def submit(self, lines: list[bytes], tag: str) -> str:
+        file = "requests.jsonl", b"\n".join(lines) + b"\n"
+        upload = await self._json("POST", "/files", data={"purpose": "batch"}, files={"file": file})
+        order = {
+            "input_file_id": upload["id"],
+            "endpoint": self._endpoint,
+            "completion_window": "24h",
+            "metadata": {"tastetest": tag},
+        }
+        batch = await self._json("POST", "/batches", json=order)
+        return str(batch["id"])
+
+    async def find(self, batch: Batch) -> list[str]:
+        async for listed in self._list("/batches", "after"):
+            if as_object(listed.get("metadata")).get("tastetest") == batch.tag:
+                return [listed["id"]]
+            if listed["created_at"] < batch.submitted_at - 3600:
+                break
+        return []
+
+    async def results(self, batch_id: str) -> BatchResults | None:
+        batch = await self._json("GET", f"/batches/{batch_id}")
+        status = batch.get("status")
+        if status == "failed":
+            errors = as_object(batch.get("errors")).get("data") or ()
+            causes = "; ".join(dict.fromkeys(str(error.get("message")) for error in errors))
+            is_over = any(is_queue_limit(f"{error.get('code')} {error.get('message')}") for error in errors)
+            return BatchResults(rejection=causes or "no cause was given", over_queue_limit=is_over)
+        if status not in ("completed", "expired", "cancelled"):
+            return None
+        results = BatchResults(cancelled=status == "cancelled")
+        for file_id in filter(None, (batch.get("output_file_id"), batch.get("error_file_id"))):
+            for entry in await self._json_lines(f"/files/{file_id}/content"):
+                response = entry.get("response") or {"status_code": 500, "body": entry.get("error")}
+                results.responses[entry["custom_id"]] = _response(response["status_code"], response["body"])
+        return results
+
+
+class _AnthropicBatches(BatchApi):
+    max_requests, max_bytes = 100_000, 245_000_000
+
+    def line(self, key: str, request: Request) -> bytes:
+        return json.dumps({"custom_id": key, "params": request.body}).encode()
+
+    async def submit(self, lines: list[bytes], tag: str) -> str:
+        content = b'{"requests":[' + b",".join(lines) + b"]}"
+        batch = await self._json("POST", "/v1/messages/batches", content=content)
+        return str(batch["id"])
+
+    async def find(self, batch: Batch) -> list[str]:
+        # These batches carry no tag, so any of the right size could be it. Its results will tell.
+        found = []
+        async for listed in self._list("/v1/messages/batches", "after_id"):
+            if datetime.fromisoformat(listed["created_at"]).timestamp() < batch.submitted_at - 60:
+                break
+            if sum(listed["request_counts"].values()) == len(batch.keys):
+                found.append(listed["id"])
+        return found
+
+    async def results(self, batch_id: str) -> BatchResults | None:
+        batch = await self._json("GET", f"/v1/messages/batches/{batch_id}")
+        if batch.get("processing_status") != "ended":
+            return None
+        results = BatchResults()
+        for entry in await self._json_lines(batch["results_url"]):
+            result = entry["result"]
+            results.cancelled |= result["type"] == "canceled"
+            if result["type"] == "succeeded":
+                response = _response(200, result["message"])
+            else:
+                response = _response(500, result.get("error") or {"error": {"message": f"batch {result['type']}"}})
+                response.status = _STATUSES.get(CallFailure.from_response(response).code, 500)
+            results.responses[entry["custom_id"]] = response
+        return results

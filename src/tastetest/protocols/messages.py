@@ -50,9 +50,18 @@ _FINISH_REASONS = {
     "tool_use": "tool_calls",
 }
 _STOP_REASONS = {"stop": "end_turn", "length": "max_tokens", "tool_calls": "tool_use"}
+_STRING_FORMATS = ("date-time", "time", "date", "duration", "email", "hostname", "uri", "ipv4", "ipv6", "uuid")
+_SCALAR = (str, int, float, type(None))
+
+# This protocol requires a cap. The high one leaves room to think, and older models allow only the low one.
+_HIGH_MAX_TOKENS, _LOW_MAX_TOKENS = 16_000, 4096
+_CONTEXT_LENGTH = re.compile(r"context (?:length|window) (?:is|of) (\d[\d,]*)")
+_ABOUT_THE_INPUT = re.compile(r"input|prompt|context|messages")
 
 
 class Messages(ClientProtocol):
+    """Messages on Anthropic's own API."""
+
     endpoint = "/v1/messages"
     path = re.compile(r"(?:/v1)?/messages$")
     usage_format = "anthropic", "default"
@@ -104,12 +113,17 @@ class Messages(ClientProtocol):
         """The answer in a message. ValueError if it holds none."""
         try:
             blocks, reason = reply["content"], require_text(reply.get("stop_reason") or "stop")
-            text = "".join(block["text"] for block in blocks if block["type"] == "text")
-            reasoning = join_thoughts([block.get("thinking") for block in blocks if block["type"] == "thinking"])
-            tool_calls = [_read_tool_call(block) for block in blocks if block["type"] == "tool_use"]
-            providers = [
-                _read_provider_tool_call(block, blocks) for block in blocks if block["type"].endswith("_tool_use")
-            ]
+            texts, thoughts, tool_calls, provider_calls = [], [], [], []
+            for block in blocks:
+                if block["type"] == "text":
+                    texts.append(block["text"])
+                elif block["type"] == "thinking":
+                    thoughts.append(block.get("thinking"))
+                elif block["type"] == "tool_use":
+                    tool_calls.append(_read_tool_call(block))
+                elif block["type"].endswith("_tool_use"):
+                    provider_calls.append(_read_provider_tool_call(block, blocks))
+            text, reasoning = "".join(texts), join_thoughts(thoughts)
         except MALFORMED:
             raise ProviderError(reply) from None
         usage = as_object(reply.get("usage"))
@@ -124,7 +138,7 @@ class Messages(ClientProtocol):
             cache_read_tokens=cache_read,
             cache_write_tokens=cache_written,
             reasoning=reasoning,
-            provider_tool_calls=providers or (),
+            provider_tool_calls=provider_calls or (),
             tool_calls=tool_calls or (),
             cost_usd=stated_cost(usage),
             cause=_cause(as_object(reply.get("stop_details"))) if reason == "refusal" else "",
@@ -136,7 +150,7 @@ class Messages(ClientProtocol):
         return answer
 
     def fallback_model(self, body: dict[str, Any], reply: Any) -> str:
-        """`fallbacks=` lets another model answer after the one that was asked has declined."""
+        """The model that answered through `fallbacks=` after the one that was asked declined, if any."""
         iterations = _iterations(as_object(reply.get("usage")))
         served = [each for each in iterations if each.get("type") == "fallback_message"]
         served += [as_object(block.get("to")) for block in reply["content"] if block["type"] == "fallback"]
@@ -148,7 +162,7 @@ class Messages(ClientProtocol):
         return as_text(event["delta"].get("text")) if event.get("type") == "content_block_delta" else None
 
     def charges(self, body: dict[str, Any], reply: Any, answer: Reply) -> list[Charge]:
-        """Where the usage lists iterations, they are the whole bill: the totals leave out compaction and advisors."""
+        """What the call is billed for. If the usage lists iterations we add those up: its totals leave some out."""
         usage = as_object(reply.get("usage"))
         iterations = _iterations(usage)
         if not iterations:
@@ -226,11 +240,12 @@ class Messages(ClientProtocol):
     def write_step(self, reply: Any, results: Sequence[ToolResult]) -> list[dict[str, Any]]:
         """The model's blocks, its thinking included, unchanged, and then one turn with the results, if any."""
         ids = (result.id for result in results)
-        blocks = [
-            block | {"id": next(ids)} if block["type"] == "tool_use" else block
-            for block in reply["content"]
-            if block["type"] != "text" or block["text"].strip()  # a reply may hold blank text, but a request may not
-        ]
+        blocks = []
+        for block in reply["content"]:
+            if block["type"] == "tool_use":
+                blocks.append(block | {"id": next(ids)})
+            elif block["type"] != "text" or block["text"].strip():  # a reply may hold blank text, but a request may not
+                blocks.append(block)
         answers = [
             {"type": "tool_result", "tool_use_id": result.id, "content": result.text, "is_error": result.is_error}
             for result in results
@@ -249,18 +264,68 @@ class Messages(ClientProtocol):
         return None
 
 
+class VertexMessages(Messages):
+    """Messages on Vertex AI, where the path names the model."""
+
+    path = re.compile(r"/models/(?P<model>[^/]+):(?:r|(?P<stream>streamR))awPredict$")
+    batch_api = ""
+
+    def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
+        """The body with the path's model added. None for other makers' models and token counts on this path."""
+        if "anthropic_version" not in body or "messages" not in body or found["model"] == "count-tokens":
+            return None
+        return body | {"model": found["model"], "stream": bool(found["stream"] or body.get("stream"))}
+
+
+class BedrockMessages(VertexMessages):
+    """Messages on Bedrock. Each event of a stream is wrapped in one of Amazon's, as base64."""
+
+    path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
+    stream_type = MEDIA_TYPE
+
+    def parse(self, content: bytes) -> Any:
+        return super().parse(b"".join(_unwrapped(content)) if is_event_stream(content) else content)
+
+    def events(self, content: bytes) -> Iterator[Any]:
+        with suppress(ValueError):
+            for event in _unwrapped(content):
+                yield from super().events(event)
+
+    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
+        content = super().write_reply(body, reply)
+        if not body.get("stream"):
+            return content
+        chunks = [{"bytes": b64encode(data.encode()).decode()} for data in event_data(content.decode())]
+        return b"".join(write_frame("chunk", chunk) for chunk in chunks)
+
+
 MESSAGES = Messages()
+PROTOCOLS = [MESSAGES, VertexMessages(), BedrockMessages()]
+
+
+def add_late_results(calls: Sequence[ToolCall], reply: Any) -> None:
+    """Give the provider's own tool calls their results, if a pause put these off until this reply."""
+    for block in reply["content"]:
+        for call in calls:
+            if call.result is None and block.get("tool_use_id") == call.id:
+                call.result = _read_content("tool", block.get("content")).text or None
+
+
+def cache_system(body: dict[str, Any]) -> None:
+    """Mark the system prompt of a `write_request` body for the provider's cache."""
+    if isinstance(body["system"], str):
+        body["system"] = [{"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}]
 
 
 def _read_turn(turn: Any) -> list[Message]:
-    """One turn, or several: tool results are blocks of the user's turn here, but turns of their own elsewhere."""
+    """Read a turn as one or more messages. Each tool result in a user's turn becomes a message of its own."""
     if not isinstance(turn, dict) or turn.get("role") not in _ROLES or "content" not in turn:
         return [Message("user", as_text(turn))]
     role, content = turn["role"], turn["content"]
     if not isinstance(content, list) or not content:
         return [_read_content(role, content)]
     if role == "assistant":
-        return [_read_models_turn(content)]
+        return [_read_assistant_turn(content)]
     turns: list[Message] = []
     for are_results, blocks in groupby(content, lambda block: as_object(block).get("type") == "tool_result"):
         if are_results:
@@ -272,8 +337,8 @@ def _read_turn(turn: Any) -> list[Message]:
     return turns
 
 
-def _read_models_turn(blocks: list[Any]) -> Message:
-    """Calls of the provider's own tools are read as tool calls, each with its result."""
+def _read_assistant_turn(blocks: list[Any]) -> Message:
+    """Read the model's turn. Calls of the provider's own tools are read as tool calls, each with its result."""
 
     def read_block(parts: Parts, block: Any) -> None:
         if block["type"].endswith("_tool_use"):
@@ -346,12 +411,6 @@ def _finish_blocks(blocks: dict[int, Any], tool_inputs: dict[int, str]) -> list[
     return list(blocks.values())
 
 
-# This protocol requires a cap. The high one leaves room to think, and older models allow only the low one.
-_HIGH_MAX_TOKENS, _LOW_MAX_TOKENS = 16_000, 4096
-_CONTEXT_LENGTH = re.compile(r"context (?:length|window) (?:is|of) (\d[\d,]*)")
-_ABOUT_THE_INPUT = re.compile(r"input|prompt|context|messages")
-
-
 def _blames_high_cap(said: str) -> bool:
     """Whether a 400 says that the high cap is too much for the model, however short the input."""
     if "max_tokens" not in said:
@@ -361,19 +420,80 @@ def _blames_high_cap(said: str) -> bool:
     return not _ABOUT_THE_INPUT.search(said)
 
 
-def add_late_results(calls: Sequence[ToolCall], reply: Any) -> None:
-    """Give the provider's own tool calls their results, if a pause put these off until this reply."""
-    for block in reply["content"]:
-        for call in calls:
-            if call.result is None and block.get("tool_use_id") == call.id:
-                call.result = _read_content("tool", block.get("content")).text or None
-
-
 @lru_cache(maxsize=256)
 def _strict_schema(schema: Any) -> dict[str, Any]:
-    import anthropic
+    """A pydantic model as Claude's structured output takes it. It is the same as the SDK's `transform_schema`."""
+    return _supported_schema(schema.model_json_schema())
 
-    return anthropic.transform_schema(schema)
+
+def _supported_schema(node: dict[str, Any]) -> dict[str, Any]:
+    """A JSON schema with only the keywords that Claude enforces. The others are added to the description."""
+    rest = dict(node)
+    kept: dict[str, Any] = {}
+    if "$defs" in rest:
+        kept["$defs"] = {name: _supported_schema(inner) for name, inner in rest.pop("$defs").items()}
+    if "$ref" in rest:
+        _move(rest, kept, "$ref", "description")
+        return kept
+
+    types = _move_type(rest, kept)
+    _move(rest, kept, "description", "title")
+    if "object" in types:
+        kept["properties"] = {name: _supported_schema(inner) for name, inner in rest.pop("properties", {}).items()}
+        rest.pop("additionalProperties", None)
+        kept["additionalProperties"] = False
+        _move(rest, kept, "required")
+    if "string" in types:
+        _move_if_supported(rest, kept, "format", _STRING_FORMATS)
+    if "array" in types:
+        if "items" in rest:
+            kept["items"] = _supported_schema(rest.pop("items"))
+        _move_if_supported(rest, kept, "minItems", (0, 1))
+
+    if rest:
+        hint = "{" + ", ".join(f"{keyword}: {value}" for keyword, value in rest.items()) + "}"
+        kept["description"] = f"{kept['description']}\n\n{hint}" if "description" in kept else hint
+    return kept
+
+
+def _move_type(rest: dict[str, Any], kept: dict[str, Any]) -> list[str]:
+    """Move the keywords that say what kind of value it is. Returns its JSON types, or none if it lists its values."""
+    declared = rest.pop("type", None)
+    if rest.get("enum") and all(isinstance(value, _SCALAR) for value in rest["enum"]):
+        kept["enum"] = rest.pop("enum")
+    if "const" in rest and isinstance(rest["const"], _SCALAR):
+        kept["const"] = rest.pop("const")
+    lists_values = "enum" in kept or "const" in kept
+
+    any_of, one_of, all_of = rest.pop("anyOf", None), rest.pop("oneOf", None), rest.pop("allOf", None)
+    if any_of or one_of:
+        kept["anyOf"] = [_supported_schema(choice) for choice in any_of or one_of]
+    elif all_of:
+        kept["allOf"] = [_supported_schema(part) for part in all_of]
+    elif not lists_values:
+        if declared is None:
+            raise ValueError("Claude's structured output needs a type for every field of the schema.")
+        kept["type"] = declared
+
+    if lists_values or declared is None:
+        return []
+    return declared if isinstance(declared, list) else [declared]
+
+
+def _move(rest: dict[str, Any], kept: dict[str, Any], *keywords: str) -> None:
+    for keyword in keywords:
+        value = rest.pop(keyword, None)
+        if value is not None:
+            kept[keyword] = value
+
+
+def _move_if_supported(rest: dict[str, Any], kept: dict[str, Any], keyword: str, supported: Container[Any]) -> None:
+    """Keep the keyword if its value is supported. Otherwise it goes last in the description, as in the SDK."""
+    value = rest.pop(keyword, None)
+    if value in supported:
+        kept[keyword] = value
+    elif value is not None:
+        rest[keyword] = value
 
 
 def _write_file(file: File) -> dict[str, Any]:
@@ -383,48 +503,6 @@ def _write_file(file: File) -> dict[str, Any]:
 
 def _write_tool(tool: Tool) -> dict[str, Any]:
     return {"name": tool.spec.name, "description": tool.spec.description, "input_schema": tool.spec.parameters}
-
-
-def cache_system(body: dict[str, Any]) -> None:
-    """Mark the system prompt of a `write_request` body for the provider's cache."""
-    if isinstance(body["system"], str):
-        body["system"] = [{"type": "text", "text": body["system"], "cache_control": {"type": "ephemeral"}}]
-
-
-class VertexMessages(Messages):
-    path = re.compile(r"/models/(?P<model>[^/]+):(?:r|(?P<stream>streamR))awPredict$")
-    batch_api = ""
-
-    def recognize(self, found: re.Match[str], body: dict[str, Any], at_provider: bool) -> dict[str, Any] | None:
-        """Other makers' models share the path, and so does the counting of tokens."""
-        if "anthropic_version" not in body or "messages" not in body or found["model"] == "count-tokens":
-            return None
-        return body | {"model": found["model"], "stream": bool(found["stream"] or body.get("stream"))}
-
-
-class BedrockMessages(VertexMessages):
-    """Each event of a stream is wrapped in one of Amazon's, as base64."""
-
-    path = re.compile(r"/model/(?P<model>.+)/invoke(?P<stream>-with-response-stream)?$")
-    stream_type = MEDIA_TYPE
-
-    def parse(self, content: bytes) -> Any:
-        return super().parse(b"".join(_unwrapped(content)) if is_event_stream(content) else content)
-
-    def events(self, content: bytes) -> Iterator[Any]:
-        with suppress(ValueError):
-            for event in _unwrapped(content):
-                yield from super().events(event)
-
-    def write_reply(self, body: dict[str, Any], reply: Reply) -> bytes:
-        content = super().write_reply(body, reply)
-        if not body.get("stream"):
-            return content
-        chunks = [{"bytes": b64encode(data.encode()).decode()} for data in event_data(content.decode())]
-        return b"".join(write_frame("chunk", chunk) for chunk in chunks)
-
-
-PROTOCOLS = [MESSAGES, VertexMessages(), BedrockMessages()]
 
 
 def _unwrapped(content: bytes) -> Iterator[bytes]:

@@ -1,4 +1,7 @@
-"""The arguments of `complete()`, in a form that belongs to no protocol: turns, files, tools and a schema."""
+"""The arguments of `complete()`, in a form that belongs to no protocol: turns, files, tools and a schema.
+
+It also holds what the protocols share about schemas: reading them, and making one strict.
+"""
 
 import inspect
 import json
@@ -16,6 +19,18 @@ if TYPE_CHECKING:
 
 
 PDF = "application/pdf"
+
+_SCHEMA_REFUSED = re.compile(
+    r"response.format|output.format|text\.format|output_config(?!.effort)|json.(?:schema|object|mode)"
+    r"|structured.output|grammar|response.(?:schema|mime.type)|(?:invalid|unsupported) schema|schema is too"
+)
+_ABOUT_A_TOOL = re.compile(r"schema for function|\btools[.\[]\d|input_schema|function_declarations")
+_TEMPERATURE_REFUSED = re.compile(
+    r"temperature.{0,40}(?:deprecated|not support|unsupported|not permitted|no longer|may only be)"
+    r"|(?:not support|unsupported|unknown|unexpected).{0,30}temperature"
+)
+_TYPE_KEYWORDS = {"type", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}
+_DATA_KEYWORDS = {"const", "default", "discriminator", "enum", "examples", "required", "type"}  # they hold no schema
 
 
 class FileData(str):
@@ -107,16 +122,6 @@ class Tool:
         return partial(self.function, *positional, **named)
 
 
-@lru_cache(maxsize=256)
-def schema_json(schema: "type[BaseModel]") -> str:
-    return json.dumps(schema.model_json_schema())
-
-
-@lru_cache(maxsize=256)
-def _shared_hash(system: str | None, schema: "type[BaseModel] | None") -> str:
-    return digest(system, schema and schema_json(schema))
-
-
 class CallSetting(NamedTuple):
     """The type of a setting's values, and the keys of `extra` that would override it."""
 
@@ -196,19 +201,6 @@ class Question:
         return f"{self.system}\n\n{ask}" if self.system else ask
 
 
-_SCHEMA_REFUSED = re.compile(
-    r"response.format|output.format|text\.format|output_config(?!.effort)|json.(?:schema|object|mode)"
-    r"|structured.output|grammar|response.(?:schema|mime.type)|(?:invalid|unsupported) schema|schema is too"
-)
-_ABOUT_A_TOOL = re.compile(r"schema for function|\btools[.\[]\d|input_schema|function_declarations")
-_TEMPERATURE_REFUSED = re.compile(
-    r"temperature.{0,40}(?:deprecated|not support|unsupported|not permitted|no longer|may only be)"
-    r"|(?:not support|unsupported|unknown|unexpected).{0,30}temperature"
-)
-_TYPE_KEYWORDS = {"type", "$ref", "enum", "const", "anyOf", "oneOf", "allOf"}
-_NEEDS_REWRITING = {"oneOf", "allOf", "prefixItems", "definitions", "default"}
-
-
 def blames_schema(said: str) -> bool:
     """Whether a 400 complains of the reply's schema, and does not just mention JSON or a tool's schema."""
     return bool(_SCHEMA_REFUSED.search(said)) and not _ABOUT_A_TOOL.search(said)
@@ -217,6 +209,18 @@ def blames_schema(said: str) -> bool:
 def blames_temperature(question: Question, body: dict[str, Any], said: str) -> bool:
     """Whether a 400 says that the model does not take the question's temperature."""
     return question.temperature is not None and "temperature" in body and bool(_TEMPERATURE_REFUSED.search(said))
+
+
+@lru_cache(maxsize=256)
+def schema_json(schema: "type[BaseModel]") -> str:
+    """A pydantic model's JSON schema, as text."""
+    return json.dumps(schema.model_json_schema())
+
+
+@lru_cache(maxsize=256)
+def _shared_hash(system: str | None, schema: "type[BaseModel] | None") -> str:
+    """The hash of the parts that many questions share, so that a long prompt is hashed once."""
+    return digest(system, schema and schema_json(schema))
 
 
 @lru_cache(maxsize=256)
@@ -260,28 +264,81 @@ def _nodes(node: Any) -> Iterator[Any]:
 
 @lru_cache(maxsize=256)
 def openai_format(schema: Any) -> dict[str, Any]:
-    """A pydantic model as OpenAI's strict output takes it, in Chat and in Responses."""
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.__name__)[:64]
-    return {"name": name, "strict": True, "schema": _strict(schema)}
-
-
-def _strict(schema: Any) -> Any:
-    """The strict form of a schema. We write the simple ones ourselves, since importing the SDK is slow."""
+    """A pydantic model as OpenAI's strict output takes it, in Chat and in Responses. It is the same as the SDK's."""
     whole = schema.model_json_schema()
-    nodes = list(_nodes(whole))
-    if not all(map(_is_plain, nodes)):
-        import openai
-
-        return openai.pydantic_function_tool(schema)["function"]["parameters"]
-    for node in nodes:
-        if node.get("type") == "object":
-            node.setdefault("additionalProperties", False)
-        if "properties" in node:
-            node["required"] = list(node["properties"])
-    return whole
+    _make_strict(whole, whole)
+    for union in _tagged_unions(whole):
+        union["anyOf"] = union.pop("oneOf")  # strict output has no `oneOf`, and with distinct tags they mean the same
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.__name__)[:64]
+    return {"name": name, "strict": True, "schema": whole}
 
 
-def _is_plain(node: Any) -> bool:
-    if not isinstance(node, dict) or _is_open(node):
-        return False
-    return len(node) == 1 if "$ref" in node else not node.keys() & _NEEDS_REWRITING
+def _make_strict(node: Any, whole: dict[str, Any]) -> None:
+    """Change a schema in place, so that every property is required and no other is allowed."""
+    if not isinstance(node, dict):
+        return
+    if node.get("type") == "object":
+        node.setdefault("additionalProperties", False)
+    if "properties" in node:
+        node["required"] = list(node["properties"])
+    for keyword in ("$defs", "definitions", "properties"):
+        for inner in node.get(keyword, {}).values():
+            _make_strict(inner, whole)
+    for inner in (node.get("items"), *node.get("anyOf", ()), *node.get("allOf", ())):
+        _make_strict(inner, whole)
+    if len(node.get("allOf", ())) == 1:
+        node.update(node.pop("allOf")[0])
+    if "default" in node and node["default"] is None:
+        del node["default"]
+    if "$ref" in node and len(node) > 1:  # a reference may have nothing beside it, so its target is copied in
+        for keyword, value in _resolve(node.pop("$ref"), whole).items():
+            node.setdefault(keyword, value)
+        _make_strict(node, whole)
+
+
+def _resolve(reference: str, whole: dict[str, Any]) -> dict[str, Any]:
+    """The schema that a `$ref` such as `#/$defs/Name` points to."""
+    target = whole
+    for key in reference.split("/")[1:]:
+        target = target[key]
+    return target
+
+
+def _tagged_unions(whole: dict[str, Any]) -> list[dict[str, Any]]:
+    """The `oneOf` unions below the top whose choices have distinct tags.
+
+    Like the SDK, it finds none in a schema that nests others in an unusual way, as a tuple does.
+    """
+    unions = {}  # by identity, since a schema that was copied in shares its parts
+    pending = [whole]
+    while pending:
+        node = pending.pop()
+        if node is not whole and "oneOf" in node and _has_distinct_tags(node, whole):
+            unions[id(node)] = node
+        for keyword, value in node.items():
+            if keyword in _DATA_KEYWORDS or not isinstance(value, dict | list):
+                continue
+            if keyword in ("$defs", "properties") and isinstance(value, dict):
+                pending += value.values()
+            elif keyword == "items" and isinstance(value, dict):
+                pending.append(value)
+            elif keyword in ("anyOf", "oneOf"):
+                pending += value
+            else:
+                return []
+    return list(unions.values())
+
+
+def _has_distinct_tags(union: dict[str, Any], whole: dict[str, Any]) -> bool:
+    """Whether each choice is a model whose discriminator is a string that no other choice has."""
+    discriminator = union.get("discriminator", {})
+    references = {}
+    for choice in union["oneOf"]:
+        if list(choice) != ["$ref"]:
+            return False
+        properties = _resolve(choice["$ref"], whole).get("properties", {})
+        tag = properties.get(discriminator.get("propertyName"), {}).get("const")
+        if not isinstance(tag, str) or tag in references:
+            return False
+        references[tag] = choice["$ref"]
+    return len(references) > 1 and references == discriminator.get("mapping")

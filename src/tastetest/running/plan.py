@@ -21,6 +21,7 @@ from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
 from ..gateway.providers import load_env
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric, parameters_of
+from ..scoring.text import check_can_split
 from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
 from ..store.files import short_path
@@ -207,6 +208,7 @@ def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], al
     table = load_table(source, [*wanted, *mapping.values()], options.encoding)
     table.folder = Path(source).parent if isinstance(source, str | Path) else spec.home
     rename_columns(table, wanted, mapping)
+    check_can_split([spec.task, *spec.metrics], map(table.get, wanted))
     if spec.by and not table.find(spec.by):
         log.info(f"{table.source} has no column '{spec.by}', so results are not broken down by it.")
     return table

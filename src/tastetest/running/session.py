@@ -11,6 +11,7 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
@@ -164,7 +165,7 @@ def _exit_now(code: int) -> NoReturn:
 
 def _fast_loop() -> asyncio.AbstractEventLoop:
     """A loop for the gateway. User code stays on asyncio's own, as it would alone."""
-    if sys.platform == "win32":
+    if not find_spec("uvloop"):
         return asyncio.new_event_loop()
     import uvloop
 

@@ -1,14 +1,17 @@
-"""Words and keywords, whatever their case, accents or script."""
+"""Splits text into words, and finds words and keywords in an answer, whatever their case, accents or script."""
 
 import ast
 import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from ..core.call import split_reasoning
+from ..core.extras import has_extra, require_extra
+from ..core.hashing import CodeWalk
 from .numerals import CURRENCY, DIGITS, MINUS, plain_digits, ungroup
 
 HAN = "\u3005-\u3007\u3400-\u9fff\U00020000-\U0003ffff"
@@ -41,51 +44,6 @@ _KOREAN_ENDING = re.compile(
     "|합니다|한다|하다|해요|했다|했습니다|됩니다|된다"
 )
 _AFTER_CONSONANT, _AFTER_VOWEL = "은이을과으", "는가를와랑예였다고며라나야죠"
-
-
-def bare(text: str) -> str:
-    """`text` without accents or optional marks, and with one spelling for each letter and digit. Case is kept."""
-    text = plain_digits(text)
-    if text.isascii():
-        return text
-    text = unicodedata.normalize("NFKD", _MARK_PILE.sub(r"\1 ", text.replace("™", " ")))
-    text = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", text)).translate(_LETTER_VARIANTS)
-    return text.replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")  # Thai and Lao "am", split by NFKD
-
-
-def split_unspaced(run: str) -> list[str]:
-    """The words in a run of Thai or kana, by ICU's dictionaries."""
-    from icu4py.breakers import WordBreaker
-
-    return list(WordBreaker(run, "en"))
-
-
-def stems(word: str) -> set[str]:
-    """The word, and what it may be without an Arabic or Hebrew prefix or a Korean particle."""
-    found = {word}
-    if "א" <= word[0] <= "ת":
-        found |= _without_prefix(word, _HEBREW_PREFIXES)
-    elif "ء" <= word[0] <= "ي":
-        found |= _without_prefix(word, _ARABIC_PREFIXES)
-        found |= {"ال" + stem[2:] for stem in found if stem.startswith("لل")}
-    elif "가" <= word[-1] <= "힣":
-        cuts = range(max(1, len(word) - 6), len(word))
-        found |= {word[:cut] for cut in cuts if _is_particle(word[cut:], word[cut - 1])}
-    return found
-
-
-def _without_prefix(word: str, prefixes: list[str]) -> set[str]:
-    rests = {prefix: word.removeprefix(prefix) for prefix in prefixes}
-    return {rest for prefix, rest in rests.items() if len(rest) >= (2 if prefix.endswith("ال") else 3)}
-
-
-def _is_particle(ending: str, syllable: str) -> bool:
-    """Some particles follow only a consonant and some only a vowel, so 사과 (apple) is not 사 with 과."""
-    ends_in_vowel = (ord(syllable) - ord("가")) % 28 == 0
-    return bool(_KOREAN_ENDING.fullmatch(ending)) and ending[0] not in (
-        _AFTER_CONSONANT if ends_in_vowel else _AFTER_VOWEL
-    )
-
 
 _WORD = re.compile(
     rf"""
@@ -123,10 +81,10 @@ class Match(NamedTuple):
 
 def words(text: str) -> list[str]:
     """The words, without case or accents. A number is one word, with its sign; in Chinese, each character is."""
-    found = []
+    found: list[str] = []
     for word in _WORD.finditer(bare(text).casefold()):
         if word["unspaced"]:
-            found += split_unspaced(word[0])
+            found += _word_breaker()(word[0], "en")
         elif word["digits"]:
             found += _numbers(word["digits"], "-" if word["minus"] else "")
         else:
@@ -134,26 +92,17 @@ def words(text: str) -> list[str]:
     return found
 
 
-def _numbers(digits: str, sign: str) -> list[str]:
-    """One spelling for equal numbers. A list such as 1,2,3 is several; a version or a code such as 007 is kept."""
-    number = ungroup(digits)
-    if number is None:
-        return (sign + digits).split(",")
-    whole, _, decimals = number.partition(".")
-    if len(whole) <= 2:
-        whole = whole.lstrip("0") or "0"
-    number = f"{whole}.{decimals.rstrip('0')}".removesuffix(".")
-    return [number if number == "0" else sign + number]
-
-
 def match_words(answer: str, expected: str | None) -> Match:
     """Which of the distinct words of `expected` are in `answer`, leaving out the answer's reasoning."""
-    given = set(words(split_reasoning(answer)[0]))
-    present = {stem for word in given for stem in stems(word)}
+    present: set[str] = set()
+    for word in set(words(split_reasoning(answer)[0])):
+        present |= _stems(word)
     match = Match([], [])
     for word in dict.fromkeys(words(expected or "")):
-        hit = word in present or any(len(stem) > 1 and stem in present for stem in stems(word))
-        (match.found if hit else match.missing).append(word)
+        if word in present or any(len(stem) > 1 for stem in _stems(word) & present):
+            match.found.append(word)
+        else:
+            match.missing.append(word)
     return match
 
 
@@ -173,33 +122,15 @@ def match_keywords(answer: str, keywords: Sequence[str] | str | None) -> Match:
             return re.search(rf"(?<!\.){re.escape(literal)}(?![a-z])", folded) is not None
         return _has_phrase(places, parts, any_ending=choice.endswith("*"))
 
+    if isinstance(keywords, str):
+        keywords = split_list(keywords)
     match = Match([], [])
-    for keyword in split_list(keywords) if isinstance(keywords, str) else keywords or ():
-        hit = any(present(choice.strip()) for choice in str(keyword).split("|"))
-        (match.found if hit else match.missing).append(keyword)
+    for keyword in keywords or ():
+        if any(present(choice.strip()) for choice in str(keyword).split("|")):
+            match.found.append(keyword)
+        else:
+            match.missing.append(keyword)
     return match
-
-
-def _places(text: str) -> dict[str, set[int]]:
-    """Where in `text` each word stands, under each form that a keyword may have."""
-    written = defaultdict(list)
-    for place, word in enumerate(words(text)):
-        written[word].append(place)
-    places = defaultdict(set)
-    for word, where in written.items():
-        singular = word[:-1] if word.endswith(("s", "x")) else word
-        for form in stems(word) | {singular}:
-            places[form].update(where)
-    return places
-
-
-def _has_phrase(places: dict[str, set[int]], parts: list[str], any_ending: bool) -> bool:
-    *first, last = parts
-    forms = [form for form in places if form.startswith(last)] if any_ending else [last]
-    ends = {place for form in forms for place in places.get(form, ())}
-    for distance, part in enumerate(reversed(first), start=1):
-        ends = {end for end in ends if end - distance in places.get(part, ())}
-    return bool(ends)
 
 
 def split_list(cell: str) -> list[str]:
@@ -215,3 +146,111 @@ def split_list(cell: str) -> list[str]:
         if isinstance(items, list):
             return [item if isinstance(item, str) else json.dumps(item, default=str) for item in items]
     raise ValueError('is not a list. Write ["one", "two"] with straight quotes, or one; two.')
+
+
+def bare(text: str) -> str:
+    """`text` without accents or optional marks, and with one spelling for each letter and digit. Case is kept."""
+    text = plain_digits(text)
+    if text.isascii():
+        return text
+    text = unicodedata.normalize("NFKD", _MARK_PILE.sub(r"\1 ", text.replace("™", " ")))
+    text = unicodedata.normalize("NFC", _OPTIONAL_MARKS.sub("", text)).translate(_LETTER_VARIANTS)
+    return text.replace("\u0e4d\u0e32", "\u0e33").replace("\u0ecd\u0eb2", "\u0eb3")  # Thai and Lao "am", split by NFKD
+
+
+def check_can_split(code: Sequence[object], columns: Iterable[Sequence[str]]) -> None:
+    """Raise now if a task or metric in `code` splits text into words, and the columns have text that needs ICU."""
+    if has_extra("icu"):
+        return
+    walk = CodeWalk()
+    walk.describe(list(code))
+    if walk.our_names.isdisjoint(("words", "match_words", "match_keywords")):
+        return
+    for cells in columns:
+        for cell in cells:
+            if not cell.isascii():
+                words(cell)
+
+
+@cache
+def _word_breaker() -> Callable[[str, str], Iterable[str]]:
+    """ICU's splitter for Thai, kana and the like. It has no fallback, which would give other scores."""
+    require_extra("icu", "Splitting Thai, Lao, Burmese, Khmer or Japanese into words")
+    from icu4py.breakers import WordBreaker
+
+    return WordBreaker
+
+
+def _numbers(digits: str, sign: str) -> list[str]:
+    """One spelling for equal numbers. A list such as 1,2,3 is several; a version or a code such as 007 is kept."""
+    number = ungroup(digits)
+    if number is None:
+        return (sign + digits).split(",")
+    whole, _, decimals = number.partition(".")
+    if len(whole) <= 2:
+        whole = whole.lstrip("0") or "0"
+    number = f"{whole}.{decimals.rstrip('0')}".removesuffix(".")
+    return [number if number == "0" else sign + number]
+
+
+def _stems(word: str) -> set[str]:
+    """The word, and what it may be without an Arabic or Hebrew prefix or a Korean particle."""
+    found = {word}
+    if "א" <= word[0] <= "ת":
+        found |= _without_prefix(word, _HEBREW_PREFIXES)
+    elif "ء" <= word[0] <= "ي":
+        found |= _without_prefix(word, _ARABIC_PREFIXES)
+        found |= {"ال" + stem[2:] for stem in found if stem.startswith("لل")}
+    elif "가" <= word[-1] <= "힣":
+        cuts = range(max(1, len(word) - 6), len(word))
+        found |= {word[:cut] for cut in cuts if _is_particle(word[cut:], word[cut - 1])}
+    return found
+
+
+def _without_prefix(word: str, prefixes: list[str]) -> set[str]:
+    """What is left of the word after each prefix that it has, unless that is too short to be a word."""
+    rests = set()
+    for prefix in prefixes:
+        rest = word.removeprefix(prefix)
+        shortest = 2 if prefix.endswith("ال") else 3
+        if len(rest) >= shortest:
+            rests.add(rest)
+    return rests
+
+
+def _is_particle(ending: str, syllable: str) -> bool:
+    """Whether `ending` is a Korean particle that may follow `syllable`.
+
+    Some follow only a consonant and some only a vowel, so 사과 (apple) is not 사 with 과.
+    """
+    if not _KOREAN_ENDING.fullmatch(ending):
+        return False
+    ends_in_vowel = (ord(syllable) - ord("가")) % 28 == 0
+    impossible = _AFTER_CONSONANT if ends_in_vowel else _AFTER_VOWEL
+    return ending[0] not in impossible
+
+
+def _places(text: str) -> dict[str, set[int]]:
+    """Where in `text` each word stands, under each form that a keyword may have."""
+    written = defaultdict(list)
+    for place, word in enumerate(words(text)):
+        written[word].append(place)
+    places = defaultdict(set)
+    for word, where in written.items():
+        singular = word[:-1] if word.endswith(("s", "x")) else word
+        for form in _stems(word) | {singular}:
+            places[form].update(where)
+    return places
+
+
+def _has_phrase(places: dict[str, set[int]], parts: list[str], any_ending: bool) -> bool:
+    """Whether the words in `parts` stand in a row. With `any_ending`, the last may be the start of a word."""
+    *first, last = parts
+    ends = set(places.get(last, ()))
+    if any_ending:
+        for form, where in places.items():
+            if form.startswith(last):
+                ends |= where
+    for distance, part in enumerate(reversed(first), start=1):
+        ends = {end for end in ends if end - distance in places.get(part, ())}
+    return bool(ends)

@@ -11,11 +11,16 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from ..core.errors import UsageError, listed, nearest, shorten
+from ..core.extras import require_extra
 from ..core.table import JSON, MAX_CELL_CHARS, Table, check_cells, check_size, column_key
 from .header import SAMPLE_ROWS, build_table, filled, find_header
 from .write import restore_formulas
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_JSON_ADVICE = (
+    'Save a list with an object for each row, as in [{"question": "..."}, ...]. '
+    'In pandas, use to_json(orient="records").'
+)
 
 
 def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = None) -> Table:
@@ -36,6 +41,14 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
         raise UsageError(f"{path} holds a value that is nested too deeply. Flatten it.") from None
 
 
+def stream_column(path: Path, name: str) -> Iterator[str]:
+    """One column of a CSV that is just as `write_csv` left it, a cell at a time. Guards against formulas stay on."""
+    csv.field_size_limit(MAX_CELL_CHARS)
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        for row in csv.DictReader(file):
+            yield row[name]
+
+
 def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Table:
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
@@ -45,6 +58,7 @@ def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Tab
 
         return restore_formulas(check_cells(read_xlsx(path, expected)))
     if suffix in (".parquet", ".pq"):
+        require_extra("parquet", "Reading a Parquet file")
         from .parquet import read_parquet  # and so is pyarrow
 
         return _without_null_ids(check_cells(read_parquet(path, expected)))
@@ -52,9 +66,9 @@ def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Tab
         codec = codecs.lookup(encoding or "utf-8").name
         with path.open(encoding="utf-8-sig" if codec == "utf-8" else codec, newline="") as file:
             if suffix in (".jsonl", ".ndjson"):
-                return _without_null_ids(check_cells(read_json_lines(file, str(path))))
+                return _without_null_ids(check_cells(_read_json_lines(file, str(path))))
             if suffix == ".json":
-                return _without_null_ids(check_cells(read_json(file.read(), str(path), expected)))
+                return _without_null_ids(check_cells(_read_json(file.read(), str(path), expected)))
             return restore_formulas(_read_delimited(file, str(path), expected))
     except LookupError:
         raise UsageError(f"'{encoding}' is not an encoding. Try --encoding cp1252 or utf-16.") from None
@@ -66,22 +80,15 @@ def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Tab
         ) from None
 
 
-def stream_column(path: Path, name: str) -> Iterator[str]:
-    """One column of a CSV that is just as `write_csv` left it, a cell at a time. Guards against formulas stay on."""
-    csv.field_size_limit(MAX_CELL_CHARS)
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        for row in csv.DictReader(file):
-            yield row[name]
-
-
 def _without_null_ids(table: Table) -> Table:
-    """Inspect saves samples that have no ids with `"id": null`."""
+    """Drop an `id` column that is all empty. Inspect saves samples that have no ids with `"id": null`."""
     if "id" in table.columns and len(table.columns) > 1 and not any(table.columns["id"]):
         del table.columns["id"]
     return table
 
 
 def _read_delimited(file: TextIO, source: str, expected: Sequence[str]) -> Table:
+    """Read a CSV or TSV, with the separator that a `sep=` line names, or else the one that fits best."""
     csv.field_size_limit(MAX_CELL_CHARS)
     first = file.readline()
     if "\0" in first:  # UTF-16 with no BOM can pass for UTF-8
@@ -102,15 +109,18 @@ def _read_delimited(file: TextIO, source: str, expected: Sequence[str]) -> Table
                 raise _unreadable_row(source, number + 1, error) from None
 
     def fit(separator: str) -> tuple[tuple[int, bool, float, int], list[str]]:
+        """How well a separator fits the first rows, as a tuple to compare, and the header that it gives."""
         sample = [row for _, row in islice(filled(records(separator)), SAMPLE_ROWS)] or [["?"]]
         place, hits = find_header(sample, expected)
         header, body = sample[place], sample[place:]
         regular = sum(len(row) == len(header) for row in body) / len(sample)
         return (hits, len(header) > 1, regular, len(header)), header
 
-    fits = {separator: fit(separator) for separator in (declared[1] if declared else ",;\t|")}
+    candidates = declared[1] if declared else ",;\t|"
+    fits = {separator: fit(separator) for separator in candidates}
     separator = max(fits, key=lambda candidate: fits[candidate][0])
-    later_names = [name for name in fits[separator][1][1:] if name]
+    _, header = fits[separator]
+    later_names = [name for name in header[1:] if name]
     padded = bool(later_names) and all(name.startswith(" ") for name in later_names)
     return build_table(source, records(separator, padded=padded, strict=True), expected, separator)
 
@@ -123,13 +133,7 @@ def _unreadable_row(source: str, number: int, error: csv.Error) -> UsageError:
     return UsageError(f"{source}, row {number}: {problem}")
 
 
-_FIX = (
-    'Save a list with an object for each row, as in [{"question": "..."}, ...]. '
-    'In pandas, use to_json(orient="records").'
-)
-
-
-def read_json_lines(lines: Iterable[str], source: str) -> Table:
+def _read_json_lines(lines: Iterable[str], source: str) -> Table:
     """A row for each line that is not empty."""
     rows: list[dict[str, Any]] = []
     numbers = []
@@ -153,29 +157,29 @@ def read_json_lines(lines: Iterable[str], source: str) -> Table:
     return Table.from_rows(rows, source, numbers)
 
 
-def read_json(text: str, source: str, expected: Sequence[str]) -> Table:
+def _read_json(text: str, source: str, expected: Sequence[str]) -> Table:
     """A list of objects, an object that holds one such list, or JSON Lines under another name."""
     if not text.strip():
-        raise UsageError(f"{source} has no rows. {_FIX}")
+        raise UsageError(f"{source} has no rows. {_JSON_ADVICE}")
     try:
         document = JSON.decode(text)
     except json.JSONDecodeError as error:
         first_value = text[: error.pos].strip()
         if error.msg == "Extra data" and first_value.startswith("{") and "\n" not in first_value:
-            return read_json_lines(io.StringIO(text, newline=""), source)
+            return _read_json_lines(io.StringIO(text, newline=""), source)
         place = f"{source}, line {error.lineno}, character {error.colno}"
-        raise UsageError(f"{place}: not valid JSON ({error.msg}). Correct it. {_FIX}") from None
+        raise UsageError(f"{place}: not valid JSON ({error.msg}). Correct it. {_JSON_ADVICE}") from None
     except (ValueError, RecursionError) as error:
-        raise UsageError(f"{source} is not readable JSON ({_cause(error)}). {_FIX}") from None
+        raise UsageError(f"{source} is not readable JSON ({_cause(error)}). {_JSON_ADVICE}") from None
 
     rows = _rows_in_object(document, source, expected) if isinstance(document, dict) else document
     if not isinstance(rows, list):
-        raise UsageError(f"{source} holds a single value, not a list of objects. {_FIX}")
+        raise UsageError(f"{source} holds a single value, not a list of objects. {_JSON_ADVICE}")
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict):
-            raise UsageError(f"{source}, row {number}: this item of the list is not a JSON object. {_FIX}")
+            raise UsageError(f"{source}, row {number}: this item of the list is not a JSON object. {_JSON_ADVICE}")
     if not any(rows):
-        raise UsageError(f"{source} has no rows. {_FIX}")
+        raise UsageError(f"{source} has no rows. {_JSON_ADVICE}")
     return Table.from_rows(rows, source)
 
 
@@ -191,7 +195,9 @@ def _rows_in_object(document: dict[str, Any], source: str, expected: Sequence[st
         is_by_column = {type(value) for value in document.values()} in ({list}, {dict})
         if hits(document) and not is_by_column:
             return [document]
-        raise UsageError(f"{source} holds no list of objects. Its keys are: {listed(document) or '(none)'}. {_FIX}")
+        raise UsageError(
+            f"{source} holds no list of objects. Its keys are: {listed(document) or '(none)'}. {_JSON_ADVICE}"
+        )
     if hits(document) > max(hits(rows[0]) for rows in lists.values()):
         return [document]
     if len(lists) > 1:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..analysis.usage import Estimate
 from ..core.errors import listed, log, unknown
+from ..core.extras import require_extra
 from ..core.numbers import is_plain_number
 from ..core.run import Run
 from ..core.secrets import mask, secrets_in
@@ -17,60 +18,6 @@ from ..store.runs import cells
 
 if TYPE_CHECKING:
     import pandas
-
-
-def runs_frame(runs: Sequence[Run]) -> "pandas.DataFrame":
-    """The rows of all the runs' CSVs."""
-    import pandas
-
-    frame = pandas.concat([pandas.DataFrame(_masked(cells(run))) for run in runs], ignore_index=True)
-    for name in (*NUMERIC_COLUMNS, *runs[0].metrics, *runs[0].record.variant):
-        if name in frame:
-            known = frame[name].where(frame[name] != "")
-            is_numeric = all(map(is_plain_number, known.dropna().unique()))
-            frame[name] = pandas.to_numeric(known) if is_numeric else known
-    frame.attrs["paths"] = [str(run.path) for run in runs]
-    frame.attrs["records"] = [run.record for run in runs]  # so that assert_no_regression knows what the scores mean
-    if race := runs[0].record.race:
-        from ..analysis.compare import compare  # it brings SciPy
-
-        named = [replace(run, name=run.record.race.variant) for run in runs if run.record.race]
-        if standings := compare(named, [race.metric]).race:
-            frame.attrs["race"] = standings.as_dict()
-    return frame
-
-
-def _masked(table: Table) -> dict[str, Sequence[str]]:
-    """The columns as the CSV holds them, since a notebook saves what it shows."""
-    columns = dict(table.columns)
-    for name, own in columns.items():
-        if secrets_in("\n".join(own)):
-            columns[name] = list(map(mask, own))
-    return columns
-
-
-def estimate_frame(estimate: Estimate) -> "pandas.DataFrame":
-    """A row for each model, and for each judge. A cost is NaN where the price is not known."""
-    import pandas
-
-    if estimate.unseen_task is not None:
-        log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")
-    if any(own.has_tools for own in estimate.spending.values()):
-        log.warning("Only the first step of a tool loop is counted, so the run will cost more.")
-    if estimate.stopped_at or any(own.has_hidden_input for own in estimate.spending.values()):
-        log.warning("Some calls or some of their input could not be counted, so the run will cost more.")
-    if estimate.hosts:
-        log.warning(f"These hosts got real requests: {listed(estimate.hosts)}.")
-    rows = [
-        [
-            caller.model,
-            caller.is_judge,
-            round(own.calls),
-            *((own.low_usd, own.high_usd) if own.priced else (None, None)),
-        ]
-        for caller, own in estimate.spending.items()
-    ]
-    return pandas.DataFrame(rows, columns=["model", "judge", "calls", "low_usd", "high_usd"])
 
 
 class Eval(EvalSpec):
@@ -93,17 +40,70 @@ class Eval(EvalSpec):
         """
         from ..running.plan import plan_run
         from ..running.spec import Options
-        from .estimate import estimate as rehearse
+        from .estimate import estimate as estimate_cost
         from .execute import execute
 
+        require_extra("pandas", "Eval.run, which returns a DataFrame,")
         known = [item.name for item in fields(Options) if item.name not in ("models", "prompts")]
         for name in flags.keys() - set(known):
             raise unknown("keyword", name, known)
-        models, prompts = ([str(given)] if isinstance(given, str | Path) else list(given) for given in (model, prompt))
-        plan = plan_run(self, Options(models=models, prompts=prompts, **flags))
+        plan = plan_run(self, Options(models=_as_list(model), prompts=_as_list(prompt), **flags))
         if estimate:
-            return estimate_frame(rehearse(plan))
+            return _estimate_frame(estimate_cost(plan))
         outcome = execute(plan)
         if outcome.unscored:
             log.warning(f"{outcome.unscored} rows are unscored: see the `error` column. The same call retries them.")
-        return runs_frame(outcome.runs)
+        return _runs_frame(outcome.runs)
+
+
+def _as_list(given: str | Path | Sequence[str]) -> list[str]:
+    return [str(given)] if isinstance(given, str | Path) else list(given)
+
+
+def _runs_frame(runs: Sequence[Run]) -> "pandas.DataFrame":
+    """The rows of all the runs' CSVs."""
+    import pandas
+
+    frame = pandas.concat([pandas.DataFrame(_masked(cells(run))) for run in runs], ignore_index=True)
+    for name in (*NUMERIC_COLUMNS, *runs[0].metrics, *runs[0].record.variant):
+        if name in frame:
+            known = frame[name].where(frame[name] != "")
+            is_numeric = all(map(is_plain_number, known.dropna().unique()))
+            frame[name] = pandas.to_numeric(known) if is_numeric else known
+    frame.attrs["paths"] = [str(run.path) for run in runs]
+    frame.attrs["records"] = [run.record for run in runs]  # so that assert_no_regression knows what the scores mean
+    if race := runs[0].record.race:
+        from ..analysis.compare import compare  # it brings SciPy
+
+        named = [replace(run, name=run.record.race.variant) for run in runs if run.record.race]
+        if standings := compare(named, [race.metric]).race:
+            frame.attrs["race"] = standings.as_dict()
+    return frame
+
+
+def _masked(table: Table) -> dict[str, Sequence[str]]:
+    """The columns with their secrets masked, as in the CSV, since a notebook saves what it shows."""
+    columns = dict(table.columns)
+    for name, own in columns.items():
+        if secrets_in("\n".join(own)):
+            columns[name] = list(map(mask, own))
+    return columns
+
+
+def _estimate_frame(estimate: Estimate) -> "pandas.DataFrame":
+    """A row for each model, and for each judge. A cost is NaN where the price is not known."""
+    import pandas
+
+    if estimate.unseen_task is not None:
+        log.warning("The task ran for real on one case and made no visible model call, so its cost is not known.")
+    if any(own.has_tools for own in estimate.spending.values()):
+        log.warning("Only the first step of a tool loop is counted, so the run will cost more.")
+    if estimate.stopped_at or any(own.has_hidden_input for own in estimate.spending.values()):
+        log.warning("Some calls or some of their input could not be counted, so the run will cost more.")
+    if estimate.hosts:
+        log.warning(f"These hosts got real requests: {listed(estimate.hosts)}.")
+    rows = []
+    for caller, spending in estimate.spending.items():
+        costs = (spending.low_usd, spending.high_usd) if spending.priced else (None, None)
+        rows.append([caller.model, caller.is_judge, round(spending.calls), *costs])
+    return pandas.DataFrame(rows, columns=["model", "judge", "calls", "low_usd", "high_usd"])

@@ -1,10 +1,15 @@
-"""Catching the HTTP requests of the user's code while a run lasts. Each library has a file here."""
+"""Intercepts the HTTP requests of the user's code while a run lasts. Each library has a file here.
+
+Every SDK ends in a public method of one of a few HTTP libraries, so that is what is wrapped. Threads do not inherit
+a context by themselves, so starting one is wrapped too.
+"""
 
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial, wraps
+from importlib import import_module
 from importlib.util import find_spec
 from typing import Any
 
@@ -12,30 +17,25 @@ from ...core.errors import UsageError
 from ..scope import STARTED_IN_A_TRIAL, Aborted, Scope, current_scope, open_runs
 from . import on_aiohttp, on_httpx
 
-# Catching the HTTP requests of the user's code, for as long as a run lasts.
-#
-# Every SDK ends in a public method of one of a few HTTP libraries, so that is what is wrapped. Threads do not inherit
-# a context by themselves, so starting one is wrapped too.
-
 _Method = Callable[..., Any]
-_changing = threading.Lock()
+_lock = threading.Lock()
 _wrappers = ExitStack()
 
 
 @contextmanager
 def intercepting(stop: Callable[[UsageError], None]) -> Iterator[None]:
-    """Wrap for one run. `stop` ends it when a call belongs to no trial. Runs that overlap share the wrappers."""
-    with _changing:
+    """Intercept requests for one run. `stop` ends it if a call belongs to no trial. Runs share the wrappers."""
+    with _lock:
         if not open_runs:
             for owner, name, make_wrapper in _hooks():
                 _wrap(owner, name, make_wrapper)
-            _wrap(ThreadPoolExecutor, "submit", _submit)
-            _wrap(threading.Thread, "start", _start)
+            _wrap(ThreadPoolExecutor, "submit", _wrap_submit)
+            _wrap(threading.Thread, "start", _wrap_start)
         open_runs.append(stop)
     try:
         yield
     finally:
-        with _changing:
+        with _lock:
             open_runs.remove(stop)
             if not open_runs:
                 _wrappers.close()
@@ -55,7 +55,10 @@ def _wrap(owner: type, name: str, make_wrapper: Callable[[_Method], _Method]) ->
 
 
 def _hooks() -> Iterator[tuple[type, str, Callable[[_Method], _Method]]]:
-    yield from on_httpx.hooks()
+    """The methods to wrap, in every library that is installed: a task may import one at any time."""
+    for name in ("httpx2", "httpx"):
+        if find_spec(name):
+            yield from on_httpx.hooks(import_module(name))
     yield from on_aiohttp.hooks()
     if find_spec("urllib3"):
         from . import on_urllib3
@@ -63,7 +66,7 @@ def _hooks() -> Iterator[tuple[type, str, Callable[[_Method], _Method]]]:
         yield from on_urllib3.hooks()
 
 
-def _within(scope: Scope | None, function: _Method, /, *arguments: Any, **keywords: Any) -> Any:
+def _call_in_scope(scope: Scope | None, function: _Method, /, *arguments: Any, **keywords: Any) -> Any:
     if scope and scope.aborted:  # it waited in a pool, and by now the run may no longer be there to see its calls
         raise Aborted
     marker = current_scope.set(scope)
@@ -73,11 +76,12 @@ def _within(scope: Scope | None, function: _Method, /, *arguments: Any, **keywor
         current_scope.reset(marker)
 
 
-def _submit(original: _Method) -> _Method:
+def _wrap_submit(original: _Method) -> _Method:
     def submit(pool: ThreadPoolExecutor, function: _Method, /, *arguments: Any, **keywords: Any) -> Any:
         # The pool's threads outlive this job, so they are started outside any scope.
         scope = current_scope.get()
-        job = _within(None, original, pool, partial(_within, scope, function, *arguments, **keywords))
+        in_scope = partial(_call_in_scope, scope, function, *arguments, **keywords)
+        job = _call_in_scope(None, original, pool, in_scope)
         if scope:
             scope.pool_jobs.append(job)
         return job
@@ -85,7 +89,7 @@ def _submit(original: _Method) -> _Method:
     return submit
 
 
-def _start(original: _Method) -> _Method:
+def _wrap_start(original: _Method) -> _Method:
     def start(thread: threading.Thread) -> None:
         if scope := current_scope.get():
             run = thread.run
@@ -93,7 +97,7 @@ def _start(original: _Method) -> _Method:
             def run_in_scope() -> None:
                 del thread.run
                 with suppress(Aborted):
-                    _within(scope, run)
+                    _call_in_scope(scope, run)
 
             setattr(thread, STARTED_IN_A_TRIAL, True)
             thread.run = run_in_scope  # type: ignore[method-assign]

@@ -2,6 +2,7 @@
 
 import asyncio
 import copy
+import inspect
 import math
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator, Mapping
 from contextlib import asynccontextmanager
@@ -21,10 +22,11 @@ from ..dispatch import is_watched, send_async
 from ..exchange import AsyncExchange, Headers, Incoming, LiveBody
 
 _Method = Callable[..., Any]
+_TAKES_STREAM_WRITER = "stream_writer" in inspect.signature(aiohttp.ClientResponse).parameters  # since aiohttp 3.14
 
 
 def hooks() -> Iterator[tuple[Any, str, Callable[[_Method], _Method]]]:
-    """Every public way to make a request, since all that they have in common is private."""
+    """The functions to wrap: every public way to make a request, since the method that they share is private."""
     yield aiohttp.ClientSession, "request", _wrap_request
     for verb in ("get", "options", "head", "post", "put", "patch", "delete"):
         yield aiohttp.ClientSession, verb, partial(_wrap_verb, verb.upper())
@@ -71,7 +73,7 @@ async def _in_own_session(method: str, url: str | URL, **options: Any) -> AsyncI
 
 
 class _PendingResponse(Coroutine[Any, Any, aiohttp.ClientResponse]):
-    """Like aiohttp's own, it can be awaited, made a task or used in `async with`."""
+    """What a wrapped request returns. Like aiohttp's own, it can be awaited, made a task or used in `async with`."""
 
     def __init__(self, sending: Coroutine[Any, Any, aiohttp.ClientResponse]) -> None:
         self._sending = sending
@@ -124,6 +126,7 @@ class _BuiltError(Exception):
 
 
 async def _full_url(send: _Method, url: str | URL) -> URL:
+    """The URL that a request goes to, with the session's base URL before a relative one."""
     try:
         address = URL(url)
     except ValueError as error:
@@ -141,6 +144,7 @@ async def _full_url(send: _Method, url: str | URL) -> URL:
 
 
 def _content(session: aiohttp.ClientSession, options: Mapping[str, Any]) -> bytes | None:
+    """The request's body, or None if it cannot be read without using it up."""
     data = options.get("data")
     if options.get("json") is not None:
         try:
@@ -224,13 +228,9 @@ class _Response(aiohttp.ClientResponse):
         real: aiohttp.ClientResponse | None,
     ) -> None:
         request = real.request_info if real else request
-        already_sent: dict[str, Any] = {
-            "writer": None,
-            "stream_writer": SimpleNamespace(output_size=0),
-            "continue100": None,
-            "timer": None,
-            "traces": [],
-        }
+        already_sent: dict[str, Any] = {"writer": None, "continue100": None, "timer": None, "traces": []}
+        if _TAKES_STREAM_WRITER:
+            already_sent["stream_writer"] = SimpleNamespace(output_size=0)
         loop = asyncio.get_running_loop()
         super().__init__(
             request.method, request.real_url, request_info=request, loop=loop, session=session, **already_sent

@@ -9,20 +9,16 @@ from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
-import httpx
-import httpx2
-
 from ..dispatch import is_watched, send_async, send_sync
 from ..exchange import AsyncExchange, Exchange, Headers, Incoming, LiveBody, SyncExchange
 
 _Method = Callable[..., Any]
 
 
-def hooks() -> Iterator[tuple[type, str, Callable[[_Method], _Method]]]:
-    """The methods to wrap, each with what makes its wrapper."""
-    for library in (httpx2, httpx):
-        yield library.Client, "send", partial(_wrap_sync, library)
-        yield library.AsyncClient, "send", partial(_wrap_async, library)
+def hooks(library: ModuleType) -> Iterator[tuple[type, str, Callable[[_Method], _Method]]]:
+    """The methods of httpx or httpx2 to wrap, each with what makes its wrapper."""
+    yield library.Client, "send", partial(_wrap_sync, library)
+    yield library.AsyncClient, "send", partial(_wrap_async, library)
 
 
 def _wrap_sync(library: ModuleType, original: _Method) -> _Method:
@@ -77,7 +73,7 @@ class _HttpxExchange(Exchange):
         return response
 
     def _drop_stream(self, closed: Any) -> None:
-        """A stream refers back to its response, which would keep every request of a long conversation in memory."""
+        """Free a closed response's stream. It refers back to the response, which would then stay in memory."""
         with suppress(RuntimeError):  # it was closed by an error, and has no time
             closed.elapsed = closed.elapsed  # httpx2 keeps it on the stream
         closed.stream = self._library.ByteStream(b"")

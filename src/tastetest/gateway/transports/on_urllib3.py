@@ -56,6 +56,7 @@ def _text(value: Any) -> str:
 
 
 def _content(body: Any) -> bytes | None:
+    """The request's body, or None if it cannot be read without using it up."""
     if body is None:
         return b""
     if isinstance(body, str):
@@ -66,7 +67,7 @@ def _content(body: Any) -> bytes | None:
 
 
 def _without_resending(retries: Retry) -> Retry:
-    """A policy that follows the same redirects, and raises at the first error what `retries` would at the last."""
+    """The caller's policy without its retries. It follows the same redirects, and raises the same errors."""
     # False means "raise the error itself", and a count that runs out wraps it in a MaxRetryError.
     return retries.new(
         total=False if retries.total is False else None,

@@ -1,0 +1,67 @@
+"""The optional parts of tastetest-slim: whether one is installed, and the command that installs it."""
+
+import json
+import re
+from collections.abc import Iterable
+from importlib.util import find_spec
+
+from .errors import UsageError
+
+FULL, SLIM = "tastetest", "tastetest-slim"
+
+# For each extra in src/pyproject.toml that a feature needs, the modules that it brings.
+MODULES = {
+    "icu": ("icu4py",),
+    "improve": ("gepa",),
+    "local": ("mistralrs", "huggingface_hub"),
+    "pandas": ("pandas",),
+    "parquet": ("pyarrow",),
+    "ragas": ("ragas",),
+}
+
+
+def has_extra(extra: str) -> bool:
+    """Whether the extra's modules are installed. None of them is imported."""
+    return all(find_spec(module) for module in MODULES[extra])
+
+
+def require_extra(extra: str, feature: str) -> None:
+    """Raise a UsageError, with the command that installs the extra, if `feature` cannot work for lack of it."""
+    if has_extra(extra):
+        return
+    url = installed_from(SLIM)
+    if url:
+        packages = f'"{slim_requirement([extra], url)}"'
+    else:
+        packages = " ".join(MODULES[extra])
+    raise UsageError(f"{feature} needs the '{extra}' extra. Install it with: uv add {packages}")
+
+
+def slim_requirement(extras: Iterable[str], url: str) -> str:
+    """The requirement for tastetest-slim with these extras. Without `url`, it would fetch a stranger's package."""
+    names = ",".join(sorted(extras))
+    return f"{SLIM}[{names}] @ {url}" if names else f"{SLIM} @ {url}"
+
+
+def installed_from(package: str) -> str | None:
+    """The URL of the wheel, folder or git commit that a package was installed from, if that was recorded."""
+    from importlib.metadata import PackageNotFoundError, distribution  # slow to import
+
+    try:
+        recorded = distribution(package).read_text("direct_url.json")
+    except PackageNotFoundError:
+        return None
+    if not recorded:
+        return None
+    origin = json.loads(recorded)
+    url = origin["url"]
+    if vcs := origin.get("vcs_info"):
+        url = f"{vcs['vcs']}+{url}@{vcs['commit_id']}"
+    if "subdirectory" in origin:
+        url += f"#subdirectory={origin['subdirectory']}"
+    return without_login(url)
+
+
+def without_login(url: str) -> str:
+    """The URL without a user name or token. The `git@` of an SSH address stays."""
+    return re.sub(r"(?<=://)(?!git@)[^/@]+@", "", url)
