@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import certifi
@@ -104,10 +105,15 @@ def cli(capsys, tmp_path):
     """The command line, over the shipped evals or over `on`, writing to the test's own folder."""
 
     def run(*arguments, on=None):
-        if on is None:
+        if on:
+            chosen = [on]
+        elif arguments[:1] in [("compare",), ("list",), ("new",)] and not find_spec("ragas"):
+            chosen = []
+        else:
+            pytest.importorskip("ragas")  # the shipped evals use it
             import evals
 
-        chosen = [on] if on else [evals.discount, evals.qa, evals.tutor]
+            chosen = [evals.discount, evals.qa, evals.tutor]
         out = [] if arguments[:1] == ("new",) else ["--out", str(tmp_path)]
         capsys.readouterr()
         code = run_command(chosen, [*map(str, arguments), *out])
@@ -122,6 +128,8 @@ def spawn(tmp_path, python):
     processes = []
 
     def start(*arguments, script=ROOT / "evals.py", imports=None, **options):
+        if script == ROOT / "evals.py":
+            pytest.importorskip("ragas")
         if imports:
             return python(script, *arguments, "--out", tmp_path, imports=imports, **options)
         command = [sys.executable, script, *map(str, arguments), "--out", tmp_path]

@@ -7,6 +7,7 @@ from functools import partial
 
 from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
+from ..core.extras import require_extra
 from ..core.run import Purpose, Run
 from ..present.blocks import Block, Heading, plural, price_text, terminal
 from ..present.summary import since_last_run, summarise, summarise_many
@@ -84,6 +85,7 @@ def generate(arguments: Namespace) -> int:
 
 def improve(arguments: Namespace) -> int:
     """`evals.py improve`: search for a better prompt."""
+    require_extra("improve", "The improve command")
     from ..present import improvement
     from ..workflows.improve.improving import improve as carry_out
     from ..workflows.improve.preparing import outlook, prepare

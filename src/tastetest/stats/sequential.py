@@ -62,7 +62,7 @@ class Leads:
 
     def beaten(self, among: Sequence[int]) -> dict[int, int]:
         """Those of `among` that are beaten, each with the one that leads it most surely. One is always left."""
-        totals = np.logaddexp.reduce(self._log_wealth[np.ix_(among, among)], axis=2)
+        totals = np.asarray(np.logaddexp.reduce(self._log_wealth[np.ix_(among, among)], axis=2))
         beaten = {}
         for loser in np.argsort(-totals.max(axis=0), kind="stable"):
             winner = totals[:, loser].argmax()
