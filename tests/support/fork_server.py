@@ -41,6 +41,9 @@ def fork_and_report(stdout, stderr, report):
     for number, file in enumerate([os.open(os.devnull, os.O_RDONLY), stdout, stderr]):
         os.dup2(file, number)
         os.close(file)
+    # The old objects remember what they were opened on, such as a file that can be sought in.
+    sys.stdout = sys.__stdout__ = os.fdopen(1, "w", closefd=False)
+    sys.stderr = sys.__stderr__ = os.fdopen(2, "w", 1, errors="backslashreplace", closefd=False)
 
 
 def run_as_python(arguments, folder, env):

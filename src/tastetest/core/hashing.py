@@ -89,7 +89,8 @@ class CodeWalk:
         if isinstance(value, FunctionType) and _is_users(value):
             return self._function(value)
         if isinstance(value, type) and _is_users(value):
-            members = [item for item in vars(value).values() if isinstance(item, FunctionType)]
+            functions = [item for item in vars(value).values() if isinstance(item, FunctionType)]
+            members = [item for item in functions if item.__name__ != "__annotate__"]  # which Python 3.14 adds
             return self._form(_source(value)) or value.__name__, self.describe(members)
         if isinstance(value, ModuleType | type):
             return value.__name__

@@ -64,8 +64,8 @@ class Leads:
         """Those of `among` that are beaten, each with the one that leads it most surely. One is always left."""
         totals = np.asarray(np.logaddexp.reduce(self._log_wealth[np.ix_(among, among)], axis=2))
         beaten = {}
-        for loser in np.argsort(-totals.max(axis=0), kind="stable"):
-            winner = totals[:, loser].argmax()
+        for loser in np.argsort(-totals.max(axis=0), kind="stable").tolist():
+            winner = int(totals[:, loser].argmax())
             if totals[winner, loser] >= self._enough:
                 beaten[among[loser]] = among[winner]
                 totals[loser] = -np.inf
