@@ -29,6 +29,7 @@ os.environ.update(
 
 
 os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin, and the workers already fill the cores
+os.environ["RAYON_NUM_THREADS"] = os.environ["CANDLE_NUM_THREADS"] = "1"  # as do those of the local model
 sys.dont_write_bytecode = False  # or each worker compiles every test again
 
 

@@ -17,8 +17,8 @@ from support.schemas import example
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w+)(?: title="([^"]+)")?\n(.*?)^```', re.DOTALL | re.MULTILINE)
-# This suite itself, and timings.
-NOT_RUN = re.compile(r"uv run pytest$|benchmarks/|pip install")
+# This suite itself, timings, and installs.
+NOT_RUN = re.compile(r"uv run pytest$|benchmarks/|pip install|uv add")
 DISCOUNTS = rows_of(ROOT / "evals/datasets/discount_benchmark.csv")
 
 

@@ -127,9 +127,9 @@ def test_a_limit_on_embeddings_does_not_push_the_app_into_its_fallback(cli, prov
             return "no context"
         return "yes"
 
-    provider.limit = Limit(20)
-    assert cli("--name", "run", on=Eval("e", questions(40), task, [same])).code == 0
-    assert (column("run", "same"), provider.refused > 0) == (["1"] * 40, True)
+    provider.limit = Limit(4, headers=False)
+    assert cli("--name", "run", on=Eval("e", questions(10), task, [same])).code == 0
+    assert (column("run", "same"), provider.refused > 0) == (["1"] * 10, True)
 
 
 def test_a_fallback_after_a_helper_models_failure_is_retried_and_then_unscored(cli, provider):

@@ -67,13 +67,16 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     def start() -> None:
         task = loop.create_task(work, context=context)
         tasks.append(task)
-        task.add_done_callback(lambda _: _post(here, wake))
+        task.add_done_callback(report)
+
+    def report(task: asyncio.Task[T]) -> None:
+        if not task.cancelled():
+            task.exception()  # the caller may be gone, and asyncio would then log an unread error
+        _post(here, wake)
 
     def wake() -> None:
         if not finished.done():
             finished.set_result(None)
-        elif not tasks[0].cancelled():
-            tasks[0].exception()  # the caller was cancelled; this keeps asyncio from logging an unread error
 
     def cancel() -> None:
         tasks[0].cancel()

@@ -54,7 +54,7 @@ def brief_verdict(comparison: Comparison) -> str:
     """The overall verdict and the two means, as the end of a sentence."""
     board, result = comparison.scoreboard, comparison.overall
     verdict = "no clear difference" if result.verdict == "unclear" else result.verdict
-    return f"{verdict} on {board.metric}: {means_text(board, result)}"
+    return f"{verdict} on {board.metric}, {means_text(board, result)}"
 
 
 def uncertainty(board: Scoreboard, result: Difference, p_values: str) -> str:
