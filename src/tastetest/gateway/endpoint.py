@@ -302,7 +302,7 @@ class Rejections:
             self._account_rejections_in_a_row += 1
             return not self._answered or self._account_rejections_in_a_row > 1
         self._rejected += 1
-        # A guardrail is quicker than a model, so a few rejections say little while more calls are under way.
+        # Content filters reject faster than models answer, so wait for the calls in flight before blaming the setup.
         while not self._is_about_one_request() and self._rejected < max(_ENOUGH_REJECTIONS, in_flight()):
             await asyncio.sleep(_POLL_S)
             if not in_flight():
@@ -312,6 +312,7 @@ class Rejections:
         return not self._is_about_one_request()
 
     def _is_about_one_request(self) -> bool:
+        """Whether the model is known to work. A resumed run sends only failed rows, so its replays count too."""
         return self._answered or self.replayed >= self._rejected
 
 

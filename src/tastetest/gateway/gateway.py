@@ -143,8 +143,12 @@ class Gateway:
         return answer
 
     def _may_have_changed(self, route: Route, key: str, recorded: Recorded) -> bool:
-        """Whether to skip a stored reply because its model may be on the user's own server, which may have changed."""
-        if recorded.cost_usd or route.is_local or not self.store.is_from_ended_run(key) or is_listed(route):
+        """Whether to ask again, because the user may have mended their own server since the last run ended.
+
+        A hosted model with no price may be on such a server. `--resume` and `--cache` reuse its replies anyway.
+        """
+        may_be_self_hosted = not (recorded.cost_usd or route.is_local or is_listed(route))
+        if not (may_be_self_hosted and self.store.is_from_ended_run(key)):
             return False
         if route.model not in self._reported_as_unpriced:
             self._reported_as_unpriced.add(route.model)

@@ -220,9 +220,10 @@ class CallRecorder:
         return key, key
 
     def _may_be_extra_call(self, key: str) -> bool:
-        """Whether the task may be making this call only because its earlier ones were replayed instantly.
+        """Whether the task finished last time without making this call.
 
-        A stored outcome shows that the task once ended without it. A trial of one call may have no stored outcome.
+        Instant replies may have left it time for more calls, so it has to run again at the original speed.
+        Trials of one call seldom store an outcome, so they are assumed to have finished.
         """
         store = self.gateway.store
         if store.has(key) or not self.was_hurried:

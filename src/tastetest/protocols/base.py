@@ -41,7 +41,7 @@ paced and replayed. This is a whole one, for `POST /ask` with `{"model": ..., "q
 
 The other methods have defaults. Override `join_stream` and `text_in` if replies can be streamed, `output_cap` if a
 request can cap its reply, and `charges` if more than tokens is billed. `parts.py` has helpers for reading JSON and
-streams, and `converse.py` is a short real example. Only a protocol that `complete()` speaks needs `ClientProtocol`.
+streams, and `converse.py` is a real example. Only a protocol that `complete()` speaks needs `ClientProtocol`.
 """
 
 import json

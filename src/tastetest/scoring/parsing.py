@@ -11,7 +11,7 @@ It returns None if the reply is in doubt, and never repairs or guesses. To add o
            stated = marks(text, "answer")
            if stated:
                text = stated[-1].text
-           return {"yes": True, "no": False}.get(text.strip(" .").lower())
+           return {"yes": True, "no": False}.get(text.strip(" .*\\n").lower())
 
 2. Export it in `tastetest/__init__.py`, both in `_HOMES` and in the imports for type checkers.
 3. Describe it in docs/helpers.md, and test it.
