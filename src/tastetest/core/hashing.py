@@ -5,6 +5,7 @@ function, class and module of ours that the code refers to, so renaming a public
 """
 
 import ast
+import dataclasses
 import datetime
 import decimal
 import enum
@@ -89,9 +90,7 @@ class CodeWalk:
         if isinstance(value, FunctionType) and _is_users(value):
             return self._function(value)
         if isinstance(value, type) and _is_users(value):
-            functions = [item for item in vars(value).values() if isinstance(item, FunctionType)]
-            members = [item for item in functions if item.__name__ != "__annotate__"]  # which Python 3.14 adds
-            return self._form(_source(value)) or value.__name__, self.describe(members)
+            return self._form(_source(value)) or value.__name__, self.describe(self._methods(value))
         if isinstance(value, ModuleType | type):
             return value.__name__
         state = getattr(value, "__dict__", {})
@@ -103,6 +102,17 @@ class CodeWalk:
         if isinstance(value, FunctionType) and value.__module__.startswith("tastetest."):
             self.our_names |= {name, *_names(value.__code__)}  # one of ours may be a thin wrapper over another
         return name, self.describe(wrapped)
+
+    def _methods(self, kind: type) -> list[FunctionType]:
+        """A class's methods. If `portable`, only those that the user wrote, and not those of `@dataclass`."""
+        methods = []
+        for item in vars(kind).values():
+            if not isinstance(item, FunctionType) or item.__name__ == "__annotate__":  # which Python 3.14 adds
+                continue
+            is_generated = item.__code__.co_filename == "<string>" or not _is_users(item)
+            if not (self._portable and is_generated and dataclasses.is_dataclass(kind)):
+                methods.append(item)
+        return methods
 
     def _function(self, function: FunctionType) -> object:
         """Describe one of the user's functions by its source, its defaults and the constants that it refers to."""
@@ -120,7 +130,7 @@ class CodeWalk:
                 constants[name] = referred[name]
         defaults: list[object] = [function.__defaults__, function.__kwdefaults__]
         if self._portable:
-            defaults.append(_classes_in(function.__annotations__.values()))
+            defaults.append(_classes_in(_annotations(function).values()))
         return self._form(source) or _bytecode(code), self.describe(defaults), self.describe(constants)
 
     def _form(self, source: str) -> object:
@@ -139,8 +149,20 @@ def _tree(node: object) -> object:
         return node
     if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef) and ast.get_docstring(node) is not None:
         del node.body[0]
-    filled = [(name, _tree(value)) for name, value in ast.iter_fields(node) if value is not None and value != []]
+    filled = []
+    for name, value in ast.iter_fields(node):
+        if value is not None and value != [] and (name, value) != ("is_lazy", 0):
+            filled.append((name, _tree(value)))
     return type(node).__name__, filled
+
+
+def _annotations(function: FunctionType) -> dict[str, Any]:
+    """A function's annotations. From Python 3.14 on, they may name what is imported only for type checkers."""
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        return annotationlib.get_annotations(function, format=annotationlib.Format.FORWARDREF)
+    return function.__annotations__
 
 
 def _classes_in(annotations: Iterable[Any]) -> list[type]:
@@ -192,15 +214,23 @@ def _names(code: CodeType) -> set[str]:
 
 def _referred_values(function: FunctionType, names: set[str]) -> dict[str, Any]:
     """What the function refers to, by name: globals, closure variables, and members of the user's modules."""
-    referred = {name: function.__globals__[name] for name in names if name in function.__globals__}
+    referred = {name: _resolved(function.__globals__[name]) for name in names if name in function.__globals__}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # the variable has no value yet
             referred[name] = cell.cell_contents
     for value in list(referred.values()):
         if isinstance(value, ModuleType) and _is_users(value):
             for name in names & set(vars(value)):
-                referred[f"{value.__name__}.{name}"] = vars(value)[name]
+                referred[f"{value.__name__}.{name}"] = _resolved(vars(value)[name])
     return referred
+
+
+def _resolved(value: Any) -> Any:
+    """What one of Python 3.15's lazy imports stands for. Any other value is returned as it is."""
+    if type(value).__name__ == "lazy_import":
+        with suppress(ImportError):
+            return value.resolve()
+    return value
 
 
 def _bytecode(code: CodeType) -> object:
