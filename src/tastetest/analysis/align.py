@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice, takewhile
+from itertools import islice
 
 from ..core.errors import UsageError, listed, unknown
 from ..core.hashing import digest
@@ -37,11 +37,13 @@ class BlindQueue:
         self._rows = [_first_answers(each) for each in runs]
         self._sort_keys: dict[Hashable, str] = {}
         for each, rows in zip(runs, self._rows, strict=True):
-            if new := rows.keys() - self._sort_keys.keys():
-                names = lasting_case_names(each.run)
-                self._sort_keys |= {
-                    case: digest("queue", names[row] or row) for case, row in rows.items() if case in new
-                }
+            new_cases = rows.keys() - self._sort_keys.keys()
+            if not new_cases:
+                continue
+            names = lasting_case_names(each.run)
+            for case, row in rows.items():
+                if case in new_cases:
+                    self._sort_keys[case] = digest("queue", names[row] or row)
         self._cases = sorted(self._sort_keys, key=self._sort_keys.__getitem__)
         self.size = sum(map(len, self._rows))
         """How many trials it offers in all, labelled or not."""
@@ -58,30 +60,38 @@ class BlindQueue:
         """
         keys = self._runs[index].keys
         drawn = {keys[row]: row for row, label in labels.items() if label.drawn}
-        offered = (case for case in self._cases if case in self._rows[index])
-        return {drawn[case] for case in takewhile(drawn.__contains__, offered)}
+        sample = set()
+        for case in self._cases:
+            if case not in self._rows[index]:
+                continue
+            if case not in drawn:
+                break
+            sample.add(drawn[case])
+        return sample
 
     def _waiting(self, labels: Sequence[Mapping[int, Label]]) -> Iterator[tuple[int, int]]:
-        done = [
-            {each.keys[row] for row, label in own.items() if label.drawn}
-            for each, own in zip(self._runs, labels, strict=True)
-        ]
+        """The trials that still need a label, in the queue's order. The runs are shuffled within each case."""
+        done = []
+        for each, run_labels in zip(self._runs, labels, strict=True):
+            done.append({each.keys[row] for row, label in run_labels.items() if label.drawn})
         for case in self._cases:
             waiting = [index for index, rows in enumerate(self._rows) if case in rows and case not in done[index]]
             waiting.sort(key=lambda index: digest(self._sort_keys[case], self._runs[index].run.name))
-            yield from ((index, self._rows[index][case]) for index in waiting)
+            for index in waiting:
+                yield index, self._rows[index][case]
 
 
 def fair_rows(runs: Sequence[PairedRun], column: str) -> list[set[int] | None]:
     """For each run, the rows whose label in `column` is part of a random sample. None for a sheet's own column."""
     found: list[set[int] | None] = [None] * len(runs)
+    if column_key(column) != column_key(LABEL):
+        return found
     queue = None
     for index, each in enumerate(runs):
-        if column_key(column) == column_key(LABEL):
-            labels = Labels(each.run)
-            if any("label" in change for change in labels.changes().values()):
-                queue = queue or BlindQueue(runs)
-                found[index] = queue.fair_rows(index, labels.current())
+        labels = Labels(each.run)
+        if any("label" in change for change in labels.changes().values()):
+            queue = queue or BlindQueue(runs)
+            found[index] = queue.fair_rows(index, labels.current())
     return found
 
 
@@ -108,7 +118,7 @@ class Agreement:
 
 
 def agreement_so_far(scoreboards: Sequence[Scoreboard], labels: Sequence[Mapping[int, Label]]) -> Agreement | None:
-    """Over all the runs. None until a trial that the judge scored has a drawn label."""
+    """How often the judge agrees with the blind queue's labels, over all runs. None until a scored trial has one."""
     board = judges_scoreboard(scoreboards)
     if board is None:
         return None
@@ -123,8 +133,11 @@ def agreement_so_far(scoreboards: Sequence[Scoreboard], labels: Sequence[Mapping
     cases = set()
     for scores, own in zip(board.runs, labels, strict=True):
         for row, label in own.items():
-            if label.drawn and (score := scores.values[row]) is not None:
-                counts[board.direction * (score - mark) >= 0, label.value == "pass"] += 1
+            score = scores.values[row]
+            if label.drawn and score is not None:
+                judge_passes = board.direction * (score - mark) >= 0
+                person_passes = label.value == "pass"
+                counts[judge_passes, person_passes] += 1
                 cases.add(scores.keys[row])
     if not counts:
         return None
@@ -144,8 +157,10 @@ class Rate:
 
     @classmethod
     def of(cls, hits: int, n: int) -> "Rate | None":
-        """None where there are no rows."""
-        return cls(hits / n, wilson(hits / n, n), n) if n else None
+        """The rate of `hits` in `n` rows. None if there are no rows."""
+        if not n:
+            return None
+        return cls(hits / n, wilson(hits / n, n), n)
 
 
 @dataclass
@@ -185,15 +200,17 @@ class Alignment:
 
 
 def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
-    """Set the column `judge` against the column `truth`. `passing` is the labels that pass, or a pass mark."""
+    """Measure how far the column `judge` agrees with `truth`. `passing` is the labels that pass, or a pass mark."""
     scale = recorded_scale(judge, [run])
     judge_column, truth_column = run.require(judge, "Check --judge."), run.require(truth, "Check --truth.")
-    truths = _as_pass_or_fail(run, truth_column, scale) if _has_numbers(run, judge_column) else []
+    truths: Sequence[LabelValue | None] = []
+    if _has_numbers(run, judge_column):
+        truths = _as_pass_or_fail(run, truth_column, scale)
     if truths:  # the judge gives grades, and the person said pass or fail
         verdicts = _by_pass_mark(run, judge_column, passing, scale)
         passing, scale = ["pass"], Scale()
     else:
-        (verdicts, truths), spelling = _read(run, judge_column, truth_column, scale)
+        verdicts, truths, spelling = _read_both(run, judge_column, truth_column, scale)
         passing = [spelling.get(label_key(label), label) for label in passing or scale.passing]
 
     # No judge saw a crash. It says nothing of the judge, and is a sure failure in the pass rates.
@@ -217,13 +234,17 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
     if len(labels) > _MOST_LABELS:
         raise UsageError(f"These columns hold over {_MOST_LABELS:,} different grades. Round them, or check the names.")
     counts = Counter((truths[row], verdicts[row]) for row in rows)
-    confusion = [[counts[true, given] for given in labels] for true in labels]
-    positions = [label for label in labels if isinstance(label, float)] if len(labels) > 2 else []
+    confusion = []
+    for true in labels:
+        confusion.append([counts[true, given] for given in labels])
+    positions = []  # three or more numeric grades, for a weighted kappa
+    if len(labels) > 2:
+        positions = [label for label in labels if isinstance(label, float)]
     agreement = sum(counts[label, label] for label in labels) / len(rows)
 
-    apart = [row for row in rows if verdicts[row] != truths[row]]
-    if positions:
-        apart.sort(key=lambda row: -abs(float(verdicts[row] or 0) - float(truths[row] or 0)))
+    disagreeing = [row for row in rows if verdicts[row] != truths[row]]
+    if positions:  # the widest gap first
+        disagreeing.sort(key=lambda row: -abs(float(verdicts[row] or 0) - float(truths[row] or 0)))
     shown = {
         "id": "id",
         "judge": judge_column,
@@ -231,7 +252,6 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         "response": "response",
         "reason": f"{judge}_reason",
     }
-    cells = {key: run.texts(name) for key, name in shown.items()}
     result = Alignment(
         n=len(rows),
         agreement=agreement,
@@ -242,9 +262,7 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         confusion=confusion,
         unlabelled=truths.count(None) - len(crashed),
         unjudged=verdicts.count(None) - len(crashed),
-        disagreements=[
-            {"row": str(run.cases.row_numbers[row])} | {key: cells[key][row] for key in cells} for row in apart
-        ],
+        disagreements=_rows_to_read(run, disagreeing, shown),
         passing=_passing(judge, labels, passing, scale),
         hand_picked=len(hand_picked),
         is_a_sample=sample is None or bool(sample),
@@ -252,6 +270,18 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
     if result.passing:
         _add_rates(result, verdicts, truths, len(crashed))
     return result
+
+
+def _rows_to_read(run: Run, rows: Sequence[int], columns: Mapping[str, str]) -> list[dict[str, str]]:
+    """Each row's number in the file, and its cells. `columns` maps a heading to the column that fills it."""
+    cells = {heading: run.texts(column) for heading, column in columns.items()}
+    found = []
+    for row in rows:
+        entry = {"row": str(run.cases.row_numbers[row])}
+        for heading, column in cells.items():
+            entry[heading] = column[row]
+        found.append(entry)
+    return found
 
 
 def _without(labels: Sequence[LabelValue | None], rows: set[int]) -> list[LabelValue | None]:
@@ -277,7 +307,8 @@ def _as_pass_or_fail(run: Run, column: str, scale: Scale) -> Sequence[LabelValue
 
 def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> Sequence[LabelValue | None]:
     """Read a column of grades as `pass` and `fail`, by the mark that was `given` or else by the scale's."""
-    grades = _numbers(run, column, blank={cell for cell in set(run.texts(column)) if not scale.is_score(cell)})
+    blank = {cell for cell in set(run.texts(column)) if not scale.is_score(cell)}
+    grades = _numbers(run, column, blank)
     if not given and scale.pass_at is None:
         raise UsageError(
             f"'{column}' holds grades, and the labels are pass or fail. Give its pass mark, as in --pass 7."
@@ -288,31 +319,42 @@ def _by_pass_mark(run: Run, column: str, given: Sequence[str], scale: Scale) -> 
     return list(map(meaning.get, grades))
 
 
-def _read(run: Run, judge: str, truth: str, scale: Scale) -> tuple[list[Sequence[LabelValue | None]], dict[str, str]]:
-    """Both columns in the same terms, and what each label became: `yes`, `1` and `pass` are all one."""
-    columns = (judge, truth)
-    texts = {name: run.texts(name) for name in columns}
-    graded = {name: set(filter(scale.is_score, set(texts[name]))) for name in columns}
-    if all(any(_NUMERIC.fullmatch(cell) for cell in own) for own in graded.values()):
-        return [_numbers(run, name, blank=set(texts[name]) - graded[name]) for name in columns], {}
-    judges, yours = (set(map(label_key, graded[name])) for name in columns)
-    spelling = {label: label for label in judges | yours}
-    if not (yours <= judges or judges <= yours):
+def _read_both(
+    run: Run, judge: str, truth: str, scale: Scale
+) -> tuple[Sequence[LabelValue | None], Sequence[LabelValue | None], dict[str, str]]:
+    """Read the judge's column and the person's in the same terms, so that `yes`, `1` and `pass` are all one.
+
+    It returns the verdicts, the truths, and what each label became.
+    """
+    judge_cells, truth_cells = run.texts(judge), run.texts(truth)
+    judge_grades = set(filter(scale.is_score, set(judge_cells)))
+    truth_grades = set(filter(scale.is_score, set(truth_cells)))
+    if any(map(_NUMERIC.fullmatch, judge_grades)) and any(map(_NUMERIC.fullmatch, truth_grades)):
+        verdicts = _numbers(run, judge, blank=set(judge_cells) - judge_grades)
+        truths = _numbers(run, truth, blank=set(truth_cells) - truth_grades)
+        return verdicts, truths, {}
+
+    judge_labels = set(map(label_key, judge_grades))
+    truth_labels = set(map(label_key, truth_grades))
+    spelling = {label: label for label in judge_labels | truth_labels}
+    use_same_words = truth_labels <= judge_labels or judge_labels <= truth_labels
+    if not use_same_words:
         try:
             words = {*spelling, *scale.labels} - {"0", "1"}
             passes = Scale().label_values(judge, words) | {"0": 0.0, "1": 1.0}
             spelling = {label: "pass" if value else "fail" for label, value in passes.items()}
         except UsageError:
-            if judges.isdisjoint(yours):
+            if judge_labels.isdisjoint(truth_labels):
                 raise UsageError(
-                    f"{run.cases.source}: '{judge}' holds {listed(sorted(judges))}, but '{truth}' holds "
-                    f"{listed(sorted(yours))}. Use the judge's labels in both."
+                    f"{run.cases.source}: '{judge}' holds {listed(sorted(judge_labels))}, but '{truth}' holds "
+                    f"{listed(sorted(truth_labels))}. Use the judge's labels in both."
                 ) from None
-    meaning = {cell: spelling[label_key(cell)] for own in graded.values() for cell in own}
-    return [list(map(meaning.get, texts[name])) for name in columns], spelling
+    meaning = {cell: spelling[label_key(cell)] for cell in judge_grades | truth_grades}
+    return list(map(meaning.get, judge_cells)), list(map(meaning.get, truth_cells)), spelling
 
 
 def _numbers(run: Run, column: str, blank: set[str]) -> list[float | None]:
+    """Read a column as numbers, with None for the cells in `blank`."""
     values = run.values(column)
     if are_numbers(values):
         return [None if value is None else float(value) for value in values]
@@ -320,28 +362,40 @@ def _numbers(run: Run, column: str, blank: set[str]) -> list[float | None]:
 
 
 def _passing(judge: str, labels: Sequence[LabelValue], given: Sequence[str], scale: Scale) -> list[LabelValue]:
-    """The labels that pass; empty where nothing says which."""
-    numbers = [label for label in labels if isinstance(label, float)]
-    if numbers:
-        try:
-            mark = float(given[0]) if given else scale.pass_at
-        except ValueError:
-            raise UsageError(f"These grades are numbers, so --pass takes the pass mark, not '{given[0]}'.") from None
-        if mark is None and set(numbers) <= {0, 1}:
-            return [1.0]
-        if mark is None:
-            return [max(numbers)] if len(numbers) == 2 else []
-        return [number for number in numbers if (number <= mark if scale.lower_is_better else number >= mark)]
+    """The labels that pass. `given` is what `--pass` said. Empty where nothing says which."""
+    grades = [label for label in labels if isinstance(label, float)]
+    if grades:
+        return _passing_grades(grades, given, scale)
     names = list(map(str, labels))
-    if chosen := [name for name in names if name in map(label_key, given)]:
-        return list(chosen)
     if given:
-        raise unknown("label", given[0], names)
+        wanted = set(map(label_key, given))
+        if wanted.isdisjoint(names):
+            raise unknown("label", given[0], names)
+        return [name for name in names if name in wanted]
     try:
         values = scale.label_values(judge, names)
     except UsageError:
         return []
     return [name for name in names if values[name]]
+
+
+def _passing_grades(grades: Sequence[float], given: Sequence[str], scale: Scale) -> list[LabelValue]:
+    """The grades that reach the pass mark. Without a mark, 1 passes among 0 and 1, as does the higher of two."""
+    mark = scale.pass_at
+    if given:
+        try:
+            mark = float(given[0])
+        except ValueError:
+            raise UsageError(f"These grades are numbers, so --pass takes the pass mark, not '{given[0]}'.") from None
+    if mark is None:
+        if set(grades) <= {0, 1}:
+            return [1.0]
+        if len(grades) == 2:
+            return [max(grades)]
+        return []
+    if scale.lower_is_better:
+        return [grade for grade in grades if grade <= mark]
+    return [grade for grade in grades if grade >= mark]
 
 
 def _add_rates(
@@ -353,19 +407,27 @@ def _add_rates(
     counts[None, None] -= crashes
     result.true_positive_rate = Rate.of(counts[True, True], counts[True, True] + counts[False, True])
     result.true_negative_rate = Rate.of(counts[False, False], counts[False, False] + counts[True, False])
-    rows = {verdict: sum(counts[verdict, truth] for truth in (True, False, None)) for verdict in (True, False, None)}
+    rows = {}
+    for verdict in (True, False, None):
+        rows[verdict] = counts[verdict, True] + counts[verdict, False] + counts[verdict, None]
     result.judge_pass_rate = rows[True] / (rows[True] + rows[False] + crashes)
     if not result.unlabelled or not result.is_a_sample:
         return
+    strata = []
     for verdict, name in ((True, "pass"), (False, "fail"), (None, "none")):
-        labelled = rows[verdict] - counts[verdict, None]
-        if (more := min(_LEAST_LABELLED, rows[verdict]) - labelled) > 0:
-            result.to_label.append(ToLabel(name, rows[verdict], labelled, more))
-    if not result.to_label:
-        strata = [(size, size - counts[verdict, None], counts[verdict, True]) for verdict, size in rows.items() if size]
-        if crashes:
-            strata.append((crashes, crashes, 0))
-        result.corrected_pass_rate = Rate(*corrected_pass_rate(strata), len(truths))
+        size = rows[verdict]
+        labelled = size - counts[verdict, None]
+        missing = min(_LEAST_LABELLED, size) - labelled
+        if missing > 0:
+            result.to_label.append(ToLabel(name, size, labelled, missing))
+        if size:
+            strata.append((size, labelled, counts[verdict, True]))
+    if result.to_label:
+        return
+    if crashes:
+        strata.append((crashes, crashes, 0))
+    rate, interval = corrected_pass_rate(strata)
+    result.corrected_pass_rate = Rate(rate, interval, len(truths))
 
 
 def _first_answers(paired: PairedRun) -> dict[Hashable, int]:

@@ -75,9 +75,12 @@ def find_classes(runs: Sequence[Run]) -> ClassColumns | None:
 
 def require_classes(runs: Sequence[Run]) -> ClassColumns:
     """Like `find_classes`, for a user who asked for macro-F1."""
-    if found := find_classes(runs):
+    found = find_classes(runs)
+    if found:
         return found
-    lacking = next((run for run in runs if not find_classes([run])), runs[-1])
+    for lacking in runs:  # name the first that is no classifier's, or else the last
+        if not find_classes([lacking]):
+            break
     raise UsageError(
         f"{lacking.name} has no {MACRO_F1}, which needs the columns `accuracy` and `predicted`, and the same column "
         'of true classes in every run. Score it with classification("COLUMN").'
@@ -115,7 +118,8 @@ class ClassBoard(Scoreboard):
         """The number of the class in each cell. A class not seen before is added to `names`."""
         number_of = {}
         for cell, _ in Counter(cells).most_common():
-            if (key := label_key(cell)) not in self._numbers:
+            key = label_key(cell)
+            if key not in self._numbers:
                 self._numbers[key] = len(self.names)
                 self.names.append(cell.strip())
             number_of[cell] = self._numbers[key]
@@ -157,7 +161,9 @@ class ClassBoard(Scoreboard):
 
     def overall(self, scores: ScoredRun) -> Mean | None:
         """Macro-F1 over every case, so that leaving hard ones unscored cannot raise it. None if none is scored."""
-        return None if scores.unscored == len(scores.values) else self.at_worst(scores)
+        if scores.unscored == len(scores.values):
+            return None
+        return self.at_worst(scores)
 
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
         guesses = self.guesses(scores)
@@ -173,8 +179,12 @@ class ClassBoard(Scoreboard):
         repeats = dict.fromkeys(trial.repeat for trial in scores.run.trials)
         if len(repeats) < 2:
             return []
-        of_each = (self.guesses(scores, repeat=repeat) for repeat in repeats)
-        return [self.answers(guesses).macro_f1 for guesses in of_each if guesses]
+        means = []
+        for repeat in repeats:
+            guesses = self.guesses(scores, repeat=repeat)
+            if guesses:
+                means.append(self.answers(guesses).macro_f1)
+        return means
 
     def test_name(self, *, sequential: bool) -> str | None:
         return None if sequential else "permutation"
@@ -197,8 +207,12 @@ class ClassBoard(Scoreboard):
 
         of_base = self.guesses(base, with_unscored=with_unscored)
         of_candidate = self.guesses(candidate, with_unscored=with_unscored)
-        before = {key: of_base[key] for key in cases if key in of_base and key in of_candidate}
-        after = {key: of_candidate[key] for key in before}
+        before: Guesses = {}
+        after: Guesses = {}
+        for key in cases:
+            if key in of_base and key in of_candidate:
+                before[key] = of_base[key]
+                after[key] = of_candidate[key]
         if not before:
             return Difference()
         old, new = self.answers(before), self.answers(after)
@@ -262,12 +276,17 @@ class ClassBoard(Scoreboard):
     def confusions(self, scores: ScoredRun) -> list[Confusion]:
         """The wrong answers, the commonest first. Each repeat counts, and unscored trials do not."""
         guesses = self.guesses(scores, with_unscored=False)
-        counts = Counter((self.truth[key], named) for key, own in guesses.items() for named in own)
-        return [
-            Confusion(self.names[true], None if named == NO_CLASS else self.names[named], count)
-            for (true, named), count in counts.most_common()
-            if named != true
-        ]
+        counts: Counter[tuple[int, int]] = Counter()
+        for key, classes in guesses.items():
+            true = self.truth[key]
+            for named in classes:
+                if named != true:
+                    counts[true, named] += 1
+        confusions = []
+        for (true, named), count in counts.most_common():
+            predicted = None if named == NO_CLASS else self.names[named]
+            confusions.append(Confusion(self.names[true], predicted, count))
+        return confusions
 
 
 def _predicted_column(run: Run) -> str | None:
@@ -283,21 +302,29 @@ def _infer(runs: Sequence[Run]) -> ClassColumns | None:
     """Guess the column of true classes: the first that equals `predicted` exactly where accuracy is 1."""
     if not all(run.find("accuracy") for run in runs):
         return None
-    try:
-        scores = [score for run in runs for score in read_scores(run.text_table("accuracy"), "accuracy", Scale())[0]]
-    except UsageError:
-        return None
+    scores: list[float | None] = []
+    for run in runs:
+        try:
+            values, _ = read_scores(run.text_table("accuracy"), "accuracy", Scale())
+        except UsageError:
+            return None
+        scores += values
     if 1 not in scores or not set(scores) <= {0, 1, None}:
         return None
-    named = [key for run in runs for key in _keys(run.texts(_predicted_column(run) or ""))]
+    predicted = []
+    for run in runs:
+        predicted += _label_keys(run.texts(_predicted_column(run) or ""))
     for column in runs[0].columns_of(Role.CASE):
-        truths = [key for run in runs for key in _keys(run.texts(column))]
-        rows = zip(scores, named, truths, strict=True)
+        truths = []
+        for run in runs:
+            truths += _label_keys(run.texts(column))
+        rows = zip(scores, predicted, truths, strict=True)
         if all(score is None or score == bool(guess and guess == truth) for score, guess, truth in rows):
             return ClassColumns(runs[0].require("accuracy"), column)
     return None
 
 
-def _keys(cells: Sequence[str]) -> list[str]:
+def _label_keys(cells: Sequence[str]) -> list[str]:
+    """The `label_key` of each cell, worked out once for each distinct one."""
     key_of = {cell: label_key(cell) for cell in set(cells)}
     return [key_of[cell] for cell in cells]

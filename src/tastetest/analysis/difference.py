@@ -41,12 +41,17 @@ class PairedTest:
         both = [key for key in cases if key in self.candidate]
         if not both:
             return Difference()
-        before, after = [self.base[key] for key in both], [self.candidate[key] for key in both]
-        changes = {
-            key: round(new - old, 12) if new != old else 0.0 for key, old, new in zip(both, before, after, strict=True)
-        }
-        n, change, units = len(both), fmean(changes.values()), self.scoreboard.units(changes)
-        direction, width = self.scoreboard.direction, self._width(units)
+        before = [self.base[key] for key in both]
+        after = [self.candidate[key] for key in both]
+        changes = dict.fromkeys(both, 0.0)
+        for key, old, new in zip(both, before, after, strict=True):
+            if new != old:
+                changes[key] = round(new - old, 12)
+        n = len(both)
+        change = fmean(changes.values())
+        units = self.scoreboard.units(changes)
+        direction = self.scoreboard.direction
+        width = self._width(units)
         for_power = winsorize(units) if self.scoreboard.usage else units
 
         p_value = self._p(units)
@@ -78,7 +83,7 @@ class PairedTest:
         )
 
     def _width(self, changes: Units) -> float | None:
-        """Usage has no range. Where none of it changed, its mean says how large an unseen change might be."""
+        """How far apart two scores could be. Usage has no range, so where none of it changed, its mean stands in."""
         if self.scoreboard.usage and not any(changes.values):
             return fmean(self.base.values()) or self.scoreboard.span
         return self.scoreboard.width
@@ -92,16 +97,20 @@ class PairedTest:
 
     def _p_towards(self, changes: ByCase, side: float) -> float:
         """The p-value of changes whose mean has the sign of `side`, and 1 for any others."""
-        return self._p(self.scoreboard.units(changes)) if fmean(changes.values()) * side > 0 else 1.0
+        if fmean(changes.values()) * side > 0:
+            return self._p(self.scoreboard.units(changes))
+        return 1.0
 
     def _in_spans(self, changes: Units) -> list[float]:
+        """The changes as fractions of the scale, which is what the sequential tests take."""
         span = self.scoreboard.span
         return [change / span for change in changes.values]
 
     def _interval(self, changes: Units) -> Interval:
         span = self.scoreboard.span
         if self.sequential:
-            low, high = (end * span for end in sequential.confidence_sequence(self._in_spans(changes)))
+            low, high = sequential.confidence_sequence(self._in_spans(changes))
+            low, high = low * span, high * span
         elif self.scoreboard.usage and any(changes.values):
             low, high = amount_interval(changes)
         else:
@@ -119,7 +128,9 @@ def assign_verdicts(family: Sequence[tuple[Difference, Scoreboard]], look: int =
     adjusted = paired.holm([result.p_adjusted for result, _ in family])
     for (result, scoreboard), p_value in zip(family, adjusted, strict=True):
         is_gain = (result.difference or 0) * scoreboard.direction > 0
-        result.p_adjusted = min(1.0, p_value * look_penalty(look)) if is_gain else p_value
+        result.p_adjusted = p_value
+        if is_gain:
+            result.p_adjusted = min(1.0, p_value * look_penalty(look))
         if result.p_adjusted <= ALPHA and result.difference:
             result.verdict = "better" if is_gain else "worse"
             result.cases_needed = None

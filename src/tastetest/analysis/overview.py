@@ -20,7 +20,8 @@ def overview(run: Run) -> Overview:
     """Each metric's mean, a classifier's macro-F1, and what the run cost."""
     paired, cost = pair([run]), task_cost(run)
     scores = [_score(metric, paired) for metric in run.metrics]
-    if columns := find_classes([run]):
+    columns = find_classes([run])
+    if columns:
         board = ClassBoard(columns, paired)
         (own,) = board.runs
         guesses, macro_f1 = board.guesses(own), None
@@ -67,7 +68,10 @@ def _score(metric: str, paired: list[PairedRun]) -> OverviewScore:
 
 def last_comparable(record: Record, earlier: Sequence[Saved]) -> Saved | None:
     """The last of `earlier` with the same eval, cases and grader, that neither failed nor was dropped from a race."""
-    return next((each for each in reversed(earlier) if _is_comparable(each.record, record)), None)
+    for saved in reversed(earlier):
+        if _is_comparable(saved.record, record):
+            return saved
+    return None
 
 
 def last_two(folder: Path) -> list[Path]:
@@ -79,7 +83,9 @@ def last_two(folder: Path) -> list[Path]:
             "Run the eval again, or name the files to compare."
         )
     *earlier, last = runs
-    base = earlier[-1] if earlier[-1].record.eval == last.record.eval else last_comparable(last.record, earlier)
+    if earlier[-1].record.eval == last.record.eval:
+        return [earlier[-1].path, last.path]
+    base = last_comparable(last.record, earlier)
     if base is None:
         raise UsageError(
             f"The last run, {last.path.stem}, has no earlier one with the same eval, cases and grader. "

@@ -65,17 +65,21 @@ class Clusters:
 
     def name(self, case: Hashable) -> str:
         """The case's cell in the column, which is blank for one that is a cluster of its own."""
-        return "" if self.of[case].startswith(_ALONE) else self.of[case]
+        name = self.of[case]
+        if name.startswith(_ALONE):
+            return ""
+        return name
 
     def count(self, cases: Sequence[Hashable]) -> int | None:
         """How many clusters these cases fall into. None without clusters."""
-        return len({self.of[key] for key in cases}) if self.column else None
+        if not self.column:
+            return None
+        return len({self.of[key] for key in cases})
 
 
 def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
     """Give each trial a key that is equal for the same case in every run. Columns in `ignore` are no part of a case."""
-    in_each = [set(map(column_key, case_columns(run, ignore))) for run in runs]
-    shared = [name for name in case_columns(runs[0], ignore) if all(column_key(name) in own for own in in_each)]
+    shared = _shared_columns(runs, ignore)
     if not all(run.cases.find("id") for run in runs):
         return _by_content(runs, shared)
 
@@ -104,9 +108,7 @@ def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
         variants = sorted(set(values) - {""})
         if len(variants) < 2 or not identity or column_key(column) in map(column_key, ignore):
             continue
-        slots = zip(*map(run.cases.get, identity), (trial.repeat for trial in run.trials), strict=True)
-        first: dict[Hashable, str] = {}
-        if any(value and first.setdefault(slot, value) != value for slot, value in zip(slots, values, strict=True)):
+        if _has_a_trial_in_two_variants(run, identity, values):
             is_number = column_key(column) not in ("model", "prompt") and all(map(is_plain_number, variants))
             first_value = variants[0] if is_number else repr(shorten(variants[0]))
             raise UsageError(
@@ -114,6 +116,26 @@ def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
                 f"would hide a loss in one. Give each a file of its own, or pick one from a DataFrame: "
                 f"frame[frame[{column!r}] == {first_value}]."
             )
+
+
+def _has_a_trial_in_two_variants(run: Run, identity: Sequence[str], variants: Sequence[str]) -> bool:
+    """Whether two rows have the same cells in the columns `identity` and the same repeat, but different variants."""
+    repeats = [trial.repeat for trial in run.trials]
+    slots = zip(*map(run.cases.get, identity), repeats, strict=True)
+    first_variant: dict[Hashable, str] = {}
+    for slot, variant in zip(slots, variants, strict=True):
+        if variant and first_variant.setdefault(slot, variant) != variant:
+            return True
+    return False
+
+
+def _shared_columns(runs: Sequence[Run], ignore: Collection[str]) -> list[str]:
+    """The columns that describe the case in every run, as the first run spells them."""
+    shared = case_columns(runs[0], ignore)
+    for run in runs[1:]:
+        present = set(map(column_key, case_columns(run, ignore)))
+        shared = [name for name in shared if column_key(name) in present]
+    return shared
 
 
 def case_columns(run: Run, ignore: Collection[str] = ()) -> list[str]:
@@ -143,8 +165,10 @@ def in_draw_order(cases: Iterable[Hashable], order: Mapping[Hashable, int] | Non
 
 
 def group_column(run: Run) -> str | None:
-    """The column that the eval named, or else one with a usual name."""
-    return run.find(run.record.by, *GROUP_COLUMNS) if run.record.by else run.find(*GROUP_COLUMNS)
+    """The column of categories: the one that the eval named, or else one with a usual name."""
+    if run.record.by:
+        return run.find(run.record.by, *GROUP_COLUMNS)
+    return run.find(*GROUP_COLUMNS)
 
 
 def groups_of(run: Run, keys: Sequence[Hashable], by: str | None) -> dict[Hashable, str]:
@@ -160,16 +184,24 @@ def questions_of(runs: Sequence[PairedRun]) -> dict[Hashable, str]:
     """The question of each case that is paired by content. Empty where the cases have ids."""
     questions: dict[Hashable, str] = {}
     for each in reversed(runs):
-        if each.keys and isinstance(each.keys[0], tuple) and (column := question_column(each.run)):
+        is_paired_by_content = each.keys and isinstance(each.keys[0], tuple)
+        if not is_paired_by_content:
+            continue
+        column = question_column(each.run)
+        if column:
             questions.update(zip(each.keys, each.run.cases.get(column), strict=True))
     return questions
 
 
 def question_column(run: Run) -> str | None:
-    """One with a usual name, or else the input that best tells the cases apart, with words before figures."""
+    """The column of questions: one with a usual name, or else the input that best tells the cases apart.
+
+    Of two that do so equally well, one that holds several words wins.
+    """
     columns = {column_key(name): name for name in case_columns(run)}
-    if usual := next((key for key in _QUESTION_COLUMNS if key in columns), None):
-        return columns[usual]
+    for usual in _QUESTION_COLUMNS:
+        if usual in columns:
+            return columns[usual]
     asked = [name for key, name in columns.items() if not _NOT_ASKED.search(key) and name != group_column(run)]
 
     def merit(name: str) -> tuple[int, bool]:
@@ -180,11 +212,13 @@ def question_column(run: Run) -> str | None:
 
 
 def find_clusters(runs: Sequence[PairedRun], column: str | None = None) -> Clusters:
-    """By `column`, or else by the one that a run records. A case with a blank there is a cluster of its own.
+    """Find each case's cluster, by `column` or else by the one that a run records.
 
-    Where the runs disagree, as they may on a column that the task returned, the earliest wins.
+    A case with a blank there is a cluster of its own. Where the runs disagree, as they may on a column that the task
+    returned, the earliest wins.
     """
-    column = column or next((each.run.record.cluster for each in runs if each.run.record.cluster), None)
+    for each in runs:
+        column = column or each.run.record.cluster
     if not column:
         return Clusters()
     if not any(each.run.find(column) for each in runs):
@@ -201,7 +235,9 @@ def find_clusters(runs: Sequence[PairedRun], column: str | None = None) -> Clust
 def recorded_clusters(paired: PairedRun) -> Clusters:
     """One run's own clusters, or none if it lacks their column, as when its task never returned."""
     column = paired.run.record.cluster
-    return find_clusters([paired]) if column and paired.run.find(column) else Clusters()
+    if column and paired.run.find(column):
+        return find_clusters([paired])
+    return Clusters()
 
 
 def _by_id(run: Run) -> PairedRun:
@@ -253,10 +289,11 @@ def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
     if _same_cases(paired):
         return paired
     paired = [PairedRun(run, _canonical_keys(run, columns)) for run in runs]
-    base, *others = (set(each.keys) for each in paired)
-    if len(columns) == 1 or all(own <= base or base <= own for own in others):
+    base, *others = [set(each.keys) for each in paired]
+    if len(columns) == 1 or all(cases <= base or base <= cases for cases in others):
         return paired
-    if outputs := _outputs_among(runs, columns):
+    outputs = _outputs_among(runs, columns)
+    if outputs:
         _note_outputs(outputs)
         return _by_content(runs, [name for name in columns if name not in outputs])
     _check_what_differs(runs, columns)
@@ -269,7 +306,9 @@ def _same_cases(paired: Sequence[PairedRun]) -> bool:
 
 
 def _canonical_keys(run: Run, columns: Sequence[str]) -> list[Hashable]:
-    return list(zip(*(map(canonical, run.cases.get(column)) for column in columns), strict=True))
+    """Each row's cells in `columns`, in a form that ignores how they were written."""
+    cells = [map(canonical, run.cases.get(column)) for column in columns]
+    return list(zip(*cells, strict=True))
 
 
 def _outputs_among(runs: Sequence[Run], columns: Sequence[str]) -> list[str]:
@@ -285,8 +324,12 @@ def _check_what_differs(runs: Sequence[Run], columns: Sequence[str]) -> None:
         most = len(keys[0]) / 2  # rows that share these columns can be different cases, some of them in each run
     else:
         most = max(1, MOST_UNPAIRED * len(set(keys[0])))
-    counts = {name: len(_differing_cases(keys, [_canonical_keys(run, [name]) for run in runs])) for name in columns}
-    if causes := [name for name, count in counts.items() if count > most]:
+    counts = {}
+    for name in columns:
+        cells = [_canonical_keys(run, [name]) for run in runs]
+        counts[name] = len(_differing_cases(keys, cells))
+    causes = [name for name, count in counts.items() if count > most]
+    if causes:
         flags = " ".join(f'--ignore "{name}"' for name in causes)
         raise UsageError(
             f"{max(counts.values()):,} cases do not pair: they have the same {listed(anchor)} in each run, but differ "
@@ -298,12 +341,17 @@ def _anchor(runs: Sequence[Run], columns: Sequence[str]) -> tuple[list[str], lis
     """The one or two columns by which the runs have most cases in common, and each run's keys by them."""
 
     def merit(names: Sequence[str]) -> tuple[int, int, int]:
-        base, *others = (set(_canonical_keys(run, names)) for run in runs)
-        return sum(len(base & own) for own in others), -len(names), sum(map(is_named_like_an_input, names))
+        base, *others = [set(_canonical_keys(run, names)) for run in runs]
+        in_common = sum(len(base & cases) for cases in others)
+        named_like_inputs = sum(map(is_named_like_an_input, names))
+        return in_common, -len(names), named_like_inputs
 
-    best = max(([name] for name in columns), key=merit)
-    if len(set(_canonical_keys(runs[0], best))) < len(runs[0].trials) and len(columns) > 2:
-        best = max([best, *([*best, name] for name in columns if name not in best)], key=merit)
+    single_columns = [[name] for name in columns]
+    best = max(single_columns, key=merit)
+    has_duplicates = len(set(_canonical_keys(runs[0], best))) < len(runs[0].trials)
+    if has_duplicates and len(columns) > 2:
+        with_one_more = [[*best, name] for name in columns if name not in best]
+        best = max([best, *with_one_more], key=merit)
     return best, [_canonical_keys(run, best) for run in runs]
 
 
@@ -320,12 +368,17 @@ def _describes_the_run(column: str, runs: Sequence[Run], keys: Sequence[Sequence
     if is_named_like_an_input(column) or any(run.record.eval or run.find("finish_reason") for run in runs):
         return False
     cells = [run.cases.get(column) for run in runs]
-    distinct = {cell.strip() for own in cells for cell in own} - {""}
-    if all(map(_STAMP.fullmatch, distinct)) or all(len(set(own)) == 1 < len(own) for own in cells):
+    distinct: set[str] = set()
+    for of_one_run in cells:
+        distinct.update(map(str.strip, of_one_run))
+    distinct.discard("")
+    is_stamp = all(map(_STAMP.fullmatch, distinct))
+    is_constant = all(len(of_one_run) > 1 and len(set(of_one_run)) == 1 for of_one_run in cells)
+    is_measure = _NAMED_LIKE_A_MEASURE.search(column_key(column)) and all(map(_MEASURE.fullmatch, distinct))
+    if is_stamp or is_constant or is_measure:
         return bool(_differing_cases(keys, cells))
-    if _NAMED_LIKE_A_MEASURE.search(column_key(column)) and all(map(_MEASURE.fullmatch, distinct)):
-        return bool(_differing_cases(keys, cells))
-    if all(cell in ("0", "1") or is_known_label(cell) for cell in distinct):
+    is_verdict = all(cell in ("0", "1") or is_known_label(cell) for cell in distinct)
+    if is_verdict:
         scores = [list(zip(*map(run.texts, run.metrics), strict=True)) for run in runs]
         changed = _differing_cases(keys, cells)
         return bool(changed) and all(scores) and changed <= _differing_cases(keys, scores)
@@ -335,7 +388,12 @@ def _describes_the_run(column: str, runs: Sequence[Run], keys: Sequence[Sequence
 def _differing_cases(keys: Sequence[Sequence[Hashable]], cells: Sequence[Sequence[Hashable]]) -> set[Hashable]:
     """The cases for which some run has other cells than the first run has. Both arguments have an item a run."""
     base, *others = map(_by_case, keys, cells)
-    return {key for other in others for key, own in other.items() if base.get(key, own) != own}
+    differing = set()
+    for other in others:
+        for key, other_cells in other.items():
+            if key in base and base[key] != other_cells:
+                differing.add(key)
+    return differing
 
 
 def _by_case(keys: Sequence[Hashable], cells: Sequence[Hashable]) -> dict[Hashable, set[Hashable]]:

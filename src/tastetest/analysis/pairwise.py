@@ -70,13 +70,20 @@ def pair_answers(base: Run, candidate: Run, limit: int | None = None) -> Pairs:
     if not shared:
         raise UsageError(f"{base.name} and {candidate.name} have answered no case in common. Run both on one dataset.")
     unpaired = [len(base_rows) - len(shared), len(candidate_rows) - len(shared)]
-    slots, forfeits = [], []
+    slots = []
+    forfeits = []
+    base_answers = []
+    candidate_answers = []
     for slot in shared[:limit]:
-        crashed = (base.trials[base_rows[slot]].output.crashed, candidate.trials[candidate_rows[slot]].output.crashed)
-        if any(crashed):
-            forfeits.append((slot[0], _FORFEITS[crashed]))
+        base_output = base.trials[base_rows[slot]].output
+        candidate_output = candidate.trials[candidate_rows[slot]].output
+        if base_output.crashed or candidate_output.crashed:
+            case, _ = slot
+            forfeits.append((case, _FORFEITS[base_output.crashed, candidate_output.crashed]))
         else:
             slots.append(slot)
+            base_answers.append(base_output.text)
+            candidate_answers.append(candidate_output.text)
     if not slots:
         raise UsageError(
             f"In every pair, {base.name} or {candidate.name} crashed, so there is nothing to judge. "
@@ -86,13 +93,15 @@ def pair_answers(base: Run, candidate: Run, limit: int | None = None) -> Pairs:
     columns = {name: cases.get(name) for name in ("id", *case_columns(base)) if cases.find(name)}
     if not cases.find("question", "user_input"):
         columns["question"] = _questions(base, cases)
-    if (clusters := find_clusters(paired)).column:
-        columns[_CLUSTER] = [clusters.name(key) for key, _ in slots]
+    keys = [key for key, _ in slots]
+    clusters = find_clusters(paired)
+    if clusters.column:
+        columns[_CLUSTER] = [clusters.name(key) for key in keys]
     columns["repeat"] = [str(repeat) for _, repeat in slots]
-    columns["base_response"] = [base.trials[base_rows[slot]].output.text for slot in slots]
-    columns["candidate_response"] = [candidate.trials[candidate_rows[slot]].output.text for slot in slots]
+    columns["base_response"] = base_answers
+    columns["candidate_response"] = candidate_answers
     sheet = Table(cases.source, columns, cases.row_numbers)
-    return Pairs(sheet, [key for key, _ in slots], forfeits, clusters, unpaired)
+    return Pairs(sheet, keys, forfeits, clusters, unpaired)
 
 
 def _answered(paired: PairedRun) -> dict[Slot, int]:
@@ -116,26 +125,35 @@ def _questions(base: Run, cases: Table) -> list[str]:
 
 def win_rate(judged: Run, base: str, candidate: str, pairs: Pairs) -> WinRate:
     """The candidate's win rate, in which a tie counts half. `judged` is the run of `pairs.sheet`."""
-    verdicts = list(zip(*map(judged.values, ORDERS), strict=True))
+    keys = list(pairs.keys)
     points: list[float | None] = []
-    for first, second in verdicts:
-        points.append((_POINTS[first] + _POINTS[second]) / 2 if first and second else None)
-    points += [_POINTS[verdict] for _, verdict in pairs.forfeits]
-    keys, clusters = [*pairs.keys, *(key for key, _ in pairs.forfeits)], pairs.clusters
+    changed = []  # for each judged pair, whether the order of the answers changed the verdict
+    for first, second in zip(*map(judged.values, ORDERS), strict=True):
+        if first and second:
+            points.append((_POINTS[first] + _POINTS[second]) / 2)
+            changed.append(first != second)
+        else:
+            points.append(None)
+    for key, winner in pairs.forfeits:
+        keys.append(key)
+        points.append(_POINTS[winner])
+
+    clusters = pairs.clusters
     by_case = case_means(keys, points)
-    scores, leads = list(by_case.values()), _leads(by_case, clusters)
+    scores = list(by_case.values())
+    leads = _leads(by_case, clusters)
     rate = fmean(scores) if scores else None
     p_value = paired_p(leads)
     # As in `compare`, a win must survive counting every gap as a loss.
     only_in_base, _ = pairs.unpaired
-    at_worst = _leads(case_means(keys, [value or 0.0 for value in points]), clusters) + [-0.5] * only_in_base
+    gaps_as_losses = case_means(keys, [value or 0.0 for value in points])
+    at_worst = _leads(gaps_as_losses, clusters) + [-0.5] * only_in_base
     if fmean(at_worst) > 0 and paired_p(at_worst) <= ALPHA:
         verdict = "better"
     elif rate is not None and rate < 0.5 and p_value <= ALPHA:
         verdict = "worse"
     else:
         verdict = "unclear"
-    changed = [first != second for first, second in verdicts if first and second]
     return WinRate(
         base,
         candidate,

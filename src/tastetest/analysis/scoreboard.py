@@ -101,7 +101,9 @@ class ScoredRun(PairedRun):
     def repeat_means(self) -> list[float]:
         """The mean of each repeat on its own; empty without repeats."""
         repeats = [trial.repeat for trial in self.run.trials]
-        return list(case_means(repeats, self.values).values()) if len(set(repeats)) > 1 else []
+        if len(set(repeats)) < 2:
+            return []
+        return list(case_means(repeats, self.values).values())
 
 
 @dataclass
@@ -151,7 +153,9 @@ class Scoreboard:
         """Which of `USAGE_METRICS` this is, if any. Such amounts start at 0, have no upper end, and are no grades."""
         self.is_grade = not self.usage
         """Whether these are a grader's own scores, which a person's labels can be set against."""
-        self.scale = _scale(metric, [each.run for each in runs], () if self.usage else passing, better)
+        if self.usage:
+            passing = ()
+        self.scale = _scale(metric, [each.run for each in runs], passing, better)
         if self.usage and self.scale.lower_is_better is None:
             self.scale = replace(self.scale, lower_is_better=True)
         self.runs = [_scored(each, metric, self.scale) for each in runs]
@@ -173,8 +177,9 @@ class Scoreboard:
             self.bounds = (0.0, 1.0)
         elif self.usage:
             self.bounds = (0.0, None)
-        self.low = min(values, default=0.0) if self.bounds[0] is None else self.bounds[0]
-        self.high = max(values, default=1.0) if self.bounds[1] is None else self.bounds[1]
+        low, high = self.bounds
+        self.low = min(values, default=0.0) if low is None else low
+        self.high = max(values, default=1.0) if high is None else high
         self.width = None if binary or self.usage else _width(self.scale, values)
         """How far apart two scores could be. None for usage, and if all are 0 or 1, which are tested as pass/fail."""
 
@@ -243,7 +248,9 @@ class Scoreboard:
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
         """One run's figure on `cases`, or on all, with unscored trials at the worst score. None if there is no case."""
         by_case = scores.by_case(self.worst)
-        return self.mean(by_case if cases is None else {key: by_case[key] for key in cases})
+        if cases is not None:
+            by_case = {key: by_case[key] for key in cases}
+        return self.mean(by_case)
 
     def repeat_means(self, scores: ScoredRun) -> list[float]:
         """The figure of each repeat on its own; empty without repeats."""
@@ -275,7 +282,8 @@ class Scoreboard:
     def passes(self, scores: ScoredRun) -> list[bool | None] | None:
         """Whether each trial passed, or None where it is unscored. None if nothing says what a pass is."""
         if self.scale.pass_at is not None:
-            mark, sign = self.scale.pass_at, -1 if self.scale.lower_is_better else 1
+            mark = self.scale.pass_at
+            sign = -1 if self.scale.lower_is_better else 1
         elif self.pass_fail:
             try:
                 mark, sign = 0.5, self.direction
@@ -292,14 +300,20 @@ def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None
     A repeat that is unscored or missing is not a pass, but does not make a case flaky.
     """
     k = len({trial.repeat for trial in scores.run.trials})
-    passes = scoreboard.passes(scores) if k > 1 else None
+    if k < 2:
+        return None
+    passes = scoreboard.passes(scores)
     if passes is None:
         return None
     by_case = defaultdict(list)
     for key, passed in zip(scores.keys, passes, strict=True):
         by_case[key].append(passed)
-    always = {key: float(len(own) >= k and all(own)) for key, own in by_case.items()}
-    flaky = [key for key, own in by_case.items() if True in own and False in own]
+    always = {}
+    flaky = []
+    for key, results in by_case.items():
+        always[key] = float(len(results) >= k and all(results))
+        if True in results and False in results:
+            flaky.append(key)
     flaky.sort(key=lambda key: by_case[key].count(True))
     return Reliability(k, scoreboard.rate(always), flaky)
 
@@ -355,7 +369,8 @@ def check_same_grader(runs: Sequence[Run], metric: str, *, trusted: bool = False
     records = []
     for run in runs:
         column = find_metric(run, metric) or run.require(metric, _METRIC_FIX)
-        if record := run.record.metrics.get(metric) or run.record.metrics.get(column):
+        record = run.record.metrics.get(metric) or run.record.metrics.get(column)
+        if record:
             records.append((run, record))
     if trusted:
         return
@@ -370,7 +385,9 @@ def check_same_grader(runs: Sequence[Run], metric: str, *, trusted: bool = False
             raise UsageError(
                 f"The grader '{metric}' changed {between}. {_RESCORE}`. If it still scores alike, pass --same-grader."
             )
-        if helpers := sorted({name for name, _ in before.helper_rules.items() ^ after.helper_rules.items()}):
+        changed_rules = before.helper_rules.items() ^ after.helper_rules.items()
+        if changed_rules:
+            helpers = sorted({name for name, _ in changed_rules})
             raise UsageError(f"'{metric}' uses {listed(helpers)}, whose rules changed {between}. {_RESCORE}`.")
         if not (before.code_hash and after.code_hash) and (before.took_returned_value or after.took_returned_value):
             raise UsageError(f"'{metric}' takes a value from the task, which changed {between}. {_RESCORE}`.")
@@ -413,7 +430,8 @@ def _scale(metric: str, runs: Sequence[Run], passing: Sequence[str], better: str
 
 def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
     run = paired.run
-    if (amounts := usage_values(run, metric)) is not None:
+    amounts = usage_values(run, metric)
+    if amounts is not None:
         return ScoredRun(run, paired.keys, amounts)
     column = run.require(metric, _METRIC_FIX)
     values, labelled = run.values(column), False
@@ -435,9 +453,12 @@ def _width(scale: Scale, values: Collection[float]) -> float:
     least, most = min(values), max(values)
     low, high = min(least, 0.0), max(most, 0.0)
     if least >= 0 and most <= 10 and all(value % 1 == 0 for value in values):
-        low, high = min(least, 1.0), 5.0 if most == 5 else 10.0
+        low = min(least, 1.0)
+        high = 5.0 if most == 5 else 10.0
     elif least >= 0 and 0.1 < most <= 1:
         high = 1.0
-    low = low if scale.low is None else scale.low
-    high = high if scale.high is None else scale.high
+    if scale.low is not None:
+        low = scale.low
+    if scale.high is not None:
+        high = scale.high
     return abs(high - low) or 1.0

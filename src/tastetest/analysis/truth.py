@@ -94,11 +94,15 @@ class TruthBoard(Scoreboard):
         own = scores.by_case(self.judge.worst)
         others = [each.by_case(self.judge.worst) for each in self.judge.runs if each is not scores]
         step = self.judge.span / _MOST_KINDS_OF_SCORE
+        score_band = {}
+        runs_disagree = {}
+        for case in cases:
+            score = own[case]
+            score_band[case] = round(score / step)
+            runs_disagree[case] = any(other.get(case, score) != score for other in others)
         features: dict[str, Mapping[Hashable, Hashable]] = {
-            f"their scores on {self.metric}": {case: round(own[case] / step) for case in cases},
-            "how often the runs disagree": {
-                case: any(other.get(case, own[case]) != own[case] for other in others) for case in cases
-            },
+            f"their scores on {self.metric}": score_band,
+            "how often the runs disagree": runs_disagree,
             "their categories": group_of,
         }
         in_order = [case for case in own if case in cases]
@@ -113,13 +117,16 @@ class TruthBoard(Scoreboard):
         return Term(sign, self._calibrations[scores], scores.by_case(), self.worst)
 
     def _within_scale(self, value: float) -> float:
-        return value if self.bounds[0] is None else max(self.low, min(self.high, value))
+        if self.bounds[0] is None:
+            return value
+        return max(self.low, min(self.high, value))
 
     def overall(self, scores: ScoredRun) -> Mean | None:
         return self.at_worst(scores, scores.by_case().keys())
 
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
-        cases = dict.fromkeys(scores.keys) if cases is None else cases
+        if cases is None:
+            cases = dict.fromkeys(scores.keys)
         if not cases:
             return None
         found, _ = corrected_mean([self._term(scores)], cases, self.cluster_of, self._reach)
@@ -148,15 +155,24 @@ class TruthBoard(Scoreboard):
 
         A gain must also hold when the cases that the candidate did not answer count as the worst score.
         """
-        terms = [self._term(base, -1), self._term(candidate)]
-        both = [case for case in cases if with_unscored or all(case in term.predicted for term in terms)]
+        before, after = self._term(base, -1), self._term(candidate)
+        terms = [before, after]
+        both = list(cases)
+        if not with_unscored:
+            both = [case for case in cases if case in before.predicted and case in after.predicted]
         if not both:
             return Difference()
         found, means = corrected_mean(terms, both, self.cluster_of, self._reach)
         p_guarded = found.p_value
         if len(both) < len(cases) and found.value * self.direction > 0:
             at_worst, _ = corrected_mean(terms, cases, self.cluster_of, self._reach)
-            p_guarded = max(p_guarded, at_worst.p_value if at_worst.value * self.direction > 0 else 1.0)
+            if at_worst.value * self.direction > 0:
+                p_guarded = max(p_guarded, at_worst.p_value)
+            else:
+                p_guarded = 1.0
+        clusters = None
+        if self.cluster_of:
+            clusters = len({self.cluster_of[case] for case in both})
         return Difference(
             n=len(both),
             base_mean=self._within_scale(means[0]),
@@ -167,7 +183,7 @@ class TruthBoard(Scoreboard):
             p_value=found.p_value,
             p_adjusted=p_guarded,
             held_back=found.p_value <= ALPHA < p_guarded,
-            clusters=len({self.cluster_of[case] for case in both}) if self.cluster_of else None,
+            clusters=clusters,
         )
 
     def _as_change(self, interval: Interval) -> Interval:

@@ -83,8 +83,10 @@ def case_label(key: Hashable, questions: Mapping[Hashable, str]) -> str:
 def case_list(keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:
     """The first few cases, and how many more there are."""
     most = _QUESTIONS_SHOWN if questions else _IDS_SHOWN
-    more = f" and {len(keys) - most:,} more" if len(keys) > most else ""
-    return ", ".join(case_label(key, questions) for key in keys[:most]) + more
+    text = ", ".join(case_label(key, questions) for key in keys[:most])
+    if len(keys) > most:
+        text += f" and {len(keys) - most:,} more"
+    return text
 
 
 def terminal(blocks: Iterable[Block], *, bold: bool = False) -> str:
@@ -102,7 +104,10 @@ def terminal(blocks: Iterable[Block], *, bold: bool = False) -> str:
 
 
 def _aligned(grid: Grid) -> Iterator[str]:
-    rows = [[shorten(cell, 120) for cell in row] for row in (grid.header, *grid.rows)]
+    """The lines of a table, with its cells padded so that the columns line up."""
+    rows = []
+    for row in (grid.header, *grid.rows):
+        rows.append([shorten(cell, 120) for cell in row])
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         cells = (cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
@@ -110,7 +115,9 @@ def _aligned(grid: Grid) -> Iterator[str]:
 
 
 def _width(text: str) -> int:
-    return sum(2 if unicodedata.east_asian_width(sign) in "WF" else 1 for sign in text)
+    """How many columns of a terminal a text takes. An East Asian wide character takes two."""
+    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
+    return len(text) + wide
 
 
 def markdown(blocks: Iterable[Block]) -> str:
@@ -120,11 +127,16 @@ def markdown(blocks: Iterable[Block]) -> str:
         if isinstance(block, Heading):
             parts.append(f"**{_escape(block.text)}**")
         elif isinstance(block, Grid):
-            lines = [f"| {' | '.join(map(_escape, row))} |" for row in (block.header, *block.rows)]
-            parts.append("\n".join([lines[0], "|---" * len(block.header) + "|", *lines[1:]]))
+            lines = [_markdown_row(block.header), "|---" * len(block.header) + "|"]
+            lines += map(_markdown_row, block.rows)
+            parts.append("\n".join(lines))
         else:
             parts.append(_escape(block))
     return "\n\n".join(parts) + "\n"
+
+
+def _markdown_row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(map(_escape, cells))} |"
 
 
 def _escape(text: str) -> str:
@@ -183,4 +195,10 @@ def _line(lead: str, removed: str, added: str, tail: str, width: int) -> str:
     room = max(width - marks, 16)
     removed = shorten(removed, max(room // 2, room - len(added)))
     added = shorten(added, room - len(removed))
-    return " ".join(filter(None, [lead, removed and f"[-{removed}-]", added and f"{{+{added}+}}", tail]))
+    parts = [lead]
+    if removed:
+        parts.append(f"[-{removed}-]")
+    if added:
+        parts.append(f"{{+{added}+}}")
+    parts.append(tail)
+    return " ".join(filter(None, parts))

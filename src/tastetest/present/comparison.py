@@ -28,17 +28,24 @@ _ALL_GROUPS_UP_TO = 12
 def describe_comparison(analysis: Analysis, *, conclusion_first: bool = False) -> list[Block]:
     """The whole analysis. In a terminal the conclusion comes last, so that it stays on screen."""
     if len(analysis.runs) == 1:
-        by_class = describe_classes(analysis.classes, analysis.classes.runs[0]) if analysis.classes else ()
-        return [Heading(analysis.runs[0].run.name), *_scores_alone(analysis), *by_class]
+        blocks: list[Block] = [Heading(analysis.runs[0].run.name), *_scores_alone(analysis)]
+        if analysis.classes:
+            blocks += describe_classes(analysis.classes, analysis.classes.runs[0])
+        return blocks
     details = list(_describe_differences([each.run for each in analysis.runs]))
     if len(analysis.runs) == 2:
         details += describe_two_runs(analysis)
     else:
         details += _describe_ranking(analysis)
-        details += dict.fromkeys(note for each in analysis.comparisons for note in _how_to_read(each))
-    lead, *rest = (each.text for each in conclusion(analysis))
+        notes: list[str] = []
+        for comparison in analysis.comparisons:
+            notes += _how_to_read(comparison)
+        details += dict.fromkeys(notes)  # each note once
+    lead, *rest = [claim.text for claim in conclusion(analysis)]
     claims: list[Block] = [Heading(lead), *rest]
-    return claims + details if conclusion_first else details + claims
+    if conclusion_first:
+        return claims + details
+    return details + claims
 
 
 def describe_two_runs(analysis: Analysis) -> list[Block]:
@@ -47,8 +54,10 @@ def describe_two_runs(analysis: Analysis) -> list[Block]:
     blocks: list[Block] = list(map(Heading, warnings))
     for comparison in analysis.comparisons:
         blocks += [Heading(headline(comparison)), *caveats(comparison), *reliability_lines(comparison, analysis)]
-        if comparison.scoreboard is analysis.scoreboards[0] and (price := price_of_change(comparison)):
-            blocks.append(price)
+        if comparison.scoreboard is analysis.scoreboards[0]:
+            price = price_of_change(comparison)
+            if price:
+                blocks.append(price)
         blocks += _group_table(comparison, analysis.by or "")
         if not comparison.scoreboard.has_case_scores and comparison.scoreboard.score_column in analysis.metrics:
             continue  # the cases that flipped are those of accuracy
@@ -155,20 +164,34 @@ def _describe_differences(runs: Sequence[Run]) -> Iterator[Block]:
     if len(runs) == 2:
         for name, (before, after) in differing.items():
             yield f"{name}: {shorten(before)} -> {shorten(after)}"
-    elif untold := {name: own for name, own in differing.items() if not _is_in_names(own, runs)}:
-        cells = zip(runs, *untold.values(), strict=True)
-        yield Grid(["", *untold], [[run.name, *(shorten(value, 40) for value in own)] for run, *own in cells])
+    else:
+        yield from _settings_table(differing, runs)
     yield from _prompt_changes(runs, differing.get("prompt", []))
 
 
-def _is_in_names(values: Sequence[str], runs: Sequence[Run]) -> bool:
-    return all(value in run.name for value, run in zip(values, runs, strict=True))
+def _settings_table(differing: Mapping[str, Sequence[str]], runs: Sequence[Run]) -> Iterator[Grid]:
+    """A table of the settings that differ, leaving out those that the runs' names already show."""
+    columns = {}
+    for setting, values in differing.items():
+        is_in_names = all(value in run.name for value, run in zip(values, runs, strict=True))
+        if not is_in_names:
+            columns[setting] = values
+    if not columns:
+        return
+    rows = []
+    for place, run in enumerate(runs):
+        cells = [shorten(values[place], 40) for values in columns.values()]
+        rows.append([run.name, *cells])
+    yield Grid(["", *columns], rows)
 
 
 def _prompt_changes(runs: Sequence[Run], names: Sequence[str]) -> Iterator[str]:
-    """Each other prompt against the base's, in a few lines between them."""
-    base, *texts = (as_prompt_text(run.record.prompt_text) for run in runs)
-    changed = {text: name for text, name in zip(texts, names[1:], strict=False) if base and text and text != base}
+    """Show how each prompt differs from the base's, in a few lines in all."""
+    base, *texts = [as_prompt_text(run.record.prompt_text) for run in runs]
+    changed = {}
+    for text, name in zip(texts, names[1:], strict=False):
+        if base and text and text != base:
+            changed[text] = name
     shown = list(changed.items())[:_MOST_DIFF_LINES]
     for text, name in shown:
         label = f"{shorten(name, 24)}: " if len(runs) > 2 else ""
@@ -183,7 +206,8 @@ def _scores_alone(analysis: Analysis) -> Iterator[str]:
             yield macro_f1_line(analysis.classes, scoreboard.runs[0])
         else:
             yield from metric_lines(scoreboard)
-    if (clusters := analysis.clusters).column:
+    clusters = analysis.clusters
+    if clusters.column:
         yield unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of))
 
 
@@ -194,13 +218,15 @@ def _how_to_read(comparison: Comparison) -> Iterator[str]:
         yield unit_text(comparison.cluster, comparison.clusters, comparison.overall.n)
     if comparison.scoreboard.direction < 0:
         yield f"A lower {comparison.scoreboard.metric} is better."
-    if (look := comparison.candidate.run.record.sealed_test) > 1:
+    look = comparison.candidate.run.record.sealed_test
+    if look > 1:
         yield f"This was test number {look} on these sealed cases, and the p-value of a gain is corrected for that."
     if comparison.sequential and comparison.is_tested:
         yield sequential_test_note(comparison)
 
 
 def _what_would_settle(comparison: Comparison) -> str:
+    """For an unclear verdict, say how large a gap these cases could show, and how many cases would decide it."""
     result = comparison.overall
     if result.detectable_difference:
         size = change_text(comparison.scoreboard, result.detectable_difference, signed=False)
@@ -214,7 +240,9 @@ def _what_would_settle(comparison: Comparison) -> str:
 
 
 def _noise(comparison: Comparison) -> str:
-    scoreboard, spreads = comparison.scoreboard, []
+    """Set the spread between each run's repeats beside the change between the runs."""
+    scoreboard = comparison.scoreboard
+    spreads = []
     for side in (comparison.base, comparison.candidate):
         if side.repeat_means:
             low, high = min(side.repeat_means), max(side.repeat_means)
@@ -233,7 +261,9 @@ def _sorted_groups(comparison: Comparison) -> list[tuple[str, Difference]]:
 
 
 def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
-    scoreboard, groups = comparison.scoreboard, _sorted_groups(comparison)
+    """A table of the change in each category. Of many categories, it has only those that clearly moved."""
+    scoreboard = comparison.scoreboard
+    groups = _sorted_groups(comparison)
     moved = [(group, result) for group, result in groups if result.verdict != "unclear"]
     shown = groups if len(groups) <= _ALL_GROUPS_UP_TO else moved[:_ALL_GROUPS_UP_TO]
     rows = [
@@ -315,10 +345,11 @@ def _cases_ranked(analysis: Analysis) -> Iterator[str]:
         yield f"The ranking is on the {shared:,} cases that all have. {changes}"
 
 
-def _change(own: list[Comparison]) -> list[str]:
-    if not own:
+def _change(comparisons: list[Comparison]) -> list[str]:
+    """A run's two cells in the ranking: its change on the first metric, and the verdict."""
+    if not comparisons:
         return ["", "base"]
-    board, result = own[0].scoreboard, own[0].overall
+    board, result = comparisons[0].scoreboard, comparisons[0].overall
     if not result.n:
         return ["", "no scores"]
     return [f"{change_text(board, result.difference, unit=False)} ({interval_text(board, result)})", result.verdict]
@@ -340,8 +371,10 @@ def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: s
         return score_text(board, result.base_mean)
     if not result.n:
         return "-"
-    verdict = f" {result.verdict}" if group is None else _MARKS[result.verdict]
-    return score_text(board, result.candidate_mean) + verdict
+    mean = score_text(board, result.candidate_mean)
+    if group is None:
+        return f"{mean} {result.verdict}"
+    return mean + _MARKS[result.verdict]
 
 
 def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterator[Block]:
@@ -352,7 +385,8 @@ def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterato
     moved: list[tuple[Scoreboard, str]] = []
     for verdict in ("worse", "better"):
         for each in chain.from_iterable(by_run):
-            moved += [(each.scoreboard, group) for group, _ in each.groups_with(verdict)]
+            for group, _ in each.groups_with(verdict):
+                moved.append((each.scoreboard, group))
     if not moved:
         yield f"None of the {count} categories clearly moved. `tastetest view` shows them all."
         return
@@ -362,10 +396,13 @@ def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterato
         label = shorten(group, 24)
         if board is not analysis.scoreboards[0]:
             label += f", {board.metric}"
-        rows.append([label, *(_cell(analysis, board, own, group) for own in by_run)])
+        cells = [_cell(analysis, board, comparisons, group) for comparisons in by_run]
+        rows.append([label, *cells])
     yield Heading("Categories that moved, by rank: (-) is worse than the base, and (+) better")
-    yield Grid([analysis.by or "", *(f"{number}." for number in range(1, len(by_run) + 1))], rows)
-    seen, all_moved = len({group for _, group in shown}), len({group for _, group in moved})
+    ranks = [f"{number}." for number in range(1, len(by_run) + 1)]
+    yield Grid([analysis.by or "", *ranks], rows)
+    seen = len({group for _, group in shown})
+    all_moved = len({group for _, group in moved})
     if seen < count:
         yield _groups_not_shown(count, all_moved, all_moved - seen)
 

@@ -85,7 +85,9 @@ def _alone(analysis: Analysis) -> Iterator[Claim]:
         return
     text = f"{board.metric} is {mean_text(board, mean)} on {plural(mean.cases, 'case')}"
     yield Claim(f"{text}{price_clause(run, run)}.", "note", run, board.metric)
-    if failed := (board.passes(scores) or []).count(False):
+    passes = board.passes(scores) or []
+    failed = passes.count(False)
+    if failed:
         text = f"{failed:,} of {plural(len(run.trials), 'answer')} did not pass."
         yield Claim(text, "note", run, board.metric, show="failures")
     by_group = defaultdict(list)
@@ -137,23 +139,28 @@ def _best(analysis: Analysis) -> Claim:
     """Name the first of three or more runs, and say whether its lead is clear."""
     best, *others = analysis.ranking
     close = [rank.run for rank in others if not rank.shown_worse]
-    own = analysis.comparisons_of(best.run)
-    held_back = bool(own) and own[0].overall.held_back
-    if len(close) == len(others) or held_back:
-        why = NOT_CALLED_BETTER if held_back else "Its lead is within the noise."
-        text = f"No clear winner. First is {rank_text(analysis, best)}. {why}"
+    against_base = analysis.comparisons_of(best.run)
+    is_base = not against_base
+    leads_someone = len(close) < len(others)
+    first = rank_text(analysis, best)
+    if not is_base and against_base[0].overall.held_back:
+        text = f"No clear winner. First is {first}. {NOT_CALLED_BETTER}"
+    elif not leads_someone:
+        text = f"No clear winner. First is {first}. Its lead is within the noise."
     elif close:
-        text = f"Best: {rank_text(analysis, best)}. Its lead over {run_names(close)} is within the noise."
+        text = f"Best: {first}. Its lead over {run_names(close)} is within the noise."
     else:
-        text = f"Best: {rank_text(analysis, best)}."
-    if not own:
+        text = f"Best: {first}."
+    if is_base:
         text += " No candidate beats the base."
     if any(each.base.unmatched or each.candidate.unmatched for each in analysis.comparisons):
         text += f" This is over the {plural(best.mean.cases, 'case')} that all the runs have."
     metric = analysis.scoreboards[0].metric
-    if own and own[0].overall.verdict == "better" and len(close) < len(others):
+    if not is_base and against_base[0].overall.verdict == "better" and leads_someone:
         return Claim(text, "better", best.run, metric, show="gains")
-    return Claim(text, "unclear" if close or own else "note", best.run, metric)
+    if is_base and not close:
+        return Claim(text, "note", best.run, metric)
+    return Claim(text, "unclear", best.run, metric)
 
 
 def _cheapest(analysis: Analysis) -> Iterator[Claim]:
@@ -172,10 +179,12 @@ def _cheapest(analysis: Analysis) -> Iterator[Claim]:
 
 
 def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
-    """A run whose figure on the rows that have a score is above the best run's."""
+    """Explain why a run ranks below the best although its scored rows have a higher mean."""
     board, best = analysis.scoreboards[0], analysis.ranking[0]
     for scores in board.runs:
-        mean = board.overall(scores) if scores.unscored and scores.run is not best.run else None
+        if not scores.unscored or scores.run is best.run:
+            continue
+        mean = board.overall(scores)
         if mean and (mean.value - best.mean.value) * board.direction > 0:
             text = (
                 f"{scores.run.name} has {score_text(board, mean.value)} on its scored rows, but ranks lower: "
@@ -186,8 +195,9 @@ def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
 
 def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
     """Where the best is shown worse than the base or, if it is the base, than another run."""
-    if own := analysis.comparisons_of(analysis.ranking[0].run):
-        return _at_most(_MOST_REGRESSIONS, _moved(own, "worse", subject))
+    against_base = analysis.comparisons_of(analysis.ranking[0].run)
+    if against_base:
+        return _at_most(_MOST_REGRESSIONS, _moved(against_base, "worse", subject))
     claims: list[Claim] = []
     for rank in analysis.ranking[1:]:
         claims += _at_most(1, _moved(analysis.comparisons_of(rank.run), "better", rank.run.name))
@@ -273,15 +283,17 @@ def _error_claims(broken: Sequence[tuple[Run, Counter[str]]], all_runs: int) -> 
 
 
 def _most_left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Claim]:
-    """The comparison that leaves out most, other than those of a run whose every row is an error."""
-    partial = [
-        each for each in analysis.comparisons if each.is_partial and not _is_among(each.candidate.run, explained)
-    ]
+    """Warn of the comparison that leaves out most cases. Another claim covers the runs in `explained`."""
+    partial = []
+    for each in analysis.comparisons:
+        if each.is_partial and not _is_among(each.candidate.run, explained):
+            partial.append(each)
     if not partial:
         return
     worst = min(partial, key=lambda each: each.overall.n / each.cases_due)
     text, run = left_out(worst), worst.candidate.run
-    if others := {each.candidate.run.name for each in partial} - {run.name}:
+    others = {each.candidate.run.name for each in partial} - {run.name}
+    if others:
         text += f" Many are also left out for {plural(len(others), 'other run')}."
     if worst.base.unscored > worst.candidate.unscored:
         run = worst.base.run
@@ -311,8 +323,10 @@ def _flaws(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) ->
 
 
 def _errors_if_any(run: Run) -> str:
-    """The `show` of a claim about unscored rows."""
-    return "errors" if any(trial.error for trial in run.trials) else ""
+    """The page's filter for a claim about unscored rows: the errors, if the run has any."""
+    if any(trial.error for trial in run.trials):
+        return "errors"
+    return ""
 
 
 def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:
@@ -320,8 +334,9 @@ def _shares(counts: Sequence[tuple[Run, int]], things: str) -> str:
 
 
 def _partial_costs(runs: Sequence[Run]) -> Iterator[Claim]:
-    """Why some costs say "at least"."""
-    if partial := [run for run in runs if task_cost(run).is_partial]:
+    """Explain why some costs say "at least"."""
+    partial = [run for run in runs if task_cost(run).is_partial]
+    if partial:
         text = f"The cost of {run_names(partial)} is partial: it leaves out calls whose price or usage is not known."
         yield Claim(text, "note", partial[0])
 

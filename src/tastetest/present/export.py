@@ -32,8 +32,9 @@ def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = Non
     }
     if analysis.race:
         result["race"] = analysis.race.as_dict()
-    if board := analysis.classes:
-        result["classifiers"] = [classes_json(board, scores) for scores in board.runs]
+    classes = analysis.classes
+    if classes:
+        result["classifiers"] = [classes_json(classes, scores) for scores in classes.runs]
     if failures is not None:
         result["gate"] = gate.as_json(failures)
     return result
@@ -83,14 +84,18 @@ def _rank(rank: Rank) -> dict[str, Any]:
 
 
 def side_by_side(analysis: Analysis) -> Table:
-    """The columns of the cases once, and then those of each run as `RUN:column`."""
+    """One table of all the runs: the columns of the cases once, and then those of each run as `RUN:column`."""
     rows_of = {each: each.slots() for each in analysis.runs}
-    lines = list(dict.fromkeys(slot for rows in rows_of.values() for slot in rows))
+    all_slots: dict[Slot, int] = {}
+    for rows in rows_of.values():
+        all_slots.update(rows)
+    lines = list(all_slots)
     base = analysis.runs[0].run
 
     columns: dict[str, Sequence[str]] = {}
     for name in filter(base.find, ["id", *case_columns(base, analysis.score_columns)]):
         versions = [_cells(each.run, name, rows, lines) for each, rows in rows_of.items()]
+        # Each line takes its cell from the first run in which it is not blank.
         columns[name] = [next(filter(None, cells), "") for cells in zip(*versions, strict=True)]
     columns["repeat"] = [str(repeat) for _, repeat in lines]
     for each, rows in rows_of.items():

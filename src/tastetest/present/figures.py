@@ -16,14 +16,16 @@ def score_text(scoreboard: Scoreboard, value: float | None) -> str:
         return _amount(scoreboard, value, unit=True)
     text = number_text(value, pass_fail=scoreboard.pass_fail, size=_size(scoreboard))
     # "hallucinated 93%" would say the opposite of what is meant.
-    is_reversed = value is not None and scoreboard.labelled and scoreboard.scale.lower_is_better
-    return f"{text} passing" if is_reversed else text
+    if value is not None and scoreboard.labelled and scoreboard.scale.lower_is_better:
+        text += " passing"
+    return text
 
 
 def mean_text(scoreboard: Scoreboard, mean: Mean) -> str:
     """A run's figure with its interval."""
-    value, low, high = (score_text(scoreboard, number) for number in (mean.value, *mean.interval))
-    return f"{value} (95% interval {low} to {high})"
+    low, high = mean.interval
+    interval = f"{score_text(scoreboard, low)} to {score_text(scoreboard, high)}"
+    return f"{score_text(scoreboard, mean.value)} (95% interval {interval})"
 
 
 def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = True, unit: bool = True) -> str:
@@ -33,7 +35,9 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
     sign = "+" if signed else ""
     change += 0.0  # turns -0.0 into 0.0
     if scoreboard.usage and not scoreboard.pass_fail:
-        return ("-" if change < 0 else sign) + _amount(scoreboard, abs(change), unit=unit)
+        if change < 0:
+            sign = "-"
+        return sign + _amount(scoreboard, abs(change), unit=unit)
     if not scoreboard.pass_fail:
         return f"{change:{sign}.{places_for(_size(scoreboard))}f}"
     points = f"{change * 100:{sign}.1f}"
@@ -42,14 +46,15 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
 
 def means_text(scoreboard: Scoreboard, result: Difference) -> str:
     """From the base's mean to the candidate's."""
-    return " to ".join(score_text(scoreboard, mean) for mean in (result.base_mean, result.candidate_mean))
+    return f"{score_text(scoreboard, result.base_mean)} to {score_text(scoreboard, result.candidate_mean)}"
 
 
 def interval_text(scoreboard: Scoreboard, result: Difference) -> str:
     """The two ends of a difference's interval."""
     if result.interval is None:
         return "-"
-    return " to ".join(change_text(scoreboard, end, unit=False) for end in result.interval)
+    low, high = result.interval
+    return f"{change_text(scoreboard, low, unit=False)} to {change_text(scoreboard, high, unit=False)}"
 
 
 def _amount(scoreboard: Scoreboard, amount: float, *, unit: bool) -> str:
@@ -63,7 +68,10 @@ def _amount(scoreboard: Scoreboard, amount: float, *, unit: bool) -> str:
         places = 1
     elif name == "s" and scoreboard.high < 1:
         places = 4
-    return f"{amount:,.{places}f} {name}" if unit else f"{amount:,.{places}f}"
+    text = f"{amount:,.{places}f}"
+    if unit:
+        text += f" {name}"
+    return text
 
 
 def _size(scoreboard: Scoreboard) -> float:
@@ -73,7 +81,9 @@ def _size(scoreboard: Scoreboard) -> float:
 def cost_per_thousand(run: Run) -> Cost:
     """The cost of 1,000 answers, the unit in which runs' costs are shown."""
     cost = cost_per_answer(run)
-    return cost if cost.usd is None else Cost(cost.usd * 1000, cost.is_partial)
+    if cost.usd is None:
+        return cost
+    return Cost(cost.usd * 1000, cost.is_partial)
 
 
 def cost_text(run: Run) -> str:

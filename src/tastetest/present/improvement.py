@@ -6,6 +6,7 @@ from shlex import quote
 from typing import Any
 
 from ..analysis.improvement import Improvement, Outlook, Running, Step
+from ..analysis.scoreboard import Difference
 from ..core.errors import listed
 from .blocks import Block, Heading, dollars, line_diff, plural
 from .comparison import describe_two_runs, price_of_change
@@ -29,16 +30,21 @@ _OUTCOMES = {
 
 
 def outlook(expected: Outlook) -> Iterator[Block]:
-    """What it will do, what that may cost, and what it could show."""
+    """Say, before `improve` starts, what it will do, what that may cost, and what it could show."""
     model = f" for {expected.model}" if expected.model else ""
     yield Heading(f"Improving the prompt '{expected.prompt}'{model}. The writer is {expected.writer}.")
-    tested = "them" if expected.tested == expected.sealed else f"{expected.tested:,} of them, as the limits allow"
+    tested = "them"
+    if expected.tested != expected.sealed:
+        tested = f"{expected.tested:,} of them, as the limits allow"
     yield f"Of {expected.cases:,} cases, {expected.sealed:,} are sealed, and the final test uses {tested}."
     yield f"The search uses {expected.searched:,} of the others."
     if expected.cost_range:
-        cost = "for about {} to {}".format(*map(dollars, expected.cost_range))
+        low, high = expected.cost_range
+        cost = f"for about {dollars(low)} to {dollars(high)}"
+    elif expected.max_cost:
+        cost = f"for at most {dollars(expected.max_cost)}"
     else:
-        cost = f"for at most {dollars(expected.max_cost)}" if expected.max_cost else "whose price is not known"
+        cost = "whose price is not known"
     yield f"It makes at most {plural(expected.max_calls, 'call')}, {cost}. --max-calls and --max-cost set the limits."
     if expected.look > 1:
         yield f"These sealed cases have been used {plural(expected.look - 1, 'time')}, so a gain needs more evidence."
@@ -67,7 +73,7 @@ def _running_text(column: str, own: Running) -> str:
 
 
 def describe(result: Improvement) -> Iterator[Block]:
-    """The change, the test, and last of all what to do."""
+    """Report a finished search: the change to the prompt, its test, and last of all what to do."""
     cost = "" if result.cost_usd is None else f", {dollars(result.cost_usd)}"
     yield Heading(f"Tried {plural(result.drafts, 'draft')}, in {plural(result.calls, 'call')}{cost}.")
     yield f"The search ended because {_ENDINGS[result.ending]}."
@@ -82,7 +88,8 @@ def describe(result: Improvement) -> Iterator[Block]:
     yield Heading(f"The best draft is in {result.prompt_file}")
     yield from line_diff(result.original.text, result.chosen.text)
     yield from describe_two_runs(result.analysis)
-    yield from (f"Saved: {each.run.path}" for each in result.analysis.runs)
+    for saved in result.analysis.runs:
+        yield f"Saved: {saved.run.path}"
 
     pair, name = result.deciding, result.chosen.name
     figures = f"{pair.scoreboard.metric} {means_text(pair.scoreboard, pair.overall)}"
@@ -100,20 +107,25 @@ def describe(result: Improvement) -> Iterator[Block]:
         worse_in += each.worse_groups
     if worse_in:
         yield f"It is worse in: {listed(dict.fromkeys(worse_in))}."
-    if price := price_of_change(pair):
+    price = price_of_change(pair)
+    if price:
         yield price
 
 
 def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
     """What `improve --json` prints. The keys are a contract."""
-    found = result.deciding and result.deciding.overall
-    runs = [each.run for each in result.analysis.runs] if result.analysis else []
+    test = result.deciding.overall if result.deciding else Difference()
+    runs = []
+    comparisons = []
+    if result.analysis:
+        runs = [each.run for each in result.analysis.runs]
+        comparisons = comparison_json(result.analysis)["comparisons"]
     return {
         "verdict": result.verdict,
         "metric": result.deciding and result.deciding.scoreboard.metric,
-        "difference": found.difference if found else None,
-        "interval": found.interval if found else None,
-        "n": found.n if found else 0,
+        "difference": test.difference,
+        "interval": test.interval,
+        "n": test.n,
         "calls": result.calls,
         "cost_usd": result.cost_usd,
         "prompt_file": result.prompt_file and str(result.prompt_file),
@@ -121,6 +133,6 @@ def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
         "refused": dict(result.refused),
         "sealed_test": runs[0].record.sealed_test if runs else None,
         "files": [str(run.path) for run in runs],
-        "comparisons": comparison_json(result.analysis)["comparisons"] if result.analysis else [],
+        "comparisons": comparisons,
         "outlook": asdict(expected),
     }

@@ -37,22 +37,46 @@ def describe_alignment(result: Alignment) -> Iterator[Block]:
     if result.disagreements:
         yield Heading(f"{plural(len(result.disagreements), 'disagreement')} to read")
         shown = result.disagreements[:_DISAGREEMENTS_SHOWN]
-        keys = [key for key in shown[0] if any(row[key] for row in shown)]
-        yield Grid(keys, [[shorten(row[key], 45) for key in keys] for row in shown])
+        yield _disagreements_table(shown)
         if len(shown) < len(result.disagreements):
             yield "--json has them all."
 
 
+def _disagreements_table(disagreements: list[dict[str, str]]) -> Grid:
+    """A row for each disagreement, without the columns that are blank in all of them."""
+    columns = []
+    for column in disagreements[0]:
+        if any(each[column] for each in disagreements):
+            columns.append(column)
+    rows = []
+    for each in disagreements:
+        rows.append([shorten(each[column], 45) for column in columns])
+    return Grid(columns, rows)
+
+
 def _rates(result: Alignment) -> Iterator[str]:
+    """The judge's true-positive and true-negative rates, and the pass rate corrected for them."""
     if not result.passing:
         yield "For the true-positive and true-negative rates, say what passes: --pass LABEL, or --pass MARK."
         return
-    positive, negative = result.true_positive_rate, result.true_negative_rate
-    yield f"Passing: {listed(_label_text(label) for label in result.labels if label in result.passing)}"
-    if failing := [_label_text(label) for label in result.labels if label not in result.passing]:
+    passing = []
+    failing = []
+    for label in result.labels:
+        if label in result.passing:
+            passing.append(_label_text(label))
+        else:
+            failing.append(_label_text(label))
+    yield f"Passing: {listed(passing)}"
+    if failing:
         yield f"Failing: {listed(failing)}"
-    yield f"True-positive rate: {_rate_text(positive) if positive else 'no row is labelled as passing'}"
-    yield f"True-negative rate: {_rate_text(negative) if negative else 'no row is labelled as failing'}"
+    if result.true_positive_rate:
+        yield f"True-positive rate: {_rate_text(result.true_positive_rate)}"
+    else:
+        yield "True-positive rate: no row is labelled as passing"
+    if result.true_negative_rate:
+        yield f"True-negative rate: {_rate_text(result.true_negative_rate)}"
+    else:
+        yield "True-negative rate: no row is labelled as failing"
     if result.corrected_pass_rate or result.to_label:
         yield f"The judge passes {result.judge_pass_rate:.1%} of the rows."
     if result.to_label:

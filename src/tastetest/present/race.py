@@ -26,7 +26,9 @@ def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
         assert race
         # The rows that an unfinished race has yet to run are no failures.
         mean = rank.mean if race.finished else board.overall(board.scores_of(run))
-        figures = [score_text(board, mean.value), f"{mean.cases:,}"] if mean else ["-", "0"]
+        figures = ["-", "0"]
+        if mean:
+            figures = [score_text(board, mean.value), f"{mean.cases:,}"]
         rival = standings.name_of(race.dropped_by) if race.dropped_by else None
         rows.append([f"{number}. {run.name}", *figures, _place(race, rival), cost_text(run), latency_text(run)])
     yield Heading("The race")
@@ -45,8 +47,10 @@ def short_base_note(analysis: Analysis) -> Iterator[str]:
 
 def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
     """Name the winner, or else the runs that cannot be told apart and the cheapest of them."""
-    race, (best, *others) = standings.race, standings.left
-    after, metric = f"after {plural(race.after, 'case')}", race.metric
+    race = standings.race
+    best, *others = standings.left
+    metric = race.metric
+    after = f"after {plural(race.after, 'case')}"
     if not race.finished:
         left = run_names([rank.run for rank in standings.left])
         yield Claim(f"The race is not finished: {left} are left {after}. The same command goes on with it.", "unclear")
@@ -61,7 +65,8 @@ def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
         yield _cheapest_of_tie(analysis, standings)
     else:
         yield Claim(f"No winner yet. First is {first}.", "unclear", best.run, metric)
-    if failing := [rank.run for rank in others if rank.shown_worse]:
+    failing = [rank.run for rank in others if rank.shown_worse]
+    if failing:
         text = (
             "Behind once unscored rows count as the worst, but not dropped, since errors drop nobody: "
             f"{run_names(failing)}. The same command retries those rows."
@@ -89,8 +94,10 @@ def raced_claims(runs: Sequence[Run]) -> list[Claim]:
     if not raced:
         return []
     marks = "; ".join(f"{run.name}, {_place(race)}" for run, race in raced[:NAMES_SHOWN])
-    more = f"; and {len(raced) - NAMES_SHOWN} more" if len(raced) > NAMES_SHOWN else ""
-    return [Claim(f"In the race on {raced[0][1].metric}: {marks}{more}.", "note")]
+    if len(raced) > NAMES_SHOWN:
+        marks += f"; and {len(raced) - NAMES_SHOWN} more"
+    _, first_race = raced[0]
+    return [Claim(f"In the race on {first_race.metric}: {marks}.", "note")]
 
 
 def race_place(record: Record) -> str:
@@ -102,8 +109,10 @@ def race_line(run: Run) -> Iterator[str]:
     """The line about its race in the summary of one run."""
     record = run.record
     if record.race:
-        not_run = f", with {plural(record.cases_not_run, 'case')} not run" if record.cases_not_run else ""
-        yield f"In its race: {race_place(record)}{not_run}."
+        line = f"In its race: {race_place(record)}"
+        if record.cases_not_run:
+            line += f", with {plural(record.cases_not_run, 'case')} not run"
+        yield f"{line}."
 
 
 def early_stop_warning(run: Run) -> Iterator[str]:
@@ -122,7 +131,9 @@ def stopped_label(record: Record, figures: Overview) -> str:
         return f"race: {race_place(record)}"
     if not figures.may_have_stopped:
         return ""
-    return "stopped early" if record.cases_not_run else "may have stopped early"
+    if record.cases_not_run:
+        return "stopped early"
+    return "may have stopped early"
 
 
 def sequential_test_note(comparison: Comparison) -> str:
@@ -140,22 +151,29 @@ def sequential_test_note(comparison: Comparison) -> str:
 
 def stopped_reason(run: Run) -> str:
     """Why the gate fails a run that lost a race, stopped early, or may have."""
-    how = "stopped early" if run.record.cases_not_run else "may have stopped early (no record says that it did not)"
-    sentence = f"{run.name} {how}, so a regression in any one category could be hidden."
+    risk = "so a regression in any one category could be hidden"
     if run.record.race and run.record.was_dropped:
         sentence = f"{run.name} lost its race: {_place(run.record.race)}."
+    elif run.record.cases_not_run:
+        sentence = f"{run.name} stopped early, {risk}."
+    else:
+        sentence = f"{run.name} may have stopped early (no record says that it did not), {risk}."
     if run.record.groups_not_run:
         sentence += f" It never saw: {listed(run.record.groups_not_run)}."
     return f"{sentence} Run it without {stopping_flag([run])}."
 
 
 def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
+    """Name the cheapest of the runs that the race could not tell apart."""
     board, cheap = analysis.scoreboards[0], standings.cheapest
+    costs = [cost_per_answer(rank.run) for rank in standings.tied]
     if cheap is None:
-        in_full = " in full" if any(cost_per_answer(rank.run).is_partial for rank in standings.tied) else ""
-        return Claim(f"Their costs are not known{in_full}, so none is named the cheapest.", "note")
-    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in standings.tied)
-    text = f"Cheapest of {'them' if has_prices else 'those with a known cost'}: {rank_text(analysis, cheap)}."
+        if any(cost.is_partial for cost in costs):
+            return Claim("Their costs are not known in full, so none is named the cheapest.", "note")
+        return Claim("Their costs are not known, so none is named the cheapest.", "note")
+    has_prices = all(cost.whole is not None for cost in costs)
+    among = "them" if has_prices else "those with a known cost"
+    text = f"Cheapest of {among}: {rank_text(analysis, cheap)}."
     if cheap is not standings.left[0]:
         text += f" {could_be_behind(board, cheap)}"
     return Claim(text, "note", cheap.run, board.metric)
@@ -168,4 +186,6 @@ def _place(race: RaceRecord, dropped_by: str | None = None) -> str:
         return f"dropped by {shorten(dropped_by or race.dropped_by)} {after}"
     if race.won:
         return f"the winner {after}"
-    return f"still in {after}" if race.finished else f"unfinished {after}"
+    if race.finished:
+        return f"still in {after}"
+    return f"unfinished {after}"

@@ -36,23 +36,18 @@ def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
     yield class_table(board, shown)
     if len(shown) < len(classes):
         yield f"These are the weakest {len(shown)} of {len(classes)}. `tastetest view` has them all."
-    if (confusions := confusion_table(board, scores)).rows:
+    confusions = confusion_table(board, scores)
+    if confusions.rows:
         yield "The commonest mistakes:"
         yield confusions
 
 
 def class_table(board: ClassBoard, classes: Sequence[ClassFigures]) -> Grid:
-    """A row for each class."""
-    rows = [
-        [
-            each.name,
-            f"{each.cases:,}",
-            "-" if each.precision is None else f"{each.precision:.1%}",
-            f"{each.recall:.1%}",
-            f"{each.f1:.3f}",
-        ]
-        for each in classes
-    ]
+    """A table of each class's precision, recall and F1."""
+    rows = []
+    for each in classes:
+        precision = "-" if each.precision is None else f"{each.precision:.1%}"
+        rows.append([each.name, f"{each.cases:,}", precision, f"{each.recall:.1%}", f"{each.f1:.3f}"])
     return Grid([board.columns.truth, "cases", "precision", "recall", "F1"], rows)
 
 
@@ -107,17 +102,19 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
     if scores.unscored and scoreboard.usage:
         yield f"{metric}: only {scored}. On those, {figure}"
     elif scores.unscored:
-        extremes = (fmean(scores.by_case(bound).values()) for bound in (scoreboard.low, scoreboard.high))
-        low, high = (score_text(scoreboard, extreme) for extreme in extremes)
+        low = score_text(scoreboard, fmean(scores.by_case(unscored=scoreboard.low).values()))
+        high = score_text(scoreboard, fmean(scores.by_case(unscored=scoreboard.high).values()))
         yield f"{metric}: only {scored}. Over all rows it lies from {low} to {high}; on those scored, {figure}"
     elif mean.cases < rows:
         yield f"{metric}: {figure}, {scored}, {plural(mean.cases, 'case')}"
     else:
         yield f"{metric}: {figure}, {scored}"
-    if rate := scoreboard.pass_rate(scores):
+    rate = scoreboard.pass_rate(scores)
+    if rate:
         interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
         yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {rate.value:.1%} ({interval})"
-    if repeated := reliability(scoreboard, scores):
+    repeated = reliability(scoreboard, scores)
+    if repeated:
         yield from describe_reliability(metric, repeated, questions_of([scores]))
     yield from what_passes(scoreboard)
 
@@ -127,17 +124,25 @@ def label_values(scoreboard: Scoreboard) -> dict[str, float]:
     if not any(each.labelled for each in scoreboard.runs):
         return {}
     metric, scale = scoreboard.metric, scoreboard.scale
-    cells = {cell for each in scoreboard.runs if each.labelled for cell in set(each.run.texts(metric))}
-    return dict(sorted(scale.label_values(metric, filter(scale.is_score, cells)).items()))
+    cells: set[str] = set()
+    for each in scoreboard.runs:
+        if each.labelled:
+            cells.update(each.run.texts(metric))
+    values = scale.label_values(metric, filter(scale.is_score, cells))
+    return dict(sorted(values.items()))
 
 
 def what_passes(scoreboard: Scoreboard) -> Iterator[str]:
-    """Where the user chose the labels that pass, which ones that leaves failing."""
-    if (scoreboard.scale.passing or scoreboard.scale.lower_is_better) and (values := label_values(scoreboard)):
-        passing, failing = ([label for label in values if values[label] == value] for value in (1, 0))
+    """Say which labels pass and which fail, if the user chose them."""
+    if not (scoreboard.scale.passing or scoreboard.scale.lower_is_better):
+        return
+    values = label_values(scoreboard)
+    if values:
+        passing = [label for label, value in values.items() if value == 1]
+        failing = [label for label, value in values.items() if value == 0]
         yield f"On {scoreboard.metric}, passing: {listed(passing) or '(none)'}. Failing: {listed(failing) or '(none)'}."
 
 
 def unit_text(column: str, clusters: int, cases: int) -> str:
-    """What the tests and intervals count, where that is not the case."""
+    """Say that the tests and intervals count clusters, and not cases."""
     return f"The unit is the {column}: {plural(cases, 'case')} in {plural(clusters, 'cluster')}."

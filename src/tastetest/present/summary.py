@@ -46,8 +46,10 @@ def summarise(run: Run) -> list[Block]:
     errors_lead = 2 * sum(bool(trial.error) for trial in run.trials) >= len(run.trials)
     if errors_lead:
         blocks += _errors(run)
-    scoreboards, clusters = [], recorded_clusters(paired)
-    columns, classifier = find_classes([run]), None
+    clusters = recorded_clusters(paired)
+    columns = find_classes([run])
+    scoreboards = []
+    classifier = None
     for metric in run.metrics:
         try:
             scoreboards.append(Scoreboard(metric, [paired], cluster_of=clusters.of))
@@ -56,8 +58,7 @@ def summarise(run: Run) -> list[Block]:
                 classifier = ClassBoard(columns, [paired], clusters.of)
                 blocks.append(macro_f1_line(classifier, classifier.runs[0]))
         except UsageError as question:  # the labels are there, but not which of them is good
-            counts = Counter(label or "unscored" for label in run.texts(metric)).most_common()
-            blocks += [f"{metric}: {listed(f'{label} {count}' for label, count in counts)}", str(question)]
+            blocks += [_label_counts(run, metric), str(question)]
     if clusters.column:
         blocks.append(unit_text(clusters.column, len(set(clusters.of.values())), len(clusters.of)))
     blocks += _grading(run)
@@ -80,33 +81,56 @@ def summarise(run: Run) -> list[Block]:
     return blocks
 
 
+def _label_counts(run: Run, metric: str) -> str:
+    """A line that says how often a metric gave each label."""
+    counts = Counter(label or "unscored" for label in run.texts(metric))
+    texts = [f"{label} {count}" for label, count in counts.most_common()]
+    return f"{metric}: {listed(texts)}"
+
+
 def summarise_many(runs: Sequence[Run]) -> list[Block]:
-    """What a comparison of these runs will not say. A note that several share is given once."""
+    """Summarise several runs together: their size, cost, errors and warnings. Their scores are left to `compare`."""
+    uses = []
+    rows = 0
+    for run in runs:
+        uses += run.record.models
+        rows += len(run.trials)
+    cost = models_cost(uses)
+    unpriced = sum(use.unpriced for use in uses)
+    heading = f"{len(runs)} runs, {plural(rows, 'row')}"
+    if cost.usd:
+        heading += f", cost {price_text(cost)}"
+    elif unpriced:
+        heading += f", {plural(unpriced, 'call')} with no price"
+    shared_start = commonprefix([str(run.path) for run in runs])  # noqa: RUF071 (a pattern, and not a folder)
+    return [Heading(heading), *_merged_notes(runs), *_describe_hosts(runs), f"Saved: {shared_start}*.csv"]
+
+
+def _merged_notes(runs: Sequence[Run]) -> list[str]:
+    """The runs' errors and warnings, each given once. One that is not true of every run names its runs."""
     names_of = defaultdict(list)
     for run in runs:
-        for note in (*_errors(run), *_warnings(pair([run])[0]), *_grading(run), *_usage_notes(run)):
+        (paired,) = pair([run])
+        for note in (*_errors(run), *_warnings(paired), *_grading(run), *_usage_notes(run)):
             names_of[note].append(run.name)
-    notes = [note if len(own) == len(runs) else f"{listed(own, 2)}: {note}" for note, own in names_of.items()]
+    notes = []
+    for note, names in names_of.items():
+        if len(names) == len(runs):
+            notes.append(note)
+        else:
+            notes.append(f"{listed(names, 2)}: {note}")
     if len(notes) > _NOTES_SHOWN + 1:
-        notes[_NOTES_SHOWN:] = [f"{len(notes) - _NOTES_SHOWN} more notes; `tastetest view` shows each run."]
-    notes += _describe_hosts(runs)
-    uses = [use for run in runs for use in run.record.models]
-    cost, unpriced = models_cost(uses), sum(use.unpriced for use in uses)
-    price = ""
-    if cost.usd:
-        price = f", cost {price_text(cost)}"
-    elif unpriced:
-        price = f", {plural(unpriced, 'call')} with no price"
-    shared_start = commonprefix([str(run.path) for run in runs])  # noqa: RUF071 (a pattern, and not a folder)
-    saved = [f"Saved: {shared_start}*.csv"]
-    return [Heading(f"{len(runs)} runs, {plural(sum(len(run.trials) for run in runs), 'row')}{price}"), *notes, *saved]
+        hidden = len(notes) - _NOTES_SHOWN
+        return [*notes[:_NOTES_SHOWN], f"{hidden} more notes; `tastetest view` shows each run."]
+    return notes
 
 
 def since_last_run(run: Run) -> list[Block]:
     """One line that compares a run with the last comparable one. Empty if there is none. It reads one CSV at most."""
     if run.path is None:
         return []
-    earlier = last_comparable(run.record, [each for each in past_runs(run.path.parent) if each.path != run.path])
+    other_runs = [each for each in past_runs(run.path.parent) if each.path != run.path]
+    earlier = last_comparable(run.record, other_runs)
     if earlier is None:
         return []
     from ..analysis.compare import compare  # here, because a first run does not need it
@@ -130,20 +154,24 @@ def since_last_run(run: Run) -> list[Block]:
 def describe_estimate(estimate: Estimate) -> Iterator[Block]:
     """The calls and the range of cost, in all and for each model."""
     everything = list(estimate.spending.values())
-    has_tools = any(own.has_tools for own in everything)
-    calls = plural(round(sum(own.calls for own in everything)), "call")
-    has_hidden_input = any(own.has_hidden_input for own in everything)
-    is_a_part = has_tools or has_hidden_input or estimate.stopped_at
-    total = f"{'At least' if is_a_part else 'About'} {calls}: {_cost(everything)}"
-    if 0 < sum(own.priced for own in everything) < len(everything):
+    has_tools = any(spending.has_tools for spending in everything)
+    has_hidden_input = any(spending.has_hidden_input for spending in everything)
+    calls = round(sum(spending.calls for spending in everything))
+    is_a_lower_bound = has_tools or has_hidden_input or estimate.stopped_at
+    qualifier = "At least" if is_a_lower_bound else "About"
+    total = f"{qualifier} {plural(calls, 'call')}: {_cost(everything)}"
+    priced = sum(spending.priced for spending in everything)
+    if 0 < priced < len(everything):
         total += ", not counting the models with no known price"
-    sent_nothing = estimate.unseen_task is None and not estimate.hosts
-    yield Heading(f"{total}. Nothing was spent." if sent_nothing else f"{total}.")
+    total += "."
+    if estimate.unseen_task is None and not estimate.hosts:
+        total += " Nothing was spent."
+    yield Heading(total)
     if everything:
-        rows = [
-            [f"{caller.model} (judge)" if caller.is_judge else caller.model, f"{own.calls:,.0f}", _cost([own])]
-            for caller, own in estimate.spending.items()
-        ]
+        rows = []
+        for caller, spending in estimate.spending.items():
+            model = f"{caller.model} (judge)" if caller.is_judge else caller.model
+            rows.append([model, f"{spending.calls:,.0f}", _cost([spending])])
         yield Grid(["model", "calls", "cost"], rows)
         longest = max(own.longest_reply for own in everything)
         yield (
@@ -174,24 +202,32 @@ def describe_estimate(estimate: Estimate) -> Iterator[Block]:
 
 
 def _cost(spending: Sequence[Spending]) -> str:
-    priced = [own for own in spending if own.priced]
+    """The range of an estimated cost, over the models that have a price."""
+    if not spending:
+        return "no known cost"
+    priced = [each for each in spending if each.priced]
     if not priced:
-        return "no known price" if spending else "no known cost"
-    return f"{dollars(sum(own.low_usd for own in priced))} to {dollars(sum(own.high_usd for own in priced))}"
+        return "no known price"
+    low = sum(each.low_usd for each in priced)
+    high = sum(each.high_usd for each in priced)
+    return f"{dollars(low)} to {dollars(high)}"
 
 
 def _grading(run: Run) -> Iterator[str]:
+    """For each metric, how many answers it could not read and what its judge was shown."""
     for metric, record in run.record.metrics.items():
         if record.unreadable:
-            count = "counts" if record.unreadable == 1 else "count"
-            yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {count} as wrong."
+            verb = "counts" if record.unreadable == 1 else "count"
+            yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {verb} as wrong."
         if record.judge_saw:
-            has_reference = any(item.startswith("the reference") for item in record.judge_saw)
-            lack = "" if has_reference else " It saw no reference answer."
-            yield f"The judge of {metric} saw: {', '.join(record.judge_saw)}.{lack}"
+            line = f"The judge of {metric} saw: {', '.join(record.judge_saw)}."
+            if not any(item.startswith("the reference") for item in record.judge_saw):
+                line += " It saw no reference answer."
+            yield line
 
 
 def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[Block]:
+    """A table of each category's mean on each metric. Of many categories, it has only the weakest."""
     by = group_column(paired.run)
     if by is None:
         return
@@ -200,30 +236,41 @@ def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[
         members[group].append(key)
     by_case = {scoreboard: scoreboard.runs[0].by_case() for scoreboard in scoreboards}
 
-    def scores(scoreboard: Scoreboard, group: str) -> list[float]:
-        return [by_case[scoreboard][key] for key in members[group] if key in by_case[scoreboard]]
+    def scores_in(scoreboard: Scoreboard, group: str) -> list[float]:
+        scores = by_case[scoreboard]
+        return [scores[key] for key in members[group] if key in scores]
 
-    def cell(scoreboard: Scoreboard, group: str) -> str:
-        own = scores(scoreboard, group)
-        mean = score_text(scoreboard, fmean(own) if own else None)
-        return f"{mean} ({len(own)} scored)" if len(own) < len(members[group]) else mean
-
-    groups, first = list(members), scoreboards[0]
+    groups = list(members)
     if len(groups) > MOST_GROUPS:
-        groups.sort(key=lambda group: fmean(scores(first, group) or [0.0]), reverse=_is_lower_better(first))
-    rows = [
-        [group, str(len(members[group])), *(cell(scoreboard, group) for scoreboard in scoreboards)]
-        for group in groups[:MOST_GROUPS]
-    ]
-    yield Grid([by, "cases", *(scoreboard.metric for scoreboard in scoreboards)], rows)
+        first = scoreboards[0]
+        groups.sort(key=lambda group: fmean(scores_in(first, group) or [0.0]), reverse=_is_lower_better(first))
+    rows = []
+    for group in groups[:MOST_GROUPS]:
+        cases = len(members[group])
+        cells = [_mean_cell(scoreboard, scores_in(scoreboard, group), cases) for scoreboard in scoreboards]
+        rows.append([group, str(cases), *cells])
+    metrics = [scoreboard.metric for scoreboard in scoreboards]
+    yield Grid([by, "cases", *metrics], rows)
     if len(groups) > MOST_GROUPS:
         yield f"These are the weakest {MOST_GROUPS} of {len(groups)}."
+
+
+def _mean_cell(scoreboard: Scoreboard, scores: Sequence[float], cases: int) -> str:
+    """A category's mean, with how many of its cases were scored if some were not."""
+    mean = fmean(scores) if scores else None
+    text = score_text(scoreboard, mean)
+    if len(scores) < cases:
+        text += f" ({len(scores)} scored)"
+    return text
 
 
 def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
     """The few cases that scored worst, each with the reason for its worst repeat."""
     (scores,) = scoreboard.runs
-    best, sign = (scoreboard.low, -1) if _is_lower_better(scoreboard) else (scoreboard.high, 1)
+    if _is_lower_better(scoreboard):
+        best, sign = scoreboard.low, -1
+    else:
+        best, sign = scoreboard.high, 1
     weak = sorted((sign * value, row) for row, value in enumerate(scores.values) if value is not None and value != best)
     if not weak:
         return
@@ -236,66 +283,88 @@ def _weakest(scoreboard: Scoreboard) -> Iterator[str]:
     for case, row in worst_row.items():
         trial = scores.run.trials[row]
         why = trial.scores[scoreboard.metric].reason or trial.output.error or f"answered: {trial.output.text}"
-        verdict = "Failed" if scoreboard.pass_fail else f"Scored {score_text(scoreboard, scores.values[row])} on"
+        if scoreboard.pass_fail:
+            verdict = "Failed"
+        else:
+            verdict = f"Scored {score_text(scoreboard, scores.values[row])} on"
         yield f"{verdict} {case_label(case, questions)}: {shorten(why, 110)}"
 
 
 def _is_lower_better(scoreboard: Scoreboard) -> bool:
-    """Like `direction`, but it raises no error where the name leaves that open. More passes are always better."""
+    """Whether a lower score is known to be better. Unlike `direction`, it raises no error if that is left open."""
     return bool(scoreboard.scale.lower_is_better) and not scoreboard.labelled
 
 
 def _warnings(paired: PairedRun) -> Iterator[str]:
+    """What could make the scores mislead: unfinished replies, an early stop, a sample, or one constant answer."""
     run = paired.run
     outputs = [trial.output for trial in run.trials if trial.output.finish_reason and not trial.output.crashed]
     endings = Counter(output.finish_reason for output in outputs)
-    if odd := [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]:
-        yield f"Replies scored as they are: {', '.join(odd)}."
+    unfinished = [f"{count} {_ENDINGS.get(end, end)}" for end, count in endings.items() if end != "stop"]
+    if unfinished:
+        yield f"Replies scored as they are: {', '.join(unfinished)}."
     yield from early_stop_warning(run)
-    if sample := run.record.settings.get("sample"):
+    sample = run.record.settings.get("sample")
+    if sample:
         yield f"These cases are a sample of the dataset (--sample {sample})."
-    answers = [output.text for output in outputs]
-    if len(answers) >= 3 and len(set(paired.keys)) >= 3 and (constant := _constant(answers)) is not None:
+    if len(outputs) < 3 or len(set(paired.keys)) < 3:
+        return
+    constant = _constant_answer([output.text for output in outputs])
+    if constant is not None:
         yield f"The model gave one constant answer ({shorten(constant) or 'empty'}), so the score says little about it."
 
 
-def _constant(answers: Sequence[str]) -> str | None:
-    """The text that every answer is, or the JSON fields that never change while only the reasons do."""
+def _constant_answer(answers: Sequence[str]) -> str | None:
+    """The one answer that was always given, or None if they differ. JSON answers may differ in their reasons."""
     if all(answer.strip() == answers[0].strip() for answer in answers):
         return answers[0]
+    first = _fields_without_reasons(answers[0])
+    if not first or any(_fields_without_reasons(answer) != first for answer in answers):
+        return None
+    return ", ".join(f"{name} = {value}" for name, value in first.items())
 
-    def verdict(answer: str) -> dict[str, object]:
-        fields = (json_objects(answer) or [{}])[-1]
-        return {name: value for name, value in fields.items() if not name.startswith(("reason", "expla", "step"))}
 
-    first = verdict(answers[0])
-    same = first and all(verdict(answer) == first for answer in answers)
-    return ", ".join(f"{name} = {value}" for name, value in first.items()) if same else None
+def _fields_without_reasons(answer: str) -> dict[str, object]:
+    """The fields of the last JSON object in an answer, other than its reasons, explanations and steps."""
+    objects = json_objects(answer)
+    if not objects:
+        return {}
+    return {name: value for name, value in objects[-1].items() if not name.startswith(("reason", "expla", "step"))}
 
 
 def _errors(run: Run) -> Iterator[str]:
+    """The crashes, and then the commonest errors."""
     yield from _crashes(run)
-    errors = Counter(filter(None, (trial.error for trial in run.trials)))
+    errors = Counter(trial.error for trial in run.trials if trial.error)
     for error, count in errors.most_common(_FAILURES_SHOWN):
         yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
 
 
 def _crashes(run: Run) -> Iterator[str]:
+    """Say in how many rows the task crashed, and how those rows are scored."""
     crashed = [trial for trial in run.trials if trial.output.crashed]
     if not crashed:
         return
     text = f"The task crashed on the replies in {plural(len(crashed), 'row')}"
-    if run.crashes:
-        text += ", which counts as a wrong answer" if len(crashed) == 1 else ", which count as wrong answers"
-    scored = {name for trial in crashed for name, score in trial.scores.items() if score.value is not None}
-    if unscored := [name for name in run.metrics if name not in scored]:
+    if run.crashes and len(crashed) == 1:
+        text += ", which counts as a wrong answer"
+    elif run.crashes:
+        text += ", which count as wrong answers"
+    scored = set()
+    for trial in crashed:
+        for metric, score in trial.scores.items():
+            if score.value is not None:
+                scored.add(metric)
+    unscored = [metric for metric in run.metrics if metric not in scored]
+    if unscored:
         text += f". A crash is unscored on {listed(unscored)}, whose worst score is not known"
     yield f"{text}."
 
 
 def _describe_usage(run: Run) -> Iterator[Block]:
     """The totals in a line, each model apart where there are several, and what was replayed or failed."""
-    if totals := list(_totals(run)):
+    totals = list(_totals(run))
+    if totals:
         yield "; ".join(totals)
     record = run.record
     if len(record.models) > 1:
@@ -309,6 +378,7 @@ def _describe_usage(run: Run) -> Iterator[Block]:
 
 
 def _totals(run: Run) -> Iterator[str]:
+    """The parts of the line of totals: latency, tokens and cost."""
     times, first_token = latency(run), latency(run, FIRST_TOKEN)
     read, written = known(run, "input_tokens"), known(run, "output_tokens")
     has_other_models = any(trial.usage.other_model for trial in run.trials)
@@ -327,8 +397,8 @@ def _totals(run: Run) -> Iterator[str]:
         yield f"cost {price_text(purpose_cost(run, Purpose.TESTED))}"
     if has_other_models:
         yield f"the task's other models, cost {price_text(purpose_cost(run, Purpose.OTHER))}"
-    if judge := run.judge_model:
-        yield f"judge {judge}, cost {price_text(purpose_cost(run, Purpose.JUDGE))}"
+    if run.judge_model:
+        yield f"judge {run.judge_model}, cost {price_text(purpose_cost(run, Purpose.JUDGE))}"
 
 
 def _usage_notes(run: Run) -> Iterator[str]:
@@ -339,7 +409,8 @@ def _usage_notes(run: Run) -> Iterator[str]:
         for adjustment, count in use.adjustments.items():
             yield f"{use.model} was called {adjustment} ({plural(count, 'call')})."
         if use.refusals:
-            yield f"{use.model} refused for: {listed(f'{cause} ({count:,})' for cause, count in use.refusals.items())}."
+            causes = [f"{cause} ({count:,})" for cause, count in use.refusals.items()]
+            yield f"{use.model} refused for: {listed(causes)}."
     if record.replayed:
         replies = max(record.replayed, sum(use.calls - use.failed for use in record.models))
         yield f"{record.replayed:,} of {replies:,} replies were replayed, and not paid for again."
@@ -364,7 +435,8 @@ def _partial_cost(run: Run) -> Iterator[str]:
 
 def _failed_calls(run: Run) -> Iterator[str]:
     """Count the calls that failed. A task may handle one and answer anyway, so no `error` cell shows it."""
-    if failed := sum(use.failed for use in run.record.models):
+    failed = sum(use.failed for use in run.record.models)
+    if failed:
         yield f"{plural(failed, 'call')} got no reply. Any bill for that is not in the cost."
 
 
@@ -392,6 +464,8 @@ def _host_text(host: str, use: HostUse) -> str:
 
 
 def _first_few(texts: Sequence[str]) -> str:
-    """Like `listed`, which would cut these short."""
-    more = f" and {len(texts) - _NAMES_SHOWN:,} more" if len(texts) > _NAMES_SHOWN else ""
-    return ", ".join(texts[:_NAMES_SHOWN]) + more
+    """Join the first few texts and count the rest. Unlike `listed`, it keeps each text whole."""
+    line = ", ".join(texts[:_NAMES_SHOWN])
+    if len(texts) > _NAMES_SHOWN:
+        line += f" and {len(texts) - _NAMES_SHOWN:,} more"
+    return line

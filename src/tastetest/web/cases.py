@@ -34,10 +34,12 @@ _OF_LABELS = (column_key(LABEL), column_key(NOTE))
 
 
 def dataset_folder(run: Run, project: Path) -> Path:
-    """Where the paths in the run's cases start."""
+    """The folder that the file paths in a run's cases are relative to."""
     if run.record.dataset_folder:
         return project / run.record.dataset_folder
-    return project / "evals" / "datasets" if run.record.eval or not run.path else run.path.parent
+    if run.path and not run.record.eval:
+        return run.path.parent
+    return project / "evals" / "datasets"
 
 
 def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, Path]]:
@@ -53,12 +55,13 @@ def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, P
 
 def cases_data(selection: Selection) -> dict[str, Any]:
     """Every case and trial of the runs, in columns."""
+    base = selection.runs[0].run
     return {
-        "ids": [key if isinstance(key, str) else digest(key)[:12] for key in selection.cases],
+        "ids": [_case_id(key) for key in selection.cases],
         "hasIds": isinstance(next(iter(selection.cases)), str),
-        "question": question_column(selection.runs[0].run),
+        "question": question_column(base),
         "inputs": [[name, selection.of_each_case(name)] for name in selection.inputs],
-        "verdicts": [name for name in selection.inputs if _may_be_a_verdict(selection.runs[0].run, name)],
+        "verdicts": [name for name in selection.inputs if _may_be_a_verdict(base, name)],
         "by": selection.by,
         "groups": [selection.group_of.get(key, "") for key in selection.cases],
         "metrics": [{"name": board.metric, "hasPassMark": _has_pass_mark(board)} for board in selection.scoreboards],
@@ -68,11 +71,20 @@ def cases_data(selection: Selection) -> dict[str, Any]:
 
 def labels_data(selection: Selection) -> list[dict[int, dict[str, Any]]]:
     """For each run, its labels by row."""
-    return [{row: asdict(label) for row, label in labels.current().items()} for labels in selection.labels]
+    by_run = []
+    for labels in selection.labels:
+        by_run.append({row: asdict(label) for row, label in labels.current().items()})
+    return by_run
 
 
 def confusion_name(true: str, predicted: str | None) -> str:
+    """The name of the page's filter for one pair of confused classes."""
     return f"{true} taken for {predicted or 'no class'}"
+
+
+def _case_id(key: Hashable) -> str:
+    """A case's own id, or a short hash for one that is paired by its content."""
+    return key if isinstance(key, str) else digest(key)[:12]
 
 
 def _may_be_a_verdict(run: Run, column: str) -> bool:
@@ -83,9 +95,13 @@ def _may_be_a_verdict(run: Run, column: str) -> bool:
 
 
 def _run(selection: Selection, place: int) -> dict[str, Any]:
+    """One run's trials, as a list for each field."""
     paired = selection.runs[place]
-    run, classes = paired.run, selection.analysis and selection.analysis.classes
-    confusions = _confusions(classes, classes.runs[place]) if classes else {}
+    run = paired.run
+    confusions = {}
+    if selection.analysis and selection.analysis.classes:
+        classes = selection.analysis.classes
+        confusions = _confusions(classes, classes.runs[place])
     costs = list(map(trial_cost, run.trials))
     return {
         "name": run.name,
@@ -106,11 +122,16 @@ def _run(selection: Selection, place: int) -> dict[str, Any]:
 
 
 def _other_columns(selection: Selection, run: Run) -> list[str]:
-    """What the task returned beside its answer, and the scores that are not compared."""
-    names = (name for board in selection.scoreboards for name in (board.metric, f"{board.metric}_reason"))
-    shown = {*map(column_key, names), *_OF_LABELS}
-    others = (name for name, role in run.roles.items() if role in (Role.EXTRA, Role.SCORE, Role.REASON))
-    return [name for name in others if column_key(name) not in shown]
+    """The columns not shown elsewhere: what the task returned beside its answer, and scores that are not compared."""
+    shown = set(_OF_LABELS)
+    for board in selection.scoreboards:
+        shown.add(column_key(board.metric))
+        shown.add(column_key(f"{board.metric}_reason"))
+    others = []
+    for name, role in run.roles.items():
+        if role in (Role.EXTRA, Role.SCORE, Role.REASON) and column_key(name) not in shown:
+            others.append(name)
+    return others
 
 
 def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[str, Any]:
@@ -141,19 +162,22 @@ def _has_pass_mark(board: Scoreboard) -> bool:
 
 
 def _passes(board: Scoreboard, scores: ScoredRun) -> list[bool | None]:
-    """Where nothing says what a pass is, a score in the worse half of the scale counts as a failure."""
-    if (passes := board.passes(scores)) is not None:
+    """Whether each trial passed. Without a pass mark, a score in the worse half of the scale fails."""
+    passes = board.passes(scores)
+    if passes is not None:
         return passes
     middle = (board.low + board.high) / 2
     return [None if value is None else (value - middle) * board.direction >= 0 for value in scores.values]
 
 
 def _score_texts(board: Scoreboard, scores: ScoredRun, passes: list[bool | None]) -> list[str]:
+    """Each trial's score as the page shows it: a label, pass or fail, or a number. Empty where it is unscored."""
     if scores.labelled:
         cells = scores.run.texts(board.metric)
         return ["" if value is None else cell for cell, value in zip(cells, scores.values, strict=True)]
     if board.pass_fail:
-        return [{None: "", True: "pass", False: "fail"}[passed] for passed in passes]
+        words = {None: "", True: "pass", False: "fail"}
+        return [words[passed] for passed in passes]
     texts = {value: _number_text(board, value) for value in set(scores.values)}
     return [texts[value] for value in scores.values]
 
@@ -161,19 +185,24 @@ def _score_texts(board: Scoreboard, scores: ScoredRun, passes: list[bool | None]
 def _number_text(board: Scoreboard, value: float | None) -> str:
     if value is None:
         return ""
-    return f"{value:,.0f}" if value % 1 == 0 and not board.usage else score_text(board, value)
+    if value % 1 == 0 and not board.usage:
+        return f"{value:,.0f}"
+    return score_text(board, value)
 
 
 def _confusions(board: ClassBoard, scores: ScoredRun) -> dict[str, list[Hashable]]:
+    """The cases behind each confusion of two classes, by its name."""
     cases = defaultdict(list)
     for key, guesses in board.guesses(scores, with_unscored=False).items():
         true = board.truth[key]
-        for named in set(guesses) - {true}:
-            cases[confusion_name(board.names[true], None if named == NO_CLASS else board.names[named])].append(key)
+        for guess in set(guesses) - {true}:
+            predicted = None if guess == NO_CLASS else board.names[guess]
+            cases[confusion_name(board.names[true], predicted)].append(key)
     return cases
 
 
 def _numbers(selection: Selection, keys: Iterable[Hashable]) -> list[int]:
+    """The numbers by which the page knows these cases."""
     return list(map(selection.cases.__getitem__, keys))
 
 
@@ -192,10 +221,10 @@ def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Pa
     columns: dict[str, Sequence[str]] = {}
     for column in (*base.columns_of(Role.ID), *base.columns_of(Role.CASE)):
         cells = selection.of_each_case(column)
-        plain = column.removeprefix("dataset_")
-        columns[plain if plain in RESERVED else column] = [
-            _with_paths_from(folder, cells[case], source, selection.project) for case in chosen
-        ]
+        header = column.removeprefix("dataset_")
+        if header not in RESERVED:
+            header = column
+        columns[header] = [_with_paths_from(folder, cells[case], source, selection.project) for case in chosen]
     # This column also tells our reader that the file is ours, so that it undoes the guard against formulas.
     columns.setdefault("review_status", [f"chosen from {base.name}"] * len(chosen))
     write_csv(path, Table(str(path), columns, chosen))
@@ -204,12 +233,15 @@ def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Pa
 
 def _with_paths_from(folder: Path, cell: str, source: Path, project: Path) -> str:
     """Rewrite the paths in a cell, which start from `source`, so that they start from `folder`."""
-    moved = {name: Path(os.path.relpath(path, folder)).as_posix() for name, path in files_named(cell, source, project)}
+    moved = {}
+    for name, path in files_named(cell, source, project):
+        moved[name] = Path(os.path.relpath(path, folder)).as_posix()
     if not moved:
         return cell
-    return moved.get(cell.strip()) or json.dumps(
-        [moved.get(name, name) for name in _names_in(cell)], ensure_ascii=False
-    )
+    if cell.strip() in moved:
+        return moved[cell.strip()]
+    items = [moved.get(name, name) for name in _names_in(cell)]
+    return json.dumps(items, ensure_ascii=False)
 
 
 def _names_in(cell: str) -> list[str]:
@@ -217,7 +249,8 @@ def _names_in(cell: str) -> list[str]:
     if len(cell) > _LONGEST_CELL or "." not in cell:
         return []
     with suppress(ValueError, RecursionError):
-        if isinstance(items := json.loads(cell), list):
+        items = json.loads(cell)
+        if isinstance(items, list):
             return [item for item in items if isinstance(item, str)]
     return [cell.strip()]
 

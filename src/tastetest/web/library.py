@@ -71,21 +71,32 @@ class Selection:
 
     @cached_property
     def scoreboards(self) -> list[Scoreboard]:
-        """Those with a score for each trial. Macro-F1 has none, so accuracy stands for it."""
+        """The scoreboards that have a score for each trial. Macro-F1 has none, so accuracy stands for it."""
         if self.analysis is None:
             return []
-        own = {board.score_column: board.uncorrected for board in self.analysis.scoreboards if board.has_case_scores}
-        return [own.get(name) or self.analysis.scoreboard_of(name, self.runs) for name in self.analysis.score_columns]
+        compared = {}
+        for board in self.analysis.scoreboards:
+            if board.has_case_scores:
+                compared[board.score_column] = board.uncorrected
+        boards = []
+        for column in self.analysis.score_columns:
+            boards.append(compared.get(column) or self.analysis.scoreboard_of(column, self.runs))
+        return boards
 
     @cached_property
     def by(self) -> str | None:
         """The column of categories."""
-        return self.analysis.by if self.analysis else group_column(self.runs[0].run)
+        if self.analysis:
+            return self.analysis.by
+        return group_column(self.runs[0].run)
 
     @cached_property
     def group_of(self) -> dict[Hashable, str]:
+        """Each case's category."""
+        if self.analysis:
+            return self.analysis.group_of
         base = self.runs[0]
-        return self.analysis.group_of if self.analysis else groups_of(base.run, base.keys, self.by)
+        return groups_of(base.run, base.keys, self.by)
 
     @cached_property
     def inputs(self) -> list[str]:
@@ -135,9 +146,10 @@ class Library:
             raise UsageError("A run is given twice. Name each once.")
         self._given: dict[str, Path] = {}
         for path in given:
-            namesakes = [other for other in (*given, folder / f"{path.stem}.csv") if other.stem == path.stem]
-            is_alone = all(not other.exists() or other.resolve() == path.resolve() for other in namesakes)
-            self._given[path.stem if is_alone else path.as_posix()] = path
+            if _has_a_namesake(path, [*given, folder / f"{path.stem}.csv"]):
+                self._given[path.as_posix()] = path
+            else:
+                self._given[path.stem] = path
         self._kept: dict[str, tuple[Selection, list[str]]] = {}
         self._lock = threading.Lock()
 
@@ -150,7 +162,7 @@ class Library:
         return {path.stem: path for path in self.folder.glob("*.csv") if path.is_file()} | self._given
 
     def version(self, names: Sequence[str]) -> str:
-        """It changes when one of these runs is written again, which may renumber its rows."""
+        """A hash that changes when one of these runs is written again, which may renumber its rows."""
         return digest(*(_stamp(path) for path in self._paths_of(names)))
 
     def select(self, names: Sequence[str]) -> Selection:
@@ -191,8 +203,11 @@ class Library:
         return [paths[name] for name in names]
 
     def _stamps(self, path: Path) -> list[object]:
-        beside = [labels_path(path)] if LABEL in self._reading.metrics else []
-        return list(map(_stamp, (path, path.with_suffix(".json"), *beside)))
+        """The time and size of each file that a run is loaded from."""
+        files = [path, path.with_suffix(".json")]
+        if LABEL in self._reading.metrics:
+            files.append(labels_path(path))
+        return list(map(_stamp, files))
 
     def _load(self, name: str, path: Path) -> Run:
         reading = self._reading
@@ -218,6 +233,11 @@ class Library:
             return Selection.unscored(runs[0], self._project, str(problem))
 
 
+def _has_a_namesake(path: Path, others: Sequence[Path]) -> bool:
+    """Whether a different file has the same name, so that only the whole path tells this one apart."""
+    return any(other.stem == path.stem and other.exists() and other.resolve() != path.resolve() for other in others)
+
+
 def _stamp(path: Path) -> tuple[int, int] | None:
     if not path.exists():
         return None
@@ -225,8 +245,14 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return status.st_mtime_ns, status.st_size
 
 
+def _cost_text(usd: float | None, *, is_partial: bool) -> str:
+    if usd is None:
+        return ""
+    return price_text(Cost(usd, is_partial))
+
+
 def runs_data(paths: Mapping[str, Path]) -> list[dict[str, Any]]:
-    """Oldest first, each under the name that it has in `paths`."""
+    """The page's list of runs, oldest first, each under the name that it has in `paths`."""
     runs = [(name, listed_run(path)) for name, path in paths.items()]
     runs.sort(key=lambda item: (item[1].written, item[1].path.stat().st_mtime_ns))
     return [
@@ -242,9 +268,7 @@ def runs_data(paths: Mapping[str, Path]) -> list[dict[str, Any]]:
             "rows": run.rows,
             "errors": run.errors,
             "cost": run.cost_per_thousand,
-            "costText": ""
-            if run.cost_per_thousand is None
-            else price_text(Cost(run.cost_per_thousand, run.cost_is_partial)),
+            "costText": _cost_text(run.cost_per_thousand, is_partial=run.cost_is_partial),
             "scores": list(map(asdict, run.scores)),
             "stopped": run.stopped,
             "problem": run.problem,

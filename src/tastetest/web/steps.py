@@ -21,7 +21,7 @@ _MOST_TURNS_SHOWN_AGAIN = 6
 
 
 class Steps:
-    """Gathers cases. A long text or a file is kept once in `shared`, and a number stands wherever it is used."""
+    """Collects the full data of some cases. A long text or a file is kept once, and a number stands for it."""
 
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
@@ -32,10 +32,9 @@ class Steps:
 
     def add(self, case: int) -> None:
         selection = self._selection
-        trials = [
-            {row: self._calls(calls.of(row)) for row in rows[case]}
-            for calls, rows in zip(selection.calls, selection.rows, strict=True)
-        ]
+        trials = []
+        for calls, rows in zip(selection.calls, selection.rows, strict=True):
+            trials.append({row: self._calls(calls.of(row)) for row in rows[case]})
         place = next(place for place, rows in enumerate(selection.rows) if rows[case])
         files = self._named_files(selection.runs[place].run, selection.rows[place][case][0])
         self._cases[case] = {"files": files, "trials": trials}
@@ -44,9 +43,12 @@ class Steps:
         return {"shared": list(self._shared), "cases": self._cases}
 
     def _text(self, text: str) -> str | int:
+        """A short text as it is, or a long one's number among the shared texts."""
         if text not in self._shared:
             self.size += len(text)
-        return text if len(text) < _SHARED_FROM_CHARS else self._shared.setdefault(text, len(self._shared))
+        if len(text) < _SHARED_FROM_CHARS:
+            return text
+        return self._shared.setdefault(text, len(self._shared))
 
     def _named_files(self, run: Run, row: int) -> list[dict[str, Any]]:
         project, files = self._selection.project, []
@@ -60,7 +62,7 @@ class Steps:
         return files
 
     def _attachment(self, file: Attachment) -> dict[str, Any]:
-        """Its type is read from its bytes. What was sent as an address stays a name, so that nothing is fetched."""
+        """A file that a call sent, with its type read from its bytes. An address stays a name, and is not fetched."""
         try:
             kind = media_type_of(base64.b64decode(file.data[: _SIGNATURE_BYTES // 3 * 4], validate=True))
         except (binascii.Error, ValueError):
@@ -79,7 +81,8 @@ class Steps:
             step: dict[str, Any] = {"model": call.model, "metric": call.metric, "error": call.error, "turns": turns}
             if reply:
                 asked = [*reply.provider_tool_calls, *reply.tool_calls]
-                if any(turn.role == "tool" for later in calls[place + 1 : place + 2] for turn in later.messages):
+                is_last = place + 1 == len(calls)
+                if not is_last and any(turn.role == "tool" for turn in calls[place + 1].messages):
                     asked = [*reply.provider_tool_calls, *map(_without_result, reply.tool_calls)]
                 step |= {
                     "reply": self._turn(Message("assistant", reply.text, reply.reasoning, asked), tool_names),
@@ -108,12 +111,12 @@ class Steps:
 
 
 def _without_result(asked: ToolCall) -> ToolCall:
-    """For a result that the next step shows, as one of its turns."""
+    """A tool call without its result, which the next step shows as one of its turns."""
     return replace(asked, result=None)
 
 
 def _new_turns(call: Call, parts: Sequence[Message | Span], earlier: Sequence[Call]) -> list[Message]:
-    """A conversation is sent again whole at each step. These are the turns that no earlier step has shown.
+    """The turns of a call that no earlier step has shown, since a conversation is sent again whole at each step.
 
     A few turns that a request merely has in common with another, such as a system prompt, are shown again.
     """

@@ -27,22 +27,26 @@ _CONFUSIONS_SHOWN = 50
 
 def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dict[str, Any]:
     """The data of the first screen. `corrected` is the same comparison under `--truth`, if the labels allow one."""
-    runs, analysis = [each.run for each in selection.runs], selection.analysis
-    data = {
-        "runs": list(map(_run, runs)),
+    runs = [each.run for each in selection.runs]
+    data: dict[str, Any] = {
+        "runs": [_run(run) for run in runs],
         "cases": len(selection.cases),
         "differences": [*differences(runs).items(), *_race_marks(runs)],
-        "gate": None if selection.failures is None else gate.reasons(selection.failures),
+        "gate": None,
     }
+    if selection.failures is not None:
+        data["gate"] = gate.reasons(selection.failures)
+    analysis = selection.analysis
     if analysis is None:
-        return data | {"claims": [_claim(selection, Claim(selection.problem, "note"))], "metrics": [], "classes": []}
-    board = analysis.classes
+        problem = _claim(selection, Claim(selection.problem, "note"))
+        return data | {"claims": [problem], "metrics": [], "classes": []}
+    claims = _with_correction(conclusion(analysis), corrected)
     return data | {
-        "claims": [_claim(selection, claim) for claim in _with_correction(conclusion(analysis), corrected)],
+        "claims": [_claim(selection, claim) for claim in claims],
         "by": analysis.by,
         "metrics": [_metric(analysis, scoreboard) for scoreboard in analysis.scoreboards],
         "price": _price(selection, analysis),
-        "classes": [_classes(board, scores) for scores in board.runs] if board else [],
+        "classes": _classes(analysis.classes),
     }
 
 
@@ -56,8 +60,10 @@ def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
 
 def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
     """Add what the labels say to the claims: second if it agrees with the judge, and else first."""
-    correction = corrected.scoreboards[0].correction if corrected else None
-    if corrected is None or correction is None:
+    if corrected is None:
+        return claims
+    correction = corrected.scoreboards[0].correction
+    if correction is None:
         return claims
     by_judge, *others = claims
     lead = conclusion(corrected)[0]
@@ -93,15 +99,23 @@ def _claim(selection: Selection, claim: Claim) -> dict[str, Any]:
 
 
 def _column(analysis: Analysis | None, metric: str) -> str:
-    """The metric whose scores the cases show."""
-    boards = analysis.scoreboards if analysis else ()
-    return next((board.score_column for board in boards if board.metric == metric), metric)
+    """The column that holds each case's score on a metric. That of macro-F1 is accuracy."""
+    if analysis:
+        for board in analysis.scoreboards:
+            if board.metric == metric:
+                return board.score_column
+    return metric
 
 
 def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
+    """One metric's chart: a row for each run, the axis that they share, and the categories."""
     comparisons = [each for each in analysis.comparisons if each.scoreboard is board]
-    rows = [_score(analysis, board, *pair) for pair in zip(board.runs, [None, *comparisons], strict=True)]
-    ends = [end for row in rows for end in row["interval"] or ()]
+    rows = []
+    ends: list[float] = []
+    for scores, comparison in zip(board.runs, [None, *comparisons], strict=True):
+        row = _score(analysis, board, scores, comparison)
+        rows.append(row)
+        ends += row["interval"] or ()
     if len(ends) < 4:  # with fewer than two runs to set side by side, the scale is what gives a score its meaning
         ends += [board.low, board.high]
     return {
@@ -128,15 +142,24 @@ def _axis(board: Scoreboard, low: float, high: float) -> dict[str, Any]:
 
 
 def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison: Comparison | None) -> dict[str, Any]:
-    mean = board.overall(scores)
+    """One run's row in a metric's chart. The base has no `comparison`."""
     row: dict[str, Any] = {
-        "value": mean and mean.value,
-        "interval": mean and mean.interval,
-        "text": score_text(board, mean.value if mean else None),
-        "intervalText": " to ".join(score_text(board, end) for end in mean.interval) if mean else "",
+        "value": None,
+        "interval": None,
+        "text": score_text(board, None),
+        "intervalText": "",
         "unscored": scores.unscored,
-        "notes": list(metric_lines(board))[1:] if len(board.runs) == 1 and board.has_case_scores else [],
+        "notes": [],
     }
+    mean = board.overall(scores)
+    if mean:
+        low, high = mean.interval
+        row["value"] = mean.value
+        row["interval"] = mean.interval
+        row["text"] = score_text(board, mean.value)
+        row["intervalText"] = f"{score_text(board, low)} to {score_text(board, high)}"
+    if len(board.runs) == 1 and board.has_case_scores:
+        row["notes"] = list(metric_lines(board))[1:]  # the first line is the mean, which the row already shows
     if comparison is None:
         return row
     notes = [headline(comparison), *caveats(comparison), *reliability_lines(comparison, analysis)]
@@ -171,14 +194,17 @@ def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]
         cells, means = [], []
         for by_case, change in zip(by_run, [None, *changes], strict=True):
             values = [by_case[key] for key in keys if key in by_case]
-            means.append(fmean(values) if values else None)
-            cells.append({"text": score_text(board, means[-1]), "scored": len(values), "change": change})
+            mean = fmean(values) if values else None
+            means.append(mean)
+            cells.append({"text": score_text(board, mean), "scored": len(values), "change": change})
         verdicts = {change["verdict"] for change in changes}
         rows[group] = {"name": group, "cases": len(keys), "moved": bool(verdicts - {"unclear"}), "runs": cells}
         if changes:
             merit = min(change["size"] for change in changes)
+        elif means[0] is None:
+            merit = board.worst * board.direction
         else:
-            merit = (board.worst if means[0] is None else means[0]) * board.direction
+            merit = means[0] * board.direction
         order[group] = ("worse" not in verdicts, "better" not in verdicts, merit)
     return [rows[group] for group in sorted(rows, key=lambda group: order[group])]
 
@@ -208,24 +234,31 @@ def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
                 "isPartial": by_cost and cost.is_partial,
             }
         )
-    board, most = analysis.scoreboards[0], max(known)
+    board = analysis.scoreboards[0]
+    most = max(known)
+    if by_cost:
+        title, most_text = "cost per 1,000 answers", dollars(most)
+    else:
+        title, most_text = "median latency", f"{most:.2f} s"
     return {
-        "of": "cost per 1,000 answers" if by_cost else "median latency",
+        "of": title,
         "metric": board.metric,
-        "x": {"low": 0, "high": most, "lowText": "0", "highText": dollars(most) if by_cost else f"{most:.2f} s"},
+        "x": {"low": 0, "high": most, "lowText": "0", "highText": most_text},
         "y": _axis(board, min(ends), max(ends)),
         "points": points,
     }
 
 
-def _classes(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
-    table = class_table(board, board.by_class(scores))
-    return {
-        "header": table.header,
-        "rows": table.rows,
-        "confusions": [
-            {"true": each.true, "predicted": each.predicted, "count": each.count}
-            | {"name": confusion_name(each.true, each.predicted)}
-            for each in board.confusions(scores)[:_CONFUSIONS_SHOWN]
-        ],
-    }
+def _classes(board: ClassBoard | None) -> list[dict[str, Any]]:
+    """For each run of a classifier, its table of classes and its commonest confusions."""
+    if board is None:
+        return []
+    by_run = []
+    for scores in board.runs:
+        table = class_table(board, board.by_class(scores))
+        confusions = []
+        for each in board.confusions(scores)[:_CONFUSIONS_SHOWN]:
+            name = confusion_name(each.true, each.predicted)
+            confusions.append({"true": each.true, "predicted": each.predicted, "count": each.count, "name": name})
+        by_run.append({"header": table.header, "rows": table.rows, "confusions": confusions})
+    return by_run
