@@ -155,7 +155,9 @@ class Analysis:
     @property
     def cheapest(self) -> Rank | None:
         """The run to recommend on price."""
-        return self.race.cheapest if self.race else cheapest(self.ranking)
+        if self.race:
+            return self.race.cheapest
+        return cheapest(self.ranking)
 
     def comparisons_of(self, run: Run) -> list[Comparison]:
         """A run's comparison with the base on each metric. The base has none."""
@@ -263,11 +265,13 @@ def _lacking_metrics(runs: Sequence[Run], *, are_classifiers: bool) -> list[tupl
 
 def _keys_of(run: Run, metric: str) -> list[str]:
     """The columns `METRIC.KEY` of a metric that returns a dict."""
-    return [] if run.find(metric) else [name for name in run.metrics if name.startswith(f"{metric}.")]
+    if run.find(metric):
+        return []
+    return [name for name in run.metrics if name.startswith(f"{metric}.")]
 
 
 def _direction(metric: str, better: Mapping[str, str]) -> str | None:
-    """What the user said of this metric, or else of the dict that it is a key of, or else of all."""
+    """Whether `higher` or `lower` is better, as the user said of this metric, or else of its dict, or else of all."""
     said = {column_key(name): direction for name, direction in better.items()}
     return said.get(column_key(metric)) or said.get(column_key(metric.partition(".")[0])) or said.get("")
 
@@ -415,7 +419,9 @@ def _gained_and_lost(before: ByCase, after: ByCase, direction: int) -> tuple[lis
         if key in after and after[key] != old:
             gains[key] = round(after[key] - old, 12) * direction
     changed = sorted(gains, key=lambda key: -abs(gains[key]))
-    return [key for key in changed if gains[key] > 0], [key for key in changed if gains[key] < 0]
+    gained = [key for key in changed if gains[key] > 0]
+    lost = [key for key in changed if gains[key] < 0]
+    return gained, lost
 
 
 def _compare_corrected(board: Scoreboard, place: int, clusters: Clusters) -> Comparison:
@@ -457,7 +463,7 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
 
 
 def _side(scoreboard: Scoreboard, scores: ScoredRun, own_cases: int, other: Run) -> Side:
-    """`own_cases` is how many of its cases the `other` run lacks."""
+    """Describe one side of a comparison. `own_cases` is how many of its cases the `other` run lacks."""
     not_drawn = not_sampled(other, own_cases)
     repeat_means, every_time = scoreboard.repeat_means(scores), reliability(scoreboard, scores)
     return Side(scores.run, scores.unscored, own_cases - not_drawn, not_drawn, repeat_means, every_time)

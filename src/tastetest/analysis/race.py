@@ -176,8 +176,11 @@ class Standings:
 
     def name_of(self, variant: str) -> str:
         """The name of a variant's run."""
-        runs = (rank.run for rank in self.ranks)
-        return next(run.name for run in runs if run.record.race and run.record.race.variant == variant)
+        for rank in self.ranks:
+            race = rank.run.record.race
+            if race and race.variant == variant:
+                return rank.run.name
+        raise KeyError(variant)
 
 
 def standings(board: Scoreboard, ranking: Sequence[Rank]) -> Standings | None:
@@ -218,7 +221,9 @@ def dropped_json(run: Run) -> dict[str, Any] | None:
 def _recorded_flag(run: Run) -> str | None:
     if run.record.race:
         return _RACE
-    return _UNTIL_DECIDED if run.record.settings.get("until_decided") else None
+    if run.record.settings.get("until_decided"):
+        return _UNTIL_DECIDED
+    return None
 
 
 def _penalty(variants: int) -> float:

@@ -119,22 +119,30 @@ def models_cost(uses: Iterable[ModelUse]) -> Cost:
 def latency(run: Run, figure: str = "latency_s") -> Latency | None:
     """The median and 95th percentile of a time. None if no trial has one."""
     times = known(run, figure)
-    if len(times) < 2:
-        return Latency(times[0], times[0]) if times else None
+    if not times:
+        return None
+    if len(times) == 1:
+        return Latency(times[0], times[0])
     percentiles = quantiles(times, n=100, method="inclusive")  # from the 1st to the 99th; NumPy is slow to import
     return Latency(percentiles[49], percentiles[94])
 
 
 def usage_metric(name: str) -> str | None:
     """Which of `USAGE_METRICS` a name stands for, however it is spelled."""
-    return next((metric for metric in USAGE_METRICS if column_key(metric) == column_key(name)), None)
+    for metric in USAGE_METRICS:
+        if column_key(metric) == column_key(name):
+            return metric
+    return None
 
 
 def find_metric(run: Run, name: str) -> str | None:
-    """Like `Run.find`. A run of ours has `steps` even with no such column, which is written only for more than 1."""
-    if column := run.find(name):
+    """Find a metric's column. A run of ours always has `steps`, though that column is written only for more than 1."""
+    column = run.find(name)
+    if column:
         return column
-    return STEPS if usage_metric(name) == STEPS and run.find("finish_reason") else None
+    if usage_metric(name) == STEPS and run.find("finish_reason"):
+        return STEPS
+    return None
 
 
 def usage_values(run: Run, name: str) -> list[float | None] | None:
@@ -156,10 +164,14 @@ def usage_values(run: Run, name: str) -> list[float | None] | None:
 
 
 def _steps(trial: Trial) -> float | None:
-    """In a run with no column of steps: 1 if the trial shows any sign of a call."""
+    """A trial's steps, in a run with no such column: 1 if the trial shows any sign of a call."""
     usage = trial.usage
     was_counted = any(figure is not None for figure in (usage.input_tokens, usage.output_tokens, usage.cost_usd))
-    return usage.steps or (1 if was_counted or trial.output.finish_reason else None)
+    if usage.steps:
+        return usage.steps
+    if was_counted or trial.output.finish_reason:
+        return 1
+    return None
 
 
 class Caller(NamedTuple):

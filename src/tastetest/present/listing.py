@@ -98,7 +98,7 @@ def _listed(experiment: Saved) -> Listed:
 
 
 def _may_hide_a_partial_cost(figures: Overview, record: Record) -> bool:
-    """An older overview left out the rows whose cost was not whole, and does not say so."""
+    """Whether an older overview may have left out, without saying so, the rows whose cost was not whole."""
     if figures.cost_is_partial is not None:
         return False
     if figures.cost_usd and figures.cost_per_answer:
@@ -130,7 +130,7 @@ def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None
 
 
 def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
-    """By a column, rising, or by a metric, with the best last.
+    """Sort the runs by a column, rising, or by a metric, with the best last.
 
     Runs with no value come first, and then those with unscored rows and those that a race dropped.
     """
@@ -176,13 +176,19 @@ def _line(run: Listed) -> list[str]:
 
 def _variant(run: Listed) -> str:
     """The model, the prompt, and each other setting as `name=value`."""
-    return " ".join([run.model, run.prompt, *(f"{name}={shorten(value, 30)}" for name, value in run.settings.items())])
+    settings = [f"{name}={shorten(value, 30)}" for name, value in run.settings.items()]
+    return " ".join([run.model, run.prompt, *settings])
 
 
 def _scores(run: Listed) -> str:
     """Each metric's mean, never without what went unscored or was not run."""
     parts = []
     for score in run.scores:
-        scored = f" ({run.rows - score.unscored} of {run.rows} scored)" if score.unscored else ""
-        parts.append(f"{score.metric} {score.text}{scored}")
-    return ", ".join(parts) + (f" ({run.stopped})" if run.stopped else "")
+        part = f"{score.metric} {score.text}"
+        if score.unscored:
+            part += f" ({run.rows - score.unscored} of {run.rows} scored)"
+        parts.append(part)
+    text = ", ".join(parts)
+    if run.stopped:
+        text += f" ({run.stopped})"
+    return text
