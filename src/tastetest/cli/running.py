@@ -23,7 +23,9 @@ from .reading import experiments_folder, project_folder
 def run(arguments: Namespace) -> int:
     """`evals.py`: run an eval, and print its results."""
     plan = plan_run(_chosen_eval(arguments), _options(arguments))
-    return _estimate(plan) if arguments.estimate else _report(_execute(plan))
+    if arguments.estimate:
+        return _estimate(plan)
+    return _report(_execute(plan))
 
 
 def score(arguments: Namespace) -> int:
@@ -34,7 +36,9 @@ def score(arguments: Namespace) -> int:
     record = read_record(file)  # an experiment knows which eval it came from
     spec = _chosen_eval(arguments, record.eval if record else None)
     plan = plan_scoring(spec, replace(_options(arguments), dataset=file), arguments.answers)
-    return _estimate(plan) if arguments.estimate else _report(_execute(plan))
+    if arguments.estimate:
+        return _estimate(plan)
+    return _report(_execute(plan))
 
 
 def pairwise(arguments: Namespace) -> int:
@@ -54,7 +58,8 @@ def pairwise(arguments: Namespace) -> int:
         return _estimate(plan)
     outcome = _execute(plan)
     (saved,) = outcome.runs
-    result, cost = pairs.win_rate(saved, base.name, candidate.name, answers), purpose_cost(saved, Purpose.JUDGE)
+    result = pairs.win_rate(saved, base.name, candidate.name, answers)
+    cost = purpose_cost(saved, Purpose.JUDGE)
     if arguments.json:
         price = {"cost_usd": cost.usd, "cost_is_partial": cost.is_partial}
         show_json(asdict(result) | {"judge_model": plan.judge_model, **price, "file": str(saved.path)})
@@ -72,7 +77,8 @@ def generate(arguments: Namespace) -> int:
     written = f"only {drafts.written}" if falls_short else drafts.written
     blocks: list[Block] = [Heading(f"Drafted {written} of {plural(drafts.wanted, 'case')}.")]
     if drafts.rejected:
-        blocks.append(f"Set aside: {', '.join(f'{count} {why}' for why, count in drafts.rejected.items())}.")
+        reasons = [f"{count} {why}" for why, count in drafts.rejected.items()]
+        blocks.append(f"Set aside: {', '.join(reasons)}.")
     if falls_short:
         blocks.append("The count could not be reached. Try a stronger --model, or give the dataset more varied rows.")
     if drafts.path:
@@ -111,10 +117,14 @@ def improve(arguments: Namespace) -> int:
     else:
         print()
         show(improvement.describe(result))
-    runs = [each.run for each in result.analysis.runs] if result.analysis else []
-    if unscored := sum(not trial.scored for run in runs for trial in run.trials):
+    unscored = 0
+    if result.analysis:
+        for tested in result.analysis.runs:
+            unscored += sum(not trial.scored for trial in tested.run.trials)
+    if unscored:
         log.warning(f"Unscored in the final test: {plural(unscored, 'row')}. Their `error` column says why.")
-    return UNSCORED if unscored else DONE
+        return UNSCORED
+    return DONE
 
 
 def _options(arguments: Namespace) -> Options:
@@ -131,7 +141,9 @@ def _options(arguments: Namespace) -> Options:
 def _chosen_eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
     """The eval that `--eval` names, or else the `usual` one if there is such, or else the first."""
     evals: dict[str, EvalSpec] = {each.name: each for each in arguments.evals}
-    name = arguments.eval or (usual if usual in evals else next(iter(evals)))
+    name = arguments.eval
+    if not name:
+        name = usual if usual in evals else next(iter(evals))
     if name not in evals:
         raise unknown("eval", name, evals)
     return evals[name]
@@ -150,7 +162,8 @@ def _report(outcome: Outcome) -> int:
         return _exit_code(outcome)
     (only,) = outcome.runs
     show(summarise(only))
-    if change := _since_last(only):
+    change = _since_last(only)
+    if change:
         print()
         show(change)
     return _exit_code(outcome)
@@ -168,22 +181,32 @@ def _summarise_and_compare(runs: list[Run]) -> list[Block]:
     from ..analysis.compare import compare
     from ..present.comparison import describe_comparison
 
-    named = runs
-    if any(each.record.variant for each in runs):
-        named = _named_by_what_differs(runs)
-    elif len({each.record.model for each in runs}) == 1:
-        named = [replace(each, name=each.record.prompt or each.name) for each in runs]
+    named = _with_short_names(runs)
     try:
         comparison = describe_comparison(compare(named))
     except UsageError as question:
         paths = " ".join(str(each.path) for each in runs)
         comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]
-        if race := runs[0].record.race:  # the question is about another metric
+        race = runs[0].record.race
+        if race:  # the question is about another metric
             return summarise_many(named) + comparison + describe_comparison(compare(named, [race.metric]))
     else:
         if len(runs) > 2:
             return summarise_many(named) + comparison
-    return [block for each in runs for block in summarise(each)] + comparison
+    summaries: list[Block] = []
+    for each in runs:
+        summaries += summarise(each)
+    return summaries + comparison
+
+
+def _with_short_names(runs: list[Run]) -> list[Run]:
+    """The runs under the names that a comparison shows."""
+    if any(each.record.variant for each in runs):
+        return _named_by_what_differs(runs)
+    models = {each.record.model for each in runs}
+    if len(models) == 1:
+        return [replace(each, name=each.record.prompt or each.name) for each in runs]
+    return runs
 
 
 def _named_by_what_differs(runs: list[Run]) -> list[Run]:
@@ -200,12 +223,14 @@ def _named_by_what_differs(runs: list[Run]) -> list[Run]:
 
 
 def _exit_code(outcome: Outcome) -> int:
+    """Warn of a stop or of unscored rows, and return the exit code."""
     if outcome.halted:
         log.warning(f"Stopped: {outcome.halted}.")
-    if outcome.unscored:
-        retry = "The same command retries those." if outcome.retryable else "They have no answer to score."
-        log.warning(f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. {retry}")
-    return UNSCORED if outcome.unscored else DONE
+    if not outcome.unscored:
+        return DONE
+    retry = "The same command retries those." if outcome.retryable else "They have no answer to score."
+    log.warning(f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. {retry}")
+    return UNSCORED
 
 
 def _estimate(plan: Plan) -> int:

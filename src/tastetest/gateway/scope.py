@@ -17,11 +17,8 @@ from ..core.errors import Halted, RowError, UsageError
 from ..core.runtime import on_loop, running_loop
 from ..core.secrets import Masked
 from .endpoint import Answer
-from .loop_lag import BEAT_S as BEAT_S
-from .loop_lag import LoopLagMonitor as LoopLagMonitor
-from .recorder import CallRecorder, Span
-from .recorder import NeedsItsPace as NeedsItsPace
-from .recorder import Traffic as Traffic
+from .loop_lag import LoopLagMonitor
+from .recorder import CallRecorder, NeedsItsPace, Span
 from .request import CallFailure, Request, StartOver
 
 MAX_CALLS = 1000

@@ -54,16 +54,21 @@ class BoundTask:
         """The task's arguments for one trial, with the prompt's placeholders filled."""
         arguments = {name: values[case] for name, values in self.from_case.items()}
         arguments |= {name: variant.argument(name) for name in self.from_variant}
-        if (self.in_prompt or len(variant.settings) > 1) and variant.prompt and isinstance(variant.prompt.text, str):
+        may_have_placeholders = self.in_prompt or len(variant.settings) > 1
+        if may_have_placeholders and variant.prompt and isinstance(variant.prompt.text, str):
             values = {name: as_text(value) for name, value in variant.others.items() if name not in arguments}
-            values |= {name: cells[case] for name, cells in self.in_prompt.items()}
+            for name, cells in self.in_prompt.items():
+                values[name] = cells[case]
             arguments["prompt"] = fill(variant.prompt.text, values) if values else variant.prompt.text
         return arguments
 
     def call_settings(self, variant: Variant) -> dict[str, Any]:
         """The variant's settings that apply to `complete()`, since the task does not take them."""
-        names = [name for name in CALL_SETTINGS if name in variant.settings and name not in self.from_variant]
-        return {name: variant.settings[name] for name in names}
+        settings = {}
+        for name in CALL_SETTINGS:
+            if name in variant.settings and name not in self.from_variant:
+                settings[name] = variant.settings[name]
+        return settings
 
 
 @dataclass
@@ -81,15 +86,24 @@ class BoundMetric:
 
     def __post_init__(self) -> None:
         self.is_async = is_async(self.metric.function)
-        required = (parameter.name for parameter in self.from_task if parameter.default is REQUIRED)
-        self.needs = [_output_key(name) for name in required if name not in (*self.from_case, *FROM_CALLS)]
-        self.from_calls = {parameter.name: parameter for parameter in self.from_task if parameter.name in FROM_CALLS}
         self.took_returned_value = False
-        self._readers = {parameter.name: _reader(parameter) for parameter in self.from_task}
+        self.needs: list[str] = []  # the values that the task must return
+        self.from_calls: dict[str, Parameter] = {}
+        self._readers: dict[str, _Reader] = {}
+        for parameter in self.from_task:
+            name = parameter.name
+            self._readers[name] = _reader(parameter)
+            if name in FROM_CALLS:
+                self.from_calls[name] = parameter
+            elif parameter.default is REQUIRED and name not in self.from_case:
+                self.needs.append(_output_key(name))
+
         kinds = kinds_of(self.answer.annotation) if self.answer else [str]
         self.takes_a_value = kinds not in ([str], [AnyText])
         self._takes_fields = any(map(has_fields, kinds))
-        self._read_answer = answer_reader(self.answer.annotation) if self.answer and self.takes_a_value else None
+        self._read_answer: _Reader | None = None
+        if self.answer and self.takes_a_value:
+            self._read_answer = answer_reader(self.answer.annotation)
 
     def got_none(self, arguments: Mapping[str, Any]) -> bool:
         """Whether the answer did not fit an annotation that allows None."""

@@ -40,9 +40,12 @@ def missed_reply(scope: Scope) -> str | None:
         return f"{WENT_ON_WITHOUT} {why}"
     if not traffic.missed and all(_is_answered(call) and not _fallback_model(call) for call in traffic.calls):
         return None
-    needed = [call for call in traffic.calls if not is_task or purpose_of(call, scope.model) is Purpose.TESTED]
+    needed = traffic.calls
+    if is_task:
+        needed = [call for call in needed if purpose_of(call, scope.model) is Purpose.TESTED]
     for call in needed:
-        if fallback := _fallback_model(call):
+        fallback = _fallback_model(call)
+        if fallback:
             return f"{WENT_ON_WITHOUT} {call.model}: the provider had {fallback} answer in its place"
 
     missed = {id(call) for call, _ in traffic.missed}
@@ -56,7 +59,8 @@ def missed_reply(scope: Scope) -> str | None:
         later = [other for other in answered if not other.kind and other.started_at >= call.started_at]
         if any(other.model == call.model for other in later):
             continue  # the code has tried another way with the same model, such as a shorter prompt
-        if not is_task or (later and not any(map(_is_answered, needed))):
+        another_model_answered = bool(later) and not any(map(_is_answered, needed))
+        if not is_task or another_model_answered:
             return f"{WENT_ON_WITHOUT} {call.model}: {call.error}"
     return None
 
@@ -106,8 +110,7 @@ class FirstTrials:
         """Note a trial without an answer. `crash` is its exception, unless the cause was outside the app."""
         if not self._is_watching or trial not in self._watched:
             return
-        frames = traceback.extract_tb(crash.__traceback__) if crash else []
-        site = type(crash), [(frame.filename, frame.lineno) for frame in frames]
+        site = _crash_site(crash)
         self._crash_site = self._crash_site or site
         self._crashes_to_go -= 1
         if crash is None or site != self._crash_site:
@@ -122,6 +125,15 @@ class FirstTrials:
                     "command reuses the replies. If the replies are to blame, catch the error and return them"
                 )
             )
+
+
+def _crash_site(crash: BaseException | None) -> tuple[type, list[tuple[str, int | None]]]:
+    """The exception's type, and the file and line of each frame of its traceback."""
+    lines = []
+    if crash:
+        for frame in traceback.extract_tb(crash.__traceback__):
+            lines.append((frame.filename, frame.lineno))
+    return type(crash), lines
 
 
 def _is_answered(call: Call) -> bool:

@@ -45,7 +45,9 @@ def load_table(source: Any, expected: Iterable[str], encoding: str | None = None
         return read_table(Path(source), expected, encoding)
     if source is None:
         raise UsageError("This eval has no dataset. Give it one, or pass --dataset FILE.")
-    rows = source.to_dict("records") if hasattr(source, "columns") and hasattr(source, "to_dict") else source
+    rows = source
+    if hasattr(source, "columns") and hasattr(source, "to_dict"):  # a DataFrame
+        rows = source.to_dict("records")
     rows = [row.model_dump() if hasattr(row, "model_dump") else row for row in rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise UsageError("The dataset has no rows, or rows that are not dicts. Give a list of dicts, one per case.")
@@ -127,7 +129,9 @@ def bind(table: Table, parameters: Iterable[Parameter], inputs: Sequence[str] = 
         elif has_question(name, inputs) and len(inputs) == 1:
             arguments[name] = table.columns[inputs[0]]
         elif has_question(name, inputs):
-            labelled = [[f"{column}: {cell}" for cell in table.columns[column]] for column in inputs]
+            labelled = []
+            for heading in inputs:
+                labelled.append([f"{heading}: {cell}" for cell in table.columns[heading]])
             arguments[name] = ["\n".join(parts) for parts in zip(*labelled, strict=True)]
         elif parameter.default is REQUIRED:
             raise missing_column(table, name)
@@ -137,7 +141,8 @@ def bind(table: Table, parameters: Iterable[Parameter], inputs: Sequence[str] = 
 def files_in(values: Iterable[Any]) -> Iterator[Path]:
     """The files among these arguments, alone or in lists."""
     for value in values:
-        for item in value if isinstance(value, list | tuple | set) else [value]:
+        items = value if isinstance(value, list | tuple | set) else [value]
+        for item in items:
             if isinstance(item, Path) and item.is_file():
                 yield item
 

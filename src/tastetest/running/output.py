@@ -45,13 +45,17 @@ class Returned(NamedTuple):
     @property
     def whole(self) -> Mapping[str, Any]:
         """All that the task's dict held, the answer included."""
-        return {self.answer_key: self.answer, **self.others} if self.answer_key else self.others
+        if self.answer_key:
+            return {self.answer_key: self.answer, **self.others}
+        return self.others
 
     @property
     def with_fields(self) -> Any:
         """The answer for a metric that asks for fields. A key such as `answer` may be just one of them."""
         holds_fields = fields_of(self.answer) or (isinstance(self.answer, str) and json_objects(self.answer))
-        return self.whole if self.answer_key and not holds_fields else self.answer
+        if self.answer_key and not holds_fields:
+            return self.whole
+        return self.answer
 
 
 def read_output(result: Any) -> Output:
@@ -71,13 +75,21 @@ def read_output(result: Any) -> Output:
     if isinstance(result, Reply):
         result = result.text
     elif type(result) is dict:
-        result = {name: split_reasoning(own)[0] if isinstance(own, str) else own for name, own in result.items()}
+        result = dict(result)
+        for name, value in result.items():
+            if isinstance(value, str):
+                result[name] = split_reasoning(value)[0]
     elif not isinstance(result, str):
         _check_is_an_answer(result)
-    extras = {name: _snapshot(value) for name, value in others.items()}
-    texts = tuple(name for name in extras if isinstance(extras[name], str))
-    values = tuple(name for name in extras if name not in texts)
-    shape = _intern_shape(Shape(key, _is_json(result), texts, values))
+    extras = {}
+    texts, values = [], []  # the names of the extras that are text, and of the rest
+    for name, value in others.items():
+        extras[name] = _snapshot(value)
+        if isinstance(extras[name], str):
+            texts.append(name)
+        else:
+            values.append(name)
+    shape = _intern_shape(Shape(key, _is_json(result), tuple(texts), tuple(values)))
     output = Output(_text(result), finish_reason="stop", extras=extras or None, shape=shape)
     return _with_returned(output, result, others, key)
 
@@ -167,16 +179,14 @@ def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
         if similarity[place] and _continues(calls[place], calls[last]):
             last = place
     first = last
-    while first and any(map(calls[first].settings.get, _SERVER_HISTORY_SETTINGS)):
+    while first and _has_history_on_server(calls[first]):
         first -= 1
     turns: list[Message] = []
     for call in calls[first : last + 1]:
         reply = _reply(call)
         turns += [turn for turn in call.messages if not (turn.role == "system" and turn in turns)]
         turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
-    said = {turn.text.strip() for turn in turns if turn.role == "assistant"} | {""}
-    elsewhere = (reply for reply in map(_reply, calls) if not reply.tool_calls and reply.text.strip() not in said)
-    if not similarity[last] and any(elsewhere):
+    if not similarity[last] and _has_reply_outside(turns, calls):
         raise NotReturned(
             "the task held several conversations, and its answer is from none of them, so `transcript` is not known. "
             'Return the last reply of the one to grade, or {"response": answer, "transcript": turns}'
@@ -234,8 +244,9 @@ def _check_is_an_answer(result: Any) -> None:
 
 
 def _text(value: Any) -> str:
-    is_dataclass = dataclasses.is_dataclass(value) and not isinstance(value, type | Reply)
-    text = as_text(dataclasses.asdict(value) if is_dataclass else value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Reply):
+        value = asdict(value)
+    text = as_text(value)
     if len(text) > MAX_REPLY_CHARS:
         raise RowError(f"the answer is over the limit of {MAX_REPLY_CHARS:,} characters")
     return text
@@ -245,21 +256,40 @@ def _snapshot(value: Any) -> Any:
     """A copy that JSON can hold, and which the task can no longer change."""
     if value is None or type(value) in (bool, int, float):
         return value
-    return _from_json(_text(value)) if _is_json(value) else _text(value)
+    if _is_json(value):
+        return _from_json(_text(value))
+    return _text(value)
 
 
 def _continues(call: Call, earlier: Call) -> bool:
     """Whether `call` carries on the conversation of `earlier`."""
-    said = (turn.text.strip() for turn in call.messages if turn.role == "assistant")
-    return _reply(earlier).text.strip() in said or any(map(call.settings.get, _SERVER_HISTORY_SETTINGS))
+    said = [turn.text.strip() for turn in call.messages if turn.role == "assistant"]
+    return _reply(earlier).text.strip() in said or _has_history_on_server(call)
+
+
+def _has_history_on_server(call: Call) -> bool:
+    """Whether the request refers to earlier turns that it does not carry."""
+    return any(map(call.settings.get, _SERVER_HISTORY_SETTINGS))
+
+
+def _has_reply_outside(turns: Sequence[Message], calls: Sequence[Call]) -> bool:
+    """Whether some call got a plain text reply that is not among the turns."""
+    said = {turn.text.strip() for turn in turns if turn.role == "assistant"}
+    for reply in map(_reply, calls):
+        text = reply.text.strip()
+        if text and not reply.tool_calls and text not in said:
+            return True
+    return False
 
 
 def _similarity(reply: str, answer: str) -> float:
     """How much of a reply and an answer is the same, from 0 to 1. A task may trim the reply, or add to it."""
-    shorter, longer = sorted((text.strip().casefold() for text in (reply, answer)), key=len)
+    shorter, longer = sorted([reply.strip().casefold(), answer.strip().casefold()], key=len)
     if not longer:
         return 1
-    return len(shorter) / len(longer) if shorter in longer else 0
+    if shorter not in longer:
+        return 0
+    return len(shorter) / len(longer)
 
 
 def _with_tool_calls(turns: Sequence[Message], made: Sequence[ToolCall]) -> list[Message]:
@@ -323,9 +353,13 @@ def _fill_results(waiting: Sequence[tuple[ToolCall, int]], turns: Sequence[Messa
 
 def _as_readable_text(value: Message | ToolCall) -> str:
     if isinstance(value, ToolCall):
-        return _tool_call_text(value) + ("" if value.result is None else f"\nresult: {value.result}")
-    files = [f"[a file: {file.media_type}]" for file in value.files]
-    parts = [*files, value.text, *(f"[calls {_tool_call_text(asked)}]" for asked in value.tool_calls)]
+        if value.result is None:
+            return _tool_call_text(value)
+        return f"{_tool_call_text(value)}\nresult: {value.result}"
+    parts = [f"[a file: {file.media_type}]" for file in value.files]
+    parts.append(value.text)
+    for asked in value.tool_calls:
+        parts.append(f"[calls {_tool_call_text(asked)}]")
     # Later lines are indented, so that no reply can pass for a turn of someone else.
     return f"{value.role}: " + "\n".join(filter(None, parts)).replace("\n", "\n  ")
 

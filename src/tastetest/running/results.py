@@ -16,7 +16,7 @@ from ..core.run import HostUse, MetricRecord, ModelUse, Purpose, Record, Run, Va
 from ..core.table import Table, stored_numbers
 from ..core.trial import Output, Score, Trial, Usage
 from ..gateway.providers import is_same_model
-from ..gateway.scope import Traffic
+from ..gateway.recorder import Traffic
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric
 from .binding import BoundMetric
@@ -69,9 +69,11 @@ class Results:
         stored = self._plan.stored.get(self._variant.name)
         for case in cases:
             for repeat, slot in enumerate(self._slots(case), 1):
-                if self._trials[slot] is None and stored:
+                if self._trials[slot] is not None:
+                    continue
+                if stored:
                     self._trials[slot] = _unscored(stored.trials[case], self._plan, error)
-                elif self._trials[slot] is None:
+                else:
                     self._trials[slot] = Trial(repeat, Output(error=error), Usage(self._variant.model or ""))
 
     def unscore_crashes(self) -> None:
@@ -99,7 +101,8 @@ class Results:
         tested = " + ".join(sorted(use.model for use in uses if use.purpose is Purpose.TESTED))
         groups_not_run = set(earlier.groups_not_run)
         if plan.by and cases_not_run > 0:
-            groups_not_run |= {plan.cases.columns[plan.by][case] for case in self._cases} - set(cases.columns[plan.by])
+            meant = {plan.cases.columns[plan.by][case] for case in self._cases}
+            groups_not_run |= meant - set(cases.columns[plan.by])
         dataset_hash = plan.dataset_hash
         if len(self._cases) != len(plan.cases):
             dataset_hash = digest(dataset_hash, sorted(self._cases))
@@ -238,7 +241,7 @@ def task_usage(traffic: Traffic, tested: str | None) -> Usage:
         output_tokens=total(replies, "output_tokens"),
         cost_usd=_known_cost(replies),
         steps=sum(not call.kind for call in calls) or len(tested_calls),
-        first_token_s=next((reply.first_token_s for reply in replies if reply.first_token_s is not None), None),
+        first_token_s=_first_token_s(replies),
         unpriced_calls=sum(call.is_unpriced for call in calls),
     )
     if tested_calls:
@@ -292,6 +295,14 @@ def _usage_of_one_call(call: Call, reply: Reply, tested: str | None) -> Usage:
     )
 
 
+def _first_token_s(replies: Sequence[Reply]) -> float | None:
+    """The time to the first token of the first reply that has one."""
+    for reply in replies:
+        if reply.first_token_s is not None:
+            return reply.first_token_s
+    return None
+
+
 def _known_cost(replies: Sequence[Reply]) -> float | None:
     costs = [reply.cost_usd for reply in replies if reply.cost_usd is not None]
     return sum(costs) if costs else None
@@ -306,8 +317,10 @@ def _replies(calls: Iterable[Call]) -> list[Reply]:
 
 
 def _median_and_p95(seconds: Sequence[float]) -> list[float]:
+    if not seconds:
+        return []
     ordered = sorted(seconds)
-    return [round(ordered[int(share * len(ordered))], 4) for share in (0.5, 0.95) if ordered]
+    return [round(ordered[int(share * len(ordered))], 4) for share in (0.5, 0.95)]
 
 
 def _unclear_numbers(cases: Table) -> dict[str, dict[str, float]]:
@@ -323,10 +336,14 @@ def _unclear_numbers(cases: Table) -> dict[str, dict[str, float]]:
 def _unscored(stored: Trial, plan: Plan, error: str) -> Trial:
     """A stored trial with `error` in place of each score."""
     has_no_answer = stored.output.error and not stored.output.crashed
-    scores = {} if has_no_answer else {bound.metric.name: Score(None, error, error) for bound in plan.metrics}
+    scores = {}
+    if not has_no_answer:
+        scores = {bound.metric.name: Score(None, error, error) for bound in plan.metrics}
     return replace(stored, scores=scores, usage=with_judge(stored.usage, ()))
 
 
 def _from_project(folder: Path, project: Path) -> str:
-    is_on_one_drive = folder.resolve().drive == project.resolve().drive
-    return Path(os.path.relpath(folder.resolve(), project.resolve()) if is_on_one_drive else folder).as_posix()
+    """The folder's path from the project, unless it is on another drive."""
+    if folder.resolve().drive != project.resolve().drive:
+        return folder.as_posix()
+    return Path(os.path.relpath(folder.resolve(), project.resolve())).as_posix()

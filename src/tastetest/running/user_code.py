@@ -20,7 +20,8 @@ from weakref import WeakKeyDictionary
 
 from ..core.errors import Halted, RowError
 from ..core.runtime import in_thread, left_running
-from ..gateway.scope import BEAT_S, Aborted, LoopLagMonitor, NeedsThread, Scope, current_scope
+from ..gateway.loop_lag import BEAT_S, LoopLagMonitor
+from ..gateway.scope import Aborted, NeedsThread, Scope, current_scope
 
 T = TypeVar("T")
 _CLEANUP_TIMEOUT_S = 1.0  # for the `finally` blocks of cancelled tasks

@@ -14,8 +14,9 @@ from ..core.run import Purpose, Variant
 from ..core.secrets import Masked, restore
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..gateway.call_store import Replay
+from ..gateway.recorder import NeedsItsPace, Traffic
 from ..gateway.request import Request, StartOver
-from ..gateway.scope import NeedsItsPace, NeedsThread, Scope, Traffic
+from ..gateway.scope import NeedsThread, Scope
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable

@@ -4,6 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 from ..core.errors import UsageError
@@ -34,21 +35,19 @@ _GRADING = {column_key(JUDGE_MODEL), column_key(JUDGE_COST)}
 
 def lay_out(run: Run) -> None:
     """Fill in `record.columns`. A column of the dataset or of the task that is named like another gets a prefix."""
-    *before_answer, answer = BEFORE_SCORES.items()
-    ours = dict(before_answer) | dict.fromkeys(run.record.variant, Role.SETTING) | dict([answer])
-    for metric in run.metrics:
-        ours |= {metric: Role.SCORE, f"{metric}_reason": Role.REASON}
-    ours |= AFTER_SCORES | {name: OPTIONAL[name] for name in _optional_columns(run)}
+    ours = _our_columns(run)
     # These two change how a CSV without its record is compared, so they are never anyone else's.
     taken = {column_key(name) for name in (*ours, DRAW, JUDGE_MODEL)}
 
     case_names = _free_names(run.cases.columns, "dataset_", taken)
     run.cases = replace(run.cases, columns={case_names[name]: own for name, own in run.cases.columns.items()})
-    extras = dict.fromkeys(name for trial in run.trials for name in trial.output.extras or () if name != OWN_PROMPT)
-    extra_names = _free_names(extras, "task_", taken)
+    extra_names = _free_names(_extra_names(run), "task_", taken)
     _rename_extras(run, {old: new for old, new in extra_names.items() if old != new})
 
-    cases = {name: Role.ID if column_key(name) == "id" else Role.CASE for name in run.cases.columns}
+    cases = dict.fromkeys(run.cases.columns, Role.CASE)
+    for name in cases:
+        if column_key(name) == "id":
+            cases[name] = Role.ID
     run.record.columns = cases | ours | dict.fromkeys(extra_names.values(), Role.EXTRA)
     if run.record.by:
         run.record.by = case_names.get(run.record.by, run.record.by)
@@ -99,16 +98,17 @@ def from_table(
 
     differing = _read_settings(table, record)
 
-    def part(*roles: Role) -> Table:
-        columns = {column: table.columns[column] for column, role in record.columns.items() if role in roles}
-        return replace(table, columns=columns)
+    part = partial(_columns_with_role, table, record)
+    grades = part(Role.SCORE, Role.REASON)
+    status = part(Role.STATUS)
+    usage = part(Role.USAGE, Role.SETTING)
+    recorded, record.metrics = record.metrics, {}
+    for metric in metrics:
+        record.metrics[metric] = recorded.get(metric) or _infer_metric_record(metric, grades, usage)
 
-    grades, status, usage = part(Role.SCORE, Role.REASON), part(Role.STATUS), part(Role.USAGE, Role.SETTING)
-    record.metrics = {
-        metric: record.metrics.get(metric) or _infer_metric_record(metric, grades, usage) for metric in metrics
-    }
     extras = part(Role.EXTRA).columns | differing
-    if prompt_column := usage.find("prompt"):
+    prompt_column = usage.find("prompt")
+    if prompt_column:
         prompts = table.columns[prompt_column]
         if len(set(prompts)) == 1:
             record.prompt = prompts[0] or None
@@ -123,7 +123,7 @@ def from_table(
         read_repeats(part(Role.REPEAT)),
         answers,
         status.get("finish_reason"),
-        _by_row(extras) if extras else [None] * len(table),
+        _extras_by_row(extras, len(table)),
         usages,
         _scores(grades, record.metrics),
         _draw_order(part(Role.DRAW)),
@@ -151,8 +151,36 @@ def read_repeats(table: Table) -> list[int]:
     return [numbers[cell] for cell in cells]
 
 
+def _columns_with_role(table: Table, record: Record, *roles: Role) -> Table:
+    columns = {column: table.columns[column] for column, role in record.columns.items() if role in roles}
+    return replace(table, columns=columns)
+
+
+def _our_columns(run: Run) -> dict[str, Role]:
+    """The columns between the dataset's and the task's, in order, with their roles."""
+    *before_answer, answer = BEFORE_SCORES.items()
+    columns = dict(before_answer) | dict.fromkeys(run.record.variant, Role.SETTING) | dict([answer])
+    for metric in run.metrics:
+        columns[metric] = Role.SCORE
+        columns[f"{metric}_reason"] = Role.REASON
+    columns |= AFTER_SCORES
+    for name in _optional_columns(run):
+        columns[name] = OPTIONAL[name]
+    return columns
+
+
+def _extra_names(run: Run) -> list[str]:
+    """The names of the values that the task returned beside its answers, in order of first appearance."""
+    extras: dict[str, Any] = {}
+    for trial in run.trials:
+        if trial.output.extras:
+            extras.update(trial.output.extras)
+    extras.pop(OWN_PROMPT, None)
+    return list(extras)
+
+
 def _optional_columns(run: Run) -> list[str]:
-    """Those of the optional columns that this run has something to put in."""
+    """The optional columns that this run has something to put in."""
     columns = []
     usages = [trial.usage for trial in run.trials]
     if any(usage.first_token_s is not None for usage in usages):
@@ -194,7 +222,9 @@ def _rename_extras(run: Run, names: dict[str, str]) -> None:
 
 
 def _format_number(value: float | None, places: int) -> str:
-    return "" if value is None else f"{value:.{places}f}".rstrip("0").rstrip(".")
+    if value is None:
+        return ""
+    return f"{value:.{places}f}".rstrip("0").rstrip(".")
 
 
 def _read_settings(table: Table, record: Record) -> dict[str, Sequence[str]]:
@@ -203,14 +233,17 @@ def _read_settings(table: Table, record: Record) -> dict[str, Sequence[str]]:
     recorded = {table.find(name): value for name, value in record.variant.items()}
     record.variant = {}
     for column, role in record.columns.items():
-        if role is Role.SETTING and column_key(column) not in ("model", "prompt"):
-            cells = set(table.columns[column])
-            if len(cells) == 1:
-                (cell,) = cells
-                is_unedited = column in recorded and as_text(recorded[column]) == cell
-                record.variant[column] = recorded[column] if is_unedited else cell  # the record keeps its type
-            else:
-                differing[column] = table.columns[column]
+        if role is not Role.SETTING or column_key(column) in ("model", "prompt"):
+            continue
+        distinct = set(table.columns[column])
+        if len(distinct) != 1:
+            differing[column] = table.columns[column]
+            continue
+        (cell,) = distinct
+        if column in recorded and as_text(recorded[column]) == cell:
+            record.variant[column] = recorded[column]  # unedited, so it keeps its type
+        else:
+            record.variant[column] = cell
     return differing
 
 
@@ -220,11 +253,16 @@ def _is_grading(column: str, role: Role) -> bool:
 
 def _infer_metric_record(metric: str, grades: Table, usage: Table) -> MetricRecord:
     """The record of a metric that has none. If it gives reasons and there is a judge, it is taken to be the judge's."""
-    judges = set(usage.get(JUDGE_MODEL)) - {""} if grades.find(f"{metric}_reason") else set()
+    judges: set[str] = set()
+    if grades.find(f"{metric}_reason"):
+        judges = set(usage.get(JUDGE_MODEL)) - {""}
     return MetricRecord("", Scale(), ", ".join(sorted(judges)) or None)
 
 
-def _by_row(columns: Mapping[str, Iterable[Any]]) -> list[dict[str, Any]]:
+def _extras_by_row(columns: Mapping[str, Iterable[Any]], rows: int) -> Sequence[dict[str, Any] | None]:
+    """Each row's extra values by name, or None for each row if there are no such columns."""
+    if not columns:
+        return [None] * rows
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 
@@ -239,9 +277,13 @@ def _usages(table: Table, figures: Table) -> tuple[list[Usage], dict[str, str]]:
     """Each row's usage, and what is wrong with each figure that cannot be read. `figures` has no settings."""
     columns: list[Sequence[Any]] = []
     unreadable = {}
-    for name in (item.name for item in fields(Usage)):
+    for field in fields(Usage):
+        name = field.name
+        if name not in DECIMAL_PLACES:
+            columns.append(table.get(name))
+            continue
         try:
-            columns.append(_figures(figures, name) if name in DECIMAL_PLACES else table.get(name))
+            columns.append(_figures(figures, name))
         except UsageError as problem:
             unreadable[name] = str(problem)
             columns.append([None] * len(table))
@@ -283,7 +325,7 @@ def _score_values(table: Table, column: str, scale: Scale) -> Sequence[float | s
 
 
 def _add_error(trial: Trial, error: str, *, ours: bool) -> None:
-    """Give a cell of the `error` column to the task, or else to the metrics that it names."""
+    """Put a cell of the `error` column on the trial's output, or else on the scores of the metrics that it names."""
     answered = bool(trial.output.text or trial.output.finish_reason) and not error.startswith(WENT_ON_WITHOUT)
     if trial.output.crashed or not answered or not ours:
         trial.output.error = error

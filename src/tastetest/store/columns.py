@@ -206,7 +206,7 @@ def _settings(table: Table) -> list[str]:
 
 
 def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> list[str]:
-    """In other people's files: the columns named like an input, and any before the first score or output.
+    """Guess a foreign file's inputs: the columns named like an input, and any before the first score or output.
 
     The columns after that are inputs only if those do not tell the rows apart.
     """
@@ -227,8 +227,12 @@ def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> l
             inputs.append(name)
         elif _OUTPUT.search(key):
             past_outputs = past_outputs or key not in ignored
-        elif key not in _OURS:
-            (later if past_outputs else inputs).append(name)
+        elif key in _OURS:
+            continue
+        elif past_outputs:
+            later.append(name)
+        else:
+            inputs.append(name)
 
     def kept(names: Iterable[str]) -> list[str]:
         return [name for name in names if column_key(name) not in ignored]
@@ -244,7 +248,11 @@ def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> l
 def _tell_rows_apart(table: Table, inputs: Iterable[str]) -> bool:
     """Whether `inputs` differ on every row. Bare figures do not count, since times and row numbers differ too."""
     telling = [name for name in inputs if is_named_like_an_input(name) or not _is_figures(table.columns[name])]
-    return bool(telling) and len(set(zip(*map(table.get, [*telling, "repeat"]), strict=True))) == len(table)
+    if not telling:
+        return False
+    columns = [table.get(name) for name in (*telling, "repeat")]
+    distinct_rows = set(zip(*columns, strict=True))
+    return len(distinct_rows) == len(table)
 
 
 def _restates_a_score(table: Table, column: str, scores: Collection[str]) -> bool:
@@ -255,8 +263,14 @@ def _restates_a_score(table: Table, column: str, scores: Collection[str]) -> boo
         return False
     if not all(cell in ("0", "1") or is_known_label(cell) for cell in verdicts):
         return False
-    of_scores = (own for name, own in table.columns.items() if column_key(name) in scores)
-    return any(len(set(zip(own, cells, strict=True))) == len(set(own)) <= len(table) / 4 for own in of_scores)
+    for name, score_cells in table.columns.items():
+        if column_key(name) not in scores:
+            continue
+        distinct_scores = len(set(score_cells))
+        distinct_pairs = len(set(zip(score_cells, cells, strict=True)))
+        if distinct_pairs == distinct_scores and distinct_scores <= len(table) / 4:
+            return True
+    return False
 
 
 def _is_figures(cells: Iterable[str]) -> bool:

@@ -56,7 +56,8 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
             raise UsageError(f"{source}, row {header_number}: two columns are named '{name}'. Rename one.")
         if name or any(map(str.strip, cells)):
             columns[name or f"column_{position}"] = cells
-    return Table(source, columns, numbers, separator, doubtful_header=None if hits else header_number)
+    doubtful_header = None if hits else header_number
+    return Table(source, columns, numbers, separator, doubtful_header=doubtful_header)
 
 
 def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
@@ -128,11 +129,7 @@ def _cell_of_data(first: Sequence[str], below: Sequence[Sequence[str]], expected
     first = [cell.strip() for cell in first]
     if first == [str(place) for place in range(len(first))]:  # pandas's names for columns that have none
         return None
-    columns = []
-    for place, cell in enumerate(first):
-        if cell:
-            cells = [row[place].strip() for row in below if place < len(row) and row != first]
-            columns.append((cell, list(filter(None, cells))))
+    columns = _cells_below(first, below)
     if any(_names_figures(cell, cells) for cell, cells in columns):
         return None
 
@@ -157,6 +154,21 @@ def _cell_of_data(first: Sequence[str], below: Sequence[Sequence[str]], expected
         if has_second_sign or column_key(cell) not in identifiers:
             return cell
     return None
+
+
+def _cells_below(first: list[str], below: Sequence[Sequence[str]]) -> list[tuple[str, list[str]]]:
+    """Each filled cell of the `first` row, with the filled cells below it. Copies of that row are left out."""
+    rows = [row for row in below if row != first]
+    columns = []
+    for place, top in enumerate(first):
+        if not top:
+            continue
+        cells = []
+        for row in rows:
+            if place < len(row) and row[place].strip():
+                cells.append(row[place].strip())
+        columns.append((top, cells))
+    return columns
 
 
 def _is_like(cell: str, cells: Sequence[str]) -> bool:

@@ -82,7 +82,8 @@ def _choose_sheet(path: Path, book: Any, expected: Sequence[str]) -> Any:
         sample = [row for _, row in islice(filled(_shown_rows(sheet)), SAMPLE_ROWS)]
         if sample and sheet.sheet_state == "visible":
             hits[sheet.title] = find_header(sample, expected)[1]
-    best = [title for title in hits if hits[title] == max(hits.values())]
+    most_hits = max(hits.values(), default=0)
+    best = [title for title in hits if hits[title] == most_hits]
     if len(best) > 1:
         raise UsageError(f"{path}: the sheets {listed(best)} could each be meant. Save one in a file of its own.")
     return book[best[0]] if best else book.worksheets[0]

@@ -54,10 +54,14 @@ class _DryRunGateway(Gateway):
 
     def _count(self, request: Request, spending: Spending) -> None:
         """Add the lowest and the highest likely price of the request to `spending`."""
-        route, size, batch = request.route, request.text_bytes(), self.limits.batch and not request.protocol.kind
+        route, size = request.route, request.text_bytes()
+        is_chat = not request.protocol.kind
+        batch = self.limits.batch and is_chat
         cap, choices = request.protocol.output_cap(request.body), request.protocol.choices(request.body)
-        usual = min(_USUAL_REPLY_TOKENS, cap or _USUAL_REPLY_TOKENS)
-        longest = (cap or LONG_REPLY_TOKENS) if may_reason(route) and not request.protocol.kind else usual
+        if may_reason(route) and is_chat:
+            longest = cap or LONG_REPLY_TOKENS
+        else:
+            longest = min(_USUAL_REPLY_TOKENS, cap or _USUAL_REPLY_TOKENS)
         low = price(route, int(size / _MOST_BYTES_PER_TOKEN) + 1, min(SHORT_REPLY_TOKENS, longest), batch=batch)
         high = price(route, int(size / _FEWEST_BYTES_PER_TOKEN) + 1, longest * choices, batch=batch)
         spending.calls += self.weight
@@ -82,6 +86,7 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
     silent_metrics: set[str] = set()
 
     async def outputs(gateway: _DryRunGateway, worker: Worker, variant: Variant) -> list[Output]:
+        """An output for each case of the sample: stored, from the task, or else a dummy."""
         if plan.task is None:
             return [plan.stored[variant.name].trials[job.case].output for job in sample]
         answered = []
@@ -111,7 +116,7 @@ def estimate(plan: Plan, rows: Sequence[int] | None = None) -> Estimate:
             shared = SharedState(session, plan, on_change=lambda: None)
             worker = Worker(session, plan, variant, shared)
             given = await outputs(gateway, worker, variant)
-            answers = [pair for pair in zip(sample, given, strict=True) if not pair[1].error]
+            answers = [(job, output) for job, output in zip(sample, given, strict=True) if not output.error]
             for bound in plan.metrics:
                 calls: list[Call] = []
                 for part in (answers[:1], answers[1:]):

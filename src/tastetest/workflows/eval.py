@@ -57,7 +57,9 @@ class Eval(EvalSpec):
 
 
 def _as_list(given: str | Path | Sequence[str]) -> list[str]:
-    return [str(given)] if isinstance(given, str | Path) else list(given)
+    if isinstance(given, str | Path):
+        return [str(given)]
+    return list(given)
 
 
 def _runs_frame(runs: Sequence[Run]) -> "pandas.DataFrame":
@@ -72,11 +74,13 @@ def _runs_frame(runs: Sequence[Run]) -> "pandas.DataFrame":
             frame[name] = pandas.to_numeric(known) if is_numeric else known
     frame.attrs["paths"] = [str(run.path) for run in runs]
     frame.attrs["records"] = [run.record for run in runs]  # so that assert_no_regression knows what the scores mean
-    if race := runs[0].record.race:
+    race = runs[0].record.race
+    if race:
         from ..analysis.compare import compare  # it brings SciPy
 
         named = [replace(run, name=run.record.race.variant) for run in runs if run.record.race]
-        if standings := compare(named, [race.metric]).race:
+        standings = compare(named, [race.metric]).race
+        if standings:
             frame.attrs["race"] = standings.as_dict()
     return frame
 

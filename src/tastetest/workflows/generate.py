@@ -102,11 +102,19 @@ def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
         for row in drafted:
             row |= {"id": f"gen-{digest(row)[:8]}", "review_status": f"model-written by {model}; to be reviewed"}
         if drafted:
-            names = dict.fromkeys([*table.columns, "review_status"])
-            write_csv(path, Table.from_rows([{name: row[name] for name in names} for row in drafted], str(path)))
+            _write_drafts(path, drafted, table)
         journal.finish()
     saved = path if drafted else None
     return Drafts(saved, wanted, len(drafted), drafter.rejected, rounds.cost_usd, rounds.cost_is_partial)
+
+
+def _write_drafts(path: Path, drafts: Sequence[Row], dataset: Table) -> None:
+    """Save the drafts, with their columns in the dataset's order."""
+    names = [*dataset.columns, "review_status"]
+    rows = []
+    for draft in drafts:
+        rows.append({name: draft[name] for name in names})
+    write_csv(path, Table.from_rows(rows, str(path)))
 
 
 class _Drafter:
@@ -117,24 +125,35 @@ class _Drafter:
         self._task_parameters = [p for p in task_parameters(spec).values() if p.name in table.columns]
         self.fields = [name for name in table.columns if name not in ("id", self.by, "review_status")]
         self._inputs = [p.name for p in self._task_parameters if p.name != self.by] or self.fields
-        self._examples: dict[str, list[Row]] = {}
+        self._examples: dict[str, list[Row]] = {}  # by category
+        self._seen: set[str] = set()
         for cells in zip(*table.columns.values(), strict=True):
             row = dict(zip(table.columns, cells, strict=True))
-            self._examples.setdefault(row.get(self.by or "", ""), []).append(row)
+            group = row.get(self.by or "", "")
+            self._examples.setdefault(group, []).append(row)
+            self._seen.add(self._normalized_input(row))
         self.groups = list(self._examples)
-        self._seen = {self._normalized_input(row) for rows in self._examples.values() for row in rows}
         self.rejected: Counter[str] = Counter()
 
         prompts = prompts_of(spec, options)
-        self._system = _INSTRUCTIONS.format(prompt=prompts[0].text if prompts else "(not known; go by the examples)")
-        parameters = [*self._task_parameters, *(p for metric in metrics for p in metric.parameters)]
+        prompt = prompts[0].text if prompts else "(not known; go by the examples)"
+        self._system = _INSTRUCTIONS.format(prompt=prompt)
+        self._case = self._case_schema(table)
+
+    def _case_schema(self, table: Table) -> type[BaseModel]:
+        """The schema of one case. Each field has the type that the task or a metric gives its column."""
+        parameters = list(self._task_parameters)
+        for metric in self._metrics:
+            parameters += metric.parameters
         kinds = {parameter.name: kinds_of(parameter.annotation)[0] for parameter in parameters}
-        # Aliases, since a column's name need not be a valid field name.
-        shape: dict[str, Any] = {
-            f"field_{place}": (_field_type(kinds.get(name), table.columns[name]), Field(alias=name))
-            for place, name in enumerate(self.fields)
-        }
-        self._case = create_model("Case", **shape)
+        fields: dict[str, Any] = {}
+        for place, name in enumerate(self.fields):
+            # An alias, since a column's name need not be a valid field name.
+            fields[f"field_{place}"] = (_field_type(kinds.get(name), table.columns[name]), Field(alias=name))
+        return create_model("Case", **fields)
+
+    def _as_json(self, row: Row) -> str:
+        return json.dumps({name: row[name] for name in self.fields}, ensure_ascii=False)
 
     def _normalized_input(self, row: Row) -> str:
         """The words of a row's inputs, by which duplicates are found."""
@@ -144,13 +163,16 @@ class _Drafter:
         """Ask for `wanted` cases of one category. A reply with none gives `[None]`, one invalid draft."""
         pool = self._examples[group]
         shown = random.Random(turn).sample(pool, min(len(pool), _EXAMPLES)) + avoid[-_EXAMPLES:]
-        examples = "\n".join(json.dumps({n: row[n] for n in self.fields}, ensure_ascii=False) for row in shown)
+        examples = "\n".join(map(self._as_json, shown))
         about = f" whose {self.by} is '{group}'" if group else ""
         cases: Any = list[self._case]  # type: ignore[name-defined]
         schema: type[BaseModel] = create_model("Cases", cases=(cases, Field(min_length=1, max_length=wanted)))
         message = f"Examples{about}:\n{examples}\n\nWrite {wanted} more{about}: {_KINDS[turn % len(_KINDS)]}."
-        found = json_field((await complete(message, system=self._system, schema=schema)).text, "cases")
-        return found if isinstance(found, list) and found else [None]
+        reply = await complete(message, system=self._system, schema=schema)
+        found = json_field(reply.text, "cases")
+        if isinstance(found, list) and found:
+            return found
+        return [None]
 
     def accept(self, draft: Any, group: str) -> Row | None:
         """The draft as a row, if the eval could run it and has no case like it."""
@@ -166,8 +188,11 @@ class _Drafter:
             normalized = self._normalized_input(row)
         except (UsageError, KeyError):
             normalized = ""
-        if not normalized or normalized in self._seen or "[]" in row.values():
-            self.rejected["duplicate" if normalized in self._seen else "invalid"] += 1
+        if normalized in self._seen:
+            self.rejected["duplicate"] += 1
+            return None
+        if not normalized or "[]" in row.values():
+            self.rejected["invalid"] += 1
             return None
         self._seen.add(normalized)
         return row
@@ -184,6 +209,7 @@ class _Rounds:
         self.cost_usd, self.cost_is_partial = 0.0, False
 
     async def fill(self, session: Session) -> list[Row]:
+        """Ask for the cases that each category still lacks, for a few rounds, and return those that were accepted."""
         per_call = 1 if self._model.startswith("local/") else _CASES_PER_CALL
         for _ in range(_ROUNDS):
             orders = []  # each call's category, and how many cases it asks for
@@ -208,9 +234,10 @@ class _Rounds:
         draft = partial(self._drafter.draft, group, size, turn, self._rows[group])
         result = await session.user_code.call(draft, scope, RunOn.LOOP)
         session.gateway.finish_trial(key)
-        for reply in (call.reply for call in scope.calls if call.reply):
-            self.cost_usd += reply.cost_usd or 0
-            self.cost_is_partial |= reply.cost_usd is None or reply.cost_is_partial
+        for call in scope.calls:
+            if call.reply:
+                self.cost_usd += call.reply.cost_usd or 0
+                self.cost_is_partial |= call.reply.cost_usd is None or call.reply.cost_is_partial
         if result.error and not isinstance(result.error, RowError):
             raise result.error
         if result.error:
@@ -220,7 +247,10 @@ class _Rounds:
 
 
 def _field_type(kind: Any, examples: Sequence[str]) -> Any:
+    """The type of a drafted field, with a limit on its length."""
     if is_list(kind):
         return Annotated[list[str], Field(min_length=1, max_length=8)]
-    room = max(200, 3 * max(map(len, examples)))
-    return kind if kind in (int, float, bool) else Annotated[str, Field(max_length=room)]
+    if kind in (int, float, bool):
+        return kind
+    longest_example = max(map(len, examples))
+    return Annotated[str, Field(max_length=max(200, 3 * longest_example))]

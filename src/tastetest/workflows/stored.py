@@ -42,12 +42,10 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
-    if ids := table.ids():
+    ids = table.ids()
+    if ids:
         table.check_unique("id", list(zip(ids, table.get("repeat"), strict=True)))
-    fix = "Name the column that holds the answers with --answers COLUMN."
-    columns = [table.require(name, fix) for name in answer_columns or [table.find(*ANSWER_COLUMNS) or "response"]]
-    if len(set(columns)) < len(columns):
-        raise UsageError("An --answers column is given twice. Name each once.")
+    columns = _answer_columns(table, answer_columns)
     by = tidy(table, spec.by, keep=columns)
     inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
     labelled = _labelled_run(table, options)
@@ -60,7 +58,9 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         stored_record = _renamed_record(path, table, {**spec.columns, **options.columns})
         run = from_table(path.stem, table, stored_record, [metric.name for metric in metrics], scores=False)
         run.path, record = path, run.record
-        prompt = None if record.prompt is None else Prompt(record.prompt, record.prompt_text or "")
+        prompt = None
+        if record.prompt is not None:
+            prompt = Prompt(record.prompt, record.prompt_text or "")
         runs = [run]
         variants = [replace(Variant.of(record.model, prompt, _settings(spec, record)), name=run.name)]
         names += record.variant
@@ -126,6 +126,16 @@ def plan_pairwise(sheet: Table, metrics: Sequence[Metric], options: Options, nam
     return Plan("pairwise", options, project, cases, None, bound, [Variant(name)], stored={name: run})
 
 
+def _answer_columns(table: Table, given: Sequence[str]) -> list[str]:
+    """The columns that `--answers` names, or else the likeliest one."""
+    names = given or [table.find(*ANSWER_COLUMNS) or "response"]
+    fix = "Name the column that holds the answers with --answers COLUMN."
+    columns = [table.require(name, fix) for name in names]
+    if len(set(columns)) < len(columns):
+        raise UsageError("An --answers column is given twice. Name each once.")
+    return columns
+
+
 def _returned_values(runs: Sequence[Run]) -> dict[str, Any]:
     """By name, every value that the task returned in some row."""
     values: dict[str, Any] = {}
@@ -155,7 +165,9 @@ def _check_calls_are_stored(metrics: Sequence[BoundMetric], run: Run, calls: Sto
 def _notice_datasets_secrets(spec: EvalSpec, cases: Table) -> None:
     """Learn from the eval's dataset the secrets that are masked in stored cases, such as an address's signature."""
     if any(MASKED in "".join(cells) for cells in cases.columns.values()):
-        source = spec.home / spec.dataset if isinstance(spec.dataset, str | Path) else spec.dataset
+        source = spec.dataset
+        if isinstance(source, str | Path):
+            source = spec.home / source
         with suppress(UsageError):
             for cells in load_table(source, ()).columns.values():
                 notice_secrets("\n".join(cells))
@@ -164,7 +176,9 @@ def _notice_datasets_secrets(spec: EvalSpec, cases: Table) -> None:
 def _labelled_run(table: Table, options: Options) -> Run | None:
     """The whole file that `table` came from, as the run that its labels were given to. None if it has no labels."""
     path = Path(table.source)
-    return load(path, encoding=options.encoding) if path.is_file() and labels_path(path).is_file() else None
+    if path.is_file() and labels_path(path).is_file():
+        return load(path, encoding=options.encoding)
+    return None
 
 
 def _rows_in(labelled: Run, table: Table) -> list[int]:
@@ -202,19 +216,25 @@ def _dataset_folder(spec: EvalSpec, record: Record) -> Path:
     """Where the paths in an experiment's cases start."""
     if record.dataset_folder:
         return spec.project / record.dataset_folder
-    return (spec.home / spec.dataset).parent if isinstance(spec.dataset, str | Path) else spec.home
+    if isinstance(spec.dataset, str | Path):
+        return (spec.home / spec.dataset).parent
+    return spec.home
 
 
 def _readable_columns(table: Table, run: Run) -> Table:
     """The columns that a metric may read: all but what the task returned, which it gets from the output."""
-    shapes = {trial.output.shape for trial in run.trials}
-    returned = {key for shape in shapes if shape for key in (*shape.texts, *shape.values)} | {"reasoning"}
-    readable = _without(table, [name for name in run.columns_of(Role.EXTRA) if name.removeprefix("task_") in returned])
+    returned = {"reasoning"}
+    for shape in {trial.output.shape for trial in run.trials}:
+        if shape:
+            returned.update(shape.texts, shape.values)
+    returned_columns = [name for name in run.columns_of(Role.EXTRA) if name.removeprefix("task_") in returned]
+    readable = _without(table, returned_columns)
     for name in run.cases.columns:
         if name.startswith("dataset_") and name.removeprefix("dataset_") in RESERVED:
             readable.columns[name.removeprefix("dataset_")] = readable.columns[name]
     for name, numbers in run.record.numbers.items():
-        if column := run.cases.find(name):
+        column = run.cases.find(name)
+        if column:
             cells = run.cases.columns[column]
             known = NumberCells(cells, {row: numbers[cell] for row, cell in enumerate(cells) if cell in numbers})
             readable.columns[column] = run.cases.columns[column] = known
@@ -224,8 +244,9 @@ def _readable_columns(table: Table, run: Run) -> Table:
 def _answers_as_run(name: str, cases: Table, texts: Sequence[str], repeats: Sequence[int], model: str) -> Run:
     """A column of answers as a run."""
     usage = Usage(model)
-    outputs = (Output(text, finish_reason="stop") for text in texts)
-    trials = [Trial(repeat, output, usage) for repeat, output in zip(repeats, outputs, strict=True)]
+    trials = []
+    for repeat, text in zip(repeats, texts, strict=True):
+        trials.append(Trial(repeat, Output(text, finish_reason="stop"), usage))
     return Run(name, cases, trials, Record())
 
 

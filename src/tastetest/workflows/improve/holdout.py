@@ -23,7 +23,11 @@ Unit = list[int]
 def case_identities(cases: Table, inputs: Sequence[str]) -> list[str]:
     """A hash of each row's inputs, blind to case, spacing and punctuation, so that near twins share it."""
     columns = [cases.get(name) for name in sorted(inputs)]
-    return [digest([words(cell) or cell for cell in cells]) for cells in zip(*columns, strict=True)]
+    identities = []
+    for cells in zip(*columns, strict=True):
+        normalized = [words(cell) or cell for cell in cells]
+        identities.append(digest(normalized))
+    return identities
 
 
 @dataclass
@@ -39,7 +43,8 @@ class Split:
         """The first whole units that hold no more than so many cases."""
         taken, cases = [], 0
         for unit in self.sealed:
-            if (cases := cases + len(unit)) > most_cases:
+            cases += len(unit)
+            if cases > most_cases:
                 break
             taken.append(unit)
         return taken
@@ -50,16 +55,17 @@ def rows_of(units: Iterable[Unit]) -> list[int]:
 
 
 def split(cases: Table, inputs: Sequence[str], cluster: str | None) -> Split:
+    """Split the cases into sealed and open ones, by a hash of each one's cluster or else of its inputs."""
     identities = case_identities(cases, inputs)
-    clusters = [cell.strip() for cell in cases.get(cluster)] if cluster else [""] * len(cases)
-    units = defaultdict(list)
-    for row, (identity, own) in enumerate(zip(identities, clusters, strict=True)):
-        units[digest("seal", own or identity)].append(row)
-    sealed = sorted(lot for lot in units if int(lot[:8], 16) / 16**8 < SEALED_SHARE)
+    clusters = cases.get(cluster) if cluster else [""] * len(cases)
+    units = defaultdict(list)  # by hash
+    for row, (identity, cluster_name) in enumerate(zip(identities, clusters, strict=True)):
+        units[digest("seal", cluster_name.strip() or identity)].append(row)
+    sealed_keys = sorted(key for key in units if int(key[:8], 16) / 16**8 < SEALED_SHARE)
     seen: set[str] = set()
 
-    def new(rows: Iterable[int]) -> Unit:
-        """Twins are no further evidence, and one in a sealed cluster keeps the others out of the search."""
+    def unseen(rows: Iterable[int]) -> Unit:
+        """The rows that repeat no earlier case. Twins are no further evidence, and a sealed one hides the others."""
         kept = []
         for row in rows:
             if identities[row] not in seen:
@@ -67,8 +73,13 @@ def split(cases: Table, inputs: Sequence[str], cluster: str | None) -> Split:
                 kept.append(row)
         return kept
 
-    tested = [unit for lot in sealed if (unit := new(units[lot]))]
-    return Split(tested, new(range(len(cases))), identities, len(units) - len(sealed))
+    sealed = []
+    for key in sealed_keys:
+        unit = unseen(units[key])
+        if unit:
+            sealed.append(unit)
+    open_rows = unseen(range(len(cases)))
+    return Split(sealed, open_rows, identities, len(units) - len(sealed_keys))
 
 
 _CASE_CHARS = 10
@@ -80,7 +91,7 @@ class _Test:
     eval: str
     prompt: str
     columns: list[str]
-    """Those from which the hashes in `cases` were made."""
+    """The columns from which the hashes in `cases` were made."""
     cases: list[str]
 
 
@@ -89,7 +100,8 @@ class HoldoutLog:
 
     def __init__(self, project: Path) -> None:
         folder = project / "evals"
-        self._path, self._lock = folder / "prompts" / "sealed_tests.jsonl", folder / "logs" / ".locks" / "sealed_tests"
+        self._path = folder / "prompts" / "sealed_tests.jsonl"
+        self._lock = folder / "logs" / ".locks" / "sealed_tests"
 
     def _tests(self) -> list[_Test]:
         if not self._path.is_file():
@@ -97,19 +109,27 @@ class HoldoutLog:
         tests = []
         for number, line in enumerate(self._path.read_bytes().splitlines(), 1):
             try:
-                tests += [_Test(**json.loads(line))] if line.strip() else []
+                if line.strip():
+                    tests.append(_Test(**json.loads(line)))
             except (ValueError, TypeError):
                 raise UsageError(f"{self._path}, line {number} is damaged. Restore the file, as from git.") from None
         return tests
 
     def columns(self, eval_name: str) -> list[str]:
-        """Those by which the eval's last test knew its cases. Empty if it has had none."""
-        return next((test.columns for test in reversed(self._tests()) if test.eval == eval_name), [])
+        """The columns that identified the cases in the eval's last test. Empty if it has had none."""
+        for test in reversed(self._tests()):
+            if test.eval == eval_name:
+                return test.columns
+        return []
 
     def earlier(self, cases: Collection[str]) -> list[str]:
         """The tests so far that had any of these cases, which are given by their identities."""
-        wanted = {case[:_CASE_CHARS] for case in cases}
-        return list(dict.fromkeys(test.look for test in self._tests() if not wanted.isdisjoint(test.cases)))
+        wanted = _shortened(cases)
+        looks = []
+        for test in self._tests():
+            if test.look not in looks and not wanted.isdisjoint(test.cases):
+                looks.append(test.look)
+        return looks
 
     def take(self, look: str, cases: Collection[str], prompt: str, eval_name: str, columns: Sequence[str]) -> int:
         """Note a test before it starts, and give its number, from 1. A resumed test keeps the number that it had."""
@@ -119,8 +139,12 @@ class HoldoutLog:
             earlier = self.earlier(cases)
             if look in earlier:
                 return earlier.index(look) + 1
-            new = _Test(look, eval_name, prompt, list(columns), sorted({case[:_CASE_CHARS] for case in cases}))
+            new = _Test(look, eval_name, prompt, list(columns), sorted(_shortened(cases)))
             lines = [json.dumps(asdict(test)) + "\n" for test in (*self._tests(), new)]
             with write_atomically(self._path) as file:
                 file.writelines(lines)
         return len(earlier) + 1
+
+
+def _shortened(identities: Iterable[str]) -> set[str]:
+    return {identity[:_CASE_CHARS] for identity in identities}

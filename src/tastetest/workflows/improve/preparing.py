@@ -3,7 +3,6 @@
 import json
 import math
 from dataclasses import dataclass, replace
-from itertools import count
 from pathlib import Path
 
 from ...analysis.improvement import Outlook, cases_to_show, smallest_gain
@@ -32,9 +31,9 @@ class Job:
 
     plan: Plan
     original: Prompt
-    """As text. A list or a dict is written as JSON."""
+    """The prompt to improve, as text. A list or a dict is written as JSON."""
     kind: type
-    """That of the prompt which the task takes: str, list or dict."""
+    """The type of prompt that the task takes: str, list or dict."""
     writer: str
     limit: Amount
     inputs: list[str]
@@ -44,17 +43,19 @@ class Job:
 
     def variant(self, prompt: Prompt) -> Variant:
         """The user's variant, with this prompt."""
-        (own,) = self.plan.variants
-        others = {name: value for name, value in own.settings.items() if name not in ("model", "prompt")}
-        given = prompt if self.kind is str else Prompt(prompt.name, json.loads(prompt.text))
-        return Variant.of(own.model, given, others)
+        (variant,) = self.plan.variants
+        if self.kind is not str:
+            prompt = Prompt(prompt.name, json.loads(prompt.text))
+        others = {name: value for name, value in variant.settings.items() if name not in ("model", "prompt")}
+        return Variant.of(variant.model, prompt, others)
 
     def identities(self, sizes: Sizes) -> list[str]:
-        """Of the cases of the final test."""
+        """The identities of the cases of the final test."""
         return [self.split.identities[row] for row in rows_of(sizes.tested)]
 
 
 def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int | None) -> Job:
+    """Check the command, plan its run, and split its cases."""
     if max_calls is not None and max_calls <= 0:
         raise UsageError(f"--max-calls must be a whole number above zero, not {max_calls}.")
     if not spec.prompts and not options.prompts:
@@ -71,8 +72,9 @@ def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int
             original = Prompt(original.name, json.dumps(original.text, ensure_ascii=False, indent=2))
         except (TypeError, ValueError) as error:
             raise UsageError(f"improve rewrites a prompt as text or JSON, and this is neither: {error}.") from None
-    for metric in (bound.metric for bound in plan.metrics if not bound.metric.scale.labels):
-        metric.scale.direction(metric.name)  # asks which way is better, if it has to
+    for bound in plan.metrics:
+        if not bound.metric.scale.labels:
+            bound.metric.scale.direction(bound.metric.name)  # asks which way is better, if it has to
 
     inputs = _inputs(spec, plan, original.text)
     parts = split(plan.cases, inputs, plan.cluster)
@@ -84,7 +86,7 @@ def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int
 
 
 def _inputs(spec: EvalSpec, plan: Plan, prompt: str) -> list[str]:
-    """Once there has been a test, its columns stay, since another prompt must not move a case out of the seal."""
+    """The columns that identify a case. After a test they stay, so that no prompt moves a case out of the seal."""
     earlier = HoldoutLog(plan.project).columns(plan.name)
     if earlier and all(name in plan.cases.columns for name in earlier):
         return earlier
@@ -105,7 +107,10 @@ def _check_enough(parts: Split, plan: Plan) -> None:
 
 
 def _tests(plan: Plan) -> int:
-    """A classifier is compared on macro-F1 too. The keys of a dict are not known before the run."""
+    """How many comparisons the final test makes: one per metric, and one more for a classifier's macro-F1.
+
+    The keys of a dict are not known before the run.
+    """
     return sum(1 + isinstance(bound.metric, Classification) for bound in plan.metrics)
 
 
@@ -114,6 +119,7 @@ def _cases_for_a_worthwhile_gain(plan: Plan, look: int) -> int:
 
 
 def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt, suffix: str) -> Path:
+    """Where to save the improved prompt, under a name that no other prompt has."""
     folder = short_path(plan.folder / "prompts")
 
     def is_free(name: str) -> bool:
@@ -125,8 +131,11 @@ def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt, suffix: str) -> P
         if not is_free(name):
             raise UsageError(f"There is already a prompt '{name}', and none is overwritten. Choose another --name.")
     else:
-        start = f"{file_name(original.name).partition('-improved')[0]}-improved"
-        name = next(filter(is_free, (start if number == 1 else f"{start}-{number}" for number in count(1))))
+        stem = file_name(original.name).partition("-improved")[0]
+        name, number = f"{stem}-improved", 1
+        while not is_free(name):
+            number += 1
+            name = f"{stem}-improved-{number}"
     return folder / f"{name}{suffix}"
 
 
@@ -134,15 +143,17 @@ def outlook(job: Job) -> Outlook:
     """What it may cost and could show, from a rehearsal on the open cases."""
     spending = estimate(job.plan, job.split.open).spending.values()
     cases = len(job.plan.cases)
-    low = Amount(
-        max(1.0, round(sum(own.calls for own in spending) / cases, 2)), sum(own.low_usd for own in spending) / cases
-    )
+    calls_per_case = round(sum(own.calls for own in spending) / cases, 2)
+    low = Amount(max(1.0, calls_per_case), sum(own.low_usd for own in spending) / cases)
     high = replace(low, cost=sum(own.high_usd for own in spending) / cases)
     writing = usual_cost(job.writer)
     sizes = share_out(job.split, job.limit, low, writing)
     trials = min(job.limit.calls / low.calls, 2 * sizes.tested_cases + (MOST_ROUNDS + 1) * sizes.searched)
-    has_prices = bool(spending) and all(own.priced for own in spending) and writing is not None
-    costs = (low.cost * trials, high.cost * trials + MOST_ROUNDS * (writing or 0))
+    cost_range = None
+    if spending and writing is not None and all(own.priced for own in spending):
+        lowest = low.cost * trials
+        highest = high.cost * trials + MOST_ROUNDS * writing
+        cost_range = (min(lowest, job.limit.cost), min(highest, job.limit.cost))
     look = len(HoldoutLog(job.plan.project).earlier(job.identities(sizes))) + 1
     return Outlook(
         prompt=job.original.name,
@@ -157,5 +168,5 @@ def outlook(job: Job) -> Outlook:
         cases_for_ten_points=_cases_for_a_worthwhile_gain(job.plan, look),
         max_calls=int(job.limit.calls),
         max_cost=job.plan.options.max_cost,
-        cost_range=(min(costs[0], job.limit.cost), min(costs[1], job.limit.cost)) if has_prices else None,
+        cost_range=cost_range,
     )

@@ -48,6 +48,8 @@ class Tried:
 
 
 class PromptEvaluator:
+    """Runs prompts on cases within the limits, and keeps each result so that no pair is run twice."""
+
     def __init__(self, session: Session, job: Job) -> None:
         self._job, self._gateway, self._runner = job, rationed(session), Runner(session, job.plan)
         self.results: defaultdict[str, dict[int, Tried]] = defaultdict(dict)
@@ -81,34 +83,49 @@ class PromptEvaluator:
         return (self._job.limit - self._gateway.used).holds(with_margin(pair)) + 1e-6
 
     async def try_on(self, prompt: str, rows: Sequence[int]) -> list[Tried]:
-        """Raises LimitReached where the limits have no room for it, and Halted where the run must stop."""
-        if new := sorted(set(rows) - self.results[prompt].keys()):
-            ceiling, before = self.ceiling(prompt), self._gateway.used
-            if (ceiling - before).holds(self.per_trial(prompt)) < len(new):
-                raise LimitReached("the rest is kept for the final test")
-            await self._gateway.allow(ceiling)
-            run = await self._runner.run(self._variant(prompt), new)
-            if self._runner.halted:
-                raise self._runner.halted
-            self._gateway.count_calls(sum(not trial.calls for trial in run.trials))  # each counts as one call
-            self._taken[prompt] += self._gateway.used - before
-            self._scales |= {column: own.scale for column, own in run.record.metrics.items()}
-            values = [self._values(trial) for trial in run.trials]
-            for column in self._scales.keys() - self._usual_sizes.keys():
-                if size := sum(abs(own.get(column, 0)) for own in values) / len(values):
-                    self._usual_sizes[column] = size
-            for row, trial, own in zip(new, run.trials, values, strict=True):
-                self.results[prompt][row] = Tried(self._merit(own), own, self._report(row, trial))
+        """The prompt's result on each row. Only the rows that it has not met yet are run.
+
+        Raises LimitReached where the limits have no room for it, and Halted where the run must stop.
+        """
+        new_rows = sorted(set(rows) - self.results[prompt].keys())
+        if new_rows:
+            await self._run(prompt, new_rows)
         return [self.results[prompt][row] for row in rows]
+
+    async def _run(self, prompt: str, rows: list[int]) -> None:
+        ceiling, used_before = self.ceiling(prompt), self._gateway.used
+        if (ceiling - used_before).holds(self.per_trial(prompt)) < len(rows):
+            raise LimitReached("the rest is kept for the final test")
+        await self._gateway.allow(ceiling)
+        run = await self._runner.run(self._variant(prompt), rows)
+        if self._runner.halted:
+            raise self._runner.halted
+        self._gateway.count_calls(sum(not trial.calls for trial in run.trials))  # each counts as one call
+        self._taken[prompt] += self._gateway.used - used_before
+
+        for column, record in run.record.metrics.items():
+            self._scales[column] = record.scale
+        scores = [self._values(trial) for trial in run.trials]
+        for column in self._scales.keys() - self._usual_sizes.keys():
+            mean_size = sum(abs(values.get(column, 0)) for values in scores) / len(scores)
+            if mean_size:
+                self._usual_sizes[column] = mean_size
+        for row, trial, values in zip(rows, run.trials, scores, strict=True):
+            self.results[prompt][row] = Tried(self._merit(values), values, self._report(row, trial))
 
     def _variant(self, prompt: str) -> Variant:
         return self._job.variant(Prompt(f"draft-{digest(prompt)[:8]}", prompt))
 
     def means(self, prompt: str, rows: Sequence[int]) -> dict[str, Running]:
-        """By column, over those of the rows that have a score."""
+        """The prompt's mean in each column, over those of the rows that have a score."""
         means = {}
         for column in self._scales:
-            if values := [own[column] for row in rows if column in (own := self.results[prompt][row].values)]:
+            values = []
+            for row in rows:
+                scores = self.results[prompt][row].values
+                if column in scores:
+                    values.append(scores[column])
+            if values:
                 means[column] = Running(fmean(values), self._is_rate(column), unscored=len(rows) - len(values))
         return means
 
@@ -116,8 +133,12 @@ class PromptEvaluator:
         return column in self._labelled or (self._scales[column].pass_fail is not False and column not in self._graded)
 
     def _values(self, trial: Trial) -> dict[str, float]:
-        scores = {column: own.value for column, own in trial.scores.items() if own.value is not None}
-        return {column: self._number(column, value) for column, value in scores.items()}
+        """The trial's scores as numbers, by column."""
+        values = {}
+        for column, score in trial.scores.items():
+            if score.value is not None:
+                values[column] = self._number(column, score.value)
+        return values
 
     def _number(self, column: str, value: float | str) -> float:
         if not isinstance(value, str):
@@ -128,15 +149,25 @@ class PromptEvaluator:
         return self._scales[column].label_values(column, [value])[label_key(value)]
 
     def _merit(self, values: Mapping[str, float]) -> float:
-        """The first metric counts twice as much as all the others together."""
+        """One number from 0 to 1 for a trial. The first metric counts twice as much as all the others together."""
         first, *others = (self._on_metric(bound.metric.name, values) for bound in self._job.plan.metrics)
-        return _FIRST_METRICS_WEIGHT * first + (1 - _FIRST_METRICS_WEIGHT) * fmean(others) if others else first
+        if not others:
+            return first
+        return _FIRST_METRICS_WEIGHT * first + (1 - _FIRST_METRICS_WEIGHT) * fmean(others)
 
     def _on_metric(self, metric: str, values: Mapping[str, float]) -> float:
-        keys = [column for column in self._scales if column.startswith(f"{metric}.")]
-        return fmean(self._on_column(name, values[name]) if name in values else 0.0 for name in keys or [metric])
+        """The mean over a metric's columns, from 0 to 1. A missing score counts as 0."""
+        columns = [column for column in self._scales if column.startswith(f"{metric}.")]
+        shares = []
+        for column in columns or [metric]:
+            if column in values:
+                shares.append(self._on_column(column, values[column]))
+            else:
+                shares.append(0.0)
+        return fmean(shares)
 
     def _on_column(self, column: str, value: float) -> float:
+        """A score on a scale from 0 for the worst to 1 for the best."""
         scale = self._scales[column]
         if column in self._labelled:
             return value
@@ -166,14 +197,16 @@ class PromptEvaluator:
 
 
 def _cut(values: Mapping[str, Any], most: int = _LONGEST_FIELD) -> dict[str, str]:
-    """Those that are not empty, as text, with the middle of a long one left out."""
-    texts = {name: as_text(value) for name, value in values.items()}
+    """The values that are not empty, as text, with the middle of a long one left out."""
     half = most // 2
-    return {
-        name: text if len(text) <= most else f"{text[:half]} [...] {text[-half:]}"
-        for name, text in texts.items()
-        if text
-    }
+    texts = {}
+    for name, value in values.items():
+        text = as_text(value)
+        if len(text) > most:
+            text = f"{text[:half]} [...] {text[-half:]}"
+        if text:
+            texts[name] = text
+    return texts
 
 
 T = TypeVar("T")
@@ -189,9 +222,10 @@ class _Over(BaseException):
 
 
 class Search:
-    """gepa is not async, so it runs in a thread and hands each piece of work to `run`, on the session's loop.
+    """Searches for a better prompt with gepa. `evaluator.best` is its result at any moment.
 
-    It is gepa's adapter, strategies, callback and logger in one. `evaluator.best` is its result at any moment.
+    gepa is not async, so it runs in a thread and hands each piece of work to `run`, on the session's loop.
+    This class is gepa's adapter, strategies, callback and logger in one.
     """
 
     def __init__(
@@ -204,7 +238,8 @@ class Search:
         notes: Mapping[int, list[str]],
         report: Callable[[Step], None],
     ) -> None:
-        self._job, self._gateway, self._trier, self._writer = job, rationed(session), evaluator, writer
+        self._job, self._gateway = job, rationed(session)
+        self._evaluator, self._writer = evaluator, writer
         self._rows, self._notes, self._report = list(rows), notes, report
         self._random = random.Random(job.plan.options.seed)
         self._loop = asyncio.get_running_loop()
@@ -255,7 +290,7 @@ class Search:
         )
 
     def _is_done(self, gepa_state: Any) -> bool:
-        if not self._failures(self._trier.best):  # no draft could beat it, whatever the notes say
+        if not self._failures(self._evaluator.best):  # no draft could beat it, whatever the notes say
             self.ending = "perfect"
         elif self._unusable_in_a_row >= _MOST_UNUSABLE_IN_A_ROW:
             self.ending = "unusable"
@@ -265,17 +300,26 @@ class Search:
 
     def _failures(self, prompt: str) -> list[int]:
         """The worse half of the cases that fall short of the best score."""
-        merits = {row: self._trier.results[prompt][row].merit for row in self._rows}
-        top = max(merits.values()) if len(set(merits.values())) > 1 else _PERFECT
-        merits = {row: merit for row, merit in merits.items() if merit < top}
-        middle = median(merits.values() or [0])
+        merits = {row: self._evaluator.results[prompt][row].merit for row in self._rows}
+        if len(set(merits.values())) > 1:
+            top = max(merits.values())
+        else:
+            top = _PERFECT
+        below_top = [merit for merit in merits.values() if merit < top]
+        if not below_top:
+            return []
+        middle = median(below_top)
         return [row for row, merit in merits.items() if merit <= middle]
 
-    def _some(self, rows: Sequence[int], most: int) -> list[int]:
+    def _sample(self, rows: Sequence[int], most: int) -> list[int]:
         return self._random.sample(rows, min(most, len(rows)))
 
     def _step(self, outcome: str, prompt: str | None = None) -> None:
-        scores, used = {} if prompt is None else self._trier.means(prompt, self._rows), self._gateway.used
+        """Report how a round ended."""
+        scores = {}
+        if prompt is not None:
+            scores = self._evaluator.means(prompt, self._rows)
+        used = self._gateway.used
         cost = 0.0 if self._gateway.has_unpriced_calls else used.cost  # a part is not shown as the whole
         self._report(Step(self._rounds, outcome, scores, int(used.calls), cost))
 
@@ -290,28 +334,36 @@ class Search:
         return max(place for place, score in enumerate(scores) if score >= max(scores) - _ABOUT_AS_GOOD)
 
     def sample_tasks(self, state: Any, candidate_selector: Any, batch_sampler: Any, trainset: Any) -> list[Any]:
-        """A draft is first tried on the cases that the writer read and as many others, which is cheap."""
+        """Choose the prompt to rewrite, and the few cases for a draft's first try: those shown, and some others."""
         self._rounds += 1
         parent = candidate_selector.select_candidate_idx(state)
         candidate = state.program_candidates[parent]
-        noted = self._some([row for row in self._rows if row in self._notes], _NOTED_SHOWN)
+        noted = self._sample([row for row in self._rows if row in self._notes], _NOTED_SHOWN)
         failures = [row for row in self._failures(candidate[_PART]) if row not in noted]
-        self._shown = noted + self._some(failures, _FAILURES_SHOWN - len(noted))
-        rows = self._shown + self._some([row for row in self._rows if row not in self._shown], _OTHERS_CHECKED)
+        self._shown = noted + self._sample(failures, _FAILURES_SHOWN - len(noted))
+        others = [row for row in self._rows if row not in self._shown]
+        rows = self._shown + self._sample(others, _OTHERS_CHECKED)
         return [ProposalTask(parent, candidate, list(map(self._rows.index, rows)), rows)]
 
     def evaluate(
         self, batch: list[int], candidate: dict[str, str], capture_traces: bool = False
     ) -> EvaluationBatch[Tried, None]:
-        tried = self._on_loop(partial(self._trier.try_on, candidate[_PART], batch))
-        return EvaluationBatch([None] * len(tried), [each.merit for each in tried], tried if capture_traces else None)
+        tried = self._on_loop(partial(self._evaluator.try_on, candidate[_PART], batch))
+        merits = [each.merit for each in tried]
+        traces = tried if capture_traces else None
+        return EvaluationBatch([None] * len(tried), merits, traces)
 
     def make_reflective_dataset(
         self, candidate: dict[str, str], eval_batch: EvaluationBatch[Tried, None], components_to_update: list[str]
     ) -> Mapping[str, Sequence[Mapping[str, Any]]]:
-        results = self._trier.results[candidate[_PART]]
-        notes = {row: {"notes from the user": own} for row, own in self._notes.items()}
-        return {_PART: [results[row].report | notes.get(row, {}) for row in self._shown]}
+        results = self._evaluator.results[candidate[_PART]]
+        reports = []
+        for row in self._shown:
+            report = dict(results[row].report)
+            if row in self._notes:
+                report["notes from the user"] = self._notes[row]
+            reports.append(report)
+        return {_PART: reports}
 
     def propose_new_texts(
         self,
@@ -321,16 +373,17 @@ class Search:
     ) -> dict[str, str]:
         cases = dict(zip(self._shown, reflective_dataset[_PART], strict=True))
         draft = self._on_loop(partial(self._draft, candidate[_PART], cases))
-        self._unusable_in_a_row = self._unusable_in_a_row + 1 if draft is None else 0
         if draft is None:
+            self._unusable_in_a_row += 1
             self._step("unusable")
             return {}
+        self._unusable_in_a_row = 0
         self.drafts.append(draft)
         return {_PART: draft}
 
     async def _draft(self, prompt: str, cases: Mapping[int, Mapping[str, Any]]) -> str | None:
-        ceiling = self._trier.ceiling(prompt)
-        for_writer = ceiling - self._trier.per_trial(prompt) * len(self._rows)
+        ceiling = self._evaluator.ceiling(prompt)
+        for_writer = ceiling - self._evaluator.per_trial(prompt) * len(self._rows)
         if self._gateway.used.calls + 1 > for_writer.calls:
             raise LimitReached("a draft could not be tried on every case")
         await self._gateway.allow(ceiling)
@@ -339,8 +392,10 @@ class Search:
     def on_valset_evaluated(self, event: Mapping[str, Any]) -> None:
         prompt = event["candidate"][_PART]
         if event["is_best_program"]:
-            self._trier.best = prompt
-        self._step("best" if event["is_best_program"] else "behind", prompt)
+            self._evaluator.best = prompt
+            self._step("best", prompt)
+        else:
+            self._step("behind", prompt)
 
     def on_candidate_rejected(self, event: Mapping[str, Any]) -> None:
         self._step("dropped")
