@@ -26,7 +26,9 @@ class TrialConcurrency:
         self._plan = plan
         self._max_open_calls = max_open_calls
         self._memory_limit = _memory_limit(plan)
-        self._load = None if plan.options.concurrency or plan.options.batch else Load()
+        self._load: Load | None = None
+        if not plan.options.concurrency and not plan.options.batch:
+            self._load = Load()
         self._limits: dict[tuple[str | None, frozenset[str]], int] = {}  # cached, since every trial asks
 
     def limit(self, variant: Variant, called: frozenset[str]) -> int:
@@ -59,7 +61,10 @@ class TrialConcurrency:
     def _batch_limit(self) -> int:
         """The limit under `--batch`, where each trial waits for the batch, and a sync one holds a thread."""
         task = self._plan.task
-        is_async = task.is_async if task else all(bound.is_async for bound in self._plan.metrics)
+        if task:
+            is_async = task.is_async
+        else:
+            is_async = all(bound.is_async for bound in self._plan.metrics)
         if is_async:
             return _BATCHED_TRIALS
         return min(_BATCHED_THREADS, 2 * self._max_open_calls)

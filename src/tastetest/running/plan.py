@@ -96,7 +96,8 @@ class Plan:
 
     def _key_columns(self) -> list[str]:
         """The columns that identify a case: its id, or else the task's inputs, or else all."""
-        if id_column := self.cases.find("id"):
+        id_column = self.cases.find("id")
+        if id_column:
             return [id_column]
         inputs = []
         if self.task:
@@ -140,7 +141,8 @@ def plan_run(spec: EvalSpec, options: Options) -> Plan:
         raise UsageError(f"The task of '{spec.name}' is a {type(spec.task).__name__}. Give a function.")
     metrics = metrics_of(spec)
     cases = load_dataset(spec, options, metrics)
-    if ids := cases.ids():
+    ids = cases.ids()
+    if ids:
         cases.check_unique("id", ids)
     by = tidy(cases, spec.by)
     metrics = with_classes(metrics, cases, spec)
@@ -266,8 +268,11 @@ def _variants(
         raise UsageError("A model or prompt is given twice. To run it twice, use --repeats 2.")
     models: Sequence[str | None] = options.models
     if not models and "model" in task.from_variant:
-        own = next(parameter.default for parameter in parameters_of(task.function) if parameter.name == "model")
-        models = [own if isinstance(own, str) else default_model()]
+        defaults = {parameter.name: parameter.default for parameter in parameters_of(task.function)}
+        if isinstance(defaults["model"], str):
+            models = [defaults["model"]]
+        else:
+            models = [default_model()]
     axes: list[Sequence[Any]] = [models or [None], prompts or [None], *settings.values()]
     count = math.prod(map(len, axes))
     if count > MAX_VARIANTS:

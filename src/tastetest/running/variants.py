@@ -115,8 +115,12 @@ def read_settings(
 ) -> dict[str, list[Any]]:
     """Each setting's values. Refuses one that reaches neither the task, a placeholder `in_prompts` nor a call."""
     taken = {parameter.name: parameter for parameter in parameters_of(task)}
-    used = {*taken, *in_prompts, *(parameter.name for metric in metrics for parameter in metric.parameters)}
-    results = {column_key(name) for name in (*RESERVED, "prediction", *(metric.name for metric in metrics))}
+    used = {*taken, *in_prompts}
+    result_names = [*RESERVED, "prediction"]
+    for metric in metrics:
+        used.update(parameter.name for parameter in metric.parameters)
+        result_names.append(metric.name)
+    results = set(map(column_key, result_names))
     settings = {}
     read_environment()
     for name, values in given.items():
@@ -134,15 +138,19 @@ def read_settings(
             raise UsageError(f"--set {name} would replace a column of {cases.source} on every row. Rename one of them.")
         values = list(values) if isinstance(values, list | tuple | range) else [values]
         is_call_setting = name not in taken and name in CALL_SETTINGS
-        parameter = Parameter(name, CALL_SETTINGS[name].kind) if is_call_setting else taken.get(name, Parameter(name))
+        if is_call_setting:
+            parameter = Parameter(name, CALL_SETTINGS[name].kind)
+        else:
+            parameter = taken.get(name, Parameter(name))
         settings[name] = [convert(value, parameter) for value in values]
         _check_setting(name, settings[name], is_call_setting=is_call_setting)
     return settings
 
 
 def convert(value: Any, parameter: Parameter) -> Any:
-    """Convert a `--set` value to the parameter's type. With no annotation it is read as JSON, unless the default is
-    text.
+    """Convert a `--set` value to the parameter's type.
+
+    With no annotation it is read as JSON, unless the default is text.
     """
     kinds = kinds_of(parameter.annotation)
     if not parameter.is_annotated or kinds == [Any]:
@@ -166,14 +174,16 @@ def convert(value: Any, parameter: Parameter) -> Any:
 
 def _prompt_name(name: str, spec: EvalSpec) -> str:
     """A file's name without its suffix. Any other name is kept whole, since a saved prompt's may hold a dot."""
-    is_path = any(os.path.isfile(path) for path in (name, spec.home / name))  # noqa: PTH113
-    return Path(name).stem if is_path else name
+    if os.path.isfile(name) or os.path.isfile(spec.home / name):  # noqa: PTH113
+        return Path(name).stem
+    return name
 
 
 def _find_prompt_file(name: str, spec: EvalSpec, options: Options) -> Path:
-    folders = (options.folder(spec.project), spec.project / "evals")
-    saved = [folder / "prompts" / f"{name}{suffix}" for folder in folders for suffix in (".md", ".json")]
-    for path in (Path(name), spec.home / name, *saved):
+    candidates = [Path(name), spec.home / name]
+    for folder in (options.folder(spec.project), spec.project / "evals"):
+        candidates += [folder / "prompts" / f"{name}.md", folder / "prompts" / f"{name}.json"]
+    for path in candidates:
         if os.path.isfile(path):  # noqa: PTH113, since Path's own raises for a name that is too long
             return path.absolute()
     raise UsageError(f"{unknown('prompt', name, spec.prompts)} Or give the path of a text file.")

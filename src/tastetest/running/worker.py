@@ -72,11 +72,12 @@ class Worker:
         self.streams = False
         """Whether the task reads replies as they come."""
 
-        self._rivals = [model for model in dict.fromkeys(each.model for each in plan.variants) if model]
+        models = [each.model for each in plan.variants if each.model]
+        self._rivals = list(dict.fromkeys(models))
         self._call_settings = plan.task.call_settings(variant) if plan.task else {}
         self._varied = [name for name in CALL_SETTINGS if name in variant.settings]
         self._metrics_take_calls = any(bound.from_calls for bound in plan.metrics)
-        self._classifier = next((each.metric for each in plan.metrics if isinstance(each.metric, Classification)), None)
+        self._classifier = _first_classifier(plan)
 
         self._outcomes = Outcomes(session.gateway.store)
         self._hangs = Hangs(session.journal, plan) if session.journal else None
@@ -113,7 +114,8 @@ class Worker:
         task = self._plan.task
         assert task
         arguments = task.arguments(job.case, self._variant)
-        if stored := self._stored_answer(job, arguments):
+        stored = self._stored_answer(job, arguments)
+        if stored:
             return stored
 
         run_on = RunOn.LOOP if task.is_async else RunOn.THREAD
@@ -152,25 +154,30 @@ class Worker:
     def _output(self, job: Job, result: Result, scope: Scope) -> Output:
         """What the task gave: an answer, a crash that counts as a wrong one, or an error that leaves it unscored."""
         crash = None
-        if not result.error:
-            self._shared.isolation.check_callers(scope)
         if result.error:
             output = Output(error=self._explain(result.error, "The task"))
             if crashed_on_replies(result.error, scope):
                 crash, output.finish_reason = result.error, CRASHED
-        elif missed := missed_reply(scope):
-            output = Output(result.value.text, missed)
         else:
-            output = result.value
-            self._shared.checks.check_placeholders(self._variant, scope)
-            self._shared.isolation.check_answer(self._variant, job.case, output.text, scope)
-            for call in scope.calls:
-                if call.reply and purpose_of(call, self._variant.model) is Purpose.TESTED:
-                    output.finish_reason = call.reply.finish_reason
-        if self._shared.first_trials and output.error:
-            self._shared.first_trials.failed(job.key, crash)
-        elif self._shared.first_trials:
-            self._shared.first_trials.answered()
+            output = self._checked_output(job, result.value, scope)
+        first_trials = self._shared.first_trials
+        if first_trials and output.error:
+            first_trials.failed(job.key, crash)
+        elif first_trials:
+            first_trials.answered()
+        return output
+
+    def _checked_output(self, job: Job, output: Output, scope: Scope) -> Output:
+        """The output of a task that returned, with an error if it went on without a reply that it needed."""
+        self._shared.isolation.check_callers(scope)
+        missed = missed_reply(scope)
+        if missed:
+            return Output(output.text, missed)
+        self._shared.checks.check_placeholders(self._variant, scope)
+        self._shared.isolation.check_answer(self._variant, job.case, output.text, scope)
+        for call in scope.calls:
+            if call.reply and purpose_of(call, self._variant.model) is Purpose.TESTED:
+                output.finish_reason = call.reply.finish_reason
         return output
 
     def _measure(self, result: Result, traffic: Traffic) -> Usage:
@@ -273,7 +280,9 @@ class Worker:
     def _tested(self) -> str | None:
         """The model under test. None for a stored run that named none, whose record joins all its models by a plus."""
         model = self._variant.model
-        return None if model and " + " in model else model
+        if model and " + " in model:
+            return None
+        return model
 
     def _with_predicted(self, output: Output, classifier: Classification) -> Output:
         """The output with the predicted class as an extra column."""
@@ -375,6 +384,13 @@ class Worker:
         if self._hangs:
             self._hangs.remember(job.key, metric, arguments)
             log.error("The same command goes on past that row. --fresh or another --timeout tries it again.")
+
+
+def _first_classifier(plan: Plan) -> Classification | None:
+    for bound in plan.metrics:
+        if isinstance(bound.metric, Classification):
+            return bound.metric
+    return None
 
 
 @lru_cache(maxsize=1024)

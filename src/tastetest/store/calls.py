@@ -45,7 +45,8 @@ def calls_path(experiment: Path) -> Path:
 
 def case_names(cases: Table, repeats: Sequence[int] | None = None) -> list[str]:
     """A name for each row that survives sorting the CSV: its id, or else a hash of its cells."""
-    if ids := cases.ids():
+    ids = cases.ids()
+    if ids:
         return ids
     seen: Counter[object] = Counter()
     names = []
@@ -156,11 +157,15 @@ class CallsWriter:
         return name
 
     def _text(self, text: str) -> Any:
-        return text if len(text) < _SHARED_FROM_CHARS else {"shared": self._id_of(text)}
+        """The text itself if it is short, or else a reference to its one stored copy."""
+        if len(text) < _SHARED_FROM_CHARS:
+            return text
+        return {"shared": self._id_of(text)}
 
     def _message(self, message: Message) -> dict[str, Any]:
         if _may_be_a_template(message):
-            head, gap, tail = message.text.rpartition("\n\n" if "\n\n" in message.text else "\n")
+            separator = "\n\n" if "\n\n" in message.text else "\n"
+            head, gap, tail = message.text.rpartition(separator)
             text = [self._text(head), self._text(gap + tail)]
         else:
             text = self._text(message.text)
@@ -179,8 +184,10 @@ class CallsWriter:
         stored = _nonempty_fields(call)
         stored["messages"] = [part._asdict() if isinstance(part, Span) else self._message(part) for part in parts]
         settings = _ENCODER.encode(call.settings)
-        is_inline = len(settings) < _SHARED_FROM_CHARS and "shared" not in call.settings
-        stored["settings"] = call.settings if is_inline else {"shared": self._id_of(settings)}
+        if len(settings) < _SHARED_FROM_CHARS and "shared" not in call.settings:
+            stored["settings"] = call.settings
+        else:
+            stored["settings"] = {"shared": self._id_of(settings)}
         if call.reply:
             stored["reply"] = _nonempty_fields(call.reply)
             for name in stored["reply"].keys() & _TOOL_CALLS:
@@ -228,9 +235,9 @@ class StoredCalls:
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
                 try:
-                    # What follows the start can be megabytes. Only the last line, where a file is cut, is parsed whole.
-                    bulk = b', "calls": [' if line.startswith(b'{"case"') else b', "text": '
-                    head = json.loads(line if offset + len(line) == size else line.partition(bulk)[0] + b"}")
+                    # Only the last line, where a file is cut, is parsed whole.
+                    is_last = offset + len(line) == size
+                    head = json.loads(line if is_last else _without_bulk(line))
                     if "case" in head:
                         lines.append(_Line.from_json(offset, head))
                     else:
@@ -273,7 +280,9 @@ class StoredCalls:
         """The shape of what the task returned in this row. None where the file does not say."""
         if row in self._lines and self._lines[row].shape:
             return self._lines[row].shape
-        return PLAIN_TEXT if self._has_shapes and row not in self._lost else None
+        if self._has_shapes and row not in self._lost:
+            return PLAIN_TEXT
+        return None
 
     def of(self, row: int) -> list[Call]:
         """The calls of the run's trial in this row, in the order in which they were made. They share their messages."""
@@ -346,6 +355,12 @@ class _TrialReader:
             "reply": reply,
         }
         return Call(**stored | whole)
+
+
+def _without_bulk(line: bytes) -> bytes:
+    """A line's JSON without its calls or its shared text, which can be megabytes."""
+    bulk = b', "calls": [' if line.startswith(b'{"case"') else b', "text": '
+    return line.partition(bulk)[0] + b"}"
 
 
 def _numbered(requests: Sequence[Sequence[Message]]) -> list[list[int]]:

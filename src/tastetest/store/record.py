@@ -87,17 +87,32 @@ def past_runs(folder: Path) -> list[Saved]:
     return [each for each in history(folder) if each.record.eval != "pairwise"]
 
 
+def _metric_from_json(stored: dict[str, Any]) -> MetricRecord:
+    values = {**stored}
+    values["scale"] = Scale(**stored["scale"])
+    return MetricRecord(**values)
+
+
+def _use_from_json(stored: dict[str, Any]) -> ModelUse:
+    values = {**stored}
+    values["purpose"] = Purpose(stored["purpose"])
+    return ModelUse(**values)
+
+
+def _overview_from_json(stored: dict[str, Any]) -> Overview:
+    values = {**stored}
+    values["scores"] = [OverviewScore(**score) for score in stored["scores"]]
+    return Overview(**values)
+
+
 def _from_json(stored: dict[str, Any]) -> Record:
     record = Record(**{item.name: stored[item.name] for item in fields(Record) if item.name in stored})
-    record.metrics = {
-        name: MetricRecord(**metric | {"scale": Scale(**metric["scale"])})
-        for name, metric in stored.get("metrics", {}).items()
-    }
+    record.metrics = {name: _metric_from_json(metric) for name, metric in stored.get("metrics", {}).items()}
     record.columns = {name: Role(role) for name, role in stored.get("columns", {}).items()}
-    record.models = [ModelUse(**use | {"purpose": Purpose(use["purpose"])}) for use in stored.get("models", [])]
+    record.models = [_use_from_json(use) for use in stored.get("models", [])]
     record.hosts = {host: HostUse(**use) for host, use in stored.get("hosts", {}).items()}
-    if race := stored.get("race"):
-        record.race = RaceRecord(**race)
-    if overview := stored.get("overview"):
-        record.overview = Overview(**overview | {"scores": [OverviewScore(**each) for each in overview["scores"]]})
+    if stored.get("race"):
+        record.race = RaceRecord(**stored["race"])
+    if stored.get("overview"):
+        record.overview = _overview_from_json(stored["overview"])
     return record

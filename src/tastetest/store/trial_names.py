@@ -33,7 +33,9 @@ class TrialName(NamedTuple):
 
 def plain_id(cell: str) -> str:
     """An id as a spreadsheet would leave it: 007 and 7.0 become 7."""
-    return _WHOLE_NUMBER.sub(r"\1", cell) if cell[:1] == "0" or cell[-1:] == "0" else cell
+    if cell[:1] == "0" or cell[-1:] == "0":  # a quick check, which spares most ids the pattern
+        return _WHOLE_NUMBER.sub(r"\1", cell)
+    return cell
 
 
 @lru_cache(maxsize=4096)
@@ -66,7 +68,8 @@ def lasting_case_names(run: Run) -> list[str]:
         columns = inputs
     if not columns:
         return [""] * len(run.trials)
-    return list(map(_case_hash, zip(*(run.cases.columns[name] for name in columns), strict=True)))
+    rows = zip(*(run.cases.columns[name] for name in columns), strict=True)
+    return list(map(_case_hash, rows))
 
 
 class CaseAliases:
@@ -82,7 +85,11 @@ class CaseAliases:
 
     def of(self, row: int) -> tuple[str, ...]:
         """The row's hashes. They are of the cells as they are written, with no secret in them."""
-        return tuple(_case_hash(mask(self._cases.columns[name][row]) for name in group) for group in self._groups)
+        hashes = []
+        for group in self._groups:
+            cells = [mask(self._cases.columns[name][row]) for name in group]
+            hashes.append(_case_hash(cells))
+        return tuple(hashes)
 
 
 class TrialNames:

@@ -74,9 +74,8 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         readable = _readable_columns(table, run)
     else:
         readable = _without(table, [*columns, "repeat"])
-        runs = [
-            _answers_as_run(column, readable, table.columns[column], read_repeats(table), column) for column in columns
-        ]
+        repeats = read_repeats(table)
+        runs = [_answers_as_run(column, readable, table.columns[column], repeats, column) for column in columns]
         variants = [Variant.of(model=column) for column in columns]
     _notice_datasets_secrets(spec, runs[0].cases)
     if labelled:

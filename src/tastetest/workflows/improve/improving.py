@@ -71,7 +71,10 @@ _ROWS_FOR_SHARED_TEXT = 2000
 
 
 def improve(job: Job, report: Callable[[Step], None]) -> Improvement:
-    """Raises Halted if a provider stops answering. Then, as after Ctrl-C, the same command goes on from there."""
+    """Search for a better prompt, test the best draft on the sealed cases, and save it.
+
+    Raises Halted if a provider stops answering. Then, as after Ctrl-C, the same command goes on from there.
+    """
     plan, options = job.plan, job.plan.options
     with ExitStack() as stack:
         command = digest("improve", plan.command, job.writer)[:10]
@@ -91,7 +94,7 @@ class _Improving:
         self._job, self._stack, self._journal, self._report = job, stack, journal, report
 
     async def run(self, session: Session) -> Improvement | None:
-        """None if it was interrupted."""
+        """Search and test. Returns None if it was interrupted."""
         try:
             return await self._run(session)
         except Halted:
@@ -113,12 +116,10 @@ class _Improving:
         sizes = await self._measure(evaluator, rows[:FEWEST_OPEN])
         rows = rows[: sizes.searched]
         writer = Writer(session, job.writer, self._rules(rows))
-        search = Search(
-            session, job, evaluator, writer, rows, {row: notes[row] for row in rows if row in notes}, self._report
-        )
+        notes = {row: notes[row] for row in rows if row in notes}
+        search = Search(session, job, evaluator, writer, rows, notes, self._report)
         await search.run()
-        noted = sum(row in notes for row in rows)
-        result = Improvement(job.original, len(search.drafts), writer.refused, noted, search.ending)
+        result = Improvement(job.original, len(search.drafts), writer.refused, len(notes), search.ending)
         if evaluator.best != job.original.text:
             # A draft may take far more than was kept back for it, which shows only once it has been tried.
             sizes.tested = job.split.sealed_within(min(sizes.tested_cases, evaluator.room_for_pairs()))
@@ -138,12 +139,13 @@ class _Improving:
         return replace(result, calls=int(gateway.used.calls), cost_usd=cost)
 
     def _rules(self, searched: Sequence[int]) -> DraftRules:
-        """A class or a category may be named in a prompt, however few cases have it."""
+        """The rules for drafts. A class or a category may be named in a prompt, however few cases have it."""
         job, plan = self._job, self._job.plan
-        classes = [
-            plan.cases.find(each.metric.column) for each in plan.metrics if isinstance(each.metric, Classification)
-        ]
-        columns = [name for name in plan.cases.columns if name not in ("id", plan.by, *classes)]
+        may_be_named = ["id", plan.by]
+        for bound in plan.metrics:
+            if isinstance(bound.metric, Classification):
+                may_be_named.append(plan.cases.find(bound.metric.column))
+        columns = [name for name in plan.cases.columns if name not in may_be_named]
         others = range(0, len(plan.cases), 1 + len(plan.cases) // _ROWS_FOR_SHARED_TEXT)
         identities = {row: job.split.identities[row] for row in (*searched, *others)}
         return DraftRules(job.original.text, plan.cases, columns, identities, plan.variants[0].settings, job.kind)
@@ -173,15 +175,16 @@ class _Improving:
         log.info(f"Testing the best draft against {job.original.name}, on {len(identities):,} sealed cases.")
         variants = [job.variant(prompt) for prompt in (job.original, chosen)]
         paths = Paths(self._stack, self._journal, plan.name, None)
-        destinations = {
-            each.name: Destination(self._stack, plan, each, paths.reserve(each.name, digest(each.name), alone=False))
-            for each in variants
-        }
-        unseen = 0
+        destinations = {}
+        for variant in variants:
+            path = paths.reserve(variant.name, digest(variant.name), alone=False)
+            destinations[variant.name] = Destination(self._stack, plan, variant, path)
+        trials_without_calls = 0
 
         def watch(variant: Variant, case: int, trial: Trial) -> None:
-            nonlocal unseen
-            unseen += not trial.calls
+            nonlocal trials_without_calls
+            if not trial.calls:
+                trials_without_calls += 1
             destinations[variant.name].keep_calls(case, trial)
 
         runner = Runner(session, plan)
@@ -190,7 +193,7 @@ class _Improving:
             raise runner.halted
         if runner.halted:
             log.warning(f"The final test was cut short: {runner.halted}.")
-        gateway.count_calls(0 if runner.halted else unseen)
+        gateway.count_calls(0 if runner.halted else trials_without_calls)
         for variant, run in zip(variants, runs, strict=True):
             run.record.sealed_test = look
             destinations[variant.name].publish(run)

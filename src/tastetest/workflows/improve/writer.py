@@ -37,6 +37,8 @@ Phrase = tuple[str, ...]
 
 
 class DraftRules:
+    """Checks that a draft keeps the prompt's placeholders and copies no case."""
+
     def __init__(
         self,
         original: str,
@@ -49,16 +51,16 @@ class DraftRules:
         """`columns` hold the cases' texts and answers. `identities` has the rows to look at, and their cases."""
         self._cases, self._settings, self._kind = cases, settings, kind
         self._original, self._in_original = original, set(_phrases(words(original)))
-        self._cells = {
-            row: [tuple(words(text)) for name in columns for text in _texts(cases.columns[name][row])]
-            for row in identities
-        }
-        of_case: dict[str, set[int]] = {}
-        for row, cells in self._cells.items():
-            of_case.setdefault(identities[row], set()).update(
-                hash(phrase) for cell in cells for phrase in _quotes(cell)
-            )
-        self._cases_with = Counter(phrase for own in of_case.values() for phrase in own)
+        self._cells: dict[int, list[Phrase]] = {}  # by row, the words of each cell
+        quotes_by_case: dict[str, set[int]] = {}  # as hashes
+        for row, identity in identities.items():
+            self._cells[row] = _words_of_cells(cases, columns, row)
+            quotes = quotes_by_case.setdefault(identity, set())
+            for cell in self._cells[row]:
+                quotes.update(map(hash, _quotes(cell)))
+        self._cases_with: Counter[int] = Counter()  # by a quote's hash, how many cases hold it
+        for quotes in quotes_by_case.values():
+            self._cases_with.update(quotes)
 
     def problem(self, draft: str, shown: Collection[int]) -> str | None:
         """What is wrong, in words for the writer. `shown` are the rows that it has read. No sealed text is named."""
@@ -69,19 +71,30 @@ class DraftRules:
         if self._kind is not str and not isinstance(_parsed(draft), self._kind):
             return f"it is not a JSON {'list' if self._kind is list else 'object'}, as the prompt was"
         wanted, found = _placeholders(self._original), _placeholders(draft)
-        if lost := [name for name in wanted if name not in found]:
-            return f"it lacks the placeholder {lost[0]}"
-        if added := [name for name in placeholders([draft]) if f"{{{name}}}" not in wanted and self._is_filled(name)]:
-            return f"it adds the placeholder {{{added[0]}}}"
-        # A short answer could be any word, so it counts only where the writer has read it.
-        short = {cell for row in shown for cell in self._cells[row] if not _is_small_number(cell)}
-        for phrase in set(_phrases(words(draft))) - self._in_original:
-            if 0 < self._cases_with[hash(phrase)] < _SHARED_BY and (len(phrase) >= _TELLING_WORDS or phrase in short):
-                return "it copies the text or the answer of a case"
+        for placeholder in wanted:
+            if placeholder not in found:
+                return f"it lacks the placeholder {placeholder}"
+        for name in placeholders([draft]):
+            if f"{{{name}}}" not in wanted and self._is_filled(name):
+                return f"it adds the placeholder {{{name}}}"
+        if self._copies_a_case(draft, shown):
+            return "it copies the text or the answer of a case"
         return None
 
+    def _copies_a_case(self, draft: str, shown: Collection[int]) -> bool:
+        # A short answer could be any word, so it counts only where the writer has read it.
+        cells_read: set[Phrase] = set()
+        for row in shown:
+            cells_read.update(cell for cell in self._cells[row] if not _is_small_number(cell))
+        new_phrases = set(_phrases(words(draft))) - self._in_original
+        for phrase in new_phrases:
+            is_in_few_cases = 0 < self._cases_with[hash(phrase)] < _SHARED_BY
+            if is_in_few_cases and (len(phrase) >= _TELLING_WORDS or phrase in cells_read):
+                return True
+        return False
+
     def _is_filled(self, name: str) -> bool:
-        """Other braces, as in LaTeX, stay text."""
+        """Whether a column or a setting would fill this placeholder. Other braces, as in LaTeX, stay text."""
         return bool(self._cases.find(name)) or name in self._settings
 
 
@@ -94,10 +107,21 @@ def _placeholders(prompt: str) -> list[str]:
     return list(dict.fromkeys([*named, *_OTHER_PLACEHOLDER.findall(prompt)]))
 
 
+def _words_of_cells(cases: Table, columns: Sequence[str], row: int) -> list[Phrase]:
+    cells = []
+    for name in columns:
+        for text in _texts(cases.columns[name][row]):
+            cells.append(tuple(words(text)))
+    return cells
+
+
 def _texts(cell: str) -> list[str]:
-    """A cell that holds a JSON list or object is as many cells as it has values."""
-    value = _parsed(cell) if cell.lstrip().startswith(("[", "{")) else None
-    return [cell] if value is None else list(_values(value))
+    """The texts in a cell: each value of a JSON list or object, or else the cell itself."""
+    if cell.lstrip().startswith(("[", "{")):
+        value = _parsed(cell)
+        if value is not None:
+            return list(_values(value))
+    return [cell]
 
 
 def _parsed(text: str) -> Any:
@@ -108,8 +132,10 @@ def _parsed(text: str) -> Any:
 
 
 def _values(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for part in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, dict):
+        value = list(value.values())
+    if isinstance(value, list):
+        for part in value:
             yield from _values(part)
     elif not isinstance(value, bool | None):
         yield str(value)
@@ -121,12 +147,14 @@ def _quotes(cell: Phrase) -> Iterable[Phrase]:
 
 
 def _phrases(text: Sequence[str]) -> Iterator[Phrase]:
+    """Every run of words, up to the length of a quote."""
     for size in range(1, _QUOTED_WORDS + 1):
-        yield from (tuple(text[start : start + size]) for start in range(len(text) - size + 1))
+        for start in range(len(text) - size + 1):
+            yield tuple(text[start : start + size])
 
 
 def _is_small_number(cell: Phrase) -> bool:
-    """Any prompt may number its steps."""
+    """Whether a cell is one word of one or two characters. Any prompt may number its steps."""
     return len(cell) == 1 and len(cell[0]) <= 2
 
 
@@ -148,6 +176,8 @@ Reply with the whole new prompt between two lines of three backticks, and nothin
 
 
 class Writer:
+    """Asks the writer model for drafts, and asks again when one breaks the rules."""
+
     def __init__(self, session: Session, model: str, rules: DraftRules) -> None:
         self._session, self._model, self._rules = session, model, rules
         self._turns = count()
@@ -174,8 +204,10 @@ class Writer:
             draft = mask(found or "") + prompt[len(prompt.rstrip()) :]
             if found is None:
                 problem: str | None = "it is not alone between two lines of backticks"
+            elif draft in tried:
+                problem = "it was tried before"
             else:
-                problem = "it was tried before" if draft in tried else self._rules.problem(draft, self._shown)
+                problem = self._rules.problem(draft, self._shown)
             if problem is None:
                 return draft
             self.refused[problem] += 1
@@ -212,7 +244,7 @@ class Writer:
 
 
 def usual_cost(model: str) -> float | None:
-    """That of one call to the writer, as far as it can be told beforehand."""
+    """The likely cost of one call to the writer."""
     return price(route(model), 4000, min(_REPLY_CAPS))
 
 
