@@ -80,6 +80,11 @@ class Score(NamedTuple):
     unreadable: bool = False
     """Whether the metric could not read the answer. It is counted in the record, and is no part of the CSV."""
 
+    @property
+    def is_real(self) -> bool:
+        """Whether the metric read the answer and gave it this value."""
+        return self.value is not None and not self.unreadable
+
 
 @dataclass(slots=True)
 class Trial:

@@ -24,7 +24,7 @@ _NEGLIGIBLE_WAIT_S, _NOTICEABLE_WAIT_S = 0.05, 0.25
 _QUEUED = "its own deadline passed while the call was queued. Lower --concurrency"
 
 
-class NeedsItsPace(Exception):
+class RerunAtOriginalSpeed(Exception):
     """The task has to be run again, with each replay taking as long as the original call.
 
     After instant replays it asked for a call that it did not make before, perhaps because it reads a clock.
@@ -145,7 +145,7 @@ class CallRecorder:
         traffic, original_body = self.traffic, request.body
         own_key, stored_key = self._assign_key(request)
         if self.gateway.store.has_replies and self._may_be_extra_call(stored_key):
-            raise NeedsItsPace
+            raise RerunAtOriginalSpeed
         call = span.call = self._start_call(request)
         self._open[request] = span
         try:

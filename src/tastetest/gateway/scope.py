@@ -18,7 +18,7 @@ from ..core.runtime import on_loop, running_loop
 from ..core.secrets import Masked
 from .endpoint import Answer
 from .loop_lag import LoopLagMonitor
-from .recorder import CallRecorder, NeedsItsPace, Span
+from .recorder import CallRecorder, RerunAtOriginalSpeed, Span
 from .request import CallFailure, Request, StartOver
 
 MAX_CALLS = 1000
@@ -56,7 +56,7 @@ class CannotReplay(RowError):
         super().__init__(f"its stored reply cannot be replayed: {cause}. Set that again, or pass --fresh")
 
 
-_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, StartOver, NeedsItsPace)
+_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, StartOver, RerunAtOriginalSpeed)
 
 
 @dataclass(slots=True, eq=False)

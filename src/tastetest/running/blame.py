@@ -53,16 +53,23 @@ def missed_reply(scope: Scope) -> str | None:
     for call, why in traffic.missed:
         if not _was_sent_again(call, answered):
             return f"{WENT_ON_WITHOUT} {call.model}: {why}"
+
+    # The rest were refused for good. A task may handle that itself, but not by having another model stand in.
+    tested_model_answered = any(map(_is_answered, needed))
     for call in needed:
         if _is_answered(call) or _was_sent_again(call, answered):
             continue
-        later = [other for other in answered if not other.kind and other.started_at >= call.started_at]
-        if any(other.model == call.model for other in later):
+        later_models = _models_that_answered_after(call, answered)
+        if call.model in later_models:
             continue  # the code has tried another way with the same model, such as a shorter prompt
-        another_model_answered = bool(later) and not any(map(_is_answered, needed))
-        if not is_task or another_model_answered:
+        another_model_stood_in = bool(later_models) and not tested_model_answered
+        if another_model_stood_in or not is_task:
             return f"{WENT_ON_WITHOUT} {call.model}: {call.error}"
     return None
+
+
+def _models_that_answered_after(call: Call, answered: Sequence[Call]) -> set[str]:
+    return {other.model for other in answered if not other.kind and other.started_at >= call.started_at}
 
 
 def crashed_on_replies(error: BaseException, scope: Scope) -> bool:
@@ -103,11 +110,11 @@ class FirstTrials:
     def answered(self) -> None:
         """Note that the task has given an answer."""
         if self.found_a_bug:  # so it was the replies after all, and the same command goes on
-            self._journal.remember_failure(_ANSWERED)
+            self._journal.set_flag(_ANSWERED)
         self._is_watching = self.found_a_bug = False
 
     def failed(self, trial: str, crash: BaseException | None) -> None:
-        """Note a trial without an answer. `crash` is its exception, unless the cause was outside the app."""
+        """Note a trial for which the task gave no new answer. `crash` is its exception, if it crashed on its replies."""
         if not self._is_watching or trial not in self._watched:
             return
         site = _crash_site(crash)
@@ -118,7 +125,7 @@ class FirstTrials:
         elif not self._crashes_to_go:
             self._is_watching = False
             self.found_a_bug = True
-            self._journal.remember_failure(_STOPPED)
+            self._journal.set_flag(_STOPPED)
             self._halt(
                 Halted(
                     "the first trials all crashed alike, which looks like a bug in the task. Fix it, and the same "

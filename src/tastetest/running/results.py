@@ -167,7 +167,7 @@ class ScoreColumns:
         columns = self._values[metric.name]
         for column, score in scores.items():
             # An error, or an answer that did not fit, says nothing of which columns the metric gives.
-            if column != metric.name or (score.value is not None and not score.unreadable):
+            if column != metric.name or score.is_real:
                 seen = columns.setdefault(column, set())
                 if isinstance(score.value, str):
                     seen.add(score.value)
@@ -202,16 +202,17 @@ class ScoreColumns:
 
     def _score(self, scores: Mapping[str, Score], metric: Metric, column: str) -> Score:
         """A trial's score in one column. If the metric gave none there, it is an error or a wrong answer."""
-        score = scores.get(column)
-        if score is None:
-            score = scores.get(metric.name)
-            if score is None or (score.value is not None and not score.unreadable):
-                problem = f"the metric gave no '{column.removeprefix(f'{metric.name}.')}' for this row"
-                return Score(None, problem, problem)
-            score = score._replace(value=None)
-        if score.unreadable and score.value is None:
-            return metric.wrong_answer(score.reason, column, self._values[metric.name].get(column, ()))
-        return score
+        own, of_the_metric = scores.get(column), scores.get(metric.name)
+        if own is not None and (own.value is not None or not own.unreadable):
+            return own
+        if own is None and (of_the_metric is None or of_the_metric.is_real):
+            problem = f"the metric gave no '{column.removeprefix(f'{metric.name}.')}' for this row"
+            return Score(None, problem, problem)
+        failure = own or of_the_metric
+        assert failure
+        if failure.unreadable:
+            return metric.wrong_answer(failure.reason, column, self._values[metric.name].get(column, ()))
+        return failure
 
 
 def purpose_of(call: Call, tested: str | None) -> Purpose:

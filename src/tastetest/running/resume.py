@@ -84,8 +84,8 @@ class Hangs:
 
     def remember(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> None:
         """Note that this metric, or with None the task, hung in this trial."""
-        self._journal.remember_failure(f"{trial}-hung")
-        self._journal.remember_failure(self._key(trial, metric, arguments))
+        self._journal.set_flag(f"{trial}-hung")
+        self._journal.set_flag(self._key(trial, metric, arguments))
 
     def is_known(self, trial: str, metric: str | None, arguments: Mapping[str, Any]) -> bool:
         """Whether the same code hung on the same arguments and timeout, in the run that is being resumed."""

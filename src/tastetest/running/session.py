@@ -150,8 +150,7 @@ class _Supervisor(Generic[T]):
 
     def _give_up(self, scope: Scope) -> None:
         """End a run whose thread is blocked by the code of `scope`. This runs on the watchdog's thread."""
-        # If the thread does come back, the work must not go on while it is being saved.
-        self._user_code.loop.call_soon_threadsafe(wait, [self._abandoned])
+        self._user_code.loop.call_soon_threadsafe(self._block_until_saved)
         error = UsageError("A task or metric could not be stopped, so the run has ended early. It is still running.")
         self.stop(error)
         interrupted = bool(self._user_code.interrupted)
@@ -162,6 +161,10 @@ class _Supervisor(Generic[T]):
         if self._may_exit:
             _exit_now(_EXIT_INTERRUPTED if interrupted else _EXIT_UNSCORED)
         self._abandoned.set_exception(error)
+
+    def _block_until_saved(self) -> None:
+        """Hold up the user's loop on purpose, so that if it does come back, it changes nothing that is being saved."""
+        wait([self._abandoned])
 
     def _report_and_save(self, scope: Scope, *, interrupted: bool) -> None:
         if interrupted:

@@ -82,7 +82,7 @@ class UserCode:
         self._main_thread_queue: deque[Callable[[], None]] = deque()
         self._main_thread_scope: Scope | None = None
         self._checked_at = time.perf_counter()
-        self._oldest_finished = math.inf  # the start of the oldest job to have ended since that check
+        self._earliest_start_of_ended_jobs = math.inf  # of those that have ended since that check
 
     def _create_task(self, loop: asyncio.AbstractEventLoop, coroutine: Any, **options: Any) -> "asyncio.Task[Any]":
         """Create an asyncio task and note its scope, since before Python 3.12 no other thread can read its context."""
@@ -161,7 +161,7 @@ class UserCode:
                 job.task.cancel()
                 job.task = None  # it holds the scope, which holds the job
             if not scope.aborted:
-                self._oldest_finished = min(self._oldest_finished, job.started_at)
+                self._earliest_start_of_ended_jobs = min(self._earliest_start_of_ended_jobs, job.started_at)
         if scope.aborted and not isinstance(scope.aborted, NeedsThread):
             left_running.set()
         return Result(error=scope.aborted) if scope.aborted else result
@@ -242,13 +242,14 @@ class UserCode:
         """
         calls_are_going_on = any(scope.pending for scope in self._jobs)
         for scope, job in self._jobs.items():
-            if job.started_at > self._oldest_finished:
+            an_older_job_just_ended = job.started_at > self._earliest_start_of_ended_jobs
+            if an_older_job_just_ended:
                 job.own_seconds = 0
             elif not calls_are_going_on:
                 job.own_seconds += seconds
                 if job.own_seconds > limit:
                     scope.end(TimedOut(self.timeout))
-        self._oldest_finished = math.inf
+        self._earliest_start_of_ended_jobs = math.inf
 
     @property
     def is_overdue(self) -> bool:

@@ -14,7 +14,7 @@ from ..core.run import Purpose, Variant
 from ..core.secrets import Masked, restore
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..gateway.call_store import Replay
-from ..gateway.recorder import NeedsItsPace, Traffic
+from ..gateway.recorder import RerunAtOriginalSpeed, Traffic
 from ..gateway.request import Request, StartOver
 from ..gateway.scope import NeedsThread, Scope
 from ..protocols.question import CALL_SETTINGS
@@ -302,8 +302,10 @@ class Worker:
     ) -> tuple[Result, Scope]:
         """Run the task, or else `metric`, and `read` what it returns.
 
-        Stored replies are replayed at once. If the code cannot go on from them, it runs again: with the replies at
-        their original pace, or with no replay.
+        `metric` is None for the task. Stored replies are replayed at once, and the code is run again if:
+        - it then makes a call that it did not make before. The replies now come at their original speed;
+        - a stored reply is of no use to it. Nothing is now replayed.
+        `answer` also reruns a task whose result the quick replies changed, and `score` a sync metric that calls a model.
         """
         if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
             return Result(error=TimedOut(self._session.user_code.timeout)), self._scope(job, metric, replay)
@@ -314,7 +316,7 @@ class Worker:
             self.totals.add_hosts(scope.traffic.hosts)
             if scope.fatal and (result.error or not any(call.reply and not call.kind for call in scope.calls)):
                 raise scope.fatal  # the user's own client was refused, and found no way around it
-            if isinstance(result.error, NeedsItsPace):
+            if isinstance(result.error, RerunAtOriginalSpeed):
                 replay = Replay.PACED
             elif replay is not Replay.OFF and _must_start_over(result, scope):
                 replay = Replay.OFF

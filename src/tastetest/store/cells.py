@@ -36,7 +36,7 @@ _GRADING = {column_key(JUDGE_MODEL), column_key(JUDGE_COST)}
 def lay_out(run: Run) -> None:
     """Fill in `record.columns`. A column of the dataset or of the task that is named like another gets a prefix."""
     ours = _our_columns(run)
-    # These two change how a CSV without its record is compared, so they are never anyone else's.
+    # The last two are reserved even where the run lacks them, because `compare` gives those names a meaning.
     taken = {column_key(name) for name in (*ours, DRAW, JUDGE_MODEL)}
 
     case_names = _free_names(run.cases.columns, "dataset_", taken)

@@ -290,8 +290,8 @@ class Journal(CallStore):
             answer["error"] = output.error
         self._append_keyed("answer", key, answer=answer)
 
-    def remember_failure(self, key: str) -> None:
-        """Note that a task or metric hung or crashed. A later run finds it with `has_own`."""
+    def set_flag(self, key: str) -> None:
+        """Store a fact about the run, such as that a row hung. A later run finds it with `has_own`."""
         self._append_keyed("failure", key)
 
     def remember_end(self) -> None:
