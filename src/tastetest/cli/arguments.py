@@ -58,7 +58,8 @@ def _direction(text: str) -> tuple[str, str]:
     return metric, direction
 
 
-def _floor(text: str) -> tuple[str, float]:
+def _metric_value(text: str) -> tuple[str, float]:
+    """A floor or a margin, with the name of its metric if it has one."""
     metric, _, value = text.rpartition("=")
     try:
         number = float(value.removesuffix("%"))
@@ -129,8 +130,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--same-grader": _switch("compare although a metric's code, rubric or judge changed"),
     "--gate": _switch("exit 1 on a real regression, or on anything that could not be checked"),
     "--floor": _repeatable(
-        "[M=]VALUE", "the worst mean that the gate allows; implies --gate, and needs no base", type=_floor
+        "[M=]VALUE", "the worst mean that the gate allows; implies --gate, and needs no base", type=_metric_value
     ),
+    "--margin": _repeatable("[M=]VALUE", "how much worse still counts as no worse, such as 5%%", type=_metric_value),
     "--html": {"type": Path, "metavar": "FILE", "help": "write the page as one offline file"},
     "--port": {"type": int, "metavar": "N", "help": "of the page on 127.0.0.1 (default: any that is free)"},
     "--no-browser": _switch("only print the page's address"),
@@ -173,7 +175,8 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "running.run",
         "Run an eval, with a CSV for each model, prompt and setting.",
         None,
-        f"--model --prompt --set --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --race --seed",
+        f"--model --prompt --set --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --race --seed "
+        "--margin",
     ),
     "score": (
         "running.score",
@@ -203,7 +206,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
             "metavar": "RUN",
             "help": "paths, names or latest, the base first (default: the last two)",
         },
-        f"{_COMPARING} --truth --gate --floor --html --csv --markdown --json --encoding --out",
+        f"{_COMPARING} --truth --gate --floor --margin --html --csv --markdown --json --encoding --out",
     ),
     "pairwise": (
         "running.pairwise",
