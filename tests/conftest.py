@@ -12,7 +12,7 @@ from pathlib import Path
 
 import certifi
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from support.forking import ENGINE, Forks
 from support.helpers import ROOT
 from support.provider import Provider
@@ -20,7 +20,14 @@ from support.provider import Provider
 from tastetest.cli import run_command
 from tastetest.gateway.providers import PROVIDERS
 
-settings.register_profile("seeded", derandomize=True, max_examples=150, deadline=None, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    max_examples=150,
+    database=None,
+    deadline=None,  # a busy machine is no failure
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # LiteLLM reads these when it is imported. Without them it fetches files, and loads a .env.
 os.environ.update(
@@ -77,6 +84,7 @@ def isolated(monkeypatch, tmp_path, dead_url):
             monkeypatch.setenv(known.url_variable, f"{dead_url}/v1")
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # a new project's tests need none
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or each subprocess compiles ragas again
     monkeypatch.chdir(tmp_path)
 

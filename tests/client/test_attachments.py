@@ -87,7 +87,7 @@ def test_calls_share_one_copy_of_a_file_which_is_not_counted_as_text(model, prov
     assert one.text_bytes() < 10_000
 
 
-@settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.data())
 def test_the_pieces_of_a_body_add_up_to_its_json(data):
     image, document = load_files([write("a.png"), write("b.pdf", "application/pdf")])

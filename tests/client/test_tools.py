@@ -106,7 +106,7 @@ def test_errors_go_back_to_the_model(model, provider):
         assert all(block["is_error"] for block in provider.calls[1].turns[-1]["content"])
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow])
 @given(st.sampled_from(list(PROTOCOLS)), st.lists(st.integers(1, 3), max_size=4), st.integers(1, 5))
 def test_the_steps_are_bounded_and_a_bound_that_is_hit_shows(provider, model, widths, max_steps):
     script = iter([*(Reply(tool_calls=[("add", {"a": n}) for n in range(width)]) for width in widths), "done"])

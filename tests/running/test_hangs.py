@@ -206,9 +206,11 @@ def test_an_endless_loop_of_calls_is_stopped(cli, provider):
 
 
 @pytest.mark.parametrize("status", [529, 500])
-def test_an_outage_gets_a_few_probes_and_loses_no_row(status, cli, provider):
+def test_an_outage_gets_a_few_probes_and_loses_no_row(status, cli, provider, monkeypatch):
+    monkeypatch.setattr("random.uniform", lambda low, high: 0.15)  # the jitter, so a call's own attempts last 2.4 s
+
     def is_down():
-        return time.monotonic() < provider.calls[0].at + 16  # longer than a call's own attempts last
+        return time.monotonic() < provider.calls[0].at + 3.5
 
     provider.respond = lambda call: Fault(status) if is_down() else "yes"
     assert cli("--model", "gpt-4o", on=Eval("e", questions(200), ask, [same])).code == 0

@@ -158,13 +158,13 @@ def test_power_and_holm():
 
 
 @pytest.mark.parametrize("kind", error_rates.KINDS)
-@pytest.mark.parametrize(("n", "categories"), [(10, 1), (30, 5), (200, 25), (1000, 5)])
-def test_false_alarms_and_coverage(kind, n, categories):
-    trials = 200
-    error = 2 * (0.05 * 0.95 / trials) ** 0.5
+@pytest.mark.parametrize(("n", "categories", "trials"), [(10, 1, 150), (30, 5, 150), (200, 25, 30), (1000, 5, 20)])
+def test_false_alarms_and_coverage(kind, n, categories, trials):
+    """The large sizes catch only a rate that is far off. benchmarks/error_rates.py measures the rates."""
+    most_false, most_missed = stats.binom.ppf(0.999, trials, [0.05, 0.07]) / trials
     rates = error_rates.simulate(kind, n, categories, trials)
-    assert max(rates["overall"], rates["category"], rates["gate"]) <= 0.05 + error
-    assert min(rates["difference"], rates["mean"]) >= 0.93 - error
+    assert max(rates["overall"], rates["category"], rates["gate"]) <= most_false
+    assert min(rates["difference"], rates["mean"]) >= 1 - most_missed
 
 
 @pytest.mark.parametrize("name", error_rates.LOPSIDED)

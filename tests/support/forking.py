@@ -16,7 +16,7 @@ from multiprocessing.connection import wait
 from pathlib import Path
 
 ENGINE = ("tastetest.cli.running", "tastetest.web.server", "scipy.special", "genai_prices.data")
-EVERYTHING = (*ENGINE, "ragas.metrics.collections", "anthropic", "openai.resources", "pandas")
+EVERYTHING = (*ENGINE, "ragas.metrics.collections", "anthropic", "openai.resources", "pandas", "pytest")
 
 
 class Forks:

@@ -6,6 +6,14 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+UNUSED_FEATURES = [
+    # Each window would start a renderer for each of these, which costs more than most tests.
+    *("WebUIOmniboxPopup", "WebUIOmniboxAimPopup", "WebUIOmniboxFullPopup", "SpareRendererForSitePerProcess"),
+    # Playwright turns these off too, but our list replaces its own.
+    *("AimEnabled", "LensOverlay", "MediaRouter", "NetworkTimeServiceQuerying", "OptimizationHints"),
+    *("PreconnectToSearch", "HttpsUpgrades", "HttpsFirstBalancedModeAutoEnable", "PaintHolding"),
+    *("AvoidUnnecessaryBeforeUnloadCheckSync", "DestroyProfileOnBrowserClose", "ThirdPartyStoragePartitioning"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -13,7 +21,9 @@ def browser():
     if CHROMIUM is None:
         pytest.skip("needs Chromium")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=CHROMIUM)
+        yield playwright.chromium.launch(
+            executable_path=CHROMIUM, args=["--disable-gpu", f"--disable-features={','.join(UNUSED_FEATURES)}"]
+        )
 
 
 @pytest.fixture

@@ -8,6 +8,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from support.forking import EVERYTHING
 from support.helpers import ROOT, column, rows_of
 from support.provider import Reply
 from support.schemas import example
@@ -31,7 +32,7 @@ def receipts_in(project):
 def run_starter(cli, spawn):
     def run(task, *arguments):
         assert cli("new", "mine", "--task", task).code == 0
-        process = spawn("--model", "tested", "--name", "run", *arguments, script="mine/evals.py")
+        process = spawn("--model", "tested", "--name", "run", *arguments, script="mine/evals.py", imports=EVERYTHING)
         out, err = process.communicate(timeout=120)
         assert process.returncode == 0, out + err
 
@@ -43,15 +44,17 @@ def failed(metric):
 
 
 @pytest.mark.parametrize("task", [None, *STARTERS])
-def test_every_starter_passes_its_own_tests(task, cli):
+def test_every_starter_passes_its_own_tests(task, cli, python, monkeypatch):
     assert cli("new", "mine", *(["--task", task] if task else [])).code == 0
     extras = "local,ragas" if "ragas" in Path("mine/evals.py").read_text() else "local"
     assert requirement("mine") == [f"tastetest-slim[{extras}] @ {ROOT.as_uri()}/src"]
     assert "--gate" in Path("mine/.github/workflows/evals.yml").read_text()
     ignored = Path("mine/.gitignore").read_text().split()
     assert ".env" in ignored and "uv.lock" not in ignored
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="mine", capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout
+    monkeypatch.chdir("mine")
+    process = python("-m", "pytest", "-q", imports=EVERYTHING)
+    out, err = process.communicate()
+    assert process.returncode == 0, out + err
 
 
 def test_extract_sends_each_image_and_scores_each_field(provider, run_starter):
