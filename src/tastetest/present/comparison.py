@@ -14,7 +14,7 @@ from .conclusion import conclusion
 from .figures import change_text, cost_text, interval_text, latency_text, score_text
 from .judges import truth_notes
 from .race import sequential_test_note
-from .ranking import describe_ranking
+from .ranking import describe_ranking, groups_not_shown
 from .scores import describe_classes, describe_reliability, macro_f1_line, metric_lines, unit_text, what_passes
 from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out
 
@@ -279,7 +279,7 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
     if rows:
         yield Grid([by, "cases", "base", "candidate", "change", "95% interval", "verdict"], rows)
     if len(rows) < len(groups):
-        yield _groups_not_shown(len(groups), len(moved), len(moved) - len(rows))
+        yield groups_not_shown(len(groups), len(moved), len(moved) - len(rows))
 
 
 def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:

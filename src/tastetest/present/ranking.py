@@ -131,9 +131,9 @@ def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterato
     seen = len({group for _, group in shown})
     all_moved = len({group for _, group in moved})
     if seen < count:
-        yield _groups_not_shown(count, all_moved, all_moved - seen)
+        yield groups_not_shown(count, all_moved, all_moved - seen)
 
 
-def _groups_not_shown(count: int, moved: int, moved_but_not_shown: int) -> str:
+def groups_not_shown(count: int, moved: int, moved_but_not_shown: int) -> str:
     more = f"{moved_but_not_shown} more moved, and " if moved_but_not_shown > 0 else ""
     return f"Of {count} categories, {more}{count - moved} show no clear change. `tastetest view` has them all."

@@ -305,7 +305,8 @@ class Worker:
         `metric` is None for the task. Stored replies are replayed at once, and the code is run again if:
         - it then makes a call that it did not make before. The replies now come at their original speed;
         - a stored reply is of no use to it. Nothing is now replayed.
-        `answer` also reruns a task whose result the quick replies changed, and `score` a sync metric that calls a model.
+        `answer` also reruns a task whose result the quick replies changed. `score` reruns a sync metric that
+        calls a model.
         """
         if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
             return Result(error=TimedOut(self._session.user_code.timeout)), self._scope(job, metric, replay)

@@ -15,6 +15,9 @@ from support.helpers import column, rows_of
 from support.old_runs import command_hash, experiments
 
 from tastetest import Eval, judge
+from tastetest.core.run import Variant
+from tastetest.core.table import Table
+from tastetest.store.migrations import LegacyKeys
 
 RESUME_WITHOUT_CALLS = ("--resume",)  # the flags with which a task that makes no model call reuses its answers
 
@@ -144,3 +147,10 @@ def test_an_unfinished_run_that_calls_no_model_keeps_its_answers(again):
     assert experiments() == [path]
     assert column(path, "accuracy") == ["correct"] * 8
     assert [{header: row[header] for header in before[0]} for row in rows_of(path)[:6]] == before[:6]
+
+
+def test_identical_rows_keep_their_own_old_keys():
+    keys = LegacyKeys([1])
+    keys.index(None, Table("cases.csv", {"question": ["Why?"] * 3}, [2, 3, 4]))
+    first, second, third = (keys.trial_key(case, Variant(), 1).removesuffix("-0") for case in range(3))
+    assert (second, third) == (f"{first}2", f"{first}3")
