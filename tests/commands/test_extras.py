@@ -18,8 +18,8 @@ from pydantic import BaseModel, Field, RootModel, create_model
 from support.helpers import ROOT, ask, column, questions, same, write_rows
 from support.provider import KEY
 
-from tastetest import Eval
-from tastetest.core.extras import MODULES
+from tastetest import Eval, UsageError
+from tastetest.core.extras import MODULES, require_extra
 from tastetest.protocols.messages import MESSAGES
 from tastetest.protocols.question import Question, openai_format
 
@@ -91,6 +91,24 @@ def test_a_missing_extra_is_named_before_any_call(extra, arguments, code, provid
     done = slim(*arguments, code=code, expected=THAI)
     assert done.returncode != 0 and not provider.calls
     assert f"needs the '{extra}' extra. Install it with: uv add " in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.parametrize(
+    ("project", "command"),
+    [
+        ('[project]\ndependencies = ["tastetest-slim"]\n[dependency-groups]\ndev = ["pytest"]', "uv add"),
+        ('[dependency-groups]\ndev = [{include-group = "lint"}, "tastetest-slim[icu]"]', "uv add --dev"),
+        ('[dependency-groups]\ndev = ["pytest"]\nevals = ["tastetest_slim"]', "uv add --group evals"),
+        ("not TOML", "uv add"),
+    ],
+)
+def test_an_extra_is_added_to_the_group_that_has_slim(project, command, monkeypatch):
+    Path("pyproject.toml").write_text(project)
+    Path("quality").mkdir()
+    monkeypatch.chdir("quality")
+    monkeypatch.setitem(MODULES, "absent", ("absent_module",))
+    with pytest.raises(UsageError, match=f"Install it with: {command} [^-]"):
+        require_extra("absent", "This")
 
 
 def test_thai_needs_no_icu_unless_it_is_split_into_words(provider):

@@ -2,8 +2,10 @@
 
 import json
 import re
+import tomllib
 from collections.abc import Iterable
 from importlib.util import find_spec
+from pathlib import Path
 
 from .errors import UsageError
 
@@ -34,7 +36,33 @@ def require_extra(extra: str, feature: str) -> None:
         packages = f'"{slim_requirement([extra], url)}"'
     else:
         packages = " ".join(MODULES[extra])
-    raise UsageError(f"{feature} needs the '{extra}' extra. Install it with: uv add {packages}")
+    raise UsageError(f"{feature} needs the '{extra}' extra. Install it with: {_uv_add()} {packages}")
+
+
+def _uv_add() -> str:
+    """`uv add`, for the group that has tastetest-slim, so that an extra does not become a dependency of the app."""
+    project = find_pyproject(Path.cwd())
+    if project is None:
+        return "uv add"
+    try:
+        groups = tomllib.loads(project.read_text(encoding="utf-8")).get("dependency-groups", {})
+    except (OSError, ValueError):  # uv will say what is wrong with the file
+        return "uv add"
+    for group, requirements in groups.items():
+        if any(str(requirement).replace("_", "-").startswith(SLIM) for requirement in requirements):
+            return "uv add --dev" if group == "dev" else f"uv add --group {group}"
+    return "uv add"
+
+
+def find_pyproject(folder: Path) -> Path | None:
+    """The pyproject.toml in the folder, or in the nearest one above it in the same git repository."""
+    folder = folder.resolve()
+    for candidate in (folder, *folder.parents):
+        if (candidate / "pyproject.toml").is_file():
+            return candidate / "pyproject.toml"
+        if (candidate / ".git").exists():
+            break
+    return None
 
 
 def slim_requirement(extras: Iterable[str], url: str) -> str:

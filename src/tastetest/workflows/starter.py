@@ -7,7 +7,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from ..core.errors import UsageError, listed
-from ..core.extras import FULL, SLIM, installed_from, slim_requirement, without_login
+from ..core.extras import FULL, SLIM, find_pyproject, installed_from, slim_requirement, without_login
 
 _PACKAGE = Path(__file__).parents[1]
 _STARTERS = _PACKAGE / "starters"
@@ -34,7 +34,7 @@ def write_project(folder: Path, task: str | None, source: str | None) -> str | N
     url = _source_url(source)
     extras = _EXTRAS.get(task, ())
     files = _eval_files(task)
-    if _is_in_a_project(folder):
+    if find_pyproject(folder):
         files["evals/.gitignore"] = b"experiments/\nlogs/\n"
         _write_new(folder, files)
         return f'uv add --dev "{_requirement(url, extras)}"'
@@ -42,17 +42,6 @@ def write_project(folder: Path, task: str | None, source: str | None) -> str | N
     files |= _filled_templates(folder, _requirement(url, [*extras, "local"]))  # so that it runs with no key
     _write_new(folder, files)
     return None
-
-
-def _is_in_a_project(folder: Path) -> bool:
-    """Whether the folder, or one above it in the same git repository, has a pyproject.toml."""
-    folder = folder.resolve()
-    for candidate in (folder, *folder.parents):
-        if (candidate / "pyproject.toml").is_file():
-            return True
-        if (candidate / ".git").exists():
-            break
-    return False
 
 
 def _eval_files(task: str | None) -> dict[str, bytes]:
