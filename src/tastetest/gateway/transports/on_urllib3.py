@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from socket import SHUT_RD
 from types import SimpleNamespace
 from typing import Any
 
@@ -81,7 +82,7 @@ def _without_resending(retries: Retry) -> Retry:
 
 def _timeout(pool: HTTPConnectionPool, options: dict[str, Any]) -> Timeout:
     given = options.get("timeout", Timeout.DEFAULT_TIMEOUT)
-    if given is Timeout.DEFAULT_TIMEOUT:
+    if not isinstance(given, Timeout | int | float | None):  # urllib3 1.26 has several markers for "the default"
         given = pool.timeout
     timeout = given.clone() if isinstance(given, Timeout) else Timeout.from_float(given)
     timeout.start_connect()  # or it will not say what it allows for reading
@@ -103,7 +104,8 @@ class _Exchange(SyncExchange):
         self.reads_lazily = not options.get("preload_content", True)
         self._retries = Retry.from_int(options.get("retries"), options.get("redirect", True), default=pool.retries)
         self._timeout = _timeout(pool, options)
-        self.read_timeout = self._timeout.read_timeout or math.inf
+        seconds = self._timeout.read_timeout  # in urllib3 1.26, it can be a marker too
+        self.read_timeout = seconds if seconds and isinstance(seconds, int | float) else math.inf
         self._pool, self._target, self._options = pool, target, options
         self._send = partial(original, pool, method, target, **options)
 
@@ -123,14 +125,20 @@ class _Exchange(SyncExchange):
 
     def chunks(self, incoming: Incoming) -> Iterator[bytes]:
         response: HTTPResponse = incoming.native
-        if response.chunked or not hasattr(response, "read1"):  # which came with urllib3 2.2
+        if response.chunked:
             return response.stream(_READ_SIZE, decode_content=True)
-        # Without chunks, stream() would wait until it had the full size.
-        return iter(lambda: response.read1(_READ_SIZE, decode_content=True), b"")
+        # Without chunks, stream() waits until it has the size that it was asked for.
+        if hasattr(response, "read1"):  # which came with urllib3 2.2
+            return iter(lambda: response.read1(_READ_SIZE, decode_content=True), b"")
+        is_stream = "event-stream" in response.headers.get("content-type", "")
+        return response.stream(1 if is_stream else _READ_SIZE, decode_content=True)
 
     def interrupt(self, incoming: Incoming) -> None:
         with suppress(AttributeError, OSError, RuntimeError, ValueError):  # it refuses if the body has ended
-            incoming.native.shutdown()
+            if hasattr(incoming.native, "shutdown"):  # which came with urllib3 2.3
+                incoming.native.shutdown()
+            else:
+                incoming.native.connection.sock.shutdown(SHUT_RD)
 
     def close(self, incoming: Incoming) -> None:
         response: HTTPResponse = incoming.native
