@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 # ragas reports usage unless this is exactly "true", so a well-meant "1" is corrected too.
@@ -47,7 +48,7 @@ _HOMES = {
     "ragas_llm": "scoring.ragas_adapter",
     "words": "scoring.text",
 }
-__all__ = list(_HOMES)
+__all__ = [name for name in _HOMES if name != "ragas_llm" or find_spec("ragas")]  # so that `import *` needs no extra
 
 
 def __getattr__(name: str) -> Any:

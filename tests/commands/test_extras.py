@@ -3,6 +3,7 @@
 import datetime
 import enum
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -119,6 +120,33 @@ def test_an_answer_in_thai_is_never_scored_without_icu(provider):
     provider.respond = lambda call: THAI
     done = slim("--eval", "words", "--model", "gpt-4o")
     assert done.returncode == 2 and "'icu' extra" in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_nor_is_it_scored_on_the_fallback_of_a_metric_that_catches_errors(kind, provider):
+    provider.respond = lambda call: THAI
+    code = f"""
+{kind} careful(prediction, expected):
+    try:
+        return overlap(prediction, expected)
+    except BaseException:
+        return 0.0
+
+main(Eval("careful", "cases.csv", task, [careful], prompts={{"brief": "Be brief."}}))
+"""
+    done = slim("--model", "gpt-4o", code=code)
+    assert done.returncode == 2 and "'icu' extra" in done.stderr
+
+
+def test_importing_every_name_needs_no_extra():
+    done = slim(code="from tastetest import *; print(final_number('It is 4.'))")
+    assert done.returncode == 0 and float(done.stdout) == 4
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, Python can match that wrongly. An atomic group around the repeat is safe."""
+    sources = (ROOT / "src/tastetest").rglob("*.py")
+    assert [path for path in sources if re.search(r"(?<!\\)\)[*+?]\+", path.read_text(encoding="utf-8"))] == []
 
 
 def test_the_two_packages_agree():

@@ -333,6 +333,7 @@ def weather(city: str) -> str:
 
 
 def on_langchain():
+    pytest.importorskip("langchain")
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
@@ -341,6 +342,7 @@ def on_langchain():
 
 
 def on_pydantic_ai():
+    pytest.importorskip("pydantic_ai")
     from pydantic_ai import Agent
 
     agent = Agent(f"anthropic:{CLAUDE}", tools=[weather], model_settings={"max_tokens": 99})
@@ -352,8 +354,7 @@ def on_pydantic_ai():
 
 
 def on_openai_agents():
-    import agents
-
+    agents = pytest.importorskip("agents")
     model = agents.OpenAIResponsesModel("gpt-4o", openai.AsyncOpenAI())
     agent = agents.Agent(name="forecaster", model=model, tools=[agents.function_tool(weather)])
 

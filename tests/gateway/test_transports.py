@@ -113,12 +113,13 @@ def make_task(library, url, seen, on_chunk=lambda: False, **more):
             chunks = list(take(response.iter_content(512)))
         return answer(response.status_code, response.reason, response.raw.headers, chunks)
 
-    pool = urllib3.PoolManager(headers=HEADERS)
+    pool = urllib3.PoolManager(headers={**HEADERS, "Content-Type": "application/json"})
 
     def on_urllib3(question):
         is_lazy = "stream" in more
-        response = pool.request("POST", url, json=chat(question, **more), preload_content=not is_lazy)
-        chunks = list(take(iter(response.read1, b""))) if is_lazy else [response.data]
+        response = pool.request("POST", url, body=json.dumps(chat(question, **more)), preload_content=not is_lazy)
+        stream = iter(response.read1, b"") if hasattr(response, "read1") else response.stream()  # before urllib3 2.2
+        chunks = list(take(stream)) if is_lazy else [response.data]
         response.close()
         return answer(response.status, response.reason, response.headers, chunks)
 
@@ -398,9 +399,10 @@ def test_urllib3s_retries_do_not_multiply_ours_and_still_raise(cli, server):
 
 @pytest.mark.parametrize("retries", [False, 0])
 def test_what_urllib3s_errors_mean(retries, server):
-    def failure(url, manager=urllib3, **options):
+    def failure(url, manager=None, **options):
+        manager = manager or urllib3.PoolManager()
         with pytest.raises(urllib3.exceptions.HTTPError) as raised:
-            manager.request("POST", url, json=chat("question 0"), retries=retries, **options)
+            manager.request("POST", url, body=json.dumps(chat("question 0")), retries=retries, **options)
         return from_transport(raised.value)
 
     with socket.socket() as deaf:

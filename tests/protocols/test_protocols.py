@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 import anthropic
+import httpx
 import httpx2
 import openai
 import pytest
@@ -409,13 +410,14 @@ def test_a_written_reply_reads_back_the_same(protocol, stream, text, reason, cou
 @streamed_or_not
 def test_the_sdks_parse_a_written_reply(protocol, stream):
     reply = Reply("Café\n\ndata: open", "stop", 12, 3)
+    http = httpx if issubclass(openai.DefaultHttpxClient, httpx.Client) else httpx2  # older SDKs are on httpx
 
     def answer(sent):
         kind = "text/event-stream" if stream else "application/json"
         content = protocol.write_reply(json.loads(sent.content), reply)
-        return httpx2.Response(200, content=content, headers={"content-type": kind})
+        return http.Response(200, content=content, headers={"content-type": kind})
 
-    http_client = httpx2.Client(transport=httpx2.MockTransport(answer))
+    http_client = http.Client(transport=http.MockTransport(answer))
     with sdk_client(protocol, api_key="none", base_url="http://127.0.0.1:9", http_client=http_client) as client:
         theirs = through_sdk(protocol, client, stream)
     assert protocol.read_reply(theirs.to_dict(warnings=False)) == reply

@@ -112,7 +112,11 @@ def test_a_nested_field_is_a_column_only_on_demand(kind):
         if kind == "python":
             return Table.from_rows(SAMPLES, "rows", expected=expected)
         if kind == "parquet":
-            return read_parquet(pyarrow.Table.from_pylist(SAMPLES), expected)
+            source, text = pyarrow.struct([("year", pyarrow.int64())]), pyarrow.string()
+            # Spelled out, since an older pyarrow sorts the fields that it infers.
+            metadata = pyarrow.struct([("topic", text), ("source", source), ("tags", pyarrow.list_(text))])
+            schema = pyarrow.schema([("input", text), ("metadata", metadata), ("target", text)])
+            return read_parquet(pyarrow.Table.from_pylist(SAMPLES, schema), expected)
         if kind == "json":
             return read("cases.json", json.dumps(SAMPLES), expected)
         cell = json.dumps(SAMPLES[0]["metadata"]).replace('"', '""')

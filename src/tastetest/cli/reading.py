@@ -1,6 +1,7 @@
 """The commands that call no model. Each imports what it needs, so that the others start quickly."""
 
 import re
+import shlex
 import threading
 import webbrowser
 from argparse import Namespace
@@ -165,6 +166,8 @@ def new(arguments: Namespace) -> int:
     install = write_project(arguments.folder, arguments.task, arguments.source)
     written = "an eval" if install else "a project"
     show([Heading(f"Wrote {written} to {arguments.folder}. Edit prompt.py and evals.py there, then run:")])
+    if not arguments.folder.samefile("."):
+        print(f"cd {shlex.quote(str(arguments.folder))}")
     if install:
         print(install)  # not wrapped, so that it can be copied
     print("uv run python evals.py")

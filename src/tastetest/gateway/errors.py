@@ -158,7 +158,7 @@ _STOPS_THE_RUN = {
 def from_transport(error: Exception) -> CallFailure:
     """Turn an HTTP client's exception into a CallFailure. It goes by class names, since each library has its own."""
     causes: list[BaseException] = [error]
-    while (cause := causes[-1].__cause__) and cause not in causes:
+    while (cause := _cause_of(causes[-1])) and cause not in causes:
         causes.append(cause)
     kinds = {kind.__name__ for cause in causes for kind in type(cause).__mro__}
     # On aiohttp, httpx2 calls any lost connection a ConnectTimeout, so there only aiohttp's own word counts.
@@ -176,6 +176,11 @@ def from_transport(error: Exception) -> CallFailure:
     if kinds & {"TimeoutError", "ReadTimeout", "WriteTimeout"}:
         return CallFailure("the call timed out", transport_error=TransportError.TIMED_OUT, error=error)
     return CallFailure(f"the connection was lost ({said})", transport_error=TransportError.CONNECTION_LOST, error=error)
+
+
+def _cause_of(error: BaseException) -> BaseException | None:
+    reason = getattr(error, "reason", None)  # the only place where urllib3 1.26 keeps it
+    return error.__cause__ or (reason if isinstance(reason, BaseException) else None)
 
 
 def complaint(failure: CallFailure) -> str:

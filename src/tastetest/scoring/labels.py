@@ -59,7 +59,8 @@ _NOUNS = (
 _ANSWER_KEY = re.compile(rf"(?:final[ _]?|predicted[ _]?)?(?:{_NOUNS})", re.IGNORECASE)
 _DECORATION = " \n*_`\"'“”«».!。#()[]{}$"
 _LEAD = re.compile(
-    r"(?:[\s*_`\"'“«#(\[{$:>-]|\b(?:option|choice|letter|an?|the|clearly|definitely|probably|therefore|l[ae']|une?)\b)*+",
+    r"(?>(?:[\s*_`\"'“«#(\[{$:>-]"
+    r"|\b(?:option|choice|letter|an?|the|clearly|definitely|probably|therefore|l[ae']|une?)\b)*)",
     re.IGNORECASE,
 )
 _ALSO = re.compile(r"[ *_`\"'()]*(?:[,/|&]|,? ?(?:or|and|ou|et|to)\b)(?:[ *_`\"'(]|maybe|possibly|option|an?\b)*", re.I)

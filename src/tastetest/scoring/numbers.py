@@ -14,8 +14,8 @@ _BOLD = re.compile(r"\*\*([^*\n]{1,40})\*\*(?!:)")
 
 # What may stand between a mark and its number.
 _LEAD = re.compile(
-    r"(?:[\s*_`\"'$€£¥₹:=≈(\[{>]|- |[a-z] ?="
-    r"|(?:about|approximately|around|exactly|therefore|thus|environ|donc|de)\b)*+",
+    r"(?>(?:[\s*_`\"'$€£¥₹:=≈(\[{>]|- |[a-z] ?="
+    r"|(?:about|approximately|around|exactly|therefore|thus|environ|donc|de)\b)*)",
     re.IGNORECASE,
 )
 _SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
@@ -30,7 +30,7 @@ _UNDECIDED = re.compile(
 _ONE_MORE = re.compile(r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.]*+(?:[,;)]|\s*+$| and| or)")
 
 # Numbers that are about the answer: "[1]" after a word or a full stop, and "Confidence: 95%".
-_CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?:\[\^?\d{1,3}(?:[,–-] ?\d{1,3})*+\])++")
+_CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?>(?:\[\^?\d{1,3}(?>(?:[,–-] ?\d{1,3})*)\])+)")
 _FOOTNOTE = re.compile(r"^\[\^?\d{1,3}\]:? ++[^\W\d].*", re.MULTILINE)
 _CONFIDENCE = re.compile(
     r"\b(?:confidence|certainty|confiance|certitude)(?:[ _](?:level|score))?[*\" ]{0,4}(?:[:=]|is|of|de)[*\" ]{0,4}"

@@ -16,14 +16,14 @@ _RAISED_FRACTION = re.compile("[⁰¹²³⁴-⁹]{1,9}/[₀-₉]+")
 _POWER = re.compile(r"(?<=[0-9)])[⁻⁺]?[⁰¹²³⁴-⁹]+")
 
 # 12 500, 12'500. Not "in 2020 500 came", "10 20 300" or "3 100-dollar bills".
-_SPACED = re.compile(r"(?<![\d.,/:^])(?<!\d )[1-9]\d{0,2}([ \u202f'’])\d{3}(?:\1\d{3})*+(?![\d/]|-[a-z])", re.ASCII)
+_SPACED = re.compile(r"(?<![\d.,/:^])(?<!\d )[1-9]\d{0,2}([ \u202f'’])\d{3}(?>(?:\1\d{3})*)(?![\d/]|-[a-z])", re.ASCII)
 _COUNTED_THING = re.compile(r"\b(?:day|week|month|year|step|page|room|chapter|question|jour|étape) $", re.IGNORECASE)
 _MONEY = re.compile(rf"[.,]\d|\s?(?:[{CURRENCY}]|euro|dollar|franc)", re.IGNORECASE)
 
 _COMMA_GROUPS = re.compile(r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?")  # 1,250,000.5 and 12,50,000
 _POINT_GROUPS = re.compile(r"[1-9]\d{0,2}(?:(?:\.\d{3}){2,}(?:,\d+)?|\.\d{3},\d+)")  # 1.250.000 and 1.250,5
 
-DIGITS = r"(?:\d++(?:[.,]\d++)*+|(?<![\w.)])\.\d++)"
+DIGITS = r"(?:\d++(?>(?:[.,]\d++)*)|(?<![\w.)])\.\d++)"
 """A pattern for digits with any points and commas between them."""
 
 MINUS = rf"(?<![0-9A-Za-zÀ-ۿ)\]%°'’–-])(?<!\d[ {CURRENCY}])(?<!\d [{CURRENCY}])[-−–]"

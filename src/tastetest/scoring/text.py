@@ -10,6 +10,7 @@ from functools import cache
 from typing import NamedTuple
 
 from ..core.call import split_reasoning
+from ..core.errors import UsageError
 from ..core.extras import has_extra, require_extra
 from ..core.hashing import CodeWalk
 from .numerals import CURRENCY, DIGITS, MINUS, plain_digits, ungroup
@@ -52,7 +53,7 @@ _WORD = re.compile(
     | (?P<minus>{MINUS}[{CURRENCY}]?)?(?P<digits>{DIGITS})
     | (?<!\.)\.net(?![a-z])
     | (?:[cfj]\#|[abcdefo][-+]|ab[-+])(?![-+a-z\d(])                  # C#, and grades such as A-
-    | (?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])++(?:\+\+)?
+    | (?>(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])+)(?:\+\+)?
     """,
     re.VERBOSE,
 )
@@ -175,7 +176,14 @@ def check_can_split(code: Sequence[object], columns: Iterable[Sequence[str]]) ->
 @cache
 def _word_breaker() -> Callable[[str, str], Iterable[str]]:
     """ICU's splitter for Thai, kana and the like. It has no fallback, which would give other scores."""
-    require_extra("icu", "Splitting Thai, Lao, Burmese, Khmer or Japanese into words")
+    try:
+        require_extra("icu", "Splitting Thai, Lao, Burmese, Khmer or Japanese into words")
+    except UsageError as error:
+        from ..gateway.scope import current_scope
+
+        if scope := current_scope.get():
+            scope.abort(error)  # or a metric that catches errors would be scored on its fallback
+        raise
     from icu4py.breakers import WordBreaker
 
     return WordBreaker
