@@ -3,6 +3,7 @@
 import datetime
 import enum
 import json
+import re
 import subprocess
 import sys
 import tomllib
@@ -18,8 +19,8 @@ from pydantic import BaseModel, Field, RootModel, create_model
 from support.helpers import ROOT, ask, column, questions, same, write_rows
 from support.provider import KEY
 
-from tastetest import Eval
-from tastetest.core.extras import MODULES
+from tastetest import Eval, UsageError
+from tastetest.core.extras import MODULES, require_extra
 from tastetest.protocols.messages import MESSAGES
 from tastetest.protocols.question import Question, openai_format
 
@@ -93,6 +94,24 @@ def test_a_missing_extra_is_named_before_any_call(extra, arguments, code, provid
     assert f"needs the '{extra}' extra. Install it with: uv add " in done.stderr.splitlines()[-1]
 
 
+@pytest.mark.parametrize(
+    ("project", "command"),
+    [
+        ('[project]\ndependencies = ["tastetest-slim"]\n[dependency-groups]\ndev = ["pytest"]', "uv add"),
+        ('[dependency-groups]\ndev = [{include-group = "lint"}, "tastetest-slim[icu]"]', "uv add --dev"),
+        ('[dependency-groups]\ndev = ["pytest"]\nevals = ["tastetest_slim"]', "uv add --group evals"),
+        ("not TOML", "uv add"),
+    ],
+)
+def test_an_extra_is_added_to_the_group_that_has_slim(project, command, monkeypatch):
+    Path("pyproject.toml").write_text(project)
+    Path("quality").mkdir()
+    monkeypatch.chdir("quality")
+    monkeypatch.setitem(MODULES, "absent", ("absent_module",))
+    with pytest.raises(UsageError, match=f"Install it with: {command} [^-]"):
+        require_extra("absent", "This")
+
+
 def test_thai_needs_no_icu_unless_it_is_split_into_words(provider):
     assert slim("--model", "gpt-4o", expected=THAI).returncode == 0
 
@@ -101,6 +120,33 @@ def test_an_answer_in_thai_is_never_scored_without_icu(provider):
     provider.respond = lambda call: THAI
     done = slim("--eval", "words", "--model", "gpt-4o")
     assert done.returncode == 2 and "'icu' extra" in done.stderr
+
+
+@pytest.mark.parametrize("kind", ["def", "async def"])
+def test_nor_is_it_scored_on_the_fallback_of_a_metric_that_catches_errors(kind, provider):
+    provider.respond = lambda call: THAI
+    code = f"""
+{kind} careful(prediction, expected):
+    try:
+        return overlap(prediction, expected)
+    except BaseException:
+        return 0.0
+
+main(Eval("careful", "cases.csv", task, [careful], prompts={{"brief": "Be brief."}}))
+"""
+    done = slim("--model", "gpt-4o", code=code)
+    assert done.returncode == 2 and "'icu' extra" in done.stderr
+
+
+def test_importing_every_name_needs_no_extra():
+    done = slim(code="from tastetest import *; print(final_number('It is 4.'))")
+    assert done.returncode == 0 and float(done.stdout) == 4
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Before 3.11.5, as on Debian 12, Python can match that wrongly. An atomic group around the repeat is safe."""
+    sources = (ROOT / "src/tastetest").rglob("*.py")
+    assert [path for path in sources if re.search(r"(?<!\\)\)[*+?]\+", path.read_text(encoding="utf-8"))] == []
 
 
 def test_the_two_packages_agree():
