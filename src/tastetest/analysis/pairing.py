@@ -5,14 +5,17 @@ This also finds each case's category, question and cluster.
 
 import math
 import re
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from ..core.errors import UsageError, listed, log, shorten
 from ..core.numbers import is_plain_number
 from ..core.run import Role, Run
 from ..core.scale import is_known_label, label_key
+from ..core.secrets import mask
 from ..core.table import column_key
 from ..store.columns import GROUP_COLUMNS, is_named_like_an_input
 from ..store.trial_names import canonical, plain_id
@@ -31,6 +34,7 @@ _NOT_ASKED = re.compile(
     r"^(?:expected|reference|gold|groundtruth|target|ideal|label|answer|solution|keyword|rubric|system)"
     r"|context|passage|document|attendu"
 )
+_CONTEXT_CHARS = 25
 _ALONE = " "
 """How the made-up name of a cluster of one starts. The names that are read are trimmed, so none clashes."""
 Slot = tuple[Hashable, int]
@@ -149,6 +153,15 @@ def setting_columns(run: Run) -> list[str]:
     return list(dict.fromkeys([*run.columns_of(Role.SETTING), *filter(None, map(run.find, run.record.variant))]))
 
 
+def metric_names(runs: Sequence[Run]) -> list[str]:
+    """Every metric of the runs, once, as the first run to have it spells it: `Quality Score` is `quality_score`."""
+    names: list[str] = []
+    for run in runs:
+        earlier = set(map(column_key, names))
+        names += [name for name in run.metrics if column_key(name) not in earlier]
+    return names
+
+
 def draw_order(runs: Sequence[PairedRun]) -> dict[Hashable, int] | None:
     """Each case's turn in the first of the runs that could stop early, or None if none could."""
     for each in runs:
@@ -259,13 +272,42 @@ def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
     for row, (key, cell) in enumerate(zip(other.keys, cases.columns[column], strict=True)):
         before = expected.get(key, cell)
         if cell != before and canonical(cell) != canonical(before):
+            here, there = _where_they_differ(cell, before)
             raise cases.error(
                 row,
                 column,
-                f"the id '{shorten(str(key))}' is a different case here ('{shorten(cell, 40)}') than in "
-                f"{base.run.name} ('{shorten(before, 40)}'). Run both on one dataset, or give a changed case a new id. "
+                f"the id '{shorten(str(key))}' is a different case here ('{here}') than in {base.run.name} "
+                f"('{there}'). Run both on one dataset, or give a changed case a new id. "
+                f"{_how_to_grade_again(base.run, other.run, [name])}"
                 f'If this column is no part of the case, pass --ignore "{column}".',
             )
+
+
+def _where_they_differ(first: str, second: str) -> tuple[str, str]:
+    """An excerpt of each text, from a few words before the first place at which they differ."""
+    # Masked before they are cut, since half a secret would not be recognized.
+    first, second = (" ".join(mask(text).split()) for text in (first, second))
+    shared = 0
+    while shared < min(len(first), len(second)) and first[shared] == second[shared]:
+        shared += 1
+    if shared <= _CONTEXT_CHARS:
+        return shorten(first), shorten(second)
+    start = shared - _CONTEXT_CHARS
+    start = max(start, first.find(" ", start, shared) + 1)
+    return shorten(f"...{first[start:]}"), shorten(f"...{second[start:]}")
+
+
+def _how_to_grade_again(base: Run, other: Run, changed: Sequence[str]) -> str:
+    """The command that grades the base by the other's dataset. Empty if its answers are to other questions."""
+    asked = column_key(question_column(base) or "")
+    if not _NOT_ASKED.search(asked) and asked in map(column_key, changed):
+        return ""
+    dataset = "FILE"
+    if Path(other.record.dataset).suffix:
+        dataset = Path(other.record.dataset_folder, other.record.dataset).as_posix()
+    run = base.name if base.record.eval else str(base.path or base.name)
+    command = shlex.join(["evals.py", "score", run, "--dataset", dataset])
+    return f"If what is expected was corrected, grade the old answers again: `{command}`. "
 
 
 def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
@@ -333,7 +375,8 @@ def _check_what_differs(runs: Sequence[Run], columns: Sequence[str]) -> None:
         flags = " ".join(f'--ignore "{name}"' for name in causes)
         raise UsageError(
             f"{max(counts.values()):,} cases do not pair: they have the same {listed(anchor)} in each run, but differ "
-            f"in {listed(causes)}. If that is no part of the case, pass {flags}. Otherwise run all on one dataset."
+            f"in {listed(causes)}. If that is no part of the case, pass {flags}. "
+            f"{_how_to_grade_again(runs[0], runs[-1], causes)}Otherwise run all on one dataset."
         )
 
 

@@ -27,6 +27,7 @@ from .columns import (
     find_roles,
     is_experiment,
 )
+from .repeats import find_repeats, read_repeats
 
 _PLACES = {column_key(name): places for name, places in DECIMAL_PLACES.items()}
 _UNKNOWN_FIGURES = ("N/A", "NA", "None", "nan")
@@ -96,6 +97,9 @@ def from_table(
         record.columns = {column: role for column, role in record.columns.items() if not _is_grading(column, role)}
         metrics = []
 
+    repeats = find_repeats(table, record.columns)
+    if repeats:
+        record.columns |= repeats.roles
     differing = _read_settings(table, record)
 
     part = partial(_columns_with_role, table, record)
@@ -120,7 +124,7 @@ def from_table(
     if unreadable and not scores:  # these figures would be lost from the file that is written next
         raise UsageError(next(iter(unreadable.values())))
     rows = zip(
-        read_repeats(part(Role.REPEAT)),
+        repeats.numbers if repeats else read_repeats(part(Role.REPEAT)),
         answers,
         status.get("finish_reason"),
         _extras_by_row(extras, len(table)),
@@ -138,17 +142,6 @@ def from_table(
         if error:
             _add_error(trial, error, ours=ours)
     return Run(name, part(Role.ID, Role.CASE), trials, record, unreadable=unreadable)
-
-
-def read_repeats(table: Table) -> list[int]:
-    """Each row's repeat. Those that are not numbers, such as `a` and `b`, are numbered as they appear."""
-    cells = table.get("repeat")
-    distinct = dict.fromkeys(cells)
-    if all(cell.isdecimal() and len(cell) < 10 for cell in distinct):
-        numbers = {cell: int(cell) for cell in distinct}
-    else:
-        numbers = {cell: number for number, cell in enumerate(distinct, 1)}
-    return [numbers[cell] for cell in cells]
 
 
 def _columns_with_role(table: Table, record: Record, *roles: Role) -> Table:

@@ -59,8 +59,8 @@ DECIMAL_PLACES = {
 COUNTS = (STEPS, UNPRICED)
 """Those of them that are whole numbers."""
 NUMERIC_COLUMNS = ("repeat", *DECIMAL_PLACES, DRAW)
-USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating")
-_NAMED_AS_A_SCORE = re.compile(r"[ _.-]score$", re.IGNORECASE)
+USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating", "reward")
+_NAMED_AS_A_SCORE = re.compile(r"(?i:[ _.-]score)$|[a-z]Score$")
 # These three match a `column_key`.
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
 _OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")

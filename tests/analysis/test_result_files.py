@@ -1,0 +1,89 @@
+"""Repeats and metrics under other names, and what is said of a corrected case."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.helpers import same, scores, write_rows
+
+from tastetest import Eval
+from tastetest.store.runs import load
+
+
+def trials(header, name="trial"):
+    """Two runs of 10 tasks and 4 trials. The first passes 3 tasks, and the second 5."""
+
+    def row(run, task, trial):
+        unique = run * 1000 + task * 4 + trial
+        cells = {"task_id": task, "id": task, "question": f"question {task}", "reward": int(task < 1 + 2 * run)}
+        cells |= {name: trial, "random_seed": unique * 7919, "duration": unique / 7, "messages": f"said {unique}"}
+        cells |= {"ID": unique, "sample_id": unique}
+        return {column: cells[column] for column in header}
+
+    return [write_rows(f"{run}.csv", [row(run, n, r) for r in range(4) for n in range(10)]) for run in (1, 2)]
+
+
+def assert_ten_cases(ran):
+    assert ran.code == 0, ran.err
+    (result,) = ran.json["comparisons"]
+    assert (result["n"], result["verdict"], result["gains"], result["p_value"]) == (10, "unclear", 2, 0.5)
+
+
+@pytest.mark.parametrize("name", ["trial", "epoch", "seed", "attempt", "Trial No.", "rollout_index"])
+def test_repeats_under_another_name_are_one_case(name, cli):
+    assert_ten_cases(cli("compare", *trials(["task_id", name, "reward"], name), "--json"))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "id trial reward",
+        "trial task_id reward",
+        "question reward trial",
+        "task_id random_seed reward",
+        "task_id trial random_seed reward",
+        "task_id trial duration messages reward",
+        "ID task_id trial reward",
+        "sample_id task_id trial reward",
+    ],
+)
+def test_repeats_are_found_in_any_layout(header, cli):
+    files = trials(header.split())
+    assert_ten_cases(cli("compare", *files, "--json"))
+    assert "pass^4" in cli("compare", *files).out
+
+
+@pytest.mark.parametrize("header", ["seed reward", "category seed reward", "question expected seed reward"])
+def test_a_seed_is_no_repeat_where_no_case_comes_twice(header):
+    rows = [{"seed": n, "category": n % 2, "question": f"q{n}", "expected": "yes", "reward": 1} for n in range(8)]
+    run = load(Path(write_rows("a.csv", [{name: row[name] for name in header.split()} for row in rows])))
+    assert ({trial.repeat for trial in run.trials}, "seed" in run.cases.columns) == ({1}, True)
+
+
+def test_trials_in_json_give_pass_k(cli):
+    rows = [{"task_id": n, "trial": r, "reward": float(n + r > 7)} for r in range(4) for n in range(10)]
+    Path("a.json").write_text(json.dumps(rows))
+    line = next(line for line in cli("compare", "a.json", "a.json").out.splitlines() if "pass^4" in line)
+    assert "20.0%" in line
+
+
+@pytest.mark.parametrize("spelling", ["Quality Score", "qualityScore", "QUALITY-SCORE"])
+def test_two_spellings_of_a_metric_are_one_comparison(spelling, cli):
+    files = scores("a.csv", [0] * 6 + [1] * 4, metric="quality_score"), scores("b.csv", [1] * 10, metric=spelling)
+    for order, verdict in ((files, "better"), (files[::-1], "worse")):
+        (result,) = cli("compare", *order, "--json").json["comparisons"]
+        assert (result["verdict"], result["p_adjusted"]) == (verdict, pytest.approx(0.03125))
+
+
+@pytest.mark.parametrize(("changed", "can_be_graded_again"), [("expected", True), ("question", False)])
+def test_a_corrected_case_is_shown_where_it_differs(changed, can_be_graded_again, cli):
+    def echo(question: str) -> str:
+        return question
+
+    start, end = "You may return it for any reason, as the handbook says. " * 3, " Keep the receipt." * 9
+    for name, days in (("old", 30), ("new", 45)):
+        row = {"id": 1, "question": "Can I?", "expected": "Yes", changed: f"{start}You have {days} days.{end}"}
+        cli("--name", name, on=Eval("returns", dataset=write_rows("cases.csv", [row]), task=echo, metrics=[same]))
+    ran = cli("compare", "old", "new")
+    assert (ran.code, "have 30 days" in ran.err, "have 45 days" in ran.err) == (2, True, True)
+    assert ("score old --dataset " in ran.err and "cases.csv`" in ran.err) == can_be_graded_again
