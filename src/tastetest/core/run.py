@@ -157,6 +157,8 @@ class MetricRecord:
     """Whether the task filled an optional argument of the metric, which in format 1 it never did."""
     unreadable: int = 0
     """How many answers it could not read."""
+    reads: list[str] | None = None
+    """The columns and settings that hold its arguments, beside the answer. None if its score may rest on more."""
 
     @property
     def grading(self) -> str:

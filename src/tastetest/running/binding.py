@@ -83,6 +83,8 @@ class BoundMetric:
     from_task: Sequence[Parameter]
     """The arguments that take another value which the task returned."""
     judge_saw: list[str] = field(default_factory=list)
+    case_columns: list[str] | None = None
+    """The columns behind `from_case`. None if one of those arguments is a default of the task's instead."""
 
     def __post_init__(self) -> None:
         self.is_async = is_async(self.metric.function)
@@ -104,6 +106,18 @@ class BoundMetric:
         self._read_answer: _Reader | None = None
         if self.answer and self.takes_a_value:
             self._read_answer = answer_reader(self.answer.annotation)
+
+    def reads(self, returned: Collection[str]) -> list[str] | None:
+        """The columns and settings that hold its arguments, beside the answer. The task `returned` these values.
+
+        None if the CSV does not hold them all, or if it takes no output, and so must look at what the task did.
+        """
+        if self.case_columns is None or self.from_calls or not (self.answer or self.from_task):
+            return None
+        names = {*self.case_columns, *self.from_variant, *map(_output_key, self._readers)}
+        if self._takes_fields:
+            names.update(returned)
+        return sorted(names)
 
     def got_none(self, arguments: Mapping[str, Any]) -> bool:
         """Whether the answer did not fit an annotation that allows None."""
@@ -314,11 +328,13 @@ def _bind_metric(
         else:
             from_task.append(parameter)
     from_case = bind(cases, columns, inputs)
+    case_columns: list[str] | None = _columns_behind(from_case, cases, inputs)
     for parameter in from_task:
         name = parameter.name
         if parameter.default is REQUIRED and name in defaults and name not in (*_PASSAGES, *FROM_CALLS):
             from_case[name] = [defaults[name]] * len(cases)
-    bound = BoundMetric(metric, from_case, from_variant, answer, from_task)
+            case_columns = None
+    bound = BoundMetric(metric, from_case, from_variant, answer, from_task, case_columns=case_columns)
 
     # The rules that grade otherwise than they did in the first release. The record keeps them, for `compare`.
     changed: list[str] = []
@@ -334,6 +350,18 @@ def _bind_metric(
         changed.append("an annotated prediction")
     bound.metric = replace(metric, helper_rules=metric.helper_rules | dict.fromkeys(changed, 2))
     return bound
+
+
+def _columns_behind(arguments: Collection[str], cases: Table, inputs: Sequence[str]) -> list[str]:
+    """The columns from which these arguments are read. The task's `inputs` stand in for a question."""
+    columns: list[str] = []
+    for name in arguments:
+        column = column_for(cases, name, inputs)
+        if column:
+            columns.append(column)
+        elif has_question(name, inputs):
+            columns += inputs
+    return columns
 
 
 def _names_among(parameters: Sequence[Parameter], settings: Collection[str]) -> list[str]:

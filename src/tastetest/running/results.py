@@ -3,7 +3,7 @@
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -52,12 +52,14 @@ class Results:
         self._trials: list[Trial | None] = [None] * (len(plan.cases) * self._repeats)  # by case, then by repeat
         self._uses: dict[tuple[str, Purpose], ModelUse] = {}
         self._judges: defaultdict[str, set[str]] = defaultdict(set)
+        self._callers: set[str | None] = set()  # the metrics that called any model, be it only for embeddings
 
     def add(self, case: int, repeat: int, trial: Trial) -> None:
         """Take a finished trial, and count its calls."""
         self._trials[self._slots(case)[repeat - 1]] = trial
         for call in trial.calls:
             _add_call(self._uses, call, purpose_of(call, self._variant.model))
+            self._callers.add(call.metric)
             if call.metric and not call.kind:
                 self._judges[call.metric].add(call.model)
 
@@ -106,7 +108,7 @@ class Results:
         dataset_hash = plan.dataset_hash
         if len(self._cases) != len(plan.cases):
             dataset_hash = digest(dataset_hash, sorted(self._cases))
-        metrics = self._columns.complete(trials, self._judge_of_each_metric())
+        metrics = self._columns.complete(trials, self._judge_of_each_metric(), self._callers)
         settings = {name: getattr(plan.options, name) for name in _RECORDED_OPTIONS}
         settings["until_decided"] |= bool(earlier.settings.get("until_decided"))  # scoring again does not undo it
         record = Record(
@@ -174,8 +176,14 @@ class ScoreColumns:
                 elif score.value is not None:  # of a number, only its sign matters
                     seen.add(-1 if score.value < 0 else 0)
 
-    def complete(self, trials: Sequence[Trial], judges: Mapping[str, str | None]) -> dict[str, MetricRecord]:
-        """Give each answered trial a score in every column, and give the columns' records."""
+    def complete(
+        self, trials: Sequence[Trial], judges: Mapping[str, str | None], callers: Collection[str | None]
+    ) -> dict[str, MetricRecord]:
+        """Give each answered trial a score in every column, and give the columns' records.
+
+        `callers` are the metrics that called a model.
+        """
+        returned = {name for trial in trials for name in trial.output.extras or ()}
         records, owners = {}, {}
         for bound in self._metrics:
             metric = bound.metric
@@ -190,6 +198,8 @@ class ScoreColumns:
                     bound.judge_saw,
                     took_returned_value=bound.took_returned_value,
                 )
+                if metric.name not in callers and not metric.needs_judge:
+                    records[column].reads = bound.reads(returned)
                 if isinstance(metric, Classification):
                     records[column].classes_in, records[column].classes = metric.column, list(metric.classes)
         for trial in trials:

@@ -1,0 +1,98 @@
+"""Catches a change in a grader that its hash misses, such as a regex's flags or a file that it reads.
+
+A metric that calls no model should give the same score whenever it gets the same arguments.
+"""
+
+import hashlib
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from typing import NamedTuple
+
+from ..core.errors import UsageError, shorten
+from ..core.run import MetricRecord, Run
+from ..core.table import as_text
+
+_PREFIXES = ("", "dataset_", "task_")  # a column gets one where its own name was taken
+
+
+class _Scored(NamedTuple):
+    run: Run
+    row: int
+    value: float | str
+
+
+def check_same_scores(runs: Sequence[Run], metric: str) -> None:
+    """Refuse runs in which a metric that calls no model gave two scores for the same arguments."""
+    known = [run for run in runs if _is_checkable(run.record.metrics.get(metric))]
+    recorded = [reads for run in known if (reads := run.record.metrics[metric].reads) is not None]
+    if not recorded or len(set(map(_command, known))) < 2:
+        return
+    first: dict[Hashable, _Scored] = {}
+    of_command: dict[Hashable, float | str] = {}
+    conflicts: dict[tuple[int, int], tuple[_Scored, _Scored]] = {}
+    for run in known:
+        reads = run.record.metrics[metric].reads
+        if reads is None:  # an older record, of the same code
+            reads = recorded[0]
+        command = _command(run)
+        for arguments, scored in _scores(run, metric, reads):
+            if _differ(of_command.setdefault((command, arguments), scored.value), scored.value):
+                return  # it varies where nothing can have been edited, so it rests on chance or on the task's effects
+            earlier = first.setdefault(arguments, scored)
+            if _differ(earlier.value, scored.value):
+                conflicts.setdefault((id(earlier.run), id(run)), (earlier, scored))
+    for before, after in conflicts.values():
+        if not _was_edited(before.run) and not _was_edited(after.run):
+            raise UsageError(
+                f"The grader '{metric}' changed between {before.run.name} and {after.run.name}: it calls no model, "
+                f"yet gave two scores for the same arguments, {_describe(before)} and {_describe(after)}. "
+                "A pattern or a file that it uses may have been edited. Score them all with one grader, which calls "
+                "no model under test: `evals.py score FILE`. "
+                "If its score rests on more than its arguments, pass --same-grader."
+            )
+
+
+def _is_checkable(record: MetricRecord | None) -> bool:
+    """Whether the grader is known, and is no judge."""
+    return record is not None and bool(record.code_hash) and not record.judge_model
+
+
+def _command(run: Run) -> Hashable:
+    """What the runs of one command have in common."""
+    return run.record.journal or id(run)
+
+
+def _scores(run: Run, metric: str, reads: Sequence[str]) -> Iterator[tuple[Hashable, _Scored]]:
+    """Each score that the metric gave, with all that it was given."""
+    record = run.record
+    graded = record.metrics[metric]
+    settings = {"model": record.model, "prompt": record.prompt_text, **record.variant}
+    shared = (tuple(reads), tuple(graded.classes), *(repr(settings.get(name)) for name in reads))
+    names = [prefix + name for name in reads for prefix in _PREFIXES]
+    columns = [run.texts(name) for name in names if run.find(name)]
+    # With no declared labels, an unreadable answer gets the worst that its own run happened to see.
+    labels_may_differ = graded.unreadable and not graded.scale.labels
+    for row, (trial, *cells) in enumerate(zip(run.trials, *columns, strict=True)):
+        score = trial.scores.get(metric)
+        if score is None or score.value is None or trial.output.error:
+            continue
+        if not (labels_may_differ and isinstance(score.value, str)):
+            yield (shared, trial.output.text, *cells), _Scored(run, row, score.value)
+
+
+def _differ(first: float | str, second: float | str) -> bool:
+    if isinstance(first, str) or isinstance(second, str):
+        return as_text(first) != as_text(second)
+    return not math.isclose(first, second, rel_tol=1e-6, abs_tol=1e-9)  # computers differ in the last digits
+
+
+def _was_edited(run: Run) -> bool:
+    """Whether the CSV has changed since it was written, so that a score may be a person's correction."""
+    if run.path is None:
+        return False
+    with run.path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest() != run.record.csv_hash
+
+
+def _describe(scored: _Scored) -> str:
+    return f"{shorten(as_text(scored.value))} (row {scored.run.cases.row_numbers[scored.row]})"
