@@ -13,6 +13,7 @@ from ..core.table import column_key
 from ..store.labels import LABEL
 from .classes import MACRO_F1, ClassBoard, ClassColumns, find_classes, is_macro_f1, require_classes
 from .difference import PairedTest, assign_verdicts
+from .graders import check_same_scores
 from .pairing import (
     BLANK,
     MOST_UNPAIRED,
@@ -24,6 +25,7 @@ from .pairing import (
     group_column,
     groups_of,
     in_draw_order,
+    metric_names,
     pair,
     questions_of,
 )
@@ -219,6 +221,8 @@ def compare(
     for name in names:
         column = class_columns.accuracy if class_columns and is_macro_f1(name, runs) else name
         check_same_grader(runs, column, trusted=same_grader)
+        if not same_grader:
+            check_same_scores(runs, column)
         not_of_the_case.append(column)
     if truth:
         not_of_the_case.append(truth)
@@ -279,7 +283,7 @@ def _direction(metric: str, better: Mapping[str, str]) -> str | None:
 def _shared_metrics(runs: Sequence[Run], truth: str | None) -> list[str]:
     """The metrics that every run has. It logs those left out, and other columns that look like scores."""
     base = runs[0]
-    found = dict.fromkeys(name for run in runs for name in run.metrics)
+    found = metric_names(runs)
 
     def is_in_all(name: str) -> bool:
         return all(run.find(name) for run in runs)
