@@ -4,10 +4,14 @@ import json
 from pathlib import Path
 
 import pytest
-from support.helpers import same, scores, write_rows
+from support.helpers import ask, same, scores, write_rows
 
 from tastetest import Eval
+from tastetest.core.run import Record, Run
+from tastetest.core.table import Table
+from tastetest.core.trial import Output, Trial
 from tastetest.store.runs import load
+from tastetest.store.trial_names import TrialNames
 
 
 def trials(header, name="trial"):
@@ -87,3 +91,26 @@ def test_a_corrected_case_is_shown_where_it_differs(changed, can_be_graded_again
     ran = cli("compare", "old", "new")
     assert (ran.code, "have 30 days" in ran.err, "have 45 days" in ran.err) == (2, True, True)
     assert ("score old --dataset " in ran.err and "cases.csv`" in ran.err) == can_be_graded_again
+
+
+def answers_in_trials():
+    rows = [(n, r, "yes" if n < 2 or r else "no") for n in range(10) for r in range(4)]
+    return [{"question": f"q{n}", "expected": "yes", "trial": r, "response": text} for n, r, text in rows]
+
+
+def test_a_sheet_of_trials_is_scored_as_repeats(cli):
+    sheet = write_rows("sheet.csv", answers_in_trials())
+    ran = cli("score", sheet, "--name", "scored", on=Eval("quiz", dataset=sheet, task=ask, metrics=[same]))
+    assert ran.code == 0, ran.err
+    (result,) = cli("compare", "scored", "scored", "--json").json["comparisons"]
+    assert (result["n"], "20.0%" in ran.out) == (10, True)
+
+
+def test_a_label_from_when_a_trial_was_a_case_keeps_its_row():
+    rows = answers_in_trials()
+    path = Path(write_rows("sheet.csv", rows))
+    cases = Table.from_rows([{name: row[name] for name in row if name != "response"} for row in rows], "sheet.csv")
+    as_cases = Run("sheet", cases, [Trial(1, Output(row["response"])) for row in rows], Record())
+    line = TrialNames(as_cases).of(6)._asdict() | {"label": "fail"}
+    Path("sheet.labels.jsonl").write_text(json.dumps(line) + "\n")
+    assert [row for row, label in enumerate(load(path).texts("my_label")) if label] == [6]

@@ -2,12 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
-from ..core.run import Role
+from ..core.run import Record, Role
 from ..core.table import Table, column_key
-from .columns import GROUP_COLUMNS, is_named_like_an_input
+from .columns import GROUP_COLUMNS, find_roles, is_named_like_an_input
 from .trial_names import plain_id
 
 # Both match a `column_key`.
@@ -63,6 +64,18 @@ def find_repeats(table: Table, roles: Mapping[str, Role]) -> Repeats | None:
                 changed[name] = Role.EXTRA  # it differs between the trials of a case
         return Repeats(numbers, changed)
     return None
+
+
+def with_repeat_column(sheet: Table, answers: Collection[str], in_use: Collection[str]) -> Table:
+    """A sheet of answers with a column such as `trial` made into `repeat`, unless a metric has it `in_use`."""
+    roles, _ = find_roles(sheet, Record(), answers)
+    repeats = find_repeats(sheet, roles)
+    if repeats is None or set(repeats.roles.values()) != {Role.REPEAT}:
+        return sheet
+    if not repeats.roles.keys().isdisjoint(map(sheet.find, in_use)):
+        return sheet
+    columns = {name: cells for name, cells in sheet.columns.items() if name not in repeats.roles}
+    return replace(sheet, columns={**columns, "repeat": list(map(str, repeats.numbers))})
 
 
 def _identities(table: Table, columns: Sequence[str]) -> list[list[str]]:

@@ -5,12 +5,13 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
-from functools import lru_cache
+from dataclasses import replace
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from ..core.hashing import digest
 from ..core.numbers import read_number
-from ..core.run import Run
+from ..core.run import Record, Role, Run
 from ..core.secrets import mask
 from ..core.table import Table, column_key
 from .columns import is_named_like_an_input
@@ -96,6 +97,7 @@ class TrialNames:
     """From a row to its name and back. Answers are hashed only for the cases that are asked about."""
 
     def __init__(self, run: Run) -> None:
+        self._run = run
         self._trials, self._cases = run.trials, lasting_case_names(run)
         self._rows: dict[str, list[int]] = {}
         for row, case in enumerate(self._cases):
@@ -111,7 +113,24 @@ class TrialNames:
     def row(self, name: TrialName) -> int | None:
         """The row with this name. None if the run has no such trial, or has another answer there."""
         self._name_trials(name.case)
-        return self._row_of.get(name)
+        row = self._row_of.get(name)
+        if row is None:
+            for names in self._former_names:
+                row = names.row(name)
+                if row is not None:
+                    break
+        return row
+
+    @cached_property
+    def _former_names(self) -> list["TrialNames"]:
+        """The names that stored labels may hold, from when a column such as `trial` was not read as the repeat."""
+        run = self._run
+        counters = [name for name in run.columns_of(Role.REPEAT) if column_key(name) != "repeat"]
+        if not counters:
+            return []
+        former = replace(run, trials=[replace(trial, repeat=1) for trial in run.trials], record=Record())
+        with_counters = replace(run.cases, columns=run.cases.columns | {name: run.texts(name) for name in counters})
+        return [TrialNames(replace(former, cases=cases)) for cases in (with_counters, run.cases)]
 
     def _name_trials(self, case: str) -> None:
         seen: Counter[tuple[int, str]] = Counter()

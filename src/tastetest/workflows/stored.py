@@ -33,7 +33,7 @@ from ..store.calls import StoredCalls
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
 from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.record import read_record
-from ..store.repeats import read_repeats
+from ..store.repeats import read_repeats, with_repeat_column
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
 
@@ -42,6 +42,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
+    table = with_repeat_column(table, answer_columns, [each.name for metric in metrics for each in metric.parameters])
     ids = table.ids()
     if ids:
         table.check_unique("id", list(zip(ids, table.get("repeat"), strict=True)))
