@@ -114,3 +114,16 @@ def test_a_label_from_when_a_trial_was_a_case_keeps_its_row():
     line = TrialNames(as_cases).of(6)._asdict() | {"label": "fail"}
     Path("sheet.labels.jsonl").write_text(json.dumps(line) + "\n")
     assert [row for row, label in enumerate(load(path).texts("my_label")) if label] == [6]
+
+
+def test_a_row_of_units_does_not_hide_the_repeats(cli):
+    files = trials(["task_id", "trial", "reward"])
+    for path in map(Path, files):
+        header, rows = path.read_text().split("\n", 1)
+        path.write_text(f"{header}\n(id),(count),\n{rows}")
+    assert_ten_cases(cli("compare", *files, "--json"))
+
+
+def test_one_question_that_comes_twice_does_not_overrule_the_ids():
+    rows = [{"id": n, "question": f"q{max(n, 1)}", "attempt": n % 2, "score": 1} for n in range(10)]
+    assert list(load(Path(write_rows("a.csv", rows))).cases.columns) == ["id", "question", "attempt"]

@@ -17,6 +17,7 @@ _REPEAT = re.compile(
     r"|run(?:idx|index|no|num|number)"
 )
 _NAMES_A_CASE = re.compile(r".+id|(?:task|problem|case|test|item|scenario|instance|example)(?:name)?")
+_NEARLY_ALL = 0.9  # a sheet may have a row of units or of totals
 _Cells = tuple[str, ...]
 
 
@@ -42,19 +43,24 @@ def find_repeats(table: Table, roles: Mapping[str, Role]) -> Repeats | None:
     if not counters or Role.REPEAT in roles.values():
         return None
     marks = _cells(table, counters)
-    are_numbers = all(cell.isdecimal() for mark in set(marks) for cell in mark if cell)
+    nearly_all = _NEARLY_ALL * len(table)
+    are_numbers = sum("".join(mark).isdecimal() for mark in marks) >= nearly_all
     described_by = [name for name, role in roles.items() if role in (Role.ID, Role.CASE) and name not in counters]
     for choice, identity in enumerate(_identities(table, described_by)):
         if all(column_key(name) in GROUP_COLUMNS for name in identity):
             continue
         cases = _cells(table, identity)
         marks_of = _by_case(cases, marks)
-        most = max(map(len, marks_of.values()))
-        cases_share_marks = len(set(marks)) == most
-        # Marks that are new in every case, as random seeds are, say little, so only the likeliest identity will do.
-        if most == 1 or not (cases_share_marks or (are_numbers and choice == 0)):
+        fullest = max(marks_of.values(), key=len)
+        shared = sum(mark in fullest for mark in marks)
+        if choice == 0:
+            are_repeats = len(fullest) > 1 and (are_numbers or shared >= nearly_all)
+        else:  # it overrules a column that tells the rows apart, so most cases must have the same several marks
+            recurring = sum(len(own) > 1 for own in marks_of.values())
+            are_repeats = shared >= nearly_all and 2 * recurring > len(marks_of)
+        if not are_repeats:
             continue
-        if cases_share_marks:
+        if shared == len(marks):
             numbers = _numbered([" ".join(mark) for mark in marks])
         else:
             numbers = _numbered_within_cases(cases, marks, marks_of)
