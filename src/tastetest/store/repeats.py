@@ -78,7 +78,7 @@ def with_repeat_column(sheet: Table, answers: Collection[str], in_use: Collectio
     repeats = find_repeats(sheet, roles)
     if repeats is None or set(repeats.roles.values()) != {Role.REPEAT}:
         return sheet
-    if not repeats.roles.keys().isdisjoint(map(sheet.find, in_use)):
+    if any(sheet.find(name) in repeats.roles for name in in_use):
         return sheet
     columns = {name: cells for name, cells in sheet.columns.items() if name not in repeats.roles}
     return replace(sheet, columns={**columns, "repeat": list(map(str, repeats.numbers))})
