@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from ..core.errors import UsageError, listed, log, unknown
-from ..core.numbers import is_plain_number
+from ..core.numbers import Percentage, is_plain_number
 from ..core.run import Role, Run
 from ..core.scale import is_known_label
 from ..core.table import column_key
@@ -191,6 +191,7 @@ def compare(
     ignore: Sequence[str] = (),
     same_grader: bool = False,
     truth: str | None = None,
+    margins: Mapping[str, float] | None = None,
 ) -> Analysis:
     """Compare each later run with the first, on `metrics` or else on all that they share.
 
@@ -198,6 +199,7 @@ def compare(
     by default the one that the runs record, count as one unit. One run alone gives its scores and no comparison.
     Classifiers also share `macro_f1`, which follows their accuracy.
     With `truth`, a column of a person's labels, the judge's metric is corrected for its errors and comes first.
+    `margins` maps a metric, or "" for the first, to how much worse still counts as no worse.
     """
     better = better or {}
     for run in runs:
@@ -235,6 +237,8 @@ def compare(
     by, group_of = _categories(paired, by)
     if truth:
         scoreboards = _with_correction(scoreboards, truth, passing, group_of)
+
+    _set_margins(scoreboards, margins or {})
 
     comparisons = _compare_all(scoreboards, group_of, clusters)
     _give_verdicts(comparisons, look=max(run.record.sealed_test for run in runs))
@@ -328,6 +332,45 @@ def _with_correction(
     labels = judge.runs[0].run.find(truth)
     others = [board for board in scoreboards if board is not judge and board.metric != labels]
     return [TruthBoard(judge, truth, passing, group_of), *others]
+
+
+def _set_margins(scoreboards: Sequence[Scoreboard], margins: Mapping[str, float]) -> None:
+    """Give each margin to its metric, or to every key of a metric that returns a dict."""
+    first = scoreboards[0]
+    if "" in margins and first.metric != first.uncorrected.metric:
+        raise UsageError(
+            f"{first.uncorrected.metric} and {first.metric} have different scales. Say which has the margin, as in "
+            f"--margin {first.metric}=0.05."
+        )
+    for name, margin in margins.items():
+        key = column_key(name or first.metric)
+        named = [board for board in scoreboards if column_key(board.metric) == key]
+        named = named or [board for board in scoreboards if board.metric.startswith(f"{name}.")]
+        if not named:
+            compared = listed(board.metric for board in scoreboards)
+            raise UsageError(f"'{name}' has a margin, but only {compared} is compared. Name it with --metric.")
+        for board in named:
+            _check_margin(board, margin)
+            board.margin = margin
+
+
+def _check_margin(board: Scoreboard, margin: float) -> None:
+    """Refuse a margin that could never be shown, or never be missed."""
+    if board.margin is not None:
+        raise UsageError(f"'{board.metric}' is given two margins. Give it one.")
+    if not board.has_range:
+        raise UsageError(
+            f"'{board.metric}' has no known range, so no number of cases can show that its mean is within a margin. "
+            f"Declare the metric's range, or limit its mean with --floor {board.metric}=VALUE."
+        )
+    width = board.width or board.span
+    if isinstance(margin, Percentage) and board.high > 1:
+        raise UsageError(f"'{board.metric}' does not run from 0 to 1, so give its margin on its own scale, with no %.")
+    if not 0 <= margin < width:
+        raise UsageError(
+            f"The margin of '{board.metric}' is {margin:g}, and must be from 0 to under {width:g}, the range of its "
+            f"scores. A twentieth of that range is {width / 20:g}."
+        )
 
 
 def _compare_all(

@@ -1,16 +1,13 @@
 """The test of one metric between two runs, and the verdicts of a family of such tests."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
-from statistics import fmean
-
-import numpy as np
+from statistics import fmean, median
 
 from ..core.errors import UsageError
 from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval, Units
-from ..stats.paired import amount_interval, amount_p, winsorize
 from ..stats.sequential import look_penalty
 from .race import stopping_flag
 from .scoreboard import ByCase, Difference, Scoreboard
@@ -47,59 +44,86 @@ class PairedTest:
         for key, old, new in zip(both, before, after, strict=True):
             if new != old:
                 changes[key] = round(new - old, 12)
-        n = len(both)
-        change = fmean(changes.values())
-        units = self.scoreboard.units(changes)
-        direction = self.scoreboard.direction
-        width = self._width(units)
-        for_power = winsorize(units) if self.scoreboard.usage else units
-
-        p_value = self._p(units)
-        if self.like_for_like and not self.sequential:
-            # One try against a mean of many is lopsided even between equal systems, which would fool the test.
-            even = {key: self.like_for_like.get(key, own) for key, own in changes.items()}
-            p_value = max(p_value, self._p_towards(even, change))
-        p_guarded = p_value
-        if self.at_worst is not None and change * direction > 0:
-            worst = {key: self.at_worst[key] - self.base[key] for key in cases if key in self.at_worst}
-            p_guarded = max(p_value, self._p_towards(worst, direction))
-
-        improvements = np.array(list(changes.values())) * direction
-        return Difference(
+        board, n = self.scoreboard, len(both)
+        units = board.units(changes)
+        gains, losses = paired.signs(list(changes.values()))[:: board.direction]
+        ups, downs = paired.signs(units.totals)
+        result = Difference(
             n=n,
             base_mean=fmean(before),
             candidate_mean=fmean(after),
-            difference=change,
-            interval=self._interval(units),
+            difference=fmean(changes.values()),
             standard_error=units.standard_error,
-            gains=int((improvements > 0).sum()),
-            losses=int((improvements < 0).sum()),
-            p_value=p_value,
-            p_adjusted=p_guarded,
-            held_back=p_value <= ALPHA < p_guarded,
-            detectable_difference=paired.detectable_gap(for_power, width),
-            cases_needed=math.ceil(paired.units_to_settle(for_power, width) * n / len(units.values)),
-            clusters=len(units.values) if self.scoreboard.cluster_of else None,
+            gains=gains,
+            losses=losses,
+            most_cases_counts=(ups, downs) if board.direction > 0 else (downs, ups),
+            clusters=len(units.values) if board.cluster_of else None,
         )
+        change = round(result.difference or 0, 12)
+        at_worst = None
+        if self.at_worst is not None:
+            at_worst = {key: self.at_worst[key] - self.base[key] for key in cases if key in self.at_worst}
 
-    def _width(self, changes: Units) -> float | None:
-        """How far apart two scores could be. Usage has no range, so where none of it changed, its mean stands in."""
-        if self.scoreboard.usage and not any(changes.values):
-            return fmean(self.base.values()) or self.scoreboard.span
-        return self.scoreboard.width
+        # Runs that could stop early watched the mean, and get no second test.
+        tests_mean = board.has_range or (self.sequential and not board.usage)
+        if not (tests_mean and self.sequential):
+            sign_p, guarded = self._guarded(self._sign_p, changes, ups - downs, at_worst, needs_symmetry=True)
+            result.most_cases_p = sign_p
+            if change * (ups - downs) > 0 or not (change or tests_mean):
+                result.most_cases_p_adjusted = guarded
+                result.held_back = sign_p <= ALPHA < guarded
+        if not tests_mean:
+            result.p_value, result.p_adjusted = result.most_cases_p, result.most_cases_p_adjusted
+            result.medians = median(before), median(after)
+            return result
 
-    def _p(self, changes: Units) -> float:
+        result.p_value, result.p_adjusted = self._guarded(
+            self._mean_p, changes, change, at_worst, needs_symmetry=units.clustered
+        )
+        result.held_back |= result.p_value <= ALPHA < result.p_adjusted
+        result.interval = self._interval(units)
+        result.detectable_difference = paired.detectable_gap(units, board.width)
+        result.cases_needed = math.ceil(paired.units_to_settle(units, board.width) * n / len(units.values))
+        return result
+
+    def _guarded(
+        self,
+        test: Callable[[Units, float], float],
+        changes: ByCase,
+        side: float,
+        at_worst: ByCase | None,
+        *,
+        needs_symmetry: bool,
+    ) -> tuple[float, float]:
+        """A test's p-value towards `side`, and the same once a gain has to hold with the candidate's gaps too."""
+        board = self.scoreboard
+        p_value = test(board.units(changes), side)
+        if needs_symmetry and self.like_for_like:
+            # One try against a mean of many is lopsided even between equal systems, which would fool the test.
+            even = {key: self.like_for_like.get(key, own) for key, own in changes.items()}
+            p_value = max(p_value, test(board.units(even), side))
+        if at_worst is not None and side * board.direction > 0:
+            return p_value, max(p_value, test(board.units(at_worst), side))
+        return p_value, p_value
+
+    def _mean_p(self, changes: Units, side: float) -> float:
+        """The p-value of changes whose mean has the sign of `side`, and 1 for any others."""
+        if fmean(changes.values) * side <= 0:
+            return 1.0
         if self.sequential:
             return sequential.Evidence().add(self._in_spans(changes)).p_value
-        if self.scoreboard.usage:
-            return amount_p(changes)
-        return paired.difference_p(changes, self.scoreboard.width)
+        if changes.clustered:
+            return paired.clustered_p(changes, self.scoreboard.width)
+        return paired.Gaffke(changes.values, self.scoreboard.width or 1.0).p_value
 
-    def _p_towards(self, changes: ByCase, side: float) -> float:
-        """The p-value of changes whose mean has the sign of `side`, and 1 for any others."""
-        if fmean(changes.values()) * side > 0:
-            return self._p(self.scoreboard.units(changes))
-        return 1.0
+    def _sign_p(self, changes: Units, side: float) -> float:
+        """The p-value of changes of which most have the sign of `side`, and 1 for any others."""
+        ups, downs = paired.signs(changes.totals)
+        if (ups - downs) * side <= 0:
+            return 1.0
+        if self.sequential:
+            return sequential.Evidence().add([(each > 0) - (each < 0) for each in changes.totals]).p_value
+        return paired.sign_p(changes.totals)
 
     def _in_spans(self, changes: Units) -> list[float]:
         """The changes as fractions of the scale, which is what the sequential tests take."""
@@ -111,26 +135,52 @@ class PairedTest:
         if self.sequential:
             low, high = sequential.confidence_sequence(self._in_spans(changes))
             low, high = low * span, high * span
-        elif self.scoreboard.usage and any(changes.values):
-            low, high = amount_interval(changes)
+        elif changes.clustered:
+            low, high = paired.clustered_interval(changes, self.scoreboard.width)
         else:
-            low, high = paired.difference_interval(changes, self._width(changes))
-        if self.scoreboard.bounds[0] is None or self.scoreboard.usage:
+            return paired.Gaffke(changes.values, self.scoreboard.width or 1.0).interval()
+        if self.scoreboard.bounds[0] is None:
             return low, high
         return max(low, -span), min(high, span)
 
 
+def cases_for_margin(board: Scoreboard, result: Difference, margin: float) -> int | None:
+    """About how many cases like these would show, four times in five, that the candidate is within `margin`.
+
+    It is more than there are. None if more would not help: the loss seen is as large, or there is no interval.
+    """
+    if result.interval is None:
+        return None
+    gap = round(margin + (result.difference or 0) * board.direction, 12)
+    if gap <= 0:
+        return None
+    units = result.clusters or result.n
+    needed = paired.units_to_show(gap, units * (result.standard_error or 0) ** 2, board.width or board.span)
+    return math.ceil(max(needed, units + 1) * result.n / units)
+
+
 def assign_verdicts(family: Sequence[tuple[Difference, Scoreboard]], look: int = 1) -> None:
-    """Give verdicts, so that the chance of any false one in the whole family is at most ALPHA.
+    """Give both statements, so that for each the chance of any false one in the whole family is at most ALPHA.
 
     `look` counts the times that `improve` has tried for a gain on these cases.
     """
-    adjusted = paired.holm([result.p_adjusted for result, _ in family])
-    for (result, scoreboard), p_value in zip(family, adjusted, strict=True):
-        is_gain = (result.difference or 0) * scoreboard.direction > 0
-        result.p_adjusted = p_value
-        if is_gain:
-            result.p_adjusted = min(1.0, p_value * look_penalty(look))
-        if result.p_adjusted <= ALPHA and result.difference:
-            result.verdict = "better" if is_gain else "worse"
+    on_mean = paired.holm([result.p_adjusted for result, _ in family])
+    on_cases = paired.holm([result.most_cases_p_adjusted for result, _ in family])
+    for (result, scoreboard), mean_p, cases_p in zip(family, on_mean, on_cases, strict=True):
+        gains, losses = result.most_cases_counts
+        gain = (result.difference or 0) * scoreboard.direction
+        if result.medians:
+            gain, cases_p = gains - losses, mean_p
+        result.verdict, result.p_adjusted = _verdict(gain, mean_p, look)
+        result.most_cases, result.most_cases_p_adjusted = _verdict(gains - losses, cases_p, look)
+        if result.verdict != "unclear":
             result.cases_needed = None
+
+
+def _verdict(gain: float, p_value: float, look: int) -> tuple[str, float]:
+    """A verdict and its p-value, which for a gain is corrected for `look`."""
+    if gain > 0:
+        p_value = min(1.0, p_value * look_penalty(look))
+    if p_value > ALPHA or not gain:
+        return "unclear", p_value
+    return "better" if gain > 0 else "worse", p_value

@@ -48,12 +48,25 @@ class Difference:
     p_value: float = 1.0
     p_adjusted: float = 1.0
     verdict: str = "unclear"
+    """On the mean. For scores with no range it is `most_cases`, as are the p-values, and there is no interval."""
+    most_cases: str = "unclear"
+    """Whether it is `better` or `worse` on more cases, by the sign test. The mean must point the same way."""
+    most_cases_p: float = 1.0
+    most_cases_p_adjusted: float = 1.0
+    most_cases_counts: tuple[int, int] = (0, 0)
+    """On how many cases, or clusters, it is better and worse."""
+    medians: tuple[float, float] | None = None
+    """The base's and the candidate's, where the scores have no range and so the mean gets no verdict."""
     held_back: bool = False
     """Whether it looks better only while its unscored and missing cases are left out."""
     detectable_difference: float | None = None
     cases_needed: int | None = None
     clusters: int | None = None
     """How many clusters the `n` cases fall in, where those are the unit of the test."""
+
+    def shows(self, verdict: str) -> bool:
+        """Whether either statement, on the mean or on most cases, is `better`, or is `worse`."""
+        return verdict in (self.verdict, self.most_cases)
 
 
 @dataclass
@@ -77,6 +90,8 @@ class Reliability:
     rate: Mean
     flaky: list[Hashable]
     """The cases that both passed and failed, those that passed least often first."""
+    any_rate: float
+    """pass@k: the share of cases that pass in at least one repeat."""
 
 
 @dataclass(eq=False)
@@ -136,6 +151,8 @@ class Scoreboard:
     """Whether each category gets a verdict of its own."""
     correction: Correction | None = None
     """The labels that this metric was corrected by, if any."""
+    margin: float | None = None
+    """How much worse the user said still counts as no worse, in the metric's units."""
 
     def __init__(
         self,
@@ -181,7 +198,9 @@ class Scoreboard:
         self.low = min(values, default=0.0) if low is None else low
         self.high = max(values, default=1.0) if high is None else high
         self.width = None if binary or self.usage else _width(self.scale, values)
-        """How far apart two scores could be. None for usage, and if all are 0 or 1, which are tested as pass/fail."""
+        """How far apart two scores could be. None if that is not known, and if all are 0 or 1."""
+        self.has_range = binary or self.width is not None
+        """If not, as with a time or a cost, one unseen case could outweigh the rest, so the mean gets no verdict."""
 
     @property
     def uncorrected(self) -> "Scoreboard":
@@ -212,7 +231,17 @@ class Scoreboard:
 
         `sequential` says that a run could stop early.
         """
-        return "anytime-valid" if sequential else "sign-flip"
+        if sequential:
+            return "anytime-valid"
+        if not self.has_range:
+            return "sign"
+        return "sign-flip" if self.cluster_of else "gaffke"
+
+    def shortfall(self, result: Difference) -> float | None:
+        """How much worse the candidate could be, which is the smallest margin shown. None if there is no interval."""
+        if result.interval is None:
+            return None
+        return max(-end * self.direction for end in result.interval)
 
     def own_test(
         self,
@@ -315,7 +344,8 @@ def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None
         if True in results and False in results:
             flaky.append(key)
     flaky.sort(key=lambda key: by_case[key].count(True))
-    return Reliability(k, scoreboard.rate(always), flaky)
+    any_rate = fmean(True in results for results in by_case.values())
+    return Reliability(k, scoreboard.rate(always), flaky, any_rate)
 
 
 def judges_scoreboard(scoreboards: Sequence[Scoreboard]) -> Scoreboard | None:
@@ -444,19 +474,24 @@ def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
     return ScoredRun(run, paired.keys, values, labelled)
 
 
-def _width(scale: Scale, values: Collection[float]) -> float:
+def _width(scale: Scale, values: Collection[float]) -> float | None:
     """How far apart two scores could be. The scores seen may cover little of it, so an undeclared end is guessed.
 
-    Whole numbers up to 10 are grades out of 10, or out of 5 if 5 is the highest. Fractions that pass 0.1 are out of 1.
-    Anything else, such as a time or a cost, runs from 0 to the furthest value.
+    Whole numbers are grades out of 5 if 5 is the highest, and else out of 10 or 100. Fractions that pass 0.1 are out
+    of 1. Anything else, such as a time or a cost, has no range.
     """
     least, most = min(values), max(values)
+    are_whole = all(value % 1 == 0 for value in values)
     low, high = min(least, 0.0), max(most, 0.0)
-    if least >= 0 and most <= 10 and all(value % 1 == 0 for value in values):
+    if least >= 0 and most <= 10 and are_whole:
         low = min(least, 1.0)
         high = 5.0 if most == 5 else 10.0
+    elif least >= 0 and most <= 100 and are_whole:
+        high = 100.0
     elif least >= 0 and 0.1 < most <= 1:
         high = 1.0
+    elif scale.high is None:
+        return None
     if scale.low is not None:
         low = scale.low
     if scale.high is not None:

@@ -37,7 +37,7 @@ class TruthBoard(Scoreboard):
         self.score_column, self.is_grade = judge.metric, False
         if (self.pass_fail, self.direction) == (judge.pass_fail, judge.direction):
             self.metric = judge.metric
-        self._reach = self.width or self.span
+        self._reach, self.has_range = self.width or self.span, True
         self._calibrations: dict[ScoredRun, Calibration] = {}
         self.correction = Correction(judge, column)
         drawn = fair_rows(judge.runs, column)

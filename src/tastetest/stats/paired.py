@@ -1,8 +1,7 @@
 """Tests, intervals and power for differences between two runs on the same cases."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from statistics import fmean, median
 
 import numpy as np
@@ -11,7 +10,91 @@ from .intervals import ALPHA, Interval, Units, Z, padded, padded_interval
 
 _EXACT_UP_TO, _LEVELS = 200, 120
 _Z_POWER = 0.8416212335729143  # 80%
+_UNSEEN = -math.log(ALPHA / 2)
 FEWEST_CHANGES = 6  # five changes, all one way, still give p = 0.0625
+
+
+class Gaffke:
+    """Gaffke's (2005) test and interval for the mean of independent changes, each from -`width` to `width`.
+
+    Add one unseen change that is as bad as can be, and weight all the changes at random (Dirichlet). The p-value is
+    how often the weighted mean reaches zero, and the interval's ends are its quantiles. It assumes no shape.
+    Those chances come from the saddlepoint approximation, whose cost is linear in the number of distinct changes.
+    """
+
+    def __init__(self, changes: Sequence[float], width: float) -> None:
+        values, counts = np.unique(changes, return_counts=True)
+        self._width = width
+        self._values = np.clip(values / width, -1, 1)
+        self._counts = np.append(counts, 1.0)
+        self._side = 1 if self._values @ counts > 0 else -1
+        self.p_value = self._p_value(changes)
+        """Two-sided."""
+
+    def _p_value(self, changes: Sequence[float]) -> float:
+        if set(np.abs(self._values)) <= {0, 1}:  # as with pass/fail, where it is the exact McNemar test
+            return sign_p(changes)
+        heights = self._heights(self._side)
+        tilt = _bisect(lambda tilt: self._tilted_mean(heights, tilt) < 1)
+        return min(1.0, 2 * self._chance_below(heights, tilt))
+
+    def interval(self) -> Interval:
+        """The 95% interval. It leaves out zero exactly where `p_value` is at most ALPHA."""
+        return self._lower_bound(1), -self._lower_bound(-1)
+
+    def _lower_bound(self, side: int) -> float:
+        heights = self._heights(side)
+        tilt = _bisect(lambda tilt: self._chance_below(heights, tilt) < ALPHA / 2)
+        bound = self._tilted_mean(heights, tilt) - 1
+        if side == self._side and self.p_value <= ALPHA:  # an exact p-value overrules the approximation
+            return max(bound, 1e-9) * self._width
+        return min(bound, -1e-9) * self._width
+
+    def _heights(self, side: int) -> np.ndarray:
+        """How far each change lies above the worst, in widths, so that 1 is no change. The unseen one comes last."""
+        return np.append(1 + side * self._values, 0.0)
+
+    def _tilted_mean(self, heights: np.ndarray, tilt: float) -> float:
+        """The mean whose saddlepoint is `tilt`. It rises with `tilt`, from 0 to the plain mean."""
+        weights = self._counts / (heights + tilt)
+        return float(weights @ heights / weights.sum())
+
+    def _chance_below(self, heights: np.ndarray, tilt: float) -> float:
+        """The chance that the weighted mean is under `_tilted_mean`, by Barndorff-Nielsen's (1986) r*."""
+        excess = (self._tilted_mean(heights, tilt) - heights) / (heights + tilt)
+        deviance = -2 * float(self._counts @ np.log1p(excess))
+        if deviance < 1e-4:
+            return 0.5
+        root, score = math.sqrt(deviance), math.sqrt(self._counts @ excess**2)
+        return math.erfc((root + math.log(score / root) / root) / math.sqrt(2)) / 2
+
+
+def _bisect(is_too_small: Callable[[float], bool]) -> float:
+    """The positive number at which `is_too_small` turns false, to about five figures."""
+    low, high = 1e-9, 1e5
+    for _ in range(22):
+        middle = math.sqrt(low * high)
+        if is_too_small(middle):
+            low = middle
+        else:
+            high = middle
+    return math.sqrt(low * high)
+
+
+def signs(changes: Sequence[float]) -> tuple[int, int]:
+    """How many changes are up, and how many down."""
+    rounded = np.round(np.asarray(changes, dtype=float), 12)
+    return int((rounded > 0).sum()), int((rounded < 0).sum())
+
+
+def sign_p(changes: Sequence[float]) -> float:
+    """The exact two-sided sign test: do more changes go one way than the other?"""
+    from scipy import special
+
+    ups, downs = signs(changes)
+    if ups == downs:
+        return 1.0
+    return min(1.0, 2 * float(special.bdtr(min(ups, downs), ups + downs, 0.5)))
 
 
 def paired_p(differences: Sequence[float]) -> float:
@@ -19,7 +102,7 @@ def paired_p(differences: Sequence[float]) -> float:
 
     Where all changes have one size, as with pass/fail, it is the exact McNemar test. Otherwise it is
     exact up to 200 changes, and beyond that takes the normal limit of the same distribution.
-    It assumes that the differences between equal runs are symmetric, which `difference_p` does not.
+    It assumes that the differences between equal runs are symmetric.
     """
     from scipy import special
 
@@ -29,8 +112,7 @@ def paired_p(differences: Sequence[float]) -> float:
         return 1.0
     sizes = np.abs(changes)
     if sizes.min() == sizes.max():
-        gains = int((changes > 0).sum())
-        return min(1.0, 2 * float(special.bdtr(min(gains, changes.size - gains), changes.size, 0.5)))
+        return sign_p(differences)
     if changes.size > _EXACT_UP_TO:
         distance = max(0.0, abs(changes.sum()) - sizes.min())  # less the continuity correction
         return 2 * float(special.ndtr(-distance / math.sqrt((changes**2).sum())))
@@ -47,23 +129,18 @@ def paired_p(differences: Sequence[float]) -> float:
     return min(1.0, 2 * float(chance.sum()))
 
 
-def difference_p(differences: Units, width: float | None) -> float:
-    """The two-sided p-value of a mean difference. `width` is the range of graded scores, and None for pass/fail.
+def clustered_p(differences: Units, width: float | None) -> float:
+    """The two-sided p-value of a mean difference over clusters. `width` is the range of grades, or None for pass/fail.
 
-    It is the largest of the sign-flip test's and of those behind `difference_interval`, so it is under ALPHA only
-    where that interval leaves out zero. Pass/fail cases whose changes have one size take the exact McNemar test alone,
-    which is already the stricter of the two at ALPHA.
+    It is the largest of the sign-flip test's and of those behind `clustered_interval`, so it is under ALPHA only
+    where that interval leaves out zero.
     """
-    p_value = paired_p(differences.totals)
-    one_size = len({abs(value) for value in differences.values if value}) <= 1
-    if width is None and one_size and not differences.clustered:
-        return p_value
-    by_student = padded_p(differences, _reach(differences, width))
+    p_value = max(paired_p(differences.totals), padded_p(differences, _reach(differences, width)))
     if width is None:
-        return max(p_value, by_student)
+        return p_value
     # The chance that every unit missed a change across the whole scale, were it common enough to cancel the mean.
     all_missed = max(0.0, 1 - abs(fmean(differences.values)) / width) ** differences.effective
-    return max(p_value, by_student, float(all_missed))
+    return max(p_value, float(all_missed))
 
 
 def padded_p(differences: Units, reach: float) -> float:
@@ -74,7 +151,7 @@ def padded_p(differences: Units, reach: float) -> float:
     return 2 * float(special.stdtr(units.effective - 1, -abs(fmean(units.values)) / units.standard_error))
 
 
-def difference_interval(differences: Units, width: float | None) -> Interval:
+def clustered_interval(differences: Units, width: float | None) -> Interval:
     """Student's 95% interval for the mean difference, after adding one loss and one gain like those seen.
 
     For graded scores it reaches at least `unseen_margin` to each side of the mean.
@@ -94,12 +171,7 @@ def unseen_margin(n: float, width: float | None) -> float:
 
 
 def _reach(differences: Units, width: float | None) -> float:
-    """The size of the added loss and gain: the largest change seen, or with none, the whole scale.
-
-    Pass/fail cases with repeats take the typical change, since a larger one would cost them power.
-    """
-    if width is None and not differences.clustered:
-        return _typical(differences, width)
+    """The size of the added loss and gain: the largest change seen, or with none, the whole scale."""
     return max(map(abs, differences.values)) or width or 1.0
 
 
@@ -130,8 +202,19 @@ def detectable_gap(differences: Units, width: float | None) -> float | None:
     n, error = len(differences.values), differences.standard_error
     if n < FEWEST_CHANGES:
         return None
-    margin = max(Z * error, unseen_margin(differences.effective, width))
-    return max(margin + _Z_POWER * error, FEWEST_CHANGES * _typical(differences, width) / n)
+    noise = (Z + _Z_POWER) * error
+    if width:  # `units_to_show`, solved for the gap
+        unseen = _UNSEEN * width / differences.effective
+        return unseen / 2 + math.hypot(unseen / 2, noise)
+    return max(noise, FEWEST_CHANGES * _typical(differences, width) / n)
+
+
+def units_to_show(gap: float, spread: float, width: float) -> int:
+    """About how many units put a bound within `gap` of the true mean four times in five, by Gaffke's method.
+
+    Some are for the noise, whose variance is `spread`, and the rest outweigh the unseen change of `width`.
+    """
+    return cases_to_detect(gap, spread) + math.ceil(_UNSEEN / math.log1p(gap / width))
 
 
 def units_to_settle(differences: Units, width: float | None) -> int:
@@ -143,46 +226,6 @@ def units_to_settle(differences: Units, width: float | None) -> int:
     typical, spread = _typical(differences, width), n * differences.standard_error**2
     gap = abs(round(fmean(differences.values), 12)) or (detectable_gap(differences, width) or typical) / 2
     needs = [cases_to_detect(gap, spread), FEWEST_CHANGES * max(1, typical / gap), n + 1]
-    if width:  # solve gap = unseen / count + noise / sqrt(count), where unseen / count is the rule of three
-        unseen, noise = -math.log(ALPHA) * width * n / differences.effective, _Z_POWER * math.sqrt(spread)
-        needs.append(((noise + math.sqrt(noise**2 + 4 * gap * unseen)) / (2 * gap)) ** 2)
+    if width:
+        needs.append(units_to_show(gap, spread, width * n / differences.effective))
     return math.ceil(max(needs))
-
-
-def winsorize(differences: Units) -> Units:
-    """With the largest change cut to the size of the next largest, which is winsorising by one (Dixon, 1960).
-
-    Signs play no part in it, so the sign-flip test stays exact. Two large changes are both left large.
-    """
-    return replace(differences, values=_pulled_in(differences.values), totals=_pulled_in(differences.totals))
-
-
-def _pulled_in(changes: Sequence[float]) -> Sequence[float]:
-    sizes = sorted(abs(change) for change in changes if change)
-    if len(sizes) < 2:
-        return changes
-    return [max(-sizes[-2], min(sizes[-2], change)) for change in changes]
-
-
-def amount_p(differences: Units) -> float:
-    """The two-sided p-value once the largest change is `pulled_in`, or 1 if the plain mean moved the other way."""
-    calmer = winsorize(differences)
-    if fmean(calmer.values) * fmean(differences.values) <= 0:
-        return 1.0
-    return difference_p(calmer, None)
-
-
-def amount_interval(differences: Units) -> Interval:
-    """Student's interval, after adding a loss and a gain of twice the largest change, since amounts have long tails.
-
-    Some difference is not 0. The interval always holds the plain mean.
-    Where `amount_p` shows a change, the end nearer to zero is that of the interval behind it.
-    """
-    mean = fmean(differences.values)
-    calm_low, calm_high = difference_interval(winsorize(differences), None)
-    largest = max(map(abs, differences.values))
-    low, high = padded_interval(differences, -2 * largest, 2 * largest)
-    low, high = min(low, calm_low), max(high, calm_high)
-    if amount_p(differences) > ALPHA:
-        return low, high
-    return (min(calm_low, mean), high) if mean > 0 else (low, max(calm_high, mean))
