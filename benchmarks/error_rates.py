@@ -1,12 +1,12 @@
 """Seeded simulations of how often the statistics mislead. The tests run a quick version.
 
-uv run python benchmarks/error_rates.py [TRIALS [plain|lopsided|documents|others ...]]
+uv run python benchmarks/error_rates.py [TRIALS [plain|lopsided|margins|documents|others ...]]
 """
 
 import math
 import sys
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
 
@@ -23,10 +23,9 @@ from tastetest.core.scale import Scale
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Score, Trial
 from tastetest.stats.judges import corrected_pass_rate
-from tastetest.stats.paired import paired_p
 from tastetest.stats.sequential import Evidence
 
-KINDS = ("pass/fail", "1 to 10", "3 repeats")
+KINDS = ("pass/fail", "1 to 10", "3 repeats", "0 to 1")
 GAIN = 0.5
 TEN, UNIT, UNDECLARED = Scale(low=1, high=10), Scale(low=0, high=1), Scale()
 Draw = Callable[[int, np.random.Generator], tuple[Any, Any]]
@@ -36,6 +35,8 @@ Draw = Callable[[int, np.random.Generator], tuple[Any, Any]]
 def draw(kind: str, ease: Any, random: np.random.Generator) -> Any:
     """Scores, a column per repeat, for cases whose ease both runs share."""
     skill = ease[:, None] + random.normal(size=(len(ease), 3 if kind == "3 repeats" else 1))
+    if kind == "0 to 1":
+        return expit(skill)
     return np.clip(np.rint(7.5 + 1.4 * skill), 1, 10).astype(int) if kind == "1 to 10" else (skill > -1).astype(int)
 
 
@@ -100,6 +101,17 @@ def graded_gain(n: int, random: np.random.Generator) -> tuple[Any, Any]:
     return base, np.clip(base + np.rint(random.normal(0.7, 1.268, size=(n, 1))), 1, 10)
 
 
+def changing(*kinds: tuple[float, float, float]) -> Draw:
+    """Each kind of case is its share, the base's score and the candidate's. The last kind takes what is left."""
+    table = np.array(kinds)
+
+    def scores(n: int, random: np.random.Generator) -> tuple[Any, Any]:
+        rows = table[np.digitize(random.random(n), table[:-1, 0].cumsum())]
+        return rows[:, 1:2], rows[:, 2:]
+
+    return scores
+
+
 def stronger(kind: str) -> Draw:
     """A candidate that is better by GAIN, on one of KINDS."""
 
@@ -120,16 +132,22 @@ LOPSIDED = {
     "0 to 1: 95% gain 0.05, 5% lose 0.95": (lopsided((0.9, 0.95), (0.95, 0), 0.05), UNIT),
     "0 to 100, undeclared: 64% gain 10, 8% lose 80": (lopsided((80, 90), (80, 0), 0.08), UNDECLARED),
 }
-UNGUARDED = {
+FLAKY = {
     "Pass/fail, 3 repeats: steady against flaky": (flaky(3), UNDECLARED),
     "Pass/fail, 10 repeats: steady against flaky": (flaky(10), UNDECLARED),
-    "Seconds: 95% fall from 2.5 to 1.5, 5% rise by 19": (lopsided((2.5, 1.5), (2.5, 21.5), 0.05), UNDECLARED),
 }
 BETTER = {
     "1 to 10: a gain of 0.7, sd 1.3": (graded_gain, TEN),
     "The same, scale undeclared": (graded_gain, UNDECLARED),
     "Pass/fail: 76% to 86%": (stronger("pass/fail"), UNDECLARED),
     "The same, 3 repeats": (stronger("3 repeats"), UNDECLARED),
+}
+AT_THE_MARGIN = {
+    "Pass/fail, 5 points: 5% lose": (changing((0.05, 1, 0), (0.95, 1, 1)), UNIT, 0.05),
+    "Pass/fail, 5 points: 15% lose, 10% gain": (changing((0.15, 1, 0), (0.1, 0, 1), (0.75, 1, 1)), UNIT, 0.05),
+    "Pass/fail, 10 points: 12% lose, 2% gain": (changing((0.12, 1, 0), (0.02, 0, 1), (0.86, 1, 1)), UNIT, 0.1),
+    "1 to 10, 0.45: 5% lose 9": (changing((0.05, 10, 1), (0.95, 8, 8)), TEN, 0.45),
+    "1 to 10, 0.5: 10% lose 8, 30% gain 1": (changing((0.1, 9, 1), (0.3, 7, 8), (0.6, 8, 8)), TEN, 0.5),
 }
 DOCUMENTS = {
     "40 of 5": [5] * 40,
@@ -146,15 +164,26 @@ def overall(scoreboard: Scoreboard) -> Difference:
     return result
 
 
-def verdict_rates(scores: Draw, scale: Scale, n: int, trials: int) -> tuple[float, float]:
-    """How often there is a verdict, and how often the sign-flip test alone would give one."""
-    random, verdicts, by_sign_flip = np.random.default_rng(n), 0, 0
+def results(scores: Draw, scale: Scale, n: int, trials: int) -> Iterator[Difference]:
+    """The overall result of each trial."""
+    random = np.random.default_rng(n)
     for _ in range(trials):
-        base, candidate = scores(n, random)
-        runs = pair([run_with(base, 1, scale), run_with(candidate, 1, scale)], ["score"])
-        verdicts += overall(Scoreboard("score", runs)).verdict != "unclear"
-        by_sign_flip += paired_p(candidate.mean(axis=1) - base.mean(axis=1)) <= 0.05
-    return verdicts / trials, by_sign_flip / trials
+        runs = pair([run_with(own, 1, scale) for own in scores(n, random)], ["score"])
+        yield overall(Scoreboard("score", runs))
+
+
+def verdict_rates(scores: Draw, scale: Scale, n: int, trials: int) -> tuple[float, float]:
+    """How often there is a verdict on the mean, and how often either statement says `better`."""
+    found = list(results(scores, scale, n, trials))
+    return sum(each.verdict != "unclear" for each in found) / trials, sum(
+        each.shows("better") for each in found
+    ) / trials
+
+
+def false_passes(scores: Draw, scale: Scale, margin: float, n: int, trials: int) -> float:
+    """How often a candidate that is worse by exactly `margin` is shown to be within it."""
+    bounds = [each.interval[0] for each in results(scores, scale, n, trials) if each.interval]
+    return sum(bound >= -margin for bound in bounds) / trials
 
 
 def false_category_verdicts(scores: Draw, scale: Scale, size: int, categories: int, trials: int) -> float:
@@ -226,13 +255,21 @@ def print_plain(trials: int) -> None:
 
 def print_lopsided(trials: int) -> None:
     sizes = (20, 30, 60, 100)
-    for title, rows in (("Equal means", LOPSIDED | UNGUARDED), ("A better candidate", BETTER)):
+    for title, rows in (("Equal means", LOPSIDED | FLAKY), ("A better candidate", BETTER)):
         print(f"| {title} | {' | '.join(f'{n} cases' for n in sizes)} |")
         for name, (scores, scale) in rows.items():
             rates = [verdict_rates(scores, scale, n, trials) for n in sizes]
-            print(f"| {name} | {' | '.join(f'{now:.1%} ({alone:.1%})' for now, alone in rates)} |", flush=True)
+            cells = [f"{either:.1%} ({mean:.1%})" if rows is BETTER else f"{mean:.1%}" for mean, either in rates]
+            print(f"| {name} | {' | '.join(cells)} |", flush=True)
     worst = max(false_category_verdicts(*next(iter(LOPSIDED.values())), size, 5, trials) for size in (20, 60))
     print(f"Lopsided grades, a false verdict in any of 5 categories of 20 or 60 cases: {worst:.1%}")
+
+
+def print_margins(trials: int) -> None:
+    sizes = (30, 100, 300)
+    print(f"| Worse by exactly the margin | {' | '.join(f'{n} cases' for n in sizes)} |")
+    for name, setting in AT_THE_MARGIN.items():
+        print(f"| {name} | {' | '.join(f'{false_passes(*setting, n, trials):.1%}' for n in sizes)} |", flush=True)
 
 
 def print_documents(trials: int) -> None:
@@ -251,7 +288,13 @@ def print_others(trials: int) -> None:
     print(f"Corrected pass rate covered: {min(rates):.1%} to {max(rates):.1%}")
 
 
-TABLES = {"plain": print_plain, "lopsided": print_lopsided, "documents": print_documents, "others": print_others}
+TABLES = {
+    "plain": print_plain,
+    "lopsided": print_lopsided,
+    "margins": print_margins,
+    "documents": print_documents,
+    "others": print_others,
+}
 
 if __name__ == "__main__":
     for table in sys.argv[2:] or TABLES:

@@ -8,9 +8,9 @@ from itertools import product
 
 import numpy as np
 
-from tastetest.stats.intervals import Interval, units_of
+from tastetest.stats.intervals import Interval
 from tastetest.stats.judges import Calibration, Term, corrected_mean, could_be_random
-from tastetest.stats.paired import difference_interval
+from tastetest.stats.paired import Gaffke
 
 # How often the judge passes a bad answer and fails a good one, for the base and then for the candidate.
 JUDGES = {
@@ -41,8 +41,8 @@ def trial(
     by_labels = (truths[1][:labels].astype(float) - truths[0][:labels]).tolist()
     return (
         corrected_mean(terms, range(cases), {}, 1.0)[0].interval,
-        difference_interval(units_of((judged[1] - judged[0]).tolist()), None),
-        difference_interval(units_of(by_labels), None),
+        Gaffke((judged[1] - judged[0]).tolist(), 1).interval(),
+        Gaffke(by_labels, 1).interval(),
     )
 
 

@@ -21,12 +21,14 @@ def assert_no_regression(
     *,
     metrics: Sequence[str] = (),
     floors: Mapping[str, float] | None = None,
+    margins: Mapping[str, float] | None = None,
     **options: Any,
 ) -> None:
     """Fail a test wherever `tastetest compare BASE CANDIDATE --gate` would exit 1.
 
     Each run is a path, an experiment's name, or a DataFrame of one variant such as `Eval.run` returns.
-    One run alone is checked against `floors`.
+    One run alone is checked against `floors`. With `margins`, the candidate must be shown to be no more than that
+    much worse. Both map a metric, or "" for the first, to a number in its own units.
     `options` are `by`, `cluster`, `passing`, `better`, `ignore`, `same_grader` and `truth`, as on the command line.
     """
     __tracebackhide__ = True
@@ -38,10 +40,10 @@ def assert_no_regression(
         given = {"the run": base}
     else:
         given = {"the base": base, "the candidate": candidate}
-    scored = metrics + [metric for metric in floors if metric]
+    scored = metrics + [metric for metric in [*floors, *(margins or ())] if metric]
     with rare_collections():
         runs = [_as_run(run, name, scored, options["ignore"]) for name, run in given.items()]
-        failures = gate_failures(compare(runs, metrics, **options), floors)
+        failures = gate_failures(compare(runs, metrics, margins=margins, **options), floors)
     if failures:
         raise AssertionError("\n".join(reasons(failures)))
 

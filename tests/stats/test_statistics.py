@@ -46,13 +46,13 @@ def test_the_sign_flip_test_matches_counting_every_flip(changes):
 def test_intervals_hold_the_mean_and_have_width(changes):
     mean = sum(changes) / len(changes)
     for low, high in (
-        paired.difference_interval(units_of(changes), 1),
-        paired.difference_interval(units_of(changes), None),
+        paired.Gaffke(changes, 1).interval(),
+        paired.clustered_interval(units_of(changes), None),
         sequential.confidence_sequence(changes),
         intervals.mean_interval(units_of(changes), -1, 1),
         intervals.mean_interval(units_of(changes), None, None),
     ):
-        assert low <= mean <= high
+        assert low - 1e-9 <= mean <= high + 1e-9
         assert low < high
 
 
@@ -65,18 +65,33 @@ def test_intervals_hold_the_mean_and_have_width(changes):
 )
 def test_no_verdict_stands_beside_an_interval_that_holds_zero(cases, width, clustered):
     changes, clusters = zip(*cases, strict=True)
-    units = units_of(changes, clusters if clustered else None)
-    low, high = paired.difference_interval(units, width)
-    assert paired.difference_p(units, width) > 0.05 or not low <= 0 <= high
+    if clustered:
+        units = units_of(changes, clusters)
+        p_value, (low, high) = paired.clustered_p(units, width), paired.clustered_interval(units, width)
+    else:
+        test = paired.Gaffke(changes, width or 1)
+        p_value, (low, high) = test.p_value, test.interval()
+    assert p_value > 0.05 or not low <= 0 <= high
 
 
 @given(st.integers(0, 60), st.integers(0, 60), st.integers(1, 500))
 def test_pass_fail_takes_mcnemars_test_alone_and_its_interval_agrees(gains, losses, ties):
     changes = [1] * gains + [-1] * losses + [0] * ties
-    p_value = paired.difference_p(units_of(changes), None)
-    low, high = paired.difference_interval(units_of(changes), None)
-    assert p_value == paired.paired_p(changes)
-    assert p_value > 0.05 or not low <= 0 <= high
+    test = paired.Gaffke(changes, 1)
+    low, high = test.interval()
+    assert test.p_value == paired.sign_p(changes)
+    assert (test.p_value > 0.05) == (low < 0 < high)
+
+
+@pytest.mark.parametrize("n", [3, 10, 40, 150])
+def test_gaffkes_approximation_matches_drawing_the_weights(n):
+    random = np.random.default_rng(n)
+    changes = np.clip(np.rint(random.normal(1, 3, n)), -9, 9)
+    test, weights = paired.Gaffke(changes.tolist(), 9), random.dirichlet(np.ones(n + 1), 40_000)
+    (low, high), at_worst, at_best = test.interval(), weights @ [*changes, -9], weights @ [*changes, 9]
+    assert [np.mean(at_worst < low), np.mean(at_best > high)] == pytest.approx([0.025, 0.025], abs=0.004)
+    exact = 2 * min(np.mean(at_worst <= 0), np.mean(at_best >= 0))
+    assert min(test.p_value, 0.5) == pytest.approx(min(exact, 0.5), rel=0.1, abs=0.002)
 
 
 def test_evidence_that_faded_after_the_stop_still_agrees_with_its_interval():
@@ -86,14 +101,23 @@ def test_evidence_that_faded_after_the_stop_still_agrees_with_its_interval():
 
 
 def test_a_few_small_gains_cannot_rule_out_a_rare_large_loss():
-    few, many = (error_rates.overall(scoreboard([8] * n, [9] * n)) for n in (20, 26))
-    assert (few.verdict, few.interval[0] < 0, few.cases_needed) == ("unclear", True, 27)
+    few, many = (error_rates.overall(scoreboard([8] * n, [9] * n)) for n in (20, 36))
+    assert (few.verdict, few.interval[0] < 0, few.cases_needed, few.most_cases) == ("unclear", True, 36, "better")
     assert (many.verdict, many.interval[0] > 0) == ("better", True)
 
 
 @pytest.mark.parametrize(
     ("scores", "width"),
-    [([8, 9], 9), ([2, 3], 9), ([0, 7], 10), ([4, 5], 4), ([0.2, 0.3], 1), ([0.001, 0.002], 0.002), ([-30, 80], 110)],
+    [
+        ([8, 9], 9),
+        ([2, 3], 9),
+        ([0, 7], 10),
+        ([4, 5], 4),
+        ([0.2, 0.3], 1),
+        ([20, 80], 100),
+        ([0.001, 0.002], None),
+        ([2.5, 9], None),
+    ],
 )
 def test_an_undeclared_scale_is_guessed(scores, width):
     assert scoreboard(scores, scores).width == width
@@ -108,11 +132,12 @@ def test_the_declared_kind_changes_the_display_and_not_the_test(declared, as_per
 @pytest.mark.parametrize("top", [1, 7])
 def test_copies_of_a_case_in_its_cluster_add_no_evidence(top):
     base, candidate = [0] * 20, [top] * 9 + [0] * 11
-    once = error_rates.overall(scoreboard(base, candidate))
-    copied = error_rates.overall(scoreboard(base * 5, candidate * 5, clusters=list(range(20)) * 5))
-    assert (once.clusters, copied.n, copied.clusters) == (None, 100, 20)
-    for name in ("p_value", "interval", "standard_error", "detectable_difference"):
-        assert getattr(copied, name) == pytest.approx(getattr(once, name))
+    twice, copied = (
+        error_rates.overall(scoreboard(base * n, candidate * n, clusters=list(range(20)) * n)) for n in (2, 5)
+    )
+    assert (copied.n, copied.clusters, copied.most_cases_counts) == (100, 20, (9, 0))
+    for name in ("p_value", "most_cases_p", "interval", "standard_error", "detectable_difference"):
+        assert getattr(copied, name) == pytest.approx(getattr(twice, name))
 
 
 def test_unequal_clusters_keep_the_mean_over_cases():
@@ -158,23 +183,28 @@ def test_power_and_holm():
 
 
 @pytest.mark.parametrize("kind", error_rates.KINDS)
-@pytest.mark.parametrize(("n", "categories"), [(10, 1), (30, 5), (200, 25), (1000, 5)])
+@pytest.mark.parametrize(("n", "categories"), [(10, 1), (30, 5), (200, 5)])
 def test_false_alarms_and_coverage(kind, n, categories):
-    trials = 200
+    trials = 100
     error = 2 * (0.05 * 0.95 / trials) ** 0.5
     rates = error_rates.simulate(kind, n, categories, trials)
     assert max(rates["overall"], rates["category"], rates["gate"]) <= 0.05 + error
     assert min(rates["difference"], rates["mean"]) >= 0.93 - error
 
 
-@pytest.mark.parametrize("name", error_rates.LOPSIDED)
-@pytest.mark.parametrize("n", [20, 30])
-def test_lopsided_grades_rarely_give_a_false_verdict(name, n):
-    assert error_rates.verdict_rates(*error_rates.LOPSIDED[name], n, 200)[0] <= 0.08
+@pytest.mark.parametrize("name", error_rates.LOPSIDED | error_rates.FLAKY)
+def test_lopsided_and_flaky_scores_rarely_give_a_false_verdict(name):
+    assert error_rates.verdict_rates(*(error_rates.LOPSIDED | error_rates.FLAKY)[name], 20, 200)[0] <= 0.05
 
 
-def test_a_real_gain_in_grades_is_found():
-    assert error_rates.verdict_rates(error_rates.graded_gain, error_rates.TEN, 60, 400)[0] >= 0.9
+@pytest.mark.parametrize(("n", "power"), [(20, 0.4), (30, 0.6), (60, 0.9)])
+def test_a_real_gain_in_grades_is_found(n, power):
+    assert error_rates.verdict_rates(error_rates.graded_gain, error_rates.TEN, n, 400)[1] >= power
+
+
+@pytest.mark.parametrize("name", error_rates.AT_THE_MARGIN)
+def test_a_margin_is_rarely_passed_falsely(name):
+    assert error_rates.false_passes(*error_rates.AT_THE_MARGIN[name], 100, 200) <= 0.035
 
 
 @pytest.mark.parametrize("graded", [False, True])

@@ -27,7 +27,7 @@ from .pairing import (
     pair,
     questions_of,
 )
-from .race import Standings, not_sampled, penalty_between, standings, stopping_flag
+from .race import Standings, may_have_stopped, not_sampled, penalty_between, standings, stopping_flag
 from .ranking import cheapest, rank
 from .scoreboard import (
     ByCase,
@@ -44,6 +44,9 @@ from .scoreboard import (
 from .truth import TruthBoard
 from .usage import find_metric
 
+_TWO_TESTS_PENALTY = 3
+"""Where the two statements are different tests, they use up most of the gate's 5% overall. Categories get the rest."""
+
 
 @dataclass
 class Side:
@@ -58,6 +61,8 @@ class Side:
     """How many of its cases the other side's race ended before. They are left out at random, and so bias nothing."""
     repeat_means: list[float]
     reliability: Reliability | None
+    at_worst: float | None
+    """Its figure with unscored trials at the worst score, where too many are unscored to leave them out."""
 
 
 @dataclass
@@ -75,14 +80,34 @@ class Comparison:
     cases: int
     """How many cases either side has, scored or not."""
     without_base: int
-    """How many of them the base has no score for, unless its race left them out."""
+    """How many of them the base has no score for, unless its race left them out or they were `added`."""
     groups_without_base: list[str]
     """The categories in which that is so for more than half of the cases."""
     cluster: str | None
     clusters: int | None
     """How many values of the column `cluster` the paired cases have."""
+    added: list[Hashable]
+    """The candidate's cases that the base lacks because the dataset changed, and not because it skipped them."""
+    removed: list[Hashable]
+    """Likewise, the base's cases that the candidate lacks."""
+    against_margin: Difference
+    """The change that is held to a margin: `overall`, but with the candidate's gaps at the worst score."""
     uncorrected: Difference | None = None
     """Under `--truth`: what the judge alone says."""
+
+    @property
+    def no_worse(self) -> bool | None:
+        """Whether the candidate is shown to be within the margin. None where none was asked."""
+        board = self.scoreboard
+        if board.margin is None:
+            return None
+        shortfall = board.shortfall(self.against_margin)
+        return shortfall is not None and shortfall <= board.margin and not self.lacks_base
+
+    @property
+    def lacks_base(self) -> bool:
+        """Whether the base has no score for too many of the cases that it should have."""
+        return self.without_base > MOST_UNPAIRED * self.cases_due
 
     @property
     def is_tested(self) -> bool:
@@ -100,8 +125,11 @@ class Comparison:
 
     @property
     def cases_due(self) -> int:
-        """`cases`, less those that a race ended before drawing."""
-        return self.cases - self.base.not_drawn - self.candidate.not_drawn
+        """`cases`, less those that a race ended before drawing, and those that one recorded dataset lacks."""
+        due = self.cases - self.base.not_drawn - self.candidate.not_drawn
+        if self.base.run.record.dataset_hash and self.candidate.run.record.dataset_hash:
+            due -= len(self.added) + len(self.removed)
+        return due
 
     @property
     def stopping_flag(self) -> str:
@@ -115,10 +143,10 @@ class Comparison:
 
     @property
     def worse_groups(self) -> list[str]:
-        """The categories that got worse. Empty if there is only one, which would repeat the overall verdict."""
+        """The categories that got worse, by either statement. Empty if there is only one, which would repeat the overall verdict."""
         if len(self.groups) < 2:
             return []
-        return [group for group, result in self.groups.items() if result.verdict == "worse"]
+        return [group for group, result in self.groups.items() if result.shows("worse")]
 
 
 @dataclass
@@ -238,6 +266,8 @@ def compare(
     if truth:
         scoreboards = _with_correction(scoreboards, truth, passing, group_of)
 
+    if margins and len(runs) == 1:
+        raise UsageError("A margin is measured from a base. Give two runs, or check this one with a floor.")
     _set_margins(scoreboards, margins or {})
 
     comparisons = _compare_all(scoreboards, group_of, clusters)
@@ -401,11 +431,19 @@ def _compare(
     before, after = base.by_case(), candidate.by_case()
     order = draw_order([candidate, base])
     sequential = order is not None
-    at_worst = _gaps_at_worst(board, candidate, missing=base_cases - candidate_cases)
+    added, removed = _dataset_changes(base, candidate)
+    missing = base_cases - candidate_cases
+    if candidate.run.record.dataset_hash:  # a bare file may have lost the cases that it failed on
+        missing = missing.difference(removed)
+    at_worst = _gaps_at_worst(board, candidate, missing)
     test = PairedTest(board, before, after, like_for_like(base, candidate), sequential, at_worst)
 
     cases = in_draw_order(before, order)
     overall = board.own_test(base, candidate, cases, sequential=sequential) or test.on(cases)
+    against_margin = overall
+    if board.margin is not None and at_worst is not None:
+        filled = board.own_test(base, candidate, cases, sequential=sequential, with_unscored=True)
+        against_margin = filled or PairedTest(board, before, at_worst, {}, sequential).on(cases)
     members = defaultdict(list)
     if group_of:
         for key in cases:
@@ -426,7 +464,7 @@ def _compare(
     of_candidate = _side(board, candidate, len(candidate_cases - base_cases), base.run)
     groups_without_base = []
     if group_of:
-        due = every_case if of_candidate.unmatched else base_cases
+        due = every_case if of_candidate.unmatched > len(added) else base_cases
         unchecked = Counter(group_of.get(key, BLANK) for key in due - before.keys())
         groups_without_base = sorted(group for group, count in unchecked.items() if count > len(members[group]))
     return Comparison(
@@ -439,11 +477,40 @@ def _compare(
         lost=lost,
         sequential=sequential,
         cases=len(every_case),
-        without_base=len(every_case) - len(before) - of_candidate.not_drawn,
+        without_base=len(every_case) - len(before) - of_candidate.not_drawn - len(added),
         groups_without_base=groups_without_base,
         cluster=clusters.column,
         clusters=clusters.count([key for key in before if key in after]),
+        added=added,
+        removed=removed,
+        against_margin=against_margin,
     )
+
+
+def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashable], list[Hashable]]:
+    """The cases that were added to the dataset between two runs, and those that were removed from it.
+
+    A case that a run lacks is neither if that run skipped cases, or if the two share under half of the base's.
+    """
+    old, new = dict.fromkeys(base.keys), dict.fromkeys(candidate.keys)
+    shared = len(old.keys() & new.keys())
+    dataset = base.run.record.dataset_hash
+    if 2 * shared < len(old) or (dataset and dataset == candidate.run.record.dataset_hash):
+        return [], []
+    added, removed = [], []
+    # Nothing says that a bare file is whole, so it must hold half of the candidate's cases too.
+    if not _skipped_cases(base.run) and (dataset or 2 * shared >= len(new)):
+        added = [key for key in new if key not in old]
+    if not _skipped_cases(candidate.run):
+        removed = [key for key in old if key not in new]
+    return added, removed
+
+
+def _skipped_cases(run: Run) -> bool:
+    """Whether a run is known to cover only a part of its dataset."""
+    record = run.record
+    is_part = any(record.settings.get(flag) for flag in ("limit", "sample"))
+    return is_part or not record.finished or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
@@ -471,8 +538,12 @@ def _compare_corrected(board: Scoreboard, place: int, clusters: Clusters) -> Com
     """The judge's own comparison of the run at `place`, with its overall result corrected by labels."""
     base, candidate, judge = board.runs[0], board.runs[place], board.uncorrected
     judged = _compare(judge, judge.runs[place], {}, clusters)
-    overall = board.own_test(base, candidate, list(base.by_case()), sequential=False)
+    cases = list(base.by_case())
+    overall = board.own_test(base, candidate, cases, sequential=False)
     assert overall  # a corrected mean has its own test
+    removed = set(judged.removed)
+    due = [key for key in cases if key not in removed]
+    against_margin = board.own_test(base, candidate, due, sequential=False, with_unscored=True)
     overall.gains, overall.losses = judged.overall.gains, judged.overall.losses
     return replace(
         judged,
@@ -480,6 +551,7 @@ def _compare_corrected(board: Scoreboard, place: int, clusters: Clusters) -> Com
         candidate=_side(board, candidate, judged.candidate.unmatched, base.run),
         scoreboard=board,
         overall=overall,
+        against_margin=against_margin or overall,
         uncorrected=judged.overall,
     )
 
@@ -489,7 +561,13 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
     overall, by_group = [], []
     for each in comparisons:
         result, board = each.overall, each.scoreboard
-        by_group += [(group, board) for group in each.groups.values()]
+        has_repeats = each.base.repeat_means or each.candidate.repeat_means
+        has_two_tests = board.has_range and not each.sequential and (board.width or has_repeats or board.cluster_of)
+        for group in each.groups.values():
+            if has_two_tests:
+                group.p_adjusted = min(1.0, group.p_adjusted * _TWO_TESTS_PENALTY)
+                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * _TWO_TESTS_PENALTY)
+            by_group.append((group, board))
         if not each.is_tested:
             continue
         penalty = penalty_between(board, each.base.run, each.candidate.run)
@@ -509,4 +587,8 @@ def _side(scoreboard: Scoreboard, scores: ScoredRun, own_cases: int, other: Run)
     """Describe one side of a comparison. `own_cases` is how many of its cases the `other` run lacks."""
     not_drawn = not_sampled(other, own_cases)
     repeat_means, every_time = scoreboard.repeat_means(scores), reliability(scoreboard, scores)
-    return Side(scores.run, scores.unscored, own_cases - not_drawn, not_drawn, repeat_means, every_time)
+    at_worst = None
+    if scores.unscored > MOST_UNPAIRED * len(scores.values) and not scoreboard.usage:  # usage has no worst score
+        mean = scoreboard.at_worst(scores)
+        at_worst = mean.value if mean else None
+    return Side(scores.run, scores.unscored, own_cases - not_drawn, not_drawn, repeat_means, every_time, at_worst)

@@ -169,8 +169,10 @@ def assign_verdicts(family: Sequence[tuple[Difference, Scoreboard]], look: int =
     for (result, scoreboard), mean_p, cases_p in zip(family, on_mean, on_cases, strict=True):
         gains, losses = result.most_cases_counts
         gain = (result.difference or 0) * scoreboard.direction
-        if result.medians:
-            gain, cases_p = gains - losses, mean_p
+        if result.medians:  # the sign test is the only test, and the mean must not point the other way
+            is_opposed = round(gain, 12) * (gains - losses) < 0
+            gain = gains - losses
+            mean_p = cases_p = 1.0 if is_opposed else mean_p
         result.verdict, result.p_adjusted = _verdict(gain, mean_p, look)
         result.most_cases, result.most_cases_p_adjusted = _verdict(gains - losses, cases_p, look)
         if result.verdict != "unclear":

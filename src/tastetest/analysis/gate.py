@@ -11,7 +11,6 @@ from ..core.run import Run
 from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
-from .pairing import MOST_UNPAIRED
 from .race import may_have_stopped
 from .scoreboard import Scoreboard
 from .usage import find_metric
@@ -21,6 +20,7 @@ class Fault(enum.Enum):
     """What can be wrong with a candidate, against the base."""
 
     WORSE = enum.auto()
+    NOT_WITHIN_MARGIN = enum.auto()
     NOTHING_TO_COMPARE = enum.auto()
     WORSE_IN_A_GROUP = enum.auto()
     NOT_TESTED = enum.auto()
@@ -101,22 +101,35 @@ def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failu
 
 
 def _faults(comparison: Comparison) -> Iterator[Fault]:
-    if comparison.overall.verdict == "worse":
+    if comparison.overall.shows("worse") and not comparison.no_worse:
         yield Fault.WORSE
-    if any(result.verdict == "worse" for result in comparison.groups.values()):
+    if comparison.no_worse is False:
+        yield Fault.NOT_WITHIN_MARGIN
+    if failing_groups(comparison):
         yield Fault.WORSE_IN_A_GROUP
     if not comparison.is_tested:
         yield Fault.NOT_TESTED
-    if comparison.base.unmatched:
+    if comparison.base.unmatched > len(comparison.removed):
         yield Fault.MISSING_CASES
     if not comparison.overall.n:
         yield Fault.NOTHING_TO_COMPARE
-    elif _fell_unchecked(comparison):
+    elif _fell_unchecked(comparison) and not comparison.no_worse:
         yield Fault.TOO_FEW_TO_DECIDE
-    if comparison.without_base > MOST_UNPAIRED * comparison.cases_due:
+    if comparison.lacks_base:
         yield Fault.TOO_FEW_PAIRS
     elif comparison.groups_without_base:
         yield Fault.TOO_FEW_PAIRS_IN_A_GROUP
+
+
+def failing_groups(comparison: Comparison) -> list[str]:
+    """The categories that got worse, by either statement, and are not shown to be within a margin."""
+    board, failing = comparison.scoreboard, []
+    for group, result in comparison.groups.items():
+        shortfall = board.shortfall(result)
+        is_within = board.margin is not None and shortfall is not None and shortfall <= board.margin
+        if result.shows("worse") and not is_within:
+            failing.append(group)
+    return failing
 
 
 def _fell_unchecked(comparison: Comparison) -> bool:

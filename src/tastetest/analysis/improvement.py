@@ -97,8 +97,8 @@ class Improvement:
 
     @property
     def losses(self) -> list[Comparison]:
-        """The metrics on which the chosen prompt is worse."""
-        return [each for each in self.comparisons if each.overall.verdict == "worse"]
+        """The metrics on which the chosen prompt is worse, on the mean or on most cases."""
+        return [each for each in self.comparisons if each.overall.shows("worse")]
 
     @property
     def unchecked(self) -> list[Comparison]:

@@ -41,8 +41,9 @@ def compare(arguments: Namespace) -> int:
     floors = dict(arguments.floor)
     if len(floors) < len(arguments.floor):
         raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
-    if len(arguments.runs) == 1 and arguments.truth:
-        raise UsageError("--truth corrects a comparison. Give two runs, or check one with `tastetest align`.")
+    margins = dict(arguments.margin)
+    if len(margins) < len(arguments.margin):
+        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
     if len(arguments.runs) == 1 and not floors:
         raise UsageError("Give two or more experiments to compare, the base first, or one with --floor.")
     given = arguments.runs
@@ -52,7 +53,7 @@ def compare(arguments: Namespace) -> int:
     runs = load_all(
         given,
         experiments_folder(arguments),
-        [*arguments.metrics, *filter(None, floors)],
+        [*arguments.metrics, *filter(None, [*floors, *margins])],
         arguments.encoding,
         expected=list(filter(None, (arguments.by, arguments.cluster, arguments.truth))),
         ignore=[*arguments.ignore, *filter(None, [arguments.truth])],
@@ -63,6 +64,7 @@ def compare(arguments: Namespace) -> int:
         runs,
         arguments.metrics,
         truth=arguments.truth,
+        margins=margins,
         **_comparing_options(arguments),
     )
     if not arguments.truth and len(runs) > 1 and all(run.find(LABEL) for run in runs):
@@ -71,7 +73,7 @@ def compare(arguments: Namespace) -> int:
     gate_verdict: Sequence[Block] = []
     if arguments.gate or floors:
         failures = gate_failures(analysis, floors)
-        gate_verdict = gate.describe(failures, has_base=len(runs) > 1)
+        gate_verdict = gate.describe(failures, has_base=len(runs) > 1, has_margin=bool(margins))
 
     if arguments.html:
         from ..web.library import Selection

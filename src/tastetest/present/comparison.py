@@ -5,18 +5,18 @@ from collections.abc import Hashable, Iterator, Mapping, Sequence
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.overview import settings_of
-from ..analysis.scoreboard import Difference
+from ..analysis.scoreboard import Difference, Scoreboard
 from ..analysis.usage import cost_per_answer, latency
 from ..core.errors import listed, shorten
 from ..core.run import Run
 from .blocks import Block, Grid, Heading, as_prompt_text, case_list, plural, word_diff
 from .conclusion import conclusion
-from .figures import change_text, cost_text, interval_text, latency_text, score_text
+from .figures import change_text, cost_text, interval_text, latency_text, most_cases_text, score_text
 from .judges import truth_notes
 from .race import sequential_test_note
 from .ranking import describe_ranking
 from .scores import describe_classes, describe_reliability, macro_f1_line, metric_lines, unit_text, what_passes
-from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out
+from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out, margin_text, worst_cases
 
 NOT_SET = "-"
 _MOST_DIFF_LINES = 4
@@ -38,6 +38,9 @@ def describe_comparison(analysis: Analysis, *, conclusion_first: bool = False) -
         notes: list[str] = []
         for comparison in analysis.comparisons:
             notes += _how_to_read(comparison)
+            notes += dataset_changes(comparison, analysis.questions)
+            if comparison.no_worse is not None:
+                notes.append(margin_text(comparison))
         details += dict.fromkeys(notes)  # each note once
     lead, *rest = [claim.text for claim in conclusion(analysis)]
     claims: list[Block] = [Heading(lead), *rest]
@@ -50,6 +53,7 @@ def describe_two_runs(analysis: Analysis) -> list[Block]:
     """Each metric's verdict with its evidence, its categories and the cases that flipped."""
     warnings = dict.fromkeys(left_out(each) for each in analysis.comparisons if each.is_partial)
     blocks: list[Block] = list(map(Heading, warnings))
+    blocks += dataset_changes(analysis.comparisons[0], analysis.questions)
     for comparison in analysis.comparisons:
         blocks += [Heading(headline(comparison)), *caveats(comparison), *reliability_lines(comparison, analysis)]
         if comparison.scoreboard is analysis.scoreboards[0]:
@@ -66,11 +70,22 @@ def describe_two_runs(analysis: Analysis) -> list[Block]:
     return blocks
 
 
+def dataset_changes(comparison: Comparison, questions: Mapping[Hashable, str]) -> Iterator[str]:
+    """List the cases that were added to the dataset or removed from it, which are not compared."""
+    for word, cases in (("Added", comparison.added), ("Removed", comparison.removed)):
+        if cases:
+            count = plural(len(cases), "case")
+            yield f"{word} since {comparison.base.run.name}, and not compared, {count}: {case_list(cases, questions)}"
+
+
 def caveats(comparison: Comparison) -> Iterator[str]:
     """What a reader needs in order to weigh the verdict."""
     result, scoreboard = comparison.overall, comparison.scoreboard
     if not comparison.is_partial:
         yield from gaps(comparison)
+    yield from (f"{sentence}." for sentence in worst_cases(comparison))
+    if comparison.no_worse is not None:
+        yield margin_text(comparison)
     yield from _how_to_read(comparison)
     if not comparison.is_tested:
         fix = f"Run it without {comparison.stopping_flag}."
@@ -78,7 +93,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         return
     if result.held_back:
         yield NOT_CALLED_BETTER
-    elif result.verdict == "unclear" and result.n and not comparison.uncorrected:
+    elif result.verdict == "unclear" and result.cases_needed and comparison.no_worse is None:
         yield _what_would_settle(comparison)
     if any(len(set(side.repeat_means)) > 1 for side in (comparison.base, comparison.candidate)):
         yield _noise(comparison)
@@ -262,7 +277,7 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
     """A table of the change in each category. Of many categories, it has only those that clearly moved."""
     scoreboard = comparison.scoreboard
     groups = _sorted_groups(comparison)
-    moved = [(group, result) for group, result in groups if result.verdict != "unclear"]
+    moved = [(group, result) for group, result in groups if result.shows("better") or result.shows("worse")]
     shown = groups if len(groups) <= _ALL_GROUPS_UP_TO else moved[:_ALL_GROUPS_UP_TO]
     rows = [
         [
@@ -272,7 +287,7 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
             score_text(scoreboard, result.candidate_mean),
             change_text(scoreboard, result.difference, unit=False),
             interval_text(scoreboard, result),
-            result.verdict,
+            _group_verdict(scoreboard, result),
         ]
         for group, result in shown
     ]
@@ -280,6 +295,12 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
         yield Grid([by, "cases", "base", "candidate", "change", "95% interval", "verdict"], rows)
     if len(rows) < len(groups):
         yield _groups_not_shown(len(groups), len(moved), len(moved) - len(rows))
+
+
+def _group_verdict(scoreboard: Scoreboard, result: Difference) -> str:
+    if result.most_cases != "unclear" and (result.verdict == "unclear" or result.medians):
+        return most_cases_text(scoreboard, result)
+    return result.verdict
 
 
 def _flips(word: str, keys: Sequence[Hashable], questions: Mapping[Hashable, str]) -> str:

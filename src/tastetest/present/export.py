@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ..analysis.compare import Analysis, Comparison
+from ..analysis.difference import cases_for_margin
 from ..analysis.gate import Failure
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..analysis.race import dropped_json
@@ -47,6 +48,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "candidate": candidate.run.name,
         "metric": comparison.scoreboard.metric,
         **asdict(comparison.overall),
+        **_margin(comparison),
         "higher_is_better": comparison.scoreboard.direction > 0,
         "test": comparison.test_name,
         "labels": label_values(comparison.scoreboard),
@@ -54,6 +56,9 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "clusters": comparison.clusters,
         "unscored": {"base": base.unscored, "candidate": candidate.unscored},
         "unmatched": {"base": base.unmatched, "candidate": candidate.unmatched},
+        "at_worst": {"base": base.at_worst, "candidate": candidate.at_worst},
+        "added": comparison.added,
+        "removed": comparison.removed,
         "not_drawn": {"base": base.not_drawn, "candidate": candidate.not_drawn},
         "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
         "pass_k": {
@@ -64,6 +69,22 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "truth": truth_json(comparison),
         "gained": comparison.gained,
         "lost": comparison.lost,
+    }
+
+
+def _margin(comparison: Comparison) -> dict[str, Any]:
+    """The keys on a margin, which are all null where none was asked."""
+    board, result = comparison.scoreboard, comparison.against_margin
+    supported = needed = None
+    if board.margin is not None:
+        supported = board.shortfall(result)
+        if not comparison.no_worse:
+            needed = cases_for_margin(board, result, board.margin)
+    return {
+        "margin": board.margin,
+        "no_worse": comparison.no_worse,
+        "margin_supported": supported,
+        "cases_for_margin": needed,
     }
 
 

@@ -8,6 +8,7 @@ from ..core.run import Run
 from .blocks import number_text, places_for, price_text
 
 _UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s", "first_token_s": "s"}
+_TIMES = ("latency_s", "first_token_s")
 
 
 def score_text(scoreboard: Scoreboard, value: float | None) -> str:
@@ -47,6 +48,26 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
 def means_text(scoreboard: Scoreboard, result: Difference) -> str:
     """From the base's mean to the candidate's."""
     return f"{score_text(scoreboard, result.base_mean)} to {score_text(scoreboard, result.candidate_mean)}"
+
+
+def medians_text(scoreboard: Scoreboard, result: Difference) -> str:
+    """From the base's median to the candidate's, which scores with no range have."""
+    before, after = result.medians or (None, None)
+    return f"median {score_text(scoreboard, before)} to {score_text(scoreboard, after)}"
+
+
+def most_cases_text(scoreboard: Scoreboard, result: Difference) -> str:
+    """Which way more cases went, as in `better on more cases (14 to 3)`."""
+    gains, losses = result.most_cases_counts
+    words = ("better", "worse")
+    if scoreboard.direction < 0 and scoreboard.usage in _TIMES:
+        words = ("faster", "slower")
+    elif scoreboard.direction < 0 and scoreboard.usage == "cost_usd":
+        words = ("cheaper", "dearer")
+    most, fewest = max(gains, losses), min(gains, losses)
+    share = "most" if result.medians and 2 * most > (result.clusters or result.n) else "more"
+    units = "clusters" if result.clusters else "cases"
+    return f"{words[gains < losses]} on {share} {units} ({most:,} to {fewest:,})"
 
 
 def interval_text(scoreboard: Scoreboard, result: Difference) -> str:

@@ -4,16 +4,27 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..analysis.compare import Comparison
-from ..analysis.gate import FailedComparison, Failure, Fault, MissingMetric, PastFloor, StoppedEarly, Unscored
+from ..analysis.gate import (
+    FailedComparison,
+    Failure,
+    Fault,
+    MissingMetric,
+    PastFloor,
+    StoppedEarly,
+    Unscored,
+    failing_groups,
+)
 from ..core.errors import listed
 from .blocks import Block, Heading, plural
 from .figures import score_text
 from .race import stopped_reason
-from .verdict import headline
+from .verdict import headline, margin_text
 
 
-def describe(failures: Sequence[Failure], *, has_base: bool = True) -> list[Block]:
+def describe(failures: Sequence[Failure], *, has_base: bool = True, has_margin: bool = False) -> list[Block]:
     """Whether the gate passed, and why not."""
+    if not failures and has_margin:
+        return [Heading("The gate passed: every margin is met.")]
     if not failures:
         return [Heading(f"The gate passed: {'no regression was shown' if has_base else 'every floor is met'}.")]
     return [Heading("The gate failed."), *reasons(failures)]
@@ -54,8 +65,12 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
         case Fault.WORSE | Fault.NOTHING_TO_COMPARE:
             return headline(comparison)
         case Fault.WORSE_IN_A_GROUP:
-            worse = [group for group, result in comparison.groups.items() if result.verdict == "worse"]
-            return f"{run.name} is worse on {metric} in: {listed(worse)}."
+            worse = failing_groups(comparison)
+            on_mean = all(comparison.groups[group].verdict == "worse" for group in worse)
+            how = "worse" if on_mean and comparison.scoreboard.has_range else "worse on more cases"
+            return f"{run.name} is {how} on {metric} in: {listed(worse)}."
+        case Fault.NOT_WITHIN_MARGIN:
+            return margin_text(comparison)
         case Fault.NOT_TESTED:
             return (
                 f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "

@@ -11,7 +11,7 @@ from ..core.errors import listed
 from .blocks import Block, Heading, dollars, line_diff, plural
 from .comparison import describe_two_runs, price_of_change
 from .export import comparison_json
-from .figures import means_text
+from .figures import means_text, most_cases_text
 
 _A_MODEST_GAIN = 0.105
 _MOST_COLUMNS = 3
@@ -99,6 +99,11 @@ def describe(result: Improvement) -> Iterator[Block]:
         catch = "is worse" if result.losses else "too many cases are unscored"
         metrics = listed(each.scoreboard.metric for each in result.losses or result.unchecked)
         yield Heading(f"{name} gains on the sealed cases ({figures}), but {catch} on {metrics}. {keep}")
+    elif pair.overall.most_cases == "better" and not (result.losses or result.unchecked):
+        yield Heading(
+            f"In the sealed test, {name} is {most_cases_text(pair.scoreboard, pair.overall)}, but its mean is not "
+            f"shown to be better: {figures}. Read the cases that it lost before you run it with --prompt {quote(name)}"
+        )
     else:
         said = "is worse" if result.verdict == "worse" else "is not shown to be better"
         yield Heading(f"{name} {said} on the sealed cases: {figures}. {keep}")

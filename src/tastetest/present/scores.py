@@ -76,7 +76,8 @@ def describe_reliability(subject: str, result: Reliability, questions: Mapping[H
     low, high = result.rate.interval
     yield (
         f"{subject} passes all {result.k} repeats in {result.rate.value:.1%} of cases "
-        f"(pass^{result.k}; 95% interval {low:.1%} to {high:.1%})."
+        f"(pass^{result.k}; 95% interval {low:.1%} to {high:.1%}), "
+        f"and at least one in {result.any_rate:.1%} (pass@{result.k})."
     )
     if result.flaky:
         yield f"{subject} is flaky on {plural(len(result.flaky), 'case')}: {case_list(result.flaky, questions)}"
@@ -86,7 +87,13 @@ def reliability_json(result: Reliability | None) -> dict[str, Any] | None:
     """One run's entry under `pass_k` in the JSON of `compare`."""
     if result is None:
         return None
-    return {"k": result.k, "rate": result.rate.value, "interval": result.rate.interval, "flaky": result.flaky}
+    return {
+        "k": result.k,
+        "rate": result.rate.value,
+        "interval": result.rate.interval,
+        "any_rate": result.any_rate,
+        "flaky": result.flaky,
+    }
 
 
 def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 from ..analysis.scoreboard import Difference, Rank, Scoreboard
 from ..analysis.usage import cost_per_answer
 from ..core.errors import listed
 from ..core.run import Run
+from ..stats.intervals import ALPHA
 from .blocks import p_text, plural
-from .figures import change_text, cost_text, interval_text, means_text, score_text
+from .figures import change_text, cost_text, interval_text, means_text, medians_text, most_cases_text, score_text
 
 if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
     from ..analysis.compare import Analysis, Comparison
@@ -45,20 +46,85 @@ def verdict_claim(verdict: str, candidate: str, base: str) -> str:
 
 
 def headline(comparison: Comparison) -> str:
-    """The overall verdict with its _evidence."""
-    said = verdict_claim(comparison.overall.verdict, comparison.candidate.run.name, comparison.base.run.name)
-    return f"{said} on {comparison.scoreboard.metric}: {_evidence(comparison)}"
+    """The overall verdict with its evidence."""
+    board, result = comparison.scoreboard, comparison.overall
+    candidate, base = comparison.candidate.run.name, comparison.base.run.name
+    if result.medians and result.verdict != "unclear":
+        said = f"Against {base}, {candidate} is {most_cases_text(board, result)}"
+    else:
+        said = verdict_claim(result.verdict, candidate, base)
+    return " ".join([f"{said} on {board.metric}: {_evidence(comparison)}", *second_statement(comparison)])
+
+
+def second_statement(comparison: Comparison) -> Iterator[str]:
+    """What the sign test shows where the verdict is unclear."""
+    board, result, name = comparison.scoreboard, comparison.overall, comparison.candidate.run.name
+    if result.verdict != "unclear":
+        return
+    if result.most_cases != "unclear":
+        p_values = _p_values(result.most_cases_p, result.most_cases_p_adjusted)
+        yield f"{name} is {most_cases_text(board, result)}, by more than luck ({p_values})."
+    elif _is_opposed(board, result):
+        yield f"{name} is {most_cases_text(board, result)}, but its mean went the other way."
+
+
+def _is_opposed(board: Scoreboard, result: Difference) -> bool:
+    """Whether scores with no range get no verdict only because a few large changes outweigh the many."""
+    gains, losses = result.most_cases_counts
+    mean_gain = round(result.difference or 0, 12) * board.direction
+    return bool(result.medians) and result.most_cases_p <= ALPHA and mean_gain * (gains - losses) < 0
 
 
 def brief_verdict(comparison: Comparison) -> str:
     """The overall verdict and the two means, as the end of a sentence."""
     board, result = comparison.scoreboard, comparison.overall
-    verdict = "no clear difference" if result.verdict == "unclear" else result.verdict
-    return f"{verdict} on {board.metric}, {means_text(board, result)}"
+    figures = medians_text(board, result) if result.medians else means_text(board, result)
+    verdict = result.verdict
+    if result.most_cases != "unclear" and (verdict == "unclear" or result.medians):
+        verdict = most_cases_text(board, result)
+    elif verdict == "unclear":
+        verdict = "no verdict" if worst_cases(comparison) else "no clear difference"
+    return ". ".join([f"{verdict} on {board.metric}, {figures}", *worst_cases(comparison)])
+
+
+def worst_cases(comparison: Comparison) -> list[str]:
+    """The worst case of each side that has many unscored rows, as a sentence with no full stop."""
+    sentences = []
+    for side in (comparison.base, comparison.candidate):
+        if side.at_worst is not None:
+            rows, figure = plural(side.unscored, "unscored row"), score_text(comparison.scoreboard, side.at_worst)
+            sentences.append(f"With its {rows} at the worst score, {side.run.name} has {figure}")
+    return sentences
+
+
+def margin_text(comparison: Comparison) -> str:
+    """Whether the candidate is shown to be within the margin. If not, which margin is shown, and what it would take."""
+    from ..analysis.difference import cases_for_margin  # here, since it needs NumPy
+
+    board, result = comparison.scoreboard, comparison.against_margin
+    candidate, base = comparison.candidate.run.name, comparison.base.run.name
+    margin, shortfall = board.margin or 0.0, board.shortfall(result)
+    claim = f"no more than {change_text(board, margin, signed=False)} worse than {base} on {board.metric}"
+    if comparison.no_worse:
+        return f"{candidate} is shown to be {claim}."
+    text = f"{candidate} is not shown to be {claim}."
+    if shortfall is None:
+        return text
+    if comparison.lacks_base:
+        return f"{text} {base} has no score for {plural(comparison.without_base, 'case')}."
+    supported = f"these {plural(result.n, 'case')} support a margin of {change_text(board, shortfall, signed=False)}"
+    if result.difference != comparison.overall.difference or result.n != comparison.overall.n:
+        return f"{text} With its unscored and missing cases at the worst score, {supported}."
+    needed = cases_for_margin(board, result, margin)
+    if needed is None:
+        return f"{text} The loss seen is at least that large, and {supported}."
+    return f"{text} That takes about {needed:,} cases; {supported}."
 
 
 def uncertainty(board: Scoreboard, result: Difference, p_values: str) -> str:
-    """A change's interval, followed by its p-values."""
+    """A change's interval, or its medians where it has none, followed by its p-values."""
+    if result.medians:
+        return f"{medians_text(board, result)}; {p_values}"
     return f"95% interval {interval_text(board, result)}; {p_values}"
 
 
@@ -69,8 +135,24 @@ def could_be_behind(board: Scoreboard, rank: Rank) -> str:
 
 def verdict_of_two(pair: Comparison) -> Claim:
     """The first claim of a conclusion about two runs."""
+    claim = _verdict_of_two(pair)
+    sentences = [claim.text, *(f"{sentence}." for sentence in worst_cases(pair))]
+    if pair.no_worse is not None:
+        sentences.append(margin_text(pair))
+    return replace(claim, text=" ".join(sentences))
+
+
+def _verdict_of_two(pair: Comparison) -> Claim:
     base, candidate, board, result = pair.base.run, pair.candidate.run, pair.scoreboard, pair.overall
     metric, means = board.metric, means_text(board, result)
+    if result.most_cases != "unclear" and (result.medians or result.verdict == "unclear"):
+        if result.medians:
+            figures = medians_text(board, result)
+        else:
+            figures = f"{means}. The mean is not settled. {_reach(board, result)}".removesuffix(".")
+        text = f"{candidate.name} is {most_cases_text(board, result)} on {metric}: {figures}."
+        show = "gains" if result.most_cases == "better" else "regressions"
+        return Claim(text, result.most_cases, candidate, metric, show=show)
     if result.verdict == "better":
         after, before = score_text(board, result.candidate_mean), score_text(board, result.base_mean)
         text = f"Best: {candidate.name}, {metric} {after} against {before}{price_clause(candidate, base)}."
@@ -84,10 +166,20 @@ def verdict_of_two(pair: Comparison) -> Claim:
         text = f"No verdict on {metric} ({means}), since a run could stop early."
     elif result.held_back:
         text = f"{candidate.name} is not shown to be better on {metric} ({means}): {_HELD_BACK}."
+    elif worst_cases(pair):
+        text = f"No verdict on {metric}: {means} on only the {plural(result.n, 'case')} that both runs scored."
+    elif _is_opposed(board, result):
+        said = f"{candidate.name} is {most_cases_text(board, result)}, {medians_text(board, result)}"
+        text = f"No verdict on {metric}: {said}, but its mean went the other way, {means}."
+    elif result.medians:
+        text = f"No clear difference on {metric}: {medians_text(board, result)}."
     else:
-        reach = f"The true change could be {interval_text(board, result)}{' points' if board.pass_fail else ''}."
-        text = f"No clear difference on {metric}: {means}. {reach}"
+        text = f"No clear difference on {metric}: {means}. {_reach(board, result)}"
     return Claim(text, "unclear", candidate, metric)
+
+
+def _reach(board: Scoreboard, result: Difference) -> str:
+    return f"The true change could be {interval_text(board, result)}{' points' if board.pass_fail else ''}."
 
 
 def gaps(comparison: Comparison) -> Iterator[str]:
@@ -156,8 +248,17 @@ def _evidence(comparison: Comparison) -> str:
     cases = plural(result.n, "case")
     if not comparison.is_tested:
         return f"{change} ({cases})."
-    p_values, adjusted = p_text(result.p_value), p_text(result.p_adjusted)
-    if adjusted != p_values:
+    p_values = p_text(result.p_value)
+    if not _is_opposed(board, result):
         how = "with its gaps at the worst score" if result.held_back else "once corrected"
-        p_values += f", {adjusted} {how}"
+        p_values = _p_values(result.p_value, result.p_adjusted, how)
+    if result.medians:
+        return f"{medians_text(board, result)}, mean {means_text(board, result)} ({p_values}; {cases})."
     return f"{change} ({uncertainty(board, result, p_values)}; {cases})."
+
+
+def _p_values(p_value: float, adjusted: float, how: str = "once corrected") -> str:
+    """A p-value, and the adjusted one if that reads differently."""
+    if p_text(adjusted) == p_text(p_value):
+        return p_text(p_value)
+    return f"{p_text(p_value)}, {p_text(adjusted)} {how}"
