@@ -109,6 +109,8 @@ class Results:
         metrics = self._columns.complete(trials, self._judge_of_each_metric())
         settings = {name: getattr(plan.options, name) for name in _RECORDED_OPTIONS}
         settings["until_decided"] |= bool(earlier.settings.get("until_decided"))  # scoring again does not undo it
+        for flag in ("limit", "sample"):  # nor does it make a part of the dataset whole
+            settings[flag] = settings[flag] or earlier.settings.get(flag)
         record = Record(
             eval=plan.name,
             created=datetime.now(UTC).isoformat(timespec="seconds"),
