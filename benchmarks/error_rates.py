@@ -246,7 +246,7 @@ def print_plain(trials: int) -> None:
         "| Scores | Cases | False verdict | False category verdict | Gate trips | Difference covered | Mean covered |"
     )
     for kind in KINDS:
-        for n in (10, 30, 200, 1000):
+        for n in (30, 200, 1000):
             runs = [simulate(kind, n, categories, math.ceil(trials / 3)) for categories in (1, 5, 25)]
             names = ("overall", "category", "gate", "difference", "mean")
             rates = [np.mean([run[name] for run in runs]) for name in names]

@@ -1,4 +1,4 @@
-"""How often times and costs are called better or worse on most cases, by seeded simulation: `usage_error_rates.py [TRIALS]`."""
+"""Verdicts on times and costs, by seeded simulation: `usage_error_rates.py [TRIALS]`."""
 
 import sys
 from collections.abc import Callable

@@ -508,9 +508,8 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
 
 def _skipped_cases(run: Run) -> bool:
     """Whether a run is known to cover only a part of its dataset."""
-    record = run.record
-    is_part = any(record.settings.get(flag) for flag in ("limit", "sample"))
-    return is_part or not record.finished or may_have_stopped(run)
+    is_part = any(run.record.settings.get(flag) for flag in ("limit", "sample"))
+    return is_part or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
