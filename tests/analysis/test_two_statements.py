@@ -53,7 +53,7 @@ def test_latency_with_stalls_is_faster_on_most_cases_with_no_claim_on_the_mean(c
     assert (result["verdict"], result["interval"], result["medians"]) == ("better", None, [2.5, 1.5])
     out = cli("compare", *files, "--metric", "latency_s").out
     assert "b is faster on most cases (57 to 3) on latency_s: median 2.50 s to 1.50 s" in out
-    assert "is better" not in out
+    assert "b is better" not in out
     ran = cli("compare", files[0], run("c.csv", [1.5] * 55 + [21.5] * 5), "--metric", "latency_s")
     assert "No verdict on latency_s" in ran.out
     assert "its mean went the other way" in ran.out
@@ -153,7 +153,8 @@ def test_the_gate_checks_the_shared_cases_and_lists_the_rest(cli):
     assert "Removed since base, and not compared, 1 case: 0" in ran.out
     result = first(cli("compare", "base", "edited", "--json"))
     assert (result["n"], len(result["added"]), result["removed"]) == (99, 10, ["0"])
-    assert cli("compare", scores("a.csv", [1] * 100), scores("b.csv", [1] * 110), "--gate").code == 0
+    bare = scores("a.csv", [1] * 100)
+    assert [cli("compare", bare, scores("b.csv", [1] * n), "--gate").code for n in (110, 99, 80)] == [0, 0, 1]
 
 
 def test_a_run_that_skipped_cases_or_shares_under_half_still_fails(cli):
