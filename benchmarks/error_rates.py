@@ -1,6 +1,6 @@
 """Seeded simulations of how often the statistics mislead. The tests run a quick version.
 
-uv run python benchmarks/error_rates.py [TRIALS [plain|lopsided|margins|documents|others ...]]
+uv run python benchmarks/error_rates.py [TRIALS [gate|plain|lopsided|margins|documents|others ...]]
 """
 
 import math
@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from tastetest.analysis.compare import compare
+from tastetest.analysis.compare import TWO_TESTS_PENALTY, compare
 from tastetest.analysis.difference import Difference, PairedTest, assign_verdicts
 from tastetest.analysis.gate import gate_failures
 from tastetest.analysis.pairing import pair
@@ -23,6 +23,7 @@ from tastetest.core.scale import Scale
 from tastetest.core.table import Table
 from tastetest.core.trial import Output, Score, Trial
 from tastetest.stats.judges import corrected_pass_rate
+from tastetest.stats.paired import Gaffke, sign_p
 from tastetest.stats.sequential import Evidence
 
 KINDS = ("pass/fail", "1 to 10", "3 repeats", "0 to 1")
@@ -73,6 +74,33 @@ def simulate(kind: str, n: int, categories: int, trials: int) -> dict[str, float
         low, high = next(rank.mean.interval for rank in unequal.ranking if rank.run is base)
         counts["mean"] += low <= true_mean(kind, 0) <= high
     return {name: count / trials for name, count in counts.items()}
+
+
+def said(changes: Any, width: float, bar: float) -> tuple[int, int]:
+    """The side, or 0, that each statement takes at the level `bar`: the mean's, and that on most cases."""
+    side = int(np.sign(round(changes.mean(), 12)))
+    could_differ = abs(changes.sum()) > 1.5 * math.sqrt((changes**2).sum())  # saves time: no smaller sum gets a verdict
+    on_mean = could_differ and Gaffke(changes, width).p_value <= bar
+    on_cases = np.sign(changes).sum() * side > 0 and sign_p(changes) <= bar
+    return side * on_mean, side * on_cases
+
+
+def gate_rates(kind: str, n: int, trials: int, categories: int = 5) -> tuple[float, float]:
+    """False verdicts on the mean, and failures of the gate, between identical systems.
+
+    It applies the gate's rule to the changes directly, which is far quicker than `simulate`.
+    """
+    random, false, failed = np.random.default_rng(n), 0, 0
+    width = 9 if kind == "1 to 10" else 1
+    group_bar = 0.05 / categories / (1 if kind == "pass/fail" else TWO_TESTS_PENALTY)
+    for _ in range(trials):
+        ease = random.normal(size=n)
+        changes = draw(kind, ease, random).mean(axis=1) - draw(kind, ease, random).mean(axis=1)
+        whole = said(changes, width, 0.05)
+        groups = [said(own, width, group_bar) for own in np.array_split(changes, categories) if own.sum() < 0]
+        false += whole[0] != 0
+        failed += any(-1 in sides for sides in (whole, *groups))
+    return false / trials, failed / trials
 
 
 def lopsided(step: tuple[float, float], jump: tuple[float, float], share: float) -> Draw:
@@ -241,6 +269,14 @@ def corrected_coverage(truth: float, labelled: int, trials: int, rows: int = 500
     return covered / trials
 
 
+def print_gate(trials: int) -> None:
+    sizes = (10, 30, 200, 1000)
+    print(f"| Identical systems | {' | '.join(f'{n:,} cases' for n in sizes)} |")
+    for kind in KINDS:
+        cells = ["{:.1%}, {:.1%}".format(*gate_rates(kind, n, trials)) for n in sizes]
+        print(f"| {kind} | {' | '.join(cells)} |", flush=True)
+
+
 def print_plain(trials: int) -> None:
     print(
         "| Scores | Cases | False verdict | False category verdict | Gate trips | Difference covered | Mean covered |"
@@ -289,6 +325,7 @@ def print_others(trials: int) -> None:
 
 
 TABLES = {
+    "gate": print_gate,
     "plain": print_plain,
     "lopsided": print_lopsided,
     "margins": print_margins,

@@ -98,7 +98,7 @@ def test_a_margin_passes_only_where_it_is_shown(cli):
     result = first(ran)
     assert (ran.code, result["no_worse"], result["margin_supported"]) == (0, False, -result["interval"][0])
     assert 330 < result["cases_for_margin"] < 420
-    with pytest.raises(AssertionError, match="not shown to be no more than 5.0 points worse"):
+    with pytest.raises(AssertionError, match=r"not shown to be no more than 5\.0 points worse"):
         assert_no_regression(*files(3), margins={"": 0.05})
     assert first(cli("compare", *files(20), "--margin", "score=0.05", "--json"))["no_worse"] is True
     assert_no_regression(*files(20), margins={"score": 0.05})

@@ -46,7 +46,7 @@ from .usage import find_metric
 
 _MOST_REMOVED_UNRECORDED = 0.1
 """A file with no record that lacks more of the base's cases than this may have been cut short."""
-_TWO_TESTS_PENALTY = 3
+TWO_TESTS_PENALTY = 3
 """Where the two statements are different tests, they use up most of the gate's 5% overall. Categories get the rest."""
 
 
@@ -145,7 +145,7 @@ class Comparison:
 
     @property
     def worse_groups(self) -> list[str]:
-        """The categories that got worse, by either statement. Empty if there is only one, which would repeat the overall verdict."""
+        """The categories that got worse, by either statement. Empty if there is only one, which adds nothing."""
         if len(self.groups) < 2:
             return []
         return [group for group, result in self.groups.items() if result.shows("worse")]
@@ -568,8 +568,8 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
         has_two_tests = board.has_range and not each.sequential and (board.width or has_repeats or board.cluster_of)
         for group in each.groups.values():
             if has_two_tests:
-                group.p_adjusted = min(1.0, group.p_adjusted * _TWO_TESTS_PENALTY)
-                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * _TWO_TESTS_PENALTY)
+                group.p_adjusted = min(1.0, group.p_adjusted * TWO_TESTS_PENALTY)
+                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * TWO_TESTS_PENALTY)
             by_group.append((group, board))
         if not each.is_tested:
             continue

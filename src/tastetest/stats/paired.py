@@ -32,7 +32,7 @@ class Gaffke:
         """Two-sided."""
 
     def _p_value(self, changes: Sequence[float]) -> float:
-        if set(np.abs(self._values)) <= {0, 1}:  # as with pass/fail, where it is the exact McNemar test
+        if np.isin(self._values, (-1, 0, 1)).all():  # as with pass/fail, where it is the exact McNemar test
             return sign_p(changes)
         heights = self._heights(self._side)
         tilt = _bisect(lambda tilt: self._tilted_mean(heights, tilt) < 1)
