@@ -18,7 +18,7 @@ from support.helpers import column, number_in, posix_only, record_of, rows_of, s
 from support.provider import Fault, Reply
 
 from tastetest import Eval, assert_no_regression, classification, complete
-from tastetest.stats.sequential import Evidence, Leads, race_penalty
+from tastetest.stats.sequential import Evidence, Leads, Margins, race_penalty
 
 RATES = {"weak": 0.2, "fair": 0.6, "good": 0.9}
 PRICED = {"gpt-4o": 0.9, "gpt-4o-mini": 0.9, "gpt-4.1": 0.3}
@@ -133,14 +133,14 @@ def test_errors_on_the_hard_cases_win_nothing(cli, provider):
 
 
 def test_an_outage_of_the_best_does_not_drop_it(cli):
-    failed = []
+    failed, first_few = [], random.Random(0).sample(range(400), 400)[:3]
 
-    async def down_at_first(case, model):
-        if model == "good" and len(failed) < 60:
+    async def down_after_a_few(case, model):
+        if model == "good" and case not in first_few and len(failed) < 60:
             failed.append(case)
             raise ConnectionError
 
-    assert cli(*racing(), on=quiz(before=down_at_first)).code == 3
+    assert cli(*racing(), on=quiz(before=down_after_a_few)).code == 3
     assert (record_of("r-good")["race"]["dropped_by"], record_of("r-weak")["race"]["dropped_by"]) == (None, "fair")
 
 
@@ -208,6 +208,7 @@ def latency(prediction):
         (racing(["good"]), {}, "Give two or more"),
         ((*racing(), "--batch"), {}, "Pick one"),
         ((*racing(), "--until-decided"), {}, "Pick one"),
+        ((*racing(), "--margin", "length=1"), {"metrics": [same, length]}, "one --margin, for 'same'"),
         (racing(), {"cluster": "topic"}, "Leave it out"),
         (racing(), {"metrics": [length, same]}, "range of 'length'"),
         (racing(), {"metrics": [parts, same]}, "Put a metric with one score first"),
@@ -435,3 +436,103 @@ def test_a_race_that_errors_held_up_is_no_tie_and_claims_no_saving_once_resumed(
     resumed = cli(*racing(rates), on=chosen).out
     assert "Winner after" in resumed
     assert "Earlier attempts at this race may have made more." in resumed
+
+
+CLOSE = {"weak": 0.2, "near": 0.78, "top": 0.8}
+
+
+def test_a_margin_ends_a_race_of_near_equals_and_the_files_say_what_was_shown(cli):
+    ran = cli(*racing(CLOSE), "--margin", "5%", on=quiz(1000, CLOSE))
+    after = record_of("r-top")["race"]["after"]
+    assert (ran.code, after < 150, record_of("r-top")["cases_not_run"] > 800) == (0, True, True)
+    later = cli("compare", *files(CLOSE)).out
+    for text in (ran.out, later):
+        assert f"Within 5 points of every rival after {after} cases" in text
+        assert not any(words in text for words in ("inner", "Best", "the best", "cannot be told apart"))
+    mark = f"within 5 points of every rival after {after} cases"
+    for arguments in (["list"], ["compare", "r-near", "r-top"]):
+        assert mark in cli(*arguments).out
+    race = cli("compare", *files(CLOSE), "--json").json["race"]
+    assert (race["pick"], race["margin"], race["within"], race["winner"]) == ("r-top", 0.05, 0.05, None)
+
+
+def test_a_race_that_runs_out_of_cases_says_which_margin_they_support(cli):
+    rates = {"one": 0.8, "two": 0.8}
+    ran = cli(*racing(rates), "--margin", 0.05, on=quiz(40, rates))
+    race = cli("compare", *files(rates), "--json").json["race"]
+    assert (race["pick"], race["cheapest"], race["finished"]) == (None, None, True)
+    assert "No run is shown to be within 5 points of every rival" in ran.out
+    assert "support a margin of 13 points. Showing 5 points would take about 130 cases" in ran.out
+
+    def pick(count, margin):
+        return quiz(count, rates).run(list(rates), race=True, margin=margin).attrs["race"]["pick"]
+
+    assert (pick(40, race["within"] + 1e-4), pick(40, race["within"] - 1e-4)) == ("one", None)
+    assert (pick(race["cases_needed"], 0.05), pick(race["cases_needed"] * 2 // 3, 0.05)) == ("one", None)
+
+
+def test_of_several_within_the_margin_the_cheapest_is_named(cli, provider):
+    ran = cli(*racing(PRICED), "--margin", 0.1, on=hosted(provider))
+    assert "Also within that margin: gpt-4o-mini" in ran.out
+    assert "Cheapest of them: gpt-4o-mini" in ran.out
+
+
+def test_a_margin_is_in_the_units_of_the_metric(cli):
+    def faults(prediction: str) -> Annotated[float, Field(ge=1, le=5)]:
+        return 1 if prediction == "yes" else 5
+
+    graded = quiz(400, CLOSE, metrics=[faults], better={"faults": "lower"})
+    cli(*racing(CLOSE), "--margin", 0.05, on=quiz(400, CLOSE))
+    assert "Within 0.2 of every rival" in cli(*racing(CLOSE, "graded"), "--margin", "faults=0.2", on=graded).out
+    assert decisions(CLOSE, "graded") == decisions(CLOSE)
+    for margin, fix in (("5%", "own scale"), (4, "whole scale"), (0, "above zero"), ("inf", "above zero")):
+        refused = cli(*racing(CLOSE, "no"), "--margin", margin, on=graded)
+        assert (refused.code, fix in refused.err) == (2, True)
+
+
+def test_a_race_with_a_margin_resumes_with_the_same_decisions(cli, provider):
+    spec, margin = hosted(provider), ("--margin", 0.1)
+    cli(*racing(PRICED, "whole"), *margin, on=spec)
+    needed, provider.calls = len(provider.calls), []
+    cost = sum(use["cost_usd"] for model in PRICED for use in record_of(f"whole-{model}")["models"])
+    ran = cli(*racing(PRICED), *margin, "--max-cost", cost / 2, on=spec)
+    assert (ran.code, "The race is not finished" in ran.out, "ithin 10" in ran.out) == (3, True, False)
+    assert "Within 10 points" in cli(*racing(PRICED), *margin, on=spec).out
+    assert (len(provider.calls), decisions(PRICED)) == (needed, decisions(PRICED, "whole"))
+
+
+def test_a_variant_just_outside_the_margin_is_seldom_shown_within_it():
+    draw, wrong = np.random.default_rng(0), 0
+    for _ in range(100):
+        margins = Margins(3, 0.2)
+        for case in draw.random((60, 3)) < [0.7, 0.499, 0.499]:
+            margins.add(*[dict(enumerate(map(float, case)))] * 2)
+        wrong += margins.within([0, 1]) not in ([], [0]) or margins.within([0, 2]) not in ([], [0])
+    assert wrong <= 5
+
+
+def test_a_variant_whose_rows_all_fail_is_dropped_and_the_same_command_takes_it_back(cli, provider):
+    rates = {"gpt-4o": 0.95, "gpt-4o-mini": 0.6, "gpt-4.1": 0.1}
+    spec = hosted(provider, 200, rates)
+    working = provider.respond
+    provider.respond = lambda call: Fault(400, "no") if call.body["model"] == "gpt-4o" else working(call)
+    ran = cli(*racing(rates), on=spec)
+    assert sum(call.body["model"] == "gpt-4o" for call in provider.calls) <= 25
+    assert (ran.code, "dropped after 10 cases, which all failed" in ran.out) == (3, True)
+    assert "among those that answered: gpt-4o-mini" in ran.out
+    provider.respond = working
+    assert "cases: gpt-4o, same" in cli(*racing(rates), on=spec).out
+
+
+def test_outlasting_a_failing_rival_wins_nothing_and_failing_together_drops_nobody():
+    def race(broken):
+        async def fail(case, model):
+            if model in broken:
+                raise ConnectionError
+
+        return quiz(60, before=fail).run(["weak", "good"], race=True, margin=0.05, fresh=True)
+
+    frame = race({"good"})
+    result = frame.attrs["race"]
+    assert (result["winner"], result["pick"], result["dropped"][0]["failed"], len(frame)) == (None, None, True, 50)
+    assert not any(record.was_dropped for record in race({"weak", "good"}).attrs["records"])

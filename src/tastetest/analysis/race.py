@@ -125,9 +125,9 @@ class Standings:
     """The result of one whole race."""
 
     race: RaceRecord
-    """The record of the run that ranks first."""
+    """The record of the first run that is left."""
     left: list[Rank]
-    """The runs that were not dropped, the best first."""
+    """The runs that were not dropped, the best first. Under a margin, the one shown to be closest is first."""
     dropped: list[Rank]
     calls: int
     calls_saved: int
@@ -153,20 +153,30 @@ class Standings:
 
     @property
     def tied(self) -> list[Rank]:
-        """The runs that are left, without any that is behind the best when its unscored rows count as the worst."""
+        """The runs that are left, without any that is behind the best when its unscored rows count as the worst.
+
+        Under a margin, only those that are shown to be within it.
+        """
+        if self.race.margin:
+            return [rank for rank in self.left if race_of(rank).is_within_margin]
         return [rank for rank in self.left if not rank.shown_worse]
 
     def as_dict(self) -> dict[str, Any]:
         """`race` in the JSON of `compare`, and in the `attrs` of `Eval.run`. The keys are a contract."""
         dropped = []
         for rank in self.dropped:
-            race = rank.run.record.race
-            if race and race.dropped_by:
-                dropped.append({"name": rank.run.name, "by": self.name_of(race.dropped_by), "after": race.after})
+            race = race_of(rank)
+            if race.dropped_by:
+                by = self.name_of(race.dropped_by)
+                dropped.append({"name": rank.run.name, "by": by, "after": race.after, "failed": race.failed})
         return {
             "metric": self.race.metric,
             "finished": self.race.finished,
             "winner": self.left[0].run.name if self.race.won else None,
+            "margin": self.race.margin,
+            "pick": self.left[0].run.name if self.race.won or self.race.is_within_margin else None,
+            "within": self.race.within,
+            "cases_needed": self.race.cases_needed,
             "left": [rank.run.name for rank in self.left],
             "cheapest": self.cheapest.run.name if self.cheapest else None,
             "dropped": dropped,
@@ -177,10 +187,15 @@ class Standings:
     def name_of(self, variant: str) -> str:
         """The name of a variant's run."""
         for rank in self.ranks:
-            race = rank.run.record.race
-            if race and race.variant == variant:
+            if race_of(rank).variant == variant:
                 return rank.run.name
         raise KeyError(variant)
+
+
+def race_of(rank: Rank) -> RaceRecord:
+    """The race's record of a run in its `Standings`."""
+    assert rank.run.record.race
+    return rank.run.record.race
 
 
 def standings(board: Scoreboard, ranking: Sequence[Rank]) -> Standings | None:
@@ -200,8 +215,9 @@ def standings(board: Scoreboard, ranking: Sequence[Rank]) -> Standings | None:
     if not len({race.variant for race in races}) == races[0].variants == len(ranking):
         return None
     still_in = [each for each in board.runs if not each.run.record.was_dropped]
+    left.sort(key=lambda rank: race_of(rank).within or 0)
     return Standings(
-        races[0],
+        race_of(left[0]),
         left,
         dropped,
         calls=sum(race.calls for race in races),

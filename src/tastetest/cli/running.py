@@ -135,6 +135,10 @@ def _options(arguments: Namespace) -> Options:
     for name, value in given["settings"] or ():
         settings.setdefault(name, []).append(value)
     given["settings"] = settings
+    margins = given["margin"] or ()
+    given["margin"] = dict(margins)
+    if len(given["margin"]) < len(margins):
+        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 

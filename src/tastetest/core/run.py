@@ -186,6 +186,21 @@ class RaceRecord:
     won: bool = False
     finished: bool = True
     """False if calls had to stop before the race was over."""
+    failed: bool = False
+    """Whether it was dropped because none of its rows got a score, which says nothing of how good it is."""
+    margin: float | None = None
+    """The one that was asked for, in the metric's units."""
+    in_points: bool = False
+    """Whether the metric is a pass rate, whose margins are shown as percentage points."""
+    within: float | None = None
+    """For a run that lasted, the margin that it was shown to be within of every rival. At least `margin`."""
+    cases_needed: int | None = None
+    """If the cases ran out, roughly how many would show `margin`. None if it looks further behind than that."""
+
+    @property
+    def is_within_margin(self) -> bool:
+        """Whether it was shown to be within the margin that was asked for."""
+        return self.margin is not None and self.within == self.margin
 
 
 @dataclass
@@ -263,7 +278,7 @@ class Record:
 
     @property
     def was_dropped(self) -> bool:
-        """Whether a race showed another variant to be better."""
+        """Whether a race showed another variant to be better, or all of its rows there failed."""
         return self.race is not None and self.race.dropped_by is not None
 
 

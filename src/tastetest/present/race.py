@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING
 
-from ..analysis.race import Standings, may_have_stopped, stopping_flag
+from ..analysis.race import Standings, may_have_stopped, race_of, stopping_flag
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.usage import cost_per_answer
 from ..core.errors import listed, shorten
@@ -22,8 +23,7 @@ def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
     """The table of a race: the runs that are left, the best first, and then the dropped, the last to go first."""
     rows = []
     for number, rank in enumerate(standings.ranks, 1):
-        run, race = rank.run, rank.run.record.race
-        assert race
+        run, race = rank.run, race_of(rank)
         # The rows that an unfinished race has yet to run are no failures.
         mean = rank.mean if race.finished else board.overall(board.scores_of(run))
         figures = ["-", "0"]
@@ -46,7 +46,7 @@ def short_base_note(analysis: Analysis) -> Iterator[str]:
 
 
 def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
-    """Name the winner, or else the runs that cannot be told apart and the cheapest of them."""
+    """Name the winner, or the run that is within the margin, or else those that cannot be told apart."""
     race = standings.race
     best, *others = standings.left
     metric = race.metric
@@ -56,8 +56,12 @@ def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
         yield Claim(f"The race is not finished: {left} are left {after}. The same command goes on with it.", "unclear")
         return
     first = rank_text(analysis, best)
+    failed = [rank.run for rank in standings.dropped if race_of(rank).failed]
     if race.won:
-        yield Claim(f"Winner {after}: {first}.", "better", best.run, metric)
+        among = " among those that answered" if failed else ""
+        yield Claim(f"Winner {after}{among}: {first}.", "better", best.run, metric)
+    elif race.within is not None:
+        yield from _margin_result(analysis, standings, "every rival that answered" if failed else "every rival")
     elif len(standings.tied) > 1 and not standings.has_gaps:
         tied = run_names([rank.run for rank in standings.tied])
         text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
@@ -65,10 +69,15 @@ def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
         yield _cheapest_of_tie(analysis, standings)
     else:
         yield Claim(f"No winner yet. First is {first}.", "unclear", best.run, metric)
-    failing = [rank.run for rank in others if rank.shown_worse]
-    if failing:
+    if failed:
         text = (
-            "Behind once unscored rows count as the worst, but not dropped, since errors drop nobody: "
+            f"Dropped since every row failed, and so not judged: {run_names(failed)}. The same command retries those."
+        )
+        yield Claim(text, "note", failed[0], metric, show="errors")
+    failing = [rank.run for rank in others if rank.shown_worse]
+    if failing and not race.is_within_margin:
+        text = (
+            "Behind once unscored rows count as the worst, but not dropped, since those may yet be scored: "
             f"{run_names(failing)}. The same command retries those rows."
         )
         yield Claim(text, "note", failing[0], metric, show="errors")
@@ -163,6 +172,37 @@ def stopped_reason(run: Run) -> str:
     return f"{sentence} Run it without {stopping_flag([run])}."
 
 
+def _margin_result(analysis: Analysis, standings: Standings, rivals: str) -> Iterator[Claim]:
+    """Name the run that is shown to be within the margin, or else say which margin the cases do support."""
+    race, leader = standings.race, standings.left[0]
+    assert race.margin and race.within
+    first, cases = rank_text(analysis, leader), plural(race.after, "case")
+    asked = _margin_text(race, race.margin)
+    if race.is_within_margin:
+        yield Claim(f"Within {asked} of {rivals} after {cases}: {first}.", "better", leader.run, race.metric)
+        if len(standings.tied) > 1:
+            others = run_names([rank.run for rank in standings.tied[1:]])
+            yield Claim(f"Also within that margin: {others}.", "note")
+            yield _cheapest_of_tie(analysis, standings)
+        return
+    text = f"No run is shown to be within {asked} of {rivals}: the race ran out after {cases}. Closest is {first}."
+    yield Claim(text, "unclear", leader.run, race.metric)
+    rounded_up = Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(race.within))
+    text = f"These cases support a margin of {_margin_text(race, float(rounded_up))}."
+    if race.cases_needed:
+        about = Context(prec=2, rounding=ROUND_CEILING).create_decimal(race.cases_needed)
+        text += f" Showing {asked} would take about {int(about):,} cases."
+    yield Claim(text, "note", leader.run, race.metric)
+
+
+def _margin_text(race: RaceRecord, margin: float) -> str:
+    """A margin in the units of the race's metric, such as `5 points` or `0.3`."""
+    if not race.in_points:
+        return f"{margin:g}"
+    points = f"{margin * 100:g}"
+    return "1 point" if points == "1" else f"{points} points"
+
+
 def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
     """Name the cheapest of the runs that the race could not tell apart."""
     board, cheap = analysis.scoreboards[0], standings.cheapest
@@ -174,7 +214,7 @@ def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
     has_prices = all(cost.whole is not None for cost in costs)
     among = "them" if has_prices else "those with a known cost"
     text = f"Cheapest of {among}: {rank_text(analysis, cheap)}."
-    if cheap is not standings.left[0]:
+    if cheap is not standings.left[0] and not standings.race.margin:
         text += f" {could_be_behind(board, cheap)}"
     return Claim(text, "note", cheap.run, board.metric)
 
@@ -182,10 +222,14 @@ def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
 def _place(race: RaceRecord, dropped_by: str | None = None) -> str:
     """A run's place in its race. `dropped_by` is the rival's name, if the reader knows it by another name."""
     after = f"after {plural(race.after, 'case')}"
+    if race.failed:
+        return f"dropped {after}, which all failed"
     if race.dropped_by is not None:
         return f"dropped by {shorten(dropped_by or race.dropped_by)} {after}"
     if race.won:
         return f"the winner {after}"
+    if race.margin and race.is_within_margin:
+        return f"within {_margin_text(race, race.margin)} of every rival {after}"
     if race.finished:
         return f"still in {after}"
     return f"unfinished {after}"

@@ -114,7 +114,7 @@ class FirstTrials:
         self._is_watching = self.found_a_bug = False
 
     def failed(self, trial: str, crash: BaseException | None) -> None:
-        """Note a trial for which the task gave no new answer. `crash` is its exception, if it crashed on its replies."""
+        """Note a trial for which the task gave no new answer. `crash` is set if it crashed on its replies."""
         if not self._is_watching or trial not in self._watched:
             return
         site = _crash_site(crash)

@@ -9,15 +9,18 @@ from math import fsum
 from statistics import fmean
 
 from ..core.errors import UsageError, log, shorten
+from ..core.numbers import Percentage
 from ..core.run import RaceRecord, Run, Variant
 from ..core.table import Table
 from ..core.trial import Trial
 from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
-from ..stats.sequential import Evidence, Leads
+from ..stats.sequential import Evidence, Leads, Margins
 from .plan import Plan
 
 _LOOK_AHEAD = 16
+_CASES_TO_FAIL = 10
+"""A variant with no score at all is dropped once a rival has scores on this many cases."""
 _CaseScores = Mapping[str, Sequence[float | None]]
 """By variant, the first metric's score in each repeat of one case. None where it is unscored."""
 
@@ -30,8 +33,9 @@ def horizon(cases_counted: int) -> int:
 class Race:
     """Decides, one case at a time and by the first metric, which variants go on.
 
-    With `--race`, each variant races all the others and is dropped once one beats it. With `--until-decided`, each
-    races the base, and all stop together once every one is shown to differ from it.
+    With `--race`, each variant races all the others and is dropped once one beats it. With `--margin` too, all
+    stop once one is shown to be within the margin of the rest. With `--until-decided`, each races the base, and all
+    stop together once every one is shown to differ from it.
 
     The variants run a little ahead of the cases that are counted. Cases count in their drawn order and not as they
     finish, since quick answers could be the easy ones. So the decisions follow from the scores alone, and a resumed
@@ -44,10 +48,7 @@ class Race:
         self._against_base = plan.options.until_decided
         self._metric = plan.metrics[0].metric
         self._repeats = plan.options.repeats
-        scale = self._metric.scale
-        self._span = (scale.high or 0) - (scale.low or 0)
-        if not self._span:  # labels count from 0 to 1
-            self._span = 1
+        self._span = _span(self._metric)
 
         cases = _rows_of_each_case(plan.cases)
         self._drawn = random.Random(plan.options.seed).sample(cases, len(cases))
@@ -66,12 +67,16 @@ class Race:
         self._changed = asyncio.Event()
 
         self._dropped: dict[str, tuple[str, int]] = {}  # by whom, and after how many cases
+        self._cases_scored: Counter[str] = Counter()
+        self._failed: set[str] = set()
         if self._against_base:
             self._evidence = {name: Evidence() for name in self._names[1:]}
             self._alpha = ALPHA / (len(self._evidence) * len(plan.metrics))  # as `compare` will correct it
         else:
             self._leads = Leads(len(self._names))
             self._direction, self._worst = _direction_and_worst(self._metric)
+            self._margin = _margin_of_race(plan)
+            self._margins = Margins(len(self._names), self._margin / self._span) if self._margin else None
 
     async def may_start(self, variant: Variant, position: int) -> bool:
         """Whether the variant is to run the row at this position in `order`. It waits until that is known."""
@@ -119,6 +124,7 @@ class Race:
         calls = sum(use.calls for use in record.models) or self._trials_finished[variant.name]
         dropped_by, after = self._dropped.get(variant.name, (None, self._cases_counted))
         graded = record.metrics.get(self._metric.name)
+        scale = self._metric.scale
         record.race = RaceRecord(
             id=record.journal,
             variant=variant.name,
@@ -130,8 +136,24 @@ class Race:
             calls_saved=round(calls * record.cases_not_run / (len(self.order) - record.cases_not_run)),
             dropped_by=dropped_by,
             won=self._has_winner and dropped_by is None,
-            finished=self._has_winner or self._cases_counted == len(self._drawn),
+            finished=not self._running or self._cases_counted == len(self._drawn),
+            failed=variant.name in self._failed,
+            margin=self._margin,
+            in_points=bool(scale.labels or scale.pass_fail),
         )
+        if record.race.finished and dropped_by is None:
+            self._record_margin(record.race)
+
+    def _record_margin(self, race: RaceRecord) -> None:
+        """Write which margin a variant that lasted was shown to be within of its rivals."""
+        left, index = self._left, self._names.index(race.variant)
+        if not self._margins or (len(left) == 1 and not race.won):
+            return
+        if index in self._margins.within(left):
+            race.within = self._margin
+        else:
+            race.within = self._margins.smallest_shown(index, left) * self._span
+            race.cases_needed = self._margins.cases_needed(index, left)
 
     def _next_case_is_complete(self) -> bool:
         if self._cases_counted == len(self._drawn):
@@ -161,7 +183,8 @@ class Race:
             is_over = all(evidence.p_value <= self._alpha for evidence in self._evidence.values())
         else:
             self._drop_beaten(scores)
-            is_over = self._has_winner
+            self._drop_failing(scores)
+            is_over = len(self._left) == 1 or bool(self._margins and self._margins.within(self._left))
         return self._names if is_over else self._dropped
 
     def _compare_with_base(self, scores: _CaseScores) -> None:
@@ -175,7 +198,7 @@ class Race:
     def _drop_beaten(self, scores: _CaseScores) -> None:
         """Update every variant's lead over every other, and drop those that are now beaten.
 
-        Errors cannot make a variant win, or get it dropped: an unscored row counts as the worst score in the
+        Errors cannot make a variant win, or get it beaten: an unscored row counts as the worst score in the
         variant's own leads, and is left out of any lead over it.
         """
         as_leader, as_rival = {}, {}
@@ -186,14 +209,35 @@ class Race:
             if normalized:
                 as_rival[index] = fmean(normalized)
         self._leads.add(as_leader, as_rival)
+        if self._margins:
+            self._margins.add(as_leader, as_rival)
         for loser, winner in self._leads.beaten(list(as_leader)).items():
             name, by = self._names[loser], self._names[winner]
             self._dropped[name] = by, self._cases_counted
             log.info(f"Dropped {shorten(name)} after {self._cases_counted:,} cases: {shorten(by)} is better.")
 
+    def _drop_failing(self, scores: _CaseScores) -> None:
+        """Drop the variants that have no score at all, once a rival shows that the cases can be scored."""
+        self._cases_scored.update(name for name, values in scores.items() if _scored(values))
+        left = [name for name in scores if name not in self._dropped]
+        working = max(left, key=lambda name: self._cases_scored[name])
+        if self._cases_scored[working] < _CASES_TO_FAIL:
+            return
+        for name in left:
+            if not self._cases_scored[name]:
+                self._failed.add(name)
+                self._dropped[name] = working, self._cases_counted
+                log.info(f"Dropped {shorten(name)} after {self._cases_counted:,} cases: all of them failed.")
+
+    @property
+    def _left(self) -> list[int]:
+        """The places in `_names` of the variants that have not been dropped."""
+        return [index for index, name in enumerate(self._names) if name not in self._dropped]
+
     @property
     def _has_winner(self) -> bool:
-        return len(self._dropped) == len(self._names) - 1
+        """Whether one variant is left, and not just because all of its rivals failed."""
+        return len(self._left) == 1 and len(self._failed) < len(self._dropped)
 
     def _rows_within_horizon(self) -> int:
         cases = min(horizon(self._cases_counted), len(self._drawn))
@@ -225,6 +269,29 @@ def _check_plan(plan: Plan) -> None:
                 f"--until-decided needs to know every metric, and '{bound.metric.name}' returns a dict. Leave it out."
             )
         _check_range(bound.metric, flag)
+
+
+def _margin_of_race(plan: Plan) -> float | None:
+    """The margin on the first metric. Raises UsageError for one that a race cannot use."""
+    metric, margins = plan.metrics[0].metric, plan.options.margins
+    if not margins:
+        return None
+    if len(margins) > 1 or not margins.keys() <= {"", metric.name}:
+        raise UsageError(f"--race goes by the first metric, so it takes one --margin, for '{metric.name}'.")
+    (margin,) = margins.values()
+    if isinstance(margin, Percentage) and (metric.scale.high or 1) > 1:
+        raise UsageError(f"'{metric.name}' does not run from 0 to 1, so give its margin on its own scale, with no %.")
+    if margin >= _span(metric):
+        raise UsageError(
+            f"A --margin of {margin:g} covers the whole scale of '{metric.name}'. "
+            f"Give less, such as {0.05 * _span(metric):g} for 5% of it."
+        )
+    return float(margin)
+
+
+def _span(metric: Metric) -> float:
+    """How far the best score is from the worst. Labels count from 0 to 1."""
+    return (metric.scale.high or 0) - (metric.scale.low or 0) or 1
 
 
 def _check_range(metric: Metric, flag: str) -> None:

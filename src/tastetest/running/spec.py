@@ -87,6 +87,8 @@ class Options:
     max_cost: float | None = None
     until_decided: bool = False
     race: bool = False
+    margin: float | Mapping[str, float] | None = None
+    """How much worse still counts as no worse: a number for the first metric, or one for each metric by name."""
     seed: int = 0
     concurrency: int | None = None
     timeout: float = DEFAULT_TIMEOUT_S
@@ -102,6 +104,9 @@ class Options:
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise UsageError(f"{flag(name)} must be a number above zero, not {value!r}.")
+        for value in self.margins.values():
+            if not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise UsageError(f"--margin must be a number above zero, such as 0.05, not {value!r}.")
         for (first, second), why in _CONFLICTS.items():
             if getattr(self, first) and getattr(self, second):
                 raise UsageError(f"{flag(first)} and {flag(second)} do not go together: {why}. Pick one.")
@@ -109,6 +114,13 @@ class Options:
     def folder(self, project: Path) -> Path:
         """The parent of `experiments/` and `logs/`."""
         return Path(self.out) if self.out else project / "evals"
+
+    @property
+    def margins(self) -> Mapping[str, float]:
+        """Each margin by its metric's name, or by "" if it was given none."""
+        if isinstance(self.margin, Mapping):
+            return self.margin
+        return {} if self.margin is None else {"": self.margin}
 
     @property
     def limits(self) -> Limits:

@@ -1,9 +1,11 @@
 """Tests that may be looked at again and again, as a race and `improve` do."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from statistics import NormalDist
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .intervals import ALPHA, Interval
 
@@ -53,7 +55,7 @@ class Leads:
 
     def __init__(self, variants: int) -> None:
         self._log_wealth = np.zeros((variants, variants, len(_STAKES)))
-        self._enough = np.log(len(_STAKES) * 2 * race_penalty(variants) / ALPHA)
+        self._enough = _log_bar(variants)
 
     def add(self, leaders: Mapping[int, float], rivals: Mapping[int, float]) -> None:
         """One case's scores from 0 to 1, by variant: as they count in its own leads, and in the leads over it."""
@@ -70,6 +72,74 @@ class Leads:
                 beaten[among[loser]] = among[winner]
                 totals[loser] = -np.inf
         return beaten
+
+
+class Margins:
+    """For each ordered pair of variants, ten gamblers who bet that the first is less than `margin` behind the second.
+
+    The bar is that of `Leads`, and so is the 5% risk. A variant can wrongly beat the best, or be wrongly shown within
+    a margin of it, only if gamblers who bet against the true gap between the two would have reached that bar too.
+    """
+
+    def __init__(self, variants: int, margin: float) -> None:
+        """`margin` is a share of the scale, below 1."""
+        self._margin = margin
+        self._log_wealth = np.zeros((variants, variants, len(_STAKES)))
+        self._enough = _log_bar(variants)
+        self._shown = np.eye(variants, dtype=bool)
+        self._cases: list[tuple[Mapping[int, float], Mapping[int, float]]] = []
+
+    def add(self, leaders: Mapping[int, float], rivals: Mapping[int, float]) -> None:
+        """One case's scores, as for `Leads.add`."""
+        self._cases.append((leaders, rivals))
+        differences = np.subtract.outer(list(leaders.values()), list(rivals.values()))
+        self._log_wealth[np.ix_(list(leaders), list(rivals))] += _log_returns(differences, self._margin)
+        self._shown |= np.logaddexp.reduce(self._log_wealth, axis=2) >= self._enough
+
+    def within(self, among: Sequence[int]) -> list[int]:
+        """Those of `among` that are shown to be within the margin of all the others."""
+        return [leader for leader in among if self._shown[leader, among].all()]
+
+    def smallest_shown(self, leader: int, among: Sequence[int]) -> float:
+        """The smallest margin, from the one asked for up to 1, that is shown for `leader` against all the others."""
+        smallest = self._margin
+        for differences in self._open_pairs(leader, among):
+            too_small, enough = smallest, 1.0
+            for _ in range(20):
+                middle = (too_small + enough) / 2
+                path = np.cumsum(_log_returns(differences, middle), axis=0)
+                if np.any(np.logaddexp.reduce(path, axis=1) >= self._enough):
+                    enough = middle
+                else:
+                    too_small = middle
+            smallest = enough
+        return smallest
+
+    def cases_needed(self, leader: int, among: Sequence[int]) -> int | None:
+        """Roughly how many cases like these would show the margin. None if no number of them would."""
+        needed = len(self._cases)
+        for differences in self._open_pairs(leader, among):
+            growth = _log_returns(differences, self._margin).sum(axis=0).max() / len(self._cases)
+            if growth <= 0:
+                return None
+            needed = max(needed, math.ceil(self._enough / growth))
+        return needed
+
+    def _open_pairs(self, leader: int, among: Sequence[int]) -> Iterator[NDArray[np.float64]]:
+        """The leader's differences from each rival that it is not yet shown to be within the margin of."""
+        for rival in among:
+            if not self._shown[leader, rival]:
+                yield np.array([own[leader] - other[rival] for own, other in self._cases if rival in other])
+
+
+def _log_bar(variants: int) -> float:
+    """The log of what ten gamblers, who start with a dollar each, must have for a race to act on it."""
+    return math.log(len(_STAKES) * 2 * race_penalty(variants) / ALPHA)
+
+
+def _log_returns(differences: NDArray[np.float64], margin: float) -> NDArray[np.float64]:
+    """The log of what each stake returns on each difference, in a game that is fair if their mean is -`margin`."""
+    return np.log1p((differences[..., None] + margin) / (1 - margin) * _STAKES)
 
 
 def confidence_sequence(differences: Sequence[float]) -> Interval:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.usage import Estimate
-from ..core.errors import listed, log, unknown
+from ..core.errors import UsageError, listed, log, unknown
 from ..core.extras import require_extra
 from ..core.numbers import is_plain_number
 from ..core.run import Run
@@ -35,20 +35,25 @@ class Eval(EvalSpec):
         `flags` are the command line's, such as `repeats=3`, `limit=10`, `dataset=rows` or `judge_model="..."`.
         `--set` is `settings={"top_k": [2, 5]}`.
         It works inside a running event loop too, as in a notebook. `attrs["paths"]` lists the CSVs.
-        With `race=True`, `attrs["race"]` names the winner, or those that are left.
+        With `race=True`, `attrs["race"]` names the winner, or those that are left. Add `margin=0.05` to end the race
+        once a variant is shown to be within that much of every rival: it is `attrs["race"]["pick"]`.
         With `estimate`, nothing is sent, and the DataFrame has each model's calls and range of cost.
         """
         from ..running.plan import plan_run
         from ..running.spec import Options
         from .estimate import estimate as estimate_cost
-        from .execute import execute
+        from .execute import execute, start_race
 
         require_extra("pandas", "Eval.run, which returns a DataFrame,")
         known = [item.name for item in fields(Options) if item.name not in ("models", "prompts")]
         for name in flags.keys() - set(known):
             raise unknown("keyword", name, known)
-        plan = plan_run(self, Options(models=_as_list(model), prompts=_as_list(prompt), **flags))
+        options = Options(models=_as_list(model), prompts=_as_list(prompt), **flags)
+        if options.margins and not options.race:
+            raise UsageError("margin= has no effect without race=True, since Eval.run compares nothing. Leave it out.")
+        plan = plan_run(self, options)
         if estimate:
+            start_race(plan)  # it refuses what the run would
             return _estimate_frame(estimate_cost(plan))
         outcome = execute(plan)
         if outcome.unscored:
