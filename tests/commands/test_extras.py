@@ -226,3 +226,21 @@ def test_so_is_a_schema_with_no_object_at_its_top():
     for kind in TYPES:
         assert_same_as_the_sdks(RootModel[kind])
     assert_same_as_the_sdks(Dog)
+
+
+def test_half_an_extra_is_not_the_extra(monkeypatch, tmp_path):
+    (tmp_path / "huggingface_hub.py").touch()  # many apps have this one already
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "mistralrs", None)
+    assert not has_extra("local")
+
+
+def test_the_address_of_an_install_is_given_without_its_token(monkeypatch, tmp_path):
+    (tmp_path / "toy-1.dist-info").mkdir()
+    (tmp_path / "toy-1.dist-info/METADATA").write_text("Name: toy\nVersion: 1\n")
+    (tmp_path / "toy-1.dist-info/direct_url.json").write_text(
+        '{"url": "https://me:secret@example.org/toy.git", "subdirectory": "src",'
+        ' "vcs_info": {"vcs": "git", "commit_id": "abc"}}'
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    assert installed_from("toy") == "git+https://example.org/toy.git@abc#subdirectory=src"

@@ -204,3 +204,10 @@ def test_a_copy_of_the_repository_installs_without_its_samples(how):
         shutil.copy(ROOT / name, "copy")
     command = ["uv", "pip", "install", "-q", "-p", sys.executable, "--no-deps", "--target", "site", *how, "./copy"]
     assert subprocess.run(command).returncode == 0
+
+
+def test_a_project_outside_the_repository_does_not_count(cli):
+    Path("pyproject.toml").write_text("another's")
+    Path("repository/.git").mkdir(parents=True)
+    assert cli("new", "repository/mine", "--task", "classify").code == 0
+    assert Path("repository/mine/pyproject.toml").is_file()
