@@ -18,6 +18,7 @@ from support.helpers import column, number_in, posix_only, record_of, rows_of, s
 from support.provider import Fault, Reply
 
 from tastetest import Eval, assert_no_regression, classification, complete
+from tastetest.core.errors import UsageError
 from tastetest.stats.sequential import Evidence, Leads, Margins, race_penalty
 
 RATES = {"weak": 0.2, "fair": 0.6, "good": 0.9}
@@ -471,10 +472,11 @@ def test_a_race_that_runs_out_of_cases_says_which_margin_they_support(cli):
     assert (pick(race["cases_needed"], 0.05), pick(race["cases_needed"] * 2 // 3, 0.05)) == ("one", None)
 
 
-def test_of_several_within_the_margin_the_cheapest_is_named(cli, provider):
+def test_each_run_within_the_margin_is_named_with_its_price(cli, provider):
     ran = cli(*racing(PRICED), "--margin", 0.1, on=hosted(provider))
-    assert "Also within that margin: gpt-4o-mini" in ran.out
-    assert "Cheapest of them: gpt-4o-mini" in ran.out
+    first, second, _ = ran.out.splitlines()[-3:]
+    assert (first.startswith("Within 10 points"), ": gpt-4o, " in first, "$" in first) == (True, True, True)
+    assert ("Also within that margin: gpt-4o-mini" in second, "$" in second) == (True, True)
 
 
 def test_a_margin_is_in_the_units_of_the_metric(cli):
@@ -485,7 +487,7 @@ def test_a_margin_is_in_the_units_of_the_metric(cli):
     cli(*racing(CLOSE), "--margin", 0.05, on=quiz(400, CLOSE))
     assert "Within 0.2 of every rival" in cli(*racing(CLOSE, "graded"), "--margin", "faults=0.2", on=graded).out
     assert decisions(CLOSE, "graded") == decisions(CLOSE)
-    for margin, fix in (("5%", "own scale"), (4, "whole scale"), (0, "above zero"), ("inf", "above zero")):
+    for margin, fix in (("5%", "own scale"), (4, "whole scale"), (0, "above zero"), ("inf", "from zero up")):
         refused = cli(*racing(CLOSE, "no"), "--margin", margin, on=graded)
         assert (refused.code, fix in refused.err) == (2, True)
 
@@ -536,3 +538,38 @@ def test_outlasting_a_failing_rival_wins_nothing_and_failing_together_drops_nobo
     result = frame.attrs["race"]
     assert (result["winner"], result["pick"], result["dropped"][0]["failed"], len(frame)) == (None, None, True, 50)
     assert not any(record.was_dropped for record in race({"weak", "good"}).attrs["records"])
+
+
+@pytest.mark.parametrize("estimate", [(), ("--estimate",)])
+@pytest.mark.parametrize(
+    ("models", "margins", "fix"),
+    [
+        (["good"], ["0.05"], "Give two or more"),
+        (RATES, ["sane=0.05"], "same"),
+        (RATES, ["length=1"], "range of 'length'"),
+        (RATES, ["5"], "whole scale"),
+        (RATES, ["0.1", "0.2"], "twice"),
+        (RATES, ["0.1", "same=0.2"], "two margins"),
+    ],
+)
+def test_a_margin_that_no_comparison_could_use_is_refused_before_any_call(models, margins, fix, estimate, cli):
+    started = []
+
+    async def count(case, model):
+        started.append(case)
+
+    flags = [*(f"--model={model}" for model in models), *(f"--margin={margin}" for margin in margins)]
+    ran = cli(*flags, *estimate, on=quiz(metrics=[same, length], before=count))
+    assert (ran.code, fix in ran.err, started) == (2, True, [])
+
+
+def test_from_python_a_margin_needs_a_race():
+    with pytest.raises(UsageError, match="race=True"):
+        quiz().run(list(RATES), margin=0.05)
+
+
+def test_without_a_race_the_margin_reaches_the_comparison(cli):
+    flags, spec = ("--model", "near", "--model", "top"), quiz(100, CLOSE)
+    ran = cli(*flags, "--margin", 0.17, "--name", "r", on=spec)
+    assert (ran.code, len(rows_of("r-top")), "17" in ran.out.split("r-top.csv")[-1]) == (0, 100, True)
+    assert cli("compare", "r-near", "r-top", "--margin", 0.17).out in ran.out

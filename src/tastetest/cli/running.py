@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from functools import partial
 
@@ -23,9 +24,14 @@ from .reading import experiments_folder, project_folder
 def run(arguments: Namespace) -> int:
     """`evals.py`: run an eval, and print its results."""
     plan = plan_run(_chosen_eval(arguments), _options(arguments))
+    margins = {} if plan.options.race else plan.options.margins  # a race keeps its own, in its records
+    if margins:
+        from ..running.race import check_margins  # it imports NumPy
+
+        check_margins(plan)
     if arguments.estimate:
         return _estimate(plan)
-    return _report(_execute(plan))
+    return _report(_execute(plan), margins)
 
 
 def score(arguments: Namespace) -> int:
@@ -159,10 +165,10 @@ def _execute(plan: Plan) -> Outcome:
     return execute(plan, partial(ProgressBar, plan))
 
 
-def _report(outcome: Outcome) -> int:
+def _report(outcome: Outcome, margins: Mapping[str, float] | None = None) -> int:
     """Print the summary of the runs, and return the exit code."""
     if len(outcome.runs) > 1:
-        show(_summarise_and_compare(outcome.runs))
+        show(_summarise_and_compare(outcome.runs, margins))
         return _exit_code(outcome)
     (only,) = outcome.runs
     show(summarise(only))
@@ -181,13 +187,13 @@ def _since_last(run: Run) -> list[Block]:
         return []
 
 
-def _summarise_and_compare(runs: list[Run]) -> list[Block]:
+def _summarise_and_compare(runs: list[Run], margins: Mapping[str, float] | None) -> list[Block]:
     from ..analysis.compare import compare
     from ..present.comparison import describe_comparison
 
     named = _with_short_names(runs)
     try:
-        comparison = describe_comparison(compare(named))
+        comparison = describe_comparison(compare(named, margins=margins))
     except UsageError as question:
         paths = " ".join(str(each.path) for each in runs)
         comparison = [Heading("Not compared yet."), str(question), f"Then: tastetest compare {paths}"]

@@ -180,10 +180,8 @@ def _margin_result(analysis: Analysis, standings: Standings, rivals: str) -> Ite
     asked = _margin_text(race, race.margin)
     if race.is_within_margin:
         yield Claim(f"Within {asked} of {rivals} after {cases}: {first}.", "better", leader.run, race.metric)
-        if len(standings.tied) > 1:
-            others = run_names([rank.run for rank in standings.tied[1:]])
-            yield Claim(f"Also within that margin: {others}.", "note")
-            yield _cheapest_of_tie(analysis, standings)
+        for other in standings.tied[1:NAMES_SHOWN]:
+            yield Claim(f"Also within that margin: {rank_text(analysis, other)}.", "note", other.run, race.metric)
         return
     text = f"No run is shown to be within {asked} of {rivals}: the race ran out after {cases}. Closest is {first}."
     yield Claim(text, "unclear", leader.run, race.metric)
@@ -214,7 +212,7 @@ def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
     has_prices = all(cost.whole is not None for cost in costs)
     among = "them" if has_prices else "those with a known cost"
     text = f"Cheapest of {among}: {rank_text(analysis, cheap)}."
-    if cheap is not standings.left[0] and not standings.race.margin:
+    if cheap is not standings.left[0]:
         text += f" {could_be_behind(board, cheap)}"
     return Claim(text, "note", cheap.run, board.metric)
 

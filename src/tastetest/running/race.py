@@ -8,11 +8,13 @@ from itertools import accumulate
 from math import fsum
 from statistics import fmean
 
-from ..core.errors import UsageError, log, shorten
+from ..analysis.classes import MACRO_F1
+from ..core.errors import UsageError, log, shorten, unknown
 from ..core.numbers import Percentage
 from ..core.run import RaceRecord, Run, Variant
-from ..core.table import Table
+from ..core.table import Table, column_key
 from ..core.trial import Trial
+from ..scoring.classification import Classification
 from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
 from ..stats.sequential import Evidence, Leads, Margins
@@ -76,6 +78,8 @@ class Race:
             self._leads = Leads(len(self._names))
             self._direction, self._worst = _direction_and_worst(self._metric)
             self._margin = _margin_of_race(plan)
+            if self._margin:
+                check_margins(plan)
             self._margins = Margins(len(self._names), self._margin / self._span) if self._margin else None
 
     async def may_start(self, variant: Variant, position: int) -> bool:
@@ -271,22 +275,48 @@ def _check_plan(plan: Plan) -> None:
         _check_range(bound.metric, flag)
 
 
+def check_margins(plan: Plan) -> None:
+    """Refuse a `--margin` that neither a race nor the comparison of the variants could use."""
+    if len(plan.variants) < 2:
+        raise UsageError("--margin compares variants. Give two or more, or pass it to `tastetest compare` afterwards.")
+    metrics = {column_key(bound.metric.name): bound.metric for bound in plan.metrics}
+    for metric in list(metrics.values()):
+        if isinstance(metric, Classification):  # macro-F1 has the scale of accuracy
+            metrics.setdefault(column_key(MACRO_F1), metric)
+    first = plan.metrics[0].metric
+    seen = set()
+    for name, margin in plan.options.margins.items():
+        key = column_key(name or first.name)
+        if key in seen:
+            raise UsageError(f"'{name or first.name}' is given two margins. Give it one.")
+        seen.add(key)
+        owner = metrics.get(key) or metrics.get(column_key(name.partition(".")[0]))
+        if owner and owner.returns_keys:
+            continue  # its keys and their scales are known only once it has run
+        if key not in metrics:
+            raise unknown("metric", name, [each.name for each in metrics.values()])
+        metric = metrics[key]
+        _check_range(metric, "--margin")
+        if isinstance(margin, Percentage) and (metric.scale.high or 1) > 1:
+            raise UsageError(
+                f"'{metric.name}' does not run from 0 to 1, so give its margin on its own scale, with no %."
+            )
+        if margin >= _span(metric):
+            raise UsageError(
+                f"A --margin of {margin:g} covers the whole scale of '{metric.name}'. "
+                f"Give less, such as {0.05 * _span(metric):g} for 5% of it."
+            )
+
+
 def _margin_of_race(plan: Plan) -> float | None:
     """The margin on the first metric. Raises UsageError for one that a race cannot use."""
-    metric, margins = plan.metrics[0].metric, plan.options.margins
-    if not margins:
-        return None
-    if len(margins) > 1 or not margins.keys() <= {"", metric.name}:
-        raise UsageError(f"--race goes by the first metric, so it takes one --margin, for '{metric.name}'.")
-    (margin,) = margins.values()
-    if isinstance(margin, Percentage) and (metric.scale.high or 1) > 1:
-        raise UsageError(f"'{metric.name}' does not run from 0 to 1, so give its margin on its own scale, with no %.")
-    if margin >= _span(metric):
-        raise UsageError(
-            f"A --margin of {margin:g} covers the whole scale of '{metric.name}'. "
-            f"Give less, such as {0.05 * _span(metric):g} for 5% of it."
-        )
-    return float(margin)
+    first = plan.metrics[0].metric.name
+    for name, margin in plan.options.margins.items():
+        if name and column_key(name) != column_key(first):
+            raise UsageError(f"--race goes by the first metric, so it takes one --margin, for '{first}'.")
+        if not margin:
+            raise UsageError("A --margin of 0 is what --race does by itself. Give one above zero, or leave it out.")
+    return next(map(float, plan.options.margins.values()), None)
 
 
 def _span(metric: Metric) -> float:
