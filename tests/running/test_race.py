@@ -463,7 +463,7 @@ def test_a_race_that_runs_out_of_cases_says_which_margin_they_support(cli):
     race = cli("compare", *files(rates), "--json").json["race"]
     assert (race["pick"], race["cheapest"], race["finished"]) == (None, None, True)
     assert "No run is shown to be within 5 points of every rival" in ran.out
-    assert "support a margin of 13 points. Showing 5 points would take about 130 cases" in ran.out
+    assert "support a margin of 14 points. Showing 5 points would take about 130 cases" in ran.out
 
     def pick(count, margin):
         return quiz(count, rates).run(list(rates), race=True, margin=margin).attrs["race"]["pick"]
@@ -573,3 +573,9 @@ def test_without_a_race_the_margin_reaches_the_comparison(cli):
     ran = cli(*flags, "--margin", 0.17, "--name", "r", on=spec)
     assert (ran.code, len(rows_of("r-top")), "17" in ran.out.split("r-top.csv")[-1]) == (0, 100, True)
     assert cli("compare", "r-near", "r-top", "--margin", 0.17).out in ran.out
+
+
+def test_many_variants_under_a_margin_run_fewer_cases_ahead(cli):
+    rates = {f"m{number}": 0.8 for number in range(5)}
+    cli(*racing(rates), "--margin", 0.2, on=quiz(100, rates))
+    assert len(rows_of("r-m0")) == record_of("r-m0")["race"]["after"] + 7

@@ -141,9 +141,9 @@ def _options(arguments: Namespace) -> Options:
     for name, value in given["settings"] or ():
         settings.setdefault(name, []).append(value)
     given["settings"] = settings
-    margins = given["margin"] or ()
-    given["margin"] = dict(margins)
-    if len(given["margin"]) < len(margins):
+    pairs = given["margin"] or ()
+    given["margin"] = margins = dict(pairs)
+    if len(margins) < len(pairs):
         raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
     return Options(**{name: value for name, value in given.items() if value is not None})
 

@@ -8,7 +8,6 @@ from itertools import accumulate
 from math import fsum
 from statistics import fmean
 
-from ..analysis.classes import MACRO_F1
 from ..core.errors import UsageError, log, shorten, unknown
 from ..core.numbers import Percentage
 from ..core.run import RaceRecord, Run, Variant
@@ -32,6 +31,15 @@ def horizon(cases_counted: int) -> int:
     return cases_counted + max(_LOOK_AHEAD, cases_counted // 8)
 
 
+def horizon_with_margin(cases_counted: int, variants: int) -> int:
+    """A nearer `horizon`, since a margin ends a race early and for all variants at once, which wastes more.
+
+    Many variants keep enough calls in flight between them with fewer cases each.
+    """
+    least = _LOOK_AHEAD // 2 if variants > 4 else _LOOK_AHEAD
+    return cases_counted + max(least, cases_counted // 16)
+
+
 class Race:
     """Decides, one case at a time and by the first metric, which variants go on.
 
@@ -51,6 +59,7 @@ class Race:
         self._metric = plan.metrics[0].metric
         self._repeats = plan.options.repeats
         self._span = _span(self._metric)
+        self._margin = _margin_of_race(plan)
 
         cases = _rows_of_each_case(plan.cases)
         self._drawn = random.Random(plan.options.seed).sample(cases, len(cases))
@@ -77,9 +86,6 @@ class Race:
         else:
             self._leads = Leads(len(self._names))
             self._direction, self._worst = _direction_and_worst(self._metric)
-            self._margin = _margin_of_race(plan)
-            if self._margin:
-                check_margins(plan)
             self._margins = Margins(len(self._names), self._margin / self._span) if self._margin else None
 
     async def may_start(self, variant: Variant, position: int) -> bool:
@@ -244,8 +250,10 @@ class Race:
         return len(self._left) == 1 and len(self._failed) < len(self._dropped)
 
     def _rows_within_horizon(self) -> int:
-        cases = min(horizon(self._cases_counted), len(self._drawn))
-        return self._rows_up_to[cases - 1]
+        cases = horizon(self._cases_counted)
+        if self._margin:
+            cases = horizon_with_margin(self._cases_counted, len(self._running))
+        return self._rows_up_to[min(cases, len(self._drawn)) - 1]
 
     def _wake(self) -> None:
         self._changed.set()
@@ -282,7 +290,7 @@ def check_margins(plan: Plan) -> None:
     metrics = {column_key(bound.metric.name): bound.metric for bound in plan.metrics}
     for metric in list(metrics.values()):
         if isinstance(metric, Classification):  # macro-F1 has the scale of accuracy
-            metrics.setdefault(column_key(MACRO_F1), metric)
+            metrics.setdefault(column_key("macro_f1"), metric)
     first = plan.metrics[0].metric
     seen = set()
     for name, margin in plan.options.margins.items():
@@ -298,9 +306,7 @@ def check_margins(plan: Plan) -> None:
         metric = metrics[key]
         _check_range(metric, "--margin")
         if isinstance(margin, Percentage) and (metric.scale.high or 1) > 1:
-            raise UsageError(
-                f"'{metric.name}' does not run from 0 to 1, so give its margin on its own scale, with no %."
-            )
+            raise UsageError(f"'{metric.name}' does not run from 0 to 1. Give its margin on its own scale, with no %.")
         if margin >= _span(metric):
             raise UsageError(
                 f"A --margin of {margin:g} covers the whole scale of '{metric.name}'. "
@@ -310,13 +316,17 @@ def check_margins(plan: Plan) -> None:
 
 def _margin_of_race(plan: Plan) -> float | None:
     """The margin on the first metric. Raises UsageError for one that a race cannot use."""
+    if not plan.options.race or not plan.options.margins:
+        return None
     first = plan.metrics[0].metric.name
     for name, margin in plan.options.margins.items():
         if name and column_key(name) != column_key(first):
             raise UsageError(f"--race goes by the first metric, so it takes one --margin, for '{first}'.")
         if not margin:
             raise UsageError("A --margin of 0 is what --race does by itself. Give one above zero, or leave it out.")
-    return next(map(float, plan.options.margins.values()), None)
+    check_margins(plan)
+    (margin,) = plan.options.margins.values()
+    return float(margin)
 
 
 def _span(metric: Metric) -> float:
