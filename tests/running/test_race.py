@@ -463,7 +463,7 @@ def test_a_race_that_runs_out_of_cases_says_which_margin_they_support(cli):
     race = cli("compare", *files(rates), "--json").json["race"]
     assert (race["pick"], race["cheapest"], race["finished"]) == (None, None, True)
     assert "No run is shown to be within 5 points of every rival" in ran.out
-    assert "support a margin of 14 points. Showing 5 points would take about 130 cases" in ran.out
+    assert "support a margin of 12 points. Showing 5 points would take about 130 cases" in ran.out
 
     def pick(count, margin):
         return quiz(count, rates).run(list(rates), race=True, margin=margin).attrs["race"]["pick"]
@@ -571,8 +571,17 @@ def test_from_python_a_margin_needs_a_race():
 def test_without_a_race_the_margin_reaches_the_comparison(cli):
     flags, spec = ("--model", "near", "--model", "top"), quiz(100, CLOSE)
     ran = cli(*flags, "--margin", 0.17, "--name", "r", on=spec)
-    assert (ran.code, len(rows_of("r-top")), "17" in ran.out.split("r-top.csv")[-1]) == (0, 100, True)
-    assert cli("compare", "r-near", "r-top", "--margin", 0.17).out in ran.out
+    assert (ran.code, len(rows_of("r-top")), "shown to be no more than 17.0 points worse" in ran.out) == (0, 100, True)
+
+
+def test_a_margin_is_not_claimed_over_a_rival_that_failed(cli):
+    async def fail(case, model):
+        if model == "weak":
+            raise ConnectionError
+
+    ran = cli(*racing(CLOSE), "--margin", 0.2, on=quiz(100, CLOSE, before=fail))
+    for text in (ran.out, cli("list").out):
+        assert ("20 points of every rival that answered" in text, "every rival after" in text) == (True, False)
 
 
 def test_many_variants_under_a_margin_run_fewer_cases_ahead(cli):

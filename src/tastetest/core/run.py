@@ -188,6 +188,8 @@ class RaceRecord:
     """False if calls had to stop before the race was over."""
     failed: bool = False
     """Whether it was dropped because none of its rows got a score, which says nothing of how good it is."""
+    any_failed: bool = False
+    """Whether that happened to any variant of the race."""
     margin: float | None = None
     """The one that was asked for, in the metric's units."""
     in_points: bool = False

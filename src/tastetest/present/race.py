@@ -61,7 +61,7 @@ def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
         among = " among those that answered" if failed else ""
         yield Claim(f"Winner {after}{among}: {first}.", "better", best.run, metric)
     elif race.within is not None:
-        yield from _margin_result(analysis, standings, "every rival that answered" if failed else "every rival")
+        yield from _margin_result(analysis, standings)
     elif len(standings.tied) > 1 and not standings.has_gaps:
         tied = run_names([rank.run for rank in standings.tied])
         text = f"No single winner: {tied} cannot be told apart {after}. First is {first}."
@@ -172,12 +172,12 @@ def stopped_reason(run: Run) -> str:
     return f"{sentence} Run it without {stopping_flag([run])}."
 
 
-def _margin_result(analysis: Analysis, standings: Standings, rivals: str) -> Iterator[Claim]:
+def _margin_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
     """Name the run that is shown to be within the margin, or else say which margin the cases do support."""
     race, leader = standings.race, standings.left[0]
     assert race.margin and race.within
     first, cases = rank_text(analysis, leader), plural(race.after, "case")
-    asked = _margin_text(race, race.margin)
+    asked, rivals = _margin_text(race, race.margin), _rivals(race)
     if race.is_within_margin:
         yield Claim(f"Within {asked} of {rivals} after {cases}: {first}.", "better", leader.run, race.metric)
         for other in standings.tied[1:NAMES_SHOWN]:
@@ -191,6 +191,10 @@ def _margin_result(analysis: Analysis, standings: Standings, rivals: str) -> Ite
         about = Context(prec=2, rounding=ROUND_CEILING).create_decimal(race.cases_needed)
         text += f" Showing {asked} would take about {int(about):,} cases."
     yield Claim(text, "note", leader.run, race.metric)
+
+
+def _rivals(race: RaceRecord) -> str:
+    return "every rival that answered" if race.any_failed else "every rival"
 
 
 def _margin_text(race: RaceRecord, margin: float) -> str:
@@ -227,7 +231,7 @@ def _place(race: RaceRecord, dropped_by: str | None = None) -> str:
     if race.won:
         return f"the winner {after}"
     if race.margin and race.is_within_margin:
-        return f"within {_margin_text(race, race.margin)} of every rival {after}"
+        return f"within {_margin_text(race, race.margin)} of {_rivals(race)} {after}"
     if race.finished:
         return f"still in {after}"
     return f"unfinished {after}"

@@ -148,6 +148,7 @@ class Race:
             won=self._has_winner and dropped_by is None,
             finished=not self._running or self._cases_counted == len(self._drawn),
             failed=variant.name in self._failed,
+            any_failed=bool(self._failed),
             margin=self._margin,
             in_points=bool(scale.labels or scale.pass_fail),
         )
