@@ -262,6 +262,14 @@ class Record:
     """As it was when the run was saved. `stored_overview` says whether it still holds."""
 
     @property
+    def part(self) -> str:
+        """The flag that chose a part of the dataset, such as `--limit 5`. Empty if none did."""
+        for flag in ("limit", "sample"):
+            if self.settings.get(flag):
+                return f"--{flag} {self.settings[flag]}"
+        return ""
+
+    @property
     def was_dropped(self) -> bool:
         """Whether a race showed another variant to be better."""
         return self.race is not None and self.race.dropped_by is not None

@@ -131,9 +131,7 @@ def differences(runs: Sequence[Run]) -> dict[str, list[str]]:
 
 
 def _dataset(run: Run) -> str:
-    settings = run.record.settings
-    part = [f"--{flag} {settings[flag]}" for flag in ("limit", "sample") if settings.get(flag)]
-    return " ".join([run.record.dataset, *part])
+    return f"{run.record.dataset} {run.record.part}".strip()
 
 
 def _versions(names: Sequence[str], contents: Sequence[str]) -> list[str]:
