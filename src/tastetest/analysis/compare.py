@@ -28,7 +28,7 @@ from .pairing import (
     questions_of,
 )
 from .race import Standings, not_sampled, penalty_between, standings, stopping_flag
-from .ranking import cheapest, rank
+from .ranking import Choice, rank, too_short_to_rank
 from .scoreboard import (
     ByCase,
     Difference,
@@ -149,7 +149,7 @@ class Analysis:
         """The race's result, if the runs are those of one whole race on the first metric."""
         race = standings(self.scoreboards[0], self.ranking)
         if race and race.is_settled:
-            race.cheapest = cheapest(race.tied)
+            race.cheapest = self.choice.cheapest
         return race
 
     @property
@@ -157,7 +157,17 @@ class Analysis:
         """The run to recommend on price."""
         if self.race:
             return self.race.cheapest
-        return cheapest(self.ranking)
+        return self.choice.cheapest
+
+    @cached_property
+    def choice(self) -> Choice:
+        """The ranked runs against each other, on every metric."""
+        return Choice(self.scoreboards, self.ranking, self.group_of)
+
+    @cached_property
+    def not_ranked(self) -> list[Run]:
+        """The runs that the ranking leaves out, for having too few of the cases."""
+        return too_short_to_rank(self.runs)
 
     def comparisons_of(self, run: Run) -> list[Comparison]:
         """A run's comparison with the base on each metric. The base has none."""

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
 
-from ..core.errors import UsageError
+from ..core.errors import UsageError, listed, log
 from ..core.run import Overview, OverviewScore, Record, Run
 from ..core.table import Table, as_text, column_key
 from ..store.record import Saved, past_runs
@@ -75,14 +75,17 @@ def last_comparable(record: Record, earlier: Sequence[Saved]) -> Saved | None:
 
 
 def last_two(folder: Path) -> list[Path]:
-    """The last two runs, the older first. If they are of different evals, the last and the last comparable one."""
+    """The last two runs, the older first. If they are of different evals, the last and the last comparable one.
+
+    Runs on a part of the dataset are skipped, unless the last two are on the same part or too few others are left.
+    """
     runs = past_runs(folder)
     if len(runs) < 2:
         raise UsageError(
             f"{folder} has {'only one run' if runs else 'no runs'}, and a comparison needs two. "
             "Run the eval again, or name the files to compare."
         )
-    *earlier, last = runs
+    *earlier, last = _without_trial_runs(runs)
     if earlier[-1].record.eval == last.record.eval:
         return [earlier[-1].path, last.path]
     base = last_comparable(last.record, earlier)
@@ -92,6 +95,21 @@ def last_two(folder: Path) -> list[Path]:
             "Name the runs to compare; `tastetest list` shows them."
         )
     return [base.path, last.path]
+
+
+def _without_trial_runs(runs: Sequence[Saved]) -> Sequence[Saved]:
+    """Leave out the runs under `--limit` or `--sample`, where `last_two` skips them, and say so."""
+    before, last = runs[-2].record, runs[-1].record
+    whole = [each for each in runs if not each.record.part]
+    if before.dataset_hash == last.dataset_hash or len(whole) < 2:
+        return runs
+    if not any(each.record.eval == last.eval for each in whole):  # skipping it would report on another eval
+        return runs
+    since = runs[runs.index(whole[-2]) :]
+    skipped = [f"{each.path.stem} ({each.record.part})" for each in since if each.record.part]
+    if skipped:
+        log.info(f"Skipped, for having only a part of the dataset: {listed(skipped, 3)}.")
+    return whole
 
 
 def _is_comparable(old: Record, new: Record) -> bool:

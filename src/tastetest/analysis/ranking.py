@@ -1,25 +1,49 @@
-"""Runs in order of merit, and which of them are shown to be behind the best."""
+"""Runs in order of merit, where the best loses to another, and which of them are safe to pick on price."""
 
 import math
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
 
+from ..core.run import Run
 from .difference import PairedTest, assign_verdicts
-from .pairing import draw_order, in_draw_order
-from .race import Dropouts, cases_lasted, penalty_between, was_cut_short
+from .pairing import PairedRun, draw_order, in_draw_order
+from .race import Dropouts, cases_lasted, may_have_raced, penalty_between, was_cut_short
 from .scoreboard import ByCase, Difference, Rank, Scoreboard, ScoredRun, like_for_like
 from .usage import cost_per_answer
+
+DEFAULT_MARGIN = 0.05
+"""As a share of a metric's scale."""
+
+
+def too_short_to_rank(runs: Sequence[PairedRun]) -> list[Run]:
+    """The runs that would cut the others down to a few cases. At least two runs are always left.
+
+    Such a run has fewer cases because of `--limit` or `--sample`, or has under half of them for any reason but a race.
+    """
+    cases = {each: len(set(each.keys)) for each in runs if not may_have_raced(each.run)}
+    if len(cases) < 3:
+        return []
+    usual = sorted(cases.values())[-2]
+    short = []
+    for each, count in cases.items():
+        if 2 * count < usual or (count < usual and each.run.record.part):
+            short.append(each.run)
+    return short
 
 
 def rank(scoreboard: Scoreboard) -> list[Rank]:
     """Rank the runs, best first, on the cases that they all have. Empty if they share none.
 
     Runs that a race dropped come last, the earliest dropped at the very end, unless one is shown to be better than
-    the best of the rest.
+    the best of the rest. Those that are `too_short_to_rank` are left out.
     """
     tests = _RankingTests(scoreboard)
     dropouts = tests.dropouts
     means = {}
-    for each in scoreboard.runs:
+    for each in tests.runs:
         mean = scoreboard.at_worst(each, tests.cases[each])
         if mean is None:
             return []
@@ -52,16 +76,159 @@ def rank(scoreboard: Scoreboard) -> list[Rank]:
     return ranking
 
 
-def cheapest(ranking: Sequence[Rank]) -> Rank | None:
-    """The cheapest run that is not shown to be worse than the best, among those whose whole cost is known."""
-    found, lowest = None, math.inf
-    for each in ranking:
-        if each.shown_worse:
-            continue
-        cost = cost_per_answer(each.run).whole
-        if cost is not None and cost < lowest:
-            found, lowest = each, cost
-    return found
+def margin_of(board: Scoreboard) -> float:
+    """How far behind a run may be and still be picked on price, in the metric's units."""
+    return DEFAULT_MARGIN * (board.width or board.span)
+
+
+@dataclass
+class Gap:
+    """A run against one rival, on one metric, overall or in one category."""
+
+    board: Scoreboard
+    rival: Run
+    result: Difference
+    """The run minus the rival."""
+    group: str = ""
+
+    @property
+    def behind(self) -> float:
+        """How far behind the rival the run was measured to be. Negative if it is ahead."""
+        return -(self.result.difference or 0) * self.board.direction
+
+    @property
+    def could_be_behind(self) -> float:
+        """How far behind the rival its interval reaches. Infinite if there is no interval."""
+        if self.result.interval is None:
+            return math.inf
+        return max(-end * self.board.direction for end in self.result.interval)
+
+    @property
+    def is_within_margin(self) -> bool:
+        return self.could_be_behind < margin_of(self.board)
+
+
+class Choice:
+    """The ranked runs against each other, on every metric."""
+
+    def __init__(self, boards: Sequence[Scoreboard], ranking: Sequence[Rank], group_of: Mapping[Hashable, str]) -> None:
+        self._boards, self._ranking, self._group_of = boards, ranking, group_of
+        self._gaps: dict[tuple[Scoreboard, int, int], Gap] = {}
+        self.grades = [board for board in boards if not board.usage]
+        """The metrics that have a margin. Usage has no range, so no bound can be put on its mean."""
+
+    @cached_property
+    def by_price(self) -> list[Rank]:
+        """The runs whose whole cost is known, the cheapest first. Of two at one price, the better comes first."""
+        priced = []
+        for place, each in enumerate(self._ranking):
+            cost = cost_per_answer(each.run).whole
+            if cost is not None:
+                priced.append((cost, place))
+        return [self._ranking[place] for _, place in sorted(priced)]
+
+    @cached_property
+    def cheapest(self) -> Rank | None:
+        """The cheapest run that `is_within_margin`, among those whose whole cost is known."""
+        return next((each for each in self.by_price if self.is_within_margin(each.run)), None)
+
+    def is_within_margin(self, run: Run) -> bool:
+        """Whether a run is shown to be within the margin of every other, on every metric.
+
+        The leader has to show it too, since on a few cases any run can lead.
+        """
+        has_rival = False
+        for gap in self._gaps_of(run):
+            if not gap.is_within_margin:
+                return False
+            has_rival = True
+        return has_rival and not run.record.was_dropped
+
+    def widest_gap(self, run: Run) -> Gap | None:
+        """Where a run could be furthest behind another, for the size of the margin. None if it has no rival."""
+        return max(self._gaps_of(run), key=lambda gap: gap.could_be_behind / margin_of(gap.board), default=None)
+
+    def trade_offs(self, run: Run) -> list[Gap]:
+        """Each metric after the first on which a run is shown to be worse than another, with the furthest ahead."""
+        gaps = []
+        for board in self._boards[1:]:
+            for rival in self._others(run):
+                gaps.append(Gap(board, rival, _PairOfRuns(board, rival, run).overall()))
+        return _clear_losses(gaps)
+
+    def catches(self, run: Run) -> list[Gap]:
+        """Each category in which a run is shown to be worse than another, with the one that is furthest ahead."""
+        members = defaultdict(list)
+        for key, group in self._group_of.items():
+            members[group].append(key)
+        if len(members) < 2:  # a lone category would only repeat the overall verdict
+            return []
+        gaps = []
+        for board in self._boards:
+            if board.has_group_verdicts:
+                for rival in self._others(run):
+                    pair = _PairOfRuns(board, rival, run)
+                    gaps += [Gap(board, rival, pair.loss_on(keys), group) for group, keys in members.items()]
+        return _clear_losses(gaps)
+
+    def _others(self, run: Run) -> list[Run]:
+        return [each.run for each in self._ranking if each.run is not run]
+
+    def _gaps_of(self, run: Run) -> Iterator[Gap]:
+        """A run against each rival on each metric. They are tested only as needed, since one miss rules a run out."""
+        for rival in self._others(run):
+            if rival.record.was_dropped:
+                continue
+            for board in self.grades:
+                scores = board.scores_of(rival)
+                if scores.unscored == len(scores.values):
+                    continue
+                key = (board, id(rival), id(run))
+                if key not in self._gaps:
+                    self._gaps[key] = Gap(board, rival, _PairOfRuns(board, rival, run, at_worst=True).overall())
+                yield self._gaps[key]
+
+
+class _PairOfRuns:
+    """Tests of `run` minus `rival`, on the cases that both have and the rival has scored.
+
+    With `at_worst`, the unscored trials of `run` count as the worst score. So neither run's errors can help it.
+    """
+
+    def __init__(self, board: Scoreboard, rival: Run, run: Run, *, at_worst: bool = False) -> None:
+        self._board, self._at_worst = board, at_worst
+        self._runs = before, after = board.scores_of(rival), board.scores_of(run)
+        self._order = draw_order([after, before])
+        self._before, self._after = before.by_case(), after.by_case(board.worst if at_worst else None)
+
+    @cached_property
+    def _test(self) -> PairedTest:
+        return PairedTest(self._board, self._before, self._after, like_for_like(*self._runs), self._order is not None)
+
+    def overall(self) -> Difference:
+        cases, sequential = self._shared(list(self._before)), self._order is not None
+        own = self._board.own_test(*self._runs, cases, sequential=sequential, with_unscored=self._at_worst)
+        return own or self._test.on(cases)
+
+    def loss_on(self, keys: Sequence[Hashable]) -> Difference:
+        """The test on these cases if the run is behind there, and else an empty result, which saves the work."""
+        cases = self._shared(keys)
+        if cases and fmean(self._after[key] - self._before[key] for key in cases) * self._board.direction < 0:
+            return self._test.on(cases)
+        return Difference()
+
+    def _shared(self, keys: Sequence[Hashable]) -> list[Hashable]:
+        return in_draw_order([key for key in keys if key in self._before and key in self._after], self._order)
+
+
+def _clear_losses(gaps: Sequence[Gap]) -> list[Gap]:
+    """Judge `gaps` as one family of tests, and keep the widest clear loss of each metric and category."""
+    assign_verdicts([(gap.result, gap.board) for gap in gaps])
+    widest: dict[tuple[Scoreboard, str], Gap] = {}
+    for gap in sorted(gaps, key=lambda gap: -gap.behind / gap.board.span):
+        if gap.result.verdict == "worse":
+            widest.setdefault((gap.board, gap.group), gap)
+    return list(widest.values())
 
 
 class _RankingTests:
@@ -73,9 +240,11 @@ class _RankingTests:
     def __init__(self, board: Scoreboard) -> None:
         self._board = board
         self.dropouts = Dropouts(board)
-        self.contenders = [each for each in board.runs if each not in self.dropouts.runs]
+        short = too_short_to_rank(board.runs)
+        self.runs = [each for each in board.runs if not any(each.run is run for run in short)]
+        self.contenders = [each for each in self.runs if each not in self.dropouts.runs]
         self._complete = [each for each in self.contenders if not was_cut_short(each.run)]
-        self.cases = {each: list(dict.fromkeys(each.keys)) for each in board.runs}
+        self.cases = {each: list(dict.fromkeys(each.keys)) for each in self.runs}
         if self._complete:
             first, *others = self._complete
             in_all = set(first.keys).intersection(*(each.keys for each in others))
@@ -96,7 +265,7 @@ class _RankingTests:
         if result is None:
             result = PairedTest(board, scores[best], scores[other], like_for_like(best, other), sequential).on(cases)
         # The best was picked after the fact, so every pair that could have been looked at counts.
-        penalty = self.dropouts.penalty(best.run, other.run) or math.comb(len(board.runs), 2)
+        penalty = self.dropouts.penalty(best.run, other.run) or math.comb(len(self.runs), 2)
         result.p_adjusted = min(1.0, result.p_value * penalty)
         assign_verdicts([(result, board)])
         return result

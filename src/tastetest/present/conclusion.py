@@ -3,24 +3,24 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, permutations
+from itertools import islice
 from statistics import fmean
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.race import Standings
-from ..analysis.ranking import cheapest
+from ..analysis.ranking import Gap, margin_of
+from ..analysis.scoreboard import Rank
 from ..analysis.usage import cost_per_answer, task_cost
 from ..core.errors import listed, shorten
 from ..core.run import Run
 from .blocks import plural
-from .figures import cost_text, mean_text, means_text, score_text
+from .figures import change_text, cost_text, mean_text, means_text, score_text
 from .judges import corrected_by
 from .race import race_result, race_saving, raced_claims
 from .verdict import (
     NAMES_SHOWN,
     NOT_CALLED_BETTER,
     Claim,
-    could_be_behind,
     left_out,
     price_clause,
     rank_text,
@@ -30,6 +30,8 @@ from .verdict import (
 
 _MOST_REGRESSIONS = 3
 _MOST_ERRORS = 2
+_SAME_PRICE = 0.95
+"""Two runs of one model differ in cost by chance, so a cost above this share of the other's is no saving."""
 
 
 def conclusion(analysis: Analysis) -> list[Claim]:
@@ -56,7 +58,8 @@ def _claims(analysis: Analysis) -> list[Claim]:
     explained = [run for run, _ in broken]
     if analysis.race:
         return [*claims, *_of_race(analysis, analysis.race, explained)]
-    claims += _most_left_out(analysis, [run for run in blank if _is_among(run, explained)])
+    all_failed = [run for run in blank if _is_among(run, explained)]
+    claims += _most_left_out(analysis, [*all_failed, *analysis.not_ranked])
     if len(runs) == 1:
         claims += [*_alone(analysis), *raced_claims(runs), *_flaws(analysis, runs, explained)]
     elif len(runs) == 2:
@@ -65,11 +68,11 @@ def _claims(analysis: Analysis) -> list[Claim]:
             explained += runs
         claims += [*_of_two(analysis), *raced_claims(runs), *_flaws(analysis, runs[::-1], explained)]
         if not any(run.record.was_dropped for run in runs):
-            claims += _cheaper_of_two(pair)
+            claims += _on_price(analysis)
     elif analysis.ranking:
         claims += [_best(analysis), *_regressions(analysis, "It"), *raced_claims(runs)]
         claims += _flaws(analysis, [analysis.ranking[0].run], explained)
-        claims += [*islice(_ranked_lower_for_gaps(analysis), 1), *_cheapest(analysis)]
+        claims += [*islice(_ranked_lower_for_gaps(analysis), 1), *_on_price(analysis), *_not_ranked(analysis)]
     else:
         claims.append(Claim("Not ranked: no case is in all of the runs.", "unclear"))
     return claims
@@ -116,17 +119,6 @@ def _of_two(analysis: Analysis) -> Iterator[Claim]:
         yield from _at_most(1 if losses else 2, gains)
 
 
-def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
-    """Name the cheaper run if the scores do not decide. A run with a partial cost is never called cheaper."""
-    if pair.overall.verdict != "unclear":
-        return
-    for cheap, dear in permutations((pair.base.run, pair.candidate.run)):
-        low, high = cost_per_answer(cheap).whole, cost_per_answer(dear).usd
-        if low is not None and high is not None and low < 0.95 * high:
-            text = f"{cheap.name} is cheaper: {cost_text(cheap)} against {cost_text(dear)} per 1,000 answers."
-            yield Claim(text, "note", cheap)
-
-
 def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run]) -> Iterator[Claim]:
     yield from race_result(analysis, standings)
     if standings.race.finished:
@@ -153,7 +145,8 @@ def _best(analysis: Analysis) -> Claim:
         text = f"Best: {first}."
     if is_base:
         text += " No candidate beats the base."
-    if any(each.base.unmatched or each.candidate.unmatched for each in analysis.comparisons):
+    ranked = [each for each in analysis.runs if not _is_among(each.run, analysis.not_ranked)]
+    if any(len(set(each.keys)) > best.mean.cases for each in ranked) and not best.run.record.race:
         text += f" This is over the {plural(best.mean.cases, 'case')} that all the runs have."
     metric = analysis.scoreboards[0].metric
     if not is_base and against_base[0].overall.verdict == "better" and leads_someone:
@@ -163,26 +156,120 @@ def _best(analysis: Analysis) -> Claim:
     return Claim(text, "unclear", best.run, metric)
 
 
-def _cheapest(analysis: Analysis) -> Iterator[Claim]:
-    """Recommend a cheaper run than the best, if one is not shown to be worse."""
-    board, best, cheap = analysis.scoreboards[0], analysis.ranking[0], cheapest(analysis.ranking)
-    if cheap is None or cost_per_answer(cheap.run).whole == cost_per_answer(best.run).whole:
+def _not_ranked(analysis: Analysis) -> Iterator[Claim]:
+    """Name the runs that have too few of the cases to be ranked."""
+    named = []
+    for run in analysis.not_ranked:
+        cases = plural(len(set(analysis.scoreboards[0].scores_of(run).keys)), "case")
+        named.append(f"{run.name} ({', '.join(filter(None, [cases, run.record.part]))})")
+    if named:
+        text = f"Not ranked, for having too few of the cases: {', '.join(named[:NAMES_SHOWN])}"
+        if len(named) > NAMES_SHOWN:
+            text += f" and {len(named) - NAMES_SHOWN} more"
+        yield Claim(f"{text}.", "note", analysis.not_ranked[0])
+
+
+def _on_price(analysis: Analysis) -> Iterator[Claim]:
+    """Recommend the cheapest run that is shown to be within the margin, and say why not a cheaper one that is close."""
+    if not analysis.ranking:
         return
-    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in analysis.ranking if not rank.shown_worse)
-    among = "" if has_prices else " (among those with a known cost)"
+    choice, best = analysis.choice, analysis.ranking[0]
+    pick, board = choice.cheapest, analysis.scoreboards[0]
+    close = []
+    for rank in analysis.ranking:
+        is_near = abs(best.mean.value - rank.mean.value) < margin_of(board)
+        if rank is pick or not rank.shown_worse or (is_near and not rank.run.record.was_dropped):
+            close.append(rank)
+    costs = [cost_per_answer(rank.run).usd or 0 for rank in close]
+    limit = max(costs) * (_SAME_PRICE if len(analysis.runs) == 2 else 1)
+    if pick:
+        price = cost_per_answer(pick.run).usd or 0
+        if price < limit or (pick is not best and len(analysis.runs) > 2):
+            yield _recommendation(analysis, pick)
+        limit = min(limit, price)
+    for rank in choice.by_price:
+        if any(rank is each for each in close) and (cost_per_answer(rank.run).usd or 0) < limit:
+            gap = choice.widest_gap(rank.run)
+            if gap:
+                dearer = pick or close[costs.index(max(costs))]
+                yield _unproven(rank.run, dearer.run, gap)
+            return
+
+
+def _recommendation(analysis: Analysis, pick: Rank) -> Claim:
+    """Name the cheapest run within the margin, with a category in which it loses."""
+    choice = analysis.choice
+    board, *others = choice.grades
+    within = f"within {change_text(board, margin_of(board), signed=False)} of the best on {board.metric}"
+    if others:
+        margins = [f"{each.metric} {change_text(each, margin_of(each), signed=False)}" for each in choice.grades]
+        within = f"within the margin of the best on every metric ({', '.join(margins)})"
+    among = "" if len(choice.by_price) == len(analysis.ranking) else " (among those with a known cost)"
+    text = f"Cheapest that is shown to be {within}{among}: {rank_text(analysis, pick)}."
+    if pick is not analysis.ranking[0] and len(analysis.runs) > 2:  # other claims have the losses of those
+        usage = [gap for gap in choice.trade_offs(pick.run) if gap.board.usage]
+        losses = [_loss(analysis, pick.run, gap, "It") for gap in (*usage, *choice.catches(pick.run))]
+        for catch in _at_most(1, losses):
+            text += f" {catch.text}"
+    return Claim(text, "note", pick.run, board.metric)
+
+
+def _unproven(run: Run, dearer: Run, gap: Gap) -> Claim:
+    """Say why a cheaper run is not recommended, and what it would take."""
+    board, margin = gap.board, margin_of(gap.board)
     text = (
-        f"Cheapest that is not shown to be worse{among}: {rank_text(analysis, cheap)}. {could_be_behind(board, cheap)}"
+        f"{run.name} is cheaper than {dearer.name} ({cost_text(run)} against {cost_text(dearer)} per 1,000 answers), "
+        f"but is not shown to be within {change_text(board, margin, signed=False)} of {gap.rival.name} "
+        f"on {board.metric}"
     )
-    for catch in _at_most(1, _moved(analysis.comparisons_of(cheap.run), "worse", "It")):
-        text += f" {catch.text}"
-    yield Claim(text, "note", cheap.run, board.metric)
+    if gap.result.interval is None:
+        return Claim(f"{text}: there is no interval for that.", "note", run, board.metric)
+    reach = change_text(board, gap.could_be_behind, signed=False)
+    text += f": {_against(gap)}, and it could be up to {reach} behind."
+    return Claim(text, "note", run, board.metric)
+
+
+def _against(gap: Gap) -> str:
+    """The run's mean against the rival's."""
+    return f"{score_text(gap.board, gap.result.candidate_mean)} against {score_text(gap.board, gap.result.base_mean)}"
+
+
+def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
+    """For each run that beats the best on other metrics, what it gains there, what it scores and what it costs."""
+    best, lead = analysis.ranking[0].run, "No run wins on every metric. "
+    for rank in analysis.ranking:
+        wins = [gap for gap in gaps if gap.rival is rank.run]
+        if not wins:
+            continue
+        gains = []
+        for gap in wins:
+            own, bests = score_text(gap.board, gap.result.base_mean), score_text(gap.board, gap.result.candidate_mean)
+            gains.append(f"{gap.board.metric} ({own} against {bests})")
+        first = analysis.scoreboards[0]
+        text = (
+            f"{lead}{rank.run.name} beats {best.name} on {' and '.join(gains)}. It has {first.metric} "
+            f"{score_text(first, rank.mean.value)}{price_clause(rank.run, rank.run)}."
+        )
+        yield Claim(text, "note", rank.run, wins[0].board.metric)
+        lead = ""
+
+
+def _loss(analysis: Analysis, run: Run, gap: Gap, subject: str) -> Claim:
+    """Say that `run` is worse than a rival, on a metric or in a category."""
+    board, where = gap.board, f"on {gap.board.metric}"
+    if gap.group and board is analysis.scoreboards[0]:
+        where = f"in {shorten(gap.group)}"
+    elif gap.group:
+        where = f"in {shorten(gap.group)}, {where}"
+    text = f"{subject} is worse than {gap.rival.name} {where}: {_against(gap)}."
+    return Claim(text, "worse", run, board.metric, gap.group, "failures")
 
 
 def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
     """Explain why a run ranks below the best although its scored rows have a higher mean."""
     board, best = analysis.scoreboards[0], analysis.ranking[0]
     for scores in board.runs:
-        if not scores.unscored or scores.run is best.run:
+        if not scores.unscored or _is_among(scores.run, [best.run, *analysis.not_ranked]):
             continue
         mean = board.overall(scores)
         if mean and (mean.value - best.mean.value) * board.direction > 0:
@@ -194,18 +281,19 @@ def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
 
 
 def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
-    """Where the best is shown worse than the base or, if it is the base, than another run."""
-    against_base = analysis.comparisons_of(analysis.ranking[0].run)
-    if against_base:
-        return _at_most(_MOST_REGRESSIONS, _moved(against_base, "worse", subject))
-    claims: list[Claim] = []
-    for rank in analysis.ranking[1:]:
-        claims += _at_most(1, _moved(analysis.comparisons_of(rank.run), "better", rank.run.name))
-    return claims[:_MOST_REGRESSIONS]
-
-
-def _moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
-    return [*_moved_metrics(comparisons, verdict, subject), *_moved_groups(comparisons, verdict, subject)]
+    """Where the best is shown to be worse than the base, or than any other run."""
+    best, base = analysis.ranking[0].run, analysis.runs[0].run
+    against_base = analysis.comparisons_of(best)
+    claims = [*_moved_metrics(against_base, "worse", subject), *_moved_groups(against_base, "worse", subject)]
+    said = {(claim.metric, claim.group) for claim in claims}
+    for gap in analysis.choice.catches(best):
+        if (gap.board.metric, gap.group) not in said:
+            claims.append(_loss(analysis, best, gap, subject))
+    trade_offs = []
+    for gap in analysis.choice.trade_offs(best):
+        if gap.rival is not base or (gap.board.metric, "") not in said:
+            trade_offs.append(gap)
+    return [*_at_most(_MOST_REGRESSIONS, claims), *_trade_offs(analysis, trade_offs)]
 
 
 def _moved_metrics(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:

@@ -8,6 +8,7 @@ from ..analysis.compare import Analysis, Comparison
 from ..analysis.gate import Failure
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..analysis.race import dropped_json
+from ..analysis.ranking import Gap, margin_of
 from ..analysis.scoreboard import Rank
 from ..analysis.usage import cost_per_answer, latency
 from ..core.run import Role, Run
@@ -16,6 +17,7 @@ from ..store.cells import column_cells
 from ..store.columns import AFTER_SCORES, FIRST_TOKEN, UNPRICED
 from ..store.labels import LABEL, NOTE
 from . import gate
+from .conclusion import conclusion
 from .judges import truth_json
 from .scores import classes_json, label_values, reliability_json
 
@@ -27,9 +29,18 @@ def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = Non
     recommended = analysis.cheapest
     result: dict[str, Any] = {
         "comparisons": list(map(_comparison, analysis.comparisons)),
-        "ranking": list(map(_rank, analysis.ranking)),
+        "ranking": [_rank(analysis, rank) for rank in analysis.ranking],
+        "not_ranked": [run.name for run in analysis.not_ranked],
+        "margins": {board.metric: margin_of(board) for board in analysis.choice.grades},
         "cheapest": recommended.run.name if recommended else None,
+        "trade_offs": [],
+        "catches": [],
+        "conclusion": [claim.text for claim in conclusion(analysis)],
     }
+    if analysis.ranking:
+        best = analysis.ranking[0].run
+        result["trade_offs"] = list(map(_gap, analysis.choice.trade_offs(best)))
+        result["catches"] = list(map(_gap, analysis.choice.catches(best)))
     if analysis.race:
         result["race"] = analysis.race.as_dict()
     classes = analysis.classes
@@ -67,8 +78,22 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _rank(rank: Rank) -> dict[str, Any]:
+def _gap(gap: Gap) -> dict[str, Any]:
+    return {
+        "metric": gap.board.metric,
+        "group": gap.group or None,
+        "mean": gap.result.candidate_mean,
+        "rival": gap.rival.name,
+        "rival_mean": gap.result.base_mean,
+    }
+
+
+def _rank(analysis: Analysis, rank: Rank) -> dict[str, Any]:
     times, cost = latency(rank.run), cost_per_answer(rank.run)
+    means = {}
+    for board in analysis.scoreboards:
+        mean = board.overall(board.scores_of(rank.run))
+        means[board.metric] = mean.value if mean else None
     return {
         "name": rank.run.name,
         "n": rank.mean.cases,
@@ -76,6 +101,8 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,
+        "within_margin": analysis.choice.is_within_margin(rank.run),
+        "means": means,
         "dropped": dropped_json(rank.run),
         "cost_usd_per_row": cost.usd,
         "cost_is_partial": cost.is_partial,

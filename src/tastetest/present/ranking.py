@@ -1,13 +1,13 @@
-"""Three or more runs in a few tables, however many categories they have."""
+"""Several runs in a few tables, however many metrics and categories they have."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.scoreboard import Difference, Scoreboard
 from ..core.errors import listed, shorten
 from ..core.run import Run
-from .blocks import Block, Grid, Heading
+from .blocks import Block, Grid, Heading, plural
 from .figures import change_text, cost_text, interval_text, latency_text, score_text
 from .race import describe_race, short_base_note
 
@@ -17,21 +17,16 @@ _MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
 
 def describe_ranking(analysis: Analysis) -> Iterator[Block]:
     """Each run against the base, the best first, and then the categories that moved."""
-    runs = [rank.run for rank in analysis.ranking] or [each.run for each in analysis.runs]
-    first, *others = analysis.scoreboards
+    runs, first = _in_order(analysis), analysis.scoreboards[0]
     against_base = Heading(f"Against the base, {analysis.runs[0].run.name}")
     race = analysis.race
     if race:
         yield from describe_race(race, first)
-        if others:
-            yield against_base
-            yield _other_metrics_table(analysis, runs)
+        if len(analysis.scoreboards) > 1:
+            yield from (against_base, runs_table(analysis))
         yield from short_base_note(analysis)
     else:
-        yield against_base
-        yield _ranking_table(analysis, runs)
-        if others:
-            yield _other_metrics_table(analysis, runs)
+        yield from (against_base, runs_table(analysis))
         if analysis.ranking:
             yield from _cases_ranked(analysis)
     unscored = [f"{each.run.name} {each.unscored:,}" for each in first.runs if each.unscored]
@@ -43,23 +38,50 @@ def describe_ranking(analysis: Analysis) -> Iterator[Block]:
     yield from _moved_groups(analysis, list(map(analysis.comparisons_of, runs)))
 
 
-def _ranking_table(analysis: Analysis, runs: Sequence[Run]) -> Grid:
-    board = analysis.scoreboards[0]
+def runs_table(analysis: Analysis) -> Grid:
+    """The runs down, the best first, and every metric, cost and latency across. A verdict is against the base.
+
+    A lone metric leaves room for its change. The runs that are not ranked come last, with no number.
+    """
+    first, *others = analysis.scoreboards
+    means = {id(rank.run): rank.mean.value for rank in analysis.ranking}
+    header = ["", *analysis.metrics]
+    if not others:
+        header += ["change (95% interval)", "verdict"]
     rows = []
-    for place, run in enumerate(runs):
-        mean = score_text(board, analysis.ranking[place].mean.value) if analysis.ranking else "-"
-        change = _change(analysis.comparisons_of(run))
-        rows.append([f"{place + 1}. {run.name}", mean, *change, cost_text(run), latency_text(run)])
-    return Grid(["", board.metric, "change (95% interval)", "verdict", "per 1,000", "latency"], rows)
+    for number, run in enumerate([*_in_order(analysis), *analysis.not_ranked], 1):
+        own, name = analysis.comparisons_of(run), f"{number}. {run.name}"
+        if any(run is each for each in analysis.not_ranked):
+            name = f"{run.name} (not ranked: {plural(len(set(first.scores_of(run).keys)), 'case')})"
+        cells = [_score(first, run, means.get(id(run)))]
+        cells += [_score(board, run) for board in others]
+        if not others:
+            cells += _change(own)
+        elif own:
+            cells = [_with_verdict(cell, each.overall) for cell, each in zip(cells, own, strict=True)]
+        rows.append([name, *cells, cost_text(run), latency_text(run)])
+    return Grid([*header, "per 1,000", "latency"], rows)
 
 
-def _other_metrics_table(analysis: Analysis, runs: Sequence[Run]) -> Grid:
-    boards = analysis.scoreboards[1:]
-    rows = []
-    for number, run in enumerate(runs, 1):
-        cells = [_cell(analysis, board, analysis.comparisons_of(run)) for board in boards]
-        rows.append([f"{number}. {run.name}", *cells])
-    return Grid(["", *(board.metric for board in boards)], rows)
+def _in_order(analysis: Analysis) -> list[Run]:
+    """The ranked runs, or if no case is in all of them, those that would have been."""
+    if analysis.ranking:
+        return [rank.run for rank in analysis.ranking]
+    return [each.run for each in analysis.runs if not any(each.run is run for run in analysis.not_ranked)]
+
+
+def _score(board: Scoreboard, run: Run, ranked_at: float | None = None) -> str:
+    """The mean that a run was ranked at, or else its own."""
+    if ranked_at is not None:
+        return score_text(board, ranked_at)
+    mean = board.overall(board.scores_of(run))
+    return score_text(board, mean.value if mean else None)
+
+
+def _with_verdict(score: str, result: Difference) -> str:
+    if result.verdict == "unclear":
+        return score
+    return f"{score} {result.verdict}"
 
 
 def _cases_ranked(analysis: Analysis) -> Iterator[str]:
@@ -82,26 +104,15 @@ def _change(comparisons: list[Comparison]) -> list[str]:
     return [f"{change_text(board, result.difference, unit=False)} ({interval_text(board, result)})", result.verdict]
 
 
-def _result(comparisons: list[Comparison], board: Scoreboard, group: str | None) -> Difference:
-    """The result on one metric, overall or in `group`. Of several, the one with the most cases."""
-    results = []
-    for each in comparisons:
-        if each.scoreboard is board:
-            results.append(each.overall if group is None else each.groups[group])
-    return max(results, key=lambda result: result.n)
-
-
-def _cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: str | None = None) -> str:
-    """A run's mean with its verdict. The base has no comparisons of its own."""
-    result = _result(own or analysis.comparisons, board, group)
+def _group_cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: str) -> str:
+    """A run's mean in a category, with its verdict. The base has no comparisons of its own."""
+    results = [each.groups[group] for each in own or analysis.comparisons if each.scoreboard is board]
+    result = max(results, key=lambda result: result.n)
     if not own:
         return score_text(board, result.base_mean)
     if not result.n:
         return "-"
-    mean = score_text(board, result.candidate_mean)
-    if group is None:
-        return f"{mean} {result.verdict}"
-    return mean + _MARKS[result.verdict]
+    return score_text(board, result.candidate_mean) + _MARKS[result.verdict]
 
 
 def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterator[Block]:
@@ -123,7 +134,7 @@ def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterato
         label = shorten(group, 24)
         if board is not analysis.scoreboards[0]:
             label += f", {board.metric}"
-        cells = [_cell(analysis, board, comparisons, group) for comparisons in by_run]
+        cells = [_group_cell(analysis, board, comparisons, group) for comparisons in by_run]
         rows.append([label, *cells])
     yield Heading("Categories that moved, by rank: (-) is worse than the base, and (+) better")
     ranks = [f"{number}." for number in range(1, len(by_run) + 1)]
