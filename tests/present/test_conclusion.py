@@ -22,8 +22,8 @@ def test_a_close_and_cheaper_run_is_named_beside_the_best(cli):
     best, cheapest = conclusion(cli, *files)
     assert best.startswith("Best: b, score 90.0%, at $4.00 per 1,000 answers (4 times the base).")
     assert best.endswith("Its lead over c is within the noise.")
-    assert cheapest.startswith("Cheapest that is not shown to be worse: c, score 89.0%")
-    assert "(50% less than the base)" in cheapest
+    assert cheapest.startswith("c is cheaper than b ($0.5000 against $4.00 per 1,000 answers), but is not shown")
+    assert cheapest.endswith("cases, and there are 100.")
 
 
 def test_a_base_that_wins_is_named_as_the_best(cli):

@@ -5,10 +5,9 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import fmean
 
 from ..core.run import Run
-from .difference import PairedTest, assign_verdicts
+from .difference import PairedTest, assign_verdicts, cases_for_margin
 from .pairing import PairedRun, draw_order, in_draw_order
 from .race import Dropouts, cases_lasted, may_have_raced, penalty_between, was_cut_short
 from .scoreboard import ByCase, Difference, Rank, Scoreboard, ScoredRun, like_for_like
@@ -78,6 +77,8 @@ def rank(scoreboard: Scoreboard) -> list[Rank]:
 
 def margin_of(board: Scoreboard) -> float:
     """How far behind a run may be and still be picked on price, in the metric's units."""
+    if board.margin is not None:
+        return board.margin
     return DEFAULT_MARGIN * (board.width or board.span)
 
 
@@ -99,13 +100,17 @@ class Gap:
     @property
     def could_be_behind(self) -> float:
         """How far behind the rival its interval reaches. Infinite if there is no interval."""
-        if self.result.interval is None:
-            return math.inf
-        return max(-end * self.board.direction for end in self.result.interval)
+        shortfall = self.board.shortfall(self.result)
+        return math.inf if shortfall is None else shortfall
 
     @property
     def is_within_margin(self) -> bool:
         return self.could_be_behind < margin_of(self.board)
+
+    @property
+    def cases_needed(self) -> int | None:
+        """About how many cases would show the run to be within the margin. None if more would not help."""
+        return cases_for_margin(self.board, self.result, margin_of(self.board))
 
 
 class Choice:
@@ -115,7 +120,7 @@ class Choice:
         self._boards, self._ranking, self._group_of = boards, ranking, group_of
         self._gaps: dict[tuple[Scoreboard, int, int], Gap] = {}
         self.grades = [board for board in boards if not board.usage]
-        """The metrics that have a margin. Usage has no range, so no bound can be put on its mean."""
+        """The metrics on which a run must be within the margin. Usage is a part of its price instead."""
 
     @cached_property
     def by_price(self) -> list[Rank]:
@@ -144,9 +149,10 @@ class Choice:
             has_rival = True
         return has_rival and not run.record.was_dropped
 
-    def widest_gap(self, run: Run) -> Gap | None:
-        """Where a run could be furthest behind another, for the size of the margin. None if it has no rival."""
-        return max(self._gaps_of(run), key=lambda gap: gap.could_be_behind / margin_of(gap.board), default=None)
+    def obstacle(self, run: Run) -> Gap | None:
+        """The gap that most stands in the way of recommending a run. None if nothing does, or it has no rival."""
+        misses = [gap for gap in self._gaps_of(run) if not gap.is_within_margin]
+        return max(misses, key=lambda gap: (gap.cases_needed or math.inf, gap.behind / gap.board.span), default=None)
 
     def trade_offs(self, run: Run) -> list[Gap]:
         """Each metric after the first on which a run is shown to be worse than another, with the furthest ahead."""
@@ -213,7 +219,8 @@ class _PairOfRuns:
     def loss_on(self, keys: Sequence[Hashable]) -> Difference:
         """The test on these cases if the run is behind there, and else an empty result, which saves the work."""
         cases = self._shared(keys)
-        if cases and fmean(self._after[key] - self._before[key] for key in cases) * self._board.direction < 0:
+        gain = sum(self._after[key] - self._before[key] for key in cases) * self._board.direction
+        if gain < 0 or not self._board.has_range:  # with no range, the verdict does not follow the mean
             return self._test.on(cases)
         return Difference()
 
@@ -225,8 +232,8 @@ def _clear_losses(gaps: Sequence[Gap]) -> list[Gap]:
     """Judge `gaps` as one family of tests, and keep the widest clear loss of each metric and category."""
     assign_verdicts([(gap.result, gap.board) for gap in gaps])
     widest: dict[tuple[Scoreboard, str], Gap] = {}
-    for gap in sorted(gaps, key=lambda gap: -gap.behind / gap.board.span):
-        if gap.result.verdict == "worse":
+    for gap in sorted(gaps, key=lambda gap: (gap.result.verdict != "worse", -gap.behind / gap.board.span)):
+        if gap.result.shows("worse"):
             widest.setdefault((gap.board, gap.group), gap)
     return list(widest.values())
 

@@ -7,9 +7,10 @@ from itertools import islice
 from statistics import fmean
 
 from ..analysis.compare import Analysis, Comparison
+from ..analysis.difference import cases_for_margin
 from ..analysis.race import Standings
 from ..analysis.ranking import Gap, margin_of
-from ..analysis.scoreboard import Rank
+from ..analysis.scoreboard import Difference, Rank, Scoreboard
 from ..analysis.usage import cost_per_answer, task_cost
 from ..core.errors import listed, shorten
 from ..core.run import Run
@@ -124,6 +125,8 @@ def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run])
     if standings.race.finished:
         yield from _regressions(analysis, standings.left[0].run.name)
         yield from _flaws(analysis, [rank.run for rank in standings.tied], explained)
+        if standings.is_settled and len(standings.tied) > 1:
+            yield from _cheaper_but_unproven(analysis, standings.tied)
     yield race_saving(standings)
 
 
@@ -145,6 +148,11 @@ def _best(analysis: Analysis) -> Claim:
         text = f"Best: {first}."
     if is_base:
         text += " No candidate beats the base."
+        if analysis.choice.trade_offs(best.run):
+            text = f"{text.removesuffix('.')} on {analysis.metrics[0]}."
+    elif _is_on_cases(against_base[0].overall) and against_base[0].overall.most_cases == "better":
+        gains, losses = against_base[0].overall.most_cases_counts
+        text += f" It is better than the base on more {_units(against_base[0].overall)} ({gains:,} to {losses:,})."
     ranked = [each for each in analysis.runs if not _is_among(each.run, analysis.not_ranked)]
     if any(len(set(each.keys)) > best.mean.cases for each in ranked) and not best.run.record.race:
         text += f" This is over the {plural(best.mean.cases, 'case')} that all the runs have."
@@ -180,29 +188,41 @@ def _on_price(analysis: Analysis) -> Iterator[Claim]:
         is_near = abs(best.mean.value - rank.mean.value) < margin_of(board)
         if rank is pick or not rank.shown_worse or (is_near and not rank.run.record.was_dropped):
             close.append(rank)
-    costs = [cost_per_answer(rank.run).usd or 0 for rank in close]
-    limit = max(costs) * (_SAME_PRICE if len(analysis.runs) == 2 else 1)
     if pick:
-        price = cost_per_answer(pick.run).usd or 0
-        if price < limit or (pick is not best and len(analysis.runs) > 2):
+        saves = _price(pick) < _saving_below(analysis, max(close, key=_price))
+        if saves or (pick is not best and len(analysis.runs) > 2):
             yield _recommendation(analysis, pick)
-        limit = min(limit, price)
-    for rank in choice.by_price:
-        if any(rank is each for each in close) and (cost_per_answer(rank.run).usd or 0) < limit:
-            gap = choice.widest_gap(rank.run)
-            if gap:
-                dearer = pick or close[costs.index(max(costs))]
-                yield _unproven(rank.run, dearer.run, gap)
-            return
+    yield from _cheaper_but_unproven(analysis, close)
+
+
+def _cheaper_but_unproven(analysis: Analysis, close: Sequence[Rank]) -> Iterator[Claim]:
+    """Say why the cheapest of the `close` runs is not recommended, if it is not."""
+    choice = analysis.choice
+    cheap = next((rank for rank in choice.by_price if any(rank is each for each in close)), None)
+    dearer = choice.cheapest or max(close, key=_price)
+    if cheap and _price(cheap) < _saving_below(analysis, dearer):
+        gap = choice.obstacle(cheap.run)
+        if gap:
+            yield _unproven(cheap.run, dearer.run, gap)
+
+
+def _price(rank: Rank) -> float:
+    """What an answer costs at least."""
+    return cost_per_answer(rank.run).usd or 0
+
+
+def _saving_below(analysis: Analysis, rank: Rank) -> float:
+    """The price under which another run counts as cheaper than this one."""
+    return _price(rank) * (_SAME_PRICE if len(analysis.runs) == 2 else 1)
 
 
 def _recommendation(analysis: Analysis, pick: Rank) -> Claim:
     """Name the cheapest run within the margin, with a category in which it loses."""
     choice = analysis.choice
     board, *others = choice.grades
-    within = f"within {change_text(board, margin_of(board), signed=False)} of the best on {board.metric}"
+    within = f"within {_margin_text(board)} of the best on {board.metric}"
     if others:
-        margins = [f"{each.metric} {change_text(each, margin_of(each), signed=False)}" for each in choice.grades]
+        margins = [f"{each.metric} {_margin_text(each)}" for each in choice.grades]
         within = f"within the margin of the best on every metric ({', '.join(margins)})"
     among = "" if len(choice.by_price) == len(analysis.ranking) else " (among those with a known cost)"
     text = f"Cheapest that is shown to be {within}{among}: {rank_text(analysis, pick)}."
@@ -216,22 +236,39 @@ def _recommendation(analysis: Analysis, pick: Rank) -> Claim:
 
 def _unproven(run: Run, dearer: Run, gap: Gap) -> Claim:
     """Say why a cheaper run is not recommended, and what it would take."""
-    board, margin = gap.board, margin_of(gap.board)
+    board = gap.board
     text = (
         f"{run.name} is cheaper than {dearer.name} ({cost_text(run)} against {cost_text(dearer)} per 1,000 answers), "
-        f"but is not shown to be within {change_text(board, margin, signed=False)} of {gap.rival.name} "
-        f"on {board.metric}"
+        "but is not shown to be within"
     )
     if gap.result.interval is None:
-        return Claim(f"{text}: there is no interval for that.", "note", run, board.metric)
+        cause = "has no test where a run could stop early" if board.has_range else "has no known range"
+        return Claim(f"{text} a margin on {board.metric}, which {cause}.", "note", run, board.metric)
     reach = change_text(board, gap.could_be_behind, signed=False)
-    text += f": {_against(gap)}, and it could be up to {reach} behind."
+    text += f" {_margin_text(board)} of {gap.rival.name} on {board.metric}: {_against(gap)}, and it could be up to "
+    text += f"{reach} behind."
+    if gap.cases_needed:
+        text += f" Showing that would take about {gap.cases_needed:,} cases, and there are {gap.result.n:,}."
+    elif gap.could_be_behind < 2 * gap.behind:
+        text += " More cases are unlikely to change that."
+    else:
+        text += " More cases could show it only if that gap shrinks"
+        if_equal = cases_for_margin(board, replace(gap.result, difference=0.0), margin_of(board))
+        text += f": two equal runs would take about {if_equal:,}." if if_equal else "."
     return Claim(text, "note", run, board.metric)
 
 
-def _against(gap: Gap) -> str:
-    """The run's mean against the rival's."""
-    return f"{score_text(gap.board, gap.result.candidate_mean)} against {score_text(gap.board, gap.result.base_mean)}"
+def _margin_text(board: Scoreboard) -> str:
+    return change_text(board, margin_of(board), signed=False)
+
+
+def _against(gap: Gap, *, rival_first: bool = False) -> str:
+    """The run's figure against the rival's: their means, or their medians where the scores have no range."""
+    result = gap.result
+    rivals, own = result.medians or (result.base_mean, result.candidate_mean)
+    figures = [score_text(gap.board, own), score_text(gap.board, rivals)]
+    text = " against ".join(figures[::-1] if rival_first else figures)
+    return f"a median of {text}" if result.medians else text
 
 
 def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
@@ -243,8 +280,11 @@ def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
             continue
         gains = []
         for gap in wins:
-            own, bests = score_text(gap.board, gap.result.base_mean), score_text(gap.board, gap.result.candidate_mean)
-            gains.append(f"{gap.board.metric} ({own} against {bests})")
+            figures = _against(gap, rival_first=True)
+            if _is_on_cases(gap.result):
+                losses, wins_on = gap.result.most_cases_counts
+                figures += f"; on more {_units(gap.result)}, {wins_on:,} to {losses:,}"
+            gains.append(f"{gap.board.metric} ({figures})")
         first = analysis.scoreboards[0]
         text = (
             f"{lead}{rank.run.name} beats {best.name} on {' and '.join(gains)}. It has {first.metric} "
@@ -261,7 +301,7 @@ def _loss(analysis: Analysis, run: Run, gap: Gap, subject: str) -> Claim:
         where = f"in {shorten(gap.group)}"
     elif gap.group:
         where = f"in {shorten(gap.group)}, {where}"
-    text = f"{subject} is worse than {gap.rival.name} {where}: {_against(gap)}."
+    text = f"{subject} is worse than {gap.rival.name} {where}{_on_more_cases(gap.result)}: {_against(gap)}."
     return Claim(text, "worse", run, board.metric, gap.group, "failures")
 
 
@@ -285,10 +325,14 @@ def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
     best, base = analysis.ranking[0].run, analysis.runs[0].run
     against_base = analysis.comparisons_of(best)
     claims = [*_moved_metrics(against_base, "worse", subject), *_moved_groups(against_base, "worse", subject)]
-    said = {(claim.metric, claim.group) for claim in claims}
+    said = {(claim.metric, claim.group): place for place, claim in enumerate(claims)}
     for gap in analysis.choice.catches(best):
-        if (gap.board.metric, gap.group) not in said:
+        place = said.get((gap.board.metric, gap.group))
+        if place is None:
             claims.append(_loss(analysis, best, gap, subject))
+        elif gap.rival is not base:
+            rivals = f"{gap.rival.name} has {score_text(gap.board, gap.result.base_mean)} there."
+            claims[place] = replace(claims[place], text=f"{claims[place].text} {rivals}")
     trade_offs = []
     for gap in analysis.choice.trade_offs(best):
         if gap.rival is not base or (gap.board.metric, "") not in said:
@@ -298,9 +342,9 @@ def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
 
 def _moved_metrics(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
     for each in comparisons:
-        if each.overall.verdict == verdict:
+        if each.overall.shows(verdict):
             board = each.scoreboard
-            text = f"{subject} is {verdict} than the base on {board.metric}: {means_text(board, each.overall)}."
+            text = f"{subject} is {verdict} than the base on {board.metric}{_change(board, each.overall)}."
             yield Claim(text, verdict, each.candidate.run, board.metric, show=_cases_behind(verdict))
 
 
@@ -312,8 +356,34 @@ def _moved_groups(comparisons: Sequence[Comparison], verdict: str, subject: str)
         board = each.scoreboard
         on = "" if board is comparisons[0].scoreboard else f", on {board.metric}"
         for group, result in each.groups_with(verdict):
-            text = f"{subject} is {verdict} than the base in {shorten(group)}{on}: {means_text(board, result)}."
+            text = f"{subject} is {verdict} than the base in {shorten(group)}{on}{_change(board, result)}."
             yield Claim(text, verdict, each.candidate.run, board.metric, group, _cases_behind(verdict))
+
+
+def _change(board: Scoreboard, result: Difference) -> str:
+    """The figures behind a verdict against the base, to end its sentence with."""
+    figures = means_text(board, result)
+    if result.medians:
+        before, after = result.medians
+        figures = f"a median of {score_text(board, before)} to {score_text(board, after)}"
+    return f"{_on_more_cases(result)}: {figures}"
+
+
+def _is_on_cases(result: Difference) -> bool:
+    """Whether all that is shown is which run wins on more cases, and nothing about the mean."""
+    return result.most_cases != "unclear" and (result.verdict == "unclear" or result.medians is not None)
+
+
+def _on_more_cases(result: Difference) -> str:
+    """The clause that keeps a verdict by the sign test from being read as one on the mean. Empty for the latter."""
+    if not _is_on_cases(result):
+        return ""
+    fewer, more = sorted(result.most_cases_counts)
+    return f", on more {_units(result)} ({more:,} to {fewer:,})"
+
+
+def _units(result: Difference) -> str:
+    return "clusters" if result.clusters else "cases"
 
 
 def _cases_behind(verdict: str) -> str:

@@ -31,7 +31,7 @@ def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = Non
         "comparisons": list(map(_comparison, analysis.comparisons)),
         "ranking": [_rank(analysis, rank) for rank in analysis.ranking],
         "not_ranked": [run.name for run in analysis.not_ranked],
-        "margins": {board.metric: margin_of(board) for board in analysis.choice.grades},
+        "margins": {board.metric: margin_of(board) for board in analysis.choice.grades if board.has_range},
         "cheapest": recommended.run.name if recommended else None,
         "trade_offs": [],
         "catches": [],

@@ -168,6 +168,8 @@ def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
     board, cheap = analysis.scoreboards[0], standings.cheapest
     costs = [cost_per_answer(rank.run) for rank in standings.tied]
     if cheap is None:
+        if any(cost.whole is not None for cost in costs):
+            return Claim("None with a known cost is shown to be within the margin on every metric.", "note")
         if any(cost.is_partial for cost in costs):
             return Claim("Their costs are not known in full, so none is named the cheapest.", "note")
         return Claim("Their costs are not known, so none is named the cheapest.", "note")

@@ -12,7 +12,7 @@ from .figures import change_text, cost_text, interval_text, latency_text, score_
 from .race import describe_race, short_base_note
 
 _GROUPS_SHOWN = 6
-_MARKS = {"worse": " (-)", "better": " (+)", "unclear": ""}
+_MARKS = {"worse": " (-)", "better": " (+)"}
 
 
 def describe_ranking(analysis: Analysis) -> Iterator[Block]:
@@ -79,9 +79,15 @@ def _score(board: Scoreboard, run: Run, ranked_at: float | None = None) -> str:
 
 
 def _with_verdict(score: str, result: Difference) -> str:
-    if result.verdict == "unclear":
-        return score
-    return f"{score} {result.verdict}"
+    verdict = _verdict_text(result)
+    return score if verdict == "unclear" else f"{score} {verdict}"
+
+
+def _verdict_text(result: Difference) -> str:
+    """The verdict on the mean, or where that is not settled, the one on most cases."""
+    if result.most_cases != "unclear" and (result.verdict == "unclear" or result.medians):
+        return f"{result.most_cases} on more {'clusters' if result.clusters else 'cases'}"
+    return result.verdict
 
 
 def _cases_ranked(analysis: Analysis) -> Iterator[str]:
@@ -101,7 +107,10 @@ def _change(comparisons: list[Comparison]) -> list[str]:
     board, result = comparisons[0].scoreboard, comparisons[0].overall
     if not result.n:
         return ["", "no scores"]
-    return [f"{change_text(board, result.difference, unit=False)} ({interval_text(board, result)})", result.verdict]
+    change = change_text(board, result.difference, unit=False)
+    if result.interval:
+        change += f" ({interval_text(board, result)})"
+    return [change, _verdict_text(result)]
 
 
 def _group_cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], group: str) -> str:
@@ -112,7 +121,8 @@ def _group_cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], gr
         return score_text(board, result.base_mean)
     if not result.n:
         return "-"
-    return score_text(board, result.candidate_mean) + _MARKS[result.verdict]
+    mark = next((mark for verdict, mark in _MARKS.items() if result.shows(verdict)), "")
+    return score_text(board, result.candidate_mean) + mark
 
 
 def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterator[Block]:

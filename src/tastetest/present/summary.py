@@ -143,10 +143,10 @@ def since_last_run(run: Run) -> list[Block]:
     if first.overall.n < first.cases:
         line += f", on only {first.overall.n:,} of {plural(first.cases, 'case')}"
     line += f": {brief_verdict(first)}."
-    worse = [each.scoreboard.metric for each in others if each.overall.verdict == "worse"]
+    worse = [each.scoreboard.metric for each in others if each.overall.shows("worse")]
     for each in comparisons:
         worse += each.worse_groups
-    if worse and first.overall.verdict != "worse":
+    if worse and not first.overall.shows("worse"):
         line += f" Worse in {listed(dict.fromkeys(worse), 3)}."
     return [Heading(line)]
 
