@@ -77,12 +77,12 @@ def test_an_input_after_the_score_still_tells_cases_apart(cli):
 
 
 def test_runs_are_ranked_on_the_cases_that_all_have(cli):
-    files = scores("a.csv", [0, 1] * 10 + [1] * 40), scores("b.csv", [1] * 20), scores("c.csv", [0] * 20 + [1] * 40)
+    files = scores("a.csv", [0, 1] * 10 + [1] * 20), scores("b.csv", [1] * 20), scores("c.csv", [0] * 20 + [1] * 20)
     ranking = cli("compare", *files, "--json").json["ranking"]
     assert [(each["name"], each["mean"], each["n"]) for each in ranking] == [("b", 1, 20), ("a", 0.5, 20), ("c", 0, 20)]
     assert "This is over the 20 cases that all the runs have" in cli("compare", *files).out
-    rest = write_rows("d.csv", [{"id": n, "score": 1} for n in range(20, 60)])
-    assert "Not ranked" in cli("compare", *files[:2], rest, "--html", "r.html").out
+    rest = write_rows("d.csv", [{"id": n, "score": 1} for n in range(20, 40)])
+    assert "Not ranked: no case" in cli("compare", *files[:2], rest, "--html", "r.html").out
 
 
 @pytest.mark.parametrize("asked", ["question", "ticket"])

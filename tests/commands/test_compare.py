@@ -155,10 +155,11 @@ def test_the_cheapest_that_keeps_up_is_named(cli):
         scores(f"{n}.csv", [1] * right + [0] * (100 - right), cost_usd=[cost] * 100)
         for n, (right, cost) in runs.items()
     ]
-    assert cli("compare", *files, "--json").json["cheapest"] == "small"
+    assert cli("compare", *files, "--json").json["cheapest"] == "large"
+    assert cli("compare", *files, "--margin", "0.1", "--json").json["cheapest"] == "small"
     assert (
-        "at $1.00 per 1,000 answers (90% less than the base). It could be up to 5.9 points"
-        in cli("compare", *files).out
+        "small, score 88.0%, at $1.00 per 1,000 answers (90% less than the base)."
+        in cli("compare", *files, "--margin", "0.1").out
     )
 
 

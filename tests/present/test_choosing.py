@@ -68,6 +68,18 @@ def test_errors_help_neither_the_cheap_run_nor_against_its_rival(cli):
     assert cli("compare", *files, "--json").json["cheapest"] != "cheap"
 
 
+def test_a_file_that_lost_its_failures_is_not_recommended(cli):
+    files = run("dear", failing(600, 570, 600), 0.01), run("cheap", [1] * 480, 0.001)
+    assert cli("compare", *files, "--json").json["cheapest"] != "cheap"
+    assert "That counts its unscored and missing cases as the worst score." in said(cli, *files)
+
+
+def test_a_wider_margin_admits_the_cheap_run(cli):
+    files = run("dear", failing(120, 0, 8), 0.01), run("cheap", failing(120, 6, 20), 0.001)
+    assert cli("compare", *files, "--margin", "15%", "--json").json["cheapest"] == "cheap"
+    assert "Cheapest that is shown to be within 15.0 points" in said(cli, *files, "--margin", "15%")
+
+
 def test_a_partial_cost_is_not_recommended_however_good_the_run(cli):
     values = failing(300, 0, 20)
     files = [
@@ -134,7 +146,7 @@ def test_a_gain_on_more_cases_is_said_where_the_mean_is_not_settled(cli):
     base = [6] * 30
     files = [scores("a.csv", base), scores("b.csv", [7] * 17 + [5] * 2 + [6] * 11), scores("c.csv", base)]
     text = said(cli, *files)
-    assert "It is better than the base on more cases (17 to 2)." in text
+    assert "Against the base, it is better on more cases (17 to 2)." in text
     assert "better on more cases" in text.partition("No clear winner")[0]
 
 

@@ -109,11 +109,11 @@ def test_a_partial_cost_is_never_the_cheaper_one(cli):
     assert "$4.00 to at least $1.00" in text
     assert "The cost of part is partial" in text
     assert "cheaper" not in text
-    assert "low is cheaper: $0.5000 against at least $1.00" in cli("compare", "low", "part").out
-    found = cli("compare", "dear", "part", "mid", "--json").json
+    assert "low is cheaper than part ($0.5000 against at least $1.00" in cli("compare", "low", "part").out
+    found = cli("compare", "dear", "part", "mid", "--margin", "0.2", "--json").json
     assert found["cheapest"] == "mid"
     assert [rank["name"] for rank in found["ranking"] if rank["cost_is_partial"]] == ["part"]
-    text = " ".join(cli("compare", "part", "dear", "mid").out.split())
+    text = " ".join(cli("compare", "part", "dear", "mid", "--margin", "0.2").out.split())
     assert "(among those with a known cost): mid" in text
     assert "times the base" not in text
 

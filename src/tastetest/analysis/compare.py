@@ -138,7 +138,7 @@ class Comparison:
 
     def groups_with(self, verdict: str) -> list[tuple[str, Difference]]:
         """The categories that have this verdict, the largest change first."""
-        found = [(group, result) for group, result in self.groups.items() if result.verdict == verdict]
+        found = [(group, result) for group, result in self.groups.items() if result.shows(verdict)]
         return sorted(found, key=lambda item: -abs(item[1].difference or 0))
 
     @property
@@ -190,7 +190,8 @@ class Analysis:
     @cached_property
     def choice(self) -> Choice:
         """The ranked runs against each other, on every metric."""
-        return Choice(self.scoreboards, self.ranking, self.group_of)
+        past_margin = [each.candidate.run for each in self.comparisons if each.no_worse is False]
+        return Choice(self.scoreboards, self.ranking, self.group_of, past_margin)
 
     @cached_property
     def not_ranked(self) -> list[Run]:
@@ -519,8 +520,7 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
 def _skipped_cases(run: Run) -> bool:
     """Whether a run is known to cover only a part of its dataset."""
     record = run.record
-    is_part = any(record.settings.get(flag) for flag in ("limit", "sample"))
-    return is_part or not record.finished or may_have_stopped(run)
+    return bool(record.part) or not record.finished or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:

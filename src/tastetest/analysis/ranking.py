@@ -91,6 +91,8 @@ class Gap:
     result: Difference
     """The run minus the rival."""
     group: str = ""
+    has_gaps: bool = False
+    """Whether some of the run's trials are unscored or missing, and were given the worst score."""
 
     @property
     def behind(self) -> float:
@@ -105,7 +107,7 @@ class Gap:
 
     @property
     def is_within_margin(self) -> bool:
-        return self.could_be_behind < margin_of(self.board)
+        return self.could_be_behind <= margin_of(self.board)
 
     @property
     def cases_needed(self) -> int | None:
@@ -114,9 +116,16 @@ class Gap:
 
 
 class Choice:
-    """The ranked runs against each other, on every metric."""
+    """The ranked runs against each other, on every metric. Those `past_margin` against the base are never picked."""
 
-    def __init__(self, boards: Sequence[Scoreboard], ranking: Sequence[Rank], group_of: Mapping[Hashable, str]) -> None:
+    def __init__(
+        self,
+        boards: Sequence[Scoreboard],
+        ranking: Sequence[Rank],
+        group_of: Mapping[Hashable, str],
+        past_margin: Sequence[Run],
+    ) -> None:
+        self._past_margin = past_margin
         self._boards, self._ranking, self._group_of = boards, ranking, group_of
         self._gaps: dict[tuple[Scoreboard, int, int], Gap] = {}
         self.grades = [board for board in boards if not board.usage]
@@ -142,12 +151,14 @@ class Choice:
 
         The leader has to show it too, since on a few cases any run can lead.
         """
+        if run.record.was_dropped or any(run is each for each in self._past_margin):
+            return False
         has_rival = False
         for gap in self._gaps_of(run):
             if not gap.is_within_margin:
                 return False
             has_rival = True
-        return has_rival and not run.record.was_dropped
+        return has_rival
 
     def obstacle(self, run: Run) -> Gap | None:
         """The gap that most stands in the way of recommending a run. None if nothing does, or it has no rival."""
@@ -191,14 +202,15 @@ class Choice:
                     continue
                 key = (board, id(rival), id(run))
                 if key not in self._gaps:
-                    self._gaps[key] = Gap(board, rival, _PairOfRuns(board, rival, run, at_worst=True).overall())
+                    pair = _PairOfRuns(board, rival, run, at_worst=True)
+                    self._gaps[key] = Gap(board, rival, pair.overall(), has_gaps=pair.has_gaps)
                 yield self._gaps[key]
 
 
 class _PairOfRuns:
     """Tests of `run` minus `rival`, on the cases that both have and the rival has scored.
 
-    With `at_worst`, the unscored trials of `run` count as the worst score. So neither run's errors can help it.
+    With `at_worst`, the trials of `run` that are unscored, or that it may have skipped, count as the worst score.
     """
 
     def __init__(self, board: Scoreboard, rival: Run, run: Run, *, at_worst: bool = False) -> None:
@@ -206,6 +218,11 @@ class _PairOfRuns:
         self._runs = before, after = board.scores_of(rival), board.scores_of(run)
         self._order = draw_order([after, before])
         self._before, self._after = before.by_case(), after.by_case(board.worst if at_worst else None)
+        record = run.record
+        ran_its_dataset = record.dataset_hash and record.finished and not record.part
+        if at_worst and not ran_its_dataset and not run.could_stop_early:
+            self._after = dict.fromkeys(self._before, board.worst) | self._after
+        self.has_gaps = at_worst and (after.unscored > 0 or len(self._after) > len(set(after.keys)))
 
     @cached_property
     def _test(self) -> PairedTest:

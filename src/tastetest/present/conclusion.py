@@ -15,7 +15,7 @@ from ..analysis.usage import cost_per_answer, task_cost
 from ..core.errors import listed, shorten
 from ..core.run import Run
 from .blocks import plural
-from .figures import change_text, cost_text, mean_text, means_text, score_text
+from .figures import change_text, cost_text, mean_text, means_text, medians_text, most_cases_text, score_text
 from .judges import corrected_by
 from .race import race_result, race_saving, raced_claims
 from .verdict import (
@@ -150,9 +150,8 @@ def _best(analysis: Analysis) -> Claim:
         text += " No candidate beats the base."
         if analysis.choice.trade_offs(best.run):
             text = f"{text.removesuffix('.')} on {analysis.metrics[0]}."
-    elif _is_on_cases(against_base[0].overall) and against_base[0].overall.most_cases == "better":
-        gains, losses = against_base[0].overall.most_cases_counts
-        text += f" It is better than the base on more {_units(against_base[0].overall)} ({gains:,} to {losses:,})."
+    elif against_base[0].overall.verdict == "unclear" and against_base[0].overall.most_cases == "better":
+        text += f" Against the base, it is {most_cases_text(analysis.scoreboards[0], against_base[0].overall)}."
     ranked = [each for each in analysis.runs if not _is_among(each.run, analysis.not_ranked)]
     if any(len(set(each.keys)) > best.mean.cases for each in ranked) and not best.run.record.race:
         text += f" This is over the {plural(best.mean.cases, 'case')} that all the runs have."
@@ -247,7 +246,9 @@ def _unproven(run: Run, dearer: Run, gap: Gap) -> Claim:
     reach = change_text(board, gap.could_be_behind, signed=False)
     text += f" {_margin_text(board)} of {gap.rival.name} on {board.metric}: {_against(gap)}, and it could be up to "
     text += f"{reach} behind."
-    if gap.cases_needed:
+    if gap.has_gaps:
+        text += " That counts its unscored and missing cases as the worst score."
+    elif gap.cases_needed:
         text += f" Showing that would take about {gap.cases_needed:,} cases, and there are {gap.result.n:,}."
     elif gap.could_be_behind < 2 * gap.behind:
         text += " More cases are unlikely to change that."
@@ -268,7 +269,7 @@ def _against(gap: Gap, *, rival_first: bool = False) -> str:
     rivals, own = result.medians or (result.base_mean, result.candidate_mean)
     figures = [score_text(gap.board, own), score_text(gap.board, rivals)]
     text = " against ".join(figures[::-1] if rival_first else figures)
-    return f"a median of {text}" if result.medians else text
+    return f"median {text}" if result.medians else text
 
 
 def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
@@ -280,11 +281,7 @@ def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
             continue
         gains = []
         for gap in wins:
-            figures = _against(gap, rival_first=True)
-            if _is_on_cases(gap.result):
-                losses, wins_on = gap.result.most_cases_counts
-                figures += f"; on more {_units(gap.result)}, {wins_on:,} to {losses:,}"
-            gains.append(f"{gap.board.metric} ({figures})")
+            gains.append(f"{gap.board.metric} ({_against(gap, rival_first=True)}){_on_more_cases(gap.result)}")
         first = analysis.scoreboards[0]
         text = (
             f"{lead}{rank.run.name} beats {best.name} on {' and '.join(gains)}. It has {first.metric} "
@@ -362,28 +359,16 @@ def _moved_groups(comparisons: Sequence[Comparison], verdict: str, subject: str)
 
 def _change(board: Scoreboard, result: Difference) -> str:
     """The figures behind a verdict against the base, to end its sentence with."""
-    figures = means_text(board, result)
-    if result.medians:
-        before, after = result.medians
-        figures = f"a median of {score_text(board, before)} to {score_text(board, after)}"
+    figures = medians_text(board, result) if result.medians else means_text(board, result)
     return f"{_on_more_cases(result)}: {figures}"
-
-
-def _is_on_cases(result: Difference) -> bool:
-    """Whether all that is shown is which run wins on more cases, and nothing about the mean."""
-    return result.most_cases != "unclear" and (result.verdict == "unclear" or result.medians is not None)
 
 
 def _on_more_cases(result: Difference) -> str:
     """The clause that keeps a verdict by the sign test from being read as one on the mean. Empty for the latter."""
-    if not _is_on_cases(result):
+    if result.most_cases == "unclear" or (result.verdict != "unclear" and not result.medians):
         return ""
     fewer, more = sorted(result.most_cases_counts)
-    return f", on more {_units(result)} ({more:,} to {fewer:,})"
-
-
-def _units(result: Difference) -> str:
-    return "clusters" if result.clusters else "cases"
+    return f", on more {'clusters' if result.clusters else 'cases'} ({more:,} to {fewer:,})"
 
 
 def _cases_behind(verdict: str) -> str:
