@@ -60,14 +60,13 @@ def test_one_outlier_does_not_hide_a_halving_or_a_doubling(cli, metric, size, fa
     files = [stored(f"{name}.csv", **{metric: own.tolist()}) for name, own in zip("ab", runs, strict=True)]
     (found,) = cli("compare", *files, "--metric", metric, "--json").json["comparisons"]
     assert found["verdict"] == ("better" if factor < 1 else "worse")
-    low, high = found["interval"]
-    assert (low * high > 0, low <= found["difference"] <= high) == (True, True)
+    assert (found["interval"], found["medians"]) == (None, pytest.approx(np.median(runs, axis=1), rel=0.01))
 
 
 def test_steps_are_one_without_a_column_and_are_no_grade(cli):
     files = stored("a.csv", score=[1] * 30), stored("b.csv", steps=[2] * 10 + [1] * 20)
     ran = cli("compare", *files, "--metric", "steps", "--gate", "--html", "out.html", "--csv", "out.csv")
-    assert (ran.code, "worse than a on steps: 1.00 steps to 1.33 steps, +0.33 steps" in ran.out) == (1, True)
+    assert (ran.code, "b is worse on more cases (10 to 0) on steps: median 1.00 steps" in ran.out) == (1, True)
     assert [cli("compare", run, "--floor", "steps=1.2").code for run in files] == [0, 1]
 
 
@@ -80,12 +79,6 @@ def test_cost_counts_other_models_and_what_is_unknown_is_unscored(cli):
     assert "cost_usd $0.00300, past the floor of $0.00200" in cli("compare", after, "--floor", "cost_usd=0.002").out
     ran = cli("compare", stored("c.csv", cost_usd=[""] * 4), "--floor", "cost_usd=0.5")
     assert (ran.code, "4 rows unscored on cost_usd" in ran.out, "past the floor" in ran.out) == (1, True, False)
-
-
-def test_an_unchanged_cost_has_an_interval_of_its_own_size(cli):
-    files = [stored(name, score=[1] * 30) for name in ("a.csv", "b.csv")]
-    (found,) = cli("compare", *files, "--metric", "cost_usd", "--json").json["comparisons"]
-    assert 0 < found["interval"][1] < 0.001
 
 
 def test_other_settings_tell_variants_apart():

@@ -139,7 +139,7 @@ def test_it_asks_which_label_passes_and_which_way_is_better(cli, compared):
     files = scores("a.csv", range(8), metric="loss"), scores("b.csv", range(5, 13), metric="loss"), "--metric", "loss"
     assert "--better loss=lower" in cli("compare", *files).err
     result = compared(*files, "--better", "lower")
-    assert (result["verdict"], result["losses"]) == ("worse", 8)
+    assert (result["most_cases"], result["losses"]) == ("worse", 8)
 
 
 def test_verdicts_are_corrected_across_candidates(cli, compared):
