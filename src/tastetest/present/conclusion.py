@@ -222,9 +222,11 @@ def _recommendation(analysis: Analysis, pick: Rank) -> Claim:
     within = f"within {_margin_text(board)} of the best on {board.metric}"
     if others:
         margins = [f"{each.metric} {_margin_text(each)}" for each in choice.grades]
-        within = f"within the margin of the best on every metric ({', '.join(margins)})"
+        within = f"within the margin on every metric ({', '.join(margins)})"
     among = "" if len(choice.by_price) == len(analysis.ranking) else " (among those with a known cost)"
-    text = f"Cheapest that is shown to be {within}{among}: {rank_text(analysis, pick)}."
+    is_named_above = pick is analysis.ranking[0] and len(analysis.runs) > 2
+    name = pick.run.name if is_named_above else rank_text(analysis, pick)
+    text = f"Cheapest that is shown to be {within}{among}: {name}."
     if pick is not analysis.ranking[0] and len(analysis.runs) > 2:  # other claims have the losses of those
         usage = [gap for gap in choice.trade_offs(pick.run) if gap.board.usage]
         losses = [_loss(analysis, pick.run, gap, "It") for gap in (*usage, *choice.catches(pick.run))]
@@ -323,7 +325,10 @@ def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
     against_base = analysis.comparisons_of(best)
     claims = [*_moved_metrics(against_base, "worse", subject), *_moved_groups(against_base, "worse", subject)]
     said = {(claim.metric, claim.group): place for place, claim in enumerate(claims)}
+    overall = analysis.choice.trade_offs(best)
     for gap in analysis.choice.catches(best):
+        if any(gap.board is each.board for each in overall):  # its categories would only repeat that loss
+            continue
         place = said.get((gap.board.metric, gap.group))
         if place is None:
             claims.append(_loss(analysis, best, gap, subject))
@@ -331,7 +336,7 @@ def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
             rivals = f"{gap.rival.name} has {score_text(gap.board, gap.result.base_mean)} there."
             claims[place] = replace(claims[place], text=f"{claims[place].text} {rivals}")
     trade_offs = []
-    for gap in analysis.choice.trade_offs(best):
+    for gap in overall:
         if gap.rival is not base or (gap.board.metric, "") not in said:
             trade_offs.append(gap)
     return [*_at_most(_MOST_REGRESSIONS, claims), *_trade_offs(analysis, trade_offs)]
