@@ -30,7 +30,7 @@ from .pairing import (
     questions_of,
 )
 from .race import Standings, may_have_stopped, not_sampled, penalty_between, standings, stopping_flag
-from .ranking import cheapest, rank
+from .ranking import Choice, rank, too_short_to_rank
 from .scoreboard import (
     ByCase,
     Difference,
@@ -46,7 +46,9 @@ from .scoreboard import (
 from .truth import TruthBoard
 from .usage import find_metric
 
-_TWO_TESTS_PENALTY = 3
+_MOST_REMOVED_UNRECORDED = 0.1
+"""A file with no record that lacks more of the base's cases than this may have been cut short."""
+TWO_TESTS_PENALTY = 3
 """Where the two statements are different tests, they use up most of the gate's 5% overall. Categories get the rest."""
 
 
@@ -140,12 +142,12 @@ class Comparison:
 
     def groups_with(self, verdict: str) -> list[tuple[str, Difference]]:
         """The categories that have this verdict, the largest change first."""
-        found = [(group, result) for group, result in self.groups.items() if result.verdict == verdict]
+        found = [(group, result) for group, result in self.groups.items() if result.shows(verdict)]
         return sorted(found, key=lambda item: -abs(item[1].difference or 0))
 
     @property
     def worse_groups(self) -> list[str]:
-        """The categories that got worse, by either statement. Empty if there is only one, which would repeat the overall verdict."""
+        """The categories that got worse, by either statement. Empty if there is only one, which adds nothing."""
         if len(self.groups) < 2:
             return []
         return [group for group, result in self.groups.items() if result.shows("worse")]
@@ -179,7 +181,7 @@ class Analysis:
         """The race's result, if the runs are those of one whole race on the first metric."""
         race = standings(self.scoreboards[0], self.ranking)
         if race and race.is_settled:
-            race.cheapest = cheapest(race.tied)
+            race.cheapest = self.choice.cheapest
         return race
 
     @property
@@ -187,7 +189,18 @@ class Analysis:
         """The run to recommend on price."""
         if self.race:
             return self.race.cheapest
-        return cheapest(self.ranking)
+        return self.choice.cheapest
+
+    @cached_property
+    def choice(self) -> Choice:
+        """The ranked runs against each other, on every metric."""
+        past_margin = [each.candidate.run for each in self.comparisons if each.no_worse is False]
+        return Choice(self.scoreboards, self.ranking, self.group_of, past_margin)
+
+    @cached_property
+    def not_ranked(self) -> list[Run]:
+        """The runs that the ranking leaves out, for having too few of the cases."""
+        return too_short_to_rank(self.runs)
 
     def comparisons_of(self, run: Run) -> list[Comparison]:
         """A run's comparison with the base on each metric. The base has none."""
@@ -507,13 +520,14 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
         added = [key for key in new if key not in old]
     if not _skipped_cases(candidate.run):
         removed = [key for key in old if key not in new]
+    if not candidate.run.record.dataset_hash and len(removed) > max(1, _MOST_REMOVED_UNRECORDED * len(old)):
+        removed = []
     return added, removed
 
 
 def _skipped_cases(run: Run) -> bool:
     """Whether a run is known to cover only a part of its dataset."""
-    is_part = any(run.record.settings.get(flag) for flag in ("limit", "sample"))
-    return is_part or may_have_stopped(run)
+    return bool(run.record.part) or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
@@ -568,8 +582,8 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
         has_two_tests = board.has_range and not each.sequential and (board.width or has_repeats or board.cluster_of)
         for group in each.groups.values():
             if has_two_tests:
-                group.p_adjusted = min(1.0, group.p_adjusted * _TWO_TESTS_PENALTY)
-                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * _TWO_TESTS_PENALTY)
+                group.p_adjusted = min(1.0, group.p_adjusted * TWO_TESTS_PENALTY)
+                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * TWO_TESTS_PENALTY)
             by_group.append((group, board))
         if not each.is_tested:
             continue
