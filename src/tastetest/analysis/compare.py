@@ -181,7 +181,8 @@ class Analysis:
         """The race's result, if the runs are those of one whole race on the first metric."""
         race = standings(self.scoreboards[0], self.ranking)
         if race and race.is_settled:
-            race.cheapest = self.choice.cheapest
+            cheapest = self.choice.cheapest
+            race.cheapest = cheapest if any(cheapest is each for each in race.tied) else None
         return race
 
     @property

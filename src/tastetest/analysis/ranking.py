@@ -79,6 +79,9 @@ def margin_of(board: Scoreboard) -> float:
     """How far behind a run may be and still be picked on price, in the metric's units."""
     if board.margin is not None:
         return board.margin
+    race = board.runs[0].run.record.race
+    if race and race.margin and race.metric == board.metric:
+        return race.margin
     return DEFAULT_MARGIN * (board.width or board.span)
 
 
