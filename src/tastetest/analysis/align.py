@@ -9,7 +9,7 @@ from itertools import islice
 from ..core.errors import UsageError, listed, unknown
 from ..core.hashing import digest
 from ..core.run import Run
-from ..core.scale import Scale, is_known_label, label_key
+from ..core.scale import Scale, is_known_label, label_key, passing_grades
 from ..core.table import column_key
 from ..core.trial import Trial
 from ..stats.intervals import Interval, wilson
@@ -381,12 +381,13 @@ def _passing(judge: str, labels: Sequence[LabelValue], given: Sequence[str], sca
 
 def _passing_grades(grades: Sequence[float], given: Sequence[str], scale: Scale) -> list[LabelValue]:
     """The grades that reach the pass mark. Without a mark, 1 passes among 0 and 1, as does the higher of two."""
+    try:
+        marks = list(map(float, given))
+    except ValueError:
+        raise UsageError(f"These grades are numbers, so --pass takes the pass mark, not '{listed(given)}'.") from None
+    if marks:
+        return list(passing_grades(grades, marks, lower_is_better=bool(scale.lower_is_better)))
     mark = scale.pass_at
-    if given:
-        try:
-            mark = float(given[0])
-        except ValueError:
-            raise UsageError(f"These grades are numbers, so --pass takes the pass mark, not '{given[0]}'.") from None
     if mark is None:
         if set(grades) <= {0, 1}:
             return [1.0]

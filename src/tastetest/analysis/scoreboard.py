@@ -11,7 +11,7 @@ from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed
 from ..core.numbers import is_plain_number
 from ..core.run import MetricRecord, Run
-from ..core.scale import Scale, read_scores
+from ..core.scale import Scale, passing_grades, read_scores
 from ..core.table import as_text
 from ..stats.intervals import Interval, Units, clustered_wilson, mean_interval, units_of, wilson
 from .pairing import PairedRun
@@ -417,15 +417,25 @@ def _scale(metric: str, runs: Sequence[Run], passing: Sequence[str], better: str
     scale = recorded_scale(metric, runs).told(None, better)
     if not passing:
         return scale
-    # --pass applies only to the metrics that have that label.
-    seen = {text.strip().casefold() for run in runs for text in set(run.texts(metric))}
-    labels = []
-    for label in passing:
-        if label.casefold() in seen or label in scale.labels:
-            labels.append(label)
-        elif is_plain_number(label) and as_text(float(label)) in seen:  # 4.0 is the grade 4
-            labels.append(as_text(float(label)))
-    return scale.told(labels or None, None)
+    cells = {text for run in runs for text in set(run.texts(metric)) if scale.is_score(text)} | set(scale.labels)
+    numbers = [float(text) for text in passing if is_plain_number(text)]
+    if numbers and cells and all(map(is_plain_number, cells)):
+        return _with_pass_mark(metric, scale, cells, numbers)
+    # A label applies only to the metrics that have it.
+    seen = {text.strip().casefold() for text in cells}
+    return scale.told([label for label in passing if label.casefold() in seen] or None, None)
+
+
+def _with_pass_mark(metric: str, scale: Scale, cells: Collection[str], given: Sequence[float]) -> Scale:
+    """Turn grades into passes and fails by `--pass`, unless its numbers lie outside this metric's scale."""
+    grades = set(map(float, cells))
+    low, high = (0, 1) if grades <= {0, 1} and scale.high is None else _ends(scale, grades)
+    if not any(low <= number <= high for number in given):
+        return scale
+    is_a_mark = len(given) == 1 and not {*grades, *given} <= {0, 1}
+    passes = passing_grades(grades, given, lower_is_better=is_a_mark and scale.direction(metric) < 0)
+    labels = [cell for cell in sorted(cells, key=float) if float(cell) in passes]
+    return replace(scale, passing=labels or list(map(as_text, given)), pass_at=None)
 
 
 def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
@@ -445,7 +455,13 @@ def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
 
 
 def _width(scale: Scale, values: Collection[float]) -> float:
-    """How far apart two scores could be. The scores seen may cover little of it, so an undeclared end is guessed.
+    """How far apart two scores could be."""
+    low, high = _ends(scale, values)
+    return abs(high - low) or 1.0
+
+
+def _ends(scale: Scale, values: Collection[float]) -> tuple[float, float]:
+    """The lowest and highest possible score. The scores seen may cover little of it, so an undeclared end is guessed.
 
     Whole numbers up to 10 are grades out of 10, or out of 5 if 5 is the highest. Fractions that pass 0.1 are out of 1.
     Anything else, such as a time or a cost, runs from 0 to the furthest value.
@@ -461,4 +477,4 @@ def _width(scale: Scale, values: Collection[float]) -> float:
         low = scale.low
     if scale.high is not None:
         high = scale.high
-    return abs(high - low) or 1.0
+    return low, high

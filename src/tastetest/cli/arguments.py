@@ -123,7 +123,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--count": {"type": int, "required": True, "metavar": "N", "help": "how many cases to draft"},
     "--metric": _repeatable("M", "a column of scores; default: all that the runs share", dest="metrics"),
     "--by": {"metavar": "COLUMN", "help": "the column of categories"},
-    "--pass": _repeatable("LABEL", "a label that passes; for align, also a pass mark", dest="passing"),
+    "--pass": _repeatable("LABEL", "a label that passes, or for grades the pass mark", dest="passing"),
     "--better": _repeatable("[M=]lower", "whether 'higher' or 'lower' is better", type=_direction),
     "--ignore": _repeatable("COLUMN", "a column that is no part of the case"),
     "--cluster": {"metavar": "COLUMN", "help": "cases that share its value, such as a document, count as one unit"},

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 
 from .errors import UsageError, listed, unknown
@@ -107,6 +107,20 @@ class Scale:
                 f"--better {metric}=lower."
             )
         return 1
+
+
+def passing_grades(grades: Collection[float], given: Sequence[float], *, lower_is_better: bool) -> list[float]:
+    """The grades that `--pass` lets pass.
+
+    One number is the pass mark, which better grades reach too. Several are exactly the grades that pass, and so is
+    0 or 1 where there is no other grade.
+    """
+    if len(given) > 1 or {*grades, *given} <= {0, 1}:
+        return [grade for grade in grades if grade in given]
+    (mark,) = given
+    if lower_is_better:
+        return [grade for grade in grades if grade <= mark]
+    return [grade for grade in grades if grade >= mark]
 
 
 def read_scores(table: Table, column: str, scale: Scale) -> tuple[list[float | None], bool]:
