@@ -216,6 +216,8 @@ class Overview:
     """None in a record from before this was kept."""
     csv_stamp: str = ""
     """The CSV's size and times. While they stay the same, it need not even be hashed."""
+    cases: int | None = None
+    """None in a record from before this was kept."""
 
 
 @dataclass
