@@ -1,6 +1,5 @@
 """The commands that call no model. Each imports what it needs, so that the others start quickly."""
 
-import re
 import threading
 import webbrowser
 from argparse import Namespace
@@ -10,11 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, log
-from ..core.run import Run
 from ..present.blocks import Block, Heading, markdown
-from ..store.files import file_name
 from ..store.labels import LABEL
-from ..store.runs import check_not_a_run, load_all, locate
+from ..store.runs import check_not_a_run, explaining_other_evals, load_all, locate, under_short_names
 from ..tables import write_atomically, write_csv
 from .output import DONE, GATE_FAILED, show, show_json
 
@@ -59,12 +56,8 @@ def compare(arguments: Namespace) -> int:
     )
     for target in filter(None, (arguments.html, arguments.csv, arguments.markdown)):
         check_not_a_run(target, (run.path for run in runs if run.path))
-    analysis = compare_runs(
-        runs,
-        arguments.metrics,
-        truth=arguments.truth,
-        **_comparing_options(arguments),
-    )
+    with explaining_other_evals(runs):
+        analysis = compare_runs(runs, arguments.metrics, truth=arguments.truth, **_comparing_options(arguments))
     if not arguments.truth and len(runs) > 1 and all(run.find(LABEL) for run in runs):
         log.info(f"These runs have your labels. With those of the blind queue, --truth {LABEL} corrects the verdict.")
     failures = None
@@ -87,8 +80,8 @@ def compare(arguments: Namespace) -> int:
     if arguments.json:
         show_json(comparison_json(analysis, failures))
     else:
-        _drop_shared_start(runs)
-        show([*describe_comparison(analysis), *gate_verdict])
+        with under_short_names(runs):
+            show([*describe_comparison(analysis), *gate_verdict])
     return GATE_FAILED if failures else DONE
 
 
@@ -175,14 +168,6 @@ def _comparing_options(arguments: Namespace) -> dict[str, Any]:
     """What the user said of how to compare, as keywords of `analysis.compare`."""
     options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
     return options | {"better": dict(arguments.better)}
-
-
-def _drop_shared_start(runs: list[Run]) -> None:
-    """Shorten the names of one command's variants, which all start with its time and its eval."""
-    start = re.match(rf"\d{{8}}-\d{{6}}-{re.escape(file_name(runs[0].record.eval))}-", runs[0].name)
-    if start and len(runs) > 1 and all(run.name.startswith(start[0]) for run in runs):
-        for run in runs:
-            run.name = run.name.removeprefix(start[0])
 
 
 def _write(path: Path, text: str) -> None:

@@ -1,18 +1,23 @@
 """The experiments in a folder, a line each. NumPy is imported only for one that has to be loaded."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
+from statistics import median_high
 
 from ..analysis.usage import Cost, models_cost
 from ..core.errors import UsageError, log, shorten, unknown
 from ..core.run import Overview, OverviewScore, Record
 from ..core.table import column_key
-from ..store.record import Saved, history, saved
-from ..store.runs import load, stored_overview
-from .blocks import Block, Grid, number_text, price_text
+from ..store.record import Saved, history
+from ..store.runs import load, lost_record, stored_overview
+from .blocks import Block, Grid, number_text, plural, price_text
 from .race import stopped_label
+
+_PART_OF_A_DATE = re.compile(r"\d\d[-:]\d\d")
 
 
 @dataclass
@@ -41,6 +46,11 @@ class Listed:
     dataset: str = ""
     dataset_hash: str = ""
     rows: int = 0
+    cases: int = 0
+    is_a_part: bool = False
+    """Whether it ran under `--limit` or `--sample`."""
+    has_few_cases: bool = False
+    """Whether it has too few cases to be set beside the other runs of its eval."""
     errors: int = 0
     cost_usd: float | None = None
     cost_per_thousand: float | None = None
@@ -51,6 +61,21 @@ class Listed:
     was_dropped: bool = False
     problem: str = ""
     """Why it cannot be read."""
+    warning: str = ""
+
+    @property
+    def written_text(self) -> str:
+        return f"{self.written:%Y-%m-%d %H:%M}"
+
+    @property
+    def searched_text(self) -> str:
+        """What a search looks through, beside the date."""
+        settings = [f"{name}={value}" for name, value in self.settings.items()]
+        return " ".join([self.name, self.eval, self.model, self.prompt, *settings, self.dataset])
+
+    @property
+    def few_cases_text(self) -> str:
+        return f"only {plural(self.cases, 'case')}" if self.has_few_cases else ""
 
 
 _SORT_KEYS: dict[str, Callable[[Listed], str | float | None]] = {
@@ -68,18 +93,33 @@ _SORT_KEYS: dict[str, Callable[[Listed], str | float | None]] = {
 
 def list_runs(folder: Path) -> list[Listed]:
     """Oldest first. A file that cannot be read is listed with the reason."""
-    return list(map(_listed, history(folder)))
+    runs = listed_runs(history(folder))
+    for run in runs:
+        if run.warning:
+            log.warning(run.warning)
+    return runs
 
 
-def listed_run(path: Path) -> Listed:
-    """The experiment whose CSV is at `path`."""
-    return _listed(saved(path))
+def listed_runs(experiments: Iterable[Saved]) -> list[Listed]:
+    """These experiments, in the same order."""
+    runs = list(map(_listed, experiments))
+    of_eval = defaultdict(list)
+    for run in runs:
+        if run.cases and not run.stopped:  # one that stopped early has a label of its own
+            of_eval[run.eval].append(run)
+    for own in of_eval.values():
+        sizes = [run.cases for run in own]
+        usual, most = median_high(sizes), max(sizes)
+        for run in own:
+            run.has_few_cases = 2 * run.cases < usual or (run.is_a_part and run.cases < most)
+    return runs
 
 
 def _listed(experiment: Saved) -> Listed:
     path, record = experiment.path, experiment.record
     run = Listed(path.stem, path, experiment.written, record.eval)
     run.dataset, run.dataset_hash = record.dataset, record.dataset_hash
+    run.is_a_part = bool(record.settings.get("limit") or record.settings.get("sample"))
     try:
         figures = stored_overview(path, record)
         if figures is None or _may_hide_a_partial_cost(figures, record):
@@ -90,6 +130,8 @@ def _listed(experiment: Saved) -> Listed:
     run.settings = dict(figures.settings)
     run.model, run.prompt = run.settings.pop("model"), run.settings.pop("prompt")
     run.rows, run.errors, run.cost_usd = figures.rows, figures.errors, figures.cost_usd
+    run.cases = figures.cases or run.rows // (record.settings.get("repeats") or 1)
+    run.warning = lost_record(path)
     run.cost_per_thousand = None if figures.cost_per_answer is None else figures.cost_per_answer * 1000
     run.cost_is_partial = bool(figures.cost_is_partial)
     run.scores = list(map(_score, figures.scores))
@@ -118,13 +160,15 @@ def _score(score: OverviewScore) -> ListedScore:
 
 
 def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None) -> list[Listed]:
-    """The runs of one eval, if it is named, that have each of `texts` in their name, eval, variant or dataset."""
+    """The runs of one eval, if it is named, that have each word of `texts` in their `searched_text` or their date."""
     if eval_name and runs and all(run.eval != eval_name for run in runs):
         raise unknown("eval", eval_name, dict.fromkeys(run.eval for run in runs if run.eval))
 
+    words = " ".join(texts).casefold().split()
+
     def fits(run: Listed) -> bool:
-        about = " ".join([run.name, run.eval, _variant(run), run.dataset]).casefold()
-        return all(text.casefold() in about for text in texts)
+        about = run.searched_text.casefold()
+        return all(word in about or (_PART_OF_A_DATE.search(word) and word in run.written_text) for word in words)
 
     return [run for run in runs if eval_name in (None, run.eval) and fits(run)]
 
@@ -132,7 +176,7 @@ def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None
 def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
     """Sort the runs by a column, rising, or by a metric, with the best last.
 
-    Runs with no value come first, and then those with unscored rows and those that a race dropped.
+    Runs with no value come first, and then those with unscored rows or few cases and those that a race dropped.
     """
     metrics = dict.fromkeys(score.metric for run in runs for score in run.scores)
     metric = next((name for name in metrics if column_key(name) == column_key(by)), None)
@@ -143,22 +187,21 @@ def in_order(runs: Sequence[Listed], by: str) -> list[Listed]:
         log.info(f"Nothing says whether a higher {metric} is better, so the runs go from its lowest to its highest.")
 
     def key(run: Listed) -> tuple[int, str | float]:
-        value = _merit(run, metric) if metric else _SORT_KEYS[by.casefold()](run)
-        if value is None:
-            return 0, 0
-        has_unscored = any(score.unscored for score in run.scores if score.metric == metric)
-        if has_unscored or (metric and run.was_dropped):
-            return 1, value
-        return 2, value
+        if metric:
+            return merit(run, metric)
+        value = _SORT_KEYS[by.casefold()](run)
+        return (0, 0) if value is None else (1, value)
 
     return sorted(runs, key=key)
 
 
-def _merit(run: Listed, metric: str) -> float | None:
+def merit(run: Listed, metric: str) -> tuple[int, float]:
+    """A key that sorts the best run last, and every mean that may mislead before those that do not."""
     for score in run.scores:
         if score.metric == metric and score.value is not None:
-            return -score.value if score.lower_is_better else score.value
-    return None
+            may_mislead = score.unscored or run.was_dropped or run.has_few_cases
+            return 1 if may_mislead else 2, -score.value if score.lower_is_better else score.value
+    return 0, 0
 
 
 def table(runs: Sequence[Listed]) -> Block:
@@ -167,7 +210,7 @@ def table(runs: Sequence[Listed]) -> Block:
 
 
 def _line(run: Listed) -> list[str]:
-    written = f"{run.written:%Y-%m-%d %H:%M}"
+    written = run.written_text
     if run.problem:
         return [run.name, written, "", "", "", shorten(run.problem, 110)]
     cost = "" if run.cost_usd is None else price_text(Cost(run.cost_usd, run.cost_is_partial))
@@ -189,6 +232,6 @@ def _scores(run: Listed) -> str:
             part += f" ({run.rows - score.unscored} of {run.rows} scored)"
         parts.append(part)
     text = ", ".join(parts)
-    if run.stopped:
-        text += f" ({run.stopped})"
+    for note in filter(None, (run.stopped, run.few_cases_text)):
+        text += f" ({note})"
     return text

@@ -2,8 +2,9 @@
 
 import glob
 import hashlib
-from collections.abc import Collection, Iterable, Sequence
-from contextlib import suppress
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -15,23 +16,29 @@ from ..tables.read import read_table, stream_column
 from ..tables.write import write_csv_in_parts
 from .cells import cells, column_cells, from_table, lay_out
 from .columns import AFTER_SCORES, GROUP_COLUMNS, USUAL_METRICS
-from .labels import add_label_columns, copy_labels
+from .files import file_name
+from .labels import add_label_columns, copy_labels, labels_path
 from .record import LATEST, past_runs, read_record, write_record
 
 __all__ = [
     "cells",
     "check_not_a_run",
+    "explaining_other_evals",
     "from_table",
     "load",
     "load_all",
     "locate",
+    "lost_record",
     "save",
+    "short_names",
     "store_overview",
     "stored_overview",
+    "under_short_names",
 ]
 
 _ROWS_AT_ONCE = 2000
 _BESIDE_A_CSV = (".json", ".calls.jsonl")
+_RECORD_START = re.compile(rb'\{\s*"format_version"')
 
 
 def save(run: Run, path: Path) -> None:
@@ -138,8 +145,83 @@ def load_all(
             run.name = f"{path.stem} ({number})"
         elif stems.count(path.stem) > 1:
             run.name = str(path)
+        if problem := lost_record(path):
+            log.warning(problem)
         runs.append(run)
     return runs
+
+
+def lost_record(path: Path) -> str:
+    """What to tell the user if this CSV was renamed without its record. Empty if it was not."""
+    if path.suffix != ".csv" or not path.is_file() or path.with_suffix(".json").exists():
+        return ""
+    for stored in sorted(path.parent.glob("*.json")):
+        old = stored.with_suffix(".csv")
+        with suppress(UsageError, OSError):
+            if not old.exists() and _is_record_of(stored, path):
+                beside = [*map(old.with_suffix, _BESIDE_A_CSV), labels_path(old)]
+                left = [file.name for file in beside if file.exists()]
+                return (
+                    f"{path.name} was renamed without its record, so its eval, prompt and graders are not known. "
+                    f"Rename {', '.join(left)} to match."
+                )
+    return ""
+
+
+def _is_record_of(stored: Path, path: Path) -> bool:
+    with stored.open("rb") as file:
+        if not _RECORD_START.match(file.read(64)):  # it may be a large dataset
+            return False
+    record = read_record(stored)
+    return record is not None and record.csv_hash == _hash(path)
+
+
+def short_names(runs: Sequence[Run]) -> list[str]:
+    """Names for runs that are shown together.
+
+    A default name is TIME-EVAL-VARIANT. The variants stand for these names if they tell the runs apart, or else the
+    times do. A name that the user chose stays whole.
+    """
+    variants, times = [], []
+    for run in runs:
+        parts = re.fullmatch(rf"(\d{{8}}-\d{{6}})-{re.escape(file_name(run.record.eval))}(?:-(.+))?", run.name)
+        times.append(parts[1] if parts else run.name)
+        variants.append(parts[2] if parts else run.name)
+    for names in (variants, times):
+        if len(runs) > 1 and all(names) and len(set(names)) == len(runs):
+            return names
+    return [run.name for run in runs]
+
+
+@contextmanager
+def under_short_names(runs: Sequence[Run]) -> Iterator[None]:
+    """Give the runs their short names while something is written for people to read."""
+    whole = [run.name for run in runs]
+    for run, name in zip(runs, short_names(runs), strict=True):
+        run.name = name
+    try:
+        yield
+    finally:
+        for run, name in zip(runs, whole, strict=True):
+            run.name = name
+
+
+@contextmanager
+def explaining_other_evals(runs: Sequence[Run]) -> Iterator[None]:
+    """If runs of different evals cannot be compared, name that as the cause, and not what follows from it."""
+    try:
+        yield
+    except UsageError:
+        of_eval = {run.record.eval: run for run in reversed(runs) if run.record.eval}
+        if len(of_eval) < 2:
+            raise
+        *_, second, first = of_eval.values()
+        if first.record.dataset_hash == second.record.dataset_hash and set(first.metrics) & set(second.metrics):
+            raise
+        raise UsageError(
+            f"These runs are of different evals: {first.name} of '{first.record.eval}', and {second.name} of "
+            f"'{second.record.eval}'. They differ in their cases or metrics. Compare runs of one eval."
+        ) from None
 
 
 def _stamp(path: Path) -> str:

@@ -226,7 +226,7 @@ def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Pa
             header = column
         columns[header] = [_with_paths_from(folder, cells[case], source, selection.project) for case in chosen]
     # This column also tells our reader that the file is ours, so that it undoes the guard against formulas.
-    columns.setdefault("review_status", [f"chosen from {base.name}"] * len(chosen))
+    columns.setdefault("review_status", [f"chosen from {selection.names[0]}"] * len(chosen))
     write_csv(path, Table(str(path), columns, chosen))
     return path
 

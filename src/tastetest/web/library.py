@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,7 +11,7 @@ from typing import Any
 from ..analysis.align import BlindQueue
 from ..analysis.compare import Analysis, compare
 from ..analysis.gate import Failure
-from ..analysis.pairing import PairedRun, case_columns, group_column, groups_of, pair
+from ..analysis.pairing import MOST_UNPAIRED, PairedRun, case_columns, group_column, groups_of, pair
 from ..analysis.scoreboard import Scoreboard
 from ..analysis.usage import Cost
 from ..core.errors import UsageError, unknown
@@ -19,10 +19,11 @@ from ..core.hashing import digest
 from ..core.run import Run
 from ..core.runtime import rare_collections
 from ..present.blocks import price_text
-from ..present.listing import listed_run
+from ..present.listing import Listed, ListedScore, listed_runs, merit
 from ..store.calls import StoredCalls
 from ..store.labels import LABEL, Labels, add_label_columns, labels_path
-from ..store.runs import load
+from ..store.record import saved
+from ..store.runs import explaining_other_evals, load, short_names
 
 _SELECTIONS_KEPT = 2
 
@@ -38,6 +39,11 @@ class Selection:
     """None where no gate was asked for."""
     problem: str = ""
     """Why there is no analysis."""
+    names: list[str] = field(init=False)
+    """What requests call the runs. The runs themselves may since have been given short names."""
+
+    def __post_init__(self) -> None:
+        self.names = [each.run.name for each in self.runs]
 
     @classmethod
     def of(cls, analysis: Analysis, project: Path, failures: Sequence[Failure] | None = None) -> "Selection":
@@ -47,10 +53,6 @@ class Selection:
     def unscored(cls, run: Run, project: Path, problem: str) -> "Selection":
         """A run whose scores are missing or not understood. Its answers can still be read and labelled."""
         return cls(pair([run]), project, None, problem=problem)
-
-    @property
-    def names(self) -> list[str]:
-        return [each.run.name for each in self.runs]
 
     @cached_property
     def cases(self) -> dict[Hashable, int]:
@@ -137,6 +139,14 @@ class Reading:
     """The keywords of `compare`."""
 
 
+@dataclass
+class Corrected:
+    """A comparison with and without the user's labels. In both, the judge's metric comes first."""
+
+    by_labels: Analysis
+    by_judge: Analysis
+
+
 class Library:
     """The experiments in `folder`, and any other files that were `given`. It is safe to share between threads."""
 
@@ -155,15 +165,18 @@ class Library:
 
     @property
     def given(self) -> list[str]:
-        return list(self._given)
+        """The names of the runs that were given, and are still there."""
+        return [name for name, path in self._given.items() if path.is_file()]
 
     def paths(self) -> dict[str, Path]:
         """Each run's file, by its name."""
-        return {path.stem: path for path in self.folder.glob("*.csv") if path.is_file()} | self._given
+        in_folder = {path.stem: path for path in self.folder.glob("*.csv") if path.is_file()}
+        return in_folder | {name: self._given[name] for name in self.given}
 
     def version(self, names: Sequence[str]) -> str:
-        """A hash that changes when one of these runs is written again, which may renumber its rows."""
-        return digest(*(_stamp(path) for path in self._paths_of(names)))
+        """A hash that changes when one of these runs is written again, which may renumber its rows, or is gone."""
+        paths = self.paths()
+        return digest(*(_stamp(paths[name]) for name in names if name in paths))
 
     def select(self, names: Sequence[str]) -> Selection:
         """Load and compare the runs as they now are on disk. The last few selections, and their runs, are cached."""
@@ -175,22 +188,28 @@ class Library:
                 loaded = self._loaded_runs()
                 runs = []
                 for stamp, name, path in zip(stamps, names, paths, strict=True):
-                    runs.append(loaded.get(stamp) or self._load(name, path))
+                    # A copy, since a run's short name depends on the runs beside it.
+                    runs.append(replace(loaded.get(stamp) or self._load(path), name=name))
                 self._kept[key] = self._analyse(runs), stamps
             self._kept[key] = self._kept.pop(key)  # now the newest
             if len(self._kept) > _SELECTIONS_KEPT:
                 del self._kept[next(iter(self._kept))]
             return self._kept[key][0]
 
-    def corrected(self, selection: Selection) -> Analysis | None:
+    def corrected(self, selection: Selection) -> Corrected | None:
         """The comparison under `--truth`, once the blind queue has given enough labels for one."""
         runs = [each.run for each in selection.runs]
-        if len(runs) < 2 or not all(run.path and labels_path(run.path).is_file() for run in runs):
+        analysis, options = selection.analysis, self._reading.options
+        if analysis is None or len(runs) < 2 or not all(run.path and labels_path(run.path).is_file() for run in runs):
             return None
         with self._lock, suppress(UsageError):
             for run in runs:
                 add_label_columns(run)  # again, for the labels that came since it was loaded
-            return compare(runs, self._reading.metrics, truth=LABEL, **self._reading.options)
+            by_labels = compare(runs, self._reading.metrics, truth=LABEL, **options)
+            judge = by_labels.scoreboards[0].uncorrected.metric
+            if judge != analysis.metrics[0]:
+                analysis = compare(runs, [judge, *analysis.metrics], **options)
+            return Corrected(by_labels, analysis)
         return None
 
     def _paths_of(self, names: Sequence[str]) -> list[Path]:
@@ -209,12 +228,12 @@ class Library:
             files.append(labels_path(path))
         return list(map(_stamp, files))
 
-    def _load(self, name: str, path: Path) -> Run:
+    def _load(self, path: Path) -> Run:
         reading = self._reading
         expected = list(filter(None, map(reading.options.get, ("by", "cluster"))))
-        run = load(path, reading.metrics, reading.encoding, expected=expected, ignore=reading.options.get("ignore", ()))
-        run.name = name
-        return run
+        return load(
+            path, reading.metrics, reading.encoding, expected=expected, ignore=reading.options.get("ignore", ())
+        )
 
     def _loaded_runs(self) -> dict[str, Run]:
         """The runs of the cached selections, by their stamps."""
@@ -226,11 +245,15 @@ class Library:
 
     def _analyse(self, runs: Sequence[Run]) -> Selection:
         try:
-            return Selection.of(compare(runs, self._reading.metrics, **self._reading.options), self._project)
+            with explaining_other_evals(runs):
+                selection = Selection.of(compare(runs, self._reading.metrics, **self._reading.options), self._project)
         except UsageError as problem:
             if len(runs) > 1:
                 raise
             return Selection.unscored(runs[0], self._project, str(problem))
+        for run, name in zip(runs, short_names(runs), strict=True):
+            run.name = name
+        return selection
 
 
 def _has_a_namesake(path: Path, others: Sequence[Path]) -> bool:
@@ -238,11 +261,11 @@ def _has_a_namesake(path: Path, others: Sequence[Path]) -> bool:
     return any(other.stem == path.stem and other.exists() and other.resolve() != path.resolve() for other in others)
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: Path) -> tuple[int, int, int] | None:
     if not path.exists():
         return None
     status = path.stat()
-    return status.st_mtime_ns, status.st_size
+    return status.st_mtime_ns, status.st_size, status.st_ino
 
 
 def _cost_text(usd: float | None, *, is_partial: bool) -> str:
@@ -251,27 +274,38 @@ def _cost_text(usd: float | None, *, is_partial: bool) -> str:
     return price_text(Cost(usd, is_partial))
 
 
+def _score_data(run: Listed, score: ListedScore) -> dict[str, Any]:
+    is_partial = run.has_few_cases or run.was_dropped or score.unscored > MOST_UNPAIRED * run.rows
+    return asdict(score) | {"merit": merit(run, score.metric), "isPartial": is_partial}
+
+
 def runs_data(paths: Mapping[str, Path]) -> list[dict[str, Any]]:
     """The page's list of runs, oldest first, each under the name that it has in `paths`."""
-    runs = [(name, listed_run(path)) for name, path in paths.items()]
-    runs.sort(key=lambda item: (item[1].written, item[1].path.stat().st_mtime_ns))
+    found = {}
+    for name, path in paths.items():
+        with suppress(FileNotFoundError):  # it has just been renamed or deleted
+            found[name] = saved(path)
+    names = sorted(found, key=lambda name: (found[name].written, found[name].modified_ns))
+    runs = zip(names, listed_runs(found[name] for name in names), strict=True)
     return [
         {
             "name": name,
-            "written": f"{run.written:%Y-%m-%d %H:%M}",
+            "written": run.written_text,
+            "time": run.written.timestamp(),
+            "searched": run.searched_text,
             "eval": run.eval,
             "model": run.model,
             "prompt": run.prompt,
             "settings": [f"{setting}={value}" for setting, value in run.settings.items()],
-            "dataset": run.dataset,
             "datasetHash": run.dataset_hash,
             "rows": run.rows,
             "errors": run.errors,
             "cost": run.cost_per_thousand,
             "costText": _cost_text(run.cost_per_thousand, is_partial=run.cost_is_partial),
-            "scores": list(map(asdict, run.scores)),
+            "scores": [_score_data(run, score) for score in run.scores],
+            "fewCases": run.few_cases_text,
             "stopped": run.stopped,
-            "problem": run.problem,
+            "problem": run.problem or run.warning,
         }
         for name, run in runs
     ]

@@ -11,13 +11,13 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from ..analysis.compare import Analysis
 from ..analysis.overview import last_two
 from ..core.errors import UsageError
 from ..core.secrets import mask
+from ..store.runs import under_short_names
 from ..tables import write_atomically
 from .cases import cases_data, labels_data
-from .library import Library, Selection, runs_data
+from .library import Corrected, Library, Selection, runs_data
 from .steps import Steps
 from .verdict import verdict_data
 
@@ -58,14 +58,16 @@ def document(settings: Mapping[str, object], blocks: Iterable[str] = (), plain_t
     yield "</body>\n</html>\n"
 
 
-def write_report(path: Path, selection: Selection, corrected: Analysis | None = None) -> None:
+def write_report(path: Path, selection: Selection, corrected: Corrected | None = None) -> None:
     """A file that opens on the verdict of these runs."""
-    verdict = verdict_data(selection, corrected)
-    listed = runs_data({each.run.name: each.run.path for each in selection.runs if each.run.path})
+    runs = [each.run for each in selection.runs]
+    listed = runs_data({name: run.path for name, run in zip(selection.names, runs, strict=True) if run.path})
     settings = {"served": False, "start": selection.names, "selections": [selection.names]}
-    blocks = chain(_blocks(selection, verdict, MOST_CHARS_OF_STEPS), [data_block("runs", listed)])
-    claims = "\n".join(claim["text"] for claim in verdict["claims"])
-    _write(path, document(settings, blocks, claims))
+    with under_short_names(runs):
+        verdict = verdict_data(selection, corrected)
+        blocks = chain(_blocks(selection, verdict, MOST_CHARS_OF_STEPS), [data_block("runs", listed)])
+        claims = "\n".join(claim["text"] for claim in verdict["claims"])
+        _write(path, document(settings, blocks, claims))
 
 
 def write_folder(path: Path, library: Library) -> None:

@@ -115,13 +115,16 @@ class Question(BaseModel, extra="forbid"):
 class Api:
     """One method for each request of the page. Each takes plain values, and returns what becomes JSON."""
 
-    ACTIONS = ("runs", "verdict", "cases", "labels", "steps", "queue", "label", "dataset")
+    ACTIONS = ("runs", "version", "verdict", "cases", "labels", "steps", "queue", "label", "dataset")
 
     def __init__(self, library: Library) -> None:
         self._library = library
 
     def runs(self, question: Question) -> object:
         return runs_data(self._library.paths())
+
+    def version(self, question: Question) -> object:
+        return {"version": self._library.version(question.runs)}
 
     def verdict(self, question: Question) -> object:
         version = self._library.version(question.runs)

@@ -19,13 +19,14 @@ from ..present.judges import labelled_cases
 from ..present.race import race_place
 from ..present.scores import class_table, metric_lines
 from ..present.verdict import Claim, headline, uncertainty
+from ..store.runs import lost_record
 from .cases import confusion_name
-from .library import Selection
+from .library import Corrected, Selection
 
 _CONFUSIONS_SHOWN = 50
 
 
-def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dict[str, Any]:
+def verdict_data(selection: Selection, corrected: Corrected | None = None) -> dict[str, Any]:
     """The data of the first screen. `corrected` is the same comparison under `--truth`, if the labels allow one."""
     runs = [each.run for each in selection.runs]
     data: dict[str, Any] = {
@@ -33,6 +34,7 @@ def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dic
         "cases": len(selection.cases),
         "differences": [*differences(runs).items(), *_race_marks(runs)],
         "gate": None,
+        "warnings": list(filter(None, (lost_record(run.path) for run in runs if run.path))),
     }
     if selection.failures is not None:
         data["gate"] = gate.reasons(selection.failures)
@@ -40,7 +42,9 @@ def verdict_data(selection: Selection, corrected: Analysis | None = None) -> dic
     if analysis is None:
         problem = _claim(selection, Claim(selection.problem, "note"))
         return data | {"claims": [problem], "metrics": [], "classes": []}
-    claims = _with_correction(conclusion(analysis), corrected)
+    claims = conclusion(analysis)
+    if corrected:
+        claims = _with_correction(claims, corrected, is_judge_first=corrected.by_judge is analysis)
     return data | {
         "claims": [_claim(selection, claim) for claim in claims],
         "by": analysis.by,
@@ -58,18 +62,15 @@ def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
     return [("race", [place or NOT_SET for place in places])]
 
 
-def _with_correction(claims: list[Claim], corrected: Analysis | None) -> list[Claim]:
+def _with_correction(claims: list[Claim], corrected: Corrected, *, is_judge_first: bool) -> list[Claim]:
     """Add what the labels say to the claims: second if it agrees with the judge, and else first."""
-    if corrected is None:
-        return claims
-    correction = corrected.scoreboards[0].correction
-    if correction is None:
-        return claims
-    by_judge, *others = claims
-    lead = conclusion(corrected)[0]
+    correction = corrected.by_labels.scoreboards[0].correction
+    assert correction
+    lead, by_judge = conclusion(corrected.by_labels)[0], conclusion(corrected.by_judge)[0]
     by_labels = replace(lead, text=f"Corrected by your labels on {labelled_cases(correction)}. {lead.text}", show="")
     if lead.tone == by_judge.tone and _run_name(lead) == _run_name(by_judge):
-        return [by_judge, by_labels, *others]
+        return [claims[0], by_labels, *claims[1:]]
+    others = claims[1:] if is_judge_first else claims
     return [by_labels, replace(by_judge, text=f"By the judge alone. {by_judge.text}", tone="note"), *others]
 
 
@@ -235,6 +236,9 @@ def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
             }
         )
     board = analysis.scoreboards[0]
+    worst, best = min(ends), max(ends)
+    if board.direction < 0:
+        worst, best = best, worst
     most = max(known)
     if by_cost:
         title, most_text = "cost per 1,000 answers", dollars(most)
@@ -244,7 +248,8 @@ def _price(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
         "of": title,
         "metric": board.metric,
         "x": {"low": 0, "high": most, "lowText": "0", "highText": most_text},
-        "y": _axis(board, min(ends), max(ends)),
+        "lowerIsBetter": board.direction < 0,
+        "y": _axis(board, worst, best),
         "points": points,
     }
 

@@ -31,19 +31,29 @@ function frame(label, width, height, left, y, ...children) {
 
 const RADIUS = 10;
 
-/** Quality against cost. A point that would hide another moves aside, with a line to its true place. */
+/** Move [x, y] places sideways until no mark hides another. They keep their order from the left, and end by `right`. */
+function spread(places, right) {
+  const sweep = (some, step, start) => some.forEach((place, count) => {
+    const done = some.slice(0, count), limit = count ? done.at(-1)[0] : start;
+    if ((place[0] - limit) * step < 0) place[0] = limit + (count && step);
+    while (done.some(([x, y]) => Math.hypot(x - place[0], y - place[1]) < 2 * RADIUS + 1)) place[0] += step;
+  });
+  sweep(places, 1, 0);
+  sweep(places.toReversed(), -1, right);
+  return places;
+}
+
+/** Quality against cost, with the best at the top. A point that moves aside has a line to its true place. */
 export function priceChart({ of, metric, x: xAxis, y: yAxis, points }, names) {
   const { chart, box, x, y } = frame(`${metric} against ${of}`, 400, 230, 72, yAxis);
   chart.append(
     svg("text", { x: box.left, y: 222, "text-anchor": "middle" }, xAxis.lowText),
     svg("text", { x: x(0.5), y: 222, "text-anchor": "middle" }, of),
     svg("text", { x: box.right + 16, y: 222, "text-anchor": "end" }, xAxis.highText));
-  const placed = [], marks = [];
-  for (const point of points.filter((each) => each.x !== null)) {
-    const share = along(point.x, xAxis), trueX = x(share), atY = y(point.y);
-    let atX = trueX;
-    while (placed.some(([otherX, otherY]) => Math.hypot(otherX - atX, otherY - atY) < 2 * RADIUS + 1)) atX += share > 0.5 ? -2 : 2;
-    placed.push([atX, atY]);
+  const known = points.filter((point) => point.x !== null).sort((a, b) => a.x - b.x), marks = [];
+  const places = spread(known.map((point) => [x(along(point.x, xAxis)), y(point.y)]), box.right);
+  for (const [place, point] of known.entries()) {
+    const trueX = x(along(point.x, xAxis)), [atX, atY] = places[place];
     chart.append(svg("g", { class: runColour(point.run) },
       svg("line", { class: "range", x1: trueX, x2: trueX, y1: y(point.interval[0]), y2: y(point.interval[1]) }),
       svg("line", { class: "path", x1: trueX, x2: atX, y1: atY, y2: atY })));
@@ -57,7 +67,7 @@ export function priceChart({ of, metric, x: xAxis, y: yAxis, points }, names) {
   return chart;
 }
 
-/** One metric from run to run. `points` are { value, text, name, written, series, colour, open }, the oldest first. */
+/** One metric from run to run. `points` are { value, text, name, time, written, series, colour, open }, the oldest first. */
 export function trendChart(label, points) {
   const sorted = points.toSorted((a, b) => a.value - b.value), lowest = sorted[0], highest = sorted.at(-1);
   const axis = { low: lowest.value, high: highest.value, lowText: lowest.text, highText: highest.text };
@@ -65,12 +75,12 @@ export function trendChart(label, points) {
   chart.append(
     svg("text", { x: box.left - 14, y: 120 }, points[0].written),
     svg("text", { x: box.right + 16, y: 120, "text-anchor": "end" }, points.at(-1).written));
-  const last = new Map();
-  points.forEach((point, place) => {
-    const at = [x(place / (points.length - 1)), y(point.value)], from = last.get(point.series);
+  const last = new Map(), times = { low: points[0].time, high: points.at(-1).time };
+  points.forEach((point) => {
+    const at = [x(along(point.time, times)), y(point.value)], from = last.get(point.series);
     last.set(point.series, at);
     chart.append(svg("g", { class: `point ${runColour(point.colour)}`, onclick: point.open },
-      svg("title", {}, `${point.name}: ${point.text}`),
+      svg("title", {}, `${point.name}, ${point.written}: ${point.text}`),
       from && svg("line", { class: "path", x1: from[0], y1: from[1], x2: at[0], y2: at[1] }),
       svg("circle", { class: "mark", cx: at[0], cy: at[1], r: points.length > 40 ? 2.5 : 4.5 })));
   });

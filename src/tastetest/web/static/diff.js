@@ -56,16 +56,28 @@ function merged(pieces) {
   return result;
 }
 
+const SPACE_MARKS = { "\n": "↵\n", "\r": "␍", "\t": "→" };
+const visible = (spaces) => spaces.replace(/\s/g, (space) => SPACE_MARKS[space] ?? "·");
+
+/** The pieces of two texts that differ in white space alone, with that made visible. Null for any other two. */
+function spaceDifferences(before, after) {
+  if (before === after || before.replace(/\s/g, "") !== after.replace(/\s/g, "")) return null;
+  const old = before.split(/(\S)/u), now = after.split(/(\S)/u);
+  return merged(old.flatMap((text, place) =>
+    (text === now[place] ? [["same", text]] : [["removed", visible(text).replaceAll("\n", "")], ["added", visible(now[place])]])));
+}
+
 const CONTEXT_CHARS = 160;
 
 /** With `isBrief`, the middle of a long unchanged stretch is left out. */
 export function diff(before, after, { isBrief = false } = {}) {
-  const parts = differences(before, after).map(([kind, text], place, all) => {
+  const ofSpaces = spaceDifferences(before, after);
+  const parts = (ofSpaces ?? differences(before, after)).map(([kind, text], place, all) => {
     const words = text.trimEnd() || text;
     if (kind !== "same") return [h(kind === "added" ? "ins" : "del", {}, words), text.slice(words.length)];
     if (!isBrief || text.length < 3 * CONTEXT_CHARS) return text;
     const head = text.slice(0, CONTEXT_CHARS).replace(/\S{0,20}$/, ""), tail = text.slice(-CONTEXT_CHARS).replace(/^\S{0,20}/, "");
     return [place > 0 && head, h("span", { class: "quiet" }, " […] "), place < all.length - 1 && tail];
   });
-  return h("div", { class: "text raw diff", dir: direction(after) }, parts);
+  return h("div", { class: "text raw diff", dir: direction(after) }, ofSpaces && h("p", { class: "quiet" }, "Only spaces or line breaks changed."), parts);
 }

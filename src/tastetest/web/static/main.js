@@ -18,8 +18,7 @@ if (settings.served) SCREENS.set("queue", queueScreen);
 const main = document.getElementById("screen");
 let turn = 0, screen = null, selection = null;
 
-function drawTabs({ screen: name, runs }) {
-  const open = runs.length ? runs : settings.start;
+function drawTabs(name, open) {
   const tab = (target, text) => h("a", {
     href: address(target, target === "runs" && open.length < 2 ? [] : open), "aria-current": target === (name === "case" ? "cases" : name) && "page",
   }, text);
@@ -40,7 +39,7 @@ function validRoute() {
 async function show() {
   const own = ++turn, route = validRoute();
   document.activeElement.blur(); // which saves a note that is being written
-  drawTabs(route);
+  drawTabs(route.screen, route.runs.length ? route.runs : settings.start);
   bindKeys([]);
   if (selection) selection.labels.onChange = () => {};
   const waiting = setTimeout(() => own === turn && replace(main, h("p", { class: "quiet", role: "status" }, "Reading the runs…")), 150);
@@ -79,5 +78,6 @@ addEventListener("afterprint", () => {
 });
 addEventListener("focus", () => settings.served && selection?.labels.refresh().catch(() => {}));
 addEventListener("pagehide", () => document.activeElement.blur());
+addEventListener("ticked", (event) => drawTabs("runs", event.detail));
 addEventListener("hashchange", show);
 show();

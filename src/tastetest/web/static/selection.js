@@ -2,7 +2,7 @@
 
 import { Cases } from "cases-data";
 import { Labels } from "labels";
-import { ask } from "source";
+import { ask, settings } from "source";
 
 class Selection {
   #cases;
@@ -47,8 +47,15 @@ class Selection {
 
 let open = null;
 
+/** Whether the runs' files are as they were. With the server gone, what is already here can still be read. */
+async function isCurrent({ runs, verdict }) {
+  if (!settings.served) return true;
+  const { version } = await ask("version", { runs }).catch(() => verdict);
+  return version === verdict.version;
+}
+
 export async function select(runs) {
-  if (JSON.stringify(open?.runs) === JSON.stringify(runs)) return open;
+  if (JSON.stringify(open?.runs) === JSON.stringify(runs) && (await isCurrent(open))) return open;
   open = new Selection(runs, await ask("verdict", { runs }));
   return open;
 }

@@ -13,7 +13,7 @@ const UNFOLDED = 8;
 
 export async function verdictScreen(route, selection) {
   const data = await selection.currentVerdict(), view = new Verdict(data, selection.runs), isCompared = selection.runs.length > 1;
-  return { title: selection.runs.join(" against "), build() {
+  return { title: view.names.join(" against "), build() {
     bindKeys([["c", "Read the cases", () => go(address("cases", selection.runs))]]);
     setTimeout(() => selection.cases().catch(() => {})); // they are likely to be wanted next, and will say what failed
     return [
@@ -28,25 +28,27 @@ export async function verdictScreen(route, selection) {
 }
 
 class Verdict {
-  constructor(data, names) {
+  /** An address names the runs by their `files`. All else uses their short `names`. */
+  constructor(data, files) {
     this.data = data;
-    this.names = names;
-    this.runNames = () => names.map(runName);
+    this.files = files;
+    this.names = data.runs.map((run) => run.name);
+    this.runNames = () => this.names.map(runName);
   }
 
   link(filters, ...text) {
-    return h("a", { href: address("cases", this.names, filters) }, text);
+    return h("a", { href: address("cases", this.files, filters) }, text);
   }
 
   conclusion() {
-    const { claims: [lead, ...others], gate, runs, cases } = this.data;
+    const { claims: [lead, ...others], gate, runs, cases, warnings } = this.data;
     const seeCases = (claim) => this.link(claim.cases, `See the ${claim.cases.show === "cut-off" ? "cases" : claim.cases.show || "cases"}`);
     return h("section", { class: `card conclusion ${lead.tone}`, "aria-label": "Verdict" },
       h("p", { class: "quiet" }, joined(runs[0].eval, runs.length > 1 ? plural(runs.length, "run") : runs[0].name, plural(cases, "case"))),
       gate && h("div", { class: `gate ${gate.length ? "worse" : "better"}` },
         h("strong", {}, gate.length ? "The gate failed." : "The gate passed."), gate.map((reason) => h("p", {}, reason))),
       h("h1", {}, lead.text),
-      h("ul", { class: "claims" }, others.map((claim) => h("li", { class: claim.tone }, claim.text, " ", seeCases(claim)))),
+      h("ul", { class: "claims" }, warnings.map((text) => h("li", { class: "warning" }, text)), others.map((claim) => h("li", { class: claim.tone }, claim.text, " ", seeCases(claim)))),
       h("p", { class: "actions" }, seeCases(lead), Object.values(lead.cases).some(Boolean) && this.link({}, `All ${plural(cases, "case")}`)));
   }
 
@@ -81,11 +83,11 @@ class Verdict {
     const figures = [["per 1,000", runs.map((run) => run.cost)], ["latency", runs.map((run) => run.latency)]];
     const own = isCompared ? differences : [["model", [runs[0].model ?? "unknown"]]];
     const columns = [...own, ...figures].filter(([, cells]) => cells.some((cell) => cell !== "unknown"));
-    const asBase = (name) => h("a", { href: address("verdict", [name, ...this.names.filter((other) => other !== name)]) }, "Make base");
+    const asBase = (file) => h("a", { href: address("verdict", [file, ...this.files.filter((other) => other !== file)]) }, "Make base");
     const canRebase = settings.served && isCompared;
     const rows = runs.map((run, place) => h("tr", {},
-      h("th", { scope: "row" }, runName(run.name, place)), columns.map(([, cells]) => h("td", { class: cells[place].length < 25 && "nowrap" }, cells[place])),
-      canRebase && h("td", { class: "nowrap screen-only" }, place > 0 && asBase(run.name))));
+      h("th", { scope: "row", title: this.files[place] }, runName(run.name, place)), columns.map(([, cells]) => h("td", { class: cells[place].length < 25 && "nowrap" }, cells[place])),
+      canRebase && h("td", { class: "nowrap screen-only" }, place > 0 && asBase(this.files[place]))));
     const header = ["run", columns.map(([name]) => name), canRebase && h("span", { class: "unseen" }, "Base")];
     return h("section", { class: "wide" },
       h("h2", {}, isCompared ? "What differs" : "What was run"),
@@ -112,7 +114,8 @@ class Verdict {
     return h("section", {},
       h("h2", {}, `Score against ${price.of.startsWith("cost") ? "cost" : "latency"}`),
       h("div", { class: "card" }, priceChart(price, this.names),
-        h("p", { class: "quiet" }, `This is ${price.metric}, on the cases that all the runs have.`, " An unscored case counts as the worst score.",
+        h("p", { class: "quiet" }, `This is ${price.metric}, on the cases that all the runs have.`,
+          price.lowerIsBetter && " Lower is better, so the axis runs downward.", " Top left is best.", " An unscored case counts as the worst score.",
           partial.length > 0 && ` At least this much (→) for: ${partial.join(", ")}.`,
           unknown.length > 0 && ` Not known for: ${unknown.join(", ")}.`)));
   }
