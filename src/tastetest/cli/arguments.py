@@ -224,7 +224,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "reading.view",
         "Read, compare and label the answers in your browser.",
         {"dest": "runs", "nargs": "*", "metavar": "RUN", "help": "paths or names, the base first; default: list all"},
-        f"--port --no-browser --html {_COMPARING} --encoding --out",
+        f"--port --no-browser --html {_COMPARING} --margin --encoding --out",
     ),
     "list": (
         "reading.list_experiments",

@@ -38,8 +38,8 @@ def compare(arguments: Namespace) -> int:
     floors = dict(arguments.floor)
     if len(floors) < len(arguments.floor):
         raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
-    if len(arguments.runs) == 1 and arguments.truth:
-        raise UsageError("--truth corrects a comparison. Give two runs, or check one with `tastetest align`.")
+    options = _comparing_options(arguments)
+    margins = options["margins"]
     if len(arguments.runs) == 1 and not floors:
         raise UsageError("Give two or more experiments to compare, the base first, or one with --floor.")
     given = arguments.runs
@@ -49,7 +49,7 @@ def compare(arguments: Namespace) -> int:
     runs = load_all(
         given,
         experiments_folder(arguments),
-        [*arguments.metrics, *filter(None, floors)],
+        [*arguments.metrics, *filter(None, [*floors, *margins])],
         arguments.encoding,
         expected=list(filter(None, (arguments.by, arguments.cluster, arguments.truth))),
         ignore=[*arguments.ignore, *filter(None, [arguments.truth])],
@@ -57,14 +57,14 @@ def compare(arguments: Namespace) -> int:
     for target in filter(None, (arguments.html, arguments.csv, arguments.markdown)):
         check_not_a_run(target, (run.path for run in runs if run.path))
     with explaining_other_evals(runs):
-        analysis = compare_runs(runs, arguments.metrics, truth=arguments.truth, **_comparing_options(arguments))
+        analysis = compare_runs(runs, arguments.metrics, truth=arguments.truth, **options)
     if not arguments.truth and len(runs) > 1 and all(run.find(LABEL) for run in runs):
         log.info(f"These runs have your labels. With those of the blind queue, --truth {LABEL} corrects the verdict.")
     failures = None
     gate_verdict: Sequence[Block] = []
     if arguments.gate or floors:
         failures = gate_failures(analysis, floors)
-        gate_verdict = gate.describe(failures, has_base=len(runs) > 1)
+        gate_verdict = gate.describe(failures, has_base=len(runs) > 1, has_margin=bool(margins))
 
     if arguments.html:
         from ..web.library import Selection
@@ -167,7 +167,10 @@ def new(arguments: Namespace) -> int:
 def _comparing_options(arguments: Namespace) -> dict[str, Any]:
     """What the user said of how to compare, as keywords of `analysis.compare`."""
     options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
-    return options | {"better": dict(arguments.better)}
+    margins = dict(arguments.margin)
+    if len(margins) < len(arguments.margin):
+        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
+    return options | {"better": dict(arguments.better), "margins": margins}
 
 
 def _write(path: Path, text: str) -> None:
