@@ -1,5 +1,6 @@
 """The commands that call no model. Each imports what it needs, so that the others start quickly."""
 
+import shlex
 import threading
 import webbrowser
 from argparse import Namespace
@@ -158,6 +159,8 @@ def new(arguments: Namespace) -> int:
     install = write_project(arguments.folder, arguments.task, arguments.source)
     written = "an eval" if install else "a project"
     show([Heading(f"Wrote {written} to {arguments.folder}. Edit prompt.py and evals.py there, then run:")])
+    if not arguments.folder.samefile("."):
+        print(f"cd {shlex.quote(str(arguments.folder))}")
     if install:
         print(install)  # not wrapped, so that it can be copied
     print("uv run python evals.py")
