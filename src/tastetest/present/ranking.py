@@ -49,7 +49,7 @@ def runs_table(analysis: Analysis) -> Grid:
     if not others:
         header += ["change (95% interval)", "verdict"]
     rows = []
-    for number, run in enumerate([*_in_order(analysis), *analysis.not_ranked], 1):
+    for number, run in enumerate(runs_in_table(analysis), 1):
         own, name = analysis.comparisons_of(run), f"{number}. {run.name}"
         if any(run is each for each in analysis.not_ranked):
             name = f"{run.name} (not ranked: {plural(len(set(first.scores_of(run).keys)), 'case')})"
@@ -61,6 +61,11 @@ def runs_table(analysis: Analysis) -> Grid:
             cells = [_with_verdict(cell, each.overall) for cell, each in zip(cells, own, strict=True)]
         rows.append([name, *cells, cost_text(run), latency_text(run)])
     return Grid([*header, "per 1,000", "latency"], rows)
+
+
+def runs_in_table(analysis: Analysis) -> list[Run]:
+    """The run of each row of `runs_table`."""
+    return [*_in_order(analysis), *analysis.not_ranked]
 
 
 def _in_order(analysis: Analysis) -> list[Run]:
