@@ -204,7 +204,7 @@ def test_nine_runs_fit_on_paper_and_names_stay_in_sight_on_a_phone(page, view):
     page.set_viewport_size(PHONE)
     page.goto(view(*nine_runs()))
     expect(page.locator(".groups").first).to_be_visible()
-    for table in (page.locator(".groups").first, page.locator("table.settings")):
+    for table in (page.locator(".groups").first, page.locator(".ranking")):
         table.locator("tbody tr").first.locator("td").last.scroll_into_view_if_needed()
         expect(table.locator("tbody th").first).to_be_in_viewport(ratio=0.99)
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
@@ -253,3 +253,27 @@ def test_a_pass_mark_means_that_grade_or_better_in_every_command(page, view, cli
         assert rates(*flags) == [len(passing) / 5, 0.2]
         assert cli("align", "a", "--judge", "score", "--truth", "score", *flags, "--json").json["passing"] == passing
     assert rates("--pass", 7, "--better", "score=lower") == [0.4, 0.2]
+
+
+def test_the_verdict_has_the_table_both_statements_medians_and_the_margin(page, view, cli):
+    for name, grades, seconds in (
+        ("base", [6] * 24, [2.0] * 24),
+        ("nudged", [7] * 15 + [6] * 9, [1.0] * 23 + [20.0]),
+        ("poor", [1] * 24, [2.0] * 24),
+    ):
+        experiment(name, grades, latency_s=seconds, cost_usd=0.001)
+    arguments = ["base", "nudged", "poor", "--metric", "score", "--metric", "latency_s", "--margin", "score=2"]
+    page.goto(view(*arguments))
+    expect(page.locator(".ranking thead th")).to_have_text(["run", "score", "latency_s", "per 1,000", "latency"])
+    expect(page.locator(".ranking tbody th")).to_have_text(["B1. nudged", "A2. base", "C3. poor"])
+    grades, times = (page.locator(".card", has=page.locator("h3", has_text=name)) for name in ("score", "latency_s"))
+    expect(grades.locator(".badge")).to_have_text(["base", "better on more cases (15 to 0)", "worse"])
+    expect(grades.locator(".margin")).to_have_text([re.compile("nudged is shown to be"), re.compile("poor is not")])
+    expect(times.locator("h3")).to_contain_text("medians")
+    expect(times.locator(".figure")).to_have_text([re.compile(rf"^{n}\.0+ s$") for n in (2, 1, 2)])
+    expect(times.locator(".badge")).to_have_text(["base", "faster on most cases (23 to 1)", "unclear"])
+
+    tab(page, "Runs").click()
+    page.get_by_role("link", name="base", exact=True).click()
+    expect(page.locator("h1")).to_contain_text("score is 6.00")
+    assert "measured from a base" in cli("view", "base", "--margin", 1, "--no-browser").err

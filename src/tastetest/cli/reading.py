@@ -125,6 +125,8 @@ def view(arguments: Namespace) -> int:
     if arguments.out and not arguments.out.is_dir():
         raise UsageError(f"There is no folder {arguments.out}. Give --out the parent of experiments/.")
     given = [locate(name, folder) for name in arguments.runs]
+    if arguments.margin and len(given) == 1:
+        raise UsageError("A margin is measured from a base. Give two or more runs, or none to pick them in the page.")
     reading = Reading(arguments.metrics, arguments.encoding, _comparing_options(arguments))
     library = Library(folder, project_folder(arguments), given, reading)
     selection = library.select(library.given) if given else None  # so that a mistake is told here, and not in the page

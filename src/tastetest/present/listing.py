@@ -119,7 +119,7 @@ def _listed(experiment: Saved) -> Listed:
     path, record = experiment.path, experiment.record
     run = Listed(path.stem, path, experiment.written, record.eval)
     run.dataset, run.dataset_hash = record.dataset, record.dataset_hash
-    run.is_a_part = bool(record.settings.get("limit") or record.settings.get("sample"))
+    run.is_a_part = bool(record.part)
     try:
         figures = stored_overview(path, record)
         if figures is None or _may_hide_a_partial_cost(figures, record):

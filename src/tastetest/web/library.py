@@ -199,16 +199,20 @@ class Library:
     def corrected(self, selection: Selection) -> Corrected | None:
         """The comparison under `--truth`, once the blind queue has given enough labels for one."""
         runs = [each.run for each in selection.runs]
-        analysis, options = selection.analysis, self._reading.options
+        analysis, options = selection.analysis, dict(self._reading.options)
         if analysis is None or len(runs) < 2 or not all(run.path and labels_path(run.path).is_file() for run in runs):
             return None
+        # A margin that names no metric is the first's, and the order is about to change.
+        margins = {name or analysis.metrics[0]: size for name, size in options.pop("margins", {}).items()}
         with self._lock, suppress(UsageError):
             for run in runs:
                 add_label_columns(run)  # again, for the labels that came since it was loaded
             by_labels = compare(runs, self._reading.metrics, truth=LABEL, **options)
             judge = by_labels.scoreboards[0].uncorrected.metric
+            if margins and by_labels.metrics[0] == judge:  # the labels are on the judge's scale, so its margin fits
+                by_labels = compare(runs, self._reading.metrics, truth=LABEL, margins=margins, **options)
             if judge != analysis.metrics[0]:
-                analysis = compare(runs, [judge, *analysis.metrics], **options)
+                analysis = compare(runs, [judge, *analysis.metrics], margins=margins, **options)
             return Corrected(by_labels, analysis)
         return None
 
@@ -231,9 +235,9 @@ class Library:
     def _load(self, path: Path) -> Run:
         reading = self._reading
         expected = list(filter(None, map(reading.options.get, ("by", "cluster"))))
-        return load(
-            path, reading.metrics, reading.encoding, expected=expected, ignore=reading.options.get("ignore", ())
-        )
+        ignore = reading.options.get("ignore", ())
+        scored = [*reading.metrics, *filter(None, reading.options.get("margins", ()))]
+        return load(path, scored, reading.encoding, expected=expected, ignore=ignore)
 
     def _loaded_runs(self) -> dict[str, Run]:
         """The runs of the cached selections, by their stamps."""
@@ -244,9 +248,12 @@ class Library:
         return runs
 
     def _analyse(self, runs: Sequence[Run]) -> Selection:
+        options = dict(self._reading.options)
+        if len(runs) == 1:  # which has no base to measure a margin from
+            options.pop("margins", None)
         try:
             with explaining_other_evals(runs):
-                selection = Selection.of(compare(runs, self._reading.metrics, **self._reading.options), self._project)
+                selection = Selection.of(compare(runs, self._reading.metrics, **options), self._project)
         except UsageError as problem:
             if len(runs) > 1:
                 raise

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import replace
-from statistics import fmean
+from statistics import fmean, median
 from typing import Any
 
 from ..analysis.classes import ClassBoard
@@ -12,13 +12,14 @@ from ..analysis.usage import latency
 from ..core.run import Run
 from ..present import gate
 from ..present.blocks import as_prompt_text, dollars, p_text
-from ..present.comparison import NOT_SET, caveats, differences, reliability_lines
+from ..present.comparison import NOT_SET, caveats, dataset_changes, differences, reliability_lines
 from ..present.conclusion import conclusion
-from ..present.figures import change_text, cost_per_thousand, cost_text, latency_text, score_text
+from ..present.figures import change_text, cost_per_thousand, cost_text, latency_text, most_cases_text, score_text
 from ..present.judges import labelled_cases
 from ..present.race import race_place
+from ..present.ranking import runs_in_table, runs_table
 from ..present.scores import class_table, metric_lines
-from ..present.verdict import Claim, headline, uncertainty
+from ..present.verdict import Claim, headline, margin_text, uncertainty
 from ..store.runs import lost_record
 from .cases import confusion_name
 from .library import Corrected, Selection
@@ -47,11 +48,29 @@ def verdict_data(selection: Selection, corrected: Corrected | None = None) -> di
         claims = _with_correction(claims, corrected, is_judge_first=corrected.by_judge is analysis)
     return data | {
         "claims": [_claim(selection, claim) for claim in claims],
+        "table": _table(selection, analysis),
+        "datasetChanges": _dataset_changes(analysis),
         "by": analysis.by,
         "metrics": [_metric(analysis, scoreboard) for scoreboard in analysis.scoreboards],
         "price": _price(selection, analysis),
         "classes": _classes(analysis.classes),
     }
+
+
+def _table(selection: Selection, analysis: Analysis) -> dict[str, Any] | None:
+    """The runs down, and metrics, cost and latency across. None where one chart of scores says as much."""
+    runs = len(analysis.runs)
+    if runs == 1 or (runs == 2 and len(analysis.scoreboards) == 1):
+        return None
+    grid = runs_table(analysis)
+    return {"header": grid.header, "rows": grid.rows, "runs": list(map(selection.place_of, runs_in_table(analysis)))}
+
+
+def _dataset_changes(analysis: Analysis) -> list[str]:
+    lines: list[str] = []
+    for comparison in analysis.comparisons:
+        lines += dataset_changes(comparison, analysis.questions)
+    return list(dict.fromkeys(lines))
 
 
 def _race_marks(runs: list[Run]) -> list[tuple[str, list[str]]]:
@@ -111,11 +130,14 @@ def _column(analysis: Analysis | None, metric: str) -> str:
 def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
     """One metric's chart: a row for each run, the axis that they share, and the categories."""
     comparisons = [each for each in analysis.comparisons if each.scoreboard is board]
+    by_median = _is_by_median(comparisons)
     rows = []
     ends: list[float] = []
     for scores, comparison in zip(board.runs, [None, *comparisons], strict=True):
         row = _score(analysis, board, scores, comparison)
         rows.append(row)
+        if by_median:
+            row |= _median(board, scores)
         ends += row["interval"] or ()
     if len(ends) < 4:  # with fewer than two runs to set side by side, the scale is what gives a score its meaning
         ends += [board.low, board.high]
@@ -123,11 +145,26 @@ def _metric(analysis: Analysis, board: Scoreboard) -> dict[str, Any]:
         "name": board.metric,
         "column": board.score_column,
         "lowerIsBetter": board.direction < 0,
+        "byMedian": by_median,
         "axis": _axis(board, min(ends), max(ends)),
         "runs": rows,
         "caption": _caption(board, comparisons),
         "groups": _groups(analysis, board, comparisons),
     }
+
+
+def _is_by_median(comparisons: list[Comparison]) -> bool:
+    """Whether the scores have no range, so that nothing is claimed of their mean."""
+    return any(each.overall.medians for each in comparisons)
+
+
+def _median(board: Scoreboard, scores: ScoredRun) -> dict[str, Any]:
+    """What takes the place of the mean in a run's row."""
+    values = scores.by_case().values()
+    if not values:
+        return {}
+    middle = median(values)
+    return {"value": middle, "interval": (middle, middle), "text": score_text(board, middle), "intervalText": ""}
 
 
 def _caption(board: Scoreboard, comparisons: list[Comparison]) -> str:
@@ -164,6 +201,9 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
     if comparison is None:
         return row
     notes = [headline(comparison), *caveats(comparison), *reliability_lines(comparison, analysis)]
+    if comparison.no_worse is not None:
+        row["margin"] = {"isShown": comparison.no_worse, "text": margin_text(comparison)}
+        notes = [note for note in notes if note != row["margin"]["text"]]
     if not comparison.overall.n:
         return row | {"notes": notes}
     moved = {"gains": len(comparison.gained), "regressions": len(comparison.lost)}
@@ -171,10 +211,20 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
 
 
 def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
+    """A change, with the stronger of the two statements: on the mean, or else on most cases."""
+    verdict, said, size = result.verdict, result.verdict, result.difference
+    evidence = uncertainty(board, result, p_text(result.p_adjusted)) if result.n else ""
+    if result.medians:
+        size = result.medians[1] - result.medians[0]
+    if result.most_cases != "unclear" and (result.medians or verdict == "unclear"):
+        verdict, said = result.most_cases, most_cases_text(board, result)
+        if not result.medians:
+            evidence = f"{said}, {p_text(result.most_cases_p_adjusted)}. The mean is not settled: {evidence}"
     return {
-        "verdict": result.verdict,
-        "text": change_text(board, result.difference, unit=False),
-        "evidence": uncertainty(board, result, p_text(result.p_adjusted)) if result.n else "",
+        "verdict": verdict,
+        "said": said,
+        "text": change_text(board, size, unit=False),
+        "evidence": evidence,
         "size": (result.difference or 0) * board.direction / board.span,
     }
 
@@ -189,13 +239,14 @@ def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]
     if len(members) < 2:
         return []
     by_run = [scores.by_case() for scores in board.runs]
+    average = median if _is_by_median(comparisons) else fmean
     rows, order = {}, {}
     for group, keys in members.items():
         changes = [_change(board, each.groups.get(group, Difference())) for each in comparisons]
         cells, means = [], []
         for by_case, change in zip(by_run, [None, *changes], strict=True):
             values = [by_case[key] for key in keys if key in by_case]
-            mean = fmean(values) if values else None
+            mean = average(values) if values else None
             means.append(mean)
             cells.append({"text": score_text(board, mean), "scored": len(values), "change": change})
         verdicts = {change["verdict"] for change in changes}

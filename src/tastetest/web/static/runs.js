@@ -134,7 +134,7 @@ export async function runsScreen(route) {
     const found = runs.filter((run) => matches(run, state.q));
     const metrics = [...new Set(found.toReversed().flatMap((run) => run.scores.map((score) => score.metric)))];
     const metric = metrics.includes(state.metric) ? state.metric : metrics[0];
-    const header = [settings.served && h("span", { class: "unseen" }, "Pick"), [...SORT_KEYS.keys()].map(heading)];
+    const header = [settings.served && h("th", { scope: "col", class: "tick" }, h("span", { class: "unseen" }, "Pick")), [...SORT_KEYS.keys()].map(heading)];
     replace(results, trends(found, models), state.sort === "Scores" && metrics.length > 1 && metricChoice(metrics, metric), found.length
       ? table("Runs", header, sorted(found, state.sort, state.rising, metric).map(row), "list runs")
       : h("p", { class: "card" }, runs.length ? "No run matches." : ["There are no runs here yet. Make one with ", h("code", {}, "uv run python evals.py"), ", then reload."]));
