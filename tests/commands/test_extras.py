@@ -20,7 +20,7 @@ from support.helpers import ROOT, ask, column, questions, same, write_rows
 from support.provider import KEY
 
 from tastetest import Eval, UsageError
-from tastetest.core.extras import MODULES, require_extra
+from tastetest.core.extras import MODULES, has_extra, installed_from, require_extra
 from tastetest.protocols.messages import MESSAGES
 from tastetest.protocols.question import Question, openai_format
 

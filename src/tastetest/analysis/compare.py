@@ -44,7 +44,9 @@ from .scoreboard import (
 from .truth import TruthBoard
 from .usage import find_metric
 
-_TWO_TESTS_PENALTY = 3
+_MOST_REMOVED_UNRECORDED = 0.1
+"""A file with no record that lacks more of the base's cases than this may have been cut short."""
+TWO_TESTS_PENALTY = 3
 """Where the two statements are different tests, they use up most of the gate's 5% overall. Categories get the rest."""
 
 
@@ -143,7 +145,7 @@ class Comparison:
 
     @property
     def worse_groups(self) -> list[str]:
-        """The categories that got worse, by either statement. Empty if there is only one, which would repeat the overall verdict."""
+        """The categories that got worse, by either statement. Empty if there is only one, which adds nothing."""
         if len(self.groups) < 2:
             return []
         return [group for group, result in self.groups.items() if result.shows("worse")]
@@ -513,14 +515,15 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
         added = [key for key in new if key not in old]
     if not _skipped_cases(candidate.run):
         removed = [key for key in old if key not in new]
+    if not candidate.run.record.dataset_hash and len(removed) > max(1, _MOST_REMOVED_UNRECORDED * len(old)):
+        removed = []
     return added, removed
 
 
 def _skipped_cases(run: Run) -> bool:
     """Whether a run is known to cover only a part of its dataset."""
-    record = run.record
-    is_part = any(record.settings.get(flag) for flag in ("limit", "sample"))
-    return is_part or not record.finished or may_have_stopped(run)
+    is_part = any(run.record.settings.get(flag) for flag in ("limit", "sample"))
+    return is_part or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
@@ -575,8 +578,8 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
         has_two_tests = board.has_range and not each.sequential and (board.width or has_repeats or board.cluster_of)
         for group in each.groups.values():
             if has_two_tests:
-                group.p_adjusted = min(1.0, group.p_adjusted * _TWO_TESTS_PENALTY)
-                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * _TWO_TESTS_PENALTY)
+                group.p_adjusted = min(1.0, group.p_adjusted * TWO_TESTS_PENALTY)
+                group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * TWO_TESTS_PENALTY)
             by_group.append((group, board))
         if not each.is_tested:
             continue
