@@ -116,7 +116,11 @@ def list_experiments(arguments: Namespace) -> int:
     folder = experiments_folder(arguments)
     every_run = listing.list_runs(folder)
     runs = listing.matching(listing.in_order(every_run, arguments.sort), arguments.texts, arguments.eval)
-    if runs:
+    if arguments.json:
+        from ..present.export import listed_json
+
+        show_json({"runs": list(map(listed_json, runs))})
+    elif runs:
         show([listing.table(runs)])
     else:
         show([f"None of the experiments in {folder} matches." if every_run else f"No experiments in {folder} yet."])

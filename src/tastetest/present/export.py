@@ -10,7 +10,7 @@ from ..analysis.gate import Failure
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..analysis.race import dropped_json
 from ..analysis.scoreboard import Rank
-from ..analysis.usage import cost_per_answer, latency
+from ..analysis.usage import Estimate, cost_per_answer, latency
 from ..core.run import Role, Run
 from ..core.table import Table
 from ..store.cells import column_cells
@@ -18,6 +18,7 @@ from ..store.columns import AFTER_SCORES, FIRST_TOKEN, UNPRICED
 from ..store.labels import LABEL, NOTE
 from . import gate
 from .judges import truth_json
+from .listing import Listed, listed_run
 from .scores import classes_json, label_values, reliability_json
 
 _OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
@@ -102,6 +103,38 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "cost_is_partial": cost.is_partial,
         "latency_s_p50": times.median if times else None,
     }
+
+
+def listed_json(run: Listed) -> dict[str, Any]:
+    """A run as `list --json` prints it."""
+    fields = asdict(run)
+    fields["file"] = str(fields.pop("path"))
+    fields["written"] = run.written.isoformat(timespec="seconds")
+    for score in fields["scores"]:
+        del score["text"]
+    return fields
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    """A saved run as `--json` prints it: what `list` has, with its calls and its latency."""
+    assert run.path
+    times = latency(run)
+    models = list(map(asdict, run.record.models))
+    return listed_json(listed_run(run.path)) | {"latency_s_p50": times.median if times else None, "models": models}
+
+
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
+    """What `--estimate --json` prints. A cost is null where the price is not known."""
+    models = []
+    is_partial = estimate.unseen_task is not None or bool(estimate.stopped_at)
+    for caller, spending in estimate.spending.items():
+        low, high = (spending.low_usd, spending.high_usd) if spending.priced else (None, None)
+        calls = round(spending.calls)
+        models.append(
+            {"model": caller.model, "judge": caller.is_judge, "calls": calls, "low_usd": low, "high_usd": high}
+        )
+        is_partial |= spending.has_tools or spending.has_hidden_input or not spending.priced
+    return {"trials": estimate.trials, "models": models, "cost_is_partial": is_partial, "hosts": dict(estimate.hosts)}
 
 
 def side_by_side(analysis: Analysis) -> Table:
