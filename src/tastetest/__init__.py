@@ -1,6 +1,7 @@
 """Evaluate a prompt or a model. Names load on first use, so that importing this costs nothing."""
 
 import os
+import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -8,6 +9,14 @@ from typing import TYPE_CHECKING, Any
 if os.environ.get("RAGAS_DO_NOT_TRACK", "").lower() not in ("false", "0"):
     os.environ["RAGAS_DO_NOT_TRACK"] = "true"
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+# An app may build its client as it is imported, which is before `main` is called.
+if sys.argv[1:2] == ["check"] and sys.argv[0].endswith("evals.py"):
+    from pathlib import Path
+
+    from .core.keyless import fill_missing_keys
+
+    fill_missing_keys(Path(sys.argv[0]).parent)
 
 if TYPE_CHECKING:
     from .assertion import assert_no_regression as assert_no_regression

@@ -47,7 +47,7 @@ def test_every_starter_passes_its_own_tests(task, cli):
     assert cli("new", "mine", *(["--task", task] if task else [])).code == 0
     extras = "local,ragas" if "ragas" in Path("mine/evals.py").read_text() else "local"
     assert requirement("mine") == [f"tastetest-slim[{extras}] @ {ROOT.as_uri()}/src"]
-    assert "--gate" in Path("mine/.github/workflows/evals.yml").read_text()
+    assert "evals.py check" in Path("mine/.github/workflows/evals.yml").read_text()
     ignored = Path("mine/.gitignore").read_text().split()
     assert ".env" in ignored and "uv.lock" not in ignored
     done = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd="mine", capture_output=True, text=True)

@@ -1,21 +1,25 @@
 """The command line: arguments in, exit code out."""
 
 import os
+import runpy
 import signal
 import sys
 import threading
 import traceback
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from importlib import import_module
+from pathlib import Path
 from types import FrameType
 from typing import TYPE_CHECKING, NoReturn
 
 from ..core.errors import UsageError, file_problem, log
+from ..core.keyless import fill_missing_keys
 from ..core.runtime import keep_until_exit, left_running, rare_collections
 from ..core.secrets import redact
 from .arguments import parse
-from .output import INTERRUPTED, WRONG_USAGE
+from .output import INTERRUPTED, WRONG_USAGE, only_json, only_json_until_exit
 
 if TYPE_CHECKING:
     from ..running.spec import EvalSpec
@@ -25,12 +29,17 @@ _LAST_THREADS_S = 2.0
 
 def main(*evals: "EvalSpec", argv: Sequence[str] | None = None) -> NoReturn:
     """Run the command line over `evals`, the first being the default, and exit with its code."""
+    argv = sys.argv[1:] if argv is None else argv
+    if "--json" in argv and not {"-h", "--help"}.intersection(argv):
+        only_json_until_exit()
+    if not evals and argv and argv[0] == "check" and Path("evals.py").is_file():
+        _check_from_outside(argv)
     keep_until_exit()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
     signal.signal(signal.SIGTERM, _as_ctrl_c)
-    code = run_command(evals, sys.argv[1:] if argv is None else argv)
+    code = run_command(evals, argv)
     keep_until_exit()
     if left_running.is_set():
         timer = threading.Timer(_LAST_THREADS_S, _leave_stuck_threads, [code])
@@ -44,7 +53,7 @@ def run_command(evals: Sequence["EvalSpec"], argv: Sequence[str]) -> int:
     arguments = parse(argv, evals)
     module, function = arguments.handler.split(".")
     try:
-        with rare_collections():
+        with rare_collections(), only_json() if getattr(arguments, "json", False) else nullcontext():
             return int(getattr(import_module(f".{module}", __name__), function)(arguments))
     except UsageError as error:
         log.error(redact(f"Error: {error}"))
@@ -59,6 +68,15 @@ def run_command(evals: Sequence["EvalSpec"], argv: Sequence[str]) -> int:
     except Exception:
         log.error(redact(f"{traceback.format_exc()}Error: tastetest itself failed. Replies so far are kept."))
     return WRONG_USAGE
+
+
+def _check_from_outside(argv: Sequence[str]) -> None:
+    """`tastetest check`: run evals.py with the stand-in keys set before its first import, whatever that is."""
+    if sys.argv[0] != "evals.py":  # or it has called `main` with no eval
+        fill_missing_keys(Path.cwd())
+        sys.argv = ["evals.py", *argv]
+        sys.path.insert(0, str(Path.cwd()))
+        runpy.run_path("evals.py", run_name="__main__")
 
 
 def _as_ctrl_c(number: int, frame: FrameType | None) -> None:

@@ -20,11 +20,17 @@ _EXAMPLES = {
   uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
-other commands, each with its own --help: score, generate, improve, compare, view, pairwise, align, list, new
+other commands, each with its own --help: check, accept, score, generate, improve, compare, view, pairwise, align,
+list, new
 exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
     "score": """\
   uv run python evals.py score evals/experiments/before.csv --name before-rescored
+  uv run python evals.py score before --dataset corrected.csv
   uv run python evals.py score answers.xlsx --eval qa --answers base --answers fine_tuned""",
+    "check": """\
+  uv run python evals.py check
+  uv run python evals.py check --fresh --max-cost 5 --floor 0.8 --markdown summary.md""",
+    "accept": "  uv run tastetest accept latest",
     "generate": "  uv run python evals.py generate --eval qa --count 20",
     "improve": """\
   uv run python evals.py improve --estimate
@@ -138,7 +144,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--no-browser": _switch("only print the page's address"),
     "--csv": {"type": Path, "metavar": "FILE", "help": "write the runs side by side"},
     "--markdown": {"type": Path, "metavar": "FILE", "help": "write a summary for a pull request"},
-    "--json": _switch("print JSON"),
+    "--json": _switch("print JSON, and nothing else on standard output"),
     "--sort": {
         "default": "written",
         "metavar": "COLUMN",
@@ -157,6 +163,14 @@ _FLAGS: dict[str, dict[str, Any]] = {
 # Where a flag means something else than in a run.
 _OWN_HELP = {
     ("score", "--seed"): "of --sample (default: 0)",
+    ("score", "--dataset"): "grade a run's answers by the expected values in this dataset",
+    ("check", "--eval"): "which eval (default: all that have a baseline)",
+    ("check", "--fresh"): "replay nothing, to catch a model that has drifted",
+    ("check", "--judge-model"): "the model that grades both sides (default: the baseline's)",
+    ("check", "--floor"): "the worst mean that the gate allows (repeatable)",
+    ("check", "--html"): "write the page as one offline file; of several evals, each gets its name added",
+    ("check", "--out"): "the parent of baselines/, experiments/ and logs/ (default: evals)",
+    ("accept", "--out"): "the parent of baselines/ and experiments/ (default: evals)",
     ("generate", "--model"): "the model that drafts the cases (default: a cheap one that you have a key for)",
     ("generate", "--prompt"): "the prompt to write cases for: a name or a text file (default: the first)",
     ("improve", "--model"): "the model under test (default: a cheap one that you have a key for)",
@@ -176,19 +190,32 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "Run an eval, with a CSV for each model, prompt and setting.",
         None,
         f"--model --prompt --set --dataset --repeats {_READING} {_JUDGING} --sample --until-decided --race --seed "
-        "--margin",
+        "--margin --json",
     ),
     "score": (
         "running.score",
         "Score stored answers, with no call to the model under test.",
         {"dest": "file", "metavar": "FILE", "help": "an experiment, or any sheet with answers"},
-        f"--answers {_READING} {_JUDGING} --sample --seed",
+        f"--answers --dataset {_READING} {_JUDGING} --sample --seed --json",
+    ),
+    "check": (
+        "checking.check",
+        "Run each eval that has a baseline, pay only for the requests that changed, and apply the gate.",
+        None,
+        "--eval --fresh --cache --max-cost --metric --floor --margin --markdown --html --json --judge-model "
+        "--dataset --column --encoding --concurrency --timeout --out",
+    ),
+    "accept": (
+        "checking.accept",
+        "Make a run its eval's baseline, as files to commit.",
+        {"dest": "run", "metavar": "RUN", "help": "a path, a name or latest"},
+        "--json --out",
     ),
     "generate": (
         "running.generate",
         "Draft new cases for an eval, into a new file.",
         None,
-        f"--count --model --prompt --dataset {_READING} {_CALLING}",
+        f"--count --model --prompt --dataset {_READING} {_CALLING} --json",
     ),
     "improve": (
         "running.improve",
@@ -230,7 +257,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "reading.list_experiments",
         "Show past experiments with their scores.",
         {"dest": "texts", "nargs": "*", "metavar": "TEXT", "help": "only runs with this in their name or settings"},
-        "--eval --sort --out",
+        "--eval --sort --json --out",
     ),
     "new": (
         "reading.new",
@@ -239,14 +266,14 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "--task --from",
     ),
 }
-NEED_EVALS = ("run", "score", "generate", "improve")
+NEED_EVALS = ("run", "score", "check", "generate", "improve")
 
 
 def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespace:
     """Parse a command line. With `evals`, the default command is `run`. The result names its `handler`."""
     parser = argparse.ArgumentParser(
         prog="evals.py" if evals else "tastetest",
-        description="Evaluate a prompt or a model. To run, score, generate or improve: uv run python evals.py --help",
+        description="Evaluate a prompt or a model. To run, check, score or improve: uv run python evals.py --help",
         epilog="examples:\n" + "\n".join(_EXAMPLES[name] for name in _COMMANDS if name not in NEED_EVALS),
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )

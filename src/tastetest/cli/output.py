@@ -1,10 +1,11 @@
 """What a command prints: its result, its progress bar and its exit code."""
 
 import json
+import os
 import sys
-from collections.abc import Iterable
-from contextlib import ExitStack, suppress
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
+from typing import TYPE_CHECKING, TextIO
 
 from ..analysis.usage import Cost, trial_cost
 from ..core.errors import UsageError
@@ -20,6 +21,7 @@ GATE_FAILED = 1
 WRONG_USAGE = 2
 UNSCORED = 3
 INTERRUPTED = 130
+_json_streams: list[TextIO] = []  # the real standard output, while all else is kept from it
 
 
 def show(blocks: Iterable[Block]) -> None:
@@ -29,7 +31,25 @@ def show(blocks: Iterable[Block]) -> None:
 
 def show_json(value: object) -> None:
     """Print strict JSON, which has no NaN."""
-    print(mask(json.dumps(value, indent=2, allow_nan=False)), flush=True)
+    print(mask(json.dumps(value, indent=2, allow_nan=False)), file=(_json_streams or [sys.stdout])[0], flush=True)
+
+
+@contextmanager
+def only_json() -> Iterator[None]:
+    """Send all that is printed to standard error, but for what `show_json` prints."""
+    _json_streams.append(sys.stdout)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        _json_streams.pop()
+
+
+def only_json_until_exit() -> None:
+    """Do the same for the whole process: child processes, C libraries, and what imports have left in the buffer."""
+    if sys.stdout is sys.__stdout__ and not _json_streams:
+        _json_streams.append(os.fdopen(os.dup(1), "w", encoding="utf-8"))
+        os.dup2(2, 1)
 
 
 class ProgressBar:

@@ -4,6 +4,7 @@ import sys
 from argparse import Namespace
 from dataclasses import asdict, fields, replace
 from functools import partial
+from typing import Any
 
 from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
@@ -22,23 +23,35 @@ from .reading import experiments_folder, project_folder
 
 def run(arguments: Namespace) -> int:
     """`evals.py`: run an eval, and print its results."""
-    plan = plan_run(_chosen_eval(arguments), _options(arguments))
+    plan = plan_run(_chosen_eval(arguments), options_of(arguments))
     if arguments.estimate:
-        return _estimate(plan)
-    return _report(_execute(plan))
+        return _estimate(plan, as_json=arguments.json)
+    return _report(execute_with_progress(plan), as_json=arguments.json)
 
 
 def score(arguments: Namespace) -> int:
     """`evals.py score`: score stored answers."""
-    from ..workflows.stored import plan_scoring
+    from ..workflows.stored import plan_regrading, plan_scoring, todays_cases
 
     file = locate(arguments.file, experiments_folder(arguments))
     record = read_record(file)  # an experiment knows which eval it came from
     spec = _chosen_eval(arguments, record.eval if record else None)
-    plan = plan_scoring(spec, replace(_options(arguments), dataset=file), arguments.answers)
+    options = options_of(arguments)
+    if arguments.dataset and arguments.answers:
+        raise UsageError("--dataset grades a run's own answers, so it takes no --answers. Leave one out.")
+    if arguments.dataset:
+        plan, changes = plan_regrading(
+            spec, replace(options, dataset=file, columns={}, encoding=None), todays_cases(spec, options)
+        )
+        if plan is None:
+            raise UsageError(f"{arguments.dataset} has none of the cases of {file}. Give the dataset that it ran on.")
+        for sentence in changes.sentences():
+            log.info(sentence)
+    else:
+        plan = plan_scoring(spec, replace(options, dataset=file), arguments.answers)
     if arguments.estimate:
-        return _estimate(plan)
-    return _report(_execute(plan))
+        return _estimate(plan, as_json=arguments.json)
+    return _report(execute_with_progress(plan), as_json=arguments.json)
 
 
 def pairwise(arguments: Namespace) -> int:
@@ -51,12 +64,12 @@ def pairwise(arguments: Namespace) -> int:
 
     base, candidate = load_all(arguments.runs, experiments_folder(arguments), encoding=arguments.encoding)
     metrics = [preference(name, arguments.rubric, order) for name, order in pairs.ORDERS.items()]
-    options, name = _options(arguments), f"{base.name}-{candidate.name}"
+    options, name = options_of(arguments), f"{base.name}-{candidate.name}"
     answers = pairs.pair_answers(base, candidate, options.limit)
     plan = plan_pairwise(answers.sheet, metrics, options, name, project_folder(arguments))
     if arguments.estimate:
-        return _estimate(plan)
-    outcome = _execute(plan)
+        return _estimate(plan, as_json=arguments.json)
+    outcome = execute_with_progress(plan)
     (saved,) = outcome.runs
     result = pairs.win_rate(saved, base.name, candidate.name, answers)
     cost = purpose_cost(saved, Purpose.JUDGE)
@@ -72,8 +85,13 @@ def generate(arguments: Namespace) -> int:
     """`evals.py generate`: draft new cases."""
     from ..workflows.generate import generate as draft
 
-    drafts = draft(_chosen_eval(arguments), _options(arguments), arguments.count)
+    drafts = draft(_chosen_eval(arguments), options_of(arguments), arguments.count)
     falls_short = drafts.written < drafts.wanted
+    if arguments.json:
+        result = {**vars(drafts), "file": drafts.path and str(drafts.path)}
+        del result["path"]
+        show_json(result)
+        return UNSCORED if falls_short else DONE
     written = f"only {drafts.written}" if falls_short else drafts.written
     blocks: list[Block] = [Heading(f"Drafted {written} of {plural(drafts.wanted, 'case')}.")]
     if drafts.rejected:
@@ -96,7 +114,7 @@ def improve(arguments: Namespace) -> int:
     from ..workflows.improve.improving import improve as carry_out
     from ..workflows.improve.preparing import outlook, prepare
 
-    job = prepare(_chosen_eval(arguments), _options(arguments), arguments.writer_model, arguments.max_calls)
+    job = prepare(_chosen_eval(arguments), options_of(arguments), arguments.writer_model, arguments.max_calls)
     expected = outlook(job)
     if arguments.estimate and arguments.json:
         show_json(asdict(expected))
@@ -127,7 +145,7 @@ def improve(arguments: Namespace) -> int:
     return DONE
 
 
-def _options(arguments: Namespace) -> Options:
+def options_of(arguments: Namespace) -> Options:
     """The Options that the flags give. A flag that was left out keeps its default."""
     given = {item.name: getattr(arguments, item.name, None) for item in fields(Options)}
     given["columns"] = dict(given["columns"] or ())
@@ -149,14 +167,18 @@ def _chosen_eval(arguments: Namespace, usual: str | None = None) -> EvalSpec:
     return evals[name]
 
 
-def _execute(plan: Plan) -> Outcome:
+def execute_with_progress(plan: Plan) -> Outcome:
+    """Carry out the plan, with a progress bar if there is a terminal."""
     if not sys.stderr.isatty():
         return execute(plan)
     return execute(plan, partial(ProgressBar, plan))
 
 
-def _report(outcome: Outcome) -> int:
+def _report(outcome: Outcome, *, as_json: bool) -> int:
     """Print the summary of the runs, and return the exit code."""
+    if as_json:
+        show_json(_outcome_json(outcome))
+        return _exit_code(outcome)
     if len(outcome.runs) > 1:
         show(_summarise_and_compare(outcome.runs))
         return _exit_code(outcome)
@@ -167,6 +189,21 @@ def _report(outcome: Outcome) -> int:
         print()
         show(change)
     return _exit_code(outcome)
+
+
+def _outcome_json(outcome: Outcome) -> dict[str, Any]:
+    """Each run's figures, and for several runs what `compare --json` gives."""
+    from ..analysis.compare import compare
+    from ..present.export import comparison_json, run_json
+
+    runs = outcome.runs
+    result = {"runs": list(map(run_json, runs)), "unscored": outcome.unscored, "stopped": outcome.halted}
+    if len(runs) == 1:
+        return result
+    try:
+        return result | comparison_json(compare(runs))
+    except UsageError as question:
+        return result | {"not_compared": str(question)}
 
 
 def _since_last(run: Run) -> list[Block]:
@@ -233,7 +270,8 @@ def _exit_code(outcome: Outcome) -> int:
     return UNSCORED
 
 
-def _estimate(plan: Plan) -> int:
+def _estimate(plan: Plan, *, as_json: bool) -> int:
+    from ..present.export import estimate_json
     from ..present.summary import describe_estimate
     from ..workflows.estimate import estimate
 
@@ -241,5 +279,8 @@ def _estimate(plan: Plan) -> int:
     if plan.options.race:
         start_race(plan)  # it refuses what the run would
         notes.append("This is for every variant on every case, which is the most that --race can take.")
-    show([*describe_estimate(estimate(plan)), *notes])
+    if as_json:
+        show_json(estimate_json(estimate(plan)))
+    else:
+        show([*describe_estimate(estimate(plan)), *notes])
     return DONE

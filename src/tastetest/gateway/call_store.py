@@ -3,11 +3,19 @@
 import enum
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ..core.call import Reply
+from ..core.hashing import digest
 
 # The key of a call starts with that of its trial, which starts with that of its case.
 CASE_KEY_CHARS, TRIAL_KEY_CHARS = 14, 24
+_repeat_key = lru_cache(maxsize=1024)(digest)
+
+
+def trial_key(case_key: str, variant: str, repeat: int) -> str:
+    """The key under which a trial's calls are kept."""
+    return case_key + _repeat_key(variant, repeat)[: TRIAL_KEY_CHARS - CASE_KEY_CHARS]
 
 
 class Replay(enum.Enum):
@@ -74,6 +82,11 @@ class CallStore:
     has_replies = False
     """Whether earlier runs left anything to replay."""
     resumes_format_2 = False
+    has_baseline = False
+    """Whether this is a `check`, in which a missing key fails only the rows that need it."""
+
+    def expect(self, key: str, portable_key: str, old_keys: Sequence[str] = ()) -> None:
+        """Learn the other keys of a call that is about to be made. A baseline may hold its reply under one of them."""
 
     def open_batches(self) -> Iterable[Batch]:
         """The batches that an earlier run submitted and did not collect."""

@@ -20,8 +20,8 @@ from ..protocols.base import ClientProtocol, Protocol
 from ..protocols.other import ANY_CALL
 from .errors import retry_after
 from .exchange import AsyncExchange, Exchange, Incoming, SyncExchange
-from .gateway import inside_gateway
-from .own_client import OwnRequest, form_boundary
+from .gateway import NoKey, inside_gateway
+from .own_client import OwnRequest, form_boundary, has_placeholder_key
 from .providers import Route, is_provider, observed_route
 from .recorder import Span
 from .scope import Aborted, Scope, current_scope, open_runs, refuse_stray_call
@@ -187,6 +187,8 @@ class _OtherRequest:
         scope, host = current_scope.get(), urlsplit(exchange.url).netloc.rpartition("@")[2]
         if scope is None or scope.ended or host == _sending_to.get():
             return None
+        if has_placeholder_key(exchange):
+            scope.abort(NoKey(f"the key for {host}"))
         return cls(exchange, scope, host)
 
     def wait(self, *, at_once: bool = False) -> float:

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from weakref import WeakSet
 
 from ..core.call import Reply
-from ..core.errors import Halted, UsageError, log
+from ..core.errors import Halted, RowError, UsageError, log
 from ..core.secrets import allow_made_up_secrets, secrets_by_place
 from .batch import Batches
 from .budget import Budget, require_price
@@ -23,12 +23,20 @@ from .request import CallFailure, Request
 from .throttle import Throttle
 
 DEFAULT_TIMEOUT_S = 600.0
+NO_KEY = "there is no key to send it with"
 _OLLAMA_IN_FLIGHT = 4  # it answers a few calls at a time and queues the rest, which would count as latency
 _WANTED_FILES, _FILES_KEPT_FREE = 65_536, 64
 _FILES_PER_CALL = 6  # a socket to each of two models, the event loop of a sync task, and one to spare
 
 # True in the gateway's own HTTP traffic, which must not be led through it again.
 inside_gateway: ContextVar[bool] = ContextVar("tastetest_inside_gateway", default=False)
+
+
+class NoKey(RowError):
+    """A request has no stored reply, and cannot be sent."""
+
+    def __init__(self, missing: str) -> None:
+        super().__init__(f"{NO_KEY} ({missing} is not set)")
 
 
 @dataclass(frozen=True)
@@ -92,6 +100,8 @@ class Gateway:
             if earlier:
                 self._rejections[request.route.address, request.route.model].replayed += 1
                 return earlier
+        if (self.store.has_baseline or request.is_from_own_client) and (missing := request.missing_key()):
+            raise NoKey(missing)
         if self.client:  # so that no answer is paid for while the judge lacks its key
             self.client.connect()
         marker = inside_gateway.set(True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import re
 import time
@@ -15,6 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 from ..core.call import Reply
 from ..core.errors import UsageError
+from ..core.keyless import PLACEHOLDER_KEY
 from ..core.runtime import in_thread, on_loop, running_loop
 from ..core.secrets import is_credential, is_secret_header, public_address, remember_header
 from ..protocols.base import Protocol
@@ -22,7 +24,7 @@ from .call_store import GaveUp, Response
 from .endpoint import Answer
 from .errors import error_as_answer, from_transport
 from .exchange import AsyncExchange, Exchange, Incoming, StreamRelay, SyncExchange
-from .providers import Route
+from .providers import Route, portable_address
 from .request import ABANDONED, CallFailure, Request, StartOver, TransportError, patience_for
 from .scope import Aborted, Scope
 
@@ -39,6 +41,11 @@ _FORMAT_2_NOISE = re.compile(
     r"^(?:accept|content-|connection$|user-agent|cookie|x-stainless-|(?:x-)?api-key$)|authorization|idempoten|trace"
     r"|\b(?:auth|token|jwt|signature|baggage|span|b3|sentry|langsmith|correlation|date|timestamp|nonce)\b"
     r"|\b(?:request|session|run|call)-?id\b"
+)
+# Nor do these count for a baseline: they name an account, a machine or a version of an SDK.
+_LOCAL_HEADER = re.compile(
+    r"host|(?:http-)?referer|x-title|anthropic-version|.*-(?:organization|project|workspace)(?:-id)?"
+    r"|(?:.*-)?(?:sdk|client|user-agent)(?:-.*)?"
 )
 _TRANSFER_HEADERS = ("content-encoding", "content-length", "transfer-encoding")
 _BOUNDARY = re.compile(r"""^multipart/.*boundary="?([^";]+)""")
@@ -73,6 +80,19 @@ class OwnRequest(Request):
     def format_2_identity(self) -> tuple[object, object]:
         headers = [pair for pair in self._exchange.headers if not _FORMAT_2_NOISE.search(pair[0].replace("_", "-"))]
         return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), self.identity[1]
+
+    def portable_identity(self) -> tuple[object, object]:
+        exchange, body = self._exchange, self.identity[1]
+        headers = sorted(pair for pair in exchange.headers if _is_portable(pair[0]))
+        if exchange.content and exchange.content.startswith(b"{"):
+            with suppress(ValueError, RecursionError):
+                # The SDK orders the outer fields. Further in, as in a schema, the order can change the reply.
+                body = json.dumps(sorted(json.loads(exchange.content).items()))
+        endpoint = self.endpoint.removeprefix("/v1")
+        return (portable_address(self.route.address), endpoint, self.model, *headers), body
+
+    def missing_key(self) -> str:
+        return "the key of the app's client" if has_placeholder_key(self._exchange) else ""
 
     # Called by the user's code, on its own thread or loop.
 
@@ -392,6 +412,11 @@ class OwnRequest(Request):
         return self.route.url, dict(self._exchange.headers)
 
 
+def has_placeholder_key(exchange: Exchange) -> bool:
+    """Whether the request carries the stand-in for a missing key."""
+    return PLACEHOLDER_KEY in exchange.url or any(PLACEHOLDER_KEY in value for _, value in exchange.headers)
+
+
 def form_boundary(exchange: Exchange) -> bytes:
     """The boundary between the parts of a multipart form. Empty for any other request."""
     found = _BOUNDARY.match(dict(exchange.headers).get("content-type", ""))
@@ -425,6 +450,14 @@ def _is_sdk_retry(headers: Mapping[str, str]) -> bool:
 @lru_cache(maxsize=1024)
 def _is_noise(header: str) -> bool:
     return bool(_NOISE_HEADER.fullmatch(header.replace("_", "-")))
+
+
+@lru_cache(maxsize=1024)
+def _is_portable(header: str) -> bool:
+    name = header.replace("_", "-")
+    return not (
+        _is_noise(name) or is_secret_header(name) or _FORMAT_2_NOISE.search(name) or _LOCAL_HEADER.fullmatch(name)
+    )
 
 
 @lru_cache(maxsize=256)

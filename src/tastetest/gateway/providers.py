@@ -14,6 +14,7 @@ from urllib.parse import urlsplit
 from dotenv import find_dotenv, load_dotenv
 
 from ..core.errors import UsageError
+from ..core.keyless import PLACEHOLDER_KEY
 from ..core.secrets import public_address, remember_secret
 from ..protocols.base import Charge
 
@@ -27,6 +28,10 @@ OPEN_WEIGHTS = re.compile(r"gpt-(?:oss|j|neo|2|sw3)")  # named like OpenAI's hos
 # genai-prices knows these, but they also serve storage, logins and people's own apps.
 _SHARED_HOST = re.compile(r"(?<!generativelanguage)(?<!aiplatform)\.googleapis\.com$|azure-api\.net$|\.modal\.\w+$")
 _AZURE_ADDRESS = re.compile(r"^https?://[^/]*\.azure\.(?:com|us|cn)(?:[:/]|$)|/openai/deployments/")
+_USUAL_HOSTS = (
+    *("api.openai.com", "api.anthropic.com", "generativelanguage.googleapis.com"),
+    *("localhost", "127.0.0.1", "::1"),
+)
 
 LONG_REPLY_TOKENS = 16_384  # what we allow for a reply, reasoning included, where the request states no cap
 _NO_REASONING = re.compile(r"(?:^|[/:])(?:gpt-[34]|chatgpt-4|claude-3)")
@@ -149,7 +154,17 @@ def load_env(folder: Path | None = None) -> None:
 def env_setting(variable: str) -> str:
     """The value of a variable in the environment or in `.env`. Empty if it is not set."""
     load_env()
-    return os.environ.get(variable, "").strip() if variable else ""
+    value = os.environ.get(variable, "").strip() if variable else ""
+    return "" if value == PLACEHOLDER_KEY else value
+
+
+@lru_cache(maxsize=256)
+def portable_address(address: str) -> str:
+    """The address if the code chose it. Empty if the machine did: an SDK's default, loopback, or a variable's value."""
+    host = urlsplit(address).hostname or ""
+    if host in _USUAL_HOSTS or any(f"//{host}" in value for value in os.environ.values()):
+        return ""
+    return address
 
 
 def maker_of(model: str) -> str | None:

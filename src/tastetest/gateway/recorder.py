@@ -211,8 +211,9 @@ class CallRecorder:
         old_keys = []
         if self.format_1_key:
             old_keys.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
-        if store.resumes_format_2:
+        if store.resumes_format_2 or store.has_baseline:
             old_keys.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
+        store.expect(key, f"{self.trial}-{digest(self.metric, *request.portable_identity())[:20]}-{sample}", old_keys)
         if old_keys and self.replay is not Replay.OFF and not store.has(key):
             for old_key in old_keys:
                 if store.has(old_key) or self.gateway.batches.holds(old_key):

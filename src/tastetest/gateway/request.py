@@ -17,7 +17,7 @@ from ..protocols.base import Protocol
 from ..protocols.parts import MALFORMED, EmptyTurn, NoAnswer, ProviderError, as_object, as_text, read_error
 from ..protocols.question import DataUrl, FileData
 from .call_store import GaveUp, Response
-from .providers import Route, total_cost
+from .providers import Route, env_setting, total_cost
 
 # Our own codes, for failures that come before any response.
 UNTRUSTED_CERTIFICATE, PROXY_LOGIN = "untrusted_certificate", "proxy_login"
@@ -173,6 +173,15 @@ class Request(ABC):
     def format_2_identity(self) -> tuple[object, object]:
         """`identity` as it was in a journal of format 2."""
         return self.identity
+
+    def portable_identity(self) -> tuple[object, object]:
+        """`identity` without what differs between machines or versions of an SDK. A baseline's replies go by it."""
+        return (self.route.provider.name, self.route.model), self.identity[1]
+
+    def missing_key(self) -> str:
+        """If it has no API key to be sent with, what to set. Otherwise empty."""
+        variable = self.route.provider.key_variable_in_use
+        return "" if self.route.key_optional or env_setting(variable) else variable
 
     def hang_up(self) -> None:  # noqa: B027 (only a live response can be left unread)
         """Close a stream that the user's code is no longer reading, because it has returned."""

@@ -17,6 +17,7 @@ from ..core.errors import Halted, RowError, UsageError
 from ..core.runtime import on_loop, running_loop
 from ..core.secrets import Masked
 from .endpoint import Answer
+from .gateway import NoKey
 from .loop_lag import LoopLagMonitor
 from .recorder import CallRecorder, RerunAtOriginalSpeed, Span
 from .request import CallFailure, Request, StartOver
@@ -56,7 +57,7 @@ class CannotReplay(RowError):
         super().__init__(f"its stored reply cannot be replayed: {cause}. Set that again, or pass --fresh")
 
 
-_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, StartOver, RerunAtOriginalSpeed)
+_ENDS_THE_TRIAL = (UsageError, Halted, TooManyCalls, CannotReplay, NoKey, StartOver, RerunAtOriginalSpeed)
 
 
 @dataclass(slots=True, eq=False)

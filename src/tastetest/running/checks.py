@@ -72,6 +72,8 @@ class CallChecks:
         self._on_change = on_change
         self._finished: Counter[str] = Counter()  # each variant's trials
         self._cost_flags = [flag(name) for name in ("max_cost", "batch") if getattr(plan.options, name)]
+        if plan.baseline:  # one limit covers every eval of a `check`, whether or not each calls a model
+            self._cost_flags = []
         self._has_warned = False
         self._task_ignores_model = False
         self._needs_unchecked = False

@@ -5,7 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,10 @@ from typing import Any
 from ..client.routing import default_model
 from ..core.errors import UsageError, log, unknown
 from ..core.hashing import digest
-from ..core.run import Prompt, Run, Variant
+from ..core.run import Prompt, Record, Run, Variant
 from ..core.scale import Scale
 from ..core.table import Table
-from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS
+from ..gateway.call_store import CASE_KEY_CHARS, trial_key
 from ..gateway.providers import load_env
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric, Parameter, parameters_of
@@ -24,6 +24,7 @@ from ..scoring.text import check_can_split
 from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
 from ..store.files import short_path
+from ..store.journal import Entry
 from .binding import (
     BoundMetric,
     BoundTask,
@@ -40,7 +41,6 @@ from .variants import columns_to_fill, placeholders, prompts_of, read_settings, 
 
 MAX_TRIALS = 5_000_000
 MAX_VARIANTS = 200
-_repeat_key = lru_cache(maxsize=1024)(digest)
 
 
 @dataclass
@@ -59,6 +59,12 @@ class Plan:
     """In place of a task: by variant, a run whose answers are scored again, with a trial for each case."""
     stored_calls: StoredCalls | None = None
     cluster: str | None = None
+    baseline: Record | None = None
+    """For `check`: the baseline's record. Its models are the defaults, whichever keys this machine has."""
+    replies: Mapping[str, Entry] = field(default_factory=dict)
+    """For `check`: the replies to replay, by key."""
+    trial_keys: Sequence[str] = ()
+    """For stored answers that share their judge's replies with another plan: each row's key in that plan."""
 
     def __post_init__(self) -> None:
         if self.size > MAX_TRIALS:
@@ -70,7 +76,24 @@ class Plan:
                 bound.metric.scale.label_values(bound.metric.name)  # raises unless it is known which labels pass
         self.judge_model = self.options.judge_model
         if not self.judge_model and any(bound.metric.needs_judge for bound in self.metrics):
-            self.judge_model = default_model("--judge-model")
+            self.judge_model = self.baseline_judge or default_model("--judge-model")
+
+    @cached_property
+    def baseline_judge(self) -> str | None:
+        """The baseline's judge. If it had several, that of a metric which does not name its own."""
+        recorded = self.baseline.metrics if self.baseline else {}
+        following = {bound.metric.name for bound in self.metrics if bound.metric.needs_judge}
+        for column in sorted(recorded, key=lambda column: column.partition(".")[0] not in following):
+            judge = recorded[column].judge_model
+            if judge and " + " not in judge:
+                return judge
+        return None
+
+    @cached_property
+    def baseline_model(self) -> str | None:
+        """The one model that gave the baseline's answers."""
+        model = self.baseline.model if self.baseline else None
+        return model if model and " + " not in model else None
 
     @property
     def size(self) -> int:
@@ -109,7 +132,9 @@ class Plan:
 
     def trial_key(self, case: int, variant: Variant, repeat: int) -> str:
         """The key under which the journal keeps a trial's calls."""
-        return (self.case_keys[case] + _repeat_key(variant.name, repeat))[:TRIAL_KEY_CHARS]
+        if self.trial_keys:
+            return self.trial_keys[case]
+        return trial_key(self.case_keys[case], variant.name, repeat)
 
     @cached_property
     def dataset_hash(self) -> str:
@@ -130,10 +155,12 @@ class Plan:
             extent += (options.sample,)
         if options.race:
             extent += ("race",)
+        if self.baseline:
+            extent += ("check", options.fresh)
         return digest(self.name, os.path.realpath(self.cases.source), variants, options.name, extent)[:10]
 
 
-def plan_run(spec: EvalSpec, options: Options) -> Plan:
+def plan_run(spec: EvalSpec, options: Options, baseline: Record | None = None) -> Plan:
     """Plan the eval's task on its dataset, for every variant that the options ask for."""
     if spec.task is None:
         raise UsageError(f"The eval '{spec.name}' has no task. Give it one, or use `score FILE` on stored answers.")
@@ -163,7 +190,8 @@ def plan_run(spec: EvalSpec, options: Options) -> Plan:
     if returns_only_an_answer(spec.task):
         check_needs(bound, cases, {})
     variants = _variants(options, task, prompts, settings)
-    return Plan(spec.name, options, spec.project, cases, by, bound, variants, task, cluster=cluster_column(spec, cases))
+    cluster = cluster_column(spec, cases)
+    return Plan(spec.name, options, spec.project, cases, by, bound, variants, task, cluster=cluster, baseline=baseline)
 
 
 def usual_settings(spec: EvalSpec) -> list[str]:

@@ -328,9 +328,9 @@ class Worker:
         scope = Scope(self._session.gateway, job.key, metric, replay=replay, on_request=self._on_request)
         self._legacy.apply_to_trial(scope, job.case, self._variant, job.repeat)
         if metric:
-            scope.model = self._plan.judge_model
+            scope.model = self._plan.judge_model or self._plan.baseline_judge
         else:
-            scope.model, scope.rivals = self._variant.model, self._rivals
+            scope.model, scope.rivals = self._variant.model or self._plan.baseline_model, self._rivals
             scope.settings, scope.varied = self._call_settings, self._varied
         return scope
 

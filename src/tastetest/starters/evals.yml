@@ -1,29 +1,60 @@
 name: evals
-on: pull_request
+on:
+  pull_request: # a fork's code runs with no secret and a token that can only read
+  schedule:
+    - cron: "17 5 * * 1" # every Monday, with --fresh, to catch a model that has drifted
+  workflow_dispatch:
 permissions:
   contents: read
 
 jobs:
   gate:
     runs-on: ubuntu-latest
-    env:
-      MODEL: gpt-6-luna # the one that evals/baseline.csv was made with
     steps:
       - uses: actions/checkout@v7
+        with:
+          persist-credentials: false
       - uses: astral-sh/setup-uv@v10.4.0 # it has no tag for a major version alone
       - run: uv run pytest
-      - name: Run the eval
+      - name: Check against the baselines
         env:
-          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY }}
-          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-        # Exit 3 means unscored rows, which the gate reports.
-        run: uv run python evals.py --model "$MODEL" --name candidate --max-cost 5 || test $? -eq 3
-      - name: Compare with the baseline
-        run: uv run tastetest compare evals/baseline.csv candidate --gate --markdown summary.md --html report.html
-      - if: always()
-        run: test ! -f summary.md || cat summary.md >> "$GITHUB_STEP_SUMMARY"
-      - if: always()
+          # The placeholder lets an app build its client. No request is sent with it.
+          OPENAI_API_KEY: ${{ secrets.OPENAI_API_KEY || 'tastetest-nokey' }}
+          ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY || 'tastetest-nokey' }}
+          FRESH: ${{ github.event_name != 'pull_request' && 'yes' || '' }}
+        run: |
+          # So that the runner takes nothing in a model's text for a command.
+          token=$(openssl rand -hex 16)
+          echo "::stop-commands::$token"
+          trap 'echo "::$token::"' EXIT
+          uv run python evals.py check ${FRESH:+--fresh} --max-cost 5 --markdown summary.md --html report.html
+      - if: ${{ !cancelled() }}
+        run: |
+          test -f summary.md || echo "**The check did not finish.** The job's log says why." > summary.md
+          cat summary.md >> "$GITHUB_STEP_SUMMARY"
+      - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v7
         with:
           name: report
-          path: report.html
+          path: |
+            summary.md
+            report*.html
+
+  # The only job that may write. It runs none of the pull request's code, and never for a fork.
+  comment:
+    needs: gate
+    if: >-
+      ${{ !cancelled() && github.event.pull_request.head.repo.full_name == github.repository
+      && github.actor != 'dependabot[bot]' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pull-requests: write
+    steps:
+      - uses: actions/download-artifact@v8
+        with:
+          name: report
+      - env:
+          GH_TOKEN: ${{ github.token }}
+          GH_REPO: ${{ github.repository }}
+          NUMBER: ${{ github.event.pull_request.number }}
+        run: head -c 60000 summary.md | gh pr comment "$NUMBER" --body-file - --edit-last --create-if-none

@@ -7,7 +7,7 @@ import re
 import threading
 import time
 from collections import Counter
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -24,6 +24,8 @@ from .migrations import LegacyKeys
 from .record import FORMAT_VERSION
 
 _KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed|outcome)", "key": "([\w-]+)"(?:, "at": (\d+))?')
+Entry = dict[str, Any]
+"""A line of a journal."""
 _UNFINISHED = ".unfinished.jsonl"
 _DAY_S = 24 * 3600
 _RESPONSE_FIELDS, _BILL_FIELDS = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
@@ -126,9 +128,20 @@ class Journal(CallStore):
         resume: Resume = Resume.IF_RECENT,
         cached_cases: Container[str] | None = None,
         batch: bool = False,
+        baseline: Mapping[str, Entry] | None = None,
     ) -> None:
-        """`command` is a hash of what makes a command the same. Any run's replies to `cached_cases` are reused."""
+        """`command` is a hash of what makes a command the same. Any run's replies to `cached_cases` are reused.
+
+        The entries of a `baseline` come before all others. What is replayed from elsewhere is copied into this file,
+        so that it holds every reply that the run used.
+        """
         self.logs = logs
+        self.has_baseline = baseline is not None
+        self._baseline = dict(baseline or {})
+        self._portable_keys: dict[str, str] = {}  # of the calls under way
+        self._copied: set[str] = set()
+        self.sent, self.spent_usd = 0, 0.0
+        """The new replies that this process got, and what they cost."""
         self._writing = threading.Lock()
         label = file_name(eval_name)
         _refuse_a_second_batch(stack, logs, f"{label}-{command}", batch=batch)
@@ -144,7 +157,7 @@ class Journal(CallStore):
         self._open_batches = self._index.open_batches()
         if cached_cases is not None:
             self._add_cache(label, cached_cases)
-        self.has_replies = bool(self._index.places)
+        self.has_replies = bool(self._index.places or self._baseline)
         self.legacy = LegacyKeys(self._index.formats)
         self.resumes_format_2 = self.legacy.has_old_call_keys
         self._reuse_was_asked_for = resume is Resume.ALWAYS or cached_cases is not None
@@ -226,7 +239,27 @@ class Journal(CallStore):
         return self._index.names
 
     def has(self, key: str) -> bool:
-        return key in self._index.places
+        return key in self._baseline or key in self._index.places
+
+    def expect(self, key: str, portable_key: str, old_keys: Sequence[str] = ()) -> None:
+        self._portable_keys[key] = portable_key
+        for known_as in (portable_key, key, *old_keys):
+            if known_as in self._baseline:
+                self._baseline[key] = self._baseline[known_as]
+                break
+
+    def _use(self, key: str) -> Entry:
+        """The entry under `key`, or an empty one. One from elsewhere is copied into this journal."""
+        entry = self._baseline.get(key) or self._index.entry(key)
+        portable_key = self._portable_keys.get(key)
+        is_own = key in self._own_keys and key not in self._baseline
+        if entry and not is_own and key not in self._copied:
+            self._copied.add(key)
+            fields = {name: value for name, value in entry.items() if name not in ("kind", "key", "at")}
+            if portable_key:
+                fields["portable"] = portable_key
+            self._append_keyed(entry["kind"], key, **fields)
+        return entry
 
     def has_own(self, key: str) -> bool:
         """Whether the run that is being resumed has it, leaving aside what `--cache` adds."""
@@ -239,19 +272,19 @@ class Journal(CallStore):
     @cached_property
     def _trials(self) -> set[str]:
         batched = (key for batch in self.open_batches() for key in batch.keys)
-        return {key[:TRIAL_KEY_CHARS] for key in (*self._index.places, *batched)}
+        return {key[:TRIAL_KEY_CHARS] for key in (*self._index.places, *self._baseline, *batched)}
 
     def open_batches(self) -> Iterable[Batch]:
         return self._open_batches
 
     def recall(self, key: str) -> Recorded | Reply | None:
-        entry = self._index.entry(key)
+        entry = self._use(key)
         if "reply" in entry:
             return Reply(**entry["reply"], replayed=True)
         return _call_from_json(entry["response"]) if "response" in entry else None
 
     def is_from_ended_run(self, key: str) -> bool:
-        return key in self._index.ended and not self._reuse_was_asked_for
+        return key in self._index.ended and key not in self._baseline and not self._reuse_was_asked_for
 
     def is_timed(self, trial: str) -> bool:
         return self.has(f"{trial}-timed")
@@ -267,13 +300,16 @@ class Journal(CallStore):
         return costs
 
     def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
-        self._append_keyed("call", key, response=_call_to_json(recorded, text))
+        self.sent += 1
+        self.spent_usd += recorded.cost_usd or recorded.estimated_usd or 0
+        portable_key = self._portable_keys.pop(key, None)
+        self._append_keyed("call", key, portable=portable_key, response=_call_to_json(recorded, text))
 
     def remember_timed(self, trial: str) -> None:
         self._append_keyed("timed", f"{trial}-timed")
 
     def outcome(self, trial: str) -> str:
-        return str(self._index.entry(f"{trial}-outcome").get("hash", ""))
+        return str(self._use(f"{trial}-outcome").get("hash", ""))
 
     def remember_outcome(self, trial: str, outcome: str) -> None:
         self._append_keyed("outcome", f"{trial}-outcome", hash=outcome)
@@ -314,6 +350,17 @@ class Journal(CallStore):
         while self._unfinished:
             stem = self._unfinished.pop()
             self._path(stem).replace(self.logs / f"{stem}.jsonl")
+
+
+def read_entries(logs: Path, journal_id: str) -> list[Entry]:
+    """The latest entry under each key of a run's journal. None at all if the journal is gone."""
+    entries = {}
+    for path in (logs / f"{journal_id}{_UNFINISHED}", logs / f"{journal_id}.jsonl"):
+        with suppress(FileNotFoundError), path.open("rb") as file:
+            for line in filter(_KEYED_LINE.match, file):
+                if entry := _parse(line):
+                    entries[entry["key"]] = entry
+    return list(entries.values())
 
 
 def _parse(line: bytes) -> dict[str, Any]:

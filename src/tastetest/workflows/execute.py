@@ -1,11 +1,12 @@
 """Carrying out a plan: every variant's trials at once, then their files."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..analysis.overview import overview
 from ..core.errors import UsageError, log
@@ -45,6 +46,9 @@ class Outcome:
     """Of the unscored rows, those that the same command tries again. An error that came with a stored run is not."""
     halted: str | None
     """Why the run made no more calls."""
+    sent: int = 0
+    """How many replies were new, and not replayed."""
+    spent_usd: float = 0.0
 
 
 def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None = None) -> Outcome:
@@ -65,7 +69,7 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
             journal.remember_end()
         if interrupted:
             raise KeyboardInterrupt
-    return Outcome(runs, unscored, retryable, execution.halted)
+    return Outcome(runs, unscored, retryable, execution.halted, journal.sent, journal.spent_usd)
 
 
 def start_race(plan: Plan) -> "Race | None":
@@ -118,6 +122,7 @@ class _Execution:
     def save(self, runs: list[Run], *, interrupted: bool) -> None:
         """Write each run's files. After Ctrl-C, a run with no answer at all gets none."""
         for variant, run in zip(self._plan.variants, runs, strict=True):
+            run.record.given = _given(self._plan, variant)
             if self._race:
                 self._race.record_result(variant, run)
             if not interrupted or any(trial.scored or not trial.output.error for trial in run.trials):
@@ -236,6 +241,7 @@ def _open_journal(stack: ExitStack, plan: Plan) -> Journal:
         resume=options.when_to_resume,
         cached_cases=set(plan.case_keys) if options.cache else None,
         batch=options.batch,
+        baseline=plan.replies if plan.baseline else None,
     )
     journal.legacy.index(plan.task.function if plan.task else None, plan.cases)
     return journal
@@ -251,6 +257,24 @@ def _open_writers(stack: ExitStack, plan: Plan, journal: Journal) -> dict[str, D
         log.debug(f"{plan.name}: {len(plan.cases)} cases x {plan.options.repeats}, to {path}")
         writers[variant.name] = Destination(stack, plan, variant, path)
     return writers
+
+
+def _given(plan: Plan, variant: Variant) -> dict[str, Any]:
+    """The files that the command named, by their paths from the project, and how it read the dataset."""
+    if not plan.task:
+        return {}
+    options = plan.options
+    files = {"dataset": options.dataset}
+    prompts = dict.fromkeys(each.prompt.name for each in plan.variants if each.prompt)
+    for name, typed in zip(prompts, map(os.fspath, options.prompts), strict=False):
+        if variant.prompt and name == variant.prompt.name != typed:
+            files["prompt_file"] = typed if Path(typed).is_file() else plan.project / typed
+    given: dict[str, Any] = {"columns": dict(options.columns), "encoding": options.encoding}
+    for name, file in files.items():
+        if isinstance(file, str | Path):
+            with suppress(ValueError):  # it is on another drive
+                given[name] = Path(os.path.relpath(file, plan.project)).as_posix()
+    return {name: value for name, value in given.items() if value}
 
 
 def _unscored_rows(run: Run) -> int:

@@ -1,19 +1,21 @@
 """Plans that score answers which already exist, with no call to the model that gave them."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..analysis.pairing import question_column
 from ..core.call import split_reasoning
-from ..core.errors import UsageError
+from ..core.errors import UsageError, listed, shorten
 from ..core.run import Prompt, Record, Role, Run, Variant
-from ..core.secrets import MASKED, notice_secrets
+from ..core.secrets import MASKED, mask, notice_secrets
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import Output, Trial, Usage
 from ..running.binding import BoundMetric, bind_metrics, check_needs
-from ..running.dataset import chosen_part, load_table, tidy
+from ..running.dataset import chosen_part, column_for, load_table, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
     Plan,
@@ -38,15 +40,137 @@ from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
 
 
+@dataclass
+class DatasetChanges:
+    """How today's dataset differs from the cases of a stored run. A case is named by its id, or else by its input."""
+
+    old_cases: int = 0
+    rows: list[int] = field(default_factory=list)
+    """For each stored answer that still has its case: that case's row in today's dataset."""
+    added: list[str] = field(default_factory=list)
+    removed: list[str] = field(default_factory=list)
+    corrected: list[str] = field(default_factory=list)
+    """The cases with the same input and another value in some other column, such as the expected answer."""
+    reworded: list[str] = field(default_factory=list)
+    """The ids with another input, so that their old answers no longer count."""
+
+    def named(self) -> dict[str, list[str]]:
+        return {"added": self.added, "removed": self.removed, "corrected": self.corrected, "reworded": self.reworded}
+
+    def sentences(self) -> list[str]:
+        return [f"Cases {how} ({len(names):,}): {listed(names)}" for how, names in self.named().items() if names]
+
+
 def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]) -> Plan:
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
+    table = load_dataset(spec, options, metrics_of(spec), also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
+    return _plan_scoring(spec, options, answer_columns, table)
+
+
+def todays_cases(spec: EvalSpec, options: Options) -> Table:
+    """The dataset that `options` names, as a run would read it."""
+    cases = load_dataset(spec, options, metrics_of(spec))
+    ids = cases.ids()
+    if ids:
+        cases.check_unique("id", ids)
+    tidy(cases, spec.by)
+    return cases
+
+
+def plan_regrading(
+    spec: EvalSpec, options: Options, today: Table, baseline: Record | None = None
+) -> tuple[Plan | None, DatasetChanges]:
+    """Score the experiment `options.dataset` by the cases in `today`. There is no plan if none of its own is left."""
+    path = Path(options.dataset)
+    table = load_dataset(replace(spec, columns={}, by=None), options, metrics_of(spec), also=["response", "repeat"])
+    if not is_experiment(table):
+        raise UsageError(f"--dataset needs a run that evals.py made, and {path} is not one. Correct its cells instead.")
+    old = from_table(path.stem, table, read_record(path), scores=False)
+    changes, kept = _match_cases(spec, old, today)
+    if not kept:
+        return None, changes
+
+    results = _without(table, list(old.cases.columns)).take(kept)
+    taken = set(map(column_key, results.columns))
+    cases = {}
+    for name, cells in today.take(changes.rows).columns.items():
+        cases[f"dataset_{name}" if column_key(name) in taken else name] = cells
+    roles = {name: Role.ID if column_key(name) == "id" else Role.CASE for name in cases}
+    record = read_record(path) or old.record
+    roles |= {name: role for name, role in record.columns.items() if role not in (Role.ID, Role.CASE)}
+    record = replace(record, columns=roles, numbers={}, dataset_folder=str(today.folder.resolve()))
+    table = replace(results, columns={**cases, **results.columns}, nested=today.nested)
+    return _plan_scoring(spec, options, (), table, (record, old.cases), baseline), changes
+
+
+def _match_cases(spec: EvalSpec, old: Run, today: Table) -> tuple[DatasetChanges, list[int]]:
+    """Find each stored answer's case in `today`. Returns the changes, and the rows of `old` that have one."""
+    shared = {}  # today's name for a column, to the run's
+    for name in today.columns:
+        column = old.cases.find(f"dataset_{name}", name)
+        if column:
+            shared[name] = column
+    settings = [*usual_settings(spec), *old.record.variant]
+    asked = [column_for(today, name) for name in task_parameters(spec) if name not in settings]
+    asked += prompt_columns(spec, today, placeholders([old.record.prompt_text])).values()
+    inputs = [name for name in shared if name in asked and name != "id"]
+    inputs = inputs or [name for name in shared if name == question_column(old)]
+    known_by = ["id"] if "id" in shared else inputs
+    if not known_by:
+        raise UsageError(f"{old.cases.source} and {today.source} share no id and no input. Give both an `id` column.")
+
+    before = {name: old.cases.columns[column] for name, column in shared.items()}
+    now = {name: list(map(mask, today.columns[name])) for name in shared}  # as a run's CSV would hold them
+    row_of = {key: row for row, key in enumerate(_keys(now, known_by, [1] * len(today)))}
+    old_keys = _keys(before, known_by, [trial.repeat for trial in old.trials])
+    changes, kept, seen = DatasetChanges(len(set(old_keys))), [], set()
+    for old_row, key in enumerate(old_keys):
+        row, listing = row_of.get(key), None
+        if row is None:
+            listing = changes.removed
+        else:
+            differing = {name for name in shared if now[name][row] != before[name][old_row]}
+            if differing.intersection(inputs):
+                listing = changes.reworded
+            else:
+                listing = changes.corrected if differing else None
+                kept.append(old_row)
+                changes.rows.append(row)
+        if listing is not None and key not in seen:
+            listing.append(shorten(key[0][0]))
+        seen.add(key)
+    changes.added = [shorten(key[0][0]) for key in row_of if key not in seen]
+    return changes, kept
+
+
+def _keys(
+    columns: Mapping[str, Sequence[str]], names: Sequence[str], repeats: Sequence[int]
+) -> list[tuple[tuple[str, ...], int]]:
+    """Each row's cells in the columns `names`, with a count that tells identical cases apart."""
+    seen: Counter[object] = Counter()
+    keys = []
+    for cells, repeat in zip(zip(*(columns[name] for name in names), strict=True), repeats, strict=True):
+        seen[cells, repeat] += 1
+        keys.append((cells, seen[cells, repeat]))
+    return keys
+
+
+def _plan_scoring(
+    spec: EvalSpec,
+    options: Options,
+    answer_columns: Sequence[str],
+    table: Table,
+    regraded: tuple[Record, Table] | None = None,
+    baseline: Record | None = None,
+) -> Plan:
+    """Plan the scoring of `table`. If its cases were replaced, `regraded` has its new record and its old cases."""
     metrics = metrics_of(spec)
-    table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
     ids = table.ids()
     if ids:
         table.check_unique("id", list(zip(ids, table.get("repeat"), strict=True)))
     columns = _answer_columns(table, answer_columns)
-    by = tidy(table, spec.by, keep=columns)
+    # Today's cases are tidy already, and what a task returned must reach a judge as it first did.
+    by = tidy(table, spec.by, keep=list(table.columns) if regraded else columns)
     inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
     labelled = _labelled_run(table, options)
     metrics = with_classes(metrics, table, spec, _recorded_classes(Path(table.source)))
@@ -55,7 +179,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     calls, names, in_prompt = None, usual_settings(spec), {}
     if columns == ["response"] and is_experiment(table):
         path = Path(table.source)
-        stored_record = _renamed_record(path, table, {**spec.columns, **options.columns})
+        stored_record = regraded[0] if regraded else _renamed_record(path, table, {**spec.columns, **options.columns})
         run = from_table(path.stem, table, stored_record, [metric.name for metric in metrics], scores=False)
         run.path, record = path, run.record
         prompt = None
@@ -68,7 +192,10 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
             names.append("prompt")
         in_prompt = prompt_columns(spec, run.cases, placeholders([record.prompt_text]))
         table.folder = run.cases.folder = _dataset_folder(spec, record)
-        calls = StoredCalls(run)
+        as_saved = run
+        if regraded:  # the calls of a case with no id are found by its cells
+            as_saved = replace(run, cases=regraded[1].take(_rows_in(regraded[1], table)))
+        calls = StoredCalls(as_saved)
         for row, trial in enumerate(run.trials):
             trial.output.shape = calls.shape(row)
         readable = _readable_columns(table, run)
@@ -93,7 +220,17 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         by = None
     cluster = cluster_column(spec, cases)
     return Plan(
-        spec.name, options, spec.project, cases, by, bound, variants, stored=stored, stored_calls=calls, cluster=cluster
+        spec.name,
+        options,
+        spec.project,
+        cases,
+        by,
+        bound,
+        variants,
+        stored=stored,
+        stored_calls=calls,
+        cluster=cluster,
+        baseline=baseline,
     )
 
 
@@ -108,7 +245,7 @@ def labels_to_carry(stored: Run, options: Options) -> dict[int, Change]:
         return answer_hash(split_reasoning(trial.output.text)[0])
 
     carried = {}
-    for new, old in enumerate(_rows_in(labelled, stored.cases)):
+    for new, old in enumerate(_rows_in(labelled.cases, stored.cases)):
         if old in changes and seen(labelled.trials[old]) == seen(stored.trials[new]):
             carried[new] = changes[old]
     return carried
@@ -180,14 +317,14 @@ def _labelled_run(table: Table, options: Options) -> Run | None:
     return None
 
 
-def _rows_in(labelled: Run, table: Table) -> list[int]:
-    """For each row of `table`, which may be a part of the file with its columns renamed, the row of `labelled`."""
-    rows = {number: row for row, number in enumerate(labelled.cases.row_numbers)}
+def _rows_in(whole: Table, table: Table) -> list[int]:
+    """For each row of `table`, which may be a part of the file with its columns renamed, the row of `whole`."""
+    rows = {number: row for row, number in enumerate(whole.row_numbers)}
     return [rows[number] for number in table.row_numbers]
 
 
 def _with_labels(table: Table, labelled: Run) -> Table:
-    rows, columns = _rows_in(labelled, table), dict(table.columns)
+    rows, columns = _rows_in(labelled.cases, table), dict(table.columns)
     for name in (LABEL, NOTE):
         cells = labelled.texts(name)
         columns[table.find(name) or name] = [cells[row] for row in rows]

@@ -168,3 +168,12 @@ def test_an_open_batch_is_collected_and_not_submitted_again(stored, more, again,
     assert again(stored, *more).code == 0
     assert (provider.calls, list(provider.batches)) == ([], [batch])
     assert column("run", "accuracy") == ["correct"] * 2
+
+
+def test_a_stored_run_becomes_a_baseline(cli, provider):
+    restore("baseline_no_ids")
+    assert cli("accept", "baseline", on=apps.no_ids).code == 0
+    provider.respond = lambda call: agent_reply(call, "new")
+    checked = cli("check", "--json", on=apps.no_ids)
+    assert checked.code == 0, checked.err
+    assert (checked.json["evals"][0]["sent"], provider.calls) == (0, [])

@@ -1,0 +1,158 @@
+"""The commands `accept` and `check`."""
+
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from ..analysis.usage import Cost
+from ..core.errors import UsageError, listed, log, unknown
+from ..core.run import Record
+from ..present.blocks import Block, Heading, markdown, plural, price_text
+from ..running.plan import metrics_of
+from ..running.spec import EvalSpec
+from ..store.baselines import read_baselines
+from ..store.files import file_name, short_path
+from ..store.runs import check_not_a_run, locate
+from ..tables import write_atomically
+from ..workflows import baselines
+from .output import DONE, GATE_FAILED, show, show_json
+from .reading import experiments_folder, project_folder
+from .running import execute_with_progress, options_of
+
+
+def accept(arguments: Namespace) -> int:
+    """`tastetest accept`: make a run its eval's baseline."""
+    experiments = short_path(experiments_folder(arguments))
+    accepted = baselines.accept(locate(arguments.run, experiments), experiments.parent)
+    if arguments.json:
+        show_json(asdict(accepted))
+        return DONE
+    show(
+        [
+            Heading(f"{accepted.run} is now the baseline of {accepted.eval}."),
+            f"Rows: {accepted.rows:,}. Replies: {accepted.replies:,}. Commit {Path(accepted.files[0]).parent}.",
+        ]
+    )
+    return DONE
+
+
+def check(arguments: Namespace) -> int:
+    """`evals.py check`: run each eval that has a baseline, and apply the gate."""
+    options = options_of(Namespace(**vars(arguments) | {"margin": []}))  # the margin is the gate's, not the run's
+    chosen = _with_baselines(arguments, options.folder(project_folder(arguments)))
+    specs = [spec for spec, _ in chosen]
+    for flag in ("floor", "margin"):
+        if len(dict(getattr(arguments, flag))) < len(getattr(arguments, flag)):
+            raise UsageError(f"--{flag} is given twice for one metric. Give each its own, as --{flag} METRIC=VALUE.")
+    if len(chosen) > 1 and (options.dataset or options.columns):
+        raise UsageError("--dataset and --column are for one eval, and several have a baseline. Name it with --eval.")
+    for target in filter(None, (arguments.html, arguments.markdown)):
+        check_not_a_run(target, ())
+
+    results, summary = [], []
+    for spec, record in chosen:
+        checked = baselines.check(spec, record, options, execute_with_progress)
+        options = baselines.after_spending(options, checked.spent_usd)
+        result, blocks, for_a_comment = _apply_gate(arguments, spec, specs, checked)
+        results.append(result)
+        summary += for_a_comment
+        if not arguments.json:
+            show(blocks)
+    failures = [f"{result['eval']}: {reason}" for result in results for reason in result["gate"]["failures"]]
+    if len(results) > 1:
+        failed = [result["eval"] for result in results if not result["gate"]["passed"]]
+        overall = Heading(f"The check failed for: {listed(failed)}." if failed else "The check passed for every eval.")
+        summary.insert(0, overall)
+        if not arguments.json:
+            show([overall])
+    if arguments.markdown:
+        with write_atomically(arguments.markdown) as file:
+            file.write(markdown(summary))
+        log.info(f"Saved: {arguments.markdown}")
+    if arguments.json:
+        show_json({"gate": {"passed": not failures, "failures": failures}, "evals": results})
+    return GATE_FAILED if failures else DONE
+
+
+def _with_baselines(arguments: Namespace, folder: Path) -> list[tuple[EvalSpec, Record]]:
+    """The evals to check, each with its baseline's record."""
+    evals = {spec.name: spec for spec in arguments.evals}
+    records = read_baselines(folder)
+    where = short_path(folder / "baselines")
+    if arguments.eval:
+        if arguments.eval not in evals:
+            raise unknown("eval", arguments.eval, evals)
+        evals = {arguments.eval: evals[arguments.eval]}
+    elif orphans := records.keys() - evals.keys():
+        raise UsageError(
+            f"{where} has a baseline for {listed(sorted(orphans))}, and evals.py has no eval of that name. "
+            "Delete its files, and if the eval was renamed, accept a new run."
+        )
+    without = [name for name in evals if name not in records]
+    if len(without) == len(evals):
+        raise UsageError(
+            f"{where} has no baseline to check against. Make one with `uv run python evals.py --eval {without[0]}`, "
+            "then `uv run tastetest accept latest`, and commit that folder."
+        )
+    if without:
+        log.info(f"Not checked, for want of a baseline: {listed(without)}.")
+    return [(spec, records[name]) for name, spec in evals.items() if name in records]
+
+
+def _apply_gate(
+    arguments: Namespace, spec: EvalSpec, specs: Sequence[EvalSpec], checked: baselines.Checked
+) -> tuple[dict[str, Any], list[Block], list[Block]]:
+    """One eval's result: as JSON, for the terminal, and with its conclusion first. This also writes its page."""
+    from ..analysis.compare import compare
+    from ..analysis.gate import gate_failures
+    from ..present import gate
+    from ..present.comparison import describe_comparison
+    from ..present.export import comparison_json
+
+    run = checked.candidate
+    name = Path(run.cases.source).stem
+    result: dict[str, Any] = {"eval": spec.name, "run": name, "file": str(run.path), "cases": checked.changes.named()}
+    result |= {"replayed": checked.replayed, "sent": checked.sent, "cost_usd": checked.spent_usd}
+    title = Heading(f"Check of {spec.name}")
+    calls = f"Replayed {plural(checked.replayed, 'call')}, and sent {checked.sent:,}"
+    calls += f" for {price_text(Cost(checked.spent_usd, False))}." if checked.spent_usd else "."
+    facts = [calls, *checked.changes.sentences()]
+    if checked.base is None:
+        blocks: list[Block] = [title, *facts, Heading("The gate failed."), *checked.failures]
+        return {**result, "comparisons": [], "gate": {"passed": False, "failures": checked.failures}}, blocks, blocks
+
+    foreign = {metric.name for each in specs for metric in metrics_of(each)}
+    foreign -= {metric.name for metric in metrics_of(spec)}
+    margins = _without(dict(arguments.margin), foreign)
+    analysis = compare(
+        [replace(checked.base, name="baseline"), replace(run, name="candidate")],
+        list(_without(dict.fromkeys(arguments.metrics), foreign)),
+        margins=margins,
+        same_grader=True,  # one command has just graded both
+    )
+    failures = gate_failures(analysis, _without(dict(arguments.floor), foreign))
+    verdict = gate.describe(failures, has_margin=bool(margins))
+    if arguments.html:
+        from ..web.library import Selection
+        from ..web.page import write_report
+
+        page = arguments.html
+        if len(specs) > 1:
+            page = page.with_stem(f"{page.stem}-{file_name(spec.name)}")
+        write_report(page, Selection.of(analysis, project_folder(arguments), failures))
+        log.info(f"Saved: {page}")
+    advice = []
+    if not failures and (checked.sent or checked.changes.sentences()):
+        advice.append(f"To make this the baseline: uv run tastetest accept {name}")
+    return (
+        {**result, **comparison_json(analysis, failures)},
+        [title, *facts, *describe_comparison(analysis), *verdict, *advice],
+        [title, *verdict, *facts, *describe_comparison(analysis, conclusion_first=True)],
+    )
+
+
+def _without(by_metric: Mapping[str, Any], metrics: set[str]) -> dict[str, Any]:
+    """The items that are not about one of `metrics`, which belong to the other evals."""
+    return {name: value for name, value in by_metric.items() if name.partition(".")[0] not in metrics}

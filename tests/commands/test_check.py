@@ -1,0 +1,268 @@
+"""`accept` and `check`, and `score --dataset`."""
+
+import json
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from support.helpers import ask, column, questions, same, write_rows
+from support.provider import KEY, Provider
+
+from tastetest import Eval, complete, judge
+from tastetest.core.keyless import PLACEHOLDER_KEY
+
+APP = """\
+from openai import OpenAI
+
+client = OpenAI()
+PROMPT = "Answer."
+DOCUMENTS = ["opening hours", "prices and refunds"]
+
+
+def answer(question: str, model: str):
+    print("answering")
+    found = client.embeddings.create(model="text-embedding-3-small", input=[question, *DOCUMENTS]).data
+    asked, *vectors = [each.embedding for each in found]
+    closeness = [sum(a * b for a, b in zip(asked, vector)) for vector in vectors]
+    context = DOCUMENTS[closeness.index(max(closeness))]
+    messages = [{"role": "system", "content": f"{PROMPT} {context}"}, {"role": "user", "content": question}]
+    reply = client.chat.completions.create(model=model, messages=messages)
+    return {"response": reply.choices[0].message.content, "retrieved_contexts": [context]}
+"""
+EVALS = """\
+from tastetest import Eval, judge, main
+
+from app import answer
+
+
+def exact(prediction: str, expected: str) -> bool:
+    return prediction == expected
+
+
+helpful = judge("helpful", "Is the answer helpful?", labels=["pass", "fail"])
+main(Eval("rag", "evals/cases.csv", answer, [exact, helpful]))
+"""
+PASS = json.dumps({"reason": "So it is.", "verdict": "pass"})
+
+
+def respond(call):
+    if call.protocol == "embeddings":
+        return ""
+    if call.schema:
+        return PASS.replace("pass", "fail") if "No idea" in call.text else PASS
+    number = int(call.text.split()[-1])
+    is_right = "Think" in call.system or ("Guess" not in call.system and number % 3)
+    return f"It is {number}, café." if is_right else "No idea"
+
+
+def cases(numbers):
+    return [{"question": f"prices of item {n}", "expected": f"It is {n}, café."} for n in numbers]
+
+
+def git(*words):
+    command = ["git", "-c", "user.name=Test", "-c", "user.email=test@example.com", *words]
+    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+
+def edit(path, old, new):
+    Path(path).write_text(Path(path).read_text().replace(old, new))
+
+
+def test_a_rag_eval_in_two_clones(provider, python, monkeypatch, tmp_path):
+    def run(*arguments):
+        process = python(*arguments, imports=("openai", "numpy", "scipy.special", "aiohttp", "genai_prices.data"))
+        out, err = process.communicate()
+        assert "Traceback" not in err, err
+        return process.returncode, out
+
+    def check(*flags):
+        server.calls.clear()
+        code, out = run("evals.py", "check", "--json", "--max-cost", "5", *flags)
+        return code, json.loads(out)["evals"][0]
+
+    provider.respond = respond
+    git("init", "one")
+    monkeypatch.chdir("one")
+    Path("evals").mkdir()
+    Path("app.py").write_text(APP)
+    Path("evals.py").write_text(EVALS)
+    Path(".gitignore").write_text("__pycache__/\nevals/experiments/\nevals/logs/\n*.jsonl\n")
+    write_rows("evals/cases.csv", cases(range(24)))
+    monkeypatch.setenv("OPENAI_ORG_ID", "org-of-one")
+    assert run("evals.py", "--model", "gpt-4o-mini", "--judge-model", "gpt-4o")[0] == 0
+    assert run("-m", "tastetest", "accept", "latest")[0] == 0
+    git("add", ".")
+    git("commit", "-m", "Accept")
+    committed = git("show", "HEAD")
+    assert "It is 1, café." in Path("evals/baselines/rag.replies.jsonl").read_text(encoding="utf-8")
+    assert KEY not in committed and str(tmp_path) not in committed and "127.0.0.1" not in committed
+
+    git("clone", ".", "../two")
+    monkeypatch.chdir("../two")
+    monkeypatch.delenv("OPENAI_ORG_ID")
+    with Provider() as server:  # at another address
+        server.respond = respond
+        for name, value in server.env.items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.delenv("OPENAI_API_KEY")
+
+        edit("app.py", "answering", "an unrelated change")
+        code, result = check("--html", str(tmp_path / "page.html"))
+        assert (code, result["replayed"], result["sent"], server.calls) == (0, 72, 0, [])
+        assert check("--metric", "latency_s", "--metric", "cost_usd")[0] == 0
+        assert run("-m", "tastetest", "accept", "latest")[0] == 0
+        assert git("status", "--porcelain") == " M app.py\n"
+
+        edited = cases(range(1, 26))
+        edited[2]["expected"] = "No idea"
+        write_rows("evals/cases.csv", edited)
+        code, result = check()
+        assert (code, server.calls) == (1, [])
+        assert "rows 25, 26 of cases.csv" in result["gate"]["failures"][0]
+
+        monkeypatch.setenv("OPENAI_API_KEY", KEY)
+        code, result = check()
+        assert code == 0, result["gate"]
+        assert result["cases"] == {
+            "added": ["prices of item 24", "prices of item 25"],
+            "removed": ["prices of item 0"],
+            "corrected": ["prices of item 3"],
+            "reworded": [],
+        }
+        assert len(server.calls) == result["sent"] == 2 * 3
+        assert all(not each["gained"] and not each["lost"] for each in result["comparisons"])
+
+        edit("app.py", "Answer.", "Guess.")
+        code, result = check()
+        assert (code, result["comparisons"][0]["verdict"]) == (1, "worse")
+
+        edit("app.py", "Guess.", "Think.")
+        code, result = check()
+        assert code == 0 and result["comparisons"][1]["gained"]
+        assert run("-m", "tastetest", "accept", result["run"])[0] == 0
+        git("commit", "-am", "Think")
+
+    monkeypatch.chdir("../one")
+    monkeypatch.delenv("OPENAI_API_KEY")
+    git("pull", "../two")
+    # The app is now imported before tastetest is.
+    Path("evals.py").write_text("import app\n" + EVALS)
+    provider.calls.clear()
+    code, out = run("-m", "tastetest", "check")
+    assert (code, provider.calls) == (0, [])
+    assert "Replayed 75 calls, and sent 0." in out
+
+
+@pytest.fixture
+def quiz(provider):
+    provider.respond = lambda call: PASS if call.schema else "yes"
+    return Eval("quiz", questions(8), ask, [same, judge("kind", "Is it kind?", labels=["pass", "fail"])])
+
+
+def accepted(cli, spec, *flags):
+    assert cli(*flags, on=spec).code == 0
+    done = cli("accept", "latest", "--json", on=spec)
+    assert done.code == 0, done.err
+    return done.json
+
+
+def test_the_default_models_are_the_baselines_when_there_is_no_key(cli, quiz, provider, monkeypatch):
+    assert accepted(cli, quiz, "--repeats", 2)["replies"] == 32
+    provider.calls.clear()
+    monkeypatch.setenv("OPENAI_API_KEY", PLACEHOLDER_KEY)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", "")
+    assert cli("check", on=quiz).code == 0
+    assert cli("check", "--fresh", on=quiz).code != 0
+    quiz.metrics = [same, judge("kind", "Is it very kind?", labels=["pass", "fail"])]
+    done = cli("check", "--markdown", "summary.md", on=quiz)
+    assert done.code == 1 and "OPENAI_API_KEY is not set" in " ".join(done.out.split())
+    assert "The gate failed" in Path("summary.md").read_text()
+    assert not provider.calls
+
+
+def test_a_new_rubric_is_paid_once_for_both_sides(cli, quiz, provider):
+    accepted(cli, quiz)
+    quiz.metrics = [same, judge("kind", "Is it very kind?", labels=["pass", "fail"])]
+    verdicts = iter(["fail"] * 8 + ["pass"] * 8)
+    provider.respond = lambda call: PASS.replace("pass", next(verdicts))
+    done = cli("check", "--json", on=quiz)
+    assert (done.code, done.json["evals"][0]["sent"]) == (0, 8)
+    assert cli("check", "--cache", "--floor", "kind=0.5", on=quiz).code == 1
+
+
+def test_only_a_fresh_check_sees_drift(cli, quiz, provider):
+    accepted(cli, quiz)
+    provider.respond = lambda call: PASS if call.schema else "no"
+    assert cli("check", on=quiz).code == 0
+    assert cli("check", "--fresh", on=quiz).code == 1
+
+
+def test_a_cached_run_keeps_its_own_replies(cli, quiz, provider):
+    cli(on=quiz)
+    (first,) = Path("logs").glob("*.jsonl")
+    cli("--cache", "--name", "cached", on=quiz)
+    first.unlink()
+    assert cli("accept", "cached", "--json", on=quiz).json["replies"] == 16
+
+
+def test_the_variant_and_the_dataset_are_those_that_were_accepted(cli, provider):
+    async def task(question: str, prompt: str, tone: str = "flat") -> str:
+        return (await complete(f"{prompt} {tone} {question}")).text
+
+    spec = Eval("quiz", questions(2), task, [same], prompts={"usual": "Answer."}, home=Path.cwd())
+    Path("mine.txt").write_text("Reply.")
+    flags = "--prompt", "mine.txt", "--set", "tone=warm", "--dataset", write_rows("mine.csv", questions(7))
+    accepted(cli, spec, *flags, "--model", "gpt-4o")
+    (result,) = cli("check", "--json", on=spec).json["evals"]
+    assert (result["replayed"], result["sent"]) == (7, 0)
+
+
+def test_a_task_with_no_call_just_runs(cli):
+    spec = Eval("rules", questions(8), lambda question: "yes", [same])
+    accepted(cli, spec)
+    assert cli("check", "--max-cost", 1, on=spec).code == 0
+    spec.task = lambda question: "no"
+    assert cli("check", on=spec).code == 1
+    spec.dataset = questions(3)
+    assert "only 3 of the baseline's 8" in cli("check", on=spec).out
+
+
+def test_what_cannot_be_a_baseline_is_refused(cli, quiz, provider):
+    done = cli("check", on=quiz)
+    assert done.code == 2 and "tastetest accept latest" in done.err
+    cli("--limit", 3, on=quiz)
+    assert "--limit" in cli("accept", "latest", on=quiz).err
+    cli("--name", "whole", on=quiz)
+    shutil.rmtree("logs")
+    assert "is gone" in cli("accept", "whole", on=quiz).err
+    provider.respond = lambda call: "no verdict"
+    cli("--name", "unscored", on=quiz)
+    assert "has no score in 8" in cli("accept", "unscored", on=quiz).err
+    assert not Path("baselines").exists()
+
+
+def test_old_answers_are_graded_by_todays_values(cli, provider):
+    provider.respond = lambda call: "yes"
+    rows = [{"id": n, **row} for n, row in enumerate(questions(4))]
+    spec = Eval("quiz", rows, ask, [same])
+    cli("--name", "old", on=spec)
+    rows[0]["expected"], rows[1]["question"] = "no", "another question"
+    done = cli("score", "old", "--dataset", write_rows("new.csv", rows[:3]), "--name", "new", "--json", on=spec)
+    assert (column("new", "id"), column("new", "expected")) == (["0", "2"], ["no", "yes"])
+    assert done.json["runs"][0]["scores"][0]["value"] == 0.5
+    assert "Cases reworded (1): 1" in done.err and len(provider.calls) == 4
+
+
+def test_json_is_all_that_is_printed(cli, provider):
+    async def task(question: str) -> str:
+        print("thinking")
+        return await ask(question)
+
+    spec = Eval("quiz", questions(3), task, [same])
+    provider.respond = lambda call: json.dumps({"cases": questions(9)[8:]}) if call.schema else "yes"
+    assert cli("--json", "--estimate", on=spec).json["models"][0]["calls"] == 3
+    assert cli("--json", on=spec).json["runs"][0]["rows"] == 3
+    assert len(cli("--json", "--model", "gpt-4o", "--model", "gpt-4o-mini", on=spec).json["comparisons"]) == 1
+    assert len(cli("list", "--json", on=spec).json["runs"]) == 3
+    assert cli("generate", "--count", 1, "--json", on=spec).json["wanted"] == 1
