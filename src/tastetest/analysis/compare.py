@@ -44,6 +44,8 @@ from .scoreboard import (
 from .truth import TruthBoard
 from .usage import find_metric
 
+_MOST_REMOVED_UNRECORDED = 0.1
+"""A file with no record that lacks more of the base's cases than this may have been cut short."""
 _TWO_TESTS_PENALTY = 3
 """Where the two statements are different tests, they use up most of the gate's 5% overall. Categories get the rest."""
 
@@ -503,14 +505,15 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
         added = [key for key in new if key not in old]
     if not _skipped_cases(candidate.run):
         removed = [key for key in old if key not in new]
+    if not candidate.run.record.dataset_hash and len(removed) > max(1, _MOST_REMOVED_UNRECORDED * len(old)):
+        removed = []
     return added, removed
 
 
 def _skipped_cases(run: Run) -> bool:
     """Whether a run is known to cover only a part of its dataset."""
-    record = run.record
-    is_part = any(record.settings.get(flag) for flag in ("limit", "sample"))
-    return is_part or not record.finished or may_have_stopped(run)
+    is_part = any(run.record.settings.get(flag) for flag in ("limit", "sample"))
+    return is_part or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
