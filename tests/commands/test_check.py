@@ -1,10 +1,12 @@
 """`accept` and `check`, and `score --dataset`."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
+import httpx2
 import pytest
 from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider
@@ -119,7 +121,7 @@ def test_a_rag_eval_in_two_clones(provider, python, monkeypatch, tmp_path):
         write_rows("evals/cases.csv", edited)
         code, result = check()
         assert (code, server.calls) == (1, [])
-        assert "rows 25, 26 of cases.csv" in result["gate"]["failures"][0]
+        assert "rows 4, 25, 26 of cases.csv" in result["gate"]["failures"][0]  # the judge sees what is expected
 
         monkeypatch.setenv("OPENAI_API_KEY", KEY)
         code, result = check()
@@ -130,7 +132,7 @@ def test_a_rag_eval_in_two_clones(provider, python, monkeypatch, tmp_path):
             "corrected": ["prices of item 3"],
             "reworded": [],
         }
-        assert len(server.calls) == result["sent"] == 2 * 3
+        assert len(server.calls) == result["sent"] == 2 * 3 + 1
         assert all(not each["gained"] and not each["lost"] for each in result["comparisons"])
 
         edit("app.py", "Answer.", "Guess.")
@@ -266,3 +268,43 @@ def test_json_is_all_that_is_printed(cli, provider):
     assert len(cli("--json", "--model", "gpt-4o", "--model", "gpt-4o-mini", on=spec).json["comparisons"]) == 1
     assert len(cli("list", "--json", on=spec).json["runs"]) == 3
     assert cli("generate", "--count", 1, "--json", on=spec).json["wanted"] == 1
+
+
+def test_a_stream_replays_when_the_sdk_writes_its_request_otherwise(cli, provider, monkeypatch):
+    sdk = {"headers": {"x-acme-sdk-version": "1"}, "order": 1}
+
+    def task(question: str) -> str:
+        fields = [("model", "gpt-4o"), ("stream", True), ("messages", [{"role": "user", "content": question}])]
+        headers = {"authorization": f"Bearer {os.environ['OPENAI_API_KEY']}", **sdk["headers"]}
+        url = f"{os.environ['OPENAI_BASE_URL']}/chat/completions"
+        with httpx2.stream("POST", url, json=dict(fields[:: sdk["order"]]), headers=headers) as response:
+            return "yes" if "yes" in "".join(response.iter_text()) else "no"
+
+    provider.respond = lambda call: "yes"
+    spec = Eval("quiz", questions(2), task, [same])
+    accepted(cli, spec)
+    monkeypatch.setenv("OPENAI_API_KEY", PLACEHOLDER_KEY)
+    sdk.update(headers={"x-acme-sdk-version": "2"}, order=-1)
+    assert cli("check", "--floor", 1, on=spec).code == 0
+    sdk.update(headers={"x-route-to": "another model"})
+    assert cli("check", on=spec).code == 1
+    assert len(provider.calls) == 2
+
+
+def test_a_corrected_case_that_fills_the_prompt_is_replayed(cli, provider):
+    async def task(prompt: str) -> str:
+        return (await complete(prompt)).text
+
+    provider.respond = lambda call: "yes"
+    spec = Eval("quiz", questions(4), task, [same], prompts={"usual": "Answer {question}"})
+    accepted(cli, spec)
+    spec.dataset[0]["expected"] = "no"
+    (result,) = cli("check", "--json", on=spec).json["evals"]
+    assert (result["sent"], result["cases"]["corrected"], result["gate"]["passed"]) == (0, ["question 0"], True)
+
+
+def test_a_misspelt_floor_is_refused_before_any_call(cli, quiz, provider):
+    accepted(cli, quiz)
+    provider.calls.clear()
+    done = cli("check", "--fresh", "--floor", "knid=0.5", on=quiz)
+    assert (done.code, provider.calls) == (2, []) and "Did you mean 'kind'?" in done.err

@@ -6,15 +6,16 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from ..analysis.usage import Cost
+from ..analysis.usage import Cost, find_metric
 from ..core.errors import UsageError, listed, log, unknown
 from ..core.run import Record
+from ..core.table import column_key
 from ..present.blocks import Block, Heading, markdown, plural, price_text
 from ..running.plan import metrics_of
 from ..running.spec import EvalSpec
-from ..store.baselines import read_baselines
+from ..store.baselines import baseline_path, read_baselines
 from ..store.files import file_name, short_path
-from ..store.runs import check_not_a_run, locate
+from ..store.runs import check_not_a_run, load, locate
 from ..tables import write_atomically
 from ..workflows import baselines
 from .output import DONE, GATE_FAILED, show, show_json
@@ -50,6 +51,8 @@ def check(arguments: Namespace) -> int:
         raise UsageError("--dataset and --column are for one eval, and several have a baseline. Name it with --eval.")
     for target in filter(None, (arguments.html, arguments.markdown)):
         check_not_a_run(target, ())
+
+    _check_metric_names(arguments, specs, options.folder(project_folder(arguments)))
 
     results, summary = [], []
     for spec, record in chosen:
@@ -101,6 +104,16 @@ def _with_baselines(arguments: Namespace, folder: Path) -> list[tuple[EvalSpec, 
     return [(spec, records[name]) for name, spec in evals.items() if name in records]
 
 
+def _check_metric_names(arguments: Namespace, specs: Sequence[EvalSpec], folder: Path) -> None:
+    """Refuse a misspelt metric now, and not once the calls are paid for."""
+    known = [metric.name for spec in specs for metric in metrics_of(spec)]
+    for name in (*arguments.metrics, *dict(arguments.floor), *dict(arguments.margin)):
+        if not name or column_key(name.partition(".")[0]) in map(column_key, [*known, "macro_f1"]):
+            continue
+        if not any(find_metric(load(baseline_path(folder, spec.name)), name) for spec in specs):
+            raise unknown("metric", name, known)
+
+
 def _apply_gate(
     arguments: Namespace, spec: EvalSpec, specs: Sequence[EvalSpec], checked: baselines.Checked
 ) -> tuple[dict[str, Any], list[Block], list[Block]]:
@@ -110,6 +123,7 @@ def _apply_gate(
     from ..present import gate
     from ..present.comparison import describe_comparison
     from ..present.export import comparison_json
+    from ..present.listing import listed_run
 
     run = checked.candidate
     name = Path(run.cases.source).stem
@@ -146,8 +160,14 @@ def _apply_gate(
     advice = []
     if not failures and (checked.sent or checked.changes.sentences()):
         advice.append(f"To make this the baseline: uv run tastetest accept {name}")
+    result |= comparison_json(analysis, failures)
+    is_unchanged = checked.has_same_answers and not any(each.gained or each.lost for each in analysis.comparisons)
+    if is_unchanged and not failures:
+        scores = [f"{score.metric} {score.text}" for score in listed_run(Path(run.cases.source)).scores]
+        blocks = [title, *facts, f"No answer has changed. Scores: {', '.join(scores)}.", *verdict]
+        return result, [*blocks, *advice], blocks
     return (
-        {**result, **comparison_json(analysis, failures)},
+        result,
         [title, *facts, *describe_comparison(analysis), *verdict, *advice],
         [title, *verdict, *facts, *describe_comparison(analysis, conclusion_first=True)],
     )

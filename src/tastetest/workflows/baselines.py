@@ -46,6 +46,8 @@ class Checked:
     replayed: int
     sent: int
     spent_usd: float
+    has_same_answers: bool = False
+    """Whether every case that both runs have got the same answer in both."""
 
 
 def accept(path: Path, folder: Path) -> Accepted:
@@ -156,6 +158,11 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     result.failures += _unsent(base, changes.rows, plan)
     if not result.failures:
         result.base = base
+        base.record.dataset = record.dataset  # and not the name of the baseline's own file
+        result.has_same_answers = all(
+            old.output.text == candidate.trials[case * repeats + old.repeat - 1].output.text
+            for case, old in zip(changes.rows, base.trials, strict=True)
+        )
         _share_replayed_times(base, candidate, changes.rows, repeats)
     return result
 
