@@ -138,6 +138,7 @@ class Journal(CallStore):
         self.logs = logs
         self.has_baseline = baseline is not None
         self._baseline = dict(baseline or {})
+        self._by_request = _by_request(self._baseline)
         self._portable_keys: dict[str, str] = {}  # of the calls under way
         self._copied: set[str] = set()
         self.sent, self.spent_usd = 0, 0.0
@@ -246,7 +247,9 @@ class Journal(CallStore):
         for known_as in (portable_key, key, *old_keys):
             if known_as in self._baseline:
                 self._baseline[key] = self._baseline[known_as]
-                break
+                return
+        if entry := self._by_request.get(portable_key[CASE_KEY_CHARS:]):  # its case has a new id, or was edited
+            self._baseline[key] = entry
 
     def _use(self, key: str) -> Entry:
         """The entry under `key`, or an empty one. One from elsewhere is copied into this journal."""
@@ -361,6 +364,12 @@ def read_entries(logs: Path, journal_id: str) -> list[Entry]:
                 if entry := _parse(line):
                     entries[entry["key"]] = entry
     return list(entries.values())
+
+
+def _by_request(entries: Mapping[str, Entry]) -> dict[str, Entry]:
+    """The entries by their keys less the case. A request that several cases made is left out."""
+    counts = Counter(key[CASE_KEY_CHARS:] for key in entries)
+    return {key[CASE_KEY_CHARS:]: entry for key, entry in entries.items() if counts[key[CASE_KEY_CHARS:]] == 1}
 
 
 def _parse(line: bytes) -> dict[str, Any]:
