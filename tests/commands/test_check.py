@@ -141,7 +141,7 @@ def test_a_rag_eval_in_two_clones(provider, python, monkeypatch, tmp_path):
 
         edit("app.py", "Guess.", "Think.")
         code, result = check()
-        assert code == 0 and result["comparisons"][1]["gained"]
+        assert code == 0 and result["comparisons"][1]["gained"], result["gate"]
         assert run("-m", "tastetest", "accept", result["run"])[0] == 0
         git("commit", "-am", "Think")
 

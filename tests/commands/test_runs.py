@@ -173,7 +173,7 @@ def test_a_full_disk_stops_the_run_and_loses_nothing(spawn, cli, provider):
     import resource
 
     discount_cases(100)
-    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, 10_000))  # noqa: E731
+    limit = lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (11_000, 11_000))  # noqa: E731
     process = spawn(*RUN, preexec_fn=limit, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
     said = process.communicate()[1]
     assert (process.returncode, len(said.splitlines())) == (2, 1), said
