@@ -139,7 +139,7 @@ def test_a_rag_eval_in_two_clones(provider, python, monkeypatch, tmp_path):
         code, result = check()
         assert (code, result["comparisons"][0]["verdict"]) == (1, "worse")
 
-        edit("app.py", "Guess.", "Think.")
+        edit("app.py", "Guess.", "Think first.")  # of another length, or Python may reuse its bytecode
         code, result = check()
         assert code == 0 and result["comparisons"][1]["gained"], result["gate"]
         assert run("-m", "tastetest", "accept", result["run"])[0] == 0
