@@ -12,7 +12,7 @@ from ..analysis.usage import Cost, models_cost
 from ..core.errors import UsageError, log, shorten, unknown
 from ..core.run import Overview, OverviewScore, Record
 from ..core.table import column_key
-from ..store.record import Saved, history
+from ..store.record import Saved, history, saved
 from ..store.runs import load, lost_record, stored_overview
 from .blocks import Block, Grid, number_text, plural, price_text
 from .race import stopped_label
@@ -98,6 +98,11 @@ def list_runs(folder: Path) -> list[Listed]:
         if run.warning:
             log.warning(run.warning)
     return runs
+
+
+def listed_run(path: Path) -> Listed:
+    """The experiment whose CSV is at `path`."""
+    return _listed(saved(path))
 
 
 def listed_runs(experiments: Iterable[Saved]) -> list[Listed]:
