@@ -30,7 +30,7 @@ from .pairing import (
     questions_of,
 )
 from .race import Standings, may_have_stopped, not_sampled, penalty_between, standings, stopping_flag
-from .ranking import cheapest, rank
+from .ranking import Choice, rank, too_short_to_rank
 from .scoreboard import (
     ByCase,
     Difference,
@@ -142,7 +142,7 @@ class Comparison:
 
     def groups_with(self, verdict: str) -> list[tuple[str, Difference]]:
         """The categories that have this verdict, the largest change first."""
-        found = [(group, result) for group, result in self.groups.items() if result.verdict == verdict]
+        found = [(group, result) for group, result in self.groups.items() if result.shows(verdict)]
         return sorted(found, key=lambda item: -abs(item[1].difference or 0))
 
     @property
@@ -181,7 +181,8 @@ class Analysis:
         """The race's result, if the runs are those of one whole race on the first metric."""
         race = standings(self.scoreboards[0], self.ranking)
         if race and race.is_settled:
-            race.cheapest = cheapest(race.tied)
+            cheapest = self.choice.cheapest
+            race.cheapest = cheapest if any(cheapest is each for each in race.tied) else None
         return race
 
     @property
@@ -189,7 +190,18 @@ class Analysis:
         """The run to recommend on price."""
         if self.race:
             return self.race.cheapest
-        return cheapest(self.ranking)
+        return self.choice.cheapest
+
+    @cached_property
+    def choice(self) -> Choice:
+        """The ranked runs against each other, on every metric."""
+        past_margin = [each.candidate.run for each in self.comparisons if each.no_worse is False]
+        return Choice(self.scoreboards, self.ranking, self.group_of, past_margin)
+
+    @cached_property
+    def not_ranked(self) -> list[Run]:
+        """The runs that the ranking leaves out, for having too few of the cases."""
+        return too_short_to_rank(self.runs)
 
     def comparisons_of(self, run: Run) -> list[Comparison]:
         """A run's comparison with the base on each metric. The base has none."""
@@ -516,8 +528,7 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
 
 def _skipped_cases(run: Run) -> bool:
     """Whether a run is known to cover only a part of its dataset."""
-    is_part = any(run.record.settings.get(flag) for flag in ("limit", "sample"))
-    return is_part or may_have_stopped(run)
+    return bool(run.record.part) or may_have_stopped(run)
 
 
 def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
