@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
@@ -62,6 +64,7 @@ class Unreadable(RowError):
 class Judge(Metric):
     """A metric that shows each case to a model, with a rubric."""
 
+    rubric: str = ""
     placeholders: Sequence[str] = ()
     near_placeholders: Sequence[str] = ()
     """Several words in braces, which are text unless they name a column."""
@@ -72,13 +75,17 @@ class Judge(Metric):
         return [name for name in self.placeholders if name not in _PARTS]
 
 
-def judge(name: str, rubric: str, *, scale: tuple[float, float] = (1, 10), labels: Sequence[str] = ()) -> Metric:
+def judge(name: str, rubric: str | Path, *, scale: tuple[float, float] = (1, 10), labels: Sequence[str] = ()) -> Metric:
     """A metric that has `--judge-model` grade each answer by `rubric`, on `scale` or with one of `labels`.
 
     The judge sees the question, the answer, and the reference if the dataset has one. It also sees each
     column or returned value that the rubric names, as in `{policy}`. A scale of integers takes whole
     numbers only. A verdict that stays unreadable leaves the row unscored.
+
+    A `Path` is a text file that holds the rubric. It starts from the folder of the file that calls this.
     """
+    if isinstance(rubric, Path):
+        rubric = _read_rubric(name, rubric, Path(sys._getframe(1).f_globals.get("__file__", "")).parent)
     if isinstance(labels, str) or len(labels) == 1 or scale[0] >= scale[1]:
         raise UsageError(f'judge("{name}") needs scale=(low, high), or labels=["pass", "fail"].')
     is_pass_fail = tuple(map(repr, scale)) == ("0", "1")
@@ -89,6 +96,16 @@ def judge(name: str, rubric: str, *, scale: tuple[float, float] = (1, 10), label
         return await prompt.ask(question=question, reference=reference, **more, answer=prediction)
 
     return prompt.metric(name, grade, [Parameter("prediction")], meaning)
+
+
+def _read_rubric(name: str, path: Path, home: Path) -> str:
+    try:
+        text = (home / path if (home / path).exists() else path).read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"The rubric of '{name}' cannot be read ({error}). Give a UTF-8 text file.") from None
+    if not text.strip() or "\0" in text:
+        raise UsageError(f"The rubric of '{name}', {path}, is empty or not UTF-8. Give a UTF-8 text file.")
+    return text
 
 
 def preference(name: str, rubric: str, order: tuple[str, str]) -> Metric:
@@ -159,6 +176,7 @@ class _JudgePrompt:
         else:
             self._field = "score"
             verdict_type, allowed = _number_type(scale)
+        self._rubric = rubric
         names = [name for _, name in _PLACEHOLDER.findall(rubric) if name]
         self.placeholders = list(dict.fromkeys(names))
         self._near_placeholders = _NEAR_PLACEHOLDER.findall(rubric)
@@ -176,6 +194,7 @@ class _JudgePrompt:
             digest(self.system),
             scale,
             needs_judge=True,
+            rubric=self._rubric,
             placeholders=self.placeholders,
             near_placeholders=self._near_placeholders,
         )
