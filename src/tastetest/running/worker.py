@@ -198,7 +198,7 @@ class Worker:
         metrics = self._plan.metrics
         self._shared.checks.check_returned(trial.output)
         self._being_scored[job] = trial
-        task_calls = self._calls_behind(job.case, trial) if self._metrics_take_calls else ()
+        task_calls = calls_behind(self._plan, self._variant, job.case, trial) if self._metrics_take_calls else ()
         scorers = [partial(self.score, bound, job, trial.output, task_calls, metric_calls) for bound in metrics]
         metrics_that_wait = sum(bound.is_async or bound.metric.name in self._in_threads for bound in metrics)
         if metrics_that_wait > 1:
@@ -266,23 +266,6 @@ class Worker:
         if is_unreadable or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}
         return scores
-
-    def _calls_behind(self, case: int, trial: Trial) -> list[Call] | None:
-        """The turns that the model under test answered, now or in the run that is scored again. None if lost."""
-        stored = self._plan.stored_calls
-        calls = stored.behind_answer(case) if stored else trial.calls
-        if calls is None:
-            return None
-        answered = [call for call in calls if call.reply and not call.kind]
-        return [call for call in answered if purpose_of(call, self._tested) is Purpose.TESTED]
-
-    @property
-    def _tested(self) -> str | None:
-        """The model under test. None for a stored run that named none, whose record joins all its models by a plus."""
-        model = self._variant.model
-        if model and " + " in model:
-            return None
-        return model
 
     def _with_predicted(self, output: Output, classifier: Classification) -> Output:
         """The output with the predicted class as an extra column."""
@@ -387,6 +370,18 @@ class Worker:
         if self._hangs:
             self._hangs.remember(job.key, metric, arguments)
             log.error("The same command goes on past that row. --fresh or another --timeout tries it again.")
+
+
+def calls_behind(plan: Plan, variant: Variant, case: int, trial: Trial) -> list[Call] | None:
+    """The turns that the model under test answered, now or in the run that is scored again. None if lost."""
+    calls = plan.stored_calls.behind_answer(case) if plan.stored_calls else trial.calls
+    if calls is None:
+        return None
+    tested = variant.model
+    if tested and " + " in tested:  # a stored run that named no model, whose record joins all that it called
+        tested = None
+    answered = [call for call in calls if call.reply and not call.kind]
+    return [call for call in answered if purpose_of(call, tested) is Purpose.TESTED]
 
 
 def _first_classifier(plan: Plan) -> Classification | None:
