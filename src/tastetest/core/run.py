@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 from .errors import UsageError
 from .hashing import digest
@@ -137,6 +137,13 @@ class HostUse:
     """How many ended in a 5xx, a 429 or no response."""
 
 
+class TunedOn(TypedDict):
+    """Cases that a judge's rubric was tuned on, as hashes of their cells in `columns`."""
+
+    columns: list[str]
+    cases: list[str]
+
+
 @dataclass
 class MetricRecord:
     """How a metric graded. `hash` is empty for one that is only known from the columns of a CSV."""
@@ -159,6 +166,8 @@ class MetricRecord:
     """How many answers it could not read."""
     reads: list[str] | None = None
     """The columns and settings that hold its arguments, beside the answer. None if its score may rest on more."""
+    tuned_on: list[TunedOn] = field(default_factory=list)
+    """For a judge that `improve --rubric` tuned: the cases whose labels cannot measure it."""
 
     @property
     def grading(self) -> str:

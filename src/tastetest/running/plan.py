@@ -19,12 +19,14 @@ from ..core.table import Table
 from ..gateway.call_store import CASE_KEY_CHARS, trial_key
 from ..gateway.providers import load_env
 from ..scoring.classification import Classification
+from ..scoring.judge import Judge
 from ..scoring.metric import Metric, Parameter, parameters_of
 from ..scoring.text import check_can_split
 from ..store.calls import StoredCalls
 from ..store.columns import RESERVED
 from ..store.files import short_path
 from ..store.journal import Entry
+from ..store.tuning import tuned_on
 from .binding import (
     BoundMetric,
     BoundTask,
@@ -74,6 +76,8 @@ class Plan:
         for bound in self.metrics:
             if bound.metric.scale.labels:
                 bound.metric.scale.label_values(bound.metric.name)  # raises unless it is known which labels pass
+        judges = [bound.metric for bound in self.metrics if isinstance(bound.metric, Judge)]
+        self.tuned_on = {each.name: tuned_on(self.project, each.name, each.rubric) for each in judges}
         self.judge_model = self.options.judge_model
         if not self.judge_model and any(bound.metric.needs_judge for bound in self.metrics):
             self.judge_model = self.baseline_judge or default_model("--judge-model")

@@ -109,6 +109,8 @@ class Results:
         if len(self._cases) != len(plan.cases):
             dataset_hash = digest(dataset_hash, sorted(self._cases))
         metrics = self._columns.complete(trials, self._judge_of_each_metric(), self._callers)
+        for name, tuned_on in plan.tuned_on.items():
+            metrics[name].tuned_on = tuned_on
         settings = {name: getattr(plan.options, name) for name in _RECORDED_OPTIONS}
         settings["until_decided"] |= bool(earlier.settings.get("until_decided"))  # scoring again does not undo it
         for flag in ("limit", "sample"):  # nor does it make a part of the dataset whole

@@ -1,0 +1,104 @@
+"""Which cases a judge's rubric was tuned on, so that their labels never go on to measure it.
+
+`improve --rubric` adds a line to the project's `tuned_rubrics.jsonl`. Each later run copies what concerns its judges
+into its record, so that the run's own files say which of its labels to leave out.
+"""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from difflib import SequenceMatcher
+from pathlib import Path
+
+from ..core.errors import UsageError
+from ..core.hashing import digest
+from ..core.run import Run, TunedOn
+from ..core.table import Table, column_key
+
+_ALIKE = 0.5
+"""A rubric that shares this much of its words with a tuned one is taken for an edit of it."""
+
+
+@dataclass
+class Tuning:
+    """One rubric that `improve` saved."""
+
+    judge: str
+    original: str
+    rubric: str
+    tuned_on: list[TunedOn]
+
+    def shaped(self, judge: str, rubric: str) -> bool:
+        """Whether a judge may owe anything to this tuning: it has the same name or a like rubric, and has changed."""
+        if rubric.split() == self.original.split():
+            return False
+        if judge == self.judge:
+            return True
+        return SequenceMatcher(None, _words(rubric), _words(self.rubric), autojunk=False).ratio() >= _ALIKE
+
+
+def _path(project: Path) -> Path:
+    return project / "evals" / "prompts" / "tuned_rubrics.jsonl"
+
+
+def add_tuning(project: Path, tuning: Tuning) -> None:
+    path = _path(project)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("a+b") as file:
+        file.seek(0)
+        start = b"" if file.read()[-1:] in b"\n" else b"\n"  # an editor may have dropped the last line's end
+        file.write(start + json.dumps(asdict(tuning)).encode() + b"\n")
+
+
+def tuned_on(project: Path, judge: str, rubric: str) -> list[TunedOn]:
+    """The cases of every tuning in the project that may have shaped this judge."""
+    path = _path(project)
+    if not path.is_file():
+        return []
+    found = []
+    for number, line in enumerate(path.read_bytes().splitlines(), 1):
+        if not line.strip():
+            continue
+        try:
+            tuning = Tuning(**json.loads(line))
+        except (ValueError, TypeError):
+            raise UsageError(f"{path}, line {number} is damaged. Restore the file, as from git.") from None
+        if tuning.shaped(judge, rubric):
+            found += [each for each in tuning.tuned_on if each not in found]
+    return found
+
+
+def case_hashes(cases: Table, columns: Sequence[str]) -> list[str]:
+    """A hash of each row's cells in these columns, blind to case, spacing and punctuation."""
+    hashes = []
+    for cells in zip(*map(cases.get, columns), strict=True):
+        hashes.append(digest([_words(cell) or cell for cell in cells])[:12])
+    return hashes
+
+
+def tuned_rows(run: Run, judge: str | None = None, among: Sequence[int] | None = None) -> set[int]:
+    """The rows whose case this judge of the run was tuned on. By default any judge counts, and `among` is all rows."""
+    if among is None:
+        among = range(len(run.trials))
+    rows: set[int] = set()
+    for name, metric in run.record.metrics.items():
+        if metric.tuned_on and (judge is None or column_key(name) == column_key(judge)):
+            rows.update(among[place] for place in rows_among(run.cases.take(among), metric.tuned_on))
+    return rows
+
+
+def rows_among(cases: Table, tunings: Sequence[TunedOn]) -> set[int]:
+    """The rows that hold one of the cases of these tunings."""
+    rows: set[int] = set()
+    for each in tunings:
+        wanted, groups = set(each["cases"]), [each["columns"]]
+        if len(each["columns"]) == 1 and not cases.find(*each["columns"]):  # a log may call the question otherwise
+            groups = [[name] for name in cases.columns if name != "id"]
+        for columns in groups:
+            rows.update(row for row, case in enumerate(case_hashes(cases, columns)) if case in wanted)
+    return rows
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\w+", text.casefold())
