@@ -16,6 +16,7 @@ from ..stats.intervals import Interval, wilson
 from ..stats.judges import corrected_pass_rate, kappa
 from ..store.labels import LABEL, Label, Labels
 from ..store.trial_names import lasting_case_names
+from ..store.tuning import tuned_rows
 from .pairing import PairedRun, pair
 from .scoreboard import Scoreboard, are_numbers, judges_scoreboard, recorded_scale
 
@@ -45,8 +46,17 @@ class BlindQueue:
                 if case in new_cases:
                     self._sort_keys[case] = digest("queue", names[row] or row)
         self._cases = sorted(self._sort_keys, key=self._sort_keys.__getitem__)
-        self.size = sum(map(len, self._rows))
+        self.tuned_cases = {each.keys[row] for each in runs for row in tuned_rows(each.run)}
+        """The cases that a judge was tuned on, which it does not offer."""
+        self.size = sum(len(rows.keys() - self.tuned_cases) for rows in self._rows)
         """How many trials it offers in all, labelled or not."""
+
+    def labelled(self, labels: Sequence[Mapping[int, Label]]) -> int:
+        """How many of the trials that it offers have been labelled in it."""
+        count = 0
+        for each, own in zip(self._runs, labels, strict=True):
+            count += sum(label.drawn and each.keys[row] not in self.tuned_cases for row, label in own.items())
+        return count
 
     def upcoming(self, labels: Sequence[Mapping[int, Label]], count: int) -> list[tuple[int, int]]:
         """The next trials to label, as (index of the run, row). `labels` has those of each run, by row."""
@@ -64,9 +74,10 @@ class BlindQueue:
         for case in self._cases:
             if case not in self._rows[index]:
                 continue
-            if case not in drawn:
+            if case in drawn:
+                sample.add(drawn[case])
+            elif case not in self.tuned_cases:
                 break
-            sample.add(drawn[case])
         return sample
 
     def _waiting(self, labels: Sequence[Mapping[int, Label]]) -> Iterator[tuple[int, int]]:
@@ -75,6 +86,8 @@ class BlindQueue:
         for each, run_labels in zip(self._runs, labels, strict=True):
             done.append({each.keys[row] for row, label in run_labels.items() if label.drawn})
         for case in self._cases:
+            if case in self.tuned_cases:
+                continue
             waiting = [index for index, rows in enumerate(self._rows) if case in rows and case not in done[index]]
             waiting.sort(key=lambda index: digest(self._sort_keys[case], self._runs[index].run.name))
             for index in waiting:
@@ -132,9 +145,10 @@ def agreement_so_far(scoreboards: Sequence[Scoreboard], labels: Sequence[Mapping
     counts: Counter[tuple[bool, bool]] = Counter()
     cases = set()
     for scores, own in zip(board.runs, labels, strict=True):
+        tuned = tuned_rows(scores.run, board.metric, list(own))
         for row, label in own.items():
             score = scores.values[row]
-            if label.drawn and score is not None:
+            if label.drawn and score is not None and row not in tuned:
                 judge_passes = board.direction * (score - mark) >= 0
                 person_passes = label.value == "pass"
                 counts[judge_passes, person_passes] += 1
@@ -197,6 +211,8 @@ class Alignment:
     hand_picked: int = 0
     """How many labels from `view` are no part of the blind queue's sample. They count only if there are no others."""
     is_a_sample: bool = True
+    tuned_on: int = 0
+    """How many labels are left out because the judge was tuned on their cases."""
 
 
 def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alignment:
@@ -217,15 +233,24 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
     crashed = {row for row, trial in enumerate(run.trials) if trial.output.crashed}
     verdicts, truths = _without(verdicts, crashed), _without(truths, crashed)
 
+    tuned = {row for row in tuned_rows(run, judge_column) if truths[row] is not None}
+    truths = _without(truths, tuned)
+
     sample, hand_picked = None, set()
     if column_key(truth) == column_key(LABEL):
         (sample,) = fair_rows(pair([run]), truth_column)
     if sample is not None:
+        sample -= tuned
         hand_picked = {row for row, label in enumerate(truths) if label is not None} - sample
     if sample:
         truths = _without(truths, hand_picked)
 
     rows = [row for row in range(len(run.trials)) if verdicts[row] is not None and truths[row] is not None]
+    if tuned and not rows:
+        raise UsageError(
+            f"'{judge}' was tuned on the cases of these labels, so they cannot measure it. "
+            f"Label others in the blind queue of `tastetest view {run.name}`."
+        )
     if not rows:
         raise UsageError(
             f"{run.cases.source}: no row has both '{judge}' and '{truth}'. Fill in '{truth}' for some rows."
@@ -266,6 +291,7 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         passing=_passing(judge, labels, passing, scale),
         hand_picked=len(hand_picked),
         is_a_sample=sample is None or bool(sample),
+        tuned_on=len(tuned),
     )
     if result.passing:
         _add_rates(result, verdicts, truths, len(crashed))

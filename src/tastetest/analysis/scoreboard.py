@@ -133,6 +133,8 @@ class Correction:
     """For each run, on how many cases its labels were used."""
     hand_picked: dict[ScoredRun, int] = field(default_factory=dict)
     """For each run, how many labels were left out, since they are no part of the random sample."""
+    tuned_on: dict[ScoredRun, int] = field(default_factory=dict)
+    """For each run, how many labels were left out, since the judge was tuned on their cases."""
 
 
 class Scoreboard:

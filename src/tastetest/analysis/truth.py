@@ -6,6 +6,7 @@ from dataclasses import replace
 from ..core.errors import UsageError
 from ..stats.intervals import ALPHA, Interval
 from ..stats.judges import Calibration, Term, corrected_mean, could_be_random
+from ..store.tuning import tuned_rows
 from .align import fair_rows, has_answer
 from .scoreboard import ByCase, Correction, Difference, Mean, Scoreboard, ScoredRun, case_means
 
@@ -42,20 +43,28 @@ class TruthBoard(Scoreboard):
         self.correction = Correction(judge, column)
         drawn = fair_rows(judge.runs, column)
         for place, scores in enumerate(judge.runs):
-            calibration, hand_picked = self._calibrate(self.runs[place], scores, drawn[place], group_of)
+            labels = self.runs[place]
+            tuned = {row for row in tuned_rows(scores.run, judge.metric) if labels.values[row] is not None}
+            calibration, hand_picked = self._calibrate(labels, scores, drawn[place], tuned, group_of)
             corrected = replace(scores, values=self._expected_labels(scores, calibration), labelled=False)
             self.runs[place] = corrected
             self._calibrations[corrected] = calibration
             self.correction.labelled[corrected] = len(calibration.errors)
             self.correction.hand_picked[corrected] = hand_picked
+            self.correction.tuned_on[corrected] = len(tuned)
 
     def _calibrate(
-        self, labels: ScoredRun, scores: ScoredRun, drawn: set[int] | None, group_of: Mapping[Hashable, str]
+        self,
+        labels: ScoredRun,
+        scores: ScoredRun,
+        drawn: set[int] | None,
+        tuned: set[int],
+        group_of: Mapping[Hashable, str],
     ) -> tuple[Calibration, int]:
         """Fit one run's labels to its scores, on the random sample. Also count the labels outside that sample."""
         run = scores.run
         answered = [row for row, trial in enumerate(run.trials) if has_answer(trial)]
-        labelled = [row for row in answered if labels.values[row] is not None]
+        labelled = [row for row in answered if labels.values[row] is not None and row not in tuned]
         sample = set(labelled) if drawn is None else drawn.intersection(labelled)
         hand_picked = len(labelled) - len(sample)
 
@@ -69,6 +78,8 @@ class TruthBoard(Scoreboard):
         cases = {scores.keys[row] for row in answered}
         if len(true) < max(1, min(FEWEST_LABELS, len(cases))):
             problem = f"{run.name} has {len(true)} cases with a label that --truth can use, and needs {FEWEST_LABELS}."
+            if tuned:
+                problem += f" It leaves out {len(tuned):,} on cases that the judge was tuned on."
             if hand_picked:
                 problem += f" The other {hand_picked:,} were picked by hand, or follow a gap in the queue."
             raise UsageError(f"{problem} {_fix(self.judge)}")

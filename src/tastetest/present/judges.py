@@ -25,6 +25,8 @@ def describe_alignment(result: Alignment) -> Iterator[Block]:
     yield Heading(f"The judge agrees with the labels on {agreement}. Cohen's kappa{weights} is {kappa}.")
     if result.unlabelled or result.unjudged:
         yield f"Left out: {plural(result.unlabelled, 'row')} not labelled, {result.unjudged:,} with no verdict."
+    if result.tuned_on:
+        yield f"Those not labelled include {plural(result.tuned_on, 'row')} whose case the judge was tuned on."
     if not result.is_a_sample:
         yield "These rows were picked by hand, so no figure here stands for the rest. Label some in the blind queue."
     elif result.hand_picked:
@@ -147,6 +149,9 @@ def truth_notes(comparison: Comparison) -> Iterator[str]:
     left_out = sum(correction.hand_picked.values())
     if left_out:
         yield f"Left out: {plural(left_out, 'label')} picked by hand, or past a gap that the queue fills next."
+    tuned_on = sum(correction.tuned_on.values())
+    if tuned_on:
+        yield f"Left out: {plural(tuned_on, 'label')} on cases that the judge was tuned on."
     yield "More labels narrow the interval. The cases gained and lost are the judge's, and categories get no verdict."
 
 
@@ -161,6 +166,7 @@ def truth_json(comparison: Comparison) -> dict[str, Any] | None:
         "column": correction.column,
         "labelled": {"base": correction.labelled[base], "candidate": correction.labelled[candidate]},
         "hand_picked": {"base": correction.hand_picked[base], "candidate": correction.hand_picked[candidate]},
+        "tuned_on": {"base": correction.tuned_on[base], "candidate": correction.tuned_on[candidate]},
         "uncorrected": {
             "base_mean": alone.base_mean,
             "candidate_mean": alone.candidate_mean,

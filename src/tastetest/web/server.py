@@ -176,12 +176,14 @@ def _queue_data(selection: Selection) -> dict[str, Any]:
     return {
         "upcoming": selection.queue.upcoming(labels, _SENT_AHEAD),
         "size": selection.queue.size,
-        "labelled": sum(label.drawn for own in labels for label in own.values()),
+        "labelled": selection.queue.labelled(labels),
         "lines": list(_findings(selection, labels)),
     }
 
 
 def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> Iterator[str]:
+    if selection.queue.tuned_cases:
+        yield f"Left out: {plural(len(selection.queue.tuned_cases), 'case')} that the judge was tuned on."
     found = agreement_so_far(selection.scoreboards, labels)
     if not found:
         yield "As you label, this shows how often the scores agree with you."
