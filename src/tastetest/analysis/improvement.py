@@ -1,18 +1,21 @@
 """What `improve` expects before it starts, and what it found."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from ..core.run import Prompt
+from ..core.run import Prompt, Run
 from ..stats.sequential import evidence_needed
+from .align import Rate
 from .compare import Analysis, Comparison
 
+# The columns of a rubric's final test.
+USER_LABEL, AGREES, BALANCED = "user_label", "agreement", "balanced_agreement"
 _USUAL_CHANGE = 0.25
 """The share of pass/fail cases that a new prompt is taken to change, one way or the other."""
 
 
-def smallest_gain(cases: int, look: int, metrics: int) -> float:
+def smallest_gain(cases: float, look: int, metrics: int) -> float:
     """The gain in a pass rate that so many cases would show four times in five."""
     return float(evidence_needed(look, metrics) * (_USUAL_CHANGE / cases) ** 0.5)
 
@@ -41,6 +44,8 @@ class Outlook:
     max_calls: int
     max_cost: float | None
     cost_range: tuple[float, float] | None
+    labels: dict[str, int] = field(default_factory=dict)
+    """For a rubric: how many answers are labelled `pass` and `fail`."""
 
 
 @dataclass
@@ -66,6 +71,29 @@ class Step:
 
 
 @dataclass
+class Rates:
+    """How often a judge passes what the person passed, and fails what they failed."""
+
+    true_positive_rate: Rate | None
+    true_negative_rate: Rate | None
+
+    @classmethod
+    def of(cls, run: Run) -> "Rates":
+        """The rates in one run of a rubric's final test."""
+        agreed: dict[str, list[bool]] = {"pass": [], "fail": []}
+        for label, value in zip(run.texts(USER_LABEL), run.values(AGREES), strict=True):
+            if value is not None:
+                agreed[label].append(bool(value))
+        return cls(*(Rate.of(sum(own), len(own)) for own in agreed.values()))
+
+    @property
+    def beats_chance(self) -> bool:
+        """Whether it does better than a judge that gives every answer the same verdict."""
+        passes, fails = self.true_positive_rate, self.true_negative_rate
+        return passes is not None and fails is not None and passes.value + fails.value > 1
+
+
+@dataclass
 class Improvement:
     """The end of a search. Where no draft beat the original on the open cases, none is `chosen` or tested."""
 
@@ -80,6 +108,14 @@ class Improvement:
     analysis: Analysis | None = None
     calls: int = 0
     cost_usd: float | None = None
+    is_rubric: bool = False
+    rates: list[Rates] = field(default_factory=list)
+    """For a rubric that was tested: the original's, and the chosen one's."""
+
+    @property
+    def is_no_judge(self) -> bool:
+        """Whether the chosen rubric does no better than chance, as one that passes everything does."""
+        return bool(self.rates) and not self.rates[-1].beats_chance
 
     @property
     def comparisons(self) -> list[Comparison]:
@@ -111,6 +147,6 @@ class Improvement:
         if self.deciding is None:
             return "unclear"
         verdict = self.deciding.overall.verdict
-        if verdict == "better" and (self.losses or self.unchecked):
+        if verdict == "better" and (self.losses or self.unchecked or self.is_no_judge):
             return "unclear"
         return verdict

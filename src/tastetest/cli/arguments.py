@@ -34,7 +34,8 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
     "generate": "  uv run python evals.py generate --eval qa --count 20",
     "improve": """\
   uv run python evals.py improve --estimate
-  uv run python evals.py improve --prompt baseline --writer-model claude-sonnet-5-5 --max-cost 2 --name tuned""",
+  uv run python evals.py improve --prompt baseline --writer-model claude-sonnet-5-5 --max-cost 2 --name tuned
+  uv run python evals.py improve --rubric quality --labels first second --pass 7""",
     "compare": """\
   uv run tastetest compare before after --html report.html
   uv run tastetest compare baseline.csv candidate.csv --gate --floor 0.8 --markdown summary.md
@@ -151,6 +152,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "a metric, with the best last, or name, written, eval, variant, model, prompt, rows, errors or cost",
     },
     "--rubric": {"default": "Prefer the answer that is more correct, then clearer.", "help": "what makes one better"},
+    "--labels": {"nargs": "+", "action": "extend", "metavar": "RUN", "help": "for --rubric: runs that you labelled"},
     "--judge": {"required": True, "metavar": "COLUMN", "help": "the judge's verdicts"},
     "--truth": {"metavar": "COLUMN", "help": "a person's labels on some rows, such as my_label from `view`"},
     "--task": {"choices": STARTERS, "help": "start from a small eval of this kind"},
@@ -176,8 +178,13 @@ _OWN_HELP = {
     ("improve", "--model"): "the model under test (default: a cheap one that you have a key for)",
     ("improve", "--prompt"): "the prompt to improve: a name or a text file (default: the first)",
     ("improve", "--seed"): "of the search; the sealed cases stay the same (default: 0)",
-    ("improve", "--name"): "the name of the new prompt",
+    ("improve", "--name"): "the name of the new prompt or rubric",
+    ("improve", "--pass"): "for --rubric: the pass mark of a judge that gives grades, or a label that passes",
     ("improve", "--out"): "the parent of experiments/, logs/ and the new prompt's prompts/ (default: evals)",
+}
+# Where a flag takes another kind of value.
+_OWN_FLAGS: dict[tuple[str, str], dict[str, Any]] = {
+    ("improve", "--rubric"): {"metavar": "METRIC", "help": "tune this judge to agree with --labels, and no prompt"},
 }
 _READING = "--eval --column --encoding --name --out"
 _COMPARING = "--metric --by --cluster --pass --better --ignore --same-grader"
@@ -219,10 +226,10 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
     ),
     "improve": (
         "running.improve",
-        "Search for a better prompt, and test it on cases that the search never saw.",
+        "Search for a better prompt or rubric, and test it on cases that the search never saw.",
         None,
         f"--prompt --model --writer-model --max-calls --set --dataset --judge-model --seed {_READING} {_CALLING} "
-        "--estimate --json",
+        "--rubric --labels --pass --estimate --json",
     ),
     "compare": (
         "reading.compare",
@@ -293,7 +300,7 @@ def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespac
             if positional:
                 command.add_argument(**positional)
             for flag in flags.split():
-                added = command.add_argument(flag, **_FLAGS[flag])
+                added = command.add_argument(flag, **_OWN_FLAGS.get((name, flag), _FLAGS[flag]))
                 added.help = _OWN_HELP.get((name, flag), added.help)
     if evals and (not argv or argv[0].startswith("-")):
         argv = ["run", *argv]

@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
@@ -20,6 +20,9 @@ from ..store.runs import load_all, locate
 from ..workflows.execute import Outcome, execute, start_race
 from .output import DONE, UNSCORED, ProgressBar, show, show_json
 from .reading import experiments_folder, project_folder
+
+if TYPE_CHECKING:
+    from ..workflows.improve.preparing import Job
 
 
 def run(arguments: Namespace) -> int:
@@ -118,9 +121,9 @@ def improve(arguments: Namespace) -> int:
     require_extra("improve", "The improve command")
     from ..present import improvement
     from ..workflows.improve.improving import improve as carry_out
-    from ..workflows.improve.preparing import outlook, prepare
+    from ..workflows.improve.preparing import outlook
 
-    job = prepare(_chosen_eval(arguments), options_of(arguments), arguments.writer_model, arguments.max_calls)
+    job = _improve_job(arguments)
     expected = outlook(job)
     if arguments.estimate and arguments.json:
         show_json(asdict(expected))
@@ -149,6 +152,29 @@ def improve(arguments: Namespace) -> int:
         log.warning(f"Unscored in the final test: {plural(unscored, 'row')}. Their `error` column says why.")
         return UNSCORED
     return DONE
+
+
+def _improve_job(arguments: Namespace) -> "Job":
+    """The job of improving a prompt, or with `--rubric` a judge."""
+    from ..workflows.improve.preparing import prepare
+    from ..workflows.improve.rubric import prepare_rubric
+
+    options, writer, max_calls = options_of(arguments), arguments.writer_model, arguments.max_calls
+    if arguments.rubric is None:
+        if arguments.labels or arguments.passing:
+            raise UsageError("--labels and --pass are for tuning a judge. Name it with --rubric METRIC.")
+        return prepare(_chosen_eval(arguments), options, writer, max_calls)
+    if not arguments.labels:
+        raise UsageError("--rubric needs your labels. Name the runs that have them with --labels RUN.")
+    if options.models or options.prompts or options.settings or options.dataset:
+        raise UsageError(
+            "--rubric runs only the judge, on stored answers. Leave out --model, --prompt, --set and --dataset. "
+            "--judge-model chooses the judge."
+        )
+    files = [locate(name, experiments_folder(arguments)) for name in arguments.labels]
+    record = read_record(files[0])
+    spec = _chosen_eval(arguments, record.eval if record else None)
+    return prepare_rubric(spec, options, arguments.rubric, files, arguments.passing, writer, max_calls)
 
 
 def options_of(arguments: Namespace) -> Options:

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict
+from json import dumps
 from shlex import quote
 from typing import Any
 
+from ..analysis.align import Rate
+from ..analysis.compare import Comparison
 from ..analysis.improvement import Improvement, Outlook, Running, Step
 from ..analysis.scoreboard import Difference
 from ..core.errors import listed
-from .blocks import Block, Heading, dollars, line_diff, plural
+from .blocks import Block, Grid, Heading, dollars, line_diff, p_text, plural
 from .comparison import describe_two_runs, price_of_change
 from .export import comparison_json
 from .figures import means_text, most_cases_text
@@ -32,11 +35,17 @@ _OUTCOMES = {
 def outlook(expected: Outlook) -> Iterator[Block]:
     """Say, before `improve` starts, what it will do, what that may cost, and what it could show."""
     model = f" for {expected.model}" if expected.model else ""
-    yield Heading(f"Improving the prompt '{expected.prompt}'{model}. The writer is {expected.writer}.")
+    subject, cases, measure = "prompt", "cases", "a pass rate"
+    if expected.labels:
+        subject, cases, measure = "rubric of", "labelled answers", "agreement"
+    yield Heading(f"Improving the {subject} '{expected.prompt}'{model}. The writer is {expected.writer}.")
+    if expected.labels:
+        passed, failed = expected.labels["pass"], expected.labels["fail"]
+        yield f"You passed {passed:,} answers and failed {failed:,}. Agreement is the mean of the rates on the two."
     tested = "them"
     if expected.tested != expected.sealed:
         tested = f"{expected.tested:,} of them, as the limits allow"
-    yield f"Of {expected.cases:,} cases, {expected.sealed:,} are sealed, and the final test uses {tested}."
+    yield f"Of {expected.cases:,} {cases}, {expected.sealed:,} are sealed, and the final test uses {tested}."
     yield f"The search uses {expected.searched:,} of the others."
     if expected.cost_range:
         low, high = expected.cost_range
@@ -48,10 +57,10 @@ def outlook(expected: Outlook) -> Iterator[Block]:
     yield f"It makes at most {plural(expected.max_calls, 'call')}, {cost}. --max-calls and --max-cost set the limits."
     if expected.look > 1:
         yield f"These sealed cases have been used {plural(expected.look - 1, 'time')}, so a gain needs more evidence."
-    yield f"The test can show a gain of about {expected.smallest_gain * 100:.0f} points in a pass rate, or more."
+    yield f"The test can show a gain of about {expected.smallest_gain * 100:.0f} points in {measure}, or more."
     if expected.smallest_gain > _A_MODEST_GAIN:
         more = "higher limits, and " if expected.tested < expected.sealed else ""
-        yield f"To show 10 points takes {more}a dataset of about {expected.cases_for_ten_points:,} cases."
+        yield f"To show 10 points takes {more}a dataset of about {expected.cases_for_ten_points:,} {cases}."
 
 
 def step_line(step: Step) -> str:
@@ -78,7 +87,8 @@ def describe(result: Improvement) -> Iterator[Block]:
     yield Heading(f"Tried {plural(result.drafts, 'draft')}, in {plural(result.calls, 'call')}{cost}.")
     yield f"The search ended because {_ENDINGS[result.ending]}."
     if result.noted_cases:
-        yield f"The writer had your labels or notes on {plural(result.noted_cases, 'open case')}."
+        had = "notes" if result.is_rubric else "labels or notes"
+        yield f"The writer had your {had} on {plural(result.noted_cases, 'open case')}."
     for problem, times in result.refused.most_common():
         yield f"Set aside {plural(times, 'draft')}: {problem}."
     keep = f"Keep the original, '{result.original.name}'."
@@ -87,6 +97,9 @@ def describe(result: Improvement) -> Iterator[Block]:
         return
     yield Heading(f"The best draft is in {result.prompt_file}")
     yield from line_diff(result.original.text, result.chosen.text)
+    if result.is_rubric:
+        yield from _rubric_test(result, result.deciding)
+        return
     yield from describe_two_runs(result.analysis)
     for saved in result.analysis.runs:
         yield f"Saved: {saved.run.path}"
@@ -117,6 +130,45 @@ def describe(result: Improvement) -> Iterator[Block]:
         yield price
 
 
+def _rubric_test(result: Improvement, pair: Comparison) -> Iterator[Block]:
+    """Both rates of both rubrics on the sealed labels, and what to do."""
+    assert result.prompt_file
+    test, old, new = pair.overall, pair.base.run, pair.candidate.run
+    yield Heading(f"On {plural(test.n, 'sealed answer')}, with 95% intervals")
+    rows = []
+    for run, rates in zip((old, new), result.rates, strict=True):
+        rows.append([run.name, _rate_cell(rates.true_positive_rate), _rate_cell(rates.true_negative_rate)])
+    yield Grid(["rubric", "passes what you pass", "fails what you fail"], rows)
+    for run in (old, new):
+        yield f"Saved: {run.path}"
+    figures = "no answer has both verdicts"
+    if test.interval:
+        low, high = (100 * end for end in test.interval)
+        figures = (
+            f"agreement {test.base_mean:.1%} to {test.candidate_mean:.1%}, {100 * (test.difference or 0):+.1f} points "
+            f"(95% interval {low:+.1f} to {high:+.1f}; {p_text(test.p_adjusted)})"
+        )
+    if result.verdict != "better":
+        said = "is worse" if result.verdict == "worse" else "is not shown to be better"
+        yield Heading(f"{new.name} {said} on the sealed labels: {figures}. Keep the original rubric.")
+        if result.unchecked:
+            yield "Too many answers are unscored."
+        elif result.is_no_judge:
+            yield "It agrees with you no more than a judge that passes everything."
+        return
+    yield Heading(f"{new.name} is better on the sealed labels: {figures}.")
+    path = dumps(result.prompt_file.as_posix(), ensure_ascii=False)
+    yield f"""To use it, replace the rubric and keep the rest: judge("{old.name}", Path({path}), ...)"""
+    yield "Then `score` your runs again. Labels on the open cases will not be used to measure it."
+
+
+def _rate_cell(rate: Rate | None) -> str:
+    if rate is None:
+        return "not scored"
+    low, high = rate.interval
+    return f"{rate.value:.1%} of {rate.n:,} ({low:.0%} to {high:.0%})"
+
+
 def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
     """What `improve --json` prints. The keys are a contract."""
     test = result.deciding.overall if result.deciding else Difference()
@@ -125,6 +177,9 @@ def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
     if result.analysis:
         runs = [each.run for each in result.analysis.runs]
         comparisons = comparison_json(result.analysis)["comparisons"]
+    rates = None
+    if result.rates:
+        rates = {"original": asdict(result.rates[0]), "tuned": asdict(result.rates[1])}
     return {
         "verdict": result.verdict,
         "metric": result.deciding and result.deciding.scoreboard.metric,
@@ -139,5 +194,6 @@ def as_json(result: Improvement, expected: Outlook) -> dict[str, Any]:
         "sealed_test": runs[0].record.sealed_test if runs else None,
         "files": [str(run.path) for run in runs],
         "comparisons": comparisons,
+        "rates": rates,
         "outlook": asdict(expected),
     }

@@ -1,10 +1,11 @@
 """The sealed cases of `improve`: which they are, and how often they have been tested on."""
 
 import json
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import TypeVar
 
 from filelock import FileLock
 
@@ -14,6 +15,7 @@ from ...core.table import Table
 from ...scoring.text import words
 from ...tables import write_atomically
 
+T = TypeVar("T")
 SEALED_SHARE = 0.6
 """More than half, since a gain that cannot be shown is of no use, however well it was searched for."""
 Unit = list[int]
@@ -52,6 +54,16 @@ class Split:
 
 def rows_of(units: Iterable[Unit]) -> list[int]:
     return sorted(row for unit in units for row in unit)
+
+
+def interleaved(items: Sequence[T], kind_of: Callable[[T], Hashable]) -> list[T]:
+    """The first item of each kind, then the second of each, and so on."""
+    seen: Counter[Hashable] = Counter()
+    turns = []
+    for kind in map(kind_of, items):
+        seen[kind] += 1
+        turns.append(seen[kind])
+    return [items[place] for place in sorted(range(len(items)), key=turns.__getitem__)]
 
 
 def split(cases: Table, inputs: Sequence[str], cluster: str | None) -> Split:

@@ -6,7 +6,6 @@ from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from ...analysis.compare import compare
 from ...analysis.improvement import Improvement, Step
 from ...core.errors import Halted, LimitReached, UsageError, log, shorten
 from ...core.hashing import digest
@@ -22,9 +21,8 @@ from ...store.journal import Journal
 from ...store.labels import Labels, labels_path
 from ...store.record import past_runs
 from ...store.runs import load
-from ...tables import write_atomically
 from ..execute import Destination, Paths
-from .holdout import HoldoutLog, case_identities, rows_of
+from .holdout import HoldoutLog, case_identities, interleaved, rows_of
 from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, LimitedGateway, Sizes, rationed, share_out
 from .preparing import Job
 from .search import PromptEvaluator, Search
@@ -108,18 +106,22 @@ class _Improving:
         gateway.paid_earlier = Amount(len(costs), sum(costs))
         await Runner(session, job.plan).prepare(job.writer)
         evaluator = PromptEvaluator(session, job)
-        open_rows = {job.split.identities[row]: row for row in job.split.open}
-        notes = notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
+        notes = job.notes
+        if notes is None:
+            open_rows = {job.split.identities[row]: row for row in job.split.open}
+            notes = notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
         seed, identities = job.plan.options.seed, job.split.identities
         rows = sorted(job.split.open, key=lambda row: (row not in notes, digest(seed, identities[row])))
+        rows = interleaved(rows, job.label)
 
         sizes = await self._measure(evaluator, rows[:FEWEST_OPEN])
         rows = rows[: sizes.searched]
-        writer = Writer(session, job.writer, self._rules(rows))
+        writer = Writer(session, job.writer, self._rules(rows), job.brief)
         notes = {row: notes[row] for row in rows if row in notes}
         search = Search(session, job, evaluator, writer, rows, notes, self._report)
         await search.run()
         result = Improvement(job.original, len(search.drafts), writer.refused, len(notes), search.ending)
+        result.is_rubric = bool(job.labels)
         if evaluator.best != job.original.text:
             # A draft may take far more than was kept back for it, which shows only once it has been tried.
             sizes.tested = job.split.sealed_within(min(sizes.tested_cases, evaluator.room_for_pairs()))
@@ -131,10 +133,9 @@ class _Improving:
             chosen = Prompt(job.prompt_file.stem, evaluator.best)
             await gateway.allow(job.limit)
             runs = await self._test(session, chosen, sizes)
-            with write_atomically(job.prompt_file) as file:
-                file.write(chosen.text)
+            job.save(chosen)
             named = [replace(run, name=run.record.prompt or run.name) for run in runs]
-            result = replace(result, chosen=chosen, prompt_file=job.prompt_file, analysis=compare(named))
+            result = job.tested(replace(result, chosen=chosen, prompt_file=job.prompt_file), named)
         cost = None if gateway.has_unpriced_calls else gateway.used.cost
         return replace(result, calls=int(gateway.used.calls), cost_usd=cost)
 
@@ -148,7 +149,8 @@ class _Improving:
         columns = [name for name in plan.cases.columns if name not in may_be_named]
         others = range(0, len(plan.cases), 1 + len(plan.cases) // _ROWS_FOR_SHARED_TEXT)
         identities = {row: job.split.identities[row] for row in (*searched, *others)}
-        return DraftRules(job.original.text, plan.cases, columns, identities, plan.variants[0].settings, job.kind)
+        settings = plan.variants[0].settings
+        return DraftRules(job.original.text, plan.cases, columns, identities, settings, job.kind, job.problem)
 
     async def _measure(self, evaluator: PromptEvaluator, rows: Sequence[int]) -> Sizes:
         """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""
@@ -168,7 +170,8 @@ class _Improving:
 
     async def _test(self, session: Session, chosen: Prompt, sizes: Sizes) -> list[Run]:
         """The original and the chosen prompt on the sealed cases, saved as two ordinary experiments."""
-        job, plan, gateway = self._job, self._job.plan, rationed(session)
+        job, gateway = self._job, rationed(session)
+        plan = job.plan_to_test(rows_of(sizes.tested))
         identities = job.identities(sizes)
         name = digest(self._journal.id, chosen.text, identities)[:16]
         look = HoldoutLog(plan.project).take(name, identities, chosen.name, plan.name, job.inputs)

@@ -2,18 +2,23 @@
 
 import json
 import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from statistics import fmean
 
-from ...analysis.improvement import Outlook, cases_to_show, smallest_gain
+from ...analysis.compare import compare
+from ...analysis.improvement import Improvement, Outlook, cases_to_show, smallest_gain
 from ...client.routing import default_model
 from ...core.errors import UsageError
-from ...core.run import Prompt, Variant
+from ...core.run import Prompt, Run, Variant
 from ...running.plan import Plan, input_columns, plan_run, prompt_columns
 from ...running.spec import EvalSpec, Options
 from ...running.variants import placeholders
 from ...scoring.classification import Classification
 from ...store.files import check_name, file_name, short_path
+from ...tables import write_atomically
 from ..estimate import estimate
 from .holdout import SEALED_SHARE, HoldoutLog, Split, rows_of, split
 from .limits import FEWEST_OPEN, FEWEST_SEALED, Amount, Sizes, share_out
@@ -40,6 +45,12 @@ class Job:
     """The columns that the task or the prompt takes, by which a case is known."""
     split: Split
     prompt_file: Path
+    labels: Sequence[str] = ()
+    """Each row's label, where every label is to count the same however few rows have it."""
+    notes: Mapping[int, list[str]] | None = None
+    """The user's notes by row. None if they are to be gathered from the eval's earlier runs."""
+    brief: str = ""
+    """What the writer must know of this kind of prompt."""
 
     def variant(self, prompt: Prompt) -> Variant:
         """The user's variant, with this prompt."""
@@ -53,11 +64,44 @@ class Job:
         """The identities of the cases of the final test."""
         return [self.split.identities[row] for row in rows_of(sizes.tested)]
 
+    def label(self, row: int) -> str:
+        return self.labels[row] if self.labels else ""
+
+    def weights(self, rows: Sequence[int]) -> dict[int, float]:
+        """How much each of these rows counts, which on average is 1."""
+        counts = Counter(map(self.label, rows))
+        return {row: len(rows) / len(counts) / counts[self.label(row)] for row in rows}
+
+    def rehearsed_trials(self, calls: float) -> float:
+        """How many trials a rehearsal with so many calls stands for."""
+        return len(self.plan.cases)
+
+    def problem(self, draft: str) -> str | None:
+        """What is wrong with a draft, beyond the rules for any prompt."""
+        return None
+
+    def plan_to_test(self, rows: Sequence[int]) -> Plan:
+        """The plan of a final test on these rows."""
+        return self.plan
+
+    def save(self, chosen: Prompt) -> None:
+        with write_atomically(self.prompt_file) as file:
+            file.write(chosen.text)
+
+    def tested(self, result: Improvement, runs: Sequence[Run]) -> Improvement:
+        """The result, with what the two runs of the final test show."""
+        return replace(result, analysis=compare(runs))
+
+
+def limit_of(options: Options, max_calls: int | None) -> Amount:
+    if max_calls is not None and max_calls <= 0:
+        raise UsageError(f"--max-calls must be a whole number above zero, not {max_calls}.")
+    return Amount(max_calls or DEFAULT_MAX_CALLS, options.max_cost or math.inf)
+
 
 def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int | None) -> Job:
     """Check the command, plan its run, and split its cases."""
-    if max_calls is not None and max_calls <= 0:
-        raise UsageError(f"--max-calls must be a whole number above zero, not {max_calls}.")
+    limit = limit_of(options, max_calls)
     if not spec.prompts and not options.prompts:
         raise UsageError(f"The eval '{spec.name}' has no prompt to improve. Give it prompts={{...}}, or pass --prompt.")
     plan = plan_run(spec, options)
@@ -79,9 +123,8 @@ def prepare(spec: EvalSpec, options: Options, writer: str | None, max_calls: int
     inputs = _inputs(spec, plan, original.text)
     parts = split(plan.cases, inputs, plan.cluster)
     _check_enough(parts, plan)
-    limit = Amount(max_calls or DEFAULT_MAX_CALLS, options.max_cost or math.inf)
     writer = writer or variant.model or default_model("--writer-model")
-    prompt_file = _prompt_file(spec, plan, original, ".md" if kind is str else ".json")
+    prompt_file = new_prompt_file(spec, plan, original, ".md" if kind is str else ".json")
     return Job(plan, original, kind, writer, limit, inputs, parts, prompt_file)
 
 
@@ -118,7 +161,7 @@ def _cases_for_a_worthwhile_gain(plan: Plan, look: int) -> int:
     return int(round(cases_to_show(_WORTHWHILE_GAIN, look, _tests(plan)) / SEALED_SHARE, -1))
 
 
-def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt, suffix: str) -> Path:
+def new_prompt_file(spec: EvalSpec, plan: Plan, original: Prompt, suffix: str) -> Path:
     """Where to save the improved prompt, under a name that no other prompt has."""
     folder = short_path(plan.folder / "prompts")
 
@@ -142,10 +185,10 @@ def _prompt_file(spec: EvalSpec, plan: Plan, original: Prompt, suffix: str) -> P
 def outlook(job: Job) -> Outlook:
     """What it may cost and could show, from a rehearsal on the open cases."""
     spending = estimate(job.plan, job.split.open).spending.values()
-    cases = len(job.plan.cases)
-    calls_per_case = round(sum(own.calls for own in spending) / cases, 2)
-    low = Amount(max(1.0, calls_per_case), sum(own.low_usd for own in spending) / cases)
-    high = replace(low, cost=sum(own.high_usd for own in spending) / cases)
+    calls = sum(own.calls for own in spending)
+    rehearsed = job.rehearsed_trials(calls) or 1
+    low = Amount(max(1.0, round(calls / rehearsed, 2)), sum(own.low_usd for own in spending) / rehearsed)
+    high = replace(low, cost=sum(own.high_usd for own in spending) / rehearsed)
     writing = usual_cost(job.writer)
     sizes = share_out(job.split, job.limit, low, writing)
     trials = min(job.limit.calls / low.calls, 2 * sizes.tested_cases + (MOST_ROUNDS + 1) * sizes.searched)
@@ -155,18 +198,21 @@ def outlook(job: Job) -> Outlook:
         highest = high.cost * trials + MOST_ROUNDS * writing
         cost_range = (min(lowest, job.limit.cost), min(highest, job.limit.cost))
     look = len(HoldoutLog(job.plan.project).earlier(job.identities(sizes))) + 1
+    # Uneven weights make a mean as noisy as that of so many times fewer cases.
+    unevenness = fmean(weight**2 for weight in job.weights(rows_of(sizes.tested)).values())
     return Outlook(
         prompt=job.original.name,
         model=job.plan.variants[0].model,
         writer=job.writer,
-        cases=cases,
+        cases=len(job.plan.cases),
         sealed=len(rows_of(job.split.sealed)),
         tested=sizes.tested_cases,
         searched=sizes.searched,
         look=look,
-        smallest_gain=smallest_gain(len(sizes.tested), look, _tests(job.plan)),
-        cases_for_ten_points=_cases_for_a_worthwhile_gain(job.plan, look),
+        smallest_gain=smallest_gain(len(sizes.tested) / unevenness, look, _tests(job.plan)),
+        cases_for_ten_points=int(round(_cases_for_a_worthwhile_gain(job.plan, look) * unevenness, -1)),
         max_calls=int(job.limit.calls),
         max_cost=job.plan.options.max_cost,
         cost_range=cost_range,
+        labels=dict(Counter(job.labels)),
     )

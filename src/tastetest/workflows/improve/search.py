@@ -120,13 +120,14 @@ class PromptEvaluator:
         """The prompt's mean in each column, over those of the rows that have a score."""
         means = {}
         for column in self._scales:
-            values = []
+            values = {}
             for row in rows:
                 scores = self.results[prompt][row].values
                 if column in scores:
-                    values.append(scores[column])
+                    values[row] = scores[column]
             if values:
-                means[column] = Running(fmean(values), self._is_rate(column), unscored=len(rows) - len(values))
+                mean = fmean(values.values(), self._job.weights(list(values)).values())
+                means[column] = Running(mean, self._is_rate(column), unscored=len(rows) - len(values))
         return means
 
     def _is_rate(self, column: str) -> bool:
@@ -181,8 +182,9 @@ class PromptEvaluator:
 
     def _report(self, row: int, trial: Trial) -> dict[str, Any]:
         cases, output = self._job.plan.cases, trial.output
+        case = {name: cells[row] for name, cells in cases.columns.items() if name != "id"}
         report: dict[str, Any] = {
-            "case": _cut({name: cells[row] for name, cells in cases.columns.items() if name != "id"}),
+            "case": _cut(case) | _cut({"transcript": case.get("transcript")}, _LONGEST_TRANSCRIPT),
             **_cut({"answer": output.text, "error": trial.error, **(output.extras or {})}),
             "scores": {name: _cut({"score": own.value, "reason": own.reason}) for name, own in trial.scores.items()},
         }
@@ -241,6 +243,7 @@ class Search:
         self._job, self._gateway = job, rationed(session)
         self._evaluator, self._writer = evaluator, writer
         self._rows, self._notes, self._report = list(rows), notes, report
+        self._weights = job.weights(rows)
         self._random = random.Random(job.plan.options.seed)
         self._loop = asyncio.get_running_loop()
         self._requests: asyncio.Queue[tuple[Callable[[], Awaitable[Any]], Future[Any]] | None] = asyncio.Queue()
@@ -349,7 +352,7 @@ class Search:
         self, batch: list[int], candidate: dict[str, str], capture_traces: bool = False
     ) -> EvaluationBatch[Tried, None]:
         tried = self._on_loop(partial(self._evaluator.try_on, candidate[_PART], batch))
-        merits = [each.merit for each in tried]
+        merits = [each.merit * self._weights[row] for row, each in zip(batch, tried, strict=True)]
         traces = tried if capture_traces else None
         return EvaluationBatch([None] * len(tried), merits, traces)
 

@@ -4,7 +4,7 @@ import json
 import math
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import count
 from typing import Any
@@ -47,9 +47,11 @@ class DraftRules:
         identities: Mapping[int, str],
         settings: Collection[str] = (),
         kind: type = str,
+        other_problem: Callable[[str], str | None] = lambda draft: None,
     ) -> None:
         """`columns` hold the cases' texts and answers. `identities` has the rows to look at, and their cases."""
         self._cases, self._settings, self._kind = cases, settings, kind
+        self._other_problem = other_problem
         self._original, self._in_original = original, set(_phrases(words(original)))
         self._cells: dict[int, list[Phrase]] = {}  # by row, the words of each cell
         quotes_by_case: dict[str, set[int]] = {}  # as hashes
@@ -79,7 +81,7 @@ class DraftRules:
                 return f"it adds the placeholder {{{name}}}"
         if self._copies_a_case(draft, shown):
             return "it copies the text or the answer of a case"
-        return None
+        return self._other_problem(draft)
 
     def _copies_a_case(self, draft: str, shown: Collection[int]) -> bool:
         # A short answer could be any word, so it counts only where the writer has read it.
@@ -178,8 +180,9 @@ Reply with the whole new prompt between two lines of three backticks, and nothin
 class Writer:
     """Asks the writer model for drafts, and asks again when one breaks the rules."""
 
-    def __init__(self, session: Session, model: str, rules: DraftRules) -> None:
+    def __init__(self, session: Session, model: str, rules: DraftRules, brief: str = "") -> None:
         self._session, self._model, self._rules = session, model, rules
+        self._instructions = f"{_INSTRUCTIONS}\n\n{brief}".strip()
         self._turns = count()
         self._shown: set[int] = set()
         self._failed_calls = 0
@@ -218,7 +221,7 @@ class Writer:
     def _reply_cap(self, turns: list[dict[str, str]], most_cost: float) -> int | None:
         if math.isinf(most_cost):
             return None
-        read = len(f"{_INSTRUCTIONS}{turns}".encode(errors="replace")) // _BYTES_PER_TOKEN
+        read = len(f"{self._instructions}{turns}".encode(errors="replace")) // _BYTES_PER_TOKEN
         for cap in _REPLY_CAPS:
             if rationed(self._session).used.cost + (price(route(self._model), read, cap) or 0) <= most_cost:
                 return cap
@@ -227,7 +230,7 @@ class Writer:
     async def _ask(self, turns: list[dict[str, str]], cap: int | None) -> str | None:
         session, key = self._session, f"{WRITER_KEY}{next(self._turns)}".ljust(TRIAL_KEY_CHARS, "_")
         scope = Scope(session.gateway, key, model=self._model, splits_reasoning=False)
-        ask = partial(complete, turns, system=_INSTRUCTIONS, max_tokens=cap)
+        ask = partial(complete, turns, system=self._instructions, max_tokens=cap)
         result = await session.user_code.call(ask, scope, RunOn.LOOP)
         session.gateway.finish_trial(key, is_typical=False)
         if isinstance(result.error, Halted) or (result.error and not isinstance(result.error, RowError)):
