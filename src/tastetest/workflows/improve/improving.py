@@ -106,10 +106,7 @@ class _Improving:
         gateway.paid_earlier = Amount(len(costs), sum(costs))
         await Runner(session, job.plan).prepare(job.writer)
         evaluator = PromptEvaluator(session, job)
-        notes = job.notes
-        if notes is None:
-            open_rows = {job.split.identities[row]: row for row in job.split.open}
-            notes = notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
+        notes = self._notes()
         seed, identities = job.plan.options.seed, job.split.identities
         rows = sorted(job.split.open, key=lambda row: (row not in notes, digest(seed, identities[row])))
         rows = interleaved(rows, job.label)
@@ -138,6 +135,14 @@ class _Improving:
             result = job.tested(replace(result, chosen=chosen, prompt_file=job.prompt_file), named)
         cost = None if gateway.has_unpriced_calls else gateway.used.cost
         return replace(result, calls=int(gateway.used.calls), cost_usd=cost)
+
+    def _notes(self) -> Mapping[int, list[str]]:
+        """What the user said of the open cases, by row."""
+        job = self._job
+        if job.notes is not None:
+            return job.notes
+        open_rows = {job.split.identities[row]: row for row in job.split.open}
+        return notes_by_row(job.plan.folder / "experiments", job.plan.name, job.inputs, open_rows)
 
     def _rules(self, searched: Sequence[int]) -> DraftRules:
         """The rules for drafts. A class or a category may be named in a prompt, however few cases have it."""
