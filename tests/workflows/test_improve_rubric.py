@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 import pytest
-from support.helpers import rows_of
+from support.helpers import rows_of, write_rows
 from support.improving import WRITER, writer_calls
 from support.provider import Fault
 
@@ -187,6 +187,18 @@ def test_it_estimates_keeps_to_its_limits_and_resumes(cli, provider, no_backoff)
     assert (result["verdict"], result["sealed_test"]) == ("better", 1)
     assert 0 < result["cost_usd"] < 1
     assert paid.isdisjoint(call.raw for call in provider.calls)
+
+
+def test_conversations_that_end_alike_are_different_cases(cli, provider):
+    rows = []
+    for n in range(60):
+        turns = [("user", f"Cancel order {n}."), ("assistant", "Are you sure?"), ("user", "Yes")]
+        messages = json.dumps([{"role": role, "content": text} for role, text in turns])
+        label = "pass" if n % 2 else "fail"
+        rows.append({"question": "Yes", "messages": messages, "response": f"Order {n} is gone.", "my_label": label})
+    write_rows(Path("first.csv"), rows)
+    logs = Eval("logs", metrics=[judge("good", "Is it right?", labels=["pass", "fail"])], home=Path.cwd())
+    assert 25 < cli(*TUNE, "--estimate", "--json", on=logs).json["sealed"] < 50
 
 
 def test_a_rubric_in_a_file_is_the_same_grader_as_its_text():

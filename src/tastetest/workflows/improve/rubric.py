@@ -1,5 +1,6 @@
 """`improve --rubric`: the judge is the task, its rubric the prompt, and the labelled answers are the cases."""
 
+import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -267,7 +268,8 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
     question = column_for(plan.cases, "question")
     columns = [question] if question else sorted(input_columns(spec, plan.cases) or plan.metrics[0].case_columns or ())
     columns = columns or sorted(plan.cases.columns)
-    cases, clusters = case_hashes(plan.cases, columns), plan.cases.get(plan.cluster) if plan.cluster else None
+    conversations = plan.cases.get("messages")
+    clusters = plan.cases.get(plan.cluster) if plan.cluster else None
     earlier = rows_among(plan.cases, plan.tuned_on[metric.name])
     answers, problems = [], []
     for row, number in enumerate(plan.cases.row_numbers):
@@ -284,10 +286,21 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
         shown = {"judged_answer" if name == "prediction" else name: as_text(own) for name, own in arguments.items()}
         label, cluster = labels[number], clusters[row].strip() if clusters else ""
         notes = [label.note] if label.note else []
-        answers.append(_Answer((file, row), shown, label.value, notes, columns, cases[row], cluster, row in earlier))
+        known_by = ["messages"] if _goes_on_from_earlier_turns(conversations[row]) else columns
+        (case,) = case_hashes(plan.cases.take([row]), known_by)
+        answers.append(_Answer((file, row), shown, label.value, notes, known_by, case, cluster, row in earlier))
     if problems:
         log.warning(f"{run.name}: left out {len(problems):,} labelled rows that cannot be judged ({problems[0]}).")
     return answers
+
+
+def _goes_on_from_earlier_turns(messages: str) -> bool:
+    """Whether a cell holds a conversation up to a later question. That question alone, such as "Yes", is no case."""
+    try:
+        roles = [turn["role"] for turn in json.loads(messages)]
+    except (ValueError, TypeError, KeyError, RecursionError):
+        return False
+    return "assistant" in roles and roles[-1] == "user"
 
 
 def _distinct(answers: Sequence[_Answer]) -> list[_Answer]:
