@@ -199,3 +199,38 @@ def test_taking_cases_away_does_not_get_a_run_recommended(rivals):
                 sizes[size] += is_recommended(size)
     assert unproven >= 55
     assert max(sizes.values()) <= 3, sizes  # 2.5% of 60 is 1.5
+
+
+def test_a_run_that_misses_the_margin_against_the_base_is_not_recommended(cli):
+    files = run("dear", [1] * 300 + [""] * 100, 0.01), run("cheap", [1] * 400, 0.001)
+    assert cli("compare", *files, "--json").json["cheapest"] == "cheap"
+    found = cli("compare", *files, "--margin", 0.05, "--json").json
+    assert (found["comparisons"][0]["no_worse"], found["cheapest"]) == (False, None)
+
+
+def test_more_candidates_take_more_evidence(cli):
+    files = [run("dear", [1] * 200, 0.01), run("cheap", failing(200, 0, 3), 0.001)]
+    assert cli("compare", *files, "--json").json["cheapest"] == "cheap"
+    files += [run(f"other{n}", failing(200, 0, 100), 0.002) for n in range(8)]
+    assert cli("compare", *files, "--json").json["cheapest"] == "dear"
+
+
+def test_of_many_runs_just_outside_the_margin_none_gets_in_by_luck():
+    rng, false = random.Random(0), 0
+    for _ in range(60):
+        runs = [in_memory("dear", [1] * 300, 0.01)]
+        runs += [in_memory(f"cheap{n}", [int(rng.random() > 0.051) for _ in range(300)], 0.001) for n in range(9)]
+        false += compare(runs).cheapest.run.name != "dear"
+    assert false <= 4
+
+
+def test_trade_offs_and_catches_share_one_risk_among_all_the_runs(cli):
+    def trade_offs(groups, rivals):
+        others = [failing(80, 0, 0)] + [failing(80, 0, 8)] * (rivals - 1)
+        files = [scores("best.csv", [1] * 80, groups, tone=failing(80, 0, 8))]
+        files += [scores(f"{n}.csv", failing(80, 0, 1), groups, tone=tone) for n, tone in enumerate(others)]
+        found = cli("compare", *files, "--metric", "score", "--metric", "tone", "--json").json
+        return len(found["trade_offs"])
+
+    groups = [n % 4 for n in range(80)]  # 8 to 0 gives p = 0.0078
+    assert [trade_offs(None, 2), trade_offs(groups, 2), trade_offs(None, 5)] == [1, 0, 0]

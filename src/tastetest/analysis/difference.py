@@ -24,6 +24,8 @@ class PairedTest:
     sequential: bool
     at_worst: ByCase | None = None
     """The candidate's scores with its gaps filled by the worst score, if it has gaps."""
+    alpha: float = ALPHA
+    """How often its intervals may miss."""
 
     def __post_init__(self) -> None:
         if self.sequential and self.scoreboard.cluster_of:
@@ -133,18 +135,18 @@ class PairedTest:
     def _interval(self, changes: Units) -> Interval:
         span = self.scoreboard.span
         if self.sequential:
-            low, high = sequential.confidence_sequence(self._in_spans(changes))
+            low, high = sequential.confidence_sequence(self._in_spans(changes), self.alpha)
             low, high = low * span, high * span
         elif changes.clustered:
-            low, high = paired.clustered_interval(changes, self.scoreboard.width)
+            low, high = paired.clustered_interval(changes, self.scoreboard.width, self.alpha)
         else:
-            return paired.Gaffke(changes.values, self.scoreboard.width or 1.0).interval()
+            return paired.Gaffke(changes.values, self.scoreboard.width or 1.0).interval(self.alpha)
         if self.scoreboard.bounds[0] is None:
             return low, high
         return max(low, -span), min(high, span)
 
 
-def cases_for_margin(board: Scoreboard, result: Difference, margin: float) -> int | None:
+def cases_for_margin(board: Scoreboard, result: Difference, margin: float, alpha: float = ALPHA) -> int | None:
     """About how many cases like these would show, four times in five, that the candidate is within `margin`.
 
     It is more than there are. None if more would not help: the loss seen is as large, or there is no interval.
@@ -155,7 +157,7 @@ def cases_for_margin(board: Scoreboard, result: Difference, margin: float) -> in
     if gap <= 0:
         return None
     units = result.clusters or result.n
-    needed = paired.units_to_show(gap, units * (result.standard_error or 0) ** 2, board.width or board.span)
+    needed = paired.units_to_show(gap, units * (result.standard_error or 0) ** 2, board.width or board.span, alpha)
     return math.ceil(max(needed, units + 1) * result.n / units)
 
 

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from ..core.run import Run
+from ..stats.intervals import ALPHA
+from ..stats.paired import widened
+from ..stats.sequential import race_penalty
 from .difference import PairedTest, assign_verdicts, cases_for_margin
 from .pairing import PairedRun, draw_order, in_draw_order
 from .race import Dropouts, cases_lasted, may_have_raced, penalty_between, was_cut_short
@@ -96,6 +99,8 @@ class Gap:
     group: str = ""
     has_gaps: bool = False
     """Whether some of the run's trials are unscored or missing, and were given the worst score."""
+    alpha: float = ALPHA
+    """How often its interval may miss."""
 
     @property
     def behind(self) -> float:
@@ -115,7 +120,7 @@ class Gap:
     @property
     def cases_needed(self) -> int | None:
         """About how many cases would show the run to be within the margin. None if more would not help."""
-        return cases_for_margin(self.board, self.result, margin_of(self.board))
+        return cases_for_margin(self.board, self.result, margin_of(self.board), self.alpha)
 
 
 class Choice:
@@ -133,6 +138,9 @@ class Choice:
         self._gaps: dict[tuple[Scoreboard, int, int], Gap] = {}
         self.grades = [board for board in boards if not board.usage]
         """The metrics on which a run must be within the margin. Usage is a part of its price instead."""
+        self._losses: dict[int, list[Gap]] = {}
+        # Any run could get in by luck, so they share the 5%. On a single metric one is truly the best, and cannot.
+        self._alpha = ALPHA / race_penalty(len(ranking) + (len(self.grades) > 1))
 
     @cached_property
     def by_price(self) -> list[Rank]:
@@ -170,26 +178,32 @@ class Choice:
 
     def trade_offs(self, run: Run) -> list[Gap]:
         """Each metric after the first on which a run is shown to be worse than another, with the furthest ahead."""
-        gaps = []
-        for board in self._boards[1:]:
-            for rival in self._others(run):
-                gaps.append(Gap(board, rival, _PairOfRuns(board, rival, run).overall()))
-        return _clear_losses(gaps)
+        return [gap for gap in self._losses_of(run) if not gap.group]
 
     def catches(self, run: Run) -> list[Gap]:
         """Each category in which a run is shown to be worse than another, with the one that is furthest ahead."""
+        return [gap for gap in self._losses_of(run) if gap.group]
+
+    def _losses_of(self, run: Run) -> list[Gap]:
+        """A run's trade-offs and catches, which are one family of tests."""
+        if id(run) in self._losses:
+            return self._losses[id(run)]
         members = defaultdict(list)
         for key, group in self._group_of.items():
             members[group].append(key)
-        if len(members) < 2:  # a lone category would only repeat the overall verdict
-            return []
         gaps = []
-        for board in self._boards:
-            if board.has_group_verdicts:
-                for rival in self._others(run):
-                    pair = _PairOfRuns(board, rival, run)
+        for place, board in enumerate(self._boards):
+            by_group = board.has_group_verdicts and len(members) > 1  # a lone category would repeat the whole
+            if not place and not by_group:
+                continue
+            for rival in self._others(run):
+                pair = _PairOfRuns(board, rival, run)
+                if place:
+                    gaps.append(Gap(board, rival, pair.overall()))
+                if by_group:
                     gaps += [Gap(board, rival, pair.loss_on(keys), group) for group, keys in members.items()]
-        return _clear_losses(gaps)
+        self._losses[id(run)] = _clear_losses(gaps, len(self._ranking))
+        return self._losses[id(run)]
 
     def _others(self, run: Run) -> list[Run]:
         return [each.run for each in self._ranking if each.run is not run]
@@ -205,8 +219,8 @@ class Choice:
                     continue
                 key = (board, id(rival), id(run))
                 if key not in self._gaps:
-                    pair = _PairOfRuns(board, rival, run, at_worst=True)
-                    self._gaps[key] = Gap(board, rival, pair.overall(), has_gaps=pair.has_gaps)
+                    pair = _PairOfRuns(board, rival, run, at_worst=True, alpha=self._alpha)
+                    self._gaps[key] = Gap(board, rival, pair.overall(), has_gaps=pair.has_gaps, alpha=self._alpha)
                 yield self._gaps[key]
 
 
@@ -216,8 +230,10 @@ class _PairOfRuns:
     With `at_worst`, the trials of `run` that are unscored, or that it may have skipped, count as the worst score.
     """
 
-    def __init__(self, board: Scoreboard, rival: Run, run: Run, *, at_worst: bool = False) -> None:
-        self._board, self._at_worst = board, at_worst
+    def __init__(
+        self, board: Scoreboard, rival: Run, run: Run, *, at_worst: bool = False, alpha: float = ALPHA
+    ) -> None:
+        self._board, self._at_worst, self._alpha = board, at_worst, alpha
         self._runs = before, after = board.scores_of(rival), board.scores_of(run)
         self._order = draw_order([after, before])
         self._before, self._after = before.by_case(), after.by_case(board.worst if at_worst else None)
@@ -229,11 +245,14 @@ class _PairOfRuns:
 
     @cached_property
     def _test(self) -> PairedTest:
-        return PairedTest(self._board, self._before, self._after, like_for_like(*self._runs), self._order is not None)
+        even, sequential = like_for_like(*self._runs), self._order is not None
+        return PairedTest(self._board, self._before, self._after, even, sequential, alpha=self._alpha)
 
     def overall(self) -> Difference:
         cases, sequential = self._shared(list(self._before)), self._order is not None
         own = self._board.own_test(*self._runs, cases, sequential=sequential, with_unscored=self._at_worst)
+        if own and own.interval:
+            own.interval = widened(own.interval, own.clusters or own.n, self._alpha)
         return own or self._test.on(cases)
 
     def loss_on(self, keys: Sequence[Hashable]) -> Difference:
@@ -248,8 +267,13 @@ class _PairOfRuns:
         return in_draw_order([key for key in keys if key in self._before and key in self._after], self._order)
 
 
-def _clear_losses(gaps: Sequence[Gap]) -> list[Gap]:
-    """Judge `gaps` as one family of tests, and keep the widest clear loss of each metric and category."""
+def _clear_losses(gaps: Sequence[Gap], runs: int) -> list[Gap]:
+    """Judge one run's `gaps` as a family of tests, and keep the widest clear loss of each metric and category."""
+    # The run was picked after the fact, so each of the `runs` counts. A loss is only one side of a p-value.
+    penalty = max(1.0, runs / 2)
+    for gap in gaps:
+        gap.result.p_adjusted = min(1.0, gap.result.p_adjusted * penalty)
+        gap.result.most_cases_p_adjusted = min(1.0, gap.result.most_cases_p_adjusted * penalty)
     assign_verdicts([(gap.result, gap.board) for gap in gaps])
     widest: dict[tuple[Scoreboard, str], Gap] = {}
     for gap in sorted(gaps, key=lambda gap: (gap.result.verdict != "worse", -gap.behind / gap.board.span)):

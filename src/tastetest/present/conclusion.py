@@ -256,7 +256,7 @@ def _unproven(run: Run, dearer: Run, gap: Gap) -> Claim:
         text += " More cases are unlikely to change that."
     else:
         text += " More cases could show it only if that gap shrinks"
-        if_equal = cases_for_margin(board, replace(gap.result, difference=0.0), margin_of(board))
+        if_equal = cases_for_margin(board, replace(gap.result, difference=0.0), margin_of(board), gap.alpha)
         text += f": two equal runs would take about {if_equal:,}." if if_equal else "."
     return Claim(text, "note", run, board.metric)
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import fmean, median
+from statistics import NormalDist, fmean, median
 
 import numpy as np
 
@@ -38,15 +38,15 @@ class Gaffke:
         tilt = _bisect(lambda tilt: self._tilted_mean(heights, tilt) < 1)
         return min(1.0, 2 * self._chance_below(heights, tilt))
 
-    def interval(self) -> Interval:
-        """The 95% interval. It leaves out zero exactly where `p_value` is at most ALPHA."""
-        return self._lower_bound(1), -self._lower_bound(-1)
+    def interval(self, alpha: float = ALPHA) -> Interval:
+        """The interval, by default the 95% one. It leaves out zero exactly where `p_value` is at most `alpha`."""
+        return self._lower_bound(1, alpha), -self._lower_bound(-1, alpha)
 
-    def _lower_bound(self, side: int) -> float:
+    def _lower_bound(self, side: int, alpha: float) -> float:
         heights = self._heights(side)
-        tilt = _bisect(lambda tilt: self._chance_below(heights, tilt) < ALPHA / 2)
+        tilt = _bisect(lambda tilt: self._chance_below(heights, tilt) < alpha / 2)
         bound = self._tilted_mean(heights, tilt) - 1
-        if side == self._side and self.p_value <= ALPHA:  # an exact p-value overrules the approximation
+        if side == self._side and self.p_value <= alpha:  # an exact p-value overrules the approximation
             return max(bound, 1e-9) * self._width
         return min(bound, -1e-9) * self._width
 
@@ -151,23 +151,34 @@ def padded_p(differences: Units, reach: float) -> float:
     return 2 * float(special.stdtr(units.effective - 1, -abs(fmean(units.values)) / units.standard_error))
 
 
-def clustered_interval(differences: Units, width: float | None) -> Interval:
-    """Student's 95% interval for the mean difference, after adding one loss and one gain like those seen.
+def clustered_interval(differences: Units, width: float | None, alpha: float = ALPHA) -> Interval:
+    """Student's interval for the mean difference, after adding one loss and one gain like those seen.
 
     For graded scores it reaches at least `unseen_margin` to each side of the mean.
     """
     reach = _reach(differences, width)
-    low, high = padded_interval(differences, -reach, reach)
-    mean, margin = fmean(differences.values), unseen_margin(differences.effective, width)
+    low, high = widened(padded_interval(differences, -reach, reach), differences.effective, alpha)
+    mean, margin = fmean(differences.values), unseen_margin(differences.effective, width, alpha)
     return min(low, mean - margin), max(high, mean + margin)
 
 
-def unseen_margin(n: float, width: float | None) -> float:
+def widened(interval: Interval, units: float, alpha: float) -> Interval:
+    """Stretch a 95% interval of Student's kind, on this many units, so that it misses only `alpha` of the time."""
+    from scipy import special
+
+    degrees = max(1.0, units - 1)
+    ratio = float(special.stdtrit(degrees, alpha / 2) / special.stdtrit(degrees, ALPHA / 2))
+    low, high = interval
+    extra = (ratio - 1) * (high - low) / 2
+    return low - extra, high + extra
+
+
+def unseen_margin(n: float, width: float | None, alpha: float = ALPHA) -> float:
     """How far changes of `width` could move a mean, though none is among `n` units. 0 for pass/fail.
 
     This is the rule of three (Hanley and Lippman-Hand, 1983): about 3 in n may differ from all those seen.
     """
-    return width * (1 - math.pow(ALPHA, 1 / n)) if width else 0.0
+    return width * (1 - math.pow(alpha, 1 / n)) if width else 0.0
 
 
 def _reach(differences: Units, width: float | None) -> float:
@@ -192,9 +203,9 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def cases_to_detect(gap: float, spread: float) -> int:
-    """Cases needed to show `gap` at 5% with 80% power, where the differences have variance `spread`."""
-    return math.ceil((Z + _Z_POWER) ** 2 * spread / gap**2)
+def cases_to_detect(gap: float, spread: float, alpha: float = ALPHA) -> int:
+    """Cases needed to show `gap` at level `alpha` with 80% power, where the differences have variance `spread`."""
+    return math.ceil((NormalDist().inv_cdf(1 - alpha / 2) + _Z_POWER) ** 2 * spread / gap**2)
 
 
 def detectable_gap(differences: Units, width: float | None) -> float | None:
@@ -209,12 +220,12 @@ def detectable_gap(differences: Units, width: float | None) -> float | None:
     return max(noise, FEWEST_CHANGES * _typical(differences, width) / n)
 
 
-def units_to_show(gap: float, spread: float, width: float) -> int:
+def units_to_show(gap: float, spread: float, width: float, alpha: float = ALPHA) -> int:
     """About how many units put a bound within `gap` of the true mean four times in five, by Gaffke's method.
 
     Some are for the noise, whose variance is `spread`, and the rest outweigh the unseen change of `width`.
     """
-    return cases_to_detect(gap, spread) + math.ceil(_UNSEEN / math.log1p(gap / width))
+    return cases_to_detect(gap, spread, alpha) + math.ceil(-math.log(alpha / 2) / math.log1p(gap / width))
 
 
 def units_to_settle(differences: Units, width: float | None) -> int:

@@ -142,7 +142,7 @@ def _log_returns(differences: NDArray[np.float64], margin: float) -> NDArray[np.
     return np.log1p((differences[..., None] + margin) / (1 - margin) * _STAKES)
 
 
-def confidence_sequence(differences: Sequence[float]) -> Interval:
+def confidence_sequence(differences: Sequence[float], alpha: float = ALPHA) -> Interval:
     """The mean differences that the same gamblers cannot rule out: valid whenever the run stopped.
 
     What they ruled out when the evidence was strongest stays ruled out, as it does for the p-value.
@@ -155,7 +155,7 @@ def confidence_sequence(differences: Sequence[float]) -> Interval:
         wealth = max(
             np.logaddexp.reduce(counts @ np.log1p(np.outer(values - mean, bets))) for values, counts in tallies
         )
-        return bool(wealth - np.log(len(bets)) >= -np.log(ALPHA))
+        return bool(wealth - np.log(len(bets)) >= -np.log(alpha))
 
     def edge(outside: float) -> float:
         inside = float(np.clip(np.mean(differences), -1 + 1e-9, 1 - 1e-9))
