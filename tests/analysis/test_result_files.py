@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
-from support.helpers import ask, same, scores, write_rows
+from support.helpers import ask, column, same, scores, write_rows
 
 from tastetest import Eval
 from tastetest.core.run import Record, Run
@@ -22,7 +22,7 @@ def trials(header, name="trial"):
         cells = {"task_id": task, "id": task, "question": f"question {task}", "reward": int(task < 1 + 2 * run)}
         cells |= {name: trial, "random_seed": unique * 7919, "duration": unique / 7, "messages": f"said {unique}"}
         cells |= {"ID": unique, "sample_id": unique}
-        return {column: cells[column] for column in header}
+        return {each: cells[each] for each in header}
 
     return [write_rows(f"{run}.csv", [row(run, n, r) for r in range(4) for n in range(10)]) for run in (1, 2)]
 
@@ -127,3 +127,37 @@ def test_a_row_of_units_does_not_hide_the_repeats(cli):
 def test_one_question_that_comes_twice_does_not_overrule_the_ids():
     rows = [{"id": n, "question": f"q{max(n, 1)}", "attempt": n % 2, "score": 1} for n in range(10)]
     assert list(load(Path(write_rows("a.csv", rows))).cases.columns) == ["id", "question", "attempt"]
+
+
+@pytest.mark.parametrize("varying", ["id", "messages", "trial"])
+def test_a_sheet_of_trials_is_scored_as_repeats_whatever_differs_between_them(varying, cli):
+    def reads_it(response: str, trial: int) -> bool:
+        return response == "yes" and trial >= 0
+
+    for name, start in (("a", 0), ("b", 100)):
+        rows = [{varying: start + n, "task_id": n // 4, **row} for n, row in enumerate(answers_in_trials())]
+        sheet = write_rows(f"sheet-{name}.csv", rows)
+        quiz = Eval("quiz", dataset=sheet, task=ask, metrics=[reads_it if varying == "trial" else same])
+        ran = cli("score", sheet, "--name", name, on=quiz)
+        assert (ran.code, "pass^4" in ran.out) == (0, True), ran.err
+    assert column("b", "row_id" if varying == "id" else varying) == [str(row[varying]) for row in rows]
+    assert cli("score", "b", "--name", "again", on=quiz).code == 0
+    assert cli("score", sheet, "--sample", 12, "--name", "part", on=quiz).code == 0
+    for other in ("b", "again"):
+        assert cli("compare", "a", other, "--json").json["comparisons"][0]["n"] == 10
+
+
+@pytest.mark.parametrize(
+    ("values", "fits", "misfit"),
+    [(["great", "poor"], "great", "graet"), ([3, 9], "8", "80"), ([3, 9], "8", "good"), ([0, 1], "1", "8")],
+)
+def test_a_pass_that_fits_no_metric_is_refused(values, fits, misfit, cli):
+    files = scores("a.csv", values * 4), scores("b.csv", values * 4)
+    assert cli("compare", *files, "--pass", fits).code == 0
+    ran = cli("compare", *files, "--pass", misfit)
+    assert (ran.code, f"--pass {misfit} fits no metric" in ran.err) == (2, True)
+
+
+def test_a_pass_may_be_for_a_metric_that_only_has_a_floor(cli):
+    files = [scores(name, [0, 1] * 4, tone=["warm", "cold"] * 4) for name in ("a.csv", "b.csv")]
+    assert cli("compare", *files, "--metric", "score", "--floor", "tone=0.6", "--pass", "warm").code == 1

@@ -1,6 +1,7 @@
 """The verdict on the mean, the one on most cases, margins, and datasets that change."""
 
 import random
+from types import SimpleNamespace
 
 import pytest
 from scipy import stats
@@ -8,6 +9,8 @@ from support.browsing import experiment
 from support.helpers import scores, write_rows
 
 from tastetest import Eval, assert_no_regression
+from tastetest.analysis.difference import assign_verdicts
+from tastetest.analysis.scoreboard import Difference
 
 
 def first(ran):
@@ -165,3 +168,19 @@ def test_a_run_that_skipped_cases_or_shares_under_half_still_fails(cli):
     cli("--name", "other", on=quiz(range(51, 150)))
     for runs in (("base", "limited"), ("limited", "base"), ("base", "rescored"), ("base", "other")):
         assert cli("compare", *runs, "--gate").code == 1
+
+
+def test_a_margin_excuses_a_worse_category_only_if_that_is_within_it_too(cli):
+    def gate(fell):
+        groups = ["small"] * 200 + ["large"] * 1800
+        files = scores("a.csv", [1] * 2000, groups), scores("b.csv", [0] * fell + [1] * (2000 - fell), groups)
+        ran = cli("compare", *files, "--gate", "--margin", 0.1, "--json")
+        return first(ran)["no_worse"], ran.code
+
+    assert [gate(10), gate(40)] == [(True, 0), (True, 1)]
+
+
+def test_scores_with_no_range_get_no_verdict_against_their_mean():
+    result = Difference(difference=0.7, most_cases_counts=(55, 5), medians=(2.5, 1.5), p_adjusted=1e-6)
+    assign_verdicts([(result, SimpleNamespace(direction=-1))])
+    assert result.verdict == "unclear"

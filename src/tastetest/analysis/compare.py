@@ -38,6 +38,7 @@ from .scoreboard import (
     Reliability,
     Scoreboard,
     ScoredRun,
+    check_passing,
     check_same_grader,
     judges_scoreboard,
     like_for_like,
@@ -270,6 +271,8 @@ def compare(
         not_of_the_case.append(column)
     if truth:
         not_of_the_case.append(truth)
+    # A floor can be on a metric that is not compared, and the page corrects by the labels unasked.
+    check_passing(passing, runs, [*names, *metric_names(runs), truth or LABEL])
     paired = pair(runs, not_of_the_case)
     clusters = find_clusters(paired, cluster)
 

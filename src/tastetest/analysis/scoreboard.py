@@ -1,7 +1,7 @@
 """One metric across runs: what its values mean, and each case's score."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
@@ -443,25 +443,54 @@ def _grouped(keys: Sequence[Hashable], values: Sequence[float | None]) -> dict[H
     return grouped
 
 
+def check_passing(passing: Sequence[str], runs: Sequence[Run], columns: Iterable[str]) -> None:
+    """Refuse a `--pass` that applies to none of the `columns`."""
+    unused, names = list(passing), []
+    for column in dict.fromkeys(columns):
+        having = [run for run in runs if run.find(column)]
+        if unused and having and not usage_metric(column):
+            scale = recorded_scale(column, having)
+            used = _applicable(unused, scale, _distinct_scores(column, having, scale))
+            unused = [text for text in unused if text not in used]
+            names.append(column)
+    if unused:
+        raise UsageError(
+            f"--pass {unused[0]} fits no metric: it is neither a label nor a grade of {listed(names) or 'these runs'}. "
+            "Correct it, or leave it out."
+        )
+
+
 def _scale(metric: str, runs: Sequence[Run], passing: Sequence[str], better: str | None) -> Scale:
     scale = recorded_scale(metric, runs).told(None, better)
     if not passing:
         return scale
-    cells = {text for run in runs for text in set(run.texts(metric)) if scale.is_score(text)} | set(scale.labels)
-    numbers = [float(text) for text in passing if is_plain_number(text)]
-    if numbers and cells and all(map(is_plain_number, cells)):
-        return _with_pass_mark(metric, scale, cells, numbers)
-    # A label applies only to the metrics that have it.
-    seen = {text.strip().casefold() for text in cells}
-    return scale.told([label for label in passing if label.casefold() in seen] or None, None)
+    cells = _distinct_scores(metric, runs, scale)
+    given = _applicable(passing, scale, cells)
+    if given and all(map(is_plain_number, cells)):
+        return _with_pass_mark(metric, scale, cells, list(map(float, given)))
+    return scale.told(given or None, None)
+
+
+def _distinct_scores(metric: str, runs: Sequence[Run], scale: Scale) -> set[str]:
+    """The scores that were seen or declared, as text."""
+    return {text for run in runs for text in set(run.texts(metric)) if scale.is_score(text)} | set(scale.labels)
+
+
+def _applicable(passing: Sequence[str], scale: Scale, cells: Collection[str]) -> list[str]:
+    """Those of `--pass` that apply to a metric: the labels that it has, or the numbers if its scale reaches any."""
+    if not cells or not all(map(is_plain_number, cells)):
+        seen = {text.strip().casefold() for text in cells}
+        return [label for label in passing if label.casefold() in seen]
+    numbers, grades = list(filter(is_plain_number, passing)), set(map(float, cells))
+    ends = (0, 1) if grades <= {0, 1} and scale.high is None else _ends(scale, grades)
+    if ends and not any(ends[0] <= float(number) <= ends[1] for number in numbers):
+        return []
+    return numbers
 
 
 def _with_pass_mark(metric: str, scale: Scale, cells: Collection[str], given: Sequence[float]) -> Scale:
-    """Turn grades into passes and fails by `--pass`, unless its numbers lie outside this metric's scale."""
+    """Turn grades into passes and fails by `--pass`."""
     grades = set(map(float, cells))
-    ends = (0, 1) if grades <= {0, 1} and scale.high is None else _ends(scale, grades)
-    if ends and not any(ends[0] <= number <= ends[1] for number in given):
-        return scale
     is_a_mark = len(given) == 1 and not {*grades, *given} <= {0, 1}
     passes = passing_grades(grades, given, lower_is_better=is_a_mark and scale.direction(metric) < 0)
     labels = [cell for cell in sorted(cells, key=float) if float(cell) in passes]

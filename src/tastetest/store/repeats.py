@@ -72,16 +72,20 @@ def find_repeats(table: Table, roles: Mapping[str, Role]) -> Repeats | None:
     return None
 
 
-def with_repeat_column(sheet: Table, answers: Collection[str], in_use: Collection[str]) -> Table:
-    """A sheet of answers with a column such as `trial` made into `repeat`, unless a metric has it `in_use`."""
+def with_repeat_column(sheet: Table, answers: Collection[str], in_use: Collection[str]) -> tuple[Table, list[str]]:
+    """A sheet of answers with a column such as `trial` made into `repeat`, and the columns that describe a trial.
+
+    Those are no part of a case. They differ between its trials, or count them and are `in_use` by a metric.
+    """
     roles, _ = find_roles(sheet, Record(), answers)
     repeats = find_repeats(sheet, roles)
-    if repeats is None or set(repeats.roles.values()) != {Role.REPEAT}:
-        return sheet
-    if any(sheet.find(name) in repeats.roles for name in in_use):
-        return sheet
-    columns = {name: cells for name, cells in sheet.columns.items() if name not in repeats.roles}
-    return replace(sheet, columns={**columns, "repeat": list(map(str, repeats.numbers))})
+    if repeats is None:
+        return sheet, []
+    used = set(map(sheet.find, in_use))
+    replaced = {name for name, role in repeats.roles.items() if role is Role.REPEAT and name not in used}
+    columns = {name: cells for name, cells in sheet.columns.items() if name not in replaced}
+    columns["repeat"] = list(map(str, repeats.numbers))
+    return replace(sheet, columns=columns), [name for name in repeats.roles if name not in replaced]
 
 
 def _identities(table: Table, columns: Sequence[str]) -> list[list[str]]:

@@ -165,7 +165,8 @@ def _plan_scoring(
 ) -> Plan:
     """Plan the scoring of `table`. If its cases were replaced, `regraded` has its new record and its old cases."""
     metrics = metrics_of(spec)
-    table = with_repeat_column(table, answer_columns, [each.name for metric in metrics for each in metric.parameters])
+    in_use = [each.name for metric in metrics for each in metric.parameters]
+    table, of_trial = with_repeat_column(table, answer_columns, in_use)
     ids = table.ids()
     if ids:
         table.check_unique("id", list(zip(ids, table.get("repeat"), strict=True)))
@@ -175,7 +176,13 @@ def _plan_scoring(
     inputs = input_columns(spec, table) or [name for name in table.columns if name not in (*columns, *RESERVED)]
     labelled = _labelled_run(table, options)
     metrics = with_classes(metrics, table, spec, _recorded_classes(Path(table.source)))
-    table = chosen_part(table, options, by, inputs, read_repeats(table))
+    if of_trial:
+        inputs = [name for name in inputs if name not in of_trial]
+        by = None if by in of_trial else by
+        chosen = chosen_part(_without(table, of_trial), options, by, inputs, read_repeats(table))
+        table = table.take(_rows_in(table, chosen))
+    else:
+        table = chosen_part(table, options, by, inputs, read_repeats(table))
 
     calls, names, in_prompt = None, usual_settings(spec), {}
     if columns == ["response"] and is_experiment(table):
@@ -204,6 +211,8 @@ def _plan_scoring(
         readable = _without(table, [*columns, "repeat"])
         repeats = read_repeats(table)
         runs = [_answers_as_run(column, readable, table.columns[column], repeats, column) for column in columns]
+        for run in runs:
+            _move_to_trials(run, of_trial)
         variants = [Variant.of(model=column) for column in columns]
     _notice_datasets_secrets(spec, runs[0].cases)
     if labelled:
@@ -385,6 +394,16 @@ def _answers_as_run(name: str, cases: Table, texts: Sequence[str], repeats: Sequ
     for repeat, text in zip(repeats, texts, strict=True):
         trials.append(Trial(repeat, Output(text, finish_reason="stop"), usage))
     return Run(name, cases, trials, Record())
+
+
+def _move_to_trials(run: Run, columns: Sequence[str]) -> None:
+    """Make these columns of the cases into values beside each answer. A row's own `id` becomes `row_id`."""
+    if not columns:
+        return
+    moved = {"row_id" if column_key(name) == "id" else name: run.cases.columns[name] for name in columns}
+    for row, trial in enumerate(run.trials):
+        trial.output = replace(trial.output, extras={name: cells[row] for name, cells in moved.items()})
+    run.cases = _without(run.cases, columns)
 
 
 def _renamed_record(path: Path, table: Table, mapping: Mapping[str, str]) -> Record | None:
