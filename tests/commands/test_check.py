@@ -13,6 +13,8 @@ from support.provider import KEY, Provider
 
 from tastetest import Eval, complete, judge
 from tastetest.core.keyless import PLACEHOLDER_KEY
+from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
+from tastetest.store.baselines import replies_of
 
 APP = """\
 from openai import OpenAI
@@ -308,3 +310,18 @@ def test_a_misspelt_floor_is_refused_before_any_call(cli, quiz, provider):
     provider.calls.clear()
     done = cli("check", "--fresh", "--floor", "knid=0.5", on=quiz)
     assert (done.code, provider.calls) == (2, []) and "Did you mean 'kind'?" in done.err
+
+
+def test_a_baseline_that_lost_its_replies_is_not_skipped(cli, quiz):
+    accepted(cli, quiz)
+    Path("baselines/quiz.replies.jsonl").unlink()
+    done = cli("check", on=quiz)
+    assert done.code == 2 and "quiz.replies.jsonl is missing" in " ".join(done.err.split())
+
+
+def test_a_baseline_keeps_no_header_of_the_account_or_the_moment():
+    passing = ["Date", "OpenAI-Organization", "x-request-id", "x-ratelimit-remaining-tokens"]
+    response = {"content": "{}", "headers": dict.fromkeys([*passing, "content-type"], "x")}
+    entry = {"kind": "call", "key": trial_key("c" * CASE_KEY_CHARS, "v", 1) + "-request", "response": response}
+    (line,) = replies_of([entry], "v", 1)
+    assert list(line["response"]["headers"]) == ["content-type"]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from ..core.errors import UsageError
 from ..core.numbers import Percentage
 
 if TYPE_CHECKING:
@@ -267,6 +268,15 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
     ),
 }
 NEED_EVALS = ("run", "score", "check", "generate", "improve")
+
+
+def by_metric(arguments: argparse.Namespace, flag: str) -> dict[str, float]:
+    """Each `floor` or `margin` by its metric's name, or by "" if it was given none."""
+    pairs = getattr(arguments, flag, None) or ()
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        raise UsageError(f"--{flag} is given twice for one metric. Give each its own, as --{flag} METRIC=VALUE.")
+    return values
 
 
 def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespace:

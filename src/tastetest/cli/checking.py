@@ -18,6 +18,7 @@ from ..store.files import file_name, short_path
 from ..store.runs import check_not_a_run, load, locate
 from ..tables import write_atomically
 from ..workflows import baselines
+from .arguments import by_metric
 from .output import DONE, GATE_FAILED, show, show_json
 from .reading import experiments_folder, project_folder
 from .running import execute_with_progress, options_of
@@ -44,9 +45,6 @@ def check(arguments: Namespace) -> int:
     options = options_of(Namespace(**vars(arguments) | {"margin": []}))  # the margin is the gate's, not the run's
     chosen = _with_baselines(arguments, options.folder(project_folder(arguments)))
     specs = [spec for spec, _ in chosen]
-    for flag in ("floor", "margin"):
-        if len(dict(getattr(arguments, flag))) < len(getattr(arguments, flag)):
-            raise UsageError(f"--{flag} is given twice for one metric. Give each its own, as --{flag} METRIC=VALUE.")
     if len(chosen) > 1 and (options.dataset or options.columns):
         raise UsageError("--dataset and --column are for one eval, and several have a baseline. Name it with --eval.")
     for target in filter(None, (arguments.html, arguments.markdown)):
@@ -107,7 +105,7 @@ def _with_baselines(arguments: Namespace, folder: Path) -> list[tuple[EvalSpec, 
 def _check_metric_names(arguments: Namespace, specs: Sequence[EvalSpec], folder: Path) -> None:
     """Refuse a misspelt metric now, and not once the calls are paid for."""
     known = [metric.name for spec in specs for metric in metrics_of(spec)]
-    for name in (*arguments.metrics, *dict(arguments.floor), *dict(arguments.margin)):
+    for name in (*arguments.metrics, *by_metric(arguments, "floor"), *by_metric(arguments, "margin")):
         if not name or column_key(name.partition(".")[0]) in map(column_key, [*known, "macro_f1"]):
             continue
         if not any(find_metric(load(baseline_path(folder, spec.name)), name) for spec in specs):
@@ -139,14 +137,14 @@ def _apply_gate(
 
     foreign = {metric.name for each in specs for metric in metrics_of(each)}
     foreign -= {metric.name for metric in metrics_of(spec)}
-    margins = _without(dict(arguments.margin), foreign)
+    margins = _without(by_metric(arguments, "margin"), foreign)
     analysis = compare(
         [replace(checked.base, name="baseline"), replace(run, name="candidate")],
         list(_without(dict.fromkeys(arguments.metrics), foreign)),
         margins=margins,
         same_grader=True,  # one command has just graded both
     )
-    failures = gate_failures(analysis, _without(dict(arguments.floor), foreign))
+    failures = gate_failures(analysis, _without(by_metric(arguments, "floor"), foreign))
     verdict = gate.describe(failures, has_margin=bool(margins))
     if arguments.html:
         from ..web.library import Selection
@@ -173,6 +171,6 @@ def _apply_gate(
     )
 
 
-def _without(by_metric: Mapping[str, Any], metrics: set[str]) -> dict[str, Any]:
+def _without(values: Mapping[str, Any], metrics: set[str]) -> dict[str, Any]:
     """The items that are not about one of `metrics`, which belong to the other evals."""
-    return {name: value for name, value in by_metric.items() if name.partition(".")[0] not in metrics}
+    return {name: value for name, value in values.items() if name.partition(".")[0] not in metrics}

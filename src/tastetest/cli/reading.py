@@ -14,6 +14,7 @@ from ..present.blocks import Block, Heading, markdown
 from ..store.labels import LABEL
 from ..store.runs import check_not_a_run, explaining_other_evals, load_all, locate, under_short_names
 from ..tables import write_atomically, write_csv
+from .arguments import by_metric
 from .output import DONE, GATE_FAILED, show, show_json
 
 
@@ -36,9 +37,7 @@ def compare(arguments: Namespace) -> int:
     from ..present.comparison import describe_comparison
     from ..present.export import comparison_json, side_by_side
 
-    floors = dict(arguments.floor)
-    if len(floors) < len(arguments.floor):
-        raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
+    floors = by_metric(arguments, "floor")
     options = _comparing_options(arguments)
     margins = options["margins"]
     if len(arguments.runs) == 1 and not floors:
@@ -176,10 +175,7 @@ def new(arguments: Namespace) -> int:
 def _comparing_options(arguments: Namespace) -> dict[str, Any]:
     """What the user said of how to compare, as keywords of `analysis.compare`."""
     options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
-    margins = dict(arguments.margin)
-    if len(margins) < len(arguments.margin):
-        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
-    return options | {"better": dict(arguments.better), "margins": margins}
+    return options | {"better": dict(arguments.better), "margins": by_metric(arguments, "margin")}
 
 
 def _write(path: Path, text: str) -> None:

@@ -18,6 +18,7 @@ from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
 from ..store.runs import load_all, locate
 from ..workflows.execute import Outcome, execute, start_race
+from .arguments import by_metric
 from .output import DONE, UNSCORED, ProgressBar, show, show_json
 from .reading import experiments_folder, project_folder
 
@@ -159,10 +160,7 @@ def options_of(arguments: Namespace) -> Options:
     for name, value in given["settings"] or ():
         settings.setdefault(name, []).append(value)
     given["settings"] = settings
-    pairs = given["margin"] or ()
-    given["margin"] = margins = dict(pairs)
-    if len(margins) < len(pairs):
-        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
+    given["margin"] = by_metric(arguments, "margin")
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 

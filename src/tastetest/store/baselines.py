@@ -42,6 +42,11 @@ def baseline_path(folder: Path, eval_name: str) -> Path:
 def read_baselines(folder: Path) -> dict[str, Record]:
     """The record of each baseline, by its eval's name."""
     records = {}
+    for csv in sorted((folder / "baselines").glob("*.csv")):
+        record = read_record(csv)
+        was_accepted = record is not None and record.eval and not record.created  # and not copied here by hand
+        if was_accepted and not _replies_path(csv).is_file():
+            raise UsageError(f"{_replies_path(csv)} is missing. Commit all that `accept` wrote.")
     for path in sorted((folder / "baselines").glob("*.replies.jsonl")):
         csv = path.with_name(path.name.removesuffix(".replies.jsonl") + ".csv")
         record = read_record(csv)
