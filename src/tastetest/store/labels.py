@@ -74,6 +74,7 @@ class Labels:
         self._labels = _labels_in_columns(self._run)
         self._changed: dict[int, Change] = {}
         self._orphans: set[TrialName] = set()
+        self._damaged: dict[int, str] = {}
 
     def current(self) -> dict[int, Label]:
         """The rows that have a label or a note, with whatever other processes have saved since."""
@@ -91,6 +92,12 @@ class Labels:
     def orphans(self) -> int:
         """How many trials in the file, as last read, are not in the run or have another answer there."""
         return len(self._orphans)
+
+    def damaged(self) -> list[str]:
+        """A warning for each line of the file that cannot be read, and so is left out."""
+        with self._lock:
+            self._read_new_lines()
+            return list(self._damaged.values())
 
     def save(self, row: int, *, value: str | None = None, note: str | None = None, drawn: bool = False) -> Label:
         """Put a change on disk, and return the row's label. None leaves a field as it is, and "" clears it."""
@@ -153,7 +160,8 @@ class Labels:
             entry = _parse(line)
         except ValueError as problem:
             place = f"{self._path}, line {self._lines_read + 1}"
-            raise UsageError(f"{place} is damaged ({problem}). Correct or delete that line.") from None
+            self._damaged[self._lines_read] = f"{place} is damaged ({problem}), and is left out. Correct or delete it."
+            return
         if entry is None:
             return
         name, change = entry
@@ -178,6 +186,8 @@ def add_label_columns(run: Run) -> None:
         return
     labels = Labels(run)
     changes, current = labels.changes(), labels.current()
+    for warning in labels.damaged():
+        log.warning(warning)
     if labels.orphans:
         log.info(f"{labels_path(run.path)}: {labels.orphans:,} labelled answers are no longer in {run.path.name}.")
     # The run's own passes and fails take the file's spelling, so that `1` and `pass` never share a column.
