@@ -13,6 +13,7 @@ from ..core.table import column_key
 from ..store.labels import LABEL
 from .classes import MACRO_F1, ClassBoard, ClassColumns, find_classes, is_macro_f1, require_classes
 from .difference import PairedTest, assign_verdicts
+from .doubtful import Doubtful, find_doubtful
 from .graders import check_same_scores
 from .pairing import (
     BLANK,
@@ -197,6 +198,11 @@ class Analysis:
         """The ranked runs against each other, on every metric."""
         past_margin = [each.candidate.run for each in self.comparisons if each.no_worse is False]
         return Choice(self.scoreboards, self.ranking, self.group_of, past_margin)
+
+    @cached_property
+    def doubtful(self) -> Doubtful | None:
+        """The cases whose expected answer is in doubt, if there are any."""
+        return find_doubtful(self.scoreboards, self.classes)
 
     @cached_property
     def not_ranked(self) -> list[Run]:

@@ -8,13 +8,14 @@ from statistics import fmean
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import cases_for_margin
+from ..analysis.doubtful import Doubtful
 from ..analysis.race import Standings
 from ..analysis.ranking import Gap, margin_of
 from ..analysis.scoreboard import Difference, Rank, Scoreboard
 from ..analysis.usage import cost_per_answer, task_cost
 from ..core.errors import listed, shorten
 from ..core.run import Run
-from .blocks import plural
+from .blocks import case_list, plural
 from .figures import change_text, cost_text, mean_text, means_text, medians_text, most_cases_text, score_text
 from .judges import corrected_by
 from .race import race_result, race_saving, raced_claims
@@ -41,7 +42,23 @@ def conclusion(analysis: Analysis) -> list[Claim]:
     claims = [*_claims(analysis), *_partial_costs([each.run for each in analysis.runs])]
     if board.correction:
         claims.append(Claim(corrected_by(board.metric, board.correction), "note", metric=board.metric))
+    doubtful = analysis.doubtful
+    if doubtful:
+        cases = case_list(list(doubtful.answers), analysis.questions)
+        text = f"{plural(len(doubtful.answers), 'doubtful expected answer')}: {cases}. {doubtful_advice(doubtful)}"
+        claims.append(Claim(text, "note", metric=doubtful.metric, show="doubtful"))
     return claims
+
+
+def doubtful_advice(doubtful: Doubtful) -> str:
+    """Why these cases are in doubt, and how to correct one."""
+    who = "The runs, which name no models,"
+    if doubtful.models:
+        who = "Different models"
+    return (
+        f"{who} all give the same answer, and it fails. If '{doubtful.column}' is wrong, correct it in the dataset, "
+        "then run `evals.py score RUN --dataset FILE` for each run."
+    )
 
 
 def _claims(analysis: Analysis) -> list[Claim]:

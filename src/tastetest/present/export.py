@@ -6,6 +6,7 @@ from typing import Any
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import cases_for_margin
+from ..analysis.doubtful import Doubtful
 from ..analysis.gate import Failure
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..analysis.race import dropped_json
@@ -37,6 +38,7 @@ def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = Non
         "cheapest": recommended.run.name if recommended else None,
         "trade_offs": [],
         "catches": [],
+        "doubtful": _doubtful(analysis.doubtful),
         "conclusion": [claim.text for claim in conclusion(analysis)],
     }
     if analysis.ranking:
@@ -98,6 +100,13 @@ def _margin(comparison: Comparison) -> dict[str, Any]:
         "margin_supported": supported,
         "cases_for_margin": needed,
     }
+
+
+def _doubtful(doubtful: Doubtful | None) -> list[dict[str, Any]]:
+    if doubtful is None:
+        return []
+    about = {"metric": doubtful.metric, "column": doubtful.column}
+    return [{"case": case, "answer": answer, **about} for case, answer in doubtful.answers.items()]
 
 
 def _gap(gap: Gap) -> dict[str, Any]:

@@ -35,7 +35,7 @@ class Claim:
     metric: str = ""
     group: str = ""
     show: str = ""
-    """`regressions` or `gains`, which are against the base; `failures`, `errors`, `cut-off`; or empty for all."""
+    """`regressions` or `gains`, which are against the base; `failures`, `errors`, `cut-off`, `doubtful`; or empty."""
 
 
 def verdict_claim(verdict: str, candidate: str, base: str) -> str:
