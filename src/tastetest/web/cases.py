@@ -19,6 +19,7 @@ from ..core.hashing import digest
 from ..core.run import Role, Run
 from ..core.scale import is_known_label
 from ..core.table import Table, column_key
+from ..present.conclusion import doubtful_advice
 from ..present.figures import score_text
 from ..stats.f1 import NO_CLASS
 from ..store.columns import RESERVED, is_named_like_an_input
@@ -65,6 +66,7 @@ def cases_data(selection: Selection) -> dict[str, Any]:
         "by": selection.by,
         "groups": [selection.group_of.get(key, "") for key in selection.cases],
         "metrics": [{"name": board.metric, "hasPassMark": _has_pass_mark(board)} for board in selection.scoreboards],
+        "doubtful": _doubtful(selection),
         "runs": [_run(selection, place) for place in range(len(selection.runs))],
     }
 
@@ -80,6 +82,14 @@ def labels_data(selection: Selection) -> list[dict[int, dict[str, Any]]]:
 def confusion_name(true: str, predicted: str | None) -> str:
     """The name of the page's filter for one pair of confused classes."""
     return f"{true} taken for {predicted or 'no class'}"
+
+
+def _doubtful(selection: Selection) -> dict[str, Any] | None:
+    doubtful = selection.analysis.doubtful if selection.analysis else None
+    if doubtful is None:
+        return None
+    cases = _numbers(selection, doubtful.answers)
+    return {"cases": cases, "column": doubtful.column, "advice": doubtful_advice(doubtful)}
 
 
 def _case_id(key: Hashable) -> str:
@@ -144,6 +154,7 @@ def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[
             if comparison.scoreboard.metric == board.metric:
                 lost, gained = comparison.lost, comparison.gained
                 break
+    broken = _broken(board, scores, passes, lost)
     failed = [row for row, passed in enumerate(passes) if passed is False]
     failed.sort(key=lambda row: (scores.values[row] or 0) * board.direction)
     return {
@@ -151,10 +162,23 @@ def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[
         "passes": [None if passed is None else int(passed) for passed in passes],
         "reasons": scores.run.texts(f"{board.metric}_reason"),
         "failures": _numbers(selection, dict.fromkeys(scores.keys[row] for row in failed)),
-        "regressions": _numbers(selection, lost),
+        "regressions": _numbers(selection, [*broken, *lost]),
+        "broken": _numbers(selection, broken),
         "gains": _numbers(selection, gained),
         "flaky": _numbers(selection, repeated.flaky if repeated else ()),
     }
+
+
+def _broken(board: Scoreboard, scores: ScoredRun, passes: list[bool | None], lost: list[Hashable]) -> list[Hashable]:
+    """The cases that the base passed, and on which this run has an error in place of a score. Those `lost` aside."""
+    base = board.runs[0]
+    trials = zip(scores.keys, passes, scores.run.trials, strict=True)
+    errors = dict.fromkeys(key for key, passed, trial in trials if passed is None and trial.error)
+    if scores is base or not errors:
+        return []
+    not_passed = {key for key, passed in zip(base.keys, _passes(board, base), strict=True) if not passed}
+    could_break = set(base.keys).difference(not_passed, lost)
+    return [key for key in errors if key in could_break]
 
 
 def _has_pass_mark(board: Scoreboard) -> bool:

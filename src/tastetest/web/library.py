@@ -18,7 +18,7 @@ from ..core.errors import UsageError, unknown
 from ..core.hashing import digest
 from ..core.run import Run
 from ..core.runtime import rare_collections
-from ..present.blocks import price_text
+from ..present.blocks import plural, price_text
 from ..present.listing import Listed, ListedScore, listed_runs, merit
 from ..store.calls import StoredCalls
 from ..store.labels import LABEL, Labels, add_label_columns, labels_path
@@ -26,6 +26,7 @@ from ..store.record import saved
 from ..store.runs import explaining_other_evals, load, short_names
 
 _SELECTIONS_KEPT = 2
+_DAMAGED_LINES_SHOWN = 3
 
 
 @dataclass
@@ -124,6 +125,28 @@ class Selection:
             if len(cells) < len(self.cases):
                 cells = dict(zip(each.keys, each.run.texts(column), strict=True)) | cells
         return [cells[key] for key in self.cases]
+
+    def uncounted_labels(self) -> int:
+        """How many of the blind queue's labels follow a gap in it, and so are no random sample until that is filled."""
+        uncounted = 0
+        for place, each in enumerate(self.labels):
+            labels = each.current()
+            drawn = sum(label.drawn for label in labels.values())
+            if drawn:
+                uncounted += drawn - len(self.queue.fair_rows(place, labels))
+        return uncounted
+
+    def label_warnings(self) -> list[str]:
+        """Which labels are lost or do not count, and how to get them back."""
+        warnings = [warning for each in self.labels for warning in each.damaged()[:_DAMAGED_LINES_SHOWN]]
+        uncounted = self.uncounted_labels()
+        if uncounted:
+            warnings.append(
+                f"The corrected verdict leaves out {plural(uncounted, 'label')} from the blind queue, since an earlier "
+                "answer there has lost its blind label, as it does when you change it in sight of the score. "
+                "The blind queue offers that answer first. Label it there, and they count again."
+            )
+        return warnings
 
     def place_of(self, run: Run) -> int:
         return next(place for place, each in enumerate(self.runs) if each.run is run)

@@ -18,7 +18,7 @@ from ..core.errors import UsageError
 from ..core.secrets import mask, redact
 from ..present.blocks import plural
 from ..store.files import short_path
-from ..store.labels import LABEL, Label
+from ..store.labels import LABEL, Label, Labels
 from .cases import cases_data, labels_data, save_cases
 from .library import Library, Selection, runs_data
 from .page import as_json, document
@@ -35,6 +35,8 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
 }
 _SENT_AHEAD = 100
+_LABELS_A_ROUND = 10
+"""Agreement is shown for whole rounds, since its change after one label would give that answer's score away."""
 Place = Annotated[int, Field(ge=0)]
 Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
@@ -152,10 +154,11 @@ class Api:
         _check([question.run], len(selection.runs), "run")
         _check([question.row], len(selection.runs[question.run].keys), "row")
         labels = selection.labels[question.run]
-        note = question.note
+        was, note = labels.current().get(question.row, Label()), question.note
         if note is not None:
-            note = _merged(labels.current().get(question.row, Label()).note, question.note_was, note)
-        return asdict(labels.save(question.row, value=question.value, note=note, drawn=question.drawn))
+            note = _merged(was.note, question.note_was, note)
+        now = labels.save(question.row, value=question.value, note=note, drawn=question.drawn)
+        return asdict(now) | {"was": asdict(was)}
 
     def dataset(self, question: Question) -> object:
         selection = self._selection(question)
@@ -173,18 +176,28 @@ class Api:
 def _queue_data(selection: Selection) -> dict[str, Any]:
     """The next trials of the blind queue, and what the labels so far show."""
     labels = [each.current() for each in selection.labels]
+    upcoming = selection.queue.upcoming(labels, _SENT_AHEAD)
+    drawn = sum(label.drawn for own in labels for label in own.values())
     return {
-        "upcoming": selection.queue.upcoming(labels, _SENT_AHEAD),
+        "upcoming": upcoming,
         "size": selection.queue.size,
-        "labelled": sum(label.drawn for own in labels for label in own.values()),
-        "lines": list(_findings(selection, labels)),
+        "labelled": drawn - selection.uncounted_labels(),
+        "warnings": selection.label_warnings(),
+        "lines": list(_findings(selection, list(map(_whole_rounds, selection.labels)) if upcoming else labels)),
     }
+
+
+def _whole_rounds(labels: Labels) -> dict[int, Label]:
+    """A run's labels from the blind queue, less the last few that make no whole round."""
+    current = labels.current()
+    rows = [row for row in labels.changes() if current.get(row, Label()).drawn]
+    return {row: current[row] for row in rows[: len(rows) - len(rows) % _LABELS_A_ROUND]}
 
 
 def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> Iterator[str]:
     found = agreement_so_far(selection.scoreboards, labels)
     if not found:
-        yield "As you label, this shows how often the scores agree with you."
+        yield f"After every {_LABELS_A_ROUND} labels of a run, this shows how often the scores agree with you."
         return
     low, high = found.interval
     yield (
@@ -202,7 +215,7 @@ def _findings(selection: Selection, labels: Sequence[Mapping[int, Label]]) -> It
 
 def _merged(stored: str, was: str, now: str) -> str:
     """Apply one tab's edit of a note, from `was` to `now`, and keep what another tab has stored since."""
-    if stored == mask(was):
+    if stored in (mask(was), mask(now)):  # the second, if it was saved and only the reply was lost
         return now
     from_other_tabs = stored.removesuffix(f"\n{was}")
     return "\n".join(filter(None, [from_other_tabs, now]))

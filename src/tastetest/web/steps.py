@@ -1,4 +1,7 @@
-"""The page's data on one case in full: its images, and each trial's calls. `static/steps.js` draws it."""
+"""The page's data on one case in full: its images, and each trial's Markdown and calls.
+
+`static/steps.js` draws it.
+"""
 
 import base64
 import binascii
@@ -13,6 +16,7 @@ from ..core.table import as_text
 from ..store.calls import Span, split_into_spans
 from .cases import dataset_folder, files_named
 from .library import Selection
+from .markdown import Node, markdown_tree
 
 _SHARED_FROM_CHARS = 200
 _LARGEST_FILE_BYTES = 20_000_000
@@ -32,12 +36,13 @@ class Steps:
 
     def add(self, case: int) -> None:
         selection = self._selection
-        trials = []
-        for calls, rows in zip(selection.calls, selection.rows, strict=True):
+        trials, answers = [], []
+        for each, calls, rows in zip(selection.runs, selection.calls, selection.rows, strict=True):
+            answers.append({row: self._markdown(each.run.trials[row].output.text) for row in rows[case]})
             trials.append({row: self._calls(calls.of(row)) for row in rows[case]})
         place = next(place for place, rows in enumerate(selection.rows) if rows[case])
         files = self._named_files(selection.runs[place].run, selection.rows[place][case][0])
-        self._cases[case] = {"files": files, "trials": trials}
+        self._cases[case] = {"files": files, "trials": trials, "markdown": answers}
 
     def data(self) -> dict[str, Any]:
         return {"shared": list(self._shared), "cases": self._cases}
@@ -49,6 +54,11 @@ class Steps:
         if len(text) < _SHARED_FROM_CHARS:
             return text
         return self._shared.setdefault(text, len(self._shared))
+
+    def _markdown(self, text: str) -> list[Node] | None:
+        tree = markdown_tree(text)
+        self.size += len(str(tree))
+        return tree
 
     def _named_files(self, run: Run, row: int) -> list[dict[str, Any]]:
         project, files = self._selection.project, []
@@ -99,6 +109,7 @@ class Steps:
         return {
             "role": turn.role,
             "text": self._text(turn.text),
+            "markdown": self._markdown(turn.text) if turn.role == "assistant" else None,
             "reasoning": self._text(turn.reasoning),
             "tool": tool_names.get(turn.tool_call_id, "") if turn.role == "tool" else "",
             "toolCalls": list(map(self._tool_call, turn.tool_calls)),

@@ -37,6 +37,7 @@ def verdict_data(selection: Selection, corrected: Corrected | None = None) -> di
         "gate": None,
         "warnings": list(filter(None, (lost_record(run.path) for run in runs if run.path))),
     }
+    data["warnings"] += selection.label_warnings()
     if selection.failures is not None:
         data["gate"] = gate.reasons(selection.failures)
     analysis = selection.analysis

@@ -1,9 +1,9 @@
 // What the full case and the blind queue both show.
 
-import { button, h, notify, replace } from "dom";
+import { badge, button, h, notify, replace } from "dom";
 import { isEmpty } from "filter";
 import { fileView, stepsView } from "steps";
-import { cell, rendered } from "text";
+import { cell, display, rendered } from "text";
 
 export const fields = (pairs) => pairs.length > 0 && h("dl", {}, pairs.map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
 
@@ -13,9 +13,11 @@ export function inputsView(cases, number, hidden = []) {
     fields(filled.map(([name, cells]) => [name, cell(cells[number])])), h("div", { class: "files" }));
 }
 
-export function answerView(run, row) {
+/** The answer as it was written, until `fillSteps` brings its Markdown. */
+export function answerView(run, place, row) {
   if (!run.hasAnswers) return h("p", { class: "quiet" }, "This file has no column of answers.");
-  return isEmpty(run, row) ? h("p", { class: "quiet" }, "The answer is empty.") : run.answers[row] && rendered(run.answers[row]);
+  if (isEmpty(run, row)) return h("p", { class: "quiet" }, "The answer is empty.");
+  return run.answers[row] && h("div", { class: "answer-slot", "data-place": place, "data-row": row }, rendered(run.answers[row]));
 }
 
 export const extrasView = (extras, row) =>
@@ -23,13 +25,18 @@ export const extrasView = (extras, row) =>
 
 export const stepsSlot = (place, row) => h("div", { class: "steps-slot", "data-place": place, "data-row": row });
 
-/** Put the case's images and calls into `container`, once they have come. */
+/** Put the case's images, Markdown and calls into `container`, once they have come. */
 export async function fillSteps(container, selection, number, options) {
   const slots = [...container.querySelectorAll(".steps-slot")], files = container.querySelector(".files");
+  const answers = [...container.querySelectorAll(".answer-slot")];
   try {
-    const steps = await selection.steps(number);
-    if (!steps) return replace(files, h("p", { class: "quiet" }, "This file had no room for this case's transcript and images. `tastetest view` shows them."));
+    const [steps, { runs }] = await Promise.all([selection.steps(number), selection.cases()]);
+    if (!steps) return replace(files, h("p", { class: "quiet" }, "This file had no room for this case's transcript, images and formatting. `tastetest view` shows them."));
     replace(files, steps.files.map((file) => fileView(file, steps.text)));
+    for (const slot of answers) {
+      const { place, row } = slot.dataset, tree = steps.markdown[place][row];
+      if (tree && !display.isRaw) replace(slot, rendered(runs[place].answers[row], tree));
+    }
     for (const slot of slots) replace(slot, stepsView(steps.trials[slot.dataset.place][slot.dataset.row], steps.text, options));
   } catch (error) {
     notify(error.message, { isError: true });
@@ -58,8 +65,11 @@ export function labelControls(labels, place, row, shown, choose) {
       note.blur();
     },
   }, saved);
-  const choice = (text, value) => button(text, value[0], () => choose(shown === value ? "" : value), { class: value, "aria-pressed": String(shown === value) });
-  return h("div", { class: "label-controls" }, choice("Pass", "pass"), choice("Fail", "fail"), note);
+  // The second click of a double click, or an Enter that is held down, would label the next answer unread.
+  const choice = (text, value) => button(text, value[0], (event) => event.detail < 2 && choose(shown === value ? "" : value), {
+    class: value, "aria-pressed": String(shown === value), onkeydown: (event) => event.repeat && event.key === "Enter" && event.preventDefault(),
+  });
+  return h("div", { class: "label-controls" }, choice("Pass", "pass"), choice("Fail", "fail"), note, labels.of(place, row).isUnsaved && badge("note not saved", "error"));
 }
 
 export const progressView = (done, total, text) =>

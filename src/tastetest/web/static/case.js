@@ -9,7 +9,7 @@ import { bindKeys } from "keys";
 import { labelMarks, scoreMark, troubleMarks } from "marks";
 import { address, go, remember } from "route";
 import { settings } from "source";
-import { display, plain } from "text";
+import { display, plain, toggleDisplay } from "text";
 
 export async function caseScreen(route, selection) {
   const cases = await selection.cases(), number = cases.numberOf.get(route.params.id);
@@ -92,12 +92,12 @@ class CaseView {
   }
 
   toggle(setting) {
-    display[setting] = !display[setting];
+    toggleDisplay(setting);
     this.draw();
   }
 
   choose() {
-    if (!this.selection.chosen.delete(this.number)) this.selection.chosen.add(this.number);
+    this.cases.chosen.toggle(this.number);
     this.drawToolbar();
   }
 
@@ -154,7 +154,7 @@ class CaseView {
         isRepeated && h("strong", {}, `Repeat ${new Set(run.rows[this.number].map((own) => run.repeats[own])).size > 1 ? run.repeats[row] : index + 1}`),
         troubleMarks(run, row), h("small", {}, joined(seconds(run.latencies[row]), price(run.costs[row], run.partialCosts[row])))),
       run.errors[row] && plain(run.errors[row], "problem"),
-      h("div", { class: "answer" }, isDiffed ? diff(base.answers[baseRows[index] ?? baseRows[0]], run.answers[row]) : answerView(run, row)),
+      h("div", { class: "answer" }, isDiffed ? diff(base.answers[baseRows[index] ?? baseRows[0]], run.answers[row]) : answerView(run, place, row)),
       fields(scores), extrasView(run.extras, row), h("div", { class: "label-slot" }), stepsSlot(place, row));
   }
 
@@ -192,7 +192,7 @@ class CaseView {
       button("Raw", "r", () => this.toggle("isRaw"), pressed(display.isRaw)),
       this.cases.runs.length > 1 && button("Diff", "d", () => this.toggle("showsDiff"), pressed(display.showsDiff)),
       settings.served && [
-        button("Choose", "x", () => this.choose(), pressed(this.selection.chosen.has(this.number))),
+        button("Choose", "x", () => this.choose(), pressed(this.cases.chosen.has(this.number))),
         button("Undo", "u", () => this.undo()),
         progressView(done, this.found.length, `${count(done)} labelled`),
       ]);

@@ -1,5 +1,7 @@
 // Every case and trial of the open runs, and the search through them.
 
+import { keep, kept } from "kept";
+
 const PLAIN = /^[\x00-\x7f]*$/;
 const INDEXED_AT_ONCE = 500;
 
@@ -17,13 +19,32 @@ export function searchFor(query) {
   return (text) => phrase.test(text);
 }
 
+/** The numbers of the cases that are ticked. They are kept by id, since a run that is written again may renumber them. */
+class Chosen extends Set {
+  constructor(cases, name) {
+    super((kept(name) ?? []).map((id) => cases.numberOf.get(id)).filter((number) => number !== undefined));
+    this.store = () => keep(name, [...this].map((number) => cases.ids[number]));
+  }
+
+  toggle(number) {
+    if (!this.delete(number)) this.add(number);
+    this.store();
+  }
+
+  clear() {
+    super.clear();
+    this.store();
+  }
+}
+
 export class Cases {
   #texts = [];
 
-  constructor(data) {
+  constructor(data, names) {
     Object.assign(this, data);
     this.size = this.ids.length;
     this.numberOf = new Map(this.ids.map((id, number) => [id, number]));
+    this.chosen = new Chosen(this, `chosen ${JSON.stringify(names)}`);
     this.questions = this.inputs.find(([name]) => name === this.question)?.[1];
     for (const run of this.runs) {
       run.rows = this.ids.map(() => []);
@@ -34,6 +55,10 @@ export class Cases {
 
   title(number) {
     return this.questions?.[number] || this.ids[number];
+  }
+
+  expected(number) {
+    return this.inputs.find(([name]) => name === this.doubtful.column)?.[1][number] ?? "";
   }
 
   /** The folded text of the case itself, and then that of each run's trials. */

@@ -6,7 +6,7 @@ import { badge, button, count, h, plural, replace, runMark, runName, table } fro
 import { isMove, matching, metricsIn, runsIn, settle, showChoices } from "filter";
 import { bindKeys, focusNext } from "keys";
 import { labelMarks, scoreMark, troubleMarks } from "marks";
-import { address, remember } from "route";
+import { address, go, markedPlace, markPlace, remember } from "route";
 import { settings } from "source";
 
 const PAGE = 50, PRINTED_PAGE = 500;
@@ -15,13 +15,13 @@ const LABEL_CHOICES = [["", "Any"], ["none", "Not labelled"], ["any", "Labelled"
 
 export async function casesScreen(route, selection) {
   const list = new CaseList(selection, await selection.cases(), route.params);
-  return { title: "Cases", build: () => list.build(), forPrint: (isPrinting) => list.draw(isPrinting), shown: () => list.focusCase(route.params.at) };
+  return { title: "Cases", build: () => list.build(), forPrint: (isPrinting) => list.draw(isPrinting), shown: () => list.returnTo(markedPlace() ?? { id: route.params.at }) };
 }
 
 class CaseList {
   controls = h("div", { class: "choices" });
   status = h("p", { role: "status", id: "count" });
-  actions = h("span", { class: "screen-only" });
+  actions = h("span", { class: "screen-only chosen" });
   results = h("div");
 
   constructor(selection, cases, params) {
@@ -75,12 +75,13 @@ class CaseList {
     scrollTo(0, 0);
   }
 
-  focusCase(id) {
-    if (id) [...this.results.querySelectorAll("tbody th a")].find((link) => link.dataset.id === id)?.focus();
+  returnTo({ id, top }) {
+    [...this.results.querySelectorAll("tbody th a")].find((link) => link.dataset.id === id)?.focus();
+    if (top !== undefined) scrollTo(0, top);
   }
 
   save() {
-    const { chosen } = this.selection;
+    const { chosen } = this.cases;
     saveDataset(this.selection, chosen.size ? [...chosen] : this.found);
   }
 
@@ -102,8 +103,27 @@ class CaseList {
   }
 
   drawActions() {
-    const { chosen } = this.selection, size = chosen.size || this.found.length;
-    replace(this.actions, settings.served && button(`Save ${chosen.size ? `the ${count(size)} chosen` : `these ${count(size)}`} as a dataset`, "s", () => this.save(), { disabled: !size }));
+    const { chosen } = this.cases, size = chosen.size || this.found.length;
+    const hidden = chosen.size - this.found.filter((number) => chosen.has(number)).length;
+    const showChosen = () => go(address("cases", this.selection.runs, { show: "chosen" }));
+    const clear = () => {
+      chosen.clear();
+      this.change({});
+    };
+    replace(this.actions, settings.served && [
+      hidden > 0 && button(`Show the chosen (${count(hidden)} hidden)`, null, showChosen),
+      chosen.size > 0 && button("Clear the ticks", null, clear),
+      button(`Save ${chosen.size ? `the ${count(size)} chosen` : `these ${count(size)}`} as a dataset`, "s", () => this.save(), { disabled: !size }),
+    ]);
+  }
+
+  /** The verdict counts as lost only what has a score, so its figure may be lower than this list's. */
+  errorsAmongRegressions() {
+    const { cases, filters } = this;
+    if (filters.show !== "regressions") return null;
+    const broken = new Set(cases.runs[runsIn(cases, filters)[0]].scores[metricsIn(cases, filters)[0]].broken);
+    const size = this.found.filter((number) => broken.has(number)).length;
+    return size > 0 && `, counting ${count(size)} that passed there and now ${size === 1 ? "has" : "have"} an error`;
   }
 
   draw(isPrinting = false) {
@@ -112,10 +132,11 @@ class CaseList {
     const start = this.page * PAGE, shown = found.slice(start, start + (isPrinting ? PRINTED_PAGE : PAGE));
     const places = isMove(filters.show) ? [0, ...runsIn(cases, filters)] : runsIn(cases, filters);
     const moved = isMove(filters.show) && `: ${filters.in} is ${filters.show === "gains" ? "better" : "worse"} than ${cases.runs[0].name} on ${filters.metric}`;
-    replace(this.status, h("strong", {}, `${count(found.length)} of ${plural(cases.size, "case")}`), moved, !filters.show && cases.metrics.length > 0 && `, ${cases.runs.length > 1 ? "regressions" : "failures"} first`);
+    replace(this.status, h("strong", {}, `${count(found.length)} of ${plural(cases.size, "case")}`), moved, this.errorsAmongRegressions(), !filters.show && cases.metrics.length > 0 && `, ${cases.runs.length > 1 ? "regressions" : "failures"} first`);
     this.drawActions();
     const header = [settings.served && h("th", { class: "tick" }, h("span", { class: "unseen" }, "Choose")), h("th", { class: "question" }, "Case"), places.map((place) => runName(cases.runs[place].name, place))];
     replace(this.results,
+      filters.show === "doubtful" && h("p", { class: "card" }, cases.doubtful.advice),
       found.length ? table("Cases", header, shown.map((number) => this.row(number, places, isPrinting)), "list cases") : h("p", { class: "card" }, "No case matches."),
       pages > 1 && h("nav", { class: "toolbar pages", "aria-label": "Pages" },
         button("Previous", "[", () => this.turnTo(this.page - 1), { disabled: this.page === 0 }),
@@ -127,17 +148,18 @@ class CaseList {
     const { cases, selection } = this, id = cases.ids[number];
     const snippet = (text, className = "") =>
       h("div", { class: `snippet ${className}`, dir: direction(text) }, isPrinting ? text : text.slice(0, SNIPPET_CHARS));
-    const choose = (event) => {
-      if (event.target.checked) selection.chosen.add(number);
-      else selection.chosen.delete(number);
+    const choose = () => {
+      cases.chosen.toggle(number);
+      this.drawControls();
       this.drawActions();
     };
     return h("tr", {},
       settings.served && h("td", { class: "tick" },
-        h("input", { type: "checkbox", "aria-label": `Choose case ${id}`, checked: selection.chosen.has(number), onchange: choose })),
+        h("input", { type: "checkbox", "aria-label": `Choose case ${id}`, checked: cases.chosen.has(number), onchange: choose })),
       h("th", { scope: "row" },
-        h("a", { href: address("case", selection.runs, { ...this.filters, id }), "data-id": id }, snippet(cases.title(number))),
-        h("small", {}, cases.hasIds && h("bdi", {}, /^\d+$/.test(id) ? `#${id}` : id), cases.groups[number] && h("bdi", { class: "chip" }, cases.groups[number]))),
+        h("a", { href: address("case", selection.runs, { ...this.filters, id }), "data-id": id, onclick: () => markPlace(id) }, snippet(cases.title(number))),
+        h("small", {}, cases.hasIds && h("bdi", {}, /^\d+$/.test(id) ? `#${id}` : id), cases.groups[number] && h("bdi", { class: "chip" }, cases.groups[number]),
+          this.filters.show === "doubtful" && h("bdi", {}, `expected: ${cases.expected(number).slice(0, SNIPPET_CHARS)}`))),
       places.map((place) => {
         const run = cases.runs[place], rows = run.rows[number];
         if (!rows.length) return h("td", {}, runMark(place), badge("not in this run", "unclear"));

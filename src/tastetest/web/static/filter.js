@@ -33,6 +33,8 @@ export function showChoices(cases, filters) {
     ["cut-off", "Cut off"],
     ["empty", "Empty or refused"],
     hasScores && hasRepeats && ["flaky", "Flaky"],
+    cases.doubtful && ["doubtful", "Doubtful expected answers"],
+    cases.chosen.size > 0 && ["chosen", "Chosen"],
   ].filter(Boolean);
 }
 
@@ -51,6 +53,10 @@ function ofKind(cases, filters, kind) {
       return where((run, row) => ["length", "max_steps"].includes(run.endings[row]));
     case "empty":
       return where((run, row) => isEmpty(run, row) || oddEnding(run.endings[row]) === "refused");
+    case "doubtful":
+      return cases.doubtful.cases;
+    case "chosen":
+      return [...cases.chosen];
     default:
       return metrics.flatMap((place) => runs.flatMap((run) => run.scores[place][kind]));
   }

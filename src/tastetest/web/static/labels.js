@@ -4,10 +4,20 @@ import { notify } from "dom";
 
 const NO_LABEL = { value: "", note: "", drawn: false };
 
+/** What a new label did that the user could not see. `seen` is what this tab showed, and `was` what the file had. */
+function sideEffect(seen, was, now) {
+  if (was.value && was.value !== seen.value && was.value !== now.value) {
+    return `Another tab had labelled that answer ${was.value}, and your label has replaced it. Undo brings it back.`;
+  }
+  return was.drawn && !now.drawn && "That label came from the blind queue. Now that it is changed, neither it nor the queue's later labels correct the verdict. Undo, or label the answer again in the blind queue.";
+}
+
 export class Labels {
   #selection;
   #byRun = [];
   #undoable = [];
+  /** The notes that the server did not take, by trial. Each goes again with the next change that is made. */
+  #unsentNotes = new Map();
   #sending = Promise.resolve();
   #changes = 0;
   unsaved = 0;
@@ -16,11 +26,12 @@ export class Labels {
 
   constructor(selection) {
     this.#selection = selection;
-    addEventListener("beforeunload", (event) => this.unsaved && event.preventDefault());
+    addEventListener("beforeunload", (event) => (this.unsaved || this.#unsentNotes.size) && event.preventDefault());
   }
 
   of(run, row) {
-    return this.#byRun[run]?.[row] ?? NO_LABEL;
+    const label = this.#byRun[run]?.[row] ?? NO_LABEL, unsent = this.#unsentNotes.get(`${run} ${row}`);
+    return unsent ? { ...label, note: unsent.note, isUnsaved: true } : label;
   }
 
   get changes() {
@@ -43,8 +54,13 @@ export class Labels {
 
   /** Label a trial `pass` or `fail`, or clear it with "". `drawn` says that the blind queue offered it. */
   set(run, row, value, drawn = false) {
-    this.#undoable.push({ run, row, before: this.of(run, row), drawn });
-    this.#save(run, row, { value, drawn });
+    const step = { run, row, before: this.of(run, row), drawn };
+    this.#undoable.push(step);
+    this.#save(run, row, { value, drawn }, (was, now) => {
+      const warning = sideEffect(step.before, was, now);
+      step.before = was;
+      if (warning) notify(warning, { isError: true });
+    });
   }
 
   /** `was` is the note that was edited, by which the server keeps what another tab has added. */
@@ -62,18 +78,25 @@ export class Labels {
   }
 
   // One request at a time, so that the file has the changes in the order in which they were made.
-  #save(run, row, change) {
-    const before = this.of(run, row);
-    this.#byRun[run][row] = { ...before, ...change };
+  #save(run, row, change, onSaved = () => {}) {
+    const before = this.of(run, row), key = `${run} ${row}`;
+    this.#byRun[run][row] = { ...(this.#byRun[run][row] ?? NO_LABEL), ...change };
     this.#changes++;
     this.unsaved++;
     this.#sending = this.#sending.then(async () => {
+      const unsent = this.#unsentNotes.get(key), question = { run, row, ...unsent, ...change };
+      if (unsent) question.note_was = unsent.note_was;
       try {
-        const saved = await this.#selection.ask("label", { run, row, ...change });
+        const { was, ...saved } = await this.#selection.ask("label", question);
         if (this.unsaved === 1) this.#byRun[run][row] = saved;
-        notify("Saved.");
+        if (this.#unsentNotes.delete(key)) this.onChange();
+        onSaved(was, saved);
+        const [next] = this.#unsentNotes.values();
+        if (next) this.#save(next.run, next.row, {});
+        else notify("Saved.");
       } catch (error) {
-        if ("value" in change) this.#byRun[run][row] = { ...this.of(run, row), value: before.value, drawn: before.drawn };
+        if ("value" in change) Object.assign(this.#byRun[run][row] ??= { ...NO_LABEL }, { value: before.value, drawn: before.drawn });
+        if ("note" in question) this.#unsentNotes.set(key, { run, row, note: question.note, note_was: question.note_was });
         notify(`Not saved. ${error.message}`, { isError: true });
         this.onChange();
       } finally {

@@ -80,4 +80,5 @@ addEventListener("focus", () => settings.served && selection?.labels.refresh().c
 addEventListener("pagehide", () => document.activeElement.blur());
 addEventListener("ticked", (event) => drawTabs("runs", event.detail));
 addEventListener("hashchange", show);
+history.scrollRestoration = "manual"; // a screen is drawn too late for the browser to find its place
 show();

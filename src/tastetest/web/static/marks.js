@@ -17,4 +17,5 @@ export const troubleMarks = (run, row) => [
   isEmpty(run, row) && badge("empty answer", "warning"),
 ];
 
-export const labelMarks = ({ value, note }) => [value && badge(`you: ${value}`, "label"), note && badge("note", "label")];
+export const labelMarks = ({ value, note, isUnsaved }) =>
+  [value && badge(`you: ${value}`, "label"), isUnsaved ? badge("note not saved", "error") : note && badge("note", "label")];

@@ -4,7 +4,7 @@ import { answerView, extrasView, fillSteps, inputsView, labelControls, progressV
 import { button, count, h, notify, replace } from "dom";
 import { bindKeys } from "keys";
 import { troubleMarks } from "marks";
-import { display } from "text";
+import { toggleDisplay } from "text";
 
 export async function queueScreen(route, selection) {
   await selection.labels.refresh();
@@ -16,6 +16,7 @@ export async function queueScreen(route, selection) {
 class QueueView {
   progress = h("span");
   agreement = h("div", { class: "card agreement", role: "status" });
+  warnings = h("div", { class: "warnings", role: "status" });
   body = h("div");
   turn = 0;
 
@@ -25,7 +26,7 @@ class QueueView {
 
   build() {
     const toggleRaw = () => {
-      display.isRaw = !display.isRaw;
+      toggleDisplay("isRaw");
       this.draw();
     };
     bindKeys([
@@ -44,7 +45,7 @@ class QueueView {
     return h("div", { class: "narrow" },
       h("div", { class: "toolbar" }, h("h1", {}, "Blind queue"), button("Raw", "r", toggleRaw), button("Undo", "u", () => this.undo()), this.progress),
       h("p", { class: "quiet" }, "Answers come in a random order, without their run or score, so that your labels are a fair sample. Stop whenever you like."),
-      this.body, this.agreement);
+      this.warnings, this.body, this.agreement);
   }
 
   /** A label that could not be saved is taken back, and so its answer comes up again. */
@@ -87,7 +88,8 @@ class QueueView {
   }
 
   drawFigures() {
-    const { labelled, size, lines } = this.queue;
+    const { labelled, size, lines, warnings } = this.queue;
+    replace(this.warnings, warnings.map((text) => h("p", { class: "card conclusion warning" }, text)));
     replace(this.progress, progressView(labelled, size, `${count(labelled)} of ${count(size)} labelled`));
     replace(this.agreement, lines.map((line) => h("p", {}, line)));
   }
@@ -100,14 +102,16 @@ class QueueView {
     const stop = (this.shown = this.next());
     if (!stop) return replace(this.body, h("p", { class: "card" }, "There is no answer left to label."));
     const [place, row] = stop, run = this.cases.runs[place], number = run.cases[row];
+    const focused = this.body.querySelector(".label-controls button:focus")?.className;
     replace(this.body,
       inputsView(this.cases, number, this.cases.verdicts),
       h("article", { class: "card trial", "aria-current": "true", "aria-label": "The answer" },
         h("div", { class: "marks" }, h("strong", {}, "The answer"), troubleMarks(run, row).slice(1)),
-        h("div", { class: "answer" }, answerView(run, row)),
+        h("div", { class: "answer" }, answerView(run, place, row)),
         extrasView(run.extras.filter(([name]) => run.passages.includes(name)), row),
         stepsSlot(place, row),
         labelControls(this.labels, place, row, "", (value) => this.label(value))));
+    if (focused) this.body.querySelector(`.label-controls .${focused}`).focus({ preventScroll: true });
     fillSteps(this.body, this.selection, number, { isBlind: true });
   }
 }

@@ -21,6 +21,10 @@ export function remember(target, { isStep = false } = {}) {
   else history.replaceState(null, "", target);
 }
 
+/** Note where the user is on this screen, for when Back returns to it. Any change of its address forgets that. */
+export const markPlace = (id) => history.replaceState({ id, top: scrollY }, "");
+export const markedPlace = () => history.state;
+
 export function go(target) {
   location.hash = target;
 }

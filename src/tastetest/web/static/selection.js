@@ -7,7 +7,6 @@ import { ask, settings } from "source";
 class Selection {
   #cases;
   #labelsSeen = 0;
-  chosen = new Set();
 
   constructor(runs, verdict) {
     this.runs = runs;
@@ -30,14 +29,14 @@ class Selection {
   }
 
   async cases() {
-    this.#cases ??= Promise.all([this.ask("cases"), this.labels.refresh()]).then(([data]) => new Cases(data));
+    this.#cases ??= Promise.all([this.ask("cases"), this.labels.refresh()]).then(([data]) => new Cases(data, this.runs));
     return this.#cases.catch((error) => {
       this.#cases = null;
       throw error;
     });
   }
 
-  /** One case's images and calls, or null where an offline file had no room for them. */
+  /** One case's images, Markdown and calls, or null where an offline file had no room for them. */
   async steps(number) {
     const { shared, cases } = await this.ask("steps", { case: number });
     const text = (value) => (typeof value === "number" ? shared[value] : value);

@@ -20,7 +20,7 @@ function turnView(turn, text) {
     h("p", { class: "caption" }, title),
     turn.files.map((file) => fileView(file, text)),
     text(turn.reasoning) && folded("reasoning", () => plain(text(turn.reasoning))),
-    words && (turn.role === "assistant" ? rendered(words) : cell(words)),
+    words && (turn.role === "assistant" ? rendered(words, turn.markdown) : cell(words)),
     turn.toolCalls.map((call) => h("div", { class: "tool-call" },
       "calls ", h("code", {}, call.name), cell(text(call.arguments)), text(call.result) && cell(text(call.result)))));
 }

@@ -3,19 +3,26 @@
 import { direction } from "direction";
 import { h } from "dom";
 import { json, parseJson } from "json";
+import { keep, kept } from "kept";
 import { markdown } from "markdown";
 
 const LONGEST_RENDERED = 100_000;
 const FENCED_JSON = /^\s*```(?:json)?\n([^]*)\n```\s*$/;
 
-export const display = { isRaw: false, showsDiff: false };
+export const display = { isRaw: false, showsDiff: false, ...kept("display") };
+
+export function toggleDisplay(setting) {
+  display[setting] = !display[setting];
+  keep("display", display);
+}
 
 export const plain = (text, className = "") => h("div", { class: `text raw ${className}`, dir: direction(text) }, text);
 
-export function rendered(text) {
+/** `tree` is the text's parsed Markdown, if it has any. */
+export function rendered(text, tree) {
   if (display.isRaw || text.length > LONGEST_RENDERED) return plain(text, display.isRaw ? "mono" : "");
   const inner = text.match(FENCED_JSON)?.[1] ?? text;
-  return h("div", { class: "text" }, parseJson(inner) === undefined ? markdown(text) : json(inner));
+  return h("div", { class: "text" }, parseJson(inner) === undefined ? markdown(text, tree) : json(inner));
 }
 
 /** A cell of the dataset, or a value that the task returned. A list of texts, such as passages, is numbered. */

@@ -46,7 +46,7 @@ class Verdict {
   conclusion() {
     const { claims: [lead, ...others], gate, runs, cases, warnings } = this.data;
     const [, headline, rest] = lead.text.match(FIRST_SENTENCES);
-    const seeCases = (claim) => this.link(claim.cases, `See the ${claim.cases.show === "cut-off" ? "cases" : claim.cases.show || "cases"}`);
+    const seeCases = (claim) => this.link(claim.cases, `See the ${["cut-off", "doubtful"].includes(claim.cases.show) ? "cases" : claim.cases.show || "cases"}`);
     return h("section", { class: `card conclusion ${lead.tone}`, "aria-label": "Verdict" },
       h("p", { class: "quiet" }, joined(runs[0].eval, runs.length > 1 ? plural(runs.length, "run") : runs[0].name, plural(cases, "case"))),
       gate && h("div", { class: `gate ${gate.length ? "worse" : "better"}` },
