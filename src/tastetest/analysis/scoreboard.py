@@ -293,6 +293,14 @@ class Scoreboard:
             return None
         return [None if value is None else sign * value >= sign * mark for value in scores.values]
 
+    def passes_or_better_half(self, scores: ScoredRun) -> list[bool | None]:
+        """Whether each trial passed. Without a pass mark, a score in the worse half of the scale fails."""
+        passes = self.passes(scores)
+        if passes is not None:
+            return passes
+        middle = (self.low + self.high) / 2
+        return [None if value is None else (value - middle) * self.direction >= 0 for value in scores.values]
+
 
 def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None:
     """Work out pass^k. None without repeats, or if nothing says what a pass is.

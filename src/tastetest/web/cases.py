@@ -136,7 +136,7 @@ def _other_columns(selection: Selection, run: Run) -> list[str]:
 
 def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[str, Any]:
     """One run's scores on one metric, and the cases behind each filter of the page."""
-    passes, repeated = _passes(board, scores), reliability(board, scores)
+    passes, repeated = board.passes_or_better_half(scores), reliability(board, scores)
     lost: list[Hashable] = []
     gained: list[Hashable] = []
     if selection.analysis:
@@ -159,15 +159,6 @@ def _scores(selection: Selection, board: Scoreboard, scores: ScoredRun) -> dict[
 
 def _has_pass_mark(board: Scoreboard) -> bool:
     return board.pass_fail or board.scale.pass_at is not None
-
-
-def _passes(board: Scoreboard, scores: ScoredRun) -> list[bool | None]:
-    """Whether each trial passed. Without a pass mark, a score in the worse half of the scale fails."""
-    passes = board.passes(scores)
-    if passes is not None:
-        return passes
-    middle = (board.low + board.high) / 2
-    return [None if value is None else (value - middle) * board.direction >= 0 for value in scores.values]
 
 
 def _score_texts(board: Scoreboard, scores: ScoredRun, passes: list[bool | None]) -> list[str]:
