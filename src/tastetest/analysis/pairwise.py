@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from statistics import fmean
 
+from ..core.call import split_reasoning
 from ..core.errors import UsageError
 from ..core.run import Role, Run
 from ..core.table import Table
@@ -42,6 +43,9 @@ class WinRate:
     """How many clusters the cases fall into, where those are the unit of the test and the interval."""
     crashed: int = 0
     """How many pairs a crash decided, without the judge."""
+    longer_won: int = 0
+    shorter_won: int = 0
+    """Of the pairs that the judge decided, how many went to the answer with more characters, and with fewer."""
 
 
 @dataclass
@@ -134,6 +138,7 @@ def win_rate(judged: Run, base: str, candidate: str, pairs: Pairs) -> WinRate:
             changed.append(first != second)
         else:
             points.append(None)
+    longer_won, shorter_won = _wins_by_length(pairs.sheet, points)
     for key, winner in pairs.forfeits:
         keys.append(key)
         points.append(_POINTS[winner])
@@ -170,7 +175,22 @@ def win_rate(judged: Run, base: str, candidate: str, pairs: Pairs) -> WinRate:
         unpaired=sum(pairs.unpaired),
         clusters=clusters.count(list(by_case)),
         crashed=len(pairs.forfeits),
+        longer_won=longer_won,
+        shorter_won=shorter_won,
     )
+
+
+def _wins_by_length(sheet: Table, points: list[float | None]) -> tuple[int, int]:
+    """How often the longer answer won, and how often the shorter. Reasoning, which the judge never saw, is left out."""
+    longer = shorter = 0
+    for row, point in enumerate(points):
+        if point is None:
+            continue
+        base, candidate = (split_reasoning(sheet.columns[f"{side}_response"][row])[0] for side in ("base", "candidate"))
+        agreement = (point - 0.5) * (len(candidate) - len(base))
+        longer += agreement > 0
+        shorter += agreement < 0
+    return longer, shorter
 
 
 def _leads(points: ByCase, clusters: Clusters) -> list[float]:

@@ -116,6 +116,12 @@ def describe_pairwise(result: WinRate) -> Iterator[Block]:
             yield f"A crash, which loses to an answer, decided {plural(result.crashed, 'pair')} without the judge."
         if result.order_changed is not None:
             yield f"The order of the answers changed the verdict in {result.order_changed:.1%} of pairs."
+        unequal = result.longer_won + result.shorter_won
+        if unequal:
+            yield (
+                f"The longer answer won {result.longer_won:,} of the {plural(unequal, 'pair')} that had a winner and "
+                f"differed in length ({result.longer_won / unequal:.1%}). Judges tend to favour length."
+            )
     if result.unjudged or result.unpaired:
         unjudged, unpaired = plural(result.unjudged, "pair"), plural(result.unpaired, "answer")
         yield f"Left out: {unjudged} with no verdict, {unpaired} with no counterpart."
