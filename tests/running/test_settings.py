@@ -58,7 +58,7 @@ def test_a_metric_gets_the_tasks_default_for_a_setting_left_alone():
 
 
 def test_call_settings_reach_the_tested_model_and_not_the_judge(provider):
-    provider.respond = lambda call: '{"reason": "r", "score": 5}'
+    provider.respond = lambda call: '{"reason": "r", "score": 5}' if call.system else "yes"
     spec = Eval("s", questions(2), ask, [judge("good", "Is it good?")])
     spec.run("gpt-4o", settings={"temperature": ["0", 0.5], "max_tokens": "50"}, judge_model="gpt-4o")
     judged = [call.body for call in provider.calls if call.system]
@@ -182,14 +182,6 @@ def test_a_task_that_fills_a_placeholder_wins_over_the_column(own_fill):
     rows = [{"context": "gold", "form": '{"a": 1}', "expected": 'found {"a": 1}'}]
     frame = Eval("s", rows, lambda prompt: own_fill(prompt), [same], prompts={"p": "{context} {form}"}).run()
     assert list(frame["same"]) == [1]
-
-
-def test_a_column_that_a_metric_grades_by_is_shown_only_with_a_warning(caplog):
-    def right(prediction: str, mood: str) -> bool:
-        return mood in prediction
-
-    Eval("s", [{"mood": "sad"}], lambda prompt: prompt, [right], prompts={"p": "Reply as {mood}"}).run()
-    assert "shows the model 'mood'" in caplog.text
 
 
 def test_a_temperature_that_the_task_passes_on_is_refused_where_the_model_takes_none(provider):

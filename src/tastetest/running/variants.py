@@ -16,7 +16,6 @@ from ..core.run import Prompt
 from ..core.secrets import mask, read_environment
 from ..core.table import Table, as_text, column_key
 from ..protocols.question import CALL_SETTINGS
-from ..scoring.classification import Classification
 from ..scoring.metric import Metric, Parameter, name_of, parameters_of
 from ..scoring.values import allows_none, answer_reader, cell_reader, kinds_of
 from ..store.columns import RESERVED
@@ -25,7 +24,6 @@ from .spec import EvalSpec, Options
 
 # Doubled braces are matched too, so that what they hold stays text.
 _PLACEHOLDER = re.compile(r"\{\{[^{}]*\}\}|\{([^\W\d]\w*(?:[ -]\w+)*)\}")
-_RIGHT_ANSWER = re.compile(r"(?:expected|reference|gold|groundtruth|correct).*|answer|label|target|ideal|solution")
 _NONE = ("none", "null")
 
 
@@ -87,21 +85,19 @@ def columns_to_fill(names: Iterable[str], cases: Table, taken: Collection[str]) 
 
 
 def refuse_to_show_the_answer(columns: Mapping[str, str], cases: Table, metrics: Sequence[Metric]) -> None:
-    """Raise if a placeholder would be filled with the right answer.
+    """Raise if a placeholder would be filled with a column that a metric reads, unless that is the question.
 
-    `Reply as {answer}` is more often an example of a format than a wish to give the answer away.
+    `Reply as {sentiment}` is more often an example of a format than a wish to give the answer away.
     """
+    question = column_for(cases, "question")
     for metric in metrics:
         graded_by = {column_for(cases, parameter.name) for parameter in metric.parameters}
         for name, column in columns.items():
-            is_answer = isinstance(metric, Classification) or _RIGHT_ANSWER.fullmatch(column_key(column))
-            if column in graded_by and is_answer:
+            if column in graded_by and column != question:
                 raise UsageError(
                     f"In the prompt, {{{name}}} would show the model the column that {metric.name} grades by. "
                     f"Write it another way, such as <{name}>. To show it on purpose, have the task take that column."
                 )
-            if column in graded_by and not metric.needs_judge:
-                log.warning(f"The prompt shows the model '{column}', which {metric.name} grades by. Is that meant?")
     if columns:
         log.info(f"The prompt is filled from these columns: {listed(columns.values())}.")
 
