@@ -2,17 +2,18 @@
 
 import json
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError, create_model, model_validator
 
 from ..client.complete import complete
 from ..core.errors import RowError, UsageError, shorten
 from ..core.hashing import digest
 from ..core.scale import Scale
+from ..core.table import as_text
 from ..protocols.question import schema_json
 from .metric import AnyText, Metric, Parameter
 from .parsing import json_objects
@@ -20,6 +21,7 @@ from .parsing import json_objects
 Reply = TypeVar("Reply", bound=BaseModel)
 _ATTEMPTS = 3
 _ESCAPE = re.compile(r"""\\(?:(["\\/bfnrt]|u[0-9a-fA-F]{4})|('))?""")
+_ONLY_AN_OBJECT = re.compile(r"\s*(?:```\w*\s*)?\{.*\}\s*(?:```\s*)?", re.DOTALL)
 
 # A judge's hash is that of its instructions. Rewording them stops stored runs from comparing with new ones.
 _INSTRUCTIONS = """\
@@ -116,8 +118,29 @@ def preference(name: str, rubric: str, order: tuple[str, str]) -> Metric:
     return prompt.metric(name, prefer, [Parameter(column, AnyText, None) for column in columns], meaning)
 
 
-async def ask_for(schema: type[Reply], message: str, system: str | None = None) -> Reply:
-    """Ask the judge for one JSON object that fits `schema`. Raises Unreadable once the attempts are used up."""
+def chooser(job: str, text: str, labels: Sequence[str]) -> Callable[..., Awaitable[tuple[Any, str]]]:
+    """A function that shows the judge its keyword arguments, and gives the label that `text` calls for, and why."""
+    return _JudgePrompt(job, as_rubric_text(text), Scale(labels=list(labels))).ask
+
+
+def as_rubric_text(text: str) -> str:
+    """`text` with its braces doubled wherever a rubric would read them as a placeholder."""
+    return re.sub(r"\{(?:[^\W\d][\w.]*|\w+(?:[ -]\w+)+)\}", r"{\g<0>}", text)
+
+
+def tagged(parts: Mapping[str, str | None]) -> str:
+    """A message with each part between tags."""
+    mark = digest(parts)[:8]  # an answer cannot hold its own hash, so it cannot close its tag
+    return "\n\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in parts.items() if text is not None)
+
+
+async def ask_for(
+    schema: type[Reply], message: str, system: str | None = None, *, material: Collection[str] = ()
+) -> Reply:
+    """Ask the judge for one JSON object that fits `schema`. Raises Unreadable once the attempts are used up.
+
+    An object that may be quoted from `material`, the texts being judged, is never taken for the judge's own.
+    """
     reminder = ""
     for _ in range(_ATTEMPTS):
         reply = await complete(message + reminder, system=system, schema=schema)
@@ -125,14 +148,40 @@ async def ask_for(schema: type[Reply], message: str, system: str | None = None) 
             cause = f" ({shorten(reply.cause)})" if reply.cause else ""
             raise Unreadable(reply.text, f"the judge refused{cause}")
         verdicts = []
-        for candidate in json_objects(_with_valid_escapes(reply.text)):
+        for candidate in _own_objects(reply.text, material, schema.model_fields):
             with suppress(ValidationError):
                 verdicts.append(schema.model_validate(candidate))
-        # If verdicts differ, ask again: one may be quoted from the answer being judged.
         if verdicts and all(verdict == verdicts[0] for verdict in verdicts):
             return verdicts[0]
         reminder = f"\n\nReply with exactly one JSON object that fits this schema:\n{schema_json(schema)}"
     raise Unreadable(reply.text)
+
+
+def _own_objects(reply: str, material: Collection[str], fields: Collection[str]) -> list[dict[str, Any]]:
+    """The JSON objects in a reply, less those that may be quoted from the material.
+
+    An object that is the whole reply is quoted if the material has all its fields. Amid prose, where a quotation may
+    be loose, it is enough that the material has the verdict, which is the last of `fields`.
+    """
+    text = _with_valid_escapes(reply)
+    objects = json_objects(text)
+    texts = list(material)
+    for part in material:  # decoded too, since an escape or `1e1` reads otherwise once it is parsed
+        texts += [json.dumps(found, ensure_ascii=False) for found in json_objects(_with_valid_escapes(part))]
+    words = _words_in("\n".join(texts))
+    is_whole_reply = len(objects) == 1 and _ONLY_AN_OBJECT.fullmatch(text)
+    own = []
+    for found in objects:
+        names = list(found) if is_whole_reply else list(fields)[-1:]
+        pairs = [json.dumps({name: found.get(name)}, ensure_ascii=False) for name in names]
+        if not all(_words_in(pair) in words for pair in pairs):
+            own.append(found)
+    return own
+
+
+def _words_in(text: str) -> str:
+    """The words of a text, each between spaces, so that quotation marks and layout make no difference."""
+    return " " + " ".join(re.findall(r"\w+", text.casefold())) + " "
 
 
 def _with_valid_escapes(text: str) -> str:
@@ -147,6 +196,17 @@ def _with_valid_escapes(text: str) -> str:
         return "\\\\"
 
     return _ESCAPE.sub(repair, text)
+
+
+class _Verdict(BaseModel):
+    @model_validator(mode="before")
+    @classmethod
+    def _with_a_reason(cls, reply: dict[str, Any]) -> dict[str, Any]:
+        """The schema asks for `reason`, but a verdict stands without one. Any other text is then taken for it."""
+        if isinstance(reply.get("reason"), str):
+            return reply
+        texts = [text for name, text in reply.items() if name not in cls.model_fields and isinstance(text, str)]
+        return {**reply, "reason": " ".join(texts) or as_text(reply.get("reason"))}
 
 
 class _JudgePrompt:
@@ -165,7 +225,7 @@ class _JudgePrompt:
         rubric = _PLACEHOLDER.sub(_reference_to_part, rubric.strip())
         self.system = _INSTRUCTIONS.format(job=job, rubric=rubric, field=self._field, allowed=allowed)
         fields: dict[str, Any] = {"reason": (str, ...), self._field: (verdict_type, ...)}
-        self._schema: type[BaseModel] = create_model("Verdict", **fields)
+        self._schema: type[BaseModel] = create_model("Verdict", __base__=_Verdict, **fields)
 
     def metric(self, name: str, function: Callable[..., Any], answers: list[Parameter], scale: Scale) -> Judge:
         """`function` as a metric that takes the `answers`, the case, and whatever else the rubric names."""
@@ -185,9 +245,8 @@ class _JudgePrompt:
 
     async def ask(self, /, **parts: str | None) -> tuple[Any, str]:
         """Show the judge each part between tags, and return its verdict and its reason."""
-        mark = digest(parts)[:8]  # an answer cannot hold its own hash, so it cannot close its tag
-        tagged = [f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in parts.items() if text is not None]
-        verdict = await ask_for(self._schema, "\n\n".join(tagged), self.system)
+        material = list(filter(None, parts.values()))
+        verdict = await ask_for(self._schema, tagged(parts), self.system, material=material)
         fields = verdict.model_dump()
         return fields[self._field], fields["reason"]
 
