@@ -20,7 +20,7 @@ _EXAMPLES = {
   uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
-other commands, each with its own --help: score, generate, improve, compare, view, pairwise, align, list, new
+other commands, each with its own --help: score, generate, improve, compare, view, pairwise, explain, align, list, new
 exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
     "score": """\
   uv run python evals.py score evals/experiments/before.csv --name before-rescored
@@ -35,6 +35,9 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
   uv run tastetest compare candidate.csv --floor accuracy=80%
   uv run tastetest compare v1.xlsx v2.xlsx --metric grade --by domain""",
     "pairwise": '  uv run tastetest pairwise before after --rubric "Which would a beginner learn more from?"',
+    "explain": """\
+  uv run tastetest explain latest --estimate
+  uv run tastetest explain support-logs --metric quality --pass 7 --judge-model claude-sonnet-5-5 --max-cost 1""",
     "view": """\
   uv run tastetest view
   uv run tastetest view before after --html report.html""",
@@ -157,6 +160,12 @@ _FLAGS: dict[str, dict[str, Any]] = {
 # Where a flag means something else than in a run.
 _OWN_HELP = {
     ("score", "--seed"): "of --sample (default: 0)",
+    (
+        "explain",
+        "--metric",
+    ): "only the failures on this metric, or on my_label (repeatable; default: all, and your labels)",
+    ("explain", "--pass"): "a label that passes (repeatable), or a pass mark",
+    ("explain", "--judge-model"): "the model that proposes the kinds and sorts the failures",
     ("generate", "--model"): "the model that drafts the cases (default: a cheap one that you have a key for)",
     ("generate", "--prompt"): "the prompt to write cases for: a name or a text file (default: the first)",
     ("improve", "--model"): "the model under test (default: a cheap one that you have a key for)",
@@ -213,6 +222,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "Have a judge choose between two runs' answers, blind and in both orders.",
         {"dest": "runs", "nargs": 2, "metavar": "RUN", "help": "the base, then the candidate"},
         f"--rubric --json --encoding --name --out {_JUDGING}",
+    ),
+    "explain": (
+        "running.explain",
+        "Have a model sort a run's failures into a few kinds, and count each.",
+        {"dest": "file", "metavar": "RUN", "help": "a path, a name or latest"},
+        f"--metric --pass --better --judge-model --estimate --json --encoding --out {_CALLING}",
     ),
     "align": (
         "reading.align",

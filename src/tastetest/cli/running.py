@@ -68,6 +68,34 @@ def pairwise(arguments: Namespace) -> int:
     return _exit_code(outcome)
 
 
+def explain(arguments: Namespace) -> int:
+    """`tastetest explain`: sort a run's failures into kinds."""
+    from ..analysis.failures import find_failures
+    from ..present.explanation import describe_explanation, describe_outlook, explanation_json, outlook_json
+    from ..workflows.explain import Explainer
+
+    (run,) = load_all([arguments.file], experiments_folder(arguments), arguments.metrics, arguments.encoding)
+    failures = find_failures(run, arguments.metrics, arguments.passing, dict(arguments.better))
+    explainer = Explainer(failures, _options(arguments), project_folder(arguments))
+    if arguments.estimate:
+        if arguments.json:
+            show_json(outlook_json(failures, explainer.estimate()))
+        else:
+            show(describe_outlook(failures, explainer.estimate()))
+        return DONE
+    result = explainer.explain()
+    if arguments.json:
+        show_json(explanation_json(result))
+    else:
+        show(describe_explanation(result))
+    if result.halted:
+        log.warning(f"Stopped: {result.halted}.")
+    if result.not_sorted:
+        log.warning(f"Not sorted: {plural(len(result.not_sorted), 'failure')}. The same command retries those.")
+        return UNSCORED
+    return DONE
+
+
 def generate(arguments: Namespace) -> int:
     """`evals.py generate`: draft new cases."""
     from ..workflows.generate import generate as draft

@@ -151,7 +151,7 @@ def since_last_run(run: Run) -> list[Block]:
     return [Heading(line)]
 
 
-def describe_estimate(estimate: Estimate) -> Iterator[Block]:
+def describe_estimate(estimate: Estimate, *, has_metrics: bool = True) -> Iterator[Block]:
     """The calls and the range of cost, in all and for each model."""
     everything = list(estimate.spending.values())
     has_tools = any(spending.has_tools for spending in everything)
@@ -190,7 +190,7 @@ def describe_estimate(estimate: Estimate) -> Iterator[Block]:
     if estimate.hosts:
         sent = listed(f"{host} ({count:,})" for host, count in estimate.hosts.most_common())
         yield f"No call went to a model provider, but these hosts got real requests: {sent}."
-    if any(caller.is_judge for caller in estimate.spending):
+    if has_metrics and any(caller.is_judge for caller in estimate.spending):
         yield "A judged metric counts as one call per row. One that works in steps, like Faithfulness, makes more."
     if estimate.unseen_task is not None:
         yield (
