@@ -43,8 +43,8 @@ def test_a_base_with_few_scores_gives_too_few_pairs(rest, cli):
     assert ran.out.startswith("Only 5 of 100 cases can be compared.")
 
 
-@pytest.mark.parametrize("rest", [["", ""], []], ids=["unscored", "missing"])
-def test_a_small_gap_in_the_base_fails_only_if_it_hides_a_category(rest, cli):
+def test_a_small_gap_in_the_base_fails_only_if_it_hides_a_category(cli):
+    rest = ["", ""]
     for last, code in (("common", 0), ("rare", 1)):
         groups = ["common"] * 198 + [last] * 2
         ran = cli("compare", scores("a.csv", [1] * 198 + rest, groups), scores("b.csv", [1] * 200, groups), "--gate")

@@ -188,6 +188,23 @@ class RaceRecord:
     won: bool = False
     finished: bool = True
     """False if calls had to stop before the race was over."""
+    failed: bool = False
+    """Whether it was dropped because none of its rows got a score, which says nothing of how good it is."""
+    any_failed: bool = False
+    """Whether that happened to any variant of the race."""
+    margin: float | None = None
+    """The one that was asked for, in the metric's units."""
+    in_points: bool = False
+    """Whether the metric is a pass rate, whose margins are shown as percentage points."""
+    within: float | None = None
+    """For a run that lasted, the margin that it was shown to be within of every rival. At least `margin`."""
+    cases_needed: int | None = None
+    """If the cases ran out, roughly how many would show `margin`. None if it looks further behind than that."""
+
+    @property
+    def is_within_margin(self) -> bool:
+        """Whether it was shown to be within the margin that was asked for."""
+        return self.margin is not None and self.within == self.margin
 
 
 @dataclass
@@ -218,6 +235,8 @@ class Overview:
     """None in a record from before this was kept."""
     csv_stamp: str = ""
     """The CSV's size and times. While they stay the same, it need not even be hashed."""
+    cases: int | None = None
+    """None in a record from before this was kept."""
 
 
 @dataclass
@@ -241,6 +260,8 @@ class Record:
     cluster: str | None = None
     """The column whose value is shared by cases that are not independent, such as questions on one document."""
     settings: dict[str, Any] = field(default_factory=dict)
+    given: dict[str, Any] = field(default_factory=dict)
+    """What else the command named that `check` needs to repeat it, such as a dataset or a prompt's file."""
     columns: dict[str, Role] = field(default_factory=dict)
     numbers: dict[str, dict[str, float]] = field(default_factory=dict)
     """By column, the dataset's numbers whose text could be read in two ways, or not at all."""
@@ -264,8 +285,16 @@ class Record:
     """As it was when the run was saved. `stored_overview` says whether it still holds."""
 
     @property
+    def part(self) -> str:
+        """The flag that chose a part of the dataset, such as `--limit 5`. Empty if none did."""
+        for flag in ("limit", "sample"):
+            if self.settings.get(flag):
+                return f"--{flag} {self.settings[flag]}"
+        return ""
+
+    @property
     def was_dropped(self) -> bool:
-        """Whether a race showed another variant to be better."""
+        """Whether a race showed another variant to be better, or all of its rows there failed."""
         return self.race is not None and self.race.dropped_by is not None
 
 
