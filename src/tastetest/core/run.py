@@ -255,6 +255,10 @@ class Record:
     dataset_folder: str = ""
     """From the project's folder. The paths in the dataset start there."""
     dataset_hash: str = ""
+    input_columns: list[str] = field(default_factory=list)
+    """The dataset's columns that are known to have gone to the task or into its prompt."""
+    path_columns: list[str] | None = None
+    """Those that the task or a metric took as a `Path`. None if that is not known."""
     metrics: dict[str, MetricRecord] = field(default_factory=dict)
     by: str | None = None
     cluster: str | None = None

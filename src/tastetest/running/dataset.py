@@ -17,9 +17,10 @@ from ..core.scale import label_key
 from ..core.secrets import redact
 from ..core.table import Table
 from ..scoring.metric import REQUIRED, AnyText, Parameter
+from ..scoring.text import split_list
 from ..scoring.values import allows_none, cell_reader, kinds_of
 from ..store.calls import case_names
-from ..store.columns import CONTEXTS, GROUP_COLUMNS
+from ..store.columns import ALL_CLASSES, CONTEXTS, GROUP_COLUMNS
 from ..tables import read_table
 from .spec import Options
 
@@ -145,6 +146,25 @@ def files_in(values: Iterable[Any]) -> Iterator[Path]:
         for item in items:
             if isinstance(item, Path) and item.is_file():
                 yield item
+
+
+def holds_paths(values: Iterable[Any]) -> bool:
+    """Whether a column's arguments are paths, alone or in lists. They have one type, so the first stands for all."""
+    first = next(filter(None, values), None)
+    items = first if isinstance(first, list | tuple | set) else [first]
+    return any(isinstance(item, Path) for item in items)
+
+
+def take_all_classes(table: Table) -> list[str]:
+    """Remove the column in which a part of a dataset lists the classes of the whole, and return those."""
+    cells = table.columns.pop(ALL_CLASSES, ())
+    classes: list[str] = []
+    for cell in dict.fromkeys(cells):
+        try:
+            classes += split_list(cell)
+        except ValueError as problem:
+            raise table.error(cells.index(cell), ALL_CLASSES, f"'{shorten(cell)}' {problem}") from None
+    return classes
 
 
 def chosen_part(

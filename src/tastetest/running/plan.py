@@ -22,7 +22,7 @@ from ..scoring.classification import Classification
 from ..scoring.metric import Metric, Parameter, parameters_of
 from ..scoring.text import check_can_split
 from ..store.calls import StoredCalls
-from ..store.columns import RESERVED
+from ..store.columns import ALL_CLASSES, RESERVED
 from ..store.files import short_path
 from ..store.journal import Entry
 from .binding import (
@@ -35,7 +35,7 @@ from .binding import (
     refuse_to_grade_stored_calls,
     returns_only_an_answer,
 )
-from .dataset import ALIASES, chosen_part, load_table, rename_columns, tidy
+from .dataset import ALIASES, chosen_part, column_for, holds_paths, load_table, rename_columns, take_all_classes, tidy
 from .spec import EvalSpec, Options
 from .variants import columns_to_fill, placeholders, prompts_of, read_settings, refuse_to_show_the_answer
 
@@ -104,6 +104,22 @@ class Plan:
     def folder(self) -> Path:
         """The parent of `experiments/` and `logs/`."""
         return self.options.folder(self.project)
+
+    @property
+    def task_columns(self) -> list[str]:
+        """The columns that the task takes, or that fill its prompt."""
+        names = [*self.task.from_case, *self.task.in_prompt] if self.task else []
+        return list(filter(None, (column_for(self.cases, name) for name in names)))
+
+    @cached_property
+    def path_columns(self) -> list[str]:
+        """The columns that the task or a metric takes as a `Path`, alone or in a list."""
+        columns = set()
+        for bound in filter(None, (self.task, *self.metrics)):
+            for name, values in bound.from_case.items():
+                if holds_paths(values):
+                    columns.add(column_for(self.cases, name, self.task_columns))
+        return sorted(filter(None, columns))
 
     @cached_property
     def case_keys(self) -> list[str]:
@@ -230,6 +246,8 @@ def with_classes(metrics: Sequence[Metric], cases: Table, spec: EvalSpec, known:
         for row, cell in enumerate(cases.columns[column]):
             if not cell.strip():
                 raise cases.error(row, column, "the cell is empty. Fill in the true class, or delete the row.")
+        if ALL_CLASSES not in task_parameters(spec):
+            known = [*known, *take_all_classes(cases)]
         result.append(metric.knowing([*known, *cases.columns[column]]))
     return result
 

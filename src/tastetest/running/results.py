@@ -124,6 +124,8 @@ class Results:
             dataset=Path(plan.cases.source).name,
             dataset_folder=_from_project(plan.cases.folder, plan.project),
             dataset_hash=dataset_hash,
+            input_columns=plan.task_columns if plan.task else earlier.input_columns,
+            path_columns=plan.path_columns if plan.task else earlier.path_columns,
             metrics=metrics,
             by=plan.by,
             cluster=plan.cluster,

@@ -8,6 +8,7 @@ from ..core.run import Record, Role
 from ..core.scale import is_known_label
 from ..core.table import Table, column_key
 
+ALL_CLASSES = "all_classes"
 CONTEXTS = "retrieved_contexts"
 DRAW = "draw_order"
 JUDGE_MODEL = "judge_model"
@@ -61,7 +62,8 @@ COUNTS = (STEPS, UNPRICED)
 NUMERIC_COLUMNS = ("repeat", *DECIMAL_PLACES, DRAW)
 USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating", "reward")
 _NAMED_AS_A_SCORE = re.compile(r"(?i:[ _.-]score)$|[a-z]Score$")
-# These three match a `column_key`.
+# These four match a `column_key`.
+_EXPECTED = re.compile(r"^(?:expected|reference|gold|groundtruth|target|ideal|correctanswer|answer$|label$)|attendu")
 _INPUT = re.compile(r"^(?:expected|reference|gold|groundtruth|target|userinput|query$|input$|text$|question$)|attendu")
 _OUTPUT = re.compile(r"response|reponse|answer|output|predict|completion|score|grade|reason$")
 _BOOKKEEPING = re.compile(
@@ -82,6 +84,10 @@ def is_experiment(table: Table) -> bool:
 def is_named_like_an_input(column: str) -> bool:
     """Whether the name alone shows that a column is part of the case, as `question` and `expected` do."""
     return bool(_INPUT.search(column_key(column)))
+
+
+def is_named_like_an_expected_answer(column: str) -> bool:
+    return bool(_EXPECTED.search(column_key(column)))
 
 
 def find_roles(
