@@ -69,8 +69,8 @@ def test_a_torn_line_loses_nothing_else(cut, in_a_race):
 def test_a_line_that_we_did_not_write_is_named():
     path = sheet()
     labels_path(path).write_text('\n{"id": 1, "label": "pass"}\n')
-    with pytest.raises(UsageError, match="line 2 is damaged"):
-        load(path)
+    (warning,) = labels_of(path).damaged()
+    assert "line 2 is damaged" in warning
 
 
 @posix_only

@@ -1,11 +1,17 @@
 """Experiments to show, keys to press and a check of accessibility, for the tests of the page."""
 
+import base64
 from pathlib import Path
 
-from support.helpers import ROOT, write_rows
+from support.helpers import ROOT, wait_until, write_rows
+from tastetest.store.labels import Labels
+from tastetest.store.runs import load
 
 AXE = ROOT / ".ci/node_modules/axe-core/axe.min.js"
 PHONE = {"width": 360, "height": 700}
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
 
 
 def experiment(name, values, **columns):
@@ -27,6 +33,19 @@ def experiment(name, values, **columns):
 def press(page, keys):
     for key in keys.split():
         page.keyboard.press(key)
+
+
+def shown_ids(page):
+    return page.locator("tbody th a").evaluate_all("links => links.map(link => link.dataset.id)")
+
+
+def labels_of(name):
+    found = Labels(load(Path(f"experiments/{name}.csv"))).current()
+    return {row: (label.value, label.note, label.drawn) for row, label in found.items()}
+
+
+def wait_for(page, condition):
+    wait_until(lambda: page.wait_for_timeout(10) or condition())
 
 
 def serious_faults(page):

@@ -1,13 +1,12 @@
 """Reading runs in the page, served and offline."""
 
-import base64
 import json
 import re
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
-from support.browsing import AXE, PHONE, experiment, press, serious_faults
+from support.browsing import AXE, PHONE, PNG, experiment, press, serious_faults, shown_ids
 from support.helpers import write_rows
 from support.provider import Reply
 
@@ -17,9 +16,6 @@ expect.set_options(timeout=30_000)
 HOSTILE = (
     "</script><script>window.hacked=1</script><img src=x onerror='window.hacked=1'><!-- "
     "![a](http://127.0.0.1:9/a.png) [b](javascript:window.hacked=1) $nonce"
-)
-PNG = base64.b64decode(
-    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
 )
 
 
@@ -43,10 +39,6 @@ def three_runs():
     experiment("cheap", [1] * 113 + [0] * 107, category=groups, cost_usd=0)
     experiment("dear", [0] * 18 + [1] * 202, category=groups, cost_usd=0.002)
     return "base", "cheap", "dear"
-
-
-def shown_ids(page):
-    return page.locator("tbody th a").evaluate_all("links => links.map(link => link.dataset.id)")
 
 
 def test_a_partial_cost_is_marked_in_the_verdict_the_chart_and_a_case(page, address):
@@ -217,7 +209,7 @@ def test_model_text_is_never_markup_and_fetches_nothing(page, address):
     page.get_by_role("link", name="Cases", exact=True).click()
     page.locator("tbody th a").first.click()
     expect(page.locator(".answer").first).to_contain_text("</script><script>window.hacked=1</script><img")
-    expect(page.locator(".answer").first).to_contain_text("[image: a]")
+    expect(page.locator(".answer").first).to_contain_text("![a](http://127.0.0.1:9/a.png)")
     expect(page.locator(".answers :is(img, a, script)")).to_have_count(0)
     assert page.evaluate("window.hacked") is None
 
@@ -228,7 +220,7 @@ def test_markdown_and_json_are_rendered_and_raw_is_one_key_away(page, view):
     experiment("a", [0, 0], response=[markdown, '{"price":1.10,"id":12345678901234567890,"tags":[]}'])
     page.goto(view("a") + "#case?run=a&id=case-0")
     answer = page.locator(".answer")
-    for selector, text in {"strong": "bold", "li[value='3'] li": "inner", "td:last-child": "2", "pre": "**x**"}.items():
+    for selector, text in {"strong": "bold", "ol li li": "- inner", "td:last-child": "2", "pre": "**x**"}.items():
         expect(answer.locator(selector)).to_have_text(text)
     expect(answer).to_contain_text("2*3*4 in snake_case_name")
     press(page, "r")

@@ -4,23 +4,14 @@ import re
 from pathlib import Path
 
 from playwright.sync_api import expect
-from support.browsing import experiment, press
-from support.helpers import rows_of, same, wait_until
+from support.browsing import experiment, labels_of, press, wait_for
+from support.helpers import rows_of, same
 
 from tastetest import Eval
 from tastetest.store.labels import Label, Labels
 from tastetest.store.runs import load
 
 expect.set_options(timeout=30_000)
-
-
-def labels_of(name):
-    found = Labels(load(Path(f"experiments/{name}.csv"))).current()
-    return {row: (label.value, label.note, label.drawn) for row, label in found.items()}
-
-
-def wait_for(page, condition):
-    wait_until(lambda: page.wait_for_timeout(10) or condition())
 
 
 def test_one_key_a_case_with_undo_and_nothing_lost_to_a_kill(page, view):

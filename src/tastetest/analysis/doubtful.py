@@ -1,6 +1,5 @@
 """Doubtful expected answers: the cases on which different models all give the same answer, and it fails."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
@@ -9,15 +8,14 @@ from functools import cache
 from ..core.numbers import is_plain_number
 from ..core.run import Run
 from ..core.scale import label_key
-from ..core.table import column_key
 from ..scoring.labels import match_label
 from ..scoring.numbers import final_number
+from ..store.columns import is_named_like_an_expected_answer
 from .classes import ClassBoard
 from .overview import settings_of
 from .pairing import case_columns
 from .scoreboard import Scoreboard
 
-_EXPECTED = re.compile(r"^(?:expected|reference|gold|groundtruth|target|ideal|correctanswer|answer$|label$)|attendu")
 _FEWEST_UNNAMED = 3
 """Two files that name no model are most often one model, before and after a change."""
 _MOST_OPTIONS = 26
@@ -70,7 +68,7 @@ def _expected_column(run: Run, metric: str) -> str | None:
     record = run.record.metrics.get(metric)
     if record and record.reads is not None:
         columns = [name for name in columns if name in record.reads]
-    return next((name for name in columns if _EXPECTED.search(column_key(name))), None)
+    return next(filter(is_named_like_an_expected_answer, columns), None)
 
 
 def _shared_failures(

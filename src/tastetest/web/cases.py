@@ -21,9 +21,11 @@ from ..core.scale import is_known_label
 from ..core.table import Table, column_key
 from ..present.conclusion import doubtful_advice
 from ..present.figures import score_text
+from ..scoring.text import split_list
 from ..stats.f1 import NO_CLASS
-from ..store.columns import RESERVED, is_named_like_an_input
+from ..store.columns import ALL_CLASSES, RESERVED, is_named_like_an_expected_answer, is_named_like_an_input
 from ..store.files import check_name
+from ..store.kinds import read_kinds
 from ..store.labels import LABEL, NOTE
 from ..tables import write_csv
 from .library import Selection
@@ -31,6 +33,7 @@ from .library import Selection
 _LONGEST_CELL = 4000
 _PASSAGES = re.compile(r"(?:context|passage|document|source|chunk)s?$")
 """The only values beside the answer that the blind queue shows, since any other might be a score."""
+_NAMED_LIKE_A_VERDICT = re.compile(r"(?:score|grade|rating|reward|verdict|correct|passed|reason)s?$")
 _OF_LABELS = (column_key(LABEL), column_key(NOTE))
 
 
@@ -45,7 +48,9 @@ def dataset_folder(run: Run, project: Path) -> Path:
 
 def files_named(cell: str, folder: Path, project: Path) -> Iterator[tuple[str, Path]]:
     """Each file that a cell names, with that name. Files outside both `folder` and the project are left out."""
-    for name in _names_in(cell):
+    if len(cell) > _LONGEST_CELL or "." not in cell:
+        return
+    for name in _names_in(cell, folder):
         path = folder / name.replace("\\", "/")
         # Joined text is checked first, since on Windows even a look at \\host\file reaches for the network.
         is_near = _is_inside(Path(os.path.normpath(path.absolute())), folder, project)
@@ -98,10 +103,24 @@ def _case_id(key: Hashable) -> str:
 
 
 def _may_be_a_verdict(run: Run, column: str) -> bool:
-    """Whether an input of a file from elsewhere may really be a score, which the blind queue must not show."""
-    if run.record.eval or is_named_like_an_input(column):
+    """Whether a column of the cases may really be a score from elsewhere, which the blind queue must not show."""
+    needed = set(run.record.input_columns)
+    for metric in run.record.metrics.values():
+        needed.update(metric.reads or (), [metric.classes_in or ""])
+    if column in needed or is_named_like_an_input(column):
         return False
-    return all(cell in ("", "0", "1") or is_known_label(cell) for cell in set(run.texts(column)))
+    if _NAMED_LIKE_A_VERDICT.search(column_key(column)):
+        return True
+    cells = set(run.texts(column)) - {""}
+    return bool(cells) and all(cell in ("0", "1", "0.0", "1.0") or is_known_label(cell) for cell in cells)
+
+
+def _kinds(run: Run) -> dict[str, Any] | None:
+    """The kinds of failure that `explain` found, with the kind of each row that has one."""
+    kinds = read_kinds(run)
+    if kinds is None:
+        return None
+    return {"model": kinds.model, "descriptions": list(kinds.descriptions.items()), "byRow": kinds.by_row}
 
 
 def _run(selection: Selection, place: int) -> dict[str, Any]:
@@ -127,6 +146,7 @@ def _run(selection: Selection, place: int) -> dict[str, Any]:
         "extras": [[name, run.texts(name)] for name in _other_columns(selection, run)],
         "passages": [name for name in run.columns_of(Role.EXTRA) if _PASSAGES.search(column_key(name))],
         "scores": [_scores(selection, board, board.runs[place]) for board in selection.scoreboards],
+        "kinds": _kinds(run),
         "confusions": [[name, _numbers(selection, keys)] for name, keys in confusions.items()],
     }
 
@@ -176,7 +196,7 @@ def _broken(board: Scoreboard, scores: ScoredRun, passes: list[bool | None], los
     errors = dict.fromkeys(key for key, passed, trial in trials if passed is None and trial.error)
     if scores is base or not errors:
         return []
-    not_passed = {key for key, passed in zip(base.keys, _passes(board, base), strict=True) if not passed}
+    not_passed = {key for key, passed in zip(base.keys, board.passes_or_better_half(base), strict=True) if not passed}
     could_break = set(base.keys).difference(not_passed, lost)
     return [key for key in errors if key in could_break]
 
@@ -239,35 +259,50 @@ def save_cases(selection: Selection, cases: Sequence[int], name: str, folder: Pa
         header = column.removeprefix("dataset_")
         if header not in RESERVED:
             header = column
-        columns[header] = [_with_paths_from(folder, cells[case], source, selection.project) for case in chosen]
+        columns[header] = [cells[case] for case in chosen]
+        if _holds_paths(base, column, source, selection.project):
+            columns[header] = [_with_paths_from(folder, cell, source) for cell in columns[header]]
+    for metric in base.record.metrics.values():
+        if metric.classes:  # or an answer that names a class with no case here would name none
+            columns[ALL_CLASSES] = [json.dumps(metric.classes, ensure_ascii=False)] * len(chosen)
     # This column also tells our reader that the file is ours, so that it undoes the guard against formulas.
     columns.setdefault("review_status", [f"chosen from {selection.names[0]}"] * len(chosen))
     write_csv(path, Table(str(path), columns, chosen))
     return path
 
 
-def _with_paths_from(folder: Path, cell: str, source: Path, project: Path) -> str:
+def _holds_paths(run: Run, column: str, source: Path, project: Path) -> bool:
+    """Whether the run took a column as paths. If its record does not say, every cell of an input must name a file."""
+    if run.record.path_columns is not None:
+        return not {column, column.removeprefix("dataset_")}.isdisjoint(run.record.path_columns)
+    if run.roles[column] is Role.ID or is_named_like_an_expected_answer(column):
+        return False
+    return all(any(files_named(cell, source, project)) for cell in set(run.texts(column)) if cell.strip())
+
+
+def _with_paths_from(folder: Path, cell: str, source: Path) -> str:
     """Rewrite the paths in a cell, which start from `source`, so that they start from `folder`."""
-    moved = {}
-    for name, path in files_named(cell, source, project):
-        moved[name] = Path(os.path.relpath(path, folder)).as_posix()
-    if not moved:
+    names = _names_in(cell, source)
+    moved = []
+    for name in names:
+        path = Path(name.replace("\\", "/"))
+        moved.append(name if path.is_absolute() else Path(os.path.relpath(source / path, folder)).as_posix())
+    if not names:
         return cell
-    if cell.strip() in moved:
-        return moved[cell.strip()]
-    items = [moved.get(name, name) for name in _names_in(cell)]
-    return json.dumps(items, ensure_ascii=False)
+    if names == [cell.strip()]:
+        return moved[0]
+    return json.dumps(moved, ensure_ascii=False)
 
 
-def _names_in(cell: str) -> list[str]:
-    """What might be paths in a cell: all of it, or the items of its list."""
-    if len(cell) > _LONGEST_CELL or "." not in cell:
-        return []
-    with suppress(ValueError, RecursionError):
-        items = json.loads(cell)
-        if isinstance(items, list):
-            return [item for item in items if isinstance(item, str)]
-    return [cell.strip()]
+def _names_in(cell: str, folder: Path) -> list[str]:
+    """What might be paths in a cell: the items of its list, or all of it if that is a name in `folder`."""
+    whole = cell.strip()
+    with suppress(ValueError):
+        names = split_list(whole)
+        is_near = _is_inside(Path(os.path.normpath((folder / whole).absolute())), folder)
+        if names == [whole] or not (is_near and os.path.exists(folder / whole)):  # noqa: PTH110, as in `files_named`
+            return names
+    return [whole]
 
 
 def _is_inside(path: Path, *folders: Path) -> bool:

@@ -6,7 +6,7 @@ import { button, count, h, notify, replace, runName } from "dom";
 import { isMove, matching, runsIn, settle } from "filter";
 import { joined, price, seconds } from "format";
 import { bindKeys } from "keys";
-import { labelMarks, scoreMark, troubleMarks } from "marks";
+import { kindMark, labelMarks, scoreMark, troubleMarks } from "marks";
 import { address, go, remember } from "route";
 import { settings } from "source";
 import { display, plain, toggleDisplay } from "text";
@@ -152,7 +152,7 @@ class CaseView {
     return h("article", { class: "card trial", "data-place": place, "data-row": row, onpointerdown: markAsActive, onfocusin: markAsActive },
       h("div", { class: "marks" },
         isRepeated && h("strong", {}, `Repeat ${new Set(run.rows[this.number].map((own) => run.repeats[own])).size > 1 ? run.repeats[row] : index + 1}`),
-        troubleMarks(run, row), h("small", {}, joined(seconds(run.latencies[row]), price(run.costs[row], run.partialCosts[row])))),
+        troubleMarks(run, row), kindMark(run, row), h("small", {}, joined(seconds(run.latencies[row]), price(run.costs[row], run.partialCosts[row])))),
       run.errors[row] && plain(run.errors[row], "problem"),
       h("div", { class: "answer" }, isDiffed ? diff(base.answers[baseRows[index] ?? baseRows[0]], run.answers[row]) : answerView(run, place, row)),
       fields(scores), extrasView(run.extras, row), h("div", { class: "label-slot" }), stepsSlot(place, row));

@@ -3,9 +3,9 @@
 import { saveDataset } from "dataset";
 import { direction } from "direction";
 import { badge, button, count, h, plural, replace, runMark, runName, table } from "dom";
-import { isMove, matching, metricsIn, runsIn, settle, showChoices } from "filter";
+import { isMove, kindsIn, matching, metricsIn, runsIn, settle, showChoices } from "filter";
 import { bindKeys, focusNext } from "keys";
-import { labelMarks, scoreMark, troubleMarks } from "marks";
+import { kindMark, labelMarks, scoreMark, troubleMarks } from "marks";
 import { address, go, markedPlace, markPlace, remember } from "route";
 import { settings } from "source";
 
@@ -92,11 +92,13 @@ class CaseList {
       h("select", { name, onchange: (event) => this.change({ [name]: event.target.value }) },
         choices.map(([value, text]) => h("option", { value, selected: value === filters[name] }, text))));
     const groups = [...new Set([...this.groups, filters.group])].filter(Boolean);
+    const kinds = [...kindsIn(cases, filters)].map(([name, kind]) => [name, `${name} (${count(kind.cases.size)})`]);
     replace(this.controls,
       select("Show", "show", showChoices(cases, filters)),
       cases.runs.length > 1 && select("Run", "in", named(cases.runs.slice(isMove(filters.show) ? 1 : 0), "Any run")),
       cases.metrics.length > 1 && select("Metric", "metric", named(cases.metrics, "Any metric")),
       groups.length > 0 && select(cases.by[0].toUpperCase() + cases.by.slice(1), "group", [["", "All"], ...groups.map((group) => [group, group])]),
+      kinds.length > 0 && select("Kind (model-made)", "kind", [["", "Any"], ...kinds]),
       select("Your label", "label", LABEL_CHOICES),
       filters.confusion && select("Confusion", "confusion", [["", "Any"], [filters.confusion, filters.confusion]]));
     if (focused) this.controls.querySelector(`[name=${focused}]`)?.focus();
@@ -135,7 +137,9 @@ class CaseList {
     replace(this.status, h("strong", {}, `${count(found.length)} of ${plural(cases.size, "case")}`), moved, this.errorsAmongRegressions(), !filters.show && cases.metrics.length > 0 && `, ${cases.runs.length > 1 ? "regressions" : "failures"} first`);
     this.drawActions();
     const header = [settings.served && h("th", { class: "tick" }, h("span", { class: "unseen" }, "Choose")), h("th", { class: "question" }, "Case"), places.map((place) => runName(cases.runs[place].name, place))];
+    const kind = filters.kind && kindsIn(cases, filters).get(filters.kind);
     replace(this.results,
+      kind && h("p", { class: "card" }, h("bdi", {}, kind.description), " ", h("small", {}, `Model-made: ${kind.model} named this kind and sorted the failures.`)),
       filters.show === "doubtful" && h("p", { class: "card" }, cases.doubtful.advice),
       found.length ? table("Cases", header, shown.map((number) => this.row(number, places, isPrinting)), "list cases") : h("p", { class: "card" }, "No case matches."),
       pages > 1 && h("nav", { class: "toolbar pages", "aria-label": "Pages" },
@@ -181,6 +185,7 @@ class CaseList {
     return [
       !hasNoScore && (metrics.length > 1 && !failed.length ? badge(`✓ all ${metrics.length}`, "better") : (failed.length ? failed : metrics).map(named)),
       troubleMarks(run, row),
+      kindMark(run, row),
       labelMarks(this.selection.labels.of(place, row)),
     ];
   }

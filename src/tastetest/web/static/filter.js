@@ -3,7 +3,7 @@
 import { fold, searchFor } from "cases-data";
 import { oddEnding } from "format";
 
-export const FILTERS = ["show", "in", "metric", "group", "label", "q", "confusion"];
+export const FILTERS = ["show", "in", "metric", "group", "label", "q", "confusion", "kind"];
 export const isMove = (show) => show === "regressions" || show === "gains";
 
 /** The filters in `params` that fit these runs. Regressions and gains are always one candidate's, on one metric. */
@@ -17,6 +17,7 @@ export function settle(cases, params) {
     if (names.indexOf(filters.in) < 1) filters.in = names[1];
     filters.metric ||= cases.metrics[0].name;
   }
+  if (!kindsIn(cases, filters).has(filters.kind)) filters.kind = "";
   return filters;
 }
 
@@ -41,6 +42,18 @@ export function showChoices(cases, filters) {
 const placesOf = (items, name) => [...items.keys()].filter((place) => !name || items[place].name === name);
 export const runsIn = (cases, filters) => placesOf(cases.runs, filters.in);
 export const metricsIn = (cases, filters) => placesOf(cases.metrics, filters.metric);
+
+/** The kinds of failure that `explain` found in these runs, by name, each with its cases and who described it how. */
+export function kindsIn(cases, filters) {
+  const found = new Map();
+  for (const run of runsIn(cases, filters).map((place) => cases.runs[place]).filter((each) => each.kinds)) {
+    for (const [name, description] of run.kinds.descriptions) {
+      if (!found.has(name)) found.set(name, { description, model: run.kinds.model, cases: new Set() });
+    }
+    for (const [row, name] of Object.entries(run.kinds.byRow)) found.get(name)?.cases.add(run.cases[row]);
+  }
+  return found;
+}
 
 /** The cases of one kind, the worst first where they have an order. */
 function ofKind(cases, filters, kind) {
@@ -88,6 +101,10 @@ export function matching(cases, labels, filters) {
   if (filters.confusion) {
     const confused = new Set(places.flatMap((place) => new Map(cases.runs[place].confusions).get(filters.confusion) ?? []));
     found = found.filter((number) => confused.has(number));
+  }
+  if (filters.kind) {
+    const ofThatKind = kindsIn(cases, filters).get(filters.kind).cases;
+    found = found.filter((number) => ofThatKind.has(number));
   }
   if (LABEL_TESTS.has(filters.label)) found = found.filter((number) => someLabel(number, LABEL_TESTS.get(filters.label)));
   if (filters.q.trim()) {

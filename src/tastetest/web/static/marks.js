@@ -17,5 +17,7 @@ export const troubleMarks = (run, row) => [
   isEmpty(run, row) && badge("empty answer", "warning"),
 ];
 
+export const kindMark = (run, row) => run.kinds?.byRow[row] && badge(`model-made: ${run.kinds.byRow[row]}`, "note");
+
 export const labelMarks = ({ value, note, isUnsaved }) =>
   [value && badge(`you: ${value}`, "label"), isUnsaved ? badge("note not saved", "error") : note && badge("note", "label")];

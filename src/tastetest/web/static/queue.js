@@ -101,10 +101,11 @@ class QueueView {
   draw() {
     const stop = (this.shown = this.next());
     if (!stop) return replace(this.body, h("p", { class: "card" }, "There is no answer left to label."));
-    const [place, row] = stop, run = this.cases.runs[place], number = run.cases[row];
+    const [place, row] = stop, run = this.cases.runs[place], number = run.cases[row], { verdicts } = this.cases;
     const focused = this.body.querySelector(".label-controls button:focus")?.className;
     replace(this.body,
-      inputsView(this.cases, number, this.cases.verdicts),
+      inputsView(this.cases, number, verdicts),
+      verdicts.length > 0 && h("p", { class: "quiet" }, `Hidden, since they may be scores: ${verdicts.join(", ")}.`),
       h("article", { class: "card trial", "aria-current": "true", "aria-label": "The answer" },
         h("div", { class: "marks" }, h("strong", {}, "The answer"), troubleMarks(run, row).slice(1)),
         h("div", { class: "answer" }, answerView(run, place, row)),
