@@ -16,7 +16,7 @@ from pathlib import Path
 
 from harness import ROOT, timed
 
-MODEL = "local/HuggingFaceTB/SmolLM2-360M-Instruct"
+MODEL = "local/HuggingFaceTB/SmolLM2-135M-Instruct"
 # A question, the right answer, that answer in French, and one with a wrong figure.
 CASES = [
     ("How long do I have to return shoes?", "30 days.", "Vous avez 30 jours.", "You have 90 days."),

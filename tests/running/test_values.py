@@ -268,7 +268,7 @@ def test_an_unknown_label_is_asked_about_before_any_call(labels, cli, provider):
     spec = Eval("e", ONE, ask, [judge("tone", "How is it?", labels=labels)])
     ran = cli(on=spec)
     assert (ran.code, "Which label of 'tone' passes" in ran.err, provider.calls) == (2, True, [])
-    provider.respond = lambda call: json.dumps({"reason": "so", "verdict": labels[0]})
+    provider.respond = lambda call: json.dumps({"reason": "so", "verdict": labels[0]}) if call.system else "yes"
     spec.passing = {"tone": labels[:-1]}
     assert "tone: 100.0%" in cli(on=spec).out
 

@@ -95,7 +95,7 @@ def explain(arguments: Namespace) -> int:
 
     (run,) = load_all([arguments.file], experiments_folder(arguments), arguments.metrics, arguments.encoding)
     failures = find_failures(run, arguments.metrics, arguments.passing, dict(arguments.better))
-    explainer = Explainer(failures, _options(arguments), project_folder(arguments))
+    explainer = Explainer(failures, options_of(arguments), project_folder(arguments))
     if arguments.estimate:
         if arguments.json:
             show_json(outlook_json(failures, explainer.estimate()))

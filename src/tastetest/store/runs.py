@@ -17,6 +17,7 @@ from ..tables.write import write_csv_in_parts
 from .cells import cells, column_cells, from_table, lay_out
 from .columns import AFTER_SCORES, GROUP_COLUMNS, USUAL_METRICS
 from .files import file_name
+from .kinds import kinds_path
 from .labels import add_label_columns, copy_labels, labels_path
 from .record import LATEST, past_runs, read_record, write_record
 
@@ -159,7 +160,7 @@ def lost_record(path: Path) -> str:
         old = stored.with_suffix(".csv")
         with suppress(UsageError, OSError):
             if not old.exists() and _is_record_of(stored, path):
-                beside = [*map(old.with_suffix, _BESIDE_A_CSV), labels_path(old)]
+                beside = [*map(old.with_suffix, _BESIDE_A_CSV), labels_path(old), kinds_path(old)]
                 left = [file.name for file in beside if file.exists()]
                 return (
                     f"{path.name} was renamed without its record, so its eval, prompt and graders are not known. "
