@@ -231,7 +231,7 @@ def _parse(line: bytes) -> tuple[TrialName, Change] | None:
     try:
         entry = json.loads(line.decode("utf-8-sig"))
     except ValueError:
-        if _LINE_START.startswith(line[: len(_LINE_START)]) and not line.endswith(_LINE_ENDS):
+        if _LINE_START.startswith(line[: len(_LINE_START)]) and not line.endswith((b"}", b"},")):
             return None
         raise ValueError("it is not a JSON object in UTF-8") from None
     match entry:
