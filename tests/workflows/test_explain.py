@@ -107,6 +107,17 @@ def test_max_cost_covers_both_steps_and_the_run_resumes(explain, provider):
     assert (explain().code, len(provider.calls)) == (0, 11)
 
 
+def test_a_limit_that_leaves_no_room_for_the_proposal_spends_nothing(explain, provider):
+    ran = explain("--max-cost", 1e-6)
+    assert (ran.code, provider.calls, "10 failures: not run: the cost limit" in ran.out) == (3, [], True)
+
+
+def test_a_terminal_gets_a_progress_bar(explain, monkeypatch):
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    ran = explain()
+    assert (ran.code, "10/10" in ran.err) == (0, True)
+
+
 def test_kinds_follow_their_rows_and_a_rerun_replaces_them(explain, provider):
     Labels(load(Path("run.csv"))).save(0, value="fail")
     before = [Path(name).read_bytes() for name in ("run.csv", "run.labels.jsonl")]

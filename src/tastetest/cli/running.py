@@ -95,7 +95,8 @@ def explain(arguments: Namespace) -> int:
 
     (run,) = load_all([arguments.file], experiments_folder(arguments), arguments.metrics, arguments.encoding)
     failures = find_failures(run, arguments.metrics, arguments.passing, dict(arguments.better))
-    explainer = Explainer(failures, options_of(arguments), project_folder(arguments))
+    progress = ProgressBar if sys.stderr.isatty() else None
+    explainer = Explainer(failures, options_of(arguments), project_folder(arguments), progress)
     if arguments.estimate:
         if arguments.json:
             show_json(outlook_json(failures, explainer.estimate()))

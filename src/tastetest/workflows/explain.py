@@ -13,7 +13,7 @@ from typing import Any
 from pydantic import BaseModel, Field, field_validator
 
 from ..analysis.failures import Explanation, Failures
-from ..analysis.usage import Estimate, models_cost
+from ..analysis.usage import Cost, Estimate, models_cost
 from ..client.routing import default_model
 from ..core.errors import log, shorten
 from ..core.hashing import digest
@@ -35,6 +35,7 @@ from ..store.journal import Journal
 from ..store.kinds import OTHER, FailureKinds, save_kinds
 from ..store.trial_names import TrialNames
 from .estimate import estimate
+from .execute import Progress
 
 _MOST_KINDS, _NAME_CHARS, _DESCRIPTION_CHARS = 6, 40, 200
 _VARIANT, _METRIC = Variant("explain"), "kind"
@@ -77,7 +78,14 @@ class Proposal(BaseModel):
 class Explainer:
     """Finds the kinds of one run's failures."""
 
-    def __init__(self, failures: Failures, options: Options, project: Path) -> None:
+    def __init__(
+        self,
+        failures: Failures,
+        options: Options,
+        project: Path,
+        start_progress: Callable[[Plan, ExitStack], Progress] | None = None,
+    ) -> None:
+        self._start_progress = start_progress
         load_env(project)
         self._model = options.judge_model or default_model("--judge-model")
         self._options, self._project = replace(options, judge_model=self._model), project
@@ -132,24 +140,32 @@ class Explainer:
         result, rows = self._result, self._failures.rows
         (proposal,) = await self._carry_out(session, self._proposing())
         if not proposal.scored:
-            result.not_sorted = dict.fromkeys(rows, proposal.error)
+            result.not_sorted = dict.fromkeys(rows, proposal.scores[_METRIC].error)
             return
         descriptions = json.loads(str(proposal.scores[_METRIC].value))
         log.info(f"{self._model} has proposed its kinds. Failures to sort: {len(rows):,}.")
         descriptions[OTHER] = "It fits none of the kinds."
         result.kinds = FailureKinds(self._model, descriptions, dict.fromkeys(rows))
         for row, trial in zip(rows, await self._carry_out(session, self._sorting(descriptions)), strict=True):
+            score = trial.scores[_METRIC]
             if trial.scored:
-                score = trial.scores[_METRIC]
                 result.kinds.by_row[row], result.reasons[row] = str(score.value), score.reason
             else:
-                result.not_sorted[row] = trial.error
+                result.not_sorted[row] = score.error
 
     async def _carry_out(self, session: Session, plan: Plan) -> list[Trial]:
         runner = Runner(session, plan)
         await runner.prepare()
-        run = await runner.run(_VARIANT)
-        self._result.costs.append(models_cost(run.record.models))
+        with ExitStack() as display:
+            progress = self._start_progress(plan, display) if self._start_progress else None
+
+            def watch(variant: Variant, case: int, trial: Trial) -> None:
+                if progress:
+                    progress(trial, plan.size)
+                trial.calls = ()  # the journal has them, and each holds a whole conversation
+
+            run = await runner.run(_VARIANT, watch=watch)
+        self._result.costs.append(models_cost(run.record.models) if run.record.models else Cost(0.0))
         if runner.halted:
             self._result.halted = str(runner.halted)
         return run.trials
