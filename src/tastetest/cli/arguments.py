@@ -20,7 +20,7 @@ _EXAMPLES = {
   uv run python evals.py --set effort=low --set effort=high
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
-other commands, each with its own --help: score, generate, improve, compare, view, pairwise, align, list, new
+other commands, each with its own --help: score, generate, improve, compare, view, pairwise, align, list, import, new
 exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
     "score": """\
   uv run python evals.py score evals/experiments/before.csv --name before-rescored
@@ -42,6 +42,9 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
     "list": """\
   uv run tastetest list
   uv run tastetest list luna --eval discount --sort discount_accuracy""",
+    "import": """\
+  uv run tastetest import conversations.jsonl --name production
+  uv run tastetest import traces/*.json.gz --name week-12 --sample 200""",
     "new": "  uv run tastetest new ../support-eval --task classify",
 }
 
@@ -157,6 +160,9 @@ _FLAGS: dict[str, dict[str, Any]] = {
 # Where a flag means something else than in a run.
 _OWN_HELP = {
     ("score", "--seed"): "of --sample (default: 0)",
+    ("import", "--name"): "the name of the experiment to write (default: that of the file)",
+    ("import", "--sample"): "N conversations at random",
+    ("import", "--seed"): "of --sample (default: 0)",
     ("generate", "--model"): "the model that drafts the cases (default: a cheap one that you have a key for)",
     ("generate", "--prompt"): "the prompt to write cases for: a name or a text file (default: the first)",
     ("improve", "--model"): "the model under test (default: a cheap one that you have a key for)",
@@ -231,6 +237,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "Show past experiments with their scores.",
         {"dest": "texts", "nargs": "*", "metavar": "TEXT", "help": "only runs with this in their name or settings"},
         "--eval --sort --out",
+    ),
+    "import": (
+        "reading.import_logs",
+        "Turn logged conversations or traces into an experiment.",
+        {"dest": "files", "nargs": "+", "type": Path, "metavar": "FILE", "help": "JSON or JSON Lines, gzipped or not"},
+        "--name --sample --seed --json --encoding --out",
     ),
     "new": (
         "reading.new",

@@ -159,6 +159,30 @@ def view(arguments: Namespace) -> int:
     return DONE
 
 
+def import_logs(arguments: Namespace) -> int:
+    """`tastetest import`: save logs as an experiment."""
+    from ..gateway.providers import load_env
+    from ..present.imports import describe_import, import_json
+    from ..workflows import importing
+
+    if arguments.seed is not None and arguments.sample is None:
+        raise UsageError("--seed chooses a sample. Add --sample N, or leave it out.")
+    if arguments.name is None and len(arguments.files) > 1:
+        raise UsageError("These files become one experiment. Give it a --name.")
+    name = arguments.name
+    if name is None:
+        name = file_name(Path(arguments.files[0].name.removesuffix(".gz")).stem)
+    load_env(project_folder(arguments))  # so that its keys are masked
+    result = importing.import_logs(
+        arguments.files, name, experiments_folder(arguments), arguments.sample, arguments.seed or 0, arguments.encoding
+    )
+    if arguments.json:
+        show_json(import_json(result))
+    else:
+        show(describe_import(result))
+    return DONE
+
+
 def new(arguments: Namespace) -> int:
     """`tastetest new`: write a starter project, or add an eval to a project."""
     from ..workflows.starter import write_project

@@ -48,6 +48,7 @@ _SECRET_PARAMETER = re.compile(f"{_CREDENTIAL_NAME}|code", re.IGNORECASE)
 _PASSWORD_IN_TEXT = re.compile(r"""://[^\s/:@"',\\<>]*:([^\s/"',\\<>]+)@""")
 _PARAMETER_IN_TEXT = re.compile(rf"[?&]{_CREDENTIAL_NAME}=([\w%.~+/=-]{{7,}}[\w=])", re.IGNORECASE)
 _BEARER_IN_TEXT = re.compile(r"Bearer ([\w.~+/=-]{19,}[\w=])")
+_KEY_IN_TEXT = re.compile(r"(?:sk-|sk_live_|gsk_|ghp_|github_pat_|hf_|xoxb-|xoxp-|AIza|AKIA)[A-Za-z0-9_-]{16,}")
 
 # What `redact` cuts out of a URL in an error message, where taking too much does no harm.
 _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secret)|sig)=[^&\s'\"]*", re.IGNORECASE)
@@ -145,6 +146,21 @@ def mask(text: str) -> str:
         text = _with_placeholders(text, noticed)
     found = _registry.find(text)
     return _replaced(text, found) if found else text
+
+
+def mask_for_good(text: str) -> str:
+    """`mask` for text from elsewhere, and for whatever has the form of a provider's key as well.
+
+    These placeholders have no hash. Nothing will put their secrets back, so a metric takes them as they are.
+    """
+
+    def hide(key: re.Match[str]) -> str:
+        before = text[max(0, key.start() - 2) : key.start()]
+        is_in_a_word = before[-1:].isalnum() and not before.startswith("\\")  # as in task-..., but not after a \n
+        return key[0] if is_in_a_word or not _RANDOM_TEXT.fullmatch(key[0]) else f"{MASKED}key>"
+
+    masked = mask(_KEY_IN_TEXT.sub(hide, text))
+    return _PLACEHOLDER.sub(rf"{MASKED}\1>", masked)
 
 
 def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:

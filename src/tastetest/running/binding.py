@@ -1,15 +1,14 @@
 """Works out where each argument of the task and the metrics comes from: a column, a setting or the task's output."""
 
-import json
 import re
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from ..core.call import Call
-from ..core.errors import UsageError, listed
-from ..core.run import Variant
+from ..core.call import Call, Message, split_reasoning
+from ..core.errors import UsageError, listed, log
+from ..core.run import Run, Variant
 from ..core.table import Table, as_text
 from ..core.trial import Output
 from ..protocols.question import CALL_SETTINGS
@@ -29,8 +28,27 @@ from ..scoring.metric import (
 from ..scoring.text import split_list
 from ..scoring.values import answer_reader, has_fields, kinds_of
 from ..store.columns import CONTEXTS
-from .dataset import Arguments, bind, column_for, has_question, is_unusual_reference, missing_column
-from .output import FROM_CALLS, NotReturned, from_calls, returned_by, values_by_name
+from .dataset import (
+    CONVERSATION_COLUMNS,
+    Arguments,
+    bind,
+    column_for,
+    conversation_in,
+    has_question,
+    is_unusual_reference,
+    last_answer,
+    missing_column,
+)
+from .output import (
+    FROM_CALLS,
+    NotReturned,
+    answer_text,
+    as_annotated,
+    from_calls,
+    returned_by,
+    turn_text,
+    values_by_name,
+)
 from .variants import fill
 
 _PASSAGES = (CONTEXTS, "contexts")
@@ -186,6 +204,11 @@ def bind_task(
         raise UsageError(f"The eval has prompts, but {name_of(function)} takes none. Add `prompt: str` to it.")
     from_case = bind(cases, [parameter for parameter in parameters if parameter.name not in from_variant])
     cells = {name: cases.columns[column] for name, column in in_prompt.items()}
+    if "question" in from_case and "messages" in cases.columns and "messages" not in (*from_case, *cells):
+        log.warning(
+            f"{name_of(function)} takes only the last question, and not the earlier turns in the column 'messages'. "
+            "To give it those, have it take `messages: list[dict]`."
+        )
     return BoundTask(function, name_of(function), is_async(function), from_case, from_variant, cells)
 
 
@@ -195,10 +218,12 @@ def bind_metrics(
     task: Callable[..., Any] | None = None,
     settings: Collection[str] = ("model",),
     in_prompt: Collection[str] = (),
+    stored: Sequence[Run] = (),
 ) -> list[BoundMetric]:
     """Check every case against the metrics' arguments.
 
-    The columns that the `task` takes, and those `in_prompt`, stand in for a question.
+    The columns that the `task` takes, and those `in_prompt`, stand in for a question. `stored` are the runs to be
+    scored again, if they have no calls, so that their answers may be the last turns of a logged conversation.
     """
     inputs, defaults = [], {}
     for parameter in parameters_of(task) if task else ():
@@ -209,7 +234,8 @@ def bind_metrics(
         if parameter.default is not REQUIRED:
             defaults[parameter.name] = parameter.default
     inputs = list(dict.fromkeys([*inputs, *in_prompt]))
-    bound = [_bind_metric(metric, cases, inputs, settings, defaults) for metric in metrics]
+    logged = _logged_answers(stored, len(cases)) if stored else [set()] * len(cases)
+    bound = [_bind_metric(metric, cases, inputs, settings, defaults, logged) for metric in metrics]
     _check_rows_expect_something(bound, cases, inputs)
     return bound
 
@@ -309,15 +335,24 @@ def _check_rows_expect_something(metrics: Sequence[BoundMetric], cases: Table, i
 
 
 def _bind_metric(
-    metric: Metric, cases: Table, inputs: Sequence[str], settings: Collection[str], defaults: Mapping[str, Any]
+    metric: Metric,
+    cases: Table,
+    inputs: Sequence[str],
+    settings: Collection[str],
+    defaults: Mapping[str, Any],
+    logged: Sequence[set[str]],
 ) -> BoundMetric:
     """Find the source of each of a metric's arguments. The task's `defaults` stand for settings that are not set."""
     by_name = {parameter.name: parameter for parameter in metric.parameters}
     answer = by_name.get("prediction") or by_name.get("response")  # the second is ragas's word
     from_variant = _names_among(metric.parameters, settings)
     columns, from_task = [], []
+    from_log: Arguments = {}
     for parameter in metric.parameters:
         if parameter is answer or parameter.name in from_variant:
+            continue
+        if values := _from_conversation(parameter, cases, logged):
+            from_log[parameter.name] = values
             continue
         is_in_case = column_for(cases, parameter.name, inputs) or has_question(parameter.name, inputs)
         if parameter.name in _PASSAGES:  # what the task retrieved comes before a column of that name
@@ -327,8 +362,8 @@ def _bind_metric(
             columns.append(parameter)
         else:
             from_task.append(parameter)
-    from_case = bind(cases, columns, inputs)
-    case_columns: list[str] | None = _columns_behind(from_case, cases, inputs)
+    from_case = bind(cases, columns, inputs) | from_log
+    case_columns: list[str] | None = None if from_log else _columns_behind(from_case, cases, inputs)
     for parameter in from_task:
         name = parameter.name
         if parameter.default is REQUIRED and name in defaults and name not in (*_PASSAGES, *FROM_CALLS):
@@ -339,7 +374,7 @@ def _bind_metric(
     # The rules that grade otherwise than they did in the first release. The record keeps them, for `compare`.
     changed: list[str] = []
     if isinstance(metric, Judge):
-        shown = _judge_inputs(metric, cases, inputs, bound.from_case.get("reference"))
+        shown = _judge_inputs(metric, cases, inputs, bound.from_case.get("reference"), logged)
         bound.judge_saw = shown.seen
         if shown.conversations:
             bound.from_case |= shown.conversations
@@ -375,7 +410,9 @@ class _JudgeInputs(NamedTuple):
     """The question and the reference of each case, where the cases hold conversations."""
 
 
-def _judge_inputs(judge: Judge, cases: Table, inputs: Sequence[str], references: Sequence[Any] | None) -> _JudgeInputs:
+def _judge_inputs(
+    judge: Judge, cases: Table, inputs: Sequence[str], references: Sequence[Any] | None, logged: Sequence[set[str]]
+) -> _JudgeInputs:
     """Work out what the judge is shown. Refuses a rubric whose placeholders could be misread."""
     _check_rubric(judge, cases)
     question_column = column_for(cases, "question")
@@ -383,7 +420,12 @@ def _judge_inputs(judge: Judge, cases: Table, inputs: Sequence[str], references:
     reference_column = column_for(cases, "reference", inputs)
     reference_source = f"the reference ({reference_column})" if reference_column else None
 
-    conversations = {name: list(map(_turns, cases.columns[name])) for name in columns}
+    conversations = {}
+    for name in columns:
+        if name == question_column:
+            conversations[name] = _with_earlier_turns(cases, name)
+        else:
+            conversations[name] = [conversation_in(cases, name, row) for row in range(len(cases))]
     arguments: Arguments = {}
     if any(map(any, conversations.values())):
         references = list(references or [None] * len(cases))
@@ -392,10 +434,13 @@ def _judge_inputs(judge: Judge, cases: Table, inputs: Sequence[str], references:
             parts = []
             for name in conversations:
                 turns = conversations[name][row]
-                if len(turns) > 1 and turns[-1][0] == "assistant" and references[row] is None:
-                    _, references[row] = turns.pop()
+                place = last_answer(turns)
+                if place and _is_logged_answer(turns[place], logged[row]) and not turns[place + 1 :]:
+                    turns.pop()
+                elif place and place == len(turns) - 1 and references[row] is None:
+                    references[row] = turn_text(turns.pop())
                     reference_source = reference_source or "the reference (the conversation's last turn)"
-                text = "\n\n".join(f"{role}: {said}" for role, said in turns) or cases.columns[name][row]
+                text = "\n\n".join(f"{turn.role}: {turn_text(turn)}" for turn in turns) or cases.columns[name][row]
                 parts.append(text if len(columns) == 1 else f"{name}: {text}")
             questions.append("\n".join(parts))
         arguments = {"question": questions, "reference": references}
@@ -424,25 +469,54 @@ def _check_rubric(judge: Judge, cases: Table) -> None:
         )
 
 
-def _turns(cell: str) -> list[tuple[str, str]]:
-    """Each turn's role and text, or nothing if the cell holds no conversation."""
-    if not cell.startswith("[") or '"role"' not in cell:
-        return []
-    try:
-        return [(str(turn["role"]), _turn_text(turn)) for turn in json.loads(cell)]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return []
+def _with_earlier_turns(cases: Table, question_column: str) -> list[list[Message]]:
+    """For each row, the logged conversation that leads up to its question. Empty where there are no earlier turns."""
+    column = cases.find(*CONVERSATION_COLUMNS)
+    conversations = []
+    for row, question in enumerate(cases.columns[question_column]):
+        turns = conversation_in(cases, question_column, row)
+        if column and not turns:
+            turns = [turn for turn in conversation_in(cases, column, row) if turn.role != "system"]
+            while turns and not (turns[-1].role == "user" and turn_text(turns[-1]) == question):
+                turns.pop()
+            if len(turns) == 1:
+                turns = []
+        conversations.append(turns)
+    return conversations
 
 
-def _turn_text(turn: dict[str, Any]) -> str:
-    """A turn's text and tool calls. Any other part, such as an image, is shown as its type in brackets."""
-    content = turn.get("content")
-    parts = content if isinstance(content, list) else [content]
-    texts = []
-    for part in parts:
-        if isinstance(part, dict):
-            texts.append(as_text(part.get("text", f"[{part.get('type')}]")))
-        else:
-            texts.append(as_text(part))
-    texts.append(as_text(turn.get("tool_calls")))
-    return "\n".join(filter(None, texts))
+def _logged_answers(runs: Sequence[Run], rows: int) -> list[set[str]]:
+    """For each row, the stored answers that came from a sheet. Those that we timed are a task's own."""
+    answers: list[set[str]] = [set() for _ in range(rows)]
+    for run in runs:
+        for own, trial in zip(answers, run.trials, strict=True):
+            if trial.usage.latency_s is None and trial.usage.steps is None:
+                own.add(trial.output.text.strip())
+    return answers
+
+
+def _is_logged_answer(turn: Message, answers: Collection[str]) -> bool:
+    return split_reasoning(answer_text(turn))[0].strip() in answers
+
+
+def _from_conversation(parameter: Parameter, cases: Table, logged: Sequence[set[str]]) -> list[Any] | None:
+    """A metric's `transcript` or `tool_calls` as a live run gives them, if a column of conversations holds them."""
+    column = cases.find(*CONVERSATION_COLUMNS)
+    if parameter.name not in FROM_CALLS or column is None:
+        return None
+    if cases.find(parameter.name):
+        takes_text = parameter.is_annotated and kinds_of(parameter.annotation)[0] in (str, AnyText)
+        if parameter.name != "transcript" or not takes_text:
+            return None  # it is converted like any other cell
+    elif not all(logged):
+        return None
+    values = []
+    for row in range(len(cases)):
+        turns = conversation_in(cases, column, row)
+        place = last_answer(turns)
+        holds_answer = place is not None and _is_logged_answer(turns[place], logged[row])
+        if not turns or not (holds_answer or column == cases.find("transcript")):
+            return None
+        made = [asked for turn in turns for asked in turn.tool_calls]
+        values.append(as_annotated(parameter, made if parameter.name == "tool_calls" else turns))
+    return values

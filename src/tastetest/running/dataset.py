@@ -11,16 +11,19 @@ from pathlib import Path
 from typing import Any
 
 from ..client.files import ADDRESS, media_type_of
+from ..core.call import Message
 from ..core.errors import UsageError, log, shorten
 from ..core.hashing import digest
 from ..core.scale import label_key
 from ..core.secrets import redact
 from ..core.table import Table
+from ..protocols.conversation import decoded, is_conversation, read_conversation, with_results
 from ..scoring.metric import REQUIRED, AnyText, Parameter
 from ..scoring.values import allows_none, cell_reader, kinds_of
 from ..store.calls import case_names
-from ..store.columns import CONTEXTS, GROUP_COLUMNS
+from ..store.columns import ANSWER_COLUMNS, CONTEXTS, GROUP_COLUMNS, is_experiment
 from ..tables import read_table
+from .output import answer_text, turn_text
 from .spec import Options
 
 _MEDIA_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
@@ -35,6 +38,7 @@ ALIASES = {
 _MAY_BE_A_REFERENCE = ("expected_response", "correct_answer", "gold_answer", "gold", "ideal", "target", "answer")
 _PROMPTFOO_COLUMN = re.compile(r"__expected\d*")
 _MAPPING_FIX = 'If it has another name, pass --column "NAME={column}", or columns={"NAME": "{column}"} to the Eval.'
+CONVERSATION_COLUMNS = ("transcript", "messages")
 Arguments = dict[str, Sequence[Any]]
 _LABEL_COLUMNS = ("label", "class", "intent", "expected_label", "expected_category")
 
@@ -87,6 +91,50 @@ def tidy(table: Table, by: str | None, *, keep: Iterable[str] = ()) -> str | Non
         elif name not in keep and any("\r" in cell for cell in cells):
             table.columns[name] = [cell.replace("\r\n", "\n").replace("\r", "\n") for cell in cells]
     return by
+
+
+def conversation_in(table: Table, column: str, row: int) -> list[Message]:
+    """The turns in a cell, or none if it holds no conversation. One that cannot be read is refused."""
+    cell = table.columns[column][row]
+    turns = decoded(cell) if cell.lstrip().startswith("[") else None
+    if not is_conversation(turns):
+        return []
+    try:
+        return with_results(read_conversation(turns or []))
+    except ValueError as problem:
+        raise table.error(row, column, f"{problem}. Correct it, or delete the row.") from None
+
+
+def last_answer(turns: Sequence[Message]) -> int | None:
+    """The place of the assistant's last turn, if it has one."""
+    return max((place for place, turn in enumerate(turns) if turn.role == "assistant"), default=None)
+
+
+def add_question_and_answer(table: Table, answer_columns: Sequence[str], task_inputs: Sequence[str]) -> None:
+    """Give a sheet of logged conversations the `response` and the `question` that it lacks, from their last turns."""
+    column = table.find(*CONVERSATION_COLUMNS)
+    if column is None or is_experiment(table):
+        return
+    answers = table.find(*answer_columns, *ANSWER_COLUMNS)
+    has_question = bool(task_inputs or column_for(table, "question"))
+    conversations = [conversation_in(table, column, row) for row in range(len(table))]
+    if (answers and has_question) or not any(conversations):
+        return
+    questions, responses = [], []
+    for row, turns in enumerate(conversations):
+        place = last_answer(turns)
+        response = "" if place is None else answer_text(turns[place])
+        if answers and response.strip() != table.columns[answers][row].strip():
+            place = None  # the answer comes after all these turns
+        asked = [turn_text(turn) for turn in turns[:place] if turn.role == "user"]
+        if not asked or not (answers or response):
+            raise table.error(row, column, "it holds no question with an answer. Correct it, or delete the row.")
+        questions.append(asked[-1])
+        responses.append(response)
+    if not has_question:
+        table.columns["question"] = questions
+    if not answers:
+        table.columns["response"] = responses
 
 
 def column_for(table: Table, name: str, inputs: Sequence[str] = ()) -> str | None:

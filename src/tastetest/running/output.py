@@ -140,8 +140,27 @@ def values_by_name(output: Output, *, are_needed: bool) -> Mapping[str, Any]:
 
 def from_calls(parameter: Parameter, calls: Sequence[Call], answer: str) -> Any:
     """The metric's argument, as its annotation asks. `calls` are the answered ones to the model under test."""
-    values: Sequence[Message | ToolCall]
-    values = tool_calls(calls) if parameter.name == "tool_calls" else transcript(calls, answer)
+    return as_annotated(parameter, tool_calls(calls) if parameter.name == "tool_calls" else transcript(calls, answer))
+
+
+def answer_text(reply: Reply | Message) -> str:
+    """What stands for a logged reply as an answer: its text, or if it only calls tools, those calls."""
+    if reply.text.strip():
+        return reply.text
+    return "\n".join(f"[calls {_tool_call_text(asked)}]" for asked in reply.tool_calls)
+
+
+def turn_text(turn: Message) -> str:
+    """A turn's files, text and tool calls in words."""
+    parts = [f"[a file: {file.media_type}]" for file in turn.files]
+    parts.append(turn.text)
+    for asked in turn.tool_calls:
+        parts.append(f"[calls {_tool_call_text(asked)}]")
+    return "\n".join(filter(None, parts))
+
+
+def as_annotated(parameter: Parameter, values: Sequence[Message | ToolCall]) -> Any:
+    """Turns or tool calls in the form that the parameter's annotation asks for."""
     kind = kinds_of(parameter.annotation)[0] if parameter.is_annotated else list
     if kind is AnyText:  # a judge that saw the prompt under test would hold each variant to another standard
         values = [value for value in values if not (isinstance(value, Message) and value.role == "system")]
@@ -174,6 +193,8 @@ def tool_calls(calls: Sequence[Call]) -> list[ToolCall]:
 def transcript(calls: Sequence[Call], answer: str) -> list[Message]:
     """The conversation that gave the answer, or else the only one, with any tool calls that were made outside it."""
     similarity = [_similarity(_reply(call).text, answer) for call in calls]
+    if answer and answer == answer_text(_reply(calls[-1])):
+        similarity[-1] = 1
     last = max(range(len(calls)), key=lambda place: (similarity[place], place))
     for place in range(last + 1, len(calls)):  # the answer may hold several replies of one conversation
         if similarity[place] and _continues(calls[place], calls[last]):
@@ -356,12 +377,8 @@ def _as_readable_text(value: Message | ToolCall) -> str:
         if value.result is None:
             return _tool_call_text(value)
         return f"{_tool_call_text(value)}\nresult: {value.result}"
-    parts = [f"[a file: {file.media_type}]" for file in value.files]
-    parts.append(value.text)
-    for asked in value.tool_calls:
-        parts.append(f"[calls {_tool_call_text(asked)}]")
     # Later lines are indented, so that no reply can pass for a turn of someone else.
-    return f"{value.role}: " + "\n".join(filter(None, parts)).replace("\n", "\n  ")
+    return f"{value.role}: " + turn_text(value).replace("\n", "\n  ")
 
 
 def _tool_call_text(asked: ToolCall) -> str:

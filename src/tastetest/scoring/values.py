@@ -13,7 +13,7 @@ from ..core.call import Message
 from ..core.errors import UsageError, shorten
 from ..core.numbers import read_number
 from ..core.table import as_text
-from ..protocols.chat import CHAT
+from ..protocols.conversation import is_conversation, read_conversation, with_results
 from .parsing import json_objects
 from .text import split_list
 
@@ -156,8 +156,11 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
         raise UsageError(f"Text cannot be converted to {kind}. Annotate the argument as str.") from None
 
     def validate(value: Any) -> Any:
-        if typing.get_args(kind) == (Message,) and _is_in_chat_form(value):
-            return list(CHAT.read_request({"messages": value})[0])
+        if typing.get_args(kind) == (Message,) and _is_from_a_log(value):
+            try:
+                return with_results(read_conversation(value))
+            except ValueError as problem:
+                raise Misfit(f"cannot be read: {problem}.") from None
         try:
             return adapter.validate_python(value)
         except ValidationError as error:
@@ -169,10 +172,11 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
     return validate
 
 
-def _is_in_chat_form(value: Any) -> bool:
-    """Whether it is a conversation as OpenAI's API and most logs write it."""
-    are_turns = isinstance(value, list) and all(isinstance(turn, dict) and "role" in turn for turn in value)
-    return are_turns and any("content" in turn for turn in value)
+def _is_from_a_log(value: Any) -> bool:
+    """Whether it is a conversation as an API or a log writes it, and not with the fields of our own `Message`."""
+    if not is_conversation(value):
+        return False
+    return any(isinstance(turn, dict) and ("content" in turn or "parts" in turn) for turn in value)
 
 
 def _parse_literal(text: str) -> Any:

@@ -13,7 +13,7 @@ from ..core.secrets import MASKED, notice_secrets
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import Output, Trial, Usage
 from ..running.binding import BoundMetric, bind_metrics, check_needs
-from ..running.dataset import chosen_part, load_table, tidy
+from ..running.dataset import add_question_and_answer, chosen_part, load_table, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
     Plan,
@@ -42,6 +42,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
+    add_question_and_answer(table, answer_columns, input_columns(spec, table))
     table = with_repeat_column(table, answer_columns, [each.name for metric in metrics for each in metric.parameters])
     ids = table.ids()
     if ids:
@@ -82,7 +83,8 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     if labelled:
         readable = _with_labels(readable, labelled)
     cases = runs[0].cases
-    bound = bind_metrics(metrics, readable, spec.task, names, in_prompt.values())
+    has_calls = calls and any(map(calls.behind_answer, range(len(cases))))
+    bound = bind_metrics(metrics, readable, spec.task, names, in_prompt.values(), () if has_calls else runs)
     for run in runs:
         for trial in run.trials:
             trial.output = without_reasoning(trial.output)

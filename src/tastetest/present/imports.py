@@ -1,0 +1,73 @@
+"""The result of `import`, in words and as JSON."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from ..core.run import Overview
+from ..core.secrets import mask
+from .blocks import Block, Heading, plural
+
+_NAMED = 10
+
+
+@dataclass
+class Imported:
+    """What an import wrote, and what it could not read."""
+
+    path: Path
+    found: int = 0
+    """How many conversations there were to sample from."""
+    rows: int = 0
+    calls: int = 0
+    tool_calls: int = 0
+    metadata: list[str] = field(default_factory=list)
+    metadata_left_out: int = 0
+    skipped: list[tuple[str, str]] = field(default_factory=list)
+    """The place of each record that has no row, and why."""
+    incomplete: list[tuple[str, str]] = field(default_factory=list)
+    """The same for the traces that have a row, and lack a part."""
+    overview: Overview | None = None
+
+
+def describe_import(result: Imported) -> list[Block]:
+    """What was imported, and the first few things that could not be read."""
+    rows = plural(result.rows, "conversation")
+    if result.rows < result.found:
+        rows = f"{result.rows:,} of {plural(result.found, 'conversation')}"
+    calls = f"{plural(result.calls, 'model call')} and {plural(result.tool_calls, 'tool call')}"
+    blocks: list[Block] = [Heading(f"Imported {rows}, with {calls}.")]
+    if result.overview:
+        for score in result.overview.scores:
+            if score.value is not None:
+                blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
+        if result.overview.errors:
+            blocks.append(f"{result.overview.errors:,} ended in an error.")
+    if result.metadata:
+        blocks.append(f"Metadata: {', '.join(result.metadata)}.")
+    if result.metadata_left_out:
+        blocks.append(f"{plural(result.metadata_left_out, 'more field')} did not fit.")
+    for title, problems in (("Skipped", result.skipped), ("Read only in part", result.incomplete)):
+        if problems:
+            blocks.append(Heading(f"{title}: {len(problems):,}"))
+            blocks += [mask(f"{place}: {problem}.") for place, problem in problems[:_NAMED]]
+        if len(problems) > _NAMED:
+            blocks.append(f"And {len(problems) - _NAMED:,} more, which --json lists.")
+    return [*blocks, f"Saved: {result.path}. To read it: tastetest view {result.path.stem}"]
+
+
+def import_json(result: Imported) -> dict[str, Any]:
+    """The same as JSON, with everything that could not be read."""
+    scores = result.overview.scores if result.overview else []
+    return {
+        "name": result.path.stem,
+        "path": str(result.path),
+        "found": result.found,
+        "rows": result.rows,
+        "calls": result.calls,
+        "tool_calls": result.tool_calls,
+        "scores": {score.metric: score.value for score in scores},
+        "metadata": result.metadata,
+        "skipped": [{"place": place, "problem": problem} for place, problem in result.skipped],
+        "incomplete": [{"place": place, "problem": problem} for place, problem in result.incomplete],
+    }

@@ -1,0 +1,269 @@
+"""Conversations that were logged elsewhere. Each is given to the reader of the protocol that it is written in.
+
+Tracing libraries have forms of their own, such as OpenTelemetry's `{role, parts}`. Those are first rewritten as Chat.
+"""
+
+import ast
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ..core.call import Call, Message, Reply
+from ..core.errors import shorten
+from .base import Protocol
+from .chat import CHAT
+from .converse import CONVERSE
+from .gemini import GEMINI
+from .messages import MESSAGES
+from .parts import MALFORMED, as_object, as_text, join_thoughts
+from .responses import RESPONSES
+
+_ROLES = {
+    **{role: role for role in ("system", "user", "assistant", "tool")},
+    **{"developer": "system", "human": "user", "model": "assistant", "ai": "assistant", "function": "tool"},
+}
+_CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
+_RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
+
+
+def decoded(value: Any) -> Any:
+    """The list or object whose JSON a text holds, however often it was encoded. Any other value stays as it is."""
+    inner = value
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
+            is_as_python_prints_it = inner.startswith(("{'", "[{'"))
+            inner = json.loads(json.dumps(ast.literal_eval(inner)) if is_as_python_prints_it else inner)
+    return inner if isinstance(inner, list | dict) else value
+
+
+def first_of(holder: Any, *names: str) -> Any:
+    """The value under the first of `names` that has one."""
+    holder = as_object(holder)
+    for name in names:
+        if holder.get(name) is not None:
+            return holder[name]
+    return None
+
+
+def is_conversation(value: Any) -> bool:
+    """Whether it is a list in which some item has a speaker's role. It may still be unreadable."""
+    return isinstance(value, list) and any(map(_role, value))
+
+
+def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> list[Message]:
+    """Read turns in any known form. `body` is the request that held them, and may have a system prompt.
+
+    Raises ValueError for a turn that cannot be read, which a protocol's reader would pass on empty or as its JSON.
+    """
+    protocol = _protocol_of(turns)
+    system = first_of(body, "system", "instructions", "systemInstruction", "system_instruction")
+    system = system or first_of(first_of(body, "config"), "system_instruction")
+    try:
+        if protocol is CHAT:
+            turns = _as_chat(turns)
+        for number, turn in enumerate(turns, 1):
+            if protocol is RESPONSES and "type" in as_object(turn):
+                continue
+            if not _role(turn) and not (protocol is GEMINI and "parts" in turn):
+                raise ValueError(f"message {number} has no known role: {shorten(as_text(turn))}")
+            if _CONTENT_FIELDS.isdisjoint(turn):
+                raise ValueError(f"message {number} has no content: {shorten(as_text(turn))}")
+        field = {RESPONSES: "input", GEMINI: "contents"}.get(protocol, "messages")
+        messages = protocol.read_request({field: turns})[0]
+        if system:
+            parts = as_object(system).get("parts", system)
+            messages[:0] = CHAT.read_request({"messages": _as_chat([{"role": "system", "content": parts}])})[0]
+    except MALFORMED:
+        raise ValueError(f"the messages are in no known form: {shorten(as_text(turns))}") from None
+    if not any(turn.text.strip() or turn.tool_calls or turn.files for turn in messages):
+        raise ValueError("every message is empty")
+    return messages
+
+
+def read_logged_reply(logged: Any) -> Reply:
+    """Read a provider's response, its stream, the assistant's turns or plain text. Raises ValueError if it is empty."""
+    if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
+        for protocol in (MESSAGES, RESPONSES, CHAT, GEMINI):
+            with suppress(ValueError):
+                return protocol.read_reply(protocol.parse(logged.encode()))
+        raise ValueError("the reply is a stream that failed or was cut short")
+    value = decoded(logged)
+    fields = as_object(value)
+    if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
+        return CHAT.read_reply(value)
+    if isinstance(fields.get("candidates"), list) and "content" in as_text(fields["candidates"]):
+        return GEMINI.read_reply(value)
+    if fields.get("object") == "response":
+        return RESPONSES.read_reply(value)
+    if "stop_reason" in fields and isinstance(fields.get("content"), list):
+        return MESSAGES.read_reply(value)
+    if "stopReason" in fields and "output" in fields:
+        return CONVERSE.read_reply(value)
+
+    turns = _turns_in_reply(value)
+    if turns is None:
+        if value in (None, [], {}) or not as_text(logged).strip():
+            raise ValueError("there is no reply")
+        return Reply(as_text(logged))
+    said = [turn for turn in read_conversation(turns) if turn.role == "assistant"]
+    if not said:
+        raise ValueError("the reply has no turn of the assistant")
+    stated = as_text(first_of(turns[-1], "finish_reason") or fields.get("finish_reason")).lower()
+    reply = _as_reply(said[-1])
+    reply.tool_calls = [call for turn in said for call in turn.tool_calls] or ()
+    if stated in ("length", "max_tokens"):
+        reply.finish_reason = "length"
+    elif stated in ("content_filter", "refusal"):
+        reply.finish_reason = "refusal"
+    return reply
+
+
+def as_calls(turns: Sequence[Message], model: str = "") -> list[Call]:
+    """The calls that a conversation took: one for each of the assistant's turns after the first question."""
+    calls = []
+    has_begun, last = False, 0
+    for place, turn in enumerate(turns):
+        if turn.role == "assistant" and has_begun:
+            last = place
+            calls.append(Call(model, "", turns[:place], {}, 0, reply=_as_reply(turn)))
+        has_begun |= turn.role == "user"
+    if calls and calls[-1].reply:  # no later request carries these results
+        calls[-1].reply.tool_calls = with_results(turns[last:])[0].tool_calls
+    return calls
+
+
+def with_results(turns: Sequence[Message]) -> list[Message]:
+    """The turns, with each tool call given the result that follows it. Some servers use an id again, or give none."""
+    filled = []
+    waiting: list[Any] = []
+    for turn in turns:
+        if turn.tool_calls:
+            turn = replace(turn, tool_calls=list(map(replace, turn.tool_calls)))
+            waiting[:0] = [call for call in turn.tool_calls if call.result is None]
+        elif turn.role == "tool":
+            for place, call in enumerate(waiting):
+                if call.id == turn.tool_call_id or not turn.tool_call_id:
+                    waiting.pop(place).result = turn.text
+                    break
+        filled.append(turn)
+    return filled
+
+
+def _as_reply(turn: Message) -> Reply:
+    reason = "tool_calls" if turn.tool_calls else "stop"
+    return Reply(turn.text, reason, reasoning=turn.reasoning, tool_calls=turn.tool_calls)
+
+
+def _role(turn: Any) -> str | None:
+    if not isinstance(turn, dict):
+        return None
+    role = turn.get("role")
+    if role is None and "content" in turn:  # LangChain's
+        role = turn.get("type")
+    return _ROLES.get(role.lower()) if isinstance(role, str) else None
+
+
+def _turns_in_reply(value: Any) -> list[Any] | None:
+    """The turns that a logged reply consists of. None if it is an answer in itself, such as the JSON of a schema."""
+    for turn in (value, first_of(value, "message"), first_of(value, "content")):
+        if _role(turn) and not _CONTENT_FIELDS.isdisjoint(turn):
+            return [turn]
+    if not isinstance(value, list) or not value:
+        return None
+    if is_conversation(value) or _is_responses_item(value[0]):
+        return value
+    if all("toolCallId" in as_object(part) for part in value):
+        return [{"role": "assistant", "content": value}]
+    return None
+
+
+def _is_responses_item(item: Any) -> bool:
+    kind = as_text(first_of(item, "type"))
+    return kind == "reasoning" or kind.endswith(("_call", "_output"))
+
+
+def _protocol_of(turns: list[Any]) -> Protocol:
+    """The protocol that the first telling item or part belongs to. Plain text reads the same in Chat."""
+    for turn in map(as_object, turns):
+        if _is_responses_item(turn):
+            return RESPONSES
+        parts = first_of(turn, "parts", "content")
+        for part in parts if isinstance(parts, list) else ():
+            kind = as_object(part).get("type")
+            if kind in _RESPONSES_PARTS:
+                return RESPONSES
+            if kind in _ANTHROPIC_BLOCKS or (kind in ("image", "document") and "source" in part):
+                return MESSAGES
+            if kind is None and isinstance(part, dict) and "toolCallId" not in part:
+                return GEMINI if "parts" in turn else CONVERSE
+    return CHAT
+
+
+def _as_chat(turns: list[Any]) -> list[Any]:
+    """Rewrite the forms of OpenTelemetry, LangChain, Vercel's AI SDK and Inspect as Chat's."""
+    written: list[Any] = []
+    call_ids: dict[str, Any] = {}  # of each tool's last call
+    for turn in turns:
+        role = _role(turn)
+        if role is None and as_text(first_of(turn, "role")) in call_ids:  # LangGraph names a result after its tool
+            role = "tool"
+        if role is None or _CONTENT_FIELDS.isdisjoint(turn):
+            written.append(turn)
+            continue
+        content = first_of(turn, "parts", "content", "text")
+        if isinstance(content, str) and len(turn) == 2 and role != "tool":
+            written.append({"role": role, "content": content})
+            continue
+        own = turn | {"role": role, "content": content}
+        calls = turn.get("tool_calls") or first_of(turn.get("additional_kwargs"), "tool_calls") or ()
+        if turn.get("finish_reason") == "tool_calls" and not calls and isinstance(decoded(content), list):
+            calls, own["content"] = decoded(content), None
+        if role == "tool" and not turn.get("tool_call_id"):
+            own["tool_call_id"] = call_ids.get(as_text(first_of(turn, "name", "role")))
+        own["tool_calls"] = list(map(_as_chat_call, calls))
+        results = _rewrite_parts(own) if isinstance(content, list) else []
+        for call in own["tool_calls"]:
+            call_ids[as_text(first_of(call.get("function"), "name"))] = call.get("id")
+        written += results
+        if own["content"] or own["tool_calls"] or not results:
+            written.append(own)
+    return written
+
+
+def _rewrite_parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
+    """Move a turn's parts to where Chat has them. Tools' results are turns of their own there, and are returned."""
+    parts, results = [], []
+    for part in turn["content"]:
+        kind = as_object(part).get("type")
+        if kind in ("tool_call_response", "tool-result"):
+            result = as_text(first_of(part, "response", "result", "output"))
+            results.append({"role": "tool", "tool_call_id": first_of(part, "id", "toolCallId"), "content": result})
+        elif kind == "tool_call" or "toolCallId" in as_object(part):
+            turn["tool_calls"].append(_as_chat_call(part))
+        elif kind in ("reasoning", "thinking"):
+            thought = as_text(first_of(part, "content", "text", kind))
+            turn["reasoning"] = join_thoughts([as_text(turn.get("reasoning")), thought])
+        elif kind == "text" or list(as_object(part)) == ["text"]:
+            text = first_of(part, "text", "content")
+            if text is None:
+                raise ValueError(f"a part has no text: {shorten(as_text(part))}")
+            parts.append({"type": "text", "text": as_text(text)})
+        elif kind in ("image", "uri", "blob") and part.get("modality", kind) == "image":
+            parts.append({"type": "image_url", "image_url": first_of(part, "image", "uri", "content")})
+        else:
+            parts.append(part)
+    turn["content"] = parts
+    return results
+
+
+def _as_chat_call(call: dict[str, Any]) -> dict[str, Any]:
+    if isinstance(first_of(call, "function", "custom"), dict):
+        return call
+    name = first_of(call, "name", "toolName", "function")
+    if not isinstance(name, str):
+        raise ValueError(f"a tool call has no name: {shorten(as_text(call))}")
+    function = {"name": name, "arguments": first_of(call, "arguments", "args", "input")}
+    return {"id": first_of(call, "id", "toolCallId"), "function": function}

@@ -1,0 +1,522 @@
+"""The formats of logs: conversations under any key, OpenTelemetry's spans, Langfuse's exports and Inspect's logs.
+
+This file knows where each format keeps its messages, figures and scores. `conversation.py` reads the messages.
+"""
+
+import math
+import re
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from ..core.call import Call, Message, Reply, ToolCall
+from ..core.secrets import without_credentials
+from ..core.trial import Score
+from .conversation import as_calls, decoded, first_of, is_conversation, read_conversation, read_logged_reply
+from .parts import MALFORMED, as_count, as_object, as_text, read_error
+
+_QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
+_REPLY_KEYS = ("response", "reply", "output", "completion", "answer")
+_ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
+_FIGURE_KEYS = {
+    "input_tokens": ("input_tokens", "prompt_tokens"),
+    "output_tokens": ("output_tokens", "completion_tokens"),
+    "latency_s": ("latency_s", "latency"),
+    "cost_usd": ("cost_usd", "cost"),
+}
+_NOT_METADATA = {
+    *(*_ID_KEYS, "model", "error", "latency_ms", "usage", "system", "instructions"),
+    *(key for keys in _FIGURE_KEYS.values() for key in keys),
+}
+_SEARCH_DEPTH = 3
+_LONGEST_METADATA = 10_000
+_MODEL_OPERATIONS = (None, "chat", "generate_content", "text_completion")
+_NUMBERED_ATTRIBUTE = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(?:tool_calls\.(\d+)\.)?(?:function\.)?(\w+)")
+_SPEAKER = re.compile(r"(?:^|\n)(system|developer|user|assistant|tool): ")
+_SPAN_METADATA = ("service.name", "gen_ai.conversation.id", "gen_ai.agent.name", "session.id", "user.id")
+_TRACE_METADATA = ("name", "userId", "sessionId", "environment", "release", "version", "timestamp")
+_INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+UNREADABLE_REPLY = "the log holds no readable reply"
+
+
+@dataclass(slots=True)
+class Logged:
+    """What a log says of one trial, or a part of it, such as one span."""
+
+    id: str = ""
+    is_part: bool = False
+    """Whether other entries with this id belong to the same trial."""
+    span: str = ""
+    parent: str = ""
+    repeat: int = 1
+    calls: list[Call] = field(default_factory=list)
+    tool_runs: list[ToolCall] = field(default_factory=list)
+    question: str = ""
+    answer: str = ""
+    """This and `question` are the app's own, where a trace states them beside its calls."""
+    follow_up: str = ""
+    """What the user said after the last answer."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    scores: dict[str, Score] = field(default_factory=dict)
+    wrappers: Collection[str] = ()
+    """The spans that were left out because they only wrap another call."""
+    problem: str = ""
+    """What could not be read."""
+
+
+def read_log(document: Any) -> Iterator[Logged]:
+    """The entries in one JSON value: a line, an item of a list, or a whole file."""
+    try:
+        yield from _read_document(document)
+    except MALFORMED:
+        yield Logged(problem="it is laid out in no known way")
+
+
+def join_trace(parts: Sequence[Logged]) -> Logged:
+    """One trial from the spans of a trace, which may come in any order, and more than once."""
+    whole = Logged(parts[0].id)
+    parts = list({part.span or place: part for place, part in enumerate(parts)}.values())
+    whole.wrappers = _find_wrappers(parts)
+    for part in parts:
+        if part.span not in whole.wrappers:
+            whole.calls += part.calls
+        whole.tool_runs += part.tool_runs
+        whole.question, whole.answer = whole.question or part.question, whole.answer or part.answer
+        whole.metadata |= part.metadata
+        whole.scores |= part.scores
+    whole.calls.sort(key=_ended_at)
+
+    history = [Message("user", whole.question)] if whole.question else []
+    for call in whole.calls:
+        if not any(turn.role == "user" for turn in call.messages):  # only what is new was logged
+            system = [turn for turn in call.messages if turn.role == "system" and turn not in history]
+            call.messages = [*system, *history, *(turn for turn in call.messages if turn.role != "system")]
+        if call.reply:
+            history = [*call.messages, Message("assistant", call.reply.text, tool_calls=call.reply.tool_calls)]
+    _add_tool_results(whole)
+    if whole.question and whole.answer and not any(call.reply for call in whole.calls):
+        whole.calls = as_calls([Message("user", whole.question), Message("assistant", whole.answer)])
+    return whole
+
+
+def _find_wrappers(parts: Sequence[Logged]) -> set[str]:
+    """The spans around another call's, since a framework and the SDK under it may each log the same call."""
+    by_span = {part.span: part for part in parts if part.span and part.calls}
+    wrappers = set()
+    for part in by_span.values():
+        inner, outer = part.calls[0].reply, by_span.get(part.parent)
+        if inner and outer and sum(other.parent == part.parent for other in by_span.values()) == 1:
+            wrapped = outer.calls[0].reply
+            if wrapped and wrapped.tool_calls and not inner.tool_calls:  # some tracers log only the text
+                inner.text, inner.tool_calls = wrapped.text, wrapped.tool_calls
+        while inner and outer and outer.span not in wrappers:
+            wrappers.add(outer.span)
+            outer = by_span.get(outer.parent)
+    return wrappers
+
+
+def _read_document(document: Any) -> Iterator[Logged]:
+    if is_conversation(document):
+        document = {"messages": document}
+    if isinstance(document, list):
+        for item in document:
+            yield from read_log(item)
+    elif not isinstance(document, dict):
+        yield Logged(problem="it is not a JSON object")
+    elif batches := first_of(document, "resourceSpans", "batches"):
+        yield from _read_otlp(batches)
+    elif "spans" in document and "traceID" in document:
+        yield from _read_jaeger(document)
+    elif "observations" in document or ("projectId" in document and "timestamp" in document):
+        yield from _read_langfuse_trace(document)
+    elif "traceId" in document and "startTime" in document and "type" in document:
+        yield _read_observation(document, as_text(document["traceId"]))
+    elif "eval" in document and "plan" in document:
+        for sample in document.get("samples") or ():
+            yield _guarded(_read_inspect_sample, sample, as_text(document["eval"].get("model")))
+    elif items := _wrapped_items(document):
+        yield from _read_document(items)
+    else:
+        yield _guarded(_read_record, document)
+
+
+def _guarded(read: Callable[..., Logged], record: Any, *more: Any) -> Logged:
+    """Read a record, or say why it cannot be."""
+    try:
+        return read(record, *more)
+    except ValueError as error:
+        problem = str(error)
+    except MALFORMED:
+        problem = "it is laid out in no known way"
+    return Logged(as_text(first_of(record, *_ID_KEYS)), problem=problem)
+
+
+# Conversations under any key.
+
+
+def _wrapped_items(document: dict[str, Any]) -> list[Any] | None:
+    """The records in an object such as `{"data": [...]}`, unless the object is a record itself."""
+    if first_of(document, *_QUESTION_KEYS, *_REPLY_KEYS) is not None or _find_turns(document):
+        return None
+    lists = [value for value in document.values() if value and isinstance(value, list)]
+    lists = [items for items in lists if isinstance(items[0], dict | list)]
+    return lists[0] if len(lists) == 1 else None
+
+
+def _find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> tuple[list[Any], dict[str, Any]] | None:
+    """The longest conversation in an object, with the object that holds it. A reply is not searched."""
+    found = []
+    for key, value in as_object(holder).items():
+        if key in _REPLY_KEYS:
+            continue
+        value = decoded(value)
+        if is_conversation(value):
+            found.append((value, holder))
+        elif isinstance(value, dict) and depth and (inner := _find_turns(value, depth - 1)):
+            found.append(inner)
+    return max(found, key=lambda each: len(each[0]), default=None)
+
+
+def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
+    """The turns of a logged request, and the object that held them."""
+    value = decoded(logged)
+    if is_conversation(value):
+        return read_conversation(value), {}
+    if isinstance(value, str):
+        return read_conversation([{"role": "user", "content": value}]), {}
+    if found := _find_turns(value):
+        return read_conversation(*found), found[1]
+    for body in (value, first_of(value, "request", "body")):
+        question = first_of(body, *_QUESTION_KEYS, "args")
+        if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
+            question = question[0]
+        if question and isinstance(question, str | dict):
+            return read_conversation([{"role": "user", "content": as_text(question)}], body), body
+    raise ValueError("it holds no messages and no question")
+
+
+def _read_record(record: dict[str, Any]) -> Logged:
+    turns, body = _read_input(record)
+    logged = first_of(record, *_REPLY_KEYS)
+    if "status_code" in as_object(logged):  # as in the results of a batch
+        logged = logged.get("body")
+    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
+    entry = Logged(as_text(first_of(record, *_ID_KEYS)))
+    for name, value in record.items():
+        is_text = name in (*_QUESTION_KEYS, *_REPLY_KEYS) or is_conversation(decoded(value))
+        if name not in _NOT_METADATA and not is_text:
+            entry.metadata[name] = value
+    entry.metadata = _plain(entry.metadata)
+
+    error = record.get("error") or first_of(logged, "error")
+    if error and turns[-1].role != "assistant":
+        entry.calls = [*as_calls(turns, model), Call(model, "", turns, {}, 0, error=read_error(error).message)]
+        return entry
+    reply = None
+    if logged not in (None, ""):
+        reply = read_logged_reply(logged)
+        said = [turn.text.strip() for turn in turns if turn.role == "assistant"]
+        is_echo = said[-1:] == [reply.text.strip()] and turns[-1].role == "assistant"
+        if not is_echo:
+            turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
+    elif any(key in record for key in _REPLY_KEYS) and turns[-1].role != "assistant":
+        raise ValueError("its reply is empty")
+    _add_turns(entry, turns, model)
+    last = entry.calls[-1]
+    last.reply = reply or last.reply
+    figures = record | as_object(record.get("usage"))
+    _add_figures(last, **{name: first_of(figures, *keys) for name, keys in _FIGURE_KEYS.items()})
+    _add_figures(last, latency_s=_number(record.get("latency_ms"), 1e3))
+    last.started_at = _time(first_of(record, "timestamp", "created_at"))
+    return entry
+
+
+def _add_turns(entry: Logged, turns: Sequence[Message], model: str) -> None:
+    entry.calls = as_calls(turns, model)
+    if not entry.calls:
+        raise ValueError("no question in it has an answer")
+    later = turns[len(entry.calls[-1].messages) :]
+    entry.follow_up = "\n\n".join(turn.text for turn in later if turn.role == "user")
+
+
+# What traces share.
+
+
+def _add_call(entry: Logged, request: Any, reply: Any, model: Any, started_at: float, error: str) -> None:
+    call = Call(as_text(model), "", [], {}, started_at)
+    entry.calls.append(call)
+    if isinstance(request, str) and _SPEAKER.match(request):  # turns that were joined into one text
+        _, *pieces = _SPEAKER.split(request)
+        request = [{"role": role, "content": text} for role, text in zip(pieces[::2], pieces[1::2], strict=True)]
+    elif is_conversation([decoded(request)]):
+        request = [decoded(request)]
+    try:
+        call.messages = _read_input(request)[0]
+    except ValueError as problem:
+        entry.problem = f"a call's request: {problem}"
+    try:
+        call.reply = read_logged_reply(reply)
+    except ValueError as problem:
+        call.error = error or UNREADABLE_REPLY
+        if not error:
+            entry.problem = f"a call's reply: {problem}"
+
+
+def _add_figures(call: Call, **figures: Any) -> None:
+    """Give the reply each figure that it lacks. Some logs write numbers as text."""
+    for name, stated in figures.items():
+        number = _number(stated)
+        if call.reply and number is not None and getattr(call.reply, name) is None:
+            setattr(call.reply, name, as_count(number) if name.endswith("tokens") else number)
+
+
+def _add_tool_results(trace: Logged) -> None:
+    """Give a tool call that no later request answers the result in its tool's own span."""
+    answered = {turn.tool_call_id for call in trace.calls for turn in call.messages if turn.role == "tool"}
+    runs = trace.tool_runs
+    for call in trace.calls:
+        for asked in call.reply.tool_calls if call.reply else ():
+            fits = [run for run in runs if run.id and run.id == asked.id]
+            fits = fits or [run for run in runs if not run.id and run.name == asked.name]
+            if fits:
+                runs.remove(fits[0])
+                if asked.id not in answered:
+                    asked.result = fits[0].result
+
+
+def _ended_at(call: Call) -> float:
+    return call.started_at + ((call.reply and call.reply.latency_s) or 0)
+
+
+def _number(value: Any, per_unit: float = 1) -> float | None:
+    if value is not None and not isinstance(value, bool):
+        with suppress(ValueError, TypeError, OverflowError):
+            if 0 <= float(value) < math.inf:
+                return float(value) / per_unit
+    return None
+
+
+def _time(value: Any) -> float:
+    """Seconds since 1970, or 0 if it is not known."""
+    with suppress(ValueError, TypeError, OverflowError, OSError):
+        return datetime.fromisoformat(value).timestamp()
+    return 0
+
+
+def _plain(fields: dict[str, Any]) -> dict[str, Any]:
+    """The texts, numbers and lists of those among the fields, and among those of their `metadata`."""
+    fields = without_credentials(as_object(decoded(fields.get("metadata"))) | fields)
+    plain = {}
+    for name, value in fields.items():
+        items = value if isinstance(value, list) else [value]
+        is_plain = bool(items) and all(isinstance(item, str | int | float) for item in items)
+        if is_plain and name != "metadata" and len(as_text(value)) <= _LONGEST_METADATA:
+            plain[name] = value
+    return plain
+
+
+# OpenTelemetry, as OTLP and as Jaeger exports it.
+
+
+def _read_otlp(batches: list[Any]) -> Iterator[Logged]:
+    for batch in batches:
+        resource = _attributes(first_of(batch.get("resource"), "attributes"))
+        for scope in first_of(batch, "scopeSpans", "instrumentationLibrarySpans") or ():
+            for span in scope.get("spans") or ():
+                entry = Logged(span["traceId"], True, as_text(span.get("spanId")), as_text(span.get("parentSpanId")))
+                attributes = resource | _attributes(span.get("attributes"))
+                for event in span.get("events") or ():  # the messages may be in an event instead
+                    attributes = _attributes(event.get("attributes")) | attributes
+                status = as_object(span.get("status"))
+                if status.get("code") in (2, "STATUS_CODE_ERROR"):
+                    attributes["error.type"] = status.get("message") or attributes.get("error.type") or "error"
+                start, end = (_number(span.get(name), 1e9) for name in ("startTimeUnixNano", "endTimeUnixNano"))
+                seconds = round(end - start, 6) if start is not None and end else None
+                yield from _read_span(entry, attributes, start or 0, seconds)
+
+
+def _read_jaeger(trace: dict[str, Any]) -> Iterator[Logged]:
+    for span in trace["spans"]:
+        parents = [reference["spanID"] for reference in span.get("references") or ()]
+        entry = Logged(trace["traceID"], True, span["spanID"], parents[0] if parents else "")
+        start, seconds = _number(span.get("startTime"), 1e6), _number(span.get("duration"), 1e6)
+        yield from _read_span(entry, _attributes(span.get("tags")), start or 0, seconds)
+
+
+def _attributes(pairs: Any) -> dict[str, Any]:
+    return {pair["key"]: _any_value(pair.get("value")) for pair in pairs or ()}
+
+
+def _any_value(value: Any) -> Any:
+    """Unwrap OTLP's `{"stringValue": ...}` and its like."""
+    if not isinstance(value, dict):
+        return value
+    if "arrayValue" in value:
+        return list(map(_any_value, value["arrayValue"].get("values") or ()))
+    if "kvlistValue" in value:
+        return _attributes(value["kvlistValue"].get("values"))
+    if "intValue" in value:  # it is written as text
+        return int(value["intValue"]) if str(value["intValue"]).lstrip("-").isdecimal() else None
+    return next(iter(value.values()), None)
+
+
+def _read_span(entry: Logged, attributes: dict[str, Any], start: float, seconds: float | None) -> Iterator[Logged]:
+    """The span's entry, if it is a model's call or a tool's. Others, such as a database's, are passed over."""
+
+    def stated(*names: str) -> Any:
+        return first_of(attributes, *(f"gen_ai.{name}" for name in names))
+
+    entry.metadata = _plain({name: attributes.get(name) for name in _SPAN_METADATA})
+    if stated("operation.name") == "execute_tool":
+        result = stated("tool.call.result")
+        if result is not None:
+            entry.tool_runs = [ToolCall(stated("tool.name"), {}, as_text(result), as_text(stated("tool.call.id")))]
+            yield entry
+        return
+    numbered = _numbered_turns(attributes)
+    request = stated("input.messages", "prompt") or numbered["prompt"]
+    reply = stated("output.messages", "completion") or numbered["completion"]
+    if stated("operation.name") == "invoke_agent" and request and reply:
+        with suppress(ValueError):
+            asked = [turn.text for turn in _read_input(request)[0] if turn.role == "user"]
+            entry.question, entry.answer = "".join(asked[-1:]), read_logged_reply(reply).text
+            yield entry
+    elif stated("operation.name") in _MODEL_OPERATIONS and (request or reply or stated("request.model")):
+        if system := stated("system_instructions"):
+            request = {"system": decoded(system), "messages": request}
+        model, error = stated("request.model", "response.model"), as_text(attributes.get("error.type"))
+        _add_call(entry, request, reply, model, start, error)
+        _add_figures(
+            entry.calls[0],
+            input_tokens=stated("usage.input_tokens", "usage.prompt_tokens"),
+            output_tokens=stated("usage.output_tokens", "usage.completion_tokens"),
+            cost_usd=stated("usage.cost"),
+            latency_s=seconds,
+        )
+        if not (request or reply or error):
+            entry.problem = "a call's messages were not recorded. Have the tracer capture their content"
+        yield entry
+
+
+def _numbered_turns(attributes: dict[str, Any]) -> dict[str, list[Any]]:
+    """The turns in the older attributes, such as `gen_ai.prompt.0.content`, for the prompt and the completion."""
+    turns: dict[str, list[Any]] = {"prompt": [], "completion": []}
+    found: dict[tuple[str, int, int], dict[str, Any]] = {}
+    for name, value in attributes.items():
+        if match := _NUMBERED_ATTRIBUTE.fullmatch(name):
+            side, turn, call, key = match.groups()
+            found.setdefault((side, int(turn), -1), {"role": "user" if side == "prompt" else "assistant"})
+            found.setdefault((side, int(turn), int(call or -1)), {})[key] = value
+    for (side, _, call), fields in sorted(found.items()):
+        if call < 0:
+            turns[side].append(fields)
+        else:
+            turns[side][-1].setdefault("tool_calls", []).append(fields)
+    return turns
+
+
+# Langfuse.
+
+
+def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
+    trace = as_object(document.get("trace")) or document
+    entry = Logged(as_text(trace["id"]), True, "trace")
+    entry.metadata = _plain({name: trace.get(name) for name in (*_TRACE_METADATA, "tags", "metadata")})
+    for score in document.get("scores") or trace.get("scores") or ():
+        if isinstance(score, dict) and not score.get("observationId"):
+            value = first_of(score, "stringValue" if score.get("dataType") == "CATEGORICAL" else "value")
+            entry.scores[score["name"]] = Score(value, as_text(score.get("comment")))
+    observations = [each for each in document.get("observations") or () if isinstance(each, dict)]
+    if not any(each.get("type") == "GENERATION" and each.get("output") for each in observations):
+        own = _guarded(_read_record, {"input": trace.get("input"), "output": trace.get("output")})
+        if own.calls:
+            if any(each.get("type") == "GENERATION" for each in observations):
+                entry.problem = "its calls have no replies, so only the trace's own input and output were read"
+            entry.calls, observations = own.calls, []
+            _add_figures(own.calls[-1], latency_s=trace.get("latency"), cost_usd=trace.get("totalCost"))
+    entry.question, entry.answer = _if_text(trace.get("input")), _if_text(trace.get("output"))
+    yield entry
+    for observation in observations:
+        yield _read_observation(observation, entry.id)
+
+
+def _read_observation(observation: dict[str, Any], trace_id: str) -> Logged:
+    entry = Logged(trace_id, True, as_text(observation.get("id")), as_text(observation.get("parentObservationId")))
+    request, reply = observation.get("input"), observation.get("output")
+    if observation.get("type") == "TOOL" and reply is not None:
+        entry.tool_runs = [ToolCall(as_text(observation.get("name")), {}, as_text(reply))]
+    elif observation.get("type") == "GENERATION":
+        error = ""
+        if observation.get("level") == "ERROR":
+            error = as_text(observation.get("statusMessage")) or "error"
+        start, end = _time(observation.get("startTime")), _time(observation.get("endTime"))
+        _add_call(entry, request, reply, first_of(observation, "model", "providedModelName"), start, error)
+        usage = first_of(observation, "usageDetails", "usage")
+        _add_figures(
+            entry.calls[0],
+            input_tokens=observation.get("inputUsage") or first_of(usage, "input"),
+            output_tokens=observation.get("outputUsage") or first_of(usage, "output"),
+            cost_usd=first_of(observation, "totalCost", "calculatedTotalCost") or None,  # 0 means no known price
+            latency_s=round(end - start, 6) if start and end else None,
+        )
+    return entry
+
+
+def _if_text(value: Any) -> str:
+    """The value if it is prose, and not JSON."""
+    if not isinstance(value, str) or value.lstrip('" ').startswith(("{", "[")):
+        return ""
+    inner = decoded(f"[{value}]") if value.startswith('"') else None
+    return as_text(inner[0]) if isinstance(inner, list) and len(inner) == 1 else value
+
+
+# Inspect.
+
+
+def _read_inspect_sample(sample: dict[str, Any], model: str) -> Logged:
+    entry = Logged(as_text(sample["id"]), repeat=sample.get("epoch") or 1)
+    entry.metadata = _plain({name: sample.get(name) for name in ("metadata", "target", "choices")})
+    turns = read_conversation(_with_attachments(sample["messages"], sample.get("attachments") or {}))
+    if sample.get("error"):
+        entry.calls = [
+            *as_calls(turns, model),
+            Call(model, "", turns, {}, 0, error=read_error(sample["error"]).message),
+        ]
+    else:
+        _add_turns(entry, turns, model)
+        _add_inspect_output(entry, sample, model)
+    for name, score in (sample.get("scores") or {}).items():
+        values = {name: score["value"]}
+        if isinstance(score["value"], dict):
+            values = {f"{name}_{key}": value for key, value in score["value"].items()}
+        for metric, value in values.items():
+            number = float(value) if isinstance(value, int | float) else _INSPECT_GRADES.get(as_text(value))
+            entry.scores[metric] = Score(as_text(value) if number is None else number, score.get("explanation") or "")
+    return entry
+
+
+def _add_inspect_output(entry: Logged, sample: dict[str, Any], model: str) -> None:
+    last, output = entry.calls[-1], as_object(sample.get("output"))
+    entry.answer = as_text(output.get("completion"))
+    choices = output.get("choices") or [{}]
+    if choices[0].get("stop_reason") in ("max_tokens", "model_length"):
+        last.reply = replace(last.reply or Reply(""), finish_reason="length")
+    usage = as_object(first_of(sample.get("model_usage"), model) or output.get("usage"))
+    seconds = output.get("time") if len(entry.calls) == 1 else sample.get("working_time")
+    read, written = usage.get("input_tokens"), usage.get("output_tokens")
+    if written is not None and usage.get("total_tokens"):  # its input tokens may leave out those from the cache
+        read = usage["total_tokens"] - written
+    _add_figures(last, input_tokens=read, output_tokens=written, latency_s=seconds, cost_usd=usage.get("total_cost"))
+
+
+def _with_attachments(value: Any, attachments: dict[str, str]) -> Any:
+    """Put back the long texts that Inspect stores apart."""
+    if isinstance(value, list):
+        return [_with_attachments(item, attachments) for item in value]
+    if isinstance(value, dict):
+        return {key: _with_attachments(item, attachments) for key, item in value.items()}
+    if isinstance(value, str) and value.startswith("attachment://"):
+        return attachments.get(value.removeprefix("attachment://"), value)
+    return value

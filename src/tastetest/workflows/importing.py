@@ -1,0 +1,372 @@
+"""`import`: logs from elsewhere, saved as an ordinary experiment. `protocols/logs.py` knows their formats."""
+
+import codecs
+import gzip
+import heapq
+import json
+import pickle
+import re
+import tempfile
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
+from datetime import datetime
+from itertools import chain
+from pathlib import Path
+from typing import Any, TextIO
+
+from ..analysis.overview import overview
+from ..core.call import Message, total
+from ..core.errors import UsageError
+from ..core.hashing import digest
+from ..core.run import MetricRecord, Record, Run
+from ..core.scale import Scale
+from ..core.secrets import mask_for_good
+from ..core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table, as_text, column_key
+from ..core.trial import Output, Score, Trial, Usage
+from ..present.imports import Imported
+from ..protocols.conversation import is_conversation
+from ..protocols.logs import UNREADABLE_REPLY, Logged, join_trace, read_log
+from ..running.output import answer_text, without_reasoning
+from ..store.calls import CallsWriter
+from ..store.columns import RESERVED, USUAL_METRICS
+from ..store.files import check_name, claim, short_path
+from ..store.runs import save, store_overview
+
+_CHARS_AT_ONCE = 1_000_000
+_MAX_METADATA_COLUMNS = 50
+_BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
+_LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
+_OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
+_OWN_COLUMNS = {column_key(name) for name in (*RESERVED, "question", "messages", "follow_up")}
+_DECODER = json.JSONDecoder()
+
+
+class _Spool(Sequence[Any]):
+    """A list that is kept in a temporary file, since logs can be larger than memory."""
+
+    def __init__(self, stack: ExitStack, folder: Path) -> None:
+        self._file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+        self._offsets = [0]
+
+    def append(self, value: Any) -> None:
+        if self._file.tell() != self._offsets[-1]:
+            self._file.seek(self._offsets[-1])
+        self._offsets.append(self._offsets[-1] + self._file.write(pickle.dumps(value)))
+
+    def __len__(self) -> int:
+        return len(self._offsets) - 1
+
+    def __getitem__(self, index: Any) -> Any:
+        places = range(len(self))[index]
+        if isinstance(places, range):
+            return [self[place] for place in places]
+        self._file.seek(self._offsets[places])
+        return pickle.loads(self._file.read(self._offsets[places + 1] - self._offsets[places]))
+
+
+def import_logs(
+    files: Sequence[Path],
+    name: str,
+    folder: Path,
+    sample: int | None = None,
+    seed: int = 0,
+    encoding: str | None = None,
+) -> Imported:
+    """Write the conversations in `files`, or a random `sample` of them, as the experiment `name` in `folder`."""
+    result = Imported(short_path(folder / f"{check_name(name)}.csv"))
+    if sample is not None and sample < 1:
+        raise UsageError("--sample must be at least 1.")
+    for path in files:
+        if not path.is_file():
+            raise UsageError(f"There is no file {path}. Check the path.")
+    folder.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        if not claim(stack, folder.parent / "logs", result.path.name.casefold()):
+            raise UsageError(f"Another run is writing {result.path}. Choose another --name.")
+        for path in (result.path, result.path.with_suffix(".json"), result.path.with_suffix(".calls.jsonl")):
+            if path.exists():
+                raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
+
+        entries = _read_entries(files, encoding, _Spool(stack, folder), result)
+        if sample:
+            entries = _sampled(entries, sample, seed, _Spool(stack, folder))
+        rows = _Rows(stack, folder, result)
+        for entry in entries:
+            rows.add(entry)
+        if not rows.trials:
+            why = "; ".join(f"{place}: {problem}" for place, problem in result.skipped[:3]) or "There is none"
+            raise UsageError(
+                f"No conversation could be read from {', '.join(map(str, files))}. {why}. Give JSON or JSON Lines "
+                "with messages, OpenTelemetry's spans, a Langfuse export or an Inspect log."
+            )
+        run = rows.run(", ".join(map(str, files)))
+        rows.calls.publish(result.path)
+        save(run, result.path)
+        with suppress(UsageError):  # such as a label whose meaning is not known
+            result.overview = overview(run)
+            store_overview(result.path, run.record, result.overview)
+    return result
+
+
+def _read_entries(files: Sequence[Path], encoding: str | None, parts: _Spool, result: Imported) -> Iterator[Logged]:
+    """Each trial that has a question and an outcome. Traces come last, since their spans may be in any file."""
+    traces: dict[str, list[int]] = {}
+    for path in dict.fromkeys(files):
+        for place, entry in _entries_in(path, encoding):
+            if entry.is_part:
+                traces.setdefault(entry.id, []).append(len(parts))
+                parts.append((str(path), entry))
+            elif problem := entry.problem or _problem_with(entry):
+                result.skipped.append((f"{place} ({entry.id})" if entry.id else place, problem))
+            else:
+                result.found += 1
+                yield entry
+    for trace_id, places in traces.items():
+        paths, spans = zip(*map(parts.__getitem__, places), strict=True)
+        entry, place = join_trace(spans), f"{paths[0]}, trace {trace_id}"
+        unread = [span.problem for span in spans if span.problem and span.span not in entry.wrappers]
+        if problem := _problem_with(entry):
+            result.skipped.append((place, unread[-1] if unread else problem))
+            continue
+        if unread:
+            result.incomplete.append((place, unread[0]))
+        result.found += 1
+        yield entry
+
+
+def _problem_with(entry: Logged) -> str:
+    """Why a trial cannot be a row. Empty if it can."""
+    if not entry.calls:
+        return "it holds no call to a model"
+    last = entry.calls[-1]
+    if not _question(entry).strip():
+        return "it has no question"
+    if not entry.answer and last.error == UNREADABLE_REPLY:
+        return UNREADABLE_REPLY
+    answer = entry.answer or (answer_text(last.reply) if last.reply else "")
+    if last.reply and last.reply.finish_reason == "stop" and not answer.strip():
+        return "its answer is empty"
+    if max(len(answer), sum(len(turn.text) for turn in last.messages)) > MAX_CELL_CHARS // 2:
+        return f"it is over the limit of {MAX_CELL_CHARS // 2:,} characters"
+    return ""
+
+
+def _sampled(entries: Iterator[Logged], size: int, seed: int, spool: _Spool) -> Iterator[Logged]:
+    """A random sample, in the logs' order. It is drawn by id, so that two logs of the same cases give the same one."""
+    heap: list[tuple[int, int]] = []
+    seen: Counter[tuple[str, int]] = Counter()
+    for entry in entries:
+        name = _name(entry)
+        seen[name, entry.repeat] += 1
+        rank = int(digest(seed, name, seen[name, entry.repeat])[:16], 16)
+        if len(heap) < size or rank > heap[0][0]:
+            heapq.heappush(heap, (rank, len(spool)))
+            spool.append(entry)
+        if len(heap) > size:
+            heapq.heappop(heap)
+    for place in sorted(place for _, place in heap):
+        yield spool[place]
+
+
+def _text_of(turn: Message) -> str:
+    return "\n".join(filter(None, [*(f"[a file: {file.media_type}]" for file in turn.files), turn.text]))
+
+
+def _earlier_turns(entry: Logged) -> list[dict[str, str]]:
+    """What the user and the assistant said, up to the question, in a form that any model takes."""
+    answered = [call for call in entry.calls if call.reply and call.reply.text == entry.answer and entry.answer]
+    turns = []
+    for turn in (answered or entry.calls)[-1].messages:
+        if turn.role in ("user", "assistant") and _text_of(turn).strip():
+            turns.append({"role": turn.role, "content": _text_of(turn)})
+    while turns and turns[-1]["role"] != "user":
+        turns.pop()
+    if entry.question:
+        turns[-1:] = [{"role": "user", "content": entry.question}]
+    return turns
+
+
+def _question(entry: Logged) -> str:
+    turns = _earlier_turns(entry)
+    return turns[-1]["content"] if turns else ""
+
+
+def _name(entry: Logged) -> str:
+    """The log's id, or else a hash of what was asked, by which `compare` pairs the same case in two logs."""
+    return entry.id.strip() or "c" + digest(_earlier_turns(entry))[:12]
+
+
+class _Rows:
+    """Collects the rows of the experiment, and stores each trial's calls as it comes."""
+
+    def __init__(self, stack: ExitStack, folder: Path, result: Imported) -> None:
+        self.calls = CallsWriter(stack, folder)
+        self.trials: list[Trial] = []
+        self._result = result
+        self._ids: list[str] = []
+        self._taken: set[tuple[str, int]] = set()
+        self._uses: Counter[tuple[str, int]] = Counter()
+        self._questions, self._messages = _Spool(stack, folder), _Spool(stack, folder)
+        self._is_multi_turn = False
+        self._models: set[str] = set()
+        self._names: dict[str, str] = {}
+        self._left_out: set[str] = set()
+        self._metadata: dict[str, dict[int, str]] = {}
+
+    def add(self, entry: Logged) -> None:
+        case = name = _name(entry)
+        while (case, entry.repeat) in self._taken:
+            self._uses[name, entry.repeat] += 1
+            case = f"{name}-{self._uses[name, entry.repeat] + 1}"
+        self._taken.add((case, entry.repeat))
+        self._ids.append(case)
+        turns = _earlier_turns(entry)
+        self._questions.append(turns[-1]["content"])
+        self._messages.append(as_text(turns))
+        self._is_multi_turn |= len(turns) > 1
+        self._models.update(call.model for call in entry.calls)
+
+        trial = _as_trial(entry)
+        self._add_metadata(entry, trial)
+        self.calls.add(case, entry.repeat, entry.calls, answer=trial.output.text)
+        self.trials.append(trial)
+        self._result.rows += 1
+        self._result.calls += len(entry.calls)
+        for call in entry.calls:
+            if call.reply:
+                self._result.tool_calls += len(call.reply.tool_calls) + len(call.reply.provider_tool_calls)
+
+    def _add_metadata(self, entry: Logged, trial: Trial) -> None:
+        """Sort the fields into scores, columns of the case, and those that describe only this one answer."""
+        scores = {self._column(name): score for name, score in entry.scores.items()}
+        extras = {"follow_up": entry.follow_up} if entry.follow_up else {}
+        for name, value in entry.metadata.items():
+            if column_key(name) not in self._names and len(self._names) >= _MAX_METADATA_COLUMNS:
+                self._left_out.add(name)
+            elif name.lower() in USUAL_METRICS and isinstance(value, int | float):
+                scores[self._column(name)] = Score(float(value))
+            elif _OF_THE_MOMENT.search(name):
+                extras[self._column(name)] = as_text(value)
+            else:
+                self._metadata.setdefault(self._column(name), {})[len(self.trials)] = as_text(value)
+        trial.scores = scores
+        trial.output.extras = {**(trial.output.extras or {}), **extras} or None
+
+    def _column(self, name: str) -> str:
+        """One spelling for all the names that a header would take for the same, and none of our own."""
+        key = column_key(name)
+        return self._names.setdefault(key, f"log_{name}" if key in _OWN_COLUMNS or not key else name)
+
+    def run(self, source: str) -> Run:
+        record = Record("import", datetime.now().astimezone().isoformat(timespec="seconds"), dataset=source)
+        if any(self._models):
+            record.model = " + ".join(sorted(model or "unknown" for model in self._models))
+        for name in dict.fromkeys(chain.from_iterable(trial.scores for trial in self.trials)):
+            record.metrics[name] = MetricRecord("", Scale())
+        columns: dict[str, Sequence[str]] = {"id": self._ids, "question": self._questions}
+        if self._is_multi_turn:
+            columns["messages"] = self._messages
+        for name, cells in self._metadata.items():
+            columns[name] = [cells.get(row, "") for row in range(len(self.trials))]
+        self._result.metadata = [name for name in self._names.values() if name not in record.metrics]
+        self._result.metadata_left_out = len(self._left_out)
+        return Run(self._result.path.stem, Table(source, columns, range(len(self.trials))), self.trials, record)
+
+
+def _as_trial(entry: Logged) -> Trial:
+    last = entry.calls[-1]
+    if last.reply:
+        output = Output(entry.answer or answer_text(last.reply), finish_reason=last.reply.finish_reason)
+    elif entry.answer:
+        output = Output(entry.answer, finish_reason="stop")
+    else:
+        output = Output(error=last.error)
+    # A logged conversation has its figures once, on its last reply.
+    replies = [call.reply for call in entry.calls if call.reply]
+    measured = [reply for reply in replies if reply.latency_s is not None or reply.input_tokens is not None]
+    figures = [
+        total(measured or replies[-1:], name) for name in ("latency_s", "input_tokens", "output_tokens", "cost_usd")
+    ]
+    usage = Usage(last.model, *figures)
+    usage.steps = len(entry.calls)
+    return Trial(entry.repeat, without_reasoning(output), usage)
+
+
+def _entries_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Logged]]:
+    """The entries of a file, each with its place."""
+    with path.open("rb") as raw:
+        start = raw.read(2)
+    if start == b"PK":
+        raise UsageError(f"{path} is a zip file. Unpack it, or for Inspect's run `inspect log convert --to json`.")
+    try:
+        codec = codecs.lookup(encoding or "utf-8").name
+    except LookupError:
+        raise UsageError(f"'{encoding}' is not an encoding. Try --encoding cp1252 or utf-16.") from None
+    open_text: Any = gzip.open if start == b"\x1f\x8b" else open
+    line = 1
+    try:
+        with open_text(path, "rt", encoding="utf-8-sig" if codec == "utf-8" else codec) as file:
+            for number, (line, value) in enumerate(_json_values(file), 1):
+                place = f"{path}, line {line}" if number == line else f"{path}, line {line}, record {number}"
+                if isinstance(value, ValueError):
+                    yield place, Logged(problem=str(value))
+                    continue
+                for entry in read_log(value):
+                    yield place, entry
+    except UnicodeError:
+        raise UsageError(
+            f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as --encoding utf-16."
+        ) from None
+    except (EOFError, zlib.error, gzip.BadGzipFile):
+        raise UsageError(f"{path} is cut short or damaged after line {line}. Export it again.") from None
+
+
+def _json_values(file: TextIO) -> Iterator[tuple[int, Any]]:
+    """The values of JSON Lines, or the items of a JSON list, one at a time, with secrets masked and their lines.
+
+    In place of a line that is not JSON comes a ValueError. A damaged value of several lines ends the file.
+    """
+    text, position, line = file.read(_CHARS_AT_ONCE), 0, 1
+    start = _LIST_OF_RECORDS.match(text)
+    in_object = is_rest = False
+    if start and _opens_records(text, start):
+        in_object = "{" in start[0]
+        position, line = start.end(), 1 + start[0].count("\n")
+    while True:
+        gap = _BETWEEN_VALUES.match(text, position)
+        assert gap
+        position, line = gap.end(), line + gap[0].count("\n")
+        if in_object and text[position : position + 1] in ("}", '"'):  # what follows the list in its object
+            text, position, in_object, is_rest = "{" + text[position:], 0, False, True
+        try:
+            value, end = _DECODER.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            failed_at = getattr(error, "pos", position)
+            is_cut = text.find("\n", failed_at) < 0 or "Unterminated" in str(error)
+            if is_cut and len(text) < MAX_FILE_BYTES and (more := file.read(max(_CHARS_AT_ONCE, len(text) - position))):
+                text, position = text[position:] + more, 0
+                continue
+            if position == len(text):
+                return
+            end = text.find("\n", position)
+            problem = f"it is not valid JSON ({getattr(error, 'msg', 'nested too deeply')})"
+            if end < 0 or text[position:end].strip() in ("{", "["):
+                yield line, ValueError(f"{problem}, and nothing after it was read")
+                return
+            yield line, ValueError(f"{problem}, so the rest of its line was not read")
+        else:
+            masked = mask_for_good(text[position:end])
+            if not is_rest:
+                yield line, value if masked == text[position:end] else _DECODER.decode(masked)
+        is_rest = False
+        position, line = end, line + text.count("\n", position, end)
+
+
+def _opens_records(text: str, start: re.Match[str]) -> bool:
+    """Whether the list that a file starts with holds its records, and is not itself a conversation."""
+    try:
+        return not is_conversation([_DECODER.raw_decode(text, start.end())[0]])
+    except (ValueError, RecursionError):
+        return True
