@@ -1,6 +1,5 @@
 """The commands that call no model. Each imports what it needs, so that the others start quickly."""
 
-import re
 import shlex
 import threading
 import webbrowser
@@ -11,11 +10,9 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, log
-from ..core.run import Run
 from ..present.blocks import Block, Heading, markdown
-from ..store.files import file_name
 from ..store.labels import LABEL
-from ..store.runs import check_not_a_run, load_all, locate
+from ..store.runs import check_not_a_run, explaining_other_evals, load_all, locate, under_short_names
 from ..tables import write_atomically, write_csv
 from .output import DONE, GATE_FAILED, show, show_json
 
@@ -42,8 +39,8 @@ def compare(arguments: Namespace) -> int:
     floors = dict(arguments.floor)
     if len(floors) < len(arguments.floor):
         raise UsageError("--floor is given twice for one metric. Give each its own, as --floor METRIC=0.8.")
-    if len(arguments.runs) == 1 and arguments.truth:
-        raise UsageError("--truth corrects a comparison. Give two runs, or check one with `tastetest align`.")
+    options = _comparing_options(arguments)
+    margins = options["margins"]
     if len(arguments.runs) == 1 and not floors:
         raise UsageError("Give two or more experiments to compare, the base first, or one with --floor.")
     given = arguments.runs
@@ -53,26 +50,22 @@ def compare(arguments: Namespace) -> int:
     runs = load_all(
         given,
         experiments_folder(arguments),
-        [*arguments.metrics, *filter(None, floors)],
+        [*arguments.metrics, *filter(None, [*floors, *margins])],
         arguments.encoding,
         expected=list(filter(None, (arguments.by, arguments.cluster, arguments.truth))),
         ignore=[*arguments.ignore, *filter(None, [arguments.truth])],
     )
     for target in filter(None, (arguments.html, arguments.csv, arguments.markdown)):
         check_not_a_run(target, (run.path for run in runs if run.path))
-    analysis = compare_runs(
-        runs,
-        arguments.metrics,
-        truth=arguments.truth,
-        **_comparing_options(arguments),
-    )
+    with explaining_other_evals(runs):
+        analysis = compare_runs(runs, arguments.metrics, truth=arguments.truth, **options)
     if not arguments.truth and len(runs) > 1 and all(run.find(LABEL) for run in runs):
         log.info(f"These runs have your labels. With those of the blind queue, --truth {LABEL} corrects the verdict.")
     failures = None
     gate_verdict: Sequence[Block] = []
     if arguments.gate or floors:
         failures = gate_failures(analysis, floors)
-        gate_verdict = gate.describe(failures, has_base=len(runs) > 1)
+        gate_verdict = gate.describe(failures, has_base=len(runs) > 1, has_margin=bool(margins))
 
     if arguments.html:
         from ..web.library import Selection
@@ -88,8 +81,8 @@ def compare(arguments: Namespace) -> int:
     if arguments.json:
         show_json(comparison_json(analysis, failures))
     else:
-        _drop_shared_start(runs)
-        show([*describe_comparison(analysis), *gate_verdict])
+        with under_short_names(runs):
+            show([*describe_comparison(analysis), *gate_verdict])
     return GATE_FAILED if failures else DONE
 
 
@@ -115,7 +108,11 @@ def list_experiments(arguments: Namespace) -> int:
     folder = experiments_folder(arguments)
     every_run = listing.list_runs(folder)
     runs = listing.matching(listing.in_order(every_run, arguments.sort), arguments.texts, arguments.eval)
-    if runs:
+    if arguments.json:
+        from ..present.export import listed_json
+
+        show_json({"runs": list(map(listed_json, runs))})
+    elif runs:
         show([listing.table(runs)])
     else:
         show([f"None of the experiments in {folder} matches." if every_run else f"No experiments in {folder} yet."])
@@ -132,6 +129,8 @@ def view(arguments: Namespace) -> int:
     if arguments.out and not arguments.out.is_dir():
         raise UsageError(f"There is no folder {arguments.out}. Give --out the parent of experiments/.")
     given = [locate(name, folder) for name in arguments.runs]
+    if arguments.margin and len(given) == 1:
+        raise UsageError("A margin is measured from a base. Give two or more runs, or none to pick them in the page.")
     reading = Reading(arguments.metrics, arguments.encoding, _comparing_options(arguments))
     library = Library(folder, project_folder(arguments), given, reading)
     selection = library.select(library.given) if given else None  # so that a mistake is told here, and not in the page
@@ -201,15 +200,10 @@ def new(arguments: Namespace) -> int:
 def _comparing_options(arguments: Namespace) -> dict[str, Any]:
     """What the user said of how to compare, as keywords of `analysis.compare`."""
     options = {name: getattr(arguments, name) for name in ("by", "cluster", "passing", "same_grader", "ignore")}
-    return options | {"better": dict(arguments.better)}
-
-
-def _drop_shared_start(runs: list[Run]) -> None:
-    """Shorten the names of one command's variants, which all start with its time and its eval."""
-    start = re.match(rf"\d{{8}}-\d{{6}}-{re.escape(file_name(runs[0].record.eval))}-", runs[0].name)
-    if start and len(runs) > 1 and all(run.name.startswith(start[0]) for run in runs):
-        for run in runs:
-            run.name = run.name.removeprefix(start[0])
+    margins = dict(arguments.margin)
+    if len(margins) < len(arguments.margin):
+        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
+    return options | {"better": dict(arguments.better), "margins": margins}
 
 
 def _write(path: Path, text: str) -> None:

@@ -3,24 +3,25 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import islice, permutations
+from itertools import islice
 from statistics import fmean
 
 from ..analysis.compare import Analysis, Comparison
+from ..analysis.difference import cases_for_margin
 from ..analysis.race import Standings
-from ..analysis.ranking import cheapest
+from ..analysis.ranking import Gap, margin_of
+from ..analysis.scoreboard import Difference, Rank, Scoreboard
 from ..analysis.usage import cost_per_answer, task_cost
 from ..core.errors import listed, shorten
 from ..core.run import Run
 from .blocks import plural
-from .figures import cost_text, mean_text, means_text, score_text
+from .figures import change_text, cost_text, mean_text, means_text, medians_text, most_cases_text, score_text
 from .judges import corrected_by
 from .race import race_result, race_saving, raced_claims
 from .verdict import (
     NAMES_SHOWN,
     NOT_CALLED_BETTER,
     Claim,
-    could_be_behind,
     left_out,
     price_clause,
     rank_text,
@@ -30,6 +31,8 @@ from .verdict import (
 
 _MOST_REGRESSIONS = 3
 _MOST_ERRORS = 2
+_SAME_PRICE = 0.95
+"""Two runs of one model differ in cost by chance, so a cost above this share of the other's is no saving."""
 
 
 def conclusion(analysis: Analysis) -> list[Claim]:
@@ -56,7 +59,8 @@ def _claims(analysis: Analysis) -> list[Claim]:
     explained = [run for run, _ in broken]
     if analysis.race:
         return [*claims, *_of_race(analysis, analysis.race, explained)]
-    claims += _most_left_out(analysis, [run for run in blank if _is_among(run, explained)])
+    all_failed = [run for run in blank if _is_among(run, explained)]
+    claims += _most_left_out(analysis, [*all_failed, *analysis.not_ranked])
     if len(runs) == 1:
         claims += [*_alone(analysis), *raced_claims(runs), *_flaws(analysis, runs, explained)]
     elif len(runs) == 2:
@@ -65,11 +69,11 @@ def _claims(analysis: Analysis) -> list[Claim]:
             explained += runs
         claims += [*_of_two(analysis), *raced_claims(runs), *_flaws(analysis, runs[::-1], explained)]
         if not any(run.record.was_dropped for run in runs):
-            claims += _cheaper_of_two(pair)
+            claims += _on_price(analysis)
     elif analysis.ranking:
         claims += [_best(analysis), *_regressions(analysis, "It"), *raced_claims(runs)]
         claims += _flaws(analysis, [analysis.ranking[0].run], explained)
-        claims += [*islice(_ranked_lower_for_gaps(analysis), 1), *_cheapest(analysis)]
+        claims += [*islice(_ranked_lower_for_gaps(analysis), 1), *_on_price(analysis), *_not_ranked(analysis)]
     else:
         claims.append(Claim("Not ranked: no case is in all of the runs.", "unclear"))
     return claims
@@ -116,22 +120,13 @@ def _of_two(analysis: Analysis) -> Iterator[Claim]:
         yield from _at_most(1 if losses else 2, gains)
 
 
-def _cheaper_of_two(pair: Comparison) -> Iterator[Claim]:
-    """Name the cheaper run if the scores do not decide. A run with a partial cost is never called cheaper."""
-    if pair.overall.verdict != "unclear":
-        return
-    for cheap, dear in permutations((pair.base.run, pair.candidate.run)):
-        low, high = cost_per_answer(cheap).whole, cost_per_answer(dear).usd
-        if low is not None and high is not None and low < 0.95 * high:
-            text = f"{cheap.name} is cheaper: {cost_text(cheap)} against {cost_text(dear)} per 1,000 answers."
-            yield Claim(text, "note", cheap)
-
-
 def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run]) -> Iterator[Claim]:
     yield from race_result(analysis, standings)
     if standings.race.finished:
         yield from _regressions(analysis, standings.left[0].run.name)
         yield from _flaws(analysis, [rank.run for rank in standings.tied], explained)
+        if standings.is_settled and len(standings.tied) > 1:
+            yield from _cheaper_but_unproven(analysis, standings.tied)
     yield race_saving(standings)
 
 
@@ -153,7 +148,12 @@ def _best(analysis: Analysis) -> Claim:
         text = f"Best: {first}."
     if is_base:
         text += " No candidate beats the base."
-    if any(each.base.unmatched or each.candidate.unmatched for each in analysis.comparisons):
+        if analysis.choice.trade_offs(best.run):
+            text = f"{text.removesuffix('.')} on {analysis.metrics[0]}."
+    elif against_base[0].overall.verdict == "unclear" and against_base[0].overall.most_cases == "better":
+        text += f" Against the base, it is {most_cases_text(analysis.scoreboards[0], against_base[0].overall)}."
+    ranked = [each for each in analysis.runs if not _is_among(each.run, analysis.not_ranked)]
+    if any(len(set(each.keys)) > best.mean.cases for each in ranked) and not best.run.record.race:
         text += f" This is over the {plural(best.mean.cases, 'case')} that all the runs have."
     metric = analysis.scoreboards[0].metric
     if not is_base and against_base[0].overall.verdict == "better" and leads_someone:
@@ -163,26 +163,152 @@ def _best(analysis: Analysis) -> Claim:
     return Claim(text, "unclear", best.run, metric)
 
 
-def _cheapest(analysis: Analysis) -> Iterator[Claim]:
-    """Recommend a cheaper run than the best, if one is not shown to be worse."""
-    board, best, cheap = analysis.scoreboards[0], analysis.ranking[0], cheapest(analysis.ranking)
-    if cheap is None or cost_per_answer(cheap.run).whole == cost_per_answer(best.run).whole:
+def _not_ranked(analysis: Analysis) -> Iterator[Claim]:
+    """Name the runs that have too few of the cases to be ranked."""
+    named = []
+    for run in analysis.not_ranked:
+        cases = plural(len(set(analysis.scoreboards[0].scores_of(run).keys)), "case")
+        named.append(f"{run.name} ({', '.join(filter(None, [cases, run.record.part]))})")
+    if named:
+        text = f"Not ranked, for having too few of the cases: {', '.join(named[:NAMES_SHOWN])}"
+        if len(named) > NAMES_SHOWN:
+            text += f" and {len(named) - NAMES_SHOWN} more"
+        yield Claim(f"{text}.", "note", analysis.not_ranked[0])
+
+
+def _on_price(analysis: Analysis) -> Iterator[Claim]:
+    """Recommend the cheapest run that is shown to be within the margin, and say why not a cheaper one that is close."""
+    if not analysis.ranking:
         return
-    has_prices = all(cost_per_answer(rank.run).whole is not None for rank in analysis.ranking if not rank.shown_worse)
-    among = "" if has_prices else " (among those with a known cost)"
+    choice, best = analysis.choice, analysis.ranking[0]
+    pick, board = choice.cheapest, analysis.scoreboards[0]
+    close = []
+    for rank in analysis.ranking:
+        is_near = abs(best.mean.value - rank.mean.value) < margin_of(board)
+        if rank is pick or not rank.shown_worse or (is_near and not rank.run.record.was_dropped):
+            close.append(rank)
+    if pick:
+        saves = _price(pick) < _saving_below(analysis, max(close, key=_price))
+        if saves or (pick is not best and len(analysis.runs) > 2):
+            yield _recommendation(analysis, pick)
+    yield from _cheaper_but_unproven(analysis, close)
+
+
+def _cheaper_but_unproven(analysis: Analysis, close: Sequence[Rank]) -> Iterator[Claim]:
+    """Say why the cheapest of the `close` runs is not recommended, if it is not."""
+    choice = analysis.choice
+    cheap = next((rank for rank in choice.by_price if any(rank is each for each in close)), None)
+    dearer = choice.cheapest or max(close, key=_price)
+    if cheap and _price(cheap) < _saving_below(analysis, dearer):
+        gap = choice.obstacle(cheap.run)
+        if gap:
+            yield _unproven(cheap.run, dearer.run, gap)
+
+
+def _price(rank: Rank) -> float:
+    """What an answer costs at least."""
+    return cost_per_answer(rank.run).usd or 0
+
+
+def _saving_below(analysis: Analysis, rank: Rank) -> float:
+    """The price under which another run counts as cheaper than this one."""
+    return _price(rank) * (_SAME_PRICE if len(analysis.runs) == 2 else 1)
+
+
+def _recommendation(analysis: Analysis, pick: Rank) -> Claim:
+    """Name the cheapest run within the margin, with a category in which it loses."""
+    choice = analysis.choice
+    board, *others = choice.grades
+    within = f"within {_margin_text(board)} of the best on {board.metric}"
+    if others:
+        margins = [f"{each.metric} {_margin_text(each)}" for each in choice.grades]
+        within = f"within the margin on every metric ({', '.join(margins)})"
+    among = "" if len(choice.by_price) == len(analysis.ranking) else " (among those with a known cost)"
+    is_named_above = pick is analysis.ranking[0] and len(analysis.runs) > 2
+    name = pick.run.name if is_named_above else rank_text(analysis, pick)
+    text = f"Cheapest that is shown to be {within}{among}: {name}."
+    if pick is not analysis.ranking[0] and len(analysis.runs) > 2:  # other claims have the losses of those
+        usage = [gap for gap in choice.trade_offs(pick.run) if gap.board.usage]
+        losses = [_loss(analysis, pick.run, gap, "It") for gap in (*usage, *choice.catches(pick.run))]
+        for catch in _at_most(1, losses):
+            text += f" {catch.text}"
+    return Claim(text, "note", pick.run, board.metric)
+
+
+def _unproven(run: Run, dearer: Run, gap: Gap) -> Claim:
+    """Say why a cheaper run is not recommended, and what it would take."""
+    board = gap.board
     text = (
-        f"Cheapest that is not shown to be worse{among}: {rank_text(analysis, cheap)}. {could_be_behind(board, cheap)}"
+        f"{run.name} is cheaper than {dearer.name} ({cost_text(run)} against {cost_text(dearer)} per 1,000 answers), "
+        "but is not shown to be within"
     )
-    for catch in _at_most(1, _moved(analysis.comparisons_of(cheap.run), "worse", "It")):
-        text += f" {catch.text}"
-    yield Claim(text, "note", cheap.run, board.metric)
+    if gap.result.interval is None:
+        cause = "has no test where a run could stop early" if board.has_range else "has no known range"
+        return Claim(f"{text} a margin on {board.metric}, which {cause}.", "note", run, board.metric)
+    reach = change_text(board, gap.could_be_behind, signed=False)
+    text += f" {_margin_text(board)} of {gap.rival.name} on {board.metric}: {_against(gap)}, and it could be up to "
+    text += f"{reach} behind."
+    if gap.has_gaps:
+        text += " That counts its unscored and missing cases as the worst score."
+    elif gap.cases_needed:
+        text += f" Showing that would take about {gap.cases_needed:,} cases, and there are {gap.result.n:,}."
+    elif gap.could_be_behind < 2 * gap.behind:
+        text += " More cases are unlikely to change that."
+    else:
+        text += " More cases could show it only if that gap shrinks"
+        if_equal = cases_for_margin(board, replace(gap.result, difference=0.0), margin_of(board))
+        text += f": two equal runs would take about {if_equal:,}." if if_equal else "."
+    return Claim(text, "note", run, board.metric)
+
+
+def _margin_text(board: Scoreboard) -> str:
+    return change_text(board, margin_of(board), signed=False)
+
+
+def _against(gap: Gap, *, rival_first: bool = False) -> str:
+    """The run's figure against the rival's: their means, or their medians where the scores have no range."""
+    result = gap.result
+    rivals, own = result.medians or (result.base_mean, result.candidate_mean)
+    figures = [score_text(gap.board, own), score_text(gap.board, rivals)]
+    text = " against ".join(figures[::-1] if rival_first else figures)
+    return f"median {text}" if result.medians else text
+
+
+def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
+    """For each run that beats the best on other metrics, what it gains there, what it scores and what it costs."""
+    best, lead = analysis.ranking[0].run, "No run wins on every metric. "
+    for rank in analysis.ranking:
+        wins = [gap for gap in gaps if gap.rival is rank.run]
+        if not wins:
+            continue
+        gains = []
+        for gap in wins:
+            gains.append(f"{gap.board.metric} ({_against(gap, rival_first=True)}){_on_more_cases(gap.result)}")
+        first = analysis.scoreboards[0]
+        text = (
+            f"{lead}{rank.run.name} beats {best.name} on {' and '.join(gains)}. It has {first.metric} "
+            f"{score_text(first, rank.mean.value)}{price_clause(rank.run, rank.run)}."
+        )
+        yield Claim(text, "note", rank.run, wins[0].board.metric)
+        lead = ""
+
+
+def _loss(analysis: Analysis, run: Run, gap: Gap, subject: str) -> Claim:
+    """Say that `run` is worse than a rival, on a metric or in a category."""
+    board, where = gap.board, f"on {gap.board.metric}"
+    if gap.group and board is analysis.scoreboards[0]:
+        where = f"in {shorten(gap.group)}"
+    elif gap.group:
+        where = f"in {shorten(gap.group)}, {where}"
+    text = f"{subject} is worse than {gap.rival.name} {where}{_on_more_cases(gap.result)}: {_against(gap)}."
+    return Claim(text, "worse", run, board.metric, gap.group, "failures")
 
 
 def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
     """Explain why a run ranks below the best although its scored rows have a higher mean."""
     board, best = analysis.scoreboards[0], analysis.ranking[0]
     for scores in board.runs:
-        if not scores.unscored or scores.run is best.run:
+        if not scores.unscored or _is_among(scores.run, [best.run, *analysis.not_ranked]):
             continue
         mean = board.overall(scores)
         if mean and (mean.value - best.mean.value) * board.direction > 0:
@@ -194,25 +320,33 @@ def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
 
 
 def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
-    """Where the best is shown worse than the base or, if it is the base, than another run."""
-    against_base = analysis.comparisons_of(analysis.ranking[0].run)
-    if against_base:
-        return _at_most(_MOST_REGRESSIONS, _moved(against_base, "worse", subject))
-    claims: list[Claim] = []
-    for rank in analysis.ranking[1:]:
-        claims += _at_most(1, _moved(analysis.comparisons_of(rank.run), "better", rank.run.name))
-    return claims[:_MOST_REGRESSIONS]
-
-
-def _moved(comparisons: Sequence[Comparison], verdict: str, subject: str) -> list[Claim]:
-    return [*_moved_metrics(comparisons, verdict, subject), *_moved_groups(comparisons, verdict, subject)]
+    """Where the best is shown to be worse than the base, or than any other run."""
+    best, base = analysis.ranking[0].run, analysis.runs[0].run
+    against_base = analysis.comparisons_of(best)
+    claims = [*_moved_metrics(against_base, "worse", subject), *_moved_groups(against_base, "worse", subject)]
+    said = {(claim.metric, claim.group): place for place, claim in enumerate(claims)}
+    overall = analysis.choice.trade_offs(best)
+    for gap in analysis.choice.catches(best):
+        if any(gap.board is each.board for each in overall):  # its categories would only repeat that loss
+            continue
+        place = said.get((gap.board.metric, gap.group))
+        if place is None:
+            claims.append(_loss(analysis, best, gap, subject))
+        elif gap.rival is not base:
+            rivals = f"{gap.rival.name} has {score_text(gap.board, gap.result.base_mean)} there."
+            claims[place] = replace(claims[place], text=f"{claims[place].text} {rivals}")
+    trade_offs = []
+    for gap in overall:
+        if gap.rival is not base or (gap.board.metric, "") not in said:
+            trade_offs.append(gap)
+    return [*_at_most(_MOST_REGRESSIONS, claims), *_trade_offs(analysis, trade_offs)]
 
 
 def _moved_metrics(comparisons: Sequence[Comparison], verdict: str, subject: str) -> Iterator[Claim]:
     for each in comparisons:
-        if each.overall.verdict == verdict:
+        if each.overall.shows(verdict):
             board = each.scoreboard
-            text = f"{subject} is {verdict} than the base on {board.metric}: {means_text(board, each.overall)}."
+            text = f"{subject} is {verdict} than the base on {board.metric}{_change(board, each.overall)}."
             yield Claim(text, verdict, each.candidate.run, board.metric, show=_cases_behind(verdict))
 
 
@@ -224,8 +358,22 @@ def _moved_groups(comparisons: Sequence[Comparison], verdict: str, subject: str)
         board = each.scoreboard
         on = "" if board is comparisons[0].scoreboard else f", on {board.metric}"
         for group, result in each.groups_with(verdict):
-            text = f"{subject} is {verdict} than the base in {shorten(group)}{on}: {means_text(board, result)}."
+            text = f"{subject} is {verdict} than the base in {shorten(group)}{on}{_change(board, result)}."
             yield Claim(text, verdict, each.candidate.run, board.metric, group, _cases_behind(verdict))
+
+
+def _change(board: Scoreboard, result: Difference) -> str:
+    """The figures behind a verdict against the base, to end its sentence with."""
+    figures = medians_text(board, result) if result.medians else means_text(board, result)
+    return f"{_on_more_cases(result)}: {figures}"
+
+
+def _on_more_cases(result: Difference) -> str:
+    """The clause that keeps a verdict by the sign test from being read as one on the mean. Empty for the latter."""
+    if result.most_cases == "unclear" or (result.verdict != "unclear" and not result.medians):
+        return ""
+    fewer, more = sorted(result.most_cases_counts)
+    return f", on more {'clusters' if result.clusters else 'cases'} ({more:,} to {fewer:,})"
 
 
 def _cases_behind(verdict: str) -> str:

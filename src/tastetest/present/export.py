@@ -5,18 +5,22 @@ from dataclasses import asdict
 from typing import Any
 
 from ..analysis.compare import Analysis, Comparison
+from ..analysis.difference import cases_for_margin
 from ..analysis.gate import Failure
 from ..analysis.pairing import Slot, case_columns, setting_columns
 from ..analysis.race import dropped_json
+from ..analysis.ranking import Gap, margin_of
 from ..analysis.scoreboard import Rank
-from ..analysis.usage import cost_per_answer, latency
+from ..analysis.usage import Estimate, cost_per_answer, latency
 from ..core.run import Role, Run
 from ..core.table import Table
 from ..store.cells import column_cells
 from ..store.columns import AFTER_SCORES, FIRST_TOKEN, UNPRICED
 from ..store.labels import LABEL, NOTE
 from . import gate
+from .conclusion import conclusion
 from .judges import truth_json
+from .listing import Listed, listed_run
 from .scores import classes_json, label_values, reliability_json
 
 _OPTIONAL_USAGE = (FIRST_TOKEN, "other_model", "other_cost_usd", UNPRICED)
@@ -27,9 +31,18 @@ def comparison_json(analysis: Analysis, failures: Sequence[Failure] | None = Non
     recommended = analysis.cheapest
     result: dict[str, Any] = {
         "comparisons": list(map(_comparison, analysis.comparisons)),
-        "ranking": list(map(_rank, analysis.ranking)),
+        "ranking": [_rank(analysis, rank) for rank in analysis.ranking],
+        "not_ranked": [run.name for run in analysis.not_ranked],
+        "margins": {board.metric: margin_of(board) for board in analysis.choice.grades if board.has_range},
         "cheapest": recommended.run.name if recommended else None,
+        "trade_offs": [],
+        "catches": [],
+        "conclusion": [claim.text for claim in conclusion(analysis)],
     }
+    if analysis.ranking:
+        best = analysis.ranking[0].run
+        result["trade_offs"] = list(map(_gap, analysis.choice.trade_offs(best)))
+        result["catches"] = list(map(_gap, analysis.choice.catches(best)))
     if analysis.race:
         result["race"] = analysis.race.as_dict()
     classes = analysis.classes
@@ -47,6 +60,7 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "candidate": candidate.run.name,
         "metric": comparison.scoreboard.metric,
         **asdict(comparison.overall),
+        **_margin(comparison),
         "higher_is_better": comparison.scoreboard.direction > 0,
         "test": comparison.test_name,
         "labels": label_values(comparison.scoreboard),
@@ -54,6 +68,9 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
         "clusters": comparison.clusters,
         "unscored": {"base": base.unscored, "candidate": candidate.unscored},
         "unmatched": {"base": base.unmatched, "candidate": candidate.unmatched},
+        "at_worst": {"base": base.at_worst, "candidate": candidate.at_worst},
+        "added": comparison.added,
+        "removed": comparison.removed,
         "not_drawn": {"base": base.not_drawn, "candidate": candidate.not_drawn},
         "repeat_means": {"base": base.repeat_means, "candidate": candidate.repeat_means},
         "pass_k": {
@@ -67,8 +84,38 @@ def _comparison(comparison: Comparison) -> dict[str, Any]:
     }
 
 
-def _rank(rank: Rank) -> dict[str, Any]:
+def _margin(comparison: Comparison) -> dict[str, Any]:
+    """The keys on a margin, which are all null where none was asked."""
+    board, result = comparison.scoreboard, comparison.against_margin
+    supported = needed = None
+    if board.margin is not None:
+        supported = board.shortfall(result)
+        if not comparison.no_worse:
+            needed = cases_for_margin(board, result, board.margin)
+    return {
+        "margin": board.margin,
+        "no_worse": comparison.no_worse,
+        "margin_supported": supported,
+        "cases_for_margin": needed,
+    }
+
+
+def _gap(gap: Gap) -> dict[str, Any]:
+    return {
+        "metric": gap.board.metric,
+        "group": gap.group or None,
+        "mean": gap.result.candidate_mean,
+        "rival": gap.rival.name,
+        "rival_mean": gap.result.base_mean,
+    }
+
+
+def _rank(analysis: Analysis, rank: Rank) -> dict[str, Any]:
     times, cost = latency(rank.run), cost_per_answer(rank.run)
+    means = {}
+    for board in analysis.scoreboards:
+        mean = board.overall(board.scores_of(rank.run))
+        means[board.metric] = mean.value if mean else None
     return {
         "name": rank.run.name,
         "n": rank.mean.cases,
@@ -76,11 +123,45 @@ def _rank(rank: Rank) -> dict[str, Any]:
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,
+        "within_margin": analysis.choice.is_within_margin(rank.run),
+        "means": means,
         "dropped": dropped_json(rank.run),
         "cost_usd_per_row": cost.usd,
         "cost_is_partial": cost.is_partial,
         "latency_s_p50": times.median if times else None,
     }
+
+
+def listed_json(run: Listed) -> dict[str, Any]:
+    """A run as `list --json` prints it."""
+    fields = asdict(run)
+    fields["file"] = str(fields.pop("path"))
+    fields["written"] = run.written.isoformat(timespec="seconds")
+    for score in fields["scores"]:
+        del score["text"]
+    return fields
+
+
+def run_json(run: Run) -> dict[str, Any]:
+    """A saved run as `--json` prints it: what `list` has, with its calls and its latency."""
+    assert run.path
+    times = latency(run)
+    models = list(map(asdict, run.record.models))
+    return listed_json(listed_run(run.path)) | {"latency_s_p50": times.median if times else None, "models": models}
+
+
+def estimate_json(estimate: Estimate) -> dict[str, Any]:
+    """What `--estimate --json` prints. A cost is null where the price is not known."""
+    models = []
+    is_partial = estimate.unseen_task is not None or bool(estimate.stopped_at)
+    for caller, spending in estimate.spending.items():
+        low, high = (spending.low_usd, spending.high_usd) if spending.priced else (None, None)
+        calls = round(spending.calls)
+        models.append(
+            {"model": caller.model, "judge": caller.is_judge, "calls": calls, "low_usd": low, "high_usd": high}
+        )
+        is_partial |= spending.has_tools or spending.has_hidden_input or not spending.priced
+    return {"trials": estimate.trials, "models": models, "cost_is_partial": is_partial, "hosts": dict(estimate.hosts)}
 
 
 def side_by_side(analysis: Analysis) -> Table:

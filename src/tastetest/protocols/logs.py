@@ -15,7 +15,7 @@ from ..core.call import Call, Message, Reply, ToolCall
 from ..core.secrets import without_credentials
 from ..core.trial import Score
 from .conversation import as_calls, decoded, first_of, is_conversation, read_conversation, read_logged_reply
-from .parts import MALFORMED, as_count, as_object, as_text, read_error
+from .parts import MALFORMED, as_count, as_object, as_text, read_arguments, read_error
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
 _REPLY_KEYS = ("response", "reply", "output", "completion", "answer")
@@ -279,7 +279,9 @@ def _add_tool_results(trace: Logged) -> None:
     for call in trace.calls:
         for asked in call.reply.tool_calls if call.reply else ():
             fits = [run for run in runs if run.id and run.id == asked.id]
-            fits = fits or [run for run in runs if not run.id and run.name == asked.name]
+            if not fits:
+                named = [run for run in runs if not run.id and run.name == asked.name]
+                fits = [run for run in named if asked.arguments in (run.arguments, *run.arguments.values())]
             if fits:
                 runs.remove(fits[0])
                 if asked.id not in answered:
@@ -372,7 +374,10 @@ def _read_span(entry: Logged, attributes: dict[str, Any], start: float, seconds:
     if stated("operation.name") == "execute_tool":
         result = stated("tool.call.result")
         if result is not None:
-            entry.tool_runs = [ToolCall(stated("tool.name"), {}, as_text(result), as_text(stated("tool.call.id")))]
+            arguments = read_arguments(stated("tool.call.arguments"))
+            entry.tool_runs = [
+                ToolCall(stated("tool.name"), arguments, as_text(result), as_text(stated("tool.call.id")))
+            ]
             yield entry
         return
     numbered = _numbered_turns(attributes)
@@ -445,8 +450,9 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
 def _read_observation(observation: dict[str, Any], trace_id: str) -> Logged:
     entry = Logged(trace_id, True, as_text(observation.get("id")), as_text(observation.get("parentObservationId")))
     request, reply = observation.get("input"), observation.get("output")
-    if observation.get("type") == "TOOL" and reply is not None:
-        entry.tool_runs = [ToolCall(as_text(observation.get("name")), {}, as_text(reply))]
+    if observation.get("type") in ("TOOL", "SPAN") and reply is not None:
+        name = as_text(observation.get("name")).removeprefix("tool.")
+        entry.tool_runs = [ToolCall(name, read_arguments(request), as_text(reply))]
     elif observation.get("type") == "GENERATION":
         error = ""
         if observation.get("level") == "ERROR":
