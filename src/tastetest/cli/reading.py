@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.errors import UsageError, log
 from ..present.blocks import Block, Heading, markdown
+from ..store.files import file_name
 from ..store.labels import LABEL
 from ..store.runs import check_not_a_run, explaining_other_evals, load_all, locate, under_short_names
 from ..tables import write_atomically, write_csv

@@ -37,6 +37,7 @@ _NUMBERED_ATTRIBUTE = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(?:tool_c
 _SPEAKER = re.compile(r"(?:^|\n)(system|developer|user|assistant|tool): ")
 _SPAN_METADATA = ("service.name", "gen_ai.conversation.id", "gen_ai.agent.name", "session.id", "user.id")
 _TRACE_METADATA = ("name", "userId", "sessionId", "environment", "release", "version", "timestamp")
+_LANGFUSE_TRACES = ({"trace", "observations"}, {"id", "observations"}, {"id", "projectId", "timestamp", "input"})
 _INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 UNREADABLE_REPLY = "the log holds no readable reply"
 
@@ -129,7 +130,7 @@ def _read_document(document: Any) -> Iterator[Logged]:
         yield from _read_otlp(batches)
     elif "spans" in document and "traceID" in document:
         yield from _read_jaeger(document)
-    elif "observations" in document or ("projectId" in document and "timestamp" in document):
+    elif any(document.keys() >= keys for keys in _LANGFUSE_TRACES):
         yield from _read_langfuse_trace(document)
     elif "traceId" in document and "startTime" in document and "type" in document:
         yield _read_observation(document, as_text(document["traceId"]))

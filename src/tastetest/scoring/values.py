@@ -159,8 +159,8 @@ def _validator(kind: Any) -> Callable[[Any], Any]:
         if typing.get_args(kind) == (Message,) and _is_from_a_log(value):
             try:
                 return with_results(read_conversation(value))
-            except ValueError as problem:
-                raise Misfit(f"cannot be read: {problem}.") from None
+            except ValueError as error:
+                raise Misfit(f"cannot be read: {error}.") from None
         try:
             return adapter.validate_python(value)
         except ValidationError as error:

@@ -1,0 +1,302 @@
+"""`tastetest import`, and the other commands on what it writes."""
+
+import gzip
+import json
+from pathlib import Path
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support.helpers import column, everything_written, rows_of
+from support.logs import ANSWER, ASKED, FORMS, OPENAI, ORDER, otlp, turn, write_lines
+
+from tastetest import Eval, Message, ToolCall, complete, judge
+from tastetest.protocols.logs import join_trace, read_log
+from tastetest.web.cases import save_cases
+from tastetest.web.library import Library, Reading
+
+FOUND = "[('find', {'order': 7}, 'shipped')]"
+OTEL = FORMS["otel"]
+
+
+def made(transcript: list[Message], tool_calls: list[ToolCall]) -> tuple[int, str]:
+    turns = [each for each in transcript if each.role != "system"]
+    return len(turns), repr([(call.name, call.arguments, call.result) for call in tool_calls])
+
+
+CALLS = Eval("calls", None, None, [made])
+
+
+@pytest.fixture
+def imported(cli):
+    def run(*arguments, name="logs"):
+        ran = cli("import", *arguments, "--name", name, "--json", on=CALLS)
+        assert ran.code == 0, ran.err
+        return ran.json
+
+    return run
+
+
+@pytest.fixture
+def scored(cli):
+    """The number of turns and the tool calls that a metric gets for each row of the import."""
+
+    def run():
+        ran = cli("score", "experiments/logs.csv", "--name", "scored", on=CALLS)
+        assert ran.code == 0, ran.err
+        return [(row["made"], row["made_reason"]) for row in rows_of("scored")]
+
+    return run
+
+
+def cells(*names):
+    return [tuple(row[name] for name in names) for row in rows_of("logs")]
+
+
+def chats(count):
+    return [{"id": n, "chat": [turn("user", f"question {n}"), turn("assistant", f"answer {n}")]} for n in range(count)]
+
+
+def test_every_form_under_any_key(imported, scored):
+    records = [{"id": form, "deep": {"history": turns}, "model": form} for form, turns in FORMS.items()]
+    assert imported(write_lines(records))["tool_calls"] == len(FORMS)
+    assert cells("id", "model", "question", "response") == [(form, form, ASKED, ANSWER) for form in FORMS]
+    assert scored() == [("4", FOUND)] * len(FORMS)
+
+
+def test_a_request_with_its_response_keeps_figures_and_metadata(imported):
+    reply = {"choices": [{"message": turn("assistant", "Par"), "finish_reason": "length"}]}
+    reply["usage"] = {"prompt_tokens": 9, "completion_tokens": 2}
+    request = {"model": "m", "messages": [turn("user", "Capital?")]}
+    records = [
+        {"request": request, "response": reply, "latency_ms": "1500", "metadata": {"plan": "free", "x": {"y": 1}}},
+        {"request": request, "error": {"message": "overloaded"}},
+    ]
+    assert imported(write_lines(records))["metadata"] == ["plan"]
+    assert cells("response", "finish_reason", "input_tokens", "latency_s", "plan", "error") == [
+        ("Par", "length", "9", "1.5", "free", ""),
+        ("", "", "", "", "", "overloaded"),
+    ]
+    assert len(set(column("logs", "id"))) == 2
+
+
+def test_a_conversation_may_end_with_a_tool_or_the_user(imported, scored):
+    again = [*OPENAI, turn("user", "And now?"), OPENAI[2], turn("tool", "lost", tool_call_id="a")]
+    imported(write_lines([{"traj": again, "reward": 0}, {"traj": [*OPENAI, turn("user", "Thanks!")], "reward": 1}]))
+    assert cells("question", "response", "follow_up", "reward") == [
+        ("And now?", '[calls find({"order": 7})]', "", "0"),
+        (ASKED, ANSWER, "Thanks!", "1"),
+    ]
+    assert scored() == [("6", FOUND[:-1] + ", ('find', {'order': 7}, 'lost')]"), ("4", FOUND)]
+
+
+def test_a_trace_is_one_trial_whatever_its_files_and_order(imported, scored):
+    usage = {"request.model": "m", "usage.input_tokens": 10, "usage.output_tokens": "3"}
+    first = {
+        "input.messages": OTEL[1:2],
+        "output.messages": OTEL[2:3],
+        "system_instructions": OTEL[0]["parts"],
+        **usage,
+    }
+    second = {"input.messages": OTEL[:4], "output.messages": OTEL[4:], **usage}
+    write_lines([otlp("b", 5, second, "outer"), otlp("outer", 5, second), otlp("db", 3, {})], "late.jsonl")
+    write_lines([otlp("a", 1, first), otlp("a", 1, first)], "early.jsonl")
+    assert imported("late.jsonl", "early.jsonl")["calls"] == 2
+    assert cells("id", "response", "input_tokens", "output_tokens", "latency_s") == [("t1", ANSWER, "20", "6", "2")]
+    assert scored() == [("4", FOUND)]
+
+
+def test_older_attributes_from_jaeger(imported):
+    tags = {f"gen_ai.prompt.{n}.content": f"turn {n}" for n in range(11)} | {"gen_ai.completion.0.content": "Yes"}
+    span = {"spanID": "s", "duration": 250_000, "tags": [{"key": key, "value": value} for key, value in tags.items()]}
+    page = {"data": [{"traceID": "j", "spans": [span]}], "total": 1}
+    imported(write_lines([page, {"data": [{"traceID": "k", "spans": [span]}]}]))
+    assert cells("id", "question", "response", "latency_s") == [(name, "turn 10", "Yes", "0.25") for name in "jk"]
+
+
+def test_spans_without_content_are_named(imported):
+    failed = otlp("c", 1, {"input.messages": OTEL[:2]}, trace="failed", status={"code": 2, "message": "timeout"})
+    result = imported(write_lines([otlp("a", 1, {"request.model": "m"}, trace="blank"), failed]))
+    assert cells("id", "error") == [("failed", "timeout")]
+    (skipped,) = result["skipped"]
+    assert "trace blank" in skipped["place"] and "not recorded" in skipped["problem"]
+
+
+@pytest.mark.parametrize("is_flat", [False, True])
+def test_langfuse(imported, scored, is_flat):
+    def observation(number, kind, request, reply, **more):
+        times = {"startTime": f"2026-01-01T00:00:0{number}Z", "endTime": f"2026-01-01T00:00:0{number + 1}Z"}
+        return {
+            "id": number,
+            "traceId": "t",
+            "type": kind,
+            "input": json.dumps(request),
+            "output": reply,
+            **times,
+            **more,
+        }
+
+    figures = {"model": "m", "usageDetails": {"input": 5, "output": 1}, "totalCost": 0.25}
+    observations = [
+        observation(3, "GENERATION", OPENAI[:3], OPENAI[4], **figures),
+        observation(2, "TOOL", {"order": 8}, "lost", name="find"),
+        observation(4, "TOOL", ORDER, "shipped", name="find"),
+        observation(1, "GENERATION", OPENAI[:2], json.dumps(OPENAI[2]), **figures),
+    ]
+    trace = {"id": "t", "userId": "u1", "scores": [{"name": "helpful", "value": 0.5, "comment": "so so"}]}
+    imported(write_lines(observations if is_flat else [{"trace": trace, "observations": observations}]))
+    assert cells("question", "response", "input_tokens", "cost_usd") == [(ASKED, ANSWER, "10", "0.5")]
+    assert scored() == [("3", FOUND)]
+    if not is_flat:
+        assert cells("userId", "helpful", "helpful_reason") == [("u1", "0.5", "so so")]
+
+
+def test_inspect_keeps_its_scores_and_epochs(imported, cli):
+    samples = []
+    for number, epoch, grade in [(1, 1, "C"), (2, 1, "I"), (3, 1, "C"), (1, 2, "C"), (2, 2, "I"), (3, 2, "C")]:
+        messages = [turn("user", "attachment://q"), turn("assistant", "Yes")]
+        sample = {
+            "id": number,
+            "epoch": epoch,
+            "target": "Yes",
+            "messages": messages,
+            "attachments": {"q": f"Q{number}"},
+        }
+        samples.append(sample | {"scores": {"match": {"value": grade, "explanation": "why"}}})
+    Path("log.json").write_text(json.dumps({"eval": {"model": "m"}, "plan": {}, "samples": samples}, indent=2))
+    assert "match: 66.7%" in cli("import", "log.json", on=CALLS).out
+    assert "66.7%" in cli("list", on=CALLS).out
+    imported("log.json")
+    assert cells("id", "repeat", "question", "target", "match", "match_reason")[4] == (
+        "2",
+        "2",
+        "Q2",
+        "Yes",
+        "0",
+        "why",
+    )
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize(
+    "write",
+    [
+        json.dumps,
+        lambda records: "\ufeff" + json.dumps(records, indent=2),
+        lambda records: json.dumps({"data": records, "meta": {"page": 1}}),
+        lambda records: json.dumps({"page": 1, "sessions": records}),
+        lambda records: json.dumps([record["chat"] for record in records]),
+        lambda records: "\r\n\r\n".join(map(json.dumps, records)),
+        lambda records: "\n".join(json.dumps(record["chat"]) for record in records),
+    ],
+)
+def test_layouts_of_a_file(imported, monkeypatch, write, pack):
+    monkeypatch.setattr("tastetest.workflows.importing._CHARS_AT_ONCE", 150)
+    Path("log").write_bytes(pack(write(chats(20)).encode()))
+    assert imported("log")["skipped"] == []
+    assert column("logs", "response") == [f"answer {n}" for n in range(20)]
+
+
+def test_what_cannot_be_read_is_counted_and_named(cli):
+    good = json.dumps(chats(1)[0])
+    unanswered = {"id": "u", "chat": [turn("user", "Hi")]}
+    empty = {"chat": [turn("user", "Hi"), turn("assistant", "")]}
+    odd = {"chat": [turn("user", "Hi"), {"role": "assistant", "words": "Hello"}]}
+    lines = [good[:30], good, *map(json.dumps, [unanswered, empty, odd, {"level": "info"}, 7]), good[:40]]
+    Path("log.jsonl").write_text("\n".join(lines))
+    ran = cli("import", "log.jsonl", on=CALLS)
+    assert "Imported 1 conversation," in ran.out and "Skipped: 7" in ran.out
+    for said in ("line 1: it is not valid JSON", "line 3 (u): no question", "line 4: its answer", "line 5: message 2"):
+        assert said in ran.out
+
+
+@pytest.mark.parametrize(
+    ("content", "flags", "said"),
+    [
+        (b"", [], "No conversation"),
+        (b"a,b\n1,2\n", [], "not valid JSON"),
+        (b"PK\3\4", [], "inspect log convert"),
+        (gzip.compress(json.dumps(chats(9)).encode())[:-20], [], "cut short"),
+        (json.dumps(chats(1)).encode("utf-16"), [], "--encoding"),
+        (b"[]", ["--sample", 0], "at least 1"),
+        (b"[]", ["--seed", 1], "--sample"),
+    ],
+    ids=range(7),
+)
+def test_bad_input_is_refused_and_writes_nothing(cli, content, flags, said):
+    Path("log.json").write_bytes(content)
+    ran = cli("import", "log.json", *flags, on=CALLS)
+    assert (ran.code, list(Path().glob("experiments/*"))) == (2, [])
+    assert said in ran.err
+
+
+def test_a_run_is_never_overwritten(imported, cli):
+    imported(write_lines(chats(2)))
+    ran = cli("import", write_lines(chats(3)), "--name", "logs", on=CALLS)
+    assert (ran.code, len(rows_of("logs"))) == (2, 2)
+
+
+def test_a_sample_does_not_depend_on_the_order(imported):
+    result = imported(write_lines(chats(200)), "--sample", 20)
+    imported(write_lines(chats(200)[::-1]), "--sample", 20, name="reversed")
+    imported("log.jsonl", "--sample", 20, "--seed", 1, name="other")
+    assert (result["found"], result["rows"]) == (200, 20)
+    assert column("logs", "id") == column("reversed", "id")[::-1] != column("other", "id")[::-1]
+
+
+def test_secrets_are_masked_and_their_rows_can_be_scored(imported, scored, monkeypatch):
+    secrets = [
+        "own-9f8e7d6c5b4a3f2e1d0c",
+        "sk-proj-a1b2c3d4e5f6a7b8c9d0e1f2",
+        "tok3n4567890abcdefghij12",
+        "hunter2hunter2x9",
+    ]
+    monkeypatch.setenv("SHOP_API_KEY", secrets[0])
+    said = "Use {},\n{} and Bearer {} for task-a1b2c3d4e5f6a7b8c9d0".format(*secrets)
+    imported(write_lines([{"chat": [turn("user", said), turn("assistant", said)], "api_key": secrets[3]}]))
+    assert scored() == [("2", "[]")]
+    Path("log.jsonl").unlink()
+    assert not [secret for secret in secrets if secret in everything_written()]
+    assert column("logs", "response")[0].endswith("for task-a1b2c3d4e5f6a7b8c9d0")
+
+
+def test_two_logs_of_the_same_questions_compare(imported, cli):
+    for name, score in (("old", 0), ("new", 1)):
+        records = [{"chat": each["chat"], "score": score, "user_id": name, "timestamp": name} for each in chats(12)]
+        imported(write_lines(records), name=name)
+    ran = cli("compare", "old", "new", on=CALLS)
+    assert "new is better than old" in ran.out, ran.err
+
+
+def test_saved_cases_run_with_their_earlier_turns_and_the_judge_sees_them(imported, cli, provider, tmp_path):
+    async def reply(messages: list[dict[str, str]]) -> str:
+        return (await complete(messages, model="gpt-4o")).text
+
+    imported(write_lines([{"chat": [*OPENAI, turn("user", "When?"), turn("assistant", "Today.")]}, *chats(1)]))
+    library = Library(tmp_path / "experiments", tmp_path, [tmp_path / "experiments/logs.csv"], Reading([], None, {}))
+    saved = save_cases(library.select(library.given), [0], "hard", tmp_path / "datasets")
+    provider.respond = lambda call: json.dumps({"reason": "so", "score": 5}) if call.schema else "Soon."
+    on = Eval("chat", saved, reply, [judge("quality", "Good?")])
+    assert cli("--judge-model", "gpt-4o", on=on).code == 0
+    asked, judged = provider.calls
+    assert asked.turns == [turn("user", ASKED), turn("assistant", ANSWER), turn("user", "When?")]
+    assert f"user: {ASKED}\n\nassistant: {ANSWER}\n\nuser: When?" in judged.text
+
+    assert cli("score", "experiments/logs.csv", "--judge-model", "gpt-4o", "--limit", 1, on=on).code == 0
+    assert ASKED in provider.calls[-1].text and "<reference" not in provider.calls[-1].text
+
+
+KEYS = "role content parts type text messages input output choices message tool_calls id trace observations samples"
+WORDS = st.sampled_from([*KEYS.split(), "user", "assistant", "GENERATION", "resourceSpans", "eval", "plan"])
+JSON = st.recursive(WORDS | st.none() | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(WORDS, inner))
+
+
+@settings(max_examples=60)
+@given(JSON, JSON)
+def test_any_json_is_read_or_named(request, reply):
+    call = {"type": "GENERATION", "input": request, "output": reply}
+    for document in (request, {"input": OPENAI[:2], "output": reply}, {"id": 1, "observations": [call]}):
+        entries = list(read_log(document))
+        assert all(entry.is_part or entry.calls or entry.problem for entry in entries)
+        if spans := [entry for entry in entries if entry.is_part]:
+            assert all(call.reply or call.error for call in join_trace(spans).calls)
