@@ -61,6 +61,10 @@ FORMS = {
         {"type": "ai", "content": ANSWER},
     ],
 }
+FORMS["langchain over anthropic"] = [
+    {"type": "ai", "content": FORMS["anthropic"][1]["content"]} if "tool_calls" in each else each
+    for each in FORMS["langchain"]
+]
 
 
 def write_lines(records, path="log.jsonl"):

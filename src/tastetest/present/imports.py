@@ -47,13 +47,14 @@ def describe_import(result: Imported) -> list[Block]:
         blocks.append(f"Metadata: {', '.join(result.metadata)}.")
     if result.metadata_left_out:
         blocks.append(f"{plural(result.metadata_left_out, 'more field')} did not fit.")
+    blocks.append(f"Saved: {result.path}. To read it: tastetest view {result.path.stem}")
     for title, problems in (("Skipped", result.skipped), ("Read only in part", result.incomplete)):
         if problems:
             blocks.append(Heading(f"{title}: {len(problems):,}"))
             blocks += [mask(f"{place}: {problem}.") for place, problem in problems[:_NAMED]]
         if len(problems) > _NAMED:
             blocks.append(f"And {len(problems) - _NAMED:,} more, which --json lists.")
-    return [*blocks, f"Saved: {result.path}. To read it: tastetest view {result.path.stem}"]
+    return blocks
 
 
 def import_json(result: Imported) -> dict[str, Any]:

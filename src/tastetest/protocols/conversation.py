@@ -64,6 +64,8 @@ def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> l
     try:
         if protocol is CHAT:
             turns = _as_chat(turns)
+        elif protocol is not GEMINI:
+            turns = list(map(_with_usual_role, turns))
         for number, turn in enumerate(turns, 1):
             if protocol is RESPONSES and "type" in as_object(turn):
                 continue
@@ -163,7 +165,18 @@ def _role(turn: Any) -> str | None:
     role = turn.get("role")
     if role is None and "content" in turn:  # LangChain's
         role = turn.get("type")
-    return _ROLES.get(role.lower()) if isinstance(role, str) else None
+    return _ROLES.get(role.strip().lower()) if isinstance(role, str) else None
+
+
+def _with_usual_role(turn: Any) -> Any:
+    """A turn under the API's own name for its role, where a framework has kept the API's blocks but not that name."""
+    role = _role(turn)
+    if role == "tool" and "tool_call_id" in turn:
+        result = {"type": "tool_result", "tool_use_id": turn["tool_call_id"], "content": turn.get("content")}
+        return {"role": "user", "content": [result]}
+    if role is None or role == turn.get("role") or "content" not in turn:
+        return turn
+    return {"role": role, "content": turn["content"]}
 
 
 def _turns_in_reply(value: Any) -> list[Any] | None:
