@@ -58,7 +58,7 @@ def main(count: int) -> None:
         "Messages, as one JSON list": (as_record, "[", ",", "]"),
         "OTLP, as JSON Lines": (as_spans, "", "\n", "\n"),
     }
-    print("| Log | Size | Time | Memory |\n|---|---|---|---|")
+    print("| Log | Size | CPU time | Memory |\n|---|---|---|---|")
     for name, (write, start, between, end) in layouts.items():
         with tempfile.TemporaryDirectory() as folder:
             log = Path(folder, "log.json")
@@ -69,8 +69,8 @@ def main(count: int) -> None:
             timing = timed([sys.executable, "-m", "tastetest", "import", log, "--json"], Path(folder), {})
             result = json.loads(timing.output)
             assert (result["rows"], result["tool_calls"]) == (count, count), result
-            size = log.stat().st_size / 1e6
-            print(f"| {name} | {size:,.0f} MB | {timing.seconds:.0f} s | {timing.megabytes:.0f} MB |", flush=True)
+            size, seconds = log.stat().st_size / 1e6, timing.user_seconds + timing.kernel_seconds
+            print(f"| {name} | {size:,.0f} MB | {seconds:.0f} s | {timing.megabytes:.0f} MB |", flush=True)
 
 
 if __name__ == "__main__":
