@@ -3,9 +3,10 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _PLAIN = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
+_PLAIN_CHARACTERS = re.compile(r"[-+.eE0-9]*")
 _AMBIGUOUS = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}")
 # A number with thousands marks, by its decimal mark.
 _GROUPED = {
@@ -60,6 +61,17 @@ def read_number(cell: str, mark: str | None = "plain") -> float:
 def read_cell(cell: str, mark: str | None) -> float:
     """Like `read_number`, and also as an accountant's spreadsheet writes money."""
     return read_number(cell if _PLAIN.fullmatch(cell) else _without_accounting(cell), mark)
+
+
+def read_plain_column(cells: Sequence[str]) -> list[float | None] | None:
+    """A column of numbers as a program writes them, with None for an empty cell. None if it holds anything else."""
+    if not _PLAIN_CHARACTERS.fullmatch("".join(cells)):
+        return None
+    try:
+        numbers = [float(cell) if cell else None for cell in cells]
+    except ValueError:
+        return None
+    return numbers if math.isfinite(sum(filter(None, numbers))) else None
 
 
 def decimal_mark(cells: Iterable[str], separator: str | None) -> str | None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .errors import UsageError, listed, nearest, shorten
-from .numbers import decimal_mark, read_cell, reads_two_ways, round_as_shown
+from .numbers import decimal_mark, is_plain_number, read_cell, read_plain_column, reads_two_ways, round_as_shown
 
 _SCALARS = {str, int, float, bool, type(None)}
 
@@ -138,6 +138,11 @@ class Table:
         cells = self.columns[column]
         stored = stored_numbers(cells)
         blanks = set(blank)
+        point_is_decimal = measured or self.separator != ";"
+        if point_is_decimal and not stored and not any(map(is_plain_number, blanks)):
+            plain = read_plain_column(cells)
+            if plain is not None:
+                return plain
         distinct = dict.fromkeys(cells)
         mark = "either" if measured else decimal_mark(distinct, self.separator)
         # Parse each distinct text once, and none that has a real number behind it.
