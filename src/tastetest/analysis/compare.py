@@ -449,7 +449,7 @@ def _compare(
 ) -> Comparison:
     """Compare one candidate with the base on one metric. The verdicts are given later, for all comparisons at once."""
     base = board.runs[0]
-    base_cases, candidate_cases = set(base.keys), set(candidate.keys)
+    base_cases, candidate_cases = base.cases, candidate.cases
     if base_cases.isdisjoint(candidate_cases):
         raise UsageError(
             f"{base.run.name} and {candidate.run.name} have no case in common. Run both on one dataset, or give both "
@@ -492,7 +492,7 @@ def _compare(
     groups_without_base = []
     if group_of:
         due = every_case if of_candidate.unmatched > len(added) else base_cases
-        unchecked = Counter(group_of.get(key, BLANK) for key in due - before.keys())
+        unchecked = Counter(group_of.get(key, BLANK) for key in due.difference(before))
         groups_without_base = sorted(group for group, count in unchecked.items() if count > len(members[group]))
     return Comparison(
         of_base,
@@ -507,7 +507,7 @@ def _compare(
         without_base=len(every_case) - len(before) - of_candidate.not_drawn - len(added),
         groups_without_base=groups_without_base,
         cluster=clusters.column,
-        clusters=clusters.count([key for key in before if key in after]),
+        clusters=clusters.count(key for key in before if key in after),
         added=added,
         removed=removed,
         against_margin=against_margin,
@@ -519,6 +519,8 @@ def _dataset_changes(base: PairedRun, candidate: PairedRun) -> tuple[list[Hashab
 
     A case that a run lacks is neither if that run skipped cases, or if the two share under half of the base's.
     """
+    if base.keys == candidate.keys:
+        return [], []
     old, new = dict.fromkeys(base.keys), dict.fromkeys(candidate.keys)
     shared = len(old.keys() & new.keys())
     dataset = base.run.record.dataset_hash
@@ -540,10 +542,10 @@ def _skipped_cases(run: Run) -> bool:
     return bool(run.record.part) or may_have_stopped(run)
 
 
-def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: set[Hashable]) -> ByCase | None:
+def _gaps_at_worst(board: Scoreboard, candidate: ScoredRun, missing: frozenset[Hashable]) -> ByCase | None:
     """The candidate's scores with its unscored trials and `missing` cases at the worst score. None if it has none."""
     if candidate.run.could_stop_early:  # it left its cases out at random, so they cannot flatter it
-        missing = set()
+        missing = frozenset()
     if not missing and not candidate.unscored:
         return None
     return dict.fromkeys(missing, board.worst) | candidate.by_case(board.worst)

@@ -5,6 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 
+import numpy as np
+
 from ..core.errors import UsageError
 from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval, Units
@@ -42,19 +44,16 @@ class PairedTest:
             return Difference()
         before = [self.base[key] for key in both]
         after = [self.candidate[key] for key in both]
-        changes = dict.fromkeys(both, 0.0)
-        for key, old, new in zip(both, before, after, strict=True):
-            if new != old:
-                changes[key] = round(new - old, 12)
+        changes = _rounded(np.subtract(after, before))
         board, n = self.scoreboard, len(both)
-        units = board.units(changes)
-        gains, losses = paired.signs(list(changes.values()))[:: board.direction]
+        units = board.units_of(both, changes)
+        gains, losses = paired.signs(changes)[:: board.direction]
         ups, downs = paired.signs(units.totals)
         result = Difference(
             n=n,
             base_mean=fmean(before),
             candidate_mean=fmean(after),
-            difference=fmean(changes.values()),
+            difference=fmean(changes),
             standard_error=units.standard_error,
             gains=gains,
             losses=losses,
@@ -62,14 +61,17 @@ class PairedTest:
             clusters=len(units.values) if board.cluster_of else None,
         )
         change = round(result.difference or 0, 12)
-        at_worst = None
+        at_worst = even = None
         if self.at_worst is not None:
-            at_worst = {key: self.at_worst[key] - self.base[key] for key in cases if key in self.at_worst}
+            at_worst = board.units({key: self.at_worst[key] - self.base[key] for key in cases if key in self.at_worst})
+        if self.like_for_like:
+            # One try against a mean of many is lopsided even between equal systems, which would fool a test of signs.
+            even = board.units_of(both, list(map(self.like_for_like.get, both, changes)))
 
         # Runs that could stop early watched the mean, and get no second test.
         tests_mean = board.has_range or (self.sequential and not board.usage)
         if not (tests_mean and self.sequential):
-            sign_p, guarded = self._guarded(self._sign_p, changes, ups - downs, at_worst, needs_symmetry=True)
+            sign_p, guarded = self._guarded(self._sign_p, units, ups - downs, at_worst, even)
             result.most_cases_p = sign_p
             if change * (ups - downs) > 0 or not (change or tests_mean):
                 result.most_cases_p_adjusted = guarded
@@ -80,7 +82,7 @@ class PairedTest:
             return result
 
         result.p_value, result.p_adjusted = self._guarded(
-            self._mean_p, changes, change, at_worst, needs_symmetry=units.clustered
+            self._mean_p, units, change, at_worst, even if units.clustered else None
         )
         result.held_back |= result.p_value <= ALPHA < result.p_adjusted
         result.interval = self._interval(units)
@@ -91,21 +93,20 @@ class PairedTest:
     def _guarded(
         self,
         test: Callable[[Units, float], float],
-        changes: ByCase,
+        changes: Units,
         side: float,
-        at_worst: ByCase | None,
-        *,
-        needs_symmetry: bool,
+        at_worst: Units | None,
+        even: Units | None,
     ) -> tuple[float, float]:
-        """A test's p-value towards `side`, and the same once a gain has to hold with the candidate's gaps too."""
-        board = self.scoreboard
-        p_value = test(board.units(changes), side)
-        if needs_symmetry and self.like_for_like:
-            # One try against a mean of many is lopsided even between equal systems, which would fool the test.
-            even = {key: self.like_for_like.get(key, own) for key, own in changes.items()}
-            p_value = max(p_value, test(board.units(even), side))
-        if at_worst is not None and side * board.direction > 0:
-            return p_value, max(p_value, test(board.units(at_worst), side))
+        """A test's p-value towards `side`, and the same once a gain has to hold with the candidate's gaps too.
+
+        Both have to hold on `even`, the changes over equally many repeats.
+        """
+        p_value = test(changes, side)
+        if even is not None:
+            p_value = max(p_value, test(even, side))
+        if at_worst is not None and side * self.scoreboard.direction > 0:
+            return p_value, max(p_value, test(at_worst, side))
         return p_value, p_value
 
     def _mean_p(self, changes: Units, side: float) -> float:
@@ -144,6 +145,13 @@ class PairedTest:
         if self.scoreboard.bounds[0] is None:
             return low, high
         return max(low, -span), min(high, span)
+
+
+def _rounded(changes: np.ndarray) -> Sequence[float]:
+    """The changes without their floating-point error, as plain floats that NumPy can take back without a copy."""
+    distinct, places = np.unique(changes, return_inverse=True)
+    rounded = np.array([round(change, 12) for change in distinct.tolist()], dtype=float)
+    return rounded[places].data
 
 
 def cases_for_margin(board: Scoreboard, result: Difference, margin: float, alpha: float = ALPHA) -> int | None:

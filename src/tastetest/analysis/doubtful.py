@@ -104,9 +104,10 @@ def _shared_failures(
     found = {}
     for key, answers in given.items():
         distinct = set(map(label_key, answers))
+        if len(distinct) != 1 or len(models_of[key] - {""}) < fewest:
+            continue
         # An answer that is the expected one and still fails casts doubt on the metric instead.
-        is_another = distinct.isdisjoint({"", label_key(read(expected[key]))})
-        if len(distinct) == 1 and is_another and len(models_of[key] - {""}) >= fewest:
+        if distinct.isdisjoint({"", label_key(read(expected[key]))}):
             found[key] = answers[0]
     return found
 

@@ -5,7 +5,7 @@ A metric that calls no model should give the same score whenever it gets the sam
 
 import hashlib
 import math
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from ..core.errors import UsageError, shorten
@@ -13,6 +13,7 @@ from ..core.run import MetricRecord, Run
 from ..core.table import as_text
 
 _PREFIXES = ("", "dataset_", "task_")  # a column gets one where its own name was taken
+_Cells = tuple[str, ...]
 
 
 class _Scored(NamedTuple):
@@ -30,12 +31,16 @@ def check_same_scores(runs: Sequence[Run], metric: str) -> None:
     first: dict[Hashable, _Scored] = {}
     of_command: dict[Hashable, float | str] = {}
     conflicts: dict[tuple[int, int], tuple[_Scored, _Scored]] = {}
-    for run in known:
-        reads = run.record.metrics[metric].reads
-        if reads is None:  # an older record, of the same code
-            reads = recorded[0]
+    # An older record does not say what it reads, but is of the same code.
+    reads = [recorded[0] if (own := run.record.metrics[metric].reads) is None else own for run in known]
+    cells = list(map(_argument_cells, known, reads))
+    disputed = _disputed(known, cells, metric)
+    if not disputed:
+        return
+    for run, own_reads, own_cells in zip(known, reads, cells, strict=True):
         command = _command(run)
-        for arguments, scored in _scores(run, metric, reads):
+        rows = {row: given for row, given in enumerate(own_cells) if given in disputed}
+        for arguments, scored in _scores(run, metric, own_reads, rows):
             if _differ(of_command.setdefault((command, arguments), scored.value), scored.value):
                 return  # it varies where nothing can have been edited, so it rests on chance or on the task's effects
             earlier = first.setdefault(arguments, scored)
@@ -62,22 +67,42 @@ def _command(run: Run) -> Hashable:
     return run.record.journal or id(run)
 
 
-def _scores(run: Run, metric: str, reads: Sequence[str]) -> Iterator[tuple[Hashable, _Scored]]:
-    """Each score that the metric gave, with all that it was given."""
+def _argument_cells(run: Run, reads: Sequence[str]) -> list[_Cells]:
+    """Each trial's answer, and its cells in the columns that a metric reads."""
+    names = [prefix + name for name in reads for prefix in _PREFIXES]
+    columns = [run.texts(name) for name in names if run.find(name)]
+    return list(zip([trial.output.text for trial in run.trials], *columns, strict=True))
+
+
+def _disputed(runs: Sequence[Run], cells: Sequence[Sequence[_Cells]], metric: str) -> set[_Cells]:
+    """The arguments that got more than one score. Only those, most often none, need a closer look."""
+    first: dict[_Cells, float | str] = {}
+    disputed = set()
+    for run, own_cells in zip(runs, cells, strict=True):
+        for given, trial in zip(own_cells, run.trials, strict=True):
+            score = trial.scores.get(metric)
+            if score and score.value is not None and first.setdefault(given, score.value) != score.value:
+                disputed.add(given)
+    return disputed
+
+
+def _scores(
+    run: Run, metric: str, reads: Sequence[str], rows: Mapping[int, _Cells]
+) -> Iterator[tuple[Hashable, _Scored]]:
+    """Each score that the metric gave in `rows`, with all that it was given."""
     record = run.record
     graded = record.metrics[metric]
     settings = {"model": record.model, "prompt": record.prompt_text, **record.variant}
     shared = (tuple(reads), tuple(graded.classes), *(repr(settings.get(name)) for name in reads))
-    names = [prefix + name for name in reads for prefix in _PREFIXES]
-    columns = [run.texts(name) for name in names if run.find(name)]
     # With no declared labels, an unreadable answer gets the worst that its own run happened to see.
     labels_may_differ = graded.unreadable and not graded.scale.labels
-    for row, (trial, *cells) in enumerate(zip(run.trials, *columns, strict=True)):
+    for row, cells in rows.items():
+        trial = run.trials[row]
         score = trial.scores.get(metric)
         if score is None or score.value is None or trial.output.error:
             continue
         if not (labels_may_differ and isinstance(score.value, str)):
-            yield (shared, trial.output.text, *cells), _Scored(run, row, score.value)
+            yield (shared, cells), _Scored(run, row, score.value)
 
 
 def _differ(first: float | str, second: float | str) -> bool:

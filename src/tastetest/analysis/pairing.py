@@ -9,6 +9,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from ..core.errors import UsageError, listed, log, shorten
@@ -50,6 +51,15 @@ class PairedRun:
     run: Run
     keys: Sequence[Hashable]
 
+    @cached_property
+    def cases(self) -> frozenset[Hashable]:
+        """The distinct keys."""
+        return frozenset(self.keys)
+
+    @property
+    def has_repeats(self) -> bool:
+        return len(self.cases) < len(self.keys)
+
     def slots(self) -> dict[Slot, int]:
         """The row of each slot."""
         seen: Counter[Hashable] = Counter()
@@ -74,7 +84,7 @@ class Clusters:
             return ""
         return name
 
-    def count(self, cases: Sequence[Hashable]) -> int | None:
+    def count(self, cases: Iterable[Hashable]) -> int | None:
         """How many clusters these cases fall into. None without clusters."""
         if not self.column:
             return None
@@ -84,13 +94,20 @@ class Clusters:
 def pair(runs: Sequence[Run], ignore: Collection[str] = ()) -> list[PairedRun]:
     """Give each trial a key that is equal for the same case in every run. Columns in `ignore` are no part of a case."""
     shared = _shared_columns(runs, ignore)
-    if not all(run.cases.find("id") for run in runs):
-        return _by_content(runs, shared)
+    match = _by_ids if all(run.cases.find("id") for run in runs) else _by_content
+    paired = match(runs, shared)
+    for each in paired[1:]:
+        if each.keys == paired[0].keys:  # the same objects are far quicker to look up than equal ones
+            each.keys, each.cases = paired[0].keys, paired[0].cases
+    return paired
 
+
+def _by_ids(runs: Sequence[Run], shared: Sequence[str]) -> list[PairedRun]:
+    """Pair runs by their ids, which must stand for the same cells in the columns `shared`."""
     paired = [_by_id(run) for run in runs]
     if not _same_cases(paired):
         plain = [_with_plain_ids(each) for each in paired]
-        if all(len(set(new.keys)) == len(set(old.keys)) for new, old in zip(plain, paired, strict=True)):
+        if all(len(new.cases) == len(old.cases) for new, old in zip(plain, paired, strict=True)):
             paired = plain
     base, *others = paired
     for column in shared:
@@ -108,6 +125,9 @@ def check_one_variant(run: Run, ignore: Collection[str] = ()) -> None:
     """Refuse a table that holds the same cases under several variants, which would pass for repeats."""
     identity = ["id"] if run.cases.find("id") else case_columns(run, ignore)
     for column in setting_columns(run):
+        settings = run.values(column)
+        if not settings or settings.count(settings[0]) == len(settings):
+            continue
         values = run.texts(column)
         variants = sorted(set(values) - {""})
         if len(variants) < 2 or not identity or column_key(column) in map(column_key, ignore):
@@ -254,10 +274,11 @@ def recorded_clusters(paired: PairedRun) -> Clusters:
 
 
 def _by_id(run: Run) -> PairedRun:
-    ids = run.cases.ids() or []
-    repeats = [trial.repeat for trial in run.trials]
-    run.cases.check_unique(run.cases.require("id"), list(zip(ids, repeats, strict=True)))
-    return PairedRun(run, ids)
+    paired = PairedRun(run, run.cases.ids() or [])
+    if paired.has_repeats:
+        repeats = [trial.repeat for trial in run.trials]
+        run.cases.check_unique(run.cases.require("id"), list(zip(paired.keys, repeats, strict=True)))
+    return paired
 
 
 def _with_plain_ids(paired: PairedRun) -> PairedRun:
@@ -266,9 +287,11 @@ def _with_plain_ids(paired: PairedRun) -> PairedRun:
 
 def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
     """Refuse an id that has another value in the column `name` than it has in the base."""
-    expected = dict(zip(base.keys, base.run.cases.get(name), strict=True))
     cases = other.run.cases
     column = cases.require(name)
+    if not base.has_repeats and other.keys == base.keys and cases.columns[column] == base.run.cases.get(name):
+        return
+    expected = dict(zip(base.keys, base.run.cases.get(name), strict=True))
     for row, (key, cell) in enumerate(zip(other.keys, cases.columns[column], strict=True)):
         before = expected.get(key, cell)
         if cell != before and canonical(cell) != canonical(before):
@@ -331,7 +354,7 @@ def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
     if _same_cases(paired):
         return paired
     paired = [PairedRun(run, _canonical_keys(run, columns)) for run in runs]
-    base, *others = [set(each.keys) for each in paired]
+    base, *others = [each.cases for each in paired]
     if len(columns) == 1 or all(cases <= base or base <= cases for cases in others):
         return paired
     outputs = _outputs_among(runs, columns)
@@ -344,7 +367,7 @@ def _by_content(runs: Sequence[Run], columns: Sequence[str]) -> list[PairedRun]:
 
 def _same_cases(paired: Sequence[PairedRun]) -> bool:
     base, *others = paired
-    return all(set(other.keys) == set(base.keys) for other in others)
+    return all(other.keys == base.keys or other.cases == base.cases for other in others)
 
 
 def _canonical_keys(run: Run, columns: Sequence[str]) -> list[Hashable]:

@@ -13,7 +13,7 @@ from ..stats.sequential import race_penalty
 from .difference import PairedTest, assign_verdicts, cases_for_margin
 from .pairing import PairedRun, draw_order, in_draw_order
 from .race import Dropouts, cases_lasted, may_have_raced, penalty_between, was_cut_short
-from .scoreboard import ByCase, Difference, Rank, Scoreboard, ScoredRun, like_for_like
+from .scoreboard import Difference, Rank, Scoreboard, ScoredRun, like_for_like
 from .usage import cost_per_answer
 
 DEFAULT_MARGIN = 0.05
@@ -25,7 +25,7 @@ def too_short_to_rank(runs: Sequence[PairedRun]) -> list[Run]:
 
     Such a run has fewer cases because of `--limit` or `--sample`, or has under half of them for any reason but a race.
     """
-    cases = {each: len(set(each.keys)) for each in runs if not may_have_raced(each.run)}
+    cases = {each: len(each.cases) for each in runs if not may_have_raced(each.run)}
     if len(cases) < 3:
         return []
     usual = sorted(cases.values())[-2]
@@ -241,7 +241,7 @@ class _PairOfRuns:
         ran_its_dataset = record.dataset_hash and record.finished and not record.part
         if at_worst and not ran_its_dataset and not run.could_stop_early:
             self._after = dict.fromkeys(self._before, board.worst) | self._after
-        self.has_gaps = at_worst and (after.unscored > 0 or len(self._after) > len(set(after.keys)))
+        self.has_gaps = at_worst and (after.unscored > 0 or len(self._after) > len(after.cases))
 
     @cached_property
     def _test(self) -> PairedTest:
@@ -295,16 +295,14 @@ class _RankingTests:
         self.runs = [each for each in board.runs if not any(each.run is run for run in short)]
         self.contenders = [each for each in self.runs if each not in self.dropouts.runs]
         self._complete = [each for each in self.contenders if not was_cut_short(each.run)]
-        self.cases = {each: list(dict.fromkeys(each.keys)) for each in self.runs}
-        if self._complete:
+        self._scores = {each: each.by_case(board.worst) for each in self.runs}
+        if any(each.keys != self._complete[0].keys for each in self._complete):
             first, *others = self._complete
-            in_all = set(first.keys).intersection(*(each.keys for each in others))
-            shared = [key for key in self.cases[first] if key in in_all]
-            self.cases.update(dict.fromkeys(self._complete, shared))
-        self._scores: dict[ScoredRun, ByCase] = {}
-        for each, keys in self.cases.items():
-            by_case = each.by_case(board.worst)
-            self._scores[each] = {key: by_case[key] for key in keys}
+            in_all = first.cases.intersection(*(each.cases for each in others))
+            shared = [key for key in self._scores[first] if key in in_all]
+            for each in self._complete:
+                self._scores[each] = {key: self._scores[each][key] for key in shared}
+        self.cases = {each: scores.keys() for each, scores in self._scores.items()}
 
     def against(self, best: ScoredRun, other: ScoredRun) -> Difference:
         """`other` minus `best`, with its verdict."""

@@ -108,10 +108,17 @@ class ScoredRun(PairedRun):
         return self.values.count(None)
 
     def by_case(self, unscored: float | None = None) -> ByCase:
-        """Each case's mean over its repeats. An unscored trial counts as `unscored`, or else is left out."""
-        if unscored is None:
-            return case_means(self.keys, self.values)
+        """Each case's mean over its repeats. An unscored trial counts as `unscored`, or else is left out.
+
+        Callers share the result, so none may change it.
+        """
+        if unscored is None or not self.unscored:
+            return self._means
         return case_means(self.keys, [unscored if value is None else value for value in self.values])
+
+    @cached_property
+    def _means(self) -> ByCase:
+        return case_means(self.keys, self.values)
 
     def repeat_means(self) -> list[float]:
         """The mean of each repeat on its own; empty without repeats."""
@@ -263,8 +270,12 @@ class Scoreboard:
 
     def units(self, values: ByCase) -> Units:
         """The cases' values, of which there is at least one, by cluster if there are clusters."""
-        clusters = [self.cluster_of[key] for key in values] if self.cluster_of else None
-        return units_of(list(values.values()), clusters)
+        return self.units_of(values, list(values.values()))
+
+    def units_of(self, cases: Iterable[Hashable], values: Sequence[float]) -> Units:
+        """Like `units`, with the cases and their values given apart."""
+        clusters = [self.cluster_of[key] for key in cases] if self.cluster_of else None
+        return units_of(values, clusters)
 
     def mean(self, scores: ByCase) -> Mean | None:
         """The mean of these cases' scores, with its interval. None if there are none."""
@@ -279,7 +290,7 @@ class Scoreboard:
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
         """One run's figure on `cases`, or on all, with unscored trials at the worst score. None if there is no case."""
         by_case = scores.by_case(self.worst)
-        if cases is not None:
+        if cases is not None and list(cases) != list(by_case):
             by_case = {key: by_case[key] for key in cases}
         return self.mean(by_case)
 
@@ -371,7 +382,9 @@ def judges_scoreboard(scoreboards: Sequence[Scoreboard]) -> Scoreboard | None:
 
 def like_for_like(base: ScoredRun, candidate: ScoredRun) -> ByCase:
     """The change in each case that one run scored more often than the other, over equally many repeats of each."""
-    if all(len(set(each.keys)) == len(each.keys) for each in (base, candidate)):  # no repeats
+    if not base.has_repeats and not candidate.has_repeats:
+        return {}
+    if base.keys == candidate.keys and not base.unscored and not candidate.unscored:
         return {}
     of_candidate = _grouped(candidate.keys, candidate.values)
     changes = {}
@@ -513,8 +526,9 @@ def _scored(paired: PairedRun, metric: str, scale: Scale) -> ScoredRun:
     if amounts is not None:
         return ScoredRun(run, paired.keys, amounts)
     column = run.require(metric, _METRIC_FIX)
-    values, labelled = run.values(column), False
-    if scale.labels or scale.passing or not are_numbers(values):
+    has_labels = bool(scale.labels or scale.passing)
+    values, labelled = () if has_labels else run.values(column), False
+    if has_labels or not are_numbers(values):
         values, labelled = read_scores(run.text_table(column), column, scale)
     if not labelled and scale.low is not None and scale.high is not None:
         for row, value in enumerate(values):

@@ -1,7 +1,7 @@
 """What a run's answers cost and how long they took, or what they are expected to cost."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from statistics import quantiles
 from typing import NamedTuple
@@ -51,6 +51,10 @@ def sum_costs(costs: Iterable[Cost]) -> Cost:
         is_partial |= cost.is_partial
         if cost.usd is not None:
             amounts.append(cost.usd)
+    return _total(amounts, is_partial=is_partial)
+
+
+def _total(amounts: Sequence[float], *, is_partial: bool) -> Cost:
     if not amounts or (is_partial and not any(amounts)):
         return Cost()
     return Cost(sum(amounts), is_partial)
@@ -58,12 +62,17 @@ def sum_costs(costs: Iterable[Cost]) -> Cost:
 
 def trial_cost(trial: Trial) -> Cost:
     """What the task's calls cost, to every model. The judge is no part of it."""
+    return Cost(*_amount_and_partial(trial))
+
+
+def _amount_and_partial(trial: Trial) -> tuple[float | None, bool]:
+    """The fields of `trial_cost`. Making a `Cost` for each trial would take most of the time of a run's total."""
     usage = trial.usage
     if usage.cost_usd is not None and usage.other_cost_usd is None and not usage.other_model:  # as in most runs
-        return Cost(usage.cost_usd, bool(usage.unpriced_calls))
+        return usage.cost_usd, bool(usage.unpriced_calls)
     amounts = [amount for amount in (usage.cost_usd, usage.other_cost_usd) if amount is not None]
     is_partial = bool(usage.unpriced_calls) or _is_blank(trial, Purpose.TESTED) or _is_blank(trial, Purpose.OTHER)
-    return Cost(sum(amounts) if amounts else None, is_partial)
+    return sum(amounts) if amounts else None, is_partial
 
 
 def _is_blank(trial: Trial, purpose: Purpose) -> bool:
@@ -79,27 +88,42 @@ def _is_blank(trial: Trial, purpose: Purpose) -> bool:
 
 def trial_costs(run: Run) -> list[Cost]:
     """Each `trial_cost`. It is an error if the file has a cost that cannot be read."""
+    _check_costs_are_readable(run)
+    return list(map(trial_cost, run.trials))
+
+
+def _check_costs_are_readable(run: Run) -> None:
     for figure in ("cost_usd", "other_cost_usd", UNPRICED):
         if figure in run.unreadable:
             raise UsageError(run.unreadable[figure])
-    return list(map(trial_cost, run.trials))
 
 
 def task_cost(run: Run) -> Cost:
     """What all the answers cost."""
-    return sum_costs(trial_costs(run))
+    return _bill(run)[0]
 
 
 def cost_per_answer(run: Run) -> Cost:
     """The mean cost of a trial. One that failed with no known cost is left out."""
-    costs = trial_costs(run)
-    total = sum_costs(costs)
+    total, answers = _bill(run)
     if total.usd is None:
         return total
-    count = 0
-    for trial, cost in zip(run.trials, costs, strict=True):
-        count += cost.usd is not None or trial.output.crashed or not trial.output.error
-    return Cost(total.usd / count, total.is_partial)
+    return Cost(total.usd / answers, total.is_partial)
+
+
+def _bill(run: Run) -> tuple[Cost, int]:
+    """The sum of each `trial_cost`, and how many trials it is shared among."""
+    _check_costs_are_readable(run)
+    amounts, any_partial, left_out = [], False, 0
+    for trial in run.trials:
+        amount, is_partial = _amount_and_partial(trial)
+        if is_partial:
+            any_partial = True
+        if amount is not None:
+            amounts.append(amount)
+        elif trial.output.error and not trial.output.crashed:
+            left_out += 1
+    return _total(amounts, is_partial=any_partial), len(run.trials) - left_out
 
 
 def purpose_cost(run: Run, purpose: Purpose) -> Cost:
@@ -108,7 +132,7 @@ def purpose_cost(run: Run, purpose: Purpose) -> Cost:
     if unpriced <= {Purpose.JUDGE} and any(run.figures(UNPRICED)):  # the rows do not say whose calls those were
         unpriced |= {Purpose.TESTED, Purpose.OTHER}
     is_partial = purpose in unpriced or any(_is_blank(trial, purpose) for trial in run.trials)
-    return sum_costs(Cost(amount, is_partial) for amount in known(run, _COST_FIGURES[purpose]))
+    return _total(known(run, _COST_FIGURES[purpose]), is_partial=is_partial)
 
 
 def models_cost(uses: Iterable[ModelUse]) -> Cost:

@@ -4,11 +4,13 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from statistics import fmean
+from functools import cached_property
+from statistics import NormalDist, fmean
 
 ALPHA = 0.05
 Z = 1.959963984540054
 Interval = tuple[float, float]
+_SERIES_FROM = 50  # degrees of freedom, from which the series for a 95% interval is right to ten figures
 
 
 @dataclass
@@ -28,7 +30,7 @@ class Units:
         """Whether any unit holds more than one case."""
         return len(self.totals) < self.cases
 
-    @property
+    @cached_property
     def standard_error(self) -> float:
         """Of the mean over cases, and 0 for a single unit."""
         import numpy as np  # here, because the summary of a pass/fail run does not need it
@@ -101,8 +103,22 @@ def mean_interval(units: Units, low: float | None, high: float | None) -> Interv
     return padded_interval(units, least - reach, most + reach)
 
 
-def t_quantile(degrees_of_freedom: float) -> float:
-    """How many standard errors a 95% interval reaches to each side, by Student's distribution."""
-    from scipy import special  # here, because the summary of a pass/fail run needs only `wilson`
+def t_quantile(degrees_of_freedom: float, alpha: float = ALPHA) -> float:
+    """How many standard errors an interval, by default of 95%, reaches to each side, by Student's distribution.
 
-    return float(special.stdtrit(max(1.0, degrees_of_freedom), 1 - ALPHA / 2))
+    Where it can, it takes the series of Fisher and Cornish (1960), since SciPy is slow to import.
+    """
+    z = -NormalDist().inv_cdf(alpha / 2)
+    if degrees_of_freedom < _SERIES_FROM * max(1.0, z / Z) ** 2:
+        from scipy import special
+
+        return -float(special.stdtrit(max(1.0, degrees_of_freedom), alpha / 2))
+    terms = (
+        z,
+        (z**3 + z) / 4,
+        (5 * z**5 + 16 * z**3 + 3 * z) / 96,
+        (3 * z**7 + 19 * z**5 + 17 * z**3 - 15 * z) / 384,
+        (79 * z**9 + 776 * z**7 + 1482 * z**5 - 1920 * z**3 - 945 * z) / 92160,
+        (27 * z**11 + 339 * z**9 + 930 * z**7 - 1782 * z**5 - 765 * z**3 + 17955 * z) / 368640,
+    )
+    return sum(term / degrees_of_freedom**power for power, term in enumerate(terms))

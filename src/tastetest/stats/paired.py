@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from statistics import NormalDist, fmean, median
+from statistics import NormalDist, fmean
 
 import numpy as np
 
-from .intervals import ALPHA, Interval, Units, Z, padded, padded_interval
+from .intervals import ALPHA, Interval, Units, Z, padded, padded_interval, t_quantile
 
 _EXACT_UP_TO, _LEVELS = 200, 120
+_WHOLE_NUMBERS_UP_TO = 1000
 _Z_POWER = 0.8416212335729143  # 80%
 _UNSEEN = -math.log(ALPHA / 2)
 FEWEST_CHANGES = 6  # five changes, all one way, still give p = 0.0625
@@ -89,12 +90,22 @@ def signs(changes: Sequence[float]) -> tuple[int, int]:
 
 def sign_p(changes: Sequence[float]) -> float:
     """The exact two-sided sign test: do more changes go one way than the other?"""
-    from scipy import special
-
     ups, downs = signs(changes)
-    if ups == downs:
+    if abs(ups - downs) <= 1:
         return 1.0
-    return min(1.0, 2 * float(special.bdtr(min(ups, downs), ups + downs, 0.5)))
+    return min(1.0, 2 * _binomial_tail(min(ups, downs), ups + downs))
+
+
+def _binomial_tail(heads: int, tosses: int) -> float:
+    """The chance of at most `heads` with a fair coin. SciPy takes longer to import than a comparison does to run."""
+    tails = tosses - heads
+    if tosses <= _WHOLE_NUMBERS_UP_TO:
+        exactly = math.comb(tosses, heads) / (1 << tosses)
+    else:
+        log_ways = math.lgamma(tosses + 1) - math.lgamma(heads + 1) - math.lgamma(tails + 1)
+        exactly = math.exp(log_ways - tosses * math.log(2))
+    one_fewer = np.arange(heads, 0, -1) / np.arange(tails + 1, tosses + 1)  # each chance over the one before
+    return exactly * (1 + float(np.cumprod(one_fewer).sum()))
 
 
 def paired_p(differences: Sequence[float]) -> float:
@@ -104,8 +115,6 @@ def paired_p(differences: Sequence[float]) -> float:
     exact up to 200 changes, and beyond that takes the normal limit of the same distribution.
     It assumes that the differences between equal runs are symmetric.
     """
-    from scipy import special
-
     changes = np.round(np.asarray(differences, dtype=float), 12)
     changes = changes[changes != 0]
     if not changes.size:
@@ -115,7 +124,7 @@ def paired_p(differences: Sequence[float]) -> float:
         return sign_p(differences)
     if changes.size > _EXACT_UP_TO:
         distance = max(0.0, abs(changes.sum()) - sizes.min())  # less the continuity correction
-        return 2 * float(special.ndtr(-distance / math.sqrt((changes**2).sum())))
+        return math.erfc(distance / math.sqrt(2 * (changes**2).sum()))
     # Whole weights can be convolved. Sizes that fit no grid are rounded, sign unseen, so the test stays exact.
     grids = np.outer(np.arange(1, _LEVELS + 1), sizes / sizes.max())
     fits = np.abs(grids - np.rint(grids)).max(axis=1) < 1e-6
@@ -164,10 +173,7 @@ def clustered_interval(differences: Units, width: float | None, alpha: float = A
 
 def widened(interval: Interval, units: float, alpha: float) -> Interval:
     """Stretch a 95% interval of Student's kind, on this many units, so that it misses only `alpha` of the time."""
-    from scipy import special
-
-    degrees = max(1.0, units - 1)
-    ratio = float(special.stdtrit(degrees, alpha / 2) / special.stdtrit(degrees, ALPHA / 2))
+    ratio = t_quantile(units - 1, alpha) / t_quantile(units - 1)
     low, high = interval
     extra = (ratio - 1) * (high - low) / 2
     return low - extra, high + extra
@@ -188,10 +194,10 @@ def _reach(differences: Units, width: float | None) -> float:
 
 def _typical(differences: Units, width: float | None) -> float:
     """The median size of a change. Where nothing changed it is half of `width`, or 1 for pass/fail."""
-    pairs = zip(differences.values, differences.totals, strict=True)
-    sizes = [abs(value) for value, total in pairs if value and round(total, 12)]
-    if sizes:
-        return median(sizes)
+    sizes = np.abs(differences.values)
+    sizes = sizes[(sizes != 0) & (np.round(differences.totals, 12) != 0)]
+    if sizes.size:
+        return float(np.median(sizes))
     return width / 2 if width else 1.0
 
 

@@ -123,20 +123,11 @@ def from_table(
     usages, unreadable = _usages(usage, part(Role.USAGE))
     if unreadable and not scores:  # these figures would be lost from the file that is written next
         raise UsageError(next(iter(unreadable.values())))
-    rows = zip(
-        repeats.numbers if repeats else read_repeats(part(Role.REPEAT)),
-        answers,
-        status.get("finish_reason"),
-        _extras_by_row(extras, len(table)),
-        usages,
-        _scores(grades, record.metrics),
-        _draw_order(part(Role.DRAW)),
-        strict=True,
-    )
-    trials = []
-    for repeat, text, finish_reason, row_extras, row_usage, row_scores, draw_order in rows:
-        output = Output(text, "", finish_reason, row_extras)
-        trials.append(Trial(repeat, output, row_usage, row_scores, draw_order=draw_order))
+    outputs = map(Output, answers, [""] * len(table), status.get("finish_reason"), _extras_by_row(extras, len(table)))
+    numbers = repeats.numbers if repeats else read_repeats(part(Role.REPEAT))
+    no_calls = [()] * len(table)
+    draws = _draw_order(part(Role.DRAW))
+    trials = list(map(Trial, numbers, outputs, usages, _scores(grades, record.metrics), no_calls, draws))
     ours = is_experiment(table)
     for trial, error in zip(trials, status.get("error"), strict=True):
         if error:

@@ -63,7 +63,8 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
 def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
     """The records that are not empty rows."""
     for record in records:
-        if any(map(str.strip, record[1])):
+        row = record[1]
+        if (row and row[0].strip()) or any(map(str.strip, row)):  # the first cell most often settles it
             yield record
 
 
