@@ -17,6 +17,7 @@ _YEAR = re.compile(r"(?:19|20)\d\d")
 _SENTENCE = re.compile(r"\S\s+\S.*[.?!]$|[。？！]$|^(?:\S+\s+){6}", re.DOTALL)
 _ENOUGH_ROWS = 3
 _MAX_NAME_CHARS = 200
+_ROWS_AT_ONCE = 500
 
 
 def build_table(source: str, records: Records, expected: Sequence[str], separator: str | None) -> Table:
@@ -34,6 +35,7 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
     width = len(names)
 
     numbers, rows = [], []
+    by_place: list[list[str]] = [[] for _ in names]
     for number, row in chain(sample[place + 1 :], rest):
         if row == header and width > 1:  # two files joined end to end
             continue
@@ -43,21 +45,32 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
             del row[width:]
         numbers.append(number)
         rows.append(row)
-    if not rows:
+        if len(rows) == _ROWS_AT_ONCE:
+            _move_to_columns(rows, by_place)
+    _move_to_columns(rows, by_place)
+    if not numbers:
         raise UsageError(f"{source} has no rows below its header. Add at least one.")
-    if rows[-1][0].strip(" :").casefold() in _TOTALS:
+    if by_place[0][-1].strip(" :").casefold() in _TOTALS:
         log.info(
             f"{source}, row {numbers[-1]} looks like a row of totals, but counts as a case. Delete it if it is one."
         )
 
     columns: dict[str, Sequence[str]] = {}
-    for position, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True), 1):
+    for position, (name, cells) in enumerate(zip(names, map(tuple, by_place), strict=True), 1):
         if name in columns:
             raise UsageError(f"{source}, row {header_number}: two columns are named '{name}'. Rename one.")
         if name or any(map(str.strip, cells)):
             columns[name or f"column_{position}"] = cells
     doubtful_header = None if hits else header_number
     return Table(source, columns, numbers, separator, doubtful_header=doubtful_header)
+
+
+def _move_to_columns(rows: list[list[str]], columns: Sequence[list[str]]) -> None:
+    """Empty `rows` into `columns`. Equal cells become one object, which saves memory and speeds up every later pass."""
+    for column, cells in zip(columns, zip(*rows, strict=True), strict=False):
+        seen: dict[str, str] = {}
+        column.extend(map(seen.setdefault, cells, cells))
+    rows.clear()
 
 
 def filled(records: Records) -> Iterator[tuple[int, list[str]]]:
