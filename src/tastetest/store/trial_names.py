@@ -98,12 +98,20 @@ class TrialNames:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        self._trials, self._cases = run.trials, lasting_case_names(run)
-        self._rows: dict[str, list[int]] = {}
-        for row, case in enumerate(self._cases):
-            self._rows.setdefault(case, []).append(row)
+        self._trials = run.trials
         self._name_of: dict[int, TrialName] = {}
         self._row_of: dict[TrialName, int] = {}
+
+    @cached_property
+    def _cases(self) -> list[str]:
+        return lasting_case_names(self._run)
+
+    @cached_property
+    def _rows(self) -> dict[str, list[int]]:
+        rows: dict[str, list[int]] = {}
+        for row, case in enumerate(self._cases):
+            rows.setdefault(case, []).append(row)
+        return rows
 
     def of(self, row: int) -> TrialName:
         """The name of the trial in this row."""

@@ -129,7 +129,7 @@ class Selection:
     def uncounted_labels(self) -> int:
         """How many of the blind queue's labels follow a gap in it, and so are no random sample until that is filled."""
         labels = [each.current() for each in self.labels]
-        drawn = self.queue.labelled(labels)
+        drawn = self.queue.labelled(labels) if any(labels) else 0  # the queue is slow to make
         if not drawn:
             return 0
         return drawn - sum(len(self.queue.fair_rows(place, own)) for place, own in enumerate(labels))
