@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
+from typing import cast
 
 import numpy as np
 
@@ -151,7 +152,7 @@ def _rounded(changes: np.ndarray) -> Sequence[float]:
     """The changes without their floating-point error, as plain floats that NumPy can take back without a copy."""
     distinct, places = np.unique(changes, return_inverse=True)
     rounded = np.array([round(change, 12) for change in distinct.tolist()], dtype=float)
-    return rounded[places].data
+    return cast("Sequence[float]", rounded[places].data)
 
 
 def cases_for_margin(board: Scoreboard, result: Difference, margin: float, alpha: float = ALPHA) -> int | None:

@@ -31,8 +31,10 @@ def check_same_scores(runs: Sequence[Run], metric: str) -> None:
     first: dict[Hashable, _Scored] = {}
     of_command: dict[Hashable, float | str] = {}
     conflicts: dict[tuple[int, int], tuple[_Scored, _Scored]] = {}
-    # An older record does not say what it reads, but is of the same code.
-    reads = [recorded[0] if (own := run.record.metrics[metric].reads) is None else own for run in known]
+    reads = []
+    for run in known:
+        own = run.record.metrics[metric].reads
+        reads.append(recorded[0] if own is None else own)  # None in an older record, of the same code
     cells = list(map(_argument_cells, known, reads))
     disputed = _disputed(known, cells, metric)
     if not disputed:
