@@ -5,17 +5,19 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from ..core.errors import UsageError
 from ..core.run import Role, Run
 from ..core.scale import Scale, label_key, read_scores
 from ..core.table import column_key
-from ..stats.f1 import NO_CLASS, UNSCORED, Answers, f1_scores, macro_f1_change, macro_f1_interval
+from ..stats.classes import NO_CLASS, UNSCORED
 from ..stats.intervals import ALPHA
 from .pairing import PairedRun
 from .scoreboard import Difference, Mean, Scoreboard, ScoredRun
+
+if TYPE_CHECKING:  # it is imported where it is used, because a run without classes needs no NumPy
+    from ..stats.f1 import Answers
 
 MACRO_F1 = "macro_f1"
 Guesses = dict[Hashable, list[int]]
@@ -146,8 +148,12 @@ class ClassBoard(Scoreboard):
                 guesses.setdefault(key, []).append(named)
         return guesses
 
-    def answers(self, guesses: Guesses) -> Answers:
+    def answers(self, guesses: Guesses) -> "Answers":
         """Turn `guesses`, which is not empty, into arrays. The units are numbered in the order of the cases."""
+        import numpy as np
+
+        from ..stats.f1 import Answers
+
         repeats = np.array([len(own) for own in guesses.values()])
         numbers: dict[Hashable, int] = {}
         units = [numbers.setdefault(self.cluster_of.get(key, key), len(numbers)) for key in guesses]
@@ -166,6 +172,8 @@ class ClassBoard(Scoreboard):
         return self.at_worst(scores)
 
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
+        from ..stats.f1 import macro_f1_interval
+
         guesses = self.guesses(scores)
         if cases is not None:
             guesses = {key: guesses[key] for key in cases if key in guesses}
@@ -204,6 +212,7 @@ class ClassBoard(Scoreboard):
         early get their figures and no test, since this test does not allow for a choice of when to stop.
         """
         from ..stats import paired  # here, because the summary of one run does not need it
+        from ..stats.f1 import macro_f1_change
 
         of_base = self.guesses(base, with_unscored=with_unscored)
         of_candidate = self.guesses(candidate, with_unscored=with_unscored)
@@ -255,11 +264,15 @@ class ClassBoard(Scoreboard):
 
     def _p_towards(self, before: Guesses, after: Guesses, side: float) -> float:
         """The p-value of a change that has the sign of `side`, and 1 for any other."""
+        from ..stats.f1 import macro_f1_change
+
         change = macro_f1_change(self.answers(before), self.answers(after))
         return change.p_value if change.difference * side > 0 else 1.0
 
     def by_class(self, scores: ScoredRun) -> list[ClassFigures]:
         """The classes that macro-F1 is the mean of, the lowest F1 first."""
+        from ..stats.f1 import f1_scores
+
         guesses = self.guesses(scores)
         if not guesses:
             return []

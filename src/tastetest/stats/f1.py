@@ -8,15 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .classes import NO_CLASS, UNSCORED
 from .intervals import Interval, Units, Z, padded_interval, t_quantile, wilson
 from .paired import padded_p
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
-NO_CLASS = -1
-"""The answer named no single class. That is a miss for the true class, and counts against no other."""
-UNSCORED = -2
-"""There is no answer. Like any wrong one it is a miss and a false alarm, and the true class bears both."""
 _EXACT_UP_TO = 13
 _DRAWS, _DRAWS_IF_MANY, _MANY = 9_999, 1_999, 5_000
 _CELLS_AT_ONCE = 2_000_000

@@ -20,7 +20,7 @@ from ..core.run import Role, Run
 from ..core.scale import is_known_label
 from ..core.table import Table, column_key
 from ..present.figures import score_text
-from ..stats.f1 import NO_CLASS
+from ..stats.classes import NO_CLASS
 from ..store.columns import RESERVED, is_named_like_an_input
 from ..store.files import check_name
 from ..store.labels import LABEL, NOTE
