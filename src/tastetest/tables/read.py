@@ -45,8 +45,10 @@ def stream_column(path: Path, name: str) -> Iterator[str]:
     """One column of a CSV that is just as `write_csv` left it, a cell at a time. Guards against formulas stay on."""
     csv.field_size_limit(MAX_CELL_CHARS)
     with path.open(encoding="utf-8-sig", newline="") as file:
-        for row in csv.DictReader(file):
-            yield row[name]
+        rows = filter(None, csv.reader(file))
+        place = next(rows, [name]).index(name)
+        for row in rows:
+            yield row[place]
 
 
 def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Table:

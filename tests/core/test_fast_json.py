@@ -1,0 +1,37 @@
+"""The quick JSON functions agree with Python's."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tastetest.core import fast_json
+
+texts = st.text(st.characters(), max_size=8) | st.just("half \ud83d")
+values = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | texts,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(texts, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@settings(derandomize=True, deadline=None)
+@given(values)
+def test_values_are_read_and_written_as_python_does(value):
+    text = json.dumps(value)
+    expected = repr(json.loads(text))
+    assert repr(fast_json.parse(text)) == repr(fast_json.parse(text.encode())) == expected
+    assert repr(json.loads(fast_json.compact(value))) == expected
+
+
+@pytest.mark.parametrize("content", ['"\ud83d"', b'\xef\xbb\xbf{"a": 1}', '{"a": 1, "a": 2}', "1e999", "-0.0"])
+def test_odd_input_is_read_as_python_reads_it(content):
+    assert repr(fast_json.parse(content)) == repr(json.loads(content))
+
+
+def test_errors_are_those_of_python():
+    with pytest.raises(json.JSONDecodeError):
+        fast_json.parse('{"cut": ')
+    with pytest.raises(TypeError):
+        fast_json.compact({"content": object()})
