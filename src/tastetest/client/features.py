@@ -48,7 +48,7 @@ class Features:
             return MESSAGES
         if question.steps:
             return RESPONSES if question.steps[0].path == RESPONSES.endpoint else CHAT
-        if learned := self._protocols.get(_options(question)):
+        if self._protocols and (learned := self._protocols.get(_options(question))):
             return learned
         return RESPONSES if self._needs_responses(question) else CHAT
 
@@ -70,7 +70,9 @@ class Features:
 
     def lacking(self, question: Question) -> set[str]:
         """The optional features that a request for this question must do without."""
-        lacking = self._always_lacking.union(self._rejected.get(_options(question), ()))
+        lacking = self._always_lacking.copy()
+        if self._rejected:
+            lacking.update(self._rejected.get(_options(question), ()))
         if question.schema:
             if is_open_ended(question.schema):
                 lacking.add("json_schema")

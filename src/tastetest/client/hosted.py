@@ -1,7 +1,6 @@
 """How `complete()` calls a hosted model: it writes the request that the SDK would, and sends it with aiohttp."""
 
 import asyncio
-import json
 import os
 import ssl
 import time
@@ -14,6 +13,7 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
+from ..core import fast_json
 from ..core.call import Reply
 from ..core.errors import UsageError
 from ..gateway.call_store import Response
@@ -31,7 +31,6 @@ from .files import chunks, encode
 _ANTHROPIC_VERSION = "2026-10-21"
 _OPENAI_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 _CONNECT_S = 20.0
-_ENCODER = json.JSONEncoder(check_circular=False)
 _CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
 _REJECTED = (400, 422, 501)
 
@@ -74,6 +73,7 @@ class HostedModel:
             certificates = _ssl_context() if self._url.scheme == "https" else True
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, ssl=certificates),
+                headers=self.headers,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 # Not `trust_env`, which would look up the proxy in a thread on every call.
                 proxy=None if proxy_bypass(self._url.host or "") else _proxy_for(self._url.scheme),
@@ -104,14 +104,14 @@ class HostedModel:
         self, protocol: ClientProtocol, body: Mapping[str, Any], timeout: float, *, has_files: bool
     ) -> Response:
         """Make one attempt. Raises CallFailure if no whole response came."""
-        session, headers = self.open(), self.headers
-        content: bytes | AsyncIterator[memoryview]
+        session, headers = self.open(), None
+        content: aiohttp.BytesPayload | AsyncIterator[memoryview]
         if has_files:
             pieces = encode(body)
             content = chunks(pieces)
-            headers = headers | {"content-length": str(sum(map(len, pieces)))}
+            headers = {"content-length": str(sum(map(len, pieces)))}
         else:
-            content = _ENCODER.encode(body).encode()
+            content = aiohttp.BytesPayload(fast_json.compact(body))
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.

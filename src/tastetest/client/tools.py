@@ -5,8 +5,9 @@ import inspect
 import json
 import re
 from collections.abc import Awaitable, Callable, Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cache, lru_cache, partial
+from operator import attrgetter
 from typing import TYPE_CHECKING, Annotated, Any
 
 from ..core.call import Reply, ToolCall, total
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from pydantic import TypeAdapter
 
 
+_REPLY_FIELDS = attrgetter(*(field.name for field in fields(Reply)))
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
@@ -120,7 +122,9 @@ async def _run_all(calls: Sequence[ToolCall], tools: Sequence[Tool]) -> list[Too
 def _join_replies(replies: Sequence[Reply]) -> Reply:
     """The last reply of a loop, with the totals and the tool calls of all its steps."""
     if len(replies) == 1 and not (replies[0].tool_calls or replies[0].provider_tool_calls):
-        return replace(replies[0], tool_calls=[])
+        only = Reply(*_REPLY_FIELDS(replies[0]))  # a copy, since `replace` takes several times as long
+        only.tool_calls = []
+        return only
     answered_by = ""
     tool_calls: list[ToolCall] = []
     provider_tool_calls: list[ToolCall] = []
@@ -207,13 +211,13 @@ def _spec(name: str, docstring: str, signature: inspect.Signature) -> ToolSpec:
     from pydantic import ConfigDict, Field, create_model
 
     description = inspect.cleandoc(docstring)
-    fields: dict[str, Any] = {}
+    by_name: dict[str, Any] = {}
     for place, parameter in enumerate(signature.parameters.values()):
         annotation = Any if parameter.annotation is parameter.empty else parameter.annotation
         default = ... if parameter.default is parameter.empty else parameter.default
         # Under an alias, since pydantic keeps names such as `schema` and `_id` for itself.
-        fields[f"argument_{place}"] = Annotated[annotation, Field(alias=parameter.name)], default
-    arguments = create_model(name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **fields)
+        by_name[f"argument_{place}"] = Annotated[annotation, Field(alias=parameter.name)], default
+    arguments = create_model(name, __config__=ConfigDict(extra="forbid", coerce_numbers_to_str=True), **by_name)
     parameters = arguments.model_json_schema()
     del parameters["title"]
     for parameter_name, schema in parameters["properties"].items():

@@ -1,7 +1,6 @@
 """Sorts each HTTP request of a trial: a model call goes through the gateway, and any other goes out as it is."""
 
 import asyncio
-import json
 import re
 import time
 from collections.abc import Iterator
@@ -12,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlsplit
 
+from ..core import fast_json
 from ..core.run import HostUse
 from ..core.runtime import running_loop
 from ..core.secrets import remember_header
@@ -152,7 +152,7 @@ def _read_fields(exchange: Exchange) -> dict[str, Any] | None:
                 fields[str(name)] = value.decode(errors="replace")
         return fields
     try:
-        parsed = json.loads(exchange.content)
+        parsed = fast_json.parse(exchange.content)
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None
