@@ -294,3 +294,14 @@ def test_scoring_again_leaves_the_old_judges_long_texts_behind(cli, provider):
     cli("score", "run", "--name", "again", on=Eval("e", questions(2), ask, [same]))
     before, after = (Path(f"experiments/{name}.calls.jsonl").read_text() for name in ("run", "again"))
     assert ("kind to the reader" in before, "kind to the reader" in after, "question 1" in after) == (True, False, True)
+
+
+def test_scoring_again_without_a_judge_keeps_the_calls_and_their_shared_texts(cli, provider):
+    async def task(question):
+        return await complete(question, system="Be brief. " * 50)
+
+    cli("--model", "gpt-4o", "--name", "run", on=Eval("e", questions(5), task, [same]))
+    cli("score", "run", "--name", "again", on=Eval("e", questions(5), task, [same]))
+    before, after = (Path(f"experiments/{name}.calls.jsonl").read_text().splitlines() for name in ("run", "again"))
+    assert len(before) == 6
+    assert sorted(after) == sorted(before)

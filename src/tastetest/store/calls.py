@@ -7,15 +7,17 @@ so that a conversation which is sent again at each step is stored once.
 """
 
 import json
+import re
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import lru_cache
 from hashlib import blake2b
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from ..core import fast_json
 from ..core.call import Attachment, Call, Message, Reply, ToolCall
 from ..core.errors import log
 from ..core.hashing import digest
@@ -24,7 +26,7 @@ from ..core.secrets import mask
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
-from .files import read_line
+from .files import LineReader
 from .trial_names import CaseAliases, answer_hash, plain_id
 
 _SHARED_FROM_CHARS = 200
@@ -36,6 +38,8 @@ _KEPT_WHEN_EMPTY = {
 _BYTES_AT_ONCE = 1_000_000
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
 _DAMAGE = (ValueError, LookupError, TypeError)
+_BEFORE_CALLS = ', "calls": '
+_REFERENCE = re.compile(r'\{"shared": "(\w+)"\}')
 _ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, default=str)
 
 
@@ -97,6 +101,13 @@ def split_into_spans(requests: Sequence[Sequence[Message]]) -> list[list[Message
     return split
 
 
+class CopiedCalls(NamedTuple):
+    """A trial's calls as a file holds them, and by id the shared texts that they refer to."""
+
+    json: str
+    shared: dict[str, str]
+
+
 class CallsWriter:
     """Writes a run's calls file. It takes trials in any order, and keeps none in memory."""
 
@@ -111,7 +122,7 @@ class CallsWriter:
         self,
         case: str,
         repeat: int,
-        calls: Sequence[Call],
+        calls: Sequence[Call] | CopiedCalls,
         shape: Shape | None = None,
         *,
         answer: str | None = None,
@@ -132,8 +143,13 @@ class CallsWriter:
             entry["lost"] = True
         if shape and shape != PLAIN_TEXT:
             entry["returned"] = shape._asdict()
-        entry["calls"] = list(map(self._call, calls, split_into_spans([call.messages for call in calls])))
-        self._write(entry)
+        if isinstance(calls, CopiedCalls):
+            for name, text in calls.shared.items():
+                self._share(name, text)
+            self._write(f"{_ENCODER.encode(entry)[:-1]}{_BEFORE_CALLS}{calls.json}}}")
+        else:
+            entry["calls"] = list(map(self._call, calls, split_into_spans([call.messages for call in calls])))
+            self._write(_ENCODER.encode(entry))
 
     def publish(self, experiment: Path) -> None:
         """Put the file beside the experiment's CSV. A run with nothing to store gets none."""
@@ -145,16 +161,19 @@ class CallsWriter:
             while lines := self._draft.readlines(_BYTES_AT_ONCE):
                 file.write("".join(lines))
 
-    def _write(self, entry: dict[str, Any]) -> None:
-        self._draft.write(mask(_ENCODER.encode(entry)) + "\n")
+    def _write(self, line: str) -> None:
+        self._draft.write(mask(line) + "\n")
 
     def _store_once(self, text: str) -> str:
         """Write a long text unless it is written already, and return its id."""
         name = blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
+        self._share(name, text)
+        return name
+
+    def _share(self, name: str, text: str) -> None:
         if name not in self._written:
             self._written.add(name)
-            self._write({"shared": name, "text": text})
-        return name
+            self._write(_ENCODER.encode({"shared": name, "text": text}))
 
     def _text(self, text: str) -> Any:
         """The text itself if it is short, or else a reference to its one stored copy."""
@@ -218,6 +237,7 @@ class StoredCalls:
 
     def __init__(self, run: Run) -> None:
         self._path = calls_path(run.path) if run.path else None
+        self._reader = LineReader()
         self._lines: dict[int, _Line] = {}
         self._shared: dict[str, int] = {}
         self._lost: set[int] = set()
@@ -237,7 +257,7 @@ class StoredCalls:
                 try:
                     # Only the last line, where a file is cut, is parsed whole.
                     is_last = offset + len(line) == size
-                    head = json.loads(line if is_last else _without_bulk(line))
+                    head = fast_json.parse(line if is_last else _without_bulk(line))
                     if "case" in head:
                         lines.append(_Line.from_json(offset, head))
                     else:
@@ -274,7 +294,7 @@ class StoredCalls:
 
     def _read(self, offset: int) -> bytes:
         assert self._path
-        return read_line(self._path, offset)
+        return self._reader.line(self._path, offset)
 
     def shape(self, row: int) -> Shape | None:
         """The shape of what the task returned in this row. None where the file does not say."""
@@ -290,7 +310,7 @@ class StoredCalls:
             return []
         reader = _TrialReader(self._shared_text)
         try:
-            return reader.calls(json.loads(self._read(self._lines[row].offset))["calls"])
+            return reader.calls(fast_json.parse(self._read(self._lines[row].offset))["calls"])
         except _DAMAGE:
             self._report_damage(f"a part of the calls of case {self._lines[row].case} is missing or damaged")
             self._lost.add(row)
@@ -300,6 +320,17 @@ class StoredCalls:
         """The task's calls in this row, without the metrics'. None if they are lost."""
         calls = [call for call in self.of(row) if call.metric is None]
         return None if row in self._lost else calls
+
+    def copy(self, row: int) -> CopiedCalls | None:
+        """What `behind_answer` would read, left as it is stored. None unless the line is whole and all the task's."""
+        if row not in self._lines or row in self._lost:
+            return None
+        with suppress(*_DAMAGE):
+            line = self._read(self._lines[row].offset).decode()
+            calls = line.partition(_BEFORE_CALLS)[2].rstrip().removesuffix("}")
+            if line.rstrip().endswith("]}") and '"metric":' not in calls and fast_json.parse(calls):
+                return CopiedCalls(calls, {name: self._shared_text(name) for name in _REFERENCE.findall(calls)})
+        return None
 
 
 class _TrialReader:
@@ -344,7 +375,7 @@ class _TrialReader:
                 messages.append(self._message(part))
         settings = stored["settings"]
         if list(settings) == ["shared"]:
-            settings = json.loads(self._text(settings))
+            settings = fast_json.parse(self._text(settings))
         reply = stored.get("reply")
         if reply:
             reply = Reply(**reply | {name: _tool_calls(reply, name) for name in _TOOL_CALLS})

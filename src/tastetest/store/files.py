@@ -5,6 +5,7 @@ import re
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -13,7 +14,7 @@ from ..core.errors import UsageError, log
 from ..core.secrets import redact
 
 _RESERVED = re.compile(r"(?:con|prn|aux|nul|com\d|lpt\d)(?:\..*)?", re.IGNORECASE)
-_USUAL_LINE_BYTES = 2048
+_BLOCK_BYTES, _BLOCKS_KEPT = 32_768, 16
 
 
 def file_name(text: str, most: int = 60) -> str:
@@ -46,11 +47,32 @@ def claim(stack: ExitStack, logs: Path, name: str, *, patience_s: float = 0) -> 
     return True
 
 
-def read_line(path: Path, offset: int) -> bytes:
-    """The line that starts at `offset`. The file is not kept open, since Windows could not then rename it."""
-    with path.open("rb", buffering=_USUAL_LINE_BYTES) as file:
+class LineReader:
+    """Reads lines by their offsets, from files that are at most appended to.
+
+    No file is kept open, since Windows could not then rename it. Lines are mostly asked for in about their order, so
+    the latest blocks are kept instead.
+    """
+
+    def __init__(self) -> None:
+        self._block = lru_cache(maxsize=_BLOCKS_KEPT)(_read_block)
+
+    def line(self, path: Path, offset: int) -> bytes:
+        """The line that starts at `offset`."""
+        start = offset % _BLOCK_BYTES
+        block = self._block(path, offset - start)
+        end = block.find(b"\n", start) + 1
+        if end:
+            return block[start:end]
+        with path.open("rb") as file:
+            file.seek(offset)
+            return file.readline()
+
+
+def _read_block(path: Path, offset: int) -> bytes:
+    with path.open("rb", buffering=0) as file:
         file.seek(offset)
-        return file.readline()
+        return file.read(_BLOCK_BYTES)
 
 
 class _LogFile(logging.FileHandler):

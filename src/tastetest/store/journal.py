@@ -14,12 +14,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..core import fast_json
 from ..core.call import Reply
 from ..core.errors import UsageError, file_problem, log
 from ..core.secrets import mask, seal, secrets_in, unseal
 from ..core.trial import CRASHED, Output, Shape
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, Batch, CallStore, GaveUp, Recorded, Response
-from .files import claim, file_name, logging_to, read_line
+from .files import LineReader, claim, file_name, logging_to
 from .migrations import LegacyKeys
 from .record import FORMAT_VERSION
 
@@ -55,6 +56,7 @@ class JournalIndex:
     """The format versions of the entries."""
     ended: set[str] = field(default_factory=set)
     """The keys that were last written by a run which then reached its end."""
+    _reader: LineReader = field(default_factory=LineReader)
 
     def read(self, path: Path, cases: Container[str] | None = None) -> None:
         """Add a journal, whose entries win over earlier ones. With `cases`, add only their replies and answers."""
@@ -110,9 +112,9 @@ class JournalIndex:
             return {}
         path, offset = self.places[key]
         try:
-            return _parse(read_line(path, offset))
+            return _parse(self._reader.line(path, offset))
         except FileNotFoundError:  # the run that was writing it has finished
-            return _parse(read_line(path.with_name(path.name.replace(".unfinished.", ".")), offset))
+            return _parse(self._reader.line(path.with_name(path.name.replace(".unfinished.", ".")), offset))
 
 
 class Journal(CallStore):
@@ -375,7 +377,7 @@ def _by_request(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 def _parse(line: bytes) -> dict[str, Any]:
     """A line's entry. It is empty for a line that a crash or a full disk cut short."""
     try:
-        entry = json.loads(line)
+        entry = fast_json.parse(line)
     except ValueError:
         return {}
     return entry if isinstance(entry, dict) else {}
