@@ -2,13 +2,14 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..analysis.overview import overview
+from ..core.call import Call
 from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, Variant
@@ -19,7 +20,7 @@ from ..core.trial import PLAIN_TEXT, Trial
 from ..running.plan import Plan
 from ..running.runner import Runner, run_all
 from ..running.session import Session, in_session
-from ..store.calls import CallsWriter, case_names
+from ..store.calls import CallsWriter, CopiedCalls, case_names
 from ..store.files import check_name, claim, file_name, short_path
 from ..store.journal import Journal
 from ..store.labels import Labels
@@ -152,10 +153,9 @@ class Destination:
 
     def keep_calls(self, case: int, trial: Trial) -> None:
         """Move a finished trial's calls from memory to disk."""
-        earlier = self._stored_calls.behind_answer(case) if self._stored_calls else []  # None if they are lost
-        calls = [*(earlier or ()), *trial.calls]
+        calls, lost = self._all_calls(case, trial)
         shape = trial.output.shape
-        if calls or earlier is None or shape not in (None, PLAIN_TEXT):
+        if calls or lost or shape not in (None, PLAIN_TEXT):
             self._calls.add(
                 self._case_names[case],
                 trial.repeat,
@@ -163,9 +163,18 @@ class Destination:
                 shape,
                 answer=trial.output.text,
                 aliases=self._aliases.of(case),
-                lost=earlier is None,
+                lost=lost,
             )
         trial.calls = ()
+
+    def _all_calls(self, case: int, trial: Trial) -> tuple[Sequence[Call] | CopiedCalls, bool]:
+        """The trial's calls, after the task's in the run that is scored again, and whether those are lost."""
+        if not self._stored_calls:
+            return trial.calls, False
+        if not trial.calls and (copied := self._stored_calls.copy(case)):
+            return copied, False
+        earlier = self._stored_calls.behind_answer(case)
+        return [*(earlier or ()), *trial.calls], earlier is None
 
     def publish(self, run: Run) -> None:
         """Write the CSV and its record, and put the calls and any labels beside them."""
