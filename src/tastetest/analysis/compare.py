@@ -13,6 +13,7 @@ from ..core.table import column_key
 from ..store.labels import LABEL
 from .classes import MACRO_F1, ClassBoard, ClassColumns, find_classes, is_macro_f1, require_classes
 from .difference import PairedTest, assign_verdicts
+from .doubtful import Doubtful, find_doubtful
 from .graders import check_same_scores
 from .pairing import (
     BLANK,
@@ -38,6 +39,7 @@ from .scoreboard import (
     Reliability,
     Scoreboard,
     ScoredRun,
+    check_passing,
     check_same_grader,
     judges_scoreboard,
     like_for_like,
@@ -199,6 +201,11 @@ class Analysis:
         return Choice(self.scoreboards, self.ranking, self.group_of, past_margin)
 
     @cached_property
+    def doubtful(self) -> Doubtful | None:
+        """The cases whose expected answer is in doubt, if there are any."""
+        return find_doubtful(self.scoreboards, self.classes)
+
+    @cached_property
     def not_ranked(self) -> list[Run]:
         """The runs that the ranking leaves out, for having too few of the cases."""
         return too_short_to_rank(self.runs)
@@ -270,6 +277,8 @@ def compare(
         not_of_the_case.append(column)
     if truth:
         not_of_the_case.append(truth)
+    # A floor can be on a metric that is not compared, and the page corrects by the labels unasked.
+    check_passing(passing, runs, [*names, *metric_names(runs), truth or LABEL])
     paired = pair(runs, not_of_the_case)
     clusters = find_clusters(paired, cluster)
 

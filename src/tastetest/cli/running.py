@@ -5,7 +5,7 @@ from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import asdict, fields, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..analysis.usage import Cost
 from ..core.errors import Halted, UsageError, log, unknown
@@ -18,8 +18,12 @@ from ..running.spec import EvalSpec, Options
 from ..store.record import read_record
 from ..store.runs import load_all, locate
 from ..workflows.execute import Outcome, execute, start_race
+from .arguments import by_metric
 from .output import DONE, UNSCORED, ProgressBar, show, show_json
 from .reading import experiments_folder, project_folder
+
+if TYPE_CHECKING:
+    from ..workflows.improve.preparing import Job
 
 
 def run(arguments: Namespace) -> int:
@@ -87,6 +91,35 @@ def pairwise(arguments: Namespace) -> int:
     return _exit_code(outcome)
 
 
+def explain(arguments: Namespace) -> int:
+    """`tastetest explain`: sort a run's failures into kinds."""
+    from ..analysis.failures import find_failures
+    from ..present.explanation import describe_explanation, describe_outlook, explanation_json, outlook_json
+    from ..workflows.explain import Explainer
+
+    (run,) = load_all([arguments.file], experiments_folder(arguments), arguments.metrics, arguments.encoding)
+    failures = find_failures(run, arguments.metrics, arguments.passing, dict(arguments.better))
+    progress = ProgressBar if sys.stderr.isatty() else None
+    explainer = Explainer(failures, options_of(arguments), project_folder(arguments), progress)
+    if arguments.estimate:
+        if arguments.json:
+            show_json(outlook_json(failures, explainer.estimate()))
+        else:
+            show(describe_outlook(failures, explainer.estimate()))
+        return DONE
+    result = explainer.explain()
+    if arguments.json:
+        show_json(explanation_json(result))
+    else:
+        show(describe_explanation(result))
+    if result.halted:
+        log.warning(f"Stopped: {result.halted}.")
+    if result.not_sorted:
+        log.warning(f"Not sorted: {plural(len(result.not_sorted), 'failure')}. The same command retries those.")
+        return UNSCORED
+    return DONE
+
+
 def generate(arguments: Namespace) -> int:
     """`evals.py generate`: draft new cases."""
     from ..workflows.generate import generate as draft
@@ -118,9 +151,9 @@ def improve(arguments: Namespace) -> int:
     require_extra("improve", "The improve command")
     from ..present import improvement
     from ..workflows.improve.improving import improve as carry_out
-    from ..workflows.improve.preparing import outlook, prepare
+    from ..workflows.improve.preparing import outlook
 
-    job = prepare(_chosen_eval(arguments), options_of(arguments), arguments.writer_model, arguments.max_calls)
+    job = _improve_job(arguments)
     expected = outlook(job)
     if arguments.estimate and arguments.json:
         show_json(asdict(expected))
@@ -151,6 +184,29 @@ def improve(arguments: Namespace) -> int:
     return DONE
 
 
+def _improve_job(arguments: Namespace) -> "Job":
+    """The job of improving a prompt, or with `--rubric` a judge."""
+    from ..workflows.improve.preparing import prepare
+    from ..workflows.improve.rubric import prepare_rubric
+
+    options, writer, max_calls = options_of(arguments), arguments.writer_model, arguments.max_calls
+    if arguments.rubric is None:
+        if arguments.labels or arguments.passing:
+            raise UsageError("--labels and --pass are for tuning a judge. Name it with --rubric METRIC.")
+        return prepare(_chosen_eval(arguments), options, writer, max_calls)
+    if not arguments.labels:
+        raise UsageError("--rubric needs your labels. Name the runs that have them with --labels RUN.")
+    if options.models or options.prompts or options.settings or options.dataset:
+        raise UsageError(
+            "--rubric runs only the judge, on stored answers. Leave out --model, --prompt, --set and --dataset. "
+            "--judge-model chooses the judge."
+        )
+    files = [locate(name, experiments_folder(arguments)) for name in arguments.labels]
+    record = read_record(files[0])
+    spec = _chosen_eval(arguments, record.eval if record else None)
+    return prepare_rubric(spec, options, arguments.rubric, files, arguments.passing, writer, max_calls)
+
+
 def options_of(arguments: Namespace) -> Options:
     """The Options that the flags give. A flag that was left out keeps its default."""
     given = {item.name: getattr(arguments, item.name, None) for item in fields(Options)}
@@ -159,10 +215,7 @@ def options_of(arguments: Namespace) -> Options:
     for name, value in given["settings"] or ():
         settings.setdefault(name, []).append(value)
     given["settings"] = settings
-    pairs = given["margin"] or ()
-    given["margin"] = margins = dict(pairs)
-    if len(margins) < len(pairs):
-        raise UsageError("--margin is given twice for one metric. Give each its own, as --margin METRIC=0.05.")
+    given["margin"] = by_metric(arguments, "margin")
     return Options(**{name: value for name, value in given.items() if value is not None})
 
 
