@@ -1,4 +1,4 @@
-"""The quick JSON functions agree with Python's."""
+"""The quick JSON parser agrees with Python's."""
 
 import json
 
@@ -18,11 +18,10 @@ values = st.recursive(
 
 @settings(derandomize=True, deadline=None)
 @given(values)
-def test_values_are_read_and_written_as_python_does(value):
+def test_values_are_read_as_python_does(value):
     text = json.dumps(value)
     expected = repr(json.loads(text))
     assert repr(fast_json.parse(text)) == repr(fast_json.parse(text.encode())) == expected
-    assert repr(json.loads(fast_json.compact(value))) == expected
 
 
 @pytest.mark.parametrize("content", ['"\ud83d"', b'\xef\xbb\xbf{"a": 1}', '{"a": 1, "a": 2}', "1e999", "-0.0"])
@@ -33,5 +32,3 @@ def test_odd_input_is_read_as_python_reads_it(content):
 def test_errors_are_those_of_python():
     with pytest.raises(json.JSONDecodeError):
         fast_json.parse('{"cut": ')
-    with pytest.raises(TypeError):
-        fast_json.compact({"content": object()})

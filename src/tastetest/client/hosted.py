@@ -1,6 +1,7 @@
 """How `complete()` calls a hosted model: it writes the request that the SDK would, and sends it with aiohttp."""
 
 import asyncio
+import json
 import os
 import ssl
 import time
@@ -13,7 +14,6 @@ from urllib.request import getproxies, proxy_bypass
 import aiohttp
 from yarl import URL
 
-from ..core import fast_json
 from ..core.call import Reply
 from ..core.errors import UsageError
 from ..gateway.call_store import Response
@@ -31,6 +31,7 @@ from .files import chunks, encode
 _ANTHROPIC_VERSION = "2026-10-21"
 _OPENAI_HEADERS = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OPENAI_PROJECT_ID"}
 _CONNECT_S = 20.0
+_ENCODER = json.JSONEncoder(check_circular=False)
 _CACHEABLE_CHARS = 4000  # about the 1,024 tokens below which Anthropic caches nothing
 _REJECTED = (400, 422, 501)
 
@@ -111,7 +112,7 @@ class HostedModel:
             content = chunks(pieces)
             headers = {"content-length": str(sum(map(len, pieces)))}
         else:
-            content = aiohttp.BytesPayload(fast_json.compact(body))
+            content = aiohttp.BytesPayload(_ENCODER.encode(body).encode())
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.
