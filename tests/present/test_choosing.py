@@ -234,3 +234,32 @@ def test_trade_offs_and_catches_share_one_risk_among_all_the_runs(cli):
 
     groups = [n % 4 for n in range(80)]  # 8 to 0 gives p = 0.0078
     assert [trade_offs(None, 2), trade_offs(groups, 2), trade_offs(None, 5)] == [1, 0, 0]
+
+
+def test_a_base_that_is_too_short_to_rank_is_still_a_rival(cli):
+    def files(base_safe):
+        base = run("base", [1] * 280, 0.01, safe=base_safe)
+        others = [run(name, [1] * 600, cost, safe=[1, 1, 0] * 200) for name, cost in (("mid", 0.005), ("low", 0.001))]
+        return base, *others, "--metric", "score", "--metric", "safe"
+
+    found = cli("compare", *files([1] * 280), "--json").json
+    assert (found["not_ranked"], found["cheapest"]) == (["base"], None)
+    assert "not shown to be within 5.0 points of base on safe" in " ".join(found["conclusion"])
+    assert cli("compare", *files(([1, 1, 0] * 200)[:280]), "--json").json["cheapest"] == "low"
+
+
+@pytest.mark.parametrize(
+    ("unsafe", "pick"), [("gpt-4o", "gpt-4o-mini"), ("gpt-4o-mini", "gpt-4o"), ("", "gpt-4o-mini")]
+)
+def test_a_race_with_a_margin_recommends_one_run_on_every_metric(cli, provider, unsafe, pick):
+    def safe(prediction: str, model: str) -> bool:
+        return model != unsafe
+
+    provider.respond = lambda call: "yes"
+    spec = Eval("quiz", questions(100), ask, [same, safe])
+    flags = "--model", "gpt-4o", "--model", "gpt-4o-mini", "--race", "--margin", "20%", "--name", "r"
+    assert cli(*flags, on=spec).code == 0
+    margins = "--margin", "same=20%", "--margin", "safe=60%"
+    found = cli("compare", "r-gpt-4o", "r-gpt-4o-mini", *margins, "--json").json
+    assert found["race"]["pick"] == found["cheapest"] == f"r-{pick}"
+    assert found["conclusion"][0].startswith(f"Recommended: r-{pick}.")

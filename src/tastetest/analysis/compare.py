@@ -184,6 +184,11 @@ class Analysis:
         if race and race.is_settled:
             cheapest = self.choice.cheapest
             race.cheapest = cheapest if any(cheapest is each for each in race.tied) else None
+        if race and race.race.won:
+            race.pick = race.left[0]
+        elif race and race.race.is_within_margin:  # which the race has shown of its own metric only
+            safe = (each for each in race.tied if not self.choice.obstacle(each.run, skip=self.scoreboards[0]))
+            race.pick = race.cheapest or next(safe, None)
         return race
 
     @property

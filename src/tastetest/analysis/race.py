@@ -135,6 +135,8 @@ class Standings:
     """Whether a run that is left has so many unscored rows that retrying them could still decide the race."""
     cheapest: Rank | None = None
     """The cheapest of the tied runs. It is set only once the race `is_settled`."""
+    pick: Rank | None = None
+    """The run to recommend: the winner, or one that is within the margin on every metric. `cheapest` comes first."""
 
     @property
     def ranks(self) -> list[Rank]:
@@ -174,7 +176,7 @@ class Standings:
             "finished": self.race.finished,
             "winner": self.left[0].run.name if self.race.won else None,
             "margin": self.race.margin,
-            "pick": self.left[0].run.name if self.race.won or self.race.is_within_margin else None,
+            "pick": self.pick.run.name if self.pick else None,
             "within": self.race.within,
             "cases_needed": self.race.cases_needed,
             "left": [rank.run.name for rank in self.left],

@@ -171,9 +171,9 @@ class Choice:
             has_rival = True
         return has_rival
 
-    def obstacle(self, run: Run) -> Gap | None:
+    def obstacle(self, run: Run, *, skip: Scoreboard | None = None) -> Gap | None:
         """The gap that most stands in the way of recommending a run. None if nothing does, or it has no rival."""
-        misses = [gap for gap in self._gaps_of(run) if not gap.is_within_margin]
+        misses = [gap for gap in self._gaps_of(run) if gap.board is not skip and not gap.is_within_margin]
         return max(misses, key=lambda gap: (gap.cases_needed or math.inf, gap.behind / gap.board.span), default=None)
 
     def trade_offs(self, run: Run) -> list[Gap]:
@@ -209,9 +209,12 @@ class Choice:
         return [each.run for each in self._ranking if each.run is not run]
 
     def _gaps_of(self, run: Run) -> Iterator[Gap]:
-        """A run against each rival on each metric. They are tested only as needed, since one miss rules a run out."""
-        for rival in self._others(run):
-            if rival.record.was_dropped:
+        """A run against each rival on each metric. They are tested only as needed, since one miss rules a run out.
+
+        A run that is too short to rank is a rival too, or else having fewer of its cases would help the others.
+        """
+        for rival in (each.run for each in self._boards[0].runs):
+            if rival is run or rival.record.was_dropped:
                 continue
             for board in self.grades:
                 scores = board.scores_of(rival)

@@ -125,7 +125,11 @@ def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run])
     if standings.race.finished:
         yield from _regressions(analysis, standings.left[0].run.name)
         yield from _flaws(analysis, [rank.run for rank in standings.tied], explained)
-        if standings.is_settled and len(standings.tied) > 1:
+        leader = standings.left[0].run
+        gap = analysis.choice.obstacle(leader, skip=analysis.scoreboards[0])
+        if gap and standings.race.is_within_margin:
+            yield _unproven(f"{leader.name} is", leader, gap)
+        elif standings.is_settled and len(standings.tied) > 1:
             yield from _cheaper_but_unproven(analysis, standings.tied)
     yield race_saving(standings)
 
@@ -202,7 +206,13 @@ def _cheaper_but_unproven(analysis: Analysis, close: Sequence[Rank]) -> Iterator
     if cheap and _price(cheap) < _saving_below(analysis, dearer):
         gap = choice.obstacle(cheap.run)
         if gap:
-            yield _unproven(cheap.run, dearer.run, gap)
+            prices = f"{cost_text(cheap.run)} against {cost_text(dearer.run)} per 1,000 answers"
+            yield _unproven(f"{cheap.run.name} is cheaper than {dearer.run.name} ({prices}), but is", cheap.run, gap)
+            return
+    if close and not analysis.race and not choice.cheapest:
+        gap = choice.obstacle(close[0].run)
+        if gap and _is_among(gap.rival, analysis.not_ranked):
+            yield _unproven(f"No run is recommended. {close[0].run.name} is", close[0].run, gap)
 
 
 def _price(rank: Rank) -> float:
@@ -235,13 +245,12 @@ def _recommendation(analysis: Analysis, pick: Rank) -> Claim:
     return Claim(text, "note", pick.run, board.metric)
 
 
-def _unproven(run: Run, dearer: Run, gap: Gap) -> Claim:
-    """Say why a cheaper run is not recommended, and what it would take."""
+def _unproven(opening: str, run: Run, gap: Gap) -> Claim:
+    """Say why a run is not recommended, and what it would take. `opening` ends in `is`."""
     board = gap.board
-    text = (
-        f"{run.name} is cheaper than {dearer.name} ({cost_text(run)} against {cost_text(dearer)} per 1,000 answers), "
-        "but is not shown to be within"
-    )
+    text = f"{opening} not shown to be within"
+    if not gap.result.n:
+        return Claim(f"{text} a margin of {gap.rival.name}: they share no scored case.", "note", run, board.metric)
     if gap.result.interval is None:
         cause = "has no test where a run could stop early" if board.has_range else "has no known range"
         return Claim(f"{text} a margin on {board.metric}, which {cause}.", "note", run, board.metric)

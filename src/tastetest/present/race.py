@@ -179,7 +179,9 @@ def _margin_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
     first, cases = rank_text(analysis, leader), plural(race.after, "case")
     asked, rivals = _margin_text(race, race.margin), _rivals(race)
     if race.is_within_margin:
-        yield Claim(f"Within {asked} of {rivals} after {cases}: {first}.", "better", leader.run, race.metric)
+        yield _recommended(analysis, standings)
+        on = f" on {race.metric}" if len(analysis.choice.grades) > 1 else ""
+        yield Claim(f"Within {asked} of {rivals}{on} after {cases}: {first}.", "note", leader.run, race.metric)
         for other in standings.tied[1:NAMES_SHOWN]:
             yield Claim(f"Also within that margin: {rank_text(analysis, other)}.", "note", other.run, race.metric)
         return
@@ -191,6 +193,17 @@ def _margin_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
         about = Context(prec=2, rounding=ROUND_CEILING).create_decimal(race.cases_needed)
         text += f" Showing {asked} would take about {int(about):,} cases."
     yield Claim(text, "note", leader.run, race.metric)
+
+
+def _recommended(analysis: Analysis, standings: Standings) -> Claim:
+    """Name the one run to take after a race that met its margin."""
+    pick, metric = standings.pick, standings.race.metric
+    if pick is None:
+        text = "No run is recommended: none is shown to be within the margin on every metric."
+        return Claim(text, "unclear", metric=metric)
+    which = "the cheapest that is shown" if pick is standings.cheapest else "shown"
+    text = f"Recommended: {pick.run.name}. It is {which} to be within the margin on every metric."
+    return Claim(text, "better", pick.run, metric)
 
 
 def _rivals(race: RaceRecord) -> str:
