@@ -261,7 +261,7 @@ class Record:
     """The column whose value is shared by cases that are not independent, such as questions on one document."""
     settings: dict[str, Any] = field(default_factory=dict)
     given: dict[str, Any] = field(default_factory=dict)
-    """What else the command named that `check` needs to repeat it, such as a dataset or a prompt's file."""
+    """What the command named, which `check` repeats. `model` and `prompt` are None if they were left to the code."""
     columns: dict[str, Role] = field(default_factory=dict)
     numbers: dict[str, dict[str, float]] = field(default_factory=dict)
     """By column, the dataset's numbers whose text could be read in two ways, or not at all."""

@@ -100,6 +100,8 @@ class Trial:
     """Emptied once they are stored, so that a large run stays small. `store.calls` reads them back."""
     draw_order: int | None = None
     """The case's place in the random order of a run that could stop early."""
+    replayed: bool = False
+    """In a `check`: whether the task made calls, the baseline answered them all, and no other host was used."""
 
     @property
     def scored(self) -> bool:

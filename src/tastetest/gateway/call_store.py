@@ -88,6 +88,10 @@ class CallStore:
     def expect(self, key: str, portable_key: str, old_keys: Sequence[str] = ()) -> None:
         """Learn the other keys of a call that is about to be made. A baseline may hold its reply under one of them."""
 
+    def is_accepted(self, key: str) -> bool:
+        """Whether the reply under `key` is the baseline's own, and not one that a check has drawn since."""
+        return False
+
     def open_batches(self) -> Iterable[Batch]:
         """The batches that an earlier run submitted and did not collect."""
         return ()

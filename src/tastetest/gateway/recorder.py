@@ -198,6 +198,11 @@ class CallRecorder:
                 self.traffic.gave_up = True
                 self._note_if_queued_too_long(request, span)
 
+    def has_only_accepted_replies(self) -> bool:
+        """Whether there were calls, and a baseline's own replies answered them all."""
+        all_replayed = all(call.reply and call.reply.replayed for call in self.calls)
+        return bool(self.calls) and all_replayed and all(map(self.gateway.store.is_accepted, self._keys))
+
     def _assign_key(self, request: Request) -> tuple[str, str]:
         """Return the call's own key, and the key to look it up by, which differs if an older format stored it."""
         prefix = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"

@@ -169,7 +169,7 @@ def _describe_differences(runs: Sequence[Run]) -> Iterator[Block]:
     differing = differences(runs)
     if not differing:
         if all(run.record.eval for run in runs):
-            yield Heading("The runs have the same model, prompt and settings.")
+            yield Heading("No recorded setting differs. The app's code, or a prompt inside it, may.")
         return
     yield Heading(f"What differs: {listed(differing)}")
     if len(runs) == 2:

@@ -12,6 +12,7 @@ from ..core.call import Call
 from ..core.errors import Halted
 from ..core.run import Purpose
 from ..core.trial import WENT_ON_WITHOUT
+from ..gateway.gateway import NoKey
 from ..gateway.scope import CannotReplay, Scope
 from ..store.journal import Journal
 from .plan import Plan
@@ -19,7 +20,7 @@ from .results import purpose_of
 from .user_code import TimedOut
 
 _FIRST_TRIALS = 10
-_OUR_OWN_ENDINGS = (Halted, TimedOut, CannotReplay, asyncio.CancelledError, KeyboardInterrupt)
+_OUR_OWN_ENDINGS = (Halted, TimedOut, CannotReplay, NoKey, asyncio.CancelledError, KeyboardInterrupt)
 # By name, since each library has its own. These cover the connections that we do not see, such as a database's.
 _OUTSIDE_ERRORS = {
     *("ConnectionError", "TimeoutError", "gaierror", "SSLError"),

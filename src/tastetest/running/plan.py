@@ -92,8 +92,7 @@ class Plan:
     @cached_property
     def baseline_model(self) -> str | None:
         """The one model that gave the baseline's answers."""
-        model = self.baseline.model if self.baseline else None
-        return model if model and " + " not in model else None
+        return _only_model(self.baseline)
 
     @property
     def size(self) -> int:
@@ -189,7 +188,7 @@ def plan_run(spec: EvalSpec, options: Options, baseline: Record | None = None) -
     refuse_to_grade_stored_calls(bound)
     if returns_only_an_answer(spec.task):
         check_needs(bound, cases, {})
-    variants = _variants(options, task, prompts, settings)
+    variants = _variants(options, task, prompts, settings, baseline)
     cluster = cluster_column(spec, cases)
     return Plan(spec.name, options, spec.project, cases, by, bound, variants, task, cluster=cluster, baseline=baseline)
 
@@ -288,8 +287,17 @@ def metrics_of(spec: EvalSpec) -> list[Metric]:
     return metrics
 
 
+def _only_model(record: Record | None) -> str | None:
+    model = record.model if record else None
+    return model if model and " + " not in model else None
+
+
 def _variants(
-    options: Options, task: BoundTask, prompts: Sequence[Prompt], settings: Mapping[str, Sequence[Any]]
+    options: Options,
+    task: BoundTask,
+    prompts: Sequence[Prompt],
+    settings: Mapping[str, Sequence[Any]],
+    baseline: Record | None,
 ) -> list[Variant]:
     """Every combination of the models, prompts and settings."""
     if len(set(options.models)) < len(options.models) or len({prompt.name for prompt in prompts}) < len(prompts):
@@ -300,7 +308,7 @@ def _variants(
         if isinstance(defaults["model"], str):
             models = [defaults["model"]]
         else:
-            models = [default_model()]
+            models = [_only_model(baseline) or default_model()]
     axes: list[Sequence[Any]] = [models or [None], prompts or [None], *settings.values()]
     count = math.prod(map(len, axes))
     if count > MAX_VARIANTS:

@@ -86,6 +86,7 @@ class Worker:
         self._latest_calls: deque[weakref.ref[Request]] = deque(maxlen=_LATEST_CALLS)  # of the task's own client
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
         self._being_scored: dict[Job, Trial] = {}
+        self._used_a_host: set[Job] = set()
         self._hung: tuple[Job, str | None] | None = None  # with the metric, unless it was the task
 
     async def trial(self, case: int, repeat: int) -> Trial:
@@ -101,6 +102,9 @@ class Worker:
             await self._score_trial(job, trial, metric_calls)
         elif trial.output.crashed:
             self._score_as_wrong(trial)
+        if job in self._used_a_host:
+            self._used_a_host.remove(job)
+            trial.replayed = False
         trial.usage = with_judge(trial.usage, metric_calls)
         trial.calls = [*trial.calls, *metric_calls]
         self._session.gateway.finish_trial(job.key)
@@ -125,6 +129,7 @@ class Worker:
             result, scope = await self._attempt(function, read_output, job, None, run_on, Replay.PACED)
         self._outcomes.remember(job.key, result, scope)
         output = self._output(job, result, scope)
+        replayed = scope.has_only_accepted_replies()
         traffic = scope.traffic
         scope.traffic = Traffic()  # a timer or a kept connection may still hold the scope, and calls may be large
 
@@ -137,7 +142,7 @@ class Worker:
                 self._shared.answers.remember(job.key, arguments, output, usage.latency_s)
             if not output.error and result.latency_s is None:
                 self._session.user_code.stalls.explain_blank()
-        return Trial(job.repeat, output, usage, calls=traffic.calls)
+        return Trial(job.repeat, output, usage, calls=traffic.calls, replayed=replayed)
 
     def _stored_answer(self, job: Job, arguments: Mapping[str, Any]) -> Trial | None:
         """The trial that `--resume` reuses, if the task answered it without a visible call."""
@@ -315,6 +320,8 @@ class Worker:
             scope = self._scope(job, metric, replay)
             result = _read(await self._session.user_code.call(function, scope, run_on, on_hang), read)
             self.totals.add_hosts(scope.traffic.hosts)
+            if scope.traffic.hosts:
+                self._used_a_host.add(job)
             if scope.fatal and (result.error or not any(call.reply and not call.kind for call in scope.calls)):
                 raise scope.fatal  # the user's own client was refused, and found no way around it
             if isinstance(result.error, RerunAtOriginalSpeed):

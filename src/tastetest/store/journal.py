@@ -26,6 +26,8 @@ from .record import FORMAT_VERSION
 _KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed|outcome)", "key": "([\w-]+)"(?:, "at": (\d+))?')
 Entry = dict[str, Any]
 """A line of a journal."""
+ACCEPTED = "accepted"
+"""The field that marks an entry as a baseline's own."""
 _UNFINISHED = ".unfinished.jsonl"
 _DAY_S = 24 * 3600
 _RESPONSE_FIELDS, _BILL_FIELDS = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
@@ -251,6 +253,9 @@ class Journal(CallStore):
         if entry := self._by_request.get(portable_key[CASE_KEY_CHARS:]):  # its case has a new id, or was edited
             self._baseline[key] = entry
 
+    def is_accepted(self, key: str) -> bool:
+        return ACCEPTED in self._baseline.get(key, ())
+
     def _use(self, key: str) -> Entry:
         """The entry under `key`, or an empty one. One from elsewhere is copied into this journal."""
         entry = self._baseline.get(key) or self._index.entry(key)
@@ -258,7 +263,7 @@ class Journal(CallStore):
         is_own = key in self._own_keys and key not in self._baseline
         if entry and not is_own and key not in self._copied:
             self._copied.add(key)
-            fields = {name: value for name, value in entry.items() if name not in ("kind", "key", "at")}
+            fields = {name: value for name, value in entry.items() if name not in ("kind", "key", "at", ACCEPTED)}
             if portable_key:
                 fields["portable"] = portable_key
             self._append_keyed(entry["kind"], key, **fields)

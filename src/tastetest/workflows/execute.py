@@ -260,7 +260,7 @@ def _open_writers(stack: ExitStack, plan: Plan, journal: Journal) -> dict[str, D
 
 
 def _given(plan: Plan, variant: Variant) -> dict[str, Any]:
-    """The files that the command named, by their paths from the project, and how it read the dataset."""
+    """The model, prompt and files that the command named, and how it read the dataset. Paths are from the project."""
     if not plan.task:
         return {}
     options = plan.options
@@ -274,7 +274,11 @@ def _given(plan: Plan, variant: Variant) -> dict[str, Any]:
         if isinstance(file, str | Path):
             with suppress(ValueError):  # it is on another drive
                 given[name] = Path(os.path.relpath(file, plan.project)).as_posix()
-    return {name: value for name, value in given.items() if value}
+    named = {
+        "model": variant.model if options.models else None,
+        "prompt": variant.prompt.name if options.prompts and variant.prompt else None,
+    }
+    return named | {name: value for name, value in given.items() if value}
 
 
 def _unscored_rows(run: Run) -> int:
