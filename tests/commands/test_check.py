@@ -132,6 +132,7 @@ def test_a_rag_eval_in_two_clones(provider, python, monkeypatch, tmp_path):
             "added": ["prices of item 24", "prices of item 25"],
             "removed": ["prices of item 0"],
             "corrected": ["prices of item 3"],
+            "renamed": [],
             "reworded": [],
         }
         assert len(server.calls) == result["sent"] == 2 * 3 + 1
@@ -192,7 +193,7 @@ def test_a_new_rubric_is_paid_once_for_both_sides(cli, quiz, provider):
     provider.respond = lambda call: PASS.replace("pass", next(verdicts))
     done = cli("check", "--json", on=quiz)
     assert (done.code, done.json["evals"][0]["sent"]) == (0, 8)
-    assert cli("check", "--cache", "--floor", "kind=0.5", on=quiz).code == 1
+    assert cli("check", "--floor", "kind=0.5", on=quiz).code == 1
 
 
 def test_only_a_fresh_check_sees_drift(cli, quiz, provider):
@@ -325,3 +326,153 @@ def test_a_baseline_keeps_no_header_of_the_account_or_the_moment():
     entry = {"kind": "call", "key": trial_key("c" * CASE_KEY_CHARS, "v", 1) + "-request", "response": response}
     (line,) = replies_of([entry], "v", 1)
     assert list(line["response"]["headers"]) == ["content-type"]
+
+
+def checked(cli, spec, *flags):
+    """One eval's JSON, and its Markdown as plain words."""
+    done = cli("check", "--json", "--markdown", "summary.md", *flags, on=spec)
+    assert done.code in (0, 1), done.err
+    return done.json["evals"][0], Path("summary.md").read_text().replace("\\", "")
+
+
+def with_defaults(model, *prompts):
+    async def task(question: str, prompt: str, model: str = model) -> str:
+        return (await complete(f"{prompt} {question}", model=model)).text
+
+    return Eval("quiz", questions(8), task, [same], prompts={name: name for name in prompts})
+
+
+def test_only_what_a_flag_gave_is_pinned(cli, provider):
+    provider.respond = lambda call: "no" if "mini" in call.model or "Guess" in call.text else "yes"
+    before = with_defaults("gpt-4o", "Think")
+    changed = with_defaults("gpt-4o-mini", "Think"), with_defaults("gpt-4o", "Guess", "Think")
+    accepted(cli, before)
+    for spec in changed:
+        result, _ = checked(cli, spec)
+        assert (result["sent"], result["gate"]["passed"], result["pinned"]) == (8, False, [])
+
+    accepted(cli, before, "--model", "gpt-4o", "--prompt", "Think")
+    result, text = checked(cli, with_defaults("gpt-4o-mini", "Guess", "Think"))
+    assert (result["sent"], [each["default"] for each in result["pinned"]]) == (0, ["gpt-4o-mini", "Guess"])
+    assert "pins model to gpt-4o, so today's default, gpt-4o-mini, was not checked" in text
+
+
+def numbered(count):
+    return [{"id": n, **row} for n, row in enumerate(questions(count))]
+
+
+@pytest.mark.parametrize("change", ["renamed", "corrected"])
+def test_a_new_id_or_space_hides_no_loss(cli, provider, change):
+    async def task(question: str) -> str:
+        return await ask(f"{question}{suffix}")
+
+    provider.respond, suffix = lambda call: "no" if call.text.endswith(tuple(f"{n}!" for n in range(8))) else "yes", ""
+    spec = Eval("quiz", numbered(20), task, [same])
+    accepted(cli, spec)
+    suffix = "!"
+    for row in spec.dataset[:8]:
+        row.update({"id": f"x{row['id']}"} if change == "renamed" else {"question": row["question"].replace("s", " s")})
+    result, text = checked(cli, spec)
+    assert (result["compared"], len(result["cases"][change]), result["gate"]["passed"]) == (20, 8, False)
+    assert "same: 100.0% as committed, 20.0% today" in text
+
+
+def test_answers_that_were_not_compared_are_not_called_unchanged(cli, provider):
+    provider.respond = lambda call: "no" if "hard" in call.text else "yes"
+    spec = Eval("quiz", numbered(10), ask, [same])
+    accepted(cli, spec)
+    for row in spec.dataset[:4]:
+        row["question"] += ", but hard"
+    result, text = checked(cli, spec)
+    assert (result["unchanged"], result["compared"], result["changed_answers"]) == (False, 6, 0)
+    assert "No answer has changed" not in text and "Compared 6 of today's 10 cases" in text
+    assert "100.0% as committed, 60.0% today" in text and result["conclusion"][0] in text
+
+
+def test_a_second_check_draws_nothing_again(cli, quiz, provider):
+    async def reworded(question: str) -> str:
+        return await ask(f"Now: {question}")
+
+    accepted(cli, quiz)
+    quiz.task = reworded
+    provider.respond = lambda call: PASS if call.schema else "no"
+    assert cli("check", on=quiz).code == 1
+    provider.respond = lambda call: PASS if call.schema else "yes"
+    assert cli("check", "--fresh", on=quiz).code == 0
+    for journal in Path("logs").glob("*.jsonl"):  # CI keeps only logs/checks
+        journal.unlink()
+    result, _ = checked(cli, quiz)
+    assert (result["sent"], result["from_earlier_checks"], result["gate"]["passed"]) == (0, 16, False)
+
+
+def test_a_reply_of_an_earlier_check_is_still_luck(cli, provider):
+    provider.respond = lambda call: "no" if call.text == "Now: question 0" else "yes"
+
+    async def reworded(question: str) -> str:
+        return await ask(f"Now: {question}")
+
+    spec = Eval("quiz", questions(20), ask, [same])
+    accepted(cli, spec)
+    spec.task = reworded
+    assert [cli("check", on=spec).code for _ in range(2)] == [0, 0]
+
+
+def test_changes_of_metrics_are_listed(cli, quiz):
+    def short(prediction: str) -> bool:
+        return len(prediction) < 3
+
+    accepted(cli, quiz)
+    quiz.metrics = [judge("kind", "Is it very kind?", labels=["pass", "fail"]), short]
+    result, text = checked(cli, quiz)
+    assert [tuple(each.values()) for each in result["metrics"]] == [
+        ("same", "removed", 1, None),
+        ("kind", "changed", 1, 1),
+        ("short", "added", None, 0),
+    ]
+    assert result["gate"]["passed"] and "same (metric removed): 100.0% as committed." in text
+    quiz.metrics = [short]
+    assert "None of the baseline's metrics is left" in checked(cli, quiz)[0]["gate"]["failures"][0]
+
+
+@pytest.mark.parametrize("crashes", [True, False])
+def test_a_loss_on_the_baselines_replies_fails_however_small(cli, quiz, crashes):
+    async def broken(question: str) -> str:
+        answer = await ask(question)
+        if question == "question 3":
+            return {}["x"] if crashes else "no"
+        return answer
+
+    accepted(cli, quiz)
+    quiz.task = broken
+    failures = checked(cli, quiz)[0]["gate"]["failures"]
+    assert len(failures) == 1 + crashes
+    assert "1 trial got worse on same and 0 better" in failures[0] and "question 3" in failures[0]
+
+
+def test_what_is_unchanged_meets_any_margin_unless_it_is_drawn_again(cli, quiz):
+    accepted(cli, quiz)
+    result, _ = checked(cli, quiz, "--margin", "5%")
+    assert (result["gate"]["passed"], result["comparisons"][0]["no_worse"]) == (True, True)
+    assert cli("check", "--margin", "5%", "--fresh", on=quiz).code == 1
+
+
+def test_a_missing_key_is_no_bug_in_the_task(cli, provider, monkeypatch):
+    async def task(question: str) -> str:
+        return await ask(f"{await ask(question)} {ending}")
+
+    spec, ending = Eval("quiz", questions(12), task, [same]), "."
+    accepted(cli, spec)
+    ending = "!"
+    monkeypatch.setenv("OPENAI_API_KEY", PLACEHOLDER_KEY)
+    (failure,) = checked(cli, spec)[0]["gate"]["failures"]
+    assert "OPENAI_API_KEY is not set" in failure
+
+
+def test_an_answer_with_a_masked_secret_is_unchanged(cli, provider):
+    provider.respond = lambda call: f"The key is {KEY}"
+    spec = Eval("quiz", questions(3), ask, [same])
+    accepted(cli, spec)
+    result, text = checked(cli, spec)
+    assert result["unchanged"] and "No answer has changed." in text
+    assert cli("check", "--fresh", on=spec).code == 0
+    assert not [path for path in Path().rglob("*.jsonl") if KEY in path.read_text()]

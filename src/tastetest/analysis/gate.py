@@ -2,7 +2,7 @@
 
 import enum
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from ..core.errors import UsageError, unknown
@@ -72,7 +72,18 @@ class PastFloor:
     floor: float
 
 
-Failure = FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
+@dataclass
+class WorseOnReplay:
+    """Trials that got the base's own replies, and on balance score worse on them."""
+
+    metric: str
+    lost: list[Hashable]
+    """The case of each trial that got worse."""
+    gained: int
+    questions: Mapping[Hashable, str]
+
+
+Failure = WorseOnReplay | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
 
 
 def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failure]:
@@ -98,6 +109,29 @@ def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failu
     for metric, floor in floors.items():
         failures += _past_floor(analysis, metric or analysis.metrics[0], floor)
     return failures
+
+
+def worse_on_replay(analysis: Analysis, pairs: Sequence[tuple[int, int]]) -> Iterator[Failure]:
+    """The losses that need no test, since the code caused them. `pairs` has each trial's row in both runs."""
+    for comparison in analysis.comparisons:
+        board = comparison.scoreboard
+        if board.usage or not board.has_case_scores or comparison.no_worse:
+            continue
+        base, candidate = board.runs
+        metric = candidate.run.record.metrics.get(board.metric)
+        has_judge = metric is not None and metric.judge_model
+        changes, lost = [], []
+        for old, new in pairs:
+            trial, before, after = candidate.run.trials[new], base.values[old], candidate.values[new]
+            if not trial.replayed or before is None or after is None:
+                continue
+            if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
+                continue  # its verdict on a new answer is a new draw
+            changes.append(round(after - before, 9) * board.direction)
+            if changes[-1] < 0:
+                lost.append(candidate.keys[new])
+        if round(sum(changes), 6) < 0:
+            yield WorseOnReplay(board.metric, lost, sum(change > 0 for change in changes), analysis.questions)
 
 
 def _faults(comparison: Comparison) -> Iterator[Fault]:

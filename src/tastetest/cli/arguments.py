@@ -203,7 +203,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "checking.check",
         "Run each eval that has a baseline, pay only for the requests that changed, and apply the gate.",
         None,
-        "--eval --fresh --cache --max-cost --metric --floor --margin --markdown --html --json --judge-model "
+        "--eval --fresh --max-cost --metric --floor --margin --markdown --html --json --judge-model "
         "--dataset --column --encoding --concurrency --timeout --out",
     ),
     "accept": (

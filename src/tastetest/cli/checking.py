@@ -2,15 +2,16 @@
 
 from argparse import Namespace
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..analysis.usage import Cost, find_metric
-from ..core.errors import UsageError, listed, log, unknown
+from ..core.errors import UsageError, listed, log, shorten, unknown
 from ..core.run import Record
 from ..core.table import column_key
 from ..present.blocks import Block, Heading, markdown, plural, price_text
+from ..present.listing import ListedScore, listed_run
 from ..running.plan import metrics_of
 from ..running.spec import EvalSpec
 from ..store.baselines import baseline_path, read_baselines
@@ -43,20 +44,21 @@ def accept(arguments: Namespace) -> int:
 def check(arguments: Namespace) -> int:
     """`evals.py check`: run each eval that has a baseline, and apply the gate."""
     options = options_of(Namespace(**vars(arguments) | {"margin": []}))  # the margin is the gate's, not the run's
-    chosen = _with_baselines(arguments, options.folder(project_folder(arguments)))
+    folder = options.folder(project_folder(arguments))
+    chosen = _with_baselines(arguments, folder)
     specs = [spec for spec, _ in chosen]
     if len(chosen) > 1 and (options.dataset or options.columns):
         raise UsageError("--dataset and --column are for one eval, and several have a baseline. Name it with --eval.")
     for target in filter(None, (arguments.html, arguments.markdown)):
         check_not_a_run(target, ())
 
-    _check_metric_names(arguments, specs, options.folder(project_folder(arguments)))
+    _check_metric_names(arguments, specs, folder)
 
     results, summary = [], []
     for spec, record in chosen:
         checked = baselines.check(spec, record, options, execute_with_progress)
         options = baselines.after_spending(options, checked.spent_usd)
-        result, blocks, for_a_comment = _apply_gate(arguments, spec, specs, checked)
+        result, blocks, for_a_comment = _apply_gate(arguments, spec, specs, checked, folder)
         results.append(result)
         summary += for_a_comment
         if not arguments.json:
@@ -113,24 +115,35 @@ def _check_metric_names(arguments: Namespace, specs: Sequence[EvalSpec], folder:
 
 
 def _apply_gate(
-    arguments: Namespace, spec: EvalSpec, specs: Sequence[EvalSpec], checked: baselines.Checked
+    arguments: Namespace, spec: EvalSpec, specs: Sequence[EvalSpec], checked: baselines.Checked, folder: Path
 ) -> tuple[dict[str, Any], list[Block], list[Block]]:
     """One eval's result: as JSON, for the terminal, and with its conclusion first. This also writes its page."""
     from ..analysis.compare import compare
-    from ..analysis.gate import gate_failures
+    from ..analysis.gate import gate_failures, worse_on_replay
     from ..present import gate
     from ..present.comparison import describe_comparison
     from ..present.export import comparison_json
-    from ..present.listing import listed_run
 
     run = checked.candidate
     name = Path(run.cases.source).stem
-    result: dict[str, Any] = {"eval": spec.name, "run": name, "file": str(run.path), "cases": checked.changes.named()}
-    result |= {"replayed": checked.replayed, "sent": checked.sent, "cost_usd": checked.spent_usd}
+    metrics = _metrics(checked, baseline_path(folder, spec.name))
+    result: dict[str, Any] = {
+        "eval": spec.name,
+        "run": name,
+        "file": str(run.path),
+        "cases": checked.changes.named(),
+        "replayed": checked.replayed,
+        "from_earlier_checks": checked.from_earlier_checks,
+        "sent": checked.sent,
+        "cost_usd": checked.spent_usd,
+        "pinned": list(map(asdict, checked.pinned)),
+        "metrics": [each.as_json() for each in metrics],
+        "compared": _compared(checked),
+        "changed_answers": checked.changed_answers if checked.base else None,
+        "unchanged": False,
+    }
     title = Heading(f"Check of {spec.name}")
-    calls = f"Replayed {plural(checked.replayed, 'call')}, and sent {checked.sent:,}"
-    calls += f" for {price_text(Cost(checked.spent_usd, False))}." if checked.spent_usd else "."
-    facts = [calls, *checked.changes.sentences()]
+    facts = _facts(checked, metrics)
     if checked.base is None:
         blocks: list[Block] = [title, *facts, Heading("The gate failed."), *checked.failures]
         return {**result, "comparisons": [], "gate": {"passed": False, "failures": checked.failures}}, blocks, blocks
@@ -144,7 +157,12 @@ def _apply_gate(
         margins=margins,
         same_grader=True,  # one command has just graded both
     )
+    has_same_scores = not any(each.gained or each.lost for each in analysis.comparisons)
+    if checked.is_exact and has_same_scores:  # nothing was drawn, so there is no noise to allow for
+        for each in analysis.comparisons:
+            each.against_margin = replace(each.against_margin, interval=(0.0, 0.0))
     failures = gate_failures(analysis, _without(by_metric(arguments, "floor"), foreign))
+    failures += worse_on_replay(analysis, checked.pairs)
     verdict = gate.describe(failures, has_margin=bool(margins))
     if arguments.html:
         from ..web.library import Selection
@@ -155,20 +173,89 @@ def _apply_gate(
             page = page.with_stem(f"{page.stem}-{file_name(spec.name)}")
         write_report(page, Selection.of(analysis, project_folder(arguments), failures))
         log.info(f"Saved: {page}")
-    advice = []
-    if not failures and (checked.sent or checked.changes.sentences()):
-        advice.append(f"To make this the baseline: uv run tastetest accept {name}")
     result |= comparison_json(analysis, failures)
-    is_unchanged = checked.has_same_answers and not any(each.gained or each.lost for each in analysis.comparisons)
-    if is_unchanged and not failures:
-        scores = [f"{score.metric} {score.text}" for score in listed_run(Path(run.cases.source)).scores]
-        blocks = [title, *facts, f"No answer has changed. Scores: {', '.join(scores)}.", *verdict]
+    changes = checked.changes
+    is_same = has_same_scores and not checked.changed_answers
+    result["unchanged"] = is_same and not (changes.added or changes.removed or changes.reworded)
+    advice = []
+    is_new = checked.sent or checked.from_earlier_checks or changes.sentences() or not is_same
+    if not failures and (is_new or any(each.change != "same" for each in metrics)):
+        advice.append(f"To make this the baseline: uv run tastetest accept {name}")
+    if result["unchanged"]:
+        facts.append("No answer has changed.")
+    else:
+        facts.append(
+            f"Compared {_compared(checked):,} of today's {plural(checked.cases, 'case')}. "
+            f"Among those, {checked.changed_answers:,} of {plural(len(checked.pairs), 'answer')} changed."
+        )
+    if is_same and not any(each.no_worse is False for each in analysis.comparisons):
+        result["conclusion"] = facts[-1:]
+        blocks = [title, *facts, *verdict]
         return result, [*blocks, *advice], blocks
     return (
         result,
         [title, *facts, *describe_comparison(analysis), *verdict, *advice],
         [title, *verdict, *facts, *describe_comparison(analysis, conclusion_first=True)],
     )
+
+
+@dataclass
+class _Metric:
+    """A metric's score in the committed baseline and today, each on all of its own cases."""
+
+    name: str
+    change: str
+    committed: ListedScore | None
+    today: ListedScore | None
+
+    def as_json(self) -> dict[str, Any]:
+        committed, today = (score.value if score else None for score in (self.committed, self.today))
+        return {"metric": self.name, "change": self.change, "committed": committed, "today": today}
+
+    def sentence(self) -> str:
+        figures = []
+        if self.committed:
+            figures.append(f"{self.committed.text} as committed")
+        if self.today:
+            figures.append(f"{self.today.text} today")
+            if self.today.unscored:
+                figures.append(f"with {self.today.unscored:,} unscored")
+        label = self.name if self.change == "same" else f"{self.name} (metric {self.change})"
+        return f"{label}: {', '.join(figures)}."
+
+
+def _metrics(checked: baselines.Checked, baseline: Path) -> list[_Metric]:
+    committed = {score.metric: score for score in listed_run(baseline).scores}
+    today = {score.metric: score for score in listed_run(Path(checked.candidate.cases.source)).scores}
+    metrics = []
+    for name in committed | today:
+        change = "same"  # macro-F1 is no metric of the record's
+        if name not in committed or name not in today:
+            change = "added" if name in today else "removed"
+        metrics.append(_Metric(name, checked.metrics.get(name, change), committed.get(name), today.get(name)))
+    return metrics
+
+
+def _compared(checked: baselines.Checked) -> int:
+    """How many cases were compared."""
+    return len(set(checked.changes.rows)) if checked.base else 0
+
+
+def _facts(checked: baselines.Checked, metrics: Sequence[_Metric]) -> list[str]:
+    """What the check paid for, what differs from the baseline, and the scores of both."""
+    calls = f"Replayed {plural(checked.replayed, 'call')}"
+    if checked.from_earlier_checks:
+        calls += f" ({checked.from_earlier_checks:,} from earlier checks)"
+    calls += f", and sent {checked.sent:,}"
+    if checked.spent_usd:
+        calls += f" for {price_text(Cost(checked.spent_usd, False))}"
+    facts = [f"{calls}."]
+    for each in checked.pinned:
+        facts.append(
+            f"The baseline pins {each.name} to {shorten(each.value)}, so today's default, {shorten(each.default)}, "
+            "was not checked."
+        )
+    return [*facts, *checked.changes.sentences(), *(each.sentence() for each in metrics)]
 
 
 def _without(values: Mapping[str, Any], metrics: set[str]) -> dict[str, Any]:

@@ -12,10 +12,11 @@ from ..analysis.gate import (
     PastFloor,
     StoppedEarly,
     Unscored,
+    WorseOnReplay,
     failing_groups,
 )
 from ..core.errors import listed
-from .blocks import Block, Heading, plural
+from .blocks import Block, Heading, case_list, plural
 from .figures import score_text
 from .race import stopped_reason
 from .verdict import headline, margin_text
@@ -44,6 +45,11 @@ def _reason(failure: Failure) -> str:
     match failure:
         case FailedComparison(comparison, fault):
             return _fault(comparison, fault)
+        case WorseOnReplay(metric, lost, gained, questions):
+            return (
+                f"On the baseline's own replies, {plural(len(lost), 'trial')} got worse on {metric} and {gained:,} "
+                f"better. That is the code, and not luck: {case_list(list(dict.fromkeys(lost)), questions)}"
+            )
         case MissingMetric(run, metric):
             return (
                 f"{run.name} is missing the metric {metric}, so it was not checked. Score the runs with the same "

@@ -16,6 +16,13 @@ jobs:
           persist-credentials: false
       - uses: astral-sh/setup-uv@v10.4.0 # it has no tag for a major version alone
       - run: uv run pytest
+      # So that a second try draws no new answers. GitHub shows a pull request's cache to that pull request alone.
+      - if: ${{ github.event_name == 'pull_request' }}
+        uses: actions/cache/restore@v6
+        with:
+          path: evals/logs/checks
+          key: checks-${{ github.event.pull_request.number }}-${{ github.run_id }}-${{ github.run_attempt }}
+          restore-keys: checks-${{ github.event.pull_request.number }}-
       - name: Check against the baselines
         env:
           # The placeholder lets an app build its client. No request is sent with it.
@@ -28,6 +35,11 @@ jobs:
           echo "::stop-commands::$token"
           trap 'echo "::$token::"' EXIT
           uv run python evals.py check ${FRESH:+--fresh} --max-cost 5 --markdown summary.md --html report.html
+      - if: ${{ always() && github.event_name == 'pull_request' && hashFiles('evals/logs/checks/*') != '' }}
+        uses: actions/cache/save@v6
+        with:
+          path: evals/logs/checks
+          key: checks-${{ github.event.pull_request.number }}-${{ github.run_id }}-${{ github.run_attempt }}
       - if: ${{ !cancelled() }}
         run: |
           test -f summary.md || echo "**The check did not finish.** The job's log says why." > summary.md

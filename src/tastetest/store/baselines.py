@@ -2,6 +2,8 @@
 
 They are an experiment's three files and `NAME.replies.jsonl`. All are in a fixed order and hold nothing of the time or
 the machine, so that accepting a run changes only the lines of what has changed.
+
+The replies that checks have paid for since are kept in the same form, among the logs.
 """
 
 import json
@@ -13,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError
+from ..core.hashing import digest
 from ..core.run import Record, Run
 from ..core.secrets import allow_made_up_secrets
 from ..core.table import Table
@@ -20,7 +23,7 @@ from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, trial_key
 from ..tables import write_atomically, write_csv
 from .calls import CallsWriter, StoredCalls, case_names
 from .files import file_name
-from .journal import Entry
+from .journal import ACCEPTED, Entry
 from .record import read_record, write_record
 
 # Headers that tell of the moment, the account or the route, and nothing of the reply.
@@ -77,9 +80,39 @@ def replies_of(entries: Iterable[Entry], variant: str, repeats: int) -> list[dic
 
 def read_replies(path: Path, variant: str) -> dict[str, Entry]:
     """The replies of the baseline at `path`, as entries of a journal, under the keys that this variant asks for."""
-    path, entries = _replies_path(path), {}
+    path = _replies_path(path)
     if not path.is_file():
         raise UsageError(f"{path} is missing. Commit all that `accept` wrote.")
+    entries = _read(path, variant, ", perhaps by a merge. Restore one side's files, or accept a new run")
+    return {key: {**entry, ACCEPTED: True} for key, entry in entries.items()}
+
+
+def read_check_replies(path: Path, variant: str) -> dict[str, Entry]:
+    """Like `read_replies`, the replies that checks against this baseline have paid for."""
+    path = _check_replies_path(path)
+    return _read(path, variant, ". Delete that file") if path.is_file() else {}
+
+
+def keep_check_replies(path: Path, entries: Iterable[Entry], variant: str, repeats: int, *, fresh: bool) -> None:
+    """Add what is new among a check's `entries`. A `fresh` check replaces no reply that an earlier one got."""
+
+    def content(line: Mapping[str, Any]) -> str:
+        return digest({**line, "case": ""} if line["kind"] == "call" else line)  # its case may have a new id
+
+    kept = read_check_replies(path, variant)
+    known = set(map(content, replies_of([*read_replies(path, variant).values(), *kept.values()], variant, repeats)))
+    new = [line for line in replies_of(entries, variant, repeats) if content(line) not in known]
+    if not new:
+        return
+    old = replies_of(kept.values(), variant, repeats)
+    lines = {}
+    for line in [*new, *old] if fresh else [*old, *new]:
+        lines[line["case"], line["repeat"], line["key"]] = line
+    _write_replies(_check_replies_path(path), lines.values())
+
+
+def _read(path: Path, variant: str, fix: str) -> dict[str, Entry]:
+    entries = {}
     for number, text in enumerate(path.read_bytes().splitlines(), 1):
         try:
             line = json.loads(text)
@@ -89,19 +122,14 @@ def read_replies(path: Path, variant: str) -> dict[str, Entry]:
                 response["content"] = json.dumps(response.pop("body"), ensure_ascii=False)
             entries[key] = {"kind": line.pop("kind"), "key": key, **line}
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise UsageError(
-                f"{path}, line {number} is damaged, perhaps by a merge. Restore one side's files, or accept a new run."
-            ) from None
+            raise UsageError(f"{path}, line {number} is damaged{fix}.") from None
     return entries
 
 
 def write_baseline(path: Path, run: Run, table: Table, replies: Iterable[Mapping[str, Any]]) -> list[Path]:
     """Write the run, whose CSV holds `table`, as the baseline at `path`. Returns the files."""
-    lines = [json.dumps(line, ensure_ascii=False) + "\n" for line in replies]
-    for line in lines:
-        allow_made_up_secrets(line)  # a reply with a real one was sealed when it came
-    with write_atomically(_replies_path(path)) as file:
-        file.writelines(lines)
+    _write_replies(_replies_path(path), replies)
+    _check_replies_path(path).unlink(missing_ok=True)
     _write_calls(path, run)
     write_csv(path, _without_own_times(table, run))
     write_record(path, _lasting(run.record))
@@ -114,6 +142,18 @@ def write_baseline(path: Path, run: Run, table: Table, replies: Iterable[Mapping
 
 def _replies_path(path: Path) -> Path:
     return path.with_suffix(".replies.jsonl")
+
+
+def _check_replies_path(path: Path) -> Path:
+    return path.parent.parent / "logs" / "checks" / _replies_path(path).name
+
+
+def _write_replies(path: Path, replies: Iterable[Mapping[str, Any]]) -> None:
+    lines = [json.dumps(line, ensure_ascii=False) + "\n" for line in replies]
+    for line in lines:
+        allow_made_up_secrets(line)  # a reply with a real one was sealed when it came
+    with write_atomically(path) as file:
+        file.writelines(lines)
 
 
 def _legible(response: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,16 +1,28 @@
 """`accept` and `check`: keep a run as its eval's baseline, and run the eval again on that baseline's replies."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..core.errors import UsageError, listed
-from ..core.run import Prompt, Record, Run, Variant
+from ..core.hashing import digest
+from ..core.run import MetricRecord, Prompt, Record, Run, Variant
+from ..core.secrets import mask
+from ..core.table import as_text
+from ..core.trial import Trial
 from ..gateway.gateway import NO_KEY
-from ..running.plan import Plan, plan_run
+from ..running.plan import Plan, plan_run, task_parameters
 from ..running.spec import EvalSpec, Options
-from ..store.baselines import baseline_path, read_replies, replies_of, write_baseline
+from ..scoring.metric import REQUIRED
+from ..store.baselines import (
+    baseline_path,
+    keep_check_replies,
+    read_check_replies,
+    read_replies,
+    replies_of,
+    write_baseline,
+)
 from ..store.calls import StoredCalls
 from ..store.journal import read_entries
 from ..store.record import read_record
@@ -34,6 +46,15 @@ class Accepted:
 
 
 @dataclass
+class Pinned:
+    """A value that a flag gave the baseline, where the code has another default today."""
+
+    name: str
+    value: str
+    default: str
+
+
+@dataclass
 class Checked:
     """One eval's new run, and its baseline's answers as they are graded today."""
 
@@ -46,8 +67,19 @@ class Checked:
     replayed: int
     sent: int
     spent_usd: float
-    has_same_answers: bool = False
-    """Whether every case that both runs have got the same answer in both."""
+    metrics: dict[str, str]
+    """Each metric of either run: whether it was `added`, `removed` or `changed`, or else is the `same`."""
+    pinned: list[Pinned]
+    cases: int
+    """How many today's dataset has."""
+    from_earlier_checks: int
+    """How many of the replayed calls the baseline has no reply to."""
+    pairs: list[tuple[int, int]] = field(default_factory=list)
+    """The row in `base` and the row in `candidate` of each trial that is compared."""
+    changed_answers: int = 0
+    """In how many of those the answers differ."""
+    is_exact: bool = False
+    """Whether every one of those has the same answer, and drew no new reply for it."""
 
 
 def accept(path: Path, folder: Path) -> Accepted:
@@ -86,7 +118,7 @@ def _refuse_partial(run: Run) -> None:
 
 
 def _replies_used(run: Run, path: Path) -> list[dict[str, Any]]:
-    """The run's replies from its journal. This also notes in the record whether its variant named a model."""
+    """The run's replies from its journal. An old record is also told what its command may have named."""
     record = run.record
     logs = path.resolve().parent.parent / "logs"
     entries = read_entries(logs, record.journal)
@@ -99,7 +131,7 @@ def _replies_used(run: Run, path: Path) -> list[dict[str, Any]]:
             break
     else:
         model = record.model
-    record.given = {**record.given, "model": model}
+    record.given = {"model": model, "prompt": record.prompt, **record.given}
 
     needed = sum(use.calls - use.failed for use in record.models)
     found = sum("response" in line for line in replies)
@@ -119,19 +151,40 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     path = baseline_path(folder, spec.name)
     plan = plan_run(spec, _as_accepted(options, record, spec), baseline=record)
     (variant,) = plan.variants
+    earlier = read_check_replies(path, variant.name)
+    accepted = read_replies(path, variant.name)
     if not options.fresh:
-        plan.replies = read_replies(path, variant.name)
+        plan.replies = earlier | accepted
     # Its files are no experiment of the user's, so they go among the logs.
     regrading = replace(options, dataset=path, out=folder / "logs" / "baselines", columns={}, encoding=None)
     base_plan, changes = plan_regrading(spec, regrading, plan.cases, baseline=record)
 
     outcome = run(plan)
     (candidate,) = outcome.runs
-    result = Checked(candidate, None, changes, [], candidate.record.replayed, outcome.sent, outcome.spent_usd)
     repeats = plan.options.repeats
+    entries = read_entries(folder / "logs", candidate.record.journal)
+    keep_check_replies(path, entries, variant.name, repeats, fresh=options.fresh)
+    used = {entry.get("portable") for entry in entries if entry["kind"] == "call"}
+    result = Checked(
+        candidate,
+        base=None,
+        changes=changes,
+        failures=_unsent(candidate, [row // repeats for row in range(len(candidate.trials))], plan),
+        replayed=candidate.record.replayed,
+        sent=outcome.sent,
+        spent_usd=outcome.spent_usd,
+        metrics=_metric_changes(record.metrics, candidate.record.metrics),
+        pinned=_pinned(spec, plan),
+        cases=len(plan.cases),
+        from_earlier_checks=len(used & (plan.replies.keys() - accepted.keys())),
+    )
     if outcome.halted:
         result.failures.append(f"The run stopped: {outcome.halted}.")
-    result.failures += _unsent(candidate, [row // repeats for row in range(len(candidate.trials))], plan)
+    if all(result.metrics[name] == "removed" for name in record.metrics):
+        result.failures.append(
+            f"None of the baseline's metrics is left: {listed(record.metrics)}. Keep one, or accept a run with the "
+            "new metrics."
+        )
     if base_plan is None or 2 * len(set(changes.rows)) < changes.old_cases:
         result.failures.append(
             f"The dataset keeps only {len(set(changes.rows)):,} of the baseline's {changes.old_cases:,} cases, "
@@ -146,24 +199,29 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
         plan.trial_key(case, variant, trial.repeat) for case, trial in zip(changes.rows, stored.trials, strict=True)
     ]
     base_plan.replies = dict(plan.replies)
-    for entry in read_entries(folder / "logs", candidate.record.journal):
+    for entry in entries:
         base_plan.replies[entry.get("portable") or entry["key"]] = entry
     base_plan.options = after_spending(regrading, outcome.spent_usd)
     outcome = run(base_plan)
     (base,) = outcome.runs
+    entries = read_entries(base_plan.folder / "logs", base.record.journal)
+    keep_check_replies(path, entries, variant.name, repeats, fresh=options.fresh)
     result.sent += outcome.sent
     result.spent_usd += outcome.spent_usd
+    result.failures += _unsent(base, changes.rows, plan)
     if outcome.halted:
         result.failures.append(f"Grading the baseline's answers stopped: {outcome.halted}.")
-    result.failures += _unsent(base, changes.rows, plan)
     if not result.failures:
         result.base = base
         base.record.dataset = record.dataset  # and not the name of the baseline's own file
-        result.has_same_answers = all(
-            old.output.text == candidate.trials[case * repeats + old.repeat - 1].output.text
-            for case, old in zip(changes.rows, base.trials, strict=True)
-        )
-        _share_replayed_times(base, candidate, changes.rows, repeats)
+        for row, (case, old) in enumerate(zip(changes.rows, base.trials, strict=True)):
+            result.pairs.append((row, case * repeats + old.repeat - 1))
+        trials = [(base.trials[old], candidate.trials[new]) for old, new in result.pairs]
+        result.changed_answers = sum(not _is_same_answer(old, new) for old, new in trials)
+        drew_nothing = all(new.replayed or not new.usage.steps for _, new in trials)
+        result.is_exact = drew_nothing and not result.changed_answers
+        if candidate.record.replayed:
+            _share_replayed_times(trials)
     return result
 
 
@@ -175,9 +233,9 @@ def after_spending(options: Options, spent_usd: float) -> Options:
 
 
 def _as_accepted(options: Options, record: Record, spec: EvalSpec) -> Options:
-    """The options with the variant, the repeats and any dataset that the baseline's command named."""
+    """The options with what the baseline's command named. The rest is left to today's code."""
     given: Mapping[str, Any] = record.given
-    prompt = given.get("prompt_file") or record.prompt
+    prompt = given.get("prompt_file") or given.get("prompt", record.prompt)
     dataset = options.dataset
     if dataset is None and given.get("dataset"):
         dataset = spec.project / given["dataset"]
@@ -191,6 +249,42 @@ def _as_accepted(options: Options, record: Record, spec: EvalSpec) -> Options:
         columns={**given.get("columns", {}), **options.columns},
         encoding=options.encoding or given.get("encoding"),
     )
+
+
+def _pinned(spec: EvalSpec, plan: Plan) -> list[Pinned]:
+    """The settings of the check's variant that are not the code's defaults."""
+    defaults = {name: parameter.default for name, parameter in task_parameters(spec).items()}
+    if spec.prompts:
+        defaults["prompt"] = next(iter(spec.prompts))
+    pinned = []
+    for name, value in plan.variants[0].settings.items():
+        default = defaults.get(name, REQUIRED)
+        if default is REQUIRED or (name == "model" and default is None):
+            continue
+        text = value.name if isinstance(value, Prompt) else as_text(value)
+        if text != as_text(default) and value != default:
+            pinned.append(Pinned(name, text or repr(value), mask(as_text(default)) or repr(default)))
+    return pinned
+
+
+def _metric_changes(before: Mapping[str, MetricRecord], now: Mapping[str, MetricRecord]) -> dict[str, str]:
+    def grading(metric: MetricRecord) -> object:
+        scale = metric.scale
+        return metric.code_hash, metric.helper_rules, digest(scale.passing, bool(scale.lower_is_better))
+
+    changes = dict.fromkeys(before, "removed")
+    for name, metric in now.items():
+        if name not in before:
+            changes[name] = "added"
+            continue
+        judges = {metric.judge_model, before[name].judge_model} - {None}  # a run that stopped may have called none
+        changes[name] = "same" if grading(metric) == grading(before[name]) and len(judges) < 2 else "changed"
+    return changes
+
+
+def _is_same_answer(old: Trial, new: Trial) -> bool:
+    """Whether two trials gave one answer. A stored one has its secrets masked."""
+    return mask(old.output.text) == mask(new.output.text) and old.output.crashed == new.output.crashed
 
 
 def _unsent(run: Run, cases: list[int], plan: Plan) -> list[str]:
@@ -210,14 +304,11 @@ def _unsent(run: Run, cases: list[int], plan: Plan) -> list[str]:
     ]
 
 
-def _share_replayed_times(base: Run, candidate: Run, cases: list[int], repeats: int) -> None:
+def _share_replayed_times(trials: list[tuple[Trial, Trial]]) -> None:
     """Give a replayed trial one latency in both runs. Calls that once overlapped may not when replayed at once."""
-    if not candidate.record.replayed:
-        return
-    for case, old in zip(cases, base.trials, strict=True):
-        new = candidate.trials[case * repeats + old.repeat - 1]
+    for old, new in trials:
         tokens = new.usage.input_tokens, new.usage.output_tokens
-        is_same = old.output.text == new.output.text and tokens == (old.usage.input_tokens, old.usage.output_tokens)
+        is_same = _is_same_answer(old, new) and tokens == (old.usage.input_tokens, old.usage.output_tokens)
         if is_same and old.usage.latency_s is not None:
             new.usage = replace(new.usage, latency_s=old.usage.latency_s)
             old.usage = replace(old.usage, cost_usd=new.usage.cost_usd)  # the CSV has rounded it

@@ -1,7 +1,7 @@
 """Plans that score answers which already exist, with no call to the model that gave them."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -50,12 +50,14 @@ class DatasetChanges:
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     corrected: list[str] = field(default_factory=list)
-    """The cases with the same input and another value in some other column, such as the expected answer."""
+    """The cases with other white space in their input, or another value in a column such as the expected answer."""
+    renamed: list[str] = field(default_factory=list)
+    """The new ids of cases whose input is the same."""
     reworded: list[str] = field(default_factory=list)
     """The ids with another input, so that their old answers no longer count."""
 
     def named(self) -> dict[str, list[str]]:
-        return {"added": self.added, "removed": self.removed, "corrected": self.corrected, "reworded": self.reworded}
+        return {how: getattr(self, how) for how in ("added", "removed", "corrected", "renamed", "reworded")}
 
     def sentences(self) -> list[str]:
         return [f"Cases {how} ({len(names):,}): {listed(names)}" for how, names in self.named().items() if names]
@@ -121,26 +123,56 @@ def _match_cases(spec: EvalSpec, old: Run, today: Table) -> tuple[DatasetChanges
 
     before = {name: old.cases.columns[column] for name, column in shared.items()}
     now = {name: list(map(mask, today.columns[name])) for name in shared}  # as a run's CSV would hold them
-    row_of = {key: row for row, key in enumerate(_keys(now, known_by, [1] * len(today)))}
     old_keys = _keys(before, known_by, [trial.repeat for trial in old.trials])
-    changes, kept, seen = DatasetChanges(len(set(old_keys))), [], set()
+    first_row: dict[object, int] = {}  # a case has a row for each repeat
     for old_row, key in enumerate(old_keys):
-        row, listing = row_of.get(key), None
-        if row is None:
-            listing = changes.removed
-        else:
-            differing = {name for name in shared if now[name][row] != before[name][old_row]}
-            if differing.intersection(inputs):
-                listing = changes.reworded
-            else:
-                listing = changes.corrected if differing else None
-                kept.append(old_row)
-                changes.rows.append(row)
-        if listing is not None and key not in seen:
-            listing.append(shorten(key[0][0]))
-        seen.add(key)
-    changes.added = [shorten(key[0][0]) for key in row_of if key not in seen]
+        first_row.setdefault(key, old_row)
+    row_of = _pair_rows(before, now, list(first_row.values()), inputs)
+
+    changes, name_column = DatasetChanges(len(first_row)), known_by[0]
+    unpaired = dict(enumerate(now[name_column]))
+    for old_row, row in sorted(row_of.items()):
+        differing = {name for name in shared if now[name][row] != before[name][old_row]}
+        name = shorten(unpaired.pop(row))
+        if "id" in differing:
+            changes.renamed.append(name)
+        if differing - {"id"}:
+            changes.corrected.append(name)
+    lost = [before[name_column][old_row] for old_row in first_row.values() if old_row not in row_of]
+    reworded = set(lost).intersection(unpaired.values()) if "id" in shared else set()
+    changes.reworded = [shorten(name) for name in lost if name in reworded]
+    changes.removed = [shorten(name) for name in lost if name not in reworded]
+    changes.added = [shorten(name) for name in unpaired.values() if name not in reworded]
+    kept = [old_row for old_row, key in enumerate(old_keys) if first_row[key] in row_of]
+    changes.rows = [row_of[first_row[old_keys[old_row]]] for old_row in kept]
     return changes, kept
+
+
+def _pair_rows(
+    before: Mapping[str, Sequence[str]], now: Mapping[str, Sequence[str]], old_rows: Sequence[int], inputs: list[str]
+) -> dict[int, int]:
+    """Today's row for each of `old_rows` whose input is still there, white space aside. The closest pair first."""
+
+    def without_spaces(cell: str) -> str:
+        return "".join(cell.split())
+
+    rules: list[tuple[list[str], Callable[[str], str]]] = []
+    if "id" in now:
+        rules += [(["id", *inputs], str), (["id", *inputs], without_spaces)]
+    if inputs:
+        rules += [(inputs, str), (inputs, without_spaces)]
+    row_of: dict[int, int] = {}
+    for names, form in rules:
+        taken = set(row_of.values())
+        free: defaultdict[tuple[str, ...], deque[int]] = defaultdict(deque)
+        for row, cells in enumerate(zip(*(now[name] for name in names), strict=True)):
+            if row not in taken:
+                free[tuple(map(form, cells))].append(row)
+        for old_row in old_rows:
+            rows = free.get(tuple(form(before[name][old_row]) for name in names))
+            if rows and old_row not in row_of:
+                row_of[old_row] = rows.popleft()
+    return row_of
 
 
 def _keys(
