@@ -133,6 +133,8 @@ class Correction:
     """For each run, on how many cases its labels were used."""
     hand_picked: dict[ScoredRun, int] = field(default_factory=dict)
     """For each run, how many labels were left out, since they are no part of the random sample."""
+    tuned_on: dict[ScoredRun, int] = field(default_factory=dict)
+    """For each run, how many labels were left out, since the judge was tuned on their cases."""
 
 
 class Scoreboard:
@@ -321,6 +323,14 @@ class Scoreboard:
         else:
             return None
         return [None if value is None else sign * value >= sign * mark for value in scores.values]
+
+    def passes_or_better_half(self, scores: ScoredRun) -> list[bool | None]:
+        """Whether each trial passed. Without a pass mark, a score in the worse half of the scale fails."""
+        passes = self.passes(scores)
+        if passes is not None:
+            return passes
+        middle = (self.low + self.high) / 2
+        return [None if value is None else (value - middle) * self.direction >= 0 for value in scores.values]
 
 
 def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None:

@@ -22,7 +22,7 @@ _EXAMPLES = {
   uv run python evals.py --dataset mine.xlsx --column "expected_discount=Remise" --estimate
 
 other commands, each with its own --help: check, accept, score, generate, improve, compare, view, pairwise, align,
-list, new
+explain, list, new
 exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 130 interrupted""",
     "score": """\
   uv run python evals.py score evals/experiments/before.csv --name before-rescored
@@ -35,13 +35,17 @@ exit codes: 0 done, 1 the gate failed, 2 wrong usage or input, 3 rows unscored, 
     "generate": "  uv run python evals.py generate --eval qa --count 20",
     "improve": """\
   uv run python evals.py improve --estimate
-  uv run python evals.py improve --prompt baseline --writer-model claude-sonnet-5-5 --max-cost 2 --name tuned""",
+  uv run python evals.py improve --prompt baseline --writer-model claude-sonnet-5-5 --max-cost 2 --name tuned
+  uv run python evals.py improve --rubric quality --labels first second --pass 7""",
     "compare": """\
   uv run tastetest compare before after --html report.html
   uv run tastetest compare baseline.csv candidate.csv --gate --floor 0.8 --markdown summary.md
   uv run tastetest compare candidate.csv --floor accuracy=80%
   uv run tastetest compare v1.xlsx v2.xlsx --metric grade --by domain""",
     "pairwise": '  uv run tastetest pairwise before after --rubric "Which would a beginner learn more from?"',
+    "explain": """\
+  uv run tastetest explain latest --estimate
+  uv run tastetest explain support-logs --metric quality --pass 7 --judge-model claude-sonnet-5-5 --max-cost 1""",
     "view": """\
   uv run tastetest view
   uv run tastetest view before after --html report.html""",
@@ -152,6 +156,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "help": "a metric, with the best last, or name, written, eval, variant, model, prompt, rows, errors or cost",
     },
     "--rubric": {"default": "Prefer the answer that is more correct, then clearer.", "help": "what makes one better"},
+    "--labels": {"nargs": "+", "action": "extend", "metavar": "RUN", "help": "for --rubric: runs that you labelled"},
     "--judge": {"required": True, "metavar": "COLUMN", "help": "the judge's verdicts"},
     "--truth": {"metavar": "COLUMN", "help": "a person's labels on some rows, such as my_label from `view`"},
     "--task": {"choices": STARTERS, "help": "start from a small eval of this kind"},
@@ -172,13 +177,21 @@ _OWN_HELP = {
     ("check", "--html"): "write the page as one offline file; of several evals, each gets its name added",
     ("check", "--out"): "the parent of baselines/, experiments/ and logs/ (default: evals)",
     ("accept", "--out"): "the parent of baselines/ and experiments/ (default: evals)",
+    ("explain", "--metric"): "a metric, or my_label, whose failures count (repeatable; default: all, and your labels)",
+    ("explain", "--pass"): "a label that passes (repeatable), or a pass mark",
+    ("explain", "--judge-model"): "the model that proposes the kinds and sorts the failures",
     ("generate", "--model"): "the model that drafts the cases (default: a cheap one that you have a key for)",
     ("generate", "--prompt"): "the prompt to write cases for: a name or a text file (default: the first)",
     ("improve", "--model"): "the model under test (default: a cheap one that you have a key for)",
     ("improve", "--prompt"): "the prompt to improve: a name or a text file (default: the first)",
     ("improve", "--seed"): "of the search; the sealed cases stay the same (default: 0)",
-    ("improve", "--name"): "the name of the new prompt",
+    ("improve", "--name"): "the name of the new prompt or rubric",
+    ("improve", "--pass"): "for --rubric: the pass mark of a judge that gives grades, or a label that passes",
     ("improve", "--out"): "the parent of experiments/, logs/ and the new prompt's prompts/ (default: evals)",
+}
+# Where a flag takes another kind of value.
+_OWN_FLAGS: dict[tuple[str, str], dict[str, Any]] = {
+    ("improve", "--rubric"): {"metavar": "METRIC", "help": "tune this judge to agree with --labels, and no prompt"},
 }
 _READING = "--eval --column --encoding --name --out"
 _COMPARING = "--metric --by --cluster --pass --better --ignore --same-grader"
@@ -220,10 +233,10 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
     ),
     "improve": (
         "running.improve",
-        "Search for a better prompt, and test it on cases that the search never saw.",
+        "Search for a better prompt or rubric, and test it on cases that the search never saw.",
         None,
         f"--prompt --model --writer-model --max-calls --set --dataset --judge-model --seed {_READING} {_CALLING} "
-        "--estimate --json",
+        "--rubric --labels --pass --estimate --json",
     ),
     "compare": (
         "reading.compare",
@@ -241,6 +254,12 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "Have a judge choose between two runs' answers, blind and in both orders.",
         {"dest": "runs", "nargs": 2, "metavar": "RUN", "help": "the base, then the candidate"},
         f"--rubric --json --encoding --name --out {_JUDGING}",
+    ),
+    "explain": (
+        "running.explain",
+        "Have a model sort a run's failures into a few kinds, and count each.",
+        {"dest": "file", "metavar": "RUN", "help": "a path, a name or latest"},
+        f"--metric --pass --better --judge-model --estimate --json --encoding --out {_CALLING}",
     ),
     "align": (
         "reading.align",
@@ -303,7 +322,7 @@ def parse(argv: Sequence[str], evals: Sequence["EvalSpec"]) -> argparse.Namespac
             if positional:
                 command.add_argument(**positional)
             for flag in flags.split():
-                added = command.add_argument(flag, **_FLAGS[flag])
+                added = command.add_argument(flag, **_OWN_FLAGS.get((name, flag), _FLAGS[flag]))
                 added.help = _OWN_HELP.get((name, flag), added.help)
     if evals and (not argv or argv[0].startswith("-")):
         argv = ["run", *argv]
