@@ -475,7 +475,7 @@ def test_a_race_that_runs_out_of_cases_says_which_margin_they_support(cli):
 def test_each_run_within_the_margin_is_named_with_its_price(cli, provider):
     ran = cli(*racing(PRICED), "--margin", 0.1, on=hosted(provider))
     lead, first, second, _ = map(str.strip, ran.out.splitlines()[-4:])
-    assert lead.startswith("Recommended: r-gpt-4o-mini.")
+    assert lead.startswith("Recommended: gpt-4o-mini.")
     assert (first.startswith("Within 10 points"), ": gpt-4o, " in first, "$" in first) == (True, True, True)
     assert ("Also within that margin: gpt-4o-mini" in second, "$" in second) == (True, True)
 

@@ -216,7 +216,9 @@ class _Metric:
         figures = []
         if self.committed:
             figures.append(f"{self.committed.text} as committed")
-        if self.today:
+        if self.today and self.today.value is None:
+            figures.append("no score today")
+        elif self.today:
             figures.append(f"{self.today.text} today")
             if self.today.unscored:
                 figures.append(f"with {self.today.unscored:,} unscored")
