@@ -15,7 +15,7 @@ from ..core.secrets import MASKED, mask, notice_secrets
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import Output, Trial, Usage
 from ..running.binding import BoundMetric, bind_metrics, check_needs
-from ..running.dataset import chosen_part, column_for, load_table, tidy
+from ..running.dataset import add_question_and_answer, chosen_part, column_for, load_table, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
     Plan,
@@ -66,6 +66,7 @@ class DatasetChanges:
 def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]) -> Plan:
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
     table = load_dataset(spec, options, metrics_of(spec), also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
+    add_question_and_answer(table, answer_columns, input_columns(spec, table))
     return _plan_scoring(spec, options, answer_columns, table)
 
 
@@ -250,7 +251,8 @@ def _plan_scoring(
     if labelled:
         readable = _with_labels(readable, labelled)
     cases = runs[0].cases
-    bound = bind_metrics(metrics, readable, spec.task, names, in_prompt.values())
+    has_calls = calls and any(map(calls.behind_answer, range(len(cases))))
+    bound = bind_metrics(metrics, readable, spec.task, names, in_prompt.values(), () if has_calls else runs)
     for run in runs:
         for trial in run.trials:
             trial.output = without_reasoning(trial.output)
