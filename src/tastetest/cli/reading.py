@@ -11,6 +11,7 @@ from typing import Any
 
 from ..core.errors import UsageError, log
 from ..present.blocks import Block, Heading, markdown
+from ..store.files import file_name
 from ..store.labels import LABEL
 from ..store.runs import check_not_a_run, explaining_other_evals, load_all, locate, under_short_names
 from ..tables import write_atomically, write_csv
@@ -154,6 +155,30 @@ def view(arguments: Namespace) -> int:
             threading.Thread(target=webbrowser.open, args=[address], daemon=True).start()
 
     serve(library, arguments.port or 0, announce)
+    return DONE
+
+
+def import_logs(arguments: Namespace) -> int:
+    """`tastetest import`: save logs as an experiment."""
+    from ..gateway.providers import load_env
+    from ..present.imports import describe_import, import_json
+    from ..workflows import importing
+
+    if arguments.seed is not None and arguments.sample is None:
+        raise UsageError("--seed chooses a sample. Add --sample N, or leave it out.")
+    if arguments.name is None and len(arguments.files) > 1:
+        raise UsageError("These files become one experiment. Give it a --name.")
+    name = arguments.name
+    if name is None:
+        name = file_name(Path(arguments.files[0].name.removesuffix(".gz")).stem)
+    load_env(project_folder(arguments))  # so that its keys are masked
+    result = importing.import_logs(
+        arguments.files, name, experiments_folder(arguments), arguments.sample, arguments.seed or 0, arguments.encoding
+    )
+    if arguments.json:
+        show_json(import_json(result))
+    else:
+        show(describe_import(result))
     return DONE
 
 
