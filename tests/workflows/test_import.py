@@ -300,3 +300,14 @@ def test_any_json_is_read_or_named(request, reply):
         assert all(entry.is_part or entry.calls or entry.problem for entry in entries)
         if spans := [entry for entry in entries if entry.is_part]:
             assert all(call.reply or call.error for call in join_trace(spans).calls)
+
+
+@pytest.mark.parametrize("escapes", [True, False])
+def test_a_secret_is_masked_however_its_neighbours_are_written(imported, escapes):
+    keys = [f"sk-proj-{n}1b2c3d4e5f6a7b8c9d0e1f2" for n in range(3)]
+    said = "\u201c{}\u201d, \u5bc6\u94a5\u662f{}, ?q=key%20{} and postgres://app:pa55w0rd9x8y@db/shop".format(*keys)
+    line = json.dumps({"question": said, "response": "Noted."}, ensure_ascii=escapes)
+    Path("log.jsonl").write_text(line.replace("/", "\\/") if escapes else line, encoding="utf-8")
+    imported("log.jsonl")
+    Path("log.jsonl").unlink()
+    assert not [secret for secret in (*keys, "pa55w0rd9x8y") if secret in everything_written()]

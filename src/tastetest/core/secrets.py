@@ -49,6 +49,8 @@ _PASSWORD_IN_TEXT = re.compile(r"""://[^\s/:@"',\\<>]*:([^\s/"',\\<>]+)@""")
 _PARAMETER_IN_TEXT = re.compile(rf"[?&]{_CREDENTIAL_NAME}=([\w%.~+/=-]{{7,}}[\w=])", re.IGNORECASE)
 _BEARER_IN_TEXT = re.compile(r"Bearer ([\w.~+/=-]{19,}[\w=])")
 _KEY_IN_TEXT = re.compile(r"(?:sk-|sk_live_|gsk_|ghp_|github_pat_|hf_|xoxb-|xoxp-|AIza|AKIA)[A-Za-z0-9_-]{16,}")
+# The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
+_ENDS_IN_ESCAPE = re.compile(r"(?:\\(?:[a-z]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[0-9a-f]{2})\Z", re.IGNORECASE)
 
 # What `redact` cuts out of a URL in an error message, where taking too much does no harm.
 _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secret)|sig)=[^&\s'\"]*", re.IGNORECASE)
@@ -155,8 +157,8 @@ def mask_for_good(text: str) -> str:
     """
 
     def hide(key: re.Match[str]) -> str:
-        before = text[max(0, key.start() - 2) : key.start()]
-        is_in_a_word = before[-1:].isalnum() and not before.startswith("\\")  # as in task-..., but not after a \n
+        before = text[max(0, key.start() - 6) : key.start()]
+        is_in_a_word = before[-1:].isascii() and before[-1:].isalnum() and not _ENDS_IN_ESCAPE.search(before)
         return key[0] if is_in_a_word or not _RANDOM_TEXT.fullmatch(key[0]) else f"{MASKED}key>"
 
     masked = mask(_KEY_IN_TEXT.sub(hide, text))

@@ -11,13 +11,14 @@ import zlib
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
 from ..analysis.overview import overview
-from ..core.call import Message, total
+from ..core.call import total
 from ..core.errors import UsageError
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Record, Run
@@ -28,7 +29,7 @@ from ..core.trial import Output, Score, Trial, Usage
 from ..present.imports import Imported
 from ..protocols.conversation import is_conversation
 from ..protocols.logs import UNREADABLE_REPLY, Logged, join_trace, read_log
-from ..running.output import answer_text, without_reasoning
+from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
 from ..store.columns import RESERVED, USUAL_METRICS
 from ..store.files import check_name, claim, short_path
@@ -170,17 +171,14 @@ def _sampled(entries: Iterator[Logged], size: int, seed: int, spool: _Spool) -> 
         yield spool[place]
 
 
-def _text_of(turn: Message) -> str:
-    return "\n".join(filter(None, [*(f"[a file: {file.media_type}]" for file in turn.files), turn.text]))
-
-
 def _earlier_turns(entry: Logged) -> list[dict[str, str]]:
     """What the user and the assistant said, up to the question, in a form that any model takes."""
     answered = [call for call in entry.calls if call.reply and call.reply.text == entry.answer and entry.answer]
     turns = []
     for turn in (answered or entry.calls)[-1].messages:
-        if turn.role in ("user", "assistant") and _text_of(turn).strip():
-            turns.append({"role": turn.role, "content": _text_of(turn)})
+        text = turn_text(replace(turn, tool_calls=()) if turn.tool_calls else turn)
+        if turn.role in ("user", "assistant") and text.strip():
+            turns.append({"role": turn.role, "content": text})
     while turns and turns[-1]["role"] != "user":
         turns.pop()
     if entry.question:
@@ -357,11 +355,18 @@ def _json_values(file: TextIO) -> Iterator[tuple[int, Any]]:
                 return
             yield line, ValueError(f"{problem}, so the rest of its line was not read")
         else:
-            masked = mask_for_good(text[position:end])
             if not is_rest:
-                yield line, value if masked == text[position:end] else _DECODER.decode(masked)
+                yield line, _masked(value, text[position:end])
         is_rest = False
         position, line = end, line + text.count("\n", position, end)
+
+
+def _masked(value: Any, source: str) -> Any:
+    """The value that was read from `source`, without its secrets."""
+    if "\\/" in source:  # as PHP writes a slash, which would hide the password of an address
+        source = json.dumps(value)
+    masked = mask_for_good(source)
+    return value if masked == source else _DECODER.decode(masked)
 
 
 def _opens_records(text: str, start: re.Match[str]) -> bool:
