@@ -13,8 +13,10 @@ from tastetest import Eval, complete, judge
 from tastetest.analysis.align import BlindQueue, agreement_so_far
 from tastetest.analysis.compare import compare
 from tastetest.core.errors import UsageError
+from tastetest.core.table import Table
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
+from tastetest.store.tuning import Tuning, add_tuning, case_hashes, rows_among, tuned_on
 
 JUDGE, APP = "gpt-4o-mini", "gpt-4.1-mini"
 OLD = "Is it helpful, given {policy}? Read {transcript} and {tone}."
@@ -189,13 +191,14 @@ def test_it_estimates_keeps_to_its_limits_and_resumes(cli, provider, no_backoff)
     assert paid.isdisjoint(call.raw for call in provider.calls)
 
 
-def test_conversations_that_end_alike_are_different_cases(cli, provider):
+@pytest.mark.parametrize("column", ["messages", "transcript"])
+def test_conversations_that_end_alike_are_different_cases(cli, provider, column):
     rows = []
     for n in range(60):
         turns = [("user", f"Cancel order {n}."), ("assistant", "Are you sure?"), ("user", "Yes")]
         messages = json.dumps([{"role": role, "content": text} for role, text in turns])
         label = "pass" if n % 2 else "fail"
-        rows.append({"question": "Yes", "messages": messages, "response": f"Order {n} is gone.", "my_label": label})
+        rows.append({"question": "Yes", column: messages, "response": f"Order {n} is gone.", "my_label": label})
     write_rows(Path("first.csv"), rows)
     logs = Eval("logs", metrics=[judge("good", "Is it right?", labels=["pass", "fail"])], home=Path.cwd())
     assert 25 < cli(*TUNE, "--estimate", "--json", on=logs).json["sealed"] < 50
@@ -206,3 +209,49 @@ def test_a_rubric_in_a_file_is_the_same_grader_as_its_text():
     assert judge("kind", Path("rubric.md")).hash == judge("kind", "Is it kind?\nBe strict.").hash
     with pytest.raises(UsageError, match="cannot be read"):
         judge("kind", Path("missing.md"))
+
+
+def questions(numbers, column="question"):
+    return Table.from_rows([{column: f"Where is parcel {n}?"} for n in numbers], "cases")
+
+
+def tune_on(numbers):
+    cases = case_hashes(questions(numbers), ["question"])
+    add_tuning(Path.cwd(), Tuning("good", "Is it right?", NEW, [{"columns": ["question"], "cases": cases}]))
+
+
+def labelled_sheet(name, numbers, label=lambda n: "pass" if n % 2 else "fail", **more):
+    rows = []
+    for n in numbers:
+        rows.append({"question": f"Where is parcel {n}?", "response": f"At {n}.", "my_label": label(n), **more})
+    return write_rows(Path(name), rows)
+
+
+@pytest.mark.parametrize("name", ["good", "renamed"])
+def test_a_csv_without_its_record_still_leaves_out_the_tuned_cases(cli, provider, name):
+    serve(provider)
+    tune_on(range(10))
+    on = spec(NEW, count=30, name=name)
+    labelled(cli, on)
+    labelled_sheet("plain.csv", range(30), exact="pass")
+    Path("experiments/first.json").unlink()
+    ran = cli("align", "first", "--judge", name, "--json", on=on)
+    assert (ran.json["n"], ran.json["tuned_on"]) == (20, 10)
+    assert "has no record" in ran.err
+    assert cli("align", "plain.csv", "--judge", "exact", "--json", on=on).json["n"] == 30
+
+
+def test_a_tuning_follows_the_judges_name_and_the_questions_text():
+    tune_on([1])
+    found = tuned_on(Path.cwd(), "good", "Something else altogether.")
+    assert rows_among(questions(range(3), "asked"), found) == {1}
+    assert not tuned_on(Path.cwd(), "other", "Something else altogether.")
+
+
+def test_earlier_tunings_stay_open_and_an_answer_labelled_both_ways_is_left_out(cli):
+    logs = Eval("logs", metrics=[judge("good", "Is it right? Be fair.", labels=["pass", "fail"])], home=Path.cwd())
+    labelled_sheet("first.csv", range(80))
+    labelled_sheet("second.csv", range(4), lambda n: "pass")
+    assert cli(*TUNE, "second.csv", "--estimate", "--json", on=logs).json["labels"] == {"pass": 40, "fail": 38}
+    tune_on(range(80))
+    assert "fall among the sealed ones" in " ".join(cli(*TUNE, "--estimate", on=logs).err.split())

@@ -20,6 +20,7 @@ from .files import file_name
 from .kinds import kinds_path
 from .labels import add_label_columns, copy_labels, labels_path
 from .record import LATEST, past_runs, read_record, write_record
+from .tuning import recover_tuned_on
 
 __all__ = [
     "cells",
@@ -121,8 +122,11 @@ def load(
     """The run in a file, named after it. `expected` columns help to find its header; see `from_table` for the rest."""
     names = (*scored, *expected, *USUAL_METRICS, *GROUP_COLUMNS, *AFTER_SCORES, "question", "response")
     table = read_table(path, names, encoding)
-    run = from_table(path.stem, table, read_record(path), scored, ignore=ignore, scores=scores)
+    record = read_record(path)
+    run = from_table(path.stem, table, record, scored, ignore=ignore, scores=scores)
     run.path = path
+    if record is None and run.record.metrics:
+        recover_tuned_on(run)
     add_label_columns(run)
     return run
 

@@ -1,17 +1,18 @@
 """Which cases a judge's rubric was tuned on, so that their labels never go on to measure it.
 
 `improve --rubric` adds a line to the project's `tuned_rubrics.jsonl`. Each later run copies what concerns its judges
-into its record, so that the run's own files say which of its labels to leave out.
+into its record, so that the run's own files say which of its labels to leave out. A CSV that has lost its record
+falls back on the project's file.
 """
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from ..core.errors import UsageError
+from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, TunedOn
 from ..core.table import Table, column_key
@@ -53,19 +54,48 @@ def add_tuning(project: Path, tuning: Tuning) -> None:
 
 def tuned_on(project: Path, judge: str, rubric: str) -> list[TunedOn]:
     """The cases of every tuning in the project that may have shaped this judge."""
+    return _cases_of(tuning for tuning in _read_tunings(project) if tuning.shaped(judge, rubric))
+
+
+def recover_tuned_on(run: Run) -> None:
+    """Give the judges of a CSV with no record the cases of every tuning that may have shaped them.
+
+    Their rubrics are not known, so only a column of another name that no judge of ours filled is in the clear.
+    """
+    assert run.path
+    tunings = []
+    for project in dict.fromkeys([*run.path.resolve().parents, Path.cwd().resolve()]):
+        tunings += _read_tunings(project)
+    for name, metric in run.record.metrics.items():
+        metric.tuned_on = _cases_of(
+            tuning for tuning in tunings if metric.judge_model or column_key(tuning.judge) == column_key(name)
+        )
+    if tunings and tuned_rows(run):
+        log.warning(
+            f"{run.path.name} has no record to say which rubric graded it, so labels on cases that a judge was tuned "
+            "on will not measure its judges. If it has a .json file, keep that beside it."
+        )
+
+
+def _read_tunings(project: Path) -> list[Tuning]:
     path = _path(project)
     if not path.is_file():
         return []
-    found = []
+    tunings = []
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         if not line.strip():
             continue
         try:
-            tuning = Tuning(**json.loads(line))
+            tunings.append(Tuning(**json.loads(line)))
         except (ValueError, TypeError):
             raise UsageError(f"{path}, line {number} is damaged. Restore the file, as from git.") from None
-        if tuning.shaped(judge, rubric):
-            found += [each for each in tuning.tuned_on if each not in found]
+    return tunings
+
+
+def _cases_of(tunings: Iterable[Tuning]) -> list[TunedOn]:
+    found: list[TunedOn] = []
+    for tuning in tunings:
+        found += [each for each in tuning.tuned_on if each not in found]
     return found
 
 

@@ -1,6 +1,5 @@
 """`improve --rubric`: the judge is the task, its rubric the prompt, and the labelled answers are the cases."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -19,7 +18,7 @@ from ...core.secrets import Masked, restore
 from ...core.table import Table, as_text
 from ...gateway.providers import is_same_model, load_env
 from ...running.binding import bind_metrics, bind_task
-from ...running.dataset import column_for
+from ...running.dataset import CONVERSATION_COLUMNS, column_for, conversation_in
 from ...running.output import NotReturned
 from ...running.plan import Plan, input_columns, metrics_of
 from ...running.spec import EvalSpec, Options
@@ -268,7 +267,6 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
     question = column_for(plan.cases, "question")
     columns = [question] if question else sorted(input_columns(spec, plan.cases) or plan.metrics[0].case_columns or ())
     columns = columns or sorted(plan.cases.columns)
-    conversations = plan.cases.get("messages")
     clusters = plan.cases.get(plan.cluster) if plan.cluster else None
     earlier = rows_among(plan.cases, plan.tuned_on[metric.name])
     answers, problems = [], []
@@ -286,7 +284,7 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
         shown = {"judged_answer" if name == "prediction" else name: as_text(own) for name, own in arguments.items()}
         label, cluster = labels[number], clusters[row].strip() if clusters else ""
         notes = [label.note] if label.note else []
-        known_by = ["messages"] if _goes_on_from_earlier_turns(conversations[row]) else columns
+        known_by = _conversation_to_question(plan.cases, row) or columns
         (case,) = case_hashes(plan.cases.take([row]), known_by)
         answers.append(_Answer((file, row), shown, label.value, notes, known_by, case, cluster, row in earlier))
     if problems:
@@ -294,13 +292,13 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
     return answers
 
 
-def _goes_on_from_earlier_turns(messages: str) -> bool:
-    """Whether a cell holds a conversation up to a later question. That question alone, such as "Yes", is no case."""
-    try:
-        roles = [turn["role"] for turn in json.loads(messages)]
-    except (ValueError, TypeError, KeyError, RecursionError):
-        return False
-    return "assistant" in roles and roles[-1] == "user"
+def _conversation_to_question(cases: Table, row: int) -> list[str]:
+    """The column, if any, with the turns up to a later question. That question alone, as "Yes", is no case."""
+    column = cases.find(*CONVERSATION_COLUMNS)
+    if column is None:
+        return []
+    roles = [turn.role for turn in conversation_in(cases, column, row)]
+    return [column] if "assistant" in roles and roles[-1] == "user" else []
 
 
 def _distinct(answers: Sequence[_Answer]) -> list[_Answer]:
