@@ -35,7 +35,7 @@ def chat(messages: list[dict]) -> str:
 
 @pytest.mark.parametrize("task", [chat, None])
 def test_a_logged_answer_is_not_its_own_reference(judged, task):
-    parts = judged(write_lines([{"messages": OPENAI, "response": "It has shipped."}]), task=task)
+    parts = judged(write_lines([{"messages": OPENAI, "response": "It has shipped.", "latency_s": 2}]), task=task)
     assert set(parts) == {"question", "answer"}
     assert "It has shipped." not in parts["question"]
     assert judged("experiments/run.csv", task=task, name="again") == parts

@@ -16,6 +16,7 @@ from tastetest import Eval, classification
 from tastetest.store.kinds import FailureKinds, save_kinds
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
+from tastetest.store.tuning import Tuning, add_tuning, case_hashes
 
 expect.set_options(timeout=30_000)
 FORMULA = "$$\ny = x^2\n- 3x\n+ 2\n$$"
@@ -333,3 +334,19 @@ def test_a_transcript_shows_each_turn_once_in_any_protocol(page, cli, provider, 
         ["result of find_ordera teapot", "result of find_ordera cup", re.compile("A teapot and a cup.$")]
     )
     expect(second.locator(".turn strong")).to_have_text("teapot")
+
+
+def test_the_queue_says_how_many_tuned_cases_it_leaves_out(page, view):
+    write_rows("a.csv", [{"question": f"Why {n}?", "response": "So.", "score": n % 2} for n in range(5)])
+    cases = case_hashes(load(Path("a.csv")).cases, ["question"])[:2]
+    add_tuning(Path.cwd(), Tuning("score", "Old.", "New.", [{"columns": ["question"], "cases": cases}]))
+    page.goto(view("a.csv") + "#queue?run=a")
+    expect(page.get_by_text("Left out: 2 cases that the judge was tuned on.")).to_be_visible()
+
+
+def test_the_offline_file_says_when_an_answer_is_not_formatted(page, cli, monkeypatch):
+    monkeypatch.setattr("tastetest.web.page.MOST_CASES_WITH_STEPS", 1)
+    experiment("a", [0, 1], response="It is **so**.")
+    page.goto(offline(cli, "a") + "#case?run=a&id=case-1")
+    expect(page.get_by_text("no room for this case's transcript, images and formatting")).to_be_visible()
+    expect(page.locator(".answer")).to_contain_text("It is **so**.")

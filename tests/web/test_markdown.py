@@ -66,3 +66,7 @@ def test_the_tree_does_not_repeat_the_text():
 @pytest.mark.parametrize("start", ["> ", "- ", "*", "**a "])
 def test_deep_nesting_loses_nothing(start):
     assert "the end" in shown(start * 3000 + "the end" + "*" * 3000)
+
+
+def test_a_text_with_a_secret_is_not_cut_into_parts_that_masking_would_shift():
+    assert markdown_tree("Send **this** header: Bearer tok3n4567890abcdefghij12 and then wait for it.") is None
