@@ -350,3 +350,11 @@ def test_the_offline_file_says_when_an_answer_is_not_formatted(page, cli, monkey
     page.goto(offline(cli, "a") + "#case?run=a&id=case-1")
     expect(page.get_by_text("no room for this case's transcript, images and formatting")).to_be_visible()
     expect(page.locator(".answer")).to_contain_text("It is **so**.")
+
+
+def test_earlier_turns_are_shown_as_a_conversation(page, cli):
+    turns = [{"role": "user", "content": 'Is "<b>7</b>" late?'}, {"role": "assistant", "content": "Which order?"}]
+    experiment("a", [0], messages=json.dumps(turns))
+    page.goto(offline(cli, "a") + "#case?run=a&id=case-0")
+    expect(page.locator(".turn .caption")).to_have_text(["user", "assistant"])
+    expect(page.locator(".turn .text")).to_have_text([turn["content"] for turn in turns])

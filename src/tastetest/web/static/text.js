@@ -25,13 +25,18 @@ export function rendered(text, tree) {
   return h("div", { class: "text" }, parseJson(inner) === undefined ? markdown(text, tree) : json(inner));
 }
 
-/** A cell of the dataset, or a value that the task returned. A list of texts, such as passages, is numbered. */
+const isPlainTurn = (item) => typeof item?.role === "string" && typeof item.content === "string" && Object.keys(item).length === 2;
+
+/** A cell of the dataset, or a value that the task returned. Passages are numbered, and a conversation shown by turn. */
 export function cell(text) {
   const value = display.isRaw || text.length > LONGEST_RENDERED ? undefined : parseJson(text);
   if (value === undefined) return plain(text, display.isRaw ? "mono" : "");
   const isList = Array.isArray(value) && value.length > 0;
   if (isList && value.every((item) => typeof item === "string" && item.includes(" "))) {
     return h("ol", { class: "passages" }, value.map((item) => h("li", {}, plain(item))));
+  }
+  if (isList && value.every(isPlainTurn)) {
+    return h("div", {}, value.map((turn) => h("div", { class: "turn" }, h("p", { class: "caption" }, turn.role), plain(turn.content))));
   }
   return text.length < 60 ? plain(text, "mono") : json(text);
 }
