@@ -191,11 +191,11 @@ def test_it_estimates_keeps_to_its_limits_and_resumes(cli, provider, no_backoff)
     assert paid.isdisjoint(call.raw for call in provider.calls)
 
 
-@pytest.mark.parametrize("column", ["messages", "transcript"])
-def test_conversations_that_end_alike_are_different_cases(cli, provider, column):
+@pytest.mark.parametrize(("column", "answer"), [("messages", []), ("transcript", [("assistant", "It is gone.")])])
+def test_conversations_that_end_alike_are_different_cases(cli, provider, column, answer):
     rows = []
     for n in range(60):
-        turns = [("user", f"Cancel order {n}."), ("assistant", "Are you sure?"), ("user", "Yes")]
+        turns = [("user", f"Cancel order {n}."), ("assistant", "Are you sure?"), ("user", "Yes"), *answer]
         messages = json.dumps([{"role": role, "content": text} for role, text in turns])
         label = "pass" if n % 2 else "fail"
         rows.append({"question": "Yes", column: messages, "response": f"Order {n} is gone.", "my_label": label})

@@ -9,6 +9,7 @@ from support.logs import turn, write_lines
 from tastetest import Eval, judge
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
+from tastetest.store.tuning import tuned_rows
 
 JUDGE = ("--judge-model", "gpt-4o-mini")
 
@@ -36,7 +37,7 @@ def test_from_a_log_to_a_gate_on_a_tuned_judge(cli, provider):
         for n in range(70):
             earlier = [turn("user", f"Cancel order {n}."), turn("assistant", "Are you sure?"), turn("user", "Yes")]
             chats.append({"messages": [*earlier, turn("assistant", "Done." if n % rude_every else "Go away.")]})
-        assert cli("import", write_lines(chats), "--name", name, on=old).code == 0
+        assert cli("import", write_lines(chats, f"{name}.jsonl"), "--name", name, on=old).code == 0
     run = load(Path("experiments/before.csv"))
     Labels(run).adopt({row: {"label": "pass" if row % 3 else "fail", "drawn": True} for row in range(70)})
 
@@ -50,4 +51,6 @@ def test_from_a_log_to_a_gate_on_a_tuned_judge(cli, provider):
         assert cli("score", f"experiments/{name}.csv", *JUDGE, "--name", f"{name}-scored", on=tuned).code == 0
     aligned = cli("align", "before-scored", "--judge", "polite", "--json", on=tuned).json
     assert (aligned["n"], aligned["tuned_on"]) == (result["n"], 70 - result["n"])
+    assert cli("score", "before.jsonl", *JUDGE, "--name", "not-imported", on=tuned).code == 0
+    assert len(tuned_rows(load(Path("experiments/not-imported.csv")))) == aligned["tuned_on"]
     assert cli("compare", "before-scored", "after-scored", "--gate", on=tuned).code == 1

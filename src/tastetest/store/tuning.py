@@ -8,6 +8,7 @@ falls back on the project's file.
 import json
 import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
@@ -16,6 +17,7 @@ from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, TunedOn
 from ..core.table import Table, column_key
+from ..protocols.conversation import decoded, is_conversation, read_conversation
 
 _ALIKE = 0.5
 """A rubric that shares this much of its words with a tuned one is taken for an edit of it."""
@@ -100,10 +102,13 @@ def _cases_of(tunings: Iterable[Tuning]) -> list[TunedOn]:
 
 
 def case_hashes(cases: Table, columns: Sequence[str]) -> list[str]:
-    """A hash of each row's cells in these columns, blind to case, spacing and punctuation."""
+    """A hash of each row's cells in these columns, blind to case, spacing and punctuation.
+
+    A conversation counts as what its user said, so that it is the same case in a log and in that log's import.
+    """
     hashes = []
     for cells in zip(*map(cases.get, columns), strict=True):
-        hashes.append(digest([_words(cell) or cell for cell in cells])[:12])
+        hashes.append(digest([_words(text) or text for text in map(_asked, cells)])[:12])
     return hashes
 
 
@@ -128,6 +133,14 @@ def rows_among(cases: Table, tunings: Sequence[TunedOn]) -> set[int]:
         for columns in groups:
             rows.update(row for row, case in enumerate(case_hashes(cases, columns)) if case in wanted)
     return rows
+
+
+def _asked(cell: str) -> str:
+    turns = decoded(cell)
+    if is_conversation(turns):
+        with suppress(ValueError):
+            return "\n".join(turn.text for turn in read_conversation(turns) if turn.role == "user") or cell
+    return cell
 
 
 def _words(text: str) -> list[str]:

@@ -284,7 +284,7 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
         shown = {"judged_answer" if name == "prediction" else name: as_text(own) for name, own in arguments.items()}
         label, cluster = labels[number], clusters[row].strip() if clusters else ""
         notes = [label.note] if label.note else []
-        known_by = _conversation_to_question(plan.cases, row) or columns
+        known_by = _with_several_questions(plan.cases, row) or columns
         (case,) = case_hashes(plan.cases.take([row]), known_by)
         answers.append(_Answer((file, row), shown, label.value, notes, known_by, case, cluster, row in earlier))
     if problems:
@@ -292,13 +292,12 @@ def _read(spec: EvalSpec, plans: _ScoringPlans, file: Path, model: str) -> list[
     return answers
 
 
-def _conversation_to_question(cases: Table, row: int) -> list[str]:
-    """The column, if any, with the turns up to a later question. That question alone, as "Yes", is no case."""
+def _with_several_questions(cases: Table, row: int) -> list[str]:
+    """The column, if any, in which the user speaks more than once. The last turn alone, such as "Yes", is no case."""
     column = cases.find(*CONVERSATION_COLUMNS)
-    if column is None:
-        return []
-    roles = [turn.role for turn in conversation_in(cases, column, row)]
-    return [column] if "assistant" in roles and roles[-1] == "user" else []
+    if column and sum(turn.role == "user" for turn in conversation_in(cases, column, row)) > 1:
+        return [column]
+    return []
 
 
 def _distinct(answers: Sequence[_Answer]) -> list[_Answer]:
