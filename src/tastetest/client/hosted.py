@@ -74,6 +74,7 @@ class HostedModel:
             certificates = _ssl_context() if self._url.scheme == "https" else True
             self._session = aiohttp.ClientSession(
                 connector=aiohttp.TCPConnector(limit=0, ssl=certificates),
+                headers=self.headers,
                 cookie_jar=aiohttp.DummyCookieJar(),
                 # Not `trust_env`, which would look up the proxy in a thread on every call.
                 proxy=None if proxy_bypass(self._url.host or "") else _proxy_for(self._url.scheme),
@@ -104,14 +105,14 @@ class HostedModel:
         self, protocol: ClientProtocol, body: Mapping[str, Any], timeout: float, *, has_files: bool
     ) -> Response:
         """Make one attempt. Raises CallFailure if no whole response came."""
-        session, headers = self.open(), self.headers
-        content: bytes | AsyncIterator[memoryview]
+        session, headers = self.open(), None
+        content: aiohttp.BytesPayload | AsyncIterator[memoryview]
         if has_files:
             pieces = encode(body)
             content = chunks(pieces)
-            headers = headers | {"content-length": str(sum(map(len, pieces)))}
+            headers = {"content-length": str(sum(map(len, pieces)))}
         else:
-            content = _ENCODER.encode(body).encode()
+            content = aiohttp.BytesPayload(_ENCODER.encode(body).encode())
         started = time.perf_counter()
         try:
             # A redirect could carry the key to another host.
