@@ -25,7 +25,7 @@ class _Scored(NamedTuple):
 def check_same_scores(runs: Sequence[Run], metric: str) -> None:
     """Refuse runs in which a metric that calls no model gave two scores for the same arguments."""
     known = [run for run in runs if _is_checkable(run.record.metrics.get(metric))]
-    recorded = [reads for run in known if (reads := run.record.metrics[metric].reads) is not None]
+    recorded = [own for run in known if (own := run.record.metrics[metric].reads) is not None]
     if not recorded or len(set(map(_command, known))) < 2:
         return
     first: dict[Hashable, _Scored] = {}
