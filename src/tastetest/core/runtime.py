@@ -72,7 +72,7 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     def report(task: asyncio.Task[T]) -> None:
         if not task.cancelled():
             task.exception()  # the caller may be gone, and asyncio would then log an unread error
-        _post(here, wake)
+        _post(here, wake, loop)
 
     def wake() -> None:
         if not finished.done():
@@ -81,7 +81,7 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     def cancel() -> None:
         tasks[0].cancel()
 
-    _post(loop, start)
+    _post(loop, start, here)
     try:
         await finished
     except asyncio.CancelledError:
@@ -127,11 +127,13 @@ def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
 
 
 class _Mailbox:
-    """Jobs that other threads have queued for one loop. Waking a loop is a system call, so one wake runs them all."""
+    """Jobs for one loop from other threads. Waking a loop costs a system call, so one wake-up serves many jobs."""
 
     def __init__(self) -> None:
         self.jobs: deque[_Job] = deque()
         self.is_awake = False
+        self.senders: set[asyncio.AbstractEventLoop | None] = set()
+        """The loops that have posted a job in their current turn, and will wake this one after it."""
 
     def drain(self) -> None:
         self.is_awake = False
@@ -142,13 +144,23 @@ class _Mailbox:
 _mailboxes: WeakKeyDictionary[asyncio.AbstractEventLoop, _Mailbox] = WeakKeyDictionary()
 
 
-def _post(loop: asyncio.AbstractEventLoop, job: _Job) -> None:
-    """Have `loop` run `job` soon. Any thread may call this."""
+def _post(loop: asyncio.AbstractEventLoop, job: _Job, sender: asyncio.AbstractEventLoop | None = None) -> None:
+    """Have `loop` run `job`. With `sender`, the loop that is running here, it is woken at the end of this turn."""
     mailbox = _mailboxes.get(loop) or _mailboxes.setdefault(loop, _Mailbox())
     mailbox.jobs.append(job)
-    if not mailbox.is_awake:
-        mailbox.is_awake = True
-        try:
-            loop.call_soon_threadsafe(mailbox.drain, context=contextvars.Context())
-        except RuntimeError:  # the loop has closed, and nobody is waiting on it
-            _mailboxes.pop(loop, None)
+    if sender is None:
+        _wake(loop, mailbox)
+    elif sender not in mailbox.senders:
+        mailbox.senders.add(sender)
+        sender.call_soon(_wake, loop, mailbox, sender)
+
+
+def _wake(loop: asyncio.AbstractEventLoop, mailbox: _Mailbox, sender: asyncio.AbstractEventLoop | None = None) -> None:
+    mailbox.senders.discard(sender)
+    if mailbox.is_awake or not mailbox.jobs:
+        return
+    mailbox.is_awake = True
+    try:
+        loop.call_soon_threadsafe(mailbox.drain, context=contextvars.Context())
+    except RuntimeError:  # the loop has closed, and nobody is waiting on it
+        _mailboxes.pop(loop, None)

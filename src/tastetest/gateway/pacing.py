@@ -64,7 +64,7 @@ _LEAST_WHEN_SLOW, _LEAST_WHEN_OVERLOADED = 16, 4
 _SHRINK_EVERY_S = 1.0  # calls that fail together report one overload
 
 # Pacer
-_GRANTS_PER_TICK = 16  # when our own CPU is the limit, more in flight would only inflate latencies
+_GRANTS_PER_TICK = 64  # when our own CPU is the limit, more in flight would only inflate latencies
 _READ_HEADERS_EVERY_S = 0.02  # reading them on every reply would cost more than the rest of pacing
 
 

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Watcher = Callable[[Variant, int, Trial], None]
 """It is shown each trial as it finishes, with its variant and case."""
-_STARTS_PER_TURN = 16  # so that finished trials, other variants and Ctrl-C all get their turn
+_STARTS_PER_TURN = 32  # so that finished trials, other variants and Ctrl-C all get their turn
 _POLL_S, _BUDGET_POLL_S = 0.001, 0.005
 
 

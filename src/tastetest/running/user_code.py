@@ -9,6 +9,7 @@ import asyncio
 import contextvars
 import enum
 import math
+import sys
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
@@ -78,7 +79,8 @@ class UserCode:
         self._jobs: dict[Scope, _Job] = {}
         self._on_hang: dict[Scope, Callable[[], None] | None] = {}
         self._task_scopes: WeakKeyDictionary[asyncio.Task[Any], Scope] = WeakKeyDictionary()
-        self.loop.set_task_factory(self._create_task)
+        if sys.version_info < (3, 12):
+            self.loop.set_task_factory(self._create_task)
         self._main_thread_queue: deque[Callable[[], None]] = deque()
         self._main_thread_scope: Scope | None = None
         self._checked_at = time.perf_counter()
@@ -260,7 +262,11 @@ class UserCode:
     def running_scope(self) -> Scope | None:
         """The scope of the task or metric that is running on the loop's thread now. Any thread may ask."""
         task = asyncio.current_task(self.loop)
-        return self._task_scopes.get(task) if task else self._main_thread_scope
+        if task is None:
+            return self._main_thread_scope
+        if sys.version_info >= (3, 12):
+            return task.get_context().get(current_scope)
+        return self._task_scopes.get(task)
 
     def report_hang(self, scope: Scope) -> None:
         """Tell whoever called the code of `scope` that it timed out and cannot be stopped."""

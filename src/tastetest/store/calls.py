@@ -116,6 +116,7 @@ class CallsWriter:
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="", dir=folder)  # noqa: SIM115
         )
         self._written: set[str] = set()
+        self._last_settings: tuple[object, str] = None, ""
         self._id_of = lru_cache(maxsize=16)(self._store_once)
 
     def add(
@@ -202,7 +203,9 @@ class CallsWriter:
     def _call(self, call: Call, parts: Sequence[Message | Span]) -> dict[str, Any]:
         stored = _nonempty_fields(call)
         stored["messages"] = [part._asdict() if isinstance(part, Span) else self._message(part) for part in parts]
-        settings = _ENCODER.encode(call.settings)
+        if call.settings != self._last_settings[0]:  # most calls have the same ones, and a schema is slow to encode
+            self._last_settings = call.settings, _ENCODER.encode(call.settings)
+        settings = self._last_settings[1]
         if len(settings) < _SHARED_FROM_CHARS and "shared" not in call.settings:
             stored["settings"] = call.settings
         else:
