@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from .scoring.parsing import json_field as json_field
     from .scoring.parsing import json_number as json_number
     from .scoring.ragas_adapter import ragas_llm as ragas_llm
+    from .scoring.sandbox import run_python as run_python
     from .scoring.text import match_keywords as match_keywords
     from .scoring.text import match_words as match_words
     from .scoring.text import words as words
@@ -55,6 +56,7 @@ _HOMES = {
     "match_label": "scoring.labels",
     "match_words": "scoring.text",
     "ragas_llm": "scoring.ragas_adapter",
+    "run_python": "scoring.sandbox",
     "words": "scoring.text",
 }
 __all__ = [name for name in _HOMES if name != "ragas_llm" or find_spec("ragas")]  # so that `import *` needs no extra

@@ -1,7 +1,9 @@
 """The optional parts of tastetest-slim: whether one is installed, and the command that installs it."""
 
 import json
+import platform
 import re
+import sys
 import tomllib
 from collections.abc import Iterable
 from importlib.util import find_spec
@@ -19,7 +21,11 @@ MODULES = {
     "pandas": ("pandas",),
     "parquet": ("pyarrow",),
     "ragas": ("ragas",),
+    "sandbox": ("eryx",),
 }
+_PACKAGES = {"eryx": "pyeryx"}  # where a module's own name would fetch a stranger's package
+# Where the sandbox has a wheel, as in the markers of both pyproject.toml files.
+_SANDBOX_MACHINES = {"linux": ("x86_64", "aarch64"), "darwin": ("x86_64", "arm64"), "win32": ("AMD64",)}
 
 
 def has_extra(extra: str) -> bool:
@@ -31,12 +37,23 @@ def require_extra(extra: str, feature: str) -> None:
     """Raise a UsageError, with the command that installs the extra, if `feature` cannot work for lack of it."""
     if has_extra(extra):
         return
+    if extra == "sandbox":
+        _require_sandbox_wheel(feature)
     url = installed_from(SLIM)
     if url:
         packages = f'"{slim_requirement([extra], url)}"'
     else:
-        packages = " ".join(MODULES[extra])
+        packages = " ".join(_PACKAGES.get(module, module) for module in MODULES[extra])
     raise UsageError(f"{feature} needs the '{extra}' extra. Install it with: {_uv_add()} {packages}")
+
+
+def _require_sandbox_wheel(feature: str) -> None:
+    """Raise if installing the sandbox extra would bring nothing here."""
+    problem = f"{feature} needs the 'sandbox' extra, which has no build for"
+    if platform.machine() not in _SANDBOX_MACHINES.get(sys.platform, ()):
+        raise UsageError(f"{problem} {sys.platform} on {platform.machine()}. Use Linux, macOS or x86-64 Windows.")
+    if sys.version_info < (3, 12):
+        raise UsageError(f"{problem} Python 3.11. Use Python 3.12 or later, as with: uv run --python 3.14")
 
 
 def _uv_add() -> str:
