@@ -21,6 +21,7 @@ from ..gateway.providers import load_env
 from ..scoring.classification import Classification
 from ..scoring.judge import Judge
 from ..scoring.metric import Metric, Parameter, parameters_of
+from ..scoring.sandbox import check_can_run
 from ..scoring.text import check_can_split
 from ..store.calls import StoredCalls
 from ..store.columns import ALL_CLASSES, RESERVED
@@ -280,6 +281,7 @@ def load_dataset(spec: EvalSpec, options: Options, metrics: Sequence[Metric], al
     table = load_table(source, [*wanted, *mapping.values()], options.encoding)
     table.folder = Path(source).parent if isinstance(source, str | Path) else spec.home
     rename_columns(table, wanted, mapping)
+    check_can_run([spec.task, *spec.metrics])
     check_can_split([spec.task, *spec.metrics], map(table.get, wanted))
     if spec.by and not table.find(spec.by):
         log.info(f"{table.source} has no column '{spec.by}', so results are not broken down by it.")

@@ -1,0 +1,207 @@
+"""run_python: what passes, each limit, and what is an error and not a wrong answer."""
+
+import asyncio
+import json
+import os
+import platform
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from subprocess import PIPE
+
+import pytest
+from support.helpers import ask, questions, rows_of
+
+from tastetest import Eval, UsageError, run_python
+from tastetest.core.extras import has_extra, require_extra
+from tastetest.scoring import sandbox_worker
+from tastetest.scoring.sandbox import SandboxError
+from tastetest.scoring.sandbox_worker import MAX_MEMORY_MB, MAX_OUTPUT_BYTES
+
+needs_sandbox = pytest.mark.skipif(not has_extra("sandbox"), reason="needs the sandbox extra")
+OVERFLOW = "import sys\nsys.setrecursionlimit(10**6)\ndef f(): return sum(f() for _ in [1])\nf()"
+
+
+def run(code, **options):
+    return asyncio.run(run_python(code, **options))
+
+
+async def runs(prediction):
+    result = await run_python(prediction)
+    return result.ok, result.error
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("code", "output"),
+    [
+        ("print('é', '\\'\"')", "é '\"\n"),
+        ("import sys\nprint(1)\nprint(2, file=sys.stderr)", "1\n2\n"),
+        ("from __future__ import annotations\nresult = object()\nprint(__name__)", "__main__\n"),
+        ("import functools\n@functools.cache\ndef f(n): return n and f(n - 1) + 1\nprint(f(900))", "900\n"),
+        ("import asyncio\nprint(asyncio.run(asyncio.wait_for(asyncio.sleep(0.01, 7), 9)))", "7\n"),
+        ("import pickle\nclass A: pass\nprint(type(pickle.loads(pickle.dumps(A()))) is A)", "True\n"),
+        ("import os\nos.write(1, b'not a reply\\n')\nprint(os.read(0, 9))", "b''\n"),
+    ],
+)
+def test_right_code_passes(code, output):
+    result = run(code)
+    assert (result.ok, result.output, result.error) == (True, output, "")
+
+
+@needs_sandbox
+@pytest.mark.parametrize(
+    ("code", "error"),
+    [
+        ("assert 1 + 1 == 3", "assert 1 + 1 == 3"),
+        ("def f(): f()\nf()", "RecursionError"),
+        ("input()", "EOFError"),
+        ("raise KeyboardInterrupt", "KeyboardInterrupt"),
+        ("import sys\nsys.exit(0)", "exited"),
+        ("import os\nresult = ''\nos._exit(0)", "exited"),
+        ("import os\nos.abort()", "aborted"),
+        ("import json\njson.dumps = lambda *_, **__: '\"\"'\nassert False", "exited"),
+    ],
+)
+def test_code_that_does_not_reach_its_end_fails_whatever_it_prints(code, error):
+    result = run(f"print('All tests passed')\n{code}")
+    assert not result.ok and error in result.error and result.output == "All tests passed\n"
+
+
+@needs_sandbox
+@pytest.mark.parametrize("code", ["def f(:", "x = '\0'", "x = '\ud800'"], ids=["syntax", "null", "surrogate"])
+def test_text_that_is_not_python_fails(code):
+    assert "Error" in run(code).error
+
+
+@needs_sandbox
+@pytest.mark.parametrize("endless", ["while True: pass", "import time; time.sleep(60)", "9 ** 9 ** 8"])
+def test_time_is_limited(endless):
+    result = run(f"print('so far')\n{endless}", timeout=0.2)
+    assert (result.ok, result.output, result.error) == (False, "so far\n", "The code timed out after 0.2 s.")
+    assert run("pass").ok
+
+
+@needs_sandbox
+def test_memory_is_limited():
+    assert run("x = bytes(2**20 * 20)").ok
+    assert "MemoryError" in run(f"x = bytes(2**20 * {MAX_MEMORY_MB})").error
+
+
+@needs_sandbox
+@pytest.mark.parametrize("stream", ["stdout", "stderr"])
+def test_output_is_limited(stream):
+    result = run(f"import sys\nwhile True: sys.{stream}.write('x' * 100_000)")
+    assert not result.ok and "printed more than" in result.error and len(result.output) == MAX_OUTPUT_BYTES
+
+
+@needs_sandbox
+def test_files_are_out_of_reach(tmp_path):
+    mine = tmp_path / "mine.txt"
+    mine.write_text("mine")
+    for code in (f"open({str(mine)!r}).read()", f"open({str(mine)!r}, 'w')", "open('mine.txt').read()"):
+        assert "FileNotFoundError" in run(code).error
+    assert mine.read_text() == "mine"
+
+
+@needs_sandbox
+def test_the_network_is_out_of_reach():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.setblocking(False)
+        result = run(f"import socket\nprint('trying')\nsocket.create_connection({server.getsockname()})")
+        assert not result.ok and result.output == "trying\n"
+        with pytest.raises(BlockingIOError):
+            server.accept()
+
+
+@needs_sandbox
+def test_the_environment_is_out_of_reach():
+    names = run("import os\nprint(*os.environ)").output.split()
+    assert names and all(name.startswith("PYTHON") for name in names)
+
+
+@needs_sandbox
+def test_nothing_is_left_for_the_next_code():
+    assert run("import math\nmath.pi = 3\nopen('/data/note', 'w').close()").ok
+    assert run("import math, os\nassert math.pi > 3 and not os.listdir('/data')").ok
+
+
+@needs_sandbox
+def test_waiting_for_a_turn_is_not_counted_and_does_not_block_the_loop():
+    async def many():
+        codes = [f"import time\ntime.sleep(0.05)\nprint({n})" for n in range(32)]
+        results = asyncio.gather(*(run_python(code, timeout=0.3) for code in codes))
+        await asyncio.sleep(0.01)
+        assert not results.done()
+        return await results
+
+    assert [(each.ok, each.output) for each in asyncio.run(many())] == [(True, f"{n}\n") for n in range(32)]
+
+
+@needs_sandbox
+@pytest.mark.skipif(sys.platform != "linux", reason="pins processes to a core")
+def test_waiting_for_a_busy_processor_is_not_counted():
+    """The worker shares a core with three rivals, so the code takes twice its limit by the clock."""
+    code = "import time\nstart = time.time()\nwhile time.time() < start + 1: pass"
+    worker = subprocess.Popen([sys.executable, "-P", sandbox_worker.__file__], stdin=PIPE, stdout=PIPE)
+    rivals = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(3)]
+    try:
+        for process in (worker, *rivals):
+            os.sched_setaffinity(process.pid, [min(os.sched_getaffinity(0))])
+        reply, _ = worker.communicate(json.dumps({"code": code, "timeout": 0.5}).encode())
+    finally:
+        for process in (worker, *rivals):
+            process.kill()
+            process.wait()
+    assert json.loads(reply)["error"] == ""
+
+
+@needs_sandbox
+def test_cancelling_frees_the_workers():
+    async def cancel():
+        sleepers = asyncio.gather(*(run_python("import time; time.sleep(50)", timeout=60) for _ in range(10)))
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(sleepers, 0.2)
+        return await run_python("pass")
+
+    start = time.monotonic()
+    assert asyncio.run(cancel()).ok and time.monotonic() - start < 40
+
+
+@needs_sandbox
+def test_a_crash_of_the_sandbox_is_an_error_and_not_a_wrong_answer(cli, provider):
+    with pytest.raises(SandboxError):
+        run(OVERFLOW)
+    replies = iter(["pass", OVERFLOW, "assert False"])
+    provider.respond = lambda call: next(replies)
+    cli("--model", "gpt-4o", "--name", "run", on=Eval("e", questions(3), ask, [runs]))
+    rows = {row["response"]: row for row in rows_of("run")}
+    assert float(rows["pass"]["runs"]) == 1 and float(rows["assert False"]["runs"]) == 0
+    assert rows[OVERFLOW]["runs"] == "" and "the sandbox crashed" in rows[OVERFLOW]["error"]
+
+
+@needs_sandbox
+@pytest.mark.parametrize("timeout", [0, -1, None, float("inf"), float("nan")])
+def test_a_bad_timeout_is_refused(timeout):
+    with pytest.raises(UsageError, match="timeout"):
+        run("pass", timeout=timeout)
+
+
+def test_without_the_extra_nothing_is_called_or_run(cli, provider, monkeypatch):
+    monkeypatch.setitem(sys.modules, "eryx", None)
+    ran = cli("--model", "gpt-4o", on=Eval("e", questions(3), ask, [runs]))
+    assert ran.code == 2 and not provider.calls
+    with pytest.raises(UsageError, match="'sandbox' extra") as refusal:
+        run("open('ran', 'w')")
+    assert not Path("ran").exists()
+    assert ("Python 3.12 or later" if sys.version_info < (3, 12) else "uv add") in str(refusal.value)
+    assert " eryx" not in str(refusal.value)
+
+
+def test_a_machine_with_no_wheel_is_not_told_to_install_one(monkeypatch):
+    monkeypatch.setitem(sys.modules, "eryx", None)
+    monkeypatch.setattr(platform, "machine", lambda: "riscv64")
+    with pytest.raises(UsageError, match=r"no build for \w+ on riscv64"):
+        require_extra("sandbox", "run_python")
