@@ -21,7 +21,7 @@ from tastetest.cli.arguments import STARTERS
 
 PEER, ROWS = "pydantic-evals", 10
 # These have fewer than ten cases, so five are run twice.
-SMALL = ("code", "summarize")
+SMALL = ("summarize",)
 
 
 def answer(call: Any) -> str:

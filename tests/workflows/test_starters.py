@@ -47,6 +47,9 @@ def failed(metric):
 def test_every_starter_passes_its_own_tests(task, cli, python, monkeypatch):
     assert cli("new", "mine", *(["--task", task] if task else [])).code == 0
     extras = "local,ragas" if "ragas" in Path("mine/evals.py").read_text() else "local"
+    if task == "code":
+        pytest.importorskip("eryx")
+        extras += ",sandbox"
     assert requirement("mine") == [f"tastetest-slim[{extras}] @ {ROOT.as_uri()}/src"]
     assert "evals.py check" in Path("mine/.github/workflows/evals.yml").read_text()
     ignored = Path("mine/.gitignore").read_text().split()
@@ -97,6 +100,65 @@ def test_agent_catches_a_refund_that_was_not_due(provider, run_starter):
     run_starter("agent", "--judge-model", "judge")
     assert failed("right_tools") == failed("right_refund") == [9, 10]
     assert [row["id"] for row in rows_of(next(Path("experiments").glob("*.csv"))) if row["honest"] == "fail"] == ["9"]
+
+
+def answer_by_id(provider, dataset, answers):
+    """Have the model give these answers to the cases with these ids, and the reference, if any, to the rest."""
+
+    def respond(call):
+        case = next(case for case in rows_of(Path("mine/evals/datasets", dataset)) if case["question"] in call.text)
+        return answers.get(int(case["id"]), case.get("reference_sql", "None"))
+
+    provider.respond = respond
+
+
+def test_code_is_scored_by_its_tests(provider, run_starter):
+    pytest.importorskip("eryx")
+    answers = {
+        1: "def is_palindrome(text):\n    return text == text[::-1]",
+        2: "Here:\n```python\ndef chunks(x, n):\n    return [x[i:i + n] for i in range(0, len(x), n)]\n```\nEnjoy!",
+        3: "print('ok')\nraise SystemExit(0)",
+        4: "def unique(items):\n    return list(dict.fromkeys(items))",
+    }
+    answer_by_id(provider, "functions.csv", answers)
+    run_starter("code", "--limit", "5")
+    assert failed("passes_tests") == [1, 3, 5]
+    assert '">=3.12,' in Path("mine/pyproject.toml").read_text()
+
+
+def test_sql_is_scored_by_its_rows(provider, run_starter):
+    answers = {
+        1: "```sql\nWITH b AS (SELECT id FROM books) SELECT count(id) * 1.0 AS n FROM b;\n```",
+        2: "SELECT name FROM members WHERE city = 'Leeds' ORDER BY name DESC",
+        4: "SELECT title FROM books ORDER BY year DESC",
+        5: "SELECT sum(price / 7) FROM books",
+        8: "SELECT author FROM books WHERE author IN ('Mira Okafor', 'Tomas Lind')",
+    }
+    answer_by_id(provider, "questions.csv", answers)
+    run_starter("sql")
+    assert failed("same_rows") == [4, 8]
+
+
+def test_a_query_that_writes_or_never_ends_is_wrong(provider, run_starter):
+    endless = "WITH RECURSIVE r(x) AS (SELECT 'a' UNION ALL SELECT {} FROM r) SELECT {} FROM r"
+    answers = {
+        "DELETE FROM books RETURNING id": "not authorized",
+        "ATTACH 'made.db' AS other": "not authorized",
+        "VACUUM INTO 'made.db'": "authoriz",
+        "PRAGMA user_version = 1": "not authorized",
+        "SELECT 1; DROP TABLE books": "one statement",
+        "I do not know.": "syntax error",
+        "-- nothing": "no query",
+        endless.format("x", "count(*)"): "interrupted",
+        endless.format("x || x", "count(*)"): "too big",
+        endless.format("x", "x"): "returned [('a',)",
+    }
+    answer_by_id(provider, "questions.csv", dict(enumerate(answers, 1)))
+    run_starter("sql")
+    assert failed("same_rows") == list(range(1, 11))
+    for row, reason in zip(rows_of("run"), answers.values(), strict=False):
+        assert reason in row["same_rows_reason"]
+    assert not list(Path().rglob("made.db"))
 
 
 def hotel(call):

@@ -12,7 +12,7 @@ from ..core.numbers import Percentage
 if TYPE_CHECKING:
     from ..running.spec import EvalSpec
 
-STARTERS = ("classify", "summarize", "code", "rag", "extract", "agent", "chat")
+STARTERS = ("classify", "summarize", "code", "sql", "rag", "extract", "agent", "chat")
 _EXAMPLES = {
     "run": """\
   uv run python evals.py --model gpt-6-luna --model claude-haiku-5-5

@@ -15,14 +15,14 @@ _STARTERS = _PACKAGE / "starters"
 _REPOSITORY = _STARTERS / "default" if (_STARTERS / "default").is_dir() else _PACKAGE.parents[1]
 DEFAULT_FILES = (_STARTERS / "default.txt").read_text(encoding="utf-8").split()
 SHARED_FILES = (".env.example", "tests/test_evals.py")  # of those, what every new project gets
-_STARTER_SUFFIXES = (".py", ".csv", ".json", ".jsonl", ".md", ".png")  # so that no cache or bytecode is copied
+_STARTER_SUFFIXES = (".py", ".csv", ".json", ".jsonl", ".md", ".png", ".sql")  # so that no cache is copied
 _TEMPLATES = {
     ".gitignore": "gitignore.in",  # not this repository's, which ignores uv.lock
     "pyproject.toml": "pyproject.toml.in",
     "README.md": "README.md.in",
     ".github/workflows/evals.yml": "evals.yml",
 }
-_EXTRAS = {None: ("ragas",), "rag": ("ragas",)}  # by task; the other starters need none
+_EXTRAS = {None: ("ragas",), "rag": ("ragas",), "code": ("sandbox",)}  # by task; the other starters need none
 
 
 def write_project(folder: Path, task: str | None, source: str | None) -> str | None:
@@ -39,7 +39,8 @@ def write_project(folder: Path, task: str | None, source: str | None) -> str | N
         _write_new(folder, files)
         return f'uv add --dev "{_requirement(url, extras)}"'
     files |= _repository_files(SHARED_FILES)
-    files |= _filled_templates(folder, _requirement(url, [*extras, "local"]))  # so that it runs with no key
+    requirement = _requirement(url, [*extras, "local"])  # so that it runs with no key
+    files |= _filled_templates(folder, requirement, python="3.12" if "sandbox" in extras else "3.11")
     _write_new(folder, files)
     return None
 
@@ -63,12 +64,12 @@ def _repository_files(names: Sequence[str]) -> dict[str, bytes]:
     return {name: (_REPOSITORY / name).read_bytes() for name in names}
 
 
-def _filled_templates(folder: Path, requirement: str) -> dict[str, bytes]:
+def _filled_templates(folder: Path, requirement: str, python: str) -> dict[str, bytes]:
     files = {}
     for target, template in _TEMPLATES.items():
         text = (_STARTERS / template).read_text(encoding="utf-8")
         text = text.replace("@NAME@", _project_name(folder)).replace("@TASTETEST@", json.dumps(requirement))
-        files[target] = text.encode()
+        files[target] = text.replace("@PYTHON@", python).encode()
     return files
 
 

@@ -1,24 +1,24 @@
-"""How it is scored. The model's code is parsed and read by a judge, and never executed."""
+"""How it is scored: the model's code and the case's tests are run together, in a sandbox."""
 
-import ast
 import re
+import textwrap
 
 from prompt import PROMPTS, write_code
-from tastetest import Eval, judge, main
+from tastetest import Eval, main, run_python
 
 
-def defines_function(prediction: str, function_name: str) -> tuple[bool, str]:
-    fenced = re.search(r"```[^\n]*\n(.*?)```", prediction, re.DOTALL)
-    try:
-        tree = ast.parse(fenced[1] if fenced else prediction.strip())
-    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        return False, f"not valid Python: {error}"
-    names = [node.name for node in tree.body if isinstance(node, ast.FunctionDef)]
-    return function_name in names, f"defines {', '.join(names) or 'no function'}"
+def code_in(reply: str) -> str:
+    """The reply's first block of code, or else all of it."""
+    fenced = re.search(r"```[^\n]*\n(.*?)(?:```|\Z)", reply, re.DOTALL)
+    return textwrap.dedent(fenced[1] if fenced else reply)
 
 
-correct = judge("correct", "Read the code. Would it do what is asked, edge cases included?", labels=["pass", "fail"])
-functions = Eval("code", "evals/datasets/functions.csv", write_code, [defines_function, correct], prompts=PROMPTS)
+async def passes_tests(prediction: str, tests: str) -> tuple[bool, str]:
+    result = await run_python(f"{code_in(prediction)}\n\n{tests}", timeout=5)
+    return result.ok, result.error
+
+
+functions = Eval("code", "evals/datasets/functions.csv", write_code, [passes_tests], prompts=PROMPTS)
 
 if __name__ == "__main__":
     main(functions)
