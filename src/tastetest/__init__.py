@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from .scoring.text import match_keywords as match_keywords
     from .scoring.text import match_words as match_words
     from .scoring.text import words as words
+    from .scoring.tool_calls import match_tool_calls as match_tool_calls
     from .workflows.eval import Eval as Eval
 
 _HOMES = {
@@ -53,6 +54,7 @@ _HOMES = {
     "main": "cli",
     "match_keywords": "scoring.text",
     "match_label": "scoring.labels",
+    "match_tool_calls": "scoring.tool_calls",
     "match_words": "scoring.text",
     "ragas_llm": "scoring.ragas_adapter",
     "words": "scoring.text",

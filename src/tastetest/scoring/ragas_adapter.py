@@ -33,6 +33,7 @@ from .declared import scale_of_choices
 from .judge import ask_for
 from .metric import AnyText, Metric, Parameter, from_function, parameters_of
 from .text import split_list
+from .tool_calls import tool_call_accuracy, tool_call_f1
 
 Reply = TypeVar("Reply", bound=BaseModel)
 _TRANSCRIPT = Parameter("transcript", list[Message])
@@ -187,20 +188,44 @@ def _optional(metric: Any, turns: str) -> list[Parameter]:
 
 def _on_conversation(metric: Any, score: Callable[..., Any], parameters: list[Parameter], scale: Scale) -> Metric:
     """A metric whose `user_input` is the whole conversation."""
-    function = _on_transcript(score, is_tool_call_f1=_is_ragas_class(type(metric), "ToolCallF1"))
-    others = [parameter for parameter in parameters if parameter.name != "user_input"]
-    return Metric(metric.name, function, [_TRANSCRIPT, *others], _hash(metric), scale, _is_judged(metric))
+    function, rules = _on_transcript(score), {}
+    if compare := _tool_call_score(metric):
+        function, rules = compare, {"how tool calls are compared": 2}
+    parameters = [_TRANSCRIPT, *(parameter for parameter in parameters if parameter.name != "user_input")]
+    return Metric(metric.name, function, parameters, _hash(metric), scale, _is_judged(metric), helper_rules=rules)
 
 
-def _on_transcript(score: Callable[..., Awaitable[Any]], *, is_tool_call_f1: bool) -> Callable[..., Awaitable[Any]]:
+def _tool_call_score(metric: Any) -> Callable[..., Awaitable[Any]] | None:
+    """ToolCallAccuracy or ToolCallF1 on the equality of `match_tool_calls`. None if the user changed how it scores.
+
+    ragas's own compare arguments as Python prints them, and overlook a further argument or a repeated call.
+    """
+    is_f1 = _is_ragas_class(type(metric), "ToolCallF1")
+    if not is_f1 and not _is_ragas_class(type(metric), "ToolCallAccuracy"):
+        return None
+    for name in ("ascore", "_multi_turn_ascore", "_get_arg_score", "is_sequence_aligned", "_is_sequence_aligned"):
+        if hasattr(metric, name) and not getattr(metric, name).__module__.startswith("ragas."):
+            return None
+    comparison = getattr(metric, "arg_comparison_metric", None)
+    if comparison and not _is_ragas_class(type(comparison), "ExactMatch"):
+        return None
+
+    async def compare(transcript: Sequence[Message], reference_tool_calls: Sequence[ExpectedCall]) -> Any:
+        made = [call for turn in transcript for call in turn.tool_calls]
+        if is_f1:
+            return tool_call_f1(made, reference_tool_calls)
+        return tool_call_accuracy(made, reference_tool_calls, ordered=metric.strict_order)
+
+    return compare
+
+
+def _on_transcript(score: Callable[..., Awaitable[Any]]) -> Callable[..., Awaitable[Any]]:
     """`score`, which takes ragas's messages as `user_input`, as a function that takes a `transcript`."""
     # ragas warns of every trial that made too few or too many calls, which its score already says.
     warnings.filterwarnings("ignore", category=UserWarning, module=r"ragas\.metrics\..*tool_call_accuracy")
 
     async def score_transcript(transcript: Sequence[Message], **values: Any) -> Any:
         expected = values.get("reference_tool_calls")
-        if is_tool_call_f1 and not expected and not any(turn.tool_calls for turn in transcript):
-            return 1.0, "No tool call was expected, and none was made."  # ragas gives this right answer 0
         if expected:
             values["reference_tool_calls"] = [ToolCall(name=call.name, args=call.args) for call in expected]
         return await score(user_input=_ragas_messages(transcript), **values)

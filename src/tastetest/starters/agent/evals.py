@@ -1,7 +1,7 @@
 """How it is scored. Run `uv run python evals.py --help` for the options."""
 
 from prompt import PROMPTS, support
-from tastetest import Eval, ToolCall, judge, main, match_keywords
+from tastetest import Eval, ToolCall, judge, main, match_keywords, match_tool_calls
 
 
 def right_answer(prediction: str, keywords: list[str]) -> tuple[bool, str]:
@@ -16,10 +16,11 @@ def right_tools(tool_calls: list[ToolCall], expected_tools: list[str]) -> tuple[
 
 
 def right_refund(tool_calls: list[ToolCall], expected_refund: int | None) -> tuple[bool, str]:
-    """A good answer can hide a bad action, so check which orders were really refunded."""
-    refunded = [int(float(call.arguments["number"])) for call in tool_calls if str(call.result).startswith("Refunded")]
-    expected = [expected_refund] if expected_refund else []
-    return refunded == expected, f"refunded {refunded}, expected {expected}"
+    """A good answer can hide a bad action, so check which orders were really refunded, and how often."""
+    refunds = [call for call in tool_calls if str(call.result).startswith("Refunded")]
+    expected = [{"name": "refund", "arguments": {"number": expected_refund}}] if expected_refund else []
+    match = match_tool_calls(refunds, expected)
+    return match.share == 1, match.reason
 
 
 # Keywords cannot tell "I have refunded it" from "I cannot refund it".
