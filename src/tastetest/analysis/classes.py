@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
 
 import numpy as np
@@ -12,6 +13,7 @@ from ..core.errors import UsageError
 from ..core.run import Role, Run
 from ..core.scale import Scale, label_key, read_scores
 from ..core.table import column_key
+from ..scoring.classification import are_label_sets, is_label_list, label_set, labels_text, split_labels
 from ..stats.f1 import NO_CLASS, UNSCORED, Answers, f1_scores, macro_f1_change, macro_f1_interval
 from ..stats.intervals import ALPHA
 from .pairing import PairedRun
@@ -92,6 +94,9 @@ class ClassBoard(Scoreboard):
 
     A case with a blank for its true class is left out. Where `predicted` and accuracy disagree, as they may
     after a correction by hand, accuracy says whether the answer was right.
+
+    With several labels a case, each distinct set of them is numbered as a class would be, so guesses and confusions
+    are of whole sets. F1 counts the labels one by one.
     """
 
     has_case_scores = False
@@ -107,7 +112,11 @@ class ClassBoard(Scoreboard):
         self.pass_fail = self.labelled = self.is_grade = False
         self.names: list[str] = []
         """Each class by its number, as it is most often spelled."""
-        self._numbers = {"": NO_CLASS}
+        self._numbers: dict[Hashable, int] = {"": NO_CLASS}
+        self._has_sets = any(_has_label_sets(each.run, columns) for each in self.runs)
+        self._labels: dict[str, int] = {}
+        self._label_names: list[str] = []
+        self._sets: list[list[int]] = []
         self.truth: dict[Hashable, int] = {}
         for each in self.runs:  # where runs disagree on a case's class, the earliest wins
             truths = zip(each.keys, self._numbered(each.run.texts(columns.truth)), strict=True)
@@ -118,12 +127,28 @@ class ClassBoard(Scoreboard):
         """The number of the class in each cell. A class not seen before is added to `names`."""
         number_of = {}
         for cell, _ in Counter(cells).most_common():
-            key = label_key(cell)
+            key = label_set(cell) if self._has_sets and cell.strip() else label_key(cell)
             if key not in self._numbers:
                 self._numbers[key] = len(self.names)
-                self.names.append(cell.strip())
+                self.names.append(self._add_set(cell) if self._has_sets else cell.strip())
             number_of[cell] = self._numbers[key]
         return [number_of[cell] for cell in cells]
+
+    def _add_set(self, cell: str) -> str:
+        """Note a new set of labels, and return its name."""
+        members = set()
+        for label in split_labels(cell):
+            number = self._labels.setdefault(label_key(label), len(self._labels))
+            if number == len(self._label_names):
+                self._label_names.append(label)
+            members.add(number)
+        self._sets.append(sorted(members))
+        return labels_text(self._label_names[number] for number in members)
+
+    @property
+    def _classes(self) -> list[str]:
+        """The names of the classes that each have an F1."""
+        return self._label_names if self._has_sets else self.names
 
     def _read(self, scores: ScoredRun) -> list[int]:
         """The class that each trial named, corrected to agree with its accuracy."""
@@ -156,7 +181,8 @@ class ClassBoard(Scoreboard):
             predicted=np.array([named for own in guesses.values() for named in own]),
             weight=np.repeat(1 / repeats, repeats),
             unit=np.repeat(units, repeats),
-            classes=len(self.names),
+            classes=max(1, len(self._classes)),
+            label_sets=self._sets if self._has_sets else None,
         )
 
     def overall(self, scores: ScoredRun) -> Mean | None:
@@ -261,12 +287,12 @@ class ClassBoard(Scoreboard):
     def by_class(self, scores: ScoredRun) -> list[ClassFigures]:
         """The classes that macro-F1 is the mean of, the lowest F1 first."""
         guesses = self.guesses(scores)
-        if not guesses:
+        if not guesses or not self._classes:
             return []
         totals = self.answers(guesses).totals
         figures = []
         for name, hits, support, named, f1 in zip(
-            self.names, *totals.tolist(), f1_scores(*totals).tolist(), strict=True
+            self._classes, *totals.tolist(), f1_scores(*totals).tolist(), strict=True
         ):
             if support:
                 precision = hits / named if named else None
@@ -298,6 +324,18 @@ def _predicted_column(run: Run) -> str | None:
     return None
 
 
+def _has_label_sets(run: Run, columns: ClassColumns) -> bool:
+    """Whether a run's cases have several labels each. Where it recorded its classes, that is not guessed."""
+    truths, predicted = set(run.texts(columns.truth)), set(run.texts(_predicted_column(run) or ""))
+    record = run.record.metrics.get(columns.accuracy)
+    if any(map(is_label_list, predicted)):
+        return True
+    if record and record.classes:
+        known = set(map(label_key, record.classes))
+        return any(label_key(cell) not in known and len(split_labels(cell)) > 1 for cell in truths)
+    return are_label_sets(truths)
+
+
 def _infer(runs: Sequence[Run]) -> ClassColumns | None:
     """Guess the column of true classes: the first that equals `predicted` exactly where accuracy is 1."""
     if not all(run.find("accuracy") for run in runs):
@@ -311,20 +349,15 @@ def _infer(runs: Sequence[Run]) -> ClassColumns | None:
         scores += values
     if 1 not in scores or not set(scores) <= {0, 1, None}:
         return None
-    predicted = []
-    for run in runs:
-        predicted += _label_keys(run.texts(_predicted_column(run) or ""))
+    predicted = [cell for run in runs for cell in run.texts(_predicted_column(run) or "")]
+    labels = cache(label_set)
+
+    def is_right(guess: str, truth: str) -> bool:
+        return bool(guess.strip()) and labels(guess) == labels(truth)
+
     for column in runs[0].columns_of(Role.CASE):
-        truths = []
-        for run in runs:
-            truths += _label_keys(run.texts(column))
+        truths = [cell for run in runs for cell in run.texts(column)]
         rows = zip(scores, predicted, truths, strict=True)
-        if all(score is None or score == bool(guess and guess == truth) for score, guess, truth in rows):
+        if all(score is None or score == is_right(guess, truth) for score, guess, truth in rows):
             return ClassColumns(runs[0].require("accuracy"), column)
     return None
-
-
-def _label_keys(cells: Sequence[str]) -> list[str]:
-    """The `label_key` of each cell, worked out once for each distinct one."""
-    key_of = {cell: label_key(cell) for cell in set(cells)}
-    return [key_of[cell] for cell in cells]

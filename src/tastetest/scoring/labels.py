@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import NamedTuple
 
 from .parsing import Mark, json_objects, marks, reader
-from .text import UNSPACED, VOWEL_SIGNS, bare
+from .text import UNSPACED, VOWEL_SIGNS, bare, split_list
 
 _LETTER = rf"(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])"
 _GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
@@ -69,6 +70,10 @@ _CORRECTION = re.compile(r"\b(?:wait|actually|correction|however|but|sorry|secon
 _VALUE_END = re.compile(r"[.,;!](?!\S)|[\n(—]| [-–] | (?:because|since|but|though|although|car|parce|mais)\b")
 _MAX_VALUE_WORDS = 4  # in words: more is prose, which may go on to name a label
 
+# A list of labels in plain text, with or without bullets.
+_LIST_SEPARATOR = re.compile(r"(?:^|\n) *(?:[-*•]|\d{1,2}[.)]) |[,;|] ?(?:and |et )?|\n| (?:and|et) ")
+_NO_LABELS = re.compile(r"none(?: of (?:them|these|the above))?|no labels?|aucune?", re.IGNORECASE)
+
 
 class _Mention(NamedTuple):
     """One place where a label is named."""
@@ -102,6 +107,59 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     if not answers:
         return _affirmed_label(text, labels)
     return answers.pop() if len(answers) == 1 else None
+
+
+def match_labels(text: str, labels: list[str]) -> list[str] | None:
+    """All the labels that a reply gives, or None if it names none and does not say that there are none.
+
+    In a list, an item that is no label is kept as it is written, so that it makes the answer wrong.
+    In prose, the labels are those that are named and not negated.
+    """
+    items = _json_items(text)
+    if items is None:
+        stated = marks(text, f"labels|categories|classes|tags|topics|{_NOUNS}")
+        if stated and stated[-1].text.strip():
+            text = stated[-1].text.strip().partition("\n\n")[0]
+        if (exact := _exact_label(text, labels)) is not None:
+            return [exact]
+        if _NO_LABELS.fullmatch(text.strip(_DECORATION)):
+            return []
+        items = [item for item in _LIST_SEPARATOR.split(text) if item.strip(_DECORATION)]
+        others = [item for item in items if _exact_label(item, labels) is None]
+        if len(others) == len(items) or any(_is_prose(item, labels) for item in others):
+            return _all_affirmed(_normalize(text), labels) or None
+    return list(dict.fromkeys(_exact_label(item, labels) or item.strip(_DECORATION) for item in items))
+
+
+def _json_items(text: str) -> list[str] | None:
+    """The items of the list that a reply is, or that its last JSON object gives as the answer."""
+    text = text.strip().removeprefix("```json").strip("` \n")
+    if text.startswith("["):
+        with suppress(ValueError):
+            return split_list(text)
+    objects = json_objects(text)
+    if not objects:
+        return None
+    fields = objects[-1]
+    lists = [key for key, value in fields.items() if isinstance(value, list)]
+    if len(lists) > 1:
+        lists = [key for key in lists if _ANSWER_KEY.match(key)]
+    if len(lists) == 1:
+        return list(map(str, fields[lists[0]]))
+    if all(isinstance(value, bool) for value in fields.values()):  # {"joy": true, "anger": false}
+        return [key for key, value in fields.items() if value]
+    return None
+
+
+def _is_prose(item: str, labels: list[str]) -> bool:
+    """Whether what stands between two commas is more than a made-up label."""
+    return len(item.split()) > 2 or ":" in item or bool(_mentions(_normalize(item), labels))
+
+
+def _all_affirmed(text: str, labels: list[str]) -> list[str]:
+    """The labels whose last mention in a normalized text affirms them."""
+    last = {mention.label: mention for mention in _mentions(text, labels) if not mention.is_doubtful}
+    return [label for label, mention in last.items() if not (mention.is_denied or mention.is_weakened)]
 
 
 def _exact_label(text: str, labels: list[str]) -> str | None:

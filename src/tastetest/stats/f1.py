@@ -1,6 +1,6 @@
 """Precision, recall and macro-F1 of a classifier, with an interval, and the test of a difference between two."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -41,11 +41,15 @@ class Answers:
     unit: Integers
     """The trial's case, or its cluster. No number is skipped."""
     classes: int
+    label_sets: Sequence[Sequence[int]] | None = None
+    """With several labels a case, `true` and `predicted` number these sets of classes."""
 
     @cached_property
     def entries(self) -> tuple[Integers, Integers, Floats]:
         """Each unit and class that meet, and for each such pair its hits, support and times named, as three rows."""
         named = np.where(self.predicted == UNSCORED, self.true, self.predicted)
+        if self.label_sets is not None:
+            return self._entries_of_sets(self.label_sets, named)
         says = named != NO_CLASS
         pairs = np.concatenate([self.unit * self.classes + self.true, (self.unit * self.classes + named)[says]])
         distinct, place = np.unique(pairs, return_inverse=True)
@@ -57,6 +61,22 @@ class Answers:
         ]
         return distinct // self.classes, distinct % self.classes, np.array(counts, dtype=float)
 
+    def _entries_of_sets(self, sets: Sequence[Sequence[int]], named: Integers) -> tuple[Integers, Integers, Floats]:
+        """`entries`, where each class of a set is a hit, a miss or a false alarm by itself."""
+        from scipy import sparse
+
+        # A row for each set, and an empty last one, which NO_CLASS picks.
+        starts = np.cumsum([0, *map(len, sets), 0])
+        classes = np.array([number for own in sets for number in own], dtype=np.int64)
+        members = sparse.csr_array((np.ones(len(classes)), classes, starts), shape=(len(sets) + 1, self.classes))
+        true, given = members[self.true], members[named]
+        hits = true.multiply(members[np.maximum(self.predicted, NO_CLASS)])
+        weights = sparse.csr_array((self.weight, (self.unit, np.arange(len(self.unit)))))
+        tables = [weights @ each for each in (hits, true, given)]
+        units, met = (tables[1] + tables[2]).nonzero()
+        counts = np.array([table[units, met] for table in tables]) if len(units) else np.zeros((3, 0))
+        return units.astype(np.int64), met.astype(np.int64), counts
+
     @cached_property
     def totals(self) -> Floats:
         """For each class: its hits, its support and how often it was named, as three rows."""
@@ -66,7 +86,7 @@ class Answers:
     @cached_property
     def averaged(self) -> int:
         """How many classes macro-F1 is the mean of: those that are true of some case."""
-        return int(np.count_nonzero(self.totals[1]))
+        return max(1, int(np.count_nonzero(self.totals[1])))
 
     @cached_property
     def macro_f1(self) -> float:
@@ -87,6 +107,8 @@ class Answers:
     def effective_cases(self) -> float:
         """How many cases in classes of equal size these are worth, since a rare class weighs as much as any."""
         support = self.totals[1]
+        if not support.any():
+            return 1.0
         return float(self.averaged**2 / (1 / support[support > 0]).sum())
 
     def influences(self) -> Floats:
@@ -97,8 +119,9 @@ class Answers:
         """
         units, classes, counts = self.entries
         scores, rest = f1_scores(*self.totals), self.totals[:, classes] - counts
-        total = scores.sum() + np.bincount(units, f1_scores(*rest) - scores[classes])
-        averaged = self.averaged - np.bincount(units, (counts[1] > 0) & (rest[1] < 1e-9))
+        count = len(self.unit_sizes)
+        total = scores.sum() + np.bincount(units, f1_scores(*rest) - scores[classes], count)
+        averaged = self.averaged - np.bincount(units, (counts[1] > 0) & (rest[1] < 1e-9), count)
         without_each: Floats = total / np.maximum(averaged, 1)
         return (len(total) - 1) * (self.macro_f1 - without_each)
 
