@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-from .numerals import NUMBER, plain_math, value_of
+from .numerals import NUMBER, TUPLE, is_expression, plain_math, value_of
 from .parsing import Mark, json_objects, marks, reader
 
 _NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
@@ -28,6 +28,14 @@ _UNDECIDED = re.compile(
     r"|\b(?:or|ou|is|are|makes?|gives?|equals?|so|total|font|soit)\b"
 )
 _ONE_MORE = re.compile(r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.]*+(?:[,;)]|\s*+$| and| or)")
+
+# Mathematics up to the first word or the end of the sentence, and mathematics between LaTeX's delimiters.
+_FORMULA = re.compile(
+    r"\s*+(?:\\(?:text|math|mbox|begin|end)[a-z]* ?\{[^{}]*\}|\\[A-Za-z]+|\\.|\.(?=\d)|,(?! [^\W\d]{2})"
+    r"|(?![aI] [a-z]{2})[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*+"
+)
+_DELIMITED = re.compile(r"\$(?=\S)([^$\n]{1,200})(?<=\S)\$(?!\d)|\\\((.{1,200}?)\\\)")
+_BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")
 
 # Numbers that are about the answer: "[1]" after a word or a full stop, and "Confidence: 95%".
 _CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?>(?:\[\^?\d{1,3}(?>(?:[,–-] ?\d{1,3})*)\])+)")
@@ -61,8 +69,8 @@ def final_number(text: str) -> float | None:
 
     A marked answer comes first: `\\boxed{18}`, `#### 18`, "Answer: 18" or "the answer is 18". Without one,
     it is the last number. Signs, fractions, digit groups and powers are read; an exponent on a unit is not
-    taken for a number. Sums and roots are never worked out. A bound, as in "less than 5", and an answer that
-    is taken back give None. Citation marks and a stated confidence are skipped.
+    taken for a number. Sums and roots are never worked out. Algebra, a point, a bound, as in "less
+    than 5", and an answer that is taken back give None. Citation marks and a stated confidence are skipped.
     """
     reply = text
     text = _without_other_numbers(text)
@@ -74,6 +82,8 @@ def final_number(text: str) -> float | None:
         if mark.is_enclosed:
             return _unless_retracted(_enclosed(mark), onwards)
         stated = plain_math(mark.text)
+        if is_expression(_opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):
+            return None
         sentence = _first_sentence(stated)
         if NUMBER.match(sentence):
             if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
@@ -87,7 +97,26 @@ def final_number(text: str) -> float | None:
             return None
         if NUMBER.search(sentence):
             return _unless_retracted(_in_prose(sentence, stated), onwards)
-    return _last(plain_math(_unmarked_answer(reply, text)))
+    answer = _unmarked_answer(reply, text)
+    return None if _ends_in_expression(answer) else _last(plain_math(answer))
+
+
+def _opening_formula(text: str) -> str:
+    """The mathematics with which `text` opens, up to any remark in brackets."""
+    formula = _FORMULA.match(text)
+    return re.split(r"(?<=[\d$%*]) (?:\(|[—–] )", formula[0])[0] if formula else ""
+
+
+def _ends_in_expression(text: str) -> bool:
+    """Whether the last digit is in an expression, which is all of `text` or stands between LaTeX's delimiters."""
+    text = text.strip().removesuffix(".")
+    if _FORMULA.fullmatch(text):
+        return is_expression(text)
+    last = deque(_DELIMITED.finditer(text), maxlen=1)
+    if not last or re.search(r"\d", text[last[0].end() :]):
+        return False
+    formula = last[0][1] or last[0][2]
+    return bool(re.search(r"\d", formula)) and is_expression(formula)
 
 
 def _without_other_numbers(text: str) -> str:
@@ -139,15 +168,20 @@ def _unless_retracted(value: float | None, onwards: str) -> float | None:
 
 
 def _exact(number: re.Match[str]) -> float | None:
-    """The value of a match of `NUMBER`, or None if it is only a bound, as in "at least 5"."""
+    """The value of a match of `NUMBER`, or None if it is only a bound, as in "at least 5", or a coordinate."""
     before = number.string[max(0, number.start() - 60) : number.start()]
     if _BOUND_BEFORE.search(before) or _BOUND_AFTER.match(number.string, number.end()):
         return None
+    for group in TUPLE.finditer(number.string, number.start() - len(before), number.end() + 60):
+        if group.start() < number.end() <= group.end() and not _BRACKETED_THOUSANDS.fullmatch(group[0]):
+            return None
     return value_of(number)
 
 
 def _enclosed(mark: Mark) -> float | None:
     """The number in a box or in tags, which must hold one number, or an equation that ends in one."""
+    if is_expression(mark.text, whole=True):
+        return None
     stated = re.sub(r"^ ?- ", "-", plain_math(mark.text))
     if stated.count("=") > 1 and re.search(r", |\b(?:or|and)\b", stated):
         return None

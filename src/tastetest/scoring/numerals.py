@@ -34,14 +34,15 @@ _SIGNED = r"[-−–+]?[\d.]{1,30}"
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in [
-        (r"\{([,.])\}|(,)\\!", r"\1\2"),  # 9{,}500
+        (r"\{([,.])\}|(,)\\! ?", r"\1\2"),  # 9{,}500
         (r"\\[,;: ]|~|\\q?quad", "\u202f"),  # 36\,000
         (r"\\(?:text|math|mbox|operatorname)[a-z]{0,6} ?\{([^{}]{0,80})\}", r" \1 "),
         (r"\\(?:left|right|displaystyle)\b|\\[!()\[\]]|\\(?=[$%])", ""),
         (r"\^ ?\{?\\circ\}?", "°"),
         (r"\\(?:times|cdot)(?![a-z])", "×"),
         (r"\\approx", "≈"),
-        (r"\\[dt]?frac ?(\d)(\d)", r"\\frac{\1}{\2}"),
+        (r"\\[dt]?frac ?(\d)", r"\\frac{\1}"),
+        (r"(\\[dt]?frac ?\{[^{}]{1,30}\}) ?(\d)", r"\1{\2}"),
         (r"(?<=\d)\\[dt]?frac", r" \\frac"),
         (r"\\[dt]?frac ?\{ ?([-−]?[\d.,]{1,30}) ?\} ?\{ ?(-?[\d.,]{1,30}) ?\}", r"\1/\2"),
         (rf"\^ ?[{{(] ?({_SIGNED}) ?[}})]", r"^\1"),
@@ -98,6 +99,34 @@ _PART_AFTER = re.compile(
     r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|thirds?|quarters?|and a half)\b"
 )
 _SPACED_RUN = re.compile(r"(?<![\d.,])\d{3} \d{3}\Z")  # 250 500: one number, or two?
+
+# Signs that a formula is more than a number with its unit.
+_TEXT = re.compile(r"\\(?:text(?:rm|normal)?|mathrm|mbox) ?\{[^{}]{0,80}\}")
+_EXPONENT = re.compile(r"(?<=\d)[eE][-−+]?\d+")
+_LETTER = r"(?<![A-Za-z\\'’])[A-Za-z](?![A-Za-z'’])"
+# 5r, but not a unit (5m), a product (5 x 3) or a word (5 a day).
+_COEFFICIENT = re.compile(r"\d ?(?![ghlmsACFJKLNVW])[A-Za-z](?![A-Za-z\d'’]| [\w$(]|\.[a-z])")
+_VARIABLE_IN_SUM = re.compile(rf"{_LETTER}(?:\^\{{?\d\}}?)? ?(?:\+|[-−] ?[\dA-Za-z]\b)|\+ ?{_LETTER}")
+_STRUCTURE = re.compile(r"\\(?:begin|infty|cup|cap|in|pm|sqrt|pi)(?![a-z])|[∞∪∈]|\d_\{?\d")
+_LIST = re.compile(r"\d(?:, ?-|, -?[\d./]++, )\d[\d./]*+[\s$)\]*]*$")
+_ITEM = r" ?[-−+]?(?:[\d./]++|∞|\\infty) ?"
+TUPLE = re.compile(rf"[(\[{{]{_ITEM}(?:[,;]{_ITEM})++\\?[)\]}}]")
+"""A point, an interval or a set, such as `(2,4)` or `(3,4]`."""
+
+
+def is_expression(formula: str, *, whole: bool = False) -> bool:
+    """Whether a formula is algebra, a point, an interval, a list or the like, and so has no one number for its value.
+
+    Of an equation, the last side counts: `a + b = 7` is 7, unless it is to be taken `whole`. `5x + 4 = 0` never is 0.
+    """
+    formula = _EXPONENT.sub("", _TEXT.sub(" unit ", formula))
+    result = re.split("[=≈]", formula)[-1]
+    if _COEFFICIENT.search(formula) or _STRUCTURE.search(result):
+        return True
+    if _VARIABLE_IN_SUM.search(formula if whole else result):
+        return True
+    result = plain_math(result)
+    return bool(TUPLE.search(result) or _LIST.search(result))
 
 
 def plain_math(text: str) -> str:

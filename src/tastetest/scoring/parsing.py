@@ -34,12 +34,12 @@ from ..core.numbers import read_number
 P = ParamSpec("P")
 T = TypeVar("T")
 HELPER_VERSIONS = {
-    "final_number": 2,
-    "match_keywords": 2,
+    "final_number": 3,
+    "match_keywords": 3,
     "match_label": 2,
     "match_words": 2,
     "words": 2,
-    "evaluer_pipeline": 2,  # it reaches match_keywords only through another function
+    "evaluer_pipeline": 3,  # it reaches match_keywords only through another function
 }
 """The version of each helper whose results have changed; any other is at 1. Compared runs must agree on these."""
 
