@@ -229,7 +229,7 @@ def test_a_header_that_cannot_be_told_from_data_is_doubted_aloud():
         read_table(Path("cases.csv"), ["question"]).require("question")
 
 
-def test_a_row_of_totals_is_pointed_out(capsys):
+def test_a_row_of_totals_is_left_out(capsys):
     Path("cases.csv").write_text(CLEAN + "Total,,27.5,\n", encoding="utf-8")
-    assert len(read_table(Path("cases.csv"))) == 3
-    assert "row 4 looks like a row of totals" in capsys.readouterr().err
+    assert len(read_table(Path("cases.csv"))) == 2
+    assert "row 4 is a row of totals" in capsys.readouterr().err

@@ -3,7 +3,7 @@
 import json
 import math
 import unicodedata
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from .dates import DateCell
 from .errors import UsageError, listed, nearest, shorten
 from .numbers import decimal_mark, read_cell, reads_two_ways, round_as_shown
 
@@ -22,6 +23,15 @@ _MAX_LISTED_DEPTH = 6
 
 MAX_FILE_BYTES = 1_000_000_000
 MAX_CELL_CHARS = 10_000_000
+
+
+class Null(str):
+    """The blank cell that stands for an explicit null, which is a value, where any other blank may be an oversight."""
+
+    __slots__ = ()
+
+
+NULL = Null()
 
 
 @dataclass
@@ -50,7 +60,7 @@ class Table:
     ) -> "Table":
         """Every key of every row becomes a column, and so does each nested field that is `expected`."""
         names = dict.fromkeys(chain.from_iterable(rows))
-        values = {str(name): [row.get(name) for row in rows] for name in names}
+        values = {str(name): [row.get(name, "") for row in rows] for name in names}
         return cls.from_columns(values, source, row_numbers or range(1, len(rows) + 1)).with_fields(expected)
 
     @classmethod
@@ -159,6 +169,19 @@ class Table:
                 numbers[row] = number if measured else round_as_shown(number, cells[row])
         return numbers
 
+    def shown_dates(self) -> dict[str, dict[str, str]]:
+        """By column, the date behind each text that a workbook showed, unless that text stands for several."""
+        by_column = {}
+        for name, cells in self.columns.items():
+            if DateCell not in set(map(type, cells)):
+                continue
+            pairs = {(str(cell), cell.iso) for cell in cells if isinstance(cell, DateCell)}
+            counts = Counter(shown for shown, _ in pairs)
+            dates = {shown: iso for shown, iso in sorted(pairs) if counts[shown] == 1 and shown != iso}
+            if dates:
+                by_column[name] = dates
+        return by_column
+
     def check_unique(self, column: str, keys: Sequence[object]) -> None:
         """Refuse a duplicate among `keys`, which are one for each row. The error shows the row's `column`."""
         if len(set(keys)) == len(keys):
@@ -266,7 +289,9 @@ def _as_cells(values: Sequence[Any]) -> Sequence[str]:
     cells = list(map(as_text, values))
     stored = {}
     for row, cell in enumerate(cells):
-        if "." in cell and not isinstance(values[row], str) and reads_two_ways(cell):
+        if values[row] is None:
+            cells[row] = NULL
+        elif "." in cell and not isinstance(values[row], str) and reads_two_ways(cell):
             stored[row] = float(cell)
     return NumberCells(cells, stored) if stored else cells
 

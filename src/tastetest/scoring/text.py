@@ -7,7 +7,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..core.call import split_reasoning
 from ..core.errors import UsageError
@@ -59,6 +59,15 @@ _WORD = re.compile(
 )
 _DOTTED = re.compile(r"\.[a-z]+")  # .env, .js
 _COMPOUND_PART = re.compile(rf"[{THAI_LIKE}]{{6,}}|[{KATAKANA}]{{4,}}")  # too long to be in another word by chance
+
+_LITERAL_PART = re.compile(
+    r"""
+    (?P<numpy>\b(?:array|np\.\w+)(?=\()|,\s*dtype=[^()]+)
+    | (?P<value>[bru]?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|[-+\w.]+)
+    | \S
+    """,
+    re.VERBOSE,
+)
 
 
 class Match(NamedTuple):
@@ -139,14 +148,41 @@ def split_list(cell: str) -> list[str]:
     text = cell.strip()
     if not text.startswith("["):
         return [item.strip() for item in text.split(";") if item.strip()]
-    for parse in (json.loads, ast.literal_eval):
+    for parse in (json.loads, python_literal):
         try:
             items = parse(text)
-        except (ValueError, SyntaxError, RecursionError, MemoryError):
+        except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
         if isinstance(items, list):
             return [item if isinstance(item, str) else json.dumps(item, default=str) for item in items]
     raise ValueError('is not a list. Write ["one", "two"] with straight quotes, or one; two.')
+
+
+def python_literal(text: str, *, arrays: bool = True) -> Any:
+    """A value as Python prints it. With `arrays`, also as NumPy does, which puts no commas between a list's items.
+
+    Texts that stand side by side are never joined, as Python itself would join them.
+    """
+    parts: list[str] = []
+    brackets: list[str] = []
+    after_value = False
+    for match in _LITERAL_PART.finditer(text):
+        part = match[0]
+        if match["numpy"]:
+            continue
+        if part == "...":
+            raise ValueError("the list was cut short when it was printed")
+        if after_value and (match["value"] or part in "[{("):
+            if not arrays or brackets[-1:] != ["["]:
+                raise ValueError("a comma is missing")
+            parts.append(",")
+        if part in "[{(":
+            brackets.append(part)
+        elif part in "]})":
+            del brackets[-1:]
+        after_value = bool(match["value"]) or part in "]})"
+        parts.append(part)
+    return ast.literal_eval("".join(parts))
 
 
 def bare(text: str) -> str:

@@ -1,21 +1,22 @@
 """From text, or from what a task returned, to the value that an annotation asks for."""
 
-import ast
 import dataclasses
 import json
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from datetime import date, datetime
 from typing import Any, Literal
 
 from ..core.call import Message
+from ..core.dates import iso_date
 from ..core.errors import UsageError, shorten
 from ..core.numbers import read_number
 from ..core.table import as_text
 from ..protocols.conversation import is_conversation, read_conversation, with_results
 from .parsing import json_objects
-from .text import split_list
+from .text import python_literal, split_list
 
 
 class Misfit(ValueError):
@@ -70,9 +71,11 @@ def cell_reader(kinds: Sequence[Any], *, splits_text: bool) -> Callable[[str], A
     def read(cell: str) -> Any:
         text = cell.strip()
         if text[0] in "[{":
-            return split_list(text) if is_list_of_texts else validate(_parse_literal(text))
+            return split_list(text) if is_list_of_texts else validate(_parse_literal(text, arrays=True))
         if kinds[0] is str:
             return cell
+        if others[0] in (date, datetime):
+            return validate(iso_date(cell))
         if is_list(others[0]):
             return validate(split_list(text) if splits_text else [cell])
         return validate(text)
@@ -179,13 +182,13 @@ def _is_from_a_log(value: Any) -> bool:
     return any(isinstance(turn, dict) and ("content" in turn or "parts" in turn) for turn in value)
 
 
-def _parse_literal(text: str) -> Any:
-    """JSON, or a list or dict as Python prints it."""
+def _parse_literal(text: str, *, arrays: bool = False) -> Any:
+    """JSON, or a list or dict as Python prints it. With `arrays`, also as NumPy does."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            return ast.literal_eval(text)
+            return python_literal(text, arrays=arrays)
         raise Misfit(f"is not valid JSON ({getattr(error, 'msg', 'nested too deeply')}). Correct it.") from None
 
 

@@ -61,6 +61,16 @@ COUNTS = (STEPS, UNPRICED)
 """Those of them that are whole numbers."""
 NUMERIC_COLUMNS = ("repeat", *DECIMAL_PLACES, DRAW)
 USUAL_METRICS = ("score", "grade", "accuracy", "correct", "quality", "rating", "reward")
+# The columns of ragas's results. Some end in their mode, as `rouge_score(mode=fmeasure)` does.
+_RAGAS_METRIC = re.compile(
+    r"(?:(?:llm_|non_llm_|id_based_|nv_)?context_(?:precision|recall|entity_recall|relevanc[ey]|utilization)"
+    r"(?:_with(?:out)?_reference)?|faithfulness(?:_with_hhem)?|answer_(?:accuracy|correctness|relevancy|similarity)"
+    r"|factual_correctness|semantic_similarity|noise_sensitivity(?:_(?:ir)?relevant)?|(?:nv_)?response_groundedness"
+    r"|nv_accuracy|agent_goal_accuracy|tool_call_(?:accuracy|f1)|topic_adherence|string_present"
+    r"|non_llm_string_similarity|(?:bleu|chrf|rouge|summary|data_compare)_score|quoted_spans_alignment"
+    r"|llm_sql_equivalence_with_reference|sql_semantic_equivalence|faithful_rate|relevance_rate"
+    r"|(?:domain_specific|instance|instance_specific)_rubrics|rubrics_score_with(?:out)?_reference)(?:\(\w+=\w+\))?"
+)
 _NAMED_AS_A_SCORE = re.compile(r"(?i:[ _.-]score)$|[a-z]Score$")
 # These four match a `column_key`.
 _EXPECTED = re.compile(r"^(?:expected|reference|gold|groundtruth|target|ideal|correctanswer|answer$|label$)|attendu")
@@ -137,9 +147,16 @@ def _metrics(table: Table, record: Record) -> list[str]:
         return found
     found_columns = set(map(table.find, found))
     for name in table.columns:
-        if _NAMED_AS_A_SCORE.search(name) and not is_named_like_an_input(name) and name not in found_columns:
+        is_score = _NAMED_AS_A_SCORE.search(name) and not is_named_like_an_input(name)
+        if (is_score or _is_ragas_metric(table, name)) and name not in found_columns:
             found.append(name)
     return found
+
+
+def _is_ragas_metric(table: Table, name: str) -> bool:
+    if name == "exact_match":  # elsewhere, it often restates the score
+        return "user_input" in table.columns
+    return bool(_RAGAS_METRIC.fullmatch(name.casefold().replace(" ", "_")))
 
 
 def _recorded_roles(table: Table, record: Record) -> dict[str, Role]:
@@ -225,7 +242,7 @@ def _inputs(table: Table, scores: Collection[str], ignore: Collection[str]) -> l
         key = column_key(name)
         if key in scores:
             past_outputs = True
-        elif key == "id" or _BOOKKEEPING.fullmatch(key):
+        elif key in ("id", column_key(CONTEXTS)) or _BOOKKEEPING.fullmatch(key):
             continue
         elif key == "prompt":
             prompts.append(name)

@@ -1,20 +1,26 @@
 """From a file's raw records to a table: find the header, and check that every row fits it."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
 from ..core.errors import UsageError, log, shorten
+from ..core.numbers import read_cell
 from ..core.table import Table, column_key
 
 SAMPLE_ROWS = 30
-_TOTALS = ("total", "totals", "grand total")
 Records = Iterable[tuple[int, list[str]]]
 
 _FIGURE = re.compile(r"[-+($€£¥ ]*\d[\d.,:/ -]*[%)$€£¥]?")  # a number, a date or a time
 _YEAR = re.compile(r"(?:19|20)\d\d")
 _SENTENCE = re.compile(r"\S\s+\S.*[.?!]$|[。？！]$|^(?:\S+\s+){6}", re.DOTALL)
+_TOTAL = re.compile(r"(?:grand |sub-?)?totals?|total g[ée]n[ée]ral|totale?|gesamt(?:ergebnis|summe)?|summe|合計|合计")
+_SUMMARY = re.compile(rf"{_TOTAL.pattern}|sum|average|avg|mean|overall|moyenne|somme|mittelwert")
+_PROMPTFOO_HEADER = re.compile(r"\[[^\]]+\] ")
+_PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\](?: \((-?[\d.]+)[^\n]*\))?\s*(.*)", re.DOTALL)
+_PROMPTFOO_REASON = re.compile(r"(?:^|\n\n)(?:Pass|Fail) Reason: ")
 _ENOUGH_ROWS = 3
 _MAX_NAME_CHARS = 200
 
@@ -27,7 +33,9 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
         raise UsageError(f"{source} has no rows. Add a header and at least one row below it.")
     place, hits = find_header([row for _, row in sample], expected)
     header_number, header = sample[place]
-    _check_header(source, sample[place:], expected)
+    outputs = _promptfoo_outputs(header, [row for _, row in sample[place + 1 :]])
+    if not outputs:
+        _check_header(source, sample[place:], expected)
     names = [name.strip().lstrip("\ufeff") for name in header]
     while not names[-1]:
         names.pop()
@@ -45,10 +53,8 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
         rows.append(row)
     if not rows:
         raise UsageError(f"{source} has no rows below its header. Add at least one.")
-    if rows[-1][0].strip(" :").casefold() in _TOTALS:
-        log.info(
-            f"{source}, row {numbers[-1]} looks like a row of totals, but counts as a case. Delete it if it is one."
-        )
+    if "finish_reason" not in names:  # every row of an experiment is a trial
+        _drop_summaries(source, numbers, rows)
 
     columns: dict[str, Sequence[str]] = {}
     for position, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True), 1):
@@ -56,6 +62,8 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
             raise UsageError(f"{source}, row {header_number}: two columns are named '{name}'. Rename one.")
         if name or any(map(str.strip, cells)):
             columns[name or f"column_{position}"] = cells
+    if outputs and "score" in expected:
+        columns = _promptfoo_results(source, columns, outputs)
     doubtful_header = None if hits else header_number
     return Table(source, columns, numbers, separator, doubtful_header=doubtful_header)
 
@@ -97,6 +105,89 @@ def _first_full_row(sample: Sequence[list[str]]) -> int:
         if width >= usual:
             break
     return place
+
+
+def _drop_summaries(source: str, numbers: list[int], rows: list[list[str]]) -> None:
+    """Remove the last rows that sum up the others, such as `Total` and `Average`."""
+    cases = len(rows)
+    while cases > 1 and _SUMMARY.fullmatch(_label(rows[cases - 1])):
+        cases -= 1
+    while len(rows) > cases and _is_summary(source, numbers[-1], rows[-1], rows[:cases]):
+        log.info(f"{source}, row {numbers.pop()} is a row of totals, and is left out.")
+        rows.pop()
+
+
+def _label(row: Sequence[str]) -> str:
+    """The first filled cell of a row, normalized."""
+    return next(cell for cell in map(str.strip, row) if cell).strip(" :").casefold()
+
+
+def _is_summary(source: str, number: int, row: list[str], cases: Sequence[list[str]]) -> bool:
+    """Whether a row that is labelled like a summary is one. A `Total` that could as well be a case is refused."""
+    last = [cell.strip() for cell in row]
+    place = next(place for place, cell in enumerate(last) if cell)
+    above = [[cell.strip() for cell in column] for column in zip(*cases, strict=True)]
+    if last[place] in above[place]:  # a value that the column takes
+        return False
+    others = [(cell, above[column]) for column, cell in enumerate(last) if column != place]
+    has_words = any(cell and not _FIGURE.fullmatch(cell) for cell, _ in others)
+    has_gap = any(not cell and all(cells) for cell, cells in others)
+    figures = [(cell, cells) for cell, cells in others if cell]
+    adds_up = len(cases) > 1 and bool(figures) and all(_sums_up(cell, cells) for cell, cells in figures)
+    if not has_words and (has_gap or adds_up):
+        return True
+    if not _TOTAL.fullmatch(_label(row)) or (has_words and not has_gap):
+        return False
+    raise UsageError(
+        f"{source}, row {number}: this last row, '{last[place]}', could be a case or a row of totals. "
+        "Delete it or, if it is a case, move it above another."
+    )
+
+
+def _sums_up(cell: str, cells: Sequence[str]) -> bool:
+    """Whether `cell` is the sum of `cells`, or else their mean as it would be shown with decimals."""
+    for mark in ".,":
+        try:
+            value = read_cell(cell, mark)
+            numbers = [read_cell(other, mark) for other in cells if other]
+        except ValueError:
+            continue
+        total = math.fsum(numbers)
+        if total and value not in numbers and math.isclose(value, total, abs_tol=0.005):
+            return True
+        if numbers and value % 1 and math.isclose(value, total / len(numbers), abs_tol=0.0051):
+            return True
+    return False
+
+
+def _promptfoo_outputs(header: Sequence[str], below: Sequence[Sequence[str]]) -> list[str]:
+    """The columns in which promptfoo gives a prompt's results, each as `[PASS] (1.00)`, the answer and a reason."""
+    names = []
+    for name, cells in _cells_below([cell.strip() for cell in header], below):
+        if _PROMPTFOO_HEADER.match(name) and cells and all(map(_PROMPTFOO_CELL.fullmatch, cells)):
+            names.append(name)
+    return names
+
+
+def _promptfoo_results(source: str, columns: dict[str, Sequence[str]], outputs: list[str]) -> dict[str, Sequence[str]]:
+    """`columns` with promptfoo's one column of results taken apart. An error is unscored."""
+    if len(outputs) > 1:
+        raise UsageError(
+            f"{source} holds promptfoo's results for {len(outputs)} prompts or models side by side, and a file is "
+            "one run. Save a copy for each, with the test's variables and that one column, and compare the copies."
+        )
+    rows = []
+    for cell in columns.pop(outputs[0]):
+        found = _PROMPTFOO_CELL.fullmatch(cell.strip())
+        status, score, text = found.groups("") if found else ("ERROR", "", cell)
+        answer, *reasons = _PROMPTFOO_REASON.split(text, maxsplit=1)
+        if status == "ERROR":
+            rows.append(("", "", "", "", text))
+        else:
+            passed = str(int(status == "PASS"))
+            rows.append((answer, passed, "".join(reasons), score or passed, ""))
+    names = ("response", "passed", "passed_reason", "promptfoo_score", "error")
+    return columns | dict(zip(names, zip(*rows, strict=True), strict=True))
 
 
 def _check_header(source: str, sample: Sequence[tuple[int, list[str]]], expected: Sequence[str]) -> None:

@@ -2,9 +2,11 @@
 
 import codecs
 import csv
+import gzip
 import io
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -17,6 +19,7 @@ from .header import SAMPLE_ROWS, build_table, filled, find_header
 from .write import restore_formulas
 
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[,;\s]*', re.IGNORECASE)
+_ARCHIVES = (".zip", ".tar", ".tgz", ".bz2", ".xz", ".zst", ".7z")
 _JSON_ADVICE = (
     'Save a list with an object for each row, as in [{"question": "..."}, ...]. '
     'In pandas, use to_json(orient="records").'
@@ -29,7 +32,7 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
     A nested field becomes a column, named `outer.inner`, only if it is expected.
     """
     expected = ("id", *expected)
-    if not path.is_file():
+    if not path.is_file() and not path.is_dir():
         siblings = [item.name for item in path.parent.iterdir()] if path.parent.is_dir() else []
         guess = nearest(path.name, siblings)
         hint = f"Did you mean {path.with_name(guess)}?" if guess else "Check the path."
@@ -50,9 +53,16 @@ def stream_column(path: Path, name: str) -> Iterator[str]:
 
 
 def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Table:
-    suffix = path.suffix.lower()
+    suffix = ".parquet" if path.is_dir() else path.suffix.lower()
+    is_gzipped = suffix == ".gz"
+    if is_gzipped:
+        suffix = Path(path.stem).suffix.lower()
     if suffix in (".xls", ".ods", ".numbers"):
         raise UsageError(f"{path}: {suffix} files are not read. Save it as CSV, TSV, xlsx, JSON or Parquet.")
+    if suffix in _ARCHIVES or (is_gzipped and suffix in (".xlsx", ".xlsm", ".parquet", ".pq")):
+        raise UsageError(f"{path} is an archive, and only gzipped CSV and JSON are unpacked. Unpack it first.")
+    if path.is_dir() and not any(path.rglob("*.parquet")):
+        raise UsageError(f"{path} is a folder, and holds no Parquet files. Name a file in it.")
     if suffix in (".xlsx", ".xlsm"):
         from .xlsx import read_xlsx  # openpyxl is slow to import
 
@@ -64,7 +74,8 @@ def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Tab
         return _without_null_ids(check_cells(read_parquet(path, expected)))
     try:
         codec = codecs.lookup(encoding or "utf-8").name
-        with path.open(encoding="utf-8-sig" if codec == "utf-8" else codec, newline="") as file:
+        binary = _unpacked(path) if is_gzipped else path.open("rb")
+        with binary, io.TextIOWrapper(binary, "utf-8-sig" if codec == "utf-8" else codec, newline="") as file:
             if suffix in (".jsonl", ".ndjson"):
                 return _without_null_ids(check_cells(_read_json_lines(file, str(path))))
             if suffix == ".json":
@@ -78,6 +89,20 @@ def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Tab
             "--encoding cp1252 for Excel's plain CSV in Western Europe and the Americas, "
             "--encoding utf-16 for its 'Unicode Text'."
         ) from None
+
+
+def _unpacked(path: Path) -> io.BytesIO:
+    """What a gzipped file holds, unless that is too much."""
+    content = io.BytesIO()
+    try:
+        with gzip.open(path) as file:
+            while chunk := file.read(1 << 20):
+                content.write(chunk)
+                check_size(path, content.tell())
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UsageError(f"{path} is not a readable gzip file ({error}). Download or save it again.") from None
+    content.seek(0)
+    return content
 
 
 def _without_null_ids(table: Table) -> Table:

@@ -20,6 +20,7 @@ from openpyxl.utils.datetime import MAC_EPOCH, to_excel
 from openpyxl.utils.escape import unescape
 from xlfmt import format_value
 
+from ..core.dates import date_cell
 from ..core.errors import UsageError, listed
 from ..core.numbers import reads_two_ways
 from ..core.table import NumberCells, Table, check_size
@@ -129,7 +130,9 @@ def _fill_merges(records: list[tuple[int, list[str]]], place: int, ranges: Seque
 def _with_numbers(cells: Sequence[str]) -> Sequence[str]:
     """The cells as plain text, with the numbers that are stored behind them."""
     stored = {row: cell.stored for row, cell in enumerate(cells) if type(cell) is _ShownNumber}
-    return NumberCells(map(str, cells), stored) if stored else cells
+    if not stored:
+        return cells
+    return NumberCells((str(cell) if row in stored else cell for row, cell in enumerate(cells)), stored)
 
 
 def _shown_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
@@ -152,13 +155,21 @@ def _shown_rows(sheet: Any) -> Iterator[tuple[int, list[str]]]:
             formats[number] = NumberFormat(
                 _BUILT_IN_FORMATS.get(number) or cell.number_format, from_1904=epoch == MAC_EPOCH
             )
-        return formats[number].show(value)
+        text = formats[number].show(value)
+        if isinstance(cell.value, datetime.datetime) and text:
+            return date_cell(text, _iso(cell.value, text))
+        return text
 
     for number, row in enumerate(_rows(sheet), 1):
         cells = list(map(shown, row))
         while cells and not cells[-1]:
             cells.pop()
         yield number, cells
+
+
+def _iso(moment: datetime.datetime, shown: str) -> str:
+    """A stored date, with its time only if the cell shows one."""
+    return moment.isoformat() if ":" in shown else moment.date().isoformat()
 
 
 def _formulas(file: BinaryIO, sheet: Any) -> list[tuple[int, int, Any]]:
