@@ -278,6 +278,8 @@ class Record:
     columns: dict[str, Role] = field(default_factory=dict)
     numbers: dict[str, dict[str, float]] = field(default_factory=dict)
     """By column, the dataset's numbers whose text could be read in two ways, or not at all."""
+    dates: dict[str, dict[str, str]] = field(default_factory=dict)
+    """By column, the date behind each text that a workbook showed in a form other than ISO's."""
     models: list[ModelUse] = field(default_factory=list)
     hosts: dict[str, HostUse] = field(default_factory=dict)
     task_seconds: list[float] = field(default_factory=list)

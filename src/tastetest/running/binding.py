@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from ..core.call import Call, Message, split_reasoning
 from ..core.errors import UsageError, listed, log
 from ..core.run import Run, Variant
-from ..core.table import Table, as_text
+from ..core.table import Null, Table, as_text
 from ..core.trial import Output
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.declared import declared_by
@@ -27,7 +27,7 @@ from ..scoring.metric import (
 )
 from ..scoring.text import split_list
 from ..scoring.values import answer_reader, has_fields, kinds_of
-from ..store.columns import CONTEXTS
+from ..store.columns import CONTEXTS, is_experiment
 from .dataset import (
     CONVERSATION_COLUMNS,
     Arguments,
@@ -320,7 +320,9 @@ def _passages(value: Any) -> list[str]:
 
 
 def _check_rows_expect_something(metrics: Sequence[BoundMetric], cases: Table, inputs: Sequence[str]) -> None:
-    """Refuse a row in which every column that the metrics grade by is blank."""
+    """Refuse a row in which every column that the metrics grade by is blank, unless one of them is an explicit null."""
+    if is_experiment(cases):  # its cases were checked when it was run, and a CSV has no null
+        return
     expected = {}
     for bound in metrics:
         for parameter in bound.metric.parameters:
@@ -329,7 +331,7 @@ def _check_rows_expect_something(metrics: Sequence[BoundMetric], cases: Table, i
             if is_required_column and name not in (*inputs, *_PASSAGES):
                 expected[name] = cases.columns[name]
     for row, cells in enumerate(zip(*expected.values(), strict=True)):
-        if not any(map(str.strip, cells)):
+        if not any(map(str.strip, cells)) and Null not in map(type, cells):
             problem = f"the cell is empty, and the row expects nothing. Fill in {listed(expected)}, or delete it."
             raise cases.error(row, next(iter(expected)), problem)
 

@@ -52,7 +52,8 @@ def load_table(source: Any, expected: Iterable[str], encoding: str | None = None
         raise UsageError("This eval has no dataset. Give it one, or pass --dataset FILE.")
     rows = source
     if hasattr(source, "columns") and hasattr(source, "to_dict"):  # a DataFrame
-        rows = source.to_dict("records")
+        named = [name for name in source.index.names if name is not None and name not in source.columns]
+        rows = (source.reset_index(named) if named else source).to_dict("records")
     rows = [row.model_dump() if hasattr(row, "model_dump") else row for row in rows]
     if not rows or not all(isinstance(row, Mapping) for row in rows):
         raise UsageError("The dataset has no rows, or rows that are not dicts. Give a list of dicts, one per case.")

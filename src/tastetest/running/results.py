@@ -132,6 +132,7 @@ class Results:
             by=plan.by,
             cluster=plan.cluster,
             numbers=_unclear_numbers(cases),
+            dates=cases.shown_dates(),
             settings=settings,
             models=uses,
             replayed=sum(use.replayed for use in self._uses.values()),

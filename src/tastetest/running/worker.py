@@ -263,6 +263,8 @@ class Worker:
         scores: dict[str, Score] = result.value
         attempts = [was_read for text, was_read in parsed if text == output.text]
         is_unreadable = bool(attempts) and not any(attempts)
+        if is_unreadable:
+            scores = metric.without_empty_match(scores, {text for text, was_read in parsed if not was_read})
         if is_unreadable or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}
         return scores

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..analysis.pairing import question_column
 from ..core.call import split_reasoning
+from ..core.dates import date_cell
 from ..core.errors import UsageError, listed, shorten
 from ..core.run import Prompt, Record, Role, Run, Variant
 from ..core.secrets import MASKED, mask, notice_secrets
@@ -386,6 +387,10 @@ def _readable_columns(table: Table, run: Run) -> Table:
             cells = run.cases.columns[column]
             known = NumberCells(cells, {row: numbers[cell] for row, cell in enumerate(cells) if cell in numbers})
             readable.columns[column] = run.cases.columns[column] = known
+    for name, dates in run.record.dates.items():
+        if column := run.cases.find(name):
+            shown = [date_cell(cell, dates[cell]) if cell in dates else cell for cell in run.cases.columns[column]]
+            readable.columns[column] = run.cases.columns[column] = shown
     return readable
 
 
