@@ -36,10 +36,15 @@ def test_an_expression_is_no_number(form):
     [
         ("The point is (2,4).", None),
         (r"\boxed{x + y = 3}", None),
+        (r"\boxed{3t}", None),
         ("The answer is $a + b = 7$.", 7),
         ("She keeps the rest (1,250).", 1250),
         ("With $2x = 10$, there are 5 cats.", 5),
         ("The answer is 5 a day.", 5),
+        ("Answer: 5 T-shirts", 5),
+        ("Answer: 7 U.S. dollars", 7),
+        ("The answer is 12 x-rays.", 12),
+        ("Answer: 25c", 25),
         ("Answer: 18 (2x = 36)", 18),
     ],
 )

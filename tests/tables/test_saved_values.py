@@ -84,6 +84,14 @@ def test_dates_as_text():
         read("03/04/2025")
     with pytest.raises(Misfit):
         read("31 Feb 2025")
+    assert read("20250304") == date(2025, 3, 4)
+    with pytest.raises(ValueError, match="is a number, not a date"):
+        cell_reader([datetime], splits_text=True)("45720")
+
+
+def test_a_minus_after_an_amount():
+    Path("a.csv").write_text("amount\n3.25-\n15\n")
+    assert read_table(Path("a.csv")).numbers("amount") == [-3.25, 15]
 
 
 def test_a_workbooks_dates_are_known_however_they_are_shown(cli):

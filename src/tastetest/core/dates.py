@@ -8,6 +8,7 @@ _TIME = re.compile(r",? (?:at )?(\d{1,2}:\d\d(?::\d\d)?) ?([AP]M)?$", re.IGNOREC
 _DECORATION = re.compile(
     r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(?:st|nd|rd|th)\b|\bof\b|(?<=sep)t\b", re.IGNORECASE
 )
+_DAY_NUMBER = re.compile(r"\d{1,5}(?:\.\d+)?")
 _GAP = re.compile(r"[\s,./年月日-]+")
 _YEAR_FIRST = ("%Y %m %d", "%Y %b %d", "%Y %B %d")
 _MONTH_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%d %B %y", "%b %d %y", "%B %d %y")
@@ -37,9 +38,10 @@ def iso_date(cell: str) -> str:
     if isinstance(cell, DateCell):
         return cell.iso
     text = cell.strip()
+    if _DAY_NUMBER.fullmatch(text):  # pydantic would take it for seconds since 1970
+        raise ValueError("is a number, not a date. Format the cell as a date, or write it as 2025-03-04.")
     with suppress(ValueError):
-        datetime.fromisoformat(text)
-        return text
+        return datetime.fromisoformat(text).isoformat().removesuffix("T00:00:00")
     day, time, time_form = text, "", ""
     if found := _TIME.search(text):
         day, time = text[: found.start()], f" {found[1]}{found[2] or ''}"

@@ -15,6 +15,7 @@ _GROUPED = {
 _UNITS = re.compile(r"^([-+]?)[$€£¥] ?| ?[%$€£¥]$")
 _CURRENCY = re.compile(r"(?<![A-Za-z])(?:US|CA|AU|NZ|HK|[ACR])\$|[₹₩₽₺₪₫₱฿₴₦]")
 _IN_BRACKETS = re.compile(r"([$€£¥]?) *\(([^-+()]*[.,%$€£¥][^-+()]*)\) *([$€£¥]?)")
+_TRAILING_MINUS = re.compile(r"\d[\d.,]*[.,]\d+-")
 _ACCOUNTING_ZERO = re.compile(r"[$€£¥] *-|- *[$€£¥]")
 _SHOWN_DIGITS = re.compile(r"(?:\d[\d,]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
 
@@ -109,10 +110,12 @@ def reads_two_ways(text: str) -> bool:
 
 
 def _without_accounting(cell: str) -> str:
-    """Rewrite an accountant's `(1,200.50)` as negative and `$ -` as 0. A bare `(2)` may be a footnote, and stays."""
+    """Rewrite an accountant's `(1,200.50)` and `3.25-` as negative, and `$ -` as 0. A bare `(2)` may be a footnote."""
     text = _CURRENCY.sub("¥", cell.strip())  # `$` would say that a comma marks thousands
     if brackets := _IN_BRACKETS.fullmatch(text):
         return "-" + "".join(map(str.strip, brackets.groups()))
+    if _TRAILING_MINUS.fullmatch(text):
+        return "-" + text[:-1]
     return "0" if _ACCOUNTING_ZERO.fullmatch(text) else text
 
 

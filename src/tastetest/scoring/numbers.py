@@ -32,7 +32,7 @@ _ONE_MORE = re.compile(r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.
 # Mathematics up to the first word or the end of the sentence, and mathematics between LaTeX's delimiters.
 _FORMULA = re.compile(
     r"\s*+(?:\\(?:text|math|mbox|begin|end)[a-z]* ?\{[^{}]*\}|\\[A-Za-z]+|\\.|\.(?=\d)|,(?! [^\W\d]{2})"
-    r"|(?![aI] [a-z]{2})[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*+"
+    r"|[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*+"
 )
 _DELIMITED = re.compile(r"\$(?=\S)([^$\n]{1,200})(?<=\S)\$(?!\d)|\\\((.{1,200}?)\\\)")
 _BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")
@@ -186,7 +186,7 @@ def _enclosed(mark: Mark) -> float | None:
     if stated.count("=") > 1 and re.search(r", |\b(?:or|and)\b", stated):
         return None
     numbers = list(NUMBER.finditer(re.split("[=≈]", stated)[-1]))
-    is_formula = re.search(r"\d!|[<>≤≥]|\\[a-z]|\d[a-f]\b|\d ?[-+] ?[a-z]\b|\b[a-z] ?[-/] ?\d", stated)
+    is_formula = re.search(r"\d!|[<>≤≥]|\\[a-z]|\d[a-fpt]\b|\d ?[-+] ?[a-z]\b|\b[a-z] ?[-/] ?\d", stated)
     return _exact(numbers[0]) if len(numbers) == 1 and not is_formula else None
 
 

@@ -104,8 +104,10 @@ _SPACED_RUN = re.compile(r"(?<![\d.,])\d{3} \d{3}\Z")  # 250 500: one number, or
 _TEXT = re.compile(r"\\(?:text(?:rm|normal)?|mathrm|mbox) ?\{[^{}]{0,80}\}")
 _EXPONENT = re.compile(r"(?<=\d)[eE][-−+]?\d+")
 _LETTER = r"(?<![A-Za-z\\'’])[A-Za-z](?![A-Za-z'’])"
-# 5r, but not a unit (5m), a product (5 x 3) or a word (5 a day).
-_COEFFICIENT = re.compile(r"\d ?(?![ghlmsACFJKLNVW])[A-Za-z](?![A-Za-z\d'’]| [\w$(]|\.[a-z])")
+# 5r and 5 r^2, but not a unit (5m, 25c), a product (5x3) or the start of a word (5 T-shirts).
+_COEFFICIENT = re.compile(
+    r"\d(?![cghlmpstACFJKLNVW])[A-Za-z](?![A-Za-z\d]| [\d$(]|[.-][A-Za-z]{2})|\d ?(?![ms])[A-Za-z][\^²³]"
+)
 _VARIABLE_IN_SUM = re.compile(rf"{_LETTER}(?:\^\{{?\d\}}?)? ?(?:\+|[-−] ?[\dA-Za-z]\b)|\+ ?{_LETTER}")
 _STRUCTURE = re.compile(r"\\(?:begin|infty|cup|cap|in|pm|sqrt|pi)(?![a-z])|[∞∪∈]|\d_\{?\d")
 _LIST = re.compile(r"\d(?:, ?-|, -?[\d./]++, )\d[\d./]*+[\s$)\]*]*$")
