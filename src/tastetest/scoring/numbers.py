@@ -31,8 +31,8 @@ _ONE_MORE = re.compile(r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.
 
 # Mathematics up to the first word or the end of the sentence, and mathematics between LaTeX's delimiters.
 _FORMULA = re.compile(
-    r"\s*+(?:\\(?:text|math|mbox|begin|end)[a-z]* ?\{[^{}]*\}|\\[A-Za-z]+|\\.|\.(?=\d)|,(?! [^\W\d]{2})"
-    r"|[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*+"
+    r"\s*+(?>(?:\\(?:text|math|mbox|begin|end)[a-z]* ?\{[^{}]*\}|\\[A-Za-z]+|\\.|\.(?=\d)|,(?! [^\W\d]{2})"
+    r"|[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*)"
 )
 _DELIMITED = re.compile(r"\$(?=\S)([^$\n]{1,200})(?<=\S)\$(?!\d)|\\\((.{1,200}?)\\\)")
 _BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")

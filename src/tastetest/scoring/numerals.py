@@ -112,7 +112,7 @@ _VARIABLE_IN_SUM = re.compile(rf"{_LETTER}(?:\^\{{?\d\}}?)? ?(?:\+|[-−] ?[\dA-
 _STRUCTURE = re.compile(r"\\(?:begin|infty|cup|cap|in|pm|sqrt|pi)(?![a-z])|[∞∪∈]|\d_\{?\d")
 _LIST = re.compile(r"\d(?:, ?-|, -?[\d./]++, )\d[\d./]*+[\s$)\]*]*$")
 _ITEM = r" ?[-−+]?(?:[\d./]++|∞|\\infty) ?"
-TUPLE = re.compile(rf"[(\[{{]{_ITEM}(?:[,;]{_ITEM})++\\?[)\]}}]")
+TUPLE = re.compile(rf"[(\[{{]{_ITEM}(?>(?:[,;]{_ITEM})+)\\?[)\]}}]")
 """A point, an interval or a set, such as `(2,4)` or `(3,4]`."""
 
 

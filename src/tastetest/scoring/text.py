@@ -63,7 +63,7 @@ _COMPOUND_PART = re.compile(rf"[{THAI_LIKE}]{{6,}}|[{KATAKANA}]{{4,}}")  # too l
 _LITERAL_PART = re.compile(
     r"""
     (?P<numpy>\b(?:array|np\.\w+)(?=\()|,\s*dtype=[^()]+)
-    | (?P<value>[bru]?(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")|[-+\w.]+)
+    | (?P<value>[bru]?(?:'(?>(?:[^'\\]|\\.)*)'|"(?>(?:[^"\\]|\\.)*)")|[-+\w.]+)
     | \S
     """,
     re.VERBOSE,
