@@ -53,11 +53,12 @@ def build_table(source: str, records: Records, expected: Sequence[str], separato
         rows.append(row)
     if not rows:
         raise UsageError(f"{source} has no rows below its header. Add at least one.")
+    by_place = [list(cells) for cells in zip(*rows, strict=True)]
     if "finish_reason" not in names:  # every row of an experiment is a trial
-        _drop_summaries(source, numbers, rows)
+        _drop_summaries(source, numbers, by_place)
 
     columns: dict[str, Sequence[str]] = {}
-    for position, (name, cells) in enumerate(zip(names, zip(*rows, strict=True), strict=True), 1):
+    for position, (name, cells) in enumerate(zip(names, map(tuple, by_place), strict=True), 1):
         if name in columns:
             raise UsageError(f"{source}, row {header_number}: two columns are named '{name}'. Rename one.")
         if name or any(map(str.strip, cells)):
@@ -107,14 +108,15 @@ def _first_full_row(sample: Sequence[list[str]]) -> int:
     return place
 
 
-def _drop_summaries(source: str, numbers: list[int], rows: list[list[str]]) -> None:
+def _drop_summaries(source: str, numbers: list[int], columns: Sequence[list[str]]) -> None:
     """Remove the last rows that sum up the others, such as `Total` and `Average`."""
-    cases = len(rows)
-    while cases > 1 and _SUMMARY.fullmatch(_label(rows[cases - 1])):
+    cases = len(numbers)
+    while cases > 1 and _SUMMARY.fullmatch(_label([cells[cases - 1] for cells in columns])):
         cases -= 1
-    while len(rows) > cases and _is_summary(source, numbers[-1], rows[-1], rows[:cases]):
+    while len(numbers) > cases and _is_summary(source, numbers[-1], columns, cases):
         log.info(f"{source}, row {numbers.pop()} is a row of totals, and is left out.")
-        rows.pop()
+        for cells in columns:
+            cells.pop()
 
 
 def _label(row: Sequence[str]) -> str:
@@ -122,21 +124,21 @@ def _label(row: Sequence[str]) -> str:
     return next(cell for cell in map(str.strip, row) if cell).strip(" :").casefold()
 
 
-def _is_summary(source: str, number: int, row: list[str], cases: Sequence[list[str]]) -> bool:
-    """Whether a row that is labelled like a summary is one. A `Total` that could as well be a case is refused."""
-    last = [cell.strip() for cell in row]
+def _is_summary(source: str, number: int, columns: Sequence[list[str]], cases: int) -> bool:
+    """Whether the last row sums up the first `cases` rows. A `Total` that could as well be a case is refused."""
+    last = [cells[-1].strip() for cells in columns]
     place = next(place for place, cell in enumerate(last) if cell)
-    above = [[cell.strip() for cell in column] for column in zip(*cases, strict=True)]
+    above = [[cell.strip() for cell in cells[:cases]] for cells in columns]
     if last[place] in above[place]:  # a value that the column takes
         return False
     others = [(cell, above[column]) for column, cell in enumerate(last) if column != place]
     has_words = any(cell and not _FIGURE.fullmatch(cell) for cell, _ in others)
     has_gap = any(not cell and all(cells) for cell, cells in others)
     figures = [(cell, cells) for cell, cells in others if cell]
-    adds_up = len(cases) > 1 and bool(figures) and all(_sums_up(cell, cells) for cell, cells in figures)
+    adds_up = cases > 1 and bool(figures) and all(_sums_up(cell, cells) for cell, cells in figures)
     if not has_words and (has_gap or adds_up):
         return True
-    if not _TOTAL.fullmatch(_label(row)) or (has_words and not has_gap):
+    if not _TOTAL.fullmatch(_label(last)) or (has_words and not has_gap):
         return False
     raise UsageError(
         f"{source}, row {number}: this last row, '{last[place]}', could be a case or a row of totals. "
