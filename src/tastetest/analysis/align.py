@@ -285,7 +285,7 @@ def align(run: Run, judge: str, truth: str, passing: Sequence[str] = ()) -> Alig
         weighted=bool(positions),
         labels=labels,
         confusion=confusion,
-        unlabelled=truths.count(None) - len(crashed),
+        unlabelled=truths.count(None) - len(crashed) - len(tuned),
         unjudged=verdicts.count(None) - len(crashed),
         disagreements=_rows_to_read(run, disagreeing, shown),
         passing=_passing(judge, labels, passing, scale),
@@ -438,7 +438,7 @@ def _add_rates(
     for verdict in (True, False, None):
         rows[verdict] = counts[verdict, True] + counts[verdict, False] + counts[verdict, None]
     result.judge_pass_rate = rows[True] / (rows[True] + rows[False] + crashes)
-    if not result.unlabelled or not result.is_a_sample:
+    if not (result.unlabelled or result.tuned_on) or not result.is_a_sample:
         return
     strata = []
     for verdict, name in ((True, "pass"), (False, "fail"), (None, "none")):

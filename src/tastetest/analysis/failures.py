@@ -133,6 +133,12 @@ def _scoreboards(run: Run, names: Sequence[str], passing: Sequence[str], better:
                 board.scale = replace(board.scale, pass_at=float(mark), lower_is_better=board.direction < 0)
                 unused.discard(mark)
         boards.append(board)
+    for name in better:
+        if all(board.labelled for board in boards if name in ("", board.metric)):
+            raise UsageError(
+                f"--better is for numbers, and {name or 'no metric here'} gives {'labels' if name else 'them'}. "
+                "Say which labels pass with --pass LABEL."
+            )
     if unused:
         raise UsageError(
             f"--pass {listed(sorted(unused))} fits no metric of {run.name}. Give a label or a grade of one."

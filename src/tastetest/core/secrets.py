@@ -10,6 +10,7 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -49,8 +50,19 @@ _PASSWORD_IN_TEXT = re.compile(r"""://[^\s/:@"',\\<>]*:([^\s/"',\\<>]+)@""")
 _PARAMETER_IN_TEXT = re.compile(rf"[?&]{_CREDENTIAL_NAME}=([\w%.~+/=-]{{7,}}[\w=])", re.IGNORECASE)
 _BEARER_IN_TEXT = re.compile(r"Bearer ([\w.~+/=-]{19,}[\w=])")
 _KEY_IN_TEXT = re.compile(r"(?:sk-|sk_live_|gsk_|ghp_|github_pat_|hf_|xoxb-|xoxp-|AIza|AKIA)[A-Za-z0-9_-]{16,}")
+_WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,}")
 # The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
 _ENDS_IN_ESCAPE = re.compile(r"(?:\\(?:[a-z]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[0-9a-f]{2})\Z", re.IGNORECASE)
+
+# Secrets in a log, known by the name of their field or variable. A live run's rows are never searched for these.
+_LOGGED_WORDS = r"passw(?:or)?d|passphrase|secret|(?:api|access|private|secret)[_-]?key|token|cookie|authorization"
+_LOGGED_NAME = re.compile(rf"(?:{_LOGGED_WORDS})$", re.IGNORECASE)
+_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["']?\s*[:=]""")
+_LOGGED_IN_TEXT = re.compile(
+    rf"""({_LOGGED_WORDS})["']?[ \t]*[:=][ \t]*(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",
+    re.IGNORECASE,
+)
+_GENERATED = re.compile(r"(?:(?:Bearer|Basic|Token) )?(?=\S*\d)(?=\S*[A-Za-z])\S{8,}")
 
 # What `redact` cuts out of a URL in an error message, where taking too much does no harm.
 _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secret)|sig)=[^&\s'\"]*", re.IGNORECASE)
@@ -150,8 +162,8 @@ def mask(text: str) -> str:
     return _replaced(text, found) if found else text
 
 
-def mask_for_good(text: str) -> str:
-    """`mask` for text from elsewhere, and for whatever has the form of a provider's key as well.
+def mask_for_good(text: str, name: str = "") -> str:
+    """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
 
     These placeholders have no hash. Nothing will put their secrets back, so a metric takes them as they are.
     """
@@ -161,8 +173,51 @@ def mask_for_good(text: str) -> str:
         is_in_a_word = before[-1:].isascii() and before[-1:].isalnum() and not _ENDS_IN_ESCAPE.search(before)
         return key[0] if is_in_a_word or not _RANDOM_TEXT.fullmatch(key[0]) else f"{MASKED}key>"
 
-    masked = mask(_KEY_IN_TEXT.sub(hide, text))
-    return _PLACEHOLDER.sub(rf"{MASKED}\1>", masked)
+    text = _WEB_TOKEN.sub(f"{MASKED}key>", text)
+    masked = _PLACEHOLDER.sub(rf"{MASKED}\1>", mask(_KEY_IN_TEXT.sub(hide, text)))
+    found: set[str] = set()
+    masked = _without_named(masked, name, found)
+    for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
+        if _GENERATED.fullmatch(value):
+            for form in sorted(_forms(value), key=len, reverse=True):
+                masked = masked.replace(form, f"{MASKED}secret>")
+    return masked
+
+
+def _without_named(value: Any, name: str, found: set[str]) -> Any:
+    """A logged value without the secrets that a name announces, in JSON at any depth. They are added to `found`."""
+
+    def hide(match: re.Match[str]) -> str:
+        group = match.lastindex or 0
+        is_prose = group == 4 and "=" not in match[0] and not _GENERATED.fullmatch(match[group])
+        if is_prose or not _is_named_secret(match[1], match[group]):
+            return match[0]
+        found.add(match[group])
+        return f"{value[match.start() : match.start(group)]}{MASKED}secret>{value[match.end(group) : match.end()]}"
+
+    if isinstance(value, dict):
+        return {key: _without_named(item, key, found) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_without_named(item, name, found) for item in value]
+    if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
+        found.add(str(value))
+        return f"{MASKED}secret>"
+    if not isinstance(value, str) or not _LOGGED_HINT.search(value.lower()):
+        return value
+    with suppress(ValueError, RecursionError):
+        inner = json.loads(value)
+        cleaned = _without_named(inner, "", found)
+        return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+    return _LOGGED_IN_TEXT.sub(hide, value)
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    """Any password is one. A `token`, a `secret` or a `cookie` may be an ordinary word."""
+    if not value.strip() or value.startswith(MASKED):
+        return False
+    if "pass" in name.lower():
+        return True
+    return bool(_GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)
 
 
 def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:

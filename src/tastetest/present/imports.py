@@ -27,6 +27,8 @@ class Imported:
     """The place of each record that has no row, and why."""
     incomplete: list[tuple[str, str]] = field(default_factory=list)
     """The same for the traces that have a row, and lack a part."""
+    several: list[tuple[str, str]] = field(default_factory=list)
+    """The same for the traces that hold several conversations."""
     overview: Overview | None = None
 
 
@@ -42,13 +44,15 @@ def describe_import(result: Imported) -> list[Block]:
             if score.value is not None:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
         if result.overview.errors:
-            blocks.append(f"{result.overview.errors:,} ended in an error.")
+            blocks.append(f"{result.overview.errors:,} ended in an error or with no reply, and will score as failures.")
     if result.metadata:
         blocks.append(f"Metadata: {', '.join(result.metadata)}.")
     if result.metadata_left_out:
         blocks.append(f"{plural(result.metadata_left_out, 'more field')} did not fit.")
     blocks.append(f"Saved: {result.path}. To read it: tastetest view {result.path.stem}")
-    for title, problems in (("Skipped", result.skipped), ("Read only in part", result.incomplete)):
+    notices = {"Skipped": result.skipped, "Read only in part": result.incomplete}
+    notices["Traces with several conversations"] = result.several
+    for title, problems in notices.items():
         if problems:
             blocks.append(Heading(f"{title}: {len(problems):,}"))
             blocks += [mask(f"{place}: {problem}.") for place, problem in problems[:_NAMED]]
@@ -71,4 +75,5 @@ def import_json(result: Imported) -> dict[str, Any]:
         "metadata": result.metadata,
         "skipped": [{"place": place, "problem": problem} for place, problem in result.skipped],
         "incomplete": [{"place": place, "problem": problem} for place, problem in result.incomplete],
+        "several_conversations": [{"place": place, "problem": problem} for place, problem in result.several],
     }

@@ -26,7 +26,7 @@ def describe_alignment(result: Alignment) -> Iterator[Block]:
     if result.unlabelled or result.unjudged:
         yield f"Left out: {plural(result.unlabelled, 'row')} not labelled, {result.unjudged:,} with no verdict."
     if result.tuned_on:
-        yield f"Those not labelled include {plural(result.tuned_on, 'row')} whose case the judge was tuned on."
+        yield f"Left out: {plural(result.tuned_on, 'labelled row')} whose case the judge was tuned on."
     if not result.is_a_sample:
         yield "These rows were picked by hand, so no figure here stands for the rest. Label some in the blind queue."
     elif result.hand_picked:

@@ -5,6 +5,7 @@ Tracing libraries have forms of their own, such as OpenTelemetry's `{role, parts
 
 import ast
 import json
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,6 +28,13 @@ _ROLES = {
 _CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
+_GOODBYE = re.compile(
+    r"(?:(?:ok|okay|no|great|perfect|good|many|thats (?:all|it)) )*"
+    r"(?:(?:thanks|thank you|thx|cheers|merci|danke|gracias|bye|goodbye)"
+    r"(?: (?:a lot|so much|very much|again|for (?:your|the) help|thats (?:all|it)))* )+"
+)
+_SIMULATED_GOODBYE = "###STOP###"
+NO_REPLY = "the log has no reply to the last question"
 
 
 def decoded(value: Any) -> Any:
@@ -85,6 +93,57 @@ def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> l
     return messages
 
 
+def read_logged_turns(turns: list[Any], body: dict[str, Any] | None = None) -> list[Message]:
+    """`read_conversation` for a log, where the assistant's consecutive messages are one reply.
+
+    A text that came with a tool's result gets that call's id, by which `is_question` knows it.
+    """
+    has_results_in_users_turn = _protocol_of(turns) in (MESSAGES, CONVERSE, GEMINI)
+    joined: list[Message] = []
+    for turn in read_conversation(turns, body):
+        before = joined[-1] if joined else Message("")
+        if before.role == turn.role == "assistant" and not before.tool_calls:
+            joined.pop()
+            text = "\n\n".join(filter(None, (before.text, turn.text)))
+            turn = replace(turn, text=text, reasoning=join_thoughts([before.reasoning, turn.reasoning]))
+        elif has_results_in_users_turn and (before.role, turn.role) == ("tool", "user"):
+            turn = replace(turn, tool_call_id=before.tool_call_id or "tool")
+        joined.append(turn)
+    return joined
+
+
+def is_question(turn: Message) -> bool:
+    """Whether the user said it, as opposed to the app that sent it with a tool's result."""
+    return turn.role == "user" and not turn.tool_call_id
+
+
+def is_goodbye(turn: Message) -> bool:
+    """Whether it only thanks or takes leave, and so needs no reply."""
+    if _SIMULATED_GOODBYE in turn.text:
+        return True
+    if len(turn.text) > 80 or "?" in turn.text:
+        return False
+    words = re.findall(r"\w+", re.sub("['\u2019]", "", turn.text.casefold()))
+    return bool(_GOODBYE.fullmatch(" ".join(words) + " "))
+
+
+def own_reply(turns: Sequence[Message]) -> int | None:
+    """The place of the reply to the last question. None if that was left unanswered."""
+    for place in reversed(range(len(turns))):
+        if turns[place].role == "assistant":
+            return place
+        if is_question(turns[place]) and not is_goodbye(turns[place]):
+            break
+    return None
+
+
+def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
+    """Whether a request's last turn is the start of `reply`, which a provider's response, as `logged`, goes on from."""
+    is_response = reply.text != as_text(logged)
+    is_repeated = reply.text.strip().startswith(turn.text.strip()) or turn.text.endswith(f"\n\n{reply.text}")
+    return turn.role == "assistant" and is_response and not turn.tool_calls and not is_repeated
+
+
 def read_logged_reply(logged: Any) -> Reply:
     """Read a provider's response, its stream, the assistant's turns or plain text. Raises ValueError if it is empty."""
     if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
@@ -110,7 +169,9 @@ def read_logged_reply(logged: Any) -> Reply:
         if value in (None, [], {}) or not as_text(logged).strip():
             raise ValueError("there is no reply")
         return Reply(as_text(logged))
-    said = [turn for turn in read_conversation(turns) if turn.role == "assistant"]
+    are_choices = all("finish_reason" in as_object(turn) for turn in turns)
+    read = read_conversation if are_choices else read_logged_turns
+    said = [turn for turn in read(turns) if turn.role == "assistant"]
     if not said:
         raise ValueError("the reply has no turn of the assistant")
     stated = as_text(first_of(turns[-1], "finish_reason") or fields.get("finish_reason")).lower()

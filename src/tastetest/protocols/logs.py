@@ -11,10 +11,21 @@ from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
-from ..core.call import Call, Message, Reply, ToolCall
+from ..core.call import Call, Message, ToolCall
 from ..core.secrets import without_credentials
 from ..core.trial import Score
-from .conversation import as_calls, decoded, first_of, is_conversation, read_conversation, read_logged_reply
+from .conversation import (
+    NO_REPLY,
+    as_calls,
+    decoded,
+    first_of,
+    is_conversation,
+    is_prefill,
+    is_question,
+    own_reply,
+    read_logged_reply,
+    read_logged_turns,
+)
 from .parts import MALFORMED, as_count, as_object, as_text, read_arguments, read_error
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
@@ -65,6 +76,14 @@ class Logged:
     """The spans that were left out because they only wrap another call."""
     problem: str = ""
     """What could not be read."""
+    conversations: int = 1
+    side_calls: int = 0
+    """How many calls follow the last of the main conversation."""
+
+    @property
+    def outcome(self) -> Call:
+        """The last call of the main conversation."""
+        return self.calls[-1 - self.side_calls]
 
 
 def read_log(document: Any) -> Iterator[Logged]:
@@ -99,7 +118,50 @@ def join_trace(parts: Sequence[Logged]) -> Logged:
     _add_tool_results(whole)
     if whole.question and whole.answer and not any(call.reply for call in whole.calls):
         whole.calls = as_calls([Message("user", whole.question), Message("assistant", whole.answer)])
+    if conversations := _conversations_in(whole.calls):
+        whole.conversations = len(conversations)
+        whole.side_calls = len(whole.calls) - 1 - _main_conversation(whole, conversations)[-1]
     return whole
+
+
+def _questions(call: Call) -> list[str]:
+    return [turn.text.strip() for turn in call.messages if is_question(turn)]
+
+
+def _conversations_in(calls: Sequence[Call]) -> list[list[int]]:
+    """The places of each conversation's calls. A call belongs to one if it repeats its last request, or adds to it."""
+    conversations: list[list[int]] = []
+    for place, call in enumerate(calls):
+        if not call.messages:  # it could not be read, and may have been the one that answered
+            if conversations:
+                conversations[-1].append(place)
+            continue
+        for own in reversed(conversations):
+            before = next(calls[each] for each in reversed(own) if calls[each].messages)
+            has_replies = any(turn.role in ("assistant", "tool") for turn in call.messages)
+            shares_a_question = not set(_questions(before)).isdisjoint(_questions(call))
+            if call.messages == before.messages or (has_replies and shares_a_question):
+                own.append(place)
+                break
+        else:
+            conversations.append([place])
+    return conversations
+
+
+def _main_conversation(trace: Logged, conversations: Sequence[list[int]]) -> list[int]:
+    """The one that has the trace's own output or input, or else the longest, or else the first that quotes no other."""
+    asked = {text for own in conversations for text in _questions(trace.calls[own[-1]])[-1:] if text}
+
+    def rank(own: list[int]) -> tuple[int, ...]:
+        last = trace.calls[own[-1]]
+        questions = _questions(last)
+        has_output = bool(trace.answer and last.reply and last.reply.text.strip() == trace.answer.strip())
+        has_input = bool(trace.question) and trace.question.strip() in questions
+        turns = sum(turn.role != "system" for turn in last.messages)
+        quotes = any(other in text and other != text for text in questions for other in asked)
+        return has_output, has_input, own[-1] - own[0], turns, not quotes
+
+    return max(conversations, key=rank)
 
 
 def _find_wrappers(parts: Sequence[Logged]) -> set[str]:
@@ -184,46 +246,54 @@ def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
     """The turns of a logged request, and the object that held them."""
     value = decoded(logged)
     if is_conversation(value):
-        return read_conversation(value), {}
+        return read_logged_turns(value), {}
     if isinstance(value, str):
-        return read_conversation([{"role": "user", "content": value}]), {}
+        return read_logged_turns([{"role": "user", "content": value}]), {}
     if found := _find_turns(value):
-        return read_conversation(*found), found[1]
+        return read_logged_turns(*found), found[1]
     for body in (value, first_of(value, "request", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
         if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
             question = question[0]
         if question and isinstance(question, str | dict):
-            return read_conversation([{"role": "user", "content": as_text(question)}], body), body
+            return read_logged_turns([{"role": "user", "content": as_text(question)}], body), body
     raise ValueError("it holds no messages and no question")
 
 
 def _read_record(record: dict[str, Any]) -> Logged:
     turns, body = _read_input(record)
-    logged = first_of(record, *_REPLY_KEYS)
+    ends_in_reply = turns[-1].role == "assistant"
+    # Beside a reply, an `answer` is the expected one.
+    has_reply = own_reply(turns) is not None or any(key in record for key in _REPLY_KEYS if key != "answer")
+    reply_keys = [key for key in _REPLY_KEYS if not (key == "answer" and has_reply)]
+    logged = first_of(record, *reply_keys)
     if "status_code" in as_object(logged):  # as in the results of a batch
         logged = logged.get("body")
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     entry = Logged(as_text(first_of(record, *_ID_KEYS)))
     for name, value in record.items():
-        is_text = name in (*_QUESTION_KEYS, *_REPLY_KEYS) or is_conversation(decoded(value))
+        is_text = name in (*_QUESTION_KEYS, *reply_keys) or is_conversation(decoded(value))
         if name not in _NOT_METADATA and not is_text:
             entry.metadata[name] = value
     entry.metadata = _plain(entry.metadata)
 
     error = record.get("error") or first_of(logged, "error")
-    if error and turns[-1].role != "assistant":
-        entry.calls = [*as_calls(turns, model), Call(model, "", turns, {}, 0, error=read_error(error).message)]
+    if error and not ends_in_reply:
+        _add_failure(entry, turns, model, read_error(error).message)
         return entry
     reply = None
-    if logged not in (None, ""):
+    if logged not in (None, [], {}) and as_text(logged).strip():
         reply = read_logged_reply(logged)
-        said = [turn.text.strip() for turn in turns if turn.role == "assistant"]
-        is_echo = said[-1:] == [reply.text.strip()] and turns[-1].role == "assistant"
-        if not is_echo:
+        last_text = turns[-1].text
+        if ends_in_reply and f"\n\n{last_text.strip()}".endswith(f"\n\n{reply.text.strip()}"):  # it is logged twice
+            reply.text = last_text
+        else:
+            if is_prefill(turns[-1], logged, reply):
+                reply.text = turns.pop().text + reply.text
             turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
-    elif any(key in record for key in _REPLY_KEYS) and turns[-1].role != "assistant":
-        raise ValueError("its reply is empty")
+    elif any(key in record for key in reply_keys) and not ends_in_reply:
+        _add_failure(entry, turns, model, NO_REPLY)
+        return entry
     _add_turns(entry, turns, model)
     last = entry.calls[-1]
     last.reply = reply or last.reply
@@ -234,12 +304,17 @@ def _read_record(record: dict[str, Any]) -> Logged:
     return entry
 
 
-def _add_turns(entry: Logged, turns: Sequence[Message], model: str) -> None:
+def _add_turns(entry: Logged, turns: list[Message], model: str) -> None:
     entry.calls = as_calls(turns, model)
-    if not entry.calls:
-        raise ValueError("no question in it has an answer")
+    if not entry.calls or own_reply(turns) is None:
+        _add_failure(entry, turns, model, NO_REPLY)
+        return
     later = turns[len(entry.calls[-1].messages) :]
-    entry.follow_up = "\n\n".join(turn.text for turn in later if turn.role == "user")
+    entry.follow_up = "\n\n".join(turn.text for turn in later if is_question(turn))
+
+
+def _add_failure(entry: Logged, turns: list[Message], model: str, error: str) -> None:
+    entry.calls = [*as_calls(turns, model), Call(model, "", turns, {}, 0, error=error)]
 
 
 # What traces share.
@@ -260,8 +335,9 @@ def _add_call(entry: Logged, request: Any, reply: Any, model: Any, started_at: f
     try:
         call.reply = read_logged_reply(reply)
     except ValueError as problem:
-        call.error = error or UNREADABLE_REPLY
-        if not error:
+        is_empty = reply == "" or (is_conversation(decoded(reply)) and str(problem) == "every message is empty")
+        call.error = error or (NO_REPLY if is_empty else UNREADABLE_REPLY)
+        if call.error == UNREADABLE_REPLY:
             entry.problem = f"a call's reply: {problem}"
 
 
@@ -386,7 +462,7 @@ def _read_span(entry: Logged, attributes: dict[str, Any], start: float, seconds:
     reply = stated("output.messages", "completion") or numbered["completion"]
     if stated("operation.name") == "invoke_agent" and request and reply:
         with suppress(ValueError):
-            asked = [turn.text for turn in _read_input(request)[0] if turn.role == "user"]
+            asked = [turn.text for turn in _read_input(request)[0] if is_question(turn)]
             entry.question, entry.answer = "".join(asked[-1:]), read_logged_reply(reply).text
             yield entry
     elif stated("operation.name") in _MODEL_OPERATIONS and (request or reply or stated("request.model")):
@@ -437,12 +513,17 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
     observations = [each for each in document.get("observations") or () if isinstance(each, dict)]
     if not any(each.get("type") == "GENERATION" and each.get("output") for each in observations):
         own = _guarded(_read_record, {"input": trace.get("input"), "output": trace.get("output")})
-        if own.calls:
+        if own.calls and own.outcome.reply:
             if any(each.get("type") == "GENERATION" for each in observations):
                 entry.problem = "its calls have no replies, so only the trace's own input and output were read"
             entry.calls, observations = own.calls, []
             _add_figures(own.calls[-1], latency_s=trace.get("latency"), cost_usd=trace.get("totalCost"))
     entry.question, entry.answer = _if_text(trace.get("input")), _if_text(trace.get("output"))
+    with suppress(ValueError):
+        if not entry.question and (found := _find_turns({"messages": trace.get("input")})):
+            entry.question = "".join([turn.text for turn in read_logged_turns(*found) if is_question(turn)][-1:])
+        if not entry.answer and (text := read_logged_reply(trace.get("output")).text) != as_text(trace.get("output")):
+            entry.answer = text
     yield entry
     for observation in observations:
         yield _read_observation(observation, entry.id)
@@ -485,12 +566,9 @@ def _if_text(value: Any) -> str:
 def _read_inspect_sample(sample: dict[str, Any], model: str) -> Logged:
     entry = Logged(as_text(sample["id"]), repeat=sample.get("epoch") or 1)
     entry.metadata = _plain({name: sample.get(name) for name in ("metadata", "target", "choices")})
-    turns = read_conversation(_with_attachments(sample["messages"], sample.get("attachments") or {}))
+    turns = read_logged_turns(_with_attachments(sample["messages"], sample.get("attachments") or {}))
     if sample.get("error"):
-        entry.calls = [
-            *as_calls(turns, model),
-            Call(model, "", turns, {}, 0, error=read_error(sample["error"]).message),
-        ]
+        _add_failure(entry, turns, model, read_error(sample["error"]).message)
     else:
         _add_turns(entry, turns, model)
         _add_inspect_output(entry, sample, model)
@@ -508,8 +586,8 @@ def _add_inspect_output(entry: Logged, sample: dict[str, Any], model: str) -> No
     last, output = entry.calls[-1], as_object(sample.get("output"))
     entry.answer = as_text(output.get("completion"))
     choices = output.get("choices") or [{}]
-    if choices[0].get("stop_reason") in ("max_tokens", "model_length"):
-        last.reply = replace(last.reply or Reply(""), finish_reason="length")
+    if last.reply and choices[0].get("stop_reason") in ("max_tokens", "model_length"):
+        last.reply = replace(last.reply, finish_reason="length")
     usage = as_object(first_of(sample.get("model_usage"), model) or output.get("usage"))
     seconds = output.get("time") if len(entry.calls) == 1 else sample.get("working_time")
     read, written = usage.get("input_tokens"), usage.get("output_tokens")

@@ -11,6 +11,7 @@ from ..core.errors import UsageError, listed, log
 from ..core.run import Run, Variant
 from ..core.table import Table, as_text
 from ..core.trial import Output
+from ..protocols.conversation import own_reply
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.declared import declared_by
 from ..scoring.judge import Judge
@@ -435,8 +436,8 @@ def _judge_inputs(
             for name in conversations:
                 turns = conversations[name][row]
                 place = last_answer(turns)
-                if place and _is_logged_answer(turns[place], logged[row]) and not turns[place + 1 :]:
-                    turns.pop()
+                if place and _is_logged_answer(turns[place], logged[row]) and own_reply(turns) == place:
+                    del turns[place:]
                 elif place and place == len(turns) - 1 and references[row] is None:
                     references[row] = turn_text(turns.pop())
                     reference_source = reference_source or "the reference (the conversation's last turn)"
@@ -515,6 +516,7 @@ def _from_conversation(parameter: Parameter, cases: Table, logged: Sequence[set[
         turns = conversation_in(cases, column, row)
         place = last_answer(turns)
         holds_answer = place is not None and _is_logged_answer(turns[place], logged[row])
+        holds_answer |= "" in logged[row]  # a row with no reply is not graded
         if not turns or not (holds_answer or column == cases.find("transcript")):
             return None
         made = [asked for turn in turns for asked in turn.tool_calls]

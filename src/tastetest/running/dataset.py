@@ -15,9 +15,19 @@ from ..core.call import Message
 from ..core.errors import UsageError, log, shorten
 from ..core.hashing import digest
 from ..core.scale import label_key
-from ..core.secrets import redact
-from ..core.table import Table
-from ..protocols.conversation import decoded, is_conversation, read_conversation, with_results
+from ..core.secrets import mask_for_good, redact
+from ..core.table import Table, as_text
+from ..protocols.conversation import (
+    decoded,
+    is_conversation,
+    is_prefill,
+    is_question,
+    own_reply,
+    read_logged_reply,
+    read_logged_turns,
+    with_results,
+)
+from ..protocols.parts import as_object
 from ..scoring.metric import REQUIRED, AnyText, Parameter
 from ..scoring.text import split_list
 from ..scoring.values import allows_none, cell_reader, kinds_of
@@ -40,6 +50,8 @@ _MAY_BE_A_REFERENCE = ("expected_response", "correct_answer", "gold_answer", "go
 _PROMPTFOO_COLUMN = re.compile(r"__expected\d*")
 _MAPPING_FIX = 'If it has another name, pass --column "NAME={column}", or columns={"NAME": "{column}"} to the Eval.'
 CONVERSATION_COLUMNS = ("transcript", "messages")
+REPEATED_ANSWER = "log_answer"
+"""The name for a log's `answer` where it only repeats the replies, so that it is no reference."""
 Arguments = dict[str, Sequence[Any]]
 _LABEL_COLUMNS = ("label", "class", "intent", "expected_label", "expected_category")
 
@@ -101,7 +113,7 @@ def conversation_in(table: Table, column: str, row: int) -> list[Message]:
     if not is_conversation(turns):
         return []
     try:
-        return with_results(read_conversation(turns or []))
+        return with_results(read_logged_turns(turns or []))
     except ValueError as problem:
         raise table.error(row, column, f"{problem}. Correct it, or delete the row.") from None
 
@@ -111,31 +123,83 @@ def last_answer(turns: Sequence[Message]) -> int | None:
     return max((place for place, turn in enumerate(turns) if turn.role == "assistant"), default=None)
 
 
-def add_question_and_answer(table: Table, answer_columns: Sequence[str], task_inputs: Sequence[str]) -> None:
-    """Give a sheet of logged conversations the `response` and the `question` that it lacks, from their last turns."""
+def is_log(table: Table) -> bool:
+    """Whether it is a sheet of conversations from elsewhere."""
     column = table.find(*CONVERSATION_COLUMNS)
     if column is None or is_experiment(table):
-        return
-    answers = table.find(*answer_columns, *ANSWER_COLUMNS)
-    has_question = bool(task_inputs or column_for(table, "question"))
-    conversations = [conversation_in(table, column, row) for row in range(len(table))]
-    if (answers and has_question) or not any(conversations):
-        return
+        return False
+    return any(is_conversation(decoded(cell)) for cell in table.columns[column])
+
+
+def only_repeats(cells: Sequence[str], replies: Sequence[str]) -> bool:
+    """Whether a column repeats the reply wherever there are both. An expected answer differs from some."""
+    same = []
+    for cell, reply in zip(cells, replies, strict=True):
+        if cell.strip() and reply.strip():
+            same.append(cell.split() == reply.split())
+    return bool(same) and all(same)
+
+
+def read_as_log(table: Table, answer_columns: Sequence[str], task_inputs: Sequence[str], in_use: Sequence[str]) -> None:
+    """Mask a log's secrets as `import` does, and give each row the `response` and the `question` that it lacks.
+
+    `in_use` are the names that the metrics take.
+    """
+    for name, cells in table.columns.items():
+        masked = [mask_for_good(cell, name) for cell in cells]
+        if masked != list(cells):
+            table.columns[name] = masked
+    column = table.find(*CONVERSATION_COLUMNS)
+    assert column
+    table.columns[column] = list(table.columns[column])
+    replies = table.find(*answer_columns, *(name for name in ANSWER_COLUMNS if name != "answer"))
+    answers = table.get("answer")
     questions, responses = [], []
-    for row, turns in enumerate(conversations):
-        place = last_answer(turns)
-        response = "" if place is None else answer_text(turns[place])
-        if answers and response.strip() != table.columns[answers][row].strip():
+    for row in range(len(table)):
+        turns = conversation_in(table, column, row)
+        place = own_reply(turns)
+        own = "" if place is None else answer_text(turns[place])
+        response = table.columns[replies][row] if replies else ""
+        if not replies and place is None:
+            response = answers[row]
+        if response.strip() and turns and not answer_columns:
+            response = _whole_reply(table, column, row, turns, response)
+        is_logged_twice = f"\n\n{own.strip()}".endswith(f"\n\n{response.strip()}")
+        if is_logged_twice and response.strip() != own.strip():
+            response = own
+        if not response.strip() and not answer_columns and (not replies or place == len(turns) - 1):
+            response = own
+        if response.strip() != own.strip():
             place = None  # the answer comes after all these turns
-        asked = [turn_text(turn) for turn in turns[:place] if turn.role == "user"]
-        if not asked or not (answers or response):
-            raise table.error(row, column, "it holds no question with an answer. Correct it, or delete the row.")
-        questions.append(asked[-1])
+        asked = [turn_text(turn) for turn in turns[:place] if is_question(turn)]
+        questions.append(asked[-1] if asked else "")
         responses.append(response)
-    if not has_question:
+    if not (task_inputs or column_for(table, "question")):
+        if "" in questions:
+            raise table.error(questions.index(""), column, "it holds no question. Correct it, or delete the row.")
         table.columns["question"] = questions
-    if not answers:
-        table.columns["response"] = responses
+    if not answer_columns:
+        table.columns[replies or "response"] = responses
+        table.nested = {name: kind for name, kind in table.nested.items() if name != replies}
+    answer = table.find("answer")
+    if answer and answer not in (replies, *in_use) and only_repeats(answers, responses):
+        table.columns = {REPEATED_ANSWER if name == answer else name: own for name, own in table.columns.items()}
+
+
+def _whole_reply(table: Table, column: str, row: int, turns: Sequence[Message], logged: str) -> str:
+    """The text of a reply that may be logged as a provider's response. A prefill in the row's turns is completed."""
+    try:
+        reply = read_logged_reply(logged)
+    except ValueError:
+        return logged
+    if reply.text == logged and list(as_object(decoded(logged))) == ["error"]:
+        return ""
+    if not is_prefill(turns[-1], logged, reply):
+        return answer_text(reply)
+    whole, cells = turns[-1].text + reply.text, table.columns[column]
+    assert isinstance(cells, list)
+    cells[row] = as_text([*decoded(cells[row])[:-1], {"role": "assistant", "content": whole}])
+    return whole
 
 
 def column_for(table: Table, name: str, inputs: Sequence[str] = ()) -> str | None:

@@ -388,7 +388,8 @@ def calls_behind(plan: Plan, variant: Variant, case: int, trial: Trial) -> list[
     if tested and " + " in tested:  # a stored run that named no model, whose record joins all that it called
         tested = None
     answered = [call for call in calls if call.reply and not call.kind]
-    return [call for call in answered if purpose_of(call, tested) is Purpose.TESTED]
+    # A log may name the model in only some of its records.
+    return [call for call in answered if not call.model or purpose_of(call, tested) is Purpose.TESTED]
 
 
 def _first_classifier(plan: Plan) -> Classification | None:

@@ -19,6 +19,7 @@ from ..core.run import Role, Run
 from ..core.scale import Scale, is_known_label, label_key
 from ..core.secrets import mask
 from ..core.trial import Score
+from .record import read_record
 from .trial_names import LABEL, NOTE, TrialName, TrialNames
 
 __all__ = [
@@ -54,6 +55,20 @@ def labels_path(experiment: Path) -> Path:
     return experiment.with_suffix(".labels.jsonl")
 
 
+def _sources_labels(run: Run) -> list[Path]:
+    """The labels files of the run that this one scored again, and of the one behind that, and so on. Oldest first."""
+    if run.path is None:
+        return []
+    runs, dataset = [run.path], run.record.dataset
+    while dataset and (source := run.path.parent / Path(dataset).name) not in runs and source.is_file():
+        runs.append(source)
+        dataset = ""
+        with suppress(UsageError):
+            record = read_record(source) if source.suffix == ".csv" else None
+            dataset = record.dataset if record else ""
+    return [path for path in map(labels_path, reversed(runs[1:])) if path.is_file()]
+
+
 def copy_labels(experiment: Path, to: Path) -> None:
     """Copy an experiment's labels when it is moved aside. The run in its place keeps those of shared answers."""
     with suppress(FileNotFoundError):
@@ -61,7 +76,10 @@ def copy_labels(experiment: Path, to: Path) -> None:
 
 
 class Labels:
-    """The labels of one run, by row. Threads may share one, and any number of processes may have their own."""
+    """The labels of one run, by row. Threads may share one, and any number of processes may have their own.
+
+    A run that `score` made also has those of its source, for the same case and answer. Its own come first.
+    """
 
     def __init__(self, run: Run) -> None:
         self._run, self._names = run, TrialNames(run)
@@ -75,6 +93,23 @@ class Labels:
         self._changed: dict[int, Change] = {}
         self._orphans: set[TrialName] = set()
         self._damaged: dict[int, str] = {}
+        self._own_rows: set[int] = set()
+        self._inherited: dict[int, tuple[str, Path]] = {}
+        for path in _sources_labels(self._run):
+            for line in path.read_bytes().splitlines():
+                with suppress(ValueError):  # a damaged line is reported with its own run
+                    entry = _parse(line)
+                    if entry and (row := self._names.row(entry[0])) is not None:
+                        self._apply(row, entry[1])
+                        self._inherited[row] = self._changed[row].get("label", ""), path
+
+    def disputed(self) -> list[Path]:
+        """For each answer that has another label in a source, as last read, that source's labels file."""
+        paths = []
+        for row, (value, path) in self._inherited.items():
+            if value and value != self._changed[row].get("label"):
+                paths.append(path)
+        return paths
 
     def current(self) -> dict[int, Label]:
         """The rows that have a label or a note, with whatever other processes have saved since."""
@@ -124,7 +159,7 @@ class Labels:
         """Take over the `changes` of another run with the same answers, for the rows that have none yet."""
         with self._lock:
             self._read_new_lines()
-            self._append({row: change for row, change in changes.items() if row not in self._changed})
+            self._append({row: change for row, change in changes.items() if row not in self._own_rows})
 
     def _append(self, changes: Mapping[int, Change]) -> None:
         if self._path is None:
@@ -169,6 +204,10 @@ class Labels:
         if row is None:
             self._orphans.add(name)
             return
+        self._own_rows.add(row)
+        self._apply(row, change)
+
+    def _apply(self, row: int, change: Change) -> None:
         earlier = self._changed.get(row, {})
         merged = self._changed[row] = earlier | change
         # People look again mostly where the judge disagrees, so a label changed in its sight leans towards it.
@@ -182,12 +221,18 @@ class Labels:
 
 def add_label_columns(run: Run) -> None:
     """Give a loaded run the columns `my_label` and `my_note`, if it has a labels file. Its own file stays as it is."""
-    if run.path is None or not labels_path(run.path).is_file():
+    if run.path is None or not (labels_path(run.path).is_file() or _sources_labels(run)):
         return
     labels = Labels(run)
     changes, current = labels.changes(), labels.current()
     for warning in labels.damaged():
         log.warning(warning)
+    if disputed := labels.disputed():
+        source = disputed[0].name.removesuffix(".labels.jsonl")
+        log.warning(
+            f"Answers with another label in {source}: {len(disputed):,}. Those of {run.path.stem} count here. To take "
+            f"the others, run `evals.py score {source}` under a new --name."
+        )
     if labels.orphans:
         log.info(f"{labels_path(run.path)}: {labels.orphans:,} labelled answers are no longer in {run.path.name}.")
     # The run's own passes and fails take the file's spelling, so that `1` and `pass` never share a column.

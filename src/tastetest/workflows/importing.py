@@ -25,10 +25,11 @@ from ..core.run import MetricRecord, Record, Run
 from ..core.scale import Scale
 from ..core.secrets import mask_for_good
 from ..core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table, as_text, column_key
-from ..core.trial import Output, Score, Trial, Usage
+from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported
-from ..protocols.conversation import is_conversation
+from ..protocols.conversation import NO_REPLY, is_conversation, is_question
 from ..protocols.logs import UNREADABLE_REPLY, Logged, join_trace, read_log
+from ..running.dataset import REPEATED_ANSWER, only_repeats
 from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
 from ..store.columns import RESERVED, USUAL_METRICS
@@ -133,6 +134,9 @@ def _read_entries(files: Sequence[Path], encoding: str | None, parts: _Spool, re
             continue
         if unread:
             result.incomplete.append((place, unread[0]))
+        if entry.conversations > 1:
+            source = "the trace's own output" if entry.answer else "the main one"
+            result.several.append((place, f"it holds {entry.conversations}, and its row has {source}"))
         result.found += 1
         yield entry
 
@@ -141,14 +145,12 @@ def _problem_with(entry: Logged) -> str:
     """Why a trial cannot be a row. Empty if it can."""
     if not entry.calls:
         return "it holds no call to a model"
-    last = entry.calls[-1]
+    last = entry.outcome
     if not _question(entry).strip():
         return "it has no question"
     if not entry.answer and last.error == UNREADABLE_REPLY:
         return UNREADABLE_REPLY
     answer = entry.answer or (answer_text(last.reply) if last.reply else "")
-    if last.reply and last.reply.finish_reason == "stop" and not answer.strip():
-        return "its answer is empty"
     if max(len(answer), sum(len(turn.text) for turn in last.messages)) > MAX_CELL_CHARS // 2:
         return f"it is over the limit of {MAX_CELL_CHARS // 2:,} characters"
     return ""
@@ -175,9 +177,9 @@ def _earlier_turns(entry: Logged) -> list[dict[str, str]]:
     """What the user and the assistant said, up to the question, in a form that any model takes."""
     answered = [call for call in entry.calls if call.reply and call.reply.text == entry.answer and entry.answer]
     turns = []
-    for turn in (answered or entry.calls)[-1].messages:
+    for turn in (answered or [entry.outcome])[-1].messages:
         text = turn_text(replace(turn, tool_calls=()) if turn.tool_calls else turn)
-        if turn.role in ("user", "assistant") and text.strip():
+        if (is_question(turn) or turn.role == "assistant") and text.strip():
             turns.append({"role": turn.role, "content": text})
     while turns and turns[-1]["role"] != "user":
         turns.pop()
@@ -224,7 +226,7 @@ class _Rows:
         self._questions.append(turns[-1]["content"])
         self._messages.append(as_text(turns))
         self._is_multi_turn |= len(turns) > 1
-        self._models.update(call.model for call in entry.calls)
+        self._models.update(call.model for call in entry.calls if call.model)
 
         trial = _as_trial(entry)
         self._add_metadata(entry, trial)
@@ -259,28 +261,34 @@ class _Rows:
 
     def run(self, source: str) -> Run:
         record = Record("import", datetime.now().astimezone().isoformat(timespec="seconds"), dataset=source)
-        if any(self._models):
-            record.model = " + ".join(sorted(model or "unknown" for model in self._models))
+        record.model = " + ".join(sorted(self._models)) or None
         for name in dict.fromkeys(chain.from_iterable(trial.scores for trial in self.trials)):
             record.metrics[name] = MetricRecord("", Scale())
         columns: dict[str, Sequence[str]] = {"id": self._ids, "question": self._questions}
         if self._is_multi_turn:
             columns["messages"] = self._messages
         for name, cells in self._metadata.items():
-            columns[name] = [cells.get(row, "") for row in range(len(self.trials))]
+            column = [cells.get(row, "") for row in range(len(self.trials))]
+            if column_key(name) == "answer" and only_repeats(column, [trial.output.text for trial in self.trials]):
+                name = self._names["answer"] = REPEATED_ANSWER
+            columns[name] = column
         self._result.metadata = [name for name in self._names.values() if name not in record.metrics]
         self._result.metadata_left_out = len(self._left_out)
         return Run(self._result.path.stem, Table(source, columns, range(len(self.trials))), self.trials, record)
 
 
 def _as_trial(entry: Logged) -> Trial:
-    last = entry.calls[-1]
+    last = entry.outcome
     if last.reply:
         output = Output(entry.answer or answer_text(last.reply), finish_reason=last.reply.finish_reason)
     elif entry.answer:
         output = Output(entry.answer, finish_reason="stop")
     else:
         output = Output(error=last.error)
+    output = without_reasoning(output)
+    if not output.text.strip():  # its user got nothing, whatever the cause
+        reason = "" if output.finish_reason in ("", "stop") else f" ({output.finish_reason})"
+        output = replace(output, text="", error=output.error or NO_REPLY + reason, finish_reason=CRASHED)
     # A logged conversation has its figures once, on its last reply.
     replies = [call.reply for call in entry.calls if call.reply]
     measured = [reply for reply in replies if reply.latency_s is not None or reply.input_tokens is not None]
@@ -289,7 +297,7 @@ def _as_trial(entry: Logged) -> Trial:
     ]
     usage = Usage(last.model, *figures)
     usage.steps = len(entry.calls)
-    return Trial(entry.repeat, without_reasoning(output), usage)
+    return Trial(entry.repeat, output, usage)
 
 
 def _entries_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Logged]]:

@@ -13,9 +13,10 @@ from ..core.errors import UsageError, listed, shorten
 from ..core.run import Prompt, Record, Role, Run, Variant
 from ..core.secrets import MASKED, mask, notice_secrets
 from ..core.table import NumberCells, Table, column_key
-from ..core.trial import Output, Trial, Usage
+from ..core.trial import CRASHED, Output, Trial, Usage
+from ..protocols.conversation import NO_REPLY
 from ..running.binding import BoundMetric, bind_metrics, check_needs
-from ..running.dataset import add_question_and_answer, chosen_part, column_for, load_table, tidy
+from ..running.dataset import chosen_part, column_for, is_log, load_table, read_as_log, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
     Plan,
@@ -65,9 +66,18 @@ class DatasetChanges:
 
 def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]) -> Plan:
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
-    table = load_dataset(spec, options, metrics_of(spec), also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
-    add_question_and_answer(table, answer_columns, input_columns(spec, table))
-    return _plan_scoring(spec, options, answer_columns, table)
+    metrics = metrics_of(spec)
+    table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
+    if not is_log(table):
+        return _plan_scoring(spec, options, answer_columns, table)
+    in_use = [each.name for metric in metrics for each in metric.parameters]
+    read_as_log(table, answer_columns, input_columns(spec, table), in_use)
+    plan = _plan_scoring(spec, options, answer_columns, table)
+    for run in plan.stored.values():
+        for trial, error in zip(run.trials, run.cases.get("error"), strict=True):
+            if not trial.output.text.strip():  # as in `import`
+                trial.output = replace(trial.output, text="", error=error or NO_REPLY, finish_reason=CRASHED)
+    return plan
 
 
 def todays_cases(spec: EvalSpec, options: Options) -> Table:

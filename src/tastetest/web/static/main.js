@@ -29,15 +29,17 @@ function drawTabs(name, open) {
     button("Keys", "?", showKeys));
 }
 
+const isValid = (route) => SCREENS.has(route.screen) && (route.screen === "runs" || route.runs.length > 0);
+
 function validRoute() {
   const route = currentRoute();
-  if (SCREENS.has(route.screen) && (route.screen === "runs" || route.runs.length)) return route;
+  if (isValid(route)) return route;
   remember(address(settings.start.length ? "verdict" : "runs", settings.start));
   return currentRoute();
 }
 
 async function show() {
-  const own = ++turn, route = validRoute();
+  const own = ++turn, isStart = !isValid(currentRoute()), route = validRoute();
   document.activeElement.blur(); // which saves a note that is being written
   drawTabs(route.screen, route.runs.length ? route.runs : settings.start);
   bindKeys([]);
@@ -46,6 +48,11 @@ async function show() {
   let next, opened = null;
   try {
     opened = route.screen === "runs" ? null : await select(route.runs);
+    if (isStart && own === turn && opened?.verdict.metrics.length === 0) { // with no scores there is no verdict yet
+      clearTimeout(waiting);
+      remember(address("cases", route.runs));
+      return show();
+    }
     next = await SCREENS.get(route.screen)(route, opened);
   } catch (error) {
     next = { title: "Problem", build: () => h("section", { class: "card conclusion error" }, h("h1", {}, "This cannot be shown"), h("p", {}, error.message)) };
