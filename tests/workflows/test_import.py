@@ -75,7 +75,7 @@ def test_a_request_with_its_response_keeps_figures_and_metadata(imported):
     assert imported(write_lines(records))["metadata"] == ["plan"]
     assert cells("response", "finish_reason", "input_tokens", "latency_s", "plan", "error") == [
         ("Par", "length", "9", "1.5", "free", ""),
-        ("", "", "", "", "", "overloaded"),
+        ("", "crashed", "", "", "", "overloaded"),
     ]
     assert len(set(column("logs", "id"))) == 2
 
@@ -205,8 +205,8 @@ def test_what_cannot_be_read_is_counted_and_named(cli):
     lines = [good[:30], good, *map(json.dumps, [unanswered, empty, odd, {"level": "info"}, 7]), good[:40]]
     Path("log.jsonl").write_text("\n".join(lines))
     ran = cli("import", "log.jsonl", on=CALLS)
-    assert "Imported 1 conversation," in ran.out and "Skipped: 7" in ran.out
-    for said in ("line 1: it is not valid JSON", "line 3 (u): no question", "line 4: its answer", "line 5: message 2"):
+    assert "Imported 3 conversations," in ran.out and "Skipped: 5" in ran.out
+    for said in ("line 1: it is not valid JSON", "2 ended in an error or with no reply", "line 5: message 2"):
         assert said in ran.out
 
 

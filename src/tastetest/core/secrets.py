@@ -59,7 +59,8 @@ _LOGGED_WORDS = r"passw(?:or)?d|passphrase|secret|(?:api|access|private|secret)[
 _LOGGED_NAME = re.compile(rf"(?:{_LOGGED_WORDS})$", re.IGNORECASE)
 _LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["']?\s*[:=]""")
 _LOGGED_IN_TEXT = re.compile(
-    rf"""({_LOGGED_WORDS})["']?[ \t]*[:=][ \t]*(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|([^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",
+    rf"""({_LOGGED_WORDS})["']?[ \t]*[:=][ \t]*"""
+    r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|((?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # quoted, or bare
     re.IGNORECASE,
 )
 _GENERATED = re.compile(r"(?:(?:Bearer|Basic|Token) )?(?=\S*\d)(?=\S*[A-Za-z])\S{8,}")
@@ -176,7 +177,7 @@ def mask_for_good(text: str, name: str = "") -> str:
     text = _WEB_TOKEN.sub(f"{MASKED}key>", text)
     masked = _PLACEHOLDER.sub(rf"{MASKED}\1>", mask(_KEY_IN_TEXT.sub(hide, text)))
     found: set[str] = set()
-    masked = _without_named(masked, name, found)
+    masked = str(_without_named(masked, name, found))
     for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
         if _GENERATED.fullmatch(value):
             for form in sorted(_forms(value), key=len, reverse=True):
@@ -189,7 +190,8 @@ def _without_named(value: Any, name: str, found: set[str]) -> Any:
 
     def hide(match: re.Match[str]) -> str:
         group = match.lastindex or 0
-        is_prose = group == 4 and "=" not in match[0] and not _GENERATED.fullmatch(match[group])
+        is_variable = match[0] == f"{match[1]}={match[group]}"
+        is_prose = group == 4 and not is_variable and not _GENERATED.fullmatch(match[group])
         if is_prose or not _is_named_secret(match[1], match[group]):
             return match[0]
         found.add(match[group])

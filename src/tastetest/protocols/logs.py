@@ -513,7 +513,7 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
     observations = [each for each in document.get("observations") or () if isinstance(each, dict)]
     if not any(each.get("type") == "GENERATION" and each.get("output") for each in observations):
         own = _guarded(_read_record, {"input": trace.get("input"), "output": trace.get("output")})
-        if own.calls and own.outcome.reply:
+        if own.calls and (own.outcome.reply or trace.get("output") == ""):
             if any(each.get("type") == "GENERATION" for each in observations):
                 entry.problem = "its calls have no replies, so only the trace's own input and output were read"
             entry.calls, observations = own.calls, []

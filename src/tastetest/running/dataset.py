@@ -167,7 +167,7 @@ def read_as_log(table: Table, answer_columns: Sequence[str], task_inputs: Sequen
         is_logged_twice = f"\n\n{own.strip()}".endswith(f"\n\n{response.strip()}")
         if is_logged_twice and response.strip() != own.strip():
             response = own
-        if not response.strip() and not answer_columns and (not replies or place == len(turns) - 1):
+        if not response.strip() and not answer_columns:
             response = own
         if response.strip() != own.strip():
             place = None  # the answer comes after all these turns

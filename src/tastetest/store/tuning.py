@@ -17,8 +17,9 @@ from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, TunedOn
 from ..core.table import Table, column_key
-from ..protocols.conversation import decoded, is_conversation, read_conversation
+from ..protocols.conversation import decoded, is_conversation, is_goodbye, is_question, read_logged_turns
 
+_FILE = re.compile(r"\[a file: [^\]\n]*\]\n?")
 _ALIKE = 0.5
 """A rubric that shares this much of its words with a tuned one is taken for an edit of it."""
 
@@ -136,11 +137,13 @@ def rows_among(cases: Table, tunings: Sequence[TunedOn]) -> set[int]:
 
 
 def _asked(cell: str) -> str:
+    """A conversation's questions, less what only one of a log and its import has: goodbyes and the names of files."""
     turns = decoded(cell)
+    texts = [cell]
     if is_conversation(turns):
         with suppress(ValueError):
-            return "\n".join(turn.text for turn in read_conversation(turns) if turn.role == "user") or cell
-    return cell
+            texts = [turn.text for turn in read_logged_turns(turns) if is_question(turn) and not is_goodbye(turn)]
+    return _FILE.sub("", "\n".join(texts)) or cell
 
 
 def _words(text: str) -> list[str]:

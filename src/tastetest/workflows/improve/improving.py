@@ -155,7 +155,9 @@ class _Improving:
         others = range(0, len(plan.cases), 1 + len(plan.cases) // _ROWS_FOR_SHARED_TEXT)
         identities = {row: job.split.identities[row] for row in (*searched, *others)}
         settings = plan.variants[0].settings
-        return DraftRules(job.original.text, plan.cases, columns, identities, settings, job.kind, job.problem)
+        return DraftRules(
+            job.original.text, plan.cases, columns, identities, settings, job.kind, job.problem, job.task_fills
+        )
 
     async def _measure(self, evaluator: PromptEvaluator, rows: Sequence[int]) -> Sizes:
         """Learn from a few trials what one really takes, which no rehearsal can tell, and share out the limits."""

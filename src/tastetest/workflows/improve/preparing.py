@@ -76,6 +76,11 @@ class Job:
         """How many trials a rehearsal with so many calls stands for."""
         return len(self.plan.cases)
 
+    @property
+    def task_fills(self) -> bool:
+        """Whether the task may fill placeholders of its own, such as `{{name}}` and `$name`."""
+        return True
+
     def problem(self, draft: str) -> str | None:
         """What is wrong with a draft, beyond the rules for any prompt."""
         return None

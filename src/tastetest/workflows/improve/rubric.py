@@ -75,6 +75,10 @@ class RubricJob(Job):
         """A judge is asked once. It is only a rehearsal's dummy reply that has it asked again."""
         return calls
 
+    @property
+    def task_fills(self) -> bool:
+        return False
+
     def problem(self, draft: str) -> str | None:
         new = _with_rubric(self.judge, draft)
         before = {*self.judge.placeholders, *self.judge.near_placeholders}

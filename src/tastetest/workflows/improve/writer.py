@@ -48,8 +48,13 @@ class DraftRules:
         settings: Collection[str] = (),
         kind: type = str,
         other_problem: Callable[[str], str | None] = lambda draft: None,
+        task_fills: bool = True,
     ) -> None:
-        """`columns` hold the cases' texts and answers. `identities` has the rows to look at, and their cases."""
+        """`columns` hold the cases' texts and answers. `identities` has the rows to look at, and their cases.
+
+        `task_fills` says whether the task may fill placeholders of other forms, such as `{{name}}`, by itself.
+        """
+        self._task_fills = task_fills
         self._cases, self._settings, self._kind = cases, settings, kind
         self._other_problem = other_problem
         self._original, self._in_original = original, set(_phrases(words(original)))
@@ -72,7 +77,7 @@ class DraftRules:
             return "it is too long"
         if self._kind is not str and not isinstance(_parsed(draft), self._kind):
             return f"it is not a JSON {'list' if self._kind is list else 'object'}, as the prompt was"
-        wanted, found = _placeholders(self._original), _placeholders(draft)
+        wanted, found = self.placeholders(self._original), self.placeholders(draft)
         for placeholder in wanted:
             if placeholder not in found:
                 return f"it lacks the placeholder {placeholder}"
@@ -82,6 +87,11 @@ class DraftRules:
         if self._copies_a_case(draft, shown):
             return "it copies the text or the answer of a case"
         return self._other_problem(draft)
+
+    def placeholders(self, prompt: str) -> list[str]:
+        named = [f"{{{name}}}" for name in placeholders([prompt])]
+        others = _OTHER_PLACEHOLDER.findall(prompt) if self._task_fills else []
+        return list(dict.fromkeys([*named, *others]))
 
     def _copies_a_case(self, draft: str, shown: Collection[int]) -> bool:
         # A short answer could be any word, so it counts only where the writer has read it.
@@ -98,15 +108,6 @@ class DraftRules:
     def _is_filled(self, name: str) -> bool:
         """Whether a column or a setting would fill this placeholder. Other braces, as in LaTeX, stay text."""
         return bool(self._cases.find(name)) or name in self._settings
-
-
-def placeholder_list(prompt: str) -> str:
-    return ", ".join(_placeholders(prompt))
-
-
-def _placeholders(prompt: str) -> list[str]:
-    named = (f"{{{name}}}" for name in placeholders([prompt]))
-    return list(dict.fromkeys([*named, *_OTHER_PLACEHOLDER.findall(prompt)]))
 
 
 def _words_of_cells(cases: Table, columns: Sequence[str], row: int) -> list[Phrase]:
@@ -197,7 +198,7 @@ class Writer:
         Raises LimitReached where a reply could take the cost of the whole search past `most_cost`.
         """
         self._shown.update(cases)
-        turns = [{"role": "user", "content": mask(_request(prompt, cases))}]
+        turns = [{"role": "user", "content": mask(_request(prompt, cases, self._rules.placeholders(prompt)))}]
         for _ in range(_ATTEMPTS):
             reply = await self._ask(turns, self._reply_cap(turns, most_cost))
             if reply is None:
@@ -268,8 +269,8 @@ def _unfenced(reply: str) -> str | None:
     return answer[fences[0].end() : fences[-1].start()].strip()
 
 
-def _request(prompt: str, cases: Mapping[int, Mapping[str, Any]]) -> str:
+def _request(prompt: str, cases: Mapping[int, Mapping[str, Any]], to_keep: Sequence[str]) -> str:
     lines = "\n".join(json.dumps(case, ensure_ascii=False) for case in cases.values())
-    kept = placeholder_list(prompt)
+    kept = ", ".join(to_keep)
     rule = f"Keep these placeholders exactly as they are, and add none: {kept}" if kept else "Add no {placeholders}."
     return f"The prompt:\n```\n{prompt}\n```\n\nThe cases, one on each line:\n{lines}\n\n{rule}\nWrite the new prompt."

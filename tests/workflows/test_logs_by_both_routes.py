@@ -1,0 +1,208 @@
+"""A log gives the same rows whether it is imported first or scored as it is."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from support.helpers import column, everything_written, rows_of
+from support.improving import WRITER
+from support.logs import otlp, turn, write_lines
+
+from tastetest import Eval, judge
+from tastetest.core.secrets import mask_for_good
+from tastetest.store.labels import Labels
+from tastetest.store.runs import load
+
+JUDGE = ("--judge-model", "gpt-4o-mini")
+KEY = "sk-ant-api03-" + "Ab3dE6gH9jK2" * 4
+USED = turn("assistant", [{"type": "tool_use", "id": "t", "name": "refund", "input": {}}])
+RESULT = turn(
+    "user", [{"type": "tool_result", "tool_use_id": "t", "content": "ok"}, {"type": "text", "text": "Brief!"}]
+)
+
+
+def chat(*texts, **fields):
+    return {"messages": [turn("assistant" if n % 2 else "user", text) for n, text in enumerate(texts)], **fields}
+
+
+def polite(rubric="Is it polite? See {transcript}."):
+    return Eval("logs", metrics=[judge("polite", rubric, labels=["pass", "fail"])], home=Path.cwd())
+
+
+def parts_of(call):
+    return {tag: text for tag, _, text in re.findall(r"<(\w+)-(\w{8})>\n(.*?)\n</\1-\2>", call.text, re.DOTALL)}
+
+
+@pytest.fixture(params=["imported", "direct"])
+def scored(request, cli, provider):
+    """Scores records as the run `scored`, and gives what the judge saw, by answer."""
+    provider.respond = lambda call: json.dumps({"reason": "So.", "verdict": "pass"})
+
+    def run(records, rubric="Is it polite?"):
+        file = write_lines(records)
+        if request.param == "imported":
+            assert cli("import", file, "--name", "logs", "--json", on=polite()).json["skipped"] == []
+            file = "experiments/logs.csv"
+        ran = cli("score", file, *JUDGE, "--name", "scored", on=polite(rubric))
+        assert ran.code == 0, ran.err
+        Path("log.jsonl").unlink()
+        return {parts["answer"]: parts for parts in map(parts_of, provider.calls)}
+
+    return run
+
+
+def test_the_reply_is_found_row_by_row(scored):
+    seen = scored([chat("a?", "A"), chat("b?", response="B"), chat("c?", "C", "Thanks a lot!")])
+    assert seen == {text: {"question": f"{text.lower()}?", "answer": text} for text in "ABC"}
+
+
+def test_an_answer_beside_the_reply_is_the_expected_one_even_where_they_agree(scored):
+    seen = scored(
+        [chat("2+2?", "5", answer="4"), chat("3+3?", "6", answer="6"), chat("1+1?", response="3", answer="2")]
+    )
+    assert {answer: parts["reference"] for answer, parts in seen.items()} == {"5": "4", "6": "6", "3": "2"}
+
+
+def test_a_field_that_repeats_the_replies_is_no_reference(scored):
+    records = [chat("a?", "A", answer="A"), chat("b?", "B", metadata={"answer": "B"})]
+    seen = scored([*records, chat("c?", "C", response="C", answer="C")])
+    assert {answer: set(parts) for answer, parts in seen.items()} == {text: {"question", "answer"} for text in "ABC"}
+
+
+def test_an_answer_is_the_reply_where_there_is_no_other(scored):
+    assert scored([chat("a?", answer="A")]) == {"A": {"question": "a?", "answer": "A"}}
+
+
+def test_consecutive_messages_and_a_prefill_are_one_reply(scored):
+    two = {"messages": [turn("user", "Refund?"), turn("assistant", "Go away."), turn("assistant", "More?")]}
+    rest = {"type": "message", "content": [{"type": "text", "text": " 1}"}], "stop_reason": "end_turn"}
+    seen = scored([two, chat("JSON?", '{"a":', response=rest)])
+    assert list(map(set, seen.values())) == [{"question", "answer"}] * 2
+    assert column("scored", "response") == ["Go away.\n\nMore?", '{"a": 1}']
+
+
+def test_text_beside_a_tools_result_is_not_the_question(scored):
+    seen = scored([{"messages": [turn("user", "Refund 7"), USED, RESULT, turn("assistant", "Done")]}], "{transcript}")
+    assert seen["Done"]["question"] == "Refund 7"
+    assert "Brief!" in seen["Done"]["transcript"]
+
+
+def test_no_reply_is_a_failure_that_explain_counts(scored, cli, provider):
+    silent = [chat("q1", ""), chat("q2", response=""), chat("q", "old", "q3", response=None), chat("q", "old", "q4")]
+    silent += [chat("q", "old", "Thanks, now cancel it"), chat("q5", error="KeyError: boom")]
+    assert list(scored([chat("q0", "Fine", model="m"), *silent], "{transcript}")) == ["Fine"]
+    assert column("scored", "polite") == ["pass"] + ["fail"] * 6
+    assert column("scored", "question")[3:5] == ["q3", "q4"]
+    assert "boom" in column("scored", "error")[-1]
+    kinds = json.dumps({"kinds": [{"name": "silent", "description": "No reply."}]})
+    verdict = json.dumps({"reason": "So.", "verdict": "silent"})
+    provider.respond = lambda call: kinds if "kinds" in call.schema["properties"] else verdict
+    assert cli("explain", "scored", *JUDGE, "--json", on=polite()).json["kinds"][0]["count"] == 6
+    refused = cli("explain", "scored", *JUDGE, "--better", "polite=lower", on=polite())
+    assert refused.code == 2 and "--pass" in refused.err
+
+
+def test_secrets_reach_no_file_and_no_judge(scored, provider):
+    password, token, aws, cookie = (
+        "Tr0ub4dor3xyz",
+        "eyJhbGciOiJI.eyJzdWIi.abcDEFghi1",
+        "wJalr/K7MDENG/bPx",
+        "id=abcdefgh",
+    )
+    asked = {"id": "t", "function": {"name": "login", "arguments": json.dumps({"password": password})}}
+    result = json.dumps({"access_token": token, "env": f"AWS_SECRET_ACCESS_KEY={aws}"})
+    turns = [turn("user", f"Use {KEY} and {password}"), turn("assistant", None, tool_calls=[asked])]
+    turns += [turn("tool", result, tool_call_id="t"), turn("assistant", "In.")]
+    seen = scored([{"messages": turns, "metadata": {"cookie": cookie}}], "{transcript}")
+    assert "login" in seen["In."]["transcript"]
+    everything = everything_written() + provider.calls[0].text
+    assert [secret for secret in (KEY, password, token, aws, cookie) if secret in everything] == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Reset your password: open Settings.",
+        '{"cookie": "chocolate chip", "token": "Hello", "secret": "apple", "max_tokens": 100}',
+        '{"password": {"type": "string"}}',
+        "password = input()",
+        "if password == stored: self.password = password",
+        "connect(user=user, password=password)",
+    ],
+)
+def test_ordinary_text_is_not_masked(text):
+    assert mask_for_good(text) == text
+
+
+def test_rows_with_no_model_keep_their_transcripts(cli, provider):
+    provider.respond = lambda call: json.dumps({"reason": "So.", "verdict": "pass"})
+    cli("import", write_lines([chat("a?", "A", model="m"), chat("b?", "B")]), "--name", "logs", on=polite())
+    assert json.loads(Path("experiments/logs.json").read_text())["model"] == "m"
+    cli("score", "experiments/logs.csv", *JUDGE, "--name", "scored", on=polite())
+    assert column("scored", "polite") == ["pass", "pass"]
+
+
+def test_a_side_call_does_not_replace_the_conversation(cli):
+    def span(trace, start, texts, reply):
+        stated = {"input.messages": chat(*texts)["messages"], "output.messages": [turn("assistant", reply)]}
+        return otlp(f"s{start}", start, stated, trace=trace)
+
+    spans = [span("title", 1, ["Where?"], "Main"), span("title", 3, ["Write a title"], "A long title")]
+    spans += [span("guard", 1, ["Safe? Where?"], "SAFE"), span("guard", 3, ["Where?"], "Main")]
+    spans += [span("nested", 1, ["Where?"], "Wait"), span("nested", 3, ["Look", "a", "b", "c", "d"], "Found")]
+    spans += [span("nested", 5, ["Where?", "Wait", "Well?"], "Main"), span("alone", 1, ["Where?"], "Main")]
+    spans += [span("empty", 1, ["Where?"], ""), span("empty", 3, ["Write a title"], "Title")]
+    result = cli("import", write_lines(spans), "--name", "logs", "--json", on=polite()).json
+    rows = [(row["response"], row["finish_reason"]) for row in rows_of("logs")]
+    assert rows == [("Main", "stop")] * 4 + [("", "crashed")]
+    named = [each["place"].split()[-1] for each in result["several_conversations"]]
+    assert named == ["title", "guard", "nested", "empty"]
+
+
+def test_later_labels_reach_the_run_that_was_scored(cli, provider):
+    provider.respond = lambda call: json.dumps({"reason": "So.", "verdict": "pass"})
+    cli("import", write_lines([chat("a?", "A"), chat("b?", "B")]), "--name", "prod", on=polite())
+    cli("score", "experiments/prod.csv", *JUDGE, "--name", "once", on=polite())
+    cli("score", "experiments/once.csv", *JUDGE, "--name", "twice", on=polite())
+    Labels(load(Path("experiments/prod.csv"))).adopt({0: {"label": "pass"}, 1: {"label": "fail"}})
+    aligned = cli("align", "twice", "--judge", "polite", "--json", on=polite()).json
+    assert (aligned["n"], aligned["agreement"]) == (2, 0.5)
+    Labels(load(Path("experiments/twice.csv"))).save(1, value="pass")
+    ran = cli("align", "twice", "--judge", "polite", "--json", on=polite())
+    assert ran.json["agreement"] == 1 and "another label in prod: 1" in ran.err
+
+
+def test_a_tuned_case_is_known_in_the_log_itself(cli, provider):
+    def respond(call):
+        if call.body["model"] == WRITER:
+            return "```\nIs it polite? Fail rudeness.\n```"
+        fails = "Fail rudeness" in call.system and "Go away" in call.text
+        return json.dumps({"reason": "So.", "verdict": "fail" if fails else "pass"})
+
+    provider.respond = respond
+    records = []
+    for n in range(72):
+        earlier = [turn("user", f"Hello {n}"), turn("assistant", "Hi")] if n % 2 else []
+        turns = [
+            *earlier,
+            turn("user", f"Cancel {n}."),
+            USED,
+            RESULT,
+            turn("assistant", "Done" if n % 3 else "Go away"),
+        ]
+        records.append(
+            {"messages": turns + [turn("user", "Thanks")] * (n % 4 < 2), "mine": "pass" if n % 3 else "fail"}
+        )
+    old, tuned = polite("Is it polite on {{topic}}?"), polite("Is it polite? Fail rudeness.")
+    cli("import", write_lines(records), "--name", "prod", on=old)
+    labels = {row: {"label": record["mine"]} for row, record in enumerate(records)}
+    Labels(load(Path("experiments/prod.csv"))).adopt(labels)
+    result = cli(
+        "improve", "--rubric", "polite", "--labels", "prod", "--writer-model", WRITER, *JUDGE, "--json", on=old
+    )
+    assert result.json["verdict"] == "better"  # so the escaped braces did not have to stay
+    cli("score", "log.jsonl", *JUDGE, "--name", "direct", on=tuned)
+    aligned = cli("align", "direct", "--judge", "polite", "--truth", "mine", "--json", on=tuned).json
+    sealed = result.json["n"]
+    assert (aligned["n"], aligned["tuned_on"], aligned["unlabelled"]) == (sealed, 72 - sealed, 0)
