@@ -358,3 +358,12 @@ def test_earlier_turns_are_shown_as_a_conversation(page, cli):
     page.goto(offline(cli, "a") + "#case?run=a&id=case-0")
     expect(page.locator(".turn .caption")).to_have_text(["user", "assistant"])
     expect(page.locator(".turn .text")).to_have_text([turn["content"] for turn in turns])
+
+
+def test_a_run_with_no_scores_opens_on_its_cases(cli, page, view):
+    Path("log.jsonl").write_text(json.dumps({"id": "a1", "question": "Where?", "response": "In Leeds."}))
+    assert cli("import", "log.jsonl", "--name", "prod").code == 0
+    page.goto(view("prod"))
+    expect(page.locator("main.cases-screen")).to_contain_text("In Leeds.")
+    page.get_by_role("link", name="Verdict").click()
+    expect(page.locator("main.verdict-screen")).to_be_visible()
