@@ -14,7 +14,7 @@ It returns None if the reply is in doubt, and never repairs or guesses. To add o
            return {"yes": True, "no": False}.get(text.strip(" .*\\n").lower())
 
 2. Export it in `tastetest/__init__.py`, both in `_HOMES` and in the imports for type checkers.
-3. Describe it in docs/helpers.md, and test it.
+3. Describe it in docs/reference/api.md, and test it.
 
 Once it is released, keep its name, which is part of the hash of every metric that calls it.
 If you change what it returns for any reply, raise its number in `HELPER_VERSIONS`.

@@ -1,1 +1,1 @@
-"""Statistics on plain lists of numbers. docs/statistics.md gives the methods and their measured error rates."""
+"""Statistics on plain lists of numbers. docs/reference/statistics.md gives the methods and their error rates."""
