@@ -14,18 +14,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from ..core import fast_json
 from ..core.call import Reply
 from ..core.errors import UsageError, file_problem, log
 from ..core.secrets import mask, seal, secrets_in, unseal
 from ..core.trial import CRASHED, Output, Shape
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, Batch, CallStore, GaveUp, Recorded, Response
-from .files import claim, file_name, logging_to, read_line
+from .files import LineReader, claim, file_name, logging_to
 from .migrations import LegacyKeys
 from .record import FORMAT_VERSION
 
 _KEYED_LINE = re.compile(rb'\{"kind": "(call|answer|failure|timed|outcome)", "key": "([\w-]+)"(?:, "at": (\d+))?')
 Entry = dict[str, Any]
 """A line of a journal."""
+ACCEPTED = "accepted"
+"""The field that marks an entry as a baseline's own."""
 _UNFINISHED = ".unfinished.jsonl"
 _DAY_S = 24 * 3600
 _RESPONSE_FIELDS, _BILL_FIELDS = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
@@ -55,6 +58,7 @@ class JournalIndex:
     """The format versions of the entries."""
     ended: set[str] = field(default_factory=set)
     """The keys that were last written by a run which then reached its end."""
+    _reader: LineReader = field(default_factory=LineReader)
 
     def read(self, path: Path, cases: Container[str] | None = None) -> None:
         """Add a journal, whose entries win over earlier ones. With `cases`, add only their replies and answers."""
@@ -110,9 +114,9 @@ class JournalIndex:
             return {}
         path, offset = self.places[key]
         try:
-            return _parse(read_line(path, offset))
+            return _parse(self._reader.line(path, offset))
         except FileNotFoundError:  # the run that was writing it has finished
-            return _parse(read_line(path.with_name(path.name.replace(".unfinished.", ".")), offset))
+            return _parse(self._reader.line(path.with_name(path.name.replace(".unfinished.", ".")), offset))
 
 
 class Journal(CallStore):
@@ -251,6 +255,9 @@ class Journal(CallStore):
         if entry := self._by_request.get(portable_key[CASE_KEY_CHARS:]):  # its case has a new id, or was edited
             self._baseline[key] = entry
 
+    def is_accepted(self, key: str) -> bool:
+        return ACCEPTED in self._baseline.get(key, ())
+
     def _use(self, key: str) -> Entry:
         """The entry under `key`, or an empty one. One from elsewhere is copied into this journal."""
         entry = self._baseline.get(key) or self._index.entry(key)
@@ -258,7 +265,7 @@ class Journal(CallStore):
         is_own = key in self._own_keys and key not in self._baseline
         if entry and not is_own and key not in self._copied:
             self._copied.add(key)
-            fields = {name: value for name, value in entry.items() if name not in ("kind", "key", "at")}
+            fields = {name: value for name, value in entry.items() if name not in ("kind", "key", "at", ACCEPTED)}
             if portable_key:
                 fields["portable"] = portable_key
             self._append_keyed(entry["kind"], key, **fields)
@@ -375,7 +382,7 @@ def _by_request(entries: Mapping[str, Entry]) -> dict[str, Entry]:
 def _parse(line: bytes) -> dict[str, Any]:
     """A line's entry. It is empty for a line that a crash or a full disk cut short."""
     try:
-        entry = json.loads(line)
+        entry = fast_json.parse(line)
     except ValueError:
         return {}
     return entry if isinstance(entry, dict) else {}

@@ -22,7 +22,7 @@ from ..core.table import Table, column_key
 from ..present.conclusion import doubtful_advice
 from ..present.figures import score_text
 from ..scoring.text import split_list
-from ..stats.f1 import NO_CLASS
+from ..stats.classes import NO_CLASS
 from ..store.columns import ALL_CLASSES, RESERVED, is_named_like_an_expected_answer, is_named_like_an_input
 from ..store.files import check_name
 from ..store.kinds import read_kinds
