@@ -1,20 +1,23 @@
 """Which cases a judge's rubric was tuned on, so that their labels never go on to measure it.
 
 `improve --rubric` adds a line to the project's `tuned_rubrics.jsonl`. Each later run copies what concerns its judges
-into its record, so that the run's own files say which of its labels to leave out.
+into its record, so that the run's own files say which of its labels to leave out. A CSV that has lost its record
+falls back on the project's file.
 """
 
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from ..core.errors import UsageError
+from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, TunedOn
 from ..core.table import Table, column_key
+from ..protocols.conversation import decoded, is_conversation, read_conversation
 
 _ALIKE = 0.5
 """A rubric that shares this much of its words with a tuned one is taken for an edit of it."""
@@ -53,27 +56,59 @@ def add_tuning(project: Path, tuning: Tuning) -> None:
 
 def tuned_on(project: Path, judge: str, rubric: str) -> list[TunedOn]:
     """The cases of every tuning in the project that may have shaped this judge."""
+    return _cases_of(tuning for tuning in _read_tunings(project) if tuning.shaped(judge, rubric))
+
+
+def recover_tuned_on(run: Run) -> None:
+    """Give the judges of a CSV with no record the cases of every tuning that may have shaped them.
+
+    Their rubrics are not known, so only a column of another name that no judge of ours filled is in the clear.
+    """
+    assert run.path
+    tunings = []
+    for project in dict.fromkeys([*run.path.resolve().parents, Path.cwd().resolve()]):
+        tunings += _read_tunings(project)
+    for name, metric in run.record.metrics.items():
+        metric.tuned_on = _cases_of(
+            tuning for tuning in tunings if metric.judge_model or column_key(tuning.judge) == column_key(name)
+        )
+    if tunings and tuned_rows(run):
+        log.warning(
+            f"{run.path.name} has no record to say which rubric graded it, so labels on cases that a judge was tuned "
+            "on will not measure its judges. If it has a .json file, keep that beside it."
+        )
+
+
+def _read_tunings(project: Path) -> list[Tuning]:
     path = _path(project)
     if not path.is_file():
         return []
-    found = []
+    tunings = []
     for number, line in enumerate(path.read_bytes().splitlines(), 1):
         if not line.strip():
             continue
         try:
-            tuning = Tuning(**json.loads(line))
+            tunings.append(Tuning(**json.loads(line)))
         except (ValueError, TypeError):
             raise UsageError(f"{path}, line {number} is damaged. Restore the file, as from git.") from None
-        if tuning.shaped(judge, rubric):
-            found += [each for each in tuning.tuned_on if each not in found]
+    return tunings
+
+
+def _cases_of(tunings: Iterable[Tuning]) -> list[TunedOn]:
+    found: list[TunedOn] = []
+    for tuning in tunings:
+        found += [each for each in tuning.tuned_on if each not in found]
     return found
 
 
 def case_hashes(cases: Table, columns: Sequence[str]) -> list[str]:
-    """A hash of each row's cells in these columns, blind to case, spacing and punctuation."""
+    """A hash of each row's cells in these columns, blind to case, spacing and punctuation.
+
+    A conversation counts as what its user said, so that it is the same case in a log and in that log's import.
+    """
     hashes = []
     for cells in zip(*map(cases.get, columns), strict=True):
-        hashes.append(digest([_words(cell) or cell for cell in cells])[:12])
+        hashes.append(digest([_words(text) or text for text in map(_asked, cells)])[:12])
     return hashes
 
 
@@ -98,6 +133,14 @@ def rows_among(cases: Table, tunings: Sequence[TunedOn]) -> set[int]:
         for columns in groups:
             rows.update(row for row, case in enumerate(case_hashes(cases, columns)) if case in wanted)
     return rows
+
+
+def _asked(cell: str) -> str:
+    turns = decoded(cell)
+    if is_conversation(turns):
+        with suppress(ValueError):
+            return "\n".join(turn.text for turn in read_conversation(turns) if turn.role == "user") or cell
+    return cell
 
 
 def _words(text: str) -> list[str]:
