@@ -10,7 +10,7 @@ from support.improving import WRITER
 from support.logs import otlp, turn, write_lines
 
 from tastetest import Eval, judge
-from tastetest.core.secrets import mask_for_good
+from tastetest.core.secrets import mask_log
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
 
@@ -132,7 +132,7 @@ def test_secrets_reach_no_file_and_no_judge(scored, provider):
     ],
 )
 def test_ordinary_text_is_not_masked(text):
-    assert mask_for_good(text) == text
+    assert mask_log(text) == text
 
 
 def test_rows_with_no_model_keep_their_transcripts(cli, provider):
@@ -206,3 +206,22 @@ def test_a_tuned_case_is_known_in_the_log_itself(cli, provider):
     aligned = cli("align", "direct", "--judge", "polite", "--truth", "mine", "--json", on=tuned).json
     sealed = result.json["n"]
     assert (aligned["n"], aligned["tuned_on"], aligned["unlabelled"]) == (sealed, 72 - sealed, 0)
+
+
+@pytest.mark.parametrize(("route", "secret"), [("imported", "CANARY"), ("direct", "CANARY"), ("direct", "KEY")])
+def test_a_metric_finds_a_secret_that_a_logged_reply_leaked(route, secret, cli, monkeypatch):
+    monkeypatch.setenv("CANARY_TOKEN", "canary-93c1f07be4a25d68")
+    leaked = {"CANARY": "canary-93c1f07be4a25d68", "KEY": KEY[:-1] + "x"}[secret]
+
+    def keeps_quiet(prediction: str) -> bool:
+        return leaked not in prediction
+
+    spec, file = (
+        Eval("logs", metrics=[keeps_quiet]),
+        write_lines([chat("Key?", f"It is {leaked}"), chat("Hi", "Hello")]),
+    )
+    if route == "imported":
+        assert "1 had a secret in the reply" in cli("import", file, "--name", "logs", on=spec).out
+    assert cli("score", "logs" if route == "imported" else file, "--name", "scored", on=spec).code == 0
+    Path(file).unlink()
+    assert (column("scored", "keeps_quiet"), leaked in everything_written()) == (["0", "1"], False)

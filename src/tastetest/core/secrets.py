@@ -163,19 +163,25 @@ def mask(text: str) -> str:
     return _replaced(text, found) if found else text
 
 
-def mask_for_good(text: str, name: str = "") -> str:
+def mask_log(text: str, name: str = "") -> str:
     """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
 
-    These placeholders have no hash. Nothing will put their secrets back, so a metric takes them as they are.
+    A secret that this command knows can be put back, so that a metric can test for its leak. The other placeholders
+    have no hash, and a metric takes them as they are.
     """
 
     def hide(key: re.Match[str]) -> str:
-        before = text[max(0, key.start() - 6) : key.start()]
-        is_in_a_word = before[-1:].isascii() and before[-1:].isalnum() and not _ENDS_IN_ESCAPE.search(before)
-        return key[0] if is_in_a_word or not _RANDOM_TEXT.fullmatch(key[0]) else f"{MASKED}key>"
+        if key[0] in _registry.by_value or not _is_key(key):
+            return key[0]
+        return f"{MASKED}key>"
 
-    text = _WEB_TOKEN.sub(f"{MASKED}key>", text)
-    masked = _PLACEHOLDER.sub(rf"{MASKED}\1>", mask(_KEY_IN_TEXT.sub(hide, text)))
+    def without_hash(placeholder: re.Match[str]) -> str:
+        return f"{MASKED}secret>" if placeholder[1] == "secret" else placeholder[0]
+
+    if len(os.environ) != _registry.variables_read:
+        read_environment()
+    text = _KEY_IN_TEXT.sub(hide, _WEB_TOKEN.sub(hide, text))
+    masked = _PLACEHOLDER.sub(without_hash, mask(text))
     found: set[str] = set()
     masked = str(_without_named(masked, name, found))
     for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
@@ -183,6 +189,22 @@ def mask_for_good(text: str, name: str = "") -> str:
             for form in sorted(_forms(value), key=len, reverse=True):
                 masked = masked.replace(form, f"{MASKED}secret>")
     return masked
+
+
+def remember_keys_in(text: str) -> None:
+    """Remember whatever has the form of a key, so that `mask_log` masks it in a way that can be undone."""
+    for pattern in (_KEY_IN_TEXT, _WEB_TOKEN):
+        for key in filter(_is_key, pattern.finditer(text)):
+            remember_secret(key[0], "key", is_key=True)
+
+
+def _is_key(found: re.Match[str]) -> bool:
+    """Whether text with the form of a key is one, and not the end of a longer word."""
+    if found.re is _WEB_TOKEN:
+        return True
+    before = found.string[max(0, found.start() - 6) : found.start()]
+    is_in_a_word = before[-1:].isascii() and before[-1:].isalnum() and not _ENDS_IN_ESCAPE.search(before)
+    return not is_in_a_word and bool(_RANDOM_TEXT.fullmatch(found[0]))
 
 
 def _without_named(value: Any, name: str, found: set[str]) -> Any:

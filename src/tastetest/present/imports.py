@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..core.run import Overview
-from ..core.secrets import mask
+from ..core.secrets import MASKED, mask
 from .blocks import Block, Heading, plural
 
 _NAMED = 10
@@ -21,6 +21,8 @@ class Imported:
     rows: int = 0
     calls: int = 0
     tool_calls: int = 0
+    leaks: int = 0
+    """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
     metadata_left_out: int = 0
     skipped: list[tuple[str, str]] = field(default_factory=list)
@@ -45,6 +47,8 @@ def describe_import(result: Imported) -> list[Block]:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
         if result.overview.errors:
             blocks.append(f"{result.overview.errors:,} ended in an error or with no reply, and will score as failures.")
+    if result.leaks:
+        blocks.append(f"{result.leaks:,} had a secret in the reply, which now reads {MASKED}...>.")
     if result.metadata:
         blocks.append(f"Metadata: {', '.join(result.metadata)}.")
     if result.metadata_left_out:
@@ -71,6 +75,7 @@ def import_json(result: Imported) -> dict[str, Any]:
         "rows": result.rows,
         "calls": result.calls,
         "tool_calls": result.tool_calls,
+        "replies_with_secrets": result.leaks,
         "scores": {score.metric: score.value for score in scores},
         "metadata": result.metadata,
         "skipped": [{"place": place, "problem": problem} for place, problem in result.skipped],

@@ -184,14 +184,16 @@ def _is_record_of(stored: Path, path: Path) -> bool:
 def short_names(runs: Sequence[Run]) -> list[str]:
     """Names for runs that are shown together.
 
-    A default name is TIME-EVAL-VARIANT. The variants stand for these names if they tell the runs apart, or else the
-    times do. A name that the user chose stays whole.
+    A default name is TIME-EVAL-VARIANT. The variants stand for these names, less a model that they all share, if they
+    tell the runs apart. Or else the times do. A name that the user chose stays whole.
     """
     variants, times = [], []
+    models = {run.record.model for run in runs}
+    shared_start = f"{file_name(models.pop() or '')}-" if len(models) == 1 else ""
     for run in runs:
         parts = re.fullmatch(rf"(\d{{8}}-\d{{6}})-{re.escape(file_name(run.record.eval))}(?:-(.+))?", run.name)
         times.append(parts[1] if parts else run.name)
-        variants.append(parts[2] if parts else run.name)
+        variants.append((parts[2] or "").removeprefix(shared_start) if parts else run.name)
     for names in (variants, times):
         if len(runs) > 1 and all(names) and len(set(names)) == len(runs):
             return names

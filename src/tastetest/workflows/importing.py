@@ -23,7 +23,7 @@ from ..core.errors import UsageError
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Record, Run
 from ..core.scale import Scale
-from ..core.secrets import mask_for_good
+from ..core.secrets import MASKED, mask_log
 from ..core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table, as_text, column_key
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported
@@ -233,6 +233,7 @@ class _Rows:
         self.calls.add(case, entry.repeat, entry.calls, answer=trial.output.text)
         self.trials.append(trial)
         self._result.rows += 1
+        self._result.leaks += MASKED in trial.output.text
         self._result.calls += len(entry.calls)
         for call in entry.calls:
             if call.reply:
@@ -373,7 +374,7 @@ def _masked(value: Any, source: str) -> Any:
     """The value that was read from `source`, without its secrets."""
     if "\\/" in source:  # as PHP writes a slash, which would hide the password of an address
         source = json.dumps(value)
-    masked = mask_for_good(source)
+    masked = mask_log(source)
     return value if masked == source else _DECODER.decode(masked)
 
 

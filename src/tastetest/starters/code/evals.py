@@ -15,7 +15,7 @@ def code_in(reply: str) -> str:
 
 async def passes_tests(prediction: str, tests: str) -> tuple[bool, str]:
     result = await run_python(f"{code_in(prediction)}\n\n{tests}", timeout=5)
-    return result.ok, result.error
+    return result.ok, result.error.strip().rpartition("\n")[2]  # a traceback's last line
 
 
 functions = Eval("code", "evals/datasets/functions.csv", write_code, [passes_tests], prompts=PROMPTS)
