@@ -53,7 +53,7 @@ def test_nested_and_shortened_arrays():
         *[(row, 2) for row in ("Total,,30", "TOTAL:,,", ",Grand total,30", "Total,,30\nAverage,,15")],
         ("total,What is it in all?,7", 3),
         ("mean,What is the mean?,15", 3),
-        ("Total,,2 cases", None),
+        *[(row, None) for row in ("Total,,2 cases", ",mean,3", "somme,,")],
     ],
 )
 def test_a_last_row_of_totals(last, outcome):
@@ -71,6 +71,20 @@ def test_a_total_with_no_blank_must_add_up():
     Path("a.csv").write_text("question,expected\nOne,10\nTwo,20\nTotal,7\n")
     with pytest.raises(UsageError, match="could be a case"):
         cells("a.csv")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "kind,question,expected\ntotal,One?,10\npart,Two?,20\ntotal,,30",
+        "word,expected\nnone,0\nfew,3\nsum,3",
+        "word,letters\ncat,3\nhorse,5\nmean,4",
+        "question,correct,finish_reason\nOne,1,stop\nTwo,1,stop\nTotal,2,",
+    ],
+)
+def test_a_case_that_looks_like_a_total_is_kept(text):
+    Path("a.csv").write_text(text)
+    assert len(read_table(Path("a.csv"))) == 3
 
 
 def test_dates_as_text():

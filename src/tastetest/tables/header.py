@@ -138,7 +138,7 @@ def _label(row: Sequence[str]) -> str:
 
 
 def _is_summary(source: str, number: int, columns: Sequence[list[str]], cases: int) -> bool:
-    """Whether the last row sums up the first `cases` rows. A `Total` that could as well be a case is refused."""
+    """Whether the last row sums up the first `cases` rows. One that could as well be a case is refused."""
     last = [cells[-1].strip() for cells in columns]
     place = next(place for place, cell in enumerate(last) if cell)
     above = [[cell.strip() for cell in cells[:cases]] for cells in columns]
@@ -148,10 +148,12 @@ def _is_summary(source: str, number: int, columns: Sequence[list[str]], cases: i
     has_words = any(cell and not _FIGURE.fullmatch(cell) for cell, _ in others)
     has_gap = any(not cell and all(cells) for cell, cells in others)
     figures = [(cell, cells) for cell, cells in others if cell]
-    adds_up = cases > 1 and bool(figures) and all(_sums_up(cell, cells) for cell, cells in figures)
-    if not has_words and (has_gap or adds_up):
+    adds_up = cases > 1 and bool(figures) and all(_sums_up(cell, cells, has_gap) for cell, cells in figures)
+    is_total = bool(_TOTAL.fullmatch(_label(last)))  # "mean" or "somme" may well be a word to translate
+    if not has_words and (adds_up or (is_total and has_gap)):
         return True
-    if not _TOTAL.fullmatch(_label(last)) or (has_words and not has_gap):
+    is_doubtful = (is_total and has_gap) if has_words else (is_total or has_gap)
+    if not is_doubtful:
         return False
     raise UsageError(
         f"{source}, row {number}: this last row, '{last[place]}', could be a case or a row of totals. "
@@ -159,8 +161,8 @@ def _is_summary(source: str, number: int, columns: Sequence[list[str]], cases: i
     )
 
 
-def _sums_up(cell: str, cells: Sequence[str]) -> bool:
-    """Whether `cell` is the sum of `cells`, or else their mean as it would be shown with decimals."""
+def _sums_up(cell: str, cells: Sequence[str], has_gap: bool) -> bool:
+    """Whether `cell` is the sum or the mean of `cells`. A whole mean may be chance, unless the row `has_gap` too."""
     for mark in ".,":
         try:
             value = read_cell(cell, mark)
@@ -170,7 +172,7 @@ def _sums_up(cell: str, cells: Sequence[str]) -> bool:
         total = math.fsum(numbers)
         if total and value not in numbers and math.isclose(value, total, abs_tol=0.005):
             return True
-        if numbers and value % 1 and math.isclose(value, total / len(numbers), abs_tol=0.0051):
+        if numbers and (has_gap or value % 1) and math.isclose(value, total / len(numbers), abs_tol=0.0051):
             return True
     return False
 
