@@ -86,11 +86,28 @@ def test_how_an_answer_is_read(answer, predicted):
     assert (cell and json.loads(cell)) == predicted
 
 
+@pytest.mark.parametrize(
+    ("cells", "are_sets"),
+    [
+        ({"Yes", "Yes, with conditions", "No"}, False),
+        ({"yes", "yes, but late", "no"}, False),
+        ({"Billing", "Billing, refunds", "Delivery"}, False),
+        ({"high, urgent", "high, routine", "low, urgent", "low, routine"}, False),
+        ({"1", "10", "1,000"}, False),
+        ({"Joy", "Joy, Trust"}, True),
+        ({"1", "1,5", "2"}, True),
+        ({"anger, fear", "anger, joy", "fear, joy"}, True),
+    ],
+)
+def test_sets_are_told_from_classes(cells, are_sets):
+    assert are_label_sets(cells) == are_sets
+
+
 def test_a_comma_in_the_name_of_a_class_does_not_split_it(cli):
     assert not are_label_sets({"Portland, OR", "Salem, OR", "Reno, NV"})
     run(cli, "a", ["joy, trust", "anger"], ["trust, joy", "anger"])
     assert column("a", "predicted") == ["joy, trust", "anger"]
-    truths = ["Yes", "Yes, with conditions", "No"]
+    truths = ["France", "Paris, France", "Italy"]
     run(cli, "b", truths, truths, multilabel=False)
     assert {each["name"] for each in cli("compare", "b", "b", "--json").json["classifiers"][0]["classes"]} == set(
         truths

@@ -21,6 +21,8 @@ from .text import split_list
 PREDICTED = "predicted"
 _NO_CLASS = "The answer names no single class."
 _SEPARATOR = re.compile(r"[,;|\n]")
+# A comma that is part of one name: "Yes, with conditions", "Billing, refunds", "1,000".
+_ONE_NAME = re.compile(r"(?i:, (?:with|without|but|not|if|unless|please) )|^[A-Z][a-z][^,]*, [a-z]|\d,0\d\d\b")
 
 
 @dataclass
@@ -141,16 +143,20 @@ def is_label_list(cell: str) -> bool:
 def are_label_sets(cells: Collection[str]) -> bool:
     """Whether a column's distinct cells hold several labels each, and not classes with a comma in their name.
 
-    They do if one is a list, or has a part that is also a whole cell, or has only parts that other cells have too.
+    They do if one is a list, or has a part that is also a whole cell. They also do if one has only parts that other
+    cells have too, unless each part keeps to its place, as in `high, urgent` and `low, urgent`.
     """
     if any(map(is_label_list, cells)):
         return True
-    sets = set(map(label_set, cells))
-    counts = Counter(label for labels in sets for label in labels)
-    for labels in sets:
+    lists = {tuple(map(label_key, split_labels(cell))) for cell in cells if not _ONE_NAME.search(cell)}
+    counts = Counter(label for labels in lists for label in labels)
+    places = Counter(label for _, label in {placed for labels in lists for placed in enumerate(labels)})
+    for labels in lists:
         if len(labels) < 2:
             continue
-        if any(frozenset([label]) in sets for label in labels) or all(counts[label] > 1 for label in labels):
+        if any((label,) in lists for label in labels):
+            return True
+        if all(counts[label] > 1 for label in labels) and any(places[label] > 1 for label in labels):
             return True
     return False
 
