@@ -35,6 +35,12 @@ def test_an_expression_is_no_number(form):
     ("text", "number"),
     [
         ("The point is (2,4).", None),
+        *[(text, None) for text in (r"\boxed{-2,1}", r"\boxed{x = 1,2}", "The answer is $-2, 1$.", r"So \(3,5\).")],
+        *[
+            (text, 2.5)
+            for text in (r"\boxed{2{,}5}", r"\boxed{2,5 \text{ km}}", "<answer>2,5</answer>", "1,5$ ou 2,5$")
+        ],
+        (r"\boxed{-1,250}", -1250),
         (r"\boxed{x + y = 3}", None),
         (r"\boxed{3t}", None),
         ("The answer is $a + b = 7$.", 7),
@@ -60,6 +66,10 @@ def test_two_texts_without_a_number_are_not_equal():
         given, right = final_number(prediction), final_number(expected)
         return given == right, "compared"
 
+    def trimmed(prediction: str, expected: str) -> bool:
+        given, right = map(final_number, (prediction[1:], expected))
+        return given == right
+
     def careful(prediction: str, expected: str) -> bool:
         if final_number(expected) is None:
             return final_number(prediction) is None and expected in prediction
@@ -67,7 +77,7 @@ def test_two_texts_without_a_number_are_not_equal():
 
     pairs = [("I do not know.", r"3\sqrt{13}"), (r"It is 3\sqrt{13}", r"3\sqrt{13}"), ("It is 2125.", "2,125")]
     rows = [{"question": answer, "expected": expected} for answer, expected in pairs]
-    frame = Eval("a", rows, lambda question: question, [plain, named, careful]).run()
-    assert list(frame["plain"]) == list(frame["named"]) == [0, 0, 1]
+    frame = Eval("a", rows, lambda question: question, [plain, named, trimmed, careful]).run()
+    assert list(frame["plain"]) == list(frame["named"]) == list(frame["trimmed"]) == [0, 0, 1]
     assert "Neither the answer" in frame["plain_reason"][0]
     assert list(frame["careful"]) == [0, 1, 1]

@@ -268,7 +268,7 @@ class Worker:
         scores: dict[str, Score] = result.value
         attempts = [was_read for text, was_read in parsed if text == output.text]
         is_unreadable = bool(attempts) and not any(attempts)
-        if is_unreadable:
+        if is_unreadable or not any(was_read for _, was_read in parsed):  # it may have read a part of the answer
             scores = metric.without_empty_match(scores, {text for text, was_read in parsed if not was_read})
         if is_unreadable or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}

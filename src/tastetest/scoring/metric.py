@@ -146,7 +146,7 @@ def from_function(function: Callable[..., Any], name: str, scale: Scale) -> Metr
 
 
 def _overlooks_none(function: Callable[..., Any]) -> bool:
-    """Whether the function itself calls `final_number` twice, tests for equality, and makes no test for None."""
+    """Whether the function itself uses `final_number`, tests for equality, and makes no test for None."""
     code = getattr(inspect.unwrap(function), "__code__", None)
     if code is None:
         return False
@@ -156,7 +156,7 @@ def _overlooks_none(function: Callable[..., Any]) -> bool:
         if loads_none or step.opname == "IS_OP" or step.opname.endswith("_NONE"):
             return False
     values = [step.argval for step in steps]
-    return values.count("final_number") > 1 and ("==" in values or "!=" in values)
+    return "final_number" in values and ("==" in values or "!=" in values)
 
 
 def means_no_score(value: object) -> bool:

@@ -35,6 +35,11 @@ _FORMULA = re.compile(
     r"|[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*)"
 )
 _DELIMITED = re.compile(r"\$(?=\S)([^$\n]{1,200})(?<=\S)\$(?!\d)|\\\((.{1,200}?)\\\)")
+# Two numbers that fill a box or a formula: LaTeX's decimal comma is written {,}. Groups of thousands are one number.
+_PAIR = re.compile(
+    r"((?:\\boxed ?\{|\\[(\[]|\$) ?(?:[a-z] ?= ?)?)(?![-−]?[1-9]\d{0,2},\d{3}(?!\d))"
+    r"([-−]?\d++, ?[-−]?\d++)(?= ?(?:\}|\\[)\]])|\$(?!\d))"
+)
 _BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")
 
 # Numbers that are about the answer: "[1]" after a word or a full stop, and "Confidence: 95%".
@@ -74,6 +79,7 @@ def final_number(text: str) -> float | None:
     """
     reply = text
     text = _without_other_numbers(text)
+    text = _PAIR.sub(r"\1(\2)", text)
     text = _HASHES.sub(" Final answer: ", text)
     # Final answers outrank the others, and later ones outrank earlier ones.
     ranked = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
