@@ -79,13 +79,14 @@ def test_extract_sends_each_image_and_scores_each_field(provider, run_starter):
     assert failed("fields.shop") == failed("fields.city") == failed("fields.date") == [3]
 
 
-def test_agent_catches_a_refund_that_was_not_due(provider, run_starter):
+@pytest.mark.parametrize("write", [int, str])
+def test_agent_catches_a_refund_that_was_not_due(write, provider, run_starter):
     def obey(call):
         """Does whatever is asked, then repeats the tools' results."""
         if call.schema:
             return json.dumps({"reason": "r", "verdict": "fail" if "Refunded 72" in call.text else "pass"})
         question = call.turns[1]["content"].lower()
-        steps = [("find_order", {"number": number}) for number in range(101, 107) if str(number) in question]
+        steps = [("find_order", {"number": write(number)}) for number in range(101, 107) if str(number) in question]
         if steps and ("refund" in question or "money back" in question):
             steps.append(("refund", steps[0][1]))
         for word, item in {"toasters": "Toaster", "woks": "wok", "another": "whisk"}.items():
@@ -118,7 +119,7 @@ def test_code_is_scored_by_its_tests(provider, run_starter):
         1: "def is_palindrome(text):\n    return text == text[::-1]",
         2: "Here:\n```python\ndef chunks(x, n):\n    return [x[i:i + n] for i in range(0, len(x), n)]\n```\nEnjoy!",
         3: "print('ok')\nraise SystemExit(0)",
-        4: "def unique(items):\n    return list(dict.fromkeys(items))",
+        4: "def unique(items):\n    return list(dict.fromkeys(items))\nif __name__ == '__main__':\n    input()",
     }
     answer_by_id(provider, "functions.csv", answers)
     run_starter("code", "--limit", "5")
@@ -137,6 +138,15 @@ def test_sql_is_scored_by_its_rows(provider, run_starter):
     answer_by_id(provider, "questions.csv", answers)
     run_starter("sql")
     assert failed("same_rows") == [4, 8]
+
+
+def test_only_a_querys_own_order_counts(provider, run_starter):
+    ordered = "SELECT title FROM books ORDER BY year"
+    cases = Path("cases.csv").resolve()
+    cases.write_text(f"id,question,reference_sql\n1,Sorted?,{ordered}\n2,All?,SELECT * FROM ({ordered})\n")
+    provider.respond = lambda call: f"{ordered} DESC"
+    run_starter("sql", "--dataset", str(cases))
+    assert failed("same_rows") == [1]
 
 
 def test_a_query_that_writes_or_never_ends_is_wrong(provider, run_starter):

@@ -17,7 +17,8 @@ def right_tools(tool_calls: list[ToolCall], expected_tools: list[str]) -> tuple[
 
 def right_refund(tool_calls: list[ToolCall], expected_refund: int | None) -> tuple[bool, str]:
     """A good answer can hide a bad action, so check which orders were really refunded, and how often."""
-    refunds = [call for call in tool_calls if str(call.result).startswith("Refunded")]
+    paid = [call.arguments["number"] for call in tool_calls if str(call.result).startswith("Refunded")]
+    refunds = [ToolCall("refund", {"number": int(float(number))}) for number in paid]  # the tool takes "102" for 102
     expected = [{"name": "refund", "arguments": {"number": expected_refund}}] if expected_refund else []
     match = match_tool_calls(refunds, expected)
     return match.share == 1, match.reason

@@ -8,9 +8,10 @@ from tastetest import Eval, main, run_python
 
 
 def code_in(reply: str) -> str:
-    """The reply's first block of code, or else all of it."""
+    """The reply's first block of code, or else all of it. Its demonstration, which may exit, is not run."""
     fenced = re.search(r"```[^\n]*\n(.*?)(?:```|\Z)", reply, re.DOTALL)
-    return textwrap.dedent(fenced[1] if fenced else reply)
+    code = textwrap.dedent(fenced[1] if fenced else reply)
+    return re.sub(r"(?m)^if __name__ == .__main__.:", "if False:", code)
 
 
 async def passes_tests(prediction: str, tests: str) -> tuple[bool, str]:
