@@ -60,6 +60,9 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     here = asyncio.get_running_loop()
     if loop is here:
         return await work
+    if loop.is_closed():  # it would never answer
+        work.close()
+        raise RuntimeError("Event loop is closed")
     finished: asyncio.Future[None] = here.create_future()
     context = contextvars.copy_context()
     tasks: list[asyncio.Task[T]] = []  # holds the one task, once the other loop has made it
