@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from tastetest.stats.intervals import t_quantile
-from tastetest.stats.paired import sign_p
+from tastetest.stats.paired import paired_p, sign_p
 
 
 @pytest.mark.parametrize("changes", [1, 2, 7, 60, 1000, 1001, 100_000])
@@ -16,6 +16,11 @@ def test_the_sign_test_is_the_binomial_test(changes, share):
     ups = round(changes * share)
     expected = stats.binomtest(ups, changes).pvalue
     assert sign_p([1.0] * ups + [-1.0] * (changes - ups) + [0.0]) == pytest.approx(expected, rel=1e-9, abs=1e-300)
+
+
+def test_many_changes_take_the_normal_limit():
+    changes = [1.0] * 90 + [2.0] * 80 + [-1.0] * 70 + [-2.0] * 60
+    assert paired_p(changes) == pytest.approx(2 * stats.norm.sf((60 - 1) / 720**0.5))
 
 
 @pytest.mark.parametrize("degrees", [1, 9, 49.9, 50, 61.5, 90, 200, 100_000])
