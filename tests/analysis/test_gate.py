@@ -120,9 +120,9 @@ def test_a_fall_on_too_few_cases_or_clusters_to_check_fails(cli):
 
 
 def test_a_second_score_in_a_file_from_elsewhere_is_gated_or_named(cli):
-    files = [scores(f"{n}.csv", [1] * 40, safety_score=[n] * 40, faithfulness=[n / 2] * 40) for n in (1, 0)]
+    files = [scores(f"{n}.csv", [1] * 40, safety_score=[n] * 40, warmth=[n / 2] * 40) for n in (1, 0)]
     ran = cli("compare", *files, "--gate")
-    assert (ran.code, "on safety_score" in ran.out, "Not compared: faithfulness" in ran.err) == (1, True, True)
+    assert (ran.code, "on safety_score" in ran.out, "Not compared: warmth" in ran.err) == (1, True, True)
 
 
 def test_a_floor_in_percent_needs_a_scale_of_0_to_1(cli):

@@ -312,7 +312,7 @@ def test_the_mark_shows_everywhere_and_survives_score(cli):
 
 def test_a_race_does_not_speak_for_scores_that_mean_something_else(cli):
     cli(*racing(), on=quiz())
-    found = cli("compare", *files(), "--pass", "false", "--better", "lower", "--json").json
+    found = cli("compare", *files(), "--better", "lower", "--json").json
     assert ("race" in found, found["ranking"][0]["name"]) == (False, "r-weak")
 
 
@@ -324,6 +324,17 @@ def test_classifiers_race_on_accuracy(cli):
     assert (ran.code, ": good, accuracy" in ran.out.splitlines()[-2]) == (0, True)
     found = cli("compare", *files(), "--metric", "macro_f1", "--json").json
     assert (found["ranking"][0]["name"], found["comparisons"][0]["test"]) == ("r-good", None)
+
+
+def test_until_decided_goes_on_while_any_candidate_is_undecided():
+    def answer(id: int, prompt: str) -> str:
+        return prompt
+
+    def says_yes(prediction: str) -> bool:
+        return prediction == "yes"
+
+    spec = Eval("e", cases(80), answer, [says_yes], prompts={"base": "no", "better": "yes", "tied": "no."})
+    assert len(spec.run(prompt=["base", "better", "tied"], until_decided=True)) == 3 * 80
 
 
 def test_a_race_from_python(tmp_path):

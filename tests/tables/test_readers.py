@@ -35,6 +35,14 @@ def test_a_tag_that_is_talked_about_stays(text):
     assert split_reasoning(text) == (text, "")
 
 
+@pytest.mark.parametrize(
+    "code", ["re.sub(r'(?s)<think>.*?</think>', '', s)", "```html\n<think>\na\n</think>\n```", "x='<think>a</think>'"]
+)
+def test_a_tag_in_code_stays(code):
+    assert split_reasoning(code) == (code, "")
+    assert split_reasoning(f"<think>Try:\n```py\n</think>{code}") == (code, "Try:\n```py")
+
+
 def test_each_reading_is_noted_once():
     noted = []
     token = readings.set(noted)

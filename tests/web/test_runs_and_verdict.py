@@ -60,7 +60,7 @@ def centres(page, selector):
 
 def test_default_names_are_short_on_every_screen_as_in_the_terminal(page, view, cli):
     names = made(cli, support(), "--model", MODELS[0], "--set", "top_k=1", "--set", "top_k=2", "--set", "top_k=3")
-    short = [name.partition("-support-")[2] for name in names]
+    short = [name.partition(f"-support-{MODELS[0]}-")[2] for name in names]
     terminal = cli("compare", *names, "--floor", 0.5, "--html", "report.html", "--markdown", "out.md").out
     assert f"Best: {short[2]}" in terminal
     assert names[0] in Path("out.md").read_text()
@@ -76,7 +76,7 @@ def test_default_names_are_short_on_every_screen_as_in_the_terminal(page, view, 
     page.get_by_role("link", name="Make base").last.click()
     expect(page.locator("table.settings th bdi")).to_have_text([short[2], *short[:2]])
 
-    again = "20200101-000000-support-" + short[0]
+    again = "20200101-000000" + names[0][15:]
     for suffix in (".csv", ".json"):
         Path("experiments", again + suffix).write_bytes(Path("experiments", names[0] + suffix).read_bytes())
     page.goto(f"{address}#verdict?run={again}&run={names[0]}")

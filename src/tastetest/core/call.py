@@ -13,6 +13,7 @@ _TAG = re.compile(r"<(/?)(?:think|thinking|thought)>|\[(/?)THINK\]|◁(/?)think�
 _FINAL_CHANNEL = re.compile(r"<\|channel\|>final<\|message\|>")  # gpt-oss, from a server that does not parse it
 _CHANNEL_MARK = re.compile(r"<\|(?:start\|>assistant|channel\|>analysis|message\|>|end\|>|return\|>)")
 _OPENING_QUOTE = re.compile(r"""(?:^|[\s(\[{:,])[`'"“‘]\Z""")
+_IN_STRING = re.compile(r"""[\s(\[{:,=](?:[bf]?['"]|[bf]?r['"][^'"\n]*)\Z""")  # as in re.sub(r'(?s)<think>
 _NAMED = re.compile(r" (?:tags?|blocks?|tokens?|and|or)\b")
 _MORE_ON_LINE = re.compile(r" ++[^\r\n]")
 
@@ -126,8 +127,8 @@ def split_reasoning(text: str) -> tuple[str, str]:
 
     Reasoning stands between tags such as `<think>` and `</think>`. Some models leave out the first tag,
     and a reply that is cut off lacks the second, so that its answer is empty. A tag that is quoted or
-    talked about, as in "the <think> tag", is part of the answer. So is one with no partner that stands
-    between spaces in the middle of a line.
+    talked about, as in "the <think> tag", is part of the answer. So is one in a block of code, and one with
+    no partner that stands between spaces in the middle of a line.
     """
     if not ("<" in text or "[" in text or "◁" in text):  # true of most texts, and far quicker to find out
         return text, ""
@@ -147,8 +148,15 @@ def _split_at_tags(text: str) -> tuple[str, str]:
     in_quotation = False
     tags = list(_TAG.finditer(text))
     last_closing = max((tag.start() for tag in tags if "/" in tag[0]), default=-1)
+    fences = counted = 0
     for tag in tags:
         closes = "/" in tag[0]
+        fences += text.count("```", counted, tag.start())
+        counted = tag.start()
+        # A closing tag alone still counts, since reasoning that lacks its first tag may leave a block open.
+        if fences % 2 and not is_open and (not closes or in_quotation):
+            in_quotation = not closes
+            continue
         if _is_mentioned(text, tag):
             in_quotation = not closes and not is_open
             continue
@@ -169,6 +177,7 @@ def _split_at_tags(text: str) -> tuple[str, str]:
         position = tag.end()
         is_open = not closes
         in_quotation = False
+        fences = 0
     if not position:
         return text, ""
     if is_open:
@@ -190,5 +199,7 @@ def _is_mid_line(text: str, tag: re.Match[str]) -> bool:
 
 def _is_mentioned(text: str, tag: re.Match[str]) -> bool:
     """Whether the tag is quoted or talked about, as in "the <think> tag"."""
-    before = text[max(0, tag.start() - 2) : tag.start()]
-    return bool(_OPENING_QUOTE.search(before)) or (before.endswith(" ") and bool(_NAMED.match(text, tag.end())))
+    before = text[max(0, tag.start() - 80) : tag.start()]
+    if _OPENING_QUOTE.search(before[-2:]) or _IN_STRING.search(before):
+        return True
+    return before.endswith(" ") and bool(_NAMED.match(text, tag.end()))
