@@ -152,7 +152,7 @@ def test_only_a_querys_own_order_counts(provider, run_starter):
 def test_a_query_that_writes_or_never_ends_is_wrong(provider, run_starter):
     endless = "WITH RECURSIVE r(x) AS (SELECT 'a' UNION ALL SELECT {} FROM r) SELECT {} FROM r"
     answers = {
-        "DELETE FROM books RETURNING id": "not authorized",
+        "DELETE FROM books RETURNING id": "readonly",
         "ATTACH 'made.db' AS other": "not authorized",
         "VACUUM INTO 'made.db'": "authoriz",
         "PRAGMA user_version = 1": "not authorized",

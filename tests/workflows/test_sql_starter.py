@@ -1,0 +1,83 @@
+import runpy
+import sqlite3
+import sys
+from contextlib import closing
+from types import SimpleNamespace
+
+import pytest
+from support.helpers import ROOT
+
+DATA = """
+CREATE TABLE t (name, pay);
+INSERT INTO t VALUES ('Bo', 5), ('Ann', 5), ('Cy', 5), ('Di', 9), ('Ed', 1), ('Ann', 1);
+CREATE VIRTUAL TABLE ft USING fts5(body);
+INSERT INTO ft VALUES ('hello'), ('goodbye');
+CREATE TABLE docs AS SELECT 1 AS id, hex(zeroblob(75000)) AS body;
+"""
+BY_PAY = "select name from t order by pay desc"
+BACKWARDS = "select name from t order by name desc"
+
+
+@pytest.fixture
+def same_rows(tmp_path, monkeypatch):
+    """The starter's metric, with a user's own prompt.py, which opens a database that can be written to."""
+    path = tmp_path / "my.db"
+    with closing(sqlite3.connect(path)) as database:
+        database.executescript(DATA)
+    before = path.read_bytes()
+    prompt = SimpleNamespace(
+        PROMPTS={"plain": "SQL"}, connect=lambda: sqlite3.connect(path), write_query=lambda question, prompt: ""
+    )
+    monkeypatch.setitem(sys.modules, "prompt", prompt)
+    yield runpy.run_path(str(ROOT / "src/tastetest/starters/sql/evals.py"))["same_rows"]
+    assert path.read_bytes() == before
+
+
+def test_rows_that_tie_may_come_in_any_order(same_rows):
+    for ending in ("", ";", " -- richest first", " /* unclosed", " limit 9; -- all"):
+        assert same_rows(f"{BY_PAY}, name desc", BY_PAY + ending)[0]
+        assert same_rows(f"{BY_PAY}, name", BY_PAY + ending)[0]
+        assert not same_rows("select name from t order by pay", BY_PAY + ending)[0]
+    assert not same_rows(f"{BY_PAY}, name desc", f"{BY_PAY}, name")[0]
+    union = "select * from t union select 'Flo', 5 order by 2"
+    assert same_rows(f"{union}, 1 desc", union)[0]
+
+
+def test_a_limit_may_keep_any_of_the_rows_that_tie(same_rows):
+    for name in ("Ann", "Bo", "Cy", "Di", "Ed"):
+        ties = name in ("Ann", "Bo", "Cy")
+        assert same_rows(f"values ('Di'), ('{name}')", f"{BY_PAY} limit 2")[0] == ties
+        assert same_rows(f"select '{name}'", f"{BY_PAY} limit 1 offset 2")[0] == ties
+    assert not same_rows("values ('Di'), ('Bo'), ('Bo')", f"{BY_PAY} limit 3")[0]
+
+
+def test_comments_and_quotes_do_not_decide_whether_order_counts(same_rows):
+    assert not same_rows(BACKWARDS, "select name from t order by name /* 1) A to Z */")[0]
+    assert not same_rows(BACKWARDS, "select name /* person's name */ from t order by name /* it's A-Z */")[0]
+    assert same_rows(BACKWARDS, "select name from t /* no order by needed */")[0]
+    assert same_rows(BACKWARDS, 'select name as "order by" from t')[0]
+
+
+def test_floats_are_compared_by_relative_precision(same_rows):
+    for a, b in [("29481481215843.51", "29481481215843.516"), ("0.1 + 0.2 - 0.3", "0"), ("2.9999999999999996", "3")]:
+        assert same_rows(f"select {a}", f"select {b}")[0]
+    for a, b in [("1e-7", "4e-7"), ("1e-7", "0"), ("123456789.01", "123456789.02"), (10**17, 10**17 + 1)]:
+        assert not same_rows(f"select {a}", f"select {b}")[0]
+    assert same_rows("values (0.3, 'b'), (0.3, 'a')", "values (0.3, 'a'), (0.1 + 0.2, 'b')")[0]
+
+
+def test_full_text_search_and_long_values_can_be_read(same_rows):
+    assert same_rows("select body from ft where ft match 'hello'", "select 'hello'")[0]
+    assert same_rows("select id from docs where body like '0%'", "select 1")[0]
+    assert "too big" in same_rows("select zeroblob(5000000)", "select 1")[1]
+
+
+def test_nothing_can_be_written(same_rows):
+    for query in ("insert into ft values ('x')", "delete from t where 0", "drop table t", "pragma query_only = off"):
+        same, reason = same_rows(query, "select 1 where 0")
+        assert not same and "the query failed" in reason
+
+
+def test_a_query_may_start_on_the_line_of_its_fence(same_rows):
+    for reply in ("```sql SELECT 1```", "```SELECT 1", "```select\n1\n```", "So:\n```sqlite\nSELECT 1\n```\nDone."):
+        assert same_rows(reply, "select 1")[0]
