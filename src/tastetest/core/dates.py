@@ -10,7 +10,7 @@ _DECORATION = re.compile(
 )
 _DAY_NUMBER = re.compile(r"\d{1,5}(?:\.\d+)?")
 _GAP = re.compile(r"[\s,./年月日-]+")
-_YEAR_FIRST = ("%Y %m %d", "%Y %b %d", "%Y %B %d")
+_YEAR_FIRST = ("%Y %m %d", "%y %m %d", "%Y %b %d", "%Y %B %d")
 _MONTH_NAMED = ("%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y", "%d %b %y", "%d %B %y", "%b %d %y", "%B %d %y")
 _DAY_FIRST = ("%d %m %Y", "%d %m %y")
 _MONTH_FIRST = ("%m %d %Y", "%m %d %y")
@@ -56,5 +56,6 @@ def iso_date(cell: str) -> str:
         with suppress(ValueError):
             readings.add(datetime.strptime(parts + time, form + time_form).isoformat().removesuffix("T00:00:00"))
     if len(readings) > 1:
-        raise ValueError(f"could be read two ways. Write {' or '.join(sorted(readings))}.")
+        count = "two" if len(readings) == 2 else "three"
+        raise ValueError(f"could be read {count} ways. Write {' or '.join(sorted(readings))}.")
     return readings.pop() if readings else text

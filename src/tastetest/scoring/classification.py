@@ -81,7 +81,7 @@ class Classification(Metric):
         @lru_cache(maxsize=4096)
         def predict(answer: str) -> str | None:
             labels = match_labels(_field_or_answer(split_reasoning(answer)[0], column), classes)
-            return None if labels is None else json.dumps(sorted(labels), ensure_ascii=False)
+            return None if labels is None else json.dumps(sorted(_unless_none(labels)), ensure_ascii=False)
 
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
             predicted = predict(prediction)
@@ -93,7 +93,7 @@ class Classification(Metric):
                 return False, f"Expected {labels_text(expected)}; got {labels_text(given)}."
             return True, ""
 
-        rules = {"several labels a case": 2}
+        rules = {"several labels a case": 3}
         return replace(self, function=accuracy, classes=classes, predict=predict, helper_rules=rules)
 
 
@@ -122,7 +122,7 @@ def split_labels(cell: str) -> list[str]:
     items = _listed(cell)
     if items is None:
         items = _SEPARATOR.split(cell)
-    return [item.strip() for item in items if label_key(item)]
+    return _unless_none([item.strip() for item in items if label_key(item)])
 
 
 def label_set(cell: str) -> frozenset[str]:
@@ -159,6 +159,11 @@ def are_label_sets(cells: Collection[str]) -> bool:
         if all(counts[label] > 1 for label in labels) and any(places[label] > 1 for label in labels):
             return True
     return False
+
+
+def _unless_none(labels: list[str]) -> list[str]:
+    """`labels`, where the word "none" by itself is the empty set."""
+    return [] if list(map(label_key, labels)) == ["none"] else labels
 
 
 def _listed(cell: str) -> list[str] | None:

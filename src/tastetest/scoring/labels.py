@@ -72,7 +72,14 @@ _MAX_VALUE_WORDS = 4  # in words: more is prose, which may go on to name a label
 
 # A list of labels in plain text, with or without bullets.
 _LIST_SEPARATOR = re.compile(r"(?:^|\n) *(?:[-*•]|\d{1,2}[.)]) |[,;|] ?(?:and |et )?|\n| (?:and|et) ")
-_NO_LABELS = re.compile(r"none(?: of (?:them|these|the above))?|no labels?|aucune?", re.IGNORECASE)
+_NO_LABELS = re.compile(
+    r"(?:none(?: of (?:them|these|the above|(?:the|these) labels))?|neither|no (?:labels?|categor(?:y|ies)|tags?))"
+    r"(?: appl(?:y|ies)| fits?)?|aucune?",
+    re.IGNORECASE,
+)
+_NEITHER = re.compile(r"^neither |,? nor |, ", re.IGNORECASE)
+_ABSENT = re.compile(r"[*\"']* (?:is|est) absente?\b", re.IGNORECASE)
+_SENTENCE_END = re.compile(r"[.!;](?!\S)|\n")
 
 
 class _Mention(NamedTuple):
@@ -113,7 +120,7 @@ def match_labels(text: str, labels: list[str]) -> list[str] | None:
     """All the labels that a reply gives, or None if it names none and does not say that there are none.
 
     In a list, an item that is no label is kept as it is written, so that it makes the answer wrong.
-    In prose, the labels are those that are named and not negated.
+    In prose, the labels are those that are named and not negated. Prose beside a list cannot add to it.
     """
     items = _json_items(text)
     if items is None:
@@ -122,13 +129,34 @@ def match_labels(text: str, labels: list[str]) -> list[str] | None:
             text = stated[-1].text.strip().partition("\n\n")[0]
         if (exact := _exact_label(text, labels)) is not None:
             return [exact]
-        if _NO_LABELS.fullmatch(text.strip(_DECORATION)):
+        if _says_none(text.strip(_DECORATION), labels):
             return []
         items = [item for item in _LIST_SEPARATOR.split(text) if item.strip(_DECORATION)]
         others = [item for item in items if _exact_label(item, labels) is None]
         if len(others) == len(items) or any(_is_prose(item, labels) for item in others):
-            return _all_affirmed(_normalize(text), labels) or None
+            affirmed = _all_affirmed(_normalize(text), labels)
+            listed = _listed_labels(text, labels)
+            if listed and not listed.issuperset(affirmed):  # a remark on another label may add it or rule it out
+                return None
+            return affirmed or None
     return list(dict.fromkeys(_exact_label(item, labels) or item.strip(_DECORATION) for item in items))
+
+
+def _says_none(text: str, labels: list[str]) -> bool:
+    """Whether all that `text` says is that no label applies, as in "None of these" or "Neither joy nor anger"."""
+    if text.lower().startswith("neither ") and " nor " in text.lower():
+        return all(_exact_label(item, labels) for item in _NEITHER.split(text)[1:])
+    return bool(_NO_LABELS.fullmatch(text))
+
+
+def _listed_labels(text: str, labels: list[str]) -> set[str | None]:
+    """The labels in those sentences or lines of `text` that hold nothing but labels."""
+    listed: set[str | None] = set()
+    for sentence in _SENTENCE_END.split(text):
+        items = {_exact_label(item, labels) for item in _LIST_SEPARATOR.split(sentence) if item.strip(_DECORATION)}
+        if None not in items:
+            listed |= items
+    return listed
 
 
 def _json_items(text: str) -> list[str] | None:
@@ -159,7 +187,11 @@ def _is_prose(item: str, labels: list[str]) -> bool:
 def _all_affirmed(text: str, labels: list[str]) -> list[str]:
     """The labels whose last mention in a normalized text affirms them."""
     last = {mention.label: mention for mention in _mentions(text, labels) if not mention.is_doubtful}
-    return [label for label, mention in last.items() if not (mention.is_denied or mention.is_weakened)]
+    return [
+        label
+        for label, mention in last.items()
+        if not (mention.is_denied or mention.is_weakened or _ABSENT.match(text, mention.end))
+    ]
 
 
 def _exact_label(text: str, labels: list[str]) -> str | None:

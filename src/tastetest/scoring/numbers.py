@@ -3,7 +3,7 @@
 import re
 from collections import deque
 
-from .numerals import NUMBER, TUPLE, is_expression, plain_math, value_of
+from .numerals import NUMBER, TUPLE, is_expression, plain_math, spell_scales, value_of
 from .parsing import Mark, json_objects, marks, reader
 
 _NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
@@ -77,7 +77,7 @@ def final_number(text: str) -> float | None:
     taken for a number. Sums and roots are never worked out. Algebra, a point, a bound, as in "less
     than 5", and an answer that is taken back give None. Citation marks and a stated confidence are skipped.
     """
-    reply = text
+    reply = text = spell_scales(text)
     text = _without_other_numbers(text)
     text = _PAIR.sub(r"\1(\2)", text)
     text = _HASHES.sub(" Final answer: ", text)

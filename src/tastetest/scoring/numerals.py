@@ -72,6 +72,28 @@ _SCALES = {
     "trillion": 12,
 }
 
+# After an amount of money, a short form is a magnitude. A "$" that is closed later opens a formula: $5m$.
+_SHORT_SCALES = {
+    **dict.fromkeys(("k", "grand"), "thousand"),
+    **dict.fromkeys(("m", "mm", "mn", "mil", "mln", "mio"), "million"),
+    **dict.fromkeys(("b", "bn", "bil", "bln", "md", "mrd"), "billion"),
+    **dict.fromkeys(("t", "tn", "trn"), "trillion"),
+}
+_WORD_END = r"(?!\w|[-&'’]\w)"  # not "5 T-shirts" or "5 M&Ms"
+_SHORT_AMOUNT = re.compile(
+    rf"((?:[€£¥₹]|\\\$|\$(?![^$\n]{{0,200}}\$(?!\d))|\b(?:USD|EUR|GBP)) ?{DIGITS})"
+    rf"[^\S\n]?((?a:{'|'.join(_SHORT_SCALES)})){_WORD_END}",
+    re.IGNORECASE,
+)
+_SCALE_AFTER_BOLD = re.compile(
+    rf"(?<=\d)\*\*( ?(?:{'|'.join([*_SCALES, *_SHORT_SCALES])})s?){_WORD_END}", re.IGNORECASE
+)
+# Elsewhere it may be a magnitude or a unit: 300 K, 5 mn. A bare "m" is metres, unless a currency follows.
+_SCALE_OR_UNIT = re.compile(
+    rf" ?(?:(?:[kKMB]|MM|(?i:bn|bil|bln|mn|mil|mln|mio|mds?|mrd|tn|trn)|grand(?! \w)){_WORD_END}"
+    r"|[mb] ?(?:[€£¥₹]|(?:dollars|euros|USD|EUR|GBP)\b))"
+)
+
 NUMBER = re.compile(
     rf"""
     (?P<minus>{MINUS})? [{CURRENCY}]?
@@ -138,11 +160,19 @@ def plain_math(text: str) -> str:
     return re.sub(" {2,}", " ", plain_digits(text))
 
 
+def spell_scales(text: str) -> str:
+    """`text` with `$5 billion` for `$5bn`, and likewise for the other short forms after an amount of money."""
+    text = _SCALE_AFTER_BOLD.sub(r"\1**", text)  # **$5** bn
+    return _SHORT_AMOUNT.sub(lambda amount: f"{amount[1]} {_SHORT_SCALES[amount[2].lower()]}", text)
+
+
 def value_of(number: re.Match[str]) -> float | None:
     """What a match of `NUMBER` is worth. None if it is part of a larger expression, or has no finite value."""
     text, start = number.string, number.start()
     before = text[max(0, start - 20) : start]
     if _PART_BEFORE.search(before) or _PART_AFTER.match(text, number.end()) or _SPACED_RUN.search(before + number[0]):
+        return None
+    if _SCALE_OR_UNIT.match(text, number.end()):
         return None
     if number["divisor"] and (number["power"] or number["tens"]):
         return None

@@ -18,6 +18,8 @@ _YEAR = re.compile(r"(?:19|20)\d\d")
 _SENTENCE = re.compile(r"\S\s+\S.*[.?!]$|[。？！]$|^(?:\S+\s+){6}", re.DOTALL)
 _TOTAL = re.compile(r"(?:grand |sub-?)?totals?|total g[ée]n[ée]ral|totale?|gesamt(?:ergebnis|summe)?|summe|合計|合计")
 _SUMMARY = re.compile(rf"{_TOTAL.pattern}|sum|average|avg|mean|overall|moyenne|somme|mittelwert")
+# "Total (3 cases)" or "Total cases", but also "Total Recall".
+_QUALIFIED = re.compile(rf"(?:{_SUMMARY.pattern})(?: ?\([^()]*\)|:?(?: [\w-]+){{1,3}})")
 _PROMPTFOO_HEADER = re.compile(r"\[[^\]]+\] ")
 _PROMPTFOO_CELL = re.compile(r"\[(PASS|FAIL|ERROR)\](?: \((-?[\d.]+)[^\n]*\))?\s*(.*)", re.DOTALL)
 _PROMPTFOO_REASON = re.compile(r"(?:^|\n\n)(?:Pass|Fail) Reason: ")
@@ -124,12 +126,16 @@ def _first_full_row(sample: Sequence[list[str]]) -> int:
 def _drop_summaries(source: str, numbers: list[int], columns: Sequence[list[str]]) -> None:
     """Remove the last rows that sum up the others, such as `Total` and `Average`."""
     cases = len(numbers)
-    while cases > 1 and _SUMMARY.fullmatch(_label([cells[cases - 1] for cells in columns])):
+    while cases > 1 and _names_summary(_label([cells[cases - 1] for cells in columns])):
         cases -= 1
     while len(numbers) > cases and _is_summary(source, numbers[-1], columns, cases):
         log.info(f"{source}, row {numbers.pop()} is a row of totals, and is left out.")
         for cells in columns:
             cells.pop()
+
+
+def _names_summary(label: str) -> bool:
+    return bool(_SUMMARY.fullmatch(label) or _QUALIFIED.fullmatch(label))
 
 
 def _label(row: Sequence[str]) -> str:
@@ -150,9 +156,18 @@ def _is_summary(source: str, number: int, columns: Sequence[list[str]], cases: i
     figures = [(cell, cells) for cell, cells in others if cell]
     adds_up = cases > 1 and bool(figures) and all(_sums_up(cell, cells, has_gap) for cell, cells in figures)
     is_total = bool(_TOTAL.fullmatch(_label(last)))  # "mean" or "somme" may well be a word to translate
-    if not has_words and (adds_up or (is_total and has_gap)):
-        return True
-    is_doubtful = (is_total and has_gap) if has_words else (is_total or has_gap)
+    if not _SUMMARY.fullmatch(_label(last)):  # "Total revenue" may be a case even if it adds up
+        counts = bool(figures) and all(cell == str(cases) for cell, _ in figures)
+        is_doubtful = not has_words and (adds_up or counts or has_gap)
+    elif has_words:
+        is_doubtful = is_total and has_gap
+    elif adds_up or (is_total and has_gap):
+        # Below a case named "Subtotal", as on an invoice, "Total" may be one more.
+        if has_gap or not any(_TOTAL.fullmatch(cell.strip(" :").casefold()) for cell in above[place]):
+            return True
+        is_doubtful = True
+    else:
+        is_doubtful = is_total or has_gap
     if not is_doubtful:
         return False
     raise UsageError(
