@@ -119,6 +119,7 @@ def test_the_clients_own_timeout_is_not_retried_unless_it_is_raised(is_async, cl
         assert (column(name, "response"), len(provider.calls)) == ([answer], calls)
 
 
+@pytest.mark.skipif(openai.__version__.startswith("1."), reason="openai 1 reads on to the end of the body")
 def test_a_stream_that_the_sdk_leaves_at_its_last_event_is_whole(cli, provider):
     provider.respond = lambda call: Reply("yes", linger=60)
     for name in ("run", "again"):
