@@ -208,7 +208,8 @@ def test_other_traffic_is_untouched_and_every_wrapper_is_removed(cli, provider):
     assert (len(provider.others), column("run", "model"), record_of("run")["models"]) == (2, ["", ""], [])
     provider.respond = lambda call: Fault(401)
     assert cli(on=Eval("e", questions(2), make_task("chat"), [same])).code == 2
-    assert methods() == before
+    # The wrappers go when the last thread that a run left behind has ended.
+    wait_until(lambda: methods() == before or not any(hasattr(method, "__wrapped__") for method in methods()))
 
 
 @pytest.mark.parametrize("kind", ["chat", "responses", "messages", "chat_async"])
@@ -447,3 +448,18 @@ def test_after_a_kill_an_app_pays_again_only_for_what_was_in_flight(spawn, provi
     assert (sorted(map(number_in, provider.calls)), column("run", "right")) == (list(range(40, 60)), ["1"] * 60)
     tokens = [sum(map(int, column("run", f"{side}_tokens"))) for side in ("input", "output")]
     assert sum(map(float, column("run", "cost_usd"))) == pytest.approx(tokens[0] * 2.5e-6 + tokens[1] * 1e-5)
+
+
+def test_a_thread_that_outlives_its_run_makes_no_call(provider):
+    run_ended, done = threading.Event(), threading.Event()
+
+    def late(question: str) -> None:
+        run_ended.wait(30)
+        try:
+            openai.OpenAI().chat.completions.create(model="gpt-4o", messages=[{"role": "user", "content": question}])
+        finally:
+            done.set()
+
+    Eval("e", questions(1), late, [same]).run(timeout=0.1)
+    run_ended.set()
+    assert done.wait(30) and not provider.calls

@@ -23,6 +23,7 @@ from ..core.errors import Halted, RowError
 from ..core.runtime import in_thread, left_running
 from ..gateway.loop_lag import BEAT_S, LoopLagMonitor
 from ..gateway.scope import Aborted, NeedsThread, Scope, current_scope
+from ..gateway.transports import wrapped
 
 T = TypeVar("T")
 _CLEANUP_TIMEOUT_S = 1.0  # for the `finally` blocks of cancelled tasks
@@ -214,7 +215,7 @@ class UserCode:
         if self.interrupted:
             return
         if run_on is RunOn.THREAD:
-            job.finish(await in_thread(partial(_timed, function)))
+            job.finish(await in_thread(partial(_timed_in_thread, function)))
             return
         start = self.stalls.start()
         try:
@@ -282,6 +283,11 @@ class UserCode:
         self.interrupted = self.interrupted or Halted(reason)
         for scope in list(self._jobs):
             scope.end(self.interrupted)
+
+
+def _timed_in_thread(function: Callable[[], Any]) -> Result:
+    with wrapped():  # a thread cannot be stopped, so its calls must still be refused once the run has ended
+        return _timed(function)
 
 
 def _timed(function: Callable[[], Any]) -> Result:

@@ -20,24 +20,37 @@ from . import on_aiohttp, on_httpx
 _Method = Callable[..., Any]
 _lock = threading.Lock()
 _wrappers = ExitStack()
+_holders = 0
 
 
 @contextmanager
 def intercepting(stop: Callable[[UsageError], None]) -> Iterator[None]:
-    """Intercept requests for one run. `stop` ends it if a call belongs to no trial. Runs share the wrappers."""
+    """Intercept requests for one run. `stop` ends it if a call belongs to no trial."""
+    with wrapped():
+        open_runs.append(stop)
+        try:
+            yield
+        finally:
+            open_runs.remove(stop)
+
+
+@contextmanager
+def wrapped() -> Iterator[None]:
+    """Keep the libraries wrapped. Runs share the wrappers, as do their threads, which may outlive them."""
+    global _holders
     with _lock:
-        if not open_runs:
+        if not _holders:
             for owner, name, make_wrapper in _hooks():
                 _wrap(owner, name, make_wrapper)
             _wrap(ThreadPoolExecutor, "submit", _wrap_submit)
             _wrap(threading.Thread, "start", _wrap_start)
-        open_runs.append(stop)
+        _holders += 1
     try:
         yield
     finally:
         with _lock:
-            open_runs.remove(stop)
-            if not open_runs:
+            _holders -= 1
+            if not _holders:
                 _wrappers.close()
 
 
