@@ -21,9 +21,9 @@ if TYPE_CHECKING:
     from .scoring.classification import classification as classification
     from .scoring.code import PythonTests as PythonTests
     from .scoring.code import run_tests as run_tests
+    from .scoring.final_number import final_number as final_number
     from .scoring.judge import judge as judge
     from .scoring.labels import match_label as match_label
-    from .scoring.numbers import final_number as final_number
     from .scoring.parsing import json_field as json_field
     from .scoring.parsing import json_number as json_number
     from .scoring.ragas_adapter import ragas_llm as ragas_llm
@@ -44,7 +44,7 @@ _HOMES = {
     "assert_no_regression": "assertion",
     "classification": "scoring.classification",
     "complete": "client.complete",
-    "final_number": "scoring.numbers",
+    "final_number": "scoring.final_number",
     "json_field": "scoring.parsing",
     "json_number": "scoring.parsing",
     "judge": "scoring.judge",

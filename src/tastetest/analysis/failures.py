@@ -11,8 +11,8 @@ from ..core.notation import is_plain_number
 from ..core.run import Role, Run
 from ..core.scale import label_key
 from ..core.table import column_key
+from ..scoring.final_number import final_number
 from ..scoring.labels import match_label
-from ..scoring.numbers import final_number
 from ..store.columns import is_named_like_an_expected_answer
 from ..store.files import script_name
 from ..store.kinds import OTHER, FailureKinds

@@ -21,7 +21,7 @@ from ..scoring.annotations import Misfit
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable
 from ..scoring.metric import Metric
-from ..scoring.numbers import without_empty_matches
+from ..scoring.missing_numbers import without_empty_matches
 from ..scoring.parsing import HelperNotes, helper_notes
 from ..store.migrations import LegacyKeys
 from .binding import BoundMetric

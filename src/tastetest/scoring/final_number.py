@@ -1,0 +1,348 @@
+"""The helper `final_number`: which of a reply's numbers is its answer."""
+
+import re
+from collections import deque
+from itertools import zip_longest
+
+from .missing_numbers import NoNumber
+from .numbers import (
+    BOUND_BEFORE,
+    NUMBER,
+    PAIR,
+    SCALE_AFTER_BOX,
+    SCALE_FIELD,
+    SCALES,
+    ends_in_expression,
+    exact_value,
+    is_expression,
+    is_money,
+    opening_formula,
+    plain_math,
+    spell_scales,
+)
+from .parsing import Mark, helper_notes, json_objects, marks, reader
+
+_NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
+# "#### 18", but not a Markdown heading.
+_HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
+_ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
+_BOLD_START = re.compile(r"(?:^|(?<![\w:.%)])\*\*)\Z")  # after a mark, the opening stars have been taken off
+_BOLD_END = re.compile(r"[^*\d\n]{0,40}(?<![: ])\*\*(?!:)")
+
+# What may stand between a mark and its number.
+_LEAD = re.compile(
+    r"(?>(?:[\s*_`\"'$€£¥₹:=≈(\[{>]|- |[a-z] ?="
+    r"|(?:about|approximately|around|exactly|therefore|thus|environ|donc|de)\b)*)",
+    re.IGNORECASE,
+)
+_SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
+_REASON = re.compile(r"[,;] | ?[(—]| [-–] (?!\$?\d)| (?:because|since|as|which|not|car|parce)\b")
+_NO_ANSWER = re.compile(r"\b(?:unknown|cannot|can't|none|n/a|impossible|undefined|unclear|inconnue?)\b", re.IGNORECASE)
+_REFUSAL = re.compile(r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)")
+_DENIAL = re.compile(r"(?:not|pas)\b", re.IGNORECASE)
+# Between two numbers: they are alternatives, a range or a list, or the first is only a step towards the second.
+_UNDECIDED = re.compile(
+    r"^\W*(?:\w+ )?(?:and|to|et|à|out of)\W*$|^\W*(?:hours?|h|feet|ft|minutes?)?\W*$"
+    r"|\b(?:or|ou|is|are|makes?|gives?|equals?|so|total|font|soit)\b"
+)
+
+# Numbers that set the scene, as in "after 3 years" or "for the 16 glasses".
+# "The" or "after giving" shows that the question gave the number.
+_PREPOSITION = (
+    r"\b(?:(?<!left )(?<!up )with|(?<!results )(?<!resulting )in|(?<!arrive )at|for|after|over|on|from|per|during"
+    r"|across|among|within|pour|en|dans|après|avec|to (?!be|get|give|make|obtain|equal|about|approx|a |the )[a-z]+)"
+)
+_GIVEN = r"(?P<given>(?:all |each of )?(?:the|all|these|those|his|her|their|les|ces) |(?<=after )[a-z]+ing )"
+_SETTING = re.compile(rf"(?:{_PREPOSITION} (?:an? |\w+ing )?|\b{_GIVEN})\**\Z", re.IGNORECASE)
+_SETTING_FOLLOWS = re.compile(rf"[*%$]*(?: (?!and |so |is |are )[^\W\d]+\**){{0,4}} {_PREPOSITION} {_GIVEN}?\**")
+_QUALIFIER = re.compile(
+    rf"(?:{_PREPOSITION}|\b(?:of|by|than|above|below|under|each|every|aged?|\w+ing|de|par|sur))"
+    r"(?: (?:an?|the|all|his|her|their|les))?(?: \w+)??[ *$]+\Z|/\Z"
+)
+_RESULT_BEFORE = re.compile(r"(?:[=≈]|\b(?:is|are|was|be|est|total of)) ?\**\Z")
+_TWO_SOLUTIONS = re.compile(r"\b([a-z])_?\d? ?= ?[^\s=]+ (?:and|or|et|ou) [$*]*\1_?\d? ?=")  # "x = 2 and x = 3"
+_PRICE = re.compile(r"\b(?:costs?|coûtent) \**\Z")
+_ONE_MORE = re.compile(
+    r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.]*+"
+    rf"(?: (?:{'|'.join(SCALES)}))?(?:[,;)]|\s*+$| and| or)"
+)
+
+# Numbers that are about the answer: "[1]" after a word or a full stop, and "Confidence: 95%".
+_CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?>(?:\[\^?\d{1,3}(?>(?:[,–-] ?\d{1,3})*)\])+)")
+_FOOTNOTE = re.compile(r"^\[\^?\d{1,3}\]:? ++[^\W\d].*", re.MULTILINE)
+_CONFIDENCE = re.compile(
+    r"\b(?:confidence|certainty|confiance|certitude)(?:[ _](?:level|score))?[*\" ]{0,4}(?:[:=]|is|of|de)[*\" ]{0,4}"
+    r"\d++(?:[.,/]\d++)?(?: ?%)?"
+    r"|(?<![\d.,])\d{1,3}(?:[.,]\d++)? ?% (?:confiden(?:t|ce)|sure|certain|sûre?|de confiance)\b",
+    re.IGNORECASE,
+)
+_PRECISION = re.compile(
+    r"(?<![\d.,])\d{1,2} (?:decimal (?:place|digit|point)s?|decimals|d\.?p\b|significant \w+|sig\.? ?figs?|s\.f\b"
+    r"|décimales?)|(?<=nearest )[\d.,]*\d",
+    re.IGNORECASE,
+)
+# The same amount in other terms, or its working: "90 minutes (1.5 hours)".
+_RESTATEMENT = re.compile(
+    r"(\d[*%]*(?: [a-z]{3,}\**)?) \((?=[^()\n]{0,60}[a-z%×=])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
+)
+# A check, to the end of its paragraph, or a note or an offer, to the end of its line. A conclusion ends either.
+_CONCLUDES = r"(?:\n|(?<=[.!✓]) )[ #*]{0,8}(?:so|thus|therefore|hence|donc|final|total|(?:the (?:final )?)?answer)\b"
+_AFTERTHOUGHT = re.compile(
+    r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
+    r"(?:(?:(?:quick|double|sanity|let['’]s|let me|to|we can)[ -])?(?:check|verify|verification|vérification)"
+    rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)(?=\n\n|\Z|{_CONCLUDES})"
+    rf"|(?:note[*_ ]{{0,3}}:|if you (?:meant?|intended)\b|let me know\b).*?(?=$|{_CONCLUDES}))",
+    re.IGNORECASE | re.MULTILINE,
+)
+_CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
+_CONCLUSION = re.compile(r"\b(?:so|thus|therefore|hence|total|donc)\b", re.IGNORECASE)
+_WORKING = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
+_ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
+_RETRACTION = re.compile(
+    r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|scratch that|on second thought|I was wrong"
+    r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
+    r"|(?:no|sorry|but|however),? it should be|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
+    re.IGNORECASE,
+)
+
+
+@reader
+def final_number(text: str) -> float | None:
+    """The number that a reply gives as its answer, or None if that is not one plain number.
+
+    A marked answer comes first: `\\boxed{18}`, `#### 18`, "Answer: 18" or "the answer is 18". Without one,
+    it is the last number. Signs, fractions, digit groups and powers are read; an exponent on a unit is not
+    taken for a number. Sums and roots are never worked out. Algebra, a point, a range, a bound, as in
+    "less than 5", and an answer that is taken back give None. Citation marks, a stated confidence, a later check
+    and a number that sets the scene, as in "for the 16 glasses", are skipped.
+    """
+    number, notes = _answer(text), helper_notes.get()
+    if number is not None or notes is None:
+        return number
+    notes.numberless |= {text.strip()}
+    if text.strip() not in notes.probed:
+        return None
+    stand_in = NoNumber("nan")
+    stand_in.notes = notes
+    return stand_in
+
+
+def _answer(text: str) -> float | None:
+    if SCALE_FIELD.search(text):
+        return None
+    reply = text = spell_scales(text)
+    text = _without_other_numbers(text)
+    text = PAIR.sub(r"\1(\2)", text)
+    text = _HASHES.sub(" Final answer: ", text)
+    # Final answers outrank the others, and later ones outrank earlier ones.
+    ranked = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
+    for mark, following in zip_longest(ranked, ranked[1:]):
+        onwards = text[mark.start :]
+        if following and mark.is_sentence and _CONDITION.search(_sentence_at(text, mark.start)):
+            if not following.is_sentence:
+                continue  # "Answer: 18. If tax is included, the answer is 20."
+            if _answer(text[following.start : mark.start].rpartition(".")[0]) != _answer(onwards):
+                return None
+        if mark.is_enclosed:
+            if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
+                return None
+            return _unless_retracted(_enclosed(mark), onwards)
+        stated = plain_math(mark.text)
+        if is_expression(opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):
+            return None
+        sentence = _first_sentence(stated)
+        if NUMBER.match(sentence):
+            if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
+                return None
+            return _unless_retracted(_leading(sentence), onwards)
+        if _DENIAL.match(sentence):
+            break
+        if mark.is_sentence and mark is not ranked[-1]:
+            continue  # a remark about an answer given earlier
+        if _NO_ANSWER.search(sentence):
+            return None
+        if NUMBER.search(sentence):
+            return _unless_retracted(_in_prose(sentence, stated), onwards)
+    answer = _unmarked_answer(reply, text)
+    return None if ends_in_expression(answer) else _first_or_last(plain_math(answer))
+
+
+def _without_other_numbers(text: str) -> str:
+    """`text` without the numbers that are about its answer, such as citations and checks, or that count its items."""
+    for pattern in (_FOOTNOTE, _CITATION, _CONFIDENCE, _PRECISION):
+        text = pattern.sub("", text)
+    digit = re.search(r"\d", text)
+    if digit:  # with no number before it, an afterthought holds the answer
+        later = _AFTERTHOUGHT.sub(lambda found: found[0] if _may_answer(found) else "", text[digit.start() :])
+        text = text[: digit.start()] + later
+    if len(_ITEM_NUMBER.findall(text)) > 1:
+        text = _ITEM_NUMBER.sub("", text)
+    return text
+
+
+def _may_answer(afterthought: re.Match[str]) -> bool:
+    """Whether a check or a note takes the answer back, or gives one with no condition."""
+    text = afterthought[0]
+    if _RETRACTION.search(text):
+        return True
+    before = afterthought.string[: afterthought.start()]
+    is_first_bold = "**" not in before and any(map(_is_bold, NUMBER.finditer(text)))
+    return bool(is_first_bold or marks(text, _NOUNS)) and not _CONDITION.search(text)
+
+
+def _sentence_at(text: str, place: int) -> str:
+    """The sentence that `place` is in, or as much of it as is near."""
+    start = _SENTENCE_END.split(text[max(0, place - 200) : place + 1])[-1]
+    return start + _SENTENCE_END.split(text[place + 1 : place + 200], maxsplit=1)[0]
+
+
+def _first_sentence(stated: str) -> str:
+    """The first sentence after a mark, without any opening decoration or words such as "about"."""
+    lead = _LEAD.match(stated)
+    if lead:
+        stated = stated[lead.end() :]
+    return _SENTENCE_END.split(stated, maxsplit=1)[0]
+
+
+def _unmarked_answer(reply: str, prose: str) -> str:
+    """The text in which to look for an unmarked answer: a JSON field such as "answer", or else `prose`.
+
+    It is empty if several fields could be the answer.
+    """
+    objects = json_objects(reply)
+    if not objects:
+        return prose
+    fields = objects[-1]
+    answers = [value for key, value in fields.items() if _ANSWER_KEY.fullmatch(key)]
+    if len(answers) == 1 and isinstance(answers[0], str | int | float):
+        return str(answers[0])
+    if answers:
+        return ""
+    number_count = sum(type(value) in (int, float) for value in fields.values())
+    if number_count > 1 and reply.rstrip("` \n").endswith("}"):
+        return ""
+    return prose
+
+
+def _unless_retracted(value: float | None, onwards: str) -> float | None:
+    """`value`, or None if the text `onwards` takes it back and does not end on the same number."""
+    retraction = _RETRACTION.search(onwards)
+    if not retraction:
+        return value
+    after = plain_math(onwards[retraction.end() :])
+    if retraction[0].lower() in ("wait", "actually,", "attendez", "en fait,") and not NUMBER.search(after):
+        return None if _RETRACTION.search(after) else value
+    return value if _last(after) == value else None
+
+
+def _enclosed(mark: Mark) -> float | None:
+    """The number in a box or in tags, which must hold one number, or an equation that ends in one."""
+    if is_expression(mark.text, whole=True):
+        return None
+    stated = re.sub(r"^ ?- ", "-", plain_math(mark.text))
+    if stated.count("=") > 1 and re.search(r", |\b(?:or|and)\b", stated):
+        return None
+    numbers = list(NUMBER.finditer(re.split("[=≈]", stated)[-1]))
+    is_formula = re.search(r"\d!|[<>≤≥]|\\[a-z]|\d[a-fpt]\b|\d ?[-+] ?[a-z]\b|\b[a-z] ?[-/] ?\d", stated)
+    return exact_value(numbers[0]) if len(numbers) == 1 and not is_formula else None
+
+
+def _leading(sentence: str) -> float | None:
+    """The answer in a sentence that starts with a number: "18 eggs for 3 cakes", "18, as ..." or "3 x 6 = 18"."""
+    claim = sentence
+    reason = _REASON.search(sentence)
+    if reason:
+        if _ONE_MORE.match(sentence, reason.start()):
+            return None
+        claim = sentence[: reason.start()]
+    if re.search(r"[-+×*/] ?$", claim) and not claim.endswith("**"):
+        claim = sentence  # what looked like a reason in brackets is part of a sum
+    result = re.split("[=≈]", claim)[-1]
+    numbers = list(NUMBER.finditer(result))
+    if not numbers:
+        return None
+    if len(numbers) == 1:
+        return exact_value(numbers[0])
+    first, second = numbers[:2]
+    bold = list(filter(_is_bold, numbers))
+    if len(bold) == 1 and bold[0] is not first:
+        return exact_value(bold[0])
+    for other in (numbers[-1], second):
+        if _UNDECIDED.search(result[first.end() : other.start()]):
+            return None
+    between = result[first.end() : second.start()]
+    if bold == [first] or _QUALIFIER.search(between):
+        return exact_value(first)
+    # The first number is the subject of a clause, and either may be what was asked: "5 workers need 12 days".
+    return exact_value(second) if len(numbers) == 2 and _PRICE.search(between) else None
+
+
+def _in_prose(sentence: str, stated: str) -> float | None:
+    """The answer in a sentence that starts with words: its result, or the only number that does not set the scene."""
+    first = NUMBER.search(sentence)
+    if first and BOUND_BEFORE.search(sentence[: first.start()]):
+        return None
+    if "=" in sentence and len(NUMBER.findall(sentence)) == len(NUMBER.findall(stated)):
+        return _last(sentence)
+    numbers = _candidates(sentence)
+    while len(numbers) > 1 and _SETTING.search(sentence[: numbers[0].start()]):
+        del numbers[0]
+    if not any(map(_is_bold, numbers)):  # the rest of the paragraph may go on to another result
+        numbers += NUMBER.finditer(stated.partition(sentence)[2].partition("\n\n")[0])
+    values = set(map(exact_value, numbers))
+    return values.pop() if len(values) == 1 else None
+
+
+def _first_or_last(text: str) -> float | None:
+    """The last number, unless the reply's only bold number is in an opening line, and nothing later concludes."""
+    last = _last(text)
+    opening, _, rest = text.strip().partition("\n\n")
+    if "\n" in opening or "**" not in opening or _WORKING.match(opening) or not NUMBER.search(rest):
+        return last
+    bold = list(filter(_is_bold, NUMBER.finditer(opening)))
+    if len(bold) != 1 or any(map(_is_bold, NUMBER.finditer(rest))):
+        return last
+    first = _unless_retracted(exact_value(bold[0]), rest)
+    if first == last or _CONCLUSION.search(rest.rpartition("\n")[2]):
+        return last
+    return first if _WORKING.match(rest) else None
+
+
+def _last(text: str) -> float | None:
+    """The last number that its sentence may give as the answer."""
+    last = deque(NUMBER.finditer(text), maxlen=1)
+    if not last:
+        return None
+    sentence = _sentence_at(text, last[0].end() - 1)
+    numbers = _candidates(sentence)
+    return exact_value(numbers[-1]) if numbers and not _REFUSAL.search(sentence) else None
+
+
+def _candidates(sentence: str) -> list[re.Match[str]]:
+    """A sentence's numbers, or its bold ones, less those at its end that only set the scene.
+
+    There are none if that is in doubt: "10 miles in 2 hours" answers both "how far?" and "how long?".
+    """
+    if _TWO_SOLUTIONS.search(sentence):
+        return []
+    sentence = _RESTATEMENT.sub(r"\1", sentence)
+    numbers = list(NUMBER.finditer(sentence))
+    bold = list(filter(_is_bold, numbers))
+    if bold and "=" not in sentence[bold[-1].end() :]:
+        numbers = bold
+    while len(numbers) > 1:
+        previous, last = numbers[-2:]
+        setting = _SETTING_FOLLOWS.fullmatch(sentence, previous.end(), last.start())
+        if not setting or (is_money(last) and not setting["given"]):
+            break
+        is_result = is_money(previous) or _RESULT_BEFORE.search(sentence[: previous.start()])
+        if not (is_result or setting["given"] or re.fullmatch(r"1|(?:19|20)\d\d", last[0])):
+            return []
+        numbers.pop()
+    return numbers
+
+
+def _is_bold(number: re.Match[str]) -> bool:
+    """Whether a number opens a bold span, and is the only one in it."""
+    text, start = number.string, number.start()
+    return bool(_BOLD_START.search(text[max(0, start - 3) : start]) and _BOLD_END.match(text, number.end()))

@@ -1,0 +1,64 @@
+"""Keeps a metric from passing an answer because neither it nor the expected text is a number: `None == None`."""
+
+from collections.abc import Awaitable, Callable, Mapping
+
+from ..core.trial import Score
+from .parsing import HelperNotes
+
+_NO_NUMBERS = "Neither the answer nor what it was compared with is a number."
+
+
+class NoNumber(float):
+    """A stand-in for None that equals nothing, and notes when it is compared with another missing number."""
+
+    notes: HelperNotes
+
+    def __eq__(self, other: object) -> bool:
+        self.notes.compared_nones |= other is None or isinstance(other, NoNumber)
+        return False
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __hash__(self) -> int:
+        return hash(None)  # so that a set compares them too
+
+    def __bool__(self) -> bool:
+        return False
+
+
+async def without_empty_matches(
+    scores: dict[str, Score],
+    numberless: frozenset[str],
+    answer: str,
+    arguments: Mapping[str, object],
+    rerun: Callable[[HelperNotes, Mapping[str, str]], Awaitable[dict[str, Score]]],
+) -> dict[str, Score]:
+    """A metric's `scores`, less any that come of `None == None` between the `numberless` texts.
+
+    `rerun` scores again, with some arguments changed. First the answer's None gets a stand-in. A score that this
+    changes is replaced, unless another expected text changes it too: the metric has then fallen back on the texts.
+    """
+    cells = {name: cell.strip() for name, cell in arguments.items() if isinstance(cell, str) and cell != answer}
+    not_cells = numberless - set(cells.values())
+    probe = HelperNotes(probed={text for text in not_cells if text in answer} or not_cells or numberless)
+    unequal = await rerun(probe, {})
+    values = {column: unequal.get(column, Score(None)).value for column in scores}
+    suspect = [column for column, score in scores.items() if values[column] != score.value]
+    if not (probe.compared_nones and suspect):
+        return scores
+
+    changed = {}
+    for text in sorted(filter(None, numberless), key=len):
+        for name, cell in cells.items():
+            if text in cell:
+                changed[name] = cell.replace(text, "?")
+    unrelated = dict(scores)
+    if changed:
+        unrelated |= await rerun(HelperNotes(), changed)
+    checked = dict(scores)
+    for column in suspect:
+        if unrelated[column].value == scores[column].value:
+            error = _NO_NUMBERS if values[column] is None else ""
+            checked[column] = Score(values[column], _NO_NUMBERS, error, unreadable=True)
+    return checked
