@@ -11,8 +11,6 @@ from ..core.notation import is_plain_number
 from ..core.run import Role, Run
 from ..core.scale import label_key
 from ..core.table import column_key
-from ..scoring.final_number import final_number
-from ..scoring.labels import match_label
 from ..store.columns import is_named_like_an_expected_answer
 from ..store.files import script_name
 from ..store.kinds import OTHER, FailureKinds
@@ -259,6 +257,9 @@ def _shared_failures(
 
 def _answer_reader(expected: Collection[str], *, are_options: bool) -> Callable[[str], str]:
     """A function that gives what a reply comes to, in the terms of the expected answers. Empty if that is unclear."""
+    from ..scoring.final_number import final_number  # here, since their patterns are slow to compile
+    from ..scoring.labels import match_label
+
     are_numbers = all(is_plain_number(cell.replace(",", "")) for cell in expected)
 
     @cache

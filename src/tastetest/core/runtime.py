@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from typing import Any, Generic, TypeVar
 from weakref import WeakKeyDictionary
 
 from .errors import log
@@ -71,40 +71,23 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     if loop.is_closed():  # it would never answer
         work.close()
         raise RuntimeError("Event loop is closed")
-    finished: asyncio.Future[None] = here.create_future()
-    context = contextvars.copy_context()
-    tasks: list[asyncio.Task[T]] = []  # holds the one task, once the other loop has made it
-
-    def start() -> None:
-        if sys.version_info >= (3, 12):  # starting at once saves a turn of the loop
-            task = asyncio.Task(work, loop=loop, context=context, eager_start=True)
-        else:
-            task = loop.create_task(work, context=context)
-        tasks.append(task)
-        if task.done():  # as a replay is
-            report(task)
-        else:
-            task.add_done_callback(report)
-
-    def report(task: asyncio.Task[T]) -> None:
-        if not task.cancelled():
-            task.exception()  # the caller may be gone, and asyncio would then log an unread error
-        _post(here, wake, loop)
-
-    def wake() -> None:
-        if not finished.done():
-            finished.set_result(None)
-
-    def cancel() -> None:
-        tasks[0].cancel()
-
-    _post(loop, start, here)
+    handoff = _Handoff(work, here, loop)
+    _post(loop, handoff.start, here)
     try:
-        await finished
+        await handoff.finished
     except asyncio.CancelledError:
-        _post(loop, cancel)
+        _post(loop, handoff.cancel)
         raise
-    return tasks.pop().result()
+    return handoff.result()
+
+
+def start_task(
+    loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], context: contextvars.Context
+) -> "asyncio.Task[T]":
+    """A task for `work` on the running `loop`. Where Python can, it starts at once, which saves a turn of the loop."""
+    if sys.version_info < (3, 12):
+        return loop.create_task(work, context=context)
+    return asyncio.Task(work, loop=loop, context=context, eager_start=True)
 
 
 def running_loop() -> asyncio.AbstractEventLoop | None:
@@ -190,6 +173,46 @@ def _serve(inbox: queue.SimpleQueue[_Job]) -> None:
             with suppress(ValueError):  # it was taken just now, and a job is on its way
                 _idle_threads.remove(inbox)
                 return
+
+
+class _Handoff(Generic[T]):
+    """Work that a `caller` loop has handed to another loop. `start` and `cancel` run on that other one."""
+
+    __slots__ = ("_caller", "_context", "_error", "_loop", "_task", "_value", "_work", "finished")
+    _value: T
+
+    def __init__(
+        self, work: Coroutine[Any, Any, T], caller: asyncio.AbstractEventLoop, loop: asyncio.AbstractEventLoop
+    ) -> None:
+        self._work, self._caller, self._loop = work, caller, loop
+        self._context = contextvars.copy_context()
+        self._error: BaseException | None = None
+        self.finished: asyncio.Future[None] = caller.create_future()
+
+    def start(self) -> None:
+        self._task = start_task(self._loop, self._run(), self._context)
+
+    def cancel(self) -> None:
+        self._loop.call_soon(self._task.cancel)  # after its first step, or the work would never be awaited
+
+    def result(self) -> T:
+        """What the work returned. Raises what it raised."""
+        if self._error is not None:
+            raise self._error
+        return self._value
+
+    async def _run(self) -> None:
+        try:
+            self._value = await self._work
+        except GeneratorExit:  # its loop is gone
+            raise
+        except BaseException as error:
+            self._error = error
+        _post(self._caller, self._wake, self._loop)
+
+    def _wake(self) -> None:
+        if not self.finished.done():
+            self.finished.set_result(None)
 
 
 class _Mailbox:

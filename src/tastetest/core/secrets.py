@@ -143,7 +143,10 @@ class _Index:
         self._secrets: dict[str, Secret] = {}
 
     def add(self, form: str, secret: Secret) -> None:
+        is_new = form not in self._secrets
         self._secrets[form] = secret
+        if not is_new:
+            return
         if len(self._scanned) < _MAX_SCANNED or len(form.split()) > 1:
             self._scanned += (form,)
         else:
@@ -169,6 +172,7 @@ class _Registry:
         self.logged: dict[str, str] = {}  # the secrets found in logs, by placeholder
         self.restored_from_logs: set[str] = set()
         self.variables_read = 0
+        self.version = 0  # rises with each secret that is to be masked wherever it stands
         self._forms = _Index()  # each certain secret, under every escaped form
         self._blocks = _Index()  # the generated ones cut into blocks, by which a part of one is found
         self._lock = threading.Lock()
@@ -184,6 +188,7 @@ class _Registry:
             self.by_value[secret.value] = secret
             if not secret.is_certain or (old and old.is_certain):
                 return
+            self.version += 1
             for form in _forms(secret.value):
                 self._forms.add(form, secret)
             for block in _blocks(secret.value):
@@ -204,13 +209,18 @@ _registry = _Registry()
 
 def mask(text: str) -> str:
     """`text` with a placeholder for each secret. What could be ordinary text stays."""
-    if len(os.environ) != _registry.variables_read:
-        read_environment()
+    _read_new_variables()
     noticed = notice_secrets(text)
     if noticed:
         text = _with_placeholders(text, noticed)
     found = _registry.find(text)
     return _replaced(text, found) if found else text
+
+
+def masking_version() -> int:
+    """A number that changes when a secret is learned. Until then, text that was masked needs no more masking."""
+    _read_new_variables()
+    return _registry.version
 
 
 def mask_keys(text: str, variables: Iterable[str] | None = None) -> str:
@@ -266,9 +276,10 @@ def restore(value: Any, *, for_judge: bool = False) -> Any:
 
 def secrets_in(text: str) -> list[Secret]:
     """The secrets that `mask` would take out of `text`."""
-    if len(os.environ) != _registry.variables_read:
-        read_environment()
-    secrets = dict.fromkeys(secret._replace(part="") for secret in _registry.find(text).values())
+    _read_new_variables()
+    secrets: dict[Secret, None] = {}
+    for secret in _registry.find(text).values():
+        secrets[secret._replace(part="")] = None
     for match in notice_secrets(text):
         secrets[_registry.by_value[match[1]]] = None
     return list(secrets)
@@ -355,12 +366,13 @@ def public_address(url: str) -> str:
 
 def secrets_by_place(text: str) -> list[re.Match[str]]:
     """Find secrets by what stands before them, such as the password in a URL. Each is group 1 of its match."""
-    if not ("@" in text or "=" in text or "Bearer " in text):  # true of most texts
+    may_have_parameters = "=" in text and ("?" in text or "&" in text)
+    if not ("@" in text or may_have_parameters or "Bearer " in text):  # true of most texts
         return []
     found: list[re.Match[str]] = []
     if "@" in text:
         found += _PASSWORD_IN_TEXT.finditer(text)
-    if "=" in text:
+    if may_have_parameters:
         for match in _PARAMETER_IN_TEXT.finditer(text):
             if not _WORD_OR_NUMBER.fullmatch(match[1]):
                 found.append(match)
@@ -398,6 +410,11 @@ def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:
 def unseal(sealed: bytes, placeholders: Iterable[str]) -> bytes:
     """The reverse of `seal`, given the placeholders of its secrets. Raises Masked if one of them is not known."""
     return _crypt(sealed[16:], sealed[:16], list(map(_value_of, placeholders)))
+
+
+def _read_new_variables() -> None:
+    if len(os.environ) != _registry.variables_read:
+        read_environment()
 
 
 def _hidden_header(name: str, value: object) -> str:
@@ -509,8 +526,7 @@ def mask_log(text: str, name: str = "") -> str:
             return key[0]
         return _logged_placeholder(key[0])
 
-    if len(os.environ) != _registry.variables_read:
-        read_environment()
+    _read_new_variables()
     text = _PEM_KEY.sub(_without_key_lines, text)
     text = _KEY_IN_TEXT.sub(hide, _WEB_TOKEN.sub(hide, text))
     masked = mask(text)

@@ -161,6 +161,7 @@ class Batches:
             for key in batch.keys:
                 if not store.has(key):
                     self._unclaimed[key] = batch
+        self.were_left_open = bool(self._unclaimed)
         self._by_trial: dict[str, list[str]] = {}
         for key in self._unclaimed:
             self._by_trial.setdefault(key[:TRIAL_KEY_CHARS], []).append(key)
@@ -196,8 +197,6 @@ class Batches:
 
     def _outdated_by(self, key: str) -> Batch | None:
         """An open batch that holds a request of the same trial, which this run has not made."""
-        if not self._unclaimed:
-            return None
         for other in self._by_trial.get(key[:TRIAL_KEY_CHARS], ()):
             batch = self._unclaimed.get(other)
             if batch and not batch.rejected:

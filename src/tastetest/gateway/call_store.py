@@ -118,7 +118,10 @@ class CallStore:
         return False
 
     def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
-        """Store a response before the user's code sees it. `text` is all that the model wrote in it, joined."""
+        """Take a response, which `flush` then stores. `text` is all that the model wrote in it, joined."""
+
+    def flush(self) -> None:
+        """Store the responses taken so far. Call this before the user's code sees one."""
 
     def remember_timed(self, trial: str) -> None:
         """Note that a trial's outcome depends on when its replies came, since it gave up waiting for one."""

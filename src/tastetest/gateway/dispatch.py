@@ -18,7 +18,7 @@ from ..protocols import all_protocols, protocols_at
 from ..protocols.base import ClientProtocol, Protocol
 from ..protocols.other import ANY_CALL
 from .errors import retry_after
-from .exchange import AsyncExchange, Exchange, Incoming, SyncExchange
+from .exchange import AsyncExchange, Exchange, Headers, Incoming, SyncExchange
 from .gateway import NoKey, inside_gateway
 from .own_client import OwnRequest, form_boundary, has_placeholder_key
 from .providers import Route, is_provider, observed_route
@@ -100,7 +100,7 @@ def _as_model_call(exchange: Exchange) -> "OwnRequest | None":
     if exchange.method != "POST":
         return None
     matches = protocols_at(address.path)
-    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange)
+    at_provider = is_provider(address.origin + address.path) or _is_signed_for_bedrock(exchange.headers)
     if matches[0][0] is ANY_CALL and not at_provider:  # it matches every path, and the body may be a large upload
         return None
 
@@ -140,9 +140,10 @@ def _as_poll(exchange: Exchange, address: _Address, scope: Scope) -> "OwnRequest
     return None
 
 
-def _is_signed_for_bedrock(exchange: Exchange) -> bool:
+@lru_cache(maxsize=1024)
+def _is_signed_for_bedrock(headers: Headers) -> bool:
     """Whether the request is for Bedrock. Its signature tells, even at a private endpoint or a proxy."""
-    return "/bedrock/aws4_request" in dict(exchange.headers).get("authorization", "")
+    return "/bedrock/aws4_request" in dict(headers).get("authorization", "")
 
 
 def _read_fields(exchange: Exchange) -> dict[str, Any] | None:

@@ -29,7 +29,7 @@ class Exchange(ABC):
 
     method: str
     url: str
-    headers: Headers
+    headers: tuple[tuple[str, str], ...]
     """With their names in lower case."""
     content: bytes | None
     """The body, or None where reading it would use it up. Such a request can be sent only once."""

@@ -106,9 +106,13 @@ class Gateway:
             self.client.connect()
         marker = inside_gateway.set(True)
         try:
-            return await self._collect_from_batch(request, key) or await self._send(request, key)
+            answer = await self._collect_from_batch(request, key) if self.batches.were_left_open else None
+            answer = answer or await self._send(request, key)
+            await asyncio.sleep(0)  # so that the replies which came together share one write
+            return answer
         finally:
             inside_gateway.reset(marker)
+            self.store.flush()
 
     def has_called(self, origin: str) -> bool:
         """Whether a model has been called at this scheme and host. Any thread may ask."""

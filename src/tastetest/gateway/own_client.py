@@ -13,7 +13,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
-from ..core.call import Reply
+from ..core.call import Reply, encode_json
 from ..core.env import PLACEHOLDER_KEY
 from ..core.errors import UsageError
 from ..core.runtime import in_thread, on_loop, running_loop
@@ -74,19 +74,18 @@ class OwnRequest(Request):
         self._stream: StreamRelay | None = None
         self._first_result: Future[Any] | None = None  # see `_start_stream`
         self.can_be_resent = exchange.content is not None
-        self._headers = _read_headers(tuple(exchange.headers))
-        self.identity = _identity(exchange, self._headers.significant, route, endpoint)
+        self._headers = _read_headers(exchange.headers)
+        destination = route.address, endpoint.removeprefix("/v1"), *self._headers.significant
+        self.identity = (*destination, *_hidden_parameters(exchange.url)), _hash_of_body(exchange)
 
     def format_2_identity(self) -> tuple[object, object]:
         headers = [pair for pair in self._exchange.headers if not _FORMAT_2_NOISE.search(pair[0].replace("_", "-"))]
-        return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), self.identity[1]
+        body = hashlib.blake2b(_comparable_content(self._exchange)).hexdigest()
+        return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), body
 
     def portable_identity(self) -> tuple[object, object]:
-        fields = self._exchange.json
-        # The SDK orders the outer fields. Further in, as in a schema, the order can change the reply.
-        body = self.identity[1] if fields is None else sorted(fields.items())
         endpoint = self.endpoint.removeprefix("/v1")
-        return (portable_address(self.route.address), endpoint, self.model, *self._headers.portable), body
+        return (portable_address(self.route.address), endpoint, self.model, *self._headers.portable), self.identity[1]
 
     def missing_key(self) -> str:
         return "the key of the app's client" if has_placeholder_key(self._exchange) else ""
@@ -385,9 +384,9 @@ class OwnRequest(Request):
 
     def replayed_headers(self, response: Response) -> Mapping[str, str]:
         kept: dict[str, str] = {}
-        for name, value in response.headers.items():
+        for name, value in _decoded_headers(response.headers):
             name = name.lower()
-            if name not in _TRANSFER_HEADERS and not is_secret_header(name):
+            if not is_secret_header(name):
                 kept[name] = f"{kept[name]}, {value}" if name in kept else value
         return kept
 
@@ -413,7 +412,7 @@ class OwnRequest(Request):
 
 def has_placeholder_key(exchange: Exchange) -> bool:
     """Whether the request carries the stand-in for a missing key."""
-    return PLACEHOLDER_KEY in exchange.url or any(PLACEHOLDER_KEY in value for _, value in exchange.headers)
+    return PLACEHOLDER_KEY in exchange.url or _read_headers(exchange.headers).has_placeholder_key
 
 
 class _HeaderFacts(NamedTuple):
@@ -421,16 +420,17 @@ class _HeaderFacts(NamedTuple):
     """The headers that may change the reply, sorted."""
     portable: Headers
     """Those of them that are the same on any machine."""
+    has_placeholder_key: bool
 
 
 @lru_cache(maxsize=1024)
-def _read_headers(headers: tuple[tuple[str, str], ...]) -> _HeaderFacts:
+def _read_headers(headers: Headers) -> _HeaderFacts:
     """Sort out a request's headers, and remember the credentials among them."""
     for name, value in headers:
         remember_header(name, value)
     significant = sorted(pair for pair in headers if not _is_noise(pair[0]))
     portable = [pair for pair in significant if _is_portable(pair[0])]
-    return _HeaderFacts(significant, portable)
+    return _HeaderFacts(significant, portable, any(PLACEHOLDER_KEY in value for _, value in headers))
 
 
 def form_boundary(exchange: Exchange) -> bytes:
@@ -439,15 +439,21 @@ def form_boundary(exchange: Exchange) -> bytes:
     return found[1].encode() if found else b""
 
 
-def _identity(exchange: Exchange, headers: Headers, route: Route, endpoint: str) -> tuple[object, object]:
-    """Where a request goes, with the headers and parameters that may change its reply, and a hash of its body."""
-    destination = route.address, endpoint.removeprefix("/v1"), *headers, *_hidden_parameters(exchange.url)
+def _hash_of_body(exchange: Exchange) -> str:
+    """A hash of a request's body that is the same with any version of an SDK."""
+    if exchange.json is None:
+        return hashlib.sha256(_comparable_content(exchange)).hexdigest()
+    # The SDK orders the outer fields. Further in, as in a schema, the order can change the reply.
+    return hashlib.sha256(encode_json(sorted(exchange.json.items()))).hexdigest()
+
+
+def _comparable_content(exchange: Exchange) -> bytes:
     content = exchange.content
     if content is None:  # a body that we cannot read must never match a stored one
-        content = os.urandom(16)
+        return os.urandom(16)
     if content.startswith(b"--"):  # a form's boundary is random
-        content = content.replace(form_boundary(exchange), b"")
-    return destination, hashlib.blake2b(content).hexdigest()
+        return content.replace(form_boundary(exchange), b"")
+    return content
 
 
 def _decoded_headers(headers: Mapping[str, str]) -> list[tuple[str, str]]:

@@ -60,6 +60,7 @@ _REFERENCES = {
     *("file_id", "file_url", "fileUri", "file_uri", "s3Location", "cachedContent", "container"),
     *("mcp_servers", "web_search_options", "plugins", "data_sources"),
 }
+_PRICE_FIELDS = ("service_tier", "speed")
 _OWN_TOOL_TYPES = ("function", "custom")
 _OWN_TOOL_FIELDS = {"name", "function", "custom", "functionDeclarations", "function_declarations", "toolSpec"}
 
@@ -251,8 +252,8 @@ def price_context(*holders: Mapping[str, Any]) -> dict[str, str]:
     """The tier and the speed at which a reply says that it was served."""
     context = {}
     for holder in holders:
-        for name in ("service_tier", "speed"):
-            if isinstance(holder.get(name), str):
+        for name in holder.keys() & _PRICE_FIELDS:
+            if isinstance(holder[name], str):
                 context[name] = holder[name]
     return context
 

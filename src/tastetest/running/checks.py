@@ -120,11 +120,11 @@ class CallChecks:
             self._needs_unchecked = False
             self._on_change()
 
-    def check_trial(self, variant: Variant, case: int, trial: Trial, *, is_last: bool) -> None:
-        """Raise if a finished trial shows that a flag has no effect. `is_last` if no other trial is running."""
+    def check_trial(self, variant: Variant, case: int, trial: Trial, *, ran_alone: bool) -> None:
+        """Raise if a finished trial shows that a flag has no effect."""
         self._finished[variant.name] += 1
         # A guard or a router may end the quickest few trials before any has reached the model under test.
-        is_conclusive = is_last or self._finished[variant.name] >= min(_CONCLUSIVE_TRIALS, len(self._plan.cases))
+        is_conclusive = ran_alone or self._finished[variant.name] >= min(_CONCLUSIVE_TRIALS, len(self._plan.cases))
         if is_conclusive:
             self._check_tested_model(variant)
         self._check_judge()

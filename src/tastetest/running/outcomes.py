@@ -197,7 +197,7 @@ class Answers:
     def recall(self, trial: str, arguments: Mapping[str, Any], legacy_key: str) -> tuple[Output, float | None] | None:
         """The output and latency from the run that `--resume` takes up, unless it holds a secret we now lack."""
         journal = self._journal
-        if not journal or not self._options.resume:
+        if not journal:
             return None
         found = journal.unfinished_answer(_answer_key(trial, arguments)) or journal.unfinished_answer(legacy_key)
         if found is None:

@@ -2,8 +2,8 @@
 
 import asyncio
 from collections.abc import Callable, Coroutine, Iterable, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ..client.routing import Models
@@ -17,7 +17,7 @@ from .outcomes import FirstTrials
 from .plan import Plan
 from .results import Results
 from .session import Session
-from .worker import SharedState, Worker
+from .worker import Job, SharedState, Worker
 
 if TYPE_CHECKING:
     from .race import Race
@@ -39,7 +39,7 @@ class _ActiveRun:
     results: Results
     watch: Watcher | None
     race: "Race | None"
-    tasks: set[asyncio.Task[None]] = field(default_factory=set)
+    trials_running: int = 0
 
 
 class Runner:
@@ -128,32 +128,33 @@ class Runner:
                 considered += 1
 
     def _start_trial(self, active: _ActiveRun, group: asyncio.TaskGroup, case: int, repeat: int) -> None:
+        job = Job(case, repeat, self._plan.trial_key(case, active.variant, repeat))
         if self._shared.first_trials:
-            self._shared.first_trials.start(active.variant.name, self._plan.trial_key(case, active.variant, repeat))
-        task = group.create_task(self._run_trial(active, case, repeat))
-        task.add_done_callback(partial(self._on_trial_done, active))
-        active.tasks.add(task)
+            self._shared.first_trials.start(active.variant.name, job.key)
+        group.create_task(self._run_trial(active, job))
+        active.trials_running += 1
         self._trials_running += 1
 
-    async def _run_trial(self, active: _ActiveRun, case: int, repeat: int) -> None:
-        variant, worker = active.variant, active.worker
-        trial = await worker.trial(case, repeat)
+    async def _run_trial(self, active: _ActiveRun, job: Job) -> None:
+        started_alone = active.trials_running == 1
+        try:
+            trial = await active.worker.trial(job)
+        finally:
+            active.trials_running -= 1
+            self._trials_running -= 1
+            self._changed.set()
+        variant, worker, case = active.variant, active.worker, job.case
         self.halted = self.halted or worker.halted
-        self._shared.checks.check_trial(variant, case, trial, is_last=len(active.tasks) == 1)
+        self._shared.checks.check_trial(variant, case, trial, ran_alone=started_alone and not active.trials_running)
         if not trial.scored and not worker.halted:
             log.debug(f"{variant.name}, row {self._plan.cases.row_numbers[case]}: {trial.error}")
-        active.results.add(case, repeat, trial)
+        active.results.add(case, job.repeat, trial)
         if active.race:
             if self.halted:
                 active.race.halt()
             active.race.add(variant, case, trial)
         if active.watch:
             active.watch(variant, case, trial)
-
-    def _on_trial_done(self, active: _ActiveRun, task: asyncio.Task[None]) -> None:
-        active.tasks.discard(task)
-        self._trials_running -= 1
-        self._changed.set()
 
     def _finish(self, active: _ActiveRun) -> Run:
         """Make the Run, with an error row for each trial that a halt kept from starting."""
@@ -202,7 +203,7 @@ class Runner:
         """Whether as many trials are running as may."""
         shared, variant = self._shared, active.variant
         called = shared.seen.task_models[variant.name] if self._plan.task else shared.seen.metric_models
-        if len(active.tasks) >= self._concurrency.limit(variant, called):
+        if active.trials_running >= self._concurrency.limit(variant, called):
             return True
         if not self._trials_running:
             return False

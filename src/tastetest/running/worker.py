@@ -86,18 +86,18 @@ class Worker:
 
         self._latest_calls: deque[weakref.ref[Request]] = deque(maxlen=_LATEST_CALLS)  # of the task's own client
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
+        self._waiting_metrics = sum(bound.is_async for bound in plan.metrics)  # with those in threads
         self._being_scored: dict[Job, Trial] = {}
         self._used_a_host: set[Job] = set()
         self._hung: tuple[Job, str | None] | None = None  # with the metric, unless it was the task
 
-    async def trial(self, case: int, repeat: int) -> Trial:
+    async def trial(self, job: Job) -> Trial:
         """Get the answer to a case, from the task or from a stored run, and score it."""
         plan, variant = self._plan, self._variant
-        job = Job(case, repeat, plan.trial_key(case, variant, repeat))
         if plan.task:
             trial = await self.answer(job)
         else:
-            trial = replace(plan.stored[variant.name].trials[case], scores={})
+            trial = replace(plan.stored[variant.name].trials[job.case], scores={})
         metric_calls: list[Call] = []
         if not trial.output.error:
             await self._score_trial(job, trial, metric_calls)
@@ -119,8 +119,7 @@ class Worker:
         task = self._plan.task
         assert task
         arguments = task.arguments(job.case, self._variant)
-        stored = self._stored_answer(job, arguments)
-        if stored:
+        if self._plan.options.resume and (stored := self._stored_answer(job, arguments)):
             return stored
 
         run_on = RunOn.LOOP if task.is_async else RunOn.THREAD
@@ -205,12 +204,11 @@ class Worker:
         self._shared.checks.check_returned(trial.output)
         self._being_scored[job] = trial
         task_calls = calls_behind(self._plan, self._variant, job.case, trial) if self._metrics_take_calls else ()
-        scorers = [partial(self.score, bound, job, trial.output, task_calls, metric_calls) for bound in metrics]
-        metrics_that_wait = sum(bound.is_async or bound.metric.name in self._in_threads for bound in metrics)
-        if metrics_that_wait > 1:
-            by_metric = await asyncio.gather(*(score() for score in scorers))
+        if self._waiting_metrics > 1:
+            scoring = [self.score(bound, job, trial.output, task_calls, metric_calls) for bound in metrics]
+            by_metric = await asyncio.gather(*scoring)
         else:
-            by_metric = [await score() for score in scorers]
+            by_metric = [await self.score(bound, job, trial.output, task_calls, metric_calls) for bound in metrics]
         del self._being_scored[job]
 
         by_column: list[tuple[str, Score]] = []
@@ -256,6 +254,7 @@ class Worker:
         helper_notes.set(notes)
         result, scope = await self._attempt(function, metric.read, job, metric.name, run_on)
         if isinstance(result.error, NeedsThread):
+            self._waiting_metrics += metric.name not in self._in_threads
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, task_calls, metric_calls)
         metric_calls += scope.calls
@@ -331,8 +330,8 @@ class Worker:
             if metric:
                 scope.answers = after.answers if after and replay is not Replay.OFF else {}
             result = _read(await self._session.user_code.call(function, scope, run_on, on_hang), read)
-            self.totals.add_hosts(scope.traffic.hosts)
             if scope.traffic.hosts:
+                self.totals.add_hosts(scope.traffic.hosts)
                 self._used_a_host.add(job)
             if scope.fatal and (result.error or not any(call.reply and not call.kind for call in scope.calls)):
                 raise scope.fatal  # the user's own client was refused, and found no way around it

@@ -13,8 +13,6 @@ from ..core.errors import UsageError, log, shorten
 from ..core.hashing import digest
 from ..core.scale import Scale, label_key
 from ..core.table import as_text, column_key
-from .label_sets import OBJECT_LIST, match_labels
-from .labels import match_label
 from .metric import AnyText, Metric, Parameter
 from .parsing import HELPER_VERSIONS, json_objects
 from .text import split_list
@@ -53,6 +51,8 @@ class Classification(Metric):
                     "classification() if each is one class, or multilabel=True to drop this notice."
                 )
             return self._knowing_sets(cells)
+        from .labels import match_label  # here, since every run imports this file and the patterns are slow to compile
+
         spellings = _spellings(cells)
         classes = sorted(spellings.values())
         by_parts = {label_set(label): label for label in classes if _SEPARATOR.search(label)}
@@ -85,6 +85,8 @@ class Classification(Metric):
 
     def _knowing_sets(self, cells: Iterable[str]) -> "Classification":
         """Like `knowing`, where each cell holds any number of labels. An answer must give exactly those."""
+        from .label_sets import OBJECT_LIST, match_labels
+
         column = self.column
         spellings = _spellings(label for cell in cells for label in split_labels(cell))
         classes = sorted(spellings.values())
@@ -125,6 +127,8 @@ def classification(column: str, *, multilabel: bool | None = None) -> Metric:
             f"classification() takes the name of the column of true classes, which cannot be {column!r}. "
             'Write classification("label"), and if need be columns={"label": "its header"} in the Eval.'
         )
+    from .labels import match_label
+
     parameters = [Parameter("prediction"), Parameter(column, AnyText)]
     scale = Scale(low=0, high=1, pass_fail=True)
     own_hash = digest("classification", column_key(column))

@@ -91,8 +91,7 @@ class HelperNotes:
 
     def could_not_read(self, text: str) -> bool:
         """Whether helpers were given `text`, and none could read it."""
-        attempts = [was_read for given, was_read in self.readings if given == text]
-        return bool(attempts) and not any(attempts)
+        return (text, False) in self.readings and (text, True) not in self.readings
 
 
 helper_notes: ContextVar[HelperNotes | None] = ContextVar("tastetest_helper_notes", default=None)

@@ -23,7 +23,7 @@ from ..core.call import Attachment, Call, Message, Reply, ToolCall, encode_json,
 from ..core.errors import log
 from ..core.hashing import digest
 from ..core.run import Run
-from ..core.secrets import mask
+from ..core.secrets import mask, masking_version
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
@@ -116,6 +116,7 @@ class CallsWriter:
         self._draft = stack.enter_context(
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="", dir=folder)  # noqa: SIM115
         )
+        self._masked_at: int | None = None  # the `masking_version` of the first line
         self._written: set[str] = set()
         self._last_settings: tuple[object, str] = None, ""
         self._id_of = lru_cache(maxsize=16)(self._store_once)
@@ -155,15 +156,17 @@ class CallsWriter:
 
     def publish(self, experiment: Path) -> None:
         """Put the file beside the experiment's CSV. A run with nothing to store gets none."""
-        if not self._draft.tell():
+        if self._masked_at is None:
             calls_path(experiment).unlink(missing_ok=True)
             return
         self._draft.seek(0)
         with write_atomically(calls_path(experiment)) as file:
             while lines := self._draft.readlines(_BYTES_AT_ONCE):
-                file.write("".join(lines))
+                file.write_masked("".join(lines), self._masked_at)
 
     def _write(self, line: str) -> None:
+        if self._masked_at is None:  # by now the first call has shown its key
+            self._masked_at = masking_version()
         self._draft.write(mask(line) + "\n")
 
     def _store_once(self, text: str) -> str:

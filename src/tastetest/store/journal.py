@@ -30,7 +30,6 @@ ACCEPTED = "accepted"
 """The field that marks an entry as a baseline's own."""
 _UNFINISHED = ".unfinished.jsonl"
 _DAY_S = 24 * 3600
-_RESPONSE_FIELDS, _BILL_FIELDS = ("latency_s", "arrivals", "gave_up"), ("cost_usd", "batched", "estimated_usd")
 
 
 class Resume(enum.Enum):
@@ -148,6 +147,7 @@ class Journal(CallStore):
         self.sent, self.spent_usd = 0, 0.0
         """The new replies that this process got, and what they cost."""
         self._writing = threading.Lock()
+        self._unwritten = bytearray()
         label = file_name(eval_name)
         _refuse_a_second_batch(stack, logs, f"{label}-{command}", batch=batch)
         self._unfinished: list[str] = []  # this command's unfinished journals that no other run holds, oldest first
@@ -224,15 +224,21 @@ class Journal(CallStore):
         self._index.formats |= cache.formats
 
     def _append(self, entry: dict[str, Any], before: bytes = b"") -> None:
+        """Write an entry. That of a call waits for `flush`."""
         if entry["kind"] == "call":  # its secrets are sealed, so that it can be replayed
             line = _call_line(**entry)
         else:
             line = mask(json.dumps(entry)).encode()
-        data = before + line + b"\n"
+        with self._writing:
+            self._unwritten += before + line + b"\n"
+        if entry["kind"] != "call":
+            self.flush()
+
+    def flush(self) -> None:
         try:
             with self._writing:
-                while data:
-                    data = data[self._file.write(data) :]
+                while self._unwritten:
+                    del self._unwritten[: self._file.write(self._unwritten)]
         except OSError as error:  # it must stop the run, not pass for a crash of the task that it goes through
             raise file_problem(error) from None
 
@@ -275,6 +281,7 @@ class Journal(CallStore):
             if portable_key:
                 fields["portable"] = portable_key
             self._append_keyed(entry["kind"], key, **fields)
+            self.flush()
         return entry
 
     def has_own(self, key: str) -> bool:
@@ -431,10 +438,18 @@ def _call_to_json(recorded: Recorded, text: str) -> dict[str, Any]:
         stored = {"sealed": sealed, "secrets": [secret.placeholder for secret in secrets]}
     if response.status != 200:
         stored["status"] = response.status
-    for holder, names in ((response, _RESPONSE_FIELDS), (recorded, _BILL_FIELDS)):
-        for name in names:
-            if value := getattr(holder, name):
-                stored[name] = value
+    if response.latency_s:
+        stored["latency_s"] = response.latency_s
+    if response.arrivals:
+        stored["arrivals"] = response.arrivals
+    if response.gave_up:
+        stored["gave_up"] = response.gave_up
+    if recorded.cost_usd:
+        stored["cost_usd"] = recorded.cost_usd
+    if recorded.batched:
+        stored["batched"] = True
+    if recorded.estimated_usd:
+        stored["estimated_usd"] = recorded.estimated_usd
     return stored
 
 

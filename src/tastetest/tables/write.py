@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TextIO
 
 from ..core.notation import is_plain_number
-from ..core.secrets import mask
+from ..core.secrets import mask, masking_version
 from ..core.table import NumberCells, Table, stored_numbers
 
 # Apostrophes already in front get one more, which is what makes the escaping exactly reversible.
@@ -27,6 +27,10 @@ class MaskedFile:
 
     def write(self, text: str) -> int:
         return self._file.write(mask(text))
+
+    def write_masked(self, text: str, version: int) -> None:
+        """Write text that was masked at this `masking_version`. It is masked again only if that has changed."""
+        self._file.write(text if version == masking_version() else mask(text))
 
     def writelines(self, pieces: Iterable[str]) -> None:
         for piece in pieces:

@@ -183,7 +183,7 @@ class _Exchange(AsyncExchange):
             options["json"] = copy.deepcopy(options["json"])
         headers = CIMultiDict(session.headers)
         headers.update(own_headers)
-        self.headers = [(name.lower(), value) for name, value in headers.items()]
+        self.headers = tuple((name.lower(), value) for name, value in headers.items())
         self._request = aiohttp.RequestInfo(url.with_fragment(None), self.method, CIMultiDictProxy(headers), url)
         self.read_timeout = _read_timeout(options.get("timeout", session.timeout))
         self._session, self._send = session, partial(send, **options)

@@ -130,7 +130,7 @@ class _Async(_HttpxExchange, AsyncExchange):
 
 
 @lru_cache(maxsize=1024)
-def _decoded(headers: tuple[tuple[bytes, bytes], ...]) -> Headers:
+def _decoded(headers: tuple[tuple[bytes, bytes], ...]) -> tuple[tuple[str, str], ...]:
     """A request's headers as text. A client sends the same ones again and again, apart from the length."""
     return tuple((name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in headers)
 

@@ -97,7 +97,7 @@ class _Exchange(SyncExchange):
     ) -> None:
         self.method, self.url = method.upper(), _full_url(pool, target)
         headers = pool.headers if options.get("headers") is None else options["headers"]
-        self.headers = [(_text(name).lower(), _text(value)) for name, value in headers.items()]
+        self.headers = tuple((_text(name).lower(), _text(value)) for name, value in headers.items())
         self.content = _content(options.get("body"))
         if isinstance(options.get("body"), io.BytesIO) and options.get("body_pos") is None:
             options["body_pos"] = options["body"].tell()  # urllib3 rewinds to it for each attempt
