@@ -91,3 +91,19 @@ def test_a_password_in_a_sentence_is_masked(written):
 @pytest.mark.parametrize("text", ['Your password is "required".', "The password is too short.", "A token is 4 bytes."])
 def test_a_sentence_about_passwords_stays(text):
     assert mask_log(text) == text
+
+
+@pytest.mark.parametrize("last", ["AQ==", "Zm9vYmFyYmF6"])
+@pytest.mark.parametrize("depth", range(3))
+def test_a_pem_keys_short_last_line_is_masked_too(last, depth):
+    text = f"-----BEGIN PRIVATE KEY-----\n{'MIIEvQ1A' * 8}\n{last}\n-----END PRIVATE KEY-----"
+    for _ in range(depth):
+        text = json.dumps({"file": text})
+    masked = mask_log(text)
+    assert last not in masked and "END PRIVATE KEY" in masked
+    assert restore(masked) == text
+
+
+def test_a_pem_key_that_is_only_an_example_stays():
+    text = "-----BEGIN PRIVATE KEY-----\nYOUR KEY HERE\n-----END PRIVATE KEY-----"
+    assert mask_log(text) == text

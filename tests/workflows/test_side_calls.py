@@ -112,6 +112,9 @@ def test_only_an_agent_around_every_call_speaks_for_the_app(outcome):
 
 GUARD = ([turn("system", "Is this safe?"), *ASKED], "safe")
 DOWN = {"code": 2, "message": "db down"}
+FAILED_STEP = {"id": "db", "type": "SPAN", "level": "ERROR", "statusMessage": "no"}
+HELP = ([turn("system", "Help the customer. Today is 2027-01-04."), *ASKED], "Main")
+TITLE = ([turn("system", "Write a title."), *ASKED], "Title")
 
 
 def error_of(outcome, records):
@@ -127,20 +130,18 @@ def error_of(outcome, records):
         otlp("app", 0, {}, status=DOWN),
         otlp("app", 1, {}, "untraced", status=DOWN, kind=2),
         otlp("app", 0, {"operation.name": "invoke_agent", "input.messages": ASKED}, status=DOWN),
-        otlp("main", 3, {"input.messages": ASKED}, "app", status=DOWN),
     ],
 )
 def test_an_error_after_a_side_call_is_a_crash(outcome, failed):
     assert error_of(outcome, [*spans(GUARD, parent="app"), failed]) == "db down"
 
 
-def test_a_failed_step_is_a_crash_unless_the_app_got_over_it(outcome):
+def test_a_failed_step_that_the_app_got_over_is_no_crash(outcome):
     def trace(place, **own):
         records = langfuse([MAIN], **own)
-        records[0]["observations"].insert(place, {"id": "db", "type": "SPAN", "level": "ERROR", "statusMessage": "no"})
+        records[0]["observations"].insert(place, FAILED_STEP)
         return records
 
-    assert error_of(outcome, trace(1)) == "no"
     assert outcome(trace(0)) == outcome(trace(1, output="Main")) == ("Where?", "Main")
 
 
@@ -191,12 +192,92 @@ def log_of(*traces):
     return write_lines([langfuse(calls, **own)[0] | {"id": f"t{n}"} for n, (calls, own) in enumerate(traces)])
 
 
-@pytest.mark.parametrize("own", [{}, {"output": "Main"}])
-def test_a_lone_guard_is_known_from_other_traces(cli, own):
-    file = log_of(([GUARD], {}), ([GUARD, MAIN], own), ([MAIN], {}), ([MAIN], {}))
-    result = cli("import", file, "--name", "logs", "--json", on=Eval("logs")).json
-    assert "only one step" in result["skipped"][0]["problem"]
-    assert {row["response"] for row in rows_of("logs")} == {"Main"}
+def imported(cli, file, *flags):
+    result = cli("import", file, "--name", "logs", "--json", *flags, on=Eval("logs")).json
+    return result, [(row["response"], row["finish_reason"]) for row in rows_of("logs")]
+
+
+def test_a_lone_guard_is_known_from_other_traces(cli):
+    file = log_of(([GUARD], {}), ([GUARD, MAIN], {"output": "Main"}), ([MAIN], {}), ([MAIN], {}))
+    result, rows = imported(cli, file)
+    assert "may be a side call" in result["skipped"][0]["problem"]
+    assert rows == [("Main", "stop")] * 3
+
+
+def test_a_rare_kind_of_call_is_no_answer_though_it_is_always_alone(cli):
+    result, rows = imported(cli, log_of(([GUARD], {}), *[([HELP], {})] * 20))
+    assert [each["place"] for each in result["skipped"]] == ["log.jsonl, trace t0"]
+    assert rows == [("Main", "stop")] * 20
+
+
+def test_a_date_or_passages_in_the_system_prompt_make_no_other_kind(cli):
+    prompts = [f"On 2027-01-{day}, help the customer, from these passages: {'a' * day}" for day in range(8, 13)]
+    file = log_of(*[([([turn("system", prompt), *ASKED], "Main")], {}) for prompt in prompts])
+    assert len(imported(cli, file)[1]) == 5
+
+
+@pytest.mark.parametrize(
+    "traces",
+    [
+        [[GUARD], [HELP]] * 5,  # each call is a trace of its own
+        [[GUARD]] * 6 + [[GUARD, HELP]] * 5,
+        [[GUARD, HELP, TITLE]] * 5,
+    ],
+)
+def test_a_log_with_side_calls_is_refused_until_the_answering_call_is_named(cli, traces):
+    file = log_of(*[(calls, {}) for calls in traces])
+    ran = cli("import", file, "--name", "logs", on=Eval("logs"))
+    assert ran.code == 2 and "--answer-from" in ran.err and "'Is this safe?'" in ran.err
+    assert imported(cli, file, "--answer-from", "help THE  customer")[1] == [("Main", "stop")] * 5
+
+
+def test_answer_from_takes_several_texts_and_sorts_plain_records_too(cli):
+    file = write_lines([{"messages": turns, "response": reply} for turns, reply in (GUARD, HELP, TITLE)])
+    result, rows = imported(cli, file, "--answer-from", "Help", "--answer-from", "a title")
+    assert rows == [("Main", "stop"), ("Title", "stop")] and len(result["skipped"]) == 1
+
+
+@pytest.mark.parametrize(("text", "own"), [("Hlep", {}), (" ", {}), ("Help", {"output": "Main"})])
+def test_answer_from_takes_effect_or_is_refused(cli, text, own):
+    ran = cli("import", log_of(([HELP], own)), "--name", "logs", "--answer-from", text, on=Eval("logs"))
+    assert ran.code == 2 and "--answer-from" in ran.err and not Path("experiments/logs.csv").exists()
+
+
+def failing(calls, *others):
+    """A log whose first trace has no output, and whose last call in that trace fails."""
+    traces = [langfuse(own_calls, **own)[0] for own_calls, own in [(calls, {}), *others]]
+    traces[0]["observations"][-1] |= {"output": None, "level": "ERROR", "statusMessage": "down"}
+    return write_lines([trace | {"id": f"t{number}"} for number, trace in enumerate(traces)])
+
+
+@pytest.mark.parametrize("calls", [[HELP, TITLE], [TITLE]])
+def test_a_failure_that_may_be_a_side_calls_gets_no_score(cli, calls):
+    result, rows = imported(cli, failing(calls, *[([HELP], {})] * 20))
+    assert rows[0] == ("", "") and "does not show whether" in rows_of("logs")[0]["error"]
+    assert len(result["doubtful"]) == 1
+
+    def always(prediction: str) -> bool:
+        return True
+
+    ran = cli("score", "logs", "--name", "scored", on=Eval("logs", metrics=[always]))
+    assert ran.code == 3 and [row["always"] for row in rows_of("scored")][:2] == ["", "1"]
+
+
+@pytest.mark.parametrize(
+    ("calls", "flags", "row"),
+    [
+        ([HELP], [], ("", "crashed")),
+        ([HELP, TITLE], ["--answer-from", "Help"], ("Main", "stop")),
+        ([GUARD, HELP], ["--answer-from", "Help"], ("", "crashed")),
+    ],
+)
+def test_only_the_answering_calls_failure_is_a_crash(cli, calls, flags, row):
+    assert imported(cli, failing(calls, ([HELP], {})), *flags)[1][0] == row
+
+
+def test_any_failure_is_a_crash_if_the_app_logs_its_outputs_and_has_none_here(cli):
+    file = failing([HELP, GUARD], ([HELP, GUARD], {"output": "Main"}))
+    assert imported(cli, file)[1] == [("", "crashed"), ("Main", "stop")]
 
 
 def test_a_rare_call_after_the_answer_costs_only_its_own_trace(cli):
@@ -207,5 +288,5 @@ def test_a_rare_call_after_the_answer_costs_only_its_own_trace(cli):
 
 def test_a_log_whose_traces_are_mostly_unclear_is_refused(cli):
     ran = cli("import", log_of(([GUARD], {}), ([GUARD, MAIN], {}), ([MAIN], {})), "--name", "logs", on=Eval("logs"))
-    assert ran.code and "2 traces do not show" in ran.err
+    assert ran.code and "3 of 3 traces do not show" in ran.err
     assert not Path("experiments/logs.csv").exists()

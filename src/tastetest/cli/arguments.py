@@ -107,6 +107,11 @@ _FLAGS: dict[str, dict[str, Any]] = {
         "NAME=HEADER", "the file's header for a column that the eval needs", type=_pair, dest="columns"
     ),
     "--encoding": {"help": "of a text file that is not UTF-8, such as cp1252"},
+    "--answer-from": {
+        "action": "append",
+        "metavar": "TEXT",
+        "help": "a part of the system prompt, span name or model of the calls that answer the user; may be repeated",
+    },
     "--repeats": {"type": int, "metavar": "N", "help": "separate calls per case (default: 1)"},
     "--limit": {"type": int, "metavar": "N", "help": "only the first N cases"},
     "--sample": {"type": int, "metavar": "N", "help": "N cases spread over the categories, the same in every run"},
@@ -290,7 +295,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "reading.import_logs",
         "Turn logged conversations or traces into an experiment.",
         {"dest": "files", "nargs": "+", "type": Path, "metavar": "FILE", "help": "JSON or JSON Lines, gzipped or not"},
-        "--name --sample --seed --json --encoding --out",
+        "--name --answer-from --sample --seed --json --encoding --out",
     ),
     "new": (
         "reading.new",

@@ -173,7 +173,13 @@ def import_logs(arguments: Namespace) -> int:
         name = file_name(Path(arguments.files[0].name.removesuffix(".gz")).stem)
     load_env(project_folder(arguments))  # so that its keys are masked
     result = importing.import_logs(
-        arguments.files, name, experiments_folder(arguments), arguments.sample, arguments.seed or 0, arguments.encoding
+        arguments.files,
+        name,
+        experiments_folder(arguments),
+        arguments.sample,
+        arguments.seed or 0,
+        arguments.encoding,
+        arguments.answer_from or (),
     )
     if arguments.json:
         show_json(import_json(result))

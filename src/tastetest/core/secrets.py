@@ -58,8 +58,8 @@ _WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,}")
 # The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
 _ENDS_IN_ESCAPE = re.compile(r"(?:\\(?:[a-z]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[0-9a-f]{2})\Z", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[a-z/])")
-_PEM_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?>(?:[\w\s+/=:,>\\]|-(?!--))*)")
-_PEM_LINE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]{20,})")
+_PEM_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?P<body>(?>(?:[\w\s+/=:,>\\]|-(?!--))*))")
+_PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. A live run's rows are never searched for these.
 _LOGGED_WORDS = r"passw(?:or)?d|passphrase|secret|(?:api|access|private|secret)[_-]?key|token|cookie|authorization"
@@ -552,7 +552,19 @@ def holds_logged_secret(value: Any) -> bool:
 
 def _without_key_lines(key: re.Match[str]) -> str:
     """A PEM key with a placeholder for each line, since only its line ends differ at each depth of JSON."""
-    return _PEM_LINE.sub(lambda line: _logged_placeholder(line[1]) if line[1] else line[0], key[0])
+    text = key.string
+    parts = [part for part in _PEM_PART.finditer(text, key.start("body"), key.end()) if part[1]]
+    if not any(len(part[1]) >= _MIN_PART_CHARS for part in parts):  # as in "YOUR KEY HERE"
+        return key[0]
+    if not text.startswith("-----END", key.end()):  # it is cut short, and prose may follow
+        while len(parts[-1][1]) < _MIN_PART_CHARS:
+            parts.pop()
+    pieces: list[str] = []
+    position = key.start()
+    for part in parts:
+        pieces += text[position : part.start()], _token_placeholder(part[1])
+        position = part.end()
+    return "".join(pieces) + text[position : key.end()]
 
 
 def _logged_placeholder(value: str) -> str:
@@ -560,9 +572,13 @@ def _logged_placeholder(value: str) -> str:
     token = _SCHEME.sub("", value)
     if not _TOKEN.fullmatch(token):
         return f"{MASKED_IN_LOG}>"
+    return value.removesuffix(token) + _token_placeholder(token)
+
+
+def _token_placeholder(token: str) -> str:
     placeholder = Secret(token, "logged").placeholder
     _registry.logged[placeholder] = token
-    return value.removesuffix(token) + placeholder
+    return placeholder
 
 
 def _logged_value(placeholder: str) -> str:
@@ -570,8 +586,9 @@ def _logged_value(placeholder: str) -> str:
     value = _registry.logged.get(placeholder)
     if value is None:
         raise Masked("" if placeholder == f"{MASKED_IN_LOG}>" else "logged")
-    _registry.add(Secret(value, "logged", is_key=True))
-    _registry.restored_from_logs.add(value)
+    if len(value) >= _MIN_PART_CHARS:  # a shorter piece of a PEM key may be in other texts by chance
+        _registry.add(Secret(value, "logged", is_key=True))
+        _registry.restored_from_logs.add(value)
     return value
 
 

@@ -21,6 +21,7 @@ class Imported:
     rows: int = 0
     calls: int = 0
     tool_calls: int = 0
+    crashes: int = 0
     leaks: int = 0
     """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
@@ -31,6 +32,12 @@ class Imported:
     """The same for the traces that have a row, and lack a part."""
     several: list[tuple[str, str]] = field(default_factory=list)
     """The same for the traces that hold several conversations."""
+    doubtful: list[tuple[str, str]] = field(default_factory=list)
+    """The same for the traces with an error that may not have kept the answer from the user."""
+    fix: str = ""
+    """How to show which calls answer the user, if that was unclear in some traces."""
+    named: int = 0
+    """How many conversations `--answer-from` matched."""
     overview: Overview | None = None
 
 
@@ -45,8 +52,8 @@ def describe_import(result: Imported) -> list[Block]:
         for score in result.overview.scores:
             if score.value is not None:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
-        if result.overview.errors:
-            blocks.append(f"{result.overview.errors:,} ended in an error or with no reply, and will score as failures.")
+    if result.crashes:
+        blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
     if result.leaks:
         blocks.append(f"{result.leaks:,} had a secret in the reply, which now reads {MASKED}...>.")
     if result.metadata:
@@ -55,6 +62,7 @@ def describe_import(result: Imported) -> list[Block]:
         blocks.append(f"{plural(result.metadata_left_out, 'more field')} did not fit.")
     blocks.append(f"Saved: {result.path}. To read it: tastetest view {result.path.stem}")
     notices = {"Skipped": result.skipped, "Read only in part": result.incomplete}
+    notices["Traces that may or may not have failed"] = result.doubtful
     notices["Traces with several conversations"] = result.several
     for title, problems in notices.items():
         if problems:
@@ -64,6 +72,8 @@ def describe_import(result: Imported) -> list[Block]:
             blocks.append(f"And {len(problems) - _NAMED:,} more, which --json lists.")
         if problems and problems is result.skipped:
             blocks.append("No score counts these, and they may have gone worse than the rest.")
+    if result.fix:
+        blocks.append(mask(result.fix))
     return blocks
 
 
@@ -82,5 +92,6 @@ def import_json(result: Imported) -> dict[str, Any]:
         "metadata": result.metadata,
         "skipped": [{"place": place, "problem": problem} for place, problem in result.skipped],
         "incomplete": [{"place": place, "problem": problem} for place, problem in result.incomplete],
+        "doubtful": [{"place": place, "problem": problem} for place, problem in result.doubtful],
         "several_conversations": [{"place": place, "problem": problem} for place, problem in result.several],
     }

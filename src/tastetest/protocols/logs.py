@@ -95,6 +95,12 @@ class Logged:
     """What could not be read."""
     exchanges: int = 1
     """How many separate questions a trace put to a model."""
+    kinds: Collection[str] = ()
+    """The kinds of the calls that may have been a trace's outcome."""
+    is_named: bool = False
+    """Whether `--answer-from` matches one of its calls."""
+    may_have_answered: bool = False
+    """Whether its `error` may be that of a side call, which did not keep the answer from the user."""
     outcome_at: int | None = -1
     """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
 

@@ -1,5 +1,6 @@
 """Joins the spans of a logged trace into one trial, and finds the call that answered the user."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -8,70 +9,77 @@ from .conversation import NO_REPLY, as_calls, is_question, last_question
 from .logs import Logged
 
 _CLOCK_SLACK_S = 0.001
-_RARE_SHARE = 0.05
-LOG_OWN_OUTPUT = "Log the app's own input and output, on the trace or on an `invoke_agent` span around the calls"
-UNCLEAR_ANSWER = f"the log does not show which of its calls answered the user. {LOG_OWN_OUTPUT}"
-ONLY_A_STEP = (
-    "it has no output of its own, and ends in a call that is only one step in other traces, as a guardrail is. "
-    f"{LOG_OWN_OUTPUT}"
-)
+_MAIN_KIND_SHARE = 0.9
+_DIGITS = re.compile(r"\d+")
+_KIND_CHARS = 40  # a system prompt's start is fixed, though a date or passages may follow
+UNCLEAR_ANSWER = "the log does not show which of its calls answered the user"
+OTHER_KIND = "it has no output of its own, and its call may be a side call, as a guardrail's is"
+NOT_NAMED = "none of its calls matches --answer-from"
 
 
-class SideCalls:
-    """Learns from a whole log which kinds of call are only a step toward an answer.
+class LogSurvey:
+    """What all the traces of a log show about those that have no output of their own.
 
-    Alone in its trace, as when it blocks a request, a guardrail looks like an answer. Other traces give it away.
+    Alone in its trace, a guardrail or a title looks like an answer. So such a call is taken as one only if its kind
+    gives the output of other traces, or is nearly all that the log has.
     """
 
     def __init__(self) -> None:
-        self.mixed: set[str] = set()
-        """The traces with several kinds of call, which are those to `learn` from."""
-        self._first: dict[str, int] = {}
-        self._calls: Counter[int] = Counter()
-        self._as_side_call: Counter[int] = Counter()
+        self.kinds: Counter[str] = Counter()
+        """How many traces may end in each kind of call."""
+        self._answering_kinds: set[str] = set()
+        self._total = self._with_output = self._without_output = 0
 
-    def count(self, span: Logged) -> None:
-        """Take note of a span. Every span of the log comes before any trace is joined."""
-        if span.calls:
-            marks = _marks(span)
-            self._calls.update(marks)
-            if self._first.setdefault(span.id, hash(marks)) != hash(marks):
-                self.mixed.add(span.id)
-
-    def learn(self, spans: Sequence[Logged]) -> None:
-        """Note what sets a trace's other calls apart from its outcome, or from its last call if that is unclear."""
-        trace = join_trace(spans)
-        if not trace.calls:
+    def add(self, trace: Logged) -> None:
+        """Take note of a joined trace."""
+        if trace.problem not in ("", UNCLEAR_ANSWER):
             return
-        marks = {id(call): _marks(span) for span in spans for call in span.calls}
-        last = trace.calls[-1] if trace.outcome_at is None else trace.outcome
-        for places in _exchanges_in(trace.calls):
-            own = [id(trace.calls[place]) for place in places]
-            if id(last) not in own:
-                for call in own:
-                    self._as_side_call.update(marks.get(call, frozenset()) - marks.get(id(last), frozenset()))
+        self._total += len(trace.kinds) or bool(trace.answer)
+        self.kinds.update(trace.kinds)
+        if trace.answer:
+            self._with_output += 1
+            self._answering_kinds.update(trace.kinds)
+        elif not trace.error:
+            self._without_output += 1
 
-    def ends_in_one(self, trace: Logged, spans: Sequence[Logged]) -> bool:
-        """Whether all that stands for a trace's answer is a kind of call that is often a side call."""
-        if not self._as_side_call or trace.answer or not trace.outcome.reply:
-            return False
-        for span in spans:
-            if span.calls and span.calls[0] is trace.outcome:
-                return any(self._as_side_call[mark] > _RARE_SHARE * self._calls[mark] for mark in _marks(span))
-        return False
+    def check(self, trace: Logged) -> None:
+        """Once every trace has been added, mark this one if its answer or its failure may be a side call's."""
+        if trace.answer or trace.problem or trace.is_named:
+            return
+        is_main_kind = all(map(self._is_main_kind, trace.kinds))
+        if not trace.error:
+            trace.problem = "" if is_main_kind else OTHER_KIND
+        elif self._with_output > self._without_output:  # this app logs what it answers, so here it answered nothing
+            trace.may_have_answered = False
+        elif not is_main_kind and trace.outcome_at is not None:
+            trace.may_have_answered = True
+
+    def _is_main_kind(self, kind: str) -> bool:
+        return kind in self._answering_kinds or self.kinds[kind] >= _MAIN_KIND_SHARE * self._total
 
 
-def _marks(span: Logged) -> frozenset[int]:
-    """What a kind of call is known by: its span's name with its model, and its system prompt."""
-    call = span.calls[0]
-    prompts = [hash(turn.text) for turn in call.messages[:1] if turn.role == "system"]
-    return frozenset([hash((span.name, call.model)), *prompts])
+def is_named(call: Call, span_name: str, names: Sequence[str]) -> bool:
+    """Whether a call's span, model or system prompt holds one of the texts given to `--answer-from`."""
+    described = " ".join([span_name, call.model, *_system_prompt(call).split()]).casefold()
+    return any(" ".join(name.split()).casefold() in described for name in names)
 
 
-def join_trace(spans: Sequence[Logged]) -> Logged:
+def _kind(call: Call, span_name: str) -> str:
+    """What sets a call apart from the app's others: its span's name, and its system prompt's start or its model."""
+    prompt = " ".join(_system_prompt(call)[: 5 * _KIND_CHARS].split())
+    name = span_name.replace(call.model, "").strip()
+    described = _DIGITS.sub("#", prompt)[:_KIND_CHARS] or call.model
+    return ": ".join(filter(None, [_DIGITS.sub("#", name), described]))
+
+
+def _system_prompt(call: Call) -> str:
+    return "\n".join(turn.text for turn in call.messages if turn.role == "system")
+
+
+def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logged:
     """One trial from the spans of a trace, which may come in any order, and more than once.
 
-    It has a `problem` if the log does not show which call answered the user.
+    It has a `problem` if neither the log nor `answer_from` shows which call answered the user.
     """
     parts = list({span.span or place: span for place, span in enumerate(spans)}.values())
     whole = Logged(parts[0].id, wrappers=_find_wrappers(parts))
@@ -85,15 +93,50 @@ def join_trace(spans: Sequence[Logged]) -> Logged:
     whole.question, whole.answer = _own_input_and_output(parts)
     _add_history(whole)
     _add_tool_results(whole)
+    span_names = {id(call): part.name for part in parts for call in part.calls}
     failure = _find_failure(parts, whole)
-    if failure:
+    if answer_from and not whole.answer:
+        named = [at for at, call in enumerate(whole.calls) if is_named(call, span_names[id(call)], answer_from)]
+        _end_in_named_call(whole, named, failure, parts)
+    elif failure:
         _end_in_failure(whole, failure)
-        return whole
-    if whole.question and whole.answer and not any(call.reply for call in whole.calls):
-        whole.calls = as_calls([Message("user", whole.question), Message("assistant", whole.answer)])
-    if whole.calls:
-        _find_outcome(whole)
+        whole.may_have_answered = any(map(_is_an_answer, whole.calls)) and not _is_around_every_call(failure, parts)
+    else:
+        if whole.question and whole.answer and not any(call.reply for call in whole.calls):
+            whole.calls = as_calls([Message("user", whole.question), Message("assistant", whole.answer)])
+        if whole.calls:
+            _find_outcome(whole)
+    whole.kinds = {_kind(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
     return whole
+
+
+def _possible_outcomes(trace: Logged) -> Sequence[Call]:
+    if trace.problem or not trace.calls:
+        return trace.calls
+    return [] if trace.outcome_at is None else [trace.outcome]
+
+
+def _end_in_named_call(trace: Logged, named: list[int], failure: Logged | None, parts: Sequence[Logged]) -> None:
+    """Make the last of the `named` calls the outcome, unless the request failed before it gave an answer."""
+    is_answered = bool(named) and _is_an_answer(trace.calls[named[-1]])
+    is_fatal = failure and (_is_around_every_call(failure, parts) or not is_answered)
+    if failure and is_fatal and (named or not failure.calls):
+        _end_in_failure(trace, failure)
+    elif named:
+        trace.outcome_at = named[-1]
+    else:
+        trace.problem = NOT_NAMED
+    trace.is_named = bool(named)
+
+
+def _is_an_answer(call: Call) -> bool:
+    """Whether the call got a reply that could go to the user as it is."""
+    return bool(call.reply and call.reply.text.strip() and not call.reply.tool_calls)
+
+
+def _is_around_every_call(span: Logged, parts: Sequence[Logged]) -> bool:
+    parents = {part.span: part.parent for part in parts}
+    return span.is_root or all(span.span in _ancestors(part.span, parents) for part in parts if part.calls)
 
 
 def _find_failure(parts: Sequence[Logged], trace: Logged) -> Logged | None:

@@ -29,7 +29,7 @@ from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported
 from ..protocols.conversation import NO_REPLY, is_conversation, is_question
 from ..protocols.logs import UNREADABLE_REPLY, Logged, read_log
-from ..protocols.traces import LOG_OWN_OUTPUT, ONLY_A_STEP, UNCLEAR_ANSWER, SideCalls, join_trace
+from ..protocols.traces import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, is_named, join_trace
 from ..running.dataset import TWO_ANSWERS
 from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
@@ -39,6 +39,7 @@ from ..store.runs import save, store_overview
 
 _CHARS_AT_ONCE = 1_000_000
 _MAX_METADATA_COLUMNS = 50
+_KINDS_SHOWN = 5
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
 _OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
@@ -76,11 +77,17 @@ def import_logs(
     sample: int | None = None,
     seed: int = 0,
     encoding: str | None = None,
+    answer_from: Sequence[str] = (),
 ) -> Imported:
-    """Write the conversations in `files`, or a random `sample` of them, as the experiment `name` in `folder`."""
+    """Write the conversations in `files`, or a random `sample` of them, as the experiment `name` in `folder`.
+
+    `answer_from` names the calls that answer the user, for a log that does not say.
+    """
     result = Imported(short_path(folder / f"{check_name(name)}.csv"))
     if sample is not None and sample < 1:
         raise UsageError("--sample must be at least 1.")
+    if not all(map(str.strip, answer_from)):
+        raise UsageError("--answer-from takes a part of a span's name, a model or a system prompt. It cannot be blank.")
     for path in files:
         if not path.is_file():
             raise UsageError(f"There is no file {path}. Check the path.")
@@ -92,12 +99,17 @@ def import_logs(
             if path.exists():
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
-        entries = _read_entries(files, encoding, _Spool(stack, folder), result)
+        entries = _read_entries(files, encoding, answer_from, _Spool(stack, folder), result)
         if sample:
             entries = _sampled(entries, sample, seed, _Spool(stack, folder))
         rows = _Rows(stack, folder, result)
         for entry in entries:
             rows.add(entry)
+        if answer_from and not result.named:
+            raise UsageError(
+                "--answer-from would change nothing: no span's name, model or system prompt holds that text, apart "
+                "from those of traces with an output of their own. Correct it, or leave it out."
+            )
         if not rows.trials:
             why = "; ".join(f"{place}: {problem}" for place, problem in result.skipped[:3]) or "There is none"
             raise UsageError(
@@ -114,10 +126,11 @@ def import_logs(
     return result
 
 
-def _read_entries(files: Sequence[Path], encoding: str | None, parts: _Spool, result: Imported) -> Iterator[Logged]:
+def _read_entries(
+    files: Sequence[Path], encoding: str | None, answer_from: Sequence[str], parts: _Spool, result: Imported
+) -> Iterator[Logged]:
     """Each trial that has a question and an outcome. Traces come last, since their spans may be in any file."""
     traces: dict[str, list[int]] = {}
-    side_calls = SideCalls()
     for path in dict.fromkeys(files):
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
         for place, entry in _entries_in(path, encoding):
@@ -130,47 +143,70 @@ def _read_entries(files: Sequence[Path], encoding: str | None, parts: _Spool, re
             if entry.is_part:
                 traces.setdefault(entry.id, []).append(len(parts))
                 parts.append((str(path), entry))
-                side_calls.count(entry)
-            elif problem := entry.problem or _problem_with(entry):
+                continue
+            problem = entry.problem or _problem_with(entry)
+            if answer_from and not problem:
+                entry.is_named = is_named(entry.outcome, "", answer_from)
+                problem = "" if entry.is_named else NOT_NAMED
+            if problem:
                 result.skipped.append((f"{place} ({entry.id})" if entry.id else place, problem))
             else:
                 result.found += 1
+                result.named += entry.is_named
                 yield entry
-    yield from _read_traces(traces, parts, side_calls, result)
+    yield from _read_traces(traces, answer_from, parts, result)
 
 
 def _read_traces(
-    traces: dict[str, list[int]], parts: _Spool, side_calls: SideCalls, result: Imported
+    traces: dict[str, list[int]], answer_from: Sequence[str], spool: _Spool, result: Imported
 ) -> Iterator[Logged]:
-    """Each trace that shows its outcome. Raises UsageError if most do not, since the rest are no fair sample."""
-    for trace_id in side_calls.mixed:
-        side_calls.learn([parts[place][1] for place in traces[trace_id]])
-    unclear = []
+    """Each trace that shows its outcome. Raises UsageError if most do not, since the rest are no fair sample.
+
+    `traces` has the places of each one's spans in `spool`, where the joined traces are then kept too.
+    """
+    survey, first_joined = LogSurvey(), len(spool)
     for trace_id, places in traces.items():
-        paths, spans = zip(*map(parts.__getitem__, places), strict=True)
+        paths, spans = zip(*map(spool.__getitem__, places), strict=True)
         if not any(span.calls or span.question or span.tool_runs for span in spans) and spans[0].error:
             continue  # a failed request that has nothing to do with a model
-        entry, place = join_trace(spans), f"{paths[0]}, trace {trace_id}"
+        entry = join_trace(spans, answer_from)
         unread = [span.problem for span in spans if span.problem and span.span not in entry.wrappers]
-        problem = entry.problem or _problem_with(entry)
-        if not problem and side_calls.ends_in_one(entry, spans):
-            problem = ONLY_A_STEP
-        if problem in (UNCLEAR_ANSWER, ONLY_A_STEP):
+        entry.problem = entry.problem or _problem_with(entry)
+        survey.add(entry)
+        spool.append((f"{paths[0]}, trace {trace_id}", entry, unread))
+
+    unclear = []
+    for index in range(first_joined, len(spool)):
+        place, entry, unread = spool[index]
+        survey.check(entry)
+        if entry.problem in (UNCLEAR_ANSWER, OTHER_KIND):
             unclear.append(place)
-        if problem:
-            result.skipped.append((place, unread[-1] if unread else problem))
+        if entry.problem:
+            result.skipped.append((place, unread[-1] if unread else entry.problem))
             continue
         if unread:
             result.incomplete.append((place, unread[0]))
+        if entry.may_have_answered:
+            result.doubtful.append((place, "its error may be that of a side call, so its row gets no score"))
         if entry.exchanges > 1:
             source = "the trace's own output" if entry.answer else "the one that waited for the others"
             result.several.append((place, f"it holds {entry.exchanges}, and its row has {source}"))
         result.found += 1
+        result.named += entry.is_named
         yield entry
-    if len(unclear) > result.found > 0:
+    if unclear or result.doubtful:
+        kinds = [
+            f"{kind or 'no system prompt'!r} ({count:,})" for kind, count in survey.kinds.most_common(_KINDS_SHOWN)
+        ]
+        result.fix = (
+            "Name the calls that answer the user with --answer-from TEXT, where TEXT is a part of their system prompt, "
+            f"span name or model. The commonest kinds of call are {', '.join(kinds)}. Or log the app's own input and "
+            "output, on the trace or on an `invoke_agent` span around the calls."
+        )
+    if len(unclear) > result.found:
         raise UsageError(
-            f"{len(unclear):,} traces do not show which call answered the user, such as {unclear[0]}. "
-            f"The other {result.found:,} would give a false score, so nothing was imported. {LOG_OWN_OUTPUT}."
+            f"{len(unclear):,} of {len(unclear) + result.found:,} traces do not show which call answered the user, "
+            f"such as {unclear[0]}, so nothing was imported. {result.fix}"
         )
 
 
@@ -269,6 +305,7 @@ class _Rows:
         self.calls.add(case, entry.repeat, entry.calls, answer=trial.output.text)
         self.trials.append(trial)
         self._result.rows += 1
+        self._result.crashes += trial.output.crashed
         self._result.leaks += MASKED in trial.output.text
         self._result.calls += len(entry.calls)
         for call in entry.calls:
@@ -320,7 +357,9 @@ def _as_trial(entry: Logged) -> Trial:
     else:
         output = Output(error=last.error)
     output = without_reasoning(output)
-    if not output.text.strip():  # its user got nothing, whatever the cause
+    if entry.may_have_answered:
+        output = Output(error=f"the log does not show whether the user got an answer, despite: {output.error}")
+    elif not output.text.strip():  # its user got nothing, whatever the cause
         reason = "" if output.finish_reason in ("", "stop") else f" ({output.finish_reason})"
         output = replace(output, text="", error=output.error or NO_REPLY + reason, finish_reason=CRASHED)
     # A logged conversation has its figures once, on its last reply.
