@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from tastetest import PythonTests, run_tests
+from tastetest import Eval, PythonTests, run_tests
 from tastetest.core.errors import RowError
 
 pytest.importorskip("eryx")
@@ -66,7 +66,8 @@ def test_code_is_found_in_a_reply_of_several_blocks():
     replies = {
         fenced("print(f(1))\n", RIGHT): 1,
         fenced("import math\n", "def f(x):\n    return math.ceil(x + 0.5)\n"): 1,
-        fenced(WRONG, RIGHT): 1,
+        fenced(WRONG, RIGHT, between="Version corrigée :"): 1,
+        fenced(RIGHT, RIGHT.replace("x + 1", "1 + x")): 1,
         fenced(RIGHT, WRONG): 0,
         fenced(RIGHT, "import pytest\n"): 1,
         fenced("ONE = 1\n", "def f(x):\n    return g(x)\n", "def g(x):\n    return x + ONE\n"): 1,
@@ -158,3 +159,22 @@ def test_a_stub_in_an_example_is_not_the_solution(stub):
 
 def test_a_solution_may_end_by_running_its_own_tests():
     assert passes(RIGHT + SUITE + "unittest.main()")
+
+
+@pytest.mark.parametrize("blocks", [(RIGHT, WRONG), (WRONG, RIGHT)])
+def test_solutions_that_differ_leave_a_reply_in_doubt(blocks):
+    result = asyncio.run(run_tests(fenced(*blocks, between="Oder auch so:"), TESTS))
+    assert not result.ok and "several solutions" in result.error
+
+
+def test_two_functions_in_two_blocks_are_one_solution():
+    assert passes(fenced(RIGHT, "def g(x):\n    return -x\n"), "assert g(f(1)) == -2")
+
+
+def test_a_run_counts_the_replies_that_are_in_doubt(cli):
+    async def runs(prediction: str) -> bool:
+        return (await run_tests(prediction, TESTS)).ok
+
+    cases = [{"reply": fenced(RIGHT, WRONG)}, {"reply": fenced(WRONG)}]
+    ran = cli(on=Eval("code", dataset=cases, task=lambda reply: reply, metrics=[runs]))
+    assert "1 answer could not be read by runs" in ran.out

@@ -170,3 +170,22 @@ def test_any_whole_number_is_read_back(number, separator, minus, frame):
 )
 def test_retractions_bounds_and_asides_are_not_the_answer(text, value):
     assert final_number(text) == value
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        ("She can spend $20 on 4 books.", None),
+        ("She has $20, and 20 / 5 = 4.\nShe can spend $20 on 4 books.", 4),
+        ("4 x $5 = $20\nShe can spend $20 on 4 books.", 20),
+        ("8 pairs at $8 = $64\nKylar pays $64 for 16 glasses.", 64),
+        ("Of 16 glasses, half are dearer.\nKylar pays $64 for 16 glasses.", 64),
+        ("Glasses = 16\nCost = 8 x 8 = 64\nAnswer: Kylar pays $64 for 16 glasses.", 64),
+        ("16 - 7 = 9 eggs\nShe earns $18 from 9 eggs.", None),
+        ("Time = 10 / 5 = 2\nHe walks 10 miles in 2 hours.", 2),
+        ("The chance is 3/8, or 37.5%.", None),
+        ("It takes 90 minutes, or 1.5 hours.", None),
+    ],
+)
+def test_of_two_readings_only_the_working_can_choose(text, value):
+    assert final_number(text) == value

@@ -79,7 +79,8 @@ def test_text_that_is_not_python_fails(code):
 @pytest.mark.parametrize("endless", ["while True: pass", "import time; time.sleep(60)", "9 ** 9 ** 8"])
 def test_time_is_limited(endless):
     result = run(f"print('so far')\n{endless}", timeout=0.2)
-    assert (result.ok, result.output, result.error) == (False, "so far\n", "The code timed out after 0.2 s.")
+    assert (result.ok, result.output) == (False, "so far\n")
+    assert result.error == "The code timed out after 0.2 s. The sandbox is about four times slower."
     assert run("pass").ok
 
 
@@ -201,6 +202,7 @@ def test_what_passes_on_an_ordinary_python_passes(code):
 @pytest.mark.parametrize(
     ("code", "lacks"),
     [
+        ("import os\nos.utime('.', (5, 5))\nassert os.stat('.').st_mtime == 5", "a way to set a file's times"),
         ("import numpy", "the module numpy"),
         ("try: import numpy\nexcept ImportError: pass\nassert False", "the module numpy"),
         ("from hashlib import pbkdf2_hmac", "hashlib.pbkdf2_hmac"),

@@ -93,3 +93,8 @@ def test_a_group_of_one_or_a_grand_total_does_not_make_cases_of_subtotals(rows, 
 
 def test_a_row_with_no_figures_is_no_subtotal():
     assert len(read("question,expected", "a,1|b,2|Invoice total,|c,4")) == 4
+
+
+def test_a_tiny_number_is_no_residue_in_a_column_of_its_like():
+    with pytest.raises(UsageError, match=r"shows 0\.00 but holds 1e-13,"):
+        expected(workbook(1e-13, "0.00"), float)

@@ -86,10 +86,20 @@ def test_a_query_may_start_on_the_line_of_its_fence(same_rows):
         assert same_rows(reply, "select 1")[0]
 
 
-def test_the_last_whole_query_is_the_answer(same_rows):
+@pytest.mark.parametrize("between", ["Then:", "Un autre essai :"])
+def test_every_whole_query_that_a_reply_offers_must_be_right(same_rows, between):
     right, wrong = "select max(pay) from t", "select min(pay) from t"
-    for blocks, same in [((wrong, right), True), ((right, wrong), False), (("t(pay)", right, "select 1", "9"), True)]:
-        assert same_rows("\nThen:\n".join(f"```sql\n{block}\n```" for block in blocks), right)[0] == same
+
+    def match(*blocks, between=between):
+        return same_rows(f"\n{between}\n".join(f"```sql\n{block}\n```" for block in blocks), right)
+
+    for blocks in [(wrong, right), (right, wrong)]:
+        assert not match(*blocks)[0] and "several solutions" in match(*blocks)[1]
+    assert match(right, "select pay from t order by pay desc limit 1")[0]
+    assert match("t(pay)", right, "select 1", "9")[0]
+    assert match(wrong, f"select max(pay) from t where pay > ({wrong})")[0]  # a step towards it
+    assert match(wrong, right, between="Version corrigée :")[0]
+    assert not match(right, wrong, between="Wait, that is not it.\nUse:")[0]
     assert same_rows(f"{right}\n```", right)[0]
 
 

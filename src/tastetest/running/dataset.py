@@ -385,8 +385,11 @@ def _convert(table: Table, column: str, parameter: Parameter) -> Sequence[Any]:
 def _refuse_hidden_digits(table: Table, column: str) -> None:
     """Refuse a workbook's number that its format rounds. Its author may mean what they typed, or what they see."""
     cells = table.columns[column]
-    for row, number in stored_numbers(cells).items():
-        if not math.isclose(round_as_shown(number, cells[row]), number, rel_tol=1e-12, abs_tol=1e-12):
+    stored = stored_numbers(cells)
+    # A formula leaves a residue such as 5e-17 in place of 0. In a column of such numbers, they are meant.
+    residue = 1e-12 * min(1, max(map(abs, stored.values()), default=0))
+    for row, number in stored.items():
+        if not math.isclose(round_as_shown(number, cells[row]), number, rel_tol=1e-12, abs_tol=residue):
             unit = "%" if "%" in cells[row] else ""
             problem = (
                 f"the cell shows {cells[row]} but holds {number:.15g}{unit}, and either could be meant. "

@@ -6,11 +6,12 @@ import re
 import symtable
 import warnings
 from collections.abc import Iterable
+from dataclasses import replace
 from textwrap import dedent
 
 from ..core.call import split_reasoning
 from ..core.errors import RowError
-from .parsing import introduces_aside
+from .parsing import MAX_SOLUTIONS, SEVERAL_SOLUTIONS, introduces_aside, introduces_correction, note_doubt
 from .sandbox import Execution, run_python
 
 # A fence that is indented further, as in a docstring, does not end a block.
@@ -74,19 +75,26 @@ class PythonTests(str):
 async def run_tests(text: str, tests: str, timeout: float = 5) -> Execution:
     """Run the solution in the reply `text`, without its drafts and examples, and then `tests`, with `run_python`.
 
-    If the tests cannot tell right from wrong, this raises, so that the row is an error and not a pass.
+    If the reply offers several solutions, all must pass. If the tests cannot tell right from wrong, this raises, so
+    that the row is an error and not a pass.
     """
     try:
         tests = PythonTests(tests)
     except ValueError as problem:
         raise RowError(f"the test code {problem}") from None
     with warnings.catch_warnings(action="ignore"):  # Python's own, about the code that is parsed
-        program = _program(split_reasoning(text)[0], tests)
+        program, *rivals = _programs(split_reasoning(text)[0], tests)
     result = await run_python(program, timeout)
     if result.ok or _has_exited(result):
         alone = await run_python(tests, timeout)
         if alone.ok or _has_exited(alone):
             raise RowError("the tests exit, or pass with no code at all. Write them as lines of assert.")
+    for rival in rivals:
+        other = await run_python(rival, timeout)
+        if other.ok != result.ok:
+            note_doubt()
+            failed = other if result.ok else result
+            return replace(failed, error=f"{failed.error}\n{SEVERAL_SOLUTIONS}")
     return result
 
 
@@ -151,11 +159,25 @@ def _parsed(source: str) -> _Code | None:
         return None
 
 
-def _program(reply: str, tests: str) -> str:
-    """The code for the sandbox."""
+def _programs(reply: str, tests: str) -> list[str]:
+    """The code for the sandbox, for each solution that the reply offers and does not take back. The last is first."""
     suite = _Code(tests)
     tested = suite.reads - suite.binds
-    sources = _blocks(reply, tested)
+    sources, corrected_at = _blocks(reply, tested)
+    programs = [_program(sources, tested, tests)]
+    places = [place for place, source in enumerate(sources) if tested & _implemented(source)]
+    while len(places) > 1 and len(programs) < MAX_SOLUTIONS:
+        last = places.pop()
+        names = tested & _implemented(sources[last])
+        if not any(place >= corrected_at and names <= _implemented(sources[place]) for place in places):
+            break
+        sources[last] = ""
+        programs.append(_program(sources, tested, tests))
+    return list(dict.fromkeys(programs))
+
+
+def _program(sources: list[str], tested: set[str], tests: str) -> str:
+    """The code that runs the last solution among these blocks, and then the tests."""
     blocks = list(map(_parsed, sources))
     place = _solution_among(sources, blocks, tested)
     solution, lent = blocks[place], set[str]()
@@ -190,18 +212,24 @@ def _program(reply: str, tests: str) -> str:
     return f"{_PROGRAM}\nrun({to_run!r}, {str(tests)!r}, {sorted(lent)!r})"
 
 
-def _blocks(reply: str, tested: set[str]) -> list[str]:
-    """The code before the first fence, and each fenced block but those that are an aside to a solution before them."""
+def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
+    """The code before the first fence, and each fenced block but those that are an aside to a solution before them.
+
+    With them comes the place of the last solution that is announced as a correction, or else 0.
+    """
     fences = list(_BLOCK.finditer(reply))
     opening = reply[: fences[0].start()] if fences else reply
     blocks = [_without_prose(dedent(opening).rstrip("`\n"))]
-    end = 0
+    end = corrected_at = 0
     for fence in fences:
+        prose, code = reply[end : fence.start("fence")], dedent(fence["code"])
+        if tested & _implemented(code) and introduces_correction(prose):
+            corrected_at = len(blocks)
         has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
-        if not (has_solution and introduces_aside(reply[end : fence.start("fence")])):
-            blocks.append(dedent(fence["code"]))
+        if not (has_solution and introduces_aside(prose)):
+            blocks.append(code)
         end = fence.end()
-    return blocks
+    return blocks, corrected_at
 
 
 def _without_prose(text: str) -> str:

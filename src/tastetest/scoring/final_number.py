@@ -21,6 +21,7 @@ from .numbers import (
     spell_scales,
 )
 from .parsing import Mark, helper_notes, json_objects, marks, reader
+from .text import DIGITS, ungroup
 
 _NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
@@ -61,6 +62,14 @@ _QUALIFIER = re.compile(
 )
 _RESULT_BEFORE = re.compile(r"(?:[=≈]|\b(?:is|are|was|be|est|total of)) ?\**\Z")
 _TWO_SOLUTIONS = re.compile(r"\b([a-z])_?\d? ?= ?[^\s=]+ (?:and|or|et|ou) [$*]*\1_?\d? ?=")  # "x = 2 and x = 3"
+# "3/8, or 37.5%", of which either may be what was asked for.
+_IN_OTHER_TERMS = re.compile(
+    r"\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
+    r"(?: (?:about|approximately|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
+)
+_EQUALS = re.compile(r"[=≈][ *$]*\Z")
+_OPERATION = re.compile(r"(?: [^\W\d]+)? ?(?:[-+×÷/−x]|\*(?!\*)) ?[$(]?\d")
+_WORKING_CHARS = 10_000
 _PRICE = re.compile(r"\b(?:costs?|coûtent) \**\Z")
 _ONE_MORE = re.compile(
     r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.]*+"
@@ -162,7 +171,7 @@ def _answer(text: str) -> float | None:
         if _NO_ANSWER.search(sentence):
             return None
         if NUMBER.search(sentence):
-            return _unless_retracted(_in_prose(sentence, stated), onwards)
+            return _unless_retracted(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards)
     answer = _unmarked_answer(reply, text)
     return None if ends_in_expression(answer) else _first_or_last(plain_math(answer))
 
@@ -277,14 +286,14 @@ def _leading(sentence: str) -> float | None:
     return exact_value(second) if len(numbers) == 2 and _PRICE.search(between) else None
 
 
-def _in_prose(sentence: str, stated: str) -> float | None:
+def _in_prose(sentence: str, stated: str, working: str) -> float | None:
     """The answer in a sentence that starts with words: its result, or the only number that does not set the scene."""
     first = NUMBER.search(sentence)
     if first and BOUND_BEFORE.search(sentence[: first.start()]):
         return None
     if "=" in sentence and len(NUMBER.findall(sentence)) == len(NUMBER.findall(stated)):
         return _last(sentence)
-    numbers = _candidates(sentence)
+    numbers = _candidates(sentence, working)
     while len(numbers) > 1 and _SETTING.search(sentence[: numbers[0].start()]):
         del numbers[0]
     if not any(map(_is_bold, numbers)):  # the rest of the paragraph may go on to another result
@@ -314,16 +323,16 @@ def _last(text: str) -> float | None:
     if not last:
         return None
     sentence = _sentence_at(text, last[0].end() - 1)
-    numbers = _candidates(sentence)
+    numbers = _candidates(sentence, text[: text.rfind(sentence)])
     return exact_value(numbers[-1]) if numbers and not _REFUSAL.search(sentence) else None
 
 
-def _candidates(sentence: str) -> list[re.Match[str]]:
+def _candidates(sentence: str, working: str) -> list[re.Match[str]]:
     """A sentence's numbers, or its bold ones, less those at its end that only set the scene.
 
-    There are none if that is in doubt: "10 miles in 2 hours" answers both "how far?" and "how long?".
+    "10 miles in 2 hours" answers both "how far?" and "how long?", so only the `working` before it can decide.
     """
-    if _TWO_SOLUTIONS.search(sentence):
+    if _TWO_SOLUTIONS.search(sentence) or _IN_OTHER_TERMS.search(sentence):
         return []
     sentence = _RESTATEMENT.sub(r"\1", sentence)
     numbers = list(NUMBER.finditer(sentence))
@@ -335,11 +344,36 @@ def _candidates(sentence: str) -> list[re.Match[str]]:
         setting = _SETTING_FOLLOWS.fullmatch(sentence, previous.end(), last.start())
         if not setting or (is_money(last) and not setting["given"]):
             break
-        is_result = is_money(previous) or _RESULT_BEFORE.search(sentence[: previous.start()])
+        is_result = _RESULT_BEFORE.search(sentence[: previous.start()])
         if not (is_result or setting["given"] or re.fullmatch(r"1|(?:19|20)\d\d", last[0])):
-            return []
+            return _worked_out(previous, last, working)
         numbers.pop()
     return numbers
+
+
+def _worked_out(first: re.Match[str], second: re.Match[str], working: str) -> list[re.Match[str]]:
+    """The one of two numbers that the working arrives at, and does not start from. Empty if it does not show that."""
+    results: list[str] = []
+    given = set()
+    for number in re.finditer(DIGITS, working[-_WORKING_CHARS:]):
+        value, before = _figure(number[0]), number.string[max(0, number.start() - 8) : number.start()]
+        if value in given or value in results:
+            continue
+        if _EQUALS.search(before) and not _OPERATION.match(number.string, number.end()):
+            results.append(value)
+        else:
+            given.add(value)
+    values = _figure(first["digits"]), _figure(second["digits"])
+    if (values[0] in given) != (values[1] in given):
+        return [second if values[0] in given else first]
+    if values[0] in results and values[1] in results:
+        return [first if results.index(values[0]) > results.index(values[1]) else second]
+    return [first] if is_money(first) and values[0] in results[-1:] else []
+
+
+def _figure(digits: str) -> str:
+    """One spelling for `1,250.00` and `1250`."""
+    return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", ungroup(digits) or digits)
 
 
 def _is_bold(number: re.Match[str]) -> bool:

@@ -71,7 +71,15 @@ _ASIDE = re.compile(
     r"|^\W*(?:(?:or|wrong|incorrect|bad)\W*$|the (?:subquery|inner query))",
     re.I,
 )
-_CORRECTION = re.compile(r"\b(?:fix(?:ed)?|correct(?:ed)?|final|revised|sorry|wait)\b", re.I)
+# Words that put a solution in the place of those before it, and words that take those back.
+_REPLACEMENT = re.compile(
+    r"\b(?:fix(?:ed|ing|es)?\b|[ck]orr[ei](?:ct|g)|final|revis|rewrit|updat|improv|better|optimi[sz]|complete\b"
+    r"|full\b|together|combin|am[ée]lior|mejor|verbesser|therefore|so,? (?:the|our|here))|修正|最终|исправ",
+    re.I,
+)
+_TAKEN_BACK = re.compile(r"\b(?:sorry|oops|wait[,.!]|actually,|I made an? (?:mistake|error))", re.I)
+MAX_SOLUTIONS = 5  # more is a model stuck in a loop
+SEVERAL_SOLUTIONS = "The reply has several solutions, of which only some are right, and does not say which it means."
 
 
 @dataclass(slots=True)
@@ -80,6 +88,8 @@ class HelperNotes:
 
     readings: list[tuple[str, bool]] = field(default_factory=list)
     """Each text that a helper was given, and whether it could be read."""
+    is_in_doubt: bool = False
+    """Whether a helper found several answers, and failed the reply because they differ."""
     sandbox_gap: str = ""
     """What the sandbox lacked, if that may be why the code of `run_python` failed."""
     numberless: frozenset[str] = frozenset()
@@ -91,7 +101,7 @@ class HelperNotes:
 
     def could_not_read(self, text: str) -> bool:
         """Whether helpers were given `text`, and none could read it."""
-        return (text, False) in self.readings and (text, True) not in self.readings
+        return self.is_in_doubt or ((text, False) in self.readings and (text, True) not in self.readings)
 
 
 helper_notes: ContextVar[HelperNotes | None] = ContextVar("tastetest_helper_notes", default=None)
@@ -192,11 +202,26 @@ def marks(text: str, nouns: str) -> list[Mark]:
 
 
 def introduces_aside(prose: str) -> bool:
-    """Whether the last line or heading of `prose` announces a mistake to avoid or an alternative, and no correction."""
+    """Whether the prose before a solution announces a mistake to avoid or an alternative, and no correction."""
+    return any(map(_ASIDE.search, _announcement(prose))) and not introduces_correction(prose)
+
+
+def introduces_correction(prose: str) -> bool:
+    """Whether the prose before a solution puts it in the place of the earlier ones."""
+    return bool(_TAKEN_BACK.search(prose)) or any(map(_REPLACEMENT.search, _announcement(prose)))
+
+
+def note_doubt() -> None:
+    """Have the run count this answer as one that could not be read."""
+    if notes := helper_notes.get():
+        notes.is_in_doubt = True
+
+
+def _announcement(prose: str) -> list[str]:
+    """The last heading and the last line."""
     lines = prose.strip().split("\n")
     headings = [line for line in lines if _HEADING.fullmatch(line)]
-    announcing = [*headings[-1:], lines[-1]]
-    return any(map(_ASIDE.search, announcing)) and not any(map(_CORRECTION.search, announcing))
+    return [*headings[-1:], lines[-1]]
 
 
 def _field(text: str, name: str) -> Any:

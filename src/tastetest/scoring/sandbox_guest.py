@@ -112,7 +112,7 @@ def add_tmp() -> None:
     def moving(function: Callable[..., Any]) -> Callable[..., Any]:
         return functools.wraps(function)(lambda *arguments, **options: function(*map(moved, arguments), **options))
 
-    names = "access chdir chmod listdir lstat mkdir open remove rename replace rmdir scandir stat unlink utime"
+    names = "access chdir chmod listdir lstat mkdir open remove rename replace rmdir scandir stat unlink"
     patch(os, **{name: moving(getattr(os, name)) for name in names.split()})
     for module in (builtins, io):
         patch(module, open=moving(module.open))
@@ -159,6 +159,7 @@ def run(source: str, token: str, system_names: str, stand_ins: bool) -> str | No
                 report(gap)
 
     prepare()
+    patch(os, utime=lambda *_, **__: report("a way to set a file's times"))  # the engine would ignore it
     if stand_ins:
         run_threads_in_turn(report)
         widen_sizes()

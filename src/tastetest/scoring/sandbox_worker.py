@@ -89,7 +89,7 @@ class Attempt:
             computed, before = now - before, now
             used += max(computed, _TICK_S) if _is_asleep(computed) else computed
             if used > timeout:
-                self._stop(error=f"The code timed out after {timeout:g} s.")
+                self._stop(error=f"The code timed out after {timeout:g} s. The sandbox is about four times slower.")
             if _resident_mb() > most_memory:
                 self._stop(error="The code ran out of memory.")
 

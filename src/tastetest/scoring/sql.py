@@ -11,7 +11,15 @@ from itertools import islice
 from typing import NamedTuple
 
 from ..core.errors import RowError, UsageError, shorten
-from .parsing import introduces_aside, json_objects, reader
+from .parsing import (
+    MAX_SOLUTIONS,
+    SEVERAL_SOLUTIONS,
+    introduces_aside,
+    introduces_correction,
+    json_objects,
+    note_doubt,
+    reader,
+)
 
 _SLOWER = 10  # how many times the reference's time a query may take, beyond its timeout
 _REFERENCE_TIMEOUT_S = 60
@@ -52,7 +60,8 @@ def match_sql(text: str, reference: str, connect: Callable[[], sqlite3.Connectio
 
     Order counts only if the reference ends in ORDER BY, and rows that tie may come in any order. Floats may differ by
     rounding error. The query is wrong if it fails, or computes for `timeout` seconds more than ten times as long as the
-    reference. If the reference fails or returns no rows, this raises, so that the row is an error and has no score.
+    reference. If the reply offers several queries, all must be right. If the reference fails or returns no rows, this
+    raises, so that the row is an error and has no score.
     """
     if not callable(connect) or isinstance(connect, sqlite3.Connection):
         raise UsageError('match_sql takes a function that opens the database, as in lambda: sqlite3.connect("my.db").')
@@ -71,11 +80,20 @@ def match_sql(text: str, reference: str, connect: Callable[[], sqlite3.Connectio
                 "Add rows that it finds to the database, or ask for a count."
             )
         timeout += _SLOWER * (time.thread_time() - start)
-        try:
-            rows = _fetch(database, _with_strict_names(_query_in(text), reference), len(expected) + 1, timeout)
-        except (sqlite3.Error, ValueError) as error:
-            return SqlMatch(False, f"the query failed: {error}")
-        same = len(rows) == len(expected) and (rows == expected or _fits(rows, _ties(database, reference, expected)))
+        matches = [_match(database, query, reference, expected, timeout) for query in _queries_in(text)]
+    if any(matches) and not all(matches):
+        note_doubt()
+        wrong = next(match for match in matches if not match)
+        return SqlMatch(False, f"{SEVERAL_SOLUTIONS} One: {wrong.reason}")
+    return matches[-1]
+
+
+def _match(database: sqlite3.Connection, query: str, reference: str, expected: Rows, timeout: float) -> SqlMatch:
+    try:
+        rows = _fetch(database, _with_strict_names(query, reference), len(expected) + 1, timeout)
+    except (sqlite3.Error, ValueError) as error:
+        return SqlMatch(False, f"the query failed: {error}")
+    same = len(rows) == len(expected) and (rows == expected or _fits(rows, _ties(database, reference, expected)))
     return SqlMatch(same, f"returned {_shown(rows)}, expected {_shown(expected)}")
 
 
@@ -83,27 +101,28 @@ def _shown(rows: Rows) -> str:
     return shorten(str(rows[:_ROWS_SHOWN]), 500)
 
 
-def _query_in(reply: str) -> str:
-    """The last block that is a whole query and no aside. Others hold drafts, fragments or results. Else the first."""
+def _queries_in(reply: str) -> list[str]:
+    """The whole queries that a reply offers, less asides, steps and those that it corrects. Else its first block."""
     reply = re.sub(r"(?m)^( *)~{3,}", r"\1```", reply)
-    first = query = ""
-    end = 0
+    queries: list[str] = []
+    first, end = "", 0
     for found in list(_BLOCK.finditer(reply)) or _TAGGED.finditer(reply):
-        block = _from_json(found[1])
+        block, prose, end = _from_json(found[1]), reply[end : found.start()], found.end()
         first = first or block.strip()
-        is_aside = _is_part(block, query) or introduces_aside(reply[end : found.start()])
-        if _is_whole(block) and not (query and is_aside):
-            query = block
-        end = found.end()
-    if query:
-        return query
+        if not _is_whole(block) or (queries and (_is_part(block, queries[-1]) or introduces_aside(prose))):
+            continue
+        if introduces_correction(prose):
+            queries.clear()
+        queries = [query for query in queries if not _is_part(query, block)] + [block]
+    if queries:
+        return queries[-MAX_SOLUTIONS:]
     opening = _without_prose(_from_json(reply.partition("```")[0]))  # it may have only a closing fence
     is_result = _is_whole(opening) and not _STATEMENT.search(_blank(_COMMENT, first))
-    return opening if is_result or not first else first
+    return [opening if is_result or not first else first]
 
 
 def _is_part(block: str, query: str) -> bool:
-    """Whether a block only quotes a subquery of `query`, as an explanation does."""
+    """Whether a block is only a subquery of `query`, as in an explanation."""
     part, whole = ("".join(text.casefold().split()).rstrip(";") for text in (block, query))
     return f"({part})" in whole
 
