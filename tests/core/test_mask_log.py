@@ -107,3 +107,12 @@ def test_a_pem_keys_short_last_line_is_masked_too(last, depth):
 def test_a_pem_key_that_is_only_an_example_stays():
     text = "-----BEGIN PRIVATE KEY-----\nYOUR KEY HERE\n-----END PRIVATE KEY-----"
     assert mask_log(text) == text
+
+
+@pytest.mark.parametrize("form", ['    "{}\\n"\n', "'{}\\n' +\n", 'key.append(b"{}");\n'])
+def test_a_pem_key_in_a_programs_literals_is_masked(form):
+    lines = ["-----BEGIN PRIVATE KEY-----", "MIIEvQ1A" * 8, "b3Blbn9z" * 8, "-----END PRIVATE KEY-----"]
+    source = json.dumps("".join(map(form.format, lines)))
+    masked = mask_log(source)
+    assert "MIIE" not in masked and "b3Bl" not in masked
+    assert restore(json.loads(masked)) == json.loads(source)

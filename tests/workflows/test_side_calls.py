@@ -234,7 +234,7 @@ def test_a_log_with_side_calls_is_refused_until_the_answering_call_is_named(cli,
 def test_answer_from_takes_several_texts_and_sorts_plain_records_too(cli):
     file = write_lines([{"messages": turns, "response": reply} for turns, reply in (GUARD, HELP, TITLE)])
     result, rows = imported(cli, file, "--answer-from", "Help", "--answer-from", "a title")
-    assert rows == [("Main", "stop"), ("Title", "stop")] and len(result["skipped"]) == 1
+    assert rows == [("Main", "stop"), ("Title", "stop")] and result["not_matched"] == 1
 
 
 @pytest.mark.parametrize(("text", "own"), [("Hlep", {}), (" ", {}), ("Help", {"output": "Main"})])
@@ -290,3 +290,83 @@ def test_a_log_whose_traces_are_mostly_unclear_is_refused(cli):
     ran = cli("import", log_of(([GUARD], {}), ([GUARD, MAIN], {}), ([MAIN], {})), "--name", "logs", on=Eval("logs"))
     assert ran.code and "3 of 3 traces do not show" in ran.err
     assert not Path("experiments/logs.csv").exists()
+
+
+@pytest.mark.parametrize("key", ["question", "input", "message"])
+@pytest.mark.parametrize("history", ["chat_history", "messages"])
+def test_a_question_beside_its_history_is_the_last_turn(outcome, key, history):
+    asked = {key: "Where?", history: EARLIER}
+    assert outcome([asked | {"answer": "Main"}]) == ("Where?", "Main")
+    assert [each["content"] for each in json.loads(rows_of("logs0")[1]["messages"])] == ["Hi", "Hello", "Where?"]
+    assert outcome(langfuse([([*EARLIER, *ASKED], "Main")], input=asked, output="Main")) == ("Where?", "Main")
+    assert outcome(langfuse([], input=asked, output="Main")) == ("Where?", "Main")
+
+
+def test_a_field_beside_a_whole_conversation_is_no_new_question(outcome):
+    assert outcome([{"query": "greeting", "messages": EARLIER}]) == ("Hi", "Hello")
+    assert outcome([{"query": "greeting", "messages": EARLIER, "response": "Hello"}]) == ("Hi", "Hello")
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [agent("app", ASKED, {"role": "assistant", "parts": [{"type": "text", "content": ""}]})],
+        langfuse([(ASKED, turn("assistant", ""))]),
+        langfuse([MAIN], input="Where?", output={"messages": [{"type": "human", "content": "Where?"}]}),
+    ],
+)
+def test_an_empty_reply_in_any_form_is_a_crash(outcome, records):
+    assert error_of(outcome, records)
+
+
+def test_an_output_that_the_tracer_could_not_log_is_no_output(outcome):
+    output = "<starlette.responses.StreamingResponse object at 0x7f3a>"
+    assert outcome(langfuse([MAIN], input="Where?", output=output)) == ("Where?", "Main")
+
+
+def test_records_with_one_trace_id_are_one_trial(cli):
+    def call(trace, turns, **outcome):
+        return {"trace_id": trace, "messages": turns, **outcome}
+
+    system = HELP[0][0]
+    file = write_lines(
+        [
+            call("a", GUARD[0], response="safe"),
+            call("a", [system, *ASKED], error="429"),
+            call("a", [system, *ASKED], response=LOOK),
+            call("a", [system, *LOOKED], response="Main"),
+            call("b", HELP[0], error="down"),
+        ]
+    )
+    assert imported(cli, file, "--answer-from", "Help")[1] == [("Main", "stop"), ("", "crashed")]
+    assert "tastetest import" in cli("score", file, on=Eval("logs", metrics=[is_long])).err
+
+
+def is_long(prediction: str) -> bool:
+    return len(prediction) > 3
+
+
+def test_a_trace_that_is_only_a_call_has_no_output_of_its_own(cli):
+    file = log_of(*[([call], {"input": call[0], "output": call[1]}) for call in (GUARD, HELP, GUARD, HELP)])
+    assert "--answer-from" in cli("import", file, "--name", "logs", on=Eval("logs")).err
+    assert "tastetest import" in cli("score", file, on=Eval("logs", metrics=[is_long])).err
+    assert imported(cli, file, "--answer-from", "Help")[1] == [("Main", "stop")] * 2
+
+
+def test_a_request_that_failed_before_its_answering_call_is_a_crash(cli):
+    traces = [langfuse([GUARD])[0], langfuse([HELP])[0] | {"id": "t2"}]
+    traces[0]["observations"][0] |= {"output": None, "level": "ERROR"}
+    traces[0]["observations"].append(FAILED_STEP)
+    assert imported(cli, write_lines(traces), "--answer-from", "Help")[1] == [("", "crashed"), ("Main", "stop")]
+
+
+def test_plain_records_with_several_system_prompts_are_pointed_out(cli):
+    file = write_lines([{"messages": turns, "response": reply} for turns, reply in (GUARD, HELP)])
+    assert "'Is this safe?' (1)" in " ".join(cli("import", file, "--name", "logs", on=Eval("logs")).out.split())
+
+
+def test_score_masks_a_log_whose_conversations_are_under_any_key(cli):
+    key = "sk-proj-" + "a1B2c3D4" * 4
+    file = write_lines([{"input": [turn("user", f"My key is {key}")], "output": f"It is {key}"}])
+    assert cli("score", file, "--name", "scored", on=Eval("logs", metrics=[is_long])).code == 0
+    assert key not in Path("experiments/scored.csv").read_text()

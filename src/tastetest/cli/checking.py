@@ -93,7 +93,8 @@ def _with_baselines(arguments: Namespace, folder: Path) -> list[tuple[EvalSpec, 
     elif orphans := records.keys() - evals.keys():
         raise UsageError(
             f"{where} has a baseline for {listed(sorted(orphans))}, and {script_name()} has no eval of that name. "
-            "Delete its files, and if the eval was renamed, accept a new run."
+            "If another script has it, name this one's with --eval. Otherwise delete its files, and if the eval was "
+            "renamed, accept a new run."
         )
     without = [name for name in evals if name not in records]
     if len(without) == len(evals):

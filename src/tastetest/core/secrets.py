@@ -58,7 +58,10 @@ _WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,}")
 # The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
 _ENDS_IN_ESCAPE = re.compile(r"(?:\\(?:[a-z]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[0-9a-f]{2})\Z", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[a-z/])")
-_PEM_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----(?P<body>(?>(?:[\w\s+/=:,>\\]|-(?!--))*))")
+_PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut short
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
+    r"(?:(?P<whole>(?>(?:[^-]|-(?!----)){0,20000}))-----END|(?>(?:[\w\s+/=:,>\\]|-(?!--))*))"
+)
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. A live run's rows are never searched for these.
@@ -552,19 +555,14 @@ def holds_logged_secret(value: Any) -> bool:
 
 def _without_key_lines(key: re.Match[str]) -> str:
     """A PEM key with a placeholder for each line, since only its line ends differ at each depth of JSON."""
-    text = key.string
-    parts = [part for part in _PEM_PART.finditer(text, key.start("body"), key.end()) if part[1]]
-    if not any(len(part[1]) >= _MIN_PART_CHARS for part in parts):  # as in "YOUR KEY HERE"
-        return key[0]
-    if not text.startswith("-----END", key.end()):  # it is cut short, and prose may follow
-        while len(parts[-1][1]) < _MIN_PART_CHARS:
-            parts.pop()
-    pieces: list[str] = []
-    position = key.start()
-    for part in parts:
-        pieces += text[position : part.start()], _token_placeholder(part[1])
-        position = part.end()
-    return "".join(pieces) + text[position : key.end()]
+    parts = [part for part in _PEM_PART.finditer(key[0]) if part[1] and len(part[1]) > 1]
+    lines = [part for part in parts if len(part[1]) >= _MIN_PART_CHARS]
+    if key["whole"] and lines and lines[-1] is parts[-3]:  # the last line, before "END", may have any length
+        lines.append(parts[-2])
+    text = key[0]
+    for line in reversed(lines):
+        text = text[: line.start()] + _token_placeholder(line[1]) + text[line.end() :]
+    return text
 
 
 def _logged_placeholder(value: str) -> str:

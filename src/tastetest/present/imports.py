@@ -1,5 +1,6 @@
 """The result of `import`, in words and as JSON."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from ..core.secrets import MASKED, mask
 from .blocks import Block, Heading, plural
 
 _NAMED = 10
+_KINDS_SHOWN = 5
 
 
 @dataclass
@@ -38,6 +40,9 @@ class Imported:
     """How to show which calls answer the user, if that was unclear in some traces."""
     named: int = 0
     """How many conversations `--answer-from` matched."""
+    not_named: int = 0
+    prompts: Counter[str] = field(default_factory=Counter)
+    """How many plain records have each kind of system prompt."""
     overview: Overview | None = None
 
 
@@ -54,6 +59,12 @@ def describe_import(result: Imported) -> list[Block]:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
     if result.crashes:
         blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
+    if result.not_named:
+        blocks.append(f"Left out, as nothing in them matches --answer-from: {result.not_named:,}.")
+    if len(result.prompts) > 1:
+        blocks.append(
+            mask(f"The rows have several system prompts, so some may be side calls. {how_to_name(result.prompts)}")
+        )
     if result.leaks:
         blocks.append(f"{result.leaks:,} had a secret in the reply, which now reads {MASKED}...>.")
     if result.metadata:
@@ -77,6 +88,15 @@ def describe_import(result: Imported) -> list[Block]:
     return blocks
 
 
+def how_to_name(kinds: Counter[str]) -> str:
+    """How to use `--answer-from`, given how often each kind of call is in the log."""
+    shown = [f"{kind or 'no system prompt'!r} ({count:,})" for kind, count in kinds.most_common(_KINDS_SHOWN)]
+    return (
+        "Name the calls that answer the user with --answer-from TEXT, where TEXT is a part of their system prompt, "
+        f"span name or model. The commonest kinds of call are {', '.join(shown)}."
+    )
+
+
 def import_json(result: Imported) -> dict[str, Any]:
     """The same as JSON, with everything that could not be read."""
     scores = result.overview.scores if result.overview else []
@@ -92,6 +112,7 @@ def import_json(result: Imported) -> dict[str, Any]:
         "metadata": result.metadata,
         "skipped": [{"place": place, "problem": problem} for place, problem in result.skipped],
         "incomplete": [{"place": place, "problem": problem} for place, problem in result.incomplete],
+        "not_matched": result.not_named,
         "doubtful": [{"place": place, "problem": problem} for place, problem in result.doubtful],
         "several_conversations": [{"place": place, "problem": problem} for place, problem in result.several],
     }

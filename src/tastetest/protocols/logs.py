@@ -33,8 +33,9 @@ from .conversation import (
 from .parts import MALFORMED, as_count, as_object, as_text, read_arguments, read_error
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
+_HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 _REPLY_KEYS = ("response", "reply", "output", "completion")
-_OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message")
+_OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
 _OWN_ANSWER_KEYS = (*_REPLY_KEYS, "answer", "content")
 _ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
@@ -57,6 +58,8 @@ _SPAN_METADATA = ("service.name", "gen_ai.conversation.id", "gen_ai.agent.name",
 _TRACE_METADATA = ("name", "userId", "sessionId", "environment", "release", "version", "timestamp")
 _LANGFUSE_TRACES = ({"trace", "observations"}, {"id", "observations"}, {"id", "projectId", "timestamp", "input"})
 _INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
+# What a tracer logs for an output that it cannot serialise, such as a stream.
+_NO_VALUE = re.compile(r"<(?:[\w. ]+ at 0x\w+|(?:async_)?generator[^<>]*|not serializable[^<>]*)>")
 _UNKNOWN_LAYOUT = "it is laid out in no known way"
 UNREADABLE_REPLY = "the log holds no readable reply"
 
@@ -72,6 +75,8 @@ class Logged:
     parent: str = ""
     name: str = ""
     """The span's name."""
+    trace_id: str = ""
+    """Of a plain record, which is one call of a trace if other records have the same."""
     is_root: bool = False
     """Whether it speaks for the whole trace."""
     repeat: int = 1
@@ -198,7 +203,7 @@ def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
     found = _find_turns(value)
     if found:
         turns, body = found
-        return read_logged_turns(turns, body), body
+        return _with_new_question(read_logged_turns(turns, body), body), body
     for body in (value, first_of(value, "request", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
         if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
@@ -208,10 +213,26 @@ def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
     raise ValueError("it holds no messages and no question")
 
 
+def _with_new_question(turns: list[Message], holder: dict[str, Any]) -> list[Message]:
+    """The turns, and then the question that stands beside them if they are only its history."""
+    question = first_of(holder, *_OWN_QUESTION_KEYS)
+    if not isinstance(question, str) or not question.strip() or is_conversation(decoded(question)):
+        return turns
+    if is_question(turns[-1]) and question.strip() in turns[-1].text:
+        return turns
+    is_history = any(_HISTORY_KEY.search(key) and is_conversation(decoded(value)) for key, value in holder.items())
+    if not is_history:
+        # Under another name, they are a history if the answer beside them is to a question that they lack.
+        answer = as_text(first_of(holder, *_REPLY_KEYS, "answer")).strip()
+        is_unasked = not any(question.strip() in turn.text for turn in turns) and question != holder.get("prompt")
+        is_history = is_unasked and turns[-1].role == "assistant" and answer not in turns[-1].text
+    return [*turns, Message("user", question)] if is_history else turns
+
+
 def _read_record(record: dict[str, Any]) -> Logged:
     turns, body = _read_input(record)
     ends_in_reply = turns[-1].role == "assistant"
-    entry = Logged(as_text(first_of(record, *_ID_KEYS)))
+    entry = Logged(as_text(first_of(record, *_ID_KEYS)), trace_id=as_text(record.get("trace_id")))
     reply_keys: tuple[str, ...] = _REPLY_KEYS
     if own_reply(turns) is None and record.keys().isdisjoint(_REPLY_KEYS) and "answer" in record:
         reply_keys = ("answer",)
@@ -299,7 +320,7 @@ def _add_call(entry: Logged, request: Any, reply: Any, model: Any, started_at: f
     except ValueError as problem:
         if entry.error:
             call.error = entry.error
-        elif reply == "" or (is_conversation(decoded(reply)) and str(problem) == ALL_EMPTY):
+        elif reply == "" or str(problem) == ALL_EMPTY:
             call.error = NO_REPLY
         else:
             call.error = UNREADABLE_REPLY
@@ -311,10 +332,10 @@ def _own_question(logged: Any) -> str:
     value = decoded(logged)
     if value in (None, [], {}):
         return ""
-    if turns := _own_turns(value):
-        return last_question(turns)
-    fields = as_object(value)
+    fields, turns = as_object(value), _own_turns(value)
     named = first_of(fields, *_OWN_QUESTION_KEYS)
+    if turns and not (isinstance(named, str) and turns[-1].role == "assistant"):  # or they are its history
+        return last_question(_with_new_question(turns, fields))
     if named is not None:
         return _own_question(named)
     if fields.keys() == {"args", "kwargs"} and isinstance(fields["args"], list):  # of a decorated function
@@ -329,7 +350,7 @@ def _own_question(logged: Any) -> str:
 
 def _add_own_output(entry: Logged, logged: Any) -> None:
     """Read what the app itself returned, which counts before anything that its calls said."""
-    if logged in (None, [], {}):
+    if logged in (None, [], {}) or (isinstance(logged, str) and _NO_VALUE.fullmatch(_unquoted(logged))):
         return
     value = decoded(logged)
     fields = as_object(value)
@@ -349,6 +370,8 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
         answer = as_text(named)
     elif place is not None:
         answer = turns[place].text
+    elif is_conversation(value) or (list(fields) == ["messages"] and turns):  # with no reply in it
+        answer = ""
     else:
         answer = _unquoted(logged)
     if answer.strip():
@@ -572,14 +595,22 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
             entry.calls, observations = own.calls, []
             _add_figures(own.calls[-1], latency_s=trace.get("latency"), cost_usd=trace.get("totalCost"))
     parts = [_read_observation(observation, entry.id) for observation in observations]
-    entry.question = _own_question(trace.get("input"))
-    _add_own_output(entry, trace.get("output"))
+    if not _is_only_a_call(trace, observations):
+        entry.question = _own_question(trace.get("input"))
+        _add_own_output(entry, trace.get("output"))
     if structure := as_object(decoded(trace.get("output"))):
         for call in chain.from_iterable(part.calls for part in parts):
             if call.reply and decoded(call.reply.text) == structure:  # a model's structured answer is kept whole
                 entry.answer, entry.error = call.reply.text, ""
     yield entry
     yield from parts
+
+
+def _is_only_a_call(trace: dict[str, Any], observations: Sequence[dict[str, Any]]) -> bool:
+    """Whether an SDK's wrapper made the trace of one call. Its input and output are then not the app's own."""
+    if len(observations) != 1 or observations[0].get("type") != "GENERATION":
+        return False
+    return all(trace.get(side) == observations[0].get(side) for side in ("input", "output"))
 
 
 def _langfuse_scores(logged: Sequence[Any]) -> dict[str, Score]:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ..core.call import Call, Message, Reply, ToolCall, split_reasoning
 from .conversation import NO_REPLY, as_calls, is_question, last_question
@@ -44,7 +45,7 @@ class LogSurvey:
 
     def check(self, trace: Logged) -> None:
         """Once every trace has been added, mark this one if its answer or its failure may be a side call's."""
-        if trace.answer or trace.problem or trace.is_named:
+        if trace.answer or trace.problem:
             return
         is_main_kind = all(map(self._is_main_kind, trace.kinds))
         if not trace.error:
@@ -58,13 +59,20 @@ class LogSurvey:
         return kind in self._answering_kinds or self.kinds[kind] >= _MAIN_KIND_SHARE * self._total
 
 
+def as_span(record: Logged, place: int) -> Logged:
+    """A plain record of one call as a span of the trace that its `trace_id` names."""
+    call = record.outcome
+    ended_at = _ended_at(call) if call.started_at else 0
+    return replace(record, id=record.trace_id, span=str(place), calls=[call], error=call.error, ended_at=ended_at)
+
+
 def is_named(call: Call, span_name: str, names: Sequence[str]) -> bool:
     """Whether a call's span, model or system prompt holds one of the texts given to `--answer-from`."""
     described = " ".join([span_name, call.model, *_system_prompt(call).split()]).casefold()
     return any(" ".join(name.split()).casefold() in described for name in names)
 
 
-def _kind(call: Call, span_name: str) -> str:
+def kind_of(call: Call, span_name: str = "") -> str:
     """What sets a call apart from the app's others: its span's name, and its system prompt's start or its model."""
     prompt = " ".join(_system_prompt(call)[: 5 * _KIND_CHARS].split())
     name = span_name.replace(call.model, "").strip()
@@ -106,7 +114,7 @@ def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logg
             whole.calls = as_calls([Message("user", whole.question), Message("assistant", whole.answer)])
         if whole.calls:
             _find_outcome(whole)
-    whole.kinds = {_kind(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
+    whole.kinds = {kind_of(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
     return whole
 
 
@@ -119,8 +127,9 @@ def _possible_outcomes(trace: Logged) -> Sequence[Call]:
 def _end_in_named_call(trace: Logged, named: list[int], failure: Logged | None, parts: Sequence[Logged]) -> None:
     """Make the last of the `named` calls the outcome, unless the request failed before it gave an answer."""
     is_answered = bool(named) and _is_an_answer(trace.calls[named[-1]])
-    is_fatal = failure and (_is_around_every_call(failure, parts) or not is_answered)
-    if failure and is_fatal and (named or not failure.calls):
+    failed = [part for part in parts if part.error]
+    is_fatal = not is_answered or any(_is_around_every_call(part, parts) for part in failed)
+    if failure and is_fatal and (named or not all(part.calls for part in failed)):  # a side call may fail by itself
         _end_in_failure(trace, failure)
     elif named:
         trace.outcome_at = named[-1]

@@ -54,6 +54,7 @@ ALIASES = {
 _MAY_BE_A_REFERENCE = ("expected_response", "correct_answer", "gold_answer", "gold", "ideal", "target", "answer")
 _PROMPTFOO_COLUMN = re.compile(r"__expected\d*")
 _MAPPING_FIX = 'If it has another name, pass --column "NAME={column}", or columns={"NAME": "{column}"} to the Eval.'
+_TURN = re.compile(r'"role": ?"user"')
 CONVERSATION_COLUMNS = ("transcript", "messages")
 LOG_ANSWER = "log_answer"
 """The name for a log's `answer`. It may be the app's own, and a reply that was checked against that would pass."""
@@ -141,15 +142,22 @@ def is_log(table: Table) -> bool:
     return any(is_conversation(decoded(cell)) for cell in table.columns[column])
 
 
-def read_as_log(table: Table, answer_columns: Sequence[str], task_inputs: Sequence[str], in_use: Sequence[str]) -> None:
-    """Mask a log's secrets as `import` does, and give each row the `response` and the `question` that it lacks.
-
-    `in_use` are the names that the metrics take.
-    """
+def mask_if_logged(table: Table) -> bool:
+    """Mask a sheet's secrets as `import` does, if it has a conversation under any key. Returns whether it has."""
+    if not is_log(table) and not any(_TURN.search(cell) for cells in table.columns.values() for cell in cells[:100]):
+        return False
     for name, cells in table.columns.items():
         masked = [mask_log(cell, name) for cell in cells]
         if masked != list(cells):
             table.columns[name] = masked
+    return True
+
+
+def read_as_log(table: Table, answer_columns: Sequence[str], task_inputs: Sequence[str], in_use: Sequence[str]) -> None:
+    """Give each row of a log the `response` and the `question` that it lacks.
+
+    `in_use` are the names that the metrics take.
+    """
     column = table.find(*CONVERSATION_COLUMNS)
     assert column
     table.columns[column] = list(table.columns[column])

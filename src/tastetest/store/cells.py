@@ -23,6 +23,8 @@ from .columns import (
     GROUP_COLUMNS,
     JUDGE_COST,
     JUDGE_MODEL,
+    LABEL,
+    NOTE,
     OPTIONAL,
     STEPS,
     UNPRICED,
@@ -52,6 +54,7 @@ def lay_out(run: Run) -> None:
     ours = _our_columns(run)
     # The last two are reserved even where the run lacks them, because `compare` gives those names a meaning.
     taken = {column_key(name) for name in (*ours, DRAW, JUDGE_MODEL)}
+    taken |= labels_of_old_answers(run.cases)
 
     case_names = _free_names(run.cases.columns, "dataset_", taken)
     run.cases = replace(run.cases, columns={case_names[name]: own for name, own in run.cases.columns.items()})
@@ -68,6 +71,13 @@ def lay_out(run: Run) -> None:
     for record in run.record.metrics.values():
         if record.classes_in:
             record.classes_in = case_names.get(record.classes_in, record.classes_in)
+
+
+def labels_of_old_answers(cases: Table) -> set[str]:
+    """The keys of the label columns, if the cases come with answers. Such labels must not pass to new ones."""
+    if not any(column_key(name) == "response" for name in cases.columns):
+        return set()
+    return {column_key(LABEL), column_key(NOTE)}
 
 
 def cells(run: Run) -> Table:

@@ -17,6 +17,7 @@ STEPS = "steps"
 FIRST_TOKEN = "first_token_s"
 UNPRICED = "unpriced_calls"
 
+LABEL, NOTE = "my_label", "my_note"
 ANSWER_COLUMNS = ("response", "prediction", "answer", "output", "completion", "actual_output")
 """Where a sheet holds its answers, the likeliest first."""
 GROUP_COLUMNS = ("category", "domain", "group", "topic")

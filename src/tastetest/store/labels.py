@@ -19,9 +19,10 @@ from ..core.run import Role, Run
 from ..core.scale import Scale, is_known_label, label_key
 from ..core.secrets import mask
 from ..core.trial import Score
+from .columns import LABEL, NOTE
 from .files import script_name
 from .record import read_record
-from .trial_names import LABEL, NOTE, TrialName, TrialNames
+from .trial_names import TrialName, TrialNames
 
 __all__ = [
     "LABEL",

@@ -14,9 +14,8 @@ from ..core.notation import read_number
 from ..core.run import Record, Role, Run
 from ..core.secrets import mask
 from ..core.table import Table, column_key
-from .columns import is_named_like_an_input
+from .columns import LABEL, NOTE, is_named_like_an_input
 
-LABEL, NOTE = "my_label", "my_note"
 """The columns that a person fills in after a run, which are no part of a case."""
 _BOOLEANS = {"true": "true", "vrai": "true", "wahr": "true", "false": "false", "faux": "false", "falsch": "false"}
 _WHOLE_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")

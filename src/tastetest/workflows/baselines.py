@@ -196,6 +196,8 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     base_plan.replies, base_plan.on_entry = dict(plan.replies), paid.keep
     for entry in entries:
         base_plan.replies[entry.get("portable") or entry["key"]] = entry
+    if len(set(changes.rows)) == len(plan.cases):  # they are the same cases, though a column may have been renamed
+        base_plan.dataset_hash = plan.dataset_hash
     base_plan.options = after_spending(regrading, outcome.spent_usd)
     outcome = run(base_plan)
     (base,) = outcome.runs

@@ -26,11 +26,11 @@ from ..core.scale import Scale
 from ..core.secrets import MASKED, MASKED_IN_LOG, mask_log
 from ..core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table, as_text, column_key
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
-from ..present.imports import Imported
-from ..protocols.conversation import NO_REPLY, is_conversation, is_question
+from ..present.imports import Imported, how_to_name
+from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
 from ..protocols.logs import UNREADABLE_REPLY, Logged, read_log
-from ..protocols.traces import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, is_named, join_trace
-from ..running.dataset import TWO_ANSWERS
+from ..protocols.traces import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, as_span, is_named, join_trace, kind_of
+from ..running.dataset import TWO_ANSWERS, is_log
 from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
 from ..store.columns import RESERVED, USUAL_METRICS
@@ -39,7 +39,6 @@ from ..store.runs import save, store_overview
 
 _CHARS_AT_ONCE = 1_000_000
 _MAX_METADATA_COLUMNS = 50
-_KINDS_SHOWN = 5
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
 _OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
@@ -131,6 +130,8 @@ def _read_entries(
 ) -> Iterator[Logged]:
     """Each trial that has a question and an outcome. Traces come last, since their spans may be in any file."""
     traces: dict[str, list[int]] = {}
+    with_trace_id: list[int] = []  # the places in `parts` of the plain records that may be calls of one trace
+    trace_ids: set[str] = set()
     for path in dict.fromkeys(files):
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
         for place, entry in _entries_in(path, encoding):
@@ -143,18 +144,36 @@ def _read_entries(
             if entry.is_part:
                 traces.setdefault(entry.id, []).append(len(parts))
                 parts.append((str(path), entry))
-                continue
-            problem = entry.problem or _problem_with(entry)
-            if answer_from and not problem:
-                entry.is_named = is_named(entry.outcome, "", answer_from)
-                problem = "" if entry.is_named else NOT_NAMED
-            if problem:
-                result.skipped.append((f"{place} ({entry.id})" if entry.id else place, problem))
-            else:
-                result.found += 1
-                result.named += entry.is_named
+            elif entry.trace_id and entry.calls:
+                with_trace_id.append(len(parts))
+                trace_ids.add(entry.trace_id)
+                parts.append((place, entry))
+            elif _take_record(place, entry, answer_from, result):
                 yield entry
+    for index in with_trace_id:
+        place, entry = parts[index]
+        if len(trace_ids) < len(with_trace_id):
+            traces.setdefault(entry.trace_id, []).append(len(parts))
+            parts.append((place, as_span(entry, index)))
+        elif _take_record(place, entry, answer_from, result):
+            yield entry
     yield from _read_traces(traces, answer_from, parts, result)
+
+
+def _take_record(place: str, entry: Logged, answer_from: Sequence[str], result: Imported) -> bool:
+    """Count a plain record, and say whether it gets a row."""
+    problem = entry.problem or _problem_with(entry)
+    if problem:
+        result.skipped.append((f"{place} ({entry.id})" if entry.id else place, problem))
+        return False
+    if answer_from and not is_named(entry.outcome, "", answer_from):
+        result.not_named += 1
+        return False
+    result.found += 1
+    result.named += bool(answer_from)
+    if not answer_from and entry.outcome.messages[0].role == "system":
+        result.prompts[kind_of(entry.outcome)] += 1
+    return True
 
 
 def _read_traces(
@@ -178,9 +197,13 @@ def _read_traces(
     unclear = []
     for index in range(first_joined, len(spool)):
         place, entry, unread = spool[index]
-        survey.check(entry)
+        if not answer_from:
+            survey.check(entry)
         if entry.problem in (UNCLEAR_ANSWER, OTHER_KIND):
             unclear.append(place)
+        if entry.problem == NOT_NAMED and not unread:
+            result.not_named += 1
+            continue
         if entry.problem:
             result.skipped.append((place, unread[-1] if unread else entry.problem))
             continue
@@ -195,13 +218,9 @@ def _read_traces(
         result.named += entry.is_named
         yield entry
     if unclear or result.doubtful:
-        kinds = [
-            f"{kind or 'no system prompt'!r} ({count:,})" for kind, count in survey.kinds.most_common(_KINDS_SHOWN)
-        ]
         result.fix = (
-            "Name the calls that answer the user with --answer-from TEXT, where TEXT is a part of their system prompt, "
-            f"span name or model. The commonest kinds of call are {', '.join(kinds)}. Or log the app's own input and "
-            "output, on the trace or on an `invoke_agent` span around the calls."
+            f"{how_to_name(survey.kinds)} Or log the app's own input and output, on the trace or on an `invoke_agent` "
+            "span around the calls."
         )
     if len(unclear) > result.found:
         raise UsageError(
@@ -412,6 +431,16 @@ def _open_log(path: Path, encoding: str | None) -> TextIO:
 def name_logs(files: Sequence[Path], encoding: str | None, folder: Path) -> dict[str, str]:
     """`Record.logs`, for a run that is saved in `folder`."""
     return {path_from(folder, file): encoding or "utf-8" for file in files}
+
+
+def refuse_traces(table: Table) -> None:
+    """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
+    ids = table.get("trace_id") if is_log(table) else []
+    first = {name: decoded(cells[0]) for name, cells in table.columns.items()}
+    if len(set(ids) - {""}) < len(list(filter(None, ids))) or any(entry.is_part for entry in read_log(first)):
+        raise UsageError(
+            f"{table.source} holds traces. Run `tastetest import {table.source} --name NAME`, and then score NAME."
+        )
 
 
 def find_logged_secrets(experiment: Path, record: Record) -> None:

@@ -17,7 +17,7 @@ from ..core.table import NumberCells, Table, column_key
 from ..core.trial import CRASHED, Output, Trial, Usage
 from ..protocols.conversation import NO_REPLY
 from ..running.binding import BoundMetric, bind_metrics, check_needs
-from ..running.dataset import LOG_ANSWER, chosen_part, column_for, is_log, load_table, read_as_log, tidy
+from ..running.dataset import LOG_ANSWER, chosen_part, column_for, is_log, load_table, mask_if_logged, read_as_log, tidy
 from ..running.output import values_by_name, without_reasoning
 from ..running.plan import (
     Plan,
@@ -34,14 +34,14 @@ from ..running.spec import EvalSpec, Options
 from ..running.variants import convert, placeholders
 from ..scoring.metric import REQUIRED, Metric
 from ..store.calls import StoredCalls
-from ..store.cells import read_repeats, with_repeat_column
+from ..store.cells import labels_of_old_answers, read_repeats, with_repeat_column
 from ..store.columns import ANSWER_COLUMNS, RESERVED, is_experiment
 from ..store.files import path_from
 from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
-from .importing import find_logged_secrets, name_logs
+from .importing import find_logged_secrets, name_logs, refuse_traces
 
 _Columns = Mapping[str, Sequence[str]]
 
@@ -80,14 +80,19 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     """Score `options.dataset`: an experiment CSV, or any sheet with columns of answers."""
     metrics = metrics_of(spec)
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
-    if not is_log(table):
+    if is_experiment(table):
         return _plan_scoring(spec, options, answer_columns, table)
-    read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
+    refuse_traces(table)
+    was_masked, is_a_log = mask_if_logged(table), is_log(table)
+    if is_a_log:
+        read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
     plan = _plan_scoring(spec, options, answer_columns, table)
     for run in plan.stored.values():
-        run.record.logs = name_logs(
-            [Path(table.source)], options.encoding, options.folder(spec.project) / "experiments"
-        )
+        if was_masked:
+            experiments = options.folder(spec.project) / "experiments"
+            run.record.logs = name_logs([Path(table.source)], options.encoding, experiments)
+        if not is_a_log:
+            continue
         for trial, error in zip(run.trials, run.cases.get("error"), strict=True):
             if not trial.output.text.strip():  # as in `import`
                 trial.output = replace(trial.output, text="", error=error or NO_REPLY, finish_reason=CRASHED)
@@ -119,7 +124,7 @@ def plan_regrading(
         return None, changes
 
     results = _without(table, list(old.cases.columns)).take(kept)
-    taken = set(map(column_key, results.columns))
+    taken = set(map(column_key, results.columns)) | labels_of_old_answers(today)
     cases, roles = {}, {}
     for name, cells in today.take(changes.rows).columns.items():
         if column_key(name) in taken:
