@@ -178,3 +178,10 @@ def test_a_run_counts_the_replies_that_are_in_doubt(cli):
     cases = [{"reply": fenced(RIGHT, WRONG)}, {"reply": fenced(WRONG)}]
     ran = cli(on=Eval("code", dataset=cases, task=lambda reply: reply, metrics=[runs]))
     assert "1 answer could not be read by runs" in ran.out
+
+
+@pytest.mark.parametrize(("comment", "first_counts"), [("# Alternative", True), ("# Fixed", False)])
+def test_a_comment_says_which_of_two_definitions_in_one_block_is_meant(comment, first_counts):
+    assert passes(fenced(f"{RIGHT}\n{comment}\nimport math\n{WRONG}")) == first_counts
+    assert passes(fenced(f"{WRONG}\n{comment}\n{RIGHT}")) != first_counts
+    assert not passes(fenced(WRONG + RIGHT))

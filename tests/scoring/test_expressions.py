@@ -42,7 +42,7 @@ def test_an_expression_is_no_number(form):
         *[(text, None) for text in (r"\boxed{-2,1}", r"\boxed{x = 1,2}", "The answer is $-2, 1$.", r"So \(3,5\).")],
         *[
             (text, 2.5)
-            for text in (r"\boxed{2{,}5}", r"\boxed{2,5 \text{ km}}", "<answer>2,5</answer>", "1,5$ ou 2,5$")
+            for text in (r"\boxed{2{,}5}", r"\boxed{2,5 \text{ km}}", "<answer>2,5</answer>", "1,5$ + 1$ = 2,5$")
         ],
         (r"\boxed{-1,250}", -1250),
         (r"\boxed{x + y = 3}", None),

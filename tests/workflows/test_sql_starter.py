@@ -190,3 +190,10 @@ def test_a_string_of_the_reference_may_be_in_double_quotes(same_rows):
 def test_the_first_whole_query_is_never_an_aside(same_rows):
     reply = "The table:\n```\nt(name, pay)\n```\nIf you want the most:\n```sql\nselect max(pay) from t\n```"
     assert same_rows(reply, "select 9")[0]
+
+
+def test_two_queries_in_one_block_are_two_solutions(same_rows):
+    form = "```sql\nselect {}(pay) from t;\n-- {}\nselect {}(pay) from t;\n```"
+    assert same_rows(form.format("max", "Or, in other words:", "max"), "select 9")[0]
+    assert same_rows(form.format("max", "Alternatively", "min"), "select 9")[0]
+    assert "several solutions" in same_rows(form.format("min", "Hm", "max"), "select 9")[1]

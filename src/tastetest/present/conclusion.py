@@ -467,14 +467,20 @@ def _most_left_out(analysis: Analysis, explained: Sequence[Run]) -> Iterator[Cla
 
 
 def _flaws(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) -> Iterator[Claim]:
-    """The unscored rows, crashes and cut-off replies of `runs`. Another claim covers the unscored of `explained`."""
-    unscored, crashed, cut_off = [], [], []
+    """The unscored rows, crashes, and unreadable or cut-off replies of `runs`.
+
+    Another claim covers the unscored of `explained`.
+    """
+    unscored, crashed, unreadable, cut_off = [], [], [], []
     for run in runs:
         rows = max(board.scores_of(run).unscored for board in analysis.scoreboards)
         if rows and run not in explained:
             unscored.append((run, rows))
         if run.crashes:
             crashed.append((run, run.crashes))
+        records = [run.record.metrics.get(board.metric) for board in analysis.scoreboards]
+        if answers := max((record.unreadable for record in records if record), default=0):
+            unreadable.append((run, answers))
         if run.cut_offs:
             cut_off.append((run, run.cut_offs))
     if unscored:
@@ -483,6 +489,11 @@ def _flaws(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) ->
     if crashed:
         text = f"The task crashed, which counts as a wrong answer, in {_shares(crashed, 'rows')}."
         yield Claim(text, "note", crashed[0][0], show="errors")
+    if unreadable:
+        text = (
+            f"A metric could not read {_shares(unreadable, 'answers')}. Those count as wrong, though some may be right."
+        )
+        yield Claim(text, "note", unreadable[0][0])
     if cut_off:
         text = f"Cut off at the token limit: {_shares(cut_off, 'replies')}."
         yield Claim(text, "note", cut_off[0][0], show="cut-off")

@@ -5,7 +5,7 @@ import builtins
 import re
 import symtable
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from textwrap import dedent
 
@@ -20,6 +20,10 @@ _BLOCK = re.compile(
     r"(?:^(?P=indent) ?(?P=fence)|(?<=\S)(?P=fence)\s*?$|\Z)"
 )
 _DEFINED = re.compile(r"(?m)^(?:async def|def|class) (\w+) *[(:\[]")
+# A definition, with the comments, imports and decorators that lead up to it.
+_TOP_LEVEL = re.compile(
+    r"(?m)^(?P<lead>(?>(?:(?:#|@|import |from ).*\n+){0,20}))(?:async def|def|class) (?P<name>\w+) *[(:\[]"
+)
 _STUB = re.compile(r"(?m)^def (\w+) *\(.*:\s*(?:#.*\s*)*(?:\.\.\.|pass) *(?:#.*)?\s*?$(?!\s*\n[ \t]+\S)")
 _MAIN = re.compile(r"if (?:__name__ ==|'__main__' ==)|unittest\.main\(")
 _PROSE = re.compile(r"(?![\sa-z_@)\]}]|\w+ *(?::.*)?=).")
@@ -222,14 +226,24 @@ def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
     blocks = [_without_prose(dedent(opening).rstrip("`\n"))]
     end = corrected_at = 0
     for fence in fences:
-        prose, code = reply[end : fence.start("fence")], dedent(fence["code"])
-        if tested & _implemented(code) and introduces_correction(prose):
-            corrected_at = len(blocks)
-        has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
-        if not (has_solution and introduces_aside(prose)):
-            blocks.append(code)
+        for prose, code in _versions(reply[end : fence.start("fence")], dedent(fence["code"]), tested):
+            if tested & _implemented(code) and introduces_correction(prose):
+                corrected_at = len(blocks)
+            has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
+            if not (has_solution and introduces_aside(prose)):
+                blocks.append(code)
         end = fence.end()
     return blocks, corrected_at
+
+
+def _versions(prose: str, code: str, tested: set[str]) -> Iterator[tuple[str, str]]:
+    """A block, cut wherever it defines a tested name again. Each part comes with the prose or comment before it."""
+    start = 0
+    for found in _TOP_LEVEL.finditer(code):
+        if found["name"] in tested and found["name"] in _implemented(code[start : found.start()]):
+            yield prose, code[start : found.start()]
+            prose, start = " ".join(re.findall("#+(.*)", found["lead"])), found.start()
+    yield prose, code[start:]
 
 
 def _without_prose(text: str) -> str:

@@ -1,7 +1,6 @@
 """The helper `final_number`: which of a reply's numbers is its answer."""
 
 import re
-from collections import deque
 from itertools import zip_longest
 
 from .missing_numbers import NoNumber
@@ -15,13 +14,12 @@ from .numbers import (
     ends_in_expression,
     exact_value,
     is_expression,
-    is_money,
     opening_formula,
     plain_math,
     spell_scales,
 )
 from .parsing import Mark, helper_notes, json_objects, marks, reader
-from .text import DIGITS, ungroup
+from .prose import PREPOSITION, SENTENCE_END, answer_in, concluded_number
 
 _NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
@@ -36,10 +34,8 @@ _LEAD = re.compile(
     r"|(?:about|approximately|around|exactly|therefore|thus|environ|donc|de)\b)*)",
     re.IGNORECASE,
 )
-_SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
 _REASON = re.compile(r"[,;] | ?[(—]| [-–] (?!\$?\d)| (?:because|since|as|which|not|car|parce)\b")
 _NO_ANSWER = re.compile(r"\b(?:unknown|cannot|can't|none|n/a|impossible|undefined|unclear|inconnue?)\b", re.IGNORECASE)
-_REFUSAL = re.compile(r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)")
 _DENIAL = re.compile(r"(?:not|pas)\b", re.IGNORECASE)
 # Between two numbers: they are alternatives, a range or a list, or the first is only a step towards the second.
 _UNDECIDED = re.compile(
@@ -47,29 +43,10 @@ _UNDECIDED = re.compile(
     r"|\b(?:or|ou|is|are|makes?|gives?|equals?|so|total|font|soit)\b"
 )
 
-# Numbers that set the scene, as in "after 3 years" or "for the 16 glasses".
-# "The" or "after giving" shows that the question gave the number.
-_PREPOSITION = (
-    r"\b(?:(?<!left )(?<!up )with|(?<!results )(?<!resulting )in|(?<!arrive )at|for|after|over|on|from|per|during"
-    r"|across|among|within|pour|en|dans|après|avec|to (?!be|get|give|make|obtain|equal|about|approx|a |the )[a-z]+)"
-)
-_GIVEN = r"(?P<given>(?:all |each of )?(?:the|all|these|those|his|her|their|les|ces) |(?<=after )[a-z]+ing )"
-_SETTING = re.compile(rf"(?:{_PREPOSITION} (?:an? |\w+ing )?|\b{_GIVEN})\**\Z", re.IGNORECASE)
-_SETTING_FOLLOWS = re.compile(rf"[*%$]*(?: (?!and |so |is |are )[^\W\d]+\**){{0,4}} {_PREPOSITION} {_GIVEN}?\**")
 _QUALIFIER = re.compile(
-    rf"(?:{_PREPOSITION}|\b(?:of|by|than|above|below|under|each|every|aged?|\w+ing|de|par|sur))"
+    rf"(?:{PREPOSITION}|\b(?:of|by|than|above|below|under|each|every|aged?|\w+ing|de|par|sur))"
     r"(?: (?:an?|the|all|his|her|their|les))?(?: \w+)??[ *$]+\Z|/\Z"
 )
-_RESULT_BEFORE = re.compile(r"(?:[=≈]|\b(?:is|are|was|be|est|total of)) ?\**\Z")
-_TWO_SOLUTIONS = re.compile(r"\b([a-z])_?\d? ?= ?[^\s=]+ (?:and|or|et|ou) [$*]*\1_?\d? ?=")  # "x = 2 and x = 3"
-# "3/8, or 37.5%", of which either may be what was asked for.
-_IN_OTHER_TERMS = re.compile(
-    r"\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
-    r"(?: (?:about|approximately|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
-)
-_EQUALS = re.compile(r"[=≈][ *$]*\Z")
-_OPERATION = re.compile(r"(?: [^\W\d]+)? ?(?:[-+×÷/−x]|\*(?!\*)) ?[$(]?\d")
-_WORKING_CHARS = 10_000
 _PRICE = re.compile(r"\b(?:costs?|coûtent) \**\Z")
 _ONE_MORE = re.compile(
     r"(?:[,;] (?:or |ou |and )?(?:maybe )?| \(or )[-$]?\d[\d.]*+"
@@ -78,6 +55,7 @@ _ONE_MORE = re.compile(
 
 # Numbers that are about the answer: "[1]" after a word or a full stop, and "Confidence: 95%".
 _CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?>(?:\[\^?\d{1,3}(?>(?:[,–-] ?\d{1,3})*)\])+)")
+_CALCULATOR = re.compile(r"<<[^<>\n]{1,200}>>")  # as in the solutions of GSM8K
 _FOOTNOTE = re.compile(r"^\[\^?\d{1,3}\]:? ++[^\W\d].*", re.MULTILINE)
 _CONFIDENCE = re.compile(
     r"\b(?:confidence|certainty|confiance|certitude)(?:[ _](?:level|score))?[*\" ]{0,4}(?:[:=]|is|of|de)[*\" ]{0,4}"
@@ -90,10 +68,6 @@ _PRECISION = re.compile(
     r"|décimales?)|(?<=nearest )[\d.,]*\d",
     re.IGNORECASE,
 )
-# The same amount in other terms, or its working: "90 minutes (1.5 hours)".
-_RESTATEMENT = re.compile(
-    r"(\d[*%]*(?: [a-z]{3,}\**)?) \((?=[^()\n]{0,60}[a-z%×=])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
-)
 # A check, to the end of its paragraph, or a note or an offer, to the end of its line. A conclusion ends either.
 _CONCLUDES = r"(?:\n|(?<=[.!✓]) )[ #*]{0,8}(?:so|thus|therefore|hence|donc|final|total|(?:the (?:final )?)?answer)\b"
 _AFTERTHOUGHT = re.compile(
@@ -104,8 +78,6 @@ _AFTERTHOUGHT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
-_CONCLUSION = re.compile(r"\b(?:so|thus|therefore|hence|total|donc)\b", re.IGNORECASE)
-_WORKING = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|scratch that|on second thought|I was wrong"
@@ -120,8 +92,8 @@ def final_number(text: str) -> float | None:
     """The number that a reply gives as its answer, or None if that is not one plain number.
 
     A marked answer comes first: `\\boxed{18}`, `#### 18`, "Answer: 18" or "the answer is 18". Without one,
-    it is the last number. Signs, fractions, digit groups and powers are read; an exponent on a unit is not
-    taken for a number. Sums and roots are never worked out. Algebra, a point, a range, a bound, as in
+    it is the number that the reply concludes with. Signs, fractions, digit groups and powers are read; an exponent on
+    a unit is not taken for a number. Sums and roots are never worked out. Algebra, a point, a range, a bound, as in
     "less than 5", and an answer that is taken back give None. Citation marks, a stated confidence, a later check
     and a number that sets the scene, as in "for the 16 glasses", are skipped.
     """
@@ -173,12 +145,12 @@ def _answer(text: str) -> float | None:
         if NUMBER.search(sentence):
             return _unless_retracted(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards)
     answer = _unmarked_answer(reply, text)
-    return None if ends_in_expression(answer) else _first_or_last(plain_math(answer))
+    return None if ends_in_expression(answer) else concluded_number(plain_math(answer))
 
 
 def _without_other_numbers(text: str) -> str:
     """`text` without the numbers that are about its answer, such as citations and checks, or that count its items."""
-    for pattern in (_FOOTNOTE, _CITATION, _CONFIDENCE, _PRECISION):
+    for pattern in (_CALCULATOR, _FOOTNOTE, _CITATION, _CONFIDENCE, _PRECISION):
         text = pattern.sub("", text)
     digit = re.search(r"\d", text)
     if digit:  # with no number before it, an afterthought holds the answer
@@ -201,8 +173,8 @@ def _may_answer(afterthought: re.Match[str]) -> bool:
 
 def _sentence_at(text: str, place: int) -> str:
     """The sentence that `place` is in, or as much of it as is near."""
-    start = _SENTENCE_END.split(text[max(0, place - 200) : place + 1])[-1]
-    return start + _SENTENCE_END.split(text[place + 1 : place + 200], maxsplit=1)[0]
+    start = SENTENCE_END.split(text[max(0, place - 200) : place + 1])[-1]
+    return start + SENTENCE_END.split(text[place + 1 : place + 200], maxsplit=1)[0]
 
 
 def _first_sentence(stated: str) -> str:
@@ -210,7 +182,7 @@ def _first_sentence(stated: str) -> str:
     lead = _LEAD.match(stated)
     if lead:
         stated = stated[lead.end() :]
-    return _SENTENCE_END.split(stated, maxsplit=1)[0]
+    return SENTENCE_END.split(stated, maxsplit=1)[0]
 
 
 def _unmarked_answer(reply: str, prose: str) -> str:
@@ -241,7 +213,7 @@ def _unless_retracted(value: float | None, onwards: str) -> float | None:
     after = plain_math(onwards[retraction.end() :])
     if retraction[0].lower() in ("wait", "actually,", "attendez", "en fait,") and not NUMBER.search(after):
         return None if _RETRACTION.search(after) else value
-    return value if _last(after) == value else None
+    return value if concluded_number(after) == value else None
 
 
 def _enclosed(mark: Mark) -> float | None:
@@ -291,89 +263,14 @@ def _in_prose(sentence: str, stated: str, working: str) -> float | None:
     first = NUMBER.search(sentence)
     if first and BOUND_BEFORE.search(sentence[: first.start()]):
         return None
-    if "=" in sentence and len(NUMBER.findall(sentence)) == len(NUMBER.findall(stated)):
-        return _last(sentence)
-    numbers = _candidates(sentence, working)
-    while len(numbers) > 1 and _SETTING.search(sentence[: numbers[0].start()]):
-        del numbers[0]
-    if not any(map(_is_bold, numbers)):  # the rest of the paragraph may go on to another result
-        numbers += NUMBER.finditer(stated.partition(sentence)[2].partition("\n\n")[0])
-    values = set(map(exact_value, numbers))
-    return values.pop() if len(values) == 1 else None
-
-
-def _first_or_last(text: str) -> float | None:
-    """The last number, unless the reply's only bold number is in an opening line, and nothing later concludes."""
-    last = _last(text)
-    opening, _, rest = text.strip().partition("\n\n")
-    if "\n" in opening or "**" not in opening or _WORKING.match(opening) or not NUMBER.search(rest):
-        return last
-    bold = list(filter(_is_bold, NUMBER.finditer(opening)))
-    if len(bold) != 1 or any(map(_is_bold, NUMBER.finditer(rest))):
-        return last
-    first = _unless_retracted(exact_value(bold[0]), rest)
-    if first == last or _CONCLUSION.search(rest.rpartition("\n")[2]):
-        return last
-    return first if _WORKING.match(rest) else None
-
-
-def _last(text: str) -> float | None:
-    """The last number that its sentence may give as the answer."""
-    last = deque(NUMBER.finditer(text), maxlen=1)
-    if not last:
+    number = answer_in(sentence, working)
+    if number is None:
         return None
-    sentence = _sentence_at(text, last[0].end() - 1)
-    numbers = _candidates(sentence, text[: text.rfind(sentence)])
-    return exact_value(numbers[-1]) if numbers and not _REFUSAL.search(sentence) else None
-
-
-def _candidates(sentence: str, working: str) -> list[re.Match[str]]:
-    """A sentence's numbers, or its bold ones, less those at its end that only set the scene.
-
-    "10 miles in 2 hours" answers both "how far?" and "how long?", so only the `working` before it can decide.
-    """
-    if _TWO_SOLUTIONS.search(sentence) or _IN_OTHER_TERMS.search(sentence):
-        return []
-    sentence = _RESTATEMENT.sub(r"\1", sentence)
-    numbers = list(NUMBER.finditer(sentence))
-    bold = list(filter(_is_bold, numbers))
-    if bold and "=" not in sentence[bold[-1].end() :]:
-        numbers = bold
-    while len(numbers) > 1:
-        previous, last = numbers[-2:]
-        setting = _SETTING_FOLLOWS.fullmatch(sentence, previous.end(), last.start())
-        if not setting or (is_money(last) and not setting["given"]):
-            break
-        is_result = _RESULT_BEFORE.search(sentence[: previous.start()])
-        if not (is_result or setting["given"] or re.fullmatch(r"1|(?:19|20)\d\d", last[0])):
-            return _worked_out(previous, last, working)
-        numbers.pop()
-    return numbers
-
-
-def _worked_out(first: re.Match[str], second: re.Match[str], working: str) -> list[re.Match[str]]:
-    """The one of two numbers that the working arrives at, and does not start from. Empty if it does not show that."""
-    results: list[str] = []
-    given = set()
-    for number in re.finditer(DIGITS, working[-_WORKING_CHARS:]):
-        value, before = _figure(number[0]), number.string[max(0, number.start() - 8) : number.start()]
-        if value in given or value in results:
-            continue
-        if _EQUALS.search(before) and not _OPERATION.match(number.string, number.end()):
-            results.append(value)
-        else:
-            given.add(value)
-    values = _figure(first["digits"]), _figure(second["digits"])
-    if (values[0] in given) != (values[1] in given):
-        return [second if values[0] in given else first]
-    if values[0] in results and values[1] in results:
-        return [first if results.index(values[0]) > results.index(values[1]) else second]
-    return [first] if is_money(first) and values[0] in results[-1:] else []
-
-
-def _figure(digits: str) -> str:
-    """One spelling for `1,250.00` and `1250`."""
-    return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", ungroup(digits) or digits)
+    rest = stated.partition(sentence)[2].partition("\n\n")[0]
+    if not _is_bold(number) and "=" not in sentence:  # the rest of the paragraph may go on to another result
+        if any(exact_value(later) != exact_value(number) for later in NUMBER.finditer(rest)):
+            return None
+    return exact_value(number)
 
 
 def _is_bold(number: re.Match[str]) -> bool:

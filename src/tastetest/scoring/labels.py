@@ -134,6 +134,8 @@ _ARTICLE = re.compile(r"(?<!and )\b(?:the|any) $", re.IGNORECASE)
 _AS_A_LABEL = re.compile(r"[*\"`]| (?:because|since|issue|problem|category|label|team|option|one|sentiment)", re.I)
 ANOTHER = re.compile(r"\b(?:also|too|as well|both|either|equally|instead|better|aussi)\b|\b(?:and|or) (?:an? )?$")
 
+_ANOTHER_FITS = re.compile(r"\b(?:also|too|as well|both|either|equally|instead|better|aussi|or|but|however)\b", re.I)
+
 # Words after which a letter is an option, and words before which "A", "I" or "no" cannot be an ordinary word.
 _OPTION_NOUN = re.compile(r"\b(?:option|choice|answer|letter|grade|choix|reponse|lettre)[ *(]+$", re.IGNORECASE)
 _CHOOSING = re.compile(
@@ -348,12 +350,21 @@ def affirmed_label(text: str, labels: list[str]) -> str | None:
     if any(mention.is_weakened for mention in affirmed):
         return None
     if len({mention.label for mention in affirmed}) > 1 and not RETRACTION.search(text):
-        affirmed = [mention for mention in affirmed if not is_incidental(text, mention)]
+        bold = [mention for mention in affirmed if _is_bold(text, mention)]
+        if len({mention.label for mention in bold}) == 1 and not _ANOTHER_FITS.search(text):
+            affirmed = bold
+        affirmed = [mention for mention in affirmed if mention in bold or not is_incidental(text, mention)]
     if len({mention.label for mention in affirmed}) != 1 or all(mention.is_doubtful for mention in affirmed):
         return None
     last = next(mention for mention in reversed(named) if mention.label == affirmed[0].label)
     is_named = any(is_affirmed(text, mention) for mention in affirmed if not mention.is_doubtful)
     return last.label if is_named and not last.is_denied else None
+
+
+def _is_bold(text: str, mention: _Mention) -> bool:
+    """Whether the label stands alone in bold type, and is no heading."""
+    after = text[mention.end : mention.end + 3]
+    return text.endswith("**", 0, mention.start) and after.startswith("**") and after != "**:"
 
 
 def is_affirmed(text: str, mention: _Mention) -> bool:

@@ -17,6 +17,7 @@ _REWRITES = [
         (r"\\(?:text|math|mbox|operatorname)[a-z]{0,6} ?\{([^{}]{0,80})\}", r" \1 "),
         (r"\\(?:left|right|displaystyle)\b|\\[!()\[\]]|\\(?=[$%])", ""),
         (r"\^ ?\{?\\circ\}?", "°"),
+        (r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?=\**\s?(?:€|[Ee]uro))", r"\1\2"),  # 2.975 €
         (r"\\(?:times|cdot)(?![a-z])", "×"),
         (r"\\approx", "≈"),
         (r"\\[dt]?frac ?(\d)", r"\\frac{\1}"),

@@ -67,17 +67,18 @@ _BRACE = re.compile("[{}]")
 _HEADING = re.compile(r"#+ .*|\*\*[^*]+\*\*:?")
 _ASIDE = re.compile(
     r"\b(?:(?:common|typical|frequent|classic) (?:mistake|error|pitfall|bug)|alternative|another (?:way|approach)"
-    r"|(?:can|could) also|if you|avoid this|(?:do not|don't) (?:do|write|use)|what not to|for comparison|to see)"
+    r"|also\b|aussi\b|if you|si vous|shorter|avoid this"
+    r"|(?:do not|don't) (?:do|write|use)|what not to|for comparison|to see)"
     r"|^\W*(?:(?:or|wrong|incorrect|bad)\W*$|the (?:subquery|inner query))",
     re.I,
 )
 # Words that put a solution in the place of those before it, and words that take those back.
 _REPLACEMENT = re.compile(
     r"\b(?:fix(?:ed|ing|es)?\b|[ck]orr[ei](?:ct|g)|final|revis|rewrit|updat|improv|better|optimi[sz]|complete\b"
-    r"|full\b|together|combin|am[ée]lior|mejor|verbesser|therefore|so,? (?:the|our|here))|修正|最终|исправ",
+    r"|full\b|together|combin|am[ée]lior|mejor|verbesser|therefore|so,? (?:the|our|here)|step \d)|修正|最终|исправ",
     re.I,
 )
-_TAKEN_BACK = re.compile(r"\b(?:sorry|oops|wait[,.!]|actually,|I made an? (?:mistake|error))", re.I)
+_TAKEN_BACK = re.compile(r"\b(?:sorry|oops|wait[,.!]|actually,(?! if)|I made an? (?:mistake|error))", re.I)
 MAX_SOLUTIONS = 5  # more is a model stuck in a loop
 SEVERAL_SOLUTIONS = "The reply has several solutions, of which only some are right, and does not say which it means."
 

@@ -109,16 +109,26 @@ def _queries_in(reply: str) -> list[str]:
     for found in list(_BLOCK.finditer(reply)) or _TAGGED.finditer(reply):
         block, prose, end = _from_json(found[1]), reply[end : found.start()], found.end()
         first = first or block.strip()
-        if not _is_whole(block) or (queries and (_is_part(block, queries[-1]) or introduces_aside(prose))):
-            continue
-        if introduces_correction(prose):
-            queries.clear()
-        queries = [query for query in queries if not _is_part(query, block)] + [block]
+        for before, query in _statements(prose, block):
+            if not _is_whole(query) or (queries and (_is_part(query, queries[-1]) or introduces_aside(before))):
+                continue
+            if introduces_correction(before):
+                queries.clear()
+            queries = [earlier for earlier in queries if not _is_part(earlier, query)] + [query]
     if queries:
         return queries[-MAX_SOLUTIONS:]
     opening = _without_prose(_from_json(reply.partition("```")[0]))  # it may have only a closing fence
     is_result = _is_whole(opening) and not _STATEMENT.search(_blank(_COMMENT, first))
     return [opening if is_result or not first else first]
+
+
+def _statements(prose: str, block: str) -> list[tuple[str, str]]:
+    """A block's statements if they are all queries, or else the block. Each has the prose or comment before it."""
+    outline = _blank(_QUOTE_OR_COMMENT, block)
+    parts = [block[found.start() : found.end()] for found in re.finditer("[^;]+", outline) if found[0].strip()]
+    if len(parts) < 2 or not all(map(_is_whole, parts)):
+        return [(prose, block)]
+    return [(prose, parts[0]), *((" ".join(_COMMENT.findall(part)), part) for part in parts[1:])]
 
 
 def _is_part(block: str, query: str) -> bool:

@@ -1,0 +1,226 @@
+"""Which number prose gives as its answer, where nothing marks one. The text is in `plain_math`'s notation.
+
+The last number is often a remark, as in "$60 after a 25% discount". So a number counts only if something speaks for
+it: bold type, its place in the sentence, or the working. Where these disagree, there is no answer.
+"""
+
+import re
+from collections import deque
+from typing import NamedTuple
+
+from .numbers import NUMBER, exact_value
+from .text import DIGITS, ungroup
+
+SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
+_SENTENCE = re.compile(r"(?>(?:[^.!?\n。]|[.!?](?![*_]*(?!\S)))+)(?:[.!?][*_]*)?")
+_MAX_CHARS = 10_000  # of a reply's end, and of its start
+_MAX_REMARKS = 5
+
+_BOLD = re.compile(r"\*\*(?!(?:[A-ZÉ][a-z]+ )\d+[:.*])([^*\n]{0,200}[^*\n: ])\*\*(?!:)")  # not "**Step 2**"
+_EQUALS = re.compile(r"[=≈]")
+_OPERATION = re.compile(r"(?: [^\W\d]+)? ?(?:[-+×÷/−x]|\*(?!\*)) ?[$(]?\d")
+_RESULT_BEFORE = re.compile(
+    r"(?:[=≈:]|\b(?:is|are|was|be|costs?|equals?|comes to|total of|left with|est))"
+    r"(?: (?:about|around|approximately))?[ *$]*\Z"
+)
+
+# A number that sets the scene, as in "after 3 years". "The" or "after giving" shows that the question gave it.
+PREPOSITION = (
+    r"\b(?:(?<!left )(?<!up )with|(?<!results )(?<!resulting )in|(?<!arrive )at|for|after|over|on|from|per|during"
+    r"|across|among|within|pour|en|dans|après|avec|to (?!be|get|give|make|obtain|equal|about|approx|a |the )[a-z]+)"
+)
+_GIVEN = re.compile(r"\b(?:the|all|these|those|his|her|their|les|ces|after [a-z]+ing)[ *]+\Z", re.IGNORECASE)
+_SETTING = re.compile(rf"(?:{PREPOSITION}|\b(?:of|by|to))(?: an?)?[ *]+\Z", re.IGNORECASE)
+_YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
+
+# The clauses around a sentence's main one.
+_BEFORE_MAIN = re.compile(
+    r".*\b(?:so|thus|therefore|hence|donc|to (?:get|give))\b|\W*(?:since|because|as|if|when|with) .*,", re.I
+)
+_AFTER_MAIN = re.compile(r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|with|dont)\b", re.IGNORECASE)
+# The same amount in other terms, or its working: "90 minutes (1.5 hours)".
+_RESTATEMENT = re.compile(
+    r"(\d[*%]*(?: [a-z]{3,}\**)?) \((?=[^()\n]{0,60}[a-z%×=])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
+)
+# "x = 2 and x = 3", and "3/8, or 37.5%", of which either may be what was asked for.
+_TWO_ANSWERS = re.compile(
+    r"\b([a-z])_?\d? ?= ?[^\s=]+ (?:and|or|et|ou) [$*]*\1_?\d? ?="
+    r"|\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
+    r"(?: (?:about|approximately|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
+)
+_DENIED = re.compile(r"\b(?:not|n['’]t(?: be)?|pas)[ *$]+\Z")
+_REFUSAL = re.compile(
+    r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
+    r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
+)
+
+# How a sentence stands to those before it.
+_CONCLUDES = re.compile(r"\b(?:so|thus|therefore|hence|total|altogether|donc)\b", re.IGNORECASE)
+_SUPPOSES = re.compile(r"^\W*(?:if|otherwise|assuming|si)\b|\bwould\b", re.IGNORECASE)
+_REFERS_BACK = re.compile(r"\W*(?:this|that|these|which)\b", re.IGNORECASE)
+_LIST = re.compile(r"(?>(?:\s*\n *[-*•|][^\n=]*)+)")  # of parts, with no sums
+_EXPLANATION = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
+
+
+class _Working(NamedTuple):
+    """The figures of a text: those that it starts from, and in order those that it arrives at."""
+
+    given: set[str]
+    results: list[str]
+
+
+def concluded_number(text: str) -> float | None:
+    """The number that a reply ends on, or that it opens with and then explains. None if that is in doubt."""
+    if len(text) > 2 * _MAX_CHARS:
+        text = f"{text[:_MAX_CHARS].rpartition(' ')[0]}\n{text[-_MAX_CHARS:].partition(' ')[2]}"
+    sentences = [found for found in _SENTENCE.finditer(text) if NUMBER.search(found[0])]
+    for _ in range(_MAX_REMARKS):
+        if len(sentences) < 2 or not _is_a_remark(sentences[-1][0], text[: sentences[-1].start()]):
+            break
+        sentences.pop()
+    if not sentences:
+        return None
+    opening, closing = sentences[0], sentences[-1]
+    before = text[: closing.start()]
+    last = answer_in(closing[0], before)
+    supposes = _SUPPOSES.search(closing[0])
+    if _REFUSAL.search(text if supposes else closing[0]):
+        return None
+    if closing is opening or (last and _bold_numbers(closing[0])):
+        return last and exact_value(last)
+
+    first = answer_in(opening[0], "")
+    if first and not (last and (_figure(last) == _figure(first) or _CONCLUDES.search(closing[0]))):
+        is_claimed = _bold_numbers(opening[0]) or (_is_result(first) and not _EQUALS.search(opening[0]))
+        rest = text[opening.end() : closing.end()]
+        if is_claimed and _is_answer_first(first, opening[0], rest):
+            return exact_value(first)
+        if is_claimed and _figure(first) not in _read_working(rest).given:  # nor is it where the working starts
+            return None
+    if last and _is_supported(last, closing[0], before):
+        return exact_value(last)
+    return None
+
+
+def answer_in(sentence: str, before: str) -> re.Match[str] | None:
+    """The number that one sentence gives as its answer, after the working `before` it. None if that is in doubt."""
+    if _TWO_ANSWERS.search(sentence):
+        return None
+    sentence = _RESTATEMENT.sub(r"\1", sentence)
+    numbers = _bold_numbers(sentence)
+    if not numbers or _EQUALS.search(sentence, numbers[-1].end()):
+        numbers = _main_numbers(sentence)
+    numbers = [number for number in numbers if not _DENIED.search(_lead(number))]
+    if len(set(map(_figure, numbers))) < 2:
+        return numbers[-1] if numbers else None
+
+    if [number for number in numbers if _is_result(number)] == numbers[-1:]:
+        return numbers[-1]
+
+    # "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
+    working = _read_working(before)
+    numbers = [number for number in numbers if not _GIVEN.search(_lead(number))] or numbers
+    new = [number for number in numbers if _figure(number) not in working.given]
+    plain = [number for number in numbers if not _SETTING.search(_lead(number))]
+    worked_out = [number for number in numbers if [_figure(number)] == working.results[-1:]]
+    if len(new) == 1:
+        return new[0]
+    if len(plain) != 1:
+        return worked_out[0] if worked_out and all(_figure(each) in working.results for each in new) else None
+    (number,) = plain
+    only_dates_follow = all(_YEAR_OR_ONE.fullmatch(other[0]) for other in numbers if other.start() > number.start())
+    if number in worked_out or (not worked_out and (only_dates_follow or _is_result(number))):
+        return number
+    return worked_out[0] if worked_out and _figure(number) in working.results else None
+
+
+def _main_numbers(sentence: str) -> list[re.Match[str]]:
+    """The numbers of a sentence's main clause, from its last equals sign on."""
+    numbers = list(NUMBER.finditer(sentence))
+    introduction = _BEFORE_MAIN.match(sentence)
+    if introduction:
+        numbers = [number for number in numbers if number.start() >= introduction.end()] or numbers
+    if not numbers:
+        return []
+    remark = _AFTER_MAIN.search(sentence, numbers[0].end())
+    end = remark.start() if remark else len(sentence)
+    equals = deque(_EQUALS.finditer(sentence, 0, end), maxlen=1)
+    start = equals[0].end() if equals else 0
+    return [number for number in numbers if start <= number.start() < end]
+
+
+def _is_a_remark(sentence: str, before: str) -> bool:
+    """Whether a closing sentence is an offer, or a supposition that follows an answer in bold."""
+    if sentence.rstrip("*_").endswith("?"):
+        return True
+    return bool(_SUPPOSES.search(sentence) and _bold_numbers(before) and not _bold_numbers(sentence))
+
+
+def _is_answer_first(number: re.Match[str], sentence: str, rest: str) -> bool:
+    """Whether the opening sentence's number is the answer, which the `rest` explains."""
+    if _bold_numbers(rest) and _figure(_bold_numbers(rest)[-1]) != _figure(number):
+        return False
+    is_alone = sentence.strip(" *#.") == number[0]
+    working = _read_working(rest)
+    is_broken_down = _LIST.fullmatch(rest) and _figure(number) not in working.given
+    is_explained = _bold_numbers(sentence) and (_EXPLANATION.match(rest) or is_broken_down)
+    return bool(is_alone or is_explained) or working.results[-1:] == [_figure(number)]
+
+
+def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
+    """Whether the closing sentence's number is the answer, given the text `before` it."""
+    figure, working, bold = _figure(number), _read_working(before), _bold_numbers(before)
+    if bold and _figure(bold[-1]) == figure:
+        return True
+    if _SUPPOSES.search(sentence):
+        return working.results[-1:] == [figure]
+    if _CONCLUDES.search(sentence):
+        return True
+    if bold:
+        return False
+    is_stated = re.search(r"(?:^|[=≈:])[ *$]*\Z", _lead(number)) and not _REFERS_BACK.match(sentence)
+    if is_stated or working.results[-1:] == [figure]:
+        return True
+    return figure not in (*working.given, *working.results) and not _REFERS_BACK.match(sentence)
+
+
+def _read_working(text: str) -> _Working:
+    """Sort a text's figures by how each first appears: as all that follows an equals sign, or otherwise."""
+    working = _Working(set(), [])
+    for found in re.finditer(DIGITS, text[-_MAX_CHARS:]):
+        figure = _plain_figure(found[0])
+        is_result = re.search(r"[=≈][ *$€£−-]*\Z", _lead(found)) and not _OPERATION.match(found.string, found.end())
+        if is_result:
+            working.results.append(figure)
+        elif figure not in working.results:
+            working.given.add(figure)
+    return working
+
+
+def _bold_numbers(text: str) -> list[re.Match[str]]:
+    """The numbers in bold type, other than those of a heading. Of a bold equation, only its result."""
+    numbers = []
+    for span in _BOLD.finditer(text):
+        start = max(span.start(), text.rfind("=", span.start(), span.end()))
+        own = list(NUMBER.finditer(text, start, span.end()))
+        if len(own) == 1:
+            numbers += own
+    return numbers
+
+
+def _is_result(number: re.Match[str]) -> bool:
+    return bool(_RESULT_BEFORE.search(_lead(number)))
+
+
+def _lead(number: re.Match[str]) -> str:
+    """The text just before a number."""
+    return number.string[max(0, number.start() - 40) : number.start()]
+
+
+def _figure(number: re.Match[str]) -> str:
+    return _plain_figure(number["digits"])
+
+
+def _plain_figure(digits: str) -> str:
+    """One spelling for `1,250.00` and `1250`."""
+    return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", ungroup(digits) or digits)
