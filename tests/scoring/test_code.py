@@ -96,6 +96,7 @@ def test_code_is_found_in_a_reply_of_several_blocks():
         fenced("{}", "while True:\n    pass\n"),
         fenced("{}", WRONG, between="A common mistake is:"),
         fenced("{}", RIGHT, between="Or:"),
+        fenced("{}", RIGHT, between="This handles it correctly. You could also write:"),
         fenced("{}", "import numpy\n" + RIGHT, between="Alternatively, with NumPy:"),
         fenced(WRONG, "{}", between="That is a common mistake. The fixed version:"),
     ],

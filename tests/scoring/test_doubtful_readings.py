@@ -85,7 +85,7 @@ def test_a_classifier_scored_by_older_rules_must_be_scored_again(cli):
 
 @pytest.mark.parametrize(
     ("reply", "number"),
-    [("The solutions are x = 2 and x = 3.", None), ("So $x_1 = 2$ or $x_2 = 3$", None), ("So x = 2 and y = 3", 3)],
+    [("The solutions are x = 2 and x = 3.", None), ("So $x_1 = 2$ or $x_2 = 3$", None), ("So x = 2 and y = 3", None)],
 )
 def test_two_solutions_are_no_one_number(reply, number):
     assert final_number(reply) == number

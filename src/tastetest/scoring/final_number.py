@@ -19,12 +19,13 @@ from .numbers import (
     spell_scales,
 )
 from .parsing import Mark, helper_notes, json_objects, marks, reader
-from .prose import PREPOSITION, SENTENCE_END, answer_in, concluded_number
+from .prose import PREPOSITION, SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number
 
-_NOUNS = "answer|r[ée]ponse|(?<=final )result|r[ée]sultat final"
+_NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
+_STEP = re.compile(r"\b(?:Step|Étape) \d{1,2}(?= ?[:.)*])")
 _BOLD_START = re.compile(r"(?:^|(?<![\w:.%)])\*\*)\Z")  # after a mark, the opening stars have been taken off
 _BOLD_END = re.compile(r"[^*\d\n]{0,40}(?<![: ])\*\*(?!:)")
 
@@ -77,10 +78,11 @@ _AFTERTHOUGHT = re.compile(
     rf"|(?:note[*_ ]{{0,3}}:|if you (?:meant?|intended)\b|let me know\b).*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,
 )
+_OR = re.compile(r"\}[ $*\\()]*,? ?(?:or|and|ou|et|,)[ $*\\(]{0,8}(?:[a-z] ?= ?)?\Z")
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
-    r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|scratch that|on second thought|I was wrong"
+    r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
     r"|(?:no|sorry|but|however),? it should be|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
     re.IGNORECASE,
@@ -119,10 +121,11 @@ def _answer(text: str) -> float | None:
     ranked = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
     for mark, following in zip_longest(ranked, ranked[1:]):
         onwards = text[mark.start :]
-        if following and mark.is_sentence and _CONDITION.search(_sentence_at(text, mark.start)):
-            if not following.is_sentence:
+        if following and following.start < mark.start:
+            is_supposed = _CONDITION.search(_sentence_at(text, mark.start))
+            if is_supposed and mark.is_sentence and not following.is_sentence:
                 continue  # "Answer: 18. If tax is included, the answer is 20."
-            if _answer(text[following.start : mark.start].rpartition(".")[0]) != _answer(onwards):
+            if _contradicts(text[following.start : mark.start], mark, onwards, is_supposed=bool(is_supposed)):
                 return None
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
@@ -132,6 +135,8 @@ def _answer(text: str) -> float | None:
         if is_expression(opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):
             return None
         sentence = _first_sentence(stated)
+        if TWO_ANSWERS.search(SENTENCE_END.split(stated.strip())[0]) and not NUMBER.match(stated.lstrip(" *")):
+            return None
         if NUMBER.match(sentence):
             if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
                 return None
@@ -148,6 +153,18 @@ def _answer(text: str) -> float | None:
     return None if ends_in_expression(answer) else concluded_number(plain_math(answer))
 
 
+def _contradicts(earlier: str, mark: Mark, onwards: str, *, is_supposed: bool) -> bool:
+    """Whether a mark gives another number than the `earlier` one, and neither corrects it nor is the final word."""
+    is_a_remark = mark.is_sentence and not is_supposed and not NUMBER.match(_first_sentence(plain_math(mark.text)))
+    if is_a_remark or _RETRACTION.search(earlier):
+        return False
+    is_beside = bool(_OR.search(earlier))  # as in \boxed{2} or \boxed{3}
+    if mark.is_final and not is_supposed and not is_beside:
+        return False
+    before = _answer(earlier if is_beside else earlier.rpartition(".")[0] or earlier)
+    return before is not None and before != _answer(onwards)
+
+
 def _without_other_numbers(text: str) -> str:
     """`text` without the numbers that are about its answer, such as citations and checks, or that count its items."""
     for pattern in (_CALCULATOR, _FOOTNOTE, _CITATION, _CONFIDENCE, _PRECISION):
@@ -156,6 +173,7 @@ def _without_other_numbers(text: str) -> str:
     if digit:  # with no number before it, an afterthought holds the answer
         later = _AFTERTHOUGHT.sub(lambda found: found[0] if _may_answer(found) else "", text[digit.start() :])
         text = text[: digit.start()] + later
+    text = _STEP.sub("Step", text)
     if len(_ITEM_NUMBER.findall(text)) > 1:
         text = _ITEM_NUMBER.sub("", text)
     return text

@@ -165,12 +165,13 @@ _LEAD = re.compile(
 ALSO = re.compile(r"[ *_`\"'()]*(?:[,/|&]|,? ?(?:or|and|ou|et|to)\b)(?:[ *_`\"'(]|maybe|possibly|option|an?\b)*", re.I)
 _STOP = re.compile(r"[*_`\"'\]]*(?:[.,;:!)\n]| ?[—(]| (?:[-–]|--) | (?:because|since|car|parce)\b)")
 CORRECTION = re.compile(r"\b(?:wait|actually|correction|however|but|sorry|second thought|en fait|mais)\b", re.I)
+_SUPPOSITION = re.compile(r"[.!*\n]\s+If\b[^.!?\n]*$")  # after the answer, as in "If it persists, the label is"
 VALUE_END = re.compile(r"[.,;!](?!\S)|[\n(—]| [-–] | (?:because|since|but|though|although|car|parce|mais)\b")
 MAX_VALUE_WORDS = 4  # more is prose, which may go on to name a label
 
 # A list of labels in plain text, with or without bullets.
 LIST_SEPARATOR = re.compile(r"(?:^|\n) *(?:[-*•]|\d{1,2}[.)]) |[,;|] ?(?:and |et )?|\n| (?:and|et) ")
-RETRACTION = re.compile(r"\b(?:wait|actually|correction|second thought|en fait)\b", re.IGNORECASE)
+RETRACTION = re.compile(r"\b(?:wait|actually|hm+|correction|second thought|en fait)\b", re.IGNORECASE)
 _SCORE = re.compile(
     r"(?:(?:confidence|score|probability):? )?(?:(\d{1,3}(?:\.\d+)?) ?%|(0?\.\d+|[01](?:\.0+)?(?! ?\w)))"
 )
@@ -299,6 +300,8 @@ def _stated_labels(text: str, labels: list[str]) -> set[str | None]:
             continue
         if mark.is_sentence and not _AFFIRMED_BEFORE.fullmatch(_lead(text[: mark.start]) + "answer is "):
             continue  # "I doubt that the answer is", "the least likely class is"
+        if mark.is_sentence and _SUPPOSITION.search(text[max(0, mark.start - _SENTENCE_CHARS) : mark.start]):
+            continue
         named = find_mentions(mark.text, labels)
         opening = _opening(mark.text, named)
         replaces = mark.is_final or bool(CORRECTION.search(text, previous_start, mark.start))
@@ -316,6 +319,10 @@ def _stated_labels(text: str, labels: list[str]) -> set[str | None]:
                 states_non_label = True
     if states_non_label and not stated:
         return {None}
+    retraction = RETRACTION.search(text, previous_start)
+    if stated and retraction:
+        later = find_mentions(text[retraction.end() :], labels)
+        stated |= {mention.label for mention in later[-1:] if not mention.is_denied and not mention.is_doubtful}
     return stated
 
 

@@ -61,7 +61,9 @@ _HEADING_END = r"[*_]{0,2}(?=\n)"
 
 # As in "if the answer is 18" or "the wrong answer is 18".
 _HYPOTHETICAL = re.compile(
-    r"\b(?:if|whether|wrong|incorrect|tempting|mauvaise|si|not think|n't think) (?:\w+ )?$", re.I
+    r"\b(?:if|whether|wrong|incorrect|tempting|intuitive|secondary|alternative|people say|mauvaise|si|not think"
+    r"|n't think) (?:\w+ )?$",
+    re.I,
 )
 _BRACE = re.compile("[{}]")
 _HEADING = re.compile(r"#+ .*|\*\*[^*]+\*\*:?")
@@ -75,7 +77,8 @@ _ASIDE = re.compile(
 # Words that put a solution in the place of those before it, and words that take those back.
 _REPLACEMENT = re.compile(
     r"\b(?:fix(?:ed|ing|es)?\b|[ck]orr[ei](?:ct|g)|final|revis|rewrit|updat|improv|better|optimi[sz]|complete\b"
-    r"|full\b|together|combin|am[ée]lior|mejor|verbesser|therefore|so,? (?:the|our|here)|step \d)|修正|最终|исправ",
+    r"|should use|full\b|together|combin|am[ée]lior|mejor|verbesser|therefore"
+    r"|so,? (?:the|our|here)|step \d)|修正|最终|исправ",
     re.I,
 )
 _TAKEN_BACK = re.compile(r"\b(?:sorry|oops|wait[,.!]|actually,(?! if)|I made an? (?:mistake|error))", re.I)
@@ -219,10 +222,10 @@ def note_doubt() -> None:
 
 
 def _announcement(prose: str) -> list[str]:
-    """The last heading and the last line."""
+    """The last heading and the last sentence."""
     lines = prose.strip().split("\n")
     headings = [line for line in lines if _HEADING.fullmatch(line)]
-    return [*headings[-1:], lines[-1]]
+    return [*headings[-1:], re.split(r"[.!] (?=\S)", lines[-1])[-1]]
 
 
 def _field(text: str, name: str) -> Any:

@@ -8,7 +8,7 @@ import re
 from collections import deque
 from typing import NamedTuple
 
-from .numbers import NUMBER, exact_value
+from .numbers import NUMBER, exact_value, is_money
 from .text import DIGITS, ungroup
 
 SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
@@ -29,6 +29,10 @@ PREPOSITION = (
     r"\b(?:(?<!left )(?<!up )with|(?<!results )(?<!resulting )in|(?<!arrive )at|for|after|over|on|from|per|during"
     r"|across|among|within|pour|en|dans|après|avec|to (?!be|get|give|make|obtain|equal|about|approx|a |the )[a-z]+)"
 )
+# A last step in words: "..., for a total of 48" and "6.4, which rounds up to 7".
+_LAST_STEP = re.compile(
+    r"\b(?:total(?: \w+)? (?:of|to)|round(?:s|ed|ing)?(?: \w+){0,2} to|leaving(?: \w+ with)?)[ *$]+\Z", re.IGNORECASE
+)
 _GIVEN = re.compile(r"\b(?:the|all|these|those|his|her|their|les|ces|after [a-z]+ing)[ *]+\Z", re.IGNORECASE)
 _SETTING = re.compile(rf"(?:{PREPOSITION}|\b(?:of|by|to))(?: an?)?[ *]+\Z", re.IGNORECASE)
 _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
@@ -37,28 +41,32 @@ _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
 _BEFORE_MAIN = re.compile(
     r".*\b(?:so|thus|therefore|hence|donc|to (?:get|give))\b|\W*(?:since|because|as|if|when|with) .*,", re.I
 )
-_AFTER_MAIN = re.compile(r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|with|dont)\b", re.IGNORECASE)
+_AFTER_MAIN = re.compile(
+    r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|dont|with(?! a total))\b", re.IGNORECASE
+)
 # The same amount in other terms, or its working: "90 minutes (1.5 hours)".
 _RESTATEMENT = re.compile(
     r"(\d[*%]*(?: [a-z]{3,}\**)?) \((?=[^()\n]{0,60}[a-z%×=])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
 )
-# "x = 2 and x = 3", and "3/8, or 37.5%", of which either may be what was asked for.
-_TWO_ANSWERS = re.compile(
-    r"\b([a-z])_?\d? ?= ?[^\s=]+ (?:and|or|et|ou) [$*]*\1_?\d? ?="
+# "x = 2 and y = 3", "1 in 6", and "3/8, or 37.5%", of which either may be what was asked for.
+TWO_ANSWERS = re.compile(
+    r"\b[a-z]_?\d? ?= ?[^\s=]+(?:,| and| or| et| ou) [$*]*[a-z]_?\d? ?=(?![^=]*=)|\d (?:in|out of) \d{1,3}[.*]*\Z"
     r"|\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
     r"(?: (?:about|approximately|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
 )
 _DENIED = re.compile(r"\b(?:not|n['’]t(?: be)?|pas)[ *$]+\Z")
 _REFUSAL = re.compile(
     r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
+    r"|\bI(?: can['’]t| cannot|['’]m unable| am unable)|\b[Nn]o (?:real )?solution"
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
 
 # How a sentence stands to those before it.
 _CONCLUDES = re.compile(r"\b(?:so|thus|therefore|hence|total|altogether|donc)\b", re.IGNORECASE)
-_SUPPOSES = re.compile(r"^\W*(?:if|otherwise|assuming|si)\b|\bwould\b", re.IGNORECASE)
+_OPENS_A_CONCLUSION = re.compile(rf"\W*{_CONCLUDES.pattern}", re.IGNORECASE)
+_IF = re.compile(r"\W*(?:if|otherwise|assuming|si)\b", re.IGNORECASE)
+_SUPPOSES = re.compile(rf"^{_IF.pattern}|\bwould\b", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\W*(?:this|that|these|which)\b", re.IGNORECASE)
-_LIST = re.compile(r"(?>(?:\s*\n *[-*•|][^\n=]*)+)")  # of parts, with no sums
 _EXPLANATION = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
 
 
@@ -78,25 +86,23 @@ def concluded_number(text: str) -> float | None:
         if len(sentences) < 2 or not _is_a_remark(sentences[-1][0], text[: sentences[-1].start()]):
             break
         sentences.pop()
-    if not sentences:
+    if not sentences or _REFUSAL.search(text):
         return None
     opening, closing = sentences[0], sentences[-1]
-    before = text[: closing.start()]
+    before, rest = text[: closing.start()], text[opening.end() : closing.end()]
     last = answer_in(closing[0], before)
-    supposes = _SUPPOSES.search(closing[0])
-    if _REFUSAL.search(text if supposes else closing[0]):
-        return None
-    if closing is opening or (last and _bold_numbers(closing[0])):
+    if closing is opening:
         return last and exact_value(last)
 
     first = answer_in(opening[0], "")
-    if first and not (last and (_figure(last) == _figure(first) or _CONCLUDES.search(closing[0]))):
-        is_claimed = _bold_numbers(opening[0]) or (_is_result(first) and not _EQUALS.search(opening[0]))
-        rest = text[opening.end() : closing.end()]
-        if is_claimed and _is_answer_first(first, opening[0], rest):
-            return exact_value(first)
-        if is_claimed and _figure(first) not in _read_working(rest).given:  # nor is it where the working starts
-            return None
+    if first and not (last and _figure(last) == _figure(first)):
+        is_bold = bool(_bold_numbers(opening[0]))
+        if is_bold or (_is_result(first) and not _EQUALS.search(opening[0])):
+            if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
+                return exact_value(first)
+            is_a_start = _figure(first) in _read_working(rest).given
+            if not (_bold_numbers(closing[0]) or (is_a_start and not is_bold)):
+                return None
     if last and _is_supported(last, closing[0], before):
         return exact_value(last)
     return None
@@ -104,7 +110,7 @@ def concluded_number(text: str) -> float | None:
 
 def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     """The number that one sentence gives as its answer, after the working `before` it. None if that is in doubt."""
-    if _TWO_ANSWERS.search(sentence):
+    if TWO_ANSWERS.search(sentence):
         return None
     sentence = _RESTATEMENT.sub(r"\1", sentence)
     numbers = _bold_numbers(sentence)
@@ -114,7 +120,7 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     if len(set(map(_figure, numbers))) < 2:
         return numbers[-1] if numbers else None
 
-    if [number for number in numbers if _is_result(number)] == numbers[-1:]:
+    if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
         return numbers[-1]
 
     # "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
@@ -128,6 +134,9 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     if len(plain) != 1:
         return worked_out[0] if worked_out and all(_figure(each) in working.results for each in new) else None
     (number,) = plain
+    after = [other for other in new if other.start() > number.start()]
+    if after and (", " in sentence[number.end() : after[-1].start()] or (is_money(after[-1]) and "=" in sentence)):
+        return None  # it may be a further step: "= $200, for a profit of $80"
     only_dates_follow = all(_YEAR_OR_ONE.fullmatch(other[0]) for other in numbers if other.start() > number.start())
     if number in worked_out or (not worked_out and (only_dates_follow or _is_result(number))):
         return number
@@ -156,15 +165,17 @@ def _is_a_remark(sentence: str, before: str) -> bool:
     return bool(_SUPPOSES.search(sentence) and _bold_numbers(before) and not _bold_numbers(sentence))
 
 
-def _is_answer_first(number: re.Match[str], sentence: str, rest: str) -> bool:
-    """Whether the opening sentence's number is the answer, which the `rest` explains."""
-    if _bold_numbers(rest) and _figure(_bold_numbers(rest)[-1]) != _figure(number):
+def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
+    """Whether the opening sentence's number is the answer, which the `rest` of the reply explains."""
+    figure = _figure(number)
+    if any(_figure(other) != figure for other in _bold_numbers(rest)):
         return False
-    is_alone = sentence.strip(" *#.") == number[0]
-    working = _read_working(rest)
-    is_broken_down = _LIST.fullmatch(rest) and _figure(number) not in working.given
-    is_explained = _bold_numbers(sentence) and (_EXPLANATION.match(rest) or is_broken_down)
-    return bool(is_alone or is_explained) or working.results[-1:] == [_figure(number)]
+    if number.string.strip(" *#.") == number[0] or _read_working(rest).results[-1:] == [figure]:
+        return True
+    if not is_bold or _OPENS_A_CONCLUSION.match(closing):
+        return False
+    is_worked_with = "=" in rest and figure in _read_working(rest).given
+    return bool(_EXPLANATION.match(rest)) or not is_worked_with
 
 
 def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
@@ -172,12 +183,14 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
     figure, working, bold = _figure(number), _read_working(before), _bold_numbers(before)
     if bold and _figure(bold[-1]) == figure:
         return True
+    if _bold_numbers(sentence) and not _IF.match(sentence):
+        return True
     if _SUPPOSES.search(sentence):
         return working.results[-1:] == [figure]
+    if bold:
+        return bool(_OPENS_A_CONCLUSION.match(sentence))
     if _CONCLUDES.search(sentence):
         return True
-    if bold:
-        return False
     is_stated = re.search(r"(?:^|[=≈:])[ *$]*\Z", _lead(number)) and not _REFERS_BACK.match(sentence)
     if is_stated or working.results[-1:] == [figure]:
         return True
