@@ -145,8 +145,8 @@ def test_a_failed_step_that_the_app_got_over_is_no_crash(outcome):
     assert outcome(trace(0)) == outcome(trace(1, output="Main")) == ("Where?", "Main")
 
 
-def test_a_failed_request_without_a_model_is_passed_over(outcome):
-    assert outcome([otlp("health", 0, {}, trace="t0", status=DOWN), *spans(MAIN)]) == ("Where?", "Main")
+def test_a_request_that_failed_before_any_call_is_named(outcome):
+    assert "failed before any model was asked" in outcome([otlp("app", 0, {}, status=DOWN)])
 
 
 @pytest.mark.parametrize(
@@ -319,8 +319,15 @@ def test_an_empty_reply_in_any_form_is_a_crash(outcome, records):
     assert error_of(outcome, records)
 
 
-def test_an_output_that_the_tracer_could_not_log_is_no_output(outcome):
-    output = "<starlette.responses.StreamingResponse object at 0x7f3a>"
+@pytest.mark.parametrize(
+    "output",
+    [
+        "<starlette.responses.StreamingResponse object at 0x7f3a>",
+        "<StreamingResponse>",
+        {"status_code": 200, "media_type": "text/event-stream"},
+    ],
+)
+def test_an_output_that_the_tracer_could_not_log_is_no_output(outcome, output):
     assert outcome(langfuse([MAIN], input="Where?", output=output)) == ("Where?", "Main")
 
 
@@ -370,3 +377,43 @@ def test_score_masks_a_log_whose_conversations_are_under_any_key(cli):
     file = write_lines([{"input": [turn("user", f"My key is {key}")], "output": f"It is {key}"}])
     assert cli("score", file, "--name", "scored", on=Eval("logs", metrics=[is_long])).code == 0
     assert key not in Path("experiments/scored.csv").read_text()
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [{"messages": ASKED, "response": "<html>Bad Gateway</html>", "status": 502}],
+        [{"messages": ASKED, "response": {"status_code": 500, "body": {"detail": "Oops"}}}],
+        langfuse([MAIN], input="Where?", output={"status": "error", "detail": "Oops"}),
+    ],
+)
+def test_the_body_of_a_failed_request_is_no_reply(outcome, records):
+    assert "its status is" in error_of(outcome, records)
+
+
+def with_models(calls, *models):
+    (trace,) = langfuse(calls)
+    for observation, model in zip(trace["observations"], models, strict=True):
+        observation |= {"model": model, "name": f"chat {model}"}
+    return trace
+
+
+def test_answer_from_takes_a_model_by_its_whole_name(cli):
+    file = write_lines([with_models([HELP, TITLE], "gpt-4o-2024-08-06", "gpt-4o-mini")])
+    assert imported(cli, file, "--answer-from", "gpt-4o")[1] == [("Main", "stop")]
+
+
+def test_answer_from_must_single_out_one_kind(cli):
+    ran = cli("import", log_of(([HELP, TITLE], {})), "--name", "logs", "--answer-from", "t", on=Eval("logs"))
+    assert ran.code == 2 and "'Write a title.'" in ran.err
+
+
+def test_a_fallback_answers_for_the_named_model(cli):
+    trace = with_models([HELP, HELP], "gpt-4o", "claude")
+    trace["observations"][0] |= {"output": None, "level": "ERROR"}
+    assert imported(cli, write_lines([trace]), "--answer-from", "gpt-4o")[1] == [("Main", "stop")]
+
+
+def test_bare_questions_and_answers_stay_apart_under_one_trace_id(cli):
+    file = write_lines([{"trace_id": "a", "question": text, "answer": text} for text in ("One", "Two")])
+    assert imported(cli, file)[1] == [("One", "stop"), ("Two", "stop")]

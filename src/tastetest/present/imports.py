@@ -42,7 +42,7 @@ class Imported:
     """How many conversations `--answer-from` matched."""
     not_named: int = 0
     prompts: Counter[str] = field(default_factory=Counter)
-    """How many plain records have each kind of system prompt."""
+    """How many rows have each kind of call, of those that no output of their own vouches for."""
     overview: Overview | None = None
 
 
@@ -92,8 +92,8 @@ def how_to_name(kinds: Counter[str]) -> str:
     """How to use `--answer-from`, given how often each kind of call is in the log."""
     shown = [f"{kind or 'no system prompt'!r} ({count:,})" for kind, count in kinds.most_common(_KINDS_SHOWN)]
     return (
-        "Name the calls that answer the user with --answer-from TEXT, where TEXT is a part of their system prompt, "
-        f"span name or model. The commonest kinds of call are {', '.join(shown)}."
+        "Name the calls that answer the user with --answer-from TEXT, where TEXT is their model, or a part of their "
+        f"system prompt or span name that no other call has. The commonest kinds of call are {', '.join(shown)}."
     )
 
 

@@ -59,7 +59,7 @@ _TRACE_METADATA = ("name", "userId", "sessionId", "environment", "release", "ver
 _LANGFUSE_TRACES = ({"trace", "observations"}, {"id", "observations"}, {"id", "projectId", "timestamp", "input"})
 _INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 # What a tracer logs for an output that it cannot serialise, such as a stream.
-_NO_VALUE = re.compile(r"<(?:[\w. ]+ at 0x\w+|(?:async_)?generator[^<>]*|not serializable[^<>]*)>")
+_NO_VALUE = re.compile(r"<[^<>\n]{1,200}>")
 _UNKNOWN_LAYOUT = "it is laid out in no known way"
 UNREADABLE_REPLY = "the log holds no readable reply"
 
@@ -210,7 +210,7 @@ def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
             question = question[0]
         if question and isinstance(question, str | dict):
             return read_logged_turns([{"role": "user", "content": as_text(question)}], body), body
-    raise ValueError("it holds no messages and no question")
+    raise ValueError("it holds no messages, and no field `question`, `input`, `prompt` or `query`")
 
 
 def _with_new_question(turns: list[Message], holder: dict[str, Any]) -> list[Message]:
@@ -232,17 +232,20 @@ def _with_new_question(turns: list[Message], holder: dict[str, Any]) -> list[Mes
 def _read_record(record: dict[str, Any]) -> Logged:
     turns, body = _read_input(record)
     ends_in_reply = turns[-1].role == "assistant"
-    entry = Logged(as_text(first_of(record, *_ID_KEYS)), trace_id=as_text(record.get("trace_id")))
+    entry = Logged(as_text(first_of(record, *_ID_KEYS)))
+    if record.get("trace_id") and _find_turns(record):  # a bare question and answer are no call
+        entry.trace_id = as_text(record["trace_id"])
     reply_keys: tuple[str, ...] = _REPLY_KEYS
     if own_reply(turns) is None and record.keys().isdisjoint(_REPLY_KEYS) and "answer" in record:
         reply_keys = ("answer",)
     logged = first_of(record, *reply_keys)
+    status = _failed_status(record)
     if "status_code" in as_object(logged):  # as in the results of a batch
-        logged = logged.get("body")
+        status, logged = _failed_status(logged), logged.get("body")
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     entry.metadata = _metadata_of(record, reply_keys)
 
-    error = record.get("error") or first_of(logged, "error")
+    error = first_of(record, "error", "error_str") or first_of(logged, "error") or status
     if error and not ends_in_reply:
         _add_failure(entry, turns, model, read_error(error).message)
         return entry
@@ -262,6 +265,15 @@ def _read_record(record: dict[str, Any]) -> Logged:
     _add_figures(last, latency_s=_number(record.get("latency_ms"), 1e3))
     last.started_at = _time(first_of(record, "timestamp", "created_at"))
     return entry
+
+
+def _failed_status(fields: dict[str, Any]) -> str:
+    """The status of a request that failed, whose body is then no reply. Empty for any other."""
+    for name in ("status_code", "status"):
+        status = as_text(fields.get(name))
+        if re.fullmatch(r"[45]\d\d|error", status, re.IGNORECASE):
+            return f"its status is {status}"
+    return ""
 
 
 def _metadata_of(record: dict[str, Any], reply_keys: Sequence[str]) -> dict[str, Any]:
@@ -363,8 +375,11 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
                 return
     turns = _own_turns(value)
     place = own_reply(turns)
-    if fields.get("error") and not named:
-        entry.error = entry.error or read_error(fields["error"]).message
+    error = fields.get("error") or _failed_status(fields)
+    if error and not named:
+        entry.error = entry.error or read_error(error).message
+        return
+    if fields.keys() >= {"status_code", "media_type"} and not named:  # a web framework's response, without its body
         return
     if not fields.keys().isdisjoint(_OWN_ANSWER_KEYS):
         answer = as_text(named)

@@ -67,9 +67,15 @@ def as_span(record: Logged, place: int) -> Logged:
 
 
 def is_named(call: Call, span_name: str, names: Sequence[str]) -> bool:
-    """Whether a call's span, model or system prompt holds one of the texts given to `--answer-from`."""
-    described = " ".join([span_name, call.model, *_system_prompt(call).split()]).casefold()
-    return any(" ".join(name.split()).casefold() in described for name in names)
+    """Whether a text given to `--answer-from` is the call's model, or a part of its span's name or system prompt."""
+    described = " ".join([span_name.replace(call.model, ""), *_system_prompt(call).split()]).casefold()
+    model = call.model.casefold().rpartition("/")[2]
+    for name in names:
+        text = " ".join(name.split()).casefold()
+        is_model = re.fullmatch(rf"{re.escape(text.rpartition('/')[2])}(?:-[\d-]{{4,}})?", model)  # with any date
+        if (model and is_model) or text in described or text == span_name.casefold():
+            return True
+    return False
 
 
 def kind_of(call: Call, span_name: str = "") -> str:
@@ -104,8 +110,7 @@ def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logg
     span_names = {id(call): part.name for part in parts for call in part.calls}
     failure = _find_failure(parts, whole)
     if answer_from and not whole.answer:
-        named = [at for at, call in enumerate(whole.calls) if is_named(call, span_names[id(call)], answer_from)]
-        _end_in_named_call(whole, named, failure, parts)
+        _end_in_named_call(whole, answer_from, span_names, failure, parts)
     elif failure:
         _end_in_failure(whole, failure)
         whole.may_have_answered = any(map(_is_an_answer, whole.calls)) and not _is_around_every_call(failure, parts)
@@ -124,8 +129,17 @@ def _possible_outcomes(trace: Logged) -> Sequence[Call]:
     return [] if trace.outcome_at is None else [trace.outcome]
 
 
-def _end_in_named_call(trace: Logged, named: list[int], failure: Logged | None, parts: Sequence[Logged]) -> None:
-    """Make the last of the `named` calls the outcome, unless the request failed before it gave an answer."""
+def _end_in_named_call(
+    trace: Logged, names: Sequence[str], span_names: Mapping[int, str], failure: Logged | None, parts: Sequence[Logged]
+) -> None:
+    """Make the last call that has one of these `names` the outcome, unless the request failed before it answered."""
+    asked = [call.messages for call in trace.calls if is_named(call, span_names[id(call)], names)]
+    named = [at for at, call in enumerate(trace.calls) if call.messages in asked]  # with any fallback's call
+    ends = [trace.calls[own[-1]] for own in _exchanges_in(trace.calls) if not set(own).isdisjoint(named)]
+    trace.is_named, trace.exchanges = bool(named), len(ends)
+    if len({kind_of(call, span_names[id(call)]) for call in ends}) > 1:
+        trace.problem = UNCLEAR_ANSWER
+        return
     is_answered = bool(named) and _is_an_answer(trace.calls[named[-1]])
     failed = [part for part in parts if part.error]
     is_fatal = not is_answered or any(_is_around_every_call(part, parts) for part in failed)
@@ -135,7 +149,6 @@ def _end_in_named_call(trace: Logged, named: list[int], failure: Logged | None, 
         trace.outcome_at = named[-1]
     else:
         trace.problem = NOT_NAMED
-    trace.is_named = bool(named)
 
 
 def _is_an_answer(call: Call) -> bool:

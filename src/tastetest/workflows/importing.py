@@ -171,7 +171,7 @@ def _take_record(place: str, entry: Logged, answer_from: Sequence[str], result: 
         return False
     result.found += 1
     result.named += bool(answer_from)
-    if not answer_from and entry.outcome.messages[0].role == "system":
+    if entry.outcome.messages[0].role == "system":
         result.prompts[kind_of(entry.outcome)] += 1
     return True
 
@@ -187,7 +187,9 @@ def _read_traces(
     for trace_id, places in traces.items():
         paths, spans = zip(*map(spool.__getitem__, places), strict=True)
         if not any(span.calls or span.question or span.tool_runs for span in spans) and spans[0].error:
-            continue  # a failed request that has nothing to do with a model
+            problem = f"it failed before any model was asked, so it has no question ({spans[0].error})"
+            result.skipped.append((f"{paths[0]}, trace {trace_id}", problem))
+            continue
         entry = join_trace(spans, answer_from)
         unread = [span.problem for span in spans if span.problem and span.span not in entry.wrappers]
         entry.problem = entry.problem or _problem_with(entry)
@@ -212,10 +214,14 @@ def _read_traces(
         if entry.may_have_answered:
             result.doubtful.append((place, "its error may be that of a side call, so its row gets no score"))
         if entry.exchanges > 1:
-            source = "the trace's own output" if entry.answer else "the one that waited for the others"
+            source = "the last" if answer_from else "the one that waited for the others"
+            if entry.answer:
+                source = "the trace's own output"
             result.several.append((place, f"it holds {entry.exchanges}, and its row has {source}"))
         result.found += 1
         result.named += entry.is_named
+        if entry.is_named:
+            result.prompts.update(entry.kinds)
         yield entry
     if unclear or result.doubtful:
         result.fix = (
