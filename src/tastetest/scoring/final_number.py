@@ -19,7 +19,7 @@ from .numbers import (
     spell_scales,
 )
 from .parsing import Mark, helper_notes, json_objects, marks, reader
-from .prose import PREPOSITION, SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number
+from .prose import PREPOSITION, SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold
 
 _NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
@@ -40,7 +40,7 @@ _NO_ANSWER = re.compile(r"\b(?:unknown|cannot|can't|none|n/a|impossible|undefine
 _DENIAL = re.compile(r"(?:not|pas)\b", re.IGNORECASE)
 # Between two numbers: they are alternatives, a range or a list, or the first is only a step towards the second.
 _UNDECIDED = re.compile(
-    r"^\W*(?:\w+ )?(?:and|to|et|à|out of)\W*$|^\W*(?:hours?|h|feet|ft|minutes?)?\W*$"
+    r"^\W*(?:\w+ )?(?:and|to|et|à|out of)\W*$|^ in $|^\W*(?:hours?|h|feet|ft|minutes?)?\W*$"
     r"|\b(?:or|ou|is|are|makes?|gives?|equals?|so|total|font|soit)\b"
 )
 
@@ -75,7 +75,8 @@ _AFTERTHOUGHT = re.compile(
     r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
     r"(?:(?:(?:quick|double|sanity|let['’]s|let me|to|we can)[ -])?(?:check|verify|verification|vérification)"
     rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)(?=\n\n|\Z|{_CONCLUDES})"
-    rf"|(?:note[*_ ]{{0,3}}:|if you (?:meant?|intended)\b|let me know\b).*?(?=$|{_CONCLUDES}))",
+    rf"|(?:(?:note|comprobación|probe|验算)[*_ ]{{0,3}}[:：]|(?:to (?:confirm|check|verify)|indeed),"
+    rf"|(?:substitut|plugg)ing (?:\S+ ){{0,3}}back\b|if you (?:meant?|intended)\b|let me know\b).*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,
 )
 _OR = re.compile(r"\}[ $*\\()]*,? ?(?:or|and|ou|et|,)[ $*\\(]{0,8}(?:[a-z] ?= ?)?\Z")
@@ -84,7 +85,7 @@ _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sul
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
-    r"|(?:no|sorry|but|however),? it should be|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
+    r"|(?:no|sorry|but|however),? (?:it should be|I get)|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
     re.IGNORECASE,
 )
 
@@ -137,6 +138,8 @@ def _answer(text: str) -> float | None:
         sentence = _first_sentence(stated)
         if TWO_ANSWERS.search(SENTENCE_END.split(stated.strip())[0]) and not NUMBER.match(stated.lstrip(" *")):
             return None
+        if not mark.is_final and _opens_working(sentence, stated):
+            break
         if NUMBER.match(sentence):
             if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
                 return None
@@ -151,6 +154,13 @@ def _answer(text: str) -> float | None:
             return _unless_retracted(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards)
     answer = _unmarked_answer(reply, text)
     return None if ends_in_expression(answer) else concluded_number(plain_math(answer))
+
+
+def _opens_working(sentence: str, stated: str) -> bool:
+    """Whether the first sentence after a mark is only the first step, as under the heading "Answer"."""
+    rest = stated.partition(sentence)[2]
+    is_an_item = stated.lstrip("*").lstrip("\n").startswith(("- ", "* ", "Step", "**Step"))
+    return bool((re.search(r"\d.*=", sentence) or is_an_item) and "=" in rest)
 
 
 def _contradicts(earlier: str, mark: Mark, onwards: str, *, is_supposed: bool) -> bool:
@@ -224,10 +234,10 @@ def _unmarked_answer(reply: str, prose: str) -> str:
 
 
 def _unless_retracted(value: float | None, onwards: str) -> float | None:
-    """`value`, or None if the text `onwards` takes it back and does not end on the same number."""
+    """`value`, or None if the text `onwards` takes it back or ends on another number in bold."""
     retraction = _RETRACTION.search(onwards)
     if not retraction:
-        return value
+        return None if value is None or ends_in_other_bold(plain_math(onwards), value) else value
     after = plain_math(onwards[retraction.end() :])
     if retraction[0].lower() in ("wait", "actually,", "attendez", "en fait,") and not NUMBER.search(after):
         return None if _RETRACTION.search(after) else value
@@ -270,7 +280,7 @@ def _leading(sentence: str) -> float | None:
         if _UNDECIDED.search(result[first.end() : other.start()]):
             return None
     between = result[first.end() : second.start()]
-    if bold == [first] or _QUALIFIER.search(between):
+    if bold == [first] or (_QUALIFIER.search(between) and not re.search(r"\b(?:will|each) ", between)):
         return exact_value(first)
     # The first number is the subject of a clause, and either may be what was asked: "5 workers need 12 days".
     return exact_value(second) if len(numbers) == 2 and _PRICE.search(between) else None

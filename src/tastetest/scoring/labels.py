@@ -149,6 +149,8 @@ _CONFIDENCE = re.compile(
     r"(?<=[\s(])\**(?:confidence|certainty|confiance)(?: level)?\**:[* ]*(?:very )?(?:low|medium|high)\b", re.IGNORECASE
 )
 
+_WILLING = re.compile(r"\AYes, I(?: can|'d be happy to) help[^.!]*[.!]")
+
 # Stated answers, as in "Label: spam", and what may stand around the label.
 NOUNS = (
     "answer|label|category|class|classification|verdict|grade|rating|score|sentiment|intent|decision|prediction"
@@ -212,7 +214,7 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
         return exact
     answers = _json_answers(text, labels)
     if not answers:
-        text = _CONFIDENCE.sub("", normalize_reply(text))
+        text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
     if not answers:
         return None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)
@@ -387,7 +389,7 @@ def is_affirmed(text: str, mention: _Mention) -> bool:
         return False
     rest = _rest_of_clause(text, mention)
     if _AFFIRMED_AFTER.fullmatch(rest):
-        return True
+        return not (rest.startswith("point") and mention.label[0].isalpha())  # "4 points", but not "positive points"
     return bool(_LINKING.search(lead)) and not _SECOND_CLAIM.match(rest)
 
 

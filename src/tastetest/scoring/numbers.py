@@ -118,6 +118,7 @@ _PART_AFTER = re.compile(
     rf"{_OPERATOR}[({CURRENCY}]?\d|\)?\^|/\(|[xyzn]\b|[kKMB]\b"
     r"| ?[+×*/]? ?(?:[π√万萬億亿千百]|pi\b|\\(?:sqrt|pi|pm|div|[dt]?frac|ln|log))"
     r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|thirds?|quarters?|and a half)\b"
+    r"| (?:degrees? )?below zero"
 )
 # One quantity in two units, as in "3 hours and 30 minutes". Neither number is its value.
 _TWO_UNITS = re.compile(

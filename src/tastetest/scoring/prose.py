@@ -57,7 +57,7 @@ TWO_ANSWERS = re.compile(
 _DENIED = re.compile(r"\b(?:not|n['’]t(?: be)?|pas)[ *$]+\Z")
 _REFUSAL = re.compile(
     r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
-    r"|\bI(?: can['’]t| cannot|['’]m unable| am unable)|\b[Nn]o (?:real )?solution"
+    r"|\bI(?: can['’]t| cannot|['’]m unable| am unable)|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
 
@@ -67,6 +67,7 @@ _OPENS_A_CONCLUSION = re.compile(rf"\W*{_CONCLUDES.pattern}", re.IGNORECASE)
 _IF = re.compile(r"\W*(?:if|otherwise|assuming|si)\b", re.IGNORECASE)
 _SUPPOSES = re.compile(rf"^{_IF.pattern}|\bwould\b", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\W*(?:this|that|these|which)\b", re.IGNORECASE)
+_LIST_ITEM = re.compile(r" *[-*•|] ")
 _EXPLANATION = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
 
 
@@ -92,16 +93,21 @@ def concluded_number(text: str) -> float | None:
     before, rest = text[: closing.start()], text[opening.end() : closing.end()]
     last = answer_in(closing[0], before)
     if closing is opening:
-        return last and exact_value(last)
+        only_asks = text.rstrip().endswith("?") and not (last and (_is_result(last) or _bold_numbers(closing[0])))
+        return None if only_asks or not last else exact_value(last)
 
     first = answer_in(opening[0], "")
     if first and not (last and _figure(last) == _figure(first)):
         is_bold = bool(_bold_numbers(opening[0]))
-        if is_bold or (_is_result(first) and not _EQUALS.search(opening[0])):
+        stands_apart = rest.startswith("\n\n") or _EXPLANATION.match(rest)
+        if is_bold or ((_is_result(first) or stands_apart) and not _EQUALS.search(opening[0])):
             if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
                 return exact_value(first)
             is_a_start = _figure(first) in _read_working(rest).given
-            if not (_bold_numbers(closing[0]) or (is_a_start and not is_bold)):
+            ends_in_bold = bool(_bold_numbers(closing[0]))
+            if is_bold and not (ends_in_bold and (is_a_start or _OPENS_A_CONCLUSION.match(closing[0]))):
+                return None
+            if not (ends_in_bold or is_a_start):
                 return None
     if last and _is_supported(last, closing[0], before):
         return exact_value(last)
@@ -141,6 +147,15 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     if number in worked_out or (not worked_out and (only_dates_follow or _is_result(number))):
         return number
     return worked_out[0] if worked_out and _figure(number) in working.results else None
+
+
+def ends_in_other_bold(text: str, value: float) -> bool:
+    """Whether the last sentence with a number asserts another than `value` in bold type."""
+    sentences = [found[0] for found in _SENTENCE.finditer(text[-_MAX_CHARS:]) if NUMBER.search(found[0])]
+    if not sentences or _SUPPOSES.search(sentences[-1]) or _LIST_ITEM.match(sentences[-1]):
+        return False
+    bold = _bold_numbers(sentences[-1])
+    return bool(bold) and value not in map(exact_value, bold)
 
 
 def _main_numbers(sentence: str) -> list[re.Match[str]]:
