@@ -191,11 +191,11 @@ class _Registry:
             self.by_value[secret.value] = secret
             if not secret.is_certain or (old and old.is_certain):
                 return
-            self.version += 1
             for form in _forms(secret.value):
                 self._forms.add(form, secret)
             for block in _blocks(secret.value):
                 self._blocks.add(block, secret)
+            self.version += 1  # last, since another thread that reads it takes the secret to be masked already
 
     def find(self, text: str) -> dict[str, Secret]:
         """The certain secrets in `text`, and long parts of them, by the form that they have there."""
