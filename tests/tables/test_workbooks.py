@@ -141,3 +141,10 @@ def test_an_experiment_saved_as_a_workbook_is_the_same_run(cli, provider):
 @given(st.floats(0, 1e12) | st.integers(0, 10**12), st.sampled_from(["0", "0.00", "#,##0", '"$"#,##0.000']))
 def test_the_quick_formats_agree_with_the_library(value, code):
     assert NumberFormat(code, from_1904=False).show(value) == xlfmt.format_value(value, code)
+
+
+def test_a_workbook_with_styles_that_cannot_be_read_is_refused_in_words():
+    read([HEADER, [1, "q", "a"]])
+    rewrite(b"<fill><patternFill/></fill>", b"<fill/>")  # as some exporters write it
+    with pytest.raises(UsageError, match="not a readable workbook"):
+        read_table(PATH, HEADER)

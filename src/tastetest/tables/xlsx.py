@@ -43,7 +43,9 @@ _BUILT_IN_FORMATS = {
 _CALCULATE_ON_OPENING = re.compile(rb'fullCalcOnLoad="(?:1|true)"')
 _FORMULA = re.compile(rb"[<:]f[ />]")
 _MERGE = re.compile(rb"mergeCell ")
-_DAMAGED_FILE_ERRORS = (zipfile.BadZipFile, zlib.error, LookupError, ValueError, OverflowError, ParseError)
+
+# openpyxl raises TypeError for markup that it does not expect.
+_DAMAGED_FILE_ERRORS = (zipfile.BadZipFile, zlib.error, LookupError, TypeError, ValueError, OverflowError, ParseError)
 
 
 def read_xlsx(path: Path, expected: Sequence[str]) -> Table:
