@@ -216,7 +216,7 @@ def _check_setting(name: str, values: Sequence[Any], *, is_call_setting: bool) -
             raise UsageError(f"The setting {name} holds an object, which cannot be saved. Pass a name for it.")
         lowest = 1 if name == "max_tokens" else 0
         if is_call_setting and not isinstance(value, str) and not lowest <= value < math.inf:
-            raise UsageError(f"--set {name}={text} is out of range. Give a number above zero.")
+            raise UsageError(f"--set {name}={text} is out of range. Give a number from {lowest} up.")
 
 
 class _Filled(str):
@@ -234,9 +234,9 @@ class _Filled(str):
     def format_map(self, mapping: Any) -> str:
         return self.template.format_map(ChainMap(mapping, dict(self.values)))
 
-    def replace(self, old: str, new: str, count: SupportsIndex = -1, /) -> str:
+    def replace(self, old: str, new: str, /, count: SupportsIndex = -1) -> str:
         found = _PLACEHOLDER.fullmatch(old)
-        if found and found[1] and old in self.template:
+        if found and found[1] and old in self.template and (count == -1 or found[1] in self.values):
             return fill(self.template, {**self.values, found[1]: new})
         return self._changed(lambda text: text.replace(old, new, count))
 
