@@ -100,7 +100,7 @@ def generate(spec: EvalSpec, options: Options, wanted: int) -> Drafts:
         if interrupted:
             raise KeyboardInterrupt
         for row in drafted:
-            row |= {"id": f"gen-{digest(row)[:8]}", "review_status": f"model-written by {model}; to be reviewed"}
+            row["review_status"] = f"model-written by {model}; to be reviewed"
         if drafted:
             _write_drafts(path, drafted, table)
         journal.finish()
@@ -124,7 +124,7 @@ class _Drafter:
         self._spec, self._metrics, self.by = spec, metrics, tidy(table, spec.by)
         self._task_parameters = [p for p in task_parameters(spec).values() if p.name in table.columns]
         self.fields = [name for name in table.columns if name not in ("id", self.by, "review_status")]
-        self._inputs = [p.name for p in self._task_parameters if p.name != self.by] or self.fields
+        self._inputs = [p.name for p in self._task_parameters if p.name in self.fields] or self.fields
         self._examples: dict[str, list[Row]] = {}  # by category
         self._seen: set[str] = set()
         for cells in zip(*table.columns.values(), strict=True):
@@ -181,6 +181,7 @@ class _Drafter:
             row = {name: as_text(draft.get(name)).strip() for name in self.fields}
         if self.by and row:
             row[self.by] = group
+        row["id"] = f"gen-{digest(row)[:8]}"
         try:
             table = Table.from_rows([row], "a draft")
             bind(table, self._task_parameters)
