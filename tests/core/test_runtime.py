@@ -56,3 +56,31 @@ def test_a_closed_loop_is_not_waited_for():
     closed.close()
     with pytest.raises(RuntimeError, match="closed"):
         asyncio.run(asyncio.wait_for(on_loop(closed, asyncio.sleep(0)), 5))
+
+
+def test_an_error_comes_back_from_the_other_loop(other_loop):
+    async def fail():
+        raise KeyError("there")
+
+    with pytest.raises(KeyError, match="there"):
+        asyncio.run(asyncio.wait_for(on_loop(other_loop, fail()), 5))
+
+
+def test_work_that_is_cancelled_before_it_starts_still_cleans_up(other_loop):
+    may_go_on, cleaned_up = threading.Event(), threading.Event()
+
+    async def endless():
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cleaned_up.set()
+
+    async def give_up():
+        task = asyncio.create_task(on_loop(other_loop, endless()))
+        await asyncio.sleep(0)
+        task.cancel()
+
+    other_loop.call_soon_threadsafe(may_go_on.wait, 20)  # so that it gets the work and its cancellation together
+    asyncio.run(give_up())
+    may_go_on.set()
+    assert cleaned_up.wait(5)
