@@ -67,21 +67,15 @@ class ExpectedCall(BaseModel):
     )
 
 
-# With these annotations, every row of the dataset is checked before the first call.
-REFERENCES: dict[str, Any] = {
-    "reference_tool_calls": list[ExpectedCall],
-    "reference_topics": Annotated[list[str], Field(min_length=1), BeforeValidator(_split)],
-}
-
-
-# The fields of ragas's samples that are not plain text.
+# The fields of ragas's samples that are not plain text. Every row is checked against them before the first call.
 _ANNOTATIONS: dict[str, Any] = {
     "retrieved_contexts": list[str],
     "reference_contexts": list[str],
     "retrieved_context_ids": list[str | int],
     "reference_context_ids": list[str | int],
     "rubrics": dict[str, str],
-    **REFERENCES,
+    "reference_tool_calls": list[ExpectedCall],
+    "reference_topics": Annotated[list[str], Field(min_length=1), BeforeValidator(_split)],
 }
 
 

@@ -18,6 +18,7 @@ FIRST_TOKEN = "first_token_s"
 UNPRICED = "unpriced_calls"
 
 LABEL, NOTE = "my_label", "my_note"
+"""The columns that a person fills in after a run, which are no part of a case."""
 ANSWER_COLUMNS = ("response", "prediction", "answer", "output", "completion", "actual_output")
 """Where a sheet holds its answers, the likeliest first."""
 GROUP_COLUMNS = ("category", "domain", "group", "topic")

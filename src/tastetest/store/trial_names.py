@@ -16,7 +16,6 @@ from ..core.secrets import mask
 from ..core.table import Table, column_key
 from .columns import LABEL, NOTE, is_named_like_an_input
 
-"""The columns that a person fills in after a run, which are no part of a case."""
 _BOOLEANS = {"true": "true", "vrai": "true", "wahr": "true", "false": "false", "faux": "false", "falsch": "false"}
 _WHOLE_NUMBER = re.compile(r"^0*(\d+)(?:[.,]0+)?$")
 _LONGEST_NUMBER = 30

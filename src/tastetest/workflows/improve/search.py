@@ -31,11 +31,9 @@ from .holdout import Amount, kept_back, rationed, with_margin
 from .preparing import MOST_ROUNDS, Job
 from .writer import Writer
 
+T = TypeVar("T")
 _FIRST_METRICS_WEIGHT = 2 / 3
 _LONGEST_FIELD, _LONGEST_TRANSCRIPT = 2000, 6000
-
-
-T = TypeVar("T")
 _PART = "prompt"  # gepa improves the parts of a system, and ours has one
 _FAILURES_SHOWN, _NOTED_SHOWN, _OTHERS_CHECKED = 8, 4, 8
 _MOST_UNUSABLE_IN_A_ROW = 6

@@ -1,4 +1,4 @@
-"""The writer model: it reads what went wrong, and drafts a new prompt."""
+"""The writer model, which reads what went wrong and drafts a new prompt, and the rules that a draft must keep."""
 
 import json
 import math
@@ -24,6 +24,7 @@ from ...running.variants import placeholders
 from ...scoring.text import words
 from .holdout import WRITER_KEY, rationed
 
+Phrase = tuple[str, ...]
 _QUOTED_WORDS = 8
 """So many words in a row are not the same by chance."""
 _TELLING_WORDS = 4
@@ -33,8 +34,6 @@ _SHARED_BY = 3
 _LONGEST_DRAFT = 20_000
 # What a task may fill by itself: {{name}}, $name, ${name}, {} and {0}.
 _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$\{?[A-Za-z_]\w*\}?|\{\d*\}")
-Phrase = tuple[str, ...]
-
 
 _ATTEMPTS = 2
 _MOST_FAILED_CALLS = 3
