@@ -290,3 +290,22 @@ def test_calls_that_a_task_leaves_in_a_pool_are_counted(cli, provider):
     assert ran.code == 0, ran.err
     assert sum(map(float, column("run", "cost_usd"))) == pytest.approx(provider.bill)
     assert len(provider.calls) == 4
+
+
+def test_a_guard_may_end_all_the_trials_that_started_together(cli, provider):
+    both_blocked, may_end = asyncio.Barrier(2), asyncio.Event()
+
+    async def task(question, model):
+        if question not in ("question 0", "question 1"):
+            return await complete(question, model=model)
+        await complete(question, model="gpt-6-luna")
+        return "no"
+
+    async def liked(prediction):  # async, so that both trials end in one turn of the loop
+        if prediction == "no":
+            await both_blocked.wait()
+            asyncio.get_running_loop().call_later(0.02, may_end.set)
+            await may_end.wait()
+        return True
+
+    assert cli(*RUN, "--concurrency", 2, on=Eval("e", questions(5), task, [liked])).code == 0

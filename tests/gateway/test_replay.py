@@ -72,3 +72,17 @@ def test_a_reply_is_found_after_the_run_that_wrote_it_has_finished():
     index.read(path)
     path.rename("run.jsonl")
     assert index.entry("abc") == entry
+
+
+def test_only_the_order_of_a_bodys_outer_fields_may_differ(cli, provider):
+    def calls_after(**settings):
+        def task(question):
+            return chat(client, question, extra_body=settings)
+
+        assert cli("--cache", on=Eval("e", questions(1), task, [same])).code == 0
+        return len(provider.calls)
+
+    client = openai.OpenAI()
+    assert calls_after(seed=1, metadata={"a": "1", "b": "2"}) == 1
+    assert calls_after(metadata={"a": "1", "b": "2"}, seed=1) == 1
+    assert calls_after(metadata={"b": "2", "a": "1"}, seed=1) == 2

@@ -43,6 +43,13 @@ def test_any_other_entry_is_written_at_once_with_the_replies_before_it():
         assert journalled().index("paid for") < journalled().index("hung")
 
 
+def test_a_baselines_reply_is_copied_as_soon_as_it_is_used():
+    with ExitStack() as stack:
+        baseline = {"key": {"kind": "call", "response": {"content": "accepted"}}}
+        assert Journal(stack, Path("logs"), "e", "command", baseline=baseline).recall("key")
+        assert "accepted" in journalled()
+
+
 @pytest.mark.parametrize("how", ["remembered", "variable", "while a line is written"])
 def test_a_secret_learned_late_is_masked_in_the_calls_file(how, monkeypatch):
     secret = f"late1{secrets.token_hex(12)}"
