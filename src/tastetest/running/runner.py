@@ -40,6 +40,7 @@ class _ActiveRun:
     watch: Watcher | None
     race: "Race | None"
     trials_running: int = 0
+    last_started: Job | None = None
 
 
 class Runner:
@@ -132,6 +133,7 @@ class Runner:
         if self._shared.first_trials:
             self._shared.first_trials.start(active.variant.name, job.key)
         group.create_task(self._run_trial(active, job))
+        active.last_started = job
         active.trials_running += 1
         self._trials_running += 1
 
@@ -145,7 +147,7 @@ class Runner:
             self._changed.set()
         variant, worker, case = active.variant, active.worker, job.case
         self.halted = self.halted or worker.halted
-        self._shared.checks.check_trial(variant, case, trial, ran_alone=started_alone and not active.trials_running)
+        self._shared.checks.check_trial(variant, case, trial, ran_alone=started_alone and active.last_started is job)
         if not trial.scored and not worker.halted:
             log.debug(f"{variant.name}, row {self._plan.cases.row_numbers[case]}: {trial.error}")
         active.results.add(case, job.repeat, trial)
