@@ -111,8 +111,27 @@ def test_a_pem_key_that_is_only_an_example_stays():
 
 @pytest.mark.parametrize("form", ['    "{}\\n"\n', "'{}\\n' +\n", 'key.append(b"{}");\n'])
 def test_a_pem_key_in_a_programs_literals_is_masked(form):
-    lines = ["-----BEGIN PRIVATE KEY-----", "MIIEvQ1A" * 8, "b3Blbn9z" * 8, "-----END PRIVATE KEY-----"]
+    lines = ["-----BEGIN PRIVATE KEY-----", "MIIEvQ1A" * 8, "b3Blbn9z" * 8, "b3BlAQ==", "-----END PRIVATE KEY-----"]
     source = json.dumps("".join(map(form.format, lines)))
     masked = mask_log(source)
     assert "MIIE" not in masked and "b3Bl" not in masked
     assert restore(json.loads(masked)) == json.loads(source)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Server=db;Uid=sa;Pwd={};",
+        "AccountName=a;AccountKey={};",
+        "- name: DB_PASSWORD\n  value: {}",
+        '{{"name": "DB_PASSWORD", "value": "{}"}}',
+        "curl -u admin:{} http://localhost",
+    ],
+)
+def test_a_password_in_a_setting_or_a_command_is_masked(form):
+    assert "Xk29vbQ71zz" not in mask_log(json.dumps({"response": form.format("Xk29vbQ71zz")}))
+
+
+@pytest.mark.parametrize("text", ["PWD=/home/app", "curl x; docker run -u 1000:1000", "curl -u me:$PASS x"])
+def test_what_only_looks_like_a_login_stays(text):
+    assert mask_log(text) == text

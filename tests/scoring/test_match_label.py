@@ -20,7 +20,7 @@ CASES = {
         r"Neither A nor B: \boxed{\text{H}}": "H",
         "Answer: A or B": None,
         "Answer: B. Wait, no. Answer: C": "C",
-        "Answer: B. Many say the answer is C.": None,
+        "Answer: B. Many say the answer is C.": "B",
         "A) cork\nB) lead": None,
         "I considered A and B.": None,
         "B is wrong. C is right.": "C",

@@ -417,3 +417,47 @@ def test_a_fallback_answers_for_the_named_model(cli):
 def test_bare_questions_and_answers_stay_apart_under_one_trace_id(cli):
     file = write_lines([{"trace_id": "a", "question": text, "answer": text} for text in ("One", "Two")])
     assert imported(cli, file)[1] == [("One", "stop"), ("Two", "stop")]
+
+
+@pytest.mark.parametrize("failure", [{"error": "Timeout"}, {"status": "failed"}, {"exception": "Timeout"}])
+def test_a_fallback_text_beside_an_error_is_no_reply(outcome, failure):
+    assert error_of(outcome, [{"messages": [*ASKED, turn("assistant", "Sorry, try again.")], **failure}])
+
+
+def test_a_finish_reason_beside_a_reply_is_kept(cli):
+    file = write_lines([{"question": "Where?", "response": "In the", "finish_reason": "length", "error": "None"}])
+    assert imported(cli, file)[1] == [("In the", "length")]
+
+
+def test_a_tool_that_raised_or_a_status_of_500_is_a_crash(outcome):
+    tool = otlp("tool", 5, {"operation.name": "execute_tool", "tool.name": "look"}, "app", status=DOWN)
+    assert error_of(outcome, [span("s", 1, ASKED, LOOK | {"content": "Looking."}, "app"), tool]) == "db down"
+    request = otlp("app", 0, {}, kind=2)
+    (own,) = request["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    own["attributes"].append({"key": "http.response.status_code", "value": {"intValue": "500"}})
+    assert outcome([request, *spans(MAIN, parent="app")]) == ("Where?", "")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_langfuse_scores_of_the_answer_count_and_a_persons_wins(cli, order):
+    scores = [
+        {"name": "right", "value": 0, "source": "ANNOTATION", "timestamp": "2027-01-01T00:00:00Z"},
+        {"name": "right", "value": 1, "source": "EVAL", "timestamp": "2027-01-02T00:00:00Z"},
+        {"name": "kind", "value": 0.5, "observationId": 1},
+        {"name": "safe", "value": 1, "observationId": 2},
+    ]
+    imported(cli, write_lines(langfuse([TITLE, HELP, GUARD], output="Main", scores=scores[::order])))
+    (row,) = rows_of("logs")
+    assert (row["right"], row["kind"], "safe" in row) == ("0", "0.5", False)
+
+
+def test_a_langfuse_trace_keeps_its_tools_tokens_and_other_fields(cli):
+    own = {"input": {"query": "Where?", "product": "lamp"}, "output": {"answer": "Main", "sources": ["a.md"]}}
+    (trace,) = langfuse([MAIN], **own)
+    usage = {"input": 100, "input_cached_tokens": 900, "output": 10, "output_reasoning_tokens": 500, "total": 1510}
+    trace["observations"][0]["usageDetails"] = usage
+    trace["observations"].append({"id": "t", "type": "TOOL", "name": "refund", "input": {"id": 7}, "output": "Done"})
+    assert imported(cli, write_lines([trace]))[0]["tool_calls"] == 1
+    (row,) = rows_of("logs")
+    assert (row["product"], row["sources"]) == ("lamp", '["a.md"]')
+    assert (row["input_tokens"], row["output_tokens"]) == ("1000", "510")

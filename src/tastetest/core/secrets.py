@@ -65,17 +65,21 @@ _PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut 
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. A live run's rows are never searched for these.
-_LOGGED_WORDS = r"passw(?:or)?d|passphrase|secret|(?:api|access|private|secret)[_-]?key|token|cookie|authorization"
+_LOGGED_WORDS = (
+    r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key|token|cookie|authorization"
+)
+_THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
-_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b)""")
+_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b|{_THEN_ITS_VALUE})""")
 _LOGGED_IN_TEXT = re.compile(
-    rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*"""  # the name may be in bold
+    rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
     r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
     r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|`([^`\s]+)`"""  # quoted, or as code
     r"""|((?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
     re.IGNORECASE,
 )
+_CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -532,6 +536,8 @@ def mask_log(text: str, name: str = "") -> str:
     _read_new_variables()
     text = _PEM_KEY.sub(_without_key_lines, text)
     text = _KEY_IN_TEXT.sub(hide, _WEB_TOKEN.sub(hide, text))
+    if "curl " in text:
+        text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
     masked = mask(text)
     if masked != text:
         for secret in secrets_in(text):
@@ -557,8 +563,9 @@ def _without_key_lines(key: re.Match[str]) -> str:
     """A PEM key with a placeholder for each line, since only its line ends differ at each depth of JSON."""
     parts = [part for part in _PEM_PART.finditer(key[0]) if part[1] and len(part[1]) > 1]
     lines = [part for part in parts if len(part[1]) >= _MIN_PART_CHARS]
-    if key["whole"] and lines and lines[-1] is parts[-3]:  # the last line, before "END", may have any length
-        lines.append(parts[-2])
+    if key["whole"] and lines:  # the last line may have any length, and starts as the others do
+        opening = key[0][lines[-1].start() - 1]
+        lines += [part for part in parts if part.start() > lines[-1].end() and key[0][part.start() - 1] == opening][:1]
     text = key[0]
     for line in reversed(lines):
         text = text[: line.start()] + _token_placeholder(line[1]) + text[line.end() :]
@@ -614,7 +621,8 @@ def _without_named(value: Any, name: str, found: set[str]) -> Any:
         return f"{before}{_logged_placeholder(match[group])}{after}"
 
     if isinstance(value, dict):
-        return {key: _without_named(item, key, found) for key, item in value.items()}
+        names = {"value": str(value.get("name", ""))}
+        return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
     if isinstance(value, list):
         return [_without_named(item, name, found) for item in value]
     if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
@@ -633,6 +641,6 @@ def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
     if not value.strip() or _SCHEME.sub("", value).startswith(MASKED):
         return False
-    if "pass" in name.lower():
+    if "pass" in name.lower() or (name.lower().endswith("pwd") and not value.startswith("/")):  # PWD is a folder
         return not _ABOUT_A_PASSWORD.search(value)
     return bool(_GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)

@@ -183,14 +183,19 @@ def read_logged_reply(logged: Any) -> Reply:
     said = [turn for turn in read(turns) if turn.role == "assistant"]
     if not said:
         raise ValueError("the reply has no turn of the assistant")
-    stated = as_text(first_of(turns[-1], "finish_reason") or fields.get("finish_reason")).lower()
     reply = _as_reply(said[-1])
     reply.tool_calls = [call for turn in said for call in turn.tool_calls] or ()
+    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or fields.get("finish_reason"))
+    return reply
+
+
+def note_finish_reason(reply: Reply, logged: Any) -> None:
+    """Mark a reply as cut off or refused, if the finish reason that was logged beside it says so."""
+    stated = as_text(logged).lower()
     if stated in ("length", "max_tokens"):
         reply.finish_reason = "length"
     elif stated in ("content_filter", "refusal"):
         reply.finish_reason = "refusal"
-    return reply
 
 
 def as_calls(turns: Sequence[Message], model: str = "") -> list[Call]:

@@ -26,6 +26,7 @@ from .conversation import (
     is_prefill,
     is_question,
     last_question,
+    note_finish_reason,
     own_reply,
     read_logged_reply,
     read_logged_turns,
@@ -37,6 +38,7 @@ _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 _REPLY_KEYS = ("response", "reply", "output", "completion")
 _OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
 _OWN_ANSWER_KEYS = (*_REPLY_KEYS, "answer", "content")
+_ERROR_KEYS = ("error", "error_str", "error_message", "exception")
 _ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
@@ -48,6 +50,7 @@ _NOT_METADATA = {
     *(*_ID_KEYS, "model", "error", "latency_ms", "usage", "system", "instructions"),
     *(key for keys in _FIGURE_KEYS.values() for key in keys),
 }
+_NOT_EXTRAS = ("role", "messages", *_OWN_QUESTION_KEYS)
 _SEARCH_DEPTH = 3
 _LONGEST_METADATA = 10_000
 _MODEL_OPERATIONS = (None, "chat", "generate_content", "text_completion")
@@ -82,6 +85,8 @@ class Logged:
     repeat: int = 1
     calls: list[Call] = field(default_factory=list)
     tool_runs: list[ToolCall] = field(default_factory=list)
+    is_tool: bool = False
+    """Whether the log says that its run is a tool's. Any other span's run counts only if a model asked for it."""
     question: str = ""
     answer: str = ""
     """This and `question` are the app's own, where a trace states them beside its calls."""
@@ -93,6 +98,8 @@ class Logged:
     replied_in_answer: bool = False
     """Whether its reply was read from a field `answer`, which other logs use for the expected one."""
     metadata: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
+    """What the app returned beside its answer, such as its sources."""
     scores: dict[str, Score] = field(default_factory=dict)
     wrappers: Collection[str] = ()
     """The spans that were left out because they only wrap another call."""
@@ -245,8 +252,8 @@ def _read_record(record: dict[str, Any]) -> Logged:
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     entry.metadata = _metadata_of(record, reply_keys)
 
-    error = first_of(record, "error", "error_str") or first_of(logged, "error") or status
-    if error and not ends_in_reply:
+    error = first_of(record, *_ERROR_KEYS) or first_of(logged, "error") or status
+    if error and as_text(error).strip().lower() not in ("", "none", "null", "false"):
         _add_failure(entry, turns, model, read_error(error).message)
         return entry
     reply = None
@@ -263,15 +270,17 @@ def _read_record(record: dict[str, Any]) -> Logged:
     for name, keys in _FIGURE_KEYS.items():
         _add_figures(last, **{name: first_of(figures, *keys)})
     _add_figures(last, latency_s=_number(record.get("latency_ms"), 1e3))
+    if last.reply:
+        note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
     last.started_at = _time(first_of(record, "timestamp", "created_at"))
     return entry
 
 
 def _failed_status(fields: dict[str, Any]) -> str:
     """The status of a request that failed, whose body is then no reply. Empty for any other."""
-    for name in ("status_code", "status"):
+    for name in ("status_code", "http_status", "status", "http.response.status_code", "http.status_code"):
         status = as_text(fields.get(name))
-        if re.fullmatch(r"[45]\d\d|error", status, re.IGNORECASE):
+        if re.fullmatch(r"[45]\d\d|error|failed|failure|timeout", status, re.IGNORECASE):
             return f"its status is {status}"
     return ""
 
@@ -383,6 +392,7 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
         return
     if not fields.keys().isdisjoint(_OWN_ANSWER_KEYS):
         answer = as_text(named)
+        entry.extras = {name: own for name, own in fields.items() if name not in (*_OWN_ANSWER_KEYS, *_NOT_EXTRAS)}
     elif place is not None:
         answer = turns[place].text
     elif is_conversation(value) or (list(fields) == ["messages"] and turns):  # with no reply in it
@@ -535,19 +545,19 @@ def _read_span(entry: Logged, attributes: dict[str, Any], start: float, seconds:
         return first_of(attributes, *(f"gen_ai.{name}" for name in names))
 
     entry.metadata = _plain(attributes, _SPAN_METADATA)
+    entry.error, entry.ended_at = as_text(attributes.get("error.type")), start + (seconds or 0)
+    if attributes.get("span.kind") == "server":
+        entry.error = entry.error or _failed_status(attributes)
     if stated("operation.name") == "execute_tool":
-        result = stated("tool.call.result")
-        if result is not None:
-            arguments = read_arguments(stated("tool.call.arguments"))
-            entry.tool_runs = [
-                ToolCall(stated("tool.name"), arguments, as_text(result), as_text(stated("tool.call.id")))
-            ]
-            yield entry
+        result, arguments = stated("tool.call.result"), read_arguments(stated("tool.call.arguments"))
+        run = ToolCall(as_text(stated("tool.name")), arguments, id=as_text(stated("tool.call.id")))
+        run.result = None if result is None else as_text(result)
+        entry.tool_runs, entry.is_tool = [run], bool(run.name)
+        yield entry
         return
     numbered = _numbered_turns(attributes)
     request = stated("input.messages", "prompt") or numbered["prompt"]
     reply = stated("output.messages", "completion") or numbered["completion"]
-    entry.error, entry.ended_at = as_text(attributes.get("error.type")), start + (seconds or 0)
     if stated("operation.name") == "invoke_agent":
         entry.is_root = not entry.parent
         entry.question = _own_question(request)
@@ -599,7 +609,9 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
     trace = as_object(document.get("trace")) or document
     entry = Logged(as_text(trace["id"]), True, "trace", is_root=True)
     entry.metadata = _plain(trace, (*_TRACE_METADATA, "tags", "metadata"))
-    entry.scores = _langfuse_scores(document.get("scores") or trace.get("scores") or ())
+    entry.metadata |= _beside_the_question(trace.get("input"))
+    scores = _langfuse_scores(document.get("scores") or trace.get("scores") or ())
+    entry.scores = scores.get("", {})
     observations = [each for each in document.get("observations") or () if isinstance(each, dict)]
     outputs = [each.get("output") for each in observations if each.get("type") == "GENERATION"]
     if not any(outputs):
@@ -610,6 +622,8 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
             entry.calls, observations = own.calls, []
             _add_figures(own.calls[-1], latency_s=trace.get("latency"), cost_usd=trace.get("totalCost"))
     parts = [_read_observation(observation, entry.id) for observation in observations]
+    for part in parts:
+        part.scores = scores.get(part.span, {}) if part.span else {}
     if not _is_only_a_call(trace, observations):
         entry.question = _own_question(trace.get("input"))
         _add_own_output(entry, trace.get("output"))
@@ -621,6 +635,14 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
     yield from parts
 
 
+def _beside_the_question(logged: Any) -> dict[str, Any]:
+    """The other plain fields of an input that has a field for its question, such as the product that it is about."""
+    fields = as_object(decoded(logged))
+    if fields.keys().isdisjoint(_OWN_QUESTION_KEYS):
+        return {}
+    return _plain({name: own for name, own in fields.items() if name not in (*_OWN_QUESTION_KEYS, *_NOT_METADATA)})
+
+
 def _is_only_a_call(trace: dict[str, Any], observations: Sequence[dict[str, Any]]) -> bool:
     """Whether an SDK's wrapper made the trace of one call. Its input and output are then not the app's own."""
     if len(observations) != 1 or observations[0].get("type") != "GENERATION":
@@ -628,17 +650,26 @@ def _is_only_a_call(trace: dict[str, Any], observations: Sequence[dict[str, Any]
     return all(trace.get(side) == observations[0].get(side) for side in ("input", "output"))
 
 
-def _langfuse_scores(logged: Sequence[Any]) -> dict[str, Score]:
-    """The scores of the whole trace, without those of single observations."""
-    scores = {}
-    for score in logged:
-        if not isinstance(score, dict) or score.get("observationId"):
-            continue
+def _langfuse_scores(logged: Sequence[Any]) -> dict[str, dict[str, Score]]:
+    """The scores by their observation's id, or "" for the trace's. Of namesakes, a person's counts, or the latest."""
+    scores: dict[str, dict[str, Score]] = {}
+    listed = [score for score in logged if isinstance(score, dict)]
+    for score in sorted(listed, key=lambda score: (score.get("source") == "ANNOTATION", _time(score.get("timestamp")))):
         value = score.get("value")
         if score.get("dataType") == "CATEGORICAL":
             value = score.get("stringValue")
-        scores[score["name"]] = Score(value, as_text(score.get("comment")))
+        own = scores.setdefault(as_text(score.get("observationId")), {})
+        own[score["name"]] = Score(value, as_text(score.get("comment")))
     return scores
+
+
+def _langfuse_tokens(usage: Any, side: str) -> float | None:
+    """The `input` or `output` tokens, with those that Langfuse counts apart, such as `input_cached_tokens`."""
+    counts = {name: _number(count) or 0 for name, count in as_object(usage).items()}
+    if counts.get("total") == counts.get("input", 0) + counts.get("output", 0):  # the others are parts of these
+        return counts.get(side)
+    own = [count for name, count in counts.items() if side in name and "cost" not in name.lower()]
+    return sum(own) if own else None
 
 
 def _read_lone_observation(observation: dict[str, Any]) -> Logged:
@@ -657,15 +688,16 @@ def _read_observation(observation: dict[str, Any], trace_id: str) -> Logged:
     entry.name, entry.ended_at = as_text(observation.get("name")), end or start
     if observation.get("level") == "ERROR":
         entry.error = as_text(observation.get("statusMessage")) or "error"
-    if observation.get("type") in ("TOOL", "SPAN") and reply is not None:
-        entry.tool_runs = [ToolCall(entry.name.removeprefix("tool."), read_arguments(request), as_text(reply))]
+    entry.is_tool = observation.get("type") == "TOOL"
+    if entry.is_tool or (observation.get("type") == "SPAN" and reply is not None):
+        entry.tool_runs = [ToolCall(entry.name.removeprefix("tool."), read_arguments(request), as_text(reply) or None)]
     elif observation.get("type") == "GENERATION":
         _add_call(entry, request, reply, first_of(observation, "model", "providedModelName"), start)
         usage = first_of(observation, "usageDetails", "usage")
         _add_figures(
             entry.calls[0],
-            input_tokens=observation.get("inputUsage") or first_of(usage, "input"),
-            output_tokens=observation.get("outputUsage") or first_of(usage, "output"),
+            input_tokens=observation.get("inputUsage") or _langfuse_tokens(usage, "input"),
+            output_tokens=observation.get("outputUsage") or _langfuse_tokens(usage, "output"),
             cost_usd=first_of(observation, "totalCost", "calculatedTotalCost") or None,  # 0 means no known price
             latency_s=_duration(start or None, end),
         )
@@ -710,6 +742,8 @@ def _add_inspect_output(entry: Logged, sample: dict[str, Any], model: str) -> No
     read, written = usage.get("input_tokens"), usage.get("output_tokens")
     if written is not None and usage.get("total_tokens"):  # its input tokens may leave out those from the cache
         read = usage["total_tokens"] - written
+    elif read is not None:
+        read += (usage.get("input_tokens_cache_read") or 0) + (usage.get("input_tokens_cache_write") or 0)
     _add_figures(last, input_tokens=read, output_tokens=written, latency_s=seconds, cost_usd=usage.get("total_cost"))
 
 

@@ -102,7 +102,7 @@ def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logg
             whole.calls += part.calls
         whole.tool_runs += part.tool_runs
         whole.metadata |= part.metadata
-        whole.scores |= part.scores
+        whole.extras |= part.extras
     whole.calls.sort(key=_ended_at)
     whole.question, whole.answer = _own_input_and_output(parts)
     _add_history(whole)
@@ -119,8 +119,28 @@ def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logg
             whole.calls = as_calls([Message("user", whole.question), Message("assistant", whole.answer)])
         if whole.calls:
             _find_outcome(whole)
+    _add_scores(whole, parts)
+    _add_unasked_tools(whole, parts)
     whole.kinds = {kind_of(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
     return whole
+
+
+def _add_scores(trace: Logged, parts: Sequence[Logged]) -> None:
+    """Give the trace its own scores, and those of the call that answered or of a span around every call."""
+    for part in sorted(parts, key=lambda part: part.is_root):
+        is_outcome = bool(part.calls and trace.calls) and part.calls[0] is trace.outcome
+        if part.scores and (is_outcome or _is_around_every_call(part, parts)):
+            trace.scores |= part.scores
+
+
+def _add_unasked_tools(trace: Logged, parts: Sequence[Logged]) -> None:
+    """Count the tools' own spans if no reply calls a tool, as when the app reads an action from a reply's text."""
+    replies = [call.reply for call in trace.calls if call.reply]
+    if not replies or any(reply.tool_calls or reply.provider_tool_calls for reply in replies):
+        return
+    tools = sorted((part for part in parts if part.is_tool), key=lambda part: part.ended_at)
+    last = trace.outcome.reply or replies[-1]
+    last.provider_tool_calls = [run for part in tools for run in part.tool_runs] or ()
 
 
 def _possible_outcomes(trace: Logged) -> Sequence[Call]:

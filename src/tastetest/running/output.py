@@ -69,8 +69,8 @@ def read_output(result: Any) -> Output:
     key = _answer_key(result)
     if key:
         others = {str(name): value for name, value in result.items() if name != key}
-        if "contexts" in others:
-            others.setdefault(CONTEXTS, others.pop("contexts"))
+        if "contexts" in others and CONTEXTS not in others:
+            others[CONTEXTS] = others.pop("contexts")
         result = result[key]
     if isinstance(result, Reply):
         result = result.text

@@ -341,6 +341,9 @@ class _Rows:
         """Sort the fields into scores, columns of the case, and those that describe only this one answer."""
         scores = {self._column(name): score for name, score in entry.scores.items()}
         extras = {"follow_up": entry.follow_up} if entry.follow_up else {}
+        for name, value in entry.extras.items():
+            if column_key(name) in self._names or len(self._names) < _MAX_METADATA_COLUMNS:
+                extras[self._column(name)] = as_text(value)[: MAX_CELL_CHARS // 2]
         for name, value in entry.metadata.items():
             if column_key(name) not in self._names and len(self._names) >= _MAX_METADATA_COLUMNS:
                 self._left_out.add(name)

@@ -189,9 +189,12 @@ class PromptEvaluator:
     def _report(self, row: int, trial: Trial) -> dict[str, Any]:
         cases, output = self._job.plan.cases, trial.output
         case = {name: cells[row] for name, cells in cases.columns.items() if name != "id"}
+        extras = {}
+        for name, value in (output.extras or {}).items():
+            extras[f"task_{name}" if name in ("case", "answer", "error", "scores") else name] = value
         report: dict[str, Any] = {
             "case": _cut(case) | _cut({"transcript": case.get("transcript")}, _LONGEST_TRANSCRIPT),
-            **_cut({"answer": output.text, "error": trial.error, **(output.extras or {})}),
+            **_cut({"answer": output.text, "error": trial.error, **extras}),
             "scores": {name: _cut({"score": own.value, "reason": own.reason}) for name, own in trial.scores.items()},
         }
         if output.finish_reason not in ("", "stop"):
