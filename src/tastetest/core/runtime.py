@@ -81,15 +81,6 @@ async def on_loop(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T])
     return handoff.result()
 
 
-def start_task(
-    loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T], context: contextvars.Context
-) -> "asyncio.Task[T]":
-    """A task for `work` on the running `loop`. Where Python can, it starts at once, which saves a turn of the loop."""
-    if sys.version_info < (3, 12):
-        return loop.create_task(work, context=context)
-    return asyncio.Task(work, loop=loop, context=context, eager_start=True)
-
-
 def running_loop() -> asyncio.AbstractEventLoop | None:
     """This thread's running event loop, if it has one."""
     try:
@@ -190,7 +181,10 @@ class _Handoff(Generic[T]):
         self.finished: asyncio.Future[None] = caller.create_future()
 
     def start(self) -> None:
-        self._task = start_task(self._loop, self._run(), self._context)
+        if sys.version_info >= (3, 12):  # starting at once saves a turn of the loop
+            self._task = asyncio.Task(self._run(), loop=self._loop, context=self._context, eager_start=True)
+        else:
+            self._task = self._loop.create_task(self._run(), context=self._context)
 
     def cancel(self) -> None:
         self._loop.call_soon(self._task.cancel)  # after its first step, or the work would never be awaited

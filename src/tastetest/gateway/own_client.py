@@ -16,6 +16,7 @@ from urllib.parse import parse_qsl, urlsplit
 from ..core.call import Reply, encode_json
 from ..core.env import PLACEHOLDER_KEY
 from ..core.errors import UsageError
+from ..core.hashing import digest
 from ..core.runtime import in_thread, on_loop, running_loop
 from ..core.secrets import is_credential, is_secret_header, public_address, remember_header
 from ..protocols.base import Protocol
@@ -74,9 +75,8 @@ class OwnRequest(Request):
         self._stream: StreamRelay | None = None
         self._first_result: Future[Any] | None = None  # see `_start_stream`
         self.can_be_resent = exchange.content is not None
-        self._headers = _read_headers(exchange.headers)
-        destination = route.address, endpoint.removeprefix("/v1"), *self._headers.significant
-        self.identity = (*destination, *_hidden_parameters(exchange.url)), _hash_of_body(exchange)
+        self._destination = _hash_destination(route.address, endpoint, route.model, exchange.url, exchange.headers)
+        self.identity = self._destination.here, _hash_of_body(exchange)
 
     def format_2_identity(self) -> tuple[object, object]:
         headers = [pair for pair in self._exchange.headers if not _FORMAT_2_NOISE.search(pair[0].replace("_", "-"))]
@@ -84,8 +84,7 @@ class OwnRequest(Request):
         return (self.route.address, self.endpoint.removeprefix("/v1"), *sorted(headers)), body
 
     def portable_identity(self) -> tuple[object, object]:
-        endpoint = self.endpoint.removeprefix("/v1")
-        return (portable_address(self.route.address), endpoint, self.model, *self._headers.portable), self.identity[1]
+        return self._destination.anywhere, self.identity[1]
 
     def missing_key(self) -> str:
         return "the key of the app's client" if has_placeholder_key(self._exchange) else ""
@@ -412,25 +411,34 @@ class OwnRequest(Request):
 
 def has_placeholder_key(exchange: Exchange) -> bool:
     """Whether the request carries the stand-in for a missing key."""
-    return PLACEHOLDER_KEY in exchange.url or _read_headers(exchange.headers).has_placeholder_key
-
-
-class _HeaderFacts(NamedTuple):
-    significant: Headers
-    """The headers that may change the reply, sorted."""
-    portable: Headers
-    """Those of them that are the same on any machine."""
-    has_placeholder_key: bool
+    return PLACEHOLDER_KEY in exchange.url or _holds_placeholder_key(exchange.headers)
 
 
 @lru_cache(maxsize=1024)
-def _read_headers(headers: Headers) -> _HeaderFacts:
-    """Sort out a request's headers, and remember the credentials among them."""
+def _holds_placeholder_key(headers: Headers) -> bool:
+    return any(PLACEHOLDER_KEY in value for _, value in headers)
+
+
+class _Destination(NamedTuple):
+    """Hashes of where a request goes, with the headers and parameters that may change its reply."""
+
+    here: str
+    anywhere: str
+    """Without what differs between machines."""
+
+
+@lru_cache(maxsize=4096)  # a client's requests differ only in their length
+def _hash_destination(address: str, endpoint: str, model: str, url: str, headers: Headers) -> _Destination:
+    """Hash a request's destination, and remember the credentials among its headers."""
     for name, value in headers:
         remember_header(name, value)
+    endpoint = endpoint.removeprefix("/v1")
     significant = sorted(pair for pair in headers if not _is_noise(pair[0]))
     portable = [pair for pair in significant if _is_portable(pair[0])]
-    return _HeaderFacts(significant, portable, any(PLACEHOLDER_KEY in value for _, value in headers))
+    return _Destination(
+        digest(address, endpoint, significant, _hidden_parameters(url)),
+        digest(portable_address(address), endpoint, model, portable),
+    )
 
 
 def form_boundary(exchange: Exchange) -> bytes:

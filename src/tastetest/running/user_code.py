@@ -28,7 +28,7 @@ from typing import Any, NamedTuple, TypeVar
 from weakref import WeakKeyDictionary
 
 from ..core.errors import Halted, RowError
-from ..core.runtime import BEAT_S, LoopLagMonitor, in_thread, left_running, start_task
+from ..core.runtime import BEAT_S, LoopLagMonitor, in_thread, left_running
 from ..gateway.scope import Aborted, NeedsThread, Scope, current_scope
 from ..gateway.transports import wrapped
 
@@ -208,7 +208,7 @@ class UserCode:
             self._main_thread_queue.append(partial(self._run_on_main_thread, function, job, scope, context))
             self.loop.stop()
         else:
-            job.task = start_task(self.loop, self._run(function, job, run_on), context)
+            job.task = self.loop.create_task(self._run(function, job, run_on), context=context)
         return job.done
 
     def _wake(self, job: _Job) -> None:

@@ -37,6 +37,7 @@ _KEPT_WHEN_EMPTY = {
     *("input_tokens", "output_tokens", "latency_s", "cost_usd"),
 }
 _BYTES_AT_ONCE = 1_000_000
+_CHARS_TO_MASK_AT_ONCE = 50_000
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
 _DAMAGE = (ValueError, LookupError, TypeError)
 # Files of format 2 have a space after each colon and comma.
@@ -117,6 +118,8 @@ class CallsWriter:
             tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace", newline="", dir=folder)  # noqa: SIM115
         )
         self._masked_at: int | None = None  # the `masking_version` of the first line
+        self._lines: list[str] = []  # those that have yet to be masked and written
+        self._waiting_chars = 0
         self._written: set[str] = set()
         self._last_settings: tuple[object, str] = None, ""
         self._id_of = lru_cache(maxsize=16)(self._store_once)
@@ -159,6 +162,7 @@ class CallsWriter:
         if self._masked_at is None:
             calls_path(experiment).unlink(missing_ok=True)
             return
+        self._flush()
         self._draft.seek(0)
         with write_atomically(calls_path(experiment)) as file:
             while lines := self._draft.readlines(_BYTES_AT_ONCE):
@@ -167,7 +171,14 @@ class CallsWriter:
     def _write(self, line: str) -> None:
         if self._masked_at is None:  # by now the first call has shown its key
             self._masked_at = masking_version()
-        self._draft.write(mask(line) + "\n")
+        self._lines.append(line)
+        self._waiting_chars += len(line)
+        if self._waiting_chars > _CHARS_TO_MASK_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        self._draft.write(mask("\n".join([*self._lines, ""])))
+        self._lines, self._waiting_chars = [], 0
 
     def _store_once(self, text: str) -> str:
         """Write a long text unless it is written already, and return its id."""
