@@ -461,3 +461,19 @@ def test_a_langfuse_trace_keeps_its_tools_tokens_and_other_fields(cli):
     (row,) = rows_of("logs")
     assert (row["product"], row["sources"]) == ("lamp", '["a.md"]')
     assert (row["input_tokens"], row["output_tokens"]) == ("1000", "510")
+
+
+def test_a_prefill_with_no_reply_is_a_crash(outcome):
+    assert error_of(outcome, [{"messages": [*ASKED, turn("assistant", '{"label":')], "response": None}])
+
+
+def test_a_list_of_a_streams_chunks_is_joined(outcome):
+    chunks = [{"choices": [{"index": 0, "delta": {"content": text}}]} for text in ("Ma", "in")]
+    chunks[-1]["choices"][0]["finish_reason"] = "stop"
+    assert outcome([{"messages": ASKED, "response": chunks}]) == ("Where?", "Main")
+
+
+def test_an_inspect_sample_whose_scorer_failed_gets_no_score(cli):
+    sample = {"id": 1, "messages": [*ASKED, turn("assistant", "Main")], "error": {"message": "Scorer failed"}}
+    log = {"eval": {"model": "m"}, "plan": {}, "samples": [sample | {"output": {"completion": "Main"}}]}
+    assert imported(cli, write_lines([log]))[1] == [("", "")]

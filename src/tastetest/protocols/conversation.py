@@ -161,6 +161,8 @@ def read_logged_reply(logged: Any) -> Reply:
                 return protocol.read_reply(protocol.parse(logged.encode()))
         raise ValueError("the reply is a stream that failed or was cut short")
     value = decoded(logged)
+    if isinstance(value, list) and value and "delta" in as_text(first_of(value[0], "choices")):  # a stream's chunks
+        return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
     fields = as_object(value)
     if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
         return CHAT.read_reply(value)

@@ -238,7 +238,8 @@ def _with_new_question(turns: list[Message], holder: dict[str, Any]) -> list[Mes
 
 def _read_record(record: dict[str, Any]) -> Logged:
     turns, body = _read_input(record)
-    ends_in_reply = turns[-1].role == "assistant"
+    # A last turn that breaks off at the start of some JSON is a prefill.
+    ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     entry = Logged(as_text(first_of(record, *_ID_KEYS)))
     if record.get("trace_id") and _find_turns(record):  # a bare question and answer are no call
         entry.trace_id = as_text(record["trace_id"])
@@ -713,6 +714,7 @@ def _read_inspect_sample(sample: dict[str, Any], model: str) -> Logged:
     turns = read_logged_turns(_with_attachments(sample["messages"], sample.get("attachments") or {}))
     if sample.get("error"):
         _add_failure(entry, turns, model, read_error(sample["error"]).message)
+        entry.may_have_answered = bool(first_of(sample.get("output"), "completion"))  # as when a scorer failed
     else:
         _add_turns(entry, turns, model)
         _add_inspect_output(entry, sample, model)
