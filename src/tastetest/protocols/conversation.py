@@ -161,7 +161,7 @@ def read_logged_reply(logged: Any) -> Reply:
                 return protocol.read_reply(protocol.parse(logged.encode()))
         raise ValueError("the reply is a stream that failed or was cut short")
     value = decoded(logged)
-    if isinstance(value, list) and value and "delta" in as_text(first_of(value[0], "choices")):  # a stream's chunks
+    if isinstance(value, list) and any(map(_is_a_chunk, value)):
         return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
     fields = as_object(value)
     if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
@@ -189,6 +189,12 @@ def read_logged_reply(logged: Any) -> Reply:
     reply.tool_calls = [call for turn in said for call in turn.tool_calls] or ()
     note_finish_reason(reply, first_of(turns[-1], "finish_reason") or fields.get("finish_reason"))
     return reply
+
+
+def _is_a_chunk(value: Any) -> bool:
+    """Whether it is a piece of a chat's stream that has a choice. Azure's first piece has none."""
+    choices = first_of(value, "choices")
+    return isinstance(choices, list) and any(isinstance(first_of(choice, "delta"), dict) for choice in choices)
 
 
 def note_finish_reason(reply: Reply, logged: Any) -> None:

@@ -39,6 +39,7 @@ _REPLY_KEYS = ("response", "reply", "output", "completion")
 _OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
 _OWN_ANSWER_KEYS = (*_REPLY_KEYS, "answer", "content")
 _ERROR_KEYS = ("error", "error_str", "error_message", "exception")
+_NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-")
 _ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
@@ -144,7 +145,7 @@ def _read_document(document: Any) -> Iterator[Logged]:
         yield from _read_otlp(batches)
     elif "spans" in document and "traceID" in document:
         yield from _read_jaeger(document)
-    elif any(document.keys() >= keys for keys in _LANGFUSE_TRACES):
+    elif _is_langfuse_trace(document):
         yield from _read_langfuse_trace(document)
     elif "traceId" in document and "startTime" in document and "type" in document:
         yield _read_lone_observation(document)
@@ -210,7 +211,8 @@ def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
     found = _find_turns(value)
     if found:
         turns, body = found
-        return _with_new_question(read_logged_turns(turns, body), body), body
+        answer = first_of(body | value, *_REPLY_KEYS, "answer")
+        return _with_new_question(read_logged_turns(turns, body), body, answer), body
     for body in (value, first_of(value, "request", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
         if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
@@ -220,20 +222,30 @@ def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
     raise ValueError("it holds no messages, and no field `question`, `input`, `prompt` or `query`")
 
 
-def _with_new_question(turns: list[Message], holder: dict[str, Any]) -> list[Message]:
+def _with_new_question(turns: list[Message], holder: dict[str, Any], logged_answer: Any = None) -> list[Message]:
     """The turns, and then the question that stands beside them if they are only its history."""
     question = first_of(holder, *_OWN_QUESTION_KEYS)
     if not isinstance(question, str) or not question.strip() or is_conversation(decoded(question)):
         return turns
-    if is_question(turns[-1]) and question.strip() in turns[-1].text:
+    asked, last = last_question(turns).strip(), turns[-1]
+    if is_question(last) and question.strip() in asked:
         return turns
-    is_history = any(_HISTORY_KEY.search(key) and is_conversation(decoded(value)) for key, value in holder.items())
-    if not is_history:
-        # Under another name, they are a history if the answer beside them is to a question that they lack.
-        answer = as_text(first_of(holder, *_REPLY_KEYS, "answer")).strip()
-        is_unasked = not any(question.strip() in turn.text for turn in turns) and question != holder.get("prompt")
-        is_history = is_unasked and turns[-1].role == "assistant" and answer not in turns[-1].text
+    answer = ""
+    with suppress(ValueError):
+        answer = read_logged_reply(logged_answer).text.strip()
+    is_answered = last.role == "assistant" and (not answer or _ends_with(last, answer))
+    keys = [key for key, value in holder.items() if is_conversation(decoded(value))]
+    if keys and all(map(_HISTORY_KEY.search, keys)):  # which may have been logged after this turn was added to it
+        is_history = not (is_answered and question.strip() == asked)
+    else:  # they are a history if the answer beside them is to a question that they lack
+        is_new = question.strip() not in asked and question != holder.get("prompt")
+        is_history = is_new and last.role == "assistant" and not is_answered
     return [*turns, Message("user", question)] if is_history else turns
+
+
+def _ends_with(turn: Message, text: str) -> bool:
+    """Whether `text` is the whole turn, or its last paragraphs."""
+    return f"\n\n{turn.text.strip()}".endswith(f"\n\n{text.strip()}")
 
 
 def _read_record(record: dict[str, Any]) -> Logged:
@@ -241,7 +253,8 @@ def _read_record(record: dict[str, Any]) -> Logged:
     # A last turn that breaks off at the start of some JSON is a prefill.
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     entry = Logged(as_text(first_of(record, *_ID_KEYS)))
-    if record.get("trace_id") and _find_turns(record):  # a bare question and answer are no call
+    is_traced = as_text(record.get("trace_id")).strip("0")  # a tracer that is off gives only zeros
+    if is_traced and _find_turns(record):  # a bare question and answer are no call
         entry.trace_id = as_text(record["trace_id"])
     reply_keys: tuple[str, ...] = _REPLY_KEYS
     if own_reply(turns) is None and record.keys().isdisjoint(_REPLY_KEYS) and "answer" in record:
@@ -253,8 +266,8 @@ def _read_record(record: dict[str, Any]) -> Logged:
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     entry.metadata = _metadata_of(record, reply_keys)
 
-    error = first_of(record, *_ERROR_KEYS) or first_of(logged, "error") or status
-    if error and as_text(error).strip().lower() not in ("", "none", "null", "false"):
+    error = next(filter(_is_an_error, [*map(record.get, _ERROR_KEYS), first_of(logged, "error"), status]), None)
+    if error:
         _add_failure(entry, turns, model, read_error(error).message)
         return entry
     reply = None
@@ -275,6 +288,13 @@ def _read_record(record: dict[str, Any]) -> Logged:
         note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
     last.started_at = _time(first_of(record, "timestamp", "created_at"))
     return entry
+
+
+def _is_an_error(logged: Any) -> bool:
+    """Whether a field for an error holds one. Exports have many ways to write that it is empty."""
+    if isinstance(logged, dict):
+        return any(map(_is_an_error, logged.values()))
+    return bool(logged) and as_text(logged).strip().lower() not in _NO_ERROR
 
 
 def _failed_status(fields: dict[str, Any]) -> str:
@@ -299,8 +319,7 @@ def _metadata_of(record: dict[str, Any], reply_keys: Sequence[str]) -> dict[str,
 def _append_reply(turns: list[Message], logged: Any) -> Reply:
     """Read a reply that was logged beside the turns, and make it their last."""
     reply, last = read_logged_reply(logged), turns[-1]
-    is_logged_twice = f"\n\n{last.text.strip()}".endswith(f"\n\n{reply.text.strip()}")
-    if last.role == "assistant" and is_logged_twice:
+    if last.role == "assistant" and _ends_with(last, reply.text):  # it was logged twice
         reply.text = last.text
         return reply
     if is_prefill(last, logged, reply):
@@ -385,7 +404,7 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
                 return
     turns = _own_turns(value)
     place = own_reply(turns)
-    error = fields.get("error") or _failed_status(fields)
+    error = next(filter(_is_an_error, [fields.get("error"), _failed_status(fields)]), None)
     if error and not named:
         entry.error = entry.error or read_error(error).message
         return
@@ -604,6 +623,11 @@ def _numbered_turns(attributes: dict[str, Any]) -> dict[str, list[Any]]:
 
 
 # Langfuse.
+
+
+def _is_langfuse_trace(document: dict[str, Any]) -> bool:
+    has_keys = any(document.keys() >= keys for keys in _LANGFUSE_TRACES)
+    return has_keys and not isinstance(document.get("observations"), str)  # a sheet may have such a column of notes
 
 
 def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
