@@ -186,3 +186,8 @@ def test_a_comment_says_which_of_two_definitions_in_one_block_is_meant(comment, 
     assert passes(fenced(f"{RIGHT}\n{comment}\nimport math\n{WRONG}")) == first_counts
     assert passes(fenced(f"{WRONG}\n{comment}\n{RIGHT}")) != first_counts
     assert not passes(fenced(WRONG + RIGHT))
+
+
+@pytest.mark.parametrize("rest", ["def step():\n    return 1\n", "step = lambda: 1\n"])
+def test_a_block_that_only_adds_a_name_is_no_aside(rest):
+    assert passes(fenced("def f(x):\n    return x + step()\n", rest, between="You also need this helper:"))

@@ -78,6 +78,7 @@ BOTH = ["billing", "shipping"]
         ("The solutions are:\n- x = 2\n- x = 3", None),
         ("Answer: 3 friends will each pay $14.", None),
         ("Answer: 5 below zero", None),
+        ("Here is your answer: 18\n\nIt took 3 steps and 2 tries.", 18),
         ("The jacket costs $60 after a 25% discount.", 60),
         ("**Total: $60**\n\n- Price: $80\n- 60 x 0.9 = $54", None),
         ("The mean is 14.\n\n1. Add them: 10 + 12 + 20 = 42\n2. Divide by 3", None),

@@ -230,10 +230,19 @@ def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
             if tested & _implemented(code) and introduces_correction(prose):
                 corrected_at = len(blocks)
             has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
-            if not (has_solution and introduces_aside(prose)):
+            if not (has_solution and introduces_aside(prose)) or _only_adds_names(code, blocks):
                 blocks.append(code)
         end = fence.end()
     return blocks, corrected_at
+
+
+def _only_adds_names(code: str, earlier: list[str]) -> bool:
+    """Whether a block binds only names that the `earlier` ones lack, as after "You also need this helper"."""
+    block = _parsed(code)
+    if not block or not block.binds:
+        return False
+    taken = set(_DEFINED.findall("\n".join(earlier))).union(*(each.binds for each in map(_parsed, earlier) if each))
+    return block.binds.isdisjoint(taken)
 
 
 def _versions(prose: str, code: str, tested: set[str]) -> Iterator[tuple[str, str]]:
