@@ -132,6 +132,8 @@ def test_a_password_in_a_setting_or_a_command_is_masked(form):
     assert "Xk29vbQ71zz" not in mask_log(json.dumps({"response": form.format("Xk29vbQ71zz")}))
 
 
-@pytest.mark.parametrize("text", ["PWD=/home/app", "curl x; docker run -u 1000:1000", "curl -u me:$PASS x"])
+@pytest.mark.parametrize(
+    "text", ["PWD=/home/app", "PWD=~/app", "curl x; docker run -u 1000:1000", "curl -u me:$PASS x"]
+)
 def test_what_only_looks_like_a_login_stays(text):
     assert mask_log(text) == text

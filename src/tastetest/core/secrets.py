@@ -641,6 +641,6 @@ def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
     if not value.strip() or _SCHEME.sub("", value).startswith(MASKED):
         return False
-    if "pass" in name.lower() or (name.lower().endswith("pwd") and not value.startswith("/")):  # PWD is a folder
+    if "pass" in name.lower() or (name.lower().endswith("pwd") and not value.startswith(("/", "~/"))):  # or a folder
         return not _ABOUT_A_PASSWORD.search(value)
     return bool(_GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)
