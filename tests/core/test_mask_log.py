@@ -137,3 +137,8 @@ def test_a_password_in_a_setting_or_a_command_is_masked(form):
 )
 def test_what_only_looks_like_a_login_stays(text):
     assert mask_log(text) == text
+
+
+def test_a_pem_keys_short_last_line_is_not_masked_in_other_texts():
+    restore(mask_log(f"-----BEGIN PRIVATE KEY-----\n{'MIIEvQ2B' * 8}\nQ2hhbmNlMTIz\n-----END PRIVATE KEY-----"))
+    assert secrets.mask("Order Q2hhbmNlMTIz") == "Order Q2hhbmNlMTIz"

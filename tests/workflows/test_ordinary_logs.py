@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.helpers import rows_of
-from support.logs import turn, write_lines
+from support.logs import otlp, turn, write_lines
 
 from tastetest import Eval
 
@@ -74,3 +74,29 @@ def test_a_quiz_that_has_delta_among_its_choices_is_no_stream(cli):
 def test_the_answer_outside_a_request_shows_that_its_turns_are_a_history(cli, key, question):
     (row,) = imported(cli, {"input": {"question": question, key: EARLIER}, "output": "Main"})
     assert (row["question"], row["response"], len(json.loads(row["messages"]))) == (question, "Main", 3)
+
+
+def langfuse(*others, **more):
+    call = {"id": "g", "name": "help", "type": "GENERATION", "input": WHOLE[:-1], "output": "Main", **more}
+    return {"id": "t", "observations": [call, *others]}
+
+
+def test_cached_tokens_count_once(cli):
+    usage = {"input": 100, "input_cached_tokens": 90, "output": 10, "total": 110}
+    output = {"usage": {"input_tokens": 10, "input_tokens_cache_read": 80, "input_tokens_cache_write": 10}}
+    inspect = {"eval": {"model": "m"}, "plan": {}, "samples": [{"id": 1, "messages": WHOLE, "output": output}]}
+    assert [row["input_tokens"] for row in imported(cli, langfuse(usageDetails=usage), inspect)] == ["100", "100"]
+
+
+def test_a_status_of_404_from_another_service_is_no_crash(cli):
+    lookup = otlp("lookup", 5, {}, kind=3)
+    (span,) = lookup["resourceSpans"][0]["scopeSpans"][0]["spans"]
+    span["attributes"].append({"key": "http.response.status_code", "value": {"intValue": "404"}})
+    call = otlp("call", 1, {"input.messages": WHOLE[:-1], "output.messages": WHOLE[-1:]}, "app")
+    assert imported(cli, call, lookup)[0]["response"] == "Main"
+
+
+def test_a_request_that_failed_around_the_named_call_is_a_crash(cli):
+    trace = langfuse({"id": "app", "type": "SPAN", "level": "ERROR"}, parentObservationId="app")
+    cli("import", write_lines([trace]), "--name", "logs", "--answer-from", "help", on=Eval("logs"))
+    assert rows_of("logs")[0]["finish_reason"] == "crashed"

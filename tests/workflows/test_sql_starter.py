@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 from support.helpers import ROOT
 
-from tastetest import UsageError, match_sql
+from tastetest import Eval, UsageError, match_sql
 from tastetest.core.errors import RowError
 
 DATA = """
@@ -197,3 +197,12 @@ def test_two_queries_in_one_block_are_two_solutions(same_rows):
     assert same_rows(form.format("max", "Or, in other words:", "max"), "select 9")[0]
     assert same_rows(form.format("max", "Alternatively", "min"), "select 9")[0]
     assert "several solutions" in same_rows(form.format("min", "Hm", "max"), "select 9")[1]
+
+
+def test_a_run_counts_the_replies_whose_queries_differ(cli):
+    def same(prediction: str) -> bool:
+        return match_sql(prediction, "select 1", lambda: sqlite3.connect(":memory:")).same
+
+    cases = [{"reply": "```sql\nselect 1 from (select 0);\nselect 2 from (select 0);\n```"}]
+    ran = cli(on=Eval("sql", dataset=cases, task=lambda reply: reply, metrics=[same]))
+    assert "1 answer could not be read by same" in ran.out
