@@ -419,7 +419,7 @@ def test_bare_questions_and_answers_stay_apart_under_one_trace_id(cli):
     assert imported(cli, file)[1] == [("One", "stop"), ("Two", "stop")]
 
 
-@pytest.mark.parametrize("failure", [{"error": "Timeout"}, {"status": "failed"}, {"exception": "Timeout"}])
+@pytest.mark.parametrize("failure", [{"error": "Timeout"}, {"status": "error"}, {"http_status": 503}])
 def test_a_fallback_text_beside_an_error_is_no_reply(outcome, failure):
     assert error_of(outcome, [{"messages": [*ASKED, turn("assistant", "Sorry, try again.")], **failure}])
 
@@ -477,3 +477,13 @@ def test_an_inspect_sample_whose_scorer_failed_gets_no_score(cli):
     sample = {"id": 1, "messages": [*ASKED, turn("assistant", "Main")], "error": {"message": "Scorer failed"}}
     log = {"eval": {"model": "m"}, "plan": {}, "samples": [sample | {"output": {"completion": "Main"}}]}
     assert imported(cli, write_lines([log]))[1] == [("", "")]
+
+
+@pytest.mark.parametrize("field", [{"status": "failed"}, {"exception": "KeyError"}])
+def test_a_reply_beside_a_field_that_may_be_about_something_else_gets_no_score(cli, field):
+    result, rows = imported(cli, write_lines([{"question": "Why?", "response": "Main", **field}]))
+    assert rows == [("", "")] and len(result["doubtful"]) == 1
+
+
+def test_a_loggers_message_is_no_question(outcome):
+    assert outcome([{"message": "call done", "conversation_history": EARLIER}]) == ("Hi", "Hello")

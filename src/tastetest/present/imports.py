@@ -73,7 +73,7 @@ def describe_import(result: Imported) -> list[Block]:
         blocks.append(f"{plural(result.metadata_left_out, 'more field')} did not fit.")
     blocks.append(f"Saved: {result.path}. To read it: tastetest view {result.path.stem}")
     notices = {"Skipped": result.skipped, "Read only in part": result.incomplete}
-    notices["Traces that may or may not have failed"] = result.doubtful
+    notices["Conversations that may or may not have failed"] = result.doubtful
     notices["Traces with several conversations"] = result.several
     for title, problems in notices.items():
         if problems:

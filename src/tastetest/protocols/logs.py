@@ -237,6 +237,7 @@ def _with_new_question(turns: list[Message], holder: dict[str, Any], logged_answ
     keys = [key for key, value in holder.items() if is_conversation(decoded(value))]
     if keys and all(map(_HISTORY_KEY.search, keys)):  # which may have been logged after this turn was added to it
         is_history = not (is_answered and question.strip() == asked)
+        is_history &= bool(answer) or question != holder.get("message")  # with no answer, that is a logger's own
     else:  # they are a history if the answer beside them is to a question that they lack
         is_new = question.strip() not in asked and question != holder.get("prompt")
         is_history = is_new and last.role == "assistant" and not is_answered
@@ -269,6 +270,9 @@ def _read_record(record: dict[str, Any]) -> Logged:
     error = next(filter(_is_an_error, [*map(record.get, _ERROR_KEYS), first_of(logged, "error"), status]), None)
     if error:
         _add_failure(entry, turns, model, read_error(error).message)
+        # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.
+        is_certain = _is_an_error(record.get("error")) or first_of(logged, "error") or re.search(r"\d|error", status)
+        entry.may_have_answered = bool(ends_in_reply or logged) and not is_certain
         return entry
     reply = None
     if logged not in (None, [], {}) and as_text(logged).strip():

@@ -158,7 +158,7 @@ def _answer(text: str) -> float | None:
 
 def _opens_working(sentence: str, stated: str) -> bool:
     """Whether the first sentence after a mark is only the first step, as under the heading "Answer"."""
-    rest = stated.partition(sentence)[2]
+    rest = stated[stated.find(sentence) + len(sentence) :]
     is_an_item = stated.lstrip("*").lstrip("\n").startswith(("- ", "* ", "Step", "**Step"))
     return bool((re.search(r"\d.*=", sentence) or is_an_item) and "=" in rest)
 

@@ -6,6 +6,7 @@ it: bold type, its place in the sentence, or the working. Where these disagree, 
 
 import re
 from collections import deque
+from contextlib import suppress
 from typing import NamedTuple
 
 from .numbers import NUMBER, exact_value, is_money
@@ -46,7 +47,7 @@ _AFTER_MAIN = re.compile(
 )
 # The same amount in other terms, or its working: "90 minutes (1.5 hours)".
 _RESTATEMENT = re.compile(
-    r"(\d[*%]*(?: [a-z]{3,}\**)?) \((?=[^()\n]{0,60}[a-z%×=])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
+    r"(\d[*%]*(?: [a-z]+\**){0,4}) \((?=[^()\n]{0,60}[a-z%×=≈])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
 )
 # "x = 2 and y = 3", "1 in 6", and "3/8, or 37.5%", of which either may be what was asked for.
 TWO_ANSWERS = re.compile(
@@ -54,10 +55,12 @@ TWO_ANSWERS = re.compile(
     r"|\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
     r"(?: (?:about|approximately|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
 )
-_DENIED = re.compile(r"\b(?:not|n['’]t(?: be)?|pas)[ *$]+\Z")
+_DENIED = re.compile(r"(?:\bnot|n['’]t(?: be)?|\bpas)[ *$]+\Z")
 _REFUSAL = re.compile(
     r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
-    r"|\bI(?: can['’]t| cannot|['’]m unable| am unable)|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
+    r"|\bI(?: can['’]t| cannot|['’]m unable to| am unable to) (?:see|work|help|tell|say|give|provide|find|read)"
+    r"|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
+    r"|(?:[=×+]|\b(?:the|by|gives|is|to|of|and))\Z"  # it was cut off
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
 
@@ -100,7 +103,8 @@ def concluded_number(text: str) -> float | None:
     if first and not (last and _figure(last) == _figure(first)):
         is_bold = bool(_bold_numbers(opening[0]))
         stands_apart = rest.startswith("\n\n") or _EXPLANATION.match(rest)
-        if is_bold or ((_is_result(first) or stands_apart) and not _EQUALS.search(opening[0])):
+        is_a_step = re.search(r"\d.*[=≈]", opening[0]) if is_bold else _EQUALS.search(opening[0])
+        if (is_bold or _is_result(first) or stands_apart) and not is_a_step:
             if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
                 return exact_value(first)
             is_a_start = _figure(first) in _read_working(rest).given
@@ -120,7 +124,7 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
         return None
     sentence = _RESTATEMENT.sub(r"\1", sentence)
     numbers = _bold_numbers(sentence)
-    if not numbers or _EQUALS.search(sentence, numbers[-1].end()):
+    if not numbers or _EQUALS.search(sentence[numbers[-1].end() :].partition("(")[0]):
         numbers = _main_numbers(sentence)
     numbers = [number for number in numbers if not _DENIED.search(_lead(number))]
     if len(set(map(_figure, numbers))) < 2:
@@ -135,7 +139,7 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     new = [number for number in numbers if _figure(number) not in working.given]
     plain = [number for number in numbers if not _SETTING.search(_lead(number))]
     worked_out = [number for number in numbers if [_figure(number)] == working.results[-1:]]
-    if len(new) == 1:
+    if len(new) == 1 and (new[0] in plain or new[0] in worked_out):
         return new[0]
     if len(plain) != 1:
         return worked_out[0] if worked_out and all(_figure(each) in working.results for each in new) else None
@@ -209,7 +213,12 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
     is_stated = re.search(r"(?:^|[=≈:])[ *$]*\Z", _lead(number)) and not _REFERS_BACK.match(sentence)
     if is_stated or working.results[-1:] == [figure]:
         return True
-    return figure not in (*working.given, *working.results) and not _REFERS_BACK.match(sentence)
+    if figure in (*working.given, *working.results) or _REFERS_BACK.match(sentence):
+        return False
+    if working.results:  # it may be the last result, rounded or as a percentage
+        with suppress(ValueError):
+            return any(abs(float(figure) - float(working.results[-1]) * scale) < 1 for scale in (1, 100))
+    return _is_result(number)
 
 
 def _read_working(text: str) -> _Working:

@@ -39,6 +39,7 @@ from ..store.runs import save, store_overview
 
 _CHARS_AT_ONCE = 1_000_000
 _MAX_METADATA_COLUMNS = 50
+_NO_SCORE = "so its row gets no score"
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
 _OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
@@ -169,6 +170,8 @@ def _take_record(place: str, entry: Logged, answer_from: Sequence[str], result: 
     if answer_from and not is_named(entry.outcome, "", answer_from):
         result.not_named += 1
         return False
+    if entry.may_have_answered:
+        result.doubtful.append((place, f"it has a reply, and also says that it failed, {_NO_SCORE}"))
     result.found += 1
     result.named += bool(answer_from)
     if entry.outcome.messages[0].role == "system":
@@ -196,7 +199,7 @@ def _read_traces(
         survey.add(entry)
         spool.append((f"{paths[0]}, trace {trace_id}", entry, unread))
 
-    unclear = []
+    unclear, doubtful_records = [], len(result.doubtful)
     for index in range(first_joined, len(spool)):
         place, entry, unread = spool[index]
         if not answer_from:
@@ -212,7 +215,7 @@ def _read_traces(
         if unread:
             result.incomplete.append((place, unread[0]))
         if entry.may_have_answered:
-            result.doubtful.append((place, "its error may be that of a side call, so its row gets no score"))
+            result.doubtful.append((place, f"its error may be that of a side call, {_NO_SCORE}"))
         if entry.exchanges > 1:
             source = "the last" if answer_from else "the one that waited for the others"
             if entry.answer:
@@ -223,7 +226,7 @@ def _read_traces(
         if entry.is_named:
             result.prompts.update(entry.kinds)
         yield entry
-    if unclear or result.doubtful:
+    if unclear or len(result.doubtful) > doubtful_records:
         result.fix = (
             f"{how_to_name(survey.kinds)} Or log the app's own input and output, on the trace or on an `invoke_agent` "
             "span around the calls."
