@@ -141,6 +141,7 @@ def test_a_query_of_few_but_slow_steps_is_stopped():
         "{};\n\nThis returns what's asked; no more.",
         "Here's the query:\n{}\n\nThis query's result is 'the top'.",
         "Use `{}`.",
+        '{}\n\nNote: it asks for "the most."',
         '{{"sql": "{}"}}',
         '```json\n{{"query": "{}"}}\n```',
         "<sql>{}</sql>",

@@ -26,6 +26,10 @@ _NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat fi
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _STEP = re.compile(r"\b(?:Step|Étape) \d{1,2}(?= ?[:.)*])")
+# In "250 × 5 = 1.250", the point can only separate thousands.
+_WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
+_THOUSANDS_POINT = re.compile(r"(?<=\d)\.(?=\d{3}(?!\d))")
+_AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
 _BOLD_START = re.compile(r"(?:^|(?<![\w:.%)])\*\*)\Z")  # after a mark, the opening stars have been taken off
 _BOLD_END = re.compile(r"[^*\d\n]{0,40}(?<![: ])\*\*(?!:)")
 
@@ -114,6 +118,8 @@ def final_number(text: str) -> float | None:
 def _answer(text: str) -> float | None:
     if SCALE_FIELD.search(text):
         return None
+    if _WHOLE_PRODUCT.search(text):
+        text = _THOUSANDS_POINT.sub("", text)
     reply = text = spell_scales(text)
     text = _without_other_numbers(text)
     text = PAIR.sub(r"\1(\2)", text)
@@ -258,6 +264,8 @@ def _enclosed(mark: Mark) -> float | None:
 
 def _leading(sentence: str) -> float | None:
     """The answer in a sentence that starts with a number: "18 eggs for 3 cakes", "18, as ..." or "3 x 6 = 18"."""
+    if _AS_PERCENTAGE.match(sentence):
+        return None
     claim = sentence
     reason = _REASON.search(sentence)
     if reason:

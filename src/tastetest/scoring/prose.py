@@ -178,10 +178,11 @@ def _main_numbers(sentence: str) -> list[re.Match[str]]:
 
 
 def _is_a_remark(sentence: str, before: str) -> bool:
-    """Whether a closing sentence is an offer, or a supposition that follows an answer in bold."""
+    """Whether a closing sentence is an offer, or a supposition or an aside that follows an answer in bold."""
     if sentence.rstrip("*_").endswith("?"):
         return True
-    return bool(_SUPPOSES.search(sentence) and _bold_numbers(before) and not _bold_numbers(sentence))
+    is_aside = _SUPPOSES.search(sentence) or sentence.lstrip().startswith("(")
+    return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
 
 
 def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:

@@ -28,7 +28,7 @@ _ROWS_SHOWN = 10
 _BLOCK = re.compile(r"(?is)`{3,}(?: *(?!(?:select|with|values)\b)\w[\w-]*)?(.*?)(?:`{3,}|\Z)")  # less its language
 _TAGGED = re.compile(r"(?is)<(?:sql|query|answer)>(.*?)</(?:sql|query|answer)>")
 _INLINE = re.compile(r"`([^`]+)`")
-_SENTENCE = r"(?! *\w.*\.\* *$)[*# ]*[A-Za-z][a-z' ](?:(?!--|/\*).)*[.:!?]\** *$"  # but not `select t.*`
+_SENTENCE = r"(?! *\w.*\.\* *$)[*# ]*[A-Za-z][a-z' ](?:(?!--|/\*).)*[.:!?][*\"]* *$"  # but not `select t.*`
 _VERB = r"(?i:select|with|values|insert|replace|update|delete|create|drop|alter|pragma|attach|vacuum|explain)\b"
 _STATEMENT = re.compile(
     rf"(?m)^(?!\W*(?i:explanation|note)\b)(?:[^\n:]*:\**)??[ \t]*(?!{_SENTENCE})({_VERB})"
