@@ -26,7 +26,7 @@ _NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat fi
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _STEP = re.compile(r"\b(?:Step|Étape) \d{1,2}(?= ?[:.)*])")
-# In "250 × 5 = 1.250", the point can only separate thousands.
+# In "250 x 5 = 1.250", the point can only separate thousands.
 _WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
 _THOUSANDS_POINT = re.compile(r"(?<=\d)\.(?=\d{3}(?!\d))")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
