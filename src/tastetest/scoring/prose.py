@@ -100,19 +100,13 @@ def concluded_number(text: str) -> float | None:
         return None if only_asks or not last else exact_value(last)
 
     first = answer_in(opening[0], "")
-    if first and not (last and _figure(last) == _figure(first)):
+    is_repeated = first and last and _figure(last) == _figure(first)
+    if first and not is_repeated and _may_be_the_answer(first, opening[0], rest):
         is_bold = bool(_bold_numbers(opening[0]))
-        stands_apart = rest.startswith("\n\n") or _EXPLANATION.match(rest)
-        is_a_step = re.search(r"\d.*[=≈]", opening[0]) if is_bold else _EQUALS.search(opening[0])
-        if (is_bold or _is_result(first) or stands_apart) and not is_a_step:
-            if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
-                return exact_value(first)
-            is_a_start = _figure(first) in _read_working(rest).given
-            ends_in_bold = bool(_bold_numbers(closing[0]))
-            if is_bold and not (ends_in_bold and (is_a_start or _OPENS_A_CONCLUSION.match(closing[0]))):
-                return None
-            if not (ends_in_bold or is_a_start):
-                return None
+        if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
+            return exact_value(first)
+        if not _is_outranked(first, rest, closing[0], is_bold=is_bold):
+            return None
     if last and _is_supported(last, closing[0], before):
         return exact_value(last)
     return None
@@ -132,9 +126,14 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
 
     if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
         return numbers[-1]
+    return _choose(numbers, sentence, _read_working(before))
 
-    # "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
-    working = _read_working(before)
+
+def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> re.Match[str] | None:
+    """The one of a sentence's numbers that the working arrives at, or beside which the others only set the scene.
+
+    "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
+    """
     numbers = [number for number in numbers if not _GIVEN.search(_lead(number))] or numbers
     new = [number for number in numbers if _figure(number) not in working.given]
     plain = [number for number in numbers if not _SETTING.search(_lead(number))]
@@ -183,6 +182,23 @@ def _is_a_remark(sentence: str, before: str) -> bool:
         return True
     is_aside = _SUPPOSES.search(sentence) or sentence.lstrip().startswith("(")
     return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
+
+
+def _may_be_the_answer(number: re.Match[str], opening: str, rest: str) -> bool:
+    """Whether the opening sentence gives its number as a result, and not as a step of the working."""
+    if _bold_numbers(opening):
+        return not re.search(r"\d.*[=≈]", opening)
+    stands_apart = rest.startswith("\n\n") or bool(_EXPLANATION.match(rest))
+    return (_is_result(number) or stands_apart) and not _EQUALS.search(opening)
+
+
+def _is_outranked(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
+    """Whether the closing sentence counts for more than the opening one, which gives this other number."""
+    is_a_start = _figure(number) in _read_working(rest).given
+    ends_in_bold = bool(_bold_numbers(closing))
+    if is_bold:
+        return ends_in_bold and (is_a_start or bool(_OPENS_A_CONCLUSION.match(closing)))
+    return ends_in_bold or is_a_start
 
 
 def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
