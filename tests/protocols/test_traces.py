@@ -3,7 +3,8 @@
 import pytest
 
 from tastetest.core.call import Call, Message, Reply
-from tastetest.protocols.logs import Logged, read_log
+from tastetest.protocols.logs import read_log
+from tastetest.protocols.records import Logged
 from tastetest.protocols.traces import join_trace
 
 

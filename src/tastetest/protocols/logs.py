@@ -1,59 +1,54 @@
-"""The formats of logs: conversations under any key, OpenTelemetry's spans, Langfuse's exports and Inspect's logs.
+"""The formats of logs: OpenTelemetry's spans, Langfuse's exports, Inspect's logs, and else plain records.
 
-This file knows where each format keeps its messages, figures and scores. `conversation.py` reads the messages,
-and `traces.py` joins the spans of a trace.
+This file knows where each format keeps its messages, figures and scores. `records.py` reads a plain record,
+`conversation.py` reads the messages, and `traces.py` joins the spans of a trace.
 """
 
-import math
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from datetime import datetime
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
-from ..core.call import Call, Message, Reply, ToolCall
-from ..core.secrets import without_credentials
+from ..core.call import Call, Message, ToolCall
 from ..core.trial import Score
 from .conversation import (
     ALL_EMPTY,
     NO_REPLY,
-    as_calls,
     decoded,
     first_of,
     is_conversation,
-    is_prefill,
-    is_question,
     last_question,
-    note_finish_reason,
     own_reply,
     read_logged_reply,
     read_logged_turns,
 )
-from .parts import MALFORMED, as_count, as_object, as_text, read_arguments, read_error
+from .parts import MALFORMED, as_object, as_text, read_arguments, read_error
+from .records import (
+    ID_KEYS,
+    NOT_METADATA,
+    OWN_QUESTION_KEYS,
+    REPLY_KEYS,
+    UNREADABLE_REPLY,
+    Logged,
+    add_failure,
+    add_figures,
+    add_turns,
+    as_figure,
+    as_time,
+    failed_status,
+    find_turns,
+    is_an_error,
+    plain_fields,
+    read_input,
+    read_record,
+    with_new_question,
+    wrapped_items,
+)
 
-_QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
-_HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
-_REPLY_KEYS = ("response", "reply", "output", "completion")
-_OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
-_OWN_ANSWER_KEYS = (*_REPLY_KEYS, "answer", "content")
-_ERROR_KEYS = ("error", "error_str", "error_message", "exception")
-_NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-")
-_ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
-_FIGURE_KEYS = {
-    "input_tokens": ("input_tokens", "prompt_tokens"),
-    "output_tokens": ("output_tokens", "completion_tokens"),
-    "latency_s": ("latency_s", "latency"),
-    "cost_usd": ("cost_usd", "cost"),
-}
-_NOT_METADATA = {
-    *(*_ID_KEYS, "model", "error", "latency_ms", "usage", "system", "instructions"),
-    *(key for keys in _FIGURE_KEYS.values() for key in keys),
-}
-_NOT_EXTRAS = ("role", "messages", *_OWN_QUESTION_KEYS)
-_SEARCH_DEPTH = 3
-_LONGEST_METADATA = 10_000
+_OWN_ANSWER_KEYS = (*REPLY_KEYS, "answer", "content")
+_NOT_EXTRAS = ("role", "messages", *OWN_QUESTION_KEYS)
 _MODEL_OPERATIONS = (None, "chat", "generate_content", "text_completion")
 _NUMBERED_ATTRIBUTE = re.compile(r"gen_ai\.(prompt|completion)\.(\d+)\.(?:tool_calls\.(\d+)\.)?(?:function\.)?(\w+)")
 _ROLE_OF_SIDE = {"prompt": "user", "completion": "assistant"}
@@ -65,64 +60,6 @@ _INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 # What a tracer logs for an output that it cannot serialise, such as a stream.
 _NO_VALUE = re.compile(r"<[^<>\n]{1,200}>")
 _UNKNOWN_LAYOUT = "it is laid out in no known way"
-UNREADABLE_REPLY = "the log holds no readable reply"
-
-
-@dataclass(slots=True)
-class Logged:
-    """What a log says of one trial, or a part of it, such as one span."""
-
-    id: str = ""
-    is_part: bool = False
-    """Whether other entries with this id belong to the same trial."""
-    span: str = ""
-    parent: str = ""
-    name: str = ""
-    """The span's name."""
-    trace_id: str = ""
-    """Of a plain record, which is one call of a trace if other records have the same."""
-    is_root: bool = False
-    """Whether it speaks for the whole trace."""
-    repeat: int = 1
-    calls: list[Call] = field(default_factory=list)
-    tool_runs: list[ToolCall] = field(default_factory=list)
-    is_tool: bool = False
-    """Whether the log says that its run is a tool's. Any other span's run counts only if a model asked for it."""
-    question: str = ""
-    answer: str = ""
-    """This and `question` are the app's own, where a trace states them beside its calls."""
-    error: str = ""
-    """Why the span failed, or why the user got no answer from the trace."""
-    ended_at: float = 0
-    follow_up: str = ""
-    """What the user said after the last answer."""
-    replied_in_answer: bool = False
-    """Whether its reply was read from a field `answer`, which other logs use for the expected one."""
-    metadata: dict[str, Any] = field(default_factory=dict)
-    extras: dict[str, Any] = field(default_factory=dict)
-    """What the app returned beside its answer, such as its sources."""
-    scores: dict[str, Score] = field(default_factory=dict)
-    wrappers: Collection[str] = ()
-    """The spans that were left out because they only wrap another call."""
-    problem: str = ""
-    """What could not be read."""
-    exchanges: int = 1
-    """How many separate questions a trace put to a model."""
-    kinds: Collection[str] = ()
-    """The kinds of the calls that may have been a trace's outcome."""
-    is_named: bool = False
-    """Whether `--answer-from` matches one of its calls."""
-    may_have_answered: bool = False
-    """Whether its `error` may be that of a side call, which did not keep the answer from the user."""
-    outcome_at: int | None = -1
-    """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
-
-    @property
-    def outcome(self) -> Call:
-        """The call that answered the user, or one that stands for the app's own answer or error."""
-        if self.outcome_at is None:
-            return Call("", "", [], {}, 0, error=self.error)
-        return self.calls[self.outcome_at]
 
 
 def read_log(document: Any) -> Iterator[Logged]:
@@ -152,10 +89,10 @@ def _read_document(document: Any) -> Iterator[Logged]:
     elif "eval" in document and "plan" in document:
         for sample in document.get("samples") or ():
             yield _guarded(_read_inspect_sample, sample, as_text(document["eval"].get("model")))
-    elif items := _wrapped_items(document):
+    elif items := wrapped_items(document):
         yield from _read_document(items)
     else:
-        yield _guarded(_read_record, document)
+        yield _guarded(read_record, document)
 
 
 def _guarded(read: Callable[..., Logged], record: Any, *more: Any) -> Logged:
@@ -166,183 +103,7 @@ def _guarded(read: Callable[..., Logged], record: Any, *more: Any) -> Logged:
         problem = str(error)
     except MALFORMED:
         problem = _UNKNOWN_LAYOUT
-    return Logged(as_text(first_of(record, *_ID_KEYS)), problem=problem)
-
-
-# Conversations under any key.
-
-
-def _wrapped_items(document: dict[str, Any]) -> list[Any] | None:
-    """The records in an object such as `{"data": [...]}`, unless the object is a record itself."""
-    if first_of(document, *_QUESTION_KEYS, *_REPLY_KEYS, "answer") is not None or _find_turns(document):
-        return None
-    lists = []
-    for value in document.values():
-        if isinstance(value, list) and value and isinstance(value[0], dict | list):
-            lists.append(value)
-    if len(lists) != 1:
-        return None
-    return lists[0]
-
-
-def _find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> tuple[list[Any], dict[str, Any]] | None:
-    """The longest conversation in an object, with the object that holds it. A reply is not searched."""
-    found = []
-    for key, value in as_object(holder).items():
-        if key in (*_REPLY_KEYS, "answer"):
-            continue
-        value = decoded(value)
-        if is_conversation(value):
-            found.append((value, holder))
-        elif isinstance(value, dict) and depth:
-            inner = _find_turns(value, depth - 1)
-            if inner:
-                found.append(inner)
-    return max(found, key=lambda each: len(each[0]), default=None)
-
-
-def _read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
-    """The turns of a logged request, and the object that held them."""
-    value = decoded(logged)
-    if is_conversation(value):
-        return read_logged_turns(value), {}
-    if isinstance(value, str):
-        return read_logged_turns([{"role": "user", "content": value}]), {}
-    found = _find_turns(value)
-    if found:
-        turns, body = found
-        answer = first_of(body | value, *_REPLY_KEYS, "answer")
-        return _with_new_question(read_logged_turns(turns, body), body, answer), body
-    for body in (value, first_of(value, "request", "body")):
-        question = first_of(body, *_QUESTION_KEYS, "args")
-        if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
-            question = question[0]
-        if question and isinstance(question, str | dict):
-            return read_logged_turns([{"role": "user", "content": as_text(question)}], body), body
-    raise ValueError("it holds no messages, and no field `question`, `input`, `prompt` or `query`")
-
-
-def _with_new_question(turns: list[Message], holder: dict[str, Any], logged_answer: Any = None) -> list[Message]:
-    """The turns, and then the question that stands beside them if they are only its history."""
-    question = first_of(holder, *_OWN_QUESTION_KEYS)
-    if not isinstance(question, str) or not question.strip() or is_conversation(decoded(question)):
-        return turns
-    asked, last = last_question(turns).strip(), turns[-1]
-    if is_question(last) and question.strip() in asked:
-        return turns
-    answer = ""
-    with suppress(ValueError):
-        answer = read_logged_reply(logged_answer).text.strip()
-    is_answered = last.role == "assistant" and (not answer or _ends_with(last, answer))
-    keys = [key for key, value in holder.items() if is_conversation(decoded(value))]
-    if keys and all(map(_HISTORY_KEY.search, keys)):  # which may have been logged after this turn was added to it
-        is_history = not (is_answered and question.strip() == asked)
-        is_history &= bool(answer) or question != holder.get("message")  # with no answer, that is a logger's own
-    else:  # they are a history if the answer beside them is to a question that they lack
-        is_new = question.strip() not in asked and question != holder.get("prompt")
-        is_history = is_new and last.role == "assistant" and not is_answered
-    return [*turns, Message("user", question)] if is_history else turns
-
-
-def _ends_with(turn: Message, text: str) -> bool:
-    """Whether `text` is the whole turn, or its last paragraphs."""
-    return f"\n\n{turn.text.strip()}".endswith(f"\n\n{text.strip()}")
-
-
-def _read_record(record: dict[str, Any]) -> Logged:
-    turns, body = _read_input(record)
-    # A last turn that breaks off at the start of some JSON is a prefill.
-    ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
-    entry = Logged(as_text(first_of(record, *_ID_KEYS)))
-    is_traced = as_text(record.get("trace_id")).strip("0")  # a tracer that is off gives only zeros
-    if is_traced and _find_turns(record):  # a bare question and answer are no call
-        entry.trace_id = as_text(record["trace_id"])
-    reply_keys: tuple[str, ...] = _REPLY_KEYS
-    if own_reply(turns) is None and record.keys().isdisjoint(_REPLY_KEYS) and "answer" in record:
-        reply_keys = ("answer",)
-    logged = first_of(record, *reply_keys)
-    status = _failed_status(record)
-    if "status_code" in as_object(logged):  # as in the results of a batch
-        status, logged = _failed_status(logged), logged.get("body")
-    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
-    entry.metadata = _metadata_of(record, reply_keys)
-
-    error = next(filter(_is_an_error, [*map(record.get, _ERROR_KEYS), first_of(logged, "error"), status]), None)
-    if error:
-        _add_failure(entry, turns, model, read_error(error).message)
-        # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.
-        is_certain = _is_an_error(record.get("error")) or first_of(logged, "error") or re.search(r"\d|error", status)
-        entry.may_have_answered = bool(ends_in_reply or logged) and not is_certain
-        return entry
-    reply = None
-    if logged not in (None, [], {}) and as_text(logged).strip():
-        reply = _append_reply(turns, logged)
-        entry.replied_in_answer = reply_keys == ("answer",)
-    elif not record.keys().isdisjoint(reply_keys) and not ends_in_reply:
-        _add_failure(entry, turns, model, NO_REPLY)
-        return entry
-    _add_turns(entry, turns, model)
-    last = entry.calls[-1]
-    last.reply = reply or last.reply
-    figures = record | as_object(record.get("usage"))
-    for name, keys in _FIGURE_KEYS.items():
-        _add_figures(last, **{name: first_of(figures, *keys)})
-    _add_figures(last, latency_s=_number(record.get("latency_ms"), 1e3))
-    if last.reply:
-        note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
-    last.started_at = _time(first_of(record, "timestamp", "created_at"))
-    return entry
-
-
-def _is_an_error(logged: Any) -> bool:
-    """Whether a field for an error holds one. Exports have many ways to write that it is empty."""
-    if isinstance(logged, dict):
-        return any(map(_is_an_error, logged.values()))
-    return bool(logged) and as_text(logged).strip().lower() not in _NO_ERROR
-
-
-def _failed_status(fields: dict[str, Any]) -> str:
-    """The status of a request that failed, whose body is then no reply. Empty for any other."""
-    for name in ("status_code", "http_status", "status", "http.response.status_code", "http.status_code"):
-        status = as_text(fields.get(name))
-        if re.fullmatch(r"[45]\d\d|error|failed|failure|timeout", status, re.IGNORECASE):
-            return f"its status is {status}"
-    return ""
-
-
-def _metadata_of(record: dict[str, Any], reply_keys: Sequence[str]) -> dict[str, Any]:
-    """A record's plain fields, other than its texts and figures."""
-    metadata = {}
-    for name, value in record.items():
-        is_text = name in (*_QUESTION_KEYS, *reply_keys) or is_conversation(decoded(value))
-        if name not in _NOT_METADATA and not is_text:
-            metadata[name] = value
-    return _plain(metadata)
-
-
-def _append_reply(turns: list[Message], logged: Any) -> Reply:
-    """Read a reply that was logged beside the turns, and make it their last."""
-    reply, last = read_logged_reply(logged), turns[-1]
-    if last.role == "assistant" and _ends_with(last, reply.text):  # it was logged twice
-        reply.text = last.text
-        return reply
-    if is_prefill(last, logged, reply):
-        reply.text = turns.pop().text + reply.text
-    turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
-    return reply
-
-
-def _add_turns(entry: Logged, turns: list[Message], model: str) -> None:
-    entry.calls = as_calls(turns, model)
-    if not entry.calls or own_reply(turns) is None:
-        _add_failure(entry, turns, model, NO_REPLY)
-        return
-    later = turns[len(entry.calls[-1].messages) :]
-    entry.follow_up = "\n\n".join(turn.text for turn in later if is_question(turn))
-
-
-def _add_failure(entry: Logged, turns: list[Message], model: str, error: str) -> None:
-    entry.calls = [*as_calls(turns, model), Call(model, "", turns, {}, 0, error=error)]
+    return Logged(as_text(first_of(record, *ID_KEYS)), problem=problem)
 
 
 # What traces share.
@@ -357,7 +118,7 @@ def _add_call(entry: Logged, request: Any, reply: Any, model: Any, started_at: f
     elif is_conversation([decoded(request)]):
         request = [decoded(request)]
     try:
-        call.messages = _read_input(request)[0]
+        call.messages = read_input(request)[0]
     except ValueError as problem:
         entry.problem = f"a call's request: {problem}"
     try:
@@ -378,14 +139,14 @@ def _own_question(logged: Any) -> str:
     if value in (None, [], {}):
         return ""
     fields, turns = as_object(value), _own_turns(value)
-    named = first_of(fields, *_OWN_QUESTION_KEYS)
+    named = first_of(fields, *OWN_QUESTION_KEYS)
     if turns and not (isinstance(named, str) and turns[-1].role == "assistant"):  # or they are its history
-        return last_question(_with_new_question(turns, fields))
+        return last_question(with_new_question(turns, fields))
     if named is not None:
         return _own_question(named)
     if fields.keys() == {"args", "kwargs"} and isinstance(fields["args"], list):  # of a decorated function
         keywords = as_object(fields["kwargs"])
-        if not keywords.keys().isdisjoint((*_OWN_QUESTION_KEYS, "messages")):
+        if not keywords.keys().isdisjoint((*OWN_QUESTION_KEYS, "messages")):
             return _own_question(keywords)
         arguments = fields["args"] or list(keywords.values())
         if len(arguments) <= 1:
@@ -408,7 +169,7 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
                 return
     turns = _own_turns(value)
     place = own_reply(turns)
-    error = next(filter(_is_an_error, [fields.get("error"), _failed_status(fields)]), None)
+    error = next(filter(is_an_error, [fields.get("error"), failed_status(fields)]), None)
     if error and not named:
         entry.error = entry.error or read_error(error).message
         return
@@ -435,7 +196,7 @@ def _own_turns(value: Any) -> list[Message]:
     if not isinstance(turns, list):
         turns = [turns]
     with suppress(ValueError):
-        found = _find_turns({"messages": list(map(_from_langchain, turns))}) or _find_turns(value)
+        found = find_turns({"messages": list(map(_from_langchain, turns))}) or find_turns(value)
         if found:
             return read_logged_turns(*found)
     return []
@@ -460,51 +221,10 @@ def _unquoted(value: Any) -> str:
     return as_text(value)
 
 
-def _add_figures(call: Call, **figures: Any) -> None:
-    """Give the reply each figure that it lacks. Some logs write numbers as text."""
-    for name, stated in figures.items():
-        number = _number(stated)
-        if call.reply and number is not None and getattr(call.reply, name) is None:
-            setattr(call.reply, name, as_count(number) if name.endswith("tokens") else number)
-
-
 def _duration(start: float | None, end: float | None) -> float | None:
     if start is None or not end:
         return None
     return round(end - start, 6)
-
-
-def _number(value: Any, per_unit: float = 1) -> float | None:
-    if value is not None and not isinstance(value, bool):
-        with suppress(ValueError, TypeError, OverflowError):
-            if 0 <= float(value) < math.inf:
-                return float(value) / per_unit
-    return None
-
-
-def _time(value: Any) -> float:
-    """Seconds since 1970, or 0 if it is not known."""
-    with suppress(ValueError, TypeError, OverflowError, OSError):
-        return datetime.fromisoformat(value).timestamp()
-    return 0
-
-
-def _plain(fields: dict[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
-    """The plain values among the fields, or among those with these `names`, and in their `metadata`."""
-    if names is not None:
-        fields = {name: fields.get(name) for name in names}
-    plain = {}
-    for name, value in without_credentials(as_object(decoded(fields.get("metadata"))) | fields).items():
-        if name != "metadata" and _is_plain(value) and len(as_text(value)) <= _LONGEST_METADATA:
-            plain[name] = value
-    return plain
-
-
-def _is_plain(value: Any) -> bool:
-    """Whether it is a text, a number, or a list of those."""
-    if isinstance(value, list):
-        return bool(value) and all(isinstance(item, str | int | float) for item in value)
-    return isinstance(value, str | int | float)
 
 
 # OpenTelemetry, as OTLP and as Jaeger exports it.
@@ -529,7 +249,7 @@ def _read_otlp_span(span: dict[str, Any], resource: dict[str, Any]) -> Iterator[
     status = as_object(span.get("status"))
     if status.get("code") in (2, "STATUS_CODE_ERROR"):
         attributes["error.type"] = status.get("message") or attributes.get("error.type") or "error"
-    start, end = _number(span.get("startTimeUnixNano"), 1e9), _number(span.get("endTimeUnixNano"), 1e9)
+    start, end = as_figure(span.get("startTimeUnixNano"), 1e9), as_figure(span.get("endTimeUnixNano"), 1e9)
     return _read_span(entry, attributes, start or 0, _duration(start, end))
 
 
@@ -538,7 +258,7 @@ def _read_jaeger(trace: dict[str, Any]) -> Iterator[Logged]:
         entry = Logged(trace["traceID"], True, span["spanID"], name=as_text(span.get("operationName")))
         if span.get("references"):
             entry.parent = span["references"][0]["spanID"]
-        start, seconds = _number(span.get("startTime"), 1e6), _number(span.get("duration"), 1e6)
+        start, seconds = as_figure(span.get("startTime"), 1e6), as_figure(span.get("duration"), 1e6)
         tags = _attributes(span.get("tags"))
         if tags.get("error") is True or tags.get("otel.status_code") == "ERROR":
             tags["error.type"] = first_of(tags, "otel.status_description", "error.type") or "error"
@@ -568,10 +288,10 @@ def _read_span(entry: Logged, attributes: dict[str, Any], start: float, seconds:
     def stated(*names: str) -> Any:
         return first_of(attributes, *(f"gen_ai.{name}" for name in names))
 
-    entry.metadata = _plain(attributes, _SPAN_METADATA)
+    entry.metadata = plain_fields(attributes, _SPAN_METADATA)
     entry.error, entry.ended_at = as_text(attributes.get("error.type")), start + (seconds or 0)
     if attributes.get("span.kind") == "server":
-        entry.error = entry.error or _failed_status(attributes)
+        entry.error = entry.error or failed_status(attributes)
     if stated("operation.name") == "execute_tool":
         result, arguments = stated("tool.call.result"), read_arguments(stated("tool.call.arguments"))
         run = ToolCall(as_text(stated("tool.name")), arguments, id=as_text(stated("tool.call.id")))
@@ -593,7 +313,7 @@ def _read_span(entry: Logged, attributes: dict[str, Any], start: float, seconds:
         if system:
             request = {"system": decoded(system), "messages": request}
         _add_call(entry, request, reply, stated("request.model", "response.model"), start)
-        _add_figures(
+        add_figures(
             entry.calls[0],
             input_tokens=stated("usage.input_tokens", "usage.prompt_tokens"),
             output_tokens=stated("usage.output_tokens", "usage.completion_tokens"),
@@ -637,19 +357,19 @@ def _is_langfuse_trace(document: dict[str, Any]) -> bool:
 def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
     trace = as_object(document.get("trace")) or document
     entry = Logged(as_text(trace["id"]), True, "trace", is_root=True)
-    entry.metadata = _plain(trace, (*_TRACE_METADATA, "tags", "metadata"))
+    entry.metadata = plain_fields(trace, (*_TRACE_METADATA, "tags", "metadata"))
     entry.metadata |= _beside_the_question(trace.get("input"))
     scores = _langfuse_scores(document.get("scores") or trace.get("scores") or ())
     entry.scores = scores.get("", {})
     observations = [each for each in document.get("observations") or () if isinstance(each, dict)]
     outputs = [each.get("output") for each in observations if each.get("type") == "GENERATION"]
     if not any(outputs):
-        own = _guarded(_read_record, {"input": trace.get("input"), "output": trace.get("output")})
+        own = _guarded(read_record, {"input": trace.get("input"), "output": trace.get("output")})
         if own.calls and (own.outcome.reply or trace.get("output") == ""):
             if outputs:
                 entry.problem = "its calls have no replies, so only the trace's own input and output were read"
             entry.calls, observations = own.calls, []
-            _add_figures(own.calls[-1], latency_s=trace.get("latency"), cost_usd=trace.get("totalCost"))
+            add_figures(own.calls[-1], latency_s=trace.get("latency"), cost_usd=trace.get("totalCost"))
     parts = [_read_observation(observation, entry.id) for observation in observations]
     for part in parts:
         part.scores = scores.get(part.span, {}) if part.span else {}
@@ -667,9 +387,9 @@ def _read_langfuse_trace(document: dict[str, Any]) -> Iterator[Logged]:
 def _beside_the_question(logged: Any) -> dict[str, Any]:
     """The other plain fields of an input that has a field for its question, such as the product that it is about."""
     fields = as_object(decoded(logged))
-    if fields.keys().isdisjoint(_OWN_QUESTION_KEYS):
+    if fields.keys().isdisjoint(OWN_QUESTION_KEYS):
         return {}
-    return _plain({name: own for name, own in fields.items() if name not in (*_OWN_QUESTION_KEYS, *_NOT_METADATA)})
+    return plain_fields({name: own for name, own in fields.items() if name not in (*OWN_QUESTION_KEYS, *NOT_METADATA)})
 
 
 def _is_only_a_call(trace: dict[str, Any], observations: Sequence[dict[str, Any]]) -> bool:
@@ -683,7 +403,9 @@ def _langfuse_scores(logged: Sequence[Any]) -> dict[str, dict[str, Score]]:
     """The scores by their observation's id, or "" for the trace's. Of namesakes, a person's counts, or the latest."""
     scores: dict[str, dict[str, Score]] = {}
     listed = [score for score in logged if isinstance(score, dict)]
-    for score in sorted(listed, key=lambda score: (score.get("source") == "ANNOTATION", _time(score.get("timestamp")))):
+    for score in sorted(
+        listed, key=lambda score: (score.get("source") == "ANNOTATION", as_time(score.get("timestamp")))
+    ):
         value = score.get("value")
         if score.get("dataType") == "CATEGORICAL":
             value = score.get("stringValue")
@@ -694,7 +416,7 @@ def _langfuse_scores(logged: Sequence[Any]) -> dict[str, dict[str, Score]]:
 
 def _langfuse_tokens(usage: Any, side: str) -> float | None:
     """The `input` or `output` tokens, with those that Langfuse counts apart, such as `input_cached_tokens`."""
-    counts = {name: _number(count) or 0 for name, count in as_object(usage).items()}
+    counts = {name: as_figure(count) or 0 for name, count in as_object(usage).items()}
     if counts.get("total") == counts.get("input", 0) + counts.get("output", 0):  # the others are parts of these
         return counts.get(side)
     own = [count for name, count in counts.items() if side in name and "cost" not in name.lower()]
@@ -713,7 +435,7 @@ def _read_lone_observation(observation: dict[str, Any]) -> Logged:
 def _read_observation(observation: dict[str, Any], trace_id: str) -> Logged:
     entry = Logged(trace_id, True, as_text(observation.get("id")), as_text(observation.get("parentObservationId")))
     request, reply = observation.get("input"), observation.get("output")
-    start, end = _time(observation.get("startTime")), _time(observation.get("endTime"))
+    start, end = as_time(observation.get("startTime")), as_time(observation.get("endTime"))
     entry.name, entry.ended_at = as_text(observation.get("name")), end or start
     if observation.get("level") == "ERROR":
         entry.error = as_text(observation.get("statusMessage")) or "error"
@@ -723,7 +445,7 @@ def _read_observation(observation: dict[str, Any], trace_id: str) -> Logged:
     elif observation.get("type") == "GENERATION":
         _add_call(entry, request, reply, first_of(observation, "model", "providedModelName"), start)
         usage = first_of(observation, "usageDetails", "usage")
-        _add_figures(
+        add_figures(
             entry.calls[0],
             input_tokens=observation.get("inputUsage") or _langfuse_tokens(usage, "input"),
             output_tokens=observation.get("outputUsage") or _langfuse_tokens(usage, "output"),
@@ -738,13 +460,13 @@ def _read_observation(observation: dict[str, Any], trace_id: str) -> Logged:
 
 def _read_inspect_sample(sample: dict[str, Any], model: str) -> Logged:
     entry = Logged(as_text(sample["id"]), repeat=sample.get("epoch") or 1)
-    entry.metadata = _plain(sample, ("metadata", "target", "choices"))
+    entry.metadata = plain_fields(sample, ("metadata", "target", "choices"))
     turns = read_logged_turns(_with_attachments(sample["messages"], sample.get("attachments") or {}))
     if sample.get("error"):
-        _add_failure(entry, turns, model, read_error(sample["error"]).message)
+        add_failure(entry, turns, model, read_error(sample["error"]).message)
         entry.may_have_answered = bool(first_of(sample.get("output"), "completion"))  # as when a scorer failed
     else:
-        _add_turns(entry, turns, model)
+        add_turns(entry, turns, model)
         _add_inspect_output(entry, sample, model)
     for name, score in (sample.get("scores") or {}).items():
         values = {name: score["value"]}
@@ -774,7 +496,7 @@ def _add_inspect_output(entry: Logged, sample: dict[str, Any], model: str) -> No
         read = usage["total_tokens"] - written
     elif read is not None:
         read += (usage.get("input_tokens_cache_read") or 0) + (usage.get("input_tokens_cache_write") or 0)
-    _add_figures(last, input_tokens=read, output_tokens=written, latency_s=seconds, cost_usd=usage.get("total_cost"))
+    add_figures(last, input_tokens=read, output_tokens=written, latency_s=seconds, cost_usd=usage.get("total_cost"))
 
 
 def _with_attachments(value: Any, attachments: dict[str, str]) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..core.call import Call, Message, Reply, ToolCall, split_reasoning
 from .conversation import NO_REPLY, as_calls, is_question, last_question
-from .logs import Logged
+from .records import Logged
 
 _CLOCK_SLACK_S = 0.001
 _MAIN_KIND_SHARE = 0.9

@@ -28,7 +28,8 @@ from ..core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table, as_text, column_
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
-from ..protocols.logs import UNREADABLE_REPLY, Logged, read_log
+from ..protocols.logs import read_log
+from ..protocols.records import UNREADABLE_REPLY, Logged
 from ..protocols.traces import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, as_span, is_named, join_trace, kind_of
 from ..running.dataset import TWO_ANSWERS, is_log
 from ..running.output import answer_text, turn_text, without_reasoning

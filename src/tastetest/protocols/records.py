@@ -1,0 +1,320 @@
+"""Reads a plain record of a log: a conversation under any key, with its reply, error, figures and metadata."""
+
+import math
+import re
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from ..core.call import Call, Message, Reply, ToolCall
+from ..core.secrets import without_credentials
+from ..core.trial import Score
+from .conversation import (
+    NO_REPLY,
+    as_calls,
+    decoded,
+    first_of,
+    is_conversation,
+    is_prefill,
+    is_question,
+    last_question,
+    note_finish_reason,
+    own_reply,
+    read_logged_reply,
+    read_logged_turns,
+)
+from .parts import as_count, as_object, as_text, read_error
+
+_QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
+_HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
+REPLY_KEYS = ("response", "reply", "output", "completion")
+OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
+_ERROR_KEYS = ("error", "error_str", "error_message", "exception")
+_NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-")
+ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
+_FIGURE_KEYS = {
+    "input_tokens": ("input_tokens", "prompt_tokens"),
+    "output_tokens": ("output_tokens", "completion_tokens"),
+    "latency_s": ("latency_s", "latency"),
+    "cost_usd": ("cost_usd", "cost"),
+}
+NOT_METADATA = {
+    *(*ID_KEYS, "model", "error", "latency_ms", "usage", "system", "instructions"),
+    *(key for keys in _FIGURE_KEYS.values() for key in keys),
+}
+_SEARCH_DEPTH = 3
+_LONGEST_METADATA = 10_000
+UNREADABLE_REPLY = "the log holds no readable reply"
+
+
+@dataclass(slots=True)
+class Logged:
+    """What a log says of one trial, or a part of it, such as one span."""
+
+    id: str = ""
+    is_part: bool = False
+    """Whether other entries with this id belong to the same trial."""
+    span: str = ""
+    parent: str = ""
+    name: str = ""
+    """The span's name."""
+    trace_id: str = ""
+    """Of a plain record, which is one call of a trace if other records have the same."""
+    is_root: bool = False
+    """Whether it speaks for the whole trace."""
+    repeat: int = 1
+    calls: list[Call] = field(default_factory=list)
+    tool_runs: list[ToolCall] = field(default_factory=list)
+    is_tool: bool = False
+    """Whether the log says that its run is a tool's. Any other span's run counts only if a model asked for it."""
+    question: str = ""
+    answer: str = ""
+    """This and `question` are the app's own, where a trace states them beside its calls."""
+    error: str = ""
+    """Why the span failed, or why the user got no answer from the trace."""
+    ended_at: float = 0
+    follow_up: str = ""
+    """What the user said after the last answer."""
+    replied_in_answer: bool = False
+    """Whether its reply was read from a field `answer`, which other logs use for the expected one."""
+    metadata: dict[str, Any] = field(default_factory=dict)
+    extras: dict[str, Any] = field(default_factory=dict)
+    """What the app returned beside its answer, such as its sources."""
+    scores: dict[str, Score] = field(default_factory=dict)
+    wrappers: Collection[str] = ()
+    """The spans that were left out because they only wrap another call."""
+    problem: str = ""
+    """What could not be read."""
+    exchanges: int = 1
+    """How many separate questions a trace put to a model."""
+    kinds: Collection[str] = ()
+    """The kinds of the calls that may have been a trace's outcome."""
+    is_named: bool = False
+    """Whether `--answer-from` matches one of its calls."""
+    may_have_answered: bool = False
+    """Whether its `error` may be that of a side call, which did not keep the answer from the user."""
+    outcome_at: int | None = -1
+    """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
+
+    @property
+    def outcome(self) -> Call:
+        """The call that answered the user, or one that stands for the app's own answer or error."""
+        if self.outcome_at is None:
+            return Call("", "", [], {}, 0, error=self.error)
+        return self.calls[self.outcome_at]
+
+
+def wrapped_items(document: dict[str, Any]) -> list[Any] | None:
+    """The records in an object such as `{"data": [...]}`, unless the object is a record itself."""
+    if first_of(document, *_QUESTION_KEYS, *REPLY_KEYS, "answer") is not None or find_turns(document):
+        return None
+    lists = []
+    for value in document.values():
+        if isinstance(value, list) and value and isinstance(value[0], dict | list):
+            lists.append(value)
+    if len(lists) != 1:
+        return None
+    return lists[0]
+
+
+def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> tuple[list[Any], dict[str, Any]] | None:
+    """The longest conversation in an object, with the object that holds it. A reply is not searched."""
+    found = []
+    for key, value in as_object(holder).items():
+        if key in (*REPLY_KEYS, "answer"):
+            continue
+        value = decoded(value)
+        if is_conversation(value):
+            found.append((value, holder))
+        elif isinstance(value, dict) and depth:
+            inner = find_turns(value, depth - 1)
+            if inner:
+                found.append(inner)
+    return max(found, key=lambda each: len(each[0]), default=None)
+
+
+def read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
+    """The turns of a logged request, and the object that held them."""
+    value = decoded(logged)
+    if is_conversation(value):
+        return read_logged_turns(value), {}
+    if isinstance(value, str):
+        return read_logged_turns([{"role": "user", "content": value}]), {}
+    found = find_turns(value)
+    if found:
+        turns, body = found
+        answer = first_of(body | value, *REPLY_KEYS, "answer")
+        return with_new_question(read_logged_turns(turns, body), body, answer), body
+    for body in (value, first_of(value, "request", "body")):
+        question = first_of(body, *_QUESTION_KEYS, "args")
+        if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
+            question = question[0]
+        if question and isinstance(question, str | dict):
+            return read_logged_turns([{"role": "user", "content": as_text(question)}], body), body
+    raise ValueError("it holds no messages, and no field `question`, `input`, `prompt` or `query`")
+
+
+def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answer: Any = None) -> list[Message]:
+    """The turns, and then the question that stands beside them if they are only its history."""
+    question = first_of(holder, *OWN_QUESTION_KEYS)
+    if not isinstance(question, str) or not question.strip() or is_conversation(decoded(question)):
+        return turns
+    asked, last = last_question(turns).strip(), turns[-1]
+    if is_question(last) and question.strip() in asked:
+        return turns
+    answer = ""
+    with suppress(ValueError):
+        answer = read_logged_reply(logged_answer).text.strip()
+    is_answered = last.role == "assistant" and (not answer or _ends_with(last, answer))
+    keys = [key for key, value in holder.items() if is_conversation(decoded(value))]
+    if keys and all(map(_HISTORY_KEY.search, keys)):  # which may have been logged after this turn was added to it
+        is_history = not (is_answered and question.strip() == asked)
+        is_history &= bool(answer) or question != holder.get("message")  # with no answer, that is a logger's own
+    else:  # they are a history if the answer beside them is to a question that they lack
+        is_new = question.strip() not in asked and question != holder.get("prompt")
+        is_history = is_new and last.role == "assistant" and not is_answered
+    return [*turns, Message("user", question)] if is_history else turns
+
+
+def _ends_with(turn: Message, text: str) -> bool:
+    """Whether `text` is the whole turn, or its last paragraphs."""
+    return f"\n\n{turn.text.strip()}".endswith(f"\n\n{text.strip()}")
+
+
+def read_record(record: dict[str, Any]) -> Logged:
+    turns, body = read_input(record)
+    # A last turn that breaks off at the start of some JSON is a prefill.
+    ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
+    entry = Logged(as_text(first_of(record, *ID_KEYS)))
+    is_traced = as_text(record.get("trace_id")).strip("0")  # a tracer that is off gives only zeros
+    if is_traced and find_turns(record):  # a bare question and answer are no call
+        entry.trace_id = as_text(record["trace_id"])
+    reply_keys: tuple[str, ...] = REPLY_KEYS
+    if own_reply(turns) is None and record.keys().isdisjoint(REPLY_KEYS) and "answer" in record:
+        reply_keys = ("answer",)
+    logged = first_of(record, *reply_keys)
+    status = failed_status(record)
+    if "status_code" in as_object(logged):  # as in the results of a batch
+        status, logged = failed_status(logged), logged.get("body")
+    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
+    entry.metadata = _metadata_of(record, reply_keys)
+
+    error = next(filter(is_an_error, [*map(record.get, _ERROR_KEYS), first_of(logged, "error"), status]), None)
+    if error:
+        add_failure(entry, turns, model, read_error(error).message)
+        # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.
+        is_certain = is_an_error(record.get("error")) or first_of(logged, "error") or re.search(r"\d|error", status)
+        entry.may_have_answered = bool(ends_in_reply or logged) and not is_certain
+        return entry
+    reply = None
+    if logged not in (None, [], {}) and as_text(logged).strip():
+        reply = _append_reply(turns, logged)
+        entry.replied_in_answer = reply_keys == ("answer",)
+    elif not record.keys().isdisjoint(reply_keys) and not ends_in_reply:
+        add_failure(entry, turns, model, NO_REPLY)
+        return entry
+    add_turns(entry, turns, model)
+    last = entry.calls[-1]
+    last.reply = reply or last.reply
+    figures = record | as_object(record.get("usage"))
+    for name, keys in _FIGURE_KEYS.items():
+        add_figures(last, **{name: first_of(figures, *keys)})
+    add_figures(last, latency_s=as_figure(record.get("latency_ms"), 1e3))
+    if last.reply:
+        note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
+    last.started_at = as_time(first_of(record, "timestamp", "created_at"))
+    return entry
+
+
+def is_an_error(logged: Any) -> bool:
+    """Whether a field for an error holds one. Exports have many ways to write that it is empty."""
+    if isinstance(logged, dict):
+        return any(map(is_an_error, logged.values()))
+    return bool(logged) and as_text(logged).strip().lower() not in _NO_ERROR
+
+
+def failed_status(fields: dict[str, Any]) -> str:
+    """The status of a request that failed, whose body is then no reply. Empty for any other."""
+    for name in ("status_code", "http_status", "status", "http.response.status_code", "http.status_code"):
+        status = as_text(fields.get(name))
+        if re.fullmatch(r"[45]\d\d|error|failed|failure|timeout", status, re.IGNORECASE):
+            return f"its status is {status}"
+    return ""
+
+
+def _metadata_of(record: dict[str, Any], reply_keys: Sequence[str]) -> dict[str, Any]:
+    """A record's plain fields, other than its texts and figures."""
+    metadata = {}
+    for name, value in record.items():
+        is_text = name in (*_QUESTION_KEYS, *reply_keys) or is_conversation(decoded(value))
+        if name not in NOT_METADATA and not is_text:
+            metadata[name] = value
+    return plain_fields(metadata)
+
+
+def _append_reply(turns: list[Message], logged: Any) -> Reply:
+    """Read a reply that was logged beside the turns, and make it their last."""
+    reply, last = read_logged_reply(logged), turns[-1]
+    if last.role == "assistant" and _ends_with(last, reply.text):  # it was logged twice
+        reply.text = last.text
+        return reply
+    if is_prefill(last, logged, reply):
+        reply.text = turns.pop().text + reply.text
+    turns.append(Message("assistant", reply.text, reply.reasoning, reply.tool_calls))
+    return reply
+
+
+def add_turns(entry: Logged, turns: list[Message], model: str) -> None:
+    entry.calls = as_calls(turns, model)
+    if not entry.calls or own_reply(turns) is None:
+        add_failure(entry, turns, model, NO_REPLY)
+        return
+    later = turns[len(entry.calls[-1].messages) :]
+    entry.follow_up = "\n\n".join(turn.text for turn in later if is_question(turn))
+
+
+def add_failure(entry: Logged, turns: list[Message], model: str, error: str) -> None:
+    entry.calls = [*as_calls(turns, model), Call(model, "", turns, {}, 0, error=error)]
+
+
+def add_figures(call: Call, **figures: Any) -> None:
+    """Give the reply each figure that it lacks. Some logs write numbers as text."""
+    for name, stated in figures.items():
+        number = as_figure(stated)
+        if call.reply and number is not None and getattr(call.reply, name) is None:
+            setattr(call.reply, name, as_count(number) if name.endswith("tokens") else number)
+
+
+def as_figure(value: Any, per_unit: float = 1) -> float | None:
+    if value is not None and not isinstance(value, bool):
+        with suppress(ValueError, TypeError, OverflowError):
+            if 0 <= float(value) < math.inf:
+                return float(value) / per_unit
+    return None
+
+
+def as_time(value: Any) -> float:
+    """Seconds since 1970, or 0 if it is not known."""
+    with suppress(ValueError, TypeError, OverflowError, OSError):
+        return datetime.fromisoformat(value).timestamp()
+    return 0
+
+
+def plain_fields(fields: dict[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
+    """The plain values among the fields, or among those with these `names`, and in their `metadata`."""
+    if names is not None:
+        fields = {name: fields.get(name) for name in names}
+    plain = {}
+    for name, value in without_credentials(as_object(decoded(fields.get("metadata"))) | fields).items():
+        if name != "metadata" and _is_plain(value) and len(as_text(value)) <= _LONGEST_METADATA:
+            plain[name] = value
+    return plain
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether it is a text, a number, or a list of those."""
+    if isinstance(value, list):
+        return bool(value) and all(isinstance(item, str | int | float) for item in value)
+    return isinstance(value, str | int | float)
