@@ -146,6 +146,11 @@ def own_reply(turns: Sequence[Message]) -> int | None:
     return None
 
 
+def ends_with(text: str, ending: str) -> bool:
+    """Whether `ending` is the whole text, or its last paragraphs."""
+    return f"\n\n{text.strip()}".endswith(f"\n\n{ending.strip()}")
+
+
 def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
     """Whether a request's last turn is the start of `reply`, which a provider's response, as `logged`, goes on from."""
     is_response = reply.text != as_text(logged)

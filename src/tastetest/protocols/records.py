@@ -15,6 +15,7 @@ from .conversation import (
     NO_REPLY,
     as_calls,
     decoded,
+    ends_with,
     first_of,
     is_conversation,
     is_prefill,
@@ -167,7 +168,7 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
     answer = ""
     with suppress(ValueError):
         answer = read_logged_reply(logged_answer).text.strip()
-    is_answered = last.role == "assistant" and (not answer or _ends_with(last, answer))
+    is_answered = last.role == "assistant" and (not answer or ends_with(last.text, answer))
     keys = [key for key, value in holder.items() if is_conversation(decoded(value))]
     if keys and all(map(_HISTORY_KEY.search, keys)):  # which may have been logged after this turn was added to it
         is_history = not (is_answered and question.strip() == asked)
@@ -176,11 +177,6 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
         is_new = question.strip() not in asked and question != holder.get("prompt")
         is_history = is_new and last.role == "assistant" and not is_answered
     return [*turns, Message("user", question)] if is_history else turns
-
-
-def _ends_with(turn: Message, text: str) -> bool:
-    """Whether `text` is the whole turn, or its last paragraphs."""
-    return f"\n\n{turn.text.strip()}".endswith(f"\n\n{text.strip()}")
 
 
 def read_record(record: dict[str, Any]) -> Logged:
@@ -257,7 +253,7 @@ def _metadata_of(record: dict[str, Any], reply_keys: Sequence[str]) -> dict[str,
 def _append_reply(turns: list[Message], logged: Any) -> Reply:
     """Read a reply that was logged beside the turns, and make it their last."""
     reply, last = read_logged_reply(logged), turns[-1]
-    if last.role == "assistant" and _ends_with(last, reply.text):  # it was logged twice
+    if last.role == "assistant" and ends_with(last.text, reply.text):  # it was logged twice
         reply.text = last.text
         return reply
     if is_prefill(last, logged, reply):

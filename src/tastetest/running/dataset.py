@@ -23,6 +23,7 @@ from ..core.secrets import mask_log, redact
 from ..core.table import Table, as_text, stored_numbers
 from ..protocols.conversation import (
     decoded,
+    ends_with,
     is_conversation,
     is_prefill,
     is_question,
@@ -178,7 +179,7 @@ def read_as_log(table: Table, answer_columns: Sequence[str], task_inputs: Sequen
                 beside.append(table.row_numbers[row])
         if response.strip() and turns and not answer_columns:
             response = _whole_reply(table, column, row, turns, response)
-        is_logged_twice = f"\n\n{own.strip()}".endswith(f"\n\n{response.strip()}")
+        is_logged_twice = ends_with(own, response)
         if is_logged_twice and response.strip() != own.strip():
             response = own
         if not response.strip() and not answer_columns:
