@@ -86,7 +86,7 @@ class Worker:
 
         self._latest_calls: deque[weakref.ref[Request]] = deque(maxlen=_LATEST_CALLS)  # of the task's own client
         self._in_threads: set[str] = set()  # the sync metrics that have been seen to call a model
-        self._waiting_metrics = sum(bound.is_async for bound in plan.metrics)  # with those in threads
+        self._async_metrics = sum(bound.is_async for bound in plan.metrics)
         self._being_scored: dict[Job, Trial] = {}
         self._used_a_host: set[Job] = set()
         self._hung: tuple[Job, str | None] | None = None  # with the metric, unless it was the task
@@ -204,7 +204,7 @@ class Worker:
         self._shared.checks.check_returned(trial.output)
         self._being_scored[job] = trial
         task_calls = calls_behind(self._plan, self._variant, job.case, trial) if self._metrics_take_calls else ()
-        if self._waiting_metrics > 1:
+        if self._async_metrics + len(self._in_threads) > 1:  # several of them wait
             scoring = [self.score(bound, job, trial.output, task_calls, metric_calls) for bound in metrics]
             by_metric = await asyncio.gather(*scoring)
         else:
@@ -254,7 +254,6 @@ class Worker:
         helper_notes.set(notes)
         result, scope = await self._attempt(function, metric.read, job, metric.name, run_on)
         if isinstance(result.error, NeedsThread):
-            self._waiting_metrics += metric.name not in self._in_threads
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, task_calls, metric_calls)
         metric_calls += scope.calls
