@@ -249,7 +249,7 @@ def column_key(name: str) -> str:
 
 def as_text(value: Any) -> str:
     """A Python value as a cell. Lists and dicts become JSON, and a missing value is blank."""
-    if isinstance(value, str):
+    if isinstance(value, str) or type(value) is int:
         return str(value)
     if type(value) not in _SCALARS:
         value = _plain(value)

@@ -245,11 +245,14 @@ def total_cost(
     charges: Sequence[Charge], route: Route, usage_format: tuple[str, str], *, batch: bool
 ) -> tuple[float | None, bool]:
     """What is known of a reply's bill in US dollars, and whether that is only a part of it."""
-    costs = [_cost(charge, route, usage_format, batch=batch) for charge in charges]
-    known = [cost for cost in costs if cost is not None]
-    if not known:
-        return None, False
-    return sum(known), len(known) < len(costs)
+    total, has_unknown = None, False
+    for charge in charges:
+        cost = _cost(charge, route, usage_format, batch=batch)
+        if cost is None:
+            has_unknown = True
+        else:
+            total = (total or 0) + cost
+    return total, has_unknown and total is not None
 
 
 def _cost(charge: Charge, route: Route, usage_format: tuple[str, str], *, batch: bool) -> float | None:

@@ -149,6 +149,14 @@ class Traffic:
         return _longest_chain(self.spans, seconds)
 
     @property
+    def has_replays(self) -> bool:
+        """Whether any call was answered with a stored reply."""
+        for call in self.calls:
+            if call.reply and call.reply.replayed:
+                return True
+        return False
+
+    @property
     def held_s(self) -> float:
         """How much longer the code took because we made its requests wait."""
         if len(self.spans) == 1:
@@ -340,7 +348,7 @@ class CallRecorder:
 
     def _depends_on_lost_state(self, request: Request, failure: CallFailure) -> bool:
         """Whether the request failed because the provider has forgotten a replayed reply, or a replayed job failed."""
-        if not any(call.reply and call.reply.replayed for call in self.calls):
+        if not self.traffic.has_replays:
             return False
         if request.polled_job:
             return failure.response is not None and failure.response.status in (200, 404)

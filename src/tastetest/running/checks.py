@@ -208,7 +208,8 @@ class IsolationChecks:
     def check_callers(self, scope: Scope) -> None:
         """Raise if a task has returned and it shows that one trial's workers make the calls of others."""
         self._saw_answer_without_call |= not scope.calls
-        self._saw_lasting_caller |= any(is_alive() for is_alive in scope.callers)
+        for is_alive in scope.callers:
+            self._saw_lasting_caller |= is_alive()
         if self._saw_answer_without_call and self._saw_lasting_caller:
             raise UsageError(
                 "The model is called from a worker that outlives its trial, so the calls of some trials are "

@@ -271,6 +271,8 @@ def bind(table: Table, parameters: Iterable[Parameter], inputs: Sequence[str] = 
 def files_in(values: Iterable[Any]) -> Iterator[Path]:
     """The files among these arguments, alone or in lists."""
     for value in values:
+        if isinstance(value, str):
+            continue
         items = value if isinstance(value, list | tuple | set) else [value]
         for item in items:
             if isinstance(item, Path) and item.is_file():

@@ -19,7 +19,7 @@ import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
@@ -160,7 +160,7 @@ class UserCode:
         scope.may_call = run_on is not RunOn.MAIN_THREAD
         try:
             result = await self._start(function, scope, run_on)
-            if isinstance(result.value, Awaitable) and not scope.aborted:  # as from a lambda around a coroutine
+            if hasattr(result.value, "__await__") and not scope.aborted:  # as from a lambda around a coroutine
                 scope.may_call = True
                 result = await self._start(partial(_identity, result.value), scope, RunOn.LOOP)
             if scope.pending:

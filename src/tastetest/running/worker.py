@@ -188,7 +188,7 @@ class Worker:
     def _measure(self, result: Result, traffic: Traffic) -> Usage:
         """Work out the task's usage, and add its running time to the variant's totals."""
         model = self._variant.model
-        if result.latency_s is not None and not any(call.reply and call.reply.replayed for call in traffic.calls):
+        if result.latency_s is not None and not traffic.has_replays:
             self.totals.task_seconds.append(max(0.0, result.latency_s - traffic.held_s))
         usage = task_usage(traffic, model) if traffic.calls else Usage()
         if not usage.steps:  # no model answered in our sight, so the latency is the task's own

@@ -67,8 +67,9 @@ class Metric:
             raise RowError("the metric gave an empty dict, not a score")
         else:
             scores = {f"{self.name}.{key}": self._score_of_key(own, reason) for key, own in value.items()}
-        if missing := self.key_scales.keys() - scores.keys():
-            raise unknown("metric", min(missing), scores)
+        for column in self.key_scales:
+            if column not in scores:
+                raise unknown("metric", column, scores)
         return scores
 
     def _score_of_key(self, result: Any, shared_reason: Any) -> Score:
@@ -101,7 +102,7 @@ class Metric:
             return as_text(value)
         if isinstance(value, str) and value.strip() and scale.low is None:
             return as_text(value)
-        if not isinstance(value, numbers.Real):
+        if not isinstance(value, (int, float, numbers.Real)):  # the abstract class alone is slow to test
             raise RowError(f"the metric gave {shorten(repr(value))}, not a number")
         number = round(float(value), 12)  # BleuScore can give 1.0000000000000004
         if scale.low is not None and scale.high is not None and not scale.low <= number <= scale.high:

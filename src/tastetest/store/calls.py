@@ -463,16 +463,16 @@ def _nonempty_fields(record: Any) -> dict[str, Any]:
     read_values, kept_when_empty = _readers_of(record.__slots__)
     values = read_values(record)
     fields = dict(compress(zip(record.__slots__, values, strict=True), values))
-    for name in sorted(kept_when_empty - fields.keys()):
-        if getattr(record, name) is not None:
+    for name in kept_when_empty:
+        if name not in fields and getattr(record, name) is not None:
             fields[name] = getattr(record, name)
     return fields
 
 
 @cache
-def _readers_of(names: tuple[str, ...]) -> tuple[Callable[[Any], tuple[Any, ...]], set[str]]:
+def _readers_of(names: tuple[str, ...]) -> tuple[Callable[[Any], tuple[Any, ...]], list[str]]:
     """A function that reads these fields of a record at once, and those of them that are stored even if empty."""
-    return attrgetter(*names), _KEPT_WHEN_EMPTY.intersection(names)
+    return attrgetter(*names), sorted(_KEPT_WHEN_EMPTY.intersection(names))
 
 
 def _lines_by_row(run: Run, lines: Sequence[_Line]) -> dict[int, _Line]:

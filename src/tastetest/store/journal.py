@@ -223,16 +223,14 @@ class Journal(CallStore):
         self._index.places = cache.places | self._index.places
         self._index.formats |= cache.formats
 
-    def _append(self, entry: dict[str, Any], before: bytes = b"") -> None:
-        """Write an entry. That of a call waits for `flush`."""
-        if entry["kind"] == "call":  # its secrets are sealed, so that it can be replayed
-            line = _call_line(**entry)
-        else:
-            line = mask(json.dumps(entry)).encode()
+    def _append(self, entry: Entry, before: bytes = b"") -> None:
+        """Write an entry now."""
+        self._add_line(before + mask(json.dumps(entry)).encode())
+        self.flush()
+
+    def _add_line(self, line: bytes) -> None:
         with self._writing:
-            self._unwritten += before + line + b"\n"
-        if entry["kind"] != "call":
-            self.flush()
+            self._unwritten += line + b"\n"
 
     def flush(self) -> None:
         try:
@@ -243,8 +241,12 @@ class Journal(CallStore):
             raise file_problem(error) from None
 
     def _append_keyed(self, kind: str, key: str, **fields: Any) -> None:
+        """Write an entry that is looked up by its key. That of a call waits for `flush`."""
         entry = {"kind": kind, "key": key, "at": int(time.time()), **fields}
-        self._append(entry)
+        if kind == "call":  # not masked: its secrets are sealed, so that it can be replayed
+            self._add_line(_call_line(key, entry["at"], fields))
+        else:
+            self._append(entry)
         if self._on_entry:
             self._on_entry(entry)
 
@@ -419,9 +421,9 @@ def _last_written(path: Path) -> int:
         return 0
 
 
-def _call_line(kind: str, key: str, at: int, **fields: Any) -> bytes:
+def _call_line(key: str, at: int, fields: Mapping[str, Any]) -> bytes:
     """A call's entry as JSON. It starts as `_KEYED_LINE` expects, and the rest is left to the quicker writer."""
-    return f'{{"kind": "{kind}", "key": "{key}", "at": {at}, '.encode() + encode_json(fields)[1:]
+    return f'{{"kind": "call", "key": "{key}", "at": {at}, '.encode() + encode_json(fields)[1:]
 
 
 def _call_to_json(recorded: Recorded, text: str) -> dict[str, Any]:
