@@ -30,7 +30,8 @@ from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
 from ..protocols.logs import read_log
 from ..protocols.records import UNREADABLE_REPLY, Logged
-from ..protocols.traces import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, as_span, is_named, join_trace, kind_of
+from ..protocols.side_calls import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, is_named, kind_of
+from ..protocols.traces import as_span, join_trace
 from ..running.dataset import TWO_ANSWERS, is_log
 from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
