@@ -60,7 +60,7 @@ def chats(count):
 
 def test_every_form_under_any_key(imported, scored):
     records = [{"id": form, "deep": {"history": turns}, "model": form} for form, turns in FORMS.items()]
-    assert imported(write_lines(records))["tool_calls"] == len(FORMS)
+    assert imported(write_lines(records), "--answer-from", "all")["tool_calls"] == len(FORMS)
     assert cells("id", "model", "question", "response") == [(form, form, ASKED, ANSWER) for form in FORMS]
     assert scored() == [("4", FOUND)] * len(FORMS)
 
@@ -273,7 +273,8 @@ def test_saved_cases_run_with_their_earlier_turns_and_the_judge_sees_them(import
     async def reply(messages: list[dict[str, str]]) -> str:
         return (await complete(messages, model="gpt-4o")).text
 
-    imported(write_lines([{"chat": [*OPENAI, turn("user", "When?"), turn("assistant", "Today.")]}, *chats(1)]))
+    longer = {"chat": [*OPENAI, turn("user", "When?"), turn("assistant", "Today.")]}
+    imported(write_lines([longer, *chats(1)]), "--answer-from", "all")
     library = Library(tmp_path / "experiments", tmp_path, [tmp_path / "experiments/logs.csv"], Reading([], None, {}))
     saved = save_cases(library.select(library.given), [0], "hard", tmp_path / "datasets")
     provider.respond = lambda call: json.dumps({"reason": "so", "score": 5}) if call.schema else "Soon."

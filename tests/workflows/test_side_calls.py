@@ -288,7 +288,7 @@ def test_a_rare_call_after_the_answer_costs_only_its_own_trace(cli):
 
 def test_a_log_whose_traces_are_mostly_unclear_is_refused(cli):
     ran = cli("import", log_of(([GUARD], {}), ([GUARD, MAIN], {}), ([MAIN], {})), "--name", "logs", on=Eval("logs"))
-    assert ran.code and "3 of 3 traces do not show" in ran.err
+    assert ran.code and "3 of 3 conversations do not show" in ran.err
     assert not Path("experiments/logs.csv").exists()
 
 
@@ -365,11 +365,6 @@ def test_a_request_that_failed_before_its_answering_call_is_a_crash(cli):
     traces[0]["observations"][0] |= {"output": None, "level": "ERROR"}
     traces[0]["observations"].append(FAILED_STEP)
     assert imported(cli, write_lines(traces), "--answer-from", "Help")[1] == [("", "crashed"), ("Main", "stop")]
-
-
-def test_plain_records_with_several_system_prompts_are_pointed_out(cli):
-    file = write_lines([{"messages": turns, "response": reply} for turns, reply in (GUARD, HELP)])
-    assert "'Is this safe?' (1)" in " ".join(cli("import", file, "--name", "logs", on=Eval("logs")).out.split())
 
 
 def test_score_masks_a_log_whose_conversations_are_under_any_key(cli):

@@ -110,7 +110,7 @@ _FLAGS: dict[str, dict[str, Any]] = {
     "--answer-from": {
         "action": "append",
         "metavar": "TEXT",
-        "help": "the model, or a part of the system prompt or span name, of the calls that answer (repeatable)",
+        "help": "the model, or a part of the system prompt or span name, of the calls that answer, or all (repeatable)",
     },
     "--repeats": {"type": int, "metavar": "N", "help": "separate calls per case (default: 1)"},
     "--limit": {"type": int, "metavar": "N", "help": "only the first N cases"},

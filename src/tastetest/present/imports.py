@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ..core.errors import shorten
 from ..core.run import Overview
 from ..core.secrets import MASKED, mask
 from .blocks import Block, Heading, plural
 
 _NAMED = 10
-_KINDS_SHOWN = 5
+_KINDS_SHOWN, _KIND_CHARS = 5, 100
 
 
 @dataclass
@@ -41,8 +42,8 @@ class Imported:
     named: int = 0
     """How many conversations `--answer-from` matched."""
     not_named: int = 0
-    prompts: Counter[str] = field(default_factory=Counter)
-    """How many rows have each kind of call, of those that no output of their own vouches for."""
+    kinds_named: Counter[str] = field(default_factory=Counter)
+    kinds_left_out: Counter[str] = field(default_factory=Counter)
     overview: Overview | None = None
 
 
@@ -60,11 +61,10 @@ def describe_import(result: Imported) -> list[Block]:
     if result.crashes:
         blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
     if result.not_named:
-        blocks.append(f"Left out, as nothing in them matches --answer-from: {result.not_named:,}.")
-    if len(result.prompts) > 1:
-        blocks.append(
-            mask(f"The rows have several system prompts, so some may be side calls. {how_to_name(result.prompts)}")
-        )
+        kinds = f" They are {_commonest(result.kinds_left_out)}." if result.kinds_left_out else ""
+        blocks.append(mask(f"Left out, as nothing in them matches --answer-from: {result.not_named:,}.{kinds}"))
+    if len(result.kinds_named) > 1:
+        blocks.append(mask(f"--answer-from matches several kinds of call: {_commonest(result.kinds_named)}."))
     if result.leaks:
         blocks.append(f"{result.leaks:,} had a secret in the reply, which now reads {MASKED}...>.")
     if result.metadata:
@@ -88,13 +88,22 @@ def describe_import(result: Imported) -> list[Block]:
     return blocks
 
 
-def how_to_name(kinds: Counter[str]) -> str:
+def how_to_name(kinds: Counter[str], *, of_traces: bool) -> str:
     """How to use `--answer-from`, given how often each kind of call is in the log."""
-    shown = [f"{kind or 'no system prompt'!r} ({count:,})" for kind, count in kinds.most_common(_KINDS_SHOWN)]
-    return (
-        "Name the calls that answer the user with --answer-from TEXT, where TEXT is their model, or a part of their "
-        f"system prompt or span name that no other call has. The commonest kinds of call are {', '.join(shown)}."
+    fix = (
+        f"Some may be side calls, such as a guardrail's. The commonest kinds of call are {_commonest(kinds)}. "
+        "Name each that answers the user with --answer-from TEXT, where TEXT is its model, or a part of its system "
+        "prompt or span name that no other has. For a kind with a /, give a part of what follows that. "
+        "If every kind answers, pass --answer-from all."
     )
+    if of_traces:
+        fix += " Or log the app's own input and output, on the trace or on an `invoke_agent` span around the calls."
+    return fix
+
+
+def _commonest(kinds: Counter[str]) -> str:
+    shown = kinds.most_common(_KINDS_SHOWN)
+    return ", ".join(f"{shorten(kind, _KIND_CHARS) or 'no system prompt'!r} ({count:,})" for kind, count in shown)
 
 
 def import_json(result: Imported) -> dict[str, Any]:

@@ -63,6 +63,8 @@ class Logged:
     """The span's name."""
     trace_id: str = ""
     """Of a plain record, which is one call of a trace if other records have the same."""
+    is_call: bool = False
+    """Whether a plain record holds a request to a model, and not only the user's question and the app's answer."""
     is_root: bool = False
     """Whether it speaks for the whole trace."""
     repeat: int = 1
@@ -185,12 +187,14 @@ def read_record(record: dict[str, Any]) -> Logged:
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     entry = Logged(as_text(first_of(record, *ID_KEYS)))
     is_traced = as_text(record.get("trace_id")).strip("0")  # a tracer that is off gives only zeros
-    if is_traced and find_turns(record):  # a bare question and answer are no call
+    entry.is_call = len(turns) > 1 or body is not record or "prompt" in record or bool(find_turns(record))
+    if is_traced and entry.is_call:
         entry.trace_id = as_text(record["trace_id"])
     reply_keys: tuple[str, ...] = REPLY_KEYS
     if own_reply(turns) is None and record.keys().isdisjoint(REPLY_KEYS) and "answer" in record:
         reply_keys = ("answer",)
     logged = first_of(record, *reply_keys)
+    entry.is_call |= isinstance(logged, dict) and "model" in logged  # a provider's own reply
     status = failed_status(record)
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")

@@ -1,10 +1,11 @@
 """Joins the spans of a logged trace into one trial, and finds the call that answered the user."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ..core.call import Call, Message, Reply, ToolCall, split_reasoning
+from ..core.hashing import digest
 from .conversation import NO_REPLY, as_calls, is_question, last_question
 from .records import Logged
 from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, is_named, kind_of
@@ -12,11 +13,71 @@ from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, is_named, kind_of
 _CLOCK_SLACK_S = 0.001
 
 
-def as_span(record: Logged, place: int) -> Logged:
-    """A plain record of one call as a span of the trace that its `trace_id` names."""
-    call = record.outcome
-    ended_at = _ended_at(call) if call.started_at else 0
-    return replace(record, id=record.trace_id, span=str(place), calls=[call], error=call.error, ended_at=ended_at)
+class RecordGroups:
+    """Finds the plain records that are calls of one trial: those of one `trace_id`, or the steps of a tool loop."""
+
+    def __init__(self) -> None:
+        self._first_with_id: dict[str, int] = {}
+        self._group_of: dict[int, int] = {}
+        self._asks_for: defaultdict[str, list[int]] = defaultdict(list)  # by a hash of some tool calls
+        self._brings_results_of: dict[int, str] = {}
+
+    def add(self, place: int, record: Logged) -> None:
+        """Take note of the record at this place in the logs."""
+        self._group_of[place] = place
+        if record.trace_id and record.calls:
+            self._group_of[place] = self._first_with_id.setdefault(record.trace_id, place)
+        if record.trace_id or not record.is_call:
+            return
+        last = record.outcome
+        if last.reply and last.reply.tool_calls:
+            self._asks_for[_step(last.messages, last.reply.tool_calls)].append(place)
+        for at in reversed(range(len(last.messages))):
+            if last.messages[at].role == "assistant":
+                if last.messages[at].tool_calls:
+                    self._brings_results_of[place] = _step(last.messages[:at], last.messages[at].tool_calls)
+                break
+
+    def groups(self) -> Iterable[list[int]]:
+        """The places of each trial's records, in the order of the logs."""
+        follows: dict[int, int] = {}
+        for place, step in self._brings_results_of.items():
+            askers = self._asks_for.get(step)
+            if askers:  # the last one stays, for a retry
+                follows[place] = askers.pop(0) if len(askers) > 1 else askers[0]
+        groups: defaultdict[int, list[int]] = defaultdict(list)
+        for place, first in self._group_of.items():
+            while first in follows:
+                first = follows[first]
+            groups[first].append(place)
+        return groups.values()
+
+
+def _step(turns: Sequence[Message], asked: Sequence[ToolCall]) -> str:
+    """A hash of the tool calls with which a model answered these turns."""
+    position = sum(turn.role == "assistant" for turn in turns)
+    return digest(position, last_question(turns), [(call.id, call.name, call.arguments) for call in asked])
+
+
+def join_records(records: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logged:
+    """One trial from a group of plain records, which is most often a single one."""
+    if len(records) > 1:
+        spans = []
+        for place, record in enumerate(records):
+            call = record.outcome
+            span = replace(record, id=record.trace_id or record.id, span=str(place), calls=[call], error=call.error)
+            span.ended_at = _ended_at(call) if call.started_at else 0
+            spans.append(span)
+        if not records[0].trace_id:  # a log may have its newest record first
+            spans.sort(key=lambda span: (len(span.outcome.messages), not span.error))
+        return join_trace(spans, answer_from)
+    (record,) = records
+    if record.is_call:
+        record.kinds = {kind_of(record.outcome)}
+    if answer_from and record.calls and not record.problem:
+        record.is_named = is_named(record.outcome, "", answer_from)
+        record.problem = "" if record.is_named else NOT_NAMED
+    return record
 
 
 def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logged:

@@ -9,13 +9,13 @@ import re
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from ..analysis.overview import overview
 from ..core.call import total
@@ -29,19 +29,22 @@ from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
 from ..protocols.logs import read_log
-from ..protocols.records import UNREADABLE_REPLY, Logged
-from ..protocols.side_calls import NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey, is_named, kind_of
-from ..protocols.traces import as_span, join_trace
-from ..running.dataset import TWO_ANSWERS, is_log
+from ..protocols.records import OWN_QUESTION_KEYS, REPLY_KEYS, UNREADABLE_REPLY, Logged
+from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey
+from ..protocols.traces import RecordGroups, join_records, join_trace
+from ..running.dataset import ALIASES, TWO_ANSWERS
 from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
 from ..store.columns import RESERVED, USUAL_METRICS
 from ..store.files import check_name, claim, path_from, short_path
 from ..store.runs import save, store_overview
+from ..tables.read import read_table
 
 _CHARS_AT_ONCE = 1_000_000
 _MAX_METADATA_COLUMNS = 50
-_NO_SCORE = "so its row gets no score"
+_MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
+_FIGURES = ("latency_s", "input_tokens", "output_tokens", "cost_usd")
+_SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
 _OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
@@ -101,7 +104,8 @@ def import_logs(
             if path.exists():
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
-        entries = _read_entries(files, encoding, answer_from, _Spool(stack, folder), result)
+        trials = _read_trials(files, encoding, answer_from, _Spool(stack, folder))
+        entries = _answered_trials(trials, answer_from, _Spool(stack, folder), result)
         if sample:
             entries = _sampled(entries, sample, seed, _Spool(stack, folder))
         rows = _Rows(stack, folder, result)
@@ -128,13 +132,22 @@ def import_logs(
     return result
 
 
-def _read_entries(
-    files: Sequence[Path], encoding: str | None, answer_from: Sequence[str], parts: _Spool, result: Imported
-) -> Iterator[Logged]:
-    """Each trial that has a question and an outcome. Traces come last, since their spans may be in any file."""
+class _Found(NamedTuple):
+    """A trial in the logs."""
+
+    place: str
+    entry: Logged
+    is_trace: bool = False
+    unread: Sequence[str] = ()
+    """What could not be read in its spans."""
+
+
+def _read_trials(
+    files: Sequence[Path], encoding: str | None, answer_from: Sequence[str], parts: _Spool
+) -> Iterator[_Found]:
+    """The trials of plain records, and then the traces. The parts of either may be in any file."""
+    records = RecordGroups()
     traces: dict[str, list[int]] = {}
-    with_trace_id: list[int] = []  # the places in `parts` of the plain records that may be calls of one trace
-    trace_ids: set[str] = set()
     for path in dict.fromkeys(files):
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
         for place, entry in _entries_in(path, encoding):
@@ -146,98 +159,81 @@ def _read_entries(
                 raise UsageError(TWO_ANSWERS.format(**answers))
             if entry.is_part:
                 traces.setdefault(entry.id, []).append(len(parts))
-                parts.append((str(path), entry))
-            elif entry.trace_id and entry.calls:
-                with_trace_id.append(len(parts))
-                trace_ids.add(entry.trace_id)
-                parts.append((place, entry))
-            elif _take_record(place, entry, answer_from, result):
-                yield entry
-    for index in with_trace_id:
-        place, entry = parts[index]
-        if len(trace_ids) < len(with_trace_id):
-            traces.setdefault(entry.trace_id, []).append(len(parts))
-            parts.append((place, as_span(entry, index)))
-        elif _take_record(place, entry, answer_from, result):
-            yield entry
-    yield from _read_traces(traces, answer_from, parts, result)
-
-
-def _take_record(place: str, entry: Logged, answer_from: Sequence[str], result: Imported) -> bool:
-    """Count a plain record, and say whether it gets a row."""
-    problem = entry.problem or _problem_with(entry)
-    if problem:
-        result.skipped.append((f"{place} ({entry.id})" if entry.id else place, problem))
-        return False
-    if answer_from and not is_named(entry.outcome, "", answer_from):
-        result.not_named += 1
-        return False
-    if entry.may_have_answered:
-        result.doubtful.append((place, f"it has a reply, and also says that it failed, {_NO_SCORE}"))
-    result.found += 1
-    result.named += bool(answer_from)
-    if entry.outcome.messages[0].role == "system":
-        result.prompts[kind_of(entry.outcome)] += 1
-    return True
-
-
-def _read_traces(
-    traces: dict[str, list[int]], answer_from: Sequence[str], spool: _Spool, result: Imported
-) -> Iterator[Logged]:
-    """Each trace that shows its outcome. Raises UsageError if most do not, since the rest are no fair sample.
-
-    `traces` has the places of each one's spans in `spool`, where the joined traces are then kept too.
-    """
-    survey, first_joined = LogSurvey(), len(spool)
-    for trace_id, places in traces.items():
-        paths, spans = zip(*map(spool.__getitem__, places), strict=True)
+                place = f"{path}, trace {entry.id}"
+            else:
+                records.add(len(parts), entry)
+            parts.append((place, entry))
+    for group in records.groups():
+        places, entries = zip(*map(parts.__getitem__, group), strict=True)
+        entry = join_records(entries, answer_from)
+        yield _Found(f"{places[0]} ({entry.id})" if entry.id else places[0], entry)
+    for group in traces.values():
+        places, spans = zip(*map(parts.__getitem__, group), strict=True)
         if not any(span.calls or span.question or span.tool_runs for span in spans) and spans[0].error:
             problem = f"it failed before any model was asked, so it has no question ({spans[0].error})"
-            result.skipped.append((f"{paths[0]}, trace {trace_id}", problem))
+            yield _Found(places[0], Logged(problem=problem), True)
             continue
         entry = join_trace(spans, answer_from)
         unread = [span.problem for span in spans if span.problem and span.span not in entry.wrappers]
-        entry.problem = entry.problem or _problem_with(entry)
-        survey.add(entry)
-        spool.append((f"{paths[0]}, trace {trace_id}", entry, unread))
+        yield _Found(places[0], entry, True, unread)
 
-    unclear, doubtful_records = [], len(result.doubtful)
-    for index in range(first_joined, len(spool)):
-        place, entry, unread = spool[index]
-        if not answer_from:
-            survey.check(entry)
+
+def _answered_trials(
+    trials: Iterable[_Found], answer_from: Sequence[str], spool: _Spool, result: Imported
+) -> Iterator[Logged]:
+    """Each trial that shows its outcome.
+
+    Raises UsageError if plain records are of several kinds, or most traces are unclear: the rest are no fair sample.
+    """
+    of_records, of_traces = LogSurvey(answer_from, 1), LogSurvey(answer_from, _MAIN_SHARE_OF_TRACES)
+    for trial in trials:
+        trial.entry.problem = trial.entry.problem or _problem_with(trial.entry)
+        (of_traces if trial.is_trace else of_records).add(trial.entry)
+        spool.append(trial)
+    of_records.finish()
+    of_traces.finish()
+
+    unclear, has_mixed_records, has_doubtful_trace = [], False, False
+    for place, entry, is_trace, unread in spool:
+        (of_traces if is_trace else of_records).check(entry)
         if entry.problem in (UNCLEAR_ANSWER, OTHER_KIND):
             unclear.append(place)
+            has_mixed_records |= entry.problem == OTHER_KIND and not is_trace
         if entry.problem == NOT_NAMED and not unread:
             result.not_named += 1
-            continue
-        if entry.problem:
+            result.kinds_left_out.update(entry.kinds)
+        elif entry.problem:
             result.skipped.append((place, unread[-1] if unread else entry.problem))
-            continue
-        if unread:
-            result.incomplete.append((place, unread[0]))
-        if entry.may_have_answered:
-            result.doubtful.append((place, f"its error may be that of a side call, {_NO_SCORE}"))
-        if entry.exchanges > 1:
-            source = "the last" if answer_from else "the one that waited for the others"
-            if entry.answer:
-                source = "the trace's own output"
-            result.several.append((place, f"it holds {entry.exchanges}, and its row has {source}"))
-        result.found += 1
-        result.named += entry.is_named
-        if entry.is_named:
-            result.prompts.update(entry.kinds)
-        yield entry
-    if unclear or len(result.doubtful) > doubtful_records:
-        result.fix = (
-            f"{how_to_name(survey.kinds)} Or log the app's own input and output, on the trace or on an `invoke_agent` "
-            "span around the calls."
-        )
-    if len(unclear) > result.found:
+        else:
+            has_doubtful_trace |= entry.may_have_answered and bool(entry.error)
+            _count(place, entry, unread, answer_from, result)
+            yield entry
+    if unclear or has_doubtful_trace:
+        result.fix = how_to_name(of_records.kinds + of_traces.kinds, of_traces=bool(of_traces.kinds))
+    if has_mixed_records or len(unclear) > result.found:
         raise UsageError(
-            f"{len(unclear):,} of {len(unclear) + result.found:,} traces do not show which call answered the user, "
-            f"such as {unclear[0]}, so nothing was imported. {result.fix}"
+            f"{len(unclear):,} of {len(unclear) + result.found:,} conversations do not show which call answered the "
+            f"user, such as {unclear[0]}, so nothing was imported. {result.fix}"
         )
+
+
+def _count(place: str, entry: Logged, unread: Sequence[str], answer_from: Sequence[str], result: Imported) -> None:
+    """Count a trial that gets a row, and note what its row leaves out."""
+    result.found += 1
+    if entry.is_named:
+        result.named += 1
+        if EVERY_KIND not in answer_from:
+            result.kinds_named.update(entry.kinds)
+    if unread:
+        result.incomplete.append((place, unread[0]))
+    if entry.may_have_answered:
+        why = "its error may be that of a side call" if entry.error else "it has a reply, and also says that it failed"
+        result.doubtful.append((place, f"{why}, so its row gets no score"))
+    if entry.exchanges > 1:
+        source = "the last" if answer_from else "the one that waited for the others"
+        if entry.answer:
+            source = "the trace's own output"
+        result.several.append((place, f"it holds {entry.exchanges}, and its row has {source}"))
 
 
 def _problem_with(entry: Logged) -> str:
@@ -397,17 +393,20 @@ def _as_trial(entry: Logged) -> Trial:
         output = replace(output, text="", error=output.error or NO_REPLY + reason, finish_reason=CRASHED)
     # A logged conversation has its figures once, on its last reply.
     replies = [call.reply for call in entry.calls if call.reply]
-    measured = [reply for reply in replies if reply.latency_s is not None or reply.input_tokens is not None]
-    figures = [
-        total(measured or replies[-1:], name) for name in ("latency_s", "input_tokens", "output_tokens", "cost_usd")
-    ]
-    usage = Usage(last.model, *figures)
+    measured = [reply for reply in replies if any(getattr(reply, name) is not None for name in _FIGURES)]
+    usage = Usage(last.model, *(total(measured, name) for name in _FIGURES))
     usage.steps = len(entry.calls)
     return Trial(entry.repeat, output, usage)
 
 
 def _entries_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Logged]]:
     """The entries of a file, each with its place."""
+    if _SHEETS.intersection(map(str.lower, path.suffixes[-2:])):
+        table = read_table(path, encoding=encoding)
+        for number, record in zip(table.row_numbers, _records_in(table), strict=True):
+            for entry in read_log(_masked(record, json.dumps(record))):
+                yield f"{path}, row {number}", entry
+        return
     line = 1
     try:
         with _open_log(path, encoding) as file:
@@ -424,6 +423,14 @@ def _entries_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Logged]
         ) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise UsageError(f"{path} is cut short or damaged after line {line}. Export it again.") from None
+
+
+def _records_in(table: Table) -> Iterator[dict[str, Any]]:
+    """Each row of a sheet, as the record that it would be in JSON."""
+    columns = {name.strip().lower().replace(" ", "_"): cells for name, cells in table.columns.items()}
+    texts = {*OWN_QUESTION_KEYS, *REPLY_KEYS, "answer"}  # JSON in these may be the very words that were said
+    for row in range(len(table)):
+        yield {name: cells[row] if name in texts else decoded(cells[row]) for name, cells in columns.items()}
 
 
 def _open_log(path: Path, encoding: str | None) -> TextIO:
@@ -447,14 +454,30 @@ def name_logs(files: Sequence[Path], encoding: str | None, folder: Path) -> dict
     return {path_from(folder, file): encoding or "utf-8" for file in files}
 
 
-def refuse_traces(table: Table) -> None:
-    """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
-    ids = table.get("trace_id") if is_log(table) else []
-    first = {name: decoded(cells[0]) for name, cells in table.columns.items()}
-    if len(set(ids) - {""}) < len(list(filter(None, ids))) or any(entry.is_part for entry in read_log(first)):
-        raise UsageError(
-            f"{table.source} holds traces. Run `tastetest import {table.source} --name NAME`, and then score NAME."
-        )
+def refuse_unjoined_calls(table: Table, answer_columns: Sequence[str], *, has_conversations: bool) -> None:
+    """Raise if a log that is to be scored as a sheet has rows that are no answers, which only `import` sorts out."""
+    groups, survey = RecordGroups(), LogSurvey((), 1)
+    for place, entry in enumerate(chain.from_iterable(map(read_log, _records_in(table)))):
+        if entry.is_part:
+            raise _not_answers(table, "traces")
+        if not has_conversations:
+            return
+        for call in entry.calls:
+            call.model = ""  # a sheet may well hold the answers of several models
+        groups.add(place, entry)
+        survey.add(join_records([entry]))
+    if any(len(group) > 1 for group in groups.groups()):
+        raise _not_answers(table, "several calls for one answer")
+    survey.finish()
+    is_of_cases = answer_columns or table.find("reference", *ALIASES["reference"])
+    if len(survey.kinds) > 1 and not is_of_cases:
+        raise _not_answers(table, "several kinds of call, of which some may be side calls")
+
+
+def _not_answers(table: Table, what: str) -> UsageError:
+    return UsageError(
+        f"{table.source} holds {what}. Run `tastetest import {table.source} --name NAME`, and then score NAME."
+    )
 
 
 def find_logged_secrets(experiment: Path, record: Record) -> None:

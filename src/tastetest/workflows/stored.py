@@ -41,7 +41,7 @@ from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
-from .importing import find_logged_secrets, name_logs, refuse_traces
+from .importing import find_logged_secrets, name_logs, refuse_unjoined_calls
 
 _Columns = Mapping[str, Sequence[str]]
 
@@ -82,8 +82,8 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
     if is_experiment(table):
         return _plan_scoring(spec, options, answer_columns, table)
-    refuse_traces(table)
     was_masked, is_a_log = mask_if_logged(table), is_log(table)
+    refuse_unjoined_calls(table, answer_columns, has_conversations=was_masked)
     if is_a_log:
         read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
     plan = _plan_scoring(spec, options, answer_columns, table)
