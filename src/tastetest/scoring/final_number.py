@@ -16,6 +16,7 @@ from .numbers import (
     is_expression,
     opening_formula,
     plain_math,
+    readings_of_points,
     spell_scales,
 )
 from .parsing import Mark, helper_notes, json_objects, marks, reader
@@ -26,9 +27,7 @@ _NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat fi
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _STEP = re.compile(r"\b(?:Step|Étape) \d{1,2}(?= ?[:.)*])")
-# In "250 x 5 = 1.250", the point can only separate thousands.
-_WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
-_THOUSANDS_POINT = re.compile(r"(?<=\d)\.(?=\d{3}(?!\d))")
+_CUT_IN_A_NUMBER = re.compile(r"(?i:answer)\W{1,6}\d{1,3},\Z")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
 _BOLD_START = re.compile(r"(?:^|(?<![\w:.%)])\*\*)\Z")  # after a mark, the opening stars have been taken off
 _BOLD_END = re.compile(r"[^*\d\n]{0,40}(?<![: ])\*\*(?!:)")
@@ -104,7 +103,8 @@ def final_number(text: str) -> float | None:
     "less than 5", and an answer that is taken back give None. Citation marks, a stated confidence, a later check
     and a number that sets the scene, as in "for the 16 glasses", are skipped.
     """
-    number, notes = _answer(text), helper_notes.get()
+    readings = set(map(_answer, readings_of_points(text)))
+    number, notes = readings.pop() if len(readings) == 1 else None, helper_notes.get()
     if number is not None or notes is None:
         return number
     notes.numberless |= {text.strip()}
@@ -116,10 +116,8 @@ def final_number(text: str) -> float | None:
 
 
 def _answer(text: str) -> float | None:
-    if SCALE_FIELD.search(text):
+    if SCALE_FIELD.search(text) or _CUT_IN_A_NUMBER.search(text):
         return None
-    if _WHOLE_PRODUCT.search(text):
-        text = _THOUSANDS_POINT.sub("", text)
     reply = text = spell_scales(text)
     text = _without_other_numbers(text)
     text = PAIR.sub(r"\1(\2)", text)

@@ -39,6 +39,18 @@ _REWRITES = [
     ]
 ]
 
+# Whether "1.250" is over a thousand. It is in "250 x 5 = 1.250", and in languages that write a decimal comma.
+_THOUSANDS_POINT = re.compile(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![.,]?\d)")
+_WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
+_ENGLISH = re.compile(r"\b(?:the|are|of|and|answer)\b", re.IGNORECASE)
+_COMMA_LANGUAGE = re.compile(
+    r"[àáâãäçèéêíñóôõöùúüßışğå]|\b(?:der|die|das|ist|sind|hat|el|los|las|es|son|hay|tiene|tem|il|sono|het|zijn|adalah"
+    r"|antwort|antwoord|respuesta|resposta|risposta|jawaban)\b",
+    re.IGNORECASE,
+)
+_DECIMAL_POINT = re.compile(r"(?<![\d.])(?:0\.\d|\d+\.(?:\d\d?|\d{4,})(?![\d.]?\d))")
+_MAY_GIVE_DECIMALS = re.compile(r"[/÷≈√π]|\\(?:[dt]?frac|div|approx|sqrt|pi)")
+
 # Words that multiply a number, each with its power of ten.
 SCALES = {
     "hundred": 2,
@@ -117,7 +129,8 @@ _PART_BEFORE = re.compile(
 _PART_AFTER = re.compile(
     rf"{_OPERATOR}[({CURRENCY}]?\d|\)?\^|/\(|[xyzn]\b|[kKMB]\b"
     r"| ?[+×*/]? ?(?:[π√万萬億亿千百]|pi\b|\\(?:sqrt|pi|pm|div|[dt]?frac|ln|log))"
-    r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|thirds?|quarters?|and a half)\b"
+    r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|and a half)\b"
+    r"|(?<=\b[1-3]) (?:third|quarter)s?\b"
     r"| (?:degrees? )?below zero"
 )
 # One quantity in two units, as in "3 hours and 30 minutes". Neither number is its value.
@@ -226,6 +239,16 @@ def plain_math(text: str) -> str:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     return re.sub(" {2,}", " ", plain_digits(text))
+
+
+def readings_of_points(text: str) -> list[str]:
+    """`text` with `1250` for `1.250` if it shows that points group thousands, or both ways if it leaves that open."""
+    grouped = _THOUSANDS_POINT.sub(r"\1\2", text)
+    if grouped == text or _WHOLE_PRODUCT.search(text):
+        return [grouped]
+    if _ENGLISH.search(text) or not _COMMA_LANGUAGE.search(text) or _DECIMAL_POINT.search(text):
+        return [text]
+    return [text, grouped] if _MAY_GIVE_DECIMALS.search(text) else [grouped]
 
 
 def spell_scales(text: str) -> str:

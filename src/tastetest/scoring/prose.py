@@ -7,6 +7,7 @@ it: bold type, its place in the sentence, or the working. Where these disagree, 
 import re
 from collections import deque
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from .numbers import NUMBER, exact_value, is_money
@@ -15,11 +16,13 @@ from .text import DIGITS, ungroup
 SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
 _SENTENCE = re.compile(r"(?>(?:[^.!?\n。]|[.!?](?![*_]*(?!\S)))+)(?:[.!?][*_]*)?")
 _MAX_CHARS = 10_000  # of a reply's end, and of its start
+_LAST_LINES_CHARS = 400
 _MAX_REMARKS = 5
 
 _BOLD = re.compile(r"\*\*(?!(?:[A-ZÉ][a-z]+ )\d+[:.*])([^*\n]{0,200}[^*\n: ])\*\*(?!:)")  # not "**Step 2**"
 _EQUALS = re.compile(r"[=≈]")
 _OPERATION = re.compile(r"(?: [^\W\d]+)? ?(?:[-+×÷/−x]|\*(?!\*)) ?[$(]?\d")
+_IS_THE_UNKNOWN = re.compile(rf"(?m)^{DIGITS} = [a-zA-Z]$")  # 89 = w
 _RESULT_BEFORE = re.compile(
     r"(?:[=≈:]|\b(?:is|are|was|be|costs?|equals?|comes to|total of|left with|est))"
     r"(?: (?:about|around|approximately))?[ *$]*\Z"
@@ -39,9 +42,9 @@ _SETTING = re.compile(rf"(?:{PREPOSITION}|\b(?:of|by|to))(?: an?)?[ *]+\Z", re.I
 _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
 
 # The clauses around a sentence's main one.
-_BEFORE_MAIN = re.compile(
-    r".*\b(?:so|thus|therefore|hence|donc|to (?:get|give))\b|\W*(?:since|because|as|if|when|with) .*,", re.I
-)
+_PREMISE = re.compile(r"\W*(?:since|because|as|if|when|with) .*, ", re.IGNORECASE)
+_BEFORE_MAIN = re.compile(rf".*\b(?:so|thus|therefore|hence|donc|to (?:get|give))\b|{_PREMISE.pattern}", re.IGNORECASE)
+_AND = re.compile(r"\D*\b(?:and|while|but|et)\b\D*")
 _AFTER_MAIN = re.compile(
     r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|dont|with(?! a total))\b", re.IGNORECASE
 )
@@ -60,16 +63,19 @@ _REFUSAL = re.compile(
     r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
     r"|\bI(?: can['’]t| cannot|['’]m unable to| am unable to) (?:see|work|help|tell|say|give|provide|find|read)"
     r"|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
-    r"|(?:[=×+]|\b(?:the|by|gives|is|to|of|and))\Z"  # it was cut off
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
+# The end of a reply that was cut off: in a sum, or in words that follow its last line or sentence with a number.
+_CUT_OFF = re.compile(r"(?:[=×+:,]|\b(?:the|by|gives|is|to|of|and)|=.*(?:\n|\. [A-Z])[^\d]{0,300}[^\W\d])\Z")
 
 # How a sentence stands to those before it.
-_CONCLUDES = re.compile(r"\b(?:so|thus|therefore|hence|total|altogether|donc)\b", re.IGNORECASE)
+_CONCLUDES = re.compile(r"\b(?:so|thus|therefore|hence|total|altogether|we (?:find|get)|donc)\b", re.IGNORECASE)
 _OPENS_A_CONCLUSION = re.compile(rf"\W*{_CONCLUDES.pattern}", re.IGNORECASE)
 _IF = re.compile(r"\W*(?:if|otherwise|assuming|si)\b", re.IGNORECASE)
 _SUPPOSES = re.compile(rf"^{_IF.pattern}|\bwould\b", re.IGNORECASE)
-_REFERS_BACK = re.compile(r"\W*(?:this|that|these|which)\b", re.IGNORECASE)
+_OTHERWISE = re.compile(r"\b(?:instead|otherwise|meant?|intended|include[sd]?|however)\b", re.IGNORECASE)
+_REFERS_BACK = re.compile(r"\W*(?:this|that|these|which)\b(?! (?:means|gives|leaves)\b.*=)", re.IGNORECASE)
+_PLANS = re.compile(r"\b(?:let['’]s|let (?:us|me)|we|given|first|initially)\b|\A\W*to \w+", re.IGNORECASE)
 _LIST_ITEM = re.compile(r" *[-*•|] ")
 _EXPLANATION = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
 
@@ -90,9 +96,14 @@ def concluded_number(text: str) -> float | None:
         if len(sentences) < 2 or not _is_a_remark(sentences[-1][0], text[: sentences[-1].start()]):
             break
         sentences.pop()
-    if not sentences or _REFUSAL.search(text):
+    if not sentences:
         return None
     opening, closing = sentences[0], sentences[-1]
+    is_concluded = bool(_OPENS_A_CONCLUSION.match(closing[0])) and closing[0].rstrip("*_").endswith(".")
+    if _REFUSAL.search(text, closing.start() if is_concluded else 0):
+        return None
+    if not is_concluded and not _bold_numbers(text) and _CUT_OFF.search(text[-_LAST_LINES_CHARS:]):
+        return None
     before, rest = text[: closing.start()], text[opening.end() : closing.end()]
     last = answer_in(closing[0], before)
     if closing is opening:
@@ -101,7 +112,7 @@ def concluded_number(text: str) -> float | None:
 
     first = answer_in(opening[0], "")
     is_repeated = first and last and _figure(last) == _figure(first)
-    if first and not is_repeated and _may_be_the_answer(first, opening[0], rest):
+    if first and not is_repeated and _may_be_the_answer(first, text[: opening.end()], opening[0], rest):
         is_bold = bool(_bold_numbers(opening[0]))
         if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
             return exact_value(first)
@@ -118,15 +129,40 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
         return None
     sentence = _RESTATEMENT.sub(r"\1", sentence)
     numbers = _bold_numbers(sentence)
+    if not numbers and not _EQUALS.search(sentence):
+        restated = _restated_results(sentence, _read_working(before))
+        if restated:
+            return restated[0] if len(restated) == 1 else None
     if not numbers or _EQUALS.search(sentence[numbers[-1].end() :].partition("(")[0]):
         numbers = _main_numbers(sentence)
     numbers = [number for number in numbers if not _DENIED.search(_lead(number))]
     if len(set(map(_figure, numbers))) < 2:
-        return numbers[-1] if numbers else None
+        return next(filter(_is_result, numbers), numbers[-1]) if numbers else None
 
     if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
         return numbers[-1]
     return _choose(numbers, sentence, _read_working(before))
+
+
+def _restated_results(sentence: str, working: _Working) -> list[re.Match[str]]:
+    """The working's last result, if a sentence with no new figure leads with it, or the results that it lists with it.
+
+    Most worked replies end so: "= 7. So he needs 7 pounds for 336 cakes." Empty for any other sentence.
+    """
+    premise = _PREMISE.match(sentence)
+    numbers = list(NUMBER.finditer(sentence, premise.end() if premise else 0))
+    if not all(_figure(number) in (*working.given, *working.results) for number in numbers):
+        return []
+    results = [number for number in numbers if _figure(number) in working.results and not _DENIED.search(_lead(number))]
+    last = [number for number in results if _figure(number) == working.results[-1]]
+    if not last:
+        return []
+    for first, second in pairwise(results):
+        is_a_list = _AND.fullmatch(sentence, first.end(), second.start())
+        if is_a_list and last[0] in (first, second) and _figure(first) != _figure(second):
+            return [first, second]
+    is_plain = not (_GIVEN.search(_lead(last[0])) or _SETTING.search(_lead(last[0])))
+    return last[:1] if last[0] is results[0] and (is_plain or last[0] is numbers[0]) else []
 
 
 def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> re.Match[str] | None:
@@ -184,21 +220,24 @@ def _is_a_remark(sentence: str, before: str) -> bool:
     return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
 
 
-def _may_be_the_answer(number: re.Match[str], opening: str, rest: str) -> bool:
-    """Whether the opening sentence gives its number as a result, and not as a step of the working."""
+def _may_be_the_answer(number: re.Match[str], start: str, opening: str, rest: str) -> bool:
+    """Whether the opening sentence, which ends the reply's `start`, gives a result and not a step of the working."""
     if _bold_numbers(opening):
         return not re.search(r"\d.*[=≈]", opening)
+    if _PLANS.search(start):
+        return False
     stands_apart = rest.startswith("\n\n") or bool(_EXPLANATION.match(rest))
     return (_is_result(number) or stands_apart) and not _EQUALS.search(opening)
 
 
 def _is_outranked(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
     """Whether the closing sentence counts for more than the opening one, which gives this other number."""
-    is_a_start = _figure(number) in _read_working(rest).given
+    working = _read_working(rest)
+    is_a_start = _figure(number) in working.given
     ends_in_bold = bool(_bold_numbers(closing))
     if is_bold:
         return ends_in_bold and (is_a_start or bool(_OPENS_A_CONCLUSION.match(closing)))
-    return ends_in_bold or is_a_start
+    return ends_in_bold or is_a_start or bool(working.results and _OPENS_A_CONCLUSION.match(closing))
 
 
 def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
@@ -221,7 +260,10 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
         return True
     if _bold_numbers(sentence) and not _IF.match(sentence):
         return True
-    if _SUPPOSES.search(sentence):
+    premise = _PREMISE.match(sentence)
+    if premise and number.start() < premise.end() and figure in working.given:  # "Since he has only $4, he cannot."
+        return False
+    if _SUPPOSES.search(sentence) and not _goes_on_working(sentence, before):
         return working.results[-1:] == [figure]
     if bold:
         return bool(_OPENS_A_CONCLUSION.match(sentence))
@@ -230,12 +272,22 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
     is_stated = re.search(r"(?:^|[=≈:])[ *$]*\Z", _lead(number)) and not _REFERS_BACK.match(sentence)
     if is_stated or working.results[-1:] == [figure]:
         return True
-    if figure in (*working.given, *working.results) or _REFERS_BACK.match(sentence):
+    if _REFERS_BACK.match(sentence):
         return False
     if working.results:  # it may be the last result, rounded or as a percentage
         with suppress(ValueError):
             return any(abs(float(figure) - float(working.results[-1]) * scale) < 1 for scale in (1, 100))
-    return _is_result(number)
+    return figure not in working.given and _is_result(number)
+
+
+def _goes_on_working(sentence: str, before: str) -> bool:
+    """Whether a sentence with "if" or "would" is the working's next step, and no aside after its conclusion."""
+    if _OTHERWISE.search(sentence) or _bold_numbers(before):
+        return False
+    if not _IF.match(sentence) and _CONCLUDES.search(sentence):
+        return True
+    earlier = [found[0] for found in _SENTENCE.finditer(before[-_MAX_CHARS:]) if NUMBER.search(found[0])]
+    return bool(_EQUALS.search(sentence) and earlier and _EQUALS.search(earlier[-1]))
 
 
 def _read_working(text: str) -> _Working:
@@ -244,7 +296,7 @@ def _read_working(text: str) -> _Working:
     for found in re.finditer(DIGITS, text[-_MAX_CHARS:]):
         figure = _plain_figure(found[0])
         is_result = re.search(r"[=≈][ *$€£−-]*\Z", _lead(found)) and not _OPERATION.match(found.string, found.end())
-        if is_result:
+        if is_result or _IS_THE_UNKNOWN.match(found.string, found.start()):
             working.results.append(figure)
         elif figure not in working.results:
             working.given.add(figure)

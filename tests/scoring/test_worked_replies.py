@@ -1,0 +1,64 @@
+"""`final_number` on the usual form of a worked reply: a plan, some sums, and a sentence that concludes."""
+
+import pytest
+
+from tastetest import final_number
+
+PLAN = "To find the number of hens, we take the 40 that were sold from the flock.\n\n"
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        (PLAN + "Sold = 40\nHens = 90 - 40 = 50\n\nThere are 50 hens on the farm.", 50),
+        ("The barn holds a total of 7 pigs.\n\n9 - 3 = 6\n\nTherefore, it has 6 goats.", 6),
+        ("Each week pays $2.\n\n$60 / $2 = w\n30 = w\n\nThe job lasted for 30 weeks.", 30),
+        ("He wants 5 stars.\nx = 3 * 2 = 6\n\nSo, he has to win 6 games to get 5 stars.", 6),
+        ("In 7 days she bakes 24 * 7 = 168 rolls.\n168 / 24 = 7\n\nSo she needs 7 bags to bake 168 rolls.", 7),
+        ("The kite costs $90.\n$50 / $10 = 5\n\nFinal answer: He saves for 5 days for the kite that costs $90.", 5),
+        ("She owns 4 * 20 = 80 plums.\n\nIf she puts 8 in each bag, she fills 80 / 8 = 10 bags.", 10),
+        ("A day costs 2 * $6 = $12.\n\nFor a week, she would pay 7 * $12 = $84.", 84),
+        ("A day costs 2 * $6 = $12.\n\nTherefore, 7 days would cost $84.", 84),
+        ("He picked 30 - 9 = 21 figs.\nThis means that 50 - 21 = 29 figs are left.", 29),
+        ("Left = 90 - 10\nGap = 900 - 80\n\nWorking it out, we find that 820 more stayed.", 820),
+        ("70 / 100 = 0.7 or 70%.\n\nThe pass rate is 70%.", 70),
+        ("We cannot determine each age, but 20 + 20 = 40.\n\nSo, the sum will be 40.", 40),
+        ("They have 50 + 70 = 120 eggs.\nThey use 120 / 3 = 40 eggs to make 40 pies.", 40),
+        ("700 - 200 = 500\n\nTherefore, she has 500 quarters.", 500),
+        ("10 + 35 = 45\n\nTherefore, the shop had 45 mice.\n\nFinal answer: The shop had a total of", 45),
+    ],
+)
+def test_the_conclusion_is_read(reply, number):
+    assert final_number(reply) == number
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "c = 5\nk = 20 - 5 = 15\n\nTherefore, there are 5 hens and 15 cows.",
+        "She makes 13 * 2 = $26.\nIf she bakes muffins instead, it would be 9 * 2 = $18.",
+        "He has $4, and the sweets cost $7 + $6 = $13. Since he has only $4, he is short. So he cannot buy both.",
+        "Step 1: 10 + 8 = 18 hours\n\nStep 2: Find the free time.\nTotal time in a",
+        "Step 1: 10 + 8 = 18 hours\n\nStep 2:",
+        "5,000 - 3,000 = 2,000\n\nFinal answer: 2,",
+        "It is 3 quarters.",
+    ],
+)
+def test_a_reply_with_no_one_conclusion_has_no_number(reply):
+    assert final_number(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        ("1.250 peças", 1250),
+        ("Antwort: 12.500", 12500),
+        ("Die Länge ist 2.5 + 0.625 = 3.125", 3.125),
+        ("Das ist 22 / 7 = 3.143", None),
+        ("Das sind 2.000 / 500 = 4", 4),
+        ("The café is 1.250 km away.", 1.25),
+        ("1.250", 1.25),
+    ],
+)
+def test_a_point_groups_thousands_in_a_language_with_a_decimal_comma(reply, number):
+    assert final_number(reply) == number
