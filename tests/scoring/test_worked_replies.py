@@ -24,6 +24,8 @@ PLAN = "To find the number of hens, we take the 40 that were sold from the flock
         ("70 / 100 = 0.7 or 70%.\n\nThe pass rate is 70%.", 70),
         ("We cannot determine each age, but 20 + 20 = 40.\n\nSo, the sum will be 40.", 40),
         ("They have 50 + 70 = 120 eggs.\nThey use 120 / 3 = 40 eggs to make 40 pies.", 40),
+        ("12 + 24 = 36, and 120 - 36 = 84. Half of that is 42.\n\nTherefore, she reads 42 pages.", 42),
+        ("2 + 9 + 4 = 15\n\nTherefore, they grew a total of 15 leeks in 6 days.", 15),
         ("700 - 200 = 500\n\nTherefore, she has 500 quarters.", 500),
         ("10 + 35 = 45\n\nTherefore, the shop had 45 mice.\n\nFinal answer: The shop had a total of", 45),
     ],
@@ -42,6 +44,8 @@ def test_the_conclusion_is_read(reply, number):
         "Step 1: 10 + 8 = 18 hours\n\nStep 2:",
         "5,000 - 3,000 = 2,000\n\nFinal answer: 2,",
         "It is 3 quarters.",
+        "In 15 days it grows 5 + 3 = 8 limbs.\n\nTherefore, after 15 days, the",
+        "He reads for 4 hours and writes for 6.\n4 + 6 = 10\n\nTherefore, he spends 4 on reading and 6 on writing.",
     ],
 )
 def test_a_reply_with_no_one_conclusion_has_no_number(reply):

@@ -22,7 +22,7 @@ _MAX_REMARKS = 5
 _BOLD = re.compile(r"\*\*(?!(?:[A-ZÉ][a-z]+ )\d+[:.*])([^*\n]{0,200}[^*\n: ])\*\*(?!:)")  # not "**Step 2**"
 _EQUALS = re.compile(r"[=≈]")
 _OPERATION = re.compile(r"(?: [^\W\d]+)? ?(?:[-+×÷/−x]|\*(?!\*)) ?[$(]?\d")
-_IS_THE_UNKNOWN = re.compile(rf"(?m)^{DIGITS} = [a-zA-Z]$")  # 89 = w
+_IS_THE_UNKNOWN = re.compile(rf"(?m)(?:^|(?<=: )|(?<=get )){DIGITS} = [a-zA-Z]+\.?$")  # 89 = w
 _RESULT_BEFORE = re.compile(
     r"(?:[=≈:]|\b(?:is|are|was|be|costs?|equals?|comes to|total of|left with|est))"
     r"(?: (?:about|around|approximately))?[ *$]*\Z"
@@ -38,7 +38,7 @@ _LAST_STEP = re.compile(
     r"\b(?:total(?: \w+)? (?:of|to)|round(?:s|ed|ing)?(?: \w+){0,2} to|leaving(?: \w+ with)?)[ *$]+\Z", re.IGNORECASE
 )
 _GIVEN = re.compile(r"\b(?:the|all|these|those|his|her|their|les|ces|after [a-z]+ing)[ *]+\Z", re.IGNORECASE)
-_SETTING = re.compile(rf"(?:{PREPOSITION}|\b(?:of|by|to))(?: an?)?[ *]+\Z", re.IGNORECASE)
+_SETTING = re.compile(rf"(?:{PREPOSITION}|\b(?:(?<!total )of|by|to))(?: an?)?[ *]+\Z", re.IGNORECASE)
 _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
 
 # The clauses around a sentence's main one.
@@ -260,8 +260,7 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
         return True
     if _bold_numbers(sentence) and not _IF.match(sentence):
         return True
-    premise = _PREMISE.match(sentence)
-    if premise and number.start() < premise.end() and figure in working.given:  # "Since he has only $4, he cannot."
+    if not _EQUALS.search(sentence) and _is_only_an_input(figure, working, before):
         return False
     if _SUPPOSES.search(sentence) and not _goes_on_working(sentence, before):
         return working.results[-1:] == [figure]
@@ -274,10 +273,23 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
         return True
     if _REFERS_BACK.match(sentence):
         return False
-    if working.results:  # it may be the last result, rounded or as a percentage
-        with suppress(ValueError):
-            return any(abs(float(figure) - float(working.results[-1]) * scale) < 1 for scale in (1, 100))
+    if working.results:
+        return _is_last_result(figure, working)
     return figure not in working.given and _is_result(number)
+
+
+def _is_only_an_input(figure: str, working: _Working, text: str) -> bool:
+    """Whether the working in `text` starts from this figure, and neither arrives at it nor names it afterwards."""
+    if not working.results or figure in working.results or _is_last_result(figure, working):
+        return False
+    return figure in working.given and figure not in _read_working(text.rpartition("=")[2]).given
+
+
+def _is_last_result(figure: str, working: _Working) -> bool:
+    """Whether a figure may be the working's last result, rounded or as a percentage."""
+    with suppress(ValueError):
+        return any(abs(float(figure) - float(working.results[-1]) * scale) < 1 for scale in (1, 100))
+    return False
 
 
 def _goes_on_working(sentence: str, before: str) -> bool:
