@@ -12,6 +12,7 @@ from support.logs import ANSWER, ASKED, FORMS, OPENAI, ORDER, otlp, turn, write_
 
 from tastetest import Eval, Message, ToolCall, complete, judge
 from tastetest.protocols.logs import read_log
+from tastetest.protocols.side_calls import CallKinds
 from tastetest.protocols.traces import join_trace
 from tastetest.web.cases import save_cases
 from tastetest.web.library import Library, Reading
@@ -301,7 +302,7 @@ def test_any_json_is_read_or_named(request, reply):
         entries = list(read_log(document))
         assert all(entry.is_part or entry.calls or entry.problem for entry in entries)
         if spans := [entry for entry in entries if entry.is_part]:
-            assert all(call.reply or call.error for call in join_trace(spans).calls)
+            assert all(call.reply or call.error for call in join_trace(spans, CallKinds()).calls)
 
 
 @pytest.mark.parametrize("escapes", [True, False])

@@ -11,6 +11,7 @@ from support.logs import turn, write_lines
 from tastetest import Eval
 
 HELP = turn("system", "You help the customers of a shop.")
+LONG_HELP = turn("system", "You are an assistant who works for a shop that sells lamps. Answer its customers.")
 
 
 def is_long(prediction: str) -> bool:
@@ -37,6 +38,23 @@ def titles(number, *system):
     return call([*system, turn("user", f"### Task:\nWrite a title.\n\nWhere is order {number}?")], "Title")
 
 
+def guards_with_the_same_start(number):
+    system = turn("system", f"{LONG_HELP['content'][:45]} Say if this is safe.")
+    return call([system, turn("user", f"Where is order {number}?")], "safe")
+
+
+def rewrites(number):
+    return call([turn("user", f"Where is order {number}?\nRewrite that as a search query.")], "order")
+
+
+def routes(number):
+    return call([turn("user", f"Where is order {number}?")], asking_for("route", f"r{number}"))
+
+
+def asking_for(tool, call_id="a"):
+    return turn("assistant", None, tool_calls=[{"id": call_id, "function": {"name": tool, "arguments": "{}"}}])
+
+
 def titles_in_the_chat(number):
     earlier = [HELP, turn("user", f"Where is order {number}?"), turn("assistant", "Main")]
     return call([*earlier, turn("user", "Give this conversation a short title")], "Title")
@@ -58,15 +76,18 @@ MIXED = {
     "an instruction": (answers(), titles, "gpt-4o"),
     "an instruction under the same prompt": (answers(HELP), lambda number: titles(number, HELP), "customers"),
     "an instruction after the chat": (answers(HELP), titles_in_the_chat, "customers"),
+    "an instruction after the question": (answers(), rewrites, "gpt-4o"),
+    "a prompt with the same start": (answers(LONG_HELP), guards_with_the_same_start, "customers"),
+    "a tool call as the reply": (answers(), routes, "gpt-4o"),
 }
 
 
 @pytest.mark.parametrize(("main", "side", "name"), MIXED.values(), ids=MIXED)
 def test_several_kinds_are_refused_until_the_answering_one_is_named(run, main, side, name):
-    file = write_lines([*main, side(0), side(1)])
+    file = write_lines([*main, *map(side, range(3))])
     refused = run("import", file)
     assert refused.code == 2 and "--answer-from" in refused.err and not Path("experiments/logs.csv").exists()
-    assert "matches --answer-from: 2. They are" in " ".join(run("import", file, "--answer-from", name).out.split())
+    assert "matches --answer-from: 3. They are" in " ".join(run("import", file, "--answer-from", name).out.split())
     assert responses() == ["Main"] * 4
 
 
@@ -80,16 +101,16 @@ def test_all_keeps_every_kind(run):
 
 
 def test_an_instruction_can_be_named(run):
-    run("import", write_lines([*answers(), titles(0), titles(1)]), "--answer-from", "### task")
-    assert responses() == ["Title"] * 2
+    run("import", write_lines([*answers(), *map(titles, range(3))]), "--answer-from", "### task")
+    assert responses() == ["Title"] * 3
 
 
 @pytest.mark.parametrize(
     "records",
     [
         [titles(number) for number in range(3)],
-        [*answers(), titles(0), titles(0)],
-        [*answers(count=100), titles(0), titles(1)],
+        [*answers(), *[titles(0)] * 3],
+        [*answers(count=120), *map(titles, range(3))],
         [*answers(), call([turn("user", "Hi")], "Main", "gpt-4o-2024-08-06")],
         [*answers(), call([turn("user", "Hi")], None, None, error="down")],
         [{"question": "Why?", "response": "Main", "model": model} for model in ("a", "b")],
@@ -105,7 +126,7 @@ def tool_loop(question, *, answer="Main"):
     """The three calls of an agent that looks twice. Its ids are the same in every loop, as some servers' are."""
     turns, records = [HELP, turn("user", question)], []
     for name in ("find", "track"):
-        asking = turn("assistant", None, tool_calls=[{"id": "a", "function": {"name": name, "arguments": "{}"}}])
+        asking = asking_for(name)
         records.append(call(turns, asking, cost_usd=1))
         turns = [*turns, asking, turn("tool", "Found", tool_call_id="a")]
     return [*records, call(turns, answer, cost_usd=1)]
@@ -132,7 +153,81 @@ def test_a_loop_that_ends_in_an_error_is_one_crash(run):
     assert [row["finish_reason"] for row in rows_of("logs")] == ["crashed"]
 
 
-@pytest.mark.parametrize("records", [[*answers(HELP), guards(0)], tool_loop("Where?")])
+def test_a_title_in_the_chats_own_trace_is_not_its_answer(run):
+    records = []
+    for number, answer in enumerate(answers(HELP)):
+        records += [each | {"trace_id": f"t{number}"} for each in (answer, titles_in_the_chat(number))]
+    run("import", write_lines(records), "--answer-from", "customers")
+    assert responses() == ["Main"] * 4
+
+
+@pytest.mark.parametrize("times", [[None] * 4, [1.8e9 + second for second in range(4)]])
+def test_a_trace_is_read_in_order_though_its_newest_record_comes_first(run, times):
+    *steps, last = tool_loop("Where?")
+    records = [*steps, last | {"response": None, "error": "429"}, last]
+    records = [
+        each | {"trace_id": "t", "startTime": at, "latency_s": 9} for each, at in zip(records, times, strict=True)
+    ]
+    run("import", write_lines(records[::-1]))
+    assert responses() == ["Main"]
+
+
+@pytest.mark.parametrize(("later_ms", "rows"), [(2_000, ["Main"]), (90_000, ["", "Main"]), (-2_000, ["", "Main"])])
+def test_a_failure_is_no_crash_if_the_same_request_is_soon_answered(run, later_ms, rows):
+    (answered,) = answers(HELP, count=1)
+    failed = answered | {"response": {}, "error": "429", "ts": 1.8e12}
+    run("import", write_lines([failed, answered | {"ts": 1.8e12 + later_ms}]))
+    assert responses() == rows
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_loop_whose_history_the_provider_keeps_is_one_row(run, order):
+    def responded(request, item):
+        return {"request": request, "response": {"object": "response", "status": "completed", "output": [item]}}
+
+    asked = {"type": "function_call", "call_id": "c1", "name": "find", "arguments": "{}"}
+    result = {"type": "function_call_output", "call_id": "c1", "output": "Found"}
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Main"}]}
+    records = [responded({"input": "Where?"}, asked), responded({"input": [result], "previous_response_id": "r"}, said)]
+    run("import", write_lines(records[::order]))
+    assert [(row["question"], row["response"]) for row in rows_of("logs")] == [("Where?", "Main")]
+
+
+COMPLETION = {"choices": [{"message": turn("assistant", "Main"), "finish_reason": "stop"}]}
+ASKED = [turn("user", "Where?")]
+
+
+def test_a_providers_response_is_found_under_any_name(run):
+    run("import", write_lines([{"messages": ASKED, "result": COMPLETION}]))
+    assert responses() == ["Main"]
+
+
+def test_a_reply_under_an_unknown_name_is_asked_for_and_not_taken_for_a_crash(run):
+    file = write_lines([{"messages": ASKED, "bot_answer": "Main"}])
+    refused = run("import", file)
+    assert refused.code == 2 and "--column response=FIELD" in refused.err and "bot_answer" in refused.err
+    assert "No record in log.jsonl has the field 'bot'" in run("import", file, "--column", "response=bot").err
+    run("import", file, "--column", "response=Bot answer")
+    assert responses() == ["Main"]
+
+
+def test_cached_tokens_count_and_embeddings_are_no_conversation(run):
+    usage = {"input_tokens": 20, "cache_read_input_tokens": 80, "output_tokens": 5}
+    embedding = {"request": {"input": "Where?"}, "response": {"object": "list", "data": []}}
+    assert "embeddings" in run("import", write_lines([call(ASKED, "Main", usage=usage), embedding])).out
+    assert [row["input_tokens"] for row in rows_of("logs")] == ["100"]
+
+
+@pytest.mark.parametrize(
+    "records",
+    [
+        [*answers(HELP), guards(0)],
+        tool_loop("Where?"),
+        [{"request": {"messages": ASKED}, "response": COMPLETION}],
+        [call(ASKED, "Main"), call(ASKED, {}, error_str="RateLimitError")],
+    ],
+    ids=["kinds", "a loop", "a whole response", "a failure"],
+)
 def test_score_leaves_such_a_log_to_import(run, records):
     ran = run("score", write_lines(records))
     assert ran.code == 2 and "tastetest import" in ran.err
@@ -146,9 +241,9 @@ def test_a_sheet_is_imported_as_its_records_would_be(run):
     key = "sk-proj-" + "a1B2c3D4" * 4
     with Path("log.csv").open("w", newline="") as file:
         writer = csv.writer(file)
-        writer.writerow(["Messages", "Response", "Latency ms"])
-        writer.writerow([json.dumps([HELP, turn("user", f"My key is {key}")]), '{"label":"a"}', "500"])
-        writer.writerow([json.dumps(guards(0)["messages"]), "safe", ""])
+        writer.writerow(["Messages", "Response", "Latency ms", "error"])
+        writer.writerow([json.dumps([HELP, turn("user", f"My key is {key}")]), '{"label":"a"}', "500", r"\N"])
+        writer.writerow([json.dumps(guards(0)["messages"]), "safe", "", "f"])
     assert "log.csv, row 2" in run("import", "log.csv").err
     run("import", "log.csv", "--answer-from", "customers")
     (row,) = rows_of("logs")

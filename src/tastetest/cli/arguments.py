@@ -295,7 +295,7 @@ _COMMANDS: dict[str, tuple[str, str, dict[str, Any] | None, str]] = {
         "reading.import_logs",
         "Turn logged conversations or traces into an experiment.",
         {"dest": "files", "nargs": "+", "type": Path, "metavar": "FILE", "help": "JSON or JSON Lines, gzipped or not"},
-        "--name --answer-from --sample --seed --json --encoding --out",
+        "--name --answer-from --column --sample --seed --json --encoding --out",
     ),
     "new": (
         "reading.new",

@@ -180,6 +180,7 @@ def import_logs(arguments: Namespace) -> int:
         arguments.seed or 0,
         arguments.encoding,
         arguments.answer_from or (),
+        dict(arguments.columns or ()),
     )
     if arguments.json:
         show_json(import_json(result))

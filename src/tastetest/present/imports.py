@@ -93,7 +93,7 @@ def how_to_name(kinds: Counter[str], *, of_traces: bool) -> str:
     fix = (
         f"Some may be side calls, such as a guardrail's. The commonest kinds of call are {_commonest(kinds)}. "
         "Name each that answers the user with --answer-from TEXT, where TEXT is its model, or a part of its system "
-        "prompt or span name that no other has. For a kind with a /, give a part of what follows that. "
+        "prompt or span name that no other has. For a kind with a /, give words that follow that. "
         "If every kind answers, pass --answer-from all."
     )
     if of_traces:

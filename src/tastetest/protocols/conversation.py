@@ -161,24 +161,15 @@ def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
 def read_logged_reply(logged: Any) -> Reply:
     """Read a provider's response, its stream, the assistant's turns or plain text. Raises ValueError if it is empty."""
     if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
-        for protocol in (MESSAGES, RESPONSES, CHAT, GEMINI):
+        for streamer in (MESSAGES, RESPONSES, CHAT, GEMINI):
             with suppress(ValueError):
-                return protocol.read_reply(protocol.parse(logged.encode()))
+                return streamer.read_reply(streamer.parse(logged.encode()))
         raise ValueError("the reply is a stream that failed or was cut short")
     value = decoded(logged)
     if isinstance(value, list) and any(map(_is_a_chunk, value)):
         return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
-    fields = as_object(value)
-    if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
-        return CHAT.read_reply(value)
-    if isinstance(fields.get("candidates"), list) and "content" in as_text(fields["candidates"]):
-        return GEMINI.read_reply(value)
-    if fields.get("object") == "response":
-        return RESPONSES.read_reply(value)
-    if "stop_reason" in fields and isinstance(fields.get("content"), list):
-        return MESSAGES.read_reply(value)
-    if "stopReason" in fields and "output" in fields:
-        return CONVERSE.read_reply(value)
+    if protocol := _protocol_of_response(value):
+        return protocol.read_reply(value)
 
     turns = _turns_in_reply(value)
     if turns is None:
@@ -192,8 +183,30 @@ def read_logged_reply(logged: Any) -> Reply:
         raise ValueError("the reply has no turn of the assistant")
     reply = _as_reply(said[-1])
     reply.tool_calls = [call for turn in said for call in turn.tool_calls] or ()
-    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or fields.get("finish_reason"))
+    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or first_of(value, "finish_reason"))
     return reply
+
+
+def is_a_response(logged: Any) -> bool:
+    """Whether it is a provider's whole response, as opposed to the text or the turns of a reply."""
+    return _protocol_of_response(decoded(logged)) is not None
+
+
+def _protocol_of_response(value: Any) -> Protocol | None:
+    fields = as_object(value)
+    if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
+        return CHAT
+    if isinstance(fields.get("candidates"), list) and "content" in as_text(fields["candidates"]):
+        return GEMINI
+    if fields.get("object") == "response":
+        return RESPONSES
+    if ("stop_reason" in fields or {"type", "role", "usage"} <= fields.keys()) and isinstance(
+        fields.get("content"), list
+    ):
+        return MESSAGES
+    if "stopReason" in fields and "output" in fields:
+        return CONVERSE
+    return None
 
 
 def _is_a_chunk(value: Any) -> bool:
@@ -219,7 +232,7 @@ def as_calls(turns: Sequence[Message], model: str = "") -> list[Call]:
         if turn.role == "assistant" and has_begun:
             last = place
             calls.append(Call(model, "", turns[:place], {}, 0, reply=_as_reply(turn)))
-        has_begun |= turn.role == "user"
+        has_begun |= turn.role in ("user", "tool")
     if calls and calls[-1].reply:  # no later request carries these results
         calls[-1].reply.tool_calls = with_results(turns[last:])[0].tool_calls
     return calls

@@ -17,6 +17,7 @@ from .conversation import (
     decoded,
     ends_with,
     first_of,
+    is_a_response,
     is_conversation,
     is_prefill,
     is_question,
@@ -33,16 +34,19 @@ _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 REPLY_KEYS = ("response", "reply", "output", "completion")
 OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
 _ERROR_KEYS = ("error", "error_str", "error_message", "exception")
-_NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-")
+_NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
+_TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
+_CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
+_IN_MILLISECONDS_FROM = 1e11
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
     "latency_s": ("latency_s", "latency"),
-    "cost_usd": ("cost_usd", "cost"),
+    "cost_usd": ("cost_usd", "cost", "response_cost", "costUSD"),
 }
 NOT_METADATA = {
-    *(*ID_KEYS, "model", "error", "latency_ms", "usage", "system", "instructions"),
+    *(*ID_KEYS, "model", "error", "latency_ms", "usage", "total_tokens", "system", "instructions"),
     *(key for keys in _FIGURE_KEYS.values() for key in keys),
 }
 _SEARCH_DEPTH = 3
@@ -82,6 +86,8 @@ class Logged:
     """What the user said after the last answer."""
     replied_in_answer: bool = False
     """Whether its reply was read from a field `answer`, which other logs use for the expected one."""
+    unknown_fields: Sequence[str] = ()
+    """If a record has no reply and no field for one: its other fields, of which one may hold it."""
     metadata: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     """What the app returned beside its answer, such as its sources."""
@@ -150,8 +156,10 @@ def read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
         turns, body = found
         answer = first_of(body | value, *REPLY_KEYS, "answer")
         return with_new_question(read_logged_turns(turns, body), body, answer), body
-    for body in (value, first_of(value, "request", "body")):
+    for body in (value, first_of(value, "request", "request_body", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
+        if isinstance(question, list) and first_of(body, "previous_response_id"):  # only the results of tools
+            return read_logged_turns(question, body), body
         if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
             question = question[0]
         if question and isinstance(question, str | dict):
@@ -182,50 +190,74 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
 
 
 def read_record(record: dict[str, Any]) -> Logged:
+    """Read a plain record. Raises ValueError if it holds no conversation."""
     turns, body = read_input(record)
+    entry = Logged(as_text(first_of(record, *ID_KEYS)))
+    reply_keys = _reply_keys(record, turns)
+    logged = first_of(record, *reply_keys)
+    if first_of(decoded(logged), "object") == "list":
+        raise ValueError("it is no conversation, but a call for embeddings or the like")
+    entry.is_call = len(turns) > 1 or body is not record or "prompt" in record or bool(find_turns(record))
+    if entry.is_call and as_text(record.get("trace_id")).strip("0"):  # a tracer that is off gives only zeros
+        entry.trace_id = as_text(record["trace_id"])
+    entry.is_call |= is_a_response(logged)
+    entry.metadata = _metadata_of(record, reply_keys)
+    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
+    _add_outcome(entry, record, turns, model, reply_keys)
+    entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
+    if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
+        entry.unknown_fields = [
+            name for name, value in record.items() if name not in NOT_METADATA and value is not body
+        ]
+    return entry
+
+
+def _reply_keys(record: dict[str, Any], turns: Sequence[Message]) -> Sequence[str]:
+    """The fields that may hold a record's reply. A provider's response is known by its form, under any name."""
+    if not record.keys().isdisjoint(REPLY_KEYS):
+        return REPLY_KEYS
+    if own_reply(turns) is None and "answer" in record:
+        return ["answer"]
+    return [name for name, value in record.items() if name == "response_body" or is_a_response(value)] or REPLY_KEYS
+
+
+def _add_outcome(
+    entry: Logged, record: dict[str, Any], turns: list[Message], model: str, reply_keys: Sequence[str]
+) -> None:
+    """Give the entry its calls, of which the last has the record's reply and figures, or else its error."""
     # A last turn that breaks off at the start of some JSON is a prefill.
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
-    entry = Logged(as_text(first_of(record, *ID_KEYS)))
-    is_traced = as_text(record.get("trace_id")).strip("0")  # a tracer that is off gives only zeros
-    entry.is_call = len(turns) > 1 or body is not record or "prompt" in record or bool(find_turns(record))
-    if is_traced and entry.is_call:
-        entry.trace_id = as_text(record["trace_id"])
-    reply_keys: tuple[str, ...] = REPLY_KEYS
-    if own_reply(turns) is None and record.keys().isdisjoint(REPLY_KEYS) and "answer" in record:
-        reply_keys = ("answer",)
-    logged = first_of(record, *reply_keys)
-    entry.is_call |= isinstance(logged, dict) and "model" in logged  # a provider's own reply
-    status = failed_status(record)
+    logged, status = first_of(record, *reply_keys), failed_status(record)
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
-    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
-    entry.metadata = _metadata_of(record, reply_keys)
+    if logged in ([], {}) or not as_text(logged).strip():
+        logged = None
 
     error = next(filter(is_an_error, [*map(record.get, _ERROR_KEYS), first_of(logged, "error"), status]), None)
     if error:
         add_failure(entry, turns, model, read_error(error).message)
         # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.
         is_certain = is_an_error(record.get("error")) or first_of(logged, "error") or re.search(r"\d|error", status)
-        entry.may_have_answered = bool(ends_in_reply or logged) and not is_certain
-        return entry
+        entry.may_have_answered = bool(ends_in_reply or decoded(logged)) and not is_certain
+        return
     reply = None
-    if logged not in (None, [], {}) and as_text(logged).strip():
+    if logged is not None:
         reply = _append_reply(turns, logged)
-        entry.replied_in_answer = reply_keys == ("answer",)
+        entry.replied_in_answer = "answer" in reply_keys
     elif not record.keys().isdisjoint(reply_keys) and not ends_in_reply:
         add_failure(entry, turns, model, NO_REPLY)
-        return entry
+        return
     add_turns(entry, turns, model)
     last = entry.calls[-1]
     last.reply = reply or last.reply
     figures = record | as_object(record.get("usage"))
+    if uncached := as_figure(figures.get("input_tokens")):  # Anthropic counts the cached ones apart
+        figures["input_tokens"] = uncached + sum(as_figure(figures.get(name)) or 0 for name in _CACHE_KEYS)
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
     add_figures(last, latency_s=as_figure(record.get("latency_ms"), 1e3))
     if last.reply:
         note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
-    last.started_at = as_time(first_of(record, "timestamp", "created_at"))
-    return entry
 
 
 def is_an_error(logged: Any) -> bool:
@@ -237,7 +269,14 @@ def is_an_error(logged: Any) -> bool:
 
 def failed_status(fields: dict[str, Any]) -> str:
     """The status of a request that failed, whose body is then no reply. Empty for any other."""
-    for name in ("status_code", "http_status", "status", "http.response.status_code", "http.status_code"):
+    for name in (
+        "status_code",
+        "http_status",
+        "status",
+        "response_status",
+        "http.response.status_code",
+        "http.status_code",
+    ):
         status = as_text(fields.get(name))
         if re.fullmatch(r"[45]\d\d|error|failed|failure|timeout", status, re.IGNORECASE):
             return f"its status is {status}"
@@ -299,7 +338,8 @@ def as_time(value: Any) -> float:
     """Seconds since 1970, or 0 if it is not known."""
     with suppress(ValueError, TypeError, OverflowError, OSError):
         return datetime.fromisoformat(value).timestamp()
-    return 0
+    number = as_figure(value) or 0
+    return number / 1e3 if number > _IN_MILLISECONDS_FROM else number
 
 
 def plain_fields(fields: dict[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:

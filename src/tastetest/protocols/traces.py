@@ -1,4 +1,4 @@
-"""Joins the spans of a logged trace into one trial, and finds the call that answered the user."""
+"""Joins the logged calls that belong together into one trial, and finds the one that answered the user."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,19 +8,25 @@ from ..core.call import Call, Message, Reply, ToolCall, split_reasoning
 from ..core.hashing import digest
 from .conversation import NO_REPLY, as_calls, is_question, last_question
 from .records import Logged
-from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, is_named, kind_of
+from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, CallKinds
 
 _CLOCK_SLACK_S = 0.001
+_RETRY_WITHIN_S = 60
 
 
 class RecordGroups:
-    """Finds the plain records that are calls of one trial: those of one `trace_id`, or the steps of a tool loop."""
+    """Finds the plain records that are calls of one trial.
+
+    They have one `trace_id`, or are the steps of a tool loop, or are a failed request and its retry.
+    """
 
     def __init__(self) -> None:
         self._first_with_id: dict[str, int] = {}
         self._group_of: dict[int, int] = {}
-        self._asks_for: defaultdict[str, list[int]] = defaultdict(list)  # by a hash of some tool calls
+        self._asks_for: defaultdict[str, list[int]] = defaultdict(list)  # by a tool call's id, or by `_step`
         self._brings_results_of: dict[int, str] = {}
+        self._answered: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)  # by request: when, and where
+        self._failed: dict[int, tuple[int, float]] = {}  # by place: which request, and when
 
     def add(self, place: int, record: Logged) -> None:
         """Take note of the record at this place in the logs."""
@@ -31,59 +37,89 @@ class RecordGroups:
             return
         last = record.outcome
         if last.reply and last.reply.tool_calls:
-            self._asks_for[_step(last.messages, last.reply.tool_calls)].append(place)
-        for at in reversed(range(len(last.messages))):
-            if last.messages[at].role == "assistant":
-                if last.messages[at].tool_calls:
-                    self._brings_results_of[place] = _step(last.messages[:at], last.messages[at].tool_calls)
-                break
+            for key in (_step(last.messages, last.reply.tool_calls), *(asked.id for asked in last.reply.tool_calls)):
+                self._asks_for[key].append(place)
+        if step := _step_before(last.messages):
+            self._brings_results_of[place] = step
+        if last.started_at:  # without times, the same request may well be another user's
+            request = hash(tuple(turn.text for turn in last.messages))
+            if last.reply:
+                self._answered[request].append((last.started_at, place))
+            else:
+                self._failed[place] = request, last.started_at
 
     def groups(self) -> Iterable[list[int]]:
         """The places of each trial's records, in the order of the logs."""
-        follows: dict[int, int] = {}
+        goes_with: dict[int, int] = {}
+        for place, (request, failed_at) in self._failed.items():
+            retries = [each for each in self._answered.get(request, ()) if 0 <= each[0] - failed_at <= _RETRY_WITHIN_S]
+            if retries:
+                goes_with[place] = min(retries)[1]
         for place, step in self._brings_results_of.items():
-            askers = self._asks_for.get(step)
-            if askers:  # the last one stays, for a retry
-                follows[place] = askers.pop(0) if len(askers) > 1 else askers[0]
+            askers = [asker for asker in self._asks_for.get(step, ())[:2] if asker != place]
+            if askers and place not in goes_with:
+                goes_with[place] = askers[0]
+                if len(askers) > 1:  # the last one stays, for a retry
+                    self._asks_for[step].remove(askers[0])
         groups: defaultdict[int, list[int]] = defaultdict(list)
         for place, first in self._group_of.items():
-            while first in follows:
-                first = follows[first]
+            seen = set()
+            while first in goes_with and first not in seen:  # ids that are used again can form a ring
+                seen.add(first)
+                first = goes_with[first]
             groups[first].append(place)
         return groups.values()
 
 
 def _step(turns: Sequence[Message], asked: Sequence[ToolCall]) -> str:
-    """A hash of the tool calls with which a model answered these turns."""
+    """A hash of the tool calls with which a model answered these turns. Some servers use an id again, or give none."""
     position = sum(turn.role == "assistant" for turn in turns)
     return digest(position, last_question(turns), [(call.id, call.name, call.arguments) for call in asked])
 
 
-def join_records(records: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logged:
+def _step_before(turns: Sequence[Message]) -> str:
+    """The `_step` whose results a request brings, or the id of one if the provider keeps the history. Else empty."""
+    for place in reversed(range(len(turns))):
+        if turns[place].role == "assistant":
+            return _step(turns[:place], turns[place].tool_calls) if turns[place].tool_calls else ""
+    return turns[-1].tool_call_id if turns else ""
+
+
+def join_records(records: Sequence[Logged], kinds: CallKinds) -> Logged:
     """One trial from a group of plain records, which is most often a single one."""
     if len(records) > 1:
         spans = []
-        for place, record in enumerate(records):
-            call = record.outcome
-            span = replace(record, id=record.trace_id or record.id, span=str(place), calls=[call], error=call.error)
-            span.ended_at = _ended_at(call) if call.started_at else 0
-            spans.append(span)
-        if not records[0].trace_id:  # a log may have its newest record first
-            spans.sort(key=lambda span: (len(span.outcome.messages), not span.error))
-        return join_trace(spans, answer_from)
+        for place, record in enumerate(_in_order(records)):
+            call, name = record.outcome, record.trace_id or record.id
+            spans.append(replace(record, id=name, span=str(place), calls=[call], error=call.error))
+        return join_trace(spans, kinds)
     (record,) = records
     if record.is_call:
-        record.kinds = {kind_of(record.outcome)}
-    if answer_from and record.calls and not record.problem:
-        record.is_named = is_named(record.outcome, "", answer_from)
+        record.kinds = {kinds.kind_of(record.outcome)}
+    if kinds.names and record.calls and not record.problem:
+        record.is_named = kinds.is_named(record.outcome)
         record.problem = "" if record.is_named else NOT_NAMED
     return record
 
 
-def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logged:
+def _in_order(records: Sequence[Logged]) -> list[Logged]:
+    """A trial's records as they happened, though a log may have its newest first. Without times, the turns show it."""
+    has_times = all(record.outcome.started_at for record in records)
+    if not last_question(records[0].outcome.messages):  # it brings only results, so it cannot have been the first
+        records = records[::-1]
+
+    def progress(record: Logged) -> tuple[float, int, bool]:
+        call = record.outcome
+        replies = sum(turn.role == "assistant" for turn in call.messages)
+        return call.started_at if has_times else 0, replies, not call.error
+
+    return sorted(records, key=progress)
+
+
+def join_trace(spans: Sequence[Logged], kinds: CallKinds) -> Logged:
     """One trial from the spans of a trace, which may come in any order, and more than once.
 
-    It has a `problem` if neither the log nor `answer_from` shows which call answered the user.
+    It has a `problem` if neither the log nor `--answer-from` shows which call answered the user.
     """
     parts = list({span.span or place: span for place, span in enumerate(spans)}.values())
     whole = Logged(parts[0].id, wrappers=_find_wrappers(parts))
@@ -93,14 +129,15 @@ def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logg
         whole.tool_runs += part.tool_runs
         whole.metadata |= part.metadata
         whole.extras |= part.extras
-    whole.calls.sort(key=_ended_at)
+    if parts[0].is_part:  # plain records come in order, and their one time may be a start or an end
+        whole.calls.sort(key=_ended_at)
     whole.question, whole.answer = _own_input_and_output(parts)
     _add_history(whole)
     _add_tool_results(whole)
     span_names = {id(call): part.name for part in parts for call in part.calls}
     failure = _find_failure(parts, whole)
-    if answer_from and not whole.answer:
-        _end_in_named_call(whole, answer_from, span_names, failure, parts)
+    if kinds.names and not whole.answer:
+        _end_in_named_call(whole, kinds, span_names, failure, parts)
     elif failure:
         _end_in_failure(whole, failure)
         whole.may_have_answered = any(map(_is_an_answer, whole.calls)) and not _is_around_every_call(failure, parts)
@@ -111,7 +148,7 @@ def join_trace(spans: Sequence[Logged], answer_from: Sequence[str] = ()) -> Logg
             _find_outcome(whole)
     _add_scores(whole, parts)
     _add_unasked_tools(whole, parts)
-    whole.kinds = {kind_of(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
+    whole.kinds = {kinds.kind_of(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
     return whole
 
 
@@ -140,14 +177,14 @@ def _possible_outcomes(trace: Logged) -> Sequence[Call]:
 
 
 def _end_in_named_call(
-    trace: Logged, names: Sequence[str], span_names: Mapping[int, str], failure: Logged | None, parts: Sequence[Logged]
+    trace: Logged, kinds: CallKinds, span_names: Mapping[int, str], failure: Logged | None, parts: Sequence[Logged]
 ) -> None:
-    """Make the last call that has one of these `names` the outcome, unless the request failed before it answered."""
-    asked = [call.messages for call in trace.calls if is_named(call, span_names[id(call)], names)]
+    """Make the last call that the user has named the outcome, unless the request failed before it answered."""
+    asked = [call.messages for call in trace.calls if kinds.is_named(call, span_names[id(call)])]
     named = [at for at, call in enumerate(trace.calls) if call.messages in asked]  # with any fallback's call
     ends = [trace.calls[own[-1]] for own in _exchanges_in(trace.calls) if not set(own).isdisjoint(named)]
     trace.is_named, trace.exchanges = bool(named), len(ends)
-    if len({kind_of(call, span_names[id(call)]) for call in ends}) > 1:
+    if len({kinds.kind_of(call, span_names[id(call)]) for call in ends}) > 1:
         trace.problem = UNCLEAR_ANSWER
         return
     is_answered = bool(named) and _is_an_answer(trace.calls[named[-1]])

@@ -9,7 +9,7 @@ import re
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 from ..analysis.overview import overview
-from ..core.call import total
-from ..core.errors import UsageError
+from ..core.call import split_reasoning, total
+from ..core.errors import UsageError, listed
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Record, Run
 from ..core.scale import Scale
@@ -29,8 +29,9 @@ from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
 from ..protocols.logs import read_log
-from ..protocols.records import OWN_QUESTION_KEYS, REPLY_KEYS, UNREADABLE_REPLY, Logged
-from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, LogSurvey
+from ..protocols.parts import as_object
+from ..protocols.records import UNREADABLE_REPLY, Logged
+from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
 from ..protocols.traces import RecordGroups, join_records, join_trace
 from ..running.dataset import ALIASES, TWO_ANSWERS
 from ..running.output import answer_text, turn_text, without_reasoning
@@ -44,10 +45,12 @@ _CHARS_AT_ONCE = 1_000_000
 _MAX_METADATA_COLUMNS = 50
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 _FIGURES = ("latency_s", "input_tokens", "output_tokens", "cost_usd")
+_SQL_NULL = r"\N"
+_NESTED_FIELDS = {"request", "request_body", "body", "usage", "error", "observations", "resourceSpans", "spans"}
 _SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
-_OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
+_OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status|^ts|^created)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
 _OWN_COLUMNS = {column_key(name) for name in (*RESERVED, "question", "answer", "messages", "follow_up")}
 _DECODER = json.JSONDecoder()
 
@@ -83,10 +86,12 @@ def import_logs(
     seed: int = 0,
     encoding: str | None = None,
     answer_from: Sequence[str] = (),
+    fields: Mapping[str, str] | None = None,
 ) -> Imported:
     """Write the conversations in `files`, or a random `sample` of them, as the experiment `name` in `folder`.
 
-    `answer_from` names the calls that answer the user, for a log that does not say.
+    `answer_from` names the calls that answer the user, for a log that does not say. `fields` gives the log's own
+    name for a field such as `response`.
     """
     result = Imported(short_path(folder / f"{check_name(name)}.csv"))
     if sample is not None and sample < 1:
@@ -104,7 +109,8 @@ def import_logs(
             if path.exists():
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
-        trials = _read_trials(files, encoding, answer_from, _Spool(stack, folder))
+        logs = [(path, _entries_in(path, encoding, fields or {})) for path in dict.fromkeys(files)]
+        trials = _read_trials(logs, CallKinds(answer_from), _Spool(stack, folder))
         entries = _answered_trials(trials, answer_from, _Spool(stack, folder), result)
         if sample:
             entries = _sampled(entries, sample, seed, _Spool(stack, folder))
@@ -116,11 +122,17 @@ def import_logs(
                 "--answer-from would change nothing: no span's name, model or system prompt holds that text, apart "
                 "from those of traces with an output of their own. Correct it, or leave it out."
             )
+        if rows.unknown_fields and not any(trial.output.text for trial in rows.trials):
+            raise UsageError(
+                "No record has a reply under a name that is known, so nothing was imported. Give the field that "
+                f"holds it, as in --column response=FIELD. The log has {listed(rows.unknown_fields)}."
+            )
         if not rows.trials:
             why = "; ".join(f"{place}: {problem}" for place, problem in result.skipped[:3]) or "There is none"
             raise UsageError(
                 f"No conversation could be read from {', '.join(map(str, files))}. {why}. Give JSON or JSON Lines "
-                "with messages, OpenTelemetry's spans, a Langfuse export or an Inspect log."
+                "with messages, OpenTelemetry's spans, a Langfuse export or an Inspect log. "
+                "If it has its own names for fields, pass --column question=FIELD --column response=FIELD."
             )
         run = rows.run(", ".join(map(str, files)))
         run.record.logs = name_logs(files, encoding, folder)
@@ -143,14 +155,14 @@ class _Found(NamedTuple):
 
 
 def _read_trials(
-    files: Sequence[Path], encoding: str | None, answer_from: Sequence[str], parts: _Spool
+    logs: Iterable[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: _Spool
 ) -> Iterator[_Found]:
     """The trials of plain records, and then the traces. The parts of either may be in any file."""
     records = RecordGroups()
     traces: dict[str, list[int]] = {}
-    for path in dict.fromkeys(files):
+    for path, log in logs:
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
-        for place, entry in _entries_in(path, encoding):
+        for place, entry in log:
             if entry.replied_in_answer:
                 answers.setdefault("alone", place)
             elif "answer" in entry.metadata:
@@ -162,10 +174,12 @@ def _read_trials(
                 place = f"{path}, trace {entry.id}"
             else:
                 records.add(len(parts), entry)
+            if entry.calls and (entry.is_part or entry.is_call):
+                kinds.add(entry.outcome, entry.name)
             parts.append((place, entry))
     for group in records.groups():
         places, entries = zip(*map(parts.__getitem__, group), strict=True)
-        entry = join_records(entries, answer_from)
+        entry = join_records(entries, kinds)
         yield _Found(f"{places[0]} ({entry.id})" if entry.id else places[0], entry)
     for group in traces.values():
         places, spans = zip(*map(parts.__getitem__, group), strict=True)
@@ -173,7 +187,7 @@ def _read_trials(
             problem = f"it failed before any model was asked, so it has no question ({spans[0].error})"
             yield _Found(places[0], Logged(problem=problem), True)
             continue
-        entry = join_trace(spans, answer_from)
+        entry = join_trace(spans, kinds)
         unread = [span.problem for span in spans if span.problem and span.span not in entry.wrappers]
         yield _Found(places[0], entry, True, unread)
 
@@ -185,17 +199,16 @@ def _answered_trials(
 
     Raises UsageError if plain records are of several kinds, or most traces are unclear: the rest are no fair sample.
     """
-    of_records, of_traces = LogSurvey(answer_from, 1), LogSurvey(answer_from, _MAIN_SHARE_OF_TRACES)
+    of_records, of_traces = LogSurvey(1), LogSurvey(_MAIN_SHARE_OF_TRACES)
     for trial in trials:
         trial.entry.problem = trial.entry.problem or _problem_with(trial.entry)
         (of_traces if trial.is_trace else of_records).add(trial.entry)
         spool.append(trial)
-    of_records.finish()
-    of_traces.finish()
 
     unclear, has_mixed_records, has_doubtful_trace = [], False, False
     for place, entry, is_trace, unread in spool:
-        (of_traces if is_trace else of_records).check(entry)
+        if not answer_from:
+            (of_traces if is_trace else of_records).check(entry)
         if entry.problem in (UNCLEAR_ANSWER, OTHER_KIND):
             unclear.append(place)
             has_mixed_records |= entry.problem == OTHER_KIND and not is_trace
@@ -302,6 +315,7 @@ class _Rows:
     def __init__(self, stack: ExitStack, folder: Path, result: Imported) -> None:
         self.calls = CallsWriter(stack, folder)
         self.trials: list[Trial] = []
+        self.unknown_fields: Sequence[str] = ()
         self._result = result
         self._ids: list[str] = []
         self._taken: set[tuple[str, int]] = set()
@@ -323,6 +337,7 @@ class _Rows:
         turns = _earlier_turns(entry)
         self._questions.append(turns[-1]["content"])
         self._messages.append(as_text(turns))
+        self.unknown_fields = self.unknown_fields or entry.unknown_fields
         self._is_multi_turn |= len(turns) > 1
         self._models.update(call.model for call in entry.calls if call.model)
 
@@ -399,24 +414,36 @@ def _as_trial(entry: Logged) -> Trial:
     return Trial(entry.repeat, output, usage)
 
 
-def _entries_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Logged]]:
-    """The entries of a file, each with its place."""
+def _entries_in(path: Path, encoding: str | None, fields: Mapping[str, str]) -> Iterator[tuple[str, Logged]]:
+    """The entries of a file, each with its place. The `fields` of its records get the usual names."""
+    unseen = set(fields.values())
+    for place, value in _values_in(path, encoding):
+        if isinstance(value, ValueError):
+            yield place, Logged(problem=str(value))
+            continue
+        for name, own in fields.items():
+            for key in list(as_object(value)):
+                if column_key(key) == column_key(own):
+                    value[name] = value.pop(key)
+                    unseen.discard(own)
+        for entry in read_log(value):
+            yield place, entry
+    if unseen:
+        raise UsageError(f"No record in {path} has the field '{min(unseen)}'. Correct --column.")
+
+
+def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
+    """The rows of a sheet or the JSON values of any other file, each with its place, and with secrets masked."""
     if _SHEETS.intersection(map(str.lower, path.suffixes[-2:])):
         table = read_table(path, encoding=encoding)
         for number, record in zip(table.row_numbers, _records_in(table), strict=True):
-            for entry in read_log(_masked(record, json.dumps(record))):
-                yield f"{path}, row {number}", entry
+            yield f"{path}, row {number}", _masked(record, json.dumps(record))
         return
     line = 1
     try:
         with _open_log(path, encoding) as file:
             for number, (line, value) in enumerate(_json_values(file), 1):
-                place = f"{path}, line {line}" if number == line else f"{path}, line {line}, record {number}"
-                if isinstance(value, ValueError):
-                    yield place, Logged(problem=str(value))
-                    continue
-                for entry in read_log(value):
-                    yield place, entry
+                yield f"{path}, line {line}" if number == line else f"{path}, line {line}, record {number}", value
     except UnicodeError:
         raise UsageError(
             f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as --encoding utf-16."
@@ -427,10 +454,14 @@ def _entries_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Logged]
 
 def _records_in(table: Table) -> Iterator[dict[str, Any]]:
     """Each row of a sheet, as the record that it would be in JSON."""
-    columns = {name.strip().lower().replace(" ", "_"): cells for name, cells in table.columns.items()}
-    texts = {*OWN_QUESTION_KEYS, *REPLY_KEYS, "answer"}  # JSON in these may be the very words that were said
+    columns = {}
+    for name, cells in table.columns.items():
+        is_heading = name[:1].isupper()  # as "Latency ms" is, while "startTime" is a field's own name
+        columns[name.lower().replace(" ", "_") if is_heading else name] = cells
     for row in range(len(table)):
-        yield {name: cells[row] if name in texts else decoded(cells[row]) for name, cells in columns.items()}
+        record = {name: "" if cells[row] == _SQL_NULL else cells[row] for name, cells in columns.items()}
+        # Any other JSON is read where it is needed. In a reply, it may be the very words that were said.
+        yield record | {name: decoded(record[name]) for name in record.keys() & _NESTED_FIELDS}
 
 
 def _open_log(path: Path, encoding: str | None) -> TextIO:
@@ -454,24 +485,32 @@ def name_logs(files: Sequence[Path], encoding: str | None, folder: Path) -> dict
     return {path_from(folder, file): encoding or "utf-8" for file in files}
 
 
-def refuse_unjoined_calls(table: Table, answer_columns: Sequence[str], *, has_conversations: bool) -> None:
-    """Raise if a log that is to be scored as a sheet has rows that are no answers, which only `import` sorts out."""
-    groups, survey = RecordGroups(), LogSurvey((), 1)
-    for place, entry in enumerate(chain.from_iterable(map(read_log, _records_in(table)))):
-        if entry.is_part:
-            raise _not_answers(table, "traces")
-        if not has_conversations:
-            return
-        for call in entry.calls:
-            call.model = ""  # a sheet may well hold the answers of several models
-        groups.add(place, entry)
-        survey.add(join_records([entry]))
+def refuse_traces(table: Table) -> None:
+    """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
+    if any(entry.is_part for entry in read_log(next(_records_in(table), {}))):
+        raise _not_answers(table, "traces")
+
+
+def check_answers(log: Table, answers: Sequence[str] | None) -> None:
+    """Raise unless each row of a log that is to be scored as a sheet is a trial, as `import` would read it.
+
+    `answers` are those that the sheet gives, or None if the user has said where they are.
+    """
+    groups, kinds, calls = RecordGroups(), CallKinds(), []
+    for row, record in enumerate(_records_in(log)):
+        entry = next(read_log(record), Logged())
+        groups.add(row, entry)
+        if answers is None or _problem_with(entry) or entry.outcome.error == NO_REPLY:
+            continue
+        if _as_trial(entry).output.text.strip() != split_reasoning(answers[row])[0].strip():
+            place = f"row {log.row_numbers[row]}"
+            raise _not_answers(log, f"a provider's response or a failure in place of an answer, in {place}")
+        calls.append(replace(entry.outcome, model=""))  # a sheet may well hold the answers of several models
+        kinds.add(calls[-1])
     if any(len(group) > 1 for group in groups.groups()):
-        raise _not_answers(table, "several calls for one answer")
-    survey.finish()
-    is_of_cases = answer_columns or table.find("reference", *ALIASES["reference"])
-    if len(survey.kinds) > 1 and not is_of_cases:
-        raise _not_answers(table, "several kinds of call, of which some may be side calls")
+        raise _not_answers(log, "several calls for one answer")
+    if len(set(map(kinds.kind_of, calls))) > 1 and not log.find("reference", *ALIASES["reference"]):
+        raise _not_answers(log, "several kinds of call, of which some may be side calls")
 
 
 def _not_answers(table: Table, what: str) -> UsageError:

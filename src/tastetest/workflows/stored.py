@@ -41,7 +41,7 @@ from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
-from .importing import find_logged_secrets, name_logs, refuse_unjoined_calls
+from .importing import check_answers, find_logged_secrets, name_logs, refuse_traces
 
 _Columns = Mapping[str, Sequence[str]]
 
@@ -82,10 +82,14 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     table = load_dataset(spec, options, metrics, also=[*answer_columns, *ANSWER_COLUMNS, "repeat"])
     if is_experiment(table):
         return _plan_scoring(spec, options, answer_columns, table)
+    refuse_traces(table)
     was_masked, is_a_log = mask_if_logged(table), is_log(table)
-    refuse_unjoined_calls(table, answer_columns, has_conversations=was_masked)
+    as_logged = replace(table, columns=dict(table.columns))
     if is_a_log:
         read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
+    if was_masked:
+        answers = None if answer_columns else table.find(*ANSWER_COLUMNS)
+        check_answers(as_logged, table.columns[answers] if answers else None)
     plan = _plan_scoring(spec, options, answer_columns, table)
     for run in plan.stored.values():
         if was_masked:
