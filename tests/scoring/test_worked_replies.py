@@ -26,12 +26,20 @@ PLAN = "To find the number of hens, we take the 40 that were sold from the flock
         ("They have 50 + 70 = 120 eggs.\nThey use 120 / 3 = 40 eggs to make 40 pies.", 40),
         ("12 + 24 = 36, and 120 - 36 = 84. Half of that is 42.\n\nTherefore, she reads 42 pages.", 42),
         ("2 + 9 + 4 = 15\n\nTherefore, they grew a total of 15 leeks in 6 days.", 15),
+        ("Left = 9 + 15 = 24 litres.\n\nThe water in the other 24 litres = 15\n\nThat checks out.\n\n15", 15),
+        ("Schritt 1: Er hat 38 Würste. Dazu kommen 44.\n\nSomit hat er insgesamt 82 Würste.", 82),
+        ("15 - 9 = 6\n\nAntwort: Er würde 6 Dollar sparen, wenn er 18 Blumen kauft.", 6),
+        ("Il en reste 24. Le reste vaut 10.\n\nElle garde 10 litres à la fin.", 10),
         ("700 - 200 = 500\n\nTherefore, she has 500 quarters.", 500),
         ("10 + 35 = 45\n\nTherefore, the shop had 45 mice.\n\nFinal answer: The shop had a total of", 45),
     ],
 )
 def test_the_conclusion_is_read(reply, number):
     assert final_number(reply) == number
+
+
+def test_the_last_result_is_not_the_answer_where_it_only_describes_the_subject():
+    assert final_number("He adds 15.\n9 + 15 = 24\n\nSo the water in the remaining 24 litres is 15.") != 24
 
 
 @pytest.mark.parametrize(
@@ -44,6 +52,9 @@ def test_the_conclusion_is_read(reply, number):
         "Step 1: 10 + 8 = 18 hours\n\nStep 2:",
         "5,000 - 3,000 = 2,000\n\nFinal answer: 2,",
         "It is 3 quarters.",
+        "360 / 6 = 60 minutes\n\nTherefore, it takes them one hour.",
+        "x = 100\n\nPor lo tanto, hay 100 reinas y 400 obreras en la colmena, según el cálculo.",
+        "2 x 30 = 60\n\nDonc, il y a 90 litres dans la citerne après les 30 et 60 litres.",
         "In 15 days it grows 5 + 3 = 8 limbs.\n\nTherefore, after 15 days, the",
         "He reads for 4 hours and writes for 6.\n4 + 6 = 10\n\nTherefore, he spends 4 on reading and 6 on writing.",
     ],
@@ -62,6 +73,7 @@ def test_a_reply_with_no_one_conclusion_has_no_number(reply):
         ("Das sind 2.000 / 500 = 4", 4),
         ("The café is 1.250 km away.", 1.25),
         ("1.250", 1.25),
+        ("It weighs 1.250 kilos.", 1.25),
     ],
 )
 def test_a_point_groups_thousands_in_a_language_with_a_decimal_comma(reply, number):

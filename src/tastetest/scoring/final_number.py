@@ -25,8 +25,10 @@ from .prose import PREPOSITION, SENTENCE_END, TWO_ANSWERS, answer_in, concluded_
 _NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
+# A number that ends a reply in a paragraph of its own, after a sentence.
+_LAST_LINE = re.compile(r"(?<=[.!*])\n\n([-$]?\d[\d.,]{0,20})\s*\Z")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
-_STEP = re.compile(r"\b(?:Step|Étape) \d{1,2}(?= ?[:.)*])")
+_STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso) \d{1,2}(?= ?[:.)*])")
 _CUT_IN_A_NUMBER = re.compile(r"(?i:answer)\W{1,6}\d{1,3},\Z")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
 _BOLD_START = re.compile(r"(?:^|(?<![\w:.%)])\*\*)\Z")  # after a mark, the opening stars have been taken off
@@ -122,6 +124,7 @@ def _answer(text: str) -> float | None:
     text = _without_other_numbers(text)
     text = PAIR.sub(r"\1(\2)", text)
     text = _HASHES.sub(" Final answer: ", text)
+    text = _LAST_LINE.sub(r"\n\nFinal answer: \1", text)
     # Final answers outrank the others, and later ones outrank earlier ones.
     ranked = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
     for mark, following in zip_longest(ranked, ranked[1:]):

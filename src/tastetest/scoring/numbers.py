@@ -42,9 +42,10 @@ _REWRITES = [
 # Whether "1.250" is over a thousand. It is in "250 x 5 = 1.250", and in languages that write a decimal comma.
 _THOUSANDS_POINT = re.compile(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![.,]?\d)")
 _WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
-_ENGLISH = re.compile(r"\b(?:the|are|of|and|answer)\b", re.IGNORECASE)
+_ENGLISH = re.compile(r"\b(?:the|are|of|and|is)\b", re.IGNORECASE)
+_CHARS_PER_ENGLISH_WORD = 500  # a quoted title may have one
 _COMMA_LANGUAGE = re.compile(
-    r"[àáâãäçèéêíñóôõöùúüßışğå]|\b(?:der|die|das|ist|sind|hat|el|los|las|es|son|hay|tiene|tem|il|sono|het|zijn|adalah"
+    r"[àáâãäçèéêíñóôõöùúüßğå]|\b(?:der|das|ist|sind|el|los|las|es|tiene|tem|il|sono|het|zijn|adalah"
     r"|antwort|antwoord|respuesta|resposta|risposta|jawaban)\b",
     re.IGNORECASE,
 )
@@ -241,12 +242,17 @@ def plain_math(text: str) -> str:
     return re.sub(" {2,}", " ", plain_digits(text))
 
 
+def is_foreign(text: str) -> bool:
+    """Whether it is plainly not in English, but in one of the languages that write a decimal comma."""
+    return bool(_COMMA_LANGUAGE.search(text)) and len(_ENGLISH.findall(text)) <= len(text) // _CHARS_PER_ENGLISH_WORD
+
+
 def readings_of_points(text: str) -> list[str]:
     """`text` with `1250` for `1.250` if it shows that points group thousands, or both ways if it leaves that open."""
     grouped = _THOUSANDS_POINT.sub(r"\1\2", text)
     if grouped == text or _WHOLE_PRODUCT.search(text):
         return [grouped]
-    if _ENGLISH.search(text) or not _COMMA_LANGUAGE.search(text) or _DECIMAL_POINT.search(text):
+    if not is_foreign(text) or _DECIMAL_POINT.search(text):
         return [text]
     return [text, grouped] if _MAY_GIVE_DECIMALS.search(text) else [grouped]
 

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import NamedTuple
 
-from .numbers import NUMBER, exact_value, is_money
+from .numbers import NUMBER, exact_value, is_foreign, is_money
 from .text import DIGITS, ungroup
 
 SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
@@ -44,6 +44,8 @@ _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
 # The clauses around a sentence's main one.
 _PREMISE = re.compile(r"\W*(?:since|because|as|if|when|with) .*, ", re.IGNORECASE)
 _BEFORE_MAIN = re.compile(rf".*\b(?:so|thus|therefore|hence|donc|to (?:get|give))\b|{_PREMISE.pattern}", re.IGNORECASE)
+_SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was) \$?{DIGITS}(?: \w+)?\W*\Z")
+_ALTERNATIVE = re.compile(r" (?:und|oder|y|o|et|ou|e) \$?\d")
 _AND = re.compile(r"\D*\b(?:and|while|but|et)\b\D*")
 _AFTER_MAIN = re.compile(
     r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|dont|with(?! a total))\b", re.IGNORECASE
@@ -69,13 +71,26 @@ _REFUSAL = re.compile(
 _CUT_OFF = re.compile(r"(?:[=×+:,]|\b(?:the|by|gives|is|to|of|and)|=.*(?:\n|\. [A-Z])[^\d]{0,300}[^\W\d])\Z")
 
 # How a sentence stands to those before it.
-_CONCLUDES = re.compile(r"\b(?:so|thus|therefore|hence|total|altogether|we (?:find|get)|donc)\b", re.IGNORECASE)
+_CONCLUDES = re.compile(
+    r"\b(?:so|thus|therefore|hence|total|altogether|we (?:find|get)|donc|ainsi|en r[ée]sum(?:é|en)|en conclusi[oó]n"
+    r"|somit|daher|deshalb|damit|insgesamt|zusammenfassend|ergebnis|ergibt"
+    r"|por lo tanto|entonces|así que|resultado|portanto|então|quindi)\b",
+    re.IGNORECASE,
+)
 _OPENS_A_CONCLUSION = re.compile(rf"\W*{_CONCLUDES.pattern}", re.IGNORECASE)
+# "So it takes one hour", after a working that ends in "= 60".
+_CONCLUDES_IN_WORDS = re.compile(
+    r"\b(?:So|Thus|Therefore|Hence|Donc|Ainsi|Daher|Somit|Por lo tanto)\b[^.\n]{0,100}"
+    r"\b(?:zero|no|one|two|three|four|five|six|seven|eight|nine|ten|half|un[ae]?|deux|trois|dos|tres|zwei|drei)\b"
+)
 _IF = re.compile(r"\W*(?:if|otherwise|assuming|si)\b", re.IGNORECASE)
 _SUPPOSES = re.compile(rf"^{_IF.pattern}|\bwould\b", re.IGNORECASE)
 _OTHERWISE = re.compile(r"\b(?:instead|otherwise|meant?|intended|include[sd]?|however)\b", re.IGNORECASE)
 _REFERS_BACK = re.compile(r"\W*(?:this|that|these|which)\b(?! (?:means|gives|leaves)\b.*=)", re.IGNORECASE)
-_PLANS = re.compile(r"\b(?:let['’]s|let (?:us|me)|we|given|first|initially)\b|\A\W*to \w+", re.IGNORECASE)
+_PLANS = re.compile(
+    r"\b(?:let['’]s|let (?:us|me)|we|given|first|initially|zuerst|zunächst|d['’]abord|primero)\b|\A\W*to \w+",
+    re.IGNORECASE,
+)
 _LIST_ITEM = re.compile(r" *[-*•|] ")
 _EXPLANATION = re.compile(r"[\s#*]*(?:here|explanation|reasoning|breakdown|step|solution|why|how)", re.IGNORECASE)
 
@@ -104,6 +119,8 @@ def concluded_number(text: str) -> float | None:
         return None
     if not is_concluded and not _bold_numbers(text) and _CUT_OFF.search(text[-_LAST_LINES_CHARS:]):
         return None
+    if _CONCLUDES_IN_WORDS.search(text, closing.end()) and not _bold_numbers(text):
+        return None
     before, rest = text[: closing.start()], text[opening.end() : closing.end()]
     last = answer_in(closing[0], before)
     if closing is opening:
@@ -129,6 +146,8 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
         return None
     sentence = _RESTATEMENT.sub(r"\1", sentence)
     numbers = _bold_numbers(sentence)
+    if not numbers and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
+        return _first_if_worked_out(sentence, before)
     if not numbers and not _EQUALS.search(sentence):
         restated = _restated_results(sentence, _read_working(before))
         if restated:
@@ -142,6 +161,18 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
         return numbers[-1]
     return _choose(numbers, sentence, _read_working(before))
+
+
+def _first_if_worked_out(sentence: str, before: str) -> re.Match[str] | None:
+    """A sentence's only number, or its first if the text arrives at that. It suits any language."""
+    numbers = [number for number in _main_numbers(sentence) if not _DENIED.search(_lead(number))]
+    if len(set(map(_figure, numbers))) < 2:
+        return numbers[0] if numbers else None
+    if _ALTERNATIVE.search(sentence, numbers[0].end()):
+        return None
+    plain = [number for number in numbers if not (_GIVEN.search(_lead(number)) or _SETTING.search(_lead(number)))]
+    is_worked_out = _EQUALS.search(sentence) or _read_working(before).results[-1:] == [_figure(numbers[0])]
+    return numbers[0] if is_worked_out or plain == numbers[:1] else None
 
 
 def _restated_results(sentence: str, working: _Working) -> list[re.Match[str]]:
@@ -161,6 +192,8 @@ def _restated_results(sentence: str, working: _Working) -> list[re.Match[str]]:
         is_a_list = _AND.fullmatch(sentence, first.end(), second.start())
         if is_a_list and last[0] in (first, second) and _figure(first) != _figure(second):
             return [first, second]
+    if _SUBJECT.search(sentence, last[0].end()):  # "The water in the other 24 litres is 15."
+        return []
     is_plain = not (_GIVEN.search(_lead(last[0])) or _SETTING.search(_lead(last[0])))
     return last[:1] if last[0] is results[0] and (is_plain or last[0] is numbers[0]) else []
 
@@ -273,6 +306,8 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
         return True
     if _REFERS_BACK.match(sentence):
         return False
+    if list(map(_plain_figure, re.findall(DIGITS, before[-_LAST_LINES_CHARS:])[-1:])) == [figure]:  # it is said again
+        return True
     if working.results:
         return _is_last_result(figure, working)
     return figure not in working.given and _is_result(number)
