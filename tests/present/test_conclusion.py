@@ -16,6 +16,11 @@ def test_a_lead_within_the_noise_is_no_win(cli):
     assert conclusion(cli, *files) == ["No clear winner. First is b, score 52.0%. Its lead is within the noise."]
 
 
+def test_a_tie_is_no_lead(cli):
+    files = [scores(f"{name}.csv", passing(count)) for name, count in (("a", 50), ("b", 90), ("c", 90), ("d", 89))]
+    assert conclusion(cli, *files)[0].endswith("It ties with c. Its lead over d is within the noise.")
+
+
 def test_a_close_and_cheaper_run_is_named_beside_the_best(cli):
     runs = (("a", 50, 0.001), ("b", 90, 0.004), ("c", 89, 0.0005))
     files = [scores(f"{name}.csv", passing(count), cost_usd=[cost] * 100) for name, count, cost in runs]

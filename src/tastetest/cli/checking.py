@@ -244,9 +244,9 @@ def _metrics(checked: baselines.Checked, baseline: Path) -> list[_Metric]:
     today = {score.metric: score for score in listed_run(Path(checked.candidate.cases.source)).scores}
     metrics = []
     for name in committed | today:
-        change = "same"  # macro-F1 is no metric of the record's
-        if name not in committed or name not in today:
-            change = "added" if name in today else "removed"
+        change = "added" if name in today else "removed"
+        if (name in committed and name in today) or change not in checked.metrics.values():
+            change = "same"  # macro-F1 is no metric of the record's, and comes and goes with one that is
         metrics.append(_Metric(name, checked.metrics.get(name, change), committed.get(name), today.get(name)))
     return metrics
 

@@ -160,8 +160,14 @@ def _best(analysis: Analysis) -> Claim:
     against_base = own[0].overall if own else None  # the base has none
     leads_someone = len(close) < len(others)
     first = rank_text(analysis, best)
+    tied = [rank.run for rank in others if rank.mean.value == best.mean.value]
     if against_base and against_base.held_back:
         text = f"No clear winner. First is {first}. {NOT_CALLED_BETTER}"
+    elif tied:
+        opening = "Best:" if leads_someone else "No clear winner. First is"
+        text = f"{opening} {first}. It ties with {run_names(tied)}."
+        if leads_someone and len(close) > len(tied):
+            text += f" Its lead over {run_names([run for run in close if run not in tied])} is within the noise."
     elif not leads_someone:
         text = f"No clear winner. First is {first}. Its lead is within the noise."
     elif close:
