@@ -72,9 +72,9 @@ def test_a_request_with_its_response_keeps_figures_and_metadata(imported):
     request = {"model": "m", "messages": [turn("user", "Capital?")]}
     records = [
         {"request": request, "response": reply, "latency_ms": "1500", "metadata": {"plan": "free", "x": {"y": 1}}},
-        {"request": request, "error": {"message": "overloaded"}},
+        {"request": request, "error": {"message": "overloaded"}, "timestamp": "2027-01-01T00:00:00Z"},
     ]
-    assert imported(write_lines(records))["metadata"] == ["plan"]
+    assert imported(write_lines(records))["metadata"] == ["plan", "timestamp"]
     assert cells("response", "finish_reason", "input_tokens", "latency_s", "plan", "error") == [
         ("Par", "length", "9", "1.5", "free", ""),
         ("", "crashed", "", "", "", "overloaded"),

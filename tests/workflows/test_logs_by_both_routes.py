@@ -112,11 +112,11 @@ def test_text_beside_a_tools_result_is_not_the_question(scored):
 
 
 def test_no_reply_is_a_failure_that_explain_counts(scored, cli, provider):
-    silent = [chat("q1", ""), chat("q2", response=""), chat("q", "old", "q3", response=None), chat("q", "old", "q4")]
-    silent += [chat("q", "old", "Thanks, now cancel it"), chat("q5", error="KeyError: boom")]
+    silent = [chat("q1", ""), chat("q2", response=""), chat("q", "old", "q3", response=None), chat("q", "old", "q4?")]
+    silent += [chat("q", "old", "Thanks, can you cancel it?"), chat("q5", error="KeyError: boom")]
     assert list(scored([chat("q0", "Fine", model="m"), *silent], "{transcript}")) == ["Fine"]
     assert column("scored", "polite") == ["pass"] + ["fail"] * 6
-    assert column("scored", "question")[3:5] == ["q3", "q4"]
+    assert column("scored", "question")[3:5] == ["q3", "q4?"]
     assert "boom" in column("scored", "error")[-1]
     kinds = json.dumps({"kinds": [{"name": "silent", "description": "No reply."}]})
     verdict = json.dumps({"reason": "So.", "verdict": "silent"})

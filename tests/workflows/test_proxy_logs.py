@@ -161,6 +161,13 @@ def test_a_title_in_the_chats_own_trace_is_not_its_answer(run):
     assert responses() == ["Main"] * 4
 
 
+def test_a_guardrail_in_the_middle_of_a_loop_does_not_take_it_over(run):
+    first, *rest = tool_loop("Where is order 0?")
+    records = [each | {"trace_id": "t", "ts": at} for at, each in enumerate([first, guards(0), *rest], 1)]
+    assert "with 4 model calls" in run("import", write_lines(records), "--answer-from", "customers").out
+    assert responses() == ["Main"]
+
+
 @pytest.mark.parametrize("times", [[None] * 4, [1.8e9 + second for second in range(4)]])
 def test_a_trace_is_read_in_order_though_its_newest_record_comes_first(run, times):
     *steps, last = tool_loop("Where?")
@@ -203,12 +210,57 @@ def test_a_providers_response_is_found_under_any_name(run):
 
 
 def test_a_reply_under_an_unknown_name_is_asked_for_and_not_taken_for_a_crash(run):
-    file = write_lines([{"messages": ASKED, "bot_answer": "Main"}])
+    file = write_lines([{"messages": ASKED, "said": "Main"}])
     refused = run("import", file)
-    assert refused.code == 2 and "--column response=FIELD" in refused.err and "bot_answer" in refused.err
+    assert refused.code == 2 and "--column response=FIELD" in refused.err and "said" in refused.err
     assert "No record in log.jsonl has the field 'bot'" in run("import", file, "--column", "response=bot").err
-    run("import", file, "--column", "response=Bot answer")
+    run("import", file, "--column", "response=Said")
     assert responses() == ["Main"]
+
+
+def test_a_nested_reply_can_be_named_and_what_is_left_out_is_too(run):
+    file = write_lines([{"question": "Where?", "result": {"text": "Main", "tries": 1}}])
+    assert "nested or did not fit: result" in run("import", file, "--column", "response=result.text").out
+    assert responses() == ["Main"]
+
+
+@pytest.mark.parametrize("history", [[], [turn("user", "Hi"), turn("assistant", "Hello")]])
+def test_usual_names_for_the_two_sides_need_no_flag(run, history):
+    run("import", write_lines([{"message": "Where?", "history": history, "bot_response": "Main"}]))
+    assert [(row["question"], row["response"]) for row in rows_of("logs")] == [("Where?", "Main")]
+
+
+def test_passages_and_tool_calls_beside_an_answer_are_kept(run):
+    passages = [{"id": 1, "text": "word " * 3000}]
+    made = [{"name": "find", "args": {"order": 7}, "result": "Found"}]
+    records = [{"input": "Where?", "output": "Main", "contexts": passages, "tool_calls": made}]
+    assert "1 tool call" in run("import", write_lines([*records, {"input": "When?", "output": "Today"}])).out
+    assert [row["contexts"] and json.loads(row["contexts"]) for row in rows_of("logs")] == [passages, ""]
+    assert '"result":"Found"' in Path("experiments/logs.calls.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    ("last_word", "finish_reason"),
+    [("Thanks, that worked", "stop"), ("👍", "stop"), ("got it", "stop"), ("ok", ""), ("And the lamp?", "crashed")],
+)
+def test_only_a_question_left_unanswered_is_surely_a_crash(run, last_word, finish_reason):
+    chat = [*ASKED, turn("assistant", "Main")]
+    run("import", write_lines([{"messages": [*chat, turn("user", last_word)]}, {"messages": chat}]))
+    assert rows_of("logs")[0]["finish_reason"] == finish_reason
+
+
+@pytest.mark.parametrize(("between", "finish_reason"), [(0, ""), (10, "crashed")])
+def test_without_times_a_failure_that_may_have_been_retried_gets_no_score(run, between, finish_reason):
+    run("import", write_lines([call(ASKED, None, error="429"), *answers(count=between), call(ASKED, "Main")]))
+    assert rows_of("logs")[0]["finish_reason"] == finish_reason
+
+
+def test_score_masks_a_logged_header(run):
+    run(
+        "score",
+        write_lines([{"question": "Where?", "response": "Main", "headers": {"x-api-key": "q0123456789abcdefq"}}]),
+    )
+    assert "q0123456789abcdefq" not in Path("experiments/logs.csv").read_text()
 
 
 def test_cached_tokens_count_and_embeddings_are_no_conversation(run):
@@ -225,8 +277,9 @@ def test_cached_tokens_count_and_embeddings_are_no_conversation(run):
         tool_loop("Where?"),
         [{"request": {"messages": ASKED}, "response": COMPLETION}],
         [call(ASKED, "Main"), call(ASKED, {}, error_str="RateLimitError")],
+        [{"question": "Where?", "response": "Sorry, try again.", "error": "timeout"}],
     ],
-    ids=["kinds", "a loop", "a whole response", "a failure"],
+    ids=["kinds", "a loop", "a whole response", "a failure", "a fallback text"],
 )
 def test_score_leaves_such_a_log_to_import(run, records):
     ran = run("score", write_lines(records))

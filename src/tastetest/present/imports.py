@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ..core.errors import shorten
+from ..core.errors import listed, shorten
 from ..core.run import Overview
 from ..core.secrets import MASKED, mask
 from .blocks import Block, Heading, plural
@@ -28,7 +28,7 @@ class Imported:
     leaks: int = 0
     """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
-    metadata_left_out: int = 0
+    metadata_left_out: list[str] = field(default_factory=list)
     skipped: list[tuple[str, str]] = field(default_factory=list)
     """The place of each record that has no row, and why."""
     incomplete: list[tuple[str, str]] = field(default_factory=list)
@@ -70,7 +70,10 @@ def describe_import(result: Imported) -> list[Block]:
     if result.metadata:
         blocks.append(f"Metadata: {', '.join(result.metadata)}.")
     if result.metadata_left_out:
-        blocks.append(f"{plural(result.metadata_left_out, 'more field')} did not fit.")
+        left_out = listed(result.metadata_left_out)
+        blocks.append(
+            f"Fields that are nested or did not fit: {left_out}. --column NAME=FIELD.INNER keeps a part of one."
+        )
     blocks.append(f"Saved: {result.path}. To read it: tastetest view {result.path.stem}")
     notices = {"Skipped": result.skipped, "Read only in part": result.incomplete}
     notices["Conversations that may or may not have failed"] = result.doubtful

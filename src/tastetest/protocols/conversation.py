@@ -11,7 +11,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from ..core.call import Call, Message, Reply
+from ..core.call import Call, Message, Reply, ToolCall
 from ..core.errors import shorten
 from .base import Protocol
 from .chat import CHAT
@@ -28,11 +28,14 @@ _ROLES = {
 _CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
-_GOODBYE = re.compile(
-    r"(?:(?:ok|okay|no|great|perfect|good|many|thats (?:all|it)) )*"
-    r"(?:(?:thanks|thank you|thx|cheers|merci|danke|gracias|bye|goodbye)"
-    r"(?: (?:a lot|so much|very much|again|for (?:your|the) help|thats (?:all|it)))* )+"
+_GOODBYE = re.compile(  # matched against its words, each with a space after it
+    r"(?:(?:ok|okay|alright|no|great|perfect|good|cool|awesome|nice|many|got it|understood|will do|sounds good"
+    r"|makes sense|i see|thanks|thank you|thx|ty|cheers|merci|danke|gracias|bye|goodbye|a lot|so much|very much|again"
+    r"|for (?:your|the) help|(?:that|this|it) (?:work|help)(?:s|ed)|thats (?:all|it|great|helpful)"
+    r"|have a (?:good|nice|great) day) )+"
 )
+_MAY_ANSWER_A_QUESTION = re.compile(r"(?:(?:ok|okay|alright|no|great|perfect|good|sounds good) )+")
+_THANKFUL_SIGNS = {*"👍🙏👌😊🙂", "❤️", ":)"}
 _SIMULATED_GOODBYE = "###STOP###"
 ALL_EMPTY = "every message is empty"
 NO_REPLY = "the log has no reply to the last question"
@@ -133,7 +136,10 @@ def is_goodbye(turn: Message) -> bool:
     if len(turn.text) > 80 or "?" in turn.text:
         return False
     words = re.findall(r"\w+", re.sub("['\u2019]", "", turn.text.casefold()))
-    return bool(_GOODBYE.fullmatch(" ".join(words) + " "))
+    said = " ".join(words) + " "
+    if not words:
+        return turn.text.strip() in _THANKFUL_SIGNS
+    return bool(_GOODBYE.fullmatch(said)) and not _MAY_ANSWER_A_QUESTION.fullmatch(said)
 
 
 def own_reply(turns: Sequence[Message]) -> int | None:
@@ -253,6 +259,14 @@ def with_results(turns: Sequence[Message]) -> list[Message]:
                     break
         filled.append(turn)
     return filled
+
+
+def read_tool_calls(logged: Any) -> list[ToolCall]:
+    """Read tool calls that were logged apart from any turn, each with its `result` or `output` if it has one."""
+    calls = read_conversation([{"role": "assistant", "content": None, "tool_calls": logged}])[0].tool_calls
+    for call, own in zip(calls, logged, strict=True):
+        call.result = as_text(first_of(own, "result", "output")) or None
+    return list(calls)
 
 
 def _as_reply(turn: Message) -> Reply:

@@ -26,6 +26,7 @@ from .conversation import (
     own_reply,
     read_logged_reply,
     read_logged_turns,
+    read_tool_calls,
 )
 from .parts import as_count, as_object, as_text, read_error
 
@@ -33,7 +34,11 @@ _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "content
 _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 REPLY_KEYS = ("response", "reply", "output", "completion")
 OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
-_ERROR_KEYS = ("error", "error_str", "error_message", "exception")
+_REPLY_NAME = re.compile(
+    r"(?:bot|ai|assistant|agent|llm)_?(?:response|reply|answer|output|message)|(?:response|output)_?(?:text|body)",
+    re.IGNORECASE,
+)
+ERROR_KEYS = ("error", "error_str", "error_message", "exception")
 _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
@@ -43,14 +48,15 @@ _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
     "output_tokens": ("output_tokens", "completion_tokens"),
     "latency_s": ("latency_s", "latency"),
-    "cost_usd": ("cost_usd", "cost", "response_cost", "costUSD"),
+    "cost_usd": ("cost_usd", "cost", "response_cost", "total_cost", "costUSD", "spend"),
 }
 NOT_METADATA = {
-    *(*ID_KEYS, "model", "error", "latency_ms", "usage", "total_tokens", "system", "instructions"),
+    *(*ID_KEYS, "model", "error", "latency_ms", "duration_ms", "usage", "total_tokens", "system", "instructions"),
     *(key for keys in _FIGURE_KEYS.values() for key in keys),
 }
+_READ = {*NOT_METADATA, *REPLY_KEYS, *_QUESTION_KEYS, "answer", "metadata"}
+_LONGEST_LAST_WORD = 80
 _SEARCH_DEPTH = 3
-_LONGEST_METADATA = 10_000
 UNREADABLE_REPLY = "the log holds no readable reply"
 
 
@@ -88,6 +94,8 @@ class Logged:
     """Whether its reply was read from a field `answer`, which other logs use for the expected one."""
     unknown_fields: Sequence[str] = ()
     """If a record has no reply and no field for one: its other fields, of which one may hold it."""
+    left_out: Sequence[str] = ()
+    """A record's nested objects, which get no column."""
     metadata: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     """What the app returned beside its answer, such as its sources."""
@@ -158,6 +166,8 @@ def read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
         return with_new_question(read_logged_turns(turns, body), body, answer), body
     for body in (value, first_of(value, "request", "request_body", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
+        if question is None and first_of(body, *REPLY_KEYS) is not None:  # with no reply, it may be a logger's message
+            question = first_of(body, *OWN_QUESTION_KEYS)
         if isinstance(question, list) and first_of(body, "previous_response_id"):  # only the results of tools
             return read_logged_turns(question, body), body
         if isinstance(question, list) and len(question) == 1 and isinstance(question[0], str):
@@ -191,9 +201,12 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
 
 def read_record(record: dict[str, Any]) -> Logged:
     """Read a plain record. Raises ValueError if it holds no conversation."""
+    record = _with_usual_reply_name(record)
     turns, body = read_input(record)
     entry = Logged(as_text(first_of(record, *ID_KEYS)))
-    reply_keys = _reply_keys(record, turns)
+    reply_keys: Sequence[str] = REPLY_KEYS
+    if own_reply(turns) is None and record.keys().isdisjoint(REPLY_KEYS) and "answer" in record:
+        reply_keys = ["answer"]
     logged = first_of(record, *reply_keys)
     if first_of(decoded(logged), "object") == "list":
         raise ValueError("it is no conversation, but a call for embeddings or the like")
@@ -205,20 +218,39 @@ def read_record(record: dict[str, Any]) -> Logged:
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     _add_outcome(entry, record, turns, model, reply_keys)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
+    _add_own_tool_calls(entry, decoded(record.get("tool_calls")))
+    others = {name: value for name, value in record.items() if name not in _READ and value is not body}
+    entry.left_out = [name for name, value in others.items() if value and isinstance(value, dict)]
     if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
-        entry.unknown_fields = [
-            name for name, value in record.items() if name not in NOT_METADATA and value is not body
-        ]
+        entry.unknown_fields = list(others)
+        # After an answer, a remark that asks nothing may have ended the conversation.
+        entry.may_have_answered = len(entry.calls) > 1 and _may_be_a_last_word(last_question(turns))
     return entry
 
 
-def _reply_keys(record: dict[str, Any], turns: Sequence[Message]) -> Sequence[str]:
-    """The fields that may hold a record's reply. A provider's response is known by its form, under any name."""
+def _with_usual_reply_name(record: dict[str, Any]) -> dict[str, Any]:
+    """The record with `response` for the one field that is plainly its reply, by its name or by a provider's form."""
     if not record.keys().isdisjoint(REPLY_KEYS):
-        return REPLY_KEYS
-    if own_reply(turns) is None and "answer" in record:
-        return ["answer"]
-    return [name for name, value in record.items() if name == "response_body" or is_a_response(value)] or REPLY_KEYS
+        return record
+    names = [name for name, value in record.items() if _REPLY_NAME.fullmatch(name) or is_a_response(value)]
+    if len(names) != 1:
+        return record
+    return {"response" if name in names else name: value for name, value in record.items()}
+
+
+def _may_be_a_last_word(text: str) -> bool:
+    return len(text) <= _LONGEST_LAST_WORD and "?" not in text
+
+
+def _add_own_tool_calls(entry: Logged, logged: Any) -> None:
+    """Count the tool calls that an app has logged beside its answer, unless the turns show some."""
+    reply = entry.outcome.reply
+    if not (reply and logged and isinstance(logged, list)):
+        return
+    if not any(call.reply and call.reply.tool_calls for call in entry.calls):
+        with suppress(ValueError):  # such as a list of names, which stays a column
+            reply.provider_tool_calls = read_tool_calls(logged)
+            entry.metadata.pop("tool_calls", None)
 
 
 def _add_outcome(
@@ -233,7 +265,7 @@ def _add_outcome(
     if logged in ([], {}) or not as_text(logged).strip():
         logged = None
 
-    error = next(filter(is_an_error, [*map(record.get, _ERROR_KEYS), first_of(logged, "error"), status]), None)
+    error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status]), None)
     if error:
         add_failure(entry, turns, model, read_error(error).message)
         # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.
@@ -255,7 +287,7 @@ def _add_outcome(
         figures["input_tokens"] = uncached + sum(as_figure(figures.get(name)) or 0 for name in _CACHE_KEYS)
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
-    add_figures(last, latency_s=as_figure(record.get("latency_ms"), 1e3))
+    add_figures(last, latency_s=as_figure(first_of(record, "latency_ms", "duration_ms"), 1e3))
     if last.reply:
         note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
 
@@ -348,13 +380,13 @@ def plain_fields(fields: dict[str, Any], names: Sequence[str] | None = None) -> 
         fields = {name: fields.get(name) for name in names}
     plain = {}
     for name, value in without_credentials(as_object(decoded(fields.get("metadata"))) | fields).items():
-        if name != "metadata" and _is_plain(value) and len(as_text(value)) <= _LONGEST_METADATA:
+        if name != "metadata" and _is_plain(value):
             plain[name] = value
     return plain
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it is a text, a number, or a list of those."""
+    """Whether it is a text, a number, or a list, such as that of the passages that were retrieved."""
     if isinstance(value, list):
-        return bool(value) and all(isinstance(item, str | int | float) for item in value)
+        return bool(value)
     return isinstance(value, str | int | float)

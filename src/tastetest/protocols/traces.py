@@ -11,7 +11,7 @@ from .records import Logged
 from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, CallKinds
 
 _CLOCK_SLACK_S = 0.001
-_RETRY_WITHIN_S = 60
+_RETRY_WITHIN_S, _RETRY_WITHIN_RECORDS = 60, 10
 
 
 class RecordGroups:
@@ -41,19 +41,25 @@ class RecordGroups:
                 self._asks_for[key].append(place)
         if step := _step_before(last.messages):
             self._brings_results_of[place] = step
-        if last.started_at:  # without times, the same request may well be another user's
-            request = hash(tuple(turn.text for turn in last.messages))
-            if last.reply:
-                self._answered[request].append((last.started_at, place))
-            else:
-                self._failed[place] = request, last.started_at
+        request = hash(tuple(turn.text for turn in last.messages))
+        if last.reply:
+            self._answered[request].append((last.started_at, place))
+        elif last.error != NO_REPLY:
+            self._failed[place] = request, last.started_at
+
+    def may_have_been_retried(self, place: int) -> bool:
+        """Whether a failed request with no time was answered in a record nearby, which could be another user's."""
+        request, failed_at = self._failed.get(place, (None, 0))
+        if request is None or failed_at:
+            return False
+        return any(abs(other - place) <= _RETRY_WITHIN_RECORDS for _, other in self._answered.get(request, ()))
 
     def groups(self) -> Iterable[list[int]]:
         """The places of each trial's records, in the order of the logs."""
         goes_with: dict[int, int] = {}
         for place, (request, failed_at) in self._failed.items():
             retries = [each for each in self._answered.get(request, ()) if 0 <= each[0] - failed_at <= _RETRY_WITHIN_S]
-            if retries:
+            if retries and failed_at:
                 goes_with[place] = min(retries)[1]
         for place, step in self._brings_results_of.items():
             askers = [asker for asker in self._asks_for.get(step, ())[:2] if asker != place]
@@ -334,13 +340,18 @@ def _exchanges_in(calls: Sequence[Call]) -> list[list[int]]:
     """The places of the calls, grouped by the question that they work on: a request, its retries and its tool loop."""
     exchanges: list[list[int]] = []
     for place, call in enumerate(calls):
-        for own in reversed(exchanges):
+        # A guardrail may have the same question, so results go first to an exchange that asked for some.
+        for own in sorted(exchanges, key=lambda own: (_asks_for_tools(calls[own[-1]]), own[0]), reverse=True):
             if _continues(call, calls[own[-1]]):
                 own.append(place)
                 break
         else:
             exchanges.append([place])
     return exchanges
+
+
+def _asks_for_tools(call: Call) -> bool:
+    return bool(call.reply and call.reply.tool_calls)
 
 
 def _continues(call: Call, before: Call) -> bool:

@@ -144,8 +144,10 @@ def is_log(table: Table) -> bool:
 
 
 def mask_if_logged(table: Table) -> bool:
-    """Mask a sheet's secrets as `import` does, if it has a conversation under any key. Returns whether it has."""
-    if not is_log(table) and not any(_TURN.search(cell) for cells in table.columns.values() for cell in cells[:100]):
+    """Mask a sheet's secrets as `import` does, if it has headers or a conversation. Returns whether it has."""
+    has_headers = any(name.lower().endswith("headers") for name in table.columns)
+    has_turns = any(_TURN.search(cell) for cells in table.columns.values() for cell in cells[:100])
+    if not (is_log(table) or has_turns or has_headers):
         return False
     for name, cells in table.columns.items():
         masked = [mask_log(cell, name) for cell in cells]

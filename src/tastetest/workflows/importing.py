@@ -9,7 +9,7 @@ import re
 import tempfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from datetime import datetime
@@ -30,7 +30,7 @@ from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
 from ..protocols.logs import read_log
 from ..protocols.parts import as_object
-from ..protocols.records import UNREADABLE_REPLY, Logged
+from ..protocols.records import ERROR_KEYS, UNREADABLE_REPLY, Logged
 from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
 from ..protocols.traces import RecordGroups, join_records, join_trace
 from ..running.dataset import ALIASES, TWO_ANSWERS
@@ -47,6 +47,7 @@ _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 _FIGURES = ("latency_s", "input_tokens", "output_tokens", "cost_usd")
 _SQL_NULL = r"\N"
 _NESTED_FIELDS = {"request", "request_body", "body", "usage", "error", "observations", "resourceSpans", "spans"}
+_LONGEST_CELL_IN_MEMORY = 200
 _SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
@@ -76,6 +77,30 @@ class _Spool(Sequence[Any]):
             return [self[place] for place in places]
         self._file.seek(self._offsets[places])
         return pickle.loads(self._file.read(self._offsets[places + 1] - self._offsets[places]))
+
+
+class _Column(Sequence[str]):
+    """A column of metadata, with a cell for each of the `rows`. Long cells, such as passages, are kept in a spool."""
+
+    def __init__(self, spool: _Spool, rows: Sized) -> None:
+        self._spool, self._rows = spool, rows
+        self._cells: dict[int, str | int] = {}
+
+    def set(self, row: int, text: str) -> None:
+        self._cells[row] = text
+        if len(text) > _LONGEST_CELL_IN_MEMORY:
+            self._cells[row] = len(self._spool)
+            self._spool.append(text)
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: Any) -> Any:
+        rows = range(len(self))[index]
+        if isinstance(rows, range):
+            return [self[row] for row in rows]
+        cell = self._cells.get(rows, "")
+        return cell if isinstance(cell, str) else self._spool[cell]
 
 
 def import_logs(
@@ -132,7 +157,8 @@ def import_logs(
             raise UsageError(
                 f"No conversation could be read from {', '.join(map(str, files))}. {why}. Give JSON or JSON Lines "
                 "with messages, OpenTelemetry's spans, a Langfuse export or an Inspect log. "
-                "If it has its own names for fields, pass --column question=FIELD --column response=FIELD."
+                "If it has its own names for fields, pass --column question=FIELD --column response=FIELD. "
+                "If it has a message in each row, first gather each conversation's messages in one record."
             )
         run = rows.run(", ".join(map(str, files)))
         run.record.logs = name_logs(files, encoding, folder)
@@ -180,6 +206,7 @@ def _read_trials(
     for group in records.groups():
         places, entries = zip(*map(parts.__getitem__, group), strict=True)
         entry = join_records(entries, kinds)
+        entry.may_have_answered |= len(group) == 1 and records.may_have_been_retried(group[0])
         yield _Found(f"{places[0]} ({entry.id})" if entry.id else places[0], entry)
     for group in traces.values():
         places, spans = zip(*map(parts.__getitem__, group), strict=True)
@@ -240,7 +267,11 @@ def _count(place: str, entry: Logged, unread: Sequence[str], answer_from: Sequen
     if unread:
         result.incomplete.append((place, unread[0]))
     if entry.may_have_answered:
-        why = "its error may be that of a side call" if entry.error else "it has a reply, and also says that it failed"
+        why = "it says that it failed, yet it has a reply or the same request was answered nearby"
+        if entry.error:
+            why = "its error may be that of a side call"
+        elif entry.outcome.error == NO_REPLY:
+            why = "it ends in a remark that may have needed no reply"
         result.doubtful.append((place, f"{why}, so its row gets no score"))
     if entry.exchanges > 1:
         source = "the last" if answer_from else "the one that waited for the others"
@@ -325,7 +356,8 @@ class _Rows:
         self._models: set[str] = set()
         self._names: dict[str, str] = {}
         self._left_out: set[str] = set()
-        self._metadata: dict[str, dict[int, str]] = {}
+        self._metadata: dict[str, _Column] = {}
+        self._long_cells = _Spool(stack, folder)
 
     def add(self, entry: Logged) -> None:
         case = name = _name(entry)
@@ -337,6 +369,7 @@ class _Rows:
         turns = _earlier_turns(entry)
         self._questions.append(turns[-1]["content"])
         self._messages.append(as_text(turns))
+        self._left_out.update(entry.left_out)
         self.unknown_fields = self.unknown_fields or entry.unknown_fields
         self._is_multi_turn |= len(turns) > 1
         self._models.update(call.model for call in entry.calls if call.model)
@@ -368,7 +401,10 @@ class _Rows:
             elif _OF_THE_MOMENT.search(name):
                 extras[self._column(name)] = as_text(value)
             else:
-                self._metadata.setdefault(self._column(name), {})[len(self.trials)] = as_text(value)
+                column = self._column(name)
+                if column not in self._metadata:
+                    self._metadata[column] = _Column(self._long_cells, self.trials)
+                self._metadata[column].set(len(self.trials), as_text(value)[: MAX_CELL_CHARS // 2])
         trial.scores = scores
         trial.output.extras = {**(trial.output.extras or {}), **extras} or None
 
@@ -385,10 +421,9 @@ class _Rows:
         columns: dict[str, Sequence[str]] = {"id": self._ids, "question": self._questions}
         if self._is_multi_turn:
             columns["messages"] = self._messages
-        for name, cells in self._metadata.items():
-            columns[name] = [cells.get(row, "") for row in range(len(self.trials))]
+        columns |= self._metadata
         self._result.metadata = [name for name in self._names.values() if name not in record.metrics]
-        self._result.metadata_left_out = len(self._left_out)
+        self._result.metadata_left_out = sorted(self._left_out)
         return Run(self._result.path.stem, Table(source, columns, range(len(self.trials))), self.trials, record)
 
 
@@ -422,14 +457,25 @@ def _entries_in(path: Path, encoding: str | None, fields: Mapping[str, str]) -> 
             yield place, Logged(problem=str(value))
             continue
         for name, own in fields.items():
-            for key in list(as_object(value)):
-                if column_key(key) == column_key(own):
-                    value[name] = value.pop(key)
-                    unseen.discard(own)
+            with suppress(KeyError):
+                value[name] = _take_field(value, own)
+                unseen.discard(own)
         for entry in read_log(value):
             yield place, entry
     if unseen:
         raise UsageError(f"No record in {path} has the field '{min(unseen)}'. Correct --column.")
+
+
+def _take_field(holder: Any, name: str) -> Any:
+    """Remove and return a field, which may be named as `outer.inner`. Raises KeyError if there is none."""
+    outer, _, inner = name.partition(".")
+    for key in as_object(holder):
+        if column_key(key) == column_key(name):
+            return holder.pop(key)
+        if inner and column_key(key) == column_key(outer):
+            holder[key] = decoded(holder[key])
+            return _take_field(holder[key], inner)
+    raise KeyError(name)
 
 
 def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
@@ -485,6 +531,15 @@ def name_logs(files: Sequence[Path], encoding: str | None, folder: Path) -> dict
     return {path_from(folder, file): encoding or "utf-8" for file in files}
 
 
+def logs_failures(table: Table) -> bool:
+    """Whether a sheet may say of some answers that they stand in for a failed request. A test's cases do not."""
+    return bool(table.find(*ERROR_KEYS, "status", "status_code")) and not _has_references(table)
+
+
+def _has_references(table: Table) -> bool:
+    return bool(table.find("reference", *ALIASES["reference"]))
+
+
 def refuse_traces(table: Table) -> None:
     """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
     if any(entry.is_part for entry in read_log(next(_records_in(table), {}))):
@@ -500,16 +555,21 @@ def check_answers(log: Table, answers: Sequence[str] | None) -> None:
     for row, record in enumerate(_records_in(log)):
         entry = next(read_log(record), Logged())
         groups.add(row, entry)
-        if answers is None or _problem_with(entry) or entry.outcome.error == NO_REPLY:
+        if answers is None or _problem_with(entry):
+            continue
+        if entry.may_have_answered:
+            raise _not_answers(log, f"a conversation that may or may not have failed, in row {log.row_numbers[row]}")
+        if entry.outcome.error == NO_REPLY:
             continue
         if _as_trial(entry).output.text.strip() != split_reasoning(answers[row])[0].strip():
             place = f"row {log.row_numbers[row]}"
             raise _not_answers(log, f"a provider's response or a failure in place of an answer, in {place}")
-        calls.append(replace(entry.outcome, model=""))  # a sheet may well hold the answers of several models
-        kinds.add(calls[-1])
+        if entry.is_call:
+            calls.append(replace(entry.outcome, model=""))  # a sheet may well hold the answers of several models
+            kinds.add(calls[-1])
     if any(len(group) > 1 for group in groups.groups()):
         raise _not_answers(log, "several calls for one answer")
-    if len(set(map(kinds.kind_of, calls))) > 1 and not log.find("reference", *ALIASES["reference"]):
+    if len(set(map(kinds.kind_of, calls))) > 1 and not _has_references(log):
         raise _not_answers(log, "several kinds of call, of which some may be side calls")
 
 

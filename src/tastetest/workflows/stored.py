@@ -41,7 +41,7 @@ from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
-from .importing import check_answers, find_logged_secrets, name_logs, refuse_traces
+from .importing import check_answers, find_logged_secrets, logs_failures, name_logs, refuse_traces
 
 _Columns = Mapping[str, Sequence[str]]
 
@@ -87,7 +87,7 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
     as_logged = replace(table, columns=dict(table.columns))
     if is_a_log:
         read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
-    if was_masked:
+    if was_masked or logs_failures(table):
         answers = None if answer_columns else table.find(*ANSWER_COLUMNS)
         check_answers(as_logged, table.columns[answers] if answers else None)
     plan = _plan_scoring(spec, options, answer_columns, table)
