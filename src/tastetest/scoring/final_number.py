@@ -80,6 +80,7 @@ _AFTERTHOUGHT = re.compile(
     r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
     r"(?:(?:(?:quick|double|sanity|let['’]s|let me|to|we can)[ -])?(?:check|verify|verification|vérification)"
     rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)(?=\n\n|\Z|{_CONCLUDES})"
+    rf"|(?:we can|let['’]s) (?:check|verify|confirm) (?:that|this|our)\b(?s:.*?)(?=\Z|{_CONCLUDES})"
     rf"|(?:(?:note|comprobación|probe|验算)[*_ ]{{0,3}}[:：]|(?:to (?:confirm|check|verify)|indeed),"
     rf"|(?:substitut|plugg)ing (?:\S+ ){{0,3}}back\b|if you (?:meant?|intended)\b|let me know\b).*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,

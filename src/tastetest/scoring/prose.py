@@ -57,6 +57,7 @@ _RESTATEMENT = re.compile(
 # "x = 2 and y = 3", "1 in 6", and "3/8, or 37.5%", of which either may be what was asked for.
 TWO_ANSWERS = re.compile(
     r"\b[a-z]_?\d? ?= ?[^\s=]+(?:,| and| or| et| ou) [$*]*[a-z]_?\d? ?=(?![^=]*=)|\d (?:in|out of) \d{1,3}[.*]*\Z"
+    r"|\b(?:are|were) [-$]?[\d.,/]+ and [-$]?[\d.,/]+(?:, respectively)?\.?\Z"
     r"|\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
     r"(?: (?:about|approximately|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
 )
@@ -78,6 +79,7 @@ _CONCLUDES = re.compile(
     re.IGNORECASE,
 )
 _OPENS_A_CONCLUSION = re.compile(rf"\W*{_CONCLUDES.pattern}", re.IGNORECASE)
+_THEREFORE = re.compile(r"\W*(?:Therefore|Thus|Hence)\b")
 # "So it takes one hour", after a working that ends in "= 60".
 _CONCLUDES_IN_WORDS = re.compile(
     r"\b(?:So|Thus|Therefore|Hence|Donc|Ainsi|Daher|Somit|Por lo tanto)\b[^.\n]{0,100}"
@@ -123,6 +125,8 @@ def concluded_number(text: str) -> float | None:
         return None
     before, rest = text[: closing.start()], text[opening.end() : closing.end()]
     last = answer_in(closing[0], before)
+    if last and _follows_another_conclusion(last, sentences):
+        return None
     if closing is opening:
         only_asks = text.rstrip().endswith("?") and not (last and (_is_result(last) or _bold_numbers(closing[0])))
         return None if only_asks or not last else exact_value(last)
@@ -148,10 +152,29 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     numbers = _bold_numbers(sentence)
     if not numbers and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
         return _first_if_worked_out(sentence, before)
-    if not numbers and not _EQUALS.search(sentence):
-        restated = _restated_results(sentence, _read_working(before))
-        if restated:
-            return restated[0] if len(restated) == 1 else None
+    if numbers or _EQUALS.search(sentence):
+        return _by_grammar(sentence, before)
+    working = _read_working(before)
+    if restated := _restated_results(sentence, working):
+        return restated[0] if len(restated) == 1 else None
+    number = _by_grammar(sentence, before)
+    return None if number and _goes_against(number, working) else number
+
+
+def _goes_against(number: re.Match[str], working: _Working) -> bool:
+    """Whether a sentence with several figures seems to give another than the one that the working arrives at."""
+    premise = _PREMISE.match(number.string)
+    figures = set(map(_figure, NUMBER.finditer(number.string, premise.end() if premise else 0)))
+    if len(figures) < 2 or not working.results or _is_last_result(_figure(number), working):
+        return False
+    if _LAST_STEP.search(_lead(number)):
+        return False
+    return working.results[-1] in figures or _figure(number) in working.results
+
+
+def _by_grammar(sentence: str, before: str) -> re.Match[str] | None:
+    """The number that stands out in a sentence: in bold type, in its main clause, or as a result."""
+    numbers = _bold_numbers(sentence)
     if not numbers or _EQUALS.search(sentence[numbers[-1].end() :].partition("(")[0]):
         numbers = _main_numbers(sentence)
     numbers = [number for number in numbers if not _DENIED.search(_lead(number))]
@@ -251,6 +274,18 @@ def _is_a_remark(sentence: str, before: str) -> bool:
         return True
     is_aside = _SUPPOSES.search(sentence) or sentence.lstrip().startswith("(")
     return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
+
+
+def _follows_another_conclusion(number: re.Match[str], sentences: list[re.Match[str]]) -> bool:
+    """Whether the closing sentence, with this number, only adds to a conclusion just before it in its paragraph."""
+    if len(sentences) < 2:
+        return False
+    earlier, closing = sentences[-2:]
+    if "\n" in earlier.string[earlier.end() : closing.start()] or _OPENS_A_CONCLUSION.match(closing[0]):
+        return False
+    if not _THEREFORE.match(earlier[0]) or _EQUALS.search(earlier[0]) or _bold_numbers(closing[0]):
+        return False
+    return _figure(number) not in map(_figure, NUMBER.finditer(earlier[0]))
 
 
 def _may_be_the_answer(number: re.Match[str], start: str, opening: str, rest: str) -> bool:
