@@ -193,7 +193,7 @@ def test_inspect_keeps_its_scores_and_epochs(imported, cli):
     ],
 )
 def test_layouts_of_a_file(imported, monkeypatch, write, pack):
-    monkeypatch.setattr("tastetest.workflows.importing._CHARS_AT_ONCE", 150)
+    monkeypatch.setattr("tastetest.workflows.log_files._CHARS_AT_ONCE", 150)
     Path("log").write_bytes(pack(write(chats(20)).encode()))
     assert imported("log")["skipped"] == []
     assert column("logs", "response") == [f"answer {n}" for n in range(20)]

@@ -1,13 +1,9 @@
 """`import`: logs from elsewhere, saved as an ordinary experiment. `protocols/logs.py` knows their formats."""
 
-import codecs
-import gzip
 import heapq
-import json
 import pickle
 import re
 import tempfile
-import zlib
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import ExitStack, suppress
@@ -15,7 +11,7 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import Any, NamedTuple
 
 from ..analysis.overview import overview
 from ..core.call import split_reasoning, total
@@ -23,13 +19,12 @@ from ..core.errors import UsageError, listed
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Record, Run
 from ..core.scale import Scale
-from ..core.secrets import MASKED, MASKED_IN_LOG, mask_log
-from ..core.table import MAX_CELL_CHARS, MAX_FILE_BYTES, Table, as_text, column_key
+from ..core.secrets import MASKED
+from ..core.table import MAX_CELL_CHARS, Table, as_text, column_key
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported, how_to_name
-from ..protocols.conversation import NO_REPLY, decoded, is_conversation, is_question
+from ..protocols.conversation import NO_REPLY, is_question
 from ..protocols.logs import read_log
-from ..protocols.parts import as_object
 from ..protocols.records import ERROR_KEYS, UNREADABLE_REPLY, Logged
 from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
 from ..protocols.traces import RecordGroups, join_records, join_trace
@@ -37,23 +32,16 @@ from ..running.dataset import ALIASES, TWO_ANSWERS
 from ..running.output import answer_text, turn_text, without_reasoning
 from ..store.calls import CallsWriter
 from ..store.columns import RESERVED, USUAL_METRICS
-from ..store.files import check_name, claim, path_from, short_path
+from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview
-from ..tables.read import read_table
+from .log_files import entries_in, name_logs, records_in
 
-_CHARS_AT_ONCE = 1_000_000
 _MAX_METADATA_COLUMNS = 50
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 _FIGURES = ("latency_s", "input_tokens", "output_tokens", "cost_usd")
-_SQL_NULL = r"\N"
-_NESTED_FIELDS = {"request", "request_body", "body", "usage", "error", "observations", "resourceSpans", "spans"}
 _LONGEST_CELL_IN_MEMORY = 200
-_SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
-_BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
-_LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
 _OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status|^ts|^created)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
 _OWN_COLUMNS = {column_key(name) for name in (*RESERVED, "question", "answer", "messages", "follow_up")}
-_DECODER = json.JSONDecoder()
 
 
 class _Spool(Sequence[Any]):
@@ -134,7 +122,7 @@ def import_logs(
             if path.exists():
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
-        logs = [(path, _entries_in(path, encoding, fields or {})) for path in dict.fromkeys(files)]
+        logs = [(path, entries_in(path, encoding, fields or {})) for path in dict.fromkeys(files)]
         trials = _read_trials(logs, CallKinds(answer_from), _Spool(stack, folder))
         entries = _answered_trials(trials, answer_from, _Spool(stack, folder), result)
         if sample:
@@ -449,88 +437,6 @@ def _as_trial(entry: Logged) -> Trial:
     return Trial(entry.repeat, output, usage)
 
 
-def _entries_in(path: Path, encoding: str | None, fields: Mapping[str, str]) -> Iterator[tuple[str, Logged]]:
-    """The entries of a file, each with its place. The `fields` of its records get the usual names."""
-    unseen = set(fields.values())
-    for place, value in _values_in(path, encoding):
-        if isinstance(value, ValueError):
-            yield place, Logged(problem=str(value))
-            continue
-        for name, own in fields.items():
-            with suppress(KeyError):
-                value[name] = _take_field(value, own)
-                unseen.discard(own)
-        for entry in read_log(value):
-            yield place, entry
-    if unseen:
-        raise UsageError(f"No record in {path} has the field '{min(unseen)}'. Correct --column.")
-
-
-def _take_field(holder: Any, name: str) -> Any:
-    """Remove and return a field, which may be named as `outer.inner`. Raises KeyError if there is none."""
-    outer, _, inner = name.partition(".")
-    for key in as_object(holder):
-        if column_key(key) == column_key(name):
-            return holder.pop(key)
-        if inner and column_key(key) == column_key(outer):
-            holder[key] = decoded(holder[key])
-            return _take_field(holder[key], inner)
-    raise KeyError(name)
-
-
-def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
-    """The rows of a sheet or the JSON values of any other file, each with its place, and with secrets masked."""
-    if _SHEETS.intersection(map(str.lower, path.suffixes[-2:])):
-        table = read_table(path, encoding=encoding)
-        for number, record in zip(table.row_numbers, _records_in(table), strict=True):
-            yield f"{path}, row {number}", _masked(record, json.dumps(record))
-        return
-    line = 1
-    try:
-        with _open_log(path, encoding) as file:
-            for number, (line, value) in enumerate(_json_values(file), 1):
-                yield f"{path}, line {line}" if number == line else f"{path}, line {line}, record {number}", value
-    except UnicodeError:
-        raise UsageError(
-            f"{path} is not {encoding or 'UTF-8'} text. Name its encoding, as --encoding utf-16."
-        ) from None
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        raise UsageError(f"{path} is cut short or damaged after line {line}. Export it again.") from None
-
-
-def _records_in(table: Table) -> Iterator[dict[str, Any]]:
-    """Each row of a sheet, as the record that it would be in JSON."""
-    columns = {}
-    for name, cells in table.columns.items():
-        is_heading = name[:1].isupper()  # as "Latency ms" is, while "startTime" is a field's own name
-        columns[name.lower().replace(" ", "_") if is_heading else name] = cells
-    for row in range(len(table)):
-        record = {name: "" if cells[row] == _SQL_NULL else cells[row] for name, cells in columns.items()}
-        # Any other JSON is read where it is needed. In a reply, it may be the very words that were said.
-        yield record | {name: decoded(record[name]) for name in record.keys() & _NESTED_FIELDS}
-
-
-def _open_log(path: Path, encoding: str | None) -> TextIO:
-    with path.open("rb") as raw:
-        start = raw.read(2)
-    if start == b"PK":
-        raise UsageError(f"{path} is a zip file. Unpack it, or for Inspect's run `inspect log convert --to json`.")
-    try:
-        codec = codecs.lookup(encoding or "utf-8").name
-    except LookupError:
-        raise UsageError(f"'{encoding}' is not an encoding. Try --encoding cp1252 or utf-16.") from None
-    if codec == "utf-8":
-        codec = "utf-8-sig"
-    if start == b"\x1f\x8b":
-        return gzip.open(path, "rt", encoding=codec)
-    return path.open(encoding=codec)
-
-
-def name_logs(files: Sequence[Path], encoding: str | None, folder: Path) -> dict[str, str]:
-    """`Record.logs`, for a run that is saved in `folder`."""
-    return {path_from(folder, file): encoding or "utf-8" for file in files}
-
-
 def logs_failures(table: Table) -> bool:
     """Whether a sheet may say of some answers that they stand in for a failed request. A test's cases do not."""
     return bool(table.find(*ERROR_KEYS, "status", "status_code")) and not _has_references(table)
@@ -542,7 +448,7 @@ def _has_references(table: Table) -> bool:
 
 def refuse_traces(table: Table) -> None:
     """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
-    if any(entry.is_part for entry in read_log(next(_records_in(table), {}))):
+    if any(entry.is_part for entry in read_log(next(records_in(table), {}))):
         raise _not_answers(table, "traces")
 
 
@@ -552,7 +458,7 @@ def check_answers(log: Table, answers: Sequence[str] | None) -> None:
     `answers` are those that the sheet gives, or None if the user has said where they are.
     """
     groups, kinds, calls = RecordGroups(), CallKinds(), []
-    for row, record in enumerate(_records_in(log)):
+    for row, record in enumerate(records_in(log)):
         entry = next(read_log(record), Logged())
         groups.add(row, entry)
         if answers is None or _problem_with(entry):
@@ -577,83 +483,3 @@ def _not_answers(table: Table, what: str) -> UsageError:
     return UsageError(
         f"{table.source} holds {what}. Run `tastetest import {table.source} --name NAME`, and then score NAME."
     )
-
-
-def find_logged_secrets(experiment: Path, record: Record) -> None:
-    """Read again the logs behind an experiment that has their secrets masked, so that those can be put back.
-
-    A log may have grown or changed, since a secret is known by its hash. One that is gone leaves its rows unscored.
-    """
-    if not record.logs or not any(map(_has_masked_token, (experiment, experiment.with_suffix(".calls.jsonl")))):
-        return
-    for name, encoding in record.logs.items():
-        path = experiment.parent.resolve() / name
-        if not path.is_file():
-            continue
-        with suppress(UsageError, OSError, EOFError, UnicodeError, zlib.error), _open_log(path, encoding) as file:
-            for line in file:
-                mask_log(line.replace("\\/", "/"))
-
-
-def _has_masked_token(path: Path) -> bool:
-    if not path.is_file():
-        return False
-    start = f"{MASKED_IN_LOG}:".encode()
-    with path.open("rb") as file:
-        return any(start in line for line in file)
-
-
-def _json_values(file: TextIO) -> Iterator[tuple[int, Any]]:
-    """The values of JSON Lines, or the items of a JSON list, one at a time, with secrets masked and their lines.
-
-    In place of a line that is not JSON comes a ValueError. A damaged value of several lines ends the file.
-    """
-    text, position, line = file.read(_CHARS_AT_ONCE), 0, 1
-    start = _LIST_OF_RECORDS.match(text)
-    in_object = is_rest = False
-    if start and _opens_records(text, start):
-        in_object = "{" in start[0]
-        position, line = start.end(), 1 + start[0].count("\n")
-    while True:
-        gap = _BETWEEN_VALUES.match(text, position)
-        assert gap
-        position, line = gap.end(), line + gap[0].count("\n")
-        if in_object and text[position : position + 1] in ("}", '"'):  # what follows the list in its object
-            text, position, in_object, is_rest = "{" + text[position:], 0, False, True
-        try:
-            value, end = _DECODER.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            failed_at = getattr(error, "pos", position)
-            is_cut = text.find("\n", failed_at) < 0 or "Unterminated" in str(error)
-            if is_cut and len(text) < MAX_FILE_BYTES and (more := file.read(max(_CHARS_AT_ONCE, len(text) - position))):
-                text, position = text[position:] + more, 0
-                continue
-            if position == len(text):
-                return
-            end = text.find("\n", position)
-            problem = f"it is not valid JSON ({getattr(error, 'msg', 'nested too deeply')})"
-            if end < 0 or text[position:end].strip() in ("{", "["):
-                yield line, ValueError(f"{problem}, and nothing after it was read")
-                return
-            yield line, ValueError(f"{problem}, so the rest of its line was not read")
-        else:
-            if not is_rest:
-                yield line, _masked(value, text[position:end])
-        is_rest = False
-        position, line = end, line + text.count("\n", position, end)
-
-
-def _masked(value: Any, source: str) -> Any:
-    """The value that was read from `source`, without its secrets."""
-    if "\\/" in source:  # as PHP writes a slash, which would hide the password of an address
-        source = json.dumps(value)
-    masked = mask_log(source)
-    return value if masked == source else _DECODER.decode(masked)
-
-
-def _opens_records(text: str, start: re.Match[str]) -> bool:
-    """Whether the list that a file starts with holds its records, and is not itself a conversation."""
-    try:
-        return not is_conversation([_DECODER.raw_decode(text, start.end())[0]])
-    except (ValueError, RecursionError):
-        return True
