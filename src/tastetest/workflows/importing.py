@@ -1,94 +1,31 @@
 """`import`: logs from elsewhere, saved as an ordinary experiment. `protocols/logs.py` knows their formats."""
 
 import heapq
-import pickle
-import re
-import tempfile
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from datetime import datetime
-from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from ..analysis.overview import overview
-from ..core.call import split_reasoning, total
+from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed
 from ..core.hashing import digest
-from ..core.run import MetricRecord, Record, Run
-from ..core.scale import Scale
-from ..core.secrets import MASKED
-from ..core.table import MAX_CELL_CHARS, Table, as_text, column_key
-from ..core.trial import CRASHED, Output, Score, Trial, Usage
+from ..core.table import Table
 from ..present.imports import Imported, how_to_name
-from ..protocols.conversation import NO_REPLY, is_question
+from ..protocols.conversation import NO_REPLY
 from ..protocols.logs import read_log
-from ..protocols.records import ERROR_KEYS, UNREADABLE_REPLY, Logged
+from ..protocols.records import ERROR_KEYS, Logged
 from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
 from ..protocols.traces import RecordGroups, join_records, join_trace
 from ..running.dataset import ALIASES, TWO_ANSWERS
-from ..running.output import answer_text, turn_text, without_reasoning
-from ..store.calls import CallsWriter
-from ..store.columns import RESERVED, USUAL_METRICS
 from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview
 from .log_files import entries_in, name_logs, records_in
+from .log_rows import Rows, Spool, as_trial, case_id, problem_with
 
-_MAX_METADATA_COLUMNS = 50
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
-_FIGURES = ("latency_s", "input_tokens", "output_tokens", "cost_usd")
-_LONGEST_CELL_IN_MEMORY = 200
-_OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status|^ts|^created)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
-_OWN_COLUMNS = {column_key(name) for name in (*RESERVED, "question", "answer", "messages", "follow_up")}
-
-
-class _Spool(Sequence[Any]):
-    """A list that is kept in a temporary file, since logs can be larger than memory."""
-
-    def __init__(self, stack: ExitStack, folder: Path) -> None:
-        self._file = stack.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
-        self._offsets = [0]
-
-    def append(self, value: Any) -> None:
-        if self._file.tell() != self._offsets[-1]:
-            self._file.seek(self._offsets[-1])
-        self._offsets.append(self._offsets[-1] + self._file.write(pickle.dumps(value)))
-
-    def __len__(self) -> int:
-        return len(self._offsets) - 1
-
-    def __getitem__(self, index: Any) -> Any:
-        places = range(len(self))[index]
-        if isinstance(places, range):
-            return [self[place] for place in places]
-        self._file.seek(self._offsets[places])
-        return pickle.loads(self._file.read(self._offsets[places + 1] - self._offsets[places]))
-
-
-class _Column(Sequence[str]):
-    """A column of metadata, with a cell for each of the `rows`. Long cells, such as passages, are kept in a spool."""
-
-    def __init__(self, spool: _Spool, rows: Sized) -> None:
-        self._spool, self._rows = spool, rows
-        self._cells: dict[int, str | int] = {}
-
-    def set(self, row: int, text: str) -> None:
-        self._cells[row] = text
-        if len(text) > _LONGEST_CELL_IN_MEMORY:
-            self._cells[row] = len(self._spool)
-            self._spool.append(text)
-
-    def __len__(self) -> int:
-        return len(self._rows)
-
-    def __getitem__(self, index: Any) -> Any:
-        rows = range(len(self))[index]
-        if isinstance(rows, range):
-            return [self[row] for row in rows]
-        cell = self._cells.get(rows, "")
-        return cell if isinstance(cell, str) else self._spool[cell]
 
 
 def import_logs(
@@ -123,11 +60,11 @@ def import_logs(
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
         logs = [(path, entries_in(path, encoding, fields or {})) for path in dict.fromkeys(files)]
-        trials = _read_trials(logs, CallKinds(answer_from), _Spool(stack, folder))
-        entries = _answered_trials(trials, answer_from, _Spool(stack, folder), result)
+        trials = _read_trials(logs, CallKinds(answer_from), Spool(stack, folder))
+        entries = _answered_trials(trials, answer_from, Spool(stack, folder), result)
         if sample:
-            entries = _sampled(entries, sample, seed, _Spool(stack, folder))
-        rows = _Rows(stack, folder, result)
+            entries = _sampled(entries, sample, seed, Spool(stack, folder))
+        rows = Rows(stack, folder, result)
         for entry in entries:
             rows.add(entry)
         if answer_from and not result.named:
@@ -169,7 +106,7 @@ class _Found(NamedTuple):
 
 
 def _read_trials(
-    logs: Iterable[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: _Spool
+    logs: Iterable[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: Spool
 ) -> Iterator[_Found]:
     """The trials of plain records, and then the traces. The parts of either may be in any file."""
     records = RecordGroups()
@@ -208,7 +145,7 @@ def _read_trials(
 
 
 def _answered_trials(
-    trials: Iterable[_Found], answer_from: Sequence[str], spool: _Spool, result: Imported
+    trials: Iterable[_Found], answer_from: Sequence[str], spool: Spool, result: Imported
 ) -> Iterator[Logged]:
     """Each trial that shows its outcome.
 
@@ -216,7 +153,7 @@ def _answered_trials(
     """
     of_records, of_traces = LogSurvey(1), LogSurvey(_MAIN_SHARE_OF_TRACES)
     for trial in trials:
-        trial.entry.problem = trial.entry.problem or _problem_with(trial.entry)
+        trial.entry.problem = trial.entry.problem or problem_with(trial.entry)
         (of_traces if trial.is_trace else of_records).add(trial.entry)
         spool.append(trial)
 
@@ -268,27 +205,12 @@ def _count(place: str, entry: Logged, unread: Sequence[str], answer_from: Sequen
         result.several.append((place, f"it holds {entry.exchanges}, and its row has {source}"))
 
 
-def _problem_with(entry: Logged) -> str:
-    """Why a trial cannot be a row. Empty if it can."""
-    if not entry.calls:
-        return "it holds no call to a model"
-    last = entry.outcome
-    if not _question(entry).strip():
-        return "it has no question"
-    if not entry.answer and last.error == UNREADABLE_REPLY:
-        return UNREADABLE_REPLY
-    answer = entry.answer or (answer_text(last.reply) if last.reply else "")
-    if max(len(answer), sum(len(turn.text) for turn in last.messages)) > MAX_CELL_CHARS // 2:
-        return f"it is over the limit of {MAX_CELL_CHARS // 2:,} characters"
-    return ""
-
-
-def _sampled(entries: Iterator[Logged], size: int, seed: int, spool: _Spool) -> Iterator[Logged]:
+def _sampled(entries: Iterator[Logged], size: int, seed: int, spool: Spool) -> Iterator[Logged]:
     """A random sample, in the logs' order. It is drawn by id, so that two logs of the same cases give the same one."""
     heap: list[tuple[int, int]] = []
     seen: Counter[tuple[str, int]] = Counter()
     for entry in entries:
-        name = _name(entry)
+        name = case_id(entry)
         seen[name, entry.repeat] += 1
         rank = int(digest(seed, name, seen[name, entry.repeat])[:16], 16)
         if len(heap) < size or rank > heap[0][0]:
@@ -298,143 +220,6 @@ def _sampled(entries: Iterator[Logged], size: int, seed: int, spool: _Spool) -> 
             heapq.heappop(heap)
     for place in sorted(place for _, place in heap):
         yield spool[place]
-
-
-def _earlier_turns(entry: Logged) -> list[dict[str, str]]:
-    """What the user and the assistant said, up to the question, in a form that any model takes."""
-    turns = []
-    for turn in entry.outcome.messages:
-        text = turn_text(replace(turn, tool_calls=()) if turn.tool_calls else turn)
-        if (is_question(turn) or turn.role == "assistant") and text.strip():
-            turns.append({"role": turn.role, "content": text})
-    while turns and turns[-1]["role"] != "user":
-        turns.pop()
-    if entry.question:
-        if len(turns) > 1 and turns[-1]["content"] != entry.question:
-            said = {call.reply.text for call in entry.calls if call.reply and call is not entry.outcome}
-            if turns[-2]["content"] in said:  # the app led this conversation itself, after the user had asked
-                turns.clear()
-        turns[-1:] = [{"role": "user", "content": entry.question}]
-    return turns
-
-
-def _question(entry: Logged) -> str:
-    turns = _earlier_turns(entry)
-    return turns[-1]["content"] if turns else ""
-
-
-def _name(entry: Logged) -> str:
-    """The log's id, or else a hash of what was asked, by which `compare` pairs the same case in two logs."""
-    return entry.id.strip() or "c" + digest(_earlier_turns(entry))[:12]
-
-
-class _Rows:
-    """Collects the rows of the experiment, and stores each trial's calls as it comes."""
-
-    def __init__(self, stack: ExitStack, folder: Path, result: Imported) -> None:
-        self.calls = CallsWriter(stack, folder)
-        self.trials: list[Trial] = []
-        self.unknown_fields: Sequence[str] = ()
-        self._result = result
-        self._ids: list[str] = []
-        self._taken: set[tuple[str, int]] = set()
-        self._uses: Counter[tuple[str, int]] = Counter()
-        self._questions, self._messages = _Spool(stack, folder), _Spool(stack, folder)
-        self._is_multi_turn = False
-        self._models: set[str] = set()
-        self._names: dict[str, str] = {}
-        self._left_out: set[str] = set()
-        self._metadata: dict[str, _Column] = {}
-        self._long_cells = _Spool(stack, folder)
-
-    def add(self, entry: Logged) -> None:
-        case = name = _name(entry)
-        while (case, entry.repeat) in self._taken:
-            self._uses[name, entry.repeat] += 1
-            case = f"{name}-{self._uses[name, entry.repeat] + 1}"
-        self._taken.add((case, entry.repeat))
-        self._ids.append(case)
-        turns = _earlier_turns(entry)
-        self._questions.append(turns[-1]["content"])
-        self._messages.append(as_text(turns))
-        self._left_out.update(entry.left_out)
-        self.unknown_fields = self.unknown_fields or entry.unknown_fields
-        self._is_multi_turn |= len(turns) > 1
-        self._models.update(call.model for call in entry.calls if call.model)
-
-        trial = _as_trial(entry)
-        self._add_metadata(entry, trial)
-        self.calls.add(case, entry.repeat, entry.calls, answer=trial.output.text)
-        self.trials.append(trial)
-        self._result.rows += 1
-        self._result.crashes += trial.output.crashed
-        self._result.leaks += MASKED in trial.output.text
-        self._result.calls += len(entry.calls)
-        for call in entry.calls:
-            if call.reply:
-                self._result.tool_calls += len(call.reply.tool_calls) + len(call.reply.provider_tool_calls)
-
-    def _add_metadata(self, entry: Logged, trial: Trial) -> None:
-        """Sort the fields into scores, columns of the case, and those that describe only this one answer."""
-        scores = {self._column(name): score for name, score in entry.scores.items()}
-        extras = {"follow_up": entry.follow_up} if entry.follow_up else {}
-        for name, value in entry.extras.items():
-            if column_key(name) in self._names or len(self._names) < _MAX_METADATA_COLUMNS:
-                extras[self._column(name)] = as_text(value)[: MAX_CELL_CHARS // 2]
-        for name, value in entry.metadata.items():
-            if column_key(name) not in self._names and len(self._names) >= _MAX_METADATA_COLUMNS:
-                self._left_out.add(name)
-            elif name.lower() in USUAL_METRICS and isinstance(value, int | float):
-                scores[self._column(name)] = Score(float(value))
-            elif _OF_THE_MOMENT.search(name):
-                extras[self._column(name)] = as_text(value)
-            else:
-                column = self._column(name)
-                if column not in self._metadata:
-                    self._metadata[column] = _Column(self._long_cells, self.trials)
-                self._metadata[column].set(len(self.trials), as_text(value)[: MAX_CELL_CHARS // 2])
-        trial.scores = scores
-        trial.output.extras = {**(trial.output.extras or {}), **extras} or None
-
-    def _column(self, name: str) -> str:
-        """One spelling for all the names that a header would take for the same, and none of our own."""
-        key = column_key(name)
-        return self._names.setdefault(key, f"log_{name}" if key in _OWN_COLUMNS or not key else name)
-
-    def run(self, source: str) -> Run:
-        record = Record("import", datetime.now().astimezone().isoformat(timespec="seconds"), dataset=source)
-        record.model = " + ".join(sorted(self._models)) or None
-        for name in dict.fromkeys(chain.from_iterable(trial.scores for trial in self.trials)):
-            record.metrics[name] = MetricRecord("", Scale())
-        columns: dict[str, Sequence[str]] = {"id": self._ids, "question": self._questions}
-        if self._is_multi_turn:
-            columns["messages"] = self._messages
-        columns |= self._metadata
-        self._result.metadata = [name for name in self._names.values() if name not in record.metrics]
-        self._result.metadata_left_out = sorted(self._left_out)
-        return Run(self._result.path.stem, Table(source, columns, range(len(self.trials))), self.trials, record)
-
-
-def _as_trial(entry: Logged) -> Trial:
-    last = entry.outcome
-    if last.reply:
-        output = Output(entry.answer or answer_text(last.reply), finish_reason=last.reply.finish_reason)
-    elif entry.answer:
-        output = Output(entry.answer, finish_reason="stop")
-    else:
-        output = Output(error=last.error)
-    output = without_reasoning(output)
-    if entry.may_have_answered:
-        output = Output(error=f"the log does not show whether the user got an answer, despite: {output.error}")
-    elif not output.text.strip():  # its user got nothing, whatever the cause
-        reason = "" if output.finish_reason in ("", "stop") else f" ({output.finish_reason})"
-        output = replace(output, text="", error=output.error or NO_REPLY + reason, finish_reason=CRASHED)
-    # A logged conversation has its figures once, on its last reply.
-    replies = [call.reply for call in entry.calls if call.reply]
-    measured = [reply for reply in replies if any(getattr(reply, name) is not None for name in _FIGURES)]
-    usage = Usage(last.model, *(total(measured, name) for name in _FIGURES))
-    usage.steps = len(entry.calls)
-    return Trial(entry.repeat, output, usage)
 
 
 def logs_failures(table: Table) -> bool:
@@ -461,13 +246,13 @@ def check_answers(log: Table, answers: Sequence[str] | None) -> None:
     for row, record in enumerate(records_in(log)):
         entry = next(read_log(record), Logged())
         groups.add(row, entry)
-        if answers is None or _problem_with(entry):
+        if answers is None or problem_with(entry):
             continue
         if entry.may_have_answered:
             raise _not_answers(log, f"a conversation that may or may not have failed, in row {log.row_numbers[row]}")
         if entry.outcome.error == NO_REPLY:
             continue
-        if _as_trial(entry).output.text.strip() != split_reasoning(answers[row])[0].strip():
+        if as_trial(entry).output.text.strip() != split_reasoning(answers[row])[0].strip():
             place = f"row {log.row_numbers[row]}"
             raise _not_answers(log, f"a provider's response or a failure in place of an answer, in {place}")
         if entry.is_call:
