@@ -1,29 +1,28 @@
-"""`import`: logs from elsewhere, saved as an ordinary experiment. `protocols/logs.py` knows their formats."""
+"""`import`: logs from elsewhere, saved as an ordinary experiment.
+
+`log_files.py` reads the records, this file finds the trials among them, and `log_rows.py` makes their rows.
+"""
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from ..analysis.overview import overview
-from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed
 from ..core.hashing import digest
-from ..core.table import Table
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY
-from ..protocols.logs import read_log
-from ..protocols.records import ERROR_KEYS, Logged
+from ..protocols.records import Logged
 from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
 from ..protocols.traces import RecordGroups, join_records, join_trace
-from ..running.dataset import ALIASES, TWO_ANSWERS
+from ..running.dataset import TWO_ANSWERS
 from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview
-from .log_files import entries_in, name_logs, records_in
-from .log_rows import Rows, Spool, as_trial, case_id, problem_with
+from .log_files import entries_in, name_logs
+from .log_rows import Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 
@@ -220,51 +219,3 @@ def _sampled(entries: Iterator[Logged], size: int, seed: int, spool: Spool) -> I
             heapq.heappop(heap)
     for place in sorted(place for _, place in heap):
         yield spool[place]
-
-
-def logs_failures(table: Table) -> bool:
-    """Whether a sheet may say of some answers that they stand in for a failed request. A test's cases do not."""
-    return bool(table.find(*ERROR_KEYS, "status", "status_code")) and not _has_references(table)
-
-
-def _has_references(table: Table) -> bool:
-    return bool(table.find("reference", *ALIASES["reference"]))
-
-
-def refuse_traces(table: Table) -> None:
-    """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
-    if any(entry.is_part for entry in read_log(next(records_in(table), {}))):
-        raise _not_answers(table, "traces")
-
-
-def check_answers(log: Table, answers: Sequence[str] | None) -> None:
-    """Raise unless each row of a log that is to be scored as a sheet is a trial, as `import` would read it.
-
-    `answers` are those that the sheet gives, or None if the user has said where they are.
-    """
-    groups, kinds, calls = RecordGroups(), CallKinds(), []
-    for row, record in enumerate(records_in(log)):
-        entry = next(read_log(record), Logged())
-        groups.add(row, entry)
-        if answers is None or problem_with(entry):
-            continue
-        if entry.may_have_answered:
-            raise _not_answers(log, f"a conversation that may or may not have failed, in row {log.row_numbers[row]}")
-        if entry.outcome.error == NO_REPLY:
-            continue
-        if as_trial(entry).output.text.strip() != split_reasoning(answers[row])[0].strip():
-            place = f"row {log.row_numbers[row]}"
-            raise _not_answers(log, f"a provider's response or a failure in place of an answer, in {place}")
-        if entry.is_call:
-            calls.append(replace(entry.outcome, model=""))  # a sheet may well hold the answers of several models
-            kinds.add(calls[-1])
-    if any(len(group) > 1 for group in groups.groups()):
-        raise _not_answers(log, "several calls for one answer")
-    if len(set(map(kinds.kind_of, calls))) > 1 and not _has_references(log):
-        raise _not_answers(log, "several kinds of call, of which some may be side calls")
-
-
-def _not_answers(table: Table, what: str) -> UsageError:
-    return UsageError(
-        f"{table.source} holds {what}. Run `tastetest import {table.source} --name NAME`, and then score NAME."
-    )

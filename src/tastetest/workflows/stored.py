@@ -41,8 +41,8 @@ from ..store.labels import LABEL, NOTE, Change, Labels, labels_path
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
-from .importing import check_answers, logs_failures, refuse_traces
 from .log_files import find_logged_secrets, name_logs
+from .log_sheets import check_answers, logs_failures, refuse_traces
 
 _Columns = Mapping[str, Sequence[str]]
 

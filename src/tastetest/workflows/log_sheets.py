@@ -1,0 +1,64 @@
+"""The checks by which `score` refuses a log that only `import` would read correctly."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ..core.call import split_reasoning
+from ..core.errors import UsageError
+from ..core.table import Table
+from ..protocols.conversation import NO_REPLY
+from ..protocols.logs import read_log
+from ..protocols.records import ERROR_KEYS, Logged
+from ..protocols.side_calls import CallKinds
+from ..protocols.traces import RecordGroups
+from ..running.dataset import ALIASES
+from .log_files import records_in
+from .log_rows import as_trial, problem_with
+
+
+def refuse_traces(table: Table) -> None:
+    """Raise if a file that is to be scored as a sheet holds traces, whose calls only `import` can join."""
+    if any(entry.is_part for entry in read_log(next(records_in(table), {}))):
+        raise _not_answers(table, "traces")
+
+
+def logs_failures(table: Table) -> bool:
+    """Whether a sheet may say of some answers that they stand in for a failed request. A test's cases do not."""
+    return bool(table.find(*ERROR_KEYS, "status", "status_code")) and not _has_references(table)
+
+
+def check_answers(log: Table, answers: Sequence[str] | None) -> None:
+    """Raise unless each row of a log that is to be scored as a sheet is a trial, as `import` would read it.
+
+    `answers` are those that the sheet gives, or None if the user has said where they are.
+    """
+    groups, kinds, calls = RecordGroups(), CallKinds(), []
+    for row, record in enumerate(records_in(log)):
+        entry = next(read_log(record), Logged())
+        groups.add(row, entry)
+        if answers is None or problem_with(entry):
+            continue
+        if entry.may_have_answered:
+            raise _not_answers(log, f"a conversation that may or may not have failed, in row {log.row_numbers[row]}")
+        if entry.outcome.error == NO_REPLY:
+            continue
+        if as_trial(entry).output.text.strip() != split_reasoning(answers[row])[0].strip():
+            place = f"row {log.row_numbers[row]}"
+            raise _not_answers(log, f"a provider's response or a failure in place of an answer, in {place}")
+        if entry.is_call:
+            calls.append(replace(entry.outcome, model=""))  # a sheet may well hold the answers of several models
+            kinds.add(calls[-1])
+    if any(len(group) > 1 for group in groups.groups()):
+        raise _not_answers(log, "several calls for one answer")
+    if len(set(map(kinds.kind_of, calls))) > 1 and not _has_references(log):
+        raise _not_answers(log, "several kinds of call, of which some may be side calls")
+
+
+def _has_references(table: Table) -> bool:
+    return bool(table.find("reference", *ALIASES["reference"]))
+
+
+def _not_answers(table: Table, what: str) -> UsageError:
+    return UsageError(
+        f"{table.source} holds {what}. Run `tastetest import {table.source} --name NAME`, and then score NAME."
+    )
