@@ -1,125 +1,14 @@
-"""Joins the logged calls that belong together into one trial, and finds the one that answered the user."""
+"""Joins the spans of a trace into one trial, and finds the call that answered the user."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 from ..core.call import Call, Message, Reply, ToolCall, split_reasoning
-from ..core.hashing import digest
 from .conversation import NO_REPLY, as_calls, is_question, last_question
 from .records import Logged
 from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, CallKinds
 
 _CLOCK_SLACK_S = 0.001
-_RETRY_WITHIN_S, _RETRY_WITHIN_RECORDS = 60, 10
-
-
-class RecordGroups:
-    """Finds the plain records that are calls of one trial.
-
-    They have one `trace_id`, or are the steps of a tool loop, or are a failed request and its retry.
-    """
-
-    def __init__(self) -> None:
-        self._first_with_id: dict[str, int] = {}
-        self._group_of: dict[int, int] = {}
-        self._asks_for: defaultdict[str, list[int]] = defaultdict(list)  # by a tool call's id, or by `_step`
-        self._brings_results_of: dict[int, str] = {}
-        self._answered: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)  # by request: when, and where
-        self._failed: dict[int, tuple[int, float]] = {}  # by place: which request, and when
-
-    def add(self, place: int, record: Logged) -> None:
-        """Take note of the record at this place in the logs."""
-        self._group_of[place] = place
-        if record.trace_id and record.calls:
-            self._group_of[place] = self._first_with_id.setdefault(record.trace_id, place)
-        if record.trace_id or not record.is_call:
-            return
-        last = record.outcome
-        if last.reply and last.reply.tool_calls:
-            for key in (_step(last.messages, last.reply.tool_calls), *(asked.id for asked in last.reply.tool_calls)):
-                self._asks_for[key].append(place)
-        if step := _step_before(last.messages):
-            self._brings_results_of[place] = step
-        request = hash(tuple(turn.text for turn in last.messages))
-        if last.reply:
-            self._answered[request].append((last.started_at, place))
-        elif last.error != NO_REPLY:
-            self._failed[place] = request, last.started_at
-
-    def may_have_been_retried(self, place: int) -> bool:
-        """Whether a failed request with no time was answered in a record nearby, which could be another user's."""
-        request, failed_at = self._failed.get(place, (None, 0))
-        if request is None or failed_at:
-            return False
-        return any(abs(other - place) <= _RETRY_WITHIN_RECORDS for _, other in self._answered.get(request, ()))
-
-    def groups(self) -> Iterable[list[int]]:
-        """The places of each trial's records, in the order of the logs."""
-        goes_with: dict[int, int] = {}
-        for place, (request, failed_at) in self._failed.items():
-            retries = [each for each in self._answered.get(request, ()) if 0 <= each[0] - failed_at <= _RETRY_WITHIN_S]
-            if retries and failed_at:
-                goes_with[place] = min(retries)[1]
-        for place, step in self._brings_results_of.items():
-            askers = [asker for asker in self._asks_for.get(step, ())[:2] if asker != place]
-            if askers and place not in goes_with:
-                goes_with[place] = askers[0]
-                if len(askers) > 1:  # the last one stays, for a retry
-                    self._asks_for[step].remove(askers[0])
-        groups: defaultdict[int, list[int]] = defaultdict(list)
-        for place, first in self._group_of.items():
-            seen = set()
-            while first in goes_with and first not in seen:  # ids that are used again can form a ring
-                seen.add(first)
-                first = goes_with[first]
-            groups[first].append(place)
-        return groups.values()
-
-
-def _step(turns: Sequence[Message], asked: Sequence[ToolCall]) -> str:
-    """A hash of the tool calls with which a model answered these turns. Some servers use an id again, or give none."""
-    position = sum(turn.role == "assistant" for turn in turns)
-    return digest(position, last_question(turns), [(call.id, call.name, call.arguments) for call in asked])
-
-
-def _step_before(turns: Sequence[Message]) -> str:
-    """The `_step` whose results a request brings, or the id of one if the provider keeps the history. Else empty."""
-    for place in reversed(range(len(turns))):
-        if turns[place].role == "assistant":
-            return _step(turns[:place], turns[place].tool_calls) if turns[place].tool_calls else ""
-    return turns[-1].tool_call_id if turns else ""
-
-
-def join_records(records: Sequence[Logged], kinds: CallKinds) -> Logged:
-    """One trial from a group of plain records, which is most often a single one."""
-    if len(records) > 1:
-        spans = []
-        for place, record in enumerate(_in_order(records)):
-            call, name = record.outcome, record.trace_id or record.id
-            spans.append(replace(record, id=name, span=str(place), calls=[call], error=call.error))
-        return join_trace(spans, kinds)
-    (record,) = records
-    if record.is_call:
-        record.kinds = {kinds.kind_of(record.outcome)}
-    if kinds.names and record.calls and not record.problem:
-        record.is_named = kinds.is_named(record.outcome)
-        record.problem = "" if record.is_named else NOT_NAMED
-    return record
-
-
-def _in_order(records: Sequence[Logged]) -> list[Logged]:
-    """A trial's records as they happened, though a log may have its newest first. Without times, the turns show it."""
-    has_times = all(record.outcome.started_at for record in records)
-    if not last_question(records[0].outcome.messages):  # it brings only results, so it cannot have been the first
-        records = records[::-1]
-
-    def progress(record: Logged) -> tuple[float, int, bool]:
-        call = record.outcome
-        replies = sum(turn.role == "assistant" for turn in call.messages)
-        return call.started_at if has_times else 0, replies, not call.error
-
-    return sorted(records, key=progress)
 
 
 def join_trace(spans: Sequence[Logged], kinds: CallKinds) -> Logged:

@@ -15,9 +15,10 @@ from ..core.errors import UsageError, listed
 from ..core.hashing import digest
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY
+from ..protocols.record_groups import RecordGroups, join_records
 from ..protocols.records import Logged
 from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
-from ..protocols.traces import RecordGroups, join_records, join_trace
+from ..protocols.traces import join_trace
 from ..running.dataset import TWO_ANSWERS
 from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview

@@ -8,9 +8,9 @@ from ..core.errors import UsageError
 from ..core.table import Table
 from ..protocols.conversation import NO_REPLY
 from ..protocols.logs import read_log
+from ..protocols.record_groups import RecordGroups
 from ..protocols.records import ERROR_KEYS, Logged
 from ..protocols.side_calls import CallKinds
-from ..protocols.traces import RecordGroups
 from ..running.dataset import ALIASES
 from .log_files import records_in
 from .log_rows import as_trial, problem_with
