@@ -42,7 +42,7 @@ ERROR_KEYS = ("error", "error_str", "error_message", "exception")
 _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
-_IN_MILLISECONDS_FROM = 1e11
+_MOST_SECONDS = 1e11  # a larger time is in a smaller unit
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
@@ -368,10 +368,13 @@ def as_figure(value: Any, per_unit: float = 1) -> float | None:
 
 def as_time(value: Any) -> float:
     """Seconds since 1970, or 0 if it is not known."""
+    if number := as_figure(value):  # first, since some counts of milliseconds also read as a date
+        while number > _MOST_SECONDS:
+            number /= 1e3
+        return number
     with suppress(ValueError, TypeError, OverflowError, OSError):
         return datetime.fromisoformat(value).timestamp()
-    number = as_figure(value) or 0
-    return number / 1e3 if number > _IN_MILLISECONDS_FROM else number
+    return 0
 
 
 def plain_fields(fields: dict[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:

@@ -1,0 +1,31 @@
+"""Forms of log that are less usual, and that must still give the right rows."""
+
+import json
+from pathlib import Path
+
+import pytest
+from support.helpers import rows_of
+from support.logs import turn, write_lines
+
+from tastetest import Eval
+from tastetest.protocols.records import as_time
+
+ASKED = [turn("user", "Where?")]
+
+
+def is_long(prediction: str) -> bool:
+    return len(prediction) > 3
+
+
+@pytest.fixture
+def run(cli):
+    return lambda *arguments: cli(*arguments, "--name", "logs", on=Eval("logs", metrics=[is_long]))
+
+
+def column(name):
+    return [row[name] for row in rows_of("logs")]
+
+
+@pytest.mark.parametrize("logged", [1801011512.345, "1801011512345", 1801011512345000, 1801011512345000000])
+def test_a_time_is_read_in_any_unit(logged):
+    assert as_time(logged) == pytest.approx(1801011512.345, abs=0.001)
