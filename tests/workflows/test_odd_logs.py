@@ -29,3 +29,11 @@ def column(name):
 @pytest.mark.parametrize("logged", [1801011512.345, "1801011512345", 1801011512345000, 1801011512345000000])
 def test_a_time_is_read_in_any_unit(logged):
     assert as_time(logged) == pytest.approx(1801011512.345, abs=0.001)
+
+
+@pytest.mark.parametrize("command", ["import", "score"])
+def test_headers_that_are_logged_as_pairs_are_masked(run, command):
+    headers = [["accept", "text/plain"], ["x-api-key", "q0123456789abcdefq"]]
+    run(command, write_lines([{"question": "Where?", "response": "Main", "headers": headers}]))
+    plain, secret = json.loads(*column("headers"))
+    assert plain == headers[0] and secret[1].startswith("<masked:")

@@ -624,6 +624,8 @@ def _without_named(value: Any, name: str, found: set[str]) -> Any:
         names = {"value": str(value.get("name", ""))}
         return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
     if isinstance(value, list):
+        if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
+            return [_without_named(value[0], "", found), _without_named(value[1], value[0], found)]
         return [_without_named(item, name, found) for item in value]
     if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
         found.add(str(value))
@@ -632,7 +634,7 @@ def _without_named(value: Any, name: str, found: set[str]) -> Any:
         return value
     with suppress(ValueError, RecursionError):
         inner = json.loads(value)
-        cleaned = _without_named(inner, "", found)
+        cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
         return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
     return _LOGGED_IN_TEXT.sub(hide, value)
 
