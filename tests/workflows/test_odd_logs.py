@@ -37,3 +37,14 @@ def test_headers_that_are_logged_as_pairs_are_masked(run, command):
     run(command, write_lines([{"question": "Where?", "response": "Main", "headers": headers}]))
     plain, secret = json.loads(*column("headers"))
     assert plain == headers[0] and secret[1].startswith("<masked:")
+
+
+def test_a_blank_cell_does_not_hide_the_reply_in_another_column(run):
+    Path("log.csv").write_text("question,response,output\nWhere?,,Main\nWhen?,Today,\n")
+    run("import", "log.csv")
+    assert column("response") == ["Main", "Today"]
+
+
+def test_a_sheets_scores_are_kept_as_scores(run):
+    Path("log.csv").write_text("question,response,Correct\nWhere?,Main,TRUE\nWhen?,Today,0\nWhy?,So,\n")
+    assert "correct: 50.0%, as logged" in run("import", "log.csv").out

@@ -18,6 +18,7 @@ from ..protocols.conversation import decoded, is_conversation
 from ..protocols.logs import read_log
 from ..protocols.parts import as_object
 from ..protocols.records import Logged
+from ..store.columns import USUAL_METRICS
 from ..store.files import path_from
 from ..tables.read import read_table
 
@@ -86,9 +87,18 @@ def records_in(table: Table) -> Iterator[dict[str, Any]]:
         is_heading = name[:1].isupper()  # as "Latency ms" is, while "startTime" is a field's own name
         columns[name.lower().replace(" ", "_") if is_heading else name] = cells
     for row in range(len(table)):
-        record = {name: "" if cells[row] == _SQL_NULL else cells[row] for name, cells in columns.items()}
-        # Any other JSON is read where it is needed. In a reply, it may be the very words that were said.
-        yield record | {name: decoded(record[name]) for name in record.keys() & _NESTED_FIELDS}
+        yield {name: _read_cell(name, cells[row]) for name, cells in columns.items()}
+
+
+def _read_cell(name: str, cell: str) -> Any:
+    if cell in ("", _SQL_NULL):
+        return None
+    if name in USUAL_METRICS:
+        with suppress(ValueError, RecursionError):
+            if isinstance(score := json.loads(cell.lower()), int | float):
+                return score
+    # Any other JSON is read where it is needed. In a reply, it may be the very words that were said.
+    return decoded(cell) if name in _NESTED_FIELDS else cell
 
 
 def _open_log(path: Path, encoding: str | None) -> TextIO:
