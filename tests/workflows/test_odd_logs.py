@@ -48,3 +48,9 @@ def test_a_blank_cell_does_not_hide_the_reply_in_another_column(run):
 def test_a_sheets_scores_are_kept_as_scores(run):
     Path("log.csv").write_text("question,response,Correct\nWhere?,Main,TRUE\nWhen?,Today,0\nWhy?,So,\n")
     assert "correct: 50.0%, as logged" in run("import", "log.csv").out
+
+
+def test_a_field_can_take_the_name_that_another_gives_up(run):
+    file = write_lines([{"response": "Where?", "said": "Main"}])
+    run("import", file, "--column", "response=said", "--column", "question=response")
+    assert (column("question"), column("response")) == (["Where?"], ["Main"])

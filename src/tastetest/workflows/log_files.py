@@ -38,10 +38,13 @@ def entries_in(path: Path, encoding: str | None, fields: Mapping[str, str]) -> I
         if isinstance(value, ValueError):
             yield place, Logged(problem=str(value))
             continue
+        renamed = {}  # apart, since one field's usual name may be another's own
         for name, own in fields.items():
             with suppress(KeyError):
-                value[name] = _take_field(value, own)
+                renamed[name] = _take_field(value, own)
                 unseen.discard(own)
+        if renamed:
+            value.update(renamed)
         for entry in read_log(value):
             yield place, entry
     if unseen:
