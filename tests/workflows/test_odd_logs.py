@@ -54,3 +54,9 @@ def test_a_field_can_take_the_name_that_another_gives_up(run):
     file = write_lines([{"response": "Where?", "said": "Main"}])
     run("import", file, "--column", "response=said", "--column", "question=response")
     assert (column("question"), column("response")) == (["Where?"], ["Main"])
+
+
+def test_a_request_that_was_all_cached_has_its_tokens(run):
+    usage = {"input_tokens": 0, "cache_read_input_tokens": 80, "output_tokens": 5}
+    run("import", write_lines([{"messages": ASKED, "response": "Main", "usage": usage}]))
+    assert column("input_tokens") == ["80"]

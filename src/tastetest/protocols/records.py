@@ -283,7 +283,8 @@ def _add_outcome(
     last = entry.calls[-1]
     last.reply = reply or last.reply
     figures = record | as_object(record.get("usage"))
-    if uncached := as_figure(figures.get("input_tokens")):  # Anthropic counts the cached ones apart
+    uncached = as_figure(figures.get("input_tokens"))
+    if uncached is not None:  # Anthropic counts the cached ones apart
         figures["input_tokens"] = uncached + sum(as_figure(figures.get(name)) or 0 for name in _CACHE_KEYS)
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
