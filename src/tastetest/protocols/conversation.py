@@ -70,7 +70,10 @@ def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> l
 
     Raises ValueError for a turn that cannot be read, which a protocol's reader would pass on empty or as its JSON.
     """
-    protocol = _protocol_of(turns)
+    return _read_turns(turns, body, _protocol_of(turns))
+
+
+def _read_turns(turns: list[Any], body: dict[str, Any] | None, protocol: Protocol) -> list[Message]:
     system = first_of(body, "system", "instructions", "systemInstruction", "system_instruction")
     system = system or first_of(first_of(body, "config"), "system_instruction")
     try:
@@ -102,9 +105,10 @@ def read_logged_turns(turns: list[Any], body: dict[str, Any] | None = None) -> l
 
     A text that came with a tool's result gets that call's id, by which `is_question` knows it.
     """
-    has_results_in_users_turn = _protocol_of(turns) in (MESSAGES, CONVERSE, GEMINI)
+    protocol = _protocol_of(turns)
+    has_results_in_users_turn = protocol in (MESSAGES, CONVERSE, GEMINI)
     joined: list[Message] = []
-    for turn in read_conversation(turns, body):
+    for turn in _read_turns(turns, body, protocol):
         before = joined[-1] if joined else Message("")
         if before.role == turn.role == "assistant" and not before.tool_calls:
             joined.pop()
@@ -316,7 +320,7 @@ def _is_responses_item(item: Any) -> bool:
 def _protocol_of(turns: list[Any]) -> Protocol:
     """The protocol that the first telling item or part belongs to. Plain text reads the same in Chat."""
     for turn in map(as_object, turns):
-        if _is_responses_item(turn):
+        if "type" in turn and _is_responses_item(turn):
             return RESPONSES
         parts = first_of(turn, "parts", "content")
         for part in parts if isinstance(parts, list) else ():
