@@ -160,7 +160,7 @@ class UserCode:
         scope.may_call = run_on is not RunOn.MAIN_THREAD
         try:
             result = await self._start(function, scope, run_on)
-            if hasattr(result.value, "__await__") and not scope.aborted:  # as from a lambda around a coroutine
+            if hasattr(type(result.value), "__await__") and not scope.aborted:  # as from a lambda around a coroutine
                 scope.may_call = True
                 result = await self._start(partial(_identity, result.value), scope, RunOn.LOOP)
             if scope.pending:
