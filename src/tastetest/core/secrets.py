@@ -71,7 +71,7 @@ _LOGGED_WORDS = (
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
-_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b|{_THEN_ITS_VALUE})""")
+_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b|,\s*\\*"|{_THEN_ITS_VALUE})""")
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
     r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
