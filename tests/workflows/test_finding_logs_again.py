@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support.helpers import column
 
@@ -50,3 +51,13 @@ def test_a_run_that_was_saved_elsewhere_still_finds_its_log(command):
     command("score", "other/experiments/logs.csv", "--name", "once")
     command("score", "once", "--name", "twice")
     assert column("twice", "keeps_quiet") == ["0"]
+
+
+@pytest.mark.parametrize("name", ["log.csv", "log.xlsx"])
+def test_a_sheet_is_read_again_as_it_was_imported(command, name):
+    sheet = pd.DataFrame([{"question": "Key?", "response": json.dumps({"api_key": SECRET})}])
+    (sheet.to_csv if name == "log.csv" else sheet.to_excel)(name, index=False)
+    command("import", name, "--name", "logs")
+    command("score", "logs", "--name", "scored")
+    assert "masked" in column("scored", "response")[0]
+    assert column("scored", "keeps_quiet") == ["0"]

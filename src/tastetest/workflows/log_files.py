@@ -65,7 +65,7 @@ def _take_field(holder: Any, name: str) -> Any:
 
 def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
     """The rows of a sheet or the JSON values of any other file, each with its place, and with secrets masked."""
-    if _SHEETS.intersection(map(str.lower, path.suffixes[-2:])):
+    if _is_sheet(path):
         table = read_table(path, encoding=encoding)
         for number, record in zip(table.row_numbers, records_in(table), strict=True):
             yield f"{path}, row {number}", _masked(record, json.dumps(record))
@@ -81,6 +81,10 @@ def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
         ) from None
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise UsageError(f"{path} is cut short or damaged after line {line}. Export it again.") from None
+
+
+def _is_sheet(path: Path) -> bool:
+    return not _SHEETS.isdisjoint(map(str.lower, path.suffixes[-2:]))
 
 
 def records_in(table: Table) -> Iterator[dict[str, Any]]:
@@ -192,9 +196,18 @@ def find_logged_secrets(experiment: Path, record: Record) -> None:
         path = experiment.parent.resolve() / name
         if not path.is_file():
             continue
-        with suppress(UsageError, OSError, EOFError, UnicodeError, zlib.error), _open_log(path, encoding) as file:
-            for line in file:
-                mask_log(line.replace("\\/", "/"))
+        with suppress(UsageError, OSError, EOFError, UnicodeError, zlib.error):
+            _find_secrets_in(path, encoding)
+
+
+def _find_secrets_in(path: Path, encoding: str) -> None:
+    if _is_sheet(path):  # its lines do not show its cells as they are
+        for _ in _values_in(path, None if encoding == "utf-8" else encoding):
+            pass
+        return
+    with _open_log(path, encoding) as file:
+        for line in file:
+            mask_log(line.replace("\\/", "/"))
 
 
 def _has_masked_token(path: Path) -> bool:
