@@ -36,9 +36,9 @@ class Imported:
     several: list[tuple[str, str]] = field(default_factory=list)
     """The same for the traces that hold several conversations."""
     doubtful: list[tuple[str, str]] = field(default_factory=list)
-    """The same for the traces with an error that may not have kept the answer from the user."""
+    """The same for the rows that get no score, since the log does not show whether their user got an answer."""
     fix: str = ""
-    """How to show which calls answer the user, if that was unclear in some traces."""
+    """How to show which calls answer the user, if that was unclear in some conversations."""
     named: int = 0
     """How many conversations `--answer-from` matched."""
     not_named: int = 0

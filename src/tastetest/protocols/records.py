@@ -39,6 +39,14 @@ _REPLY_NAME = re.compile(
     re.IGNORECASE,
 )
 ERROR_KEYS = ("error", "error_str", "error_message", "exception")
+_STATUS_KEYS = (
+    "status_code",
+    "http_status",
+    "status",
+    "response_status",
+    "http.response.status_code",
+    "http.status_code",
+)
 _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
@@ -107,11 +115,11 @@ class Logged:
     exchanges: int = 1
     """How many separate questions a trace put to a model."""
     kinds: Collection[str] = ()
-    """The kinds of the calls that may have been a trace's outcome."""
+    """The kinds of the calls that may have been its outcome."""
     is_named: bool = False
     """Whether `--answer-from` matches one of its calls."""
     may_have_answered: bool = False
-    """Whether its `error` may be that of a side call, which did not keep the answer from the user."""
+    """Whether the user may have had an answer despite its error, which may be a side call's or have been retried."""
     outcome_at: int | None = -1
     """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
 
@@ -302,14 +310,7 @@ def is_an_error(logged: Any) -> bool:
 
 def failed_status(fields: dict[str, Any]) -> str:
     """The status of a request that failed, whose body is then no reply. Empty for any other."""
-    for name in (
-        "status_code",
-        "http_status",
-        "status",
-        "response_status",
-        "http.response.status_code",
-        "http.status_code",
-    ):
+    for name in _STATUS_KEYS:
         status = as_text(fields.get(name))
         if re.fullmatch(r"[45]\d\d|error|failed|failure|timeout", status, re.IGNORECASE):
             return f"its status is {status}"
