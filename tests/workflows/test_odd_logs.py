@@ -60,3 +60,36 @@ def test_a_request_that_was_all_cached_has_its_tokens(run):
     usage = {"input_tokens": 0, "cache_read_input_tokens": 80, "output_tokens": 5}
     run("import", write_lines([{"messages": ASKED, "response": "Main", "usage": usage}]))
     assert column("input_tokens") == ["80"]
+
+
+def asked_at(second, response, **more):
+    return {"messages": ASKED, "response": response, "ts": 1.8e9 + second, **more}
+
+
+def test_a_failure_goes_with_the_first_answer_after_it(run):
+    run("import", write_lines([asked_at(0, None, error="429"), asked_at(1, "Retry"), asked_at(30, "Another's")]))
+    assert column("response") == ["Retry", "Another's"]
+
+
+def test_a_question_with_no_reply_and_no_error_was_not_retried(run):
+    run("import", write_lines([asked_at(0, None), asked_at(1, "Another's")]))
+    assert column("finish_reason") == ["crashed", "stop"]
+
+
+def test_an_instruction_is_another_kind_though_no_model_is_named(run):
+    questions = [f"{start}Where is order {number}?" for start in ("", "Write a title: ") for number in range(3)]
+    refused = run("import", write_lines([{"messages": [turn("user", text)], "response": "Main"} for text in questions]))
+    assert refused.code == 2 and "--answer-from" in refused.err
+
+
+def test_a_tool_call_in_the_turns_and_beside_them_counts_once(run):
+    made = [{"id": "a", "function": {"name": "find", "arguments": "{}"}}]
+    turns = [*ASKED, turn("assistant", None, tool_calls=made), turn("tool", "Found", tool_call_id="a")]
+    assert (
+        "1 tool call." in run("import", write_lines([{"messages": turns, "response": "Main", "tool_calls": made}])).out
+    )
+
+
+def test_neither_of_two_likely_fields_is_taken_for_the_reply(run):
+    refused = run("import", write_lines([{"messages": ASKED, "bot_response": "Main", "llm_output": "Draft"}]))
+    assert refused.code == 2 and "--column response=FIELD" in refused.err
