@@ -93,3 +93,15 @@ def test_a_tool_call_in_the_turns_and_beside_them_counts_once(run):
 def test_neither_of_two_likely_fields_is_taken_for_the_reply(run):
     refused = run("import", write_lines([{"messages": ASKED, "bot_response": "Main", "llm_output": "Draft"}]))
     assert refused.code == 2 and "--column response=FIELD" in refused.err
+
+
+@pytest.mark.parametrize(("is_a_guard", "first"), [(True, ""), (False, "Other")])
+def test_another_models_reply_makes_up_for_a_failure_only_if_it_is_a_fallback(run, is_a_guard, first):
+    records = [asked_at(0, None, model="gpt-4o", error="500"), asked_at(1, "Other", model="llama")]
+    for number in (1, 2, 3):
+        turns = [turn("user", f"Where is order {number}?")]
+        records.append(asked_at(100 * number, "Main", model="gpt-4o", messages=turns))
+        if is_a_guard:
+            records.append(asked_at(100 * number + 1, "Other", model="llama", messages=turns))
+    run("import", write_lines(records), "--answer-from", "gpt-4o")
+    assert column("response") == [first, "Main", "Main", "Main"]

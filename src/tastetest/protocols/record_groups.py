@@ -1,8 +1,9 @@
 """Groups the plain records of a log that are calls of one trial, and joins them as the spans of a trace are."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 
 from ..core.call import Message, ToolCall
 from ..core.hashing import digest
@@ -27,6 +28,7 @@ class RecordGroups:
         self._brings_results_of: dict[int, str] = {}
         self._answered: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)  # by request: when, and where
         self._failed: dict[int, tuple[int, float]] = {}  # by place: which request, and when
+        self._models: dict[int, str] = {}  # by place
 
     def add(self, place: int, record: Logged) -> None:
         """Take note of the record at this place in the logs."""
@@ -42,6 +44,7 @@ class RecordGroups:
         if step := _step_before(last.messages):
             self._brings_results_of[place] = step
         request = hash(tuple(turn.text for turn in last.messages))
+        self._models[place] = last.model
         if last.reply:
             self._answered[request].append((last.started_at, place))
         elif last.error != NO_REPLY:
@@ -56,11 +59,7 @@ class RecordGroups:
 
     def groups(self) -> Iterable[list[int]]:
         """The places of each trial's records, in the order of the logs."""
-        goes_with: dict[int, int] = {}
-        for place, (request, failed_at) in self._failed.items():
-            retries = [each for each in self._answered.get(request, ()) if 0 <= each[0] - failed_at <= _RETRY_WITHIN_S]
-            if retries and failed_at:
-                goes_with[place] = min(retries)[1]
+        goes_with = self._retries()
         for place, step in self._brings_results_of.items():
             askers = [asker for asker in self._asks_for.get(step, ())[:2] if asker != place]
             if askers and place not in goes_with:
@@ -75,6 +74,28 @@ class RecordGroups:
                 first = goes_with[first]
             groups[first].append(place)
         return groups.values()
+
+    def _retries(self) -> dict[int, int]:
+        """The place of each failed request that was soon answered, and that of its answer."""
+        found = {}
+        side_models = self._side_models() if self._failed else set()
+        for place, (request, failed_at) in self._failed.items():
+            retries = []
+            for at, other in self._answered.get(request, ()):
+                is_soon = 0 <= at - failed_at <= _RETRY_WITHIN_S
+                if is_soon and (self._models[place], self._models[other]) not in side_models:
+                    retries.append((at, other))
+            if retries and failed_at:
+                found[place] = min(retries)[1]
+        return found
+
+    def _side_models(self) -> set[tuple[str, str]]:
+        """Each model, with any other that also replied to most of its requests. A guard does, and a fallback not."""
+        shared: Counter[tuple[str, str]] = Counter()
+        for answers in self._answered.values():
+            models = {self._models[place] for _, place in answers}
+            shared.update(product(models, models))
+        return {(own, other) for own, other in shared if own != other and 2 * shared[own, other] > shared[own, own]}
 
 
 def _step(turns: Sequence[Message], asked: Sequence[ToolCall]) -> str:
