@@ -7,6 +7,7 @@ that answer, or `LogSurvey` finds them from the whole log.
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from ..core.call import Call
@@ -156,12 +157,12 @@ class LogSurvey:
 def _plain_kind(call: Call, span_name: str) -> str:
     prompt = " ".join(_system_prompt(call)[: 5 * _KIND_CHARS].split())
     name = span_name.replace(call.model, "").strip()
-    described = _DIGITS.sub("#", prompt)[:_KIND_CHARS] or _DATE.sub("", call.model)
-    return ": ".join(filter(None, [_DIGITS.sub("#", name), described]))
+    described = _without_digits(prompt)[:_KIND_CHARS] or _DATE.sub("", call.model)
+    return ": ".join(filter(None, [_without_digits(name), described]))
 
 
 def _traits_of(call: Call, kind: str) -> Iterator[_Trait]:
-    prompt = _DIGITS.sub("#", _system_prompt(call))
+    prompt = _without_digits(_system_prompt(call))
     if len(prompt) > _KIND_CHARS:
         yield _Trait(kind, "..." + " ".join(prompt[-_KIND_CHARS:].split()), hash(prompt))
     question = last_question(call.messages).strip()
@@ -172,6 +173,11 @@ def _traits_of(call: Call, kind: str) -> Iterator[_Trait]:
         yield _Trait(kind, last_line)
     if call.reply and any(asked.result is None for asked in call.reply.tool_calls):
         yield _Trait(kind, _TOOL_CALL)
+
+
+@lru_cache(maxsize=64)  # a log has few system prompts, and they are long
+def _without_digits(text: str) -> str:
+    return _DIGITS.sub("#", text)
 
 
 def _system_prompt(call: Call) -> str:
