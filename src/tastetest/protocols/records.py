@@ -39,10 +39,18 @@ _REPLY_NAME = re.compile(
     re.IGNORECASE,
 )
 ERROR_KEYS = ("error", "error_str", "error_message", "exception")
+_STATUS_KEYS = (
+    "status_code",
+    "http_status",
+    "status",
+    "response_status",
+    "http.response.status_code",
+    "http.status_code",
+)
 _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
-_IN_MILLISECONDS_FROM = 1e11
+_MOST_SECONDS = 1e11  # a larger time is in a smaller unit
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens"),
@@ -107,11 +115,11 @@ class Logged:
     exchanges: int = 1
     """How many separate questions a trace put to a model."""
     kinds: Collection[str] = ()
-    """The kinds of the calls that may have been a trace's outcome."""
+    """The kinds of the calls that may have been its outcome."""
     is_named: bool = False
     """Whether `--answer-from` matches one of its calls."""
     may_have_answered: bool = False
-    """Whether its `error` may be that of a side call, which did not keep the answer from the user."""
+    """Whether the user may have had an answer despite its error, which may be a side call's or have been retried."""
     outcome_at: int | None = -1
     """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
 
@@ -283,7 +291,8 @@ def _add_outcome(
     last = entry.calls[-1]
     last.reply = reply or last.reply
     figures = record | as_object(record.get("usage"))
-    if uncached := as_figure(figures.get("input_tokens")):  # Anthropic counts the cached ones apart
+    uncached = as_figure(figures.get("input_tokens"))
+    if uncached is not None:  # Anthropic counts the cached ones apart
         figures["input_tokens"] = uncached + sum(as_figure(figures.get(name)) or 0 for name in _CACHE_KEYS)
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
@@ -301,14 +310,7 @@ def is_an_error(logged: Any) -> bool:
 
 def failed_status(fields: dict[str, Any]) -> str:
     """The status of a request that failed, whose body is then no reply. Empty for any other."""
-    for name in (
-        "status_code",
-        "http_status",
-        "status",
-        "response_status",
-        "http.response.status_code",
-        "http.status_code",
-    ):
+    for name in _STATUS_KEYS:
         status = as_text(fields.get(name))
         if re.fullmatch(r"[45]\d\d|error|failed|failure|timeout", status, re.IGNORECASE):
             return f"its status is {status}"
@@ -368,10 +370,13 @@ def as_figure(value: Any, per_unit: float = 1) -> float | None:
 
 def as_time(value: Any) -> float:
     """Seconds since 1970, or 0 if it is not known."""
+    if number := as_figure(value):  # first, since some counts of milliseconds also read as a date
+        while number > _MOST_SECONDS:
+            number /= 1e3
+        return number
     with suppress(ValueError, TypeError, OverflowError, OSError):
         return datetime.fromisoformat(value).timestamp()
-    number = as_figure(value) or 0
-    return number / 1e3 if number > _IN_MILLISECONDS_FROM else number
+    return 0
 
 
 def plain_fields(fields: dict[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
