@@ -105,3 +105,67 @@ def test_another_models_reply_makes_up_for_a_failure_only_if_it_is_a_fallback(ru
             records.append(asked_at(100 * number + 1, "Other", model="llama", messages=turns))
     run("import", write_lines(records), "--answer-from", "gpt-4o")
     assert column("response") == [first, "Main", "Main", "Main"]
+
+
+def never_refunds(tool_calls) -> bool:
+    return all(call.name != "refund" for call in tool_calls)
+
+
+def refunds_order_7(tool_calls) -> bool:
+    return [call.arguments for call in tool_calls] == [{"order": 7}]
+
+
+def found_some(retrieved_contexts: list[str]) -> bool:
+    return len(retrieved_contexts) > 0
+
+
+def scores_of(cli, metric):
+    ran = cli("score", "logs", "--name", "scored", on=Eval("logs", metrics=[metric]))
+    return ran.err if ran.code else [row[metric.__name__] for row in rows_of("scored")]
+
+
+def test_a_log_that_shows_no_tool_call_does_not_pass_a_metric_on_them(run, cli):
+    run("import", write_lines([{"input": "Where?", "output": "Main", "steps": [{"tool": "refund"}]}]))
+    assert "--column tool_calls=FIELD" in scores_of(cli, never_refunds)
+
+
+@pytest.mark.parametrize(
+    "made", [{"name": "refund", "parameters": {"order": 7}}, {"tool": "refund", "tool_input": {"order": 7}}]
+)
+def test_tool_calls_beside_an_answer_keep_their_arguments(run, cli, made):
+    records = [{"input": "Where?", "output": "Main", "metadata": {"tool_calls": calls}} for calls in ([made], [])]
+    run("import", write_lines(records))
+    assert scores_of(cli, refunds_order_7) == ["1", "0"]
+
+
+def test_a_retrieval_that_found_nothing_is_an_empty_list(run, cli):
+    run(
+        "import", write_lines([{"input": "Where?", "output": "Main", "retrieved_contexts": own} for own in (["a"], [])])
+    )
+    assert scores_of(cli, found_some) == ["1", "0"]
+
+
+def test_a_name_means_the_experiment_and_not_the_sheet_that_it_came_from(run, cli):
+    Path("logs.csv").write_text("question,answer,result\nWhere?,no,Main\n")
+    run("import", "logs.csv", "--column", "response=result")
+    assert scores_of(cli, is_long) == ["1"]
+
+
+def test_another_users_answer_is_no_retry(run):
+    failed = {"messages": ASKED, "error": "429", "user_id": "a", "ts": 1, "cost_usd": 0.5}
+    run("import", write_lines([failed, {"messages": ASKED, "response": "Main", "user_id": "b", "ts": 9}]))
+    assert (column("finish_reason"), column("cost_usd")) == (["crashed", "stop"], ["0.5", ""])
+
+
+def test_a_guard_in_the_same_trace_is_no_fallback(run):
+    records = []
+    for number, outcome in enumerate([{"response": "Main"}, {"response": "Main"}, {"error": "down"}]):
+        asked = {"trace_id": f"t{number}", "messages": [turn("user", f"Where is {number}?")]}
+        records += [asked | {"model": "main"} | outcome, asked | {"model": "guard", "response": "safe"}]
+    run("import", write_lines(records), "--answer-from", "main")
+    assert column("response") == ["Main", "Main", ""] and column("finish_reason")[-1] == "crashed"
+
+
+def test_the_users_own_query_is_kept_beside_the_prompt(run):
+    run("import", write_lines([{"prompt": "Use the passage. Where?", "query": "Where?", "response": "Main"}]))
+    assert column("query") == ["Where?"]

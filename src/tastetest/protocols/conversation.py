@@ -28,13 +28,18 @@ _ROLES = {
 _CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
-_GOODBYE = re.compile(  # matched against its words, each with a space after it
-    r"(?:(?:ok|okay|alright|no|great|perfect|good|cool|awesome|nice|many|got it|understood|will do|sounds good"
-    r"|makes sense|i see|thanks|thank you|thx|ty|cheers|merci|danke|gracias|bye|goodbye|a lot|so much|very much|again"
-    r"|for (?:your|the) help|(?:that|this|it) (?:work|help)(?:s|ed)|thats (?:all|it|great|helpful)"
-    r"|have a (?:good|nice|great) day) )+"
+_ARGUMENTS_KEY = re.compile(r"(?:param(?:eter)?s|arg(?:ument)?s|inputs?)$", re.IGNORECASE)
+_RESULT_KEYS = ("result", "output", "tool_output", "observation", "response")
+# A goodbye has one of the first phrases, and nothing but those and the second. Alone, "ok" or "no" may be an answer.
+_PARTING = (
+    r"got it|understood|will do|makes sense|thanks|thank you|thx|ty|cheers|merci|danke|gracias|bye|goodbye"
+    r"|(?:that|this|it) (?:work|help)(?:s|ed)|thats (?:all|it|great|helpful)|have a (?:good|nice|great) day"
 )
-_MAY_ANSWER_A_QUESTION = re.compile(r"(?:(?:ok|okay|alright|no|great|perfect|good|sounds good) )+")
+_FILLER = (
+    r"ok|okay|alright|no|great|perfect|good|cool|awesome|nice|many|sounds good|i see|a lot|so much|very much|again"
+    r"|for (?:now|today|your help|the help)"
+)
+_GOODBYE = re.compile(rf"(?:(?:{_FILLER}) )*(?:{_PARTING}) (?:(?:{_PARTING}|{_FILLER}) )*")
 _THANKFUL_SIGNS = {*"👍🙏👌😊🙂", "❤️", ":)"}
 _SIMULATED_GOODBYE = "###STOP###"
 ALL_EMPTY = "every message is empty"
@@ -140,10 +145,9 @@ def is_goodbye(turn: Message) -> bool:
     if len(turn.text) > 80 or "?" in turn.text:
         return False
     words = re.findall(r"\w+", re.sub("['\u2019]", "", turn.text.casefold()))
-    said = " ".join(words) + " "
     if not words:
         return turn.text.strip() in _THANKFUL_SIGNS
-    return bool(_GOODBYE.fullmatch(said)) and not _MAY_ANSWER_A_QUESTION.fullmatch(said)
+    return bool(_GOODBYE.fullmatch(" ".join(words) + " "))
 
 
 def own_reply(turns: Sequence[Message]) -> int | None:
@@ -265,11 +269,12 @@ def with_results(turns: Sequence[Message]) -> list[Message]:
     return filled
 
 
-def read_tool_calls(logged: Any) -> list[ToolCall]:
-    """Read tool calls that were logged apart from any turn, each with its `result` or `output` if it has one."""
-    calls = read_conversation([{"role": "assistant", "content": None, "tool_calls": logged}])[0].tool_calls
-    for call, own in zip(calls, logged, strict=True):
-        call.result = as_text(first_of(own, "result", "output")) or None
+def read_tool_calls(logged: list[Any]) -> list[ToolCall]:
+    """Read tool calls that were logged apart from any turn: as names, or as objects, each perhaps with its result."""
+    listed = [{"name": call} if isinstance(call, str) else call for call in logged]
+    calls = read_conversation([{"role": "assistant", "content": None, "tool_calls": listed}])[0].tool_calls
+    for call, own in zip(calls, listed, strict=True):
+        call.result = as_text(first_of(own, *_RESULT_KEYS)) or None
     return list(calls)
 
 
@@ -394,8 +399,8 @@ def _rewrite_parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
 def _as_chat_call(call: dict[str, Any]) -> dict[str, Any]:
     if isinstance(first_of(call, "function", "custom"), dict):
         return call
-    name = first_of(call, "name", "toolName", "function")
+    name = first_of(call, "name", "toolName", "tool_name", "tool", "function")
     if not isinstance(name, str):
         raise ValueError(f"a tool call has no name: {shorten(as_text(call))}")
-    function = {"name": name, "arguments": first_of(call, "arguments", "args", "input")}
-    return {"id": first_of(call, "id", "toolCallId"), "function": function}
+    arguments = first_of(call, "arguments", "args", "input", *filter(_ARGUMENTS_KEY.search, call))
+    return {"id": first_of(call, "id", "toolCallId"), "function": {"name": name, "arguments": arguments}}

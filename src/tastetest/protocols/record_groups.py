@@ -1,9 +1,9 @@
 """Groups the plain records of a log that are calls of one trial, and joins them as the spans of a trace are."""
 
-from collections import Counter, defaultdict
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import product
 
 from ..core.call import Message, ToolCall
 from ..core.hashing import digest
@@ -13,6 +13,7 @@ from .side_calls import NOT_NAMED, CallKinds
 from .traces import join_trace
 
 _RETRY_WITHIN_S, _RETRY_WITHIN_RECORDS = 60, 10
+_WHO_ASKED = re.compile(r"(?:user|customer|session|conversation|thread|chat)[_.]?(?:id)?$", re.IGNORECASE)
 
 
 class RecordGroups:
@@ -21,7 +22,8 @@ class RecordGroups:
     They have one `trace_id`, or are the steps of a tool loop, or are a failed request and its retry.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: CallKinds) -> None:
+        self._kinds = kinds
         self._first_with_id: dict[str, int] = {}
         self._group_of: dict[int, int] = {}
         self._asks_for: defaultdict[str, list[int]] = defaultdict(list)  # by a tool call's id, or by `_step`
@@ -43,7 +45,8 @@ class RecordGroups:
                 self._asks_for[key].append(place)
         if step := _step_before(last.messages):
             self._brings_results_of[place] = step
-        request = hash(tuple(turn.text for turn in last.messages))
+        who = sorted((name, str(value)) for name, value in record.metadata.items() if _WHO_ASKED.search(name))
+        request = hash((*who, *(turn.text for turn in last.messages)))
         self._models[place] = last.model
         if last.reply:
             self._answered[request].append((last.started_at, place))
@@ -78,24 +81,15 @@ class RecordGroups:
     def _retries(self) -> dict[int, int]:
         """The place of each failed request that was soon answered, and that of its answer."""
         found = {}
-        side_models = self._side_models() if self._failed else set()
         for place, (request, failed_at) in self._failed.items():
             retries = []
             for at, other in self._answered.get(request, ()):
                 is_soon = 0 <= at - failed_at <= _RETRY_WITHIN_S
-                if is_soon and (self._models[place], self._models[other]) not in side_models:
+                if is_soon and self._kinds.may_stand_in(self._models[other], self._models[place]):
                     retries.append((at, other))
             if retries and failed_at:
                 found[place] = min(retries)[1]
         return found
-
-    def _side_models(self) -> set[tuple[str, str]]:
-        """Each model, with any other that also replied to most of its requests. A guard does, and a fallback not."""
-        shared: Counter[tuple[str, str]] = Counter()
-        for answers in self._answered.values():
-            models = {self._models[place] for _, place in answers}
-            shared.update(product(models, models))
-        return {(own, other) for own, other in shared if own != other and 2 * shared[own, other] > shared[own, own]}
 
 
 def _step(turns: Sequence[Message], asked: Sequence[ToolCall]) -> str:
@@ -119,7 +113,12 @@ def join_records(records: Sequence[Logged], kinds: CallKinds) -> Logged:
         for place, record in enumerate(_in_order(records)):
             call, name = record.outcome, record.trace_id or record.id
             spans.append(replace(record, id=name, span=str(place), calls=[call], error=call.error))
-        return join_trace(spans, kinds)
+        trial = join_trace(spans, kinds)
+        trial.left_out = [name for record in records for name in record.left_out]
+        for record in records:
+            if trial.calls and record.outcome is trial.outcome:
+                trial.may_have_answered |= record.may_have_answered
+        return trial
     (record,) = records
     if record.is_call:
         record.kinds = {kinds.kind_of(record.outcome)}

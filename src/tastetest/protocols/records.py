@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any
 
@@ -95,6 +95,8 @@ class Logged:
     """This and `question` are the app's own, where a trace states them beside its calls."""
     error: str = ""
     """Why the span failed, or why the user got no answer from the trace."""
+    figures_of_failure: Reply | None = None
+    """The tokens, latency and cost of a record that has no reply to hold them."""
     ended_at: float = 0
     follow_up: str = ""
     """What the user said after the last answer."""
@@ -222,11 +224,12 @@ def read_record(record: dict[str, Any]) -> Logged:
     if entry.is_call and as_text(record.get("trace_id")).strip("0"):  # a tracer that is off gives only zeros
         entry.trace_id = as_text(record["trace_id"])
     entry.is_call |= is_a_response(logged)
-    entry.metadata = _metadata_of(record, reply_keys)
+    entry.metadata = _metadata_of(record, last_question(turns), reply_keys)
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     _add_outcome(entry, record, turns, model, reply_keys)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
-    _add_own_tool_calls(entry, decoded(record.get("tool_calls")))
+    _add_figures_of(record, entry)
+    _add_own_tool_calls(entry)
     others = {name: value for name, value in record.items() if name not in _READ and value is not body}
     entry.left_out = [name for name, value in others.items() if value and isinstance(value, dict)]
     if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
@@ -250,21 +253,21 @@ def _may_be_a_last_word(text: str) -> bool:
     return len(text) <= _LONGEST_LAST_WORD and "?" not in text
 
 
-def _add_own_tool_calls(entry: Logged, logged: Any) -> None:
+def _add_own_tool_calls(entry: Logged) -> None:
     """Count the tool calls that an app has logged beside its answer, unless the turns show some."""
-    reply = entry.outcome.reply
-    if not (reply and logged and isinstance(logged, list)):
+    logged, reply = decoded(entry.metadata.pop("tool_calls", None)), entry.outcome.reply
+    if not logged or any(call.reply and call.reply.tool_calls for call in entry.calls):
         return
-    if not any(call.reply and call.reply.tool_calls for call in entry.calls):
-        with suppress(ValueError):  # such as a list of names, which stays a column
-            reply.provider_tool_calls = read_tool_calls(logged)
-            entry.metadata.pop("tool_calls", None)
+    if reply and isinstance(logged, list):
+        reply.provider_tool_calls = read_tool_calls(logged)
+    else:  # as a count, or those of a request that failed
+        entry.metadata["log_tool_calls"] = logged
 
 
 def _add_outcome(
     entry: Logged, record: dict[str, Any], turns: list[Message], model: str, reply_keys: Sequence[str]
 ) -> None:
-    """Give the entry its calls, of which the last has the record's reply and figures, or else its error."""
+    """Give the entry its calls, of which the last has the record's reply, or else its error."""
     # A last turn that breaks off at the start of some JSON is a prefill.
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     logged, status = first_of(record, *reply_keys), failed_status(record)
@@ -290,6 +293,16 @@ def _add_outcome(
     add_turns(entry, turns, model)
     last = entry.calls[-1]
     last.reply = reply or last.reply
+    if last.reply:
+        note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
+
+
+def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:
+    """Give the entry's reply the record's tokens, latency and cost. A request with no reply may have had them too."""
+    last = entry.outcome
+    if not last.reply:
+        entry.figures_of_failure = Reply("")
+        last = replace(last, reply=entry.figures_of_failure)
     figures = record | as_object(record.get("usage"))
     uncached = as_figure(figures.get("input_tokens"))
     if uncached is not None:  # Anthropic counts the cached ones apart
@@ -297,8 +310,6 @@ def _add_outcome(
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
     add_figures(last, latency_s=as_figure(first_of(record, "latency_ms", "duration_ms"), 1e3))
-    if last.reply:
-        note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
 
 
 def is_an_error(logged: Any) -> bool:
@@ -317,11 +328,12 @@ def failed_status(fields: dict[str, Any]) -> str:
     return ""
 
 
-def _metadata_of(record: dict[str, Any], reply_keys: Sequence[str]) -> dict[str, Any]:
+def _metadata_of(record: dict[str, Any], question: str, reply_keys: Sequence[str]) -> dict[str, Any]:
     """A record's plain fields, other than its texts and figures."""
     metadata = {}
     for name, value in record.items():
-        is_text = name in (*_QUESTION_KEYS, *reply_keys) or is_conversation(decoded(value))
+        is_asked = name in _QUESTION_KEYS and (not isinstance(value, str) or value == question)
+        is_text = is_asked or name in reply_keys or is_conversation(decoded(value))
         if name not in NOT_METADATA and not is_text:
             metadata[name] = value
     return plain_fields(metadata)
@@ -392,6 +404,4 @@ def plain_fields(fields: dict[str, Any], names: Sequence[str] | None = None) -> 
 
 def _is_plain(value: Any) -> bool:
     """Whether it is a text, a number, or a list, such as that of the passages that were retrieved."""
-    if isinstance(value, list):
-        return bool(value)
-    return isinstance(value, str | int | float)
+    return isinstance(value, str | int | float | list)

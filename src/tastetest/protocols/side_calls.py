@@ -53,6 +53,8 @@ class CallKinds:
         self._traits: Counter[_Trait] = Counter()
         self._first_request: dict[_Trait, int] = {}
         self._in_several_requests: set[_Trait] = set()
+        self._replied: dict[int, tuple[str, ...]] = {}  # by request, the models
+        self._replied_together: Counter[frozenset[str]] = Counter()
 
     def add(self, call: Call, span_name: str = "") -> None:
         """Take note of a call. The later steps of a tool loop only repeat its question, and are left out."""
@@ -66,6 +68,16 @@ class CallKinds:
             self._traits[trait] += 1
             if self._first_request.setdefault(trait, request) != request:
                 self._in_several_requests.add(trait)
+        whole_request = hash((request, _system_prompt(call)))
+        models = self._replied.get(whole_request, ())
+        if call.reply and call.model not in models:
+            self._replied[whole_request] = (*models, call.model)
+            self._replied_together.update(frozenset((call.model, other)) for other in (*models, call.model))
+
+    def may_stand_in(self, model: str, failed_model: str) -> bool:
+        """Whether a model may be another's fallback. One that also replies to most of its requests is a guard."""
+        together, alone = (self._replied_together[frozenset((failed_model, other))] for other in (model, failed_model))
+        return model == failed_model or 2 * together <= alone
 
     def kind_of(self, call: Call, span_name: str = "") -> str:
         """What sets a call apart from the app's others, in words."""

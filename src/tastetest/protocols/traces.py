@@ -75,8 +75,11 @@ def _end_in_named_call(
     trace: Logged, kinds: CallKinds, span_names: Mapping[int, str], failure: Logged | None, parts: Sequence[Logged]
 ) -> None:
     """Make the last call that the user has named the outcome, unless the request failed before it answered."""
-    asked = [call.messages for call in trace.calls if kinds.is_named(call, span_names[id(call)])]
-    named = [at for at, call in enumerate(trace.calls) if call.messages in asked]  # with any fallback's call
+    asked = [call for call in trace.calls if kinds.is_named(call, span_names[id(call)])]
+    named = []  # their places, and that of any fallback's call
+    for at, call in enumerate(trace.calls):
+        if any(call.messages == other.messages and kinds.may_stand_in(call.model, other.model) for other in asked):
+            named.append(at)
     ends = [trace.calls[own[-1]] for own in _exchanges_in(trace.calls) if not set(own).isdisjoint(named)]
     trace.is_named, trace.exchanges = bool(named), len(ends)
     if len({kinds.kind_of(call, span_names[id(call)]) for call in ends}) > 1:
@@ -85,6 +88,8 @@ def _end_in_named_call(
     is_answered = bool(named) and _is_an_answer(trace.calls[named[-1]])
     failed = [part for part in parts if part.error]
     is_fatal = not is_answered or any(_is_around_every_call(part, parts) for part in failed)
+    if named and trace.calls[named[-1]].error and not failure:  # what replied after it was no fallback
+        failure = next(part for part in parts if part.calls and part.calls[0] is trace.calls[named[-1]])
     if failure and is_fatal and (named or not all(part.calls for part in failed)):  # a side call may fail by itself
         _end_in_failure(trace, failure)
     elif named:

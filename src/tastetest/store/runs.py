@@ -93,7 +93,7 @@ def check_not_a_run(target: Path, runs: Iterable[Path]) -> None:
 
 def locate(given: str | Path, folder: Path) -> Path:
     """The file that `given` names: a path, an experiment in `folder`, `latest`, or a unique part of a name."""
-    for path in (Path(given), Path(f"{given}.csv"), folder / given, folder / f"{given}.csv"):
+    for path in (Path(given), folder / given, folder / f"{given}.csv", Path(f"{given}.csv")):
         if path.is_file() or (path.is_dir() and any(path.glob("*.parquet"))):
             return path
     if str(given) == LATEST:

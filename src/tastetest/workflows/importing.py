@@ -109,7 +109,7 @@ def _read_trials(
     logs: Iterable[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: Spool
 ) -> Iterator[_Found]:
     """The trials of plain records, and then the traces. The parts of either may be in any file."""
-    records = RecordGroups()
+    records = RecordGroups(kinds)
     traces: dict[str, list[int]] = {}
     for path, log in logs:
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`

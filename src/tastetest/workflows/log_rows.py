@@ -183,6 +183,8 @@ def as_trial(entry: Logged) -> Trial:
         output = replace(output, text="", error=output.error or NO_REPLY + reason, finish_reason=CRASHED)
     # A logged conversation has its figures once, on its last reply.
     replies = [call.reply for call in entry.calls if call.reply]
+    if entry.figures_of_failure:
+        replies.append(entry.figures_of_failure)
     measured = [reply for reply in replies if any(getattr(reply, name) is not None for name in _FIGURES)]
     usage = Usage(last.model, *(total(measured, name) for name in _FIGURES))
     usage.steps = len(entry.calls)

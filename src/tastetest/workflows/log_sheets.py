@@ -32,7 +32,8 @@ def check_answers(log: Table, answers: Sequence[str] | None) -> None:
 
     `answers` are those that the sheet gives, or None if the user has said where they are.
     """
-    groups, kinds, calls = RecordGroups(), CallKinds(), []
+    kinds = CallKinds()
+    groups, calls = RecordGroups(kinds), []
     for row, record in enumerate(records_in(log)):
         entry = next(read_log(record), Logged())
         groups.add(row, entry)

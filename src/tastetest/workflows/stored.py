@@ -447,11 +447,22 @@ def _check_calls_are_stored(metrics: Sequence[BoundMetric], run: Run, calls: Sto
                 return True
         return False
 
+    def has_tool_calls(row: int) -> bool:
+        replies = [call.reply for call in (calls and calls.of(row)) or () if call.reply]
+        is_returned = "tool_calls" in (run.trials[row].output.extras or ())
+        return is_returned or any(reply.tool_calls or reply.provider_tool_calls for reply in replies)
+
     for bound in metrics:
         for name, parameter in bound.from_calls.items():
             if parameter.default is REQUIRED and not is_known(name):
                 raise UsageError(
                     f"{source} has no `{name}`. Add it as a column, or keep an experiment's .calls.jsonl beside it."
+                )
+            # Unlike a run of ours, a log may have left its tool calls out, and then none must not mean none were made.
+            if name == "tool_calls" and run.record.logs and not any(map(has_tool_calls, range(len(run.trials)))):
+                raise UsageError(
+                    f"The log behind {source} shows no tool call, so {bound.metric.name} has nothing to check. "
+                    "If it has them in a field of its own, import it with --column tool_calls=FIELD."
                 )
 
 
