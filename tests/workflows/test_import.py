@@ -258,7 +258,7 @@ def test_secrets_are_masked_and_their_rows_can_be_scored(imported, scored, monke
     record = {"chat": [turn("user", said), turn("assistant", said)], "api_key": secrets[3], "tool_calls": ["find"]}
     imported(write_lines([record]))
     ((turns, made),) = scored()
-    assert turns == "2" and "find" in made
+    assert turns == "3" and "find" in made
     Path("log.jsonl").unlink()
     assert not [secret for secret in secrets if secret in everything_written()]
     assert column("logs", "response")[0].endswith("for task-a1b2c3d4e5f6a7b8c9d0")

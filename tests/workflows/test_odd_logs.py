@@ -169,3 +169,36 @@ def test_a_guard_in_the_same_trace_is_no_fallback(run):
 def test_the_users_own_query_is_kept_beside_the_prompt(run):
     run("import", write_lines([{"prompt": "Use the passage. Where?", "query": "Where?", "response": "Main"}]))
     assert column("query") == ["Where?"]
+
+
+def results(tool_calls) -> tuple[bool, str]:
+    return True, str([call.result for call in tool_calls])
+
+
+def test_results_errors_and_passages_on_the_last_message_are_kept(run, cli):
+    made = [{"name": "find", "result": "Found"}, {"name": "refund", "error": "db down"}]
+    run("import", write_lines([{"messages": [*ASKED, turn("assistant", "Main", tool_calls=made, contexts=["a"])]}]))
+    assert (column("response"), column("contexts")) == (["Main"], ['["a"]'])
+    scores_of(cli, results)
+    assert rows_of("scored")[0]["results_reason"] == "['Found', 'Error: db down']"
+
+
+def test_the_tool_calls_in_a_history_are_not_this_answers(run, cli):
+    history = [turn("user", "Refund it"), turn("assistant", "Done", tool_calls=[{"name": "refund", "result": "Ok"}])]
+    records = [{"history": history, "question": "Where?", "response": "Main"}, {"messages": history}]
+    run("import", write_lines(records))
+    assert scores_of(cli, never_refunds) == ["1", "0"]
+
+
+@pytest.mark.parametrize("output", [{"answer": "Main", "context": ["a"]}, {"messages": [*ASKED, turn("ai", "Main")]}])
+def test_a_langfuse_table_gives_the_answer_in_its_output(run, output):
+    trace = {"id": "t", "timestamp": "2027-01-01", "bookmarked": False, "input": "Where?", "output": json.dumps(output)}
+    run("import", write_lines([trace]))
+    assert column("response") == ["Main"]
+
+
+def test_a_graphs_state_gives_its_last_reply(run):
+    run(
+        "import", write_lines([{"input": "Where?", "output": {"messages": [*ASKED, turn("ai", "Main")]}, "cost": "$2"}])
+    )
+    assert (column("response"), column("cost_usd")) == (["Main"], ["2"])

@@ -141,6 +141,14 @@ def test_the_steps_of_a_tool_loop_are_one_row(run, order):
     assert {row["cost_usd"] for row in rows_of("logs")} == {"3"}
 
 
+@pytest.mark.parametrize("ids", ["abcd", "abcc", "aaaa"])
+def test_a_loop_is_one_row_though_the_proxy_gives_each_call_its_own_trace(run, ids):
+    *steps, last = tool_loop("Where?")
+    records = [*steps, last | {"response": None, "error": "429"}, last]
+    run("import", write_lines([each | {"trace_id": ids[at], "ts": at + 1} for at, each in enumerate(records)]))
+    assert responses() == ["Main"]
+
+
 def test_a_step_that_was_tried_again_is_no_crash(run):
     *steps, last = tool_loop("Where?")
     run("import", write_lines([*steps, last | {"response": None, "error": "429"}, last]))

@@ -83,7 +83,7 @@ def _read_turns(turns: list[Any], body: dict[str, Any] | None, protocol: Protoco
     system = system or first_of(first_of(body, "config"), "system_instruction")
     try:
         if protocol is CHAT:
-            turns = _as_chat(turns)
+            turns = _as_chat([part for turn in turns for part in _with_results_apart(turn)])
         elif protocol is not GEMINI:
             turns = list(map(_with_usual_role, turns))
         for number, turn in enumerate(turns, 1):
@@ -272,10 +272,8 @@ def with_results(turns: Sequence[Message]) -> list[Message]:
 def read_tool_calls(logged: list[Any]) -> list[ToolCall]:
     """Read tool calls that were logged apart from any turn: as names, or as objects, each perhaps with its result."""
     listed = [{"name": call} if isinstance(call, str) else call for call in logged]
-    calls = read_conversation([{"role": "assistant", "content": None, "tool_calls": listed}])[0].tool_calls
-    for call, own in zip(calls, listed, strict=True):
-        call.result = as_text(first_of(own, *_RESULT_KEYS)) or None
-    return list(calls)
+    turns = read_conversation([{"role": "assistant", "content": None, "tool_calls": listed}])
+    return list(with_results(turns)[0].tool_calls)
 
 
 def _as_reply(turn: Message) -> Reply:
@@ -308,6 +306,8 @@ def _turns_in_reply(value: Any) -> list[Any] | None:
     for turn in (value, first_of(value, "message"), first_of(value, "content")):
         if _role(turn) and not _CONTENT_FIELDS.isdisjoint(turn):
             return [turn]
+    if list(as_object(value)) == ["messages"]:  # a graph's state
+        value = value["messages"]
     if not isinstance(value, list) or not value:
         return None
     if is_conversation(value) or _is_responses_item(value[0]):
@@ -337,6 +337,28 @@ def _protocol_of(turns: list[Any]) -> Protocol:
             if kind is None and isinstance(part, dict) and "toolCallId" not in part:
                 return GEMINI if "parts" in turn else CONVERSE
     return CHAT
+
+
+def _with_results_apart(turn: Any) -> list[Any]:
+    """The turn, or if its tool calls hold their own results, as an app may store them: the calls, results and text."""
+    calls = first_of(turn, "tool_calls")
+    if not isinstance(calls, list) or all(_result_in(call) is None for call in calls):
+        return [turn]
+    calls = [call | {"id": call.get("id") or f"call_{number}"} for number, call in enumerate(calls)]
+    parts = [turn | {"content": None, "tool_calls": calls}]
+    for call in calls:
+        if _result_in(call) is not None:
+            parts.append({"role": "tool", "tool_call_id": call["id"], "content": _result_in(call)})
+    if turn.get("content"):
+        parts.append({"role": "assistant", "content": turn["content"]})
+    return parts
+
+
+def _result_in(call: Any) -> str | None:
+    if error := first_of(call, "error"):
+        return f"Error: {as_text(error)}"
+    result = first_of(call, *_RESULT_KEYS)
+    return None if result is None else as_text(result)
 
 
 def _as_chat(turns: list[Any]) -> list[Any]:

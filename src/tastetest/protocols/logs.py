@@ -55,7 +55,11 @@ _ROLE_OF_SIDE = {"prompt": "user", "completion": "assistant"}
 _SPEAKER = re.compile(r"(?:^|\n)(system|developer|user|assistant|tool): ")
 _SPAN_METADATA = ("service.name", "gen_ai.conversation.id", "gen_ai.agent.name", "session.id", "user.id")
 _TRACE_METADATA = ("name", "userId", "sessionId", "environment", "release", "version", "timestamp")
-_LANGFUSE_TRACES = ({"trace", "observations"}, {"id", "observations"}, {"id", "projectId", "timestamp", "input"})
+_LANGFUSE_TRACES = (
+    {"trace", "observations"},
+    {"id", "observations"},
+    *({"id", "timestamp", "input", own} for own in ("projectId", "bookmarked")),
+)
 _INSPECT_GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 # What a tracer logs for an output that it cannot serialise, such as a stream.
 _NO_VALUE = re.compile(r"<[^<>\n]{1,200}>")

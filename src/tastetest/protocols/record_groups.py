@@ -25,6 +25,7 @@ class RecordGroups:
     def __init__(self, kinds: CallKinds) -> None:
         self._kinds = kinds
         self._first_with_id: dict[str, int] = {}
+        self._has_real_traces = False  # a retry is then in its own trace
         self._group_of: dict[int, int] = {}
         self._asks_for: defaultdict[str, list[int]] = defaultdict(list)  # by a tool call's id, or by `_step`
         self._brings_results_of: dict[int, str] = {}
@@ -36,8 +37,9 @@ class RecordGroups:
         """Take note of the record at this place in the logs."""
         self._group_of[place] = place
         if record.trace_id and record.calls:
+            self._has_real_traces |= record.trace_id in self._first_with_id
             self._group_of[place] = self._first_with_id.setdefault(record.trace_id, place)
-        if record.trace_id or not record.is_call:
+        if not record.is_call:
             return
         last = record.outcome
         if last.reply and last.reply.tool_calls:
@@ -56,19 +58,25 @@ class RecordGroups:
     def may_have_been_retried(self, place: int) -> bool:
         """Whether a failed request with no time was answered in a record nearby, which could be another user's."""
         request, failed_at = self._failed.get(place, (None, 0))
-        if request is None or failed_at:
+        if request is None or failed_at or self._has_real_traces:
             return False
         return any(abs(other - place) <= _RETRY_WITHIN_RECORDS for _, other in self._answered.get(request, ()))
 
     def groups(self) -> Iterable[list[int]]:
-        """The places of each trial's records, in the order of the logs."""
-        goes_with = self._retries()
+        """The places of each trial's records, in the order of the logs.
+
+        A proxy may give each call a `trace_id` of its own, so a step or a retry is also sought in other traces.
+        """
+        group_of = self._group_of
+        goes_with = {} if self._has_real_traces else self._retries()
+        asked_in_group = {(step, group_of[asker]) for step, askers in self._asks_for.items() for asker in askers}
         for place, step in self._brings_results_of.items():
-            askers = [asker for asker in self._asks_for.get(step, ())[:2] if asker != place]
-            if askers and place not in goes_with:
-                goes_with[place] = askers[0]
+            askers = self._asks_for.get(step, [])
+            is_placed = group_of[place] in goes_with or (step, group_of[place]) in asked_in_group
+            if askers and not is_placed:
+                goes_with[group_of[place]] = group_of[askers[0]]
                 if len(askers) > 1:  # the last one stays, for a retry
-                    self._asks_for[step].remove(askers[0])
+                    askers.pop(0)
         groups: defaultdict[int, list[int]] = defaultdict(list)
         for place, first in self._group_of.items():
             seen = set()

@@ -31,6 +31,7 @@ from .conversation import (
 from .parts import as_count, as_object, as_text, read_error
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
+_PASSAGES_KEY = re.compile(r"(?:contexts?|sources|documents|passages|chunks)$", re.IGNORECASE)
 _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 REPLY_KEYS = ("response", "reply", "output", "completion")
 OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
@@ -224,7 +225,7 @@ def read_record(record: dict[str, Any]) -> Logged:
     if entry.is_call and as_text(record.get("trace_id")).strip("0"):  # a tracer that is off gives only zeros
         entry.trace_id = as_text(record["trace_id"])
     entry.is_call |= is_a_response(logged)
-    entry.metadata = _metadata_of(record, last_question(turns), reply_keys)
+    entry.metadata = _metadata_of(_passages_in_last_turn(record) | record, last_question(turns), reply_keys)
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     _add_outcome(entry, record, turns, model, reply_keys)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
@@ -247,6 +248,13 @@ def _with_usual_reply_name(record: dict[str, Any]) -> dict[str, Any]:
     if len(names) != 1:
         return record
     return {"response" if name in names else name: value for name, value in record.items()}
+
+
+def _passages_in_last_turn(record: dict[str, Any]) -> dict[str, Any]:
+    """The retrieved passages that an app has stored on its last message."""
+    found = find_turns(record)
+    last = as_object(found[0][-1]) if found else {}
+    return {name: value for name, value in last.items() if _PASSAGES_KEY.search(name)}
 
 
 def _may_be_a_last_word(text: str) -> bool:
@@ -283,7 +291,7 @@ def _add_outcome(
         is_certain = is_an_error(record.get("error")) or first_of(logged, "error") or re.search(r"\d|error", status)
         entry.may_have_answered = bool(ends_in_reply or decoded(logged)) and not is_certain
         return
-    reply = None
+    reply, asked = None, turns[-1]
     if logged is not None:
         reply = _append_reply(turns, logged)
         entry.replied_in_answer = "answer" in reply_keys
@@ -291,6 +299,9 @@ def _add_outcome(
         add_failure(entry, turns, model, NO_REPLY)
         return
     add_turns(entry, turns, model)
+    if reply and asked.role != "assistant":  # the record is of one turn, and the calls in its history were others'
+        start = max((at for at, turn in enumerate(turns) if is_question(turn)), default=0)
+        entry.calls = [call for call in entry.calls if len(call.messages) > start]
     last = entry.calls[-1]
     last.reply = reply or last.reply
     if last.reply:
@@ -367,7 +378,7 @@ def add_failure(entry: Logged, turns: list[Message], model: str, error: str) -> 
 def add_figures(call: Call, **figures: Any) -> None:
     """Give the reply each figure that it lacks. Some logs write numbers as text."""
     for name, stated in figures.items():
-        number = as_figure(stated)
+        number = as_figure(stated.removeprefix("$") if isinstance(stated, str) else stated)
         if call.reply and number is not None and getattr(call.reply, name) is None:
             setattr(call.reply, name, as_count(number) if name.endswith("tokens") else number)
 

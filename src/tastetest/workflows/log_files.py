@@ -24,7 +24,17 @@ from ..tables.read import read_table
 
 _CHARS_AT_ONCE = 1_000_000
 _SQL_NULL = r"\N"
-_NESTED_FIELDS = {"request", "request_body", "body", "usage", "error", "observations", "resourceSpans", "spans"}
+_NESTED_FIELDS = {
+    "request",
+    "request_body",
+    "body",
+    "usage",
+    "usageDetails",
+    "error",
+    "observations",
+    "resourceSpans",
+    "spans",
+}
 _SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
