@@ -23,6 +23,7 @@ _BOLD = re.compile(r"\*\*(?!(?:[A-ZÉ][a-z]+ )\d+[:.*])([^*\n]{0,200}[^*\n: ])\*
 _EQUALS = re.compile(r"[=≈]")
 _OPERATION = re.compile(r"(?: [^\W\d]+)? ?(?:[-+×÷/−x]|\*(?!\*)) ?[$(]?\d")
 _IS_THE_UNKNOWN = re.compile(rf"(?m)(?:^|(?<=: )|(?<=get )){DIGITS} = [a-zA-Z]+\.?$")  # 89 = w
+_STATED = re.compile(r"(?:^|[=≈:])[ *$]*\Z")
 _RESULT_BEFORE = re.compile(
     r"(?:[=≈:]|\b(?:is|are|was|be|costs?|equals?|comes to|total of|left with|est))"
     r"(?: (?:about|around|approximately))?[ *$]*\Z"
@@ -44,9 +45,10 @@ _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
 # The clauses around a sentence's main one.
 _PREMISE = re.compile(r"\W*(?:since|because|as|if|when|with) .*, ", re.IGNORECASE)
 _BEFORE_MAIN = re.compile(rf".*\b(?:so|thus|therefore|hence|donc|to (?:get|give))\b|{_PREMISE.pattern}", re.IGNORECASE)
+# A number before this only describes the subject: "The water in the other 24 litres is 15."
 _SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was) \$?{DIGITS}(?: \w+)?\W*\Z")
 _ALTERNATIVE = re.compile(r" (?:und|oder|y|o|et|ou|e) \$?\d")
-_AND = re.compile(r"\D*\b(?:and|while|but|et)\b\D*")
+_AND = re.compile(r"\b(?:and|while|but|et)\b")
 _AFTER_MAIN = re.compile(
     r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|dont|with(?! a total))\b", re.IGNORECASE
 )
@@ -103,45 +105,63 @@ class _Working(NamedTuple):
     given: set[str]
     results: list[str]
 
+    def ends_on(self, figure: str) -> bool:
+        return self.results[-1:] == [figure]
+
+    def ends_near(self, figure: str) -> bool:
+        """Whether a figure may be the last result, rounded or as a percentage."""
+        with suppress(ValueError, IndexError):
+            return any(abs(float(figure) - float(self.results[-1]) * scale) < 1 for scale in (1, 100))
+        return False
+
 
 def concluded_number(text: str) -> float | None:
     """The number that a reply ends on, or that it opens with and then explains. None if that is in doubt."""
     if len(text) > 2 * _MAX_CHARS:
         text = f"{text[:_MAX_CHARS].rpartition(' ')[0]}\n{text[-_MAX_CHARS:].partition(' ')[2]}"
-    sentences = [found for found in _SENTENCE.finditer(text) if NUMBER.search(found[0])]
+    sentences = _sentences(text)
     for _ in range(_MAX_REMARKS):
         if len(sentences) < 2 or not _is_a_remark(sentences[-1][0], text[: sentences[-1].start()]):
             break
         sentences.pop()
-    if not sentences:
+    if not sentences or _is_unanswered(text, sentences[-1]):
         return None
-    opening, closing = sentences[0], sentences[-1]
-    is_concluded = bool(_OPENS_A_CONCLUSION.match(closing[0])) and closing[0].rstrip("*_").endswith(".")
-    if _REFUSAL.search(text, closing.start() if is_concluded else 0):
-        return None
-    if not is_concluded and not _bold_numbers(text) and _CUT_OFF.search(text[-_LAST_LINES_CHARS:]):
-        return None
-    if _CONCLUDES_IN_WORDS.search(text, closing.end()) and not _bold_numbers(text):
-        return None
-    before, rest = text[: closing.start()], text[opening.end() : closing.end()]
-    last = answer_in(closing[0], before)
-    if last and _follows_another_conclusion(last, sentences):
-        return None
-    if closing is opening:
-        only_asks = text.rstrip().endswith("?") and not (last and (_is_result(last) or _bold_numbers(closing[0])))
-        return None if only_asks or not last else exact_value(last)
+    number = _only_answer(sentences[0], text) if len(sentences) == 1 else _first_or_last(sentences, text)
+    return exact_value(number) if number else None
 
-    first = answer_in(opening[0], "")
+
+def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
+    """Whether a reply refuses, is cut off, or concludes in words after `closing`, its last sentence with a number."""
+    is_concluded = _OPENS_A_CONCLUSION.match(closing[0]) and closing[0].rstrip("*_").endswith(".")
+    if _REFUSAL.search(text, closing.start() if is_concluded else 0):
+        return True
+    is_cut_off = not is_concluded and _CUT_OFF.search(text[-_LAST_LINES_CHARS:])
+    return bool(is_cut_off or _CONCLUDES_IN_WORDS.search(text, closing.end())) and not _bold_numbers(text)
+
+
+def _only_answer(sentence: re.Match[str], text: str) -> re.Match[str] | None:
+    """The answer in a reply's only sentence with a number, unless the reply only asks a question."""
+    number = answer_in(sentence[0], text[: sentence.start()])
+    if number and text.rstrip().endswith("?") and not (_is_result(number) or _bold_numbers(sentence[0])):
+        return None
+    return number
+
+
+def _first_or_last(sentences: list[re.Match[str]], text: str) -> re.Match[str] | None:
+    """The answer in the opening sentence or in the closing one, whichever the rest of the reply bears out."""
+    opening, closing = sentences[0], sentences[-1]
+    before, rest = text[: closing.start()], text[opening.end() : closing.end()]
+    first, last = answer_in(opening[0], ""), answer_in(closing[0], before)
+    if last and _follows_another_conclusion(last, sentences[-2], closing):
+        return None
     is_repeated = first and last and _figure(last) == _figure(first)
     if first and not is_repeated and _may_be_the_answer(first, text[: opening.end()], opening[0], rest):
         is_bold = bool(_bold_numbers(opening[0]))
         if _is_answer_first(first, rest, closing[0], is_bold=is_bold):
-            return exact_value(first)
+            return first
         if not _is_outranked(first, rest, closing[0], is_bold=is_bold):
             return None
-    if last and _is_supported(last, closing[0], before):
-        return exact_value(last)
-    return None
+    return last if last and _is_supported(last, closing[0], before) else None
 
 
 def answer_in(sentence: str, before: str) -> re.Match[str] | None:
@@ -149,76 +169,68 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     if TWO_ANSWERS.search(sentence):
         return None
     sentence = _RESTATEMENT.sub(r"\1", sentence)
-    numbers = _bold_numbers(sentence)
-    if not numbers and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
-        return _first_if_worked_out(sentence, before)
-    if numbers or _EQUALS.search(sentence):
-        return _by_grammar(sentence, before)
-    working = _read_working(before)
-    if restated := _restated_results(sentence, working):
+    working, bold = _read_working(before), _bold_numbers(sentence)
+    if not bold and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
+        return _first_if_worked_out(sentence, working)
+    if bold or _EQUALS.search(sentence):
+        return _by_grammar(sentence, working)
+    premise = _PREMISE.match(sentence)
+    numbers = list(NUMBER.finditer(sentence, premise.end() if premise else 0))
+    if restated := _restated_results(numbers, sentence, working):
         return restated[0] if len(restated) == 1 else None
-    number = _by_grammar(sentence, before)
-    return None if number and _goes_against(number, working) else number
+    number = _by_grammar(sentence, working)
+    return None if number and _goes_against(number, numbers, working) else number
 
 
-def _goes_against(number: re.Match[str], working: _Working) -> bool:
-    """Whether a sentence with several figures seems to give another than the one that the working arrives at."""
-    premise = _PREMISE.match(number.string)
-    figures = set(map(_figure, NUMBER.finditer(number.string, premise.end() if premise else 0)))
-    if len(figures) < 2 or not working.results or _is_last_result(_figure(number), working):
+def _goes_against(number: re.Match[str], numbers: list[re.Match[str]], working: _Working) -> bool:
+    """Whether `number`, of a sentence's several `numbers`, seems to be another than the working arrives at."""
+    figures = set(map(_figure, numbers))
+    if len(figures) < 2 or working.ends_near(_figure(number)):
         return False
-    if _LAST_STEP.search(_lead(number)):
-        return False
-    return working.results[-1] in figures or _figure(number) in working.results
+    return any(map(working.ends_on, figures)) or _figure(number) in working.results
 
 
-def _by_grammar(sentence: str, before: str) -> re.Match[str] | None:
+def _by_grammar(sentence: str, working: _Working) -> re.Match[str] | None:
     """The number that stands out in a sentence: in bold type, in its main clause, or as a result."""
     numbers = _bold_numbers(sentence)
     if not numbers or _EQUALS.search(sentence[numbers[-1].end() :].partition("(")[0]):
         numbers = _main_numbers(sentence)
-    numbers = [number for number in numbers if not _DENIED.search(_lead(number))]
+    numbers = _not_after(_DENIED, numbers)
     if len(set(map(_figure, numbers))) < 2:
         return next(filter(_is_result, numbers), numbers[-1]) if numbers else None
-
     if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
         return numbers[-1]
-    return _choose(numbers, sentence, _read_working(before))
+    return _choose(numbers, sentence, working)
 
 
-def _first_if_worked_out(sentence: str, before: str) -> re.Match[str] | None:
+def _first_if_worked_out(sentence: str, working: _Working) -> re.Match[str] | None:
     """A sentence's only number, or its first if the text arrives at that. It suits any language."""
-    numbers = [number for number in _main_numbers(sentence) if not _DENIED.search(_lead(number))]
+    numbers = _not_after(_DENIED, _main_numbers(sentence))
     if len(set(map(_figure, numbers))) < 2:
         return numbers[0] if numbers else None
-    if _ALTERNATIVE.search(sentence, numbers[0].end()):
+    first = numbers[0]
+    if _ALTERNATIVE.search(sentence, first.end()):
         return None
-    plain = [number for number in numbers if not (_GIVEN.search(_lead(number)) or _SETTING.search(_lead(number)))]
-    is_worked_out = _EQUALS.search(sentence) or _read_working(before).results[-1:] == [_figure(numbers[0])]
-    return numbers[0] if is_worked_out or plain == numbers[:1] else None
+    is_worked_out = _EQUALS.search(sentence) or working.ends_on(_figure(first))
+    return first if is_worked_out or _not_after(_SETTING, _not_after(_GIVEN, numbers)) == [first] else None
 
 
-def _restated_results(sentence: str, working: _Working) -> list[re.Match[str]]:
+def _restated_results(numbers: list[re.Match[str]], sentence: str, working: _Working) -> list[re.Match[str]]:
     """The working's last result, if a sentence with no new figure leads with it, or the results that it lists with it.
 
     Most worked replies end so: "= 7. So he needs 7 pounds for 336 cakes." Empty for any other sentence.
     """
-    premise = _PREMISE.match(sentence)
-    numbers = list(NUMBER.finditer(sentence, premise.end() if premise else 0))
-    if not all(_figure(number) in (*working.given, *working.results) for number in numbers):
+    if not set(map(_figure, numbers)) <= {*working.given, *working.results}:
         return []
-    results = [number for number in numbers if _figure(number) in working.results and not _DENIED.search(_lead(number))]
-    last = [number for number in results if _figure(number) == working.results[-1]]
+    results = [number for number in _not_after(_DENIED, numbers) if _figure(number) in working.results]
+    last = next((number for number in results if working.ends_on(_figure(number))), None)
     if not last:
         return []
     for first, second in pairwise(results):
-        is_a_list = _AND.fullmatch(sentence, first.end(), second.start())
-        if is_a_list and last[0] in (first, second) and _figure(first) != _figure(second):
+        is_a_list = last in (first, second) and _AND.search(sentence, first.end(), second.start())
+        if is_a_list and _figure(first) != _figure(second) and not NUMBER.search(sentence, first.end(), second.start()):
             return [first, second]
-    if _SUBJECT.search(sentence, last[0].end()):  # "The water in the other 24 litres is 15."
-        return []
-    is_plain = not (_GIVEN.search(_lead(last[0])) or _SETTING.search(_lead(last[0])))
-    return last[:1] if last[0] is results[0] and (is_plain or last[0] is numbers[0]) else []
+    return [last] if last is numbers[0] and not _SUBJECT.search(sentence, last.end()) else []
 
 
 def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> re.Match[str] | None:
@@ -226,10 +238,10 @@ def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> r
 
     "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
     """
-    numbers = [number for number in numbers if not _GIVEN.search(_lead(number))] or numbers
+    numbers = _not_after(_GIVEN, numbers) or numbers
     new = [number for number in numbers if _figure(number) not in working.given]
-    plain = [number for number in numbers if not _SETTING.search(_lead(number))]
-    worked_out = [number for number in numbers if [_figure(number)] == working.results[-1:]]
+    plain = _not_after(_SETTING, numbers)
+    worked_out = [number for number in numbers if working.ends_on(_figure(number))]
     if len(new) == 1 and (new[0] in plain or new[0] in worked_out):
         return new[0]
     if len(plain) != 1:
@@ -238,18 +250,18 @@ def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> r
     after = [other for other in new if other.start() > number.start()]
     if after and (", " in sentence[number.end() : after[-1].start()] or (is_money(after[-1]) and "=" in sentence)):
         return None  # it may be a further step: "= $200, for a profit of $80"
+    if worked_out:
+        return worked_out[0] if _figure(number) in working.results else None
     only_dates_follow = all(_YEAR_OR_ONE.fullmatch(other[0]) for other in numbers if other.start() > number.start())
-    if number in worked_out or (not worked_out and (only_dates_follow or _is_result(number))):
-        return number
-    return worked_out[0] if worked_out and _figure(number) in working.results else None
+    return number if only_dates_follow or _is_result(number) else None
 
 
 def ends_in_other_bold(text: str, value: float) -> bool:
     """Whether the last sentence with a number asserts another than `value` in bold type."""
-    sentences = [found[0] for found in _SENTENCE.finditer(text[-_MAX_CHARS:]) if NUMBER.search(found[0])]
-    if not sentences or _SUPPOSES.search(sentences[-1]) or _LIST_ITEM.match(sentences[-1]):
+    closing = _last_sentence(text)
+    if _SUPPOSES.search(closing) or _LIST_ITEM.match(closing):
         return False
-    bold = _bold_numbers(sentences[-1])
+    bold = _bold_numbers(closing)
     return bool(bold) and value not in map(exact_value, bold)
 
 
@@ -276,11 +288,8 @@ def _is_a_remark(sentence: str, before: str) -> bool:
     return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
 
 
-def _follows_another_conclusion(number: re.Match[str], sentences: list[re.Match[str]]) -> bool:
+def _follows_another_conclusion(number: re.Match[str], earlier: re.Match[str], closing: re.Match[str]) -> bool:
     """Whether the closing sentence, with this number, only adds to a conclusion just before it in its paragraph."""
-    if len(sentences) < 2:
-        return False
-    earlier, closing = sentences[-2:]
     if "\n" in earlier.string[earlier.end() : closing.start()] or _OPENS_A_CONCLUSION.match(closing[0]):
         return False
     if not _THEREFORE.match(earlier[0]) or _EQUALS.search(earlier[0]) or _bold_numbers(closing[0]):
@@ -301,24 +310,20 @@ def _may_be_the_answer(number: re.Match[str], start: str, opening: str, rest: st
 def _is_outranked(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
     """Whether the closing sentence counts for more than the opening one, which gives this other number."""
     working = _read_working(rest)
-    is_a_start = _figure(number) in working.given
+    is_a_step = _figure(number) in working.given or bool(working.results and _OPENS_A_CONCLUSION.match(closing))
     ends_in_bold = bool(_bold_numbers(closing))
-    if is_bold:
-        return ends_in_bold and (is_a_start or bool(_OPENS_A_CONCLUSION.match(closing)))
-    return ends_in_bold or is_a_start or bool(working.results and _OPENS_A_CONCLUSION.match(closing))
+    return (ends_in_bold and is_a_step) if is_bold else (ends_in_bold or is_a_step)
 
 
 def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
     """Whether the opening sentence's number is the answer, which the `rest` of the reply explains."""
-    figure = _figure(number)
+    figure, working = _figure(number), _read_working(rest)
     if any(_figure(other) != figure for other in _bold_numbers(rest)):
         return False
-    if number.string.strip(" *#.") == number[0] or _read_working(rest).results[-1:] == [figure]:
+    if number.string.strip(" *#.") == number[0] or working.ends_on(figure):
         return True
-    if not is_bold or _OPENS_A_CONCLUSION.match(closing):
-        return False
-    is_worked_with = "=" in rest and figure in _read_working(rest).given
-    return bool(_EXPLANATION.match(rest)) or not is_worked_with
+    is_worked_with = "=" in rest and figure in working.given
+    return is_bold and not is_worked_with and not _OPENS_A_CONCLUSION.match(closing)
 
 
 def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
@@ -331,45 +336,35 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
     if not _EQUALS.search(sentence) and _is_only_an_input(figure, working, before):
         return False
     if _SUPPOSES.search(sentence) and not _goes_on_working(sentence, before):
-        return working.results[-1:] == [figure]
+        return working.ends_on(figure)
     if bold:
         return bool(_OPENS_A_CONCLUSION.match(sentence))
     if _CONCLUDES.search(sentence):
         return True
-    is_stated = re.search(r"(?:^|[=≈:])[ *$]*\Z", _lead(number)) and not _REFERS_BACK.match(sentence)
-    if is_stated or working.results[-1:] == [figure]:
-        return True
     if _REFERS_BACK.match(sentence):
-        return False
-    if list(map(_plain_figure, re.findall(DIGITS, before[-_LAST_LINES_CHARS:])[-1:])) == [figure]:  # it is said again
+        return working.ends_on(figure)
+    is_said_again = figure in map(_plain_figure, re.findall(DIGITS, before[-_LAST_LINES_CHARS:])[-1:])
+    if is_said_again or _STATED.search(_lead(number)):
         return True
     if working.results:
-        return _is_last_result(figure, working)
+        return working.ends_near(figure)
     return figure not in working.given and _is_result(number)
 
 
 def _is_only_an_input(figure: str, working: _Working, text: str) -> bool:
     """Whether the working in `text` starts from this figure, and neither arrives at it nor names it afterwards."""
-    if not working.results or figure in working.results or _is_last_result(figure, working):
+    if not working.results or working.ends_near(figure):
         return False
     return figure in working.given and figure not in _read_working(text.rpartition("=")[2]).given
 
 
-def _is_last_result(figure: str, working: _Working) -> bool:
-    """Whether a figure may be the working's last result, rounded or as a percentage."""
-    with suppress(ValueError):
-        return any(abs(float(figure) - float(working.results[-1]) * scale) < 1 for scale in (1, 100))
-    return False
-
-
 def _goes_on_working(sentence: str, before: str) -> bool:
     """Whether a sentence with "if" or "would" is the working's next step, and no aside after its conclusion."""
-    if _OTHERWISE.search(sentence) or _bold_numbers(before):
+    if _OTHERWISE.search(sentence):
         return False
     if not _IF.match(sentence) and _CONCLUDES.search(sentence):
         return True
-    earlier = [found[0] for found in _SENTENCE.finditer(before[-_MAX_CHARS:]) if NUMBER.search(found[0])]
-    return bool(_EQUALS.search(sentence) and earlier and _EQUALS.search(earlier[-1]))
+    return bool(_EQUALS.search(sentence) and _EQUALS.search(_last_sentence(before)))
 
 
 def _read_working(text: str) -> _Working:
@@ -385,6 +380,17 @@ def _read_working(text: str) -> _Working:
     return working
 
 
+def _sentences(text: str) -> list[re.Match[str]]:
+    """The sentences that have a number."""
+    return [found for found in _SENTENCE.finditer(text) if NUMBER.search(found[0])]
+
+
+def _last_sentence(text: str) -> str:
+    """The last sentence that has a number, or an empty one."""
+    sentences = _sentences(text[-_MAX_CHARS:])
+    return sentences[-1][0] if sentences else ""
+
+
 def _bold_numbers(text: str) -> list[re.Match[str]]:
     """The numbers in bold type, other than those of a heading. Of a bold equation, only its result."""
     numbers = []
@@ -394,6 +400,11 @@ def _bold_numbers(text: str) -> list[re.Match[str]]:
         if len(own) == 1:
             numbers += own
     return numbers
+
+
+def _not_after(words: re.Pattern[str], numbers: list[re.Match[str]]) -> list[re.Match[str]]:
+    """The numbers that do not come just after these words."""
+    return [number for number in numbers if not words.search(_lead(number))]
 
 
 def _is_result(number: re.Match[str]) -> bool:
@@ -411,4 +422,5 @@ def _figure(number: re.Match[str]) -> str:
 
 def _plain_figure(digits: str) -> str:
     """One spelling for `1,250.00` and `1250`."""
-    return re.sub(r"\.0*$|(\.\d*?)0+$", r"\1", ungroup(digits) or digits)
+    figure = ungroup(digits) or digits
+    return figure.rstrip("0").removesuffix(".") if "." in figure else figure
