@@ -130,6 +130,44 @@ def concluded_number(text: str) -> float | None:
     return exact_value(number) if number else None
 
 
+def answer_in(sentence: str, before: str) -> re.Match[str] | None:
+    """The number that one sentence gives as its answer, after the working `before` it. None if that is in doubt."""
+    if TWO_ANSWERS.search(sentence):
+        return None
+    sentence = _RESTATEMENT.sub(r"\1", sentence)
+    working, bold = _read_working(before), _bold_numbers(sentence)
+    if not bold and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
+        return _first_if_worked_out(sentence, working)
+    if bold or _EQUALS.search(sentence):
+        return _by_grammar(sentence, working)
+    premise = _PREMISE.match(sentence)
+    numbers = list(NUMBER.finditer(sentence, premise.end() if premise else 0))
+    if restated := _restated_results(numbers, sentence, working):
+        return restated[0] if len(restated) == 1 else None
+    number = _by_grammar(sentence, working)
+    return None if number and _goes_against(number, numbers, working) else number
+
+
+def ends_in_other_bold(text: str, value: float) -> bool:
+    """Whether the last sentence with a number asserts another than `value` in bold type."""
+    closing = _last_sentence(text)
+    if _SUPPOSES.search(closing) or _LIST_ITEM.match(closing):
+        return False
+    bold = _bold_numbers(closing)
+    return bool(bold) and value not in map(exact_value, bold)
+
+
+# Which sentence has the answer.
+
+
+def _is_a_remark(sentence: str, before: str) -> bool:
+    """Whether a closing sentence is an offer, or a supposition or an aside that follows an answer in bold."""
+    if sentence.rstrip("*_").endswith("?"):
+        return True
+    is_aside = _SUPPOSES.search(sentence) or sentence.lstrip().startswith("(")
+    return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
+
+
 def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
     """Whether a reply refuses, is cut off, or concludes in words after `closing`, its last sentence with a number."""
     is_concluded = _OPENS_A_CONCLUSION.match(closing[0]) and closing[0].rstrip("*_").endswith(".")
@@ -164,130 +202,6 @@ def _first_or_last(sentences: list[re.Match[str]], text: str) -> re.Match[str] |
     return last if last and _is_supported(last, closing[0], before) else None
 
 
-def answer_in(sentence: str, before: str) -> re.Match[str] | None:
-    """The number that one sentence gives as its answer, after the working `before` it. None if that is in doubt."""
-    if TWO_ANSWERS.search(sentence):
-        return None
-    sentence = _RESTATEMENT.sub(r"\1", sentence)
-    working, bold = _read_working(before), _bold_numbers(sentence)
-    if not bold and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
-        return _first_if_worked_out(sentence, working)
-    if bold or _EQUALS.search(sentence):
-        return _by_grammar(sentence, working)
-    premise = _PREMISE.match(sentence)
-    numbers = list(NUMBER.finditer(sentence, premise.end() if premise else 0))
-    if restated := _restated_results(numbers, sentence, working):
-        return restated[0] if len(restated) == 1 else None
-    number = _by_grammar(sentence, working)
-    return None if number and _goes_against(number, numbers, working) else number
-
-
-def _goes_against(number: re.Match[str], numbers: list[re.Match[str]], working: _Working) -> bool:
-    """Whether `number`, of a sentence's several `numbers`, seems to be another than the working arrives at."""
-    figures = set(map(_figure, numbers))
-    if len(figures) < 2 or working.ends_near(_figure(number)):
-        return False
-    return any(map(working.ends_on, figures)) or _figure(number) in working.results
-
-
-def _by_grammar(sentence: str, working: _Working) -> re.Match[str] | None:
-    """The number that stands out in a sentence: in bold type, in its main clause, or as a result."""
-    numbers = _bold_numbers(sentence)
-    if not numbers or _EQUALS.search(sentence[numbers[-1].end() :].partition("(")[0]):
-        numbers = _main_numbers(sentence)
-    numbers = _not_after(_DENIED, numbers)
-    if len(set(map(_figure, numbers))) < 2:
-        return next(filter(_is_result, numbers), numbers[-1]) if numbers else None
-    if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
-        return numbers[-1]
-    return _choose(numbers, sentence, working)
-
-
-def _first_if_worked_out(sentence: str, working: _Working) -> re.Match[str] | None:
-    """A sentence's only number, or its first if the text arrives at that. It suits any language."""
-    numbers = _not_after(_DENIED, _main_numbers(sentence))
-    if len(set(map(_figure, numbers))) < 2:
-        return numbers[0] if numbers else None
-    first = numbers[0]
-    if _ALTERNATIVE.search(sentence, first.end()):
-        return None
-    is_worked_out = _EQUALS.search(sentence) or working.ends_on(_figure(first))
-    return first if is_worked_out or _not_after(_SETTING, _not_after(_GIVEN, numbers)) == [first] else None
-
-
-def _restated_results(numbers: list[re.Match[str]], sentence: str, working: _Working) -> list[re.Match[str]]:
-    """The working's last result, if a sentence with no new figure leads with it, or the results that it lists with it.
-
-    Most worked replies end so: "= 7. So he needs 7 pounds for 336 cakes." Empty for any other sentence.
-    """
-    if not set(map(_figure, numbers)) <= {*working.given, *working.results}:
-        return []
-    results = [number for number in _not_after(_DENIED, numbers) if _figure(number) in working.results]
-    last = next((number for number in results if working.ends_on(_figure(number))), None)
-    if not last:
-        return []
-    for first, second in pairwise(results):
-        is_a_list = last in (first, second) and _AND.search(sentence, first.end(), second.start())
-        if is_a_list and _figure(first) != _figure(second) and not NUMBER.search(sentence, first.end(), second.start()):
-            return [first, second]
-    return [last] if last is numbers[0] and not _SUBJECT.search(sentence, last.end()) else []
-
-
-def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> re.Match[str] | None:
-    """The one of a sentence's numbers that the working arrives at, or beside which the others only set the scene.
-
-    "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
-    """
-    numbers = _not_after(_GIVEN, numbers) or numbers
-    new = [number for number in numbers if _figure(number) not in working.given]
-    plain = _not_after(_SETTING, numbers)
-    worked_out = [number for number in numbers if working.ends_on(_figure(number))]
-    if len(new) == 1 and (new[0] in plain or new[0] in worked_out):
-        return new[0]
-    if len(plain) != 1:
-        return worked_out[0] if worked_out and all(_figure(each) in working.results for each in new) else None
-    (number,) = plain
-    after = [other for other in new if other.start() > number.start()]
-    if after and (", " in sentence[number.end() : after[-1].start()] or (is_money(after[-1]) and "=" in sentence)):
-        return None  # it may be a further step: "= $200, for a profit of $80"
-    if worked_out:
-        return worked_out[0] if _figure(number) in working.results else None
-    only_dates_follow = all(_YEAR_OR_ONE.fullmatch(other[0]) for other in numbers if other.start() > number.start())
-    return number if only_dates_follow or _is_result(number) else None
-
-
-def ends_in_other_bold(text: str, value: float) -> bool:
-    """Whether the last sentence with a number asserts another than `value` in bold type."""
-    closing = _last_sentence(text)
-    if _SUPPOSES.search(closing) or _LIST_ITEM.match(closing):
-        return False
-    bold = _bold_numbers(closing)
-    return bool(bold) and value not in map(exact_value, bold)
-
-
-def _main_numbers(sentence: str) -> list[re.Match[str]]:
-    """The numbers of a sentence's main clause, from its last equals sign on."""
-    numbers = list(NUMBER.finditer(sentence))
-    introduction = _BEFORE_MAIN.match(sentence)
-    if introduction:
-        numbers = [number for number in numbers if number.start() >= introduction.end()] or numbers
-    if not numbers:
-        return []
-    remark = _AFTER_MAIN.search(sentence, numbers[0].end())
-    end = remark.start() if remark else len(sentence)
-    equals = deque(_EQUALS.finditer(sentence, 0, end), maxlen=1)
-    start = equals[0].end() if equals else 0
-    return [number for number in numbers if start <= number.start() < end]
-
-
-def _is_a_remark(sentence: str, before: str) -> bool:
-    """Whether a closing sentence is an offer, or a supposition or an aside that follows an answer in bold."""
-    if sentence.rstrip("*_").endswith("?"):
-        return True
-    is_aside = _SUPPOSES.search(sentence) or sentence.lstrip().startswith("(")
-    return bool(is_aside and _bold_numbers(before) and not _bold_numbers(sentence))
-
-
 def _follows_another_conclusion(number: re.Match[str], earlier: re.Match[str], closing: re.Match[str]) -> bool:
     """Whether the closing sentence, with this number, only adds to a conclusion just before it in its paragraph."""
     if "\n" in earlier.string[earlier.end() : closing.start()] or _OPENS_A_CONCLUSION.match(closing[0]):
@@ -307,14 +221,6 @@ def _may_be_the_answer(number: re.Match[str], start: str, opening: str, rest: st
     return (_is_result(number) or stands_apart) and not _EQUALS.search(opening)
 
 
-def _is_outranked(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
-    """Whether the closing sentence counts for more than the opening one, which gives this other number."""
-    working = _read_working(rest)
-    is_a_step = _figure(number) in working.given or bool(working.results and _OPENS_A_CONCLUSION.match(closing))
-    ends_in_bold = bool(_bold_numbers(closing))
-    return (ends_in_bold and is_a_step) if is_bold else (ends_in_bold or is_a_step)
-
-
 def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
     """Whether the opening sentence's number is the answer, which the `rest` of the reply explains."""
     figure, working = _figure(number), _read_working(rest)
@@ -324,6 +230,14 @@ def _is_answer_first(number: re.Match[str], rest: str, closing: str, *, is_bold:
         return True
     is_worked_with = "=" in rest and figure in working.given
     return is_bold and not is_worked_with and not _OPENS_A_CONCLUSION.match(closing)
+
+
+def _is_outranked(number: re.Match[str], rest: str, closing: str, *, is_bold: bool) -> bool:
+    """Whether the closing sentence counts for more than the opening one, which gives this other number."""
+    working = _read_working(rest)
+    is_a_step = _figure(number) in working.given or bool(working.results and _OPENS_A_CONCLUSION.match(closing))
+    ends_in_bold = bool(_bold_numbers(closing))
+    return (ends_in_bold and is_a_step) if is_bold else (ends_in_bold or is_a_step)
 
 
 def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
@@ -365,6 +279,101 @@ def _goes_on_working(sentence: str, before: str) -> bool:
     if not _IF.match(sentence) and _CONCLUDES.search(sentence):
         return True
     return bool(_EQUALS.search(sentence) and _EQUALS.search(_last_sentence(before)))
+
+
+# Which of a sentence's numbers is the answer.
+
+
+def _first_if_worked_out(sentence: str, working: _Working) -> re.Match[str] | None:
+    """A sentence's only number, or its first if the text arrives at that. It suits any language."""
+    numbers = _not_after(_DENIED, _main_numbers(sentence))
+    if len(set(map(_figure, numbers))) < 2:
+        return numbers[0] if numbers else None
+    first = numbers[0]
+    if _ALTERNATIVE.search(sentence, first.end()):
+        return None
+    is_worked_out = _EQUALS.search(sentence) or working.ends_on(_figure(first))
+    return first if is_worked_out or _not_after(_SETTING, _not_after(_GIVEN, numbers)) == [first] else None
+
+
+def _restated_results(numbers: list[re.Match[str]], sentence: str, working: _Working) -> list[re.Match[str]]:
+    """The working's last result, if a sentence with no new figure leads with it, or the results that it lists with it.
+
+    Most worked replies end so: "= 7. So he needs 7 pounds for 336 cakes." Empty for any other sentence.
+    """
+    if not set(map(_figure, numbers)) <= {*working.given, *working.results}:
+        return []
+    results = [number for number in _not_after(_DENIED, numbers) if _figure(number) in working.results]
+    last = next((number for number in results if working.ends_on(_figure(number))), None)
+    if not last:
+        return []
+    for first, second in pairwise(results):
+        is_a_list = last in (first, second) and _AND.search(sentence, first.end(), second.start())
+        if is_a_list and _figure(first) != _figure(second) and not NUMBER.search(sentence, first.end(), second.start()):
+            return [first, second]
+    return [last] if last is numbers[0] and not _SUBJECT.search(sentence, last.end()) else []
+
+
+def _goes_against(number: re.Match[str], numbers: list[re.Match[str]], working: _Working) -> bool:
+    """Whether `number`, of a sentence's several `numbers`, seems to be another than the working arrives at."""
+    figures = set(map(_figure, numbers))
+    if len(figures) < 2 or working.ends_near(_figure(number)):
+        return False
+    return any(map(working.ends_on, figures)) or _figure(number) in working.results
+
+
+def _by_grammar(sentence: str, working: _Working) -> re.Match[str] | None:
+    """The number that stands out in a sentence: in bold type, in its main clause, or as a result."""
+    numbers = _bold_numbers(sentence)
+    if not numbers or _EQUALS.search(sentence[numbers[-1].end() :].partition("(")[0]):
+        numbers = _main_numbers(sentence)
+    numbers = _not_after(_DENIED, numbers)
+    if len(set(map(_figure, numbers))) < 2:
+        return next(filter(_is_result, numbers), numbers[-1]) if numbers else None
+    if _LAST_STEP.search(_lead(numbers[-1])) or list(filter(_is_result, numbers)) == numbers[-1:]:
+        return numbers[-1]
+    return _choose(numbers, sentence, working)
+
+
+def _main_numbers(sentence: str) -> list[re.Match[str]]:
+    """The numbers of a sentence's main clause, from its last equals sign on."""
+    numbers = list(NUMBER.finditer(sentence))
+    introduction = _BEFORE_MAIN.match(sentence)
+    if introduction:
+        numbers = [number for number in numbers if number.start() >= introduction.end()] or numbers
+    if not numbers:
+        return []
+    remark = _AFTER_MAIN.search(sentence, numbers[0].end())
+    end = remark.start() if remark else len(sentence)
+    equals = deque(_EQUALS.finditer(sentence, 0, end), maxlen=1)
+    start = equals[0].end() if equals else 0
+    return [number for number in numbers if start <= number.start() < end]
+
+
+def _choose(numbers: list[re.Match[str]], sentence: str, working: _Working) -> re.Match[str] | None:
+    """The one of a sentence's numbers that the working arrives at, or beside which the others only set the scene.
+
+    "10 miles in 2 hours" answers both "how far?" and "how long?", and only the working shows which was asked.
+    """
+    numbers = _not_after(_GIVEN, numbers) or numbers
+    new = [number for number in numbers if _figure(number) not in working.given]
+    plain = _not_after(_SETTING, numbers)
+    worked_out = [number for number in numbers if working.ends_on(_figure(number))]
+    if len(new) == 1 and (new[0] in plain or new[0] in worked_out):
+        return new[0]
+    if len(plain) != 1:
+        return worked_out[0] if worked_out and all(_figure(each) in working.results for each in new) else None
+    (number,) = plain
+    after = [other for other in new if other.start() > number.start()]
+    if after and (", " in sentence[number.end() : after[-1].start()] or (is_money(after[-1]) and "=" in sentence)):
+        return None  # it may be a further step: "= $200, for a profit of $80"
+    if worked_out:
+        return worked_out[0] if _figure(number) in working.results else None
+    only_dates_follow = all(_YEAR_OR_ONE.fullmatch(other[0]) for other in numbers if other.start() > number.start())
+    return number if only_dates_follow or _is_result(number) else None
+
+
+# The parts of a text.
 
 
 def _read_working(text: str) -> _Working:
