@@ -317,7 +317,7 @@ def _restated_results(numbers: list[re.Match[str]], sentence: str, working: _Wor
 def _goes_against(number: re.Match[str], numbers: list[re.Match[str]], working: _Working) -> bool:
     """Whether `number`, of a sentence's several `numbers`, seems to be another than the working arrives at."""
     figures = set(map(_figure, numbers))
-    if len(figures) < 2 or working.ends_near(_figure(number)):
+    if len(figures) < 2 or working.ends_near(_figure(number)) or _LAST_STEP.search(_lead(number)):
         return False
     return any(map(working.ends_on, figures)) or _figure(number) in working.results
 
