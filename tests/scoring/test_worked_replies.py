@@ -53,6 +53,7 @@ def test_the_last_result_is_not_the_answer_where_it_only_describes_the_subject()
         "Step 1: 10 + 8 = 18 hours\n\nStep 2:",
         "5,000 - 3,000 = 2,000\n\nFinal answer: 2,",
         "It is 3 quarters.",
+        "4 + 3 = 7 hours.\n5 * 4 = 20 miles.\nHe adds the miles for all 7 hours, in total.",
         "x = 0.67\n\nSo he adds 0.67 litres to get 2.67 litres.",
         "d = 490\nt = 4.667\n\nSo it takes 4 hours and 40 minutes to be 490 miles apart.",
         "x = 22\n\nTherefore, it happens in 22 years. By then she will be 4 + 22 = 26.",

@@ -249,6 +249,8 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
         return True
     if not _EQUALS.search(sentence) and _is_only_an_input(figure, working, before):
         return False
+    if working.results and _GIVEN.search(_lead(number)):  # "the 7 hours" are known from before
+        return working.ends_on(figure)
     if _SUPPOSES.search(sentence) and not _goes_on_working(sentence, before):
         return working.ends_on(figure)
     if bold:
