@@ -202,3 +202,9 @@ def test_a_graphs_state_gives_its_last_reply(run):
         "import", write_lines([{"input": "Where?", "output": {"messages": [*ASKED, turn("ai", "Main")]}, "cost": "$2"}])
     )
     assert (column("response"), column("cost_usd")) == (["Main"], ["2"])
+
+
+def test_a_sheets_figures_are_read_in_its_own_notation(run):
+    Path("log.csv").write_text("question;response;input_tokens;cost_usd\nWhere?;Main;1 200;0,5\nWhen?;Today;NULL;\n")
+    run("import", "log.csv")
+    assert (column("input_tokens"), column("cost_usd")) == (["1200", ""], ["0.5", ""])

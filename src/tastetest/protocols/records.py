@@ -59,10 +59,9 @@ _FIGURE_KEYS = {
     "latency_s": ("latency_s", "latency"),
     "cost_usd": ("cost_usd", "cost", "response_cost", "total_cost", "costUSD", "spend"),
 }
-NOT_METADATA = {
-    *(*ID_KEYS, "model", "error", "latency_ms", "duration_ms", "usage", "total_tokens", "system", "instructions"),
-    *(key for keys in _FIGURE_KEYS.values() for key in keys),
-}
+_MILLISECOND_KEYS = ("latency_ms", "duration_ms")
+FIGURE_FIELDS = {*_MILLISECOND_KEYS, *(key for keys in _FIGURE_KEYS.values() for key in keys)}
+NOT_METADATA = {*ID_KEYS, *FIGURE_FIELDS, "model", "error", "usage", "total_tokens", "system", "instructions"}
 _READ = {*NOT_METADATA, *REPLY_KEYS, *_QUESTION_KEYS, "answer", "metadata"}
 _LONGEST_LAST_WORD = 80
 _SEARCH_DEPTH = 3
@@ -320,7 +319,7 @@ def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:
         figures["input_tokens"] = uncached + sum(as_figure(figures.get(name)) or 0 for name in _CACHE_KEYS)
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
-    add_figures(last, latency_s=as_figure(first_of(record, "latency_ms", "duration_ms"), 1e3))
+    add_figures(last, latency_s=as_figure(first_of(record, *_MILLISECOND_KEYS), 1e3))
 
 
 def is_an_error(logged: Any) -> bool:

@@ -13,17 +13,18 @@ from typing import Any, TextIO
 from ..core.errors import UsageError
 from ..core.run import Record
 from ..core.secrets import MASKED_IN_LOG, mask_log
-from ..core.table import MAX_FILE_BYTES, Table, column_key
+from ..core.table import MAX_FILE_BYTES, Table, as_text, column_key
 from ..protocols.conversation import decoded, is_conversation
 from ..protocols.logs import read_log
 from ..protocols.parts import as_object
-from ..protocols.records import Logged
+from ..protocols.records import FIGURE_FIELDS, Logged
 from ..store.columns import USUAL_METRICS
 from ..store.files import path_from
 from ..tables.read import read_table
 
 _CHARS_AT_ONCE = 1_000_000
 _SQL_NULL = r"\N"
+_NO_FIGURE = (_SQL_NULL, "NULL", "null", "None", "NaN", "nan", "N/A", "n/a", "-")
 _NESTED_FIELDS = {
     "request",
     "request_body",
@@ -77,6 +78,9 @@ def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
     """The rows of a sheet or the JSON values of any other file, each with its place, and with secrets masked."""
     if _is_sheet(path):
         table = read_table(path, encoding=encoding)
+        for name in filter(None, map(table.find, sorted(FIGURE_FIELDS))):  # a sheet may write `1,200` or `0,5`
+            numbers = table.numbers(name, blank=_NO_FIGURE, measured="token" not in name.lower())
+            table.columns[name] = list(map(as_text, numbers))
         for number, record in zip(table.row_numbers, records_in(table), strict=True):
             yield f"{path}, row {number}", _masked(record, json.dumps(record))
         return
