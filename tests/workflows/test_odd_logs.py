@@ -208,3 +208,36 @@ def test_a_sheets_figures_are_read_in_its_own_notation(run):
     Path("log.csv").write_text("question;response;input_tokens;cost_usd\nWhere?;Main;1 200;0,5\nWhen?;Today;NULL;\n")
     run("import", "log.csv")
     assert (column("input_tokens"), column("cost_usd")) == (["1200", ""], ["0.5", ""])
+
+
+def names(tool_calls) -> tuple[bool, str]:
+    return True, " ".join(call.name for call in tool_calls)
+
+
+def test_a_routers_structured_reply_is_no_tool_call_of_the_agents(run, cli):
+    def asking(name):
+        return turn("assistant", None, tool_calls=[{"id": name, "function": {"name": name, "arguments": "{}"}}])
+
+    agent = [turn("system", "Help."), *ASKED]
+    calls = [
+        ([turn("system", "Route."), *ASKED], asking("Route")),
+        (agent, asking("find")),
+        ([*agent, asking("find"), turn("tool", "Found", tool_call_id="find")], "Main"),
+    ]
+    records = [{"trace_id": "t", "messages": turns, "response": reply} for turns, reply in calls]
+    run("import", write_lines(records), "--answer-from", "Help")
+    scores_of(cli, names)
+    assert rows_of("scored")[0]["names_reason"] == "find"
+
+
+def test_a_request_names_its_user_as_the_providers_do(run):
+    failed = {"request": {"messages": ASKED, "user": "a"}, "error": "500", "ts": 1, "metadata": {"more": {"a": 1}}}
+    answered = {"request": {"messages": ASKED, "user": "b"}, "response": "Main", "ts": 2}
+    assert "metadata.more" in run("import", write_lines([failed, answered])).out
+    assert (column("finish_reason"), column("user")) == (["crashed", "stop"], ["a", "b"])
+
+
+def test_the_tool_invocations_of_a_message_are_its_tool_calls(run):
+    made = [{"toolCallId": "c", "toolName": "find", "args": {}, "state": "result", "result": "Found"}]
+    records = [{"messages": [*ASKED, turn("bot", "Main", toolInvocations=made)]}]
+    assert "1 tool call" in run("import", write_lines(records)).out and column("response") == ["Main"]

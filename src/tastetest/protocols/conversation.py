@@ -24,6 +24,7 @@ from .responses import RESPONSES
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
     **{"developer": "system", "human": "user", "model": "assistant", "ai": "assistant", "function": "tool"},
+    "bot": "assistant",
 }
 _CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
@@ -341,11 +342,13 @@ def _protocol_of(turns: list[Any]) -> Protocol:
 
 def _with_results_apart(turn: Any) -> list[Any]:
     """The turn, or if its tool calls hold their own results, as an app may store them: the calls, results and text."""
-    calls = first_of(turn, "tool_calls")
-    if not isinstance(calls, list) or all(_result_in(call) is None for call in calls):
+    calls = first_of(turn, "tool_calls", "toolCalls", "toolInvocations")
+    if not isinstance(calls, list):
         return [turn]
-    calls = [call | {"id": call.get("id") or f"call_{number}"} for number, call in enumerate(calls)]
-    parts = [turn | {"content": None, "tool_calls": calls}]
+    if all(_result_in(call) is None for call in calls):
+        return [turn | {"tool_calls": calls}]
+    calls = [call | {"id": first_of(call, "id", "toolCallId") or f"call_{number}"} for number, call in enumerate(calls)]
+    parts = [{"role": turn.get("role", "assistant"), "content": None, "tool_calls": calls}]
     for call in calls:
         if _result_in(call) is not None:
             parts.append({"role": "tool", "tool_call_id": call["id"], "content": _result_in(call)})

@@ -224,14 +224,16 @@ def read_record(record: dict[str, Any]) -> Logged:
     if entry.is_call and as_text(record.get("trace_id")).strip("0"):  # a tracer that is off gives only zeros
         entry.trace_id = as_text(record["trace_id"])
     entry.is_call |= is_a_response(logged)
-    entry.metadata = _metadata_of(_passages_in_last_turn(record) | record, last_question(turns), reply_keys)
+    entry.metadata = plain_fields(body, ("user", "safety_identifier", "metadata"))  # as the providers' APIs take them
+    entry.metadata |= _metadata_of(_passages_in_last_turn(record) | record, last_question(turns), reply_keys)
     model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
     _add_outcome(entry, record, turns, model, reply_keys)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
     _add_figures_of(record, entry)
     _add_own_tool_calls(entry)
     others = {name: value for name, value in record.items() if name not in _READ and value is not body}
-    entry.left_out = [name for name, value in others.items() if value and isinstance(value, dict)]
+    others_inside = {f"metadata.{name}": value for name, value in as_object(record.get("metadata")).items()}
+    entry.left_out = [name for name, value in (others | others_inside).items() if value and isinstance(value, dict)]
     if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
         entry.unknown_fields = list(others)
         # After an answer, a remark that asks nothing may have ended the conversation.

@@ -68,7 +68,7 @@ class CallKinds:
             self._traits[trait] += 1
             if self._first_request.setdefault(trait, request) != request:
                 self._in_several_requests.add(trait)
-        whole_request = hash((request, _system_prompt(call)))
+        whole_request = hash((request, system_prompt(call)))
         models = self._replied.get(whole_request, ())
         if call.reply and call.model not in models:
             self._replied[whole_request] = (*models, call.model)
@@ -93,7 +93,7 @@ class CallKinds:
         traits = self._splitting_traits(call, _plain_kind(call, span_name))
         if own := [trait.text for trait in traits if not trait.prompt_hash]:
             return all(map(self._is_named_in, own))
-        if self._is_named_in(f"{span_name.replace(call.model, '')} {_system_prompt(call)}"):
+        if self._is_named_in(f"{span_name.replace(call.model, '')} {system_prompt(call)}"):
             return True
         model = call.model.casefold().rpartition("/")[2]
         for name in self.names:
@@ -134,7 +134,7 @@ class LogSurvey:
             return
         self._total += len(trial.kinds) or bool(trial.answer)
         self.kinds.update(trial.kinds)
-        self._has_system_prompts |= any(map(_system_prompt, trial.calls[-1:]))
+        self._has_system_prompts |= any(map(system_prompt, trial.calls[-1:]))
         if trial.answer:
             self._with_output += 1
             self._answering_kinds.update(trial.kinds)
@@ -167,14 +167,14 @@ class LogSurvey:
 
 
 def _plain_kind(call: Call, span_name: str) -> str:
-    prompt = " ".join(_system_prompt(call)[: 5 * _KIND_CHARS].split())
+    prompt = " ".join(system_prompt(call)[: 5 * _KIND_CHARS].split())
     name = span_name.replace(call.model, "").strip()
     described = _without_digits(prompt)[:_KIND_CHARS] or _DATE.sub("", call.model)
     return ": ".join(filter(None, [_without_digits(name), described]))
 
 
 def _traits_of(call: Call, kind: str) -> Iterator[_Trait]:
-    prompt = _without_digits(_system_prompt(call))
+    prompt = _without_digits(system_prompt(call))
     if len(prompt) > _KIND_CHARS:
         yield _Trait(kind, "..." + " ".join(prompt[-_KIND_CHARS:].split()), hash(prompt))
     question = last_question(call.messages).strip()
@@ -192,5 +192,5 @@ def _without_digits(text: str) -> str:
     return _DIGITS.sub("#", text)
 
 
-def _system_prompt(call: Call) -> str:
+def system_prompt(call: Call) -> str:
     return "\n".join(turn.text for turn in call.messages if turn.role == "system")

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from ..core.call import Call, Message, Reply, ToolCall, split_reasoning
 from .conversation import NO_REPLY, as_calls, is_question, last_question
+from .parts import as_text
 from .records import Logged
-from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, CallKinds
+from .side_calls import NOT_NAMED, UNCLEAR_ANSWER, CallKinds, system_prompt
 
 _CLOCK_SLACK_S = 0.001
 
@@ -42,6 +43,7 @@ def join_trace(spans: Sequence[Logged], kinds: CallKinds) -> Logged:
         if whole.calls:
             _find_outcome(whole)
     _add_scores(whole, parts)
+    _drop_side_calls_tools(whole)
     _add_unasked_tools(whole, parts)
     whole.kinds = {kinds.kind_of(call, span_names.get(id(call), "")) for call in _possible_outcomes(whole)}
     return whole
@@ -53,6 +55,20 @@ def _add_scores(trace: Logged, parts: Sequence[Logged]) -> None:
         is_outcome = bool(part.calls and trace.calls) and part.calls[0] is trace.outcome
         if part.scores and (is_outcome or _is_around_every_call(part, parts)):
             trace.scores |= part.scores
+
+
+def _drop_side_calls_tools(trace: Logged) -> None:
+    """Make text of a side call's reply that has the form of a tool call, as a router's has, though no tool ran."""
+    if trace.problem or not trace.calls or trace.outcome_at is None:
+        return
+    answered = {turn.tool_call_id for call in trace.calls for turn in call.messages if turn.role == "tool"}
+    for call in trace.calls:
+        reply = call.reply
+        if not (reply and reply.tool_calls) or system_prompt(call) == system_prompt(trace.outcome):
+            continue
+        if all(asked.result is None and asked.id not in answered for asked in reply.tool_calls):
+            reply.text = reply.text or as_text({asked.name: asked.arguments for asked in reply.tool_calls})
+            reply.tool_calls = ()
 
 
 def _add_unasked_tools(trace: Logged, parts: Sequence[Logged]) -> None:
