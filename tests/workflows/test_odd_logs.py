@@ -241,3 +241,39 @@ def test_the_tool_invocations_of_a_message_are_its_tool_calls(run):
     made = [{"toolCallId": "c", "toolName": "find", "args": {}, "state": "result", "result": "Found"}]
     records = [{"messages": [*ASKED, turn("bot", "Main", toolInvocations=made)]}]
     assert "1 tool call" in run("import", write_lines(records)).out and column("response") == ["Main"]
+
+
+@pytest.mark.parametrize(
+    ("field", "ends"), [("user_email", ["crashed", "stop"]), ("device", ["", "stop"]), ("call_id", ["stop"])]
+)
+def test_a_failure_is_merged_only_with_an_answer_that_nothing_sets_apart(run, field, ends):
+    failed = {"messages": ASKED, "error": "500", "ts": 1, field: "a"}
+    run("import", write_lines([failed, {"messages": ASKED, "response": "Main", "ts": 2, field: "b"}]))
+    assert column("finish_reason") == ends
+
+
+def test_a_question_that_many_ask_shows_no_sure_retry(run):
+    answered = [{"messages": ASKED, "response": "Main", "ts": at} for at in (2, 500)]
+    run("import", write_lines([{"messages": ASKED, "error": "500", "ts": 1}, *answered]))
+    assert column("finish_reason") == ["", "stop", "stop"]
+
+
+def test_a_count_that_reads_two_ways_is_refused(run):
+    Path("log.csv").write_text('question,response,latency_ms\nWhere?,Main,"1,250"\n')
+    assert "could be read two ways" in run("import", "log.csv").err
+
+
+def test_a_blank_reply_in_a_sheet_is_a_crash_whatever_its_columns_are_called(run):
+    Path("log.csv").write_text("User Message,Bot Reply\nWhere?,Main\nWhen?,\n")
+    run("import", "log.csv")
+    assert column("finish_reason") == ["stop", "crashed"]
+
+
+def test_tool_calls_may_be_typed_parts_or_a_text_of_json(run):
+    typed = {"type": "tool-find", "toolCallId": "c", "state": "output-available", "input": {}, "output": "Found"}
+    as_parts = {"role": "assistant", "parts": [{"type": "step-start"}, typed, {"type": "text", "text": "Main"}]}
+    as_json = turn("assistant", "Main", tool_calls=json.dumps([{"name": "find", "result": "Found"}]))
+    assert (
+        "2 tool calls" in run("import", write_lines([{"messages": [*ASKED, own]} for own in (as_parts, as_json)])).out
+    )
+    assert column("response") == ["Main", "Main"]

@@ -342,7 +342,11 @@ def _protocol_of(turns: list[Any]) -> Protocol:
 
 def _with_results_apart(turn: Any) -> list[Any]:
     """The turn, or if its tool calls hold their own results, as an app may store them: the calls, results and text."""
-    calls = first_of(turn, "tool_calls", "toolCalls", "toolInvocations")
+    calls = decoded(first_of(turn, "tool_calls", "toolCalls", "toolInvocations"))
+    own_parts = first_of(turn, "parts")
+    if isinstance(own_parts, list) and any(map(_is_a_typed_tool, own_parts)):
+        calls = [part | {"name": part["type"].removeprefix("tool-")} for part in own_parts if _is_a_typed_tool(part)]
+        turn = {"role": turn["role"], "content": [part for part in own_parts if part.get("type") == "text"]}
     if not isinstance(calls, list):
         return [turn]
     if all(_result_in(call) is None for call in calls):
@@ -357,8 +361,13 @@ def _with_results_apart(turn: Any) -> list[Any]:
     return parts
 
 
+def _is_a_typed_tool(part: Any) -> bool:
+    """Whether it is a tool call as Vercel's AI SDK stores one for display: named in its `type`, with its result."""
+    return as_text(first_of(part, "type")).startswith("tool-") and "state" in part and "toolName" not in part
+
+
 def _result_in(call: Any) -> str | None:
-    if error := first_of(call, "error"):
+    if error := first_of(call, "error", "errorText"):
         return f"Error: {as_text(error)}"
     result = first_of(call, *_RESULT_KEYS)
     return None if result is None else as_text(result)

@@ -1,6 +1,7 @@
 """Groups the plain records of a log that are calls of one trial, and joins them as the spans of a trace are."""
 
 import re
+import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +14,16 @@ from .side_calls import NOT_NAMED, CallKinds
 from .traces import join_trace
 
 _RETRY_WITHIN_S, _RETRY_WITHIN_RECORDS = 60, 10
-_WHO_ASKED = re.compile(r"(?:user|customer|session|conversation|thread|chat)[_.]?(?:id)?$", re.IGNORECASE)
+_WHO_ASKED = re.compile(
+    r"user|mail|customer|account|visitor|session|conversation|thread|chat_?id|distinct|(?:^|_)(?:uid|ip)$",
+    re.IGNORECASE,
+)
+# The fields in which a retry may differ from the request that failed.
+_OF_ONE_ATTEMPT = re.compile(
+    r"status|state|error|exception|level|reason|time|date|^ts$|^created|_at$|attempt|retr|cache|model|provider"
+    r"|(?:call|span|request|response)_?id",
+    re.IGNORECASE,
+)
 
 
 class RecordGroups:
@@ -32,6 +42,7 @@ class RecordGroups:
         self._answered: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)  # by request: when, and where
         self._failed: dict[int, tuple[int, float]] = {}  # by place: which request, and when
         self._models: dict[int, str] = {}  # by place
+        self._details: dict[int, dict[str, int]] = {}  # by place: a hash of each other text in its metadata
 
     def add(self, place: int, record: Logged) -> None:
         """Take note of the record at this place in the logs."""
@@ -50,17 +61,31 @@ class RecordGroups:
         who = sorted((name, str(value)) for name, value in record.metadata.items() if _WHO_ASKED.search(name))
         request = hash((*who, *(turn.text for turn in last.messages)))
         self._models[place] = last.model
+        texts = {name: value for name, value in record.metadata.items() if isinstance(value, str)}
+        self._details[place] = {
+            sys.intern(name): hash(texts[name]) for name in texts if not _OF_ONE_ATTEMPT.search(name)
+        }
         if last.reply:
             self._answered[request].append((last.started_at, place))
         elif last.error != NO_REPLY:
             self._failed[place] = request, last.started_at
 
     def may_have_been_retried(self, place: int) -> bool:
-        """Whether a failed request with no time was answered in a record nearby, which could be another user's."""
-        request, failed_at = self._failed.get(place, (None, 0))
-        if request is None or failed_at or self._has_real_traces:
-            return False
-        return any(abs(other - place) <= _RETRY_WITHIN_RECORDS for _, other in self._answered.get(request, ()))
+        """Whether a failed request that has no sure retry was answered soon after, perhaps for another user."""
+        return place in self._failed and bool(self._answers_after(place))
+
+    def _answers_after(self, place: int) -> list[int]:
+        """The places of the answers that may be to a retry of this failed request."""
+        request, failed_at = self._failed[place]
+        found = []
+        for at, other in self._answered.get(request, ()):
+            if failed_at:
+                is_soon = 0 <= at - failed_at <= _RETRY_WITHIN_S
+            else:
+                is_soon = abs(other - place) <= _RETRY_WITHIN_RECORDS
+            if is_soon and self._kinds.may_stand_in(self._models[other], self._models[place]):
+                found.append(other)
+        return [] if self._has_real_traces else found
 
     def groups(self) -> Iterable[list[int]]:
         """The places of each trial's records, in the order of the logs.
@@ -68,7 +93,7 @@ class RecordGroups:
         A proxy may give each call a `trace_id` of its own, so a step or a retry is also sought in other traces.
         """
         group_of = self._group_of
-        goes_with = {} if self._has_real_traces else self._retries()
+        goes_with = self._retries()
         asked_in_group = {(step, group_of[asker]) for step, askers in self._asks_for.items() for asker in askers}
         for place, step in self._brings_results_of.items():
             askers = self._asks_for.get(step, [])
@@ -87,16 +112,16 @@ class RecordGroups:
         return groups.values()
 
     def _retries(self) -> dict[int, int]:
-        """The place of each failed request that was soon answered, and that of its answer."""
+        """The place of each failed request that was surely retried, and that of its answer."""
         found = {}
         for place, (request, failed_at) in self._failed.items():
-            retries = []
-            for at, other in self._answered.get(request, ()):
-                is_soon = 0 <= at - failed_at <= _RETRY_WITHIN_S
-                if is_soon and self._kinds.may_stand_in(self._models[other], self._models[place]):
-                    retries.append((at, other))
-            if retries and failed_at:
-                found[place] = min(retries)[1]
+            is_popular = len(self._answered.get(request, ())) > 1  # as a suggested question is, among many users
+            if not failed_at or is_popular:
+                continue
+            for other in self._answers_after(place):
+                details = self._details[other]
+                if all(details.get(name, value) == value for name, value in self._details[place].items()):
+                    found[place] = other
         return found
 
 

@@ -79,7 +79,7 @@ def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
     if _is_sheet(path):
         table = read_table(path, encoding=encoding)
         for name in filter(None, map(table.find, sorted(FIGURE_FIELDS))):  # a sheet may write `1,200` or `0,5`
-            numbers = table.numbers(name, blank=_NO_FIGURE, measured="token" not in name.lower())
+            numbers = table.numbers(name, blank=_NO_FIGURE, measured=not column_key(name).endswith(("tokens", "ms")))
             table.columns[name] = list(map(as_text, numbers))
         for number, record in zip(table.row_numbers, records_in(table), strict=True):
             yield f"{path}, row {number}", _masked(record, json.dumps(record))
