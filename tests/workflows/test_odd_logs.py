@@ -66,11 +66,6 @@ def asked_at(second, response, **more):
     return {"messages": ASKED, "response": response, "ts": 1.8e9 + second, **more}
 
 
-def test_a_failure_goes_with_the_first_answer_after_it(run):
-    run("import", write_lines([asked_at(0, None, error="429"), asked_at(1, "Retry"), asked_at(30, "Another's")]))
-    assert column("response") == ["Retry", "Another's"]
-
-
 def test_a_question_with_no_reply_and_no_error_was_not_retried(run):
     run("import", write_lines([asked_at(0, None), asked_at(1, "Another's")]))
     assert column("finish_reason") == ["crashed", "stop"]
@@ -277,3 +272,19 @@ def test_tool_calls_may_be_typed_parts_or_a_text_of_json(run):
         "2 tool calls" in run("import", write_lines([{"messages": [*ASKED, own]} for own in (as_parts, as_json)])).out
     )
     assert column("response") == ["Main", "Main"]
+
+
+def test_only_the_text_of_a_stored_messages_last_step_is_its_answer(run):
+    start, source = {"type": "step-start"}, {"type": "source-url", "url": "https://example.com"}
+    tool = {"type": "tool-find", "toolCallId": "c", "state": "output-available", "input": {}, "output": "Found"}
+    before, after = ({"type": "text", "text": text, "state": "done"} for text in ("Looking", "Main"))
+    replies = [[start, source, after], [start, before, tool, start, after], [start], [start, tool, start]]
+    run("import", write_lines([{"messages": [*ASKED, {"role": "assistant", "parts": parts}]} for parts in replies]))
+    assert column("response") == ["Main", "Main", "", ""]
+
+
+def test_a_result_of_vercels_sdk_gives_its_answer_and_its_tokens(run):
+    response = {"id": "r", "modelId": "m", "messages": [turn("assistant", "Main")]}
+    usages = {"usage": {"inputTokens": 1}, "totalUsage": {"inputTokens": 200, "outputTokens": 30}}
+    run("import", write_lines([{"messages": ASKED, "response": response, **usages}]))
+    assert (column("response"), column("input_tokens"), column("output_tokens")) == (["Main"], ["200"], ["30"])

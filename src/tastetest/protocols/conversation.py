@@ -30,6 +30,7 @@ _CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "r
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
 _ARGUMENTS_KEY = re.compile(r"(?:param(?:eter)?s|arg(?:ument)?s|inputs?)$", re.IGNORECASE)
+_FOR_DISPLAY = re.compile(r"step-start|source|data-")  # parts that Vercel's AI SDK stores, and that nobody said
 _RESULT_KEYS = ("result", "output", "tool_output", "observation", "response")
 # A goodbye has one of the first phrases, and nothing but those and the second. Alone, "ok" or "no" may be an answer.
 _PARTING = (
@@ -40,6 +41,7 @@ _FILLER = (
     r"ok|okay|alright|no|great|perfect|good|cool|awesome|nice|many|sounds good|i see|a lot|so much|very much|again"
     r"|for (?:now|today|your help|the help)"
 )
+_BESIDE_MESSAGES = {"id", "modelId", "timestamp", "headers", "body"}
 _GOODBYE = re.compile(rf"(?:(?:{_FILLER}) )*(?:{_PARTING}) (?:(?:{_PARTING}|{_FILLER}) )*")
 _THANKFUL_SIGNS = {*"👍🙏👌😊🙂", "❤️", ":)"}
 _SIMULATED_GOODBYE = "###STOP###"
@@ -307,7 +309,7 @@ def _turns_in_reply(value: Any) -> list[Any] | None:
     for turn in (value, first_of(value, "message"), first_of(value, "content")):
         if _role(turn) and not _CONTENT_FIELDS.isdisjoint(turn):
             return [turn]
-    if list(as_object(value)) == ["messages"]:  # a graph's state
+    if set(as_object(value)) - _BESIDE_MESSAGES == {"messages"}:  # a graph's state, or the response of Vercel's SDK
         value = value["messages"]
     if not isinstance(value, list) or not value:
         return None
@@ -342,11 +344,10 @@ def _protocol_of(turns: list[Any]) -> Protocol:
 
 def _with_results_apart(turn: Any) -> list[Any]:
     """The turn, or if its tool calls hold their own results, as an app may store them: the calls, results and text."""
-    calls = decoded(first_of(turn, "tool_calls", "toolCalls", "toolInvocations"))
     own_parts = first_of(turn, "parts")
     if isinstance(own_parts, list) and any(map(_is_a_typed_tool, own_parts)):
-        calls = [part | {"name": part["type"].removeprefix("tool-")} for part in own_parts if _is_a_typed_tool(part)]
-        turn = {"role": turn["role"], "content": [part for part in own_parts if part.get("type") == "text"]}
+        return _steps_in(own_parts)
+    calls = decoded(first_of(turn, "tool_calls", "toolCalls", "toolInvocations"))
     if not isinstance(calls, list):
         return [turn]
     if all(_result_in(call) is None for call in calls):
@@ -361,9 +362,25 @@ def _with_results_apart(turn: Any) -> list[Any]:
     return parts
 
 
+def _steps_in(parts: list[Any]) -> list[Any]:
+    """The turns that one of Vercel's stored messages holds: each tool call with the text before it, and the rest."""
+    turns: list[Any] = []
+    before: list[Any] = []
+    for part in parts:
+        if not _is_a_typed_tool(part):
+            before.append(part)
+            continue
+        call = part.get("toolInvocation") or {"name": part["type"].removeprefix("tool-")} | part
+        asking, *results = _with_results_apart({"role": "assistant", "tool_calls": [call]})
+        turns += [asking | {"content": before}, *results]
+        before = []
+    return [*turns, {"role": "assistant", "content": before}]
+
+
 def _is_a_typed_tool(part: Any) -> bool:
-    """Whether it is a tool call as Vercel's AI SDK stores one for display: named in its `type`, with its result."""
-    return as_text(first_of(part, "type")).startswith("tool-") and "state" in part and "toolName" not in part
+    """Whether it is a tool call as Vercel's AI SDK stores one for display, together with its result."""
+    kind = as_text(first_of(part, "type"))
+    return kind == "tool-invocation" or (kind.startswith(("tool-", "dynamic-tool")) and "state" in part)
 
 
 def _result_in(call: Any) -> str | None:
@@ -424,7 +441,7 @@ def _rewrite_parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
             parts.append({"type": "text", "text": as_text(text)})
         elif kind in ("image", "uri", "blob") and part.get("modality", kind) == "image":
             parts.append({"type": "image_url", "image_url": first_of(part, "image", "uri", "content")})
-        else:
+        elif not _FOR_DISPLAY.match(as_text(kind)):
             parts.append(part)
     turn["content"] = parts
     return results
@@ -433,7 +450,7 @@ def _rewrite_parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
 def _as_chat_call(call: dict[str, Any]) -> dict[str, Any]:
     if isinstance(first_of(call, "function", "custom"), dict):
         return call
-    name = first_of(call, "name", "toolName", "tool_name", "tool", "function")
+    name = first_of(call, "toolName", "name", "tool_name", "tool", "function")
     if not isinstance(name, str):
         raise ValueError(f"a tool call has no name: {shorten(as_text(call))}")
     arguments = first_of(call, "arguments", "args", "input", *filter(_ARGUMENTS_KEY.search, call))

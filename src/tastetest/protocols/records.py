@@ -54,14 +54,24 @@ _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _MOST_SECONDS = 1e11  # a larger time is in a smaller unit
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
-    "input_tokens": ("input_tokens", "prompt_tokens"),
-    "output_tokens": ("output_tokens", "completion_tokens"),
+    "input_tokens": ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens"),
+    "output_tokens": ("output_tokens", "completion_tokens", "outputTokens", "completionTokens"),
     "latency_s": ("latency_s", "latency"),
     "cost_usd": ("cost_usd", "cost", "response_cost", "total_cost", "costUSD", "spend"),
 }
 _MILLISECOND_KEYS = ("latency_ms", "duration_ms")
 FIGURE_FIELDS = {*_MILLISECOND_KEYS, *(key for keys in _FIGURE_KEYS.values() for key in keys)}
-NOT_METADATA = {*ID_KEYS, *FIGURE_FIELDS, "model", "error", "usage", "total_tokens", "system", "instructions"}
+NOT_METADATA = {
+    *ID_KEYS,
+    *FIGURE_FIELDS,
+    "model",
+    "error",
+    "usage",
+    "totalUsage",
+    "total_tokens",
+    "system",
+    "instructions",
+}
 _READ = {*NOT_METADATA, *REPLY_KEYS, *_QUESTION_KEYS, "answer", "metadata"}
 _LONGEST_LAST_WORD = 80
 _SEARCH_DEPTH = 3
@@ -317,7 +327,7 @@ def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:
     if not last.reply:
         entry.figures_of_failure = Reply("")
         last = replace(last, reply=entry.figures_of_failure)
-    figures = record | as_object(record.get("usage"))
+    figures = record | as_object(first_of(record, "totalUsage", "usage"))
     uncached = as_figure(figures.get("input_tokens"))
     if uncached is not None:  # Anthropic counts the cached ones apart
         figures["input_tokens"] = uncached + sum(as_figure(figures.get(name)) or 0 for name in _CACHE_KEYS)
