@@ -74,7 +74,7 @@ _PRECISION = re.compile(
     r"|décimales?)|(?<=nearest )[\d.,]*\d",
     re.IGNORECASE,
 )
-# A check, to the end of its paragraph, or a note or an offer, to the end of its line. A conclusion ends either.
+# A check, to the end of its paragraph, or a note or an offer, to the end of its line or the next. A conclusion ends either.
 _CONCLUDES = r"(?:\n|(?<=[.!✓]) )[ #*]{0,8}(?:so|thus|therefore|hence|donc|final|total|(?:the (?:final )?)?answer)\b"
 _AFTERTHOUGHT = re.compile(
     r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
@@ -82,7 +82,8 @@ _AFTERTHOUGHT = re.compile(
     rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)(?=\n\n|\Z|{_CONCLUDES})"
     rf"|(?:we can|let['’]s) (?:check|verify|confirm) (?:that|this|our)\b(?s:.*?)(?=\Z|{_CONCLUDES})"
     rf"|(?:(?:note|comprobación|probe|验算)[*_ ]{{0,3}}[:：]|(?:to (?:confirm|check|verify)|indeed),"
-    rf"|(?:substitut|plugg)ing (?:\S+ ){{0,3}}back\b|if you (?:meant?|intended)\b|let me know\b).*?(?=$|{_CONCLUDES}))",
+    rf"|(?:substitut|plugg)ing (?:\S+ ){{0,3}}back\b|if you (?:meant?|intended)\b|let me know\b)"
+    rf"(?:[^\n:]{{0,200}}:\n++)?.*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,
 )
 _OR = re.compile(r"\}[ $*\\()]*,? ?(?:or|and|ou|et|,)[ $*\\(]{0,8}(?:[a-z] ?= ?)?\Z")

@@ -41,12 +41,13 @@ _REWRITES = [
 
 # Whether "1.250" is over a thousand. It is in "250 x 5 = 1.250", and in languages that write a decimal comma.
 _THOUSANDS_POINT = re.compile(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![.,]?\d)")
+_THREE_DECIMALS = re.compile(r"(?<![\d.,$])([1-9]\d{0,2}),(\d\d[1-9])(?![.,]?\d)")
 _WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
 _ENGLISH = re.compile(r"\b(?:the|are|of|and|is)\b", re.IGNORECASE)
 _CHARS_PER_ENGLISH_WORD = 500  # a quoted title may have one
 _COMMA_LANGUAGE = re.compile(
     r"[àáâãäçèéêíñóôõöùúüßğå]|\b(?:der|das|ist|sind|el|los|las|es|tiene|tem|il|sono|het|zijn|adalah"
-    r"|antwort|antwoord|respuesta|resposta|risposta|jawaban)\b",
+    r"|en total|son(?= \d)|por|ergebnis|resultado|antwort|antwoord|respuesta|resposta|risposta|jawaban)\b",
     re.IGNORECASE,
 )
 _DECIMAL_POINT = re.compile(r"(?<![\d.])(?:0\.\d|\d+\.(?:\d\d?|\d{4,})(?![\d.]?\d))")
@@ -248,7 +249,12 @@ def is_foreign(text: str) -> bool:
 
 
 def readings_of_points(text: str) -> list[str]:
-    """`text` with `1250` for `1.250` if it shows that points group thousands, or both ways if it leaves that open."""
+    """`text` with `1250` for `1.250` if it shows that points group thousands, or both ways if it leaves that open.
+
+    In the same languages, `1,375` may have three decimals.
+    """
+    if _THREE_DECIMALS.search(text) and is_foreign(text):
+        return [text, _THREE_DECIMALS.sub(r"\1.\2", text)]
     grouped = _THOUSANDS_POINT.sub(r"\1\2", text)
     if grouped == text or _WHOLE_PRODUCT.search(text):
         return [grouped]

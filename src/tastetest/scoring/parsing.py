@@ -61,7 +61,7 @@ _HEADING_END = r"[*_]{0,2}(?=\n)"
 
 # As in "if the answer is 18" or "the wrong answer is 18".
 _HYPOTHETICAL = re.compile(
-    r"\b(?:if|whether|wrong|incorrect|tempting|intuitive|secondary|alternative|mauvaise|si|not think"
+    r"\b(?:if|whether|check|verify|wrong|incorrect|tempting|intuitive|secondary|alternative|mauvaise|si|not think"
     r"|(?:people|many|you) (?:say|said|think)|(?<!here is )(?<!here's )your|student's|n't think) (?:\w+ )?$",
     re.I,
 )

@@ -50,8 +50,14 @@ _SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was) \$?{DIGITS}(?: \w+)?
 _ALTERNATIVE = re.compile(r" (?:und|oder|y|o|et|ou|e) \$?\d")
 _AND = re.compile(r"\b(?:and|while|but|et)\b")
 _AFTER_MAIN = re.compile(
-    r"\b(?:when|if|since|because|where|assuming)\b|, (?:as|dont|with(?! a total))\b", re.IGNORECASE
+    r"\b(?:when|if|since|because|where|assuming|denn|weil|porque|parce que|puisque)\b|, (?:as|dont|with(?! a total))\b",
+    re.IGNORECASE,
 )
+_CHECK = re.compile(
+    r"\b(?:check|v[eé]rif|plug|substitut|sustitu|compr(?:o|ue)b|make sure|confirm)|kontroll|probe\b|prüf|einsetz",
+    re.IGNORECASE,
+)
+_SOLVES = re.compile(r"(?:^|[:,] |\$)\W*[a-zA-Z] ?=")  # "y = 3 + 5", where a check has no unknown
 # The same amount in other terms, or its working: "90 minutes (1.5 hours)".
 _RESTATEMENT = re.compile(
     r"(\d[*%]*(?: [a-z]+\**){0,4}) \((?=[^()\n]{0,60}[a-z%×=≈])(?![^()]*total)[^()\n]{1,60}\)(?=[.*\s]*\Z)"
@@ -124,7 +130,7 @@ def concluded_number(text: str) -> float | None:
         if len(sentences) < 2 or not _is_a_remark(sentences[-1][0], text[: sentences[-1].start()]):
             break
         sentences.pop()
-    if not sentences or _is_unanswered(text, sentences[-1]):
+    if not sentences or _is_unanswered(text, sentences[-1]) or _may_end_in_a_check(sentences):
         return None
     number = _only_answer(sentences[0], text) if len(sentences) == 1 else _first_or_last(sentences, text)
     return exact_value(number) if number else None
@@ -158,6 +164,16 @@ def ends_in_other_bold(text: str, value: float) -> bool:
 
 
 # Which sentence has the answer.
+
+
+def _may_end_in_a_check(sentences: list[re.Match[str]]) -> bool:
+    """Whether the closing sentence is a sum that may only test an earlier result, as its lead-in suggests."""
+    if len(sentences) < 2:
+        return False
+    earlier, closing = sentences[-2:]
+    if not _EQUALS.search(closing[0]) or _SOLVES.search(closing[0]):
+        return False
+    return bool(_CHECK.search(closing.string, earlier.end(), closing.end()))
 
 
 def _is_a_remark(sentence: str, before: str) -> bool:
