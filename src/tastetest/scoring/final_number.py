@@ -74,7 +74,7 @@ _PRECISION = re.compile(
     r"|décimales?)|(?<=nearest )[\d.,]*\d",
     re.IGNORECASE,
 )
-# A check, to the end of its paragraph, or a note or an offer, to the end of its line or the next. A conclusion ends either.
+# A check, to the end of its paragraph, or a note or an offer, with any line that it leads to. A conclusion ends either.
 _CONCLUDES = r"(?:\n|(?<=[.!✓]) )[ #*]{0,8}(?:so|thus|therefore|hence|donc|final|total|(?:the (?:final )?)?answer)\b"
 _AFTERTHOUGHT = re.compile(
     r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
