@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from ..core.run import Variant
+from ..gateway.gateway import Gateway
 from ..gateway.pacing import MAX_IN_FLIGHT
 from ..gateway.providers import includes_model
 from .dataset import files_in
@@ -15,6 +16,8 @@ _LOCAL_TRIALS = 2  # a local model takes calls in turn: with many queued, none w
 _BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
 _FILE_BYTES_AT_ONCE = 50_000_000  # a trial holds about four times the size of its files
 _CLOCKS = (time.perf_counter, time.thread_time, time.process_time)
+# The quickest when CPU is short. httpx's own pool does work for each open connection, so it needs fewer.
+_FEWEST_TRIALS, _FEWEST_WITH_A_POOL = 128, 64
 _LOAD_SPAN_S = 0.3
 _BUSY_THREAD, _BUSY_PROCESS = 0.6, 0.85  # shares of one core, which is all that Python's threads get between them
 
@@ -22,9 +25,10 @@ _BUSY_THREAD, _BUSY_PROCESS = 0.6, 0.85  # shares of one core, which is all that
 class TrialConcurrency:
     """Sets the limit from the models that are called, and from the memory, open files and CPU that are free."""
 
-    def __init__(self, plan: Plan, max_open_calls: int) -> None:
+    def __init__(self, plan: Plan, gateway: Gateway) -> None:
         self._plan = plan
-        self._max_open_calls = max_open_calls
+        self._max_open_calls = gateway.max_open_calls
+        self._pooled_connections = gateway.kept_connections
         self._memory_limit = _memory_limit(plan)
         self._load: Load | None = None
         if not plan.options.concurrency and not plan.options.batch:
@@ -37,7 +41,7 @@ class TrialConcurrency:
         if key not in self._limits:
             self._limits[key] = self._fixed_limit(variant.model, called)
         if self._load:
-            return min(self._limits[key], self._load.most_trials())
+            return min(self._limits[key], self._load.most_trials(uses_httpx_pool=bool(self._pooled_connections)))
         return self._limits[key]
 
     def _fixed_limit(self, tested: str | None, called: frozenset[str]) -> int:
@@ -84,14 +88,14 @@ class Load:
         self._limit = MAX_IN_FLIGHT
         self._may_lower = True
 
-    def most_trials(self) -> int:
+    def most_trials(self, *, uses_httpx_pool: bool) -> int:
         """The limit now. It must be called on the thread of that loop."""
         if self._may_lower and self._clocks[0]() > self._readings[0] + _LOAD_SPAN_S:
             before = self._readings
             self._readings = [clock() for clock in self._clocks]
             elapsed, thread_cpu, process_cpu = (now - then for now, then in zip(self._readings, before, strict=True))
             if thread_cpu > _BUSY_THREAD * elapsed and process_cpu > _BUSY_PROCESS * elapsed:
-                self._limit = max(_UNPACED_TRIALS, self._limit // 2)
+                self._limit = max(_FEWEST_WITH_A_POOL if uses_httpx_pool else _FEWEST_TRIALS, self._limit // 2)
             elif self._limit < MAX_IN_FLIGHT:
                 self._limit = MAX_IN_FLIGHT
                 self._may_lower = False

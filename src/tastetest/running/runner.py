@@ -54,7 +54,7 @@ class Runner:
         self._shared = SharedState(session, plan, self._changed.set)
         if stops_at_a_bug and session.journal and plan.task:
             self._shared.first_trials = FirstTrials(plan, session.journal, self._halt)
-        self._concurrency = TrialConcurrency(plan, session.gateway.max_open_calls)
+        self._concurrency = TrialConcurrency(plan, session.gateway)
         self._trials_running = 0  # of all variants
         self._workers: list[Worker] = []
         self._active: dict[str, _ActiveRun] = {}
