@@ -78,10 +78,12 @@ _PRECISION = re.compile(
 _CONCLUDES = r"(?:\n|(?<=[.!✓]) )[ #*]{0,8}(?:so|thus|therefore|hence|donc|final|total|(?:the (?:final )?)?answer)\b"
 _AFTERTHOUGHT = re.compile(
     r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
-    r"(?:(?:(?:quick|double|sanity|let['’]s|let me|to|we can)[ -])?(?:check|verify|verification|vérification)"
-    rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)(?=\n\n|\Z|{_CONCLUDES})"
+    r"(?:(?:(?:quick|double|sanity|let['’]s|let me|to|we can)[ -])?"
+    r"(?:check|verify|verification|vérification|comprobación|prueba|probe|kontrolle)"
+    rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)"
+    rf"(?=\n\n(?![^A-Za-z\n=]*=)|\Z|{_CONCLUDES})"
     rf"|(?:we can|let['’]s) (?:check|verify|confirm) (?:that|this|our)\b(?s:.*?)(?=\Z|{_CONCLUDES})"
-    rf"|(?:(?:note|comprobación|probe|验算)[*_ ]{{0,3}}[:：]|(?:to (?:confirm|check|verify)|indeed),"
+    rf"|(?:(?:note|验算)[*_ ]{{0,3}}[:：]|(?:to (?:confirm|check|verify)|indeed),"
     rf"|(?:substitut|plugg)ing (?:\S+ ){{0,3}}back\b|if you (?:meant?|intended)\b|let me know\b)"
     rf"(?:[^\n:]{{0,200}}:\n++)?.*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,

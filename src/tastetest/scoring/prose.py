@@ -54,9 +54,11 @@ _AFTER_MAIN = re.compile(
     re.IGNORECASE,
 )
 _CHECK = re.compile(
-    r"\b(?:check|v[eé]rif|plug|substitut|sustitu|compr(?:o|ue)b|make sure|confirm)|kontroll|probe\b|prüf|einsetz",
+    r"\b(?:check|v[eé]rif|plug|substitut|sustitu|compr(?:o|ue)b"
+    r"|make sense|(?:make|be) sure|confirm)|kontroll|probe\b|prüf|einsetz",
     re.IGNORECASE,
 )
+_SOLVED = re.compile(r"\b[a-z] = \$?\d[\d.,]*\W*\Z")
 _SOLVES = re.compile(r"(?:^|[:,] |\$)\W*[a-zA-Z] ?=")  # "y = 3 + 5", where a check has no unknown
 # The same amount in other terms, or its working: "90 minutes (1.5 hours)".
 _RESTATEMENT = re.compile(
@@ -167,13 +169,21 @@ def ends_in_other_bold(text: str, value: float) -> bool:
 
 
 def _may_end_in_a_check(sentences: list[re.Match[str]]) -> bool:
-    """Whether the closing sentence is a sum that may only test an earlier result, as its lead-in suggests."""
+    """Whether the words or the figures of a closing sum suggest that it only tests an earlier result."""
     if len(sentences) < 2:
         return False
     earlier, closing = sentences[-2:]
     if not _EQUALS.search(closing[0]) or _SOLVES.search(closing[0]):
         return False
-    return bool(_CHECK.search(closing.string, earlier.end(), closing.end()))
+    if _CHECK.search(closing.string, earlier.end(), closing.end()):
+        return True
+    if _CONCLUDES.search(closing[0]):
+        return False
+    *operands, result = map(_figure, NUMBER.finditer(closing[0]))
+    if _SOLVED.search(earlier[0]):  # "x = 7", and then a sum with 7 in it
+        return _read_working(earlier[0]).results[-1] in operands
+    start, *others = map(_figure, NUMBER.finditer(earlier[0]))
+    return "=" in earlier[0] and result == start and set(operands) == set(others)  # the same sum, backwards
 
 
 def _is_a_remark(sentence: str, before: str) -> bool:
