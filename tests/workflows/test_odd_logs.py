@@ -278,9 +278,15 @@ def test_only_the_text_of_a_stored_messages_last_step_is_its_answer(run):
     start, source = {"type": "step-start"}, {"type": "source-url", "url": "https://example.com"}
     tool = {"type": "tool-find", "toolCallId": "c", "state": "output-available", "input": {}, "output": "Found"}
     before, after = ({"type": "text", "text": text, "state": "done"} for text in ("Looking", "Main"))
-    replies = [[start, source, after], [start, before, tool, start, after], [start], [start, tool, start]]
+    replies = [
+        [start, source, after],
+        [start, before, tool, start, after],
+        [start],
+        [start, tool, start],
+        [start, tool],
+    ]
     run("import", write_lines([{"messages": [*ASKED, {"role": "assistant", "parts": parts}]} for parts in replies]))
-    assert column("response") == ["Main", "Main", "", ""]
+    assert column("response") == ["Main", "Main", "", "", "[calls find({})]"]
 
 
 def test_a_result_of_vercels_sdk_gives_its_answer_and_its_tokens(run):
@@ -288,3 +294,16 @@ def test_a_result_of_vercels_sdk_gives_its_answer_and_its_tokens(run):
     usages = {"usage": {"inputTokens": 1}, "totalUsage": {"inputTokens": 200, "outputTokens": 30}}
     run("import", write_lines([{"messages": ASKED, "response": response, **usages}]))
     assert (column("response"), column("input_tokens"), column("output_tokens")) == (["Main"], ["200"], ["30"])
+
+
+def test_an_empty_list_of_the_last_steps_tool_calls_does_not_hide_the_earlier_ones(run, cli):
+    asking = turn("assistant", None, tool_calls=[{"id": "a", "function": {"name": "find", "arguments": "{}"}}])
+    response = {"messages": [asking, turn("tool", "Found", tool_call_id="a"), turn("assistant", "Main")]}
+    run("import", write_lines([{"messages": ASKED, "response": response, "toolCalls": []}]))
+    scores_of(cli, results)
+    assert rows_of("scored")[0]["results_reason"] == "['Found']"
+
+
+def test_retries_that_all_fail_are_one_crash(run):
+    run("import", write_lines([asked_at(second, None, error="500") for second in (2, 0, 1, 900)]))
+    assert column("finish_reason") == ["crashed", "crashed"]

@@ -195,7 +195,7 @@ def read_logged_reply(logged: Any) -> Reply:
         return Reply(as_text(logged))
     are_choices = all("finish_reason" in as_object(turn) for turn in turns)
     read = read_conversation if are_choices else read_logged_turns
-    said = [turn for turn in read(turns) if turn.role == "assistant"]
+    said = [turn for turn in with_results(read(turns)) if turn.role == "assistant"]
     if not said:
         raise ValueError("the reply has no turn of the assistant")
     reply = _as_reply(said[-1])
@@ -374,7 +374,9 @@ def _steps_in(parts: list[Any]) -> list[Any]:
         asking, *results = _with_results_apart({"role": "assistant", "tool_calls": [call]})
         turns += [asking | {"content": before}, *results]
         before = []
-    return [*turns, {"role": "assistant", "content": before}]
+    if before:  # a message may end in a tool, whose result the page shows
+        turns.append({"role": "assistant", "content": before})
+    return turns
 
 
 def _is_a_typed_tool(part: Any) -> bool:

@@ -1,5 +1,6 @@
 """Groups the plain records of a log that are calls of one trial, and joins them as the spans of a trace are."""
 
+import math
 import re
 import sys
 from collections import defaultdict
@@ -53,7 +54,7 @@ class RecordGroups:
         if not record.is_call:
             return
         last = record.outcome
-        if last.reply and last.reply.tool_calls:
+        if last.reply and any(asked.result is None for asked in last.reply.tool_calls):
             for key in (_step(last.messages, last.reply.tool_calls), *(asked.id for asked in last.reply.tool_calls)):
                 self._asks_for[key].append(place)
         if step := _step_before(last.messages):
@@ -112,13 +113,19 @@ class RecordGroups:
         return groups.values()
 
     def _retries(self) -> dict[int, int]:
-        """The place of each failed request that was surely retried, and that of its answer."""
+        """The place of each failed request that was surely retried, and that of its answer or its next failure."""
         found = {}
-        for place, (request, failed_at) in self._failed.items():
+        next_failure: dict[int, tuple[int, float]] = {}  # by request: its place and time
+        for place, (request, failed_at) in sorted(self._failed.items(), key=lambda item: -item[1][1]):
             is_popular = len(self._answered.get(request, ())) > 1  # as a suggested question is, among many users
-            if not failed_at or is_popular:
+            if not failed_at or is_popular or self._has_real_traces:
                 continue
-            for other in self._answers_after(place):
+            retries = self._answers_after(place)
+            later, later_at = next_failure.get(request, (0, math.inf))
+            if not retries and later_at - failed_at <= _RETRY_WITHIN_S:
+                retries = [later]
+            next_failure[request] = place, failed_at
+            for other in retries:
                 details = self._details[other]
                 if all(details.get(name, value) == value for name, value in self._details[place].items()):
                     found[place] = other

@@ -10,6 +10,7 @@ from typing import Any
 
 from ..core.call import Call, Message, Reply, ToolCall
 from ..core.secrets import without_credentials
+from ..core.table import column_key
 from ..core.trial import Score
 from .conversation import (
     NO_REPLY,
@@ -276,7 +277,8 @@ def _may_be_a_last_word(text: str) -> bool:
 
 def _add_own_tool_calls(entry: Logged) -> None:
     """Count the tool calls that an app has logged beside its answer, unless the turns show some."""
-    logged, reply = decoded(entry.metadata.pop("tool_calls", None)), entry.outcome.reply
+    fields = [entry.metadata.pop(name) for name in list(entry.metadata) if column_key(name) == "toolcalls"]
+    logged, reply = next(filter(None, map(decoded, fields)), None), entry.outcome.reply
     if not logged or any(call.reply and call.reply.tool_calls for call in entry.calls):
         return
     if reply and isinstance(logged, list):
