@@ -56,7 +56,10 @@ _BOX = r"\\(?:boxed|fbox) ?\{"
 
 # What follows a noun such as "answer" in a mark: a colon, a verb, or the end of a heading.
 _COLON = r"[*_\"'` }]{0,6}[:：=]"
-_VERB = r"[*_]{0,2}(?: (?:to|for|à) (?:\w{1,20} ){0,2}\w{1,20})? (?:is|would be|should be|must be|est|serait)\b:?"
+_VERB = (
+    r"[*_]{0,2}(?: (?:to|for|à) (?:\w{1,20} ){0,2}\w{1,20})? "
+    r"(?:is|would be|should be|must be|est|serait|es|ist|lautet)\b:?"
+)
 _HEADING_END = r"[*_]{0,2}(?=\n)"
 
 # As in "if the answer is 18" or "the wrong answer is 18".

@@ -55,7 +55,7 @@ _AFTER_MAIN = re.compile(
 )
 _CHECK = re.compile(
     r"\b(?:check|v[eé]rif|plug|substitut|sustitu|compr(?:o|ue)b"
-    r"|make sense|(?:make|be) sure|confirm)|kontroll|probe\b|prüf|einsetz",
+    r"|make sense|(?:make|be) sure|confirm)|kontroll|efect(?:o|ivamente)|en effet|tatsächlich|probe\b|prüf|einsetz",
     re.IGNORECASE,
 )
 _SOLVED = re.compile(r"\b[a-z] = \$?\d[\d.,]*\W*\Z")
