@@ -307,3 +307,17 @@ def test_an_empty_list_of_the_last_steps_tool_calls_does_not_hide_the_earlier_on
 def test_retries_that_all_fail_are_one_crash(run):
     run("import", write_lines([asked_at(second, None, error="500") for second in (2, 0, 1, 900)]))
     assert column("finish_reason") == ["crashed", "crashed"]
+
+
+def test_the_tool_calls_of_every_step_count(run, cli):
+    find, refund = ({"toolCallId": name, "toolName": name, "input": {}} for name in ("find", "refund"))
+    steps = [{"toolCalls": [find], "toolResults": [find | {"output": "Found"}]}, {"toolCalls": [refund]}]
+    run("import", write_lines([{"prompt": "Where?", "response": "Main", "steps": steps, "toolCalls": [refund]}]))
+    scores_of(cli, results)
+    assert rows_of("scored")[0]["results_reason"] == "['Found', None]"
+
+
+def test_a_finish_reason_is_kept_in_either_spelling(run):
+    ends = ("length", "content-filter", "error")
+    run("import", write_lines([{"question": end, "response": "In the", "finishReason": end} for end in ends]))
+    assert column("finish_reason") == ["length", "refusal", "crashed"]

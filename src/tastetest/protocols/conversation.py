@@ -237,7 +237,7 @@ def note_finish_reason(reply: Reply, logged: Any) -> None:
     stated = as_text(logged).lower()
     if stated in ("length", "max_tokens"):
         reply.finish_reason = "length"
-    elif stated in ("content_filter", "refusal"):
+    elif stated in ("content_filter", "content-filter", "refusal"):
         reply.finish_reason = "refusal"
 
 

@@ -51,6 +51,7 @@ _STATUS_KEYS = (
 )
 _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
+_FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _MOST_SECONDS = 1e11  # a larger time is in a smaller unit
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
@@ -278,13 +279,24 @@ def _may_be_a_last_word(text: str) -> bool:
 def _add_own_tool_calls(entry: Logged) -> None:
     """Count the tool calls that an app has logged beside its answer, unless the turns show some."""
     fields = [entry.metadata.pop(name) for name in list(entry.metadata) if column_key(name) == "toolcalls"]
-    logged, reply = next(filter(None, map(decoded, fields)), None), entry.outcome.reply
+    in_steps = _tool_calls_in_steps(decoded(entry.metadata.get("steps")))  # beside these, a field has only the last's
+    logged, reply = next(filter(None, [in_steps, *map(decoded, fields)]), None), entry.outcome.reply
     if not logged or any(call.reply and call.reply.tool_calls for call in entry.calls):
         return
     if reply and isinstance(logged, list):
         reply.provider_tool_calls = read_tool_calls(logged)
     else:  # as a count, or those of a request that failed
         entry.metadata["log_tool_calls"] = logged
+
+
+def _tool_calls_in_steps(steps: Any) -> list[Any]:
+    """The tool calls of every step of a result of Vercel's AI SDK, each with its result."""
+    calls = []
+    for step in steps if isinstance(steps, list) else ():
+        results = {first_of(result, "toolCallId"): result for result in first_of(step, "toolResults") or ()}
+        for call in first_of(step, "toolCalls") or ():
+            calls.append(call | results.get(call.get("toolCallId"), {}))
+    return calls
 
 
 def _add_outcome(
@@ -294,6 +306,8 @@ def _add_outcome(
     # A last turn that breaks off at the start of some JSON is a prefill.
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     logged, status = first_of(record, *reply_keys), failed_status(record)
+    if first_of(record, *_FINISH_KEYS) == "error":
+        status = "its reply ended in an error"
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
     if logged in ([], {}) or not as_text(logged).strip():
@@ -320,7 +334,7 @@ def _add_outcome(
     last = entry.calls[-1]
     last.reply = reply or last.reply
     if last.reply:
-        note_finish_reason(last.reply, first_of(record, "finish_reason", "stop_reason"))
+        note_finish_reason(last.reply, first_of(record, *_FINISH_KEYS))
 
 
 def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:
