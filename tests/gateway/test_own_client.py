@@ -338,8 +338,12 @@ def on_langchain():
     from langchain.agents import create_agent
     from langchain_openai import ChatOpenAI
 
-    agent = create_agent(ChatOpenAI(model="gpt-4o"), [weather])
-    return lambda question: agent.invoke({"messages": turns(question)})["messages"][-1].content
+    def ask(question):
+        # A model of its own, since LangChain's can fail if several threads make its first call at once.
+        agent = create_agent(ChatOpenAI(model="gpt-4o"), [weather])
+        return agent.invoke({"messages": turns(question)})["messages"][-1].content
+
+    return ask
 
 
 def on_pydantic_ai():
