@@ -50,7 +50,8 @@ _SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was) \$?{DIGITS}(?: \w+)?
 _ALTERNATIVE = re.compile(r" (?:und|oder|y|o|et|ou|e) \$?\d")
 _AND = re.compile(r"\b(?:and|while|but|et)\b")
 _AFTER_MAIN = re.compile(
-    r"\b(?:when|if|since|because|where|assuming|denn|weil|porque|parce que|puisque)\b|, (?:as|dont|with(?! a total))\b",
+    r"\b(?:when|if|since|because|where|assuming|denn|weil|porque|parce que|puisque)\b"
+    r"|, (?:da|pues|(?:ya|puesto) que|as|dont|with(?! a total))\b",
     re.IGNORECASE,
 )
 _CHECK = re.compile(
@@ -58,6 +59,7 @@ _CHECK = re.compile(
     r"|make sense|(?:make|be) sure|confirm)|kontroll|efect(?:o|ivamente)|en effet|tatsächlich|probe\b|prüf|einsetz",
     re.IGNORECASE,
 )
+_UNSOLVED = re.compile(r"\d[xyz] [-+] \d+ = \d+\W*\Z")
 _SOLVED = re.compile(r"\b[a-z] = \$?\d[\d.,]*\W*\Z")
 _SOLVES = re.compile(r"(?:^|[:,] |\$)\W*[a-zA-Z] ?=")  # "y = 3 + 5", where a check has no unknown
 # The same amount in other terms, or its working: "90 minutes (1.5 hours)".
@@ -176,6 +178,8 @@ def _may_end_in_a_check(sentences: list[re.Match[str]]) -> bool:
     if not _EQUALS.search(closing[0]) or _SOLVES.search(closing[0]):
         return False
     if _CHECK.search(closing.string, earlier.end(), closing.end()):
+        return True
+    if _UNSOLVED.search(closing[0]):  # it may also set the next exercise
         return True
     if _CONCLUDES.search(closing[0]):
         return False
