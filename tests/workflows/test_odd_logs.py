@@ -321,3 +321,9 @@ def test_a_finish_reason_is_kept_in_either_spelling(run):
     ends = ("length", "content-filter", "error")
     run("import", write_lines([{"question": end, "response": "In the", "finishReason": end} for end in ends]))
     assert column("finish_reason") == ["length", "refusal", "crashed"]
+
+
+def test_a_reply_whose_turns_are_empty_is_a_crash_and_is_not_skipped(run):
+    replies = [{"messages": [turn("assistant", text)]} for text in ("Main", "")]
+    run("import", write_lines([{"prompt": "Where?", "response": reply} for reply in replies]))
+    assert column("finish_reason") == ["stop", "crashed"]

@@ -13,6 +13,7 @@ from ..core.secrets import without_credentials
 from ..core.table import column_key
 from ..core.trial import Score
 from .conversation import (
+    ALL_EMPTY,
     NO_REPLY,
     as_calls,
     decoded,
@@ -310,7 +311,7 @@ def _add_outcome(
         status = "its reply ended in an error"
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
-    if logged in ([], {}) or not as_text(logged).strip():
+    if logged in ([], {}) or not as_text(logged).strip() or _has_only_empty_turns(logged):
         logged = None
 
     error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status]), None)
@@ -350,6 +351,17 @@ def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
     add_figures(last, latency_s=as_figure(first_of(record, *_MILLISECOND_KEYS), 1e3))
+
+
+def _has_only_empty_turns(logged: Any) -> bool:
+    """Whether a reply is logged as turns that say nothing, as when a filter has blocked it."""
+    if isinstance(logged, str):
+        return False
+    try:
+        read_logged_reply(logged)
+    except ValueError as problem:
+        return str(problem) == ALL_EMPTY
+    return False
 
 
 def is_an_error(logged: Any) -> bool:
