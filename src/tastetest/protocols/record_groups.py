@@ -77,6 +77,8 @@ class RecordGroups:
 
     def _answers_after(self, place: int) -> list[int]:
         """The places of the answers that may be to a retry of this failed request."""
+        if self._has_real_traces:
+            return []
         request, failed_at = self._failed[place]
         found = []
         for at, other in self._answered.get(request, ()):
@@ -86,7 +88,7 @@ class RecordGroups:
                 is_soon = abs(other - place) <= _RETRY_WITHIN_RECORDS
             if is_soon and self._kinds.may_stand_in(self._models[other], self._models[place]):
                 found.append(other)
-        return [] if self._has_real_traces else found
+        return found
 
     def groups(self) -> Iterable[list[int]]:
         """The places of each trial's records, in the order of the logs.

@@ -189,9 +189,8 @@ def read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
         return with_new_question(read_logged_turns(turns, body), body, answer), body
     for body in (value, first_of(value, "request", "request_body", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
-        if (
-            question is None and as_object(body).keys() & REPLY_KEYS
-        ):  # without such a field, it may be a logger's message
+        has_reply_field = as_object(body).keys() & REPLY_KEYS  # without one, `message` may be a logger's own
+        if question is None and has_reply_field:
             question = first_of(body, *OWN_QUESTION_KEYS)
         if isinstance(question, list) and first_of(body, "previous_response_id"):  # only the results of tools
             return read_logged_turns(question, body), body
