@@ -327,3 +327,9 @@ def test_a_reply_whose_turns_are_empty_is_a_crash_and_is_not_skipped(run):
     replies = [{"messages": [turn("assistant", text)]} for text in ("Main", "")]
     run("import", write_lines([{"prompt": "Where?", "response": reply} for reply in replies]))
     assert column("finish_reason") == ["stop", "crashed"]
+
+
+def test_a_reply_of_empty_turns_is_a_crash_when_it_is_logged_as_json_text(run):
+    replies = [json.dumps([turn("assistant", text)]) for text in ("Main", "")]
+    run("import", write_lines([{"prompt": "Where?", "response": reply} for reply in replies]))
+    assert column("finish_reason") == ["stop", "crashed"]

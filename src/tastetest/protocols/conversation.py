@@ -13,12 +13,13 @@ from typing import Any
 
 from ..core.call import Call, Message, Reply, ToolCall
 from ..core.errors import shorten
+from . import vercel
 from .base import Protocol
 from .chat import CHAT
 from .converse import CONVERSE
 from .gemini import GEMINI
 from .messages import MESSAGES
-from .parts import MALFORMED, as_object, as_text, join_thoughts
+from .parts import MALFORMED, as_object, as_text, first_of, join_thoughts, result_in
 from .responses import RESPONSES
 
 _ROLES = {
@@ -31,7 +32,6 @@ _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
 _ARGUMENTS_KEY = re.compile(r"(?:param(?:eter)?s|arg(?:ument)?s|inputs?)$", re.IGNORECASE)
 _FOR_DISPLAY = re.compile(r"step-start|source|data-")  # parts that Vercel's AI SDK stores, and that nobody said
-_RESULT_KEYS = ("result", "output", "tool_output", "observation", "response")
 # A goodbye has one of the first phrases, and nothing but those and the second. Alone, "ok" or "no" may be an answer.
 _PARTING = (
     r"got it|understood|will do|makes sense|thanks|thank you|thx|ty|cheers|merci|danke|gracias|bye|goodbye"
@@ -57,15 +57,6 @@ def decoded(value: Any) -> Any:
             is_as_python_prints_it = inner.startswith(("{'", "[{'"))
             inner = json.loads(json.dumps(ast.literal_eval(inner)) if is_as_python_prints_it else inner)
     return inner if isinstance(inner, list | dict) else value
-
-
-def first_of(holder: Any, *names: str) -> Any:
-    """The value under the first of `names` that has one."""
-    holder = as_object(holder)
-    for name in names:
-        if holder.get(name) is not None:
-            return holder[name]
-    return None
 
 
 def is_conversation(value: Any) -> bool:
@@ -199,14 +190,19 @@ def read_logged_reply(logged: Any) -> Reply:
     if not said:
         raise ValueError("the reply has no turn of the assistant")
     reply = _as_reply(said[-1])
-    reply.tool_calls = [call for turn in said for call in turn.tool_calls] or ()
-    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or first_of(value, "finish_reason"))
+    made = [call for turn in said for call in turn.tool_calls] or ()
+    if reply.text.strip() or reply.tool_calls:
+        reply.tool_calls = made
+    else:  # it ended in silence, for which its earlier calls must not stand
+        reply.provider_tool_calls = made
+    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or first_of(value, "finish_reason", "finishReason"))
     return reply
 
 
 def is_a_response(logged: Any) -> bool:
     """Whether it is a provider's whole response, as opposed to the text or the turns of a reply."""
-    return _protocol_of_response(decoded(logged)) is not None
+    value = decoded(logged)
+    return _protocol_of_response(value) is not None or vercel.is_result(value)
 
 
 def _protocol_of_response(value: Any) -> Protocol | None:
@@ -306,6 +302,8 @@ def _with_usual_role(turn: Any) -> Any:
 
 def _turns_in_reply(value: Any) -> list[Any] | None:
     """The turns that a logged reply consists of. None if it is an answer in itself, such as the JSON of a schema."""
+    if vercel.is_result(value):
+        return vercel.turns_in_result(value)
     for turn in (value, first_of(value, "message"), first_of(value, "content")):
         if _role(turn) and not _CONTENT_FIELDS.isdisjoint(turn):
             return [turn]
@@ -345,51 +343,21 @@ def _protocol_of(turns: list[Any]) -> Protocol:
 def _with_results_apart(turn: Any) -> list[Any]:
     """The turn, or if its tool calls hold their own results, as an app may store them: the calls, results and text."""
     own_parts = first_of(turn, "parts")
-    if isinstance(own_parts, list) and any(map(_is_a_typed_tool, own_parts)):
-        return _steps_in(own_parts)
+    if isinstance(own_parts, list) and any(map(vercel.is_stored_tool, own_parts)):
+        return vercel.turns_in_message(own_parts)
     calls = decoded(first_of(turn, "tool_calls", "toolCalls", "toolInvocations"))
     if not isinstance(calls, list):
         return [turn]
-    if all(_result_in(call) is None for call in calls):
+    if all(result_in(call) is None for call in calls):
         return [turn | {"tool_calls": calls}]
     calls = [call | {"id": first_of(call, "id", "toolCallId") or f"call_{number}"} for number, call in enumerate(calls)]
     parts = [{"role": turn.get("role", "assistant"), "content": None, "tool_calls": calls}]
     for call in calls:
-        if _result_in(call) is not None:
-            parts.append({"role": "tool", "tool_call_id": call["id"], "content": _result_in(call)})
+        if result_in(call) is not None:
+            parts.append({"role": "tool", "tool_call_id": call["id"], "content": result_in(call)})
     if turn.get("content"):
         parts.append({"role": "assistant", "content": turn["content"]})
     return parts
-
-
-def _steps_in(parts: list[Any]) -> list[Any]:
-    """The turns that one of Vercel's stored messages holds: each tool call with the text before it, and the rest."""
-    turns: list[Any] = []
-    before: list[Any] = []
-    for part in parts:
-        if not _is_a_typed_tool(part):
-            before.append(part)
-            continue
-        call = part.get("toolInvocation") or {"name": part["type"].removeprefix("tool-")} | part
-        asking, *results = _with_results_apart({"role": "assistant", "tool_calls": [call]})
-        turns += [asking | {"content": before}, *results]
-        before = []
-    if before:  # a message may end in a tool, whose result the page shows
-        turns.append({"role": "assistant", "content": before})
-    return turns
-
-
-def _is_a_typed_tool(part: Any) -> bool:
-    """Whether it is a tool call as Vercel's AI SDK stores one for display, together with its result."""
-    kind = as_text(first_of(part, "type"))
-    return kind == "tool-invocation" or (kind.startswith(("tool-", "dynamic-tool")) and "state" in part)
-
-
-def _result_in(call: Any) -> str | None:
-    if error := first_of(call, "error", "errorText"):
-        return f"Error: {as_text(error)}"
-    result = first_of(call, *_RESULT_KEYS)
-    return None if result is None else as_text(result)
 
 
 def _as_chat(turns: list[Any]) -> list[Any]:
@@ -429,7 +397,7 @@ def _rewrite_parts(turn: dict[str, Any]) -> list[dict[str, Any]]:
     for part in turn["content"]:
         kind = as_object(part).get("type")
         if kind in ("tool_call_response", "tool-result"):
-            result = as_text(first_of(part, "response", "result", "output"))
+            result = vercel.unwrapped(first_of(part, "response", "result", "output"))
             results.append({"role": "tool", "tool_call_id": first_of(part, "id", "toolCallId"), "content": result})
         elif kind == "tool_call" or "toolCallId" in as_object(part):
             turn["tool_calls"].append(_as_chat_call(part))

@@ -17,14 +17,13 @@ from .conversation import (
     ALL_EMPTY,
     NO_REPLY,
     decoded,
-    first_of,
     is_conversation,
     last_question,
     own_reply,
     read_logged_reply,
     read_logged_turns,
 )
-from .parts import MALFORMED, as_object, as_text, read_arguments, read_error
+from .parts import MALFORMED, as_object, as_text, first_of, read_arguments, read_error
 from .records import (
     ID_KEYS,
     NOT_METADATA,
@@ -122,7 +121,7 @@ def _add_call(entry: Logged, request: Any, reply: Any, model: Any, started_at: f
     elif is_conversation([decoded(request)]):
         request = [decoded(request)]
     try:
-        call.messages = read_input(request)[0]
+        call.messages = read_input(request)
     except ValueError as problem:
         entry.problem = f"a call's request: {problem}"
     try:

@@ -76,6 +76,23 @@ def as_object(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
+def first_of(holder: Any, *names: str) -> Any:
+    """The value under the first of `names` that has one."""
+    holder = as_object(holder)
+    for name in names:
+        if holder.get(name) is not None:
+            return holder[name]
+    return None
+
+
+def result_in(call: Any) -> str | None:
+    """The result or the error that a log holds inside a tool call. None if it has neither."""
+    if error := first_of(call, "error", "errorText"):
+        return f"Error: {as_text(error)}"
+    result = first_of(call, "result", "output", "tool_output", "observation", "response")
+    return None if result is None else as_text(result)
+
+
 def as_count(value: Any) -> int | None:
     """The value if it is a whole number that is not negative, else None."""
     if isinstance(value, float) and value.is_integer():

@@ -12,13 +12,13 @@ from ..core.call import Call, Message, Reply, ToolCall
 from ..core.secrets import without_credentials
 from ..core.table import column_key
 from ..core.trial import Score
+from . import vercel
 from .conversation import (
     ALL_EMPTY,
     NO_REPLY,
     as_calls,
     decoded,
     ends_with,
-    first_of,
     is_a_response,
     is_conversation,
     is_prefill,
@@ -30,7 +30,7 @@ from .conversation import (
     read_logged_turns,
     read_tool_calls,
 )
-from .parts import as_count, as_object, as_text, read_error
+from .parts import as_count, as_object, as_text, first_of, read_error
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
 _PASSAGES_KEY = re.compile(r"(?:contexts?|sources|documents|passages|chunks)$", re.IGNORECASE)
@@ -78,6 +78,7 @@ NOT_METADATA = {
 _READ = {*NOT_METADATA, *REPLY_KEYS, *_QUESTION_KEYS, "answer", "metadata"}
 _LONGEST_LAST_WORD = 80
 _SEARCH_DEPTH = 3
+_Found = tuple[list[Any], dict[str, Any]]
 UNREADABLE_REPLY = "the log holds no readable reply"
 
 
@@ -159,7 +160,7 @@ def wrapped_items(document: dict[str, Any]) -> list[Any] | None:
     return lists[0]
 
 
-def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> tuple[list[Any], dict[str, Any]] | None:
+def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> _Found | None:
     """The longest conversation in an object, with the object that holds it. A reply is not searched."""
     found = []
     for key, value in as_object(holder).items():
@@ -175,14 +176,18 @@ def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> tuple[list[Any], dict
     return max(found, key=lambda each: len(each[0]), default=None)
 
 
-def read_input(logged: Any) -> tuple[list[Message], dict[str, Any]]:
-    """The turns of a logged request, and the object that held them."""
+def read_input(logged: Any) -> list[Message]:
+    """The turns of a logged request."""
     value = decoded(logged)
     if is_conversation(value):
-        return read_logged_turns(value), {}
+        return read_logged_turns(value)
     if isinstance(value, str):
-        return read_logged_turns([{"role": "user", "content": value}]), {}
-    found = find_turns(value)
+        return read_logged_turns([{"role": "user", "content": value}])
+    return _read_request(value, find_turns(value))[0]
+
+
+def _read_request(value: Any, found: _Found | None) -> tuple[list[Message], dict[str, Any]]:
+    """The turns in an object, and the object that held them. `found` is what `find_turns` gave for it."""
     if found:
         turns, body = found
         answer = first_of(body | value, *REPLY_KEYS, "answer")
@@ -225,8 +230,11 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
 
 def read_record(record: dict[str, Any]) -> Logged:
     """Read a plain record. Raises ValueError if it holds no conversation."""
-    record = _with_usual_reply_name(record)
-    turns, body = read_input(record)
+    record = _with_usual_reply_name(vercel.with_result_as_reply(record, REPLY_KEYS))
+    if vercel.is_result(result := decoded(first_of(record, *REPLY_KEYS))):
+        record = record | {name: own for name, own in vercel.figures_of(result).items() if record.get(name) is None}
+    found = find_turns(record)
+    turns, body = _read_request(record, found)
     entry = Logged(as_text(first_of(record, *ID_KEYS)))
     reply_keys: Sequence[str] = REPLY_KEYS
     if own_reply(turns) is None and record.keys().isdisjoint(REPLY_KEYS) and "answer" in record:
@@ -234,13 +242,13 @@ def read_record(record: dict[str, Any]) -> Logged:
     logged = first_of(record, *reply_keys)
     if first_of(decoded(logged), "object") == "list":
         raise ValueError("it is no conversation, but a call for embeddings or the like")
-    entry.is_call = len(turns) > 1 or body is not record or "prompt" in record or bool(find_turns(record))
+    entry.is_call = len(turns) > 1 or body is not record or "prompt" in record or bool(found)
     if entry.is_call and as_text(record.get("trace_id")).strip("0"):  # a tracer that is off gives only zeros
         entry.trace_id = as_text(record["trace_id"])
     entry.is_call |= is_a_response(logged)
     entry.metadata = plain_fields(body, ("user", "safety_identifier", "metadata"))  # as the providers' APIs take them
-    entry.metadata |= _metadata_of(_passages_in_last_turn(record) | record, last_question(turns), reply_keys)
-    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model"))
+    entry.metadata |= _metadata_of(_passages_in_last_turn(found) | record, last_question(turns), reply_keys)
+    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model", "modelId"))
     _add_outcome(entry, record, turns, model, reply_keys)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
     _add_figures_of(record, entry)
@@ -265,9 +273,8 @@ def _with_usual_reply_name(record: dict[str, Any]) -> dict[str, Any]:
     return {"response" if name in names else name: value for name, value in record.items()}
 
 
-def _passages_in_last_turn(record: dict[str, Any]) -> dict[str, Any]:
+def _passages_in_last_turn(found: _Found | None) -> dict[str, Any]:
     """The retrieved passages that an app has stored on its last message."""
-    found = find_turns(record)
     last = as_object(found[0][-1]) if found else {}
     return {name: value for name, value in last.items() if _PASSAGES_KEY.search(name)}
 
@@ -279,24 +286,13 @@ def _may_be_a_last_word(text: str) -> bool:
 def _add_own_tool_calls(entry: Logged) -> None:
     """Count the tool calls that an app has logged beside its answer, unless the turns show some."""
     fields = [entry.metadata.pop(name) for name in list(entry.metadata) if column_key(name) == "toolcalls"]
-    in_steps = _tool_calls_in_steps(decoded(entry.metadata.get("steps")))  # beside these, a field has only the last's
-    logged, reply = next(filter(None, [in_steps, *map(decoded, fields)]), None), entry.outcome.reply
+    logged, reply = next(filter(None, map(decoded, fields)), None), entry.outcome.reply
     if not logged or any(call.reply and call.reply.tool_calls for call in entry.calls):
         return
     if reply and isinstance(logged, list):
         reply.provider_tool_calls = read_tool_calls(logged)
     else:  # as a count, or those of a request that failed
         entry.metadata["log_tool_calls"] = logged
-
-
-def _tool_calls_in_steps(steps: Any) -> list[Any]:
-    """The tool calls of every step of a result of Vercel's AI SDK, each with its result."""
-    calls = []
-    for step in steps if isinstance(steps, list) else ():
-        results = {first_of(result, "toolCallId"): result for result in first_of(step, "toolResults") or ()}
-        for call in first_of(step, "toolCalls") or ():
-            calls.append(call | results.get(call.get("toolCallId"), {}))
-    return calls
 
 
 def _add_outcome(
@@ -310,7 +306,7 @@ def _add_outcome(
         status = "its reply ended in an error"
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
-    if logged in ([], {}) or not as_text(logged).strip() or _has_only_empty_turns(logged):
+    if logged in ([], {}) or not as_text(logged).strip():
         logged = None
 
     error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status]), None)
@@ -324,7 +320,7 @@ def _add_outcome(
     if logged is not None:
         reply = _append_reply(turns, logged)
         entry.replied_in_answer = "answer" in reply_keys
-    elif not record.keys().isdisjoint(reply_keys) and not ends_in_reply:
+    if reply is None and not record.keys().isdisjoint(reply_keys) and not ends_in_reply:
         add_failure(entry, turns, model, NO_REPLY)
         return
     add_turns(entry, turns, model)
@@ -350,17 +346,6 @@ def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:
     for name, keys in _FIGURE_KEYS.items():
         add_figures(last, **{name: first_of(figures, *keys)})
     add_figures(last, latency_s=as_figure(first_of(record, *_MILLISECOND_KEYS), 1e3))
-
-
-def _has_only_empty_turns(logged: Any) -> bool:
-    """Whether a reply is logged as turns that say nothing, as when a filter has blocked it."""
-    if isinstance(logged, str):
-        return False
-    try:
-        read_logged_reply(logged)
-    except ValueError as problem:
-        return str(problem) == ALL_EMPTY
-    return False
 
 
 def is_an_error(logged: Any) -> bool:
@@ -390,10 +375,17 @@ def _metadata_of(record: dict[str, Any], question: str, reply_keys: Sequence[str
     return plain_fields(metadata)
 
 
-def _append_reply(turns: list[Message], logged: Any) -> Reply:
-    """Read a reply that was logged beside the turns, and make it their last."""
-    reply, last = read_logged_reply(logged), turns[-1]
+def _append_reply(turns: list[Message], logged: Any) -> Reply | None:
+    """Read a reply that was logged beside the turns, and make it their last. None if its turns say nothing."""
+    try:
+        reply, last = read_logged_reply(logged), turns[-1]
+    except ValueError as problem:
+        if str(problem) == ALL_EMPTY:  # as when a filter has blocked it
+            return None
+        raise
     if last.role == "assistant" and ends_with(last.text, reply.text):  # it was logged twice
+        earlier = [(call.id, call.name, call.arguments) for turn in turns[:-1] for call in turn.tool_calls]
+        reply.tool_calls = [call for call in reply.tool_calls if (call.id, call.name, call.arguments) not in earlier]
         reply.text = last.text
         return reply
     if is_prefill(last, logged, reply):

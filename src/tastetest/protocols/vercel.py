@@ -1,0 +1,130 @@
+"""Rewrites what Vercel's AI SDK stores as Chat's turns: the result of `generateText`, and a message for display."""
+
+from typing import Any
+
+from .parts import as_count, as_object, as_text, first_of, result_in
+
+_RESULT_FIELDS = {
+    *("text", "object", "content", "reasoning", "reasoningText", "reasoningDetails", "files", "steps", "toolCalls"),
+    *("toolResults", "finishReason", "usage", "totalUsage", "warnings", "request", "response", "providerMetadata"),
+}
+_OUTPUT_TYPES = ("text", "json", "error-text", "error-json")
+_TOKENS = {"input_tokens": ("inputTokens", "promptTokens"), "output_tokens": ("outputTokens", "completionTokens")}
+
+
+def is_result(value: Any) -> bool:
+    """Whether it is the result of `generateText`, `streamText` or `generateObject`, or the part that an app logs."""
+    fields = as_object(value)
+    if _steps(fields):
+        return True
+    if "finishReason" not in fields:
+        return False
+    return "text" in fields or "object" in fields or "messages" in as_object(fields.get("response"))
+
+
+def with_result_as_reply(record: dict[str, Any], reply_keys: tuple[str, ...]) -> dict[str, Any]:
+    """The record with all of its result under `response`, whether that was spread over it or in one of its fields.
+
+    A text under one of `reply_keys` is what the app passed on, and so takes the place of the result's own.
+    """
+    own_reply = first_of(record, *reply_keys)
+    names = [name for name, value in record.items() if is_result(value)]
+    if isinstance(own_reply, str) and len(names) == 1:
+        result, taken = record[names[0]], set(names)
+    elif is_result(record):
+        result, taken = {name: record[name] for name in _RESULT_FIELDS & record.keys()}, _RESULT_FIELDS - {"request"}
+    else:
+        return record
+    if own_reply is not None and "messages" not in as_object(own_reply) and "modelId" not in as_object(own_reply):
+        result = result | {"text": as_text(own_reply)}
+    rest = {name: value for name, value in record.items() if name not in taken}
+    if steps := _steps(result):  # the request of any later step repeats the tool calls
+        rest["request"] = steps[0].get("request") or rest.get("request")
+    return rest | {"response": result}
+
+
+def turns_in_result(result: dict[str, Any]) -> list[Any]:
+    """What the model said in all the steps of a result, with the results of its tools."""
+    steps, messages = _steps(result), first_of(result.get("response"), "messages")
+    if messages and not steps:
+        last = messages[-1]
+        if last["role"] == "assistant" and _text(result) and not _parts(last, "tool-call"):
+            last = last | {"content": _text(result)}
+        return [*messages[:-1], last]
+    *earlier, last = steps or [result]
+    turns = []
+    for step in (*earlier, last | {"text": first_of(result, "text", "object") or last.get("text")}):
+        results = _parts(step, "tool-result", "tool-error") or step.get("toolResults") or []
+        turns += _with_tools(_text(step), step.get("toolCalls") or _parts(step, "tool-call"), results)
+    return turns
+
+
+def figures_of(result: dict[str, Any]) -> dict[str, Any]:
+    """A result's model, finish reason and tokens. Its `usage` may be that of the last step alone."""
+    steps = _steps(result) or [result]
+    last = steps[-1]
+    figures = {
+        "model": first_of(last.get("response"), "modelId") or first_of(result.get("response"), "modelId"),
+        "finish_reason": result.get("finishReason") or last.get("finishReason"),
+    }
+    usages = [step.get("usage") for step in steps]
+    if "totalUsage" in result or not all(usages):
+        usages = [first_of(result, "totalUsage", "usage")]
+    for name, keys in _TOKENS.items():
+        counts = [as_count(first_of(usage, *keys)) for usage in usages]
+        figures[name] = None if None in counts else sum(filter(None, counts))
+    return figures
+
+
+def unwrapped(output: Any) -> str:
+    """A tool's result, without the `{"type", "value"}` in which the SDK sends it to a model."""
+    is_wrapped = as_object(output).keys() == {"type", "value"} and output["type"] in _OUTPUT_TYPES
+    return as_text(output["value"] if is_wrapped else output)
+
+
+def is_stored_tool(part: Any) -> bool:
+    """Whether a part of a message for display is a tool call, which is stored together with its result."""
+    kind = as_text(first_of(part, "type"))
+    return kind == "tool-invocation" or (kind.startswith(("tool-", "dynamic-tool")) and "state" in part)
+
+
+def turns_in_message(parts: list[Any]) -> list[Any]:
+    """The turns that one message for display holds: each tool call with the text before it, and the rest."""
+    turns: list[Any] = []
+    before: list[Any] = []
+    for part in parts:
+        if is_stored_tool(part):
+            call = part.get("toolInvocation") or {"name": part["type"].removeprefix("tool-")} | part
+            turns += _with_tools(before, [call], [call])
+            before = []
+        else:
+            before.append(part)
+    if before:  # a message may end in a tool, whose result the page shows
+        turns.append({"role": "assistant", "content": before})
+    return turns
+
+
+def _steps(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """A result's steps. Empty if it has none, or if they are something else, such as those of a model's reasoning."""
+    steps = result.get("steps")
+    if isinstance(steps, list) and all(as_object(step).keys() & {"finishReason", "toolCalls"} for step in steps):
+        return steps
+    return []
+
+
+def _parts(step: dict[str, Any], *kinds: str) -> list[dict[str, Any]]:
+    content = step.get("content")
+    return [part for part in content if first_of(part, "type") in kinds] if isinstance(content, list) else []
+
+
+def _text(step: dict[str, Any]) -> str:
+    return as_text(first_of(step, "text", "object")) or "".join(part["text"] for part in _parts(step, "text"))
+
+
+def _with_tools(content: Any, calls: list[Any], results: list[Any]) -> list[Any]:
+    """The assistant's turn, and a turn for each result of its tools."""
+    turns = [{"role": "assistant", "content": content, "tool_calls": calls}]
+    for each in results:
+        if (result := result_in(each)) is not None:
+            turns.append({"role": "tool", "tool_call_id": each.get("toolCallId"), "content": result})
+    return turns
