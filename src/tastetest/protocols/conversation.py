@@ -27,7 +27,7 @@ _ROLES = {
     **{"developer": "system", "human": "user", "model": "assistant", "ai": "assistant", "function": "tool"},
     "bot": "assistant",
 }
-_CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
+CONTENT_FIELDS = {"content", "parts", "text", "tool_calls", "function_call", "refusal"}
 _RESPONSES_PARTS = ("input_text", "output_text", "input_image", "input_file")
 _ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "mcp_tool_use", "redacted_thinking")
 _ARGUMENTS_KEY = re.compile(r"(?:param(?:eter)?s|arg(?:ument)?s|inputs?)$", re.IGNORECASE)
@@ -41,7 +41,6 @@ _FILLER = (
     r"ok|okay|alright|no|great|perfect|good|cool|awesome|nice|many|sounds good|i see|a lot|so much|very much|again"
     r"|for (?:now|today|your help|the help)"
 )
-_BESIDE_MESSAGES = {"id", "modelId", "timestamp", "headers", "body"}
 _GOODBYE = re.compile(rf"(?:(?:{_FILLER}) )*(?:{_PARTING}) (?:(?:{_PARTING}|{_FILLER}) )*")
 _THANKFUL_SIGNS = {*"👍🙏👌😊🙂", "❤️", ":)"}
 _SIMULATED_GOODBYE = "###STOP###"
@@ -61,7 +60,7 @@ def decoded(value: Any) -> Any:
 
 def is_conversation(value: Any) -> bool:
     """Whether it is a list in which some item has a speaker's role. It may still be unreadable."""
-    return isinstance(value, list) and any(map(_role, value))
+    return isinstance(value, list) and any(map(role_of, value))
 
 
 def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> list[Message]:
@@ -83,9 +82,9 @@ def _read_turns(turns: list[Any], body: dict[str, Any] | None, protocol: Protoco
         for number, turn in enumerate(turns, 1):
             if protocol is RESPONSES and "type" in as_object(turn):
                 continue
-            if not _role(turn) and not (protocol is GEMINI and "parts" in turn):
+            if not role_of(turn) and not (protocol is GEMINI and "parts" in turn):
                 raise ValueError(f"message {number} has no known role: {shorten(as_text(turn))}")
-            if _CONTENT_FIELDS.isdisjoint(turn):
+            if CONTENT_FIELDS.isdisjoint(turn):
                 raise ValueError(f"message {number} has no content: {shorten(as_text(turn))}")
         field = {RESPONSES: "input", GEMINI: "contents"}.get(protocol, "messages")
         messages = protocol.read_request({field: turns})[0]
@@ -159,84 +158,6 @@ def ends_with(text: str, ending: str) -> bool:
     return f"\n\n{text.strip()}".endswith(f"\n\n{ending.strip()}")
 
 
-def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
-    """Whether a request's last turn is the start of `reply`, which a provider's response, as `logged`, goes on from."""
-    is_response = reply.text != as_text(logged)
-    is_repeated = reply.text.strip().startswith(turn.text.strip()) or turn.text.endswith(f"\n\n{reply.text}")
-    return turn.role == "assistant" and is_response and not turn.tool_calls and not is_repeated
-
-
-def read_logged_reply(logged: Any) -> Reply:
-    """Read a provider's response, its stream, the assistant's turns or plain text. Raises ValueError if it is empty."""
-    if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
-        for streamer in (MESSAGES, RESPONSES, CHAT, GEMINI):
-            with suppress(ValueError):
-                return streamer.read_reply(streamer.parse(logged.encode()))
-        raise ValueError("the reply is a stream that failed or was cut short")
-    value = decoded(logged)
-    if isinstance(value, list) and any(map(_is_a_chunk, value)):
-        return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
-    if protocol := _protocol_of_response(value):
-        return protocol.read_reply(value)
-
-    turns = _turns_in_reply(value)
-    if turns is None:
-        if value in (None, [], {}) or not as_text(logged).strip():
-            raise ValueError("there is no reply")
-        return Reply(as_text(logged))
-    are_choices = all("finish_reason" in as_object(turn) for turn in turns)
-    read = read_conversation if are_choices else read_logged_turns
-    said = [turn for turn in with_results(read(turns)) if turn.role == "assistant"]
-    if not said:
-        raise ValueError("the reply has no turn of the assistant")
-    reply = _as_reply(said[-1])
-    made = [call for turn in said for call in turn.tool_calls] or ()
-    if reply.text.strip() or reply.tool_calls:
-        reply.tool_calls = made
-    else:  # it ended in silence, for which its earlier calls must not stand
-        reply.provider_tool_calls = made
-    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or first_of(value, "finish_reason", "finishReason"))
-    return reply
-
-
-def is_a_response(logged: Any) -> bool:
-    """Whether it is a provider's whole response, as opposed to the text or the turns of a reply."""
-    value = decoded(logged)
-    return _protocol_of_response(value) is not None or vercel.is_result(value)
-
-
-def _protocol_of_response(value: Any) -> Protocol | None:
-    fields = as_object(value)
-    if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
-        return CHAT
-    if isinstance(fields.get("candidates"), list) and "content" in as_text(fields["candidates"]):
-        return GEMINI
-    if fields.get("object") == "response":
-        return RESPONSES
-    if ("stop_reason" in fields or {"type", "role", "usage"} <= fields.keys()) and isinstance(
-        fields.get("content"), list
-    ):
-        return MESSAGES
-    if "stopReason" in fields and "output" in fields:
-        return CONVERSE
-    return None
-
-
-def _is_a_chunk(value: Any) -> bool:
-    """Whether it is a piece of a chat's stream that has a choice. Azure's first piece has none."""
-    choices = first_of(value, "choices")
-    return isinstance(choices, list) and any(isinstance(first_of(choice, "delta"), dict) for choice in choices)
-
-
-def note_finish_reason(reply: Reply, logged: Any) -> None:
-    """Mark a reply as cut off or refused, if the finish reason that was logged beside it says so."""
-    stated = as_text(logged).lower()
-    if stated in ("length", "max_tokens"):
-        reply.finish_reason = "length"
-    elif stated in ("content_filter", "content-filter", "refusal"):
-        reply.finish_reason = "refusal"
-
-
 def as_calls(turns: Sequence[Message], model: str = "") -> list[Call]:
     """The calls that a conversation took: one for each of the assistant's turns after the first question."""
     calls = []
@@ -244,7 +165,7 @@ def as_calls(turns: Sequence[Message], model: str = "") -> list[Call]:
     for place, turn in enumerate(turns):
         if turn.role == "assistant" and has_begun:
             last = place
-            calls.append(Call(model, "", turns[:place], {}, 0, reply=_as_reply(turn)))
+            calls.append(Call(model, "", turns[:place], {}, 0, reply=as_reply(turn)))
         has_begun |= turn.role in ("user", "tool")
     if calls and calls[-1].reply:  # no later request carries these results
         calls[-1].reply.tool_calls = with_results(turns[last:])[0].tool_calls
@@ -275,12 +196,12 @@ def read_tool_calls(logged: list[Any]) -> list[ToolCall]:
     return list(with_results(turns)[0].tool_calls)
 
 
-def _as_reply(turn: Message) -> Reply:
+def as_reply(turn: Message) -> Reply:
     reason = "tool_calls" if turn.tool_calls else "stop"
     return Reply(turn.text, reason, reasoning=turn.reasoning, tool_calls=turn.tool_calls)
 
 
-def _role(turn: Any) -> str | None:
+def role_of(turn: Any) -> str | None:
     if not isinstance(turn, dict):
         return None
     role = turn.get("role")
@@ -291,7 +212,7 @@ def _role(turn: Any) -> str | None:
 
 def _with_usual_role(turn: Any) -> Any:
     """A turn under the API's own name for its role, where a framework has kept the API's blocks but not that name."""
-    role = _role(turn)
+    role = role_of(turn)
     if role == "tool" and "tool_call_id" in turn:
         result = {"type": "tool_result", "tool_use_id": turn["tool_call_id"], "content": turn.get("content")}
         return {"role": "user", "content": [result]}
@@ -300,25 +221,7 @@ def _with_usual_role(turn: Any) -> Any:
     return {"role": role, "content": turn["content"]}
 
 
-def _turns_in_reply(value: Any) -> list[Any] | None:
-    """The turns that a logged reply consists of. None if it is an answer in itself, such as the JSON of a schema."""
-    if vercel.is_result(value):
-        return vercel.turns_in_result(value)
-    for turn in (value, first_of(value, "message"), first_of(value, "content")):
-        if _role(turn) and not _CONTENT_FIELDS.isdisjoint(turn):
-            return [turn]
-    if set(as_object(value)) - _BESIDE_MESSAGES == {"messages"}:  # a graph's state, or the response of Vercel's SDK
-        value = value["messages"]
-    if not isinstance(value, list) or not value:
-        return None
-    if is_conversation(value) or _is_responses_item(value[0]):
-        return value
-    if all("toolCallId" in as_object(part) for part in value):
-        return [{"role": "assistant", "content": value}]
-    return None
-
-
-def _is_responses_item(item: Any) -> bool:
+def is_responses_item(item: Any) -> bool:
     kind = as_text(first_of(item, "type"))
     return kind == "reasoning" or kind.endswith(("_call", "_output"))
 
@@ -326,7 +229,7 @@ def _is_responses_item(item: Any) -> bool:
 def _protocol_of(turns: list[Any]) -> Protocol:
     """The protocol that the first telling item or part belongs to. Plain text reads the same in Chat."""
     for turn in map(as_object, turns):
-        if "type" in turn and _is_responses_item(turn):
+        if "type" in turn and is_responses_item(turn):
             return RESPONSES
         parts = first_of(turn, "parts", "content")
         for part in parts if isinstance(parts, list) else ():
@@ -365,10 +268,10 @@ def _as_chat(turns: list[Any]) -> list[Any]:
     written: list[Any] = []
     call_ids: dict[str, Any] = {}  # of each tool's last call
     for turn in turns:
-        role = _role(turn)
+        role = role_of(turn)
         if role is None and as_text(first_of(turn, "role")) in call_ids:  # LangGraph names a result after its tool
             role = "tool"
-        if role is None or _CONTENT_FIELDS.isdisjoint(turn):
+        if role is None or CONTENT_FIELDS.isdisjoint(turn):
             written.append(turn)
             continue
         content = first_of(turn, "parts", "content", "text")

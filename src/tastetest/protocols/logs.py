@@ -13,16 +13,7 @@ from typing import Any
 
 from ..core.call import Call, Message, ToolCall
 from ..core.trial import Score
-from .conversation import (
-    ALL_EMPTY,
-    NO_REPLY,
-    decoded,
-    is_conversation,
-    last_question,
-    own_reply,
-    read_logged_reply,
-    read_logged_turns,
-)
+from .conversation import ALL_EMPTY, NO_REPLY, decoded, is_conversation, last_question, own_reply, read_logged_turns
 from .parts import MALFORMED, as_object, as_text, first_of, read_arguments, read_error
 from .records import (
     ID_KEYS,
@@ -45,6 +36,7 @@ from .records import (
     with_new_question,
     wrapped_items,
 )
+from .replies import read_logged_reply
 
 _OWN_ANSWER_KEYS = (*REPLY_KEYS, "answer", "content")
 _NOT_EXTRAS = ("role", "messages", *OWN_QUESTION_KEYS)

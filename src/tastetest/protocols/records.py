@@ -19,18 +19,15 @@ from .conversation import (
     as_calls,
     decoded,
     ends_with,
-    is_a_response,
     is_conversation,
-    is_prefill,
     is_question,
     last_question,
-    note_finish_reason,
     own_reply,
-    read_logged_reply,
     read_logged_turns,
     read_tool_calls,
 )
 from .parts import as_count, as_object, as_text, first_of, read_error
+from .replies import is_a_response, is_prefill, note_finish_reason, read_logged_reply
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
 _PASSAGES_KEY = re.compile(r"(?:contexts?|sources|documents|passages|chunks)$", re.IGNORECASE)

@@ -25,14 +25,13 @@ from ..protocols.conversation import (
     decoded,
     ends_with,
     is_conversation,
-    is_prefill,
     is_question,
     own_reply,
-    read_logged_reply,
     read_logged_turns,
     with_results,
 )
 from ..protocols.parts import as_object
+from ..protocols.replies import is_prefill, read_logged_reply
 from ..scoring.annotations import allows_none, cell_reader, kinds_of
 from ..scoring.code import PythonTests
 from ..scoring.metric import REQUIRED, AnyText, Parameter
