@@ -17,6 +17,7 @@ from . import vercel
 from .base import Protocol
 from .chat import CHAT
 from .converse import CONVERSE
+from .dumps import from_genai, from_langchain
 from .gemini import GEMINI
 from .messages import MESSAGES
 from .parts import MALFORMED, as_object, as_text, first_of, join_thoughts, result_in
@@ -68,16 +69,20 @@ def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> l
 
     Raises ValueError for a turn that cannot be read, which a protocol's reader would pass on empty or as its JSON.
     """
-    return _read_turns(turns, body, _protocol_of(turns))
+    return _read_turns(turns, body)[0]
 
 
-def _read_turns(turns: list[Any], body: dict[str, Any] | None, protocol: Protocol) -> list[Message]:
+def _read_turns(turns: list[Any], body: dict[str, Any] | None) -> tuple[list[Message], Protocol]:
+    turns = list(map(from_langchain, turns))
+    protocol = _protocol_of(turns)
     system = first_of(body, "system", "instructions", "systemInstruction", "system_instruction")
     system = system or first_of(first_of(body, "config"), "system_instruction")
     try:
         if protocol is CHAT:
             turns = _as_chat([part for turn in turns for part in _with_results_apart(turn)])
-        elif protocol is not GEMINI:
+        elif protocol is GEMINI:
+            turns = from_genai(turns)
+        else:
             turns = list(map(_with_usual_role, turns))
         for number, turn in enumerate(turns, 1):
             if protocol is RESPONSES and "type" in as_object(turn):
@@ -95,7 +100,7 @@ def _read_turns(turns: list[Any], body: dict[str, Any] | None, protocol: Protoco
         raise ValueError(f"the messages are in no known form: {shorten(as_text(turns))}") from None
     if not any(turn.text.strip() or turn.tool_calls or turn.files for turn in messages):
         raise ValueError(ALL_EMPTY)
-    return messages
+    return messages, protocol
 
 
 def read_logged_turns(turns: list[Any], body: dict[str, Any] | None = None) -> list[Message]:
@@ -103,10 +108,10 @@ def read_logged_turns(turns: list[Any], body: dict[str, Any] | None = None) -> l
 
     A text that came with a tool's result gets that call's id, by which `is_question` knows it.
     """
-    protocol = _protocol_of(turns)
+    messages, protocol = _read_turns(turns, body)
     has_results_in_users_turn = protocol in (MESSAGES, CONVERSE, GEMINI)
     joined: list[Message] = []
-    for turn in _read_turns(turns, body, protocol):
+    for turn in messages:
         before = joined[-1] if joined else Message("")
         if before.role == turn.role == "assistant" and not before.tool_calls:
             joined.pop()
@@ -205,7 +210,7 @@ def role_of(turn: Any) -> str | None:
     if not isinstance(turn, dict):
         return None
     role = turn.get("role")
-    if role is None and "content" in turn:  # LangChain's
+    if role is None and "content" in (turn := from_langchain(turn)):
         role = turn.get("type")
     return _ROLES.get(role.strip().lower()) if isinstance(role, str) else None
 

@@ -156,12 +156,16 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
     value = decoded(logged)
     fields = as_object(value)
     named = first_of(fields, *_OWN_ANSWER_KEYS)
+    is_unreadable = False
     for output in (logged, named):
-        with suppress(ValueError):
+        try:
             reply = read_logged_reply(output)
-            if reply.text != as_text(output):  # it is in a provider's form
-                entry.answer = reply.text
-                return
+        except ValueError:
+            is_unreadable |= output is logged and not isinstance(value, str)
+            continue
+        if reply.text != as_text(output):  # it is in a provider's form
+            entry.answer = reply.text
+            return
     turns = _own_turns(value)
     place = own_reply(turns)
     error = next(filter(is_an_error, [fields.get("error"), failed_status(fields)]), None)
@@ -177,6 +181,8 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
         answer = turns[place].text
     elif is_conversation(value) or (list(fields) == ["messages"] and turns):  # with no reply in it
         answer = ""
+    elif is_unreadable:  # an SDK's object, whose JSON is no answer. The trace's calls may show what was said.
+        return
     else:
         answer = _unquoted(logged)
     if answer.strip():
@@ -191,17 +197,15 @@ def _own_turns(value: Any) -> list[Message]:
     if not isinstance(turns, list):
         turns = [turns]
     with suppress(ValueError):
-        found = find_turns({"messages": list(map(_from_langchain, turns))}) or find_turns(value)
+        found = find_turns({"messages": list(map(_from_pair, turns))}) or find_turns(value)
         if found:
             return read_logged_turns(*found)
     return []
 
 
-def _from_langchain(turn: Any) -> Any:
-    """A message that LangChain wrote as a constructor's call or as a pair. Any other stays as it is."""
+def _from_pair(turn: Any) -> Any:
+    """A message that is written as its role and its content, as LangChain allows. Any other stays as it is."""
     match turn:
-        case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
-            return fields | {"type": kind.partition("Message")[0]}
         case [str(role), content]:
             return {"role": role, "content": content}
     return turn

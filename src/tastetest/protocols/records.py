@@ -25,9 +25,10 @@ from .conversation import (
     own_reply,
     read_logged_turns,
     read_tool_calls,
+    role_of,
 )
-from .parts import as_count, as_object, as_text, first_of, read_error
-from .replies import is_a_response, is_prefill, note_finish_reason, read_logged_reply
+from .parts import as_count, as_object, as_text, first_of, read_error, result_in
+from .replies import finish_reason_in, is_a_response, is_prefill, note_finish_reason, read_logged_reply
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
 _PASSAGES_KEY = re.compile(r"(?:contexts?|sources|documents|passages|chunks)$", re.IGNORECASE)
@@ -35,7 +36,8 @@ _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 REPLY_KEYS = ("response", "reply", "output", "completion")
 OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
 _REPLY_NAME = re.compile(
-    r"(?:bot|ai|assistant|agent|llm)_?(?:response|reply|answer|output|message)|(?:response|output)_?(?:text|body)",
+    r"(?:bot|ai|assistant|agent|llm)_?(?:response|reply|answer|output|message)"
+    r"|(?:response|output)_?(?:text|body|messages)",
     re.IGNORECASE,
 )
 ERROR_KEYS = ("error", "error_str", "error_message", "exception")
@@ -49,9 +51,10 @@ _STATUS_KEYS = (
 )
 _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
-_FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _MOST_SECONDS = 1e11  # a larger time is in a smaller unit
+_TOOL_CALL_KEYS = ("tool_calls", "toolCalls")
+_OF_A_RESPONSE = ("role", "type", "object", "content", "choices", "candidates", "output")
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens"),
@@ -161,7 +164,7 @@ def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> _Found | None:
     """The longest conversation in an object, with the object that holds it. A reply is not searched."""
     found = []
     for key, value in as_object(holder).items():
-        if key in (*REPLY_KEYS, "answer"):
+        if key in (*REPLY_KEYS, "answer", *ERROR_KEYS):
             continue
         value = decoded(value)
         if is_conversation(value):
@@ -227,7 +230,7 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
 
 def read_record(record: dict[str, Any]) -> Logged:
     """Read a plain record. Raises ValueError if it holds no conversation."""
-    record = _with_usual_reply_name(vercel.with_result_as_reply(record, REPLY_KEYS))
+    record = _with_usual_reply_name(vercel.with_result_as_reply(_with_response_apart(record), REPLY_KEYS))
     if vercel.is_result(result := decoded(first_of(record, *REPLY_KEYS))):
         record = record | {name: own for name, own in vercel.figures_of(result).items() if record.get(name) is None}
     found = find_turns(record)
@@ -245,8 +248,9 @@ def read_record(record: dict[str, Any]) -> Logged:
     entry.is_call |= is_a_response(logged)
     entry.metadata = plain_fields(body, ("user", "safety_identifier", "metadata"))  # as the providers' APIs take them
     entry.metadata |= _metadata_of(_passages_in_last_turn(found) | record, last_question(turns), reply_keys)
-    model = as_text(record.get("model") or body.get("model") or first_of(decoded(logged), "model", "modelId"))
-    _add_outcome(entry, record, turns, model, reply_keys)
+    _add_outcome(entry, record, turns, _model_in(record, body, decoded(logged)), reply_keys)
+    if entry.outcome.reply:
+        note_finish_reason(entry.outcome.reply, record, found[0][-1] if found and logged is None else None)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
     _add_figures_of(record, entry)
     _add_own_tool_calls(entry)
@@ -258,6 +262,47 @@ def read_record(record: dict[str, Any]) -> Logged:
         # After an answer, a remark that asks nothing may have ended the conversation.
         entry.may_have_answered = len(entry.calls) > 1 and _may_be_a_last_word(last_question(turns))
     return entry
+
+
+def _model_in(*holders: Any) -> str:
+    """The first model that these objects name."""
+    for holder in holders:
+        for fields in (holder, first_of(holder, "model", "response_metadata")):
+            name = first_of(fields, "model", "modelId", "model_name", "modelVersion", "model_version")
+            if name and isinstance(name, str):
+                return name
+    return ""
+
+
+def _with_response_apart(record: dict[str, Any]) -> dict[str, Any]:
+    """The record with a provider's response or the assistant's message under `response`, if it was spread over it."""
+    if is_a_response(record) and not vercel.is_result(record):
+        rest = {name: value for name, value in record.items() if name not in _OF_A_RESPONSE}
+        return record if rest.keys() & REPLY_KEYS else rest | {"response": record}
+    if role_of(record) == "assistant" and "content" in record and record.keys().isdisjoint(REPLY_KEYS):
+        text = record["content"]
+    elif _asks_for_its_tools(record):
+        text = first_of(record, *REPLY_KEYS)
+    else:
+        return record
+    message = {"role": "assistant", "content": text, "tool_calls": first_of(record, *_TOOL_CALL_KEYS)}
+    taken = (*_OF_A_RESPONSE, *_TOOL_CALL_KEYS, *REPLY_KEYS)
+    return {name: value for name, value in record.items() if name not in taken} | {"response": message}
+
+
+def _asks_for_its_tools(record: dict[str, Any]) -> bool:
+    """Whether the tool calls beside a record's text are that reply's own, and not those made on the way to it."""
+    calls, text = decoded(first_of(record, *_TOOL_CALL_KEYS)), first_of(record, *REPLY_KEYS)
+    if not calls or not isinstance(calls, list) or not isinstance(text, str | None):
+        return False
+    if record.keys().isdisjoint(REPLY_KEYS):
+        return False
+    reason = finish_reason_in(record)
+    if reason and (text or reason != "stop"):  # some providers say "stop" after a tool call too
+        return reason == "tool_calls"
+    # A call with the provider's id, and with no result here or in the turns, is as the reply had it.
+    ids, written = [first_of(call, "id", "toolCallId") for call in calls], as_text(record)
+    return all(own and written.count(as_text([own])[1:-1]) == 1 for own in ids) and not any(map(result_in, calls))
 
 
 def _with_usual_reply_name(record: dict[str, Any]) -> dict[str, Any]:
@@ -299,14 +344,15 @@ def _add_outcome(
     # A last turn that breaks off at the start of some JSON is a prefill.
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     logged, status = first_of(record, *reply_keys), failed_status(record)
-    if first_of(record, *_FINISH_KEYS) == "error":
+    if finish_reason_in(record) == "error":
         status = "its reply ended in an error"
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
     if logged in ([], {}) or not as_text(logged).strip():
         logged = None
 
-    error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status]), None)
+    inner = [first_of(value, "error") for value in record.values() if failed_status(as_object(value))]
+    error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status, *inner]), None)
     if error:
         add_failure(entry, turns, model, read_error(error).message)
         # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.
@@ -326,8 +372,6 @@ def _add_outcome(
         entry.calls = [call for call in entry.calls if len(call.messages) > start]
     last = entry.calls[-1]
     last.reply = reply or last.reply
-    if last.reply:
-        note_finish_reason(last.reply, first_of(record, *_FINISH_KEYS))
 
 
 def _add_figures_of(record: dict[str, Any], entry: Logged) -> None:

@@ -1,9 +1,13 @@
-"""Reads a reply that was logged apart from its conversation, in whichever form an SDK or an app wrote it."""
+"""Reads a reply that was logged apart from its conversation, in whichever form an SDK or an app wrote it.
 
+What is in no known form is the answer in itself, as the JSON of a schema is, unless it has the marks of an SDK's.
+"""
+
+import re
 from contextlib import suppress
 from typing import Any
 
-from ..core.call import Message, Reply
+from ..core.call import Message, Reply, total
 from . import vercel
 from .base import Protocol
 from .chat import CHAT
@@ -12,6 +16,7 @@ from .conversation import (
     as_reply,
     decoded,
     is_conversation,
+    is_question,
     is_responses_item,
     read_conversation,
     read_logged_turns,
@@ -19,12 +24,60 @@ from .conversation import (
     with_results,
 )
 from .converse import CONVERSE
+from .dumps import from_genai, from_langchain
 from .gemini import GEMINI
 from .messages import MESSAGES
-from .parts import as_object, as_text, first_of
+from .parts import NoAnswer, as_count, as_object, as_text, first_of
 from .responses import RESPONSES
 
+UNKNOWN_FORM = "its reply is an SDK's object in no known form. Name the text in it, as in --column response=result.text"
+
 _BESIDE_MESSAGES = {"id", "modelId", "timestamp", "headers", "body"}
+_BLOCKS = re.compile(r"text|reasoning|(?:redacted_)?thinking|\w*tool[_-](?:use|call|result|error)|source|file")
+_GEMINI_FIELDS = {"function_call", "functionCall", "thought_signature", "thoughtSignature"}
+_FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
+_FINISH_REASONS = {
+    **dict.fromkeys(("length", "max_tokens", "max_output_tokens"), "length"),
+    **dict.fromkeys(("content_filter", "refusal", "safety"), "refusal"),
+    **dict.fromkeys(("tool_calls", "tool_call", "tool_use"), "tool_calls"),
+    **dict.fromkeys(("stop", "end_turn"), "stop"),
+    "error": "error",
+}
+# No model writes these into an answer of its own.
+_MARKS_OF_AN_SDK = re.compile(
+    r'"(?:(?:finish|stop)_?reason|(?:input|prompt)_?token(?:s|_?count)|response_metadata)":', re.IGNORECASE
+)
+
+
+def read_logged_reply(logged: Any) -> Reply:
+    """Read a provider's response, its stream, the assistant's turns or plain text.
+
+    Raises ValueError if there is nothing, or if it cannot be read.
+    """
+    if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
+        for streamer in (MESSAGES, RESPONSES, CHAT, GEMINI):
+            with suppress(ValueError):
+                return streamer.read_reply(streamer.parse(logged.encode()))
+        raise ValueError("the reply is a stream that failed or was cut short")
+    value = from_langchain(decoded(logged))
+    if isinstance(value, list) and any(map(_is_a_chunk, value)):
+        return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
+    if responses := _responses_in(value):
+        return _as_one(list(map(_read_response, responses)))
+    turns = _turns_in(value)
+    if turns is not None:
+        return _read_turns(turns, value)
+    if value in (None, [], {}) or not as_text(logged).strip():
+        raise ValueError("there is no reply")
+    if not isinstance(value, str) and _MARKS_OF_AN_SDK.search(as_text(value)):
+        raise ValueError(UNKNOWN_FORM)
+    return Reply(as_text(logged))
+
+
+def is_a_response(logged: Any) -> bool:
+    """Whether it is a provider's whole response, as opposed to the text or the turns of a reply."""
+    value = decoded(logged)
+    return bool(_responses_in(value)) or vercel.is_result(value)
 
 
 def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
@@ -34,60 +87,90 @@ def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
     return turn.role == "assistant" and is_response and not turn.tool_calls and not is_repeated
 
 
-def read_logged_reply(logged: Any) -> Reply:
-    """Read a provider's response, its stream, the assistant's turns or plain text. Raises ValueError if it is empty."""
-    if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
-        for streamer in (MESSAGES, RESPONSES, CHAT, GEMINI):
-            with suppress(ValueError):
-                return streamer.read_reply(streamer.parse(logged.encode()))
-        raise ValueError("the reply is a stream that failed or was cut short")
-    value = decoded(logged)
-    if isinstance(value, list) and any(map(_is_a_chunk, value)):
-        return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
-    if protocol := _protocol_of_response(value):
-        return protocol.read_reply(value)
-
-    turns = _turns_in_reply(value)
-    if turns is None:
-        if value in (None, [], {}) or not as_text(logged).strip():
-            raise ValueError("there is no reply")
-        return Reply(as_text(logged))
-    are_choices = all("finish_reason" in as_object(turn) for turn in turns)
-    read = read_conversation if are_choices else read_logged_turns
-    said = [turn for turn in with_results(read(turns)) if turn.role == "assistant"]
-    if not said:
-        raise ValueError("the reply has no turn of the assistant")
-    reply = as_reply(said[-1])
-    made = [call for turn in said for call in turn.tool_calls] or ()
-    if reply.text.strip() or reply.tool_calls:
-        reply.tool_calls = made
-    else:  # it ended in silence, for which its earlier calls must not stand
-        reply.provider_tool_calls = made
-    note_finish_reason(reply, first_of(turns[-1], "finish_reason") or first_of(value, "finish_reason", "finishReason"))
-    return reply
+def finish_reason_in(*holders: Any) -> str:
+    """The first finish reason that these objects state in any SDK's words, in ours. Empty if they state none."""
+    for holder in map(from_langchain, holders):
+        for fields in (holder, first_of(holder, "response_metadata")):
+            stated = first_of(first_of(fields, "incomplete_details"), "reason") or first_of(fields, *_FINISH_KEYS)
+            if not stated and first_of(fields, "status") == "incomplete" and first_of(fields, "output"):
+                return "length"
+            if reason := _FINISH_REASONS.get(as_text(stated).lower().replace("-", "_")):
+                return reason
+    return ""
 
 
-def is_a_response(logged: Any) -> bool:
-    """Whether it is a provider's whole response, as opposed to the text or the turns of a reply."""
-    value = decoded(logged)
-    return _protocol_of_response(value) is not None or vercel.is_result(value)
+def note_finish_reason(reply: Reply, *holders: Any) -> None:
+    """Mark a reply as cut off or refused, if one of the objects that were logged with it says so."""
+    reason = finish_reason_in(*holders)
+    if reason not in ("length", "refusal"):
+        return
+    if reply.finish_reason == "tool_calls" and all(call.result is not None for call in reply.tool_calls):
+        # Its tools ran, so the reason is that of an empty reply after it, which the log leaves out.
+        reply.text, reply.provider_tool_calls = "", [*reply.provider_tool_calls, *reply.tool_calls]
+        reply.tool_calls = ()
+    reply.finish_reason = reason
 
 
-def _protocol_of_response(value: Any) -> Protocol | None:
-    fields = as_object(value)
+# A provider's response.
+
+
+def _responses_in(value: Any) -> list[Any]:
+    """The one response that a value is, or those of a tool loop if it lists them. Else empty."""
+    responses = value if isinstance(value, list) else [value]
+    return responses if all(map(_protocol_of, responses)) else []
+
+
+def _protocol_of(response: Any) -> Protocol | None:
+    fields = as_object(response)
     if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
         return CHAT
-    if isinstance(fields.get("candidates"), list) and "content" in as_text(fields["candidates"]):
+    if isinstance(fields.get("candidates"), list) and re.search('"content"|"finish_?[rR]eason"', as_text(fields)):
+        return GEMINI
+    if first_of(fields, "promptFeedback", "prompt_feedback"):
         return GEMINI
     if fields.get("object") == "response":
         return RESPONSES
-    if ("stop_reason" in fields or {"type", "role", "usage"} <= fields.keys()) and isinstance(
-        fields.get("content"), list
-    ):
+    is_a_message = "stop_reason" in fields or {"type", "role", "usage"} <= fields.keys()
+    if is_a_message and isinstance(fields.get("content"), list):
         return MESSAGES
     if "stopReason" in fields and "output" in fields:
         return CONVERSE
     return None
+
+
+def _read_response(response: dict[str, Any]) -> Reply:
+    protocol = _protocol_of(response)
+    assert protocol
+    if protocol is GEMINI:
+        response = from_genai(response)
+    try:
+        reply = protocol.read_reply(response)
+    except NoAnswer as silence:
+        reply = silence.reply
+    # google-genai runs a tool loop by itself, and gives only its last response, with no tokens of the others.
+    steps: list[Reply] = []
+    if history := response.get("automaticFunctionCallingHistory"):
+        for turn in with_results(read_logged_turns(history)):
+            if is_question(turn):
+                steps.clear()
+            elif turn.tool_calls:
+                steps.append(as_reply(turn))
+    return _as_one([*steps, reply])
+
+
+def _as_one(steps: list[Reply]) -> Reply:
+    """The last step's reply, with the tool calls and the tokens of all."""
+    *earlier, reply = steps
+    if not earlier:
+        return reply
+    made = [call for step in earlier for call in (*step.provider_tool_calls, *step.tool_calls)]
+    if reply.text.strip():
+        reply.tool_calls = [*made, *reply.tool_calls] or ()
+    else:  # they would stand for its answer
+        reply.provider_tool_calls = [*made, *reply.provider_tool_calls] or ()
+    for figure in ("input_tokens", "output_tokens", "cost_usd"):
+        setattr(reply, figure, total(steps, figure))
+    return reply
 
 
 def _is_a_chunk(value: Any) -> bool:
@@ -96,17 +179,11 @@ def _is_a_chunk(value: Any) -> bool:
     return isinstance(choices, list) and any(isinstance(first_of(choice, "delta"), dict) for choice in choices)
 
 
-def note_finish_reason(reply: Reply, logged: Any) -> None:
-    """Mark a reply as cut off or refused, if the finish reason that was logged beside it says so."""
-    stated = as_text(logged).lower()
-    if stated in ("length", "max_tokens"):
-        reply.finish_reason = "length"
-    elif stated in ("content_filter", "content-filter", "refusal"):
-        reply.finish_reason = "refusal"
+# The assistant's turns, or the parts of one.
 
 
-def _turns_in_reply(value: Any) -> list[Any] | None:
-    """The turns that a logged reply consists of. None if it is an answer in itself, such as the JSON of a schema."""
+def _turns_in(value: Any) -> list[Any] | None:
+    """The turns that a logged reply consists of, or None if it is something else."""
     if vercel.is_result(value):
         return vercel.turns_in_result(value)
     for turn in (value, first_of(value, "message"), first_of(value, "content")):
@@ -114,10 +191,36 @@ def _turns_in_reply(value: Any) -> list[Any] | None:
             return [turn]
     if set(as_object(value)) - _BESIDE_MESSAGES == {"messages"}:  # a graph's state, or the response of Vercel's SDK
         value = value["messages"]
+        if value == []:
+            return [{"role": "assistant", "content": ""}]
     if not isinstance(value, list) or not value:
         return None
-    if is_conversation(value) or is_responses_item(value[0]):
+    if is_conversation(value):
         return value
-    if all("toolCallId" in as_object(part) for part in value):
+    if any("toolCallId" in as_object(part) for part in value):  # its telemetry gives a call no type
+        return vercel.turns_in_result({"content": [{"type": "tool-call"} | part for part in value]})
+    if all(_BLOCKS.fullmatch(as_text(first_of(part, "type"))) for part in value) and "summary" not in value[0]:
         return [{"role": "assistant", "content": value}]
+    if is_responses_item(value[0]):
+        return value
+    if any(map(_is_a_gemini_part, value)):
+        return [{"role": "model", "parts": value}]
     return None
+
+
+def _is_a_gemini_part(part: Any) -> bool:
+    """Whether it has a field that only such a part has. A bare `{"text"}` may be an item of the model's own list."""
+    return not _GEMINI_FIELDS.isdisjoint(as_object(part))
+
+
+def _read_turns(turns: list[Any], holder: Any) -> Reply:
+    are_choices = all("finish_reason" in as_object(turn) for turn in turns)
+    said = with_results(read_conversation(turns) if are_choices else read_logged_turns(turns))
+    steps = [as_reply(turn) for turn in said if turn.role == "assistant"]
+    if not steps:
+        raise ValueError("the reply has no turn of the assistant")
+    reply = _as_one(steps)
+    note_finish_reason(reply, turns[-1], holder)
+    usage = as_object(first_of(holder, "usage_metadata"))  # LangChain's
+    reply.input_tokens, reply.output_tokens = as_count(usage.get("input_tokens")), as_count(usage.get("output_tokens"))
+    return reply

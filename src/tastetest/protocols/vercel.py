@@ -7,7 +7,9 @@ from .parts import as_count, as_object, as_text, first_of, result_in
 _RESULT_FIELDS = {
     *("text", "object", "content", "reasoning", "reasoningText", "reasoningDetails", "files", "steps", "toolCalls"),
     *("toolResults", "finishReason", "usage", "totalUsage", "warnings", "request", "response", "providerMetadata"),
+    *("responseMessages", "finalStep", "staticToolCalls", "dynamicToolCalls", "staticToolResults"),
 }
+_OUTCOMES = ("tool-result", "tool-error")
 _OUTPUT_TYPES = ("text", "json", "error-text", "error-json")
 _TOKENS = {"input_tokens": ("inputTokens", "promptTokens"), "output_tokens": ("outputTokens", "completionTokens")}
 
@@ -32,7 +34,8 @@ def with_result_as_reply(record: dict[str, Any], reply_keys: tuple[str, ...]) ->
     if isinstance(own_reply, str) and len(names) == 1:
         result, taken = record[names[0]], set(names)
     elif is_result(record):
-        result, taken = {name: record[name] for name in _RESULT_FIELDS & record.keys()}, _RESULT_FIELDS - {"request"}
+        result = {name: record[name] for name in _RESULT_FIELDS & record.keys()}
+        taken = _RESULT_FIELDS - {"request"}
     else:
         return record
     if own_reply is not None and "messages" not in as_object(own_reply) and "modelId" not in as_object(own_reply):
@@ -51,12 +54,33 @@ def turns_in_result(result: dict[str, Any]) -> list[Any]:
         if last["role"] == "assistant" and _text(result) and not _parts(last, "tool-call"):
             last = last | {"content": _text(result)}
         return [*messages[:-1], last]
-    *earlier, last = steps or [result]
+    *earlier, last = steps or _implied_steps(result)
     turns = []
     for step in (*earlier, last | {"text": first_of(result, "text", "object") or last.get("text")}):
-        results = _parts(step, "tool-result", "tool-error") or step.get("toolResults") or []
+        results = _parts(step, *_OUTCOMES) or step.get("toolResults") or []
         turns += _with_tools(_text(step), step.get("toolCalls") or _parts(step, "tool-call"), results)
     return turns
+
+
+def _implied_steps(result: dict[str, Any]) -> list[dict[str, Any]]:
+    """The steps of a result that is logged without them. From version 7 on, it has the parts of all in one list."""
+    steps: list[dict[str, Any]] = [{"content": []}]
+    for part in result.get("content") or ():
+        if _parts(steps[-1], *_OUTCOMES) and part["type"] not in _OUTCOMES:
+            steps.append({"content": []})
+        steps[-1]["content"].append(part)
+    if len(steps) > 1:
+        return steps
+    results = result.get("toolResults") or []
+    answered = {each.get("toolCallId") for each in results}
+    calls = result.get("toolCalls") or []
+    waiting = [call for call in calls if call.get("toolCallId") not in answered]
+    if result.get("finishReason") not in (None, "tool-calls"):  # so the last step called nothing
+        waiting = []
+    elif not waiting:
+        return [result]
+    earlier = {"toolCalls": [call for call in calls if call not in waiting], "toolResults": results}
+    return [earlier, {"text": _text(result), "toolCalls": waiting}] if earlier["toolCalls"] else [result]
 
 
 def figures_of(result: dict[str, Any]) -> dict[str, Any]:

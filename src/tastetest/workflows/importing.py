@@ -72,9 +72,10 @@ def import_logs(
                 "--answer-from would change nothing: no span's name, model or system prompt holds that text, apart "
                 "from those of traces with an output of their own. Correct it, or leave it out."
             )
-        if rows.unknown_fields and not any(trial.output.text for trial in rows.trials):
+        has_no_answer = not any(trial.output.text for trial in rows.trials)
+        if rows.unknown_fields and (has_no_answer or 2 * rows.without_reply_field > len(rows.trials)):
             raise UsageError(
-                "No record has a reply under a name that is known, so nothing was imported. Give the field that "
+                "Most records have no reply under a name that is known, so nothing was imported. Give the field that "
                 f"holds it, as in --column response=FIELD. The log has {listed(rows.unknown_fields)}."
             )
         if not rows.trials:

@@ -87,6 +87,7 @@ class Rows:
         self.calls = CallsWriter(stack, folder)
         self.trials: list[Trial] = []
         self.unknown_fields: Sequence[str] = ()
+        self.without_reply_field = 0
         self._result = result
         self._ids: list[str] = []
         self._taken: set[tuple[str, int]] = set()
@@ -110,7 +111,9 @@ class Rows:
         self._questions.append(turns[-1]["content"])
         self._messages.append(as_text(turns))
         self._left_out.update(entry.left_out)
-        self.unknown_fields = self.unknown_fields or entry.unknown_fields
+        if entry.unknown_fields:
+            self.unknown_fields = entry.unknown_fields
+            self.without_reply_field += 1
         self._is_multi_turn |= len(turns) > 1
         self._models.update(call.model for call in entry.calls if call.model)
 

@@ -10,6 +10,7 @@ from ..protocols.conversation import NO_REPLY
 from ..protocols.logs import read_log
 from ..protocols.record_groups import RecordGroups
 from ..protocols.records import ERROR_KEYS, Logged
+from ..protocols.replies import UNKNOWN_FORM
 from ..protocols.side_calls import CallKinds
 from ..running.dataset import ALIASES
 from .log_files import records_in
@@ -37,6 +38,8 @@ def check_answers(log: Table, answers: Sequence[str] | None) -> None:
     for row, record in enumerate(records_in(log)):
         entry = next(read_log(record), Logged())
         groups.add(row, entry)
+        if answers is not None and entry.problem == UNKNOWN_FORM:
+            raise _not_answers(log, f"an SDK's object in place of an answer, in row {log.row_numbers[row]}")
         if answers is None or problem_with(entry):
             continue
         if entry.may_have_answered:

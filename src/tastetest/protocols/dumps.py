@@ -1,0 +1,42 @@
+"""Rewrites the objects that LangChain and google-genai dump into the forms in which they were sent."""
+
+import re
+from typing import Any
+
+from .parts import first_of
+
+_SNAKE_CASE = re.compile(r"(?<=[a-z])_([a-z])")
+_FINISH_REASONS = {0: "STOP", 1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
+_APPS_OWN_DATA = ("args", "response", "parsed")
+
+
+def from_langchain(turn: Any) -> Any:
+    """A message of LangChain's, however it was dumped, with each thing in one place. Any other stays as it is."""
+    match turn:
+        case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
+            turn = fields | {"type": kind.partition("Message")[0]}
+        case {"type": str(kind), "data": {"content": _} as fields}:
+            turn = fields | {"type": kind}
+    more = first_of(turn, "additional_kwargs")
+    if more is None:
+        return turn
+    content = turn.get("content") or first_of(more, "refusal") or ""
+    if isinstance(content, list) and turn.get("tool_calls"):
+        content = [block for block in content if first_of(block, "type") not in ("function_call", "tool_call")]
+    return turn | {"content": content}
+
+
+def from_genai(value: Any) -> Any:
+    """A dump of google-genai's, in camelCase and without the fields that are not set."""
+    if isinstance(value, list):
+        return list(map(from_genai, value))
+    if not isinstance(value, dict):
+        return value
+    fields = {}
+    for name, own in value.items():
+        if own is not None:
+            sent_as = _SNAKE_CASE.sub(lambda found: found[1].upper(), name)
+            fields[sent_as] = own if name in _APPS_OWN_DATA else from_genai(own)
+    if isinstance(fields.get("finishReason"), int):  # Vertex's older SDK writes the enum's number
+        fields["finishReason"] = _FINISH_REASONS.get(fields["finishReason"], "OTHER")
+    return fields
