@@ -103,3 +103,43 @@ def test_a_reply_with_no_one_conclusion_has_no_number(reply):
 )
 def test_a_point_groups_thousands_in_a_language_with_a_decimal_comma(reply, number):
     assert final_number(reply) == number
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "4 * 40 = 160 roses.\n\nAnswer: It depends on the delivery.",
+        "Er hat 4 * 40 = 160 Rosen. Ohne die Lieferung können wir keine genaue Antwort geben.",
+        "It holds 4 * 40 = 160. Without the size, we cannot accurately calculate the rest.",
+        "We add them:\n\\[ 6 + 4 = 1",
+        "Sales = 10 * 50 = 500\n\nProfit = 500 -",
+        "First, we need to find the score on all 4 tests.",
+        "Er hat 5 Kunden. Er nimmt insgesamt 92 $ ein. Wie viel Geld verdient er?",
+        "Es sind 15 Minuten vergangen, und viele Autos warten noch. Das Ergebnis nennt die Autos in den 15 Minuten.",
+        "20 - 10 = 10\n\nTickets cost $10, so he can buy one ticket.",
+        "6 x 3 = 18\n\nEr spart also kein Geld, wenn er 18 Blumen kauft.",
+        "Sie ist in der Klasse und lernt viel. Wie kommt sie auf 93? Um 93 zu erreichen, muss sie lernen.",
+        "8 + 24 = 32\n\nThe sum of their ages is X + 32.",
+        "20 * 4 = 80\n\nThe distance would be 80 meters minus that value.",
+        "The range is from 11.99% to 12.00%.",
+        '{"answer": "{\\"blue\\": 4, \\"red\\": 6}"}',
+        "100 x 0,02 = 2\nMit 6 mehr sind es 106.\n\nDaher zahlt sie 106 $ bei 2 % für 100 $ und 3 Monate.",
+    ],
+)
+def test_a_reply_that_stops_short_of_a_number_does_not_get_one_from_its_working(reply):
+    assert final_number(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        ("8 x 1,50 $ = 12 $\n\nAlso kosten 8 Stifte insgesamt 12 $.", 12),
+        ("Le salaire est à 109 000 $ + 5 200 $ = 114 200 $\n\nAnswer: 114 200", 114200),
+        ("Answer: $55 000/year", 55000),
+        ("The side is 4 m.\n\nPerimeter = 16 m\n\nThe perimeter of the square is 16.", 16),
+        ("The share was highest at 80%.\n\nTherefore, the year is 2016.", 2016),
+        ("Er fährt 10 Meilen weit und kehrt um. Das ergibt 10 Stunden.\n\nAlso braucht er 10 Stunden.", 10),
+    ],
+)
+def test_a_conclusion_is_read_wherever_its_sentence_has_the_number(reply, number):
+    assert final_number(reply) == number

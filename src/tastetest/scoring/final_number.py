@@ -31,6 +31,7 @@ _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso) \d{1,2}(?= ?[:.)*])")
 _CUT_IN_A_NUMBER = re.compile(r"(?i:answer)\W{1,6}\d{1,3},\Z")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
+_SEVERAL_FIELDS = re.compile(r'[ "]*\{[^{}]*: ?\d[^{}]*: ?\d')
 _BOLD_START = re.compile(r"(?:^|(?<![\w:.%)])\*\*)\Z")  # after a mark, the opening stars have been taken off
 _BOLD_END = re.compile(r"[^*\d\n]{0,40}(?<![: ])\*\*(?!:)")
 
@@ -147,6 +148,8 @@ def _answer(text: str) -> float | None:
         if is_expression(opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):
             return None
         sentence = _first_sentence(stated)
+        if _SEVERAL_FIELDS.match(stated):
+            return None
         if TWO_ANSWERS.search(SENTENCE_END.split(stated.strip())[0]) and not NUMBER.match(stated.lstrip(" *")):
             return None
         if not mark.is_final and _opens_working(sentence, stated):
@@ -163,8 +166,15 @@ def _answer(text: str) -> float | None:
             return None
         if NUMBER.search(sentence):
             return _unless_retracted(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards)
+        if not mark.is_sentence and onwards.rstrip().endswith(".") and not NUMBER.search(plain_math(onwards)):
+            return None  # it answers in words, so the working's last number is not what it stands by
     answer = _unmarked_answer(reply, text)
-    return None if ends_in_expression(answer) else concluded_number(plain_math(answer))
+    return None if ends_in_expression(answer) or _is_cut_in_a_formula(answer) else concluded_number(plain_math(answer))
+
+
+def _is_cut_in_a_formula(text: str) -> bool:
+    """Whether LaTeX that is opened near the end is never closed."""
+    return any(text.rfind(opening) > text.rfind(closing) for opening, closing in (("\\[", "\\]"), ("\\(", "\\)")))
 
 
 def _opens_working(sentence: str, stated: str) -> bool:

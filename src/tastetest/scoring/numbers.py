@@ -42,6 +42,7 @@ _REWRITES = [
 # Whether "1.250" is over a thousand. It is in "250 x 5 = 1.250", and in languages that write a decimal comma.
 _THOUSANDS_POINT = re.compile(r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?![.,]?\d)")
 _THREE_DECIMALS = re.compile(r"(?<![\d.,$])([1-9]\d{0,2}),(\d\d[1-9])(?![.,]?\d)")
+_SPACED_THOUSANDS = re.compile(r"(?<![\d.,])(?<!\d )(\d{3}) (\d{3})(?! ?\d)")
 _WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0,2}\.(?!000)\d{3}(?!\d)")
 _ENGLISH = re.compile(r"\b(?:the|are|of|and|is)\b", re.IGNORECASE)
 _CHARS_PER_ENGLISH_WORD = 500  # a quoted title may have one
@@ -124,7 +125,7 @@ NUMBER = re.compile(
 # A number with one of these beside it is only a part of something: a sum, a root, a time, a date.
 _OPERATOR = r"(?: ?[+×÷·^/±] ?|[*x:]| [-*x−] |−| minus | plus | times )"
 _PART_BEFORE = re.compile(
-    rf"(?:[\d)π!]{_OPERATOR}\(?|\b[a-z] ?[+^] ?|\b[b-z] - |[\^√±] ?[({{]?|\d-\d\d?-"
+    rf"(?:[\d)π!]{_OPERATOR}\(?|\b[a-zA-Z] ?[+^] ?|\b[b-z] - |[\^√±] ?[({{]?|\d-\d\d?-"
     r"|(?:sqrt|root of|log|ln|sin|cos|tan|\\pm|\\div|\\pi|\\[dt]?frac)[ ({\[]{0,2}"
     r"|[}\]]\{|(?<!\\)\^\{[^{}]*|(?:pi|π)/)\Z"
 )
@@ -133,7 +134,7 @@ _PART_AFTER = re.compile(
     r"| ?[+×*/]? ?(?:[π√万萬億亿千百]|pi\b|\\(?:sqrt|pi|pm|div|[dt]?frac|ln|log))"
     r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|and a half)\b"
     r"|(?<=\b[1-3]) (?:third|quarter)s?\b"
-    r"| (?:degrees? )?below zero"
+    r"| (?:degrees? )?below zero| (?:\w+ )?(?:minus|plus) (?:that|this|[b-z])\b"
 )
 # One quantity in two units, as in "3 hours and 30 minutes". Neither number is its value.
 _TWO_UNITS = re.compile(
@@ -180,6 +181,7 @@ _BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")
 BOUND_BEFORE = re.compile(
     r"(?:\b(?:(?:less|fewer|more|greater|smaller|larger|higher|lower) than(?: or equal to)?|at (?:least|most)"
     r"|(?:^|(?<=is )|(?<=be ))(?:up to|over|under|above|below)|(?:between|entre)(?: \S+(?: \w+)? (?:and|et))?"
+    r"|ranges? (?:is |will be )?from"
     r"|(?:moins|plus) (?:de|que)|au (?:moins|plus)|jusqu['’]à|(?:inf|sup)érieure?s? (?:ou égale?s? )?à)"
     rf"|\d(?: ?%| (?:{'|'.join(SCALES)}))?\**(?:-| ?–| (?:to|or|à|ou))"  # the end of a range
     r"|[≤≥]|(?<!<)<=?|>=)[ *$]*\Z",
@@ -253,6 +255,8 @@ def readings_of_points(text: str) -> list[str]:
 
     In the same languages, `1,375` may have three decimals.
     """
+    if _SPACED_THOUSANDS.search(text) and is_foreign(text):
+        text = _SPACED_THOUSANDS.sub(r"\1\2", text)
     if _THREE_DECIMALS.search(text) and is_foreign(text):
         return [text, _THREE_DECIMALS.sub(r"\1.\2", text)]
     grouped = _THOUSANDS_POINT.sub(r"\1\2", text)

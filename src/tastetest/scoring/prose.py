@@ -75,13 +75,23 @@ TWO_ANSWERS = re.compile(
 )
 _DENIED = re.compile(r"(?:\bnot|n['’]t(?: be)?|\bpas)[ *$]+\Z")
 _REFUSAL = re.compile(
-    r"\b(?:can['’]t|cannot|unable to|impossible to) (?:be )?(?:determine|answer|calculate|solve)"
+    r"\b(?:can['’]t|cannot|[Uu]nable to|(?:impossible|not possible) to) (?:be |\w+ly )?"
+    r"(?:determine|answer|calculate|compute|solve|provide an? \w+ answer)"
+    r"|\bkeine (?:genaue|konkrete|eindeutige) (?:Antwort|Zahl)|\b(?:unmöglich|nicht möglich), "
+    r"|\b(?:[Nn]o (?:se puede|podemos|es posible)|imposible) (?:determinar|calcular|responder|dar)"
+    r"|\b(?:impossible|pas possible|ne (?:peut|pouvons) pas) (?:de )?(?:déterminer|calculer|répondre)"
     r"|\bI(?: can['’]t| cannot|['’]m unable to| am unable to) (?:see|work|help|tell|say|give|provide|find|read)"
     r"|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
 # The end of a reply that was cut off: in a sum, or in words that follow its last line or sentence with a number.
-_CUT_OFF = re.compile(r"(?:[=×+:,]|\b(?:the|by|gives|is|to|of|and)|=.*(?:\n|\. [A-Z])[^\d]{0,300}[^\W\d])\Z")
+_CUT_OFF = re.compile(r"(?:[=×+:,]| -|\b(?:the|by|gives|is|to|of|and)|=.*(?:\n|\. [A-Z])[^\d]{0,300}[^\W\d])\Z")
+
+# A reply that ends by saying what is to be done, or by putting the question again.
+_ANNOUNCES = re.compile(
+    r"\A\W*First, |\b(?:we need to|let['’]s) (?:find|calculate|determine)\b(?![^.]*\b(?:is|are|get)\b)"
+)
+_ASKS_AGAIN = re.compile(r"\b(?:how m(?:any|uch)|wie viele?|cuánt[oa]s?|combien)\b[^.?!]{0,200}\?\W*\Z", re.IGNORECASE)
 
 # How a sentence stands to those before it.
 _CONCLUDES = re.compile(
@@ -92,10 +102,15 @@ _CONCLUDES = re.compile(
 )
 _OPENS_A_CONCLUSION = re.compile(rf"\W*{_CONCLUDES.pattern}", re.IGNORECASE)
 _THEREFORE = re.compile(r"\W*(?:Therefore|Thus|Hence)\b")
+_NUMBER_WORDS = "zero|no|one|two|three|four|five|six|seven|eight|nine|ten|half|un[ae]?|deux|trois|dos|tres|zwei|drei"
 # "So it takes one hour", after a working that ends in "= 60".
 _CONCLUDES_IN_WORDS = re.compile(
     r"\b(?:So|Thus|Therefore|Hence|Donc|Ainsi|Daher|Somit|Por lo tanto)\b[^.\n]{0,100}"
-    r"\b(?:zero|no|one|two|three|four|five|six|seven|eight|nine|ten|half|un[ae]?|deux|trois|dos|tres|zwei|drei)\b"
+    rf"\b(?:{_NUMBER_WORDS})\b"
+)
+# "..., so he can buy one ticket", and "He saves nothing, if he buys 18".
+_ANSWERS_IN_WORDS = re.compile(
+    rf", so \D*\b(?:{_NUMBER_WORDS})\b\D*\Z|\A\D*\b(?:no|nothing|kein\w*|nichts|nada|rien)\b\D*, (?:if|wenn|si) "
 )
 _IF = re.compile(r"\W*(?:if|otherwise|assuming|si)\b", re.IGNORECASE)
 _SUPPOSES = re.compile(rf"^{_IF.pattern}|\bwould\b", re.IGNORECASE)
@@ -147,7 +162,7 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     sentence = _RESTATEMENT.sub(r"\1", sentence)
     working, bold = _read_working(before), _bold_numbers(sentence)
     if not bold and is_foreign(before[-_LAST_LINES_CHARS:] + sentence):
-        return _first_if_worked_out(sentence, working)
+        return _by_working(sentence, working, before)
     if bold or _EQUALS.search(sentence):
         return _by_grammar(sentence, working)
     premise = _PREMISE.match(sentence)
@@ -203,8 +218,17 @@ def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
     is_concluded = _OPENS_A_CONCLUSION.match(closing[0]) and closing[0].rstrip("*_").endswith(".")
     if _REFUSAL.search(text, closing.start() if is_concluded else 0):
         return True
+    if not is_concluded and not _bold_numbers(text) and _leaves_it_open(closing):
+        return True
     is_cut_off = not is_concluded and _CUT_OFF.search(text[-_LAST_LINES_CHARS:])
     return bool(is_cut_off or _CONCLUDES_IN_WORDS.search(text, closing.end())) and not _bold_numbers(text)
+
+
+def _leaves_it_open(closing: re.Match[str]) -> bool:
+    """Whether a reply only says what is to be done, asks the question again, or has its last figure in a reason."""
+    if _ASKS_AGAIN.search(closing.string, closing.end()) or _ANSWERS_IN_WORDS.search(closing[0]):
+        return True
+    return bool(_ANNOUNCES.search(closing[0])) and not _EQUALS.search(closing[0])
 
 
 def _only_answer(sentence: re.Match[str], text: str) -> re.Match[str] | None:
@@ -266,6 +290,10 @@ def _is_outranked(number: re.Match[str], rest: str, closing: str, *, is_bold: bo
     """Whether the closing sentence counts for more than the opening one, which gives this other number."""
     working = _read_working(rest)
     is_a_step = _figure(number) in working.given or bool(working.results and _OPENS_A_CONCLUSION.match(closing))
+    if not is_a_step and not _EQUALS.search(closing):
+        is_a_step = bool(_THEREFORE.match(closing)) or any(
+            working.ends_on(_figure(each)) for each in NUMBER.finditer(closing)
+        )
     ends_in_bold = bool(_bold_numbers(closing))
     return (ends_in_bold and is_a_step) if is_bold else (ends_in_bold or is_a_step)
 
@@ -278,6 +306,8 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
     if _bold_numbers(sentence) and not _IF.match(sentence):
         return True
     if not _EQUALS.search(sentence) and _is_only_an_input(figure, working, before):
+        return False
+    if not working.results and _repeats_the_question(number, before):
         return False
     if working.results and _GIVEN.search(_lead(number)):  # "the 7 hours" are known from before
         return working.ends_on(figure)
@@ -295,6 +325,14 @@ def _is_supported(number: re.Match[str], sentence: str, before: str) -> bool:
     if working.results:
         return working.ends_near(figure)
     return figure not in working.given and _is_result(number)
+
+
+def _repeats_the_question(number: re.Match[str], before: str) -> bool:
+    """Whether a sentence that concludes nothing only names a figure that the text `before` it opens with or asks of."""
+    if _is_result(number) or _OPENS_A_CONCLUSION.match(number.string) or number.string.lstrip().startswith("Also "):
+        return False
+    questions = [sentence[0] for sentence in _sentences(before) if sentence[0].endswith("?")]
+    return _figure(number) in _read_working(" ".join([before[: len(before) // 3], *questions])).given
 
 
 def _is_only_an_input(figure: str, working: _Working, text: str) -> bool:
@@ -316,11 +354,16 @@ def _goes_on_working(sentence: str, before: str) -> bool:
 # Which of a sentence's numbers is the answer.
 
 
-def _first_if_worked_out(sentence: str, working: _Working) -> re.Match[str] | None:
-    """A sentence's only number, or its first if the text arrives at that. It suits any language."""
+def _by_working(sentence: str, working: _Working, before: str) -> re.Match[str] | None:
+    """A sentence's only number, or the one that the text arrives at if the others set the scene. For any language."""
     numbers = _not_after(_DENIED, _main_numbers(sentence))
     if len(set(map(_figure, numbers))) < 2:
         return numbers[0] if numbers else None
+    worked_out = [number for number in numbers if working.ends_on(_figure(number))]
+    others = [number for number in numbers if number not in worked_out]
+    inputs = _read_working(before.rpartition("=")[0]).given  # a later figure may be a result in words
+    if worked_out and all(_figure(other) in inputs for other in others):
+        return worked_out[0]
     first = numbers[0]
     if _ALTERNATIVE.search(sentence, first.end()):
         return None

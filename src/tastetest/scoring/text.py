@@ -57,7 +57,7 @@ _RAISED_FRACTION = re.compile("[⁰¹²³⁴-⁹]{1,9}/[₀-₉]+")
 _POWER = re.compile(r"(?<=[0-9)])[⁻⁺]?[⁰¹²³⁴-⁹]+")
 
 # 12 500, 12'500. Not "in 2020 500 came", "10 20 300" or "3 100-dollar bills".
-_SPACED = re.compile(r"(?<![\d.,/:^])(?<!\d )[1-9]\d{0,2}([ \u202f'’])\d{3}(?>(?:\1\d{3})*)(?![\d/]|-[a-z])", re.ASCII)
+_SPACED = re.compile(r"(?<![\d.,/:^])(?<!\d )[1-9]\d{0,2}([ \u202f'’])\d{3}(?>(?:\1\d{3})*)(?!/?\d|-[a-z])", re.ASCII)
 _COUNTED_THING = re.compile(r"\b(?:day|week|month|year|step|page|room|chapter|question|jour|étape) $", re.IGNORECASE)
 MONEY = re.compile(rf"[.,]\d|\s?(?:[{CURRENCY}]|euro|dollar|franc)", re.IGNORECASE)
 
