@@ -119,6 +119,13 @@ def test_a_point_groups_thousands_in_a_language_with_a_decimal_comma(reply, numb
         "20 - 10 = 10\n\nTickets cost $10, so he can buy one ticket.",
         "6 x 3 = 18\n\nEr spart also kein Geld, wenn er 18 Blumen kauft.",
         "Sie ist in der Klasse und lernt viel. Wie kommt sie auf 93? Um 93 zu erreichen, muss sie lernen.",
+        "1. Red: 2 * 3 = 6\n2. Blue: 4 * 5 = 20\n3.",
+        "Nine pens make 9 / 5 = 1 more.\n\nNow he has 9 (old) + 1 (new",
+        "Day one: 45 + 45 = 90\n\nOn day two she pumps 2/3 of the amount of water",
+        "The tip comes first. To do this, we multiply the bill by 20%.",
+        "10 * $2 = $20\n\nSince she pays the exact amount, she won't get any change.",
+        "Therefore, the distance is:\n\n\\[ 94d + 895 \\]",
+        "He brought $150, so he leaves with $150 - (total bill).",
         "8 + 24 = 32\n\nThe sum of their ages is X + 32.",
         "20 * 4 = 80\n\nThe distance would be 80 meters minus that value.",
         "The range is from 11.99% to 12.00%.",
@@ -136,6 +143,8 @@ def test_a_reply_that_stops_short_of_a_number_does_not_get_one_from_its_working(
         ("8 x 1,50 $ = 12 $\n\nAlso kosten 8 Stifte insgesamt 12 $.", 12),
         ("Le salaire est à 109 000 $ + 5 200 $ = 114 200 $\n\nAnswer: 114 200", 114200),
         ("Answer: $55 000/year", 55000),
+        ("Here's how I got the answer:\n\n1. We know that CD = 19.\n\nTherefore, CD is 19.", 19),
+        ("Antwort: 1400 Bananen werden für 2 Monate benötigt.", 1400),
         ("The side is 4 m.\n\nPerimeter = 16 m\n\nThe perimeter of the square is 16.", 16),
         ("The share was highest at 80%.\n\nTherefore, the year is 2016.", 2016),
         ("Er fährt 10 Meilen weit und kehrt um. Das ergibt 10 Stunden.\n\nAlso braucht er 10 Stunden.", 10),
@@ -143,3 +152,7 @@ def test_a_reply_that_stops_short_of_a_number_does_not_get_one_from_its_working(
 )
 def test_a_conclusion_is_read_wherever_its_sentence_has_the_number(reply, number):
     assert final_number(reply) == number
+
+
+def test_a_figure_that_is_then_rounded_is_not_the_answer():
+    assert final_number("$50 + $36.09 = $86.09\n\nSo we round $86.09 to $86.") != 86.09

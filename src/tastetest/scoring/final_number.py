@@ -28,6 +28,8 @@ _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\n
 # A number that ends a reply in a paragraph of its own, after a sentence.
 _LAST_LINE = re.compile(r"(?<=[.!*])\n\n([-$]?\d[\d.,]{0,20})\s*\Z")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
+_FIRST_ITEM = re.compile(r"[* ]*\n+1\. +[^\W\d]")
+_NEXT_ITEM = re.compile(r"\n\d{1,2}\.[ *]*\Z")
 _STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso) \d{1,2}(?= ?[:.)*])")
 _CUT_IN_A_NUMBER = re.compile(r"(?i:answer)\W{1,6}\d{1,3},\Z")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
@@ -51,7 +53,7 @@ _UNDECIDED = re.compile(
 )
 
 _QUALIFIER = re.compile(
-    rf"(?:{PREPOSITION}|\b(?:of|by|than|above|below|under|each|every|aged?|\w+ing|de|par|sur))"
+    rf"(?:{PREPOSITION}|\b(?:of|by|than|above|below|under|each|every|aged?|\w+ing|de|par|sur|für|pro|para|por))"
     r"(?: (?:an?|the|all|his|her|their|les))?(?: \w+)??[ *$]+\Z|/\Z"
 )
 _PRICE = re.compile(r"\b(?:costs?|coûtent) \**\Z")
@@ -123,7 +125,8 @@ def final_number(text: str) -> float | None:
 
 
 def _answer(text: str) -> float | None:
-    if SCALE_FIELD.search(text) or _CUT_IN_A_NUMBER.search(text):
+    is_cut_in_a_list = _NEXT_ITEM.search(text) and len(_ITEM_NUMBER.findall(text)) > 1
+    if SCALE_FIELD.search(text) or _CUT_IN_A_NUMBER.search(text) or is_cut_in_a_list:
         return None
     reply = text = spell_scales(text)
     text = _without_other_numbers(text)
@@ -180,6 +183,8 @@ def _is_cut_in_a_formula(text: str) -> bool:
 def _opens_working(sentence: str, stated: str) -> bool:
     """Whether the first sentence after a mark is only the first step, as under the heading "Answer"."""
     rest = stated[stated.find(sentence) + len(sentence) :]
+    if _FIRST_ITEM.match(stated):
+        return True
     is_an_item = stated.lstrip("*").lstrip("\n").startswith(("- ", "* ", "Step", "**Step"))
     return bool((re.search(r"\d.*=", sentence) or is_an_item) and "=" in rest)
 

@@ -134,7 +134,7 @@ _PART_AFTER = re.compile(
     r"| ?[+×*/]? ?(?:[π√万萬億亿千百]|pi\b|\\(?:sqrt|pi|pm|div|[dt]?frac|ln|log))"
     r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|and a half)\b"
     r"|(?<=\b[1-3]) (?:third|quarter)s?\b"
-    r"| (?:degrees? )?below zero| (?:\w+ )?(?:minus|plus) (?:that|this|[b-z])\b"
+    r"| (?:degrees? )?below zero| (?:\w+ )?(?:minus|plus) (?:that|this|[b-z])\b| [-+] \(?[A-Za-z]+(?: \w+)?\)"
 )
 # One quantity in two units, as in "3 hours and 30 minutes". Neither number is its value.
 _TWO_UNITS = re.compile(
@@ -170,7 +170,7 @@ _FORMULA = re.compile(
     r"\s*+(?>(?:\\(?:text|math|mbox|begin|end)[a-z]* ?\{[^{}]*\}|\\[A-Za-z]+|\\.|\.(?=\d)|,(?! [^\W\d]{2})"
     r"|[^\W\d_](?![^\W\d_])|[^\w\n.,;\\]|[\d_])*)"
 )
-_DELIMITED = re.compile(r"\$(?=\S)([^$\n]{1,200})(?<=\S)\$(?!\d)|\\\((.{1,200}?)\\\)")
+_DELIMITED = re.compile(r"\$(?=\S)([^$\n]{1,200})(?<=\S)\$(?!\d)|\\[(\[](.{1,200}?)\\[)\]]")
 # Two numbers that fill a box or a formula: LaTeX's decimal comma is written {,}. Groups of thousands are one number.
 PAIR = re.compile(
     r"((?:\\boxed ?\{|\\[(\[]|\$) ?(?:[a-z] ?= ?)?)(?![-−]?[1-9]\d{0,2},\d{3}(?!\d))"

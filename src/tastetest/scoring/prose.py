@@ -17,6 +17,7 @@ SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
 _SENTENCE = re.compile(r"(?>(?:[^.!?\n。]|[.!?](?![*_]*(?!\S)))+)(?:[.!?][*_]*)?")
 _MAX_CHARS = 10_000  # of a reply's end, and of its start
 _LAST_LINES_CHARS = 400
+_LONGEST_SIGN_OFF = 150
 _MAX_REMARKS = 5
 
 _BOLD = re.compile(r"\*\*(?!(?:[A-ZÉ][a-z]+ )\d+[:.*])([^*\n]{0,200}[^*\n: ])\*\*(?!:)")  # not "**Step 2**"
@@ -36,7 +37,7 @@ PREPOSITION = (
 )
 # A last step in words: "..., for a total of 48" and "6.4, which rounds up to 7".
 _LAST_STEP = re.compile(
-    r"\b(?:total(?: \w+)? (?:of|to)|round(?:s|ed|ing)?(?: \w+){0,2} to|leaving(?: \w+ with)?)[ *$]+\Z", re.IGNORECASE
+    r"\b(?:total(?: \w+)? (?:of|to)|round(?:s|ed|ing)?(?: \S+){0,2} to|leaving(?: \w+ with)?)[ *$]+\Z", re.IGNORECASE
 )
 _GIVEN = re.compile(r"\b(?:the|all|these|those|his|her|their|les|ces|after [a-z]+ing)[ *]+\Z", re.IGNORECASE)
 _SETTING = re.compile(rf"(?:{PREPOSITION}|\b(?:(?<!total )of|by|to))(?: an?)?[ *]+\Z", re.IGNORECASE)
@@ -85,12 +86,17 @@ _REFUSAL = re.compile(
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
 # The end of a reply that was cut off: in a sum, or in words that follow its last line or sentence with a number.
-_CUT_OFF = re.compile(r"(?:[=×+:,]| -|\b(?:the|by|gives|is|to|of|and)|=.*(?:\n|\. [A-Z])[^\d]{0,300}[^\W\d])\Z")
+_CUT_OFF = re.compile(
+    r"(?:[=×+:,]|= | -|\([^()\n]*|\n=[^=\n]*\+[^=\n]*"
+    r"|\b(?:the|by|gives|is|to|of|and)|=.*(?:\n|\. [A-Z])[^\d]{0,300}[^\W\d])\Z"
+)
 
 # A reply that ends by saying what is to be done, or by putting the question again.
 _ANNOUNCES = re.compile(
-    r"\A\W*First, |\b(?:we need to|let['’]s) (?:find|calculate|determine)\b(?![^.]*\b(?:is|are|get)\b)"
+    r"\A\W*First, |\b(?:(?:we need to|let['’]s) (?:find|calculate|determine)|we (?:can )?(?:multiply|divide|subtract)"
+    r"|do this by)\b(?!.*\b(?:is|are|gets?|getting|giv\w+|leav\w+|that)\b)"
 )
+_BREAKS_OFF = re.compile(r"(?: [^\W\d]+){4} ?\Z")  # well past its number, and with no full stop
 _ASKS_AGAIN = re.compile(r"\b(?:how m(?:any|uch)|wie viele?|cuánt[oa]s?|combien)\b[^.?!]{0,200}\?\W*\Z", re.IGNORECASE)
 
 # How a sentence stands to those before it.
@@ -106,7 +112,7 @@ _NUMBER_WORDS = "zero|no|one|two|three|four|five|six|seven|eight|nine|ten|half|u
 # "So it takes one hour", after a working that ends in "= 60".
 _CONCLUDES_IN_WORDS = re.compile(
     r"\b(?:So|Thus|Therefore|Hence|Donc|Ainsi|Daher|Somit|Por lo tanto)\b[^.\n]{0,100}"
-    rf"\b(?:{_NUMBER_WORDS})\b"
+    rf"\b(?:{_NUMBER_WORDS})\b|\bSince [^.\n]{{0,100}}n['’]t \w+ any\b"
 )
 # "..., so he can buy one ticket", and "He saves nothing, if he buys 18".
 _ANSWERS_IN_WORDS = re.compile(
@@ -214,21 +220,24 @@ def _is_a_remark(sentence: str, before: str) -> bool:
 
 
 def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
-    """Whether a reply refuses, is cut off, or concludes in words after `closing`, its last sentence with a number."""
-    is_concluded = _OPENS_A_CONCLUSION.match(closing[0]) and closing[0].rstrip("*_").endswith(".")
+    """Whether a reply refuses, is cut off, or has no conclusion in `closing`, its last sentence with a number."""
+    sentence, after = closing[0], text[closing.end() :]
+    is_a_step = _LIST_ITEM.match(sentence) or "=" in after or "?\n" in after
+    is_concluded = _OPENS_A_CONCLUSION.match(sentence) and sentence.rstrip("*_").endswith(".") and not is_a_step
     if _REFUSAL.search(text, closing.start() if is_concluded else 0):
         return True
-    if not is_concluded and not _bold_numbers(text) and _leaves_it_open(closing):
+    if _bold_numbers(text):
+        return False
+    if _CONCLUDES_IN_WORDS.search(after) or (_ANNOUNCES.search(sentence) and not _EQUALS.search(sentence)):
         return True
-    is_cut_off = not is_concluded and _CUT_OFF.search(text[-_LAST_LINES_CHARS:])
-    return bool(is_cut_off or _CONCLUDES_IN_WORDS.search(text, closing.end())) and not _bold_numbers(text)
-
-
-def _leaves_it_open(closing: re.Match[str]) -> bool:
-    """Whether a reply only says what is to be done, asks the question again, or has its last figure in a reason."""
-    if _ASKS_AGAIN.search(closing.string, closing.end()) or _ANSWERS_IN_WORDS.search(closing[0]):
-        return True
-    return bool(_ANNOUNCES.search(closing[0])) and not _EQUALS.search(closing[0])
+    if is_concluded:
+        return False
+    is_worked_out = _EQUALS.search(sentence) or _CONCLUDES.search(sentence)
+    is_left_behind = len(after) > _LONGEST_SIGN_OFF and not is_worked_out
+    is_in_a_working = "\n" in text[: closing.start()].strip() and (after or not is_worked_out)
+    breaks_off = is_in_a_working and _BREAKS_OFF.search(text[-_LAST_LINES_CHARS:])
+    is_cut_off = breaks_off or _CUT_OFF.search(text[-_LAST_LINES_CHARS:])
+    return bool(is_left_behind or is_cut_off or _ASKS_AGAIN.search(after) or _ANSWERS_IN_WORDS.search(sentence))
 
 
 def _only_answer(sentence: re.Match[str], text: str) -> re.Match[str] | None:
@@ -359,7 +368,8 @@ def _by_working(sentence: str, working: _Working, before: str) -> re.Match[str] 
     numbers = _not_after(_DENIED, _main_numbers(sentence))
     if len(set(map(_figure, numbers))) < 2:
         return numbers[0] if numbers else None
-    worked_out = [number for number in numbers if working.ends_on(_figure(number))]
+    aside = sentence.find("(") if "(" in sentence else len(sentence)
+    worked_out = [number for number in numbers if working.ends_on(_figure(number)) and number.start() < aside]
     others = [number for number in numbers if number not in worked_out]
     inputs = _read_working(before.rpartition("=")[0]).given  # a later figure may be a result in words
     if worked_out and all(_figure(other) in inputs for other in others):
