@@ -49,6 +49,13 @@ def langchain(text, calls_tool, is_cut):
     }
 
 
+def llama_index(text, calls_tool, is_cut):
+    blocks = [{"block_type": "text", "text": text}] * bool(text)
+    blocks += [{"block_type": "tool_call", "tool_call_id": "c1", "tool_name": "find", "tool_kwargs": CITY}] * calls_tool
+    message = {"role": "assistant", "additional_kwargs": {"tool_calls": [CHAT_CALL] * calls_tool}, "blocks": blocks}
+    return {"response": message} | ({"finish_reason": "length"} if is_cut else {})
+
+
 def flat(text, calls_tool, is_cut):
     record = {"response": text or None, "tool_calls": [CHAT_CALL] * calls_tool}
     return record | ({"finish_reason": "length"} if is_cut else {})
@@ -58,8 +65,17 @@ def only(reply, field, *beside):
     return {"response": reply[field]} | {name: reply[name] for name in beside}
 
 
+def without(fields, name):
+    return {key: value for key, value in fields.items() if key != name}
+
+
 def as_constructor(message):
-    return {"lc": 1, "type": "constructor", "id": ["langchain", "AIMessage"], "kwargs": message}
+    return {
+        "lc": 1,
+        "type": "constructor",
+        "id": ["langchain", "AIMessage"],
+        "kwargs": without(message, "additional_kwargs"),
+    }
 
 
 FORMS = {
@@ -74,6 +90,7 @@ FORMS = {
     "LangChain's, last": lambda *ending: {"messages": [*ASKED, langchain(*ending)]},
     "messages_to_dict": lambda *ending: {"messages": [*ASKED, {"type": "ai", "data": langchain(*ending)}]},
     "dumpd": lambda *ending: {"messages": [*ASKED, as_constructor(langchain(*ending))]},
+    "LlamaIndex's": llama_index,
     "a message's own fields": flat,
 }
 
@@ -187,3 +204,59 @@ def test_an_sdks_object_in_no_known_form_is_refused_and_its_text_can_be_named(cl
 def test_a_log_in_which_most_replies_are_under_an_unknown_name_is_refused(run):
     records = [{"messages": ASKED, "said": "Main"}] * 2 + [{"messages": [*ASKED, turn("assistant", "Main")]}]
     assert "--column response=FIELD" in run(*records).err
+
+
+def test_an_empty_last_turn_is_a_crash_in_a_protocol_that_passes_over_it(run):
+    asking = [{"text": "Looking"}, {"toolUse": {"toolUseId": "c1", "name": "find", "input": CITY}}]
+    result = [{"toolResult": {"toolUseId": "c1", "content": [{"text": "Found"}]}}]
+    turns = [turn("user", [{"text": "Where?"}]), turn("assistant", asking), turn("user", result)]
+    run({"messages": [*turns, turn("assistant", [])]})
+    assert column("finish_reason") == ["crashed"]
+
+
+def test_tool_calls_in_a_field_that_is_not_read_do_not_count_as_none(run, cli):
+    def never_finds(tool_calls) -> bool:
+        return not tool_calls
+
+    items = responses("Main", True, False)["output"]
+    read = {"messages": ASKED, "response": anthropic("Main", True, False)}
+    records = [{"input": "Where?", "output": "Main", "new_items": own} for own in (items, items[:1])]
+    assert "Read only in part: 1" in run(*records, read).out
+    cli("score", "logs", "--name", "scored", on=Eval("logs", metrics=[never_finds]))
+    assert [row["never_finds"] for row in rows_of("scored")] == ["", "1", "0"]
+
+
+def test_parts_that_end_in_tool_calls_are_read_as_parts(run):
+    call = {"type": "tool_call", "id": "c1", "name": "find", "arguments": CITY}
+    run({"messages": ASKED, "response": [{"role": "assistant", "parts": [call], "finish_reason": "tool_calls"}]})
+    assert column("response") == [CALLS_FIND]
+
+
+@pytest.mark.parametrize(
+    "last, finish_reasons",
+    [
+        ({"choices": [{"message": turn("assistant", ""), "finish_reason": "error"}]}, ["stop", "crashed"]),
+        ({"said": "Main", "finish_reason": "stop"}, ["stop"]),
+    ],
+)
+def test_a_loop_whose_last_reply_failed_or_cannot_be_read_is_not_scored_on_its_first(run, last, finish_reasons):
+    asking = turn("assistant", "Looking", tool_calls=[CHAT_CALL])
+    second = {"messages": [*ASKED, asking, turn("tool", "Found", tool_call_id="c1")], "response": last}
+    run({"question": "Who?", "response": "Ann"}, {"messages": ASKED, "response": asking}, second)
+    assert column("finish_reason") == finish_reasons
+
+
+def test_a_log_of_which_only_the_failures_can_be_read_is_refused(run):
+    unknown = {"messages": ASKED, "response": {"said": "Main", "finish_reason": "stop"}}
+    assert "No conversation could be read" in run(unknown, unknown, {"messages": ASKED, "error": "500"}).err
+
+
+def test_an_apps_final_output_is_its_answer(run):
+    turns = [*ASKED, turn("assistant", None, tool_calls=[CHAT_CALL]), turn("tool", "Main", tool_call_id="c1")]
+    assert "1 tool call" in run({"messages": turns, "final_output": "Main"}).out
+    assert column("response") == ["Main"]
+
+
+def test_a_key_of_any_shape_that_an_error_repeats_is_masked(run):
+    run({"messages": ASKED, "error": 'Body: {"message": "Incorrect API key provided: Mi9x8y7z6w5v4u3t2s1rQp"}'})
+    assert "<masked:" in column("error")[0] and "Mi9x" not in column("error")[0]

@@ -66,7 +66,8 @@ _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an 
 
 # Secrets in a log, known by the name of their field or variable. A live run's rows are never searched for these.
 _LOGGED_WORDS = (
-    r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key|token|cookie|authorization"
+    r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key"
+    r"|api key provided|token|cookie|authorization"
 )
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list

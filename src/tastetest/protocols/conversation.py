@@ -17,7 +17,7 @@ from . import vercel
 from .base import Protocol
 from .chat import CHAT
 from .converse import CONVERSE
-from .dumps import from_genai, from_langchain
+from .dumps import from_framework, from_genai
 from .gemini import GEMINI
 from .messages import MESSAGES
 from .parts import MALFORMED, as_object, as_text, first_of, join_thoughts, result_in
@@ -73,7 +73,7 @@ def read_conversation(turns: list[Any], body: dict[str, Any] | None = None) -> l
 
 
 def _read_turns(turns: list[Any], body: dict[str, Any] | None) -> tuple[list[Message], Protocol]:
-    turns = list(map(from_langchain, turns))
+    turns = list(map(from_framework, turns))
     protocol = _protocol_of(turns)
     system = first_of(body, "system", "instructions", "systemInstruction", "system_instruction")
     system = system or first_of(first_of(body, "config"), "system_instruction")
@@ -93,6 +93,8 @@ def _read_turns(turns: list[Any], body: dict[str, Any] | None) -> tuple[list[Mes
                 raise ValueError(f"message {number} has no content: {shorten(as_text(turn))}")
         field = {RESPONSES: "input", GEMINI: "contents"}.get(protocol, "messages")
         messages = protocol.read_request({field: turns})[0]
+        if role_of(turns[-1]) == "assistant" and first_of(turns[-1], "content", "parts") == [] and protocol is not CHAT:
+            messages.append(Message("assistant"))  # a protocol may pass over it, and the turn before is no answer
         if system:
             parts = as_object(system).get("parts", system)
             messages[:0] = CHAT.read_request({"messages": _as_chat([{"role": "system", "content": parts}])})[0]
@@ -210,7 +212,7 @@ def role_of(turn: Any) -> str | None:
     if not isinstance(turn, dict):
         return None
     role = turn.get("role")
-    if role is None and "content" in (turn := from_langchain(turn)):
+    if role is None and "content" in (turn := from_framework(turn)):
         role = turn.get("type")
     return _ROLES.get(role.strip().lower()) if isinstance(role, str) else None
 
@@ -285,7 +287,7 @@ def _as_chat(turns: list[Any]) -> list[Any]:
             continue
         own = turn | {"role": role, "content": content}
         calls = turn.get("tool_calls") or first_of(turn.get("additional_kwargs"), "tool_calls") or ()
-        if turn.get("finish_reason") == "tool_calls" and not calls and isinstance(decoded(content), list):
+        if turn.get("finish_reason") == "tool_calls" and not calls and decoded(content) is not content:
             calls, own["content"] = decoded(content), None
         if role == "tool" and not turn.get("tool_call_id"):
             own["tool_call_id"] = call_ids.get(as_text(first_of(turn, "name", "role")))

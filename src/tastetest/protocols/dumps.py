@@ -1,4 +1,4 @@
-"""Rewrites the objects that LangChain and google-genai dump into the forms in which they were sent."""
+"""Rewrites the objects that LangChain, LlamaIndex and google-genai dump into the forms in which they were sent."""
 
 import re
 from typing import Any
@@ -10,20 +10,32 @@ _FINISH_REASONS = {0: "STOP", 1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECIT
 _APPS_OWN_DATA = ("args", "response", "parsed")
 
 
-def from_langchain(turn: Any) -> Any:
-    """A message of LangChain's, however it was dumped, with each thing in one place. Any other stays as it is."""
+def from_framework(turn: Any) -> Any:
+    """A message of LangChain's or LlamaIndex's, with each thing in one place. Any other stays as it is."""
     match turn:
         case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
-            turn = fields | {"type": kind.partition("Message")[0]}
+            return _from_langchain(fields | {"type": kind.partition("Message")[0]})
         case {"type": str(kind), "data": {"content": _} as fields}:
-            turn = fields | {"type": kind}
-    more = first_of(turn, "additional_kwargs")
-    if more is None:
-        return turn
-    content = turn.get("content") or first_of(more, "refusal") or ""
+            return _from_langchain(fields | {"type": kind})
+        case {"additional_kwargs": _, "content": _}:
+            return _from_langchain(turn)
+        case {"additional_kwargs": dict(more), "blocks": list(blocks), "role": role}:
+            content = list(map(_from_block, blocks))
+            has_calls = any(part["type"] == "tool_call" for part in content)
+            return more | {"role": role, "content": content} | ({"tool_calls": None} if has_calls else {})
+    return turn
+
+
+def _from_langchain(turn: dict[str, Any]) -> dict[str, Any]:
+    content = turn.get("content") or first_of(turn.get("additional_kwargs"), "refusal") or ""
     if isinstance(content, list) and turn.get("tool_calls"):
         content = [block for block in content if first_of(block, "type") not in ("function_call", "tool_call")]
     return turn | {"content": content}
+
+
+def _from_block(block: dict[str, Any]) -> dict[str, Any]:
+    """One of LlamaIndex's blocks, as a part of a message."""
+    return block | {"type": block["block_type"], "id": block.get("tool_call_id"), "args": block.get("tool_kwargs")}
 
 
 def from_genai(value: Any) -> Any:

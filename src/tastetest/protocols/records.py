@@ -36,7 +36,7 @@ _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
 REPLY_KEYS = ("response", "reply", "output", "completion")
 OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
 _REPLY_NAME = re.compile(
-    r"(?:bot|ai|assistant|agent|llm)_?(?:response|reply|answer|output|message)"
+    r"(?:bot|ai|assistant|agent|llm)_?(?:response|reply|answer|output|message)|final_?(?:output|response)"
     r"|(?:response|output)_?(?:text|body|messages)",
     re.IGNORECASE,
 )
@@ -76,6 +76,9 @@ NOT_METADATA = {
     "instructions",
 }
 _READ = {*NOT_METADATA, *REPLY_KEYS, *_QUESTION_KEYS, "answer", "metadata"}
+_A_TOOL_CALL = re.compile(
+    r'": "(?:function_call|tool[_-](?:use|call))"|"(?:tool_calls|toolUse|function_?[cC]all)": \[?\{'
+)
 _LONGEST_LAST_WORD = 80
 _SEARCH_DEPTH = 3
 _Found = tuple[list[Any], dict[str, Any]]
@@ -136,6 +139,8 @@ class Logged:
     """Whether `--answer-from` matches one of its calls."""
     may_have_answered: bool = False
     """Whether the user may have had an answer despite its error, which may be a side call's or have been retried."""
+    has_unread_tool_calls: bool = False
+    """Whether it shows no tool call, though a field that was not read has some."""
     outcome_at: int | None = -1
     """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
 
@@ -162,18 +167,22 @@ def wrapped_items(document: dict[str, Any]) -> list[Any] | None:
 
 def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> _Found | None:
     """The longest conversation in an object, with the object that holds it. A reply is not searched."""
-    found = []
+    found, has_question = [], first_of(holder, *_QUESTION_KEYS) is not None
     for key, value in as_object(holder).items():
         if key in (*REPLY_KEYS, "answer", *ERROR_KEYS):
             continue
         value = decoded(value)
-        if is_conversation(value):
+        if is_conversation(value) and not (has_question and _is_only_a_reply(value)):
             found.append((value, holder))
         elif isinstance(value, dict) and depth:
             inner = find_turns(value, depth - 1)
             if inner:
                 found.append(inner)
     return max(found, key=lambda each: len(each[0]), default=None)
+
+
+def _is_only_a_reply(turns: list[Any]) -> bool:
+    return all(role_of(turn) not in ("user", "system") for turn in turns)
 
 
 def read_input(logged: Any) -> list[Message]:
@@ -255,6 +264,7 @@ def read_record(record: dict[str, Any]) -> Logged:
     _add_figures_of(record, entry)
     _add_own_tool_calls(entry)
     others = {name: value for name, value in record.items() if name not in _READ and value is not body}
+    entry.has_unread_tool_calls = not _has_own_tool_calls(entry) and bool(_A_TOOL_CALL.search(_as_json(others, found)))
     others_inside = {f"metadata.{name}": value for name, value in as_object(record.get("metadata")).items()}
     entry.left_out = [name for name, value in (others | others_inside).items() if value and isinstance(value, dict)]
     if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
@@ -321,6 +331,17 @@ def _passages_in_last_turn(found: _Found | None) -> dict[str, Any]:
     return {name: value for name, value in last.items() if _PASSAGES_KEY.search(name)}
 
 
+def _has_own_tool_calls(entry: Logged) -> bool:
+    return any(call.reply and (call.reply.tool_calls or call.reply.provider_tool_calls) for call in entry.calls)
+
+
+def _as_json(fields: dict[str, Any], found: _Found | None) -> str:
+    """The lists and objects among a record's fields, other than the conversation that was read."""
+    read = found or ()
+    nested = [value for value in map(decoded, fields.values()) if isinstance(value, list | dict)]
+    return as_text([value for value in nested if value not in read])
+
+
 def _may_be_a_last_word(text: str) -> bool:
     return len(text) <= _LONGEST_LAST_WORD and "?" not in text
 
@@ -344,7 +365,8 @@ def _add_outcome(
     # A last turn that breaks off at the start of some JSON is a prefill.
     ends_in_reply = turns[-1].role == "assistant" and not turns[-1].text.rstrip().endswith(("{", "[", '":'))
     logged, status = first_of(record, *reply_keys), failed_status(record)
-    if finish_reason_in(record) == "error":
+    choices = first_of(decoded(logged), "choices")
+    if finish_reason_in(record, *(choices[:1] if isinstance(choices, list) else ())) == "error":
         status = "its reply ended in an error"
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
@@ -361,7 +383,12 @@ def _add_outcome(
         return
     reply, asked = None, turns[-1]
     if logged is not None:
-        reply = _append_reply(turns, logged)
+        try:
+            reply = _append_reply(turns, logged)
+        except ValueError as problem:  # it keeps its turns, so that its tool loop is not scored without it
+            entry.problem = str(problem)
+            add_failure(entry, turns, model, UNREADABLE_REPLY)
+            return
         entry.replied_in_answer = "answer" in reply_keys
     if reply is None and not record.keys().isdisjoint(reply_keys) and not ends_in_reply:
         add_failure(entry, turns, model, NO_REPLY)

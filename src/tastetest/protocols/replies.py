@@ -24,7 +24,7 @@ from .conversation import (
     with_results,
 )
 from .converse import CONVERSE
-from .dumps import from_genai, from_langchain
+from .dumps import from_framework, from_genai
 from .gemini import GEMINI
 from .messages import MESSAGES
 from .parts import NoAnswer, as_count, as_object, as_text, first_of
@@ -45,7 +45,7 @@ _FINISH_REASONS = {
 }
 # No model writes these into an answer of its own.
 _MARKS_OF_AN_SDK = re.compile(
-    r'"(?:(?:finish|stop)_?reason|(?:input|prompt)_?token(?:s|_?count)|response_metadata)":', re.IGNORECASE
+    r'"(?:(?:finish|stop)_?reason|(?:input|prompt)_?token(?:s|_?count)|response_metadata|part_kind)":', re.IGNORECASE
 )
 
 
@@ -59,7 +59,7 @@ def read_logged_reply(logged: Any) -> Reply:
             with suppress(ValueError):
                 return streamer.read_reply(streamer.parse(logged.encode()))
         raise ValueError("the reply is a stream that failed or was cut short")
-    value = from_langchain(decoded(logged))
+    value = from_framework(decoded(logged))
     if isinstance(value, list) and any(map(_is_a_chunk, value)):
         return CHAT.read_reply(CHAT.join_stream("".join(f"data: {as_text(chunk)}\n\n" for chunk in value)))
     if responses := _responses_in(value):
@@ -89,7 +89,7 @@ def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
 
 def finish_reason_in(*holders: Any) -> str:
     """The first finish reason that these objects state in any SDK's words, in ours. Empty if they state none."""
-    for holder in map(from_langchain, holders):
+    for holder in map(from_framework, holders):
         for fields in (holder, first_of(holder, "response_metadata")):
             stated = first_of(first_of(fields, "incomplete_details"), "reason") or first_of(fields, *_FINISH_KEYS)
             if not stated and first_of(fields, "status") == "incomplete" and first_of(fields, "output"):

@@ -138,7 +138,7 @@ class CallsWriter:
         """Store a trial's calls, and the shape of what its task returned unless that is plain text.
 
         Its `answer` and its case's `aliases` find its row once a spreadsheet has changed the `case`.
-        `lost` says that the task's calls were missing from the run that is being scored again.
+        `lost` says that the task's calls are not all known, as when the run that is scored again lacks them.
         """
         entry: dict[str, Any] = {"case": case, "repeat": repeat}
         if answer is not None:

@@ -78,7 +78,7 @@ def import_logs(
                 "Most records have no reply under a name that is known, so nothing was imported. Give the field that "
                 f"holds it, as in --column response=FIELD. The log has {listed(rows.unknown_fields)}."
             )
-        if not rows.trials:
+        if not rows.trials or (has_no_answer and len(result.skipped) > result.found):
             why = "; ".join(f"{place}: {problem}" for place, problem in result.skipped[:3]) or "There is none"
             raise UsageError(
                 f"No conversation could be read from {', '.join(map(str, files))}. {why}. Give JSON or JSON Lines "
@@ -192,6 +192,9 @@ def _count(place: str, entry: Logged, unread: Sequence[str], answer_from: Sequen
             result.kinds_named.update(entry.kinds)
     if unread:
         result.incomplete.append((place, unread[0]))
+    if entry.has_unread_tool_calls:
+        why = "its tool calls are in a form that is not known, so a metric that needs its calls leaves it unscored"
+        result.incomplete.append((place, why))
     if entry.may_have_answered:
         why = "it says that it failed, yet it has a reply or the same request was answered nearby"
         if entry.error:

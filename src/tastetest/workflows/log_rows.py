@@ -119,7 +119,7 @@ class Rows:
 
         trial = as_trial(entry)
         self._add_metadata(entry, trial)
-        self.calls.add(case, entry.repeat, entry.calls, answer=trial.output.text)
+        self.calls.add(case, entry.repeat, entry.calls, answer=trial.output.text, lost=entry.has_unread_tool_calls)
         self.trials.append(trial)
         self._result.rows += 1
         self._result.crashes += trial.output.crashed
@@ -189,6 +189,8 @@ def as_trial(entry: Logged) -> Trial:
     if entry.figures_of_failure:
         replies.append(entry.figures_of_failure)
     measured = [reply for reply in replies if any(getattr(reply, name) is not None for name in _FIGURES)]
+    if any(call.error == UNREADABLE_REPLY for call in entry.calls):  # the sums would lack that call
+        measured = []
     usage = Usage(last.model, *(total(measured, name) for name in _FIGURES))
     usage.steps = len(entry.calls)
     return Trial(entry.repeat, output, usage)
