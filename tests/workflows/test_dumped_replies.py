@@ -167,10 +167,11 @@ def test_a_filter_that_ends_a_loop_after_its_tools_ran_is_a_crash(run):
     [
         ({"candidates": [{"content": {"parts": [{"text": "Own"}]}, "finish_reason": 1}]}, "Own"),
         ([{"toolCallId": "c1", "toolName": "find", "input": json.dumps(CITY)}], "Main"),
-        ({"said": "Own", "usage": {"input_tokens": 3}}, "Main"),
+        ("[]", "[]"),
+        ([turn("assistant", "")], ""),
     ],
 )
-def test_an_sdks_object_that_is_a_traces_output_is_never_its_answer_as_json(run, output, answer):
+def test_a_traces_own_output_is_read_as_a_reply(run, output, answer):
     call = {"id": "g", "type": "GENERATION", "input": ASKED, "output": "Main"}
     run({"id": "t", "input": "Where?", "output": output, "observations": [call]})
     assert column("response") == [answer]
@@ -260,3 +261,67 @@ def test_an_apps_final_output_is_its_answer(run):
 def test_a_key_of_any_shape_that_an_error_repeats_is_masked(run):
     run({"messages": ASKED, "error": 'Body: {"message": "Incorrect API key provided: Mi9x8y7z6w5v4u3t2s1rQp"}'})
     assert "<masked:" in column("error")[0] and "Mi9x" not in column("error")[0]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        [{"type": "text", "text": "Hi"}, {"type": "text", "text": "Bye"}],
+        [{"type": "text", "label": "Name"}, {"type": "file", "label": "CV"}],
+        [{"type": "text", "text": "Name", "size": 3}],
+        [{"type": "source", "url": "x"}],
+        [{"step": 1, "function_call": None, "say": "x"}],
+        [{"toolCallId": "a"}, "x"],
+        {"messages": []},
+        {"steps": [{"goal": "look", "toolCalls": []}], "summary": "Plan"},
+        {"candidates": [{"name": "Ann"}], "content": "x"},
+        {"stop_reason": "speeding", "input_tokens": 3, "model_name": "Focus", "prompt_feedback": "Vague"},
+    ],
+    ids=json.dumps,
+)
+def test_a_models_own_json_stays_as_it_is_though_it_has_an_sdks_words(run, answer):
+    run({"messages": ASKED, "response": json.dumps(answer)})
+    assert (column("response"), column("model")) == ([json.dumps(answer)], [""])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"answer": "Main", "type": "AI", "content": "An article"},
+        {"answer": "Main", "text": "A passage", "finishReason": None},
+        {"bot_response": "Main", "steps": [{"toolCalls": [{"toolCallId": "c", "toolName": "find"}]}]},
+        {"output": "Main", "candidates": [{"content": "A passage"}], "stopReason": None, "prompt_feedback": "Vague"},
+        {"output": "Main", "status": "incomplete"},
+        {"response": "Main", "result": {"status": "failed", "error": "declined"}},
+        {"response": "Main", "guard": {"text": "safe", "finishReason": "length"}},
+        {"response": "Main", "tool_calls": [CHAT_CALL]},
+        {"llm_response": "Draft", "final_output": "Main"},
+        {"response_text": "Main", "response_messages": [turn("assistant", "Main")]},
+    ],
+    ids=json.dumps,
+)
+def test_the_answer_that_an_app_logged_is_not_replaced_by_its_other_fields(run, fields):
+    run({"question": "Where?"} | fields)
+    assert (column("response"), column("finish_reason")) == (["Main"], ["stop"])
+
+
+def test_expected_tool_calls_are_not_taken_for_unread_ones(run):
+    assert "in part" not in run({"question": "Where?", "response": "Main", "expected": {"tool_calls": [CITY]}}).out
+
+
+def test_the_parts_of_a_reply_and_the_tokens_of_a_message_are_read(run):
+    parts = genai("Main", False, False)["candidates"][0]["content"]["parts"]
+    thought = {"type": "reasoning", "summary": [{"type": "summary_text", "text": "Hm"}]}
+    message = langchain("Main", False, False) | {"usage_metadata": {"input_tokens": 7, "output_tokens": 2}}
+    replies = [parts, [thought, *responses("Main", False, False)["output"]], message]
+    run(*({"messages": ASKED, "response": reply} for reply in replies))
+    assert (column("response"), column("input_tokens")) == (["Main"] * 3, ["", "", "7"])
+
+
+def test_a_trace_with_a_reply_that_cannot_be_read_has_no_sum_of_the_other_calls_tokens(run):
+    calls = [
+        {"id": name, "type": "GENERATION", "input": ASKED, "output": output, "usage": {"input": 5, "output": 1}}
+        for name, output in (("a", {"said": "Hm", "finish_reason": "stop"}), ("b", "Main"))
+    ]
+    run({"id": "t", "input": "Where?", "output": "Main", "observations": calls})
+    assert (column("response"), column("input_tokens")) == (["Main"], [""])

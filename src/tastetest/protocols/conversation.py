@@ -3,11 +3,8 @@
 Tracing libraries have forms of their own, such as OpenTelemetry's `{role, parts}`. Those are first rewritten as Chat.
 """
 
-import ast
-import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -20,7 +17,7 @@ from .converse import CONVERSE
 from .dumps import from_framework, from_genai
 from .gemini import GEMINI
 from .messages import MESSAGES
-from .parts import MALFORMED, as_object, as_text, first_of, join_thoughts, result_in
+from .parts import MALFORMED, as_object, as_text, decoded, first_of, join_thoughts, result_in
 from .responses import RESPONSES
 
 _ROLES = {
@@ -47,16 +44,6 @@ _THANKFUL_SIGNS = {*"👍🙏👌😊🙂", "❤️", ":)"}
 _SIMULATED_GOODBYE = "###STOP###"
 ALL_EMPTY = "every message is empty"
 NO_REPLY = "the log has no reply to the last question"
-
-
-def decoded(value: Any) -> Any:
-    """The list or object whose JSON a text holds, however often it was encoded. Any other value stays as it is."""
-    inner = value
-    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-        while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
-            is_as_python_prints_it = inner.startswith(("{'", "[{'"))
-            inner = json.loads(json.dumps(ast.literal_eval(inner)) if is_as_python_prints_it else inner)
-    return inner if isinstance(inner, list | dict) else value
 
 
 def is_conversation(value: Any) -> bool:

@@ -3,10 +3,10 @@
 import re
 from typing import Any
 
-from .parts import first_of
+from .parts import as_object, first_of
 
 _SNAKE_CASE = re.compile(r"(?<=[a-z])_([a-z])")
-_FINISH_REASONS = {0: "STOP", 1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
+_BY_NUMBER = {0: "STOP", 1: "STOP", 2: "MAX_TOKENS", 3: "SAFETY", 4: "RECITATION"}
 _APPS_OWN_DATA = ("args", "response", "parsed")
 
 
@@ -15,11 +15,11 @@ def from_framework(turn: Any) -> Any:
     match turn:
         case {"lc": _, "id": [*_, str(kind)], "kwargs": dict(fields)}:
             return _from_langchain(fields | {"type": kind.partition("Message")[0]})
-        case {"type": str(kind), "data": {"content": _} as fields}:
+        case {"type": str(kind), "data": {"content": _, "additional_kwargs": _} as fields}:
             return _from_langchain(fields | {"type": kind})
         case {"additional_kwargs": _, "content": _}:
             return _from_langchain(turn)
-        case {"additional_kwargs": dict(more), "blocks": list(blocks), "role": role}:
+        case {"additional_kwargs": dict(more), "blocks": [{"block_type": _}, *_] | [] as blocks, "role": role}:
             content = list(map(_from_block, blocks))
             has_calls = any(part["type"] == "tool_call" for part in content)
             return more | {"role": role, "content": content} | ({"tool_calls": None} if has_calls else {})
@@ -33,9 +33,13 @@ def _from_langchain(turn: dict[str, Any]) -> dict[str, Any]:
     return turn | {"content": content}
 
 
-def _from_block(block: dict[str, Any]) -> dict[str, Any]:
+def _from_block(block: Any) -> dict[str, Any]:
     """One of LlamaIndex's blocks, as a part of a message."""
-    return block | {"type": block["block_type"], "id": block.get("tool_call_id"), "args": block.get("tool_kwargs")}
+    return as_object(block) | {
+        "type": first_of(block, "block_type"),
+        "id": first_of(block, "tool_call_id"),
+        "args": first_of(block, "tool_kwargs"),
+    }
 
 
 def from_genai(value: Any) -> Any:
@@ -50,5 +54,5 @@ def from_genai(value: Any) -> Any:
             sent_as = _SNAKE_CASE.sub(lambda found: found[1].upper(), name)
             fields[sent_as] = own if name in _APPS_OWN_DATA else from_genai(own)
     if isinstance(fields.get("finishReason"), int):  # Vertex's older SDK writes the enum's number
-        fields["finishReason"] = _FINISH_REASONS.get(fields["finishReason"], "OTHER")
+        fields["finishReason"] = _BY_NUMBER.get(fields["finishReason"], "OTHER")
     return fields

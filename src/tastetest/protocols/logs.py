@@ -13,13 +13,12 @@ from typing import Any
 
 from ..core.call import Call, Message, ToolCall
 from ..core.trial import Score
-from .conversation import ALL_EMPTY, NO_REPLY, decoded, is_conversation, last_question, own_reply, read_logged_turns
-from .parts import MALFORMED, as_object, as_text, first_of, read_arguments, read_error
+from .conversation import ALL_EMPTY, NO_REPLY, is_conversation, last_question, own_reply, read_logged_turns
+from .parts import MALFORMED, as_object, as_text, decoded, first_of, read_arguments, read_error
 from .records import (
     ID_KEYS,
     NOT_METADATA,
     OWN_QUESTION_KEYS,
-    REPLY_KEYS,
     UNREADABLE_REPLY,
     Logged,
     add_failure,
@@ -37,6 +36,7 @@ from .records import (
     wrapped_items,
 )
 from .replies import read_logged_reply
+from .reply_fields import REPLY_KEYS
 
 _OWN_ANSWER_KEYS = (*REPLY_KEYS, "answer", "content")
 _NOT_EXTRAS = ("role", "messages", *OWN_QUESTION_KEYS)
@@ -156,12 +156,13 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
     value = decoded(logged)
     fields = as_object(value)
     named = first_of(fields, *_OWN_ANSWER_KEYS)
-    is_unreadable = False
     for output in (logged, named):
         try:
             reply = read_logged_reply(output)
-        except ValueError:
-            is_unreadable |= output is logged and not isinstance(value, str)
+        except ValueError as problem:
+            if str(problem) == ALL_EMPTY:
+                entry.error = entry.error or NO_REPLY
+                return
             continue
         if reply.text != as_text(output):  # it is in a provider's form
             entry.answer = reply.text
@@ -181,8 +182,6 @@ def _add_own_output(entry: Logged, logged: Any) -> None:
         answer = turns[place].text
     elif is_conversation(value) or (list(fields) == ["messages"] and turns):  # with no reply in it
         answer = ""
-    elif is_unreadable:  # an SDK's object, whose JSON is no answer. The trace's calls may show what was said.
-        return
     else:
         answer = _unquoted(logged)
     if answer.strip():

@@ -3,12 +3,14 @@
 The JSON comes from outside, so any value may have any type.
 """
 
+import ast
 import json
 import math
 import mimetypes
 import re
 import struct
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -74,6 +76,16 @@ def require_text(value: Any) -> str:
 def as_object(value: Any) -> dict[str, Any]:
     """The value if it is an object, else an empty one."""
     return value if isinstance(value, dict) else {}
+
+
+def decoded(value: Any) -> Any:
+    """The list or object whose JSON a text holds, however often it was encoded. Any other value stays as it is."""
+    inner = value
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        while isinstance(inner, str) and inner.lstrip().startswith(("[", "{", '"')):
+            is_as_python_prints_it = inner.startswith(("{'", "[{'"))
+            inner = json.loads(json.dumps(ast.literal_eval(inner)) if is_as_python_prints_it else inner)
+    return inner if isinstance(inner, list | dict) else value
 
 
 def first_of(holder: Any, *names: str) -> Any:

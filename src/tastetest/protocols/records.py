@@ -17,7 +17,6 @@ from .conversation import (
     ALL_EMPTY,
     NO_REPLY,
     as_calls,
-    decoded,
     ends_with,
     is_conversation,
     is_question,
@@ -27,19 +26,15 @@ from .conversation import (
     read_tool_calls,
     role_of,
 )
-from .parts import as_count, as_object, as_text, first_of, read_error, result_in
+from .parts import as_count, as_object, as_text, decoded, first_of, read_error
 from .replies import finish_reason_in, is_a_response, is_prefill, note_finish_reason, read_logged_reply
+from .reply_fields import REPLY_KEYS, with_reply_gathered
 
 _QUESTION_KEYS = ("question", "input", "prompt", "query", "user_input", "contents")
 _PASSAGES_KEY = re.compile(r"(?:contexts?|sources|documents|passages|chunks)$", re.IGNORECASE)
+_EXPECTED_KEY = re.compile(r"expect|reference|gold|target|ideal|truth|example", re.IGNORECASE)
 _HISTORY_KEY = re.compile(r"history|previous|past|memory", re.IGNORECASE)
-REPLY_KEYS = ("response", "reply", "output", "completion")
 OWN_QUESTION_KEYS = (*_QUESTION_KEYS, "message", "new_message", "user_message")
-_REPLY_NAME = re.compile(
-    r"(?:bot|ai|assistant|agent|llm)_?(?:response|reply|answer|output|message)|final_?(?:output|response)"
-    r"|(?:response|output)_?(?:text|body|messages)",
-    re.IGNORECASE,
-)
 ERROR_KEYS = ("error", "error_str", "error_message", "exception")
 _STATUS_KEYS = (
     "status_code",
@@ -53,8 +48,6 @@ _NO_ERROR = ("", "none", "null", "false", "nan", "n/a", "0", "-", "f")
 _TIME_KEYS = ("timestamp", "created_at", "startTime", "start_time", "started_at", "ts", "time", "created")
 _CACHE_KEYS = ("cache_read_input_tokens", "cache_creation_input_tokens")
 _MOST_SECONDS = 1e11  # a larger time is in a smaller unit
-_TOOL_CALL_KEYS = ("tool_calls", "toolCalls")
-_OF_A_RESPONSE = ("role", "type", "object", "content", "choices", "candidates", "output")
 ID_KEYS = ("id", "trace_id", "request_id", "custom_id")
 _FIGURE_KEYS = {
     "input_tokens": ("input_tokens", "prompt_tokens", "inputTokens", "promptTokens"),
@@ -77,7 +70,7 @@ NOT_METADATA = {
 }
 _READ = {*NOT_METADATA, *REPLY_KEYS, *_QUESTION_KEYS, "answer", "metadata"}
 _A_TOOL_CALL = re.compile(
-    r'": "(?:function_call|tool[_-](?:use|call))"|"(?:tool_calls|toolUse|function_?[cC]all)": \[?\{'
+    r'": "(?:function_call|tool[_-](?:use|call))"|"toolCallId"|"(?:tool_calls|toolUse|function_?[cC]all)": \[?\{'
 )
 _LONGEST_LAST_WORD = 80
 _SEARCH_DEPTH = 3
@@ -172,7 +165,7 @@ def find_turns(holder: Any, depth: int = _SEARCH_DEPTH) -> _Found | None:
         if key in (*REPLY_KEYS, "answer", *ERROR_KEYS):
             continue
         value = decoded(value)
-        if is_conversation(value) and not (has_question and _is_only_a_reply(value)):
+        if is_conversation(value) and (not has_question or _HISTORY_KEY.search(key) or not _is_only_a_reply(value)):
             found.append((value, holder))
         elif isinstance(value, dict) and depth:
             inner = find_turns(value, depth - 1)
@@ -239,7 +232,7 @@ def with_new_question(turns: list[Message], holder: dict[str, Any], logged_answe
 
 def read_record(record: dict[str, Any]) -> Logged:
     """Read a plain record. Raises ValueError if it holds no conversation."""
-    record = _with_usual_reply_name(vercel.with_result_as_reply(_with_response_apart(record), REPLY_KEYS))
+    record = as_logged = with_reply_gathered(record)
     if vercel.is_result(result := decoded(first_of(record, *REPLY_KEYS))):
         record = record | {name: own for name, own in vercel.figures_of(result).items() if record.get(name) is None}
     found = find_turns(record)
@@ -256,15 +249,15 @@ def read_record(record: dict[str, Any]) -> Logged:
         entry.trace_id = as_text(record["trace_id"])
     entry.is_call |= is_a_response(logged)
     entry.metadata = plain_fields(body, ("user", "safety_identifier", "metadata"))  # as the providers' APIs take them
-    entry.metadata |= _metadata_of(_passages_in_last_turn(found) | record, last_question(turns), reply_keys)
-    _add_outcome(entry, record, turns, _model_in(record, body, decoded(logged)), reply_keys)
+    entry.metadata |= _metadata_of(_passages_in_last_turn(found) | as_logged, last_question(turns), reply_keys)
+    _add_outcome(entry, record, turns, _model_of(record, body, decoded(logged)), reply_keys)
     if entry.outcome.reply:
         note_finish_reason(entry.outcome.reply, record, found[0][-1] if found and logged is None else None)
     entry.outcome.started_at = as_time(first_of(record, *_TIME_KEYS))
     _add_figures_of(record, entry)
     _add_own_tool_calls(entry)
-    others = {name: value for name, value in record.items() if name not in _READ and value is not body}
-    entry.has_unread_tool_calls = not _has_own_tool_calls(entry) and bool(_A_TOOL_CALL.search(_as_json(others, found)))
+    others = {name: value for name, value in as_logged.items() if name not in _READ and value is not body}
+    entry.has_unread_tool_calls = not _has_own_tool_calls(entry) and _hold_tool_calls(others, found)
     others_inside = {f"metadata.{name}": value for name, value in as_object(record.get("metadata")).items()}
     entry.left_out = [name for name, value in (others | others_inside).items() if value and isinstance(value, dict)]
     if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
@@ -274,55 +267,16 @@ def read_record(record: dict[str, Any]) -> Logged:
     return entry
 
 
-def _model_in(*holders: Any) -> str:
-    """The first model that these objects name."""
-    for holder in holders:
-        for fields in (holder, first_of(holder, "model", "response_metadata")):
-            name = first_of(fields, "model", "modelId", "model_name", "modelVersion", "model_version")
-            if name and isinstance(name, str):
-                return name
-    return ""
-
-
-def _with_response_apart(record: dict[str, Any]) -> dict[str, Any]:
-    """The record with a provider's response or the assistant's message under `response`, if it was spread over it."""
-    if is_a_response(record) and not vercel.is_result(record):
-        rest = {name: value for name, value in record.items() if name not in _OF_A_RESPONSE}
-        return record if rest.keys() & REPLY_KEYS else rest | {"response": record}
-    if role_of(record) == "assistant" and "content" in record and record.keys().isdisjoint(REPLY_KEYS):
-        text = record["content"]
-    elif _asks_for_its_tools(record):
-        text = first_of(record, *REPLY_KEYS)
-    else:
-        return record
-    message = {"role": "assistant", "content": text, "tool_calls": first_of(record, *_TOOL_CALL_KEYS)}
-    taken = (*_OF_A_RESPONSE, *_TOOL_CALL_KEYS, *REPLY_KEYS)
-    return {name: value for name, value in record.items() if name not in taken} | {"response": message}
-
-
-def _asks_for_its_tools(record: dict[str, Any]) -> bool:
-    """Whether the tool calls beside a record's text are that reply's own, and not those made on the way to it."""
-    calls, text = decoded(first_of(record, *_TOOL_CALL_KEYS)), first_of(record, *REPLY_KEYS)
-    if not calls or not isinstance(calls, list) or not isinstance(text, str | None):
-        return False
-    if record.keys().isdisjoint(REPLY_KEYS):
-        return False
-    reason = finish_reason_in(record)
-    if reason and (text or reason != "stop"):  # some providers say "stop" after a tool call too
-        return reason == "tool_calls"
-    # A call with the provider's id, and with no result here or in the turns, is as the reply had it.
-    ids, written = [first_of(call, "id", "toolCallId") for call in calls], as_text(record)
-    return all(own and written.count(as_text([own])[1:-1]) == 1 for own in ids) and not any(map(result_in, calls))
-
-
-def _with_usual_reply_name(record: dict[str, Any]) -> dict[str, Any]:
-    """The record with `response` for the one field that is plainly its reply, by its name or by a provider's form."""
-    if not record.keys().isdisjoint(REPLY_KEYS):
-        return record
-    names = [name for name, value in record.items() if _REPLY_NAME.fullmatch(name) or is_a_response(value)]
-    if len(names) != 1:
-        return record
-    return {"response" if name in names else name: value for name, value in record.items()}
+def _model_of(record: dict[str, Any], body: dict[str, Any], reply: Any) -> str:
+    """The model that a record, its request or its reply names, in any SDK's words."""
+    model = record.get("model") or body.get("model")
+    if model and not isinstance(model, dict):
+        return as_text(model)
+    return as_text(
+        first_of(model, "modelId")
+        or first_of(reply, "model", "modelId", "modelVersion", "model_version")
+        or first_of(first_of(reply, "response_metadata"), "model_name", "model")
+    )
 
 
 def _passages_in_last_turn(found: _Found | None) -> dict[str, Any]:
@@ -335,11 +289,14 @@ def _has_own_tool_calls(entry: Logged) -> bool:
     return any(call.reply and (call.reply.tool_calls or call.reply.provider_tool_calls) for call in entry.calls)
 
 
-def _as_json(fields: dict[str, Any], found: _Found | None) -> str:
-    """The lists and objects among a record's fields, other than the conversation that was read."""
-    read = found or ()
-    nested = [value for value in map(decoded, fields.values()) if isinstance(value, list | dict)]
-    return as_text([value for value in nested if value not in read])
+def _hold_tool_calls(fields: dict[str, Any], found: _Found | None) -> bool:
+    """Whether any of these fields holds a call that was made, other than the conversation that was read."""
+    for name, value in fields.items():
+        value = decoded(value)
+        is_unread = isinstance(value, list | dict) and value not in (found or ()) and not _EXPECTED_KEY.search(name)
+        if is_unread and _A_TOOL_CALL.search(as_text(value)):
+            return True
+    return False
 
 
 def _may_be_a_last_word(text: str) -> bool:
@@ -373,8 +330,9 @@ def _add_outcome(
     if logged in ([], {}) or not as_text(logged).strip():
         logged = None
 
-    inner = [first_of(value, "error") for value in record.values() if failed_status(as_object(value))]
-    error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status, *inner]), None)
+    outcome = as_object(first_of(record, "outcome", "result"))
+    inner = outcome.get("error") if logged is None and failed_status(outcome) else None
+    error = next(filter(is_an_error, [*map(record.get, ERROR_KEYS), first_of(logged, "error"), status, inner]), None)
     if error:
         add_failure(entry, turns, model, read_error(error).message)
         # Beside a reply, a word such as "failed" or a field `exception` may be about an order or a user's program.

@@ -14,7 +14,6 @@ from .chat import CHAT
 from .conversation import (
     CONTENT_FIELDS,
     as_reply,
-    decoded,
     is_conversation,
     is_question,
     is_responses_item,
@@ -27,13 +26,15 @@ from .converse import CONVERSE
 from .dumps import from_framework, from_genai
 from .gemini import GEMINI
 from .messages import MESSAGES
-from .parts import NoAnswer, as_count, as_object, as_text, first_of
+from .parts import MALFORMED, NoAnswer, as_count, as_object, as_text, decoded, first_of
 from .responses import RESPONSES
 
 UNKNOWN_FORM = "its reply is an SDK's object in no known form. Name the text in it, as in --column response=result.text"
 
 _BESIDE_MESSAGES = {"id", "modelId", "timestamp", "headers", "body"}
-_BLOCKS = re.compile(r"text|reasoning|(?:redacted_)?thinking|\w*tool[_-](?:use|call|result|error)|source|file")
+# The blocks of a message's content, each with a field that it must have. A model's own JSON may use the same types.
+_BLOCKS = {"text": "text", "reasoning": "text", "thinking": "thinking", "redacted_thinking": "data", "tool_use": "id"}
+_BESIDE_TEXT = {"type", "text", "citations", "annotations", "id", "index", "providerMetadata", "providerOptions"}
 _GEMINI_FIELDS = {"function_call", "functionCall", "thought_signature", "thoughtSignature"}
 _FINISH_KEYS = ("finish_reason", "finishReason", "stop_reason", "stopReason", "done_reason")
 _FINISH_REASONS = {
@@ -43,9 +44,11 @@ _FINISH_REASONS = {
     **dict.fromkeys(("stop", "end_turn"), "stop"),
     "error": "error",
 }
-# No model writes these into an answer of its own.
+# What an SDK puts around an answer: how the reply ended, a count of tokens, or a field of LangChain's or pydantic-ai's.
 _MARKS_OF_AN_SDK = re.compile(
-    r'"(?:(?:finish|stop)_?reason|(?:input|prompt)_?token(?:s|_?count)|response_metadata|part_kind)":', re.IGNORECASE
+    rf'"(?:finish|stop|done)_?reason": "(?:{"|".join(_FINISH_REASONS)}|complete)"|"(?:response_metadata|part_kind)":'
+    r'|"usage\w*": \{[^{}]*token',
+    re.IGNORECASE,
 )
 
 
@@ -54,6 +57,13 @@ def read_logged_reply(logged: Any) -> Reply:
 
     Raises ValueError if there is nothing, or if it cannot be read.
     """
+    try:
+        return _read_reply(logged)
+    except MALFORMED:
+        raise ValueError(UNKNOWN_FORM) from None
+
+
+def _read_reply(logged: Any) -> Reply:
     if isinstance(logged, str) and logged.lstrip().startswith(("data: {", "event: ")):
         for streamer in (MESSAGES, RESPONSES, CHAT, GEMINI):
             with suppress(ValueError):
@@ -66,7 +76,7 @@ def read_logged_reply(logged: Any) -> Reply:
         return _as_one(list(map(_read_response, responses)))
     turns = _turns_in(value)
     if turns is not None:
-        return _read_turns(turns, value)
+        return _reply_of_turns(turns, value)
     if value in (None, [], {}) or not as_text(logged).strip():
         raise ValueError("there is no reply")
     if not isinstance(value, str) and _MARKS_OF_AN_SDK.search(as_text(value)):
@@ -92,7 +102,11 @@ def finish_reason_in(*holders: Any) -> str:
     for holder in map(from_framework, holders):
         for fields in (holder, first_of(holder, "response_metadata")):
             stated = first_of(first_of(fields, "incomplete_details"), "reason") or first_of(fields, *_FINISH_KEYS)
-            if not stated and first_of(fields, "status") == "incomplete" and first_of(fields, "output"):
+            if (
+                not stated
+                and first_of(fields, "status") == "incomplete"
+                and isinstance(first_of(fields, "output"), list)
+            ):
                 return "length"
             if reason := _FINISH_REASONS.get(as_text(stated).lower().replace("-", "_")):
                 return reason
@@ -117,29 +131,31 @@ def note_finish_reason(reply: Reply, *holders: Any) -> None:
 def _responses_in(value: Any) -> list[Any]:
     """The one response that a value is, or those of a tool loop if it lists them. Else empty."""
     responses = value if isinstance(value, list) else [value]
-    return responses if all(map(_protocol_of, responses)) else []
+    return responses if all(map(_protocol_of_response, responses)) else []
 
 
-def _protocol_of(response: Any) -> Protocol | None:
+def _protocol_of_response(response: Any) -> Protocol | None:
     fields = as_object(response)
     if isinstance(fields.get("choices"), list) and fields["choices"] and "message" in as_object(fields["choices"][0]):
         return CHAT
-    if isinstance(fields.get("candidates"), list) and re.search('"content"|"finish_?[rR]eason"', as_text(fields)):
+    candidates = fields.get("candidates")
+    first = candidates[0] if candidates and isinstance(candidates, list) else None
+    if first_of(first_of(first, "content"), "parts") or first_of(first, "finishReason", "finish_reason"):
         return GEMINI
-    if first_of(fields, "promptFeedback", "prompt_feedback"):
+    if first_of(first_of(fields, "promptFeedback", "prompt_feedback"), "blockReason", "block_reason"):
         return GEMINI
-    if fields.get("object") == "response":
+    if fields.get("object") == "response" and not isinstance(fields.get("output"), str):
         return RESPONSES
     is_a_message = "stop_reason" in fields or {"type", "role", "usage"} <= fields.keys()
     if is_a_message and isinstance(fields.get("content"), list):
         return MESSAGES
-    if "stopReason" in fields and "output" in fields:
+    if "stopReason" in fields and isinstance(fields.get("output"), dict):
         return CONVERSE
     return None
 
 
 def _read_response(response: dict[str, Any]) -> Reply:
-    protocol = _protocol_of(response)
+    protocol = _protocol_of_response(response)
     assert protocol
     if protocol is GEMINI:
         response = from_genai(response)
@@ -190,30 +206,47 @@ def _turns_in(value: Any) -> list[Any] | None:
         if role_of(turn) and not CONTENT_FIELDS.isdisjoint(turn):
             return [turn]
     if set(as_object(value)) - _BESIDE_MESSAGES == {"messages"}:  # a graph's state, or the response of Vercel's SDK
-        value = value["messages"]
-        if value == []:
+        if value["messages"] == [] and "modelId" in value:
             return [{"role": "assistant", "content": ""}]
+        value = value["messages"]
     if not isinstance(value, list) or not value:
         return None
     if is_conversation(value):
         return value
-    if any("toolCallId" in as_object(part) for part in value):  # its telemetry gives a call no type
+    if any(
+        {"toolCallId", "toolName"} <= as_object(part).keys() for part in value
+    ):  # its telemetry gives a call no type
         return vercel.turns_in_result({"content": [{"type": "tool-call"} | part for part in value]})
-    if all(_BLOCKS.fullmatch(as_text(first_of(part, "type"))) for part in value) and "summary" not in value[0]:
+    if _is_content(value):
         return [{"role": "assistant", "content": value}]
     if is_responses_item(value[0]):
         return value
-    if any(map(_is_a_gemini_part, value)):
+    if _are_gemini_parts(value):
         return [{"role": "model", "parts": value}]
     return None
 
 
-def _is_a_gemini_part(part: Any) -> bool:
-    """Whether it has a field that only such a part has. A bare `{"text"}` may be an item of the model's own list."""
-    return not _GEMINI_FIELDS.isdisjoint(as_object(part))
+def _is_content(parts: list[Any]) -> bool:
+    """Whether a list is the content of a message. Several bare texts are more likely a list that the model wrote."""
+    known = [part for part in parts if as_text(first_of(part, "type")) in _BLOCKS]
+    if not known or not all(first_of(part, "type") for part in parts):
+        return False
+    for part in known:
+        stated = {name for name, value in part.items() if value is not None}
+        if _BLOCKS[part["type"]] not in stated or (part["type"] == "text" and not stated <= _BESIDE_TEXT):
+            return False
+    return len(parts) == 1 or any(part.keys() != {"type", "text"} or part["type"] != "text" for part in parts)
 
 
-def _read_turns(turns: list[Any], holder: Any) -> Reply:
+def _are_gemini_parts(parts: list[Any]) -> bool:
+    """Whether they have only the fields of Gemini's, and some that a model's own list would not have."""
+    stated = {name for part in from_genai(parts) for name in as_object(part)}
+    has_own_field = any(as_object(part).keys() & _GEMINI_FIELDS for part in parts)
+    has_arguments = any(first_of(first_of(part, "function_call"), "arguments") for part in parts)  # Gemini's are `args`
+    return has_own_field and not has_arguments and stated <= {"text", "thought", "thoughtSignature", "functionCall"}
+
+
+def _reply_of_turns(turns: list[Any], holder: Any) -> Reply:
     are_choices = all("finish_reason" in as_object(turn) for turn in turns)
     said = with_results(read_conversation(turns) if are_choices else read_logged_turns(turns))
     steps = [as_reply(turn) for turn in said if turn.role == "assistant"]

@@ -2,13 +2,14 @@
 
 from typing import Any
 
-from .parts import as_count, as_object, as_text, first_of, result_in
+from .parts import as_count, as_object, as_text, decoded, first_of, result_in
 
-_RESULT_FIELDS = {
+RESULT_FIELDS = {
     *("text", "object", "content", "reasoning", "reasoningText", "reasoningDetails", "files", "steps", "toolCalls"),
-    *("toolResults", "finishReason", "usage", "totalUsage", "warnings", "request", "response", "providerMetadata"),
-    *("responseMessages", "finalStep", "staticToolCalls", "dynamicToolCalls", "staticToolResults"),
+    *("toolResults", "finishReason", "warnings", "response", "providerMetadata", "responseMessages", "finalStep"),
+    *("staticToolCalls", "dynamicToolCalls", "staticToolResults"),
 }
+_FINISH_REASONS = ("stop", "length", "content-filter", "tool-calls", "error", "other", "unknown")
 _OUTCOMES = ("tool-result", "tool-error")
 _OUTPUT_TYPES = ("text", "json", "error-text", "error-json")
 _TOKENS = {"input_tokens": ("inputTokens", "promptTokens"), "output_tokens": ("outputTokens", "completionTokens")}
@@ -19,31 +20,14 @@ def is_result(value: Any) -> bool:
     fields = as_object(value)
     if _steps(fields):
         return True
-    if "finishReason" not in fields:
+    if fields.get("finishReason") not in _FINISH_REASONS:
         return False
     return "text" in fields or "object" in fields or "messages" in as_object(fields.get("response"))
 
 
-def with_result_as_reply(record: dict[str, Any], reply_keys: tuple[str, ...]) -> dict[str, Any]:
-    """The record with all of its result under `response`, whether that was spread over it or in one of its fields.
-
-    A text under one of `reply_keys` is what the app passed on, and so takes the place of the result's own.
-    """
-    own_reply = first_of(record, *reply_keys)
-    names = [name for name, value in record.items() if is_result(value)]
-    if isinstance(own_reply, str) and len(names) == 1:
-        result, taken = record[names[0]], set(names)
-    elif is_result(record):
-        result = {name: record[name] for name in _RESULT_FIELDS & record.keys()}
-        taken = _RESULT_FIELDS - {"request"}
-    else:
-        return record
-    if own_reply is not None and "messages" not in as_object(own_reply) and "modelId" not in as_object(own_reply):
-        result = result | {"text": as_text(own_reply)}
-    rest = {name: value for name, value in record.items() if name not in taken}
-    if steps := _steps(result):  # the request of any later step repeats the tool calls
-        rest["request"] = steps[0].get("request") or rest.get("request")
-    return rest | {"response": result}
+def has_steps(value: Any) -> bool:
+    """Whether it is a result with its steps."""
+    return bool(_steps(as_object(value)))
 
 
 def turns_in_result(result: dict[str, Any]) -> list[Any]:
@@ -55,25 +39,27 @@ def turns_in_result(result: dict[str, Any]) -> list[Any]:
             last = last | {"content": _text(result)}
         return [*messages[:-1], last]
     *earlier, last = steps or _implied_steps(result)
+    if steps and last.keys().isdisjoint(("finishReason", "text")):  # only the steps that called tools were logged
+        earlier, last = steps, {}
     turns = []
     for step in (*earlier, last | {"text": first_of(result, "text", "object") or last.get("text")}):
-        results = _parts(step, *_OUTCOMES) or step.get("toolResults") or []
-        turns += _with_tools(_text(step), step.get("toolCalls") or _parts(step, "tool-call"), results)
+        results = _parts(step, *_OUTCOMES) or _listed(step, "toolResults")
+        turns += _with_tools(_text(step), _listed(step, "toolCalls") or _parts(step, "tool-call"), results)
     return turns
 
 
 def _implied_steps(result: dict[str, Any]) -> list[dict[str, Any]]:
     """The steps of a result that is logged without them. From version 7 on, it has the parts of all in one list."""
     steps: list[dict[str, Any]] = [{"content": []}]
-    for part in result.get("content") or ():
+    for part in _listed(result, "content"):
         if _parts(steps[-1], *_OUTCOMES) and part["type"] not in _OUTCOMES:
             steps.append({"content": []})
         steps[-1]["content"].append(part)
     if len(steps) > 1:
         return steps
-    results = result.get("toolResults") or []
+    results = _listed(result, "toolResults")
     answered = {each.get("toolCallId") for each in results}
-    calls = result.get("toolCalls") or []
+    calls = _listed(result, "toolCalls")
     waiting = [call for call in calls if call.get("toolCallId") not in answered]
     if result.get("finishReason") not in (None, "tool-calls"):  # so the last step called nothing
         waiting = []
@@ -131,14 +117,20 @@ def turns_in_message(parts: list[Any]) -> list[Any]:
 def _steps(result: dict[str, Any]) -> list[dict[str, Any]]:
     """A result's steps. Empty if it has none, or if they are something else, such as those of a model's reasoning."""
     steps = result.get("steps")
-    if isinstance(steps, list) and all(as_object(step).keys() & {"finishReason", "toolCalls"} for step in steps):
+    marks = {"finishReason", "toolCalls"} if "text" in result else {"finishReason"}
+    if isinstance(steps, list) and all(as_object(step).keys() & marks for step in steps):
         return steps
     return []
 
 
 def _parts(step: dict[str, Any], *kinds: str) -> list[dict[str, Any]]:
-    content = step.get("content")
-    return [part for part in content if first_of(part, "type") in kinds] if isinstance(content, list) else []
+    return [part for part in _listed(step, "content") if first_of(part, "type") in kinds]
+
+
+def _listed(holder: dict[str, Any], name: str) -> list[Any]:
+    """A field's list, which a sheet holds as JSON text. Empty if it is anything else."""
+    value = decoded(holder.get(name))
+    return value if isinstance(value, list) else []
 
 
 def _text(step: dict[str, Any]) -> str:

@@ -21,16 +21,8 @@ from ..core.notation import round_as_shown, settle_dates
 from ..core.scale import label_key
 from ..core.secrets import mask_log, redact
 from ..core.table import Table, as_text, stored_numbers
-from ..protocols.conversation import (
-    decoded,
-    ends_with,
-    is_conversation,
-    is_question,
-    own_reply,
-    read_logged_turns,
-    with_results,
-)
-from ..protocols.parts import as_object
+from ..protocols.conversation import ends_with, is_conversation, is_question, own_reply, read_logged_turns, with_results
+from ..protocols.parts import as_object, decoded
 from ..protocols.replies import is_prefill, read_logged_reply
 from ..scoring.annotations import allows_none, cell_reader, kinds_of
 from ..scoring.code import PythonTests

@@ -17,7 +17,8 @@ from ..core.errors import UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, TunedOn
 from ..core.table import Table, column_key
-from ..protocols.conversation import decoded, is_conversation, is_goodbye, is_question, read_logged_turns
+from ..protocols.conversation import is_conversation, is_goodbye, is_question, read_logged_turns
+from ..protocols.parts import decoded
 
 _FILE = re.compile(r"\[a file: [^\]\n]*\]\n?")
 _ALIKE = 0.5

@@ -14,9 +14,9 @@ from ..core.errors import UsageError
 from ..core.run import Record
 from ..core.secrets import MASKED_IN_LOG, mask_log
 from ..core.table import MAX_FILE_BYTES, Table, as_text, column_key
-from ..protocols.conversation import decoded, is_conversation
+from ..protocols.conversation import is_conversation
 from ..protocols.logs import read_log
-from ..protocols.parts import as_object
+from ..protocols.parts import as_object, decoded
 from ..protocols.records import FIGURE_FIELDS, Logged
 from ..store.columns import USUAL_METRICS
 from ..store.files import path_from
