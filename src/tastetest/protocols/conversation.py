@@ -14,7 +14,7 @@ from . import vercel
 from .base import Protocol
 from .chat import CHAT
 from .converse import CONVERSE
-from .dumps import from_framework, from_genai
+from .dumps import as_sent, from_framework
 from .gemini import GEMINI
 from .messages import MESSAGES
 from .parts import MALFORMED, as_object, as_text, decoded, first_of, join_thoughts, result_in
@@ -67,10 +67,10 @@ def _read_turns(turns: list[Any], body: dict[str, Any] | None) -> tuple[list[Mes
     try:
         if protocol is CHAT:
             turns = _as_chat([part for turn in turns for part in _with_results_apart(turn)])
-        elif protocol is GEMINI:
-            turns = from_genai(turns)
-        else:
+        elif protocol is not GEMINI:
             turns = list(map(_with_usual_role, turns))
+        if protocol in (GEMINI, CONVERSE):
+            turns = as_sent(turns)
         for number, turn in enumerate(turns, 1):
             if protocol is RESPONSES and "type" in as_object(turn):
                 continue

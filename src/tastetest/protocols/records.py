@@ -196,6 +196,8 @@ def _read_request(value: Any, found: _Found | None) -> tuple[list[Message], dict
         return with_new_question(read_logged_turns(turns, body), body, answer), body
     for body in (value, first_of(value, "request", "request_body", "body")):
         question = first_of(body, *_QUESTION_KEYS, "args")
+        if isinstance(instruction := first_of(body, "instruction"), str) and "output" in body:  # Alpaca's
+            question = f"{instruction}\n\n{as_text(question)}".strip()
         has_reply_field = as_object(body).keys() & REPLY_KEYS  # without one, `message` may be a logger's own
         if question is None and has_reply_field:
             question = first_of(body, *OWN_QUESTION_KEYS)

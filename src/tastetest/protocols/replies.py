@@ -23,7 +23,7 @@ from .conversation import (
     with_results,
 )
 from .converse import CONVERSE
-from .dumps import from_framework, from_genai
+from .dumps import as_sent, from_framework
 from .gemini import GEMINI
 from .messages import MESSAGES
 from .parts import MALFORMED, NoAnswer, as_count, as_object, as_text, decoded, first_of
@@ -79,7 +79,7 @@ def _read_reply(logged: Any) -> Reply:
         return _reply_of_turns(turns, value)
     if value in (None, [], {}) or not as_text(logged).strip():
         raise ValueError("there is no reply")
-    if not isinstance(value, str) and _MARKS_OF_AN_SDK.search(as_text(value)):
+    if is_an_sdks_object(value):
         raise ValueError(UNKNOWN_FORM)
     return Reply(as_text(logged))
 
@@ -88,6 +88,12 @@ def is_a_response(logged: Any) -> bool:
     """Whether it is a provider's whole response, as opposed to the text or the turns of a reply."""
     value = decoded(logged)
     return bool(_responses_in(value)) or vercel.is_result(value)
+
+
+def is_an_sdks_object(logged: Any) -> bool:
+    """Whether it has what an SDK puts around an answer, whether or not its form is known."""
+    value = decoded(logged)
+    return not isinstance(value, str) and bool(_MARKS_OF_AN_SDK.search(as_text(value)))
 
 
 def is_prefill(turn: Message, logged: Any, reply: Reply) -> bool:
@@ -157,8 +163,8 @@ def _protocol_of_response(response: Any) -> Protocol | None:
 def _read_response(response: dict[str, Any]) -> Reply:
     protocol = _protocol_of_response(response)
     assert protocol
-    if protocol is GEMINI:
-        response = from_genai(response)
+    if protocol in (GEMINI, CONVERSE):
+        response = as_sent(response)
     try:
         reply = protocol.read_reply(response)
     except NoAnswer as silence:
@@ -240,7 +246,7 @@ def _is_content(parts: list[Any]) -> bool:
 
 def _are_gemini_parts(parts: list[Any]) -> bool:
     """Whether they have only the fields of Gemini's, and some that a model's own list would not have."""
-    stated = {name for part in from_genai(parts) for name in as_object(part)}
+    stated = {name for part in as_sent(parts) for name in as_object(part)}
     has_own_field = any(as_object(part).keys() & _GEMINI_FIELDS for part in parts)
     has_arguments = any(first_of(first_of(part, "function_call"), "arguments") for part in parts)  # Gemini's are `args`
     return has_own_field and not has_arguments and stated <= {"text", "thought", "thoughtSignature", "functionCall"}

@@ -21,6 +21,7 @@ _REPLY_NAME = re.compile(
 )
 _TURNS_NAME = re.compile(r"(?:response|output)_?messages", re.IGNORECASE)
 _TOOL_CALL_KEYS = ("tool_calls", "toolCalls")
+_NESTED_IN_A_RESPONSE = {"content", "choices", "candidates", "output"}  # a sheet holds these as JSON text
 _OF_A_RESPONSE = ("role", "type", "object", "content", "choices", "candidates", "output")
 
 
@@ -29,14 +30,17 @@ def with_reply_gathered(record: dict[str, Any]) -> dict[str, Any]:
     if record.keys().isdisjoint(REPLY_KEYS):
         record = _with_usual_name(record)
     own = first_of(record, *REPLY_KEYS)
+    spread = record | {name: decoded(record[name]) for name in _NESTED_IN_A_RESPONSE & record.keys()}
+    if own is record.get("output") and is_a_response(spread) and not vercel.is_result(spread):
+        return _gathered(record, _OF_A_RESPONSE, spread)
     if isinstance(own, str):
         return _with_result(record, own) or _with_tool_calls(record, own)
     if vercel.is_result(record):
         return _gathered(record, vercel.RESULT_FIELDS, record)
-    if own is record.get("output") and is_a_response(record):
-        return _gathered(record, _OF_A_RESPONSE, record)
     if own is None and record.get("role") == "assistant" and "content" in record:
-        return _gathered(record, (*_OF_A_RESPONSE, *_TOOL_CALL_KEYS), _as_message(record, record["content"]))
+        has_calls = first_of(record, *_TOOL_CALL_KEYS)
+        reply = _as_message(record, record["content"]) if has_calls else record["content"]
+        return _gathered(record, (*_OF_A_RESPONSE, *_TOOL_CALL_KEYS), reply)
     if own is None and not record.keys().isdisjoint(REPLY_KEYS):
         return _with_tool_calls(record, "")
     return record

@@ -31,11 +31,18 @@ _NESTED_FIELDS = {
     "body",
     "usage",
     "usageDetails",
+    "usageMetadata",
+    "usage_metadata",
+    "totalUsage",
+    "incomplete_details",
+    "outcome",
     "error",
     "observations",
     "resourceSpans",
     "spans",
 }
+_FLATTENED = re.compile(r"(?:request|response|output|result|usage|error|incomplete_details)\.(?=\w)")
+_COUNT = re.compile(r"\w*(?:tokens|count|status_code)=\d{1,15}(?:\.0)?", re.IGNORECASE)
 _SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
@@ -107,8 +114,36 @@ def records_in(table: Table) -> Iterator[dict[str, Any]]:
     for name, cells in table.columns.items():
         is_heading = name[:1].isupper()  # as "Latency ms" is, while "startTime" is a field's own name
         columns[name.lower().replace(" ", "_") if is_heading else name] = cells
+    flattened = [name for name in columns if _FLATTENED.match(name)]
     for row in range(len(table)):
-        yield {name: _read_cell(name, cells[row]) for name, cells in columns.items()}
+        record = {name: _read_cell(name, cells[row]) for name, cells in columns.items()}
+        parts = {name: record.pop(name) for name in flattened}
+        filled = {name.partition(".")[0] for name, cell in parts.items() if cell is not None}
+        for name, cell in parts.items():
+            path = name.split(".")
+            record.setdefault(path[0], None)
+            if path[0] in filled:
+                _put_back(record, path, cell)
+        yield record
+
+
+def _put_back(holder: dict[str, Any], path: Sequence[str], cell: Any) -> None:
+    """Put a cell where it was before `pandas.json_normalize` made a column of it."""
+    for name in path[:-1]:
+        if not isinstance(holder.get(name), dict):
+            holder[name] = {}
+        holder = holder[name]
+    if cell is None:
+        holder.setdefault(path[-1], None)
+        return
+    holder[path[-1]] = int(float(cell)) if _COUNT.fullmatch(f"{path[-1]}={cell}") else _read_part(path[-1], cell)
+
+
+def _read_part(name: str, cell: str) -> Any:
+    """An object's field. Its text stays text, though the model wrote JSON, unless that is a list of typed blocks."""
+    value = decoded(cell)
+    is_blocks = isinstance(value, list) and all("type" in as_object(part) for part in value)
+    return cell if name in ("content", "text", "answer") and not is_blocks else value
 
 
 def _read_cell(name: str, cell: str) -> Any:
@@ -189,7 +224,8 @@ def _masked(value: Any, source: str) -> Any:
 def _opens_records(text: str, start: re.Match[str]) -> bool:
     """Whether the list that a file starts with holds its records, and is not itself a conversation."""
     try:
-        return not is_conversation([_DECODER.raw_decode(text, start.end())[0]])
+        first = _DECODER.raw_decode(text, start.end())[0]
+        return not is_conversation([first]) or is_conversation(as_object(first).get("messages"))
     except (ValueError, RecursionError):
         return True
 

@@ -42,7 +42,7 @@ from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..store.trial_names import answer_hash
 from .log_files import find_logged_secrets, name_logs
-from .log_sheets import check_answers, logs_failures, refuse_traces
+from .log_sheets import check_answers, logs_failures, mask_errors, refuse_sdk_objects, refuse_traces
 
 _Columns = Mapping[str, Sequence[str]]
 
@@ -85,20 +85,25 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         return _plan_scoring(spec, options, answer_columns, table)
     refuse_traces(table)
     was_masked, is_a_log = mask_if_logged(table), is_log(table)
+    mask_errors(table)
     as_logged = replace(table, columns=dict(table.columns))
     if is_a_log:
         read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
-    if was_masked or logs_failures(table):
+    if not answer_columns:
+        refuse_sdk_objects(table, has_turns=was_masked)
+    finish_reasons, is_logged = {}, was_masked or logs_failures(table)
+    if is_logged:
         answers = None if answer_columns else table.find(*ANSWER_COLUMNS)
-        check_answers(as_logged, table.columns[answers] if answers else None)
+        finish_reasons = check_answers(as_logged, table.columns[answers] if answers else None)
     plan = _plan_scoring(spec, options, answer_columns, table)
     for run in plan.stored.values():
         if was_masked:
             experiments = options.folder(spec.project) / "experiments"
             run.record.logs = name_logs([Path(table.source)], options.encoding, experiments)
-        if not is_a_log:
+        if not is_logged:
             continue
-        for trial, error in zip(run.trials, run.cases.get("error"), strict=True):
+        for trial, error, number in zip(run.trials, run.cases.get("error"), run.cases.row_numbers, strict=True):
+            trial.output.finish_reason = finish_reasons.get(number, trial.output.finish_reason)
             if not trial.output.text.strip():  # as in `import`
                 trial.output = replace(trial.output, text="", error=error or NO_REPLY, finish_reason=CRASHED)
     return plan

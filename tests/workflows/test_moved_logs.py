@@ -1,0 +1,111 @@
+"""A log gives the same rows after it has been moved to a sheet, and `score` on the file agrees with `import`."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+from support.helpers import rows_of
+from support.logs import turn, write_lines
+
+from tastetest import Eval
+
+ASKED = [turn("user", "Where?")]
+KEY = "sk-proj-Zq8a81Kd0wPq7Lm3Xv9Tb2Nc5Hy6"
+CALL = {"id": "c", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+
+
+def is_long(prediction: str) -> bool:
+    return len(prediction) > 3
+
+
+@pytest.fixture
+def run(cli):
+    return lambda *arguments: cli(*arguments, "--name", "logs", on=Eval("logs", metrics=[is_long]))
+
+
+def column(name):
+    return [row[name] for row in rows_of("logs")]
+
+
+def write_sheet(records):
+    with Path("log.csv").open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, list({name: None for record in records for name in record}))
+        writer.writeheader()
+        for record in records:
+            nested = {name: json.dumps(value) for name, value in record.items() if isinstance(value, list | dict)}
+            writer.writerow(record | nested)
+    return "log.csv"
+
+
+def test_a_response_that_is_spread_over_a_sheets_row_is_read(run):
+    anthropic = {"role": "assistant", "content": [{"type": "text", "text": "Main"}], "stop_reason": "end_turn"}
+    run("import", write_sheet([{"messages": ASKED} | anthropic]))
+    assert column("response") == ["Main"]
+
+
+def test_a_spread_response_in_a_sheet_keeps_how_it_ended(run):
+    said = [{"type": "message", **turn("assistant", [{"type": "output_text", "text": "In the"}])}]
+    response = {"object": "response", "status": "incomplete", "incomplete_details": {"reason": "content_filter"}}
+    run("import", write_sheet([{"input": ASKED, "output": output} | response for output in (said, [])]))
+    assert column("finish_reason") == ["refusal", "crashed"]
+
+
+def test_columns_that_were_flattened_are_put_together_again(run):
+    asking = {"response.role": "assistant", "response.tool_calls": [CALL], "usage.prompt_tokens": "10.0"}
+    answering = {"response.role": "assistant", "response.content": '{"a":1}', "usage.prompt_tokens": "20.0"}
+    turns = [*ASKED, turn("assistant", None, tool_calls=[CALL]), turn("tool", "Found", tool_call_id="c")]
+    empty = {"messages": [turn("user", "Who?")], "response.role": "assistant"}
+    run("import", write_sheet([{"messages": ASKED} | asking, {"messages": turns} | answering, empty]))
+    assert (column("response"), column("input_tokens")) == (['{"a":1}', ""], ["30", ""])
+
+
+def test_blocks_that_parquet_has_padded_with_nulls_are_read(run):
+    unset = {"text": None, "toolUse": None}
+    call = {"toolUse": {"toolUseId": "c", "name": "find", "input": {"city": None}}}
+    turns = [turn("user", [unset | {"text": "Where?"}]), turn("assistant", [unset | call])]
+    run("import", write_lines([{"messages": turns}]))
+    assert column("response") == ['[calls find({"city": null})]']
+
+
+def test_a_list_of_records_that_each_have_a_role_is_not_one_conversation(run):
+    Path("log.json").write_text(json.dumps([{"messages": ASKED, **turn("assistant", "Main")}] * 2))
+    run("import", "log.json")
+    assert column("response") == ["Main", "Main"]
+
+
+def test_the_forms_of_sharegpt_and_alpaca_are_read(run):
+    turns = [{"from": "human", "value": "Where?"}, {"from": "gpt", "value": "Main"}]
+    alpaca = [{"instruction": "Find it.", "input": given, "output": "Main"} for given in ("", "Lyon")]
+    run("import", write_lines([{"conversations": turns}, *alpaca]))
+    assert column("question") == ["Where?", "Find it.", "Find it.\n\nLyon"]
+
+
+@pytest.mark.parametrize("more", [{}, {"expected": "Main"}])
+def test_score_masks_a_key_in_a_sheets_error(run, more):
+    run("score", write_lines([{"question": "Where?", "response": "", "error": f"401: bad key {KEY}"} | more]))
+    assert "<masked:" in column("dataset_error")[0]
+    assert not any(KEY in path.read_text() for path in Path().glob("*/**/*") if path.is_file())
+
+
+def test_score_counts_a_failed_request_as_a_crash_though_the_file_has_no_messages(run):
+    records = [{"question": "Where?", "response": "Main"}, {"question": "Who?", "error": "overloaded"}]
+    run("score", write_lines(records))
+    assert column("finish_reason") == ["stop", "crashed"]
+
+
+def test_score_keeps_a_finish_reason_as_import_does(run):
+    cut = {"type": "ai", "content": "In the", "response_metadata": {"finish_reason": "length"}}
+    run("score", write_lines([{"messages": [*ASKED, own]} for own in (turn("assistant", "Main"), cut)]))
+    assert column("finish_reason") == ["stop", "length"]
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"response": {"body": {"choices": [{"message": turn("assistant", "Main"), "finish_reason": "stop"}]}}},
+        {"question": "Where?", "result": {"messages": [{"type": "human", "content": "Where?"}]}},
+    ],
+)
+def test_score_sends_a_file_of_responses_or_of_states_to_import(run, record):
+    assert "Run `tastetest import" in run("score", write_lines([record])).err
