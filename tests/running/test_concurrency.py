@@ -1,5 +1,6 @@
 """How many trials run at once."""
 
+import asyncio
 from functools import partial
 
 import pytest
@@ -7,7 +8,7 @@ import pytest
 from tastetest.running.concurrency import Load
 
 
-@pytest.mark.parametrize(("uses_httpx_pool", "fewest"), [(True, 64), (False, 128)])
+@pytest.mark.parametrize(("uses_httpx_pool", "fewest"), [(True, [64, 32, 32]), (False, [128, 128, 128])])
 def test_fewer_trials_run_at_once_only_while_the_users_loop_has_no_time_to_spare(uses_httpx_pool, fewest):
     times = [0.0, 0.0, 0.0]
     load = Load([partial(times.__getitem__, place) for place in range(3)])
@@ -17,5 +18,35 @@ def test_fewer_trials_run_at_once_only_while_the_users_loop_has_no_time_to_spare
         return load.most_trials(uses_httpx_pool=uses_httpx_pool)
 
     assert after_a_second(0.1, 8) == 512  # other threads, as of a local model
-    assert [after_a_second(0.9, 1) for _ in range(4)] == [256, 128, fewest, fewest]
+    assert [after_a_second(0.9, 1) for _ in range(5)] == [256, 128, *fewest]
+    if uses_httpx_pool:
+        assert after_a_second(0.3, 0.4) == after_a_second(0.9, 1) == 64
     assert after_a_second(0.3, 0.4) == after_a_second(0.9, 1) == 512
+
+
+@pytest.mark.parametrize(
+    ("is_lowered", "cpu_share", "left"),
+    [(True, 1, 64), (True, 0.1, 192), (False, 1, 256)],
+    ids=["busy", "idle", "free"],
+)
+def test_trials_start_in_groups_only_while_that_wastes_no_cpu(is_lowered, cpu_share, left):
+    state = {"now": 0.0, "cpu": 0.0, "running": 256}
+
+    def process_cpu():
+        return state["cpu"]
+
+    def end_some():
+        state.update(now=state["now"] + 1, cpu=state["cpu"] + cpu_share, running=state["running"] - 64)
+
+    def running():
+        asyncio.get_running_loop().call_soon(end_some)
+        return state["running"]
+
+    async def wait():
+        await load.wait_for_group(running)
+        return state["running"]
+
+    load = Load([lambda: state["now"], process_cpu, process_cpu])
+    state.update(now=1, cpu=is_lowered)
+    load.most_trials(uses_httpx_pool=False)
+    assert asyncio.run(wait()) == left

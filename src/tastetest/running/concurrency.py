@@ -1,5 +1,6 @@
 """How many of a variant's trials may run at once."""
 
+import asyncio
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -17,8 +18,9 @@ _BATCHED_TRIALS, _BATCHED_THREADS = 100_000, 2000
 _FILE_BYTES_AT_ONCE = 50_000_000  # a trial holds about four times the size of its files
 _CLOCKS = (time.perf_counter, time.thread_time, time.process_time)
 # The quickest when CPU is short. httpx's own pool does work for each open connection, so it needs fewer.
-_FEWEST_TRIALS, _FEWEST_WITH_A_POOL = 128, 64
-_LOAD_SPAN_S = 0.3
+_FEWEST_TRIALS, _FEWEST_WITH_A_POOL = 128, 32
+_LOAD_SPAN_S, _LULL_S = 0.3, 0.002
+_STRAGGLERS = 0.25  # the share of a group of trials that the next does not wait for
 _BUSY_THREAD, _BUSY_PROCESS = 0.6, 0.85  # shares of one core, which is all that Python's threads get between them
 
 
@@ -43,6 +45,11 @@ class TrialConcurrency:
         if self._load:
             return min(self._limits[key], self._load.most_trials(uses_httpx_pool=bool(self._pooled_connections)))
         return self._limits[key]
+
+    async def wait_for_group(self, running: Callable[[], int]) -> None:
+        """Wait, if CPU is short, until a group of trials can start together."""
+        if self._load:
+            await self._load.wait_for_group(running)
 
     def _fixed_limit(self, tested: str | None, called: frozenset[str]) -> int:
         plan = self._plan
@@ -86,6 +93,7 @@ class Load:
         self._clocks = clocks
         self._readings = [clock() for clock in clocks]
         self._limit = MAX_IN_FLIGHT
+        self._fewest_with_a_pool = _FEWEST_WITH_A_POOL
         self._may_lower = True
 
     def most_trials(self, *, uses_httpx_pool: bool) -> int:
@@ -95,11 +103,25 @@ class Load:
             self._readings = [clock() for clock in self._clocks]
             elapsed, thread_cpu, process_cpu = (now - then for now, then in zip(self._readings, before, strict=True))
             if thread_cpu > _BUSY_THREAD * elapsed and process_cpu > _BUSY_PROCESS * elapsed:
-                self._limit = max(_FEWEST_WITH_A_POOL if uses_httpx_pool else _FEWEST_TRIALS, self._limit // 2)
+                self._limit = max(self._fewest_with_a_pool if uses_httpx_pool else _FEWEST_TRIALS, self._limit // 2)
+            elif self._limit == _FEWEST_WITH_A_POOL:  # only the quickest servers keep so few busy
+                self._limit = self._fewest_with_a_pool = 2 * _FEWEST_WITH_A_POOL
             elif self._limit < MAX_IN_FLIGHT:
                 self._limit = MAX_IN_FLIGHT
                 self._may_lower = False
         return self._limit
+
+    async def wait_for_group(self, running: Callable[[], int]) -> None:
+        """While the limit is lowered, wait until most trials have ended or the CPU falls idle.
+
+        Trials that start together take each step one after another, while its code is still in the CPU's cache.
+        """
+        now, _, process_cpu = self._clocks
+        while self._limit < MAX_IN_FLIGHT and running() > _STRAGGLERS * self._limit:
+            started_at, cpu_before = now(), process_cpu()
+            await asyncio.sleep(_LULL_S)
+            if process_cpu() - cpu_before < (now() - started_at) / 2:
+                return
 
 
 def _memory_limit(plan: Plan) -> int:

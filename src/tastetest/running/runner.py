@@ -191,6 +191,7 @@ class Runner:
         while self._is_full(active):
             self._changed.clear()
             await self._changed.wait()
+            await self._concurrency.wait_for_group(lambda: active.trials_running)
         if worker.streams and not worker.halted:
             await asyncio.sleep(_POLL_S)  # for the last trial's call to reach the queue
         while not worker.halted and not self._session.user_code.interrupted:
