@@ -109,3 +109,11 @@ def test_tool_calls_that_are_in_the_messages_and_in_the_result_count_once(cli):
     result = result_of(True, "Main", "stop")
     record = {"messages": [turn("user", "Where?"), *result["response"]["messages"]], "result": result}
     assert "1 tool call" in cli("import", write_lines([record]), "--name", "logs").out
+
+
+def test_a_log_of_steps_ends_in_its_last_though_that_is_empty(cli):
+    said = [turn("assistant", [{"type": "text", "text": "Looking"}, FIND]), turn("tool", [FOUND])]
+    steps = [{"response": {"modelId": "m", "messages": messages}} for messages in (said, [])]
+    records = [{"trace_id": "t1", "messages": [turn("user", "Where?")]} | step for step in steps]
+    cli("import", write_lines(records), "--name", "logs")
+    assert column("response") == [""]

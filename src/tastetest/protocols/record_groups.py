@@ -179,6 +179,7 @@ def _in_order(records: Sequence[Logged]) -> list[Logged]:
     def progress(record: Logged) -> tuple[float, int, bool]:
         call = record.outcome
         replies = sum(turn.role == "assistant" for turn in call.messages)
-        return call.started_at if has_times else 0, replies, not call.error
+        is_answered = call.error in ("", NO_REPLY)  # a failure comes before its retry, but silence is seldom retried
+        return call.started_at if has_times else 0, replies, is_answered
 
     return sorted(records, key=progress)
