@@ -25,18 +25,18 @@ def test_fewer_trials_run_at_once_only_while_the_users_loop_has_no_time_to_spare
 
 
 @pytest.mark.parametrize(
-    ("is_lowered", "cpu_share", "left"),
-    [(True, 1, 64), (True, 0.1, 192), (False, 1, 256)],
-    ids=["busy", "idle", "free"],
+    ("is_lowered", "cpu_share", "step_s", "left"),
+    [(True, 1, 0.01, 64), (True, 0.1, 0.01, 192), (False, 1, 0.01, 256), (True, 1, 0.2, 128)],
+    ids=["busy", "idle", "free", "slow"],
 )
-def test_trials_start_in_groups_only_while_that_wastes_no_cpu(is_lowered, cpu_share, left):
+def test_trials_start_in_groups_only_while_that_wastes_no_cpu(is_lowered, cpu_share, step_s, left):
     state = {"now": 0.0, "cpu": 0.0, "running": 256}
 
     def process_cpu():
         return state["cpu"]
 
     def end_some():
-        state.update(now=state["now"] + 1, cpu=state["cpu"] + cpu_share, running=state["running"] - 64)
+        state.update(now=state["now"] + step_s, cpu=state["cpu"] + cpu_share * step_s, running=state["running"] - 64)
 
     def running():
         asyncio.get_running_loop().call_soon(end_some)

@@ -91,21 +91,50 @@ def test_score_masks_a_key_in_a_sheets_error(run, more):
 def test_score_counts_a_failed_request_as_a_crash_though_the_file_has_no_messages(run):
     records = [{"question": "Where?", "response": "Main"}, {"question": "Who?", "error": "overloaded"}]
     run("score", write_lines(records))
-    assert column("finish_reason") == ["stop", "crashed"]
+    assert (column("finish_reason"), column("error")) == (["stop", "crashed"], ["", "overloaded"])
 
 
-def test_score_keeps_a_finish_reason_as_import_does(run):
-    cut = {"type": "ai", "content": "In the", "response_metadata": {"finish_reason": "length"}}
+@pytest.mark.parametrize("logged, reason", [("length", "length"), ("content_filter", "refusal")])
+def test_score_keeps_a_finish_reason_as_import_does(run, logged, reason):
+    cut = {"type": "ai", "content": "In the", "response_metadata": {"finish_reason": logged}}
     run("score", write_lines([{"messages": [*ASKED, own]} for own in (turn("assistant", "Main"), cut)]))
-    assert column("finish_reason") == ["stop", "length"]
+    assert column("finish_reason") == ["stop", reason]
 
 
 @pytest.mark.parametrize(
     "record",
     [
         {"response": {"body": {"choices": [{"message": turn("assistant", "Main"), "finish_reason": "stop"}]}}},
-        {"question": "Where?", "result": {"messages": [{"type": "human", "content": "Where?"}]}},
+        {"question": "Where?", "result": {"messages": [{"type": "human", "additional_kwargs": {}}]}},
     ],
 )
 def test_score_sends_a_file_of_responses_or_of_states_to_import(run, record):
     assert "Run `tastetest import" in run("score", write_lines([record])).err
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        {"response": "", "status": "reviewed", "error": "none"},
+        {"response": '{"type": "user", "password": "Tr0ub4dor33x"}'},
+        {"response": "Main", "status": "ok", "response.time": "2", "error.count": "2"},
+        {"response": '{"usage": {"auth": "send a token"}}'},
+        {"response": '{"finish_reason": "complete"}', "expected": "Main"},
+    ],
+    ids=json.dumps,
+)
+def test_score_takes_an_ordinary_sheets_answers_as_they_are(run, record):
+    run("score", write_sheet([{"question": "Where?"} | record]))
+    assert (column("response"), column("finish_reason")) == ([record["response"]], ["stop"])
+
+
+def test_score_takes_the_column_that_is_named_whatever_it_holds(run):
+    response = json.dumps({"said": "Main", "finish_reason": "stop"})
+    run("score", write_sheet([{"question": "Where?", "response": response}]), "--answers", "response")
+    assert column("response") == [response]
+
+
+def test_flattened_blocks_are_read_and_a_row_without_any_has_no_reply(run):
+    said = {"response.role": "assistant", "response.content": [{"type": "text", "text": "Main"}]}
+    run("import", write_sheet([{"question": "Where?"} | said, {"question": "Who?"}]))
+    assert column("response") == ["Main", ""]

@@ -47,7 +47,7 @@ _FINISH_REASONS = {
 # What an SDK puts around an answer: how the reply ended, a count of tokens, or a field of LangChain's or pydantic-ai's.
 _MARKS_OF_AN_SDK = re.compile(
     rf'"(?:finish|stop|done)_?reason": "(?:{"|".join(_FINISH_REASONS)}|complete)"|"(?:response_metadata|part_kind)":'
-    r'|"usage\w*": \{[^{}]*token',
+    r'|"usage\w*": \{[^{}]*token\w*": \d',
     re.IGNORECASE,
 )
 

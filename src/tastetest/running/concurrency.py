@@ -117,7 +117,8 @@ class Load:
         Trials that start together take each step one after another, while its code is still in the CPU's cache.
         """
         now, _, process_cpu = self._clocks
-        while self._limit < MAX_IN_FLIGHT and running() > _STRAGGLERS * self._limit:
+        deadline = now() + _LOAD_SPAN_S  # the CPU may be busy with something else
+        while self._limit < MAX_IN_FLIGHT and running() > _STRAGGLERS * self._limit and now() < deadline:
             started_at, cpu_before = now(), process_cpu()
             await asyncio.sleep(_LULL_S)
             if process_cpu() - cpu_before < (now() - started_at) / 2:

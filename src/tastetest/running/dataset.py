@@ -46,7 +46,7 @@ ALIASES = {
 _MAY_BE_A_REFERENCE = ("expected_response", "correct_answer", "gold_answer", "gold", "ideal", "target", "answer")
 _PROMPTFOO_COLUMN = re.compile(r"__expected\d*")
 _MAPPING_FIX = 'If it has another name, pass --column "NAME={column}", or columns={"NAME": "{column}"} to the Eval.'
-_TURN = re.compile(r"""["'](?:role|type)["']: ?["'](?:user|human)["']""")
+_TURN = re.compile(r"""["']role["']: ?["']user["']|["']additional_kwargs["']:""")  # the second is LangChain's
 CONVERSATION_COLUMNS = ("transcript", "messages")
 LOG_ANSWER = "log_answer"
 """The name for a log's `answer`. It may be the app's own, and a reply that was checked against that would pass."""

@@ -41,7 +41,9 @@ _NESTED_FIELDS = {
     "resourceSpans",
     "spans",
 }
-_FLATTENED = re.compile(r"(?:request|response|output|result|usage|error|incomplete_details)\.(?=\w)")
+_FLATTENED = re.compile(
+    r"(?:request|response|output|result|usage|incomplete_details)\.\w|error\.(?:message|type|code)$"
+)
 _COUNT = re.compile(r"\w*(?:tokens|count|status_code)=\d{1,15}(?:\.0)?", re.IGNORECASE)
 _SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
@@ -117,7 +119,7 @@ def records_in(table: Table) -> Iterator[dict[str, Any]]:
     flattened = [name for name in columns if _FLATTENED.match(name)]
     for row in range(len(table)):
         record = {name: _read_cell(name, cells[row]) for name, cells in columns.items()}
-        parts = {name: record.pop(name) for name in flattened}
+        parts = {name: record.pop(name) for name in flattened if record.get(name.partition(".")[0]) is None}
         filled = {name.partition(".")[0] for name, cell in parts.items() if cell is not None}
         for name, cell in parts.items():
             path = name.split(".")

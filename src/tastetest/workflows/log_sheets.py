@@ -7,11 +7,12 @@ from ..core.call import split_reasoning
 from ..core.errors import UsageError
 from ..core.secrets import mask_log
 from ..core.table import Table
+from ..core.trial import CRASHED
 from ..protocols.conversation import NO_REPLY
 from ..protocols.logs import read_log
 from ..protocols.record_groups import RecordGroups
-from ..protocols.records import ERROR_KEYS, Logged
-from ..protocols.replies import is_an_sdks_object
+from ..protocols.records import ERROR_KEYS, Logged, failed_status, is_an_error
+from ..protocols.replies import is_a_response, is_an_sdks_object
 from ..protocols.side_calls import CallKinds
 from ..running.dataset import ALIASES
 from ..store.columns import ANSWER_COLUMNS
@@ -38,8 +39,9 @@ def refuse_sdk_objects(table: Table, *, has_turns: bool) -> None:
         if has_turns:
             raise _not_answers(table, "conversations, and no column of answers")
         return
+    is_envelope = is_a_response if _has_references(table) else is_an_sdks_object  # a test's JSON may be any
     for row, cell in enumerate(table.columns[column]):
-        if cell.startswith(("{", "[")) and is_an_sdks_object(cell):
+        if cell.startswith(("{", "[")) and is_envelope(cell):
             raise _not_answers(table, f"an SDK's object in place of an answer, in row {table.row_numbers[row]}")
 
 
@@ -52,13 +54,15 @@ def check_answers(log: Table, answers: Sequence[str] | None) -> dict[int, str]:
     """Raise unless each row of a log that is to be scored as a sheet is a trial, as `import` would read it.
 
     `answers` are those that the sheet gives, or None if the user has said where they are. Returns the finish
-    reason of each answer that was cut off or refused, by its row's number.
+    reason of each row that was cut off, was refused or says that it failed, by its row's number.
     """
     kinds = CallKinds()
     groups, calls, finish_reasons = RecordGroups(kinds), [], {}
     for row, record in enumerate(records_in(log)):
         entry = next(read_log(record), Logged())
         groups.add(row, entry)
+        if failed_status(record) or any(is_an_error(record.get(name)) for name in ERROR_KEYS):
+            finish_reasons[log.row_numbers[row]] = CRASHED
         if answers is None or problem_with(entry):
             continue
         if entry.may_have_answered:

@@ -103,9 +103,11 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         if not is_logged:
             continue
         for trial, error, number in zip(run.trials, run.cases.get("error"), run.cases.row_numbers, strict=True):
-            trial.output.finish_reason = finish_reasons.get(number, trial.output.finish_reason)
-            if not trial.output.text.strip():  # as in `import`
+            reason = finish_reasons.get(number, "stop")
+            if not trial.output.text.strip() and (is_a_log or reason == CRASHED):  # as in `import`
                 trial.output = replace(trial.output, text="", error=error or NO_REPLY, finish_reason=CRASHED)
+            elif reason != CRASHED:
+                trial.output.finish_reason = reason
     return plan
 
 
