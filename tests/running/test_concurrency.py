@@ -20,23 +20,23 @@ def test_fewer_trials_run_at_once_only_while_the_users_loop_has_no_time_to_spare
     assert after_a_second(0.1, 8) == 512  # other threads, as of a local model
     assert [after_a_second(0.9, 1) for _ in range(5)] == [256, 128, *fewest]
     if uses_httpx_pool:
-        assert after_a_second(0.3, 0.4) == after_a_second(0.9, 1) == 64
+        assert after_a_second(0.8, 0.9) == after_a_second(0.8, 0.9) == after_a_second(0.9, 1) == 64
     assert after_a_second(0.3, 0.4) == after_a_second(0.9, 1) == 512
 
 
 @pytest.mark.parametrize(
-    ("is_lowered", "cpu_share", "step_s", "left"),
-    [(True, 1, 0.01, 64), (True, 0.1, 0.01, 192), (False, 1, 0.01, 256), (True, 1, 0.2, 128)],
-    ids=["busy", "idle", "free", "slow"],
+    ("limit", "cpu_share", "step_s", "left"),
+    [(32, 1, 0.01, 8), (32, 0.1, 0.01, 24), (64, 1, 0.01, 32), (32, 1, 0.2, 16)],
+    ids=["busy", "idle", "not-lowest", "slow"],
 )
-def test_trials_start_in_groups_only_while_that_wastes_no_cpu(is_lowered, cpu_share, step_s, left):
-    state = {"now": 0.0, "cpu": 0.0, "running": 256}
+def test_trials_start_in_groups_only_while_that_wastes_no_cpu(limit, cpu_share, step_s, left):
+    state = {"now": 0.0, "cpu": 0.0, "running": 32}
 
     def process_cpu():
         return state["cpu"]
 
     def end_some():
-        state.update(now=state["now"] + step_s, cpu=state["cpu"] + cpu_share * step_s, running=state["running"] - 64)
+        state.update(now=state["now"] + step_s, cpu=state["cpu"] + cpu_share * step_s, running=state["running"] - 8)
 
     def running():
         asyncio.get_running_loop().call_soon(end_some)
@@ -47,6 +47,6 @@ def test_trials_start_in_groups_only_while_that_wastes_no_cpu(is_lowered, cpu_sh
         return state["running"]
 
     load = Load([lambda: state["now"], process_cpu, process_cpu])
-    state.update(now=1, cpu=is_lowered)
-    load.most_trials(uses_httpx_pool=False)
+    while load.most_trials(uses_httpx_pool=True) > limit:
+        state.update(now=state["now"] + 1, cpu=state["cpu"] + 1)
     assert asyncio.run(wait()) == left

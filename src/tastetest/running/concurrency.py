@@ -20,6 +20,7 @@ _CLOCKS = (time.perf_counter, time.thread_time, time.process_time)
 # The quickest when CPU is short. httpx's own pool does work for each open connection, so it needs fewer.
 _FEWEST_TRIALS, _FEWEST_WITH_A_POOL = 128, 32
 _LOAD_SPAN_S, _LULL_S = 0.3, 0.002
+_NEVER_IDLE = 0.95  # the lowest limit gains so little that it must leave no more of the core unused
 _STRAGGLERS = 0.25  # the share of a group of trials that the next does not wait for
 _BUSY_THREAD, _BUSY_PROCESS = 0.6, 0.85  # shares of one core, which is all that Python's threads get between them
 
@@ -102,7 +103,8 @@ class Load:
             before = self._readings
             self._readings = [clock() for clock in self._clocks]
             elapsed, thread_cpu, process_cpu = (now - then for now, then in zip(self._readings, before, strict=True))
-            if thread_cpu > _BUSY_THREAD * elapsed and process_cpu > _BUSY_PROCESS * elapsed:
+            busy_process = _NEVER_IDLE if self._limit == _FEWEST_WITH_A_POOL else _BUSY_PROCESS
+            if thread_cpu > _BUSY_THREAD * elapsed and process_cpu > busy_process * elapsed:
                 self._limit = max(self._fewest_with_a_pool if uses_httpx_pool else _FEWEST_TRIALS, self._limit // 2)
             elif self._limit == _FEWEST_WITH_A_POOL:  # only the quickest servers keep so few busy
                 self._limit = self._fewest_with_a_pool = 2 * _FEWEST_WITH_A_POOL
@@ -112,13 +114,14 @@ class Load:
         return self._limit
 
     async def wait_for_group(self, running: Callable[[], int]) -> None:
-        """While the limit is lowered, wait until most trials have ended or the CPU falls idle.
+        """At the lowest limit, wait until most trials have ended or the CPU falls idle.
 
         Trials that start together take each step one after another, while its code is still in the CPU's cache.
+        They also wait for the server together, so this pays only where it answers at once.
         """
         now, _, process_cpu = self._clocks
         deadline = now() + _LOAD_SPAN_S  # the CPU may be busy with something else
-        while self._limit < MAX_IN_FLIGHT and running() > _STRAGGLERS * self._limit and now() < deadline:
+        while self._limit == _FEWEST_WITH_A_POOL and running() > _STRAGGLERS * self._limit and now() < deadline:
             started_at, cpu_before = now(), process_cpu()
             await asyncio.sleep(_LULL_S)
             if process_cpu() - cpu_before < (now() - started_at) / 2:
