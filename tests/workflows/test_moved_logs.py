@@ -138,3 +138,12 @@ def test_flattened_blocks_are_read_and_a_row_without_any_has_no_reply(run):
     said = {"response.role": "assistant", "response.content": [{"type": "text", "text": "Main"}]}
     run("import", write_sheet([{"question": "Where?"} | said, {"question": "Who?"}]))
     assert column("response") == ["Main", ""]
+
+
+@pytest.mark.parametrize("more", [{}, {"response": {"id": "r", "modelId": "m", "messages": []}}, {"response": "Main"}])
+def test_the_steps_of_vercels_result_are_read_from_a_sheet(run, more):
+    find = {"type": "tool-call", "toolCallId": "c", "toolName": "find", "input": {}}
+    steps = [{"content": [find], "finishReason": "tool-calls"}, {"text": "Main", "finishReason": "stop"}]
+    record = {"prompt": "Where?", "text": "Main", "finishReason": "stop", "steps": steps}
+    assert "1 tool call" in run("import", write_sheet([record | more])).out
+    assert column("response") == ["Main"]

@@ -108,11 +108,8 @@ def finish_reason_in(*holders: Any) -> str:
     for holder in map(from_framework, holders):
         for fields in (holder, first_of(holder, "response_metadata")):
             stated = first_of(first_of(fields, "incomplete_details"), "reason") or first_of(fields, *_FINISH_KEYS)
-            if (
-                not stated
-                and first_of(fields, "status") == "incomplete"
-                and isinstance(first_of(fields, "output"), list)
-            ):
+            is_incomplete = first_of(fields, "status") == "incomplete"
+            if not stated and is_incomplete and isinstance(decoded(first_of(fields, "output")), list):
                 return "length"
             if reason := _FINISH_REASONS.get(as_text(stated).lower().replace("-", "_")):
                 return reason
@@ -219,9 +216,8 @@ def _turns_in(value: Any) -> list[Any] | None:
         return None
     if is_conversation(value):
         return value
-    if any(
-        {"toolCallId", "toolName"} <= as_object(part).keys() for part in value
-    ):  # its telemetry gives a call no type
+    # Vercel's telemetry gives a call no type.
+    if any({"toolCallId", "toolName"} <= as_object(part).keys() for part in value):
         return vercel.turns_in_result({"content": [{"type": "tool-call"} | part for part in value]})
     if _is_content(value):
         return [{"role": "assistant", "content": value}]

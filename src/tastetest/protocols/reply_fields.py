@@ -21,7 +21,8 @@ _REPLY_NAME = re.compile(
 )
 _TURNS_NAME = re.compile(r"(?:response|output)_?messages", re.IGNORECASE)
 _TOOL_CALL_KEYS = ("tool_calls", "toolCalls")
-_NESTED_IN_A_RESPONSE = {"content", "choices", "candidates", "output"}  # a sheet holds these as JSON text
+# The lists and objects of a response or a result, which a sheet holds as JSON text.
+_NESTED = {"content", "choices", "candidates", "output", "steps", "response"}
 _OF_A_RESPONSE = ("role", "type", "object", "content", "choices", "candidates", "output")
 
 
@@ -30,13 +31,14 @@ def with_reply_gathered(record: dict[str, Any]) -> dict[str, Any]:
     if record.keys().isdisjoint(REPLY_KEYS):
         record = _with_usual_name(record)
     own = first_of(record, *REPLY_KEYS)
-    spread = record | {name: decoded(record[name]) for name in _NESTED_IN_A_RESPONSE & record.keys()}
+    spread = record | {name: decoded(record[name]) for name in _NESTED & record.keys()}
     if own is record.get("output") and is_a_response(spread) and not vercel.is_result(spread):
         return _gathered(record, _OF_A_RESPONSE, spread)
-    if isinstance(own, str):
-        return _with_result(record, own) or _with_tool_calls(record, own)
-    if vercel.is_result(record):
-        return _gathered(record, vercel.RESULT_FIELDS, record)
+    has_own_text = isinstance(own, str) and not first_of(decoded(own), "modelId")  # Vercel's `response` is no answer
+    if has_own_text:
+        return _with_result(record, spread, own) or _with_tool_calls(record, own)
+    if vercel.is_result(spread):
+        return _gathered(record, vercel.RESULT_FIELDS, spread)
     if own is None and record.get("role") == "assistant" and "content" in record:
         has_calls = first_of(record, *_TOOL_CALL_KEYS)
         reply = _as_message(record, record["content"]) if has_calls else record["content"]
@@ -56,13 +58,13 @@ def _with_usual_name(record: dict[str, Any]) -> dict[str, Any]:
     return _gathered(record, names, record[names[0]]) if len(names) == 1 else record
 
 
-def _with_result(record: dict[str, Any], text: str) -> dict[str, Any] | None:
+def _with_result(record: dict[str, Any], spread: dict[str, Any], text: str) -> dict[str, Any] | None:
     """The record with the result of Vercel's SDK that its `text` came from, in place of that text. None if none."""
-    if vercel.has_steps(record | {"text": text}) or (
-        record.get("toolResults") and vercel.is_result(record | {"text": text})
-    ):
-        return _gathered(record, (*vercel.RESULT_FIELDS, *REPLY_KEYS), record | {"text": text})
-    for name, value in record.items():
+    result = spread | {"text": text}
+    if vercel.has_steps(result) or (record.get("toolResults") and vercel.is_result(result)):
+        return _gathered(record, (*vercel.RESULT_FIELDS, *REPLY_KEYS), result)
+    for name, logged in record.items():
+        value = {} if name in REPLY_KEYS else decoded(logged)
         if vercel.has_steps(value) or (vercel.is_result(value) and value.get("text") == text):
             return _gathered(record, (name, *REPLY_KEYS), value | {"text": text})
     return None
