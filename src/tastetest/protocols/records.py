@@ -138,6 +138,11 @@ class Logged:
     """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
 
     @property
+    def has_tool_calls(self) -> bool:
+        """Whether any of its replies calls a tool."""
+        return any(call.reply and (call.reply.tool_calls or call.reply.provider_tool_calls) for call in self.calls)
+
+    @property
     def outcome(self) -> Call:
         """The call that answered the user, or one that stands for the app's own answer or error."""
         if self.outcome_at is None:
@@ -259,7 +264,7 @@ def read_record(record: dict[str, Any]) -> Logged:
     _add_figures_of(record, entry)
     _add_own_tool_calls(entry)
     others = {name: value for name, value in as_logged.items() if name not in _READ and value is not body}
-    entry.has_unread_tool_calls = not _has_own_tool_calls(entry) and _hold_tool_calls(others, found)
+    entry.has_unread_tool_calls = not entry.has_tool_calls and _hold_tool_calls(others, found)
     others_inside = {f"metadata.{name}": value for name, value in as_object(record.get("metadata")).items()}
     entry.left_out = [name for name, value in (others | others_inside).items() if value and isinstance(value, dict)]
     if entry.outcome.error == NO_REPLY and record.keys().isdisjoint(reply_keys):
@@ -285,10 +290,6 @@ def _passages_in_last_turn(found: _Found | None) -> dict[str, Any]:
     """The retrieved passages that an app has stored on its last message."""
     last = as_object(found[0][-1]) if found else {}
     return {name: value for name, value in last.items() if _PASSAGES_KEY.search(name)}
-
-
-def _has_own_tool_calls(entry: Logged) -> bool:
-    return any(call.reply and (call.reply.tool_calls or call.reply.provider_tool_calls) for call in entry.calls)
 
 
 def _hold_tool_calls(fields: dict[str, Any], found: _Found | None) -> bool:

@@ -74,7 +74,7 @@ def _drop_side_calls_tools(trace: Logged) -> None:
 def _add_unasked_tools(trace: Logged, parts: Sequence[Logged]) -> None:
     """Count the tools' own spans if no reply calls a tool, as when the app reads an action from a reply's text."""
     replies = [call.reply for call in trace.calls if call.reply]
-    if not replies or any(reply.tool_calls or reply.provider_tool_calls for reply in replies):
+    if not replies or trace.has_tool_calls:
         return
     tools = sorted((part for part in parts if part.is_tool), key=lambda part: part.ended_at)
     last = trace.outcome.reply or replies[-1]

@@ -44,7 +44,8 @@ _NESTED_FIELDS = {
 _FLATTENED = re.compile(
     r"(?:request|response|output|result|usage|incomplete_details)\.\w|error\.(?:message|type|code)$"
 )
-_COUNT = re.compile(r"\w*(?:tokens|count|status_code)=\d{1,15}(?:\.0)?", re.IGNORECASE)
+_COUNT_NAME = re.compile(r"\w*(?:tokens|count|status_code)", re.IGNORECASE)
+_WHOLE_NUMBER = re.compile(r"\d{1,15}(?:\.0)?")
 _SHEETS = {".csv", ".tsv", ".xlsx", ".parquet"}
 _BETWEEN_VALUES = re.compile(r"[\s,\]\ufeff]*")
 _LIST_OF_RECORDS = re.compile(r'\s*(?:\{\s*"(?:data|conversations|logs|traces|records)"\s*:\s*)?\[\s*(?=\[|\{)')
@@ -137,12 +138,14 @@ def _put_back(holder: dict[str, Any], path: Sequence[str], cell: Any) -> None:
         holder = holder[name]
     if cell is None:
         holder.setdefault(path[-1], None)
-        return
-    holder[path[-1]] = int(float(cell)) if _COUNT.fullmatch(f"{path[-1]}={cell}") else _read_part(path[-1], cell)
+    else:
+        holder[path[-1]] = _read_part(path[-1], cell)
 
 
 def _read_part(name: str, cell: str) -> Any:
     """An object's field. Its text stays text, though the model wrote JSON, unless that is a list of typed blocks."""
+    if _COUNT_NAME.fullmatch(name) and _WHOLE_NUMBER.fullmatch(as_text(cell)):
+        return int(float(cell))
     value = decoded(cell)
     is_blocks = isinstance(value, list) and all("type" in as_object(part) for part in value)
     return cell if name in ("content", "text", "answer") and not is_blocks else value

@@ -85,7 +85,8 @@ def plan_scoring(spec: EvalSpec, options: Options, answer_columns: Sequence[str]
         return _plan_scoring(spec, options, answer_columns, table)
     refuse_traces(table)
     was_masked, is_a_log = mask_if_logged(table), is_log(table)
-    mask_errors(table)
+    if not was_masked:
+        mask_errors(table)
     as_logged = replace(table, columns=dict(table.columns))
     if is_a_log:
         read_as_log(table, answer_columns, input_columns(spec, table), _argument_names(metrics))
