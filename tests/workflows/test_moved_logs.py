@@ -147,3 +147,9 @@ def test_the_steps_of_vercels_result_are_read_from_a_sheet(run, more):
     record = {"prompt": "Where?", "text": "Main", "finishReason": "stop", "steps": steps}
     assert "1 tool call" in run("import", write_sheet([record | more])).out
     assert column("response") == ["Main"]
+
+
+def test_an_empty_list_in_a_sheet_is_the_answer_unless_the_reply_was_stopped(run):
+    records = [{"messages": ASKED, "response": [], "stop_reason": reason} for reason in ("end_turn", "refusal")]
+    run("import", write_sheet(records))
+    assert (column("response"), column("finish_reason")) == (["[]", ""], ["stop", "crashed"])

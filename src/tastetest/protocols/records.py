@@ -330,7 +330,9 @@ def _add_outcome(
         status = "its reply ended in an error"
     if "status_code" in as_object(logged):  # as in the results of a batch
         status, logged = failed_status(logged), logged.get("body")
-    if logged in ([], {}) or not as_text(logged).strip():
+    # The text "[]" is a model's answer, unless the reply was stopped: then it is a sheet's cell for no content.
+    is_stopped = finish_reason_in(record) in ("length", "refusal")
+    if (decoded(logged) if is_stopped else logged) in ([], {}) or not as_text(logged).strip():
         logged = None
 
     outcome = as_object(first_of(record, "outcome", "result"))
@@ -406,8 +408,9 @@ def _metadata_of(record: dict[str, Any], question: str, reply_keys: Sequence[str
 
 def _append_reply(turns: list[Message], logged: Any) -> Reply | None:
     """Read a reply that was logged beside the turns, and make it their last. None if its turns say nothing."""
+    last = turns[-1]
     try:
-        reply, last = read_logged_reply(logged), turns[-1]
+        reply = Reply(logged) if decoded(logged) in ([], {}) else read_logged_reply(logged)
     except ValueError as problem:
         if str(problem) == ALL_EMPTY:  # as when a filter has blocked it
             return None

@@ -55,7 +55,10 @@ def _with_usual_name(record: dict[str, Any]) -> dict[str, Any]:
     candidates.append([name for name, value in record.items() if is_a_response(value)])
     candidates.append(list(filter(_TURNS_NAME.fullmatch, record)))
     names = next(filter(None, candidates), [])
-    return _gathered(record, names, record[names[0]]) if len(names) == 1 else record
+    if len(names) != 1:
+        return record
+    reply = record[names[0]]
+    return _gathered(record, names, decoded(reply) if _TURNS_NAME.fullmatch(names[0]) else reply)
 
 
 def _with_result(record: dict[str, Any], spread: dict[str, Any], text: str) -> dict[str, Any] | None:
