@@ -48,6 +48,11 @@ def wait_for(page, condition):
     wait_until(lambda: page.wait_for_timeout(10) or condition())
 
 
+def wait_for_replies(page):
+    """Wait until the page has had a reply to every label, and so no longer objects to being closed."""
+    wait_for(page, lambda: page.evaluate("dispatchEvent(new Event('beforeunload', { cancelable: true }))"))
+
+
 def serious_faults(page):
     """What axe-core finds on the screen."""
     page.evaluate(AXE.read_text(encoding="utf-8"))

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from playwright.sync_api import expect
-from support.browsing import experiment, labels_of, press, wait_for
+from support.browsing import experiment, labels_of, press, wait_for, wait_for_replies
 from support.helpers import rows_of, same
 
 from tastetest import Eval
@@ -25,6 +25,7 @@ def test_one_key_a_case_with_undo_and_nothing_lost_to_a_kill(page, view):
     expect(page.locator(".progress")).to_have_text("3 labelled")
     wanted = {0: ("pass", "", False), 1: ("fail", "", False), 2: ("pass", "puts it off", False)}
     wait_for(page, lambda: labels_of("a") == wanted)
+    wait_for_replies(page)  # the file has a label before the page is told so
 
     view.processes[0].kill()
     view.processes[0].wait()
@@ -35,6 +36,21 @@ def test_one_key_a_case_with_undo_and_nothing_lost_to_a_kill(page, view):
     expect(page.locator("tbody th a")).to_have_text(["question 0", "question 2"])
     page.get_by_label("Search").fill("puts it")
     expect(page.locator("tbody th a")).to_have_text(["question 2"])
+
+
+def test_after_two_refused_changes_the_page_shows_the_label_that_is_saved(page, view):
+    experiment("a", [0])
+    page.goto(view("a") + "#case?run=a&id=case-0")
+    expect(page.locator(".progress")).to_have_text("0 labelled")
+    held = []
+    page.route("**/label", lambda route: held.append(route))
+    press(page, "p f")
+    for number in (1, 2):
+        wait_for(page, lambda number=number: len(held) == number)
+        held[-1].abort()
+    wait_for_replies(page)
+    expect(page.locator(".progress")).to_have_text("0 labelled")
+    assert labels_of("a") == {}
 
 
 def test_the_keys_go_through_each_answer_of_a_case(page, view):

@@ -15,6 +15,8 @@ function sideEffect(seen, was, now) {
 export class Labels {
   #selection;
   #byRun = [];
+  /** The labels as the server last gave them, without the changes that are on their way. */
+  #saved = [];
   #undoable = [];
   /** The notes that the server did not take, by trial. Each goes again with the next change that is made. */
   #unsentNotes = new Map();
@@ -49,6 +51,7 @@ export class Labels {
     const changes = this.#changes, stored = await this.#selection.ask("labels");
     if (changes !== this.#changes || JSON.stringify(stored) === JSON.stringify(this.#byRun)) return;
     this.#byRun = stored;
+    this.#saved = structuredClone(stored);
     this.onChange();
   }
 
@@ -79,7 +82,7 @@ export class Labels {
 
   // One request at a time, so that the file has the changes in the order in which they were made.
   #save(run, row, change, onSaved = () => {}) {
-    const before = this.of(run, row), key = `${run} ${row}`;
+    const key = `${run} ${row}`;
     this.#byRun[run][row] = { ...(this.#byRun[run][row] ?? NO_LABEL), ...change };
     this.#changes++;
     this.unsaved++;
@@ -88,6 +91,7 @@ export class Labels {
       if (unsent) question.note_was = unsent.note_was;
       try {
         const { was, ...saved } = await this.#selection.ask("label", question);
+        this.#saved[run][row] = { ...saved };
         if (this.unsaved === 1) this.#byRun[run][row] = saved;
         if (this.#unsentNotes.delete(key)) this.onChange();
         onSaved(was, saved);
@@ -95,7 +99,8 @@ export class Labels {
         if (next) this.#save(next.run, next.row, {});
         else notify("Saved.");
       } catch (error) {
-        if ("value" in change) Object.assign(this.#byRun[run][row] ??= { ...NO_LABEL }, { value: before.value, drawn: before.drawn });
+        const { value, drawn } = this.#saved[run][row] ?? NO_LABEL;
+        if ("value" in change) Object.assign(this.#byRun[run][row] ??= { ...NO_LABEL }, { value, drawn });
         if ("note" in question) this.#unsentNotes.set(key, { run, row, note: question.note, note_was: question.note_was });
         notify(`Not saved. ${error.message}`, { isError: true });
         this.onChange();
