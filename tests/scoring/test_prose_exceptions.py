@@ -17,7 +17,7 @@ from tastetest import final_number
         ("9 * 2 = 18. That is 18 dollars.", 18),
         ("Therefore, 3 * 2 = 6. The total is 6 + 4 = 10.", 10),
         ("We have 5 + 1 = 6 boxes.\nShe packs 6 boxes, for a total of 48 eggs.", 48),
-        ("Il paie 60 € pour 3 chemises à carreaux.", 60),
+        ("3 x 20 = 60\nIl paie 60 € pour 3 chemises à carreaux.", 60),
         ("She has **4** bags.\n\n3 + 5 = 8\n\nSo she has **8** pears.", 8),
         ("We get 5.0 * 20 = 100.00.\nShe walks 100 m in 5 minutes.", 100),
     ],

@@ -3,6 +3,7 @@
 import re
 from itertools import zip_longest
 
+from .clues import CONCLUDES, OPENS_A_CONCLUSION, PREPOSITION
 from .missing_numbers import NoNumber
 from .numbers import (
     BOUND_BEFORE,
@@ -20,9 +21,11 @@ from .numbers import (
     spell_scales,
 )
 from .parsing import Mark, helper_notes, json_objects, marks, reader
-from .prose import PREPOSITION, SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold
+from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold
 
-_NOUNS = "answer|r[ée]ponse|respuesta|antwort|(?<=final )result|r[ée]sultat final"
+_MAX_WORKING_CHARS = 10_000
+_FEWEST_STEPS = 3
+_NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
 # A number that ends a reply in a paragraph of its own, after a sentence.
@@ -134,14 +137,15 @@ def _answer(text: str) -> float | None:
     text = _HASHES.sub(" Final answer: ", text)
     text = _LAST_LINE.sub(r"\n\nFinal answer: \1", text)
     # Final answers outrank the others, and later ones outrank earlier ones.
-    ranked = sorted(marks(text, _NOUNS), key=lambda mark: (mark.is_final, mark.start), reverse=True)
+    answers = [mark for mark in marks(text, _NOUNS) if not _is_a_heading(mark, text)]
+    ranked = sorted(answers, key=lambda mark: (mark.is_final, mark.start), reverse=True)
     for mark, following in zip_longest(ranked, ranked[1:]):
         onwards = text[mark.start :]
         if following and following.start < mark.start:
             is_supposed = _CONDITION.search(_sentence_at(text, mark.start))
             if is_supposed and mark.is_sentence and not following.is_sentence:
                 continue  # "Answer: 18. If tax is included, the answer is 20."
-            if _contradicts(text[following.start : mark.start], mark, onwards, is_supposed=bool(is_supposed)):
+            if _contradicts(following, mark, text, is_supposed=bool(is_supposed)):
                 return None
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
@@ -175,6 +179,23 @@ def _answer(text: str) -> float | None:
     return None if ends_in_expression(answer) or _is_cut_in_a_formula(answer) else concluded_number(plain_math(answer))
 
 
+def _opens_with_words(mark: Mark) -> bool:
+    return not mark.is_enclosed and not NUMBER.match(_first_sentence(plain_math(mark.text)))
+
+
+def _is_a_heading(mark: Mark, text: str) -> bool:
+    """Whether a mark is followed by words and a working, which then comes to a conclusion of its own."""
+    if not _opens_with_words(mark):
+        return False
+    *working, closing = filter(str.strip, SENTENCE_END.split(text[mark.start :][-_MAX_WORKING_CHARS:]))
+    if not NUMBER.search(closing) or not any("=" in sentence for sentence in working[1:]):
+        return False
+    if OPENS_A_CONCLUSION.match(closing) or marks(closing, _NOUNS):
+        return True
+    is_long = mark.text.lstrip(" *").startswith("\n") and len(working) > _FEWEST_STEPS
+    return is_long and bool(CONCLUDES.search(closing) or "=" in closing)
+
+
 def _is_cut_in_a_formula(text: str) -> bool:
     """Whether LaTeX that is opened near the end is never closed."""
     return any(text.rfind(opening) > text.rfind(closing) for opening, closing in (("\\[", "\\]"), ("\\(", "\\)")))
@@ -189,10 +210,13 @@ def _opens_working(sentence: str, stated: str) -> bool:
     return bool((re.search(r"\d.*=", sentence) or is_an_item) and "=" in rest)
 
 
-def _contradicts(earlier: str, mark: Mark, onwards: str, *, is_supposed: bool) -> bool:
+def _contradicts(following: Mark, mark: Mark, text: str, *, is_supposed: bool) -> bool:
     """Whether a mark gives another number than the `earlier` one, and neither corrects it nor is the final word."""
-    is_a_remark = mark.is_sentence and not is_supposed and not NUMBER.match(_first_sentence(plain_math(mark.text)))
+    earlier, onwards = text[following.start : mark.start], text[mark.start :]
+    is_a_remark = mark.is_sentence and not is_supposed and _opens_with_words(mark)
     if is_a_remark or _RETRACTION.search(earlier):
+        return False
+    if _opens_with_words(following) and not (mark.is_sentence or _opens_with_words(mark)):
         return False
     is_beside = bool(_OR.search(earlier))  # as in \boxed{2} or \boxed{3}
     if mark.is_final and not is_supposed and not is_beside:

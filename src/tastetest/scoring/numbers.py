@@ -20,6 +20,7 @@ _REWRITES = [
         (r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?=\**\s?(?:€|[Ee]uro|pesos|reais|kroner))", r"\1\2"),  # 2.975 €
         (r"\\(?:times|cdot)(?![a-z])", "×"),
         (r"\\approx", "≈"),
+        (r"(?<=\d )([ap])\. ?m\.(?= [a-z])", r"\1m"),  # which does not end the sentence
         (r"\\[dt]?frac ?(\d)", r"\\frac{\1}"),
         (r"(\\[dt]?frac ?\{[^{}]{1,30}\}) ?(\d)", r"\1{\2}"),
         (r"(?<=\d)\\[dt]?frac", r" \\frac"),
@@ -35,6 +36,8 @@ _REWRITES = [
         (r"(?<!\d )− (?=\d)", "-"),
         (r"(?i)(?<!\d )(?<!or )\b(?:negative|minus) (?=\d)", "-"),
         (r"\b(fait|est|à) moins (?=\d)", r"\1 -"),
+        # The least that will do is what was asked for, and no bound.
+        (r"\b((?:needs?|must|ha(?:s|ve) to|doit|faut)(?: (?!be\b)[^\W\d]+){0,4}) (?:at least|au moins)\b", r"\1"),
         (r"(?<=\d) (?:and|et) (?=\d/\d)", " "),  # 3 and 1/2
     ]
 ]
@@ -85,6 +88,7 @@ _DETACHED_SCALE = re.compile(
     rf"(?<=\d)(?:(\*\*)( ?(?:{'|'.join(_SHORT_SCALES)})){_WORD_END}|([*_$]{{0,3}})[ -]?((?:{'|'.join(SCALES)})s?)\b)",
     re.IGNORECASE,
 )
+_WORKS_IN_DOZENS = re.compile(r"(?:=|get) \**[\d.]+ dozen|[/÷] ?12\b")
 _LAKHS = re.compile(rf"((?:₹|\bRs\.?|\bINR) ?{DIGITS}) ?(?:L|LPA){_WORD_END}", re.IGNORECASE)
 # A formula is passed over, since in $5 m$ the "$" is no currency.
 _DOLLARS_AFTER_SCALE = re.compile(r"\$\$?[^$]{1,200}\$\$?|(?<=\d)( ?[mb] ?\$)(?![\w\\])")
@@ -126,7 +130,7 @@ NUMBER = re.compile(
 _OPERATOR = r"(?: ?[+×÷·^/±] ?|[*x:]| [-*x−] |−| minus | plus | times )"
 _PART_BEFORE = re.compile(
     rf"(?:[\d)π!]{_OPERATOR}\(?|\b[a-zA-Z] ?[+^] ?|\b[b-z] - |[\^√±] ?[({{]?|\d-\d\d?-"
-    r"|(?:sqrt|root of|log|ln|sin|cos|tan|\\pm|\\div|\\pi|\\[dt]?frac)[ ({\[]{0,2}"
+    r"|(?<![^\W\d])(?:sqrt|root of|(?:arc)?(?:sin|cos|tan)|log|ln)[ ({\[]{0,2}|\\(?:pm|div|pi|[dt]?frac)[ ({\[]{0,2}"
     r"|[}\]]\{|(?<!\\)\^\{[^{}]*|(?:pi|π)/)\Z"
 )
 _PART_AFTER = re.compile(
@@ -180,10 +184,10 @@ SCALE_AFTER_BOX = re.compile(rf"(?:[ $*]|\\[)\], ]|\\text ?\{{){{0,6}}(?:{'|'.jo
 _BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")
 BOUND_BEFORE = re.compile(
     r"(?:\b(?:(?:less|fewer|more|greater|smaller|larger|higher|lower) than(?: or equal to)?|at (?:least|most)"
-    r"|(?:^|(?<=is )|(?<=be ))(?:up to|over|under|above|below)|(?:between|entre)(?: \S+(?: \w+)? (?:and|et))?"
+    r"|(?:^|(?<=is )|(?<=be ))(?:up to|over|under|above|below)|(?:between|entre)(?: \S+(?: \w+)? (?:and|et|y))?"
     r"|ranges? (?:is |will be )?from"
     r"|(?:moins|plus) (?:de|que)|au (?:moins|plus)|jusqu['’]à|(?:inf|sup)érieure?s? (?:ou égale?s? )?à)"
-    rf"|\d(?: ?%| (?:{'|'.join(SCALES)}))?\**(?:-| ?–| (?:to|or|à|ou))"  # the end of a range
+    rf"|\d(?: ?%| (?:{'|'.join(SCALES)}))?\**(?:-| ?–| (?:to|or|à|ou|oder|o))"  # the end of a range
     r"|[≤≥]|(?<!<)<=?|>=)[ *$]*\Z",
     re.IGNORECASE,
 )
@@ -264,13 +268,16 @@ def readings_of_points(text: str) -> list[str]:
         return [grouped]
     if not is_foreign(text) or _DECIMAL_POINT.search(text):
         return [text]
-    return [text, grouped] if _MAY_GIVE_DECIMALS.search(text) else [grouped]
+    is_round = all(thousands.endswith("00") for _, thousands in _THOUSANDS_POINT.findall(text))
+    return [text, grouped] if _MAY_GIVE_DECIMALS.search(text) and not is_round else [grouped]
 
 
 def spell_scales(text: str) -> str:
     """`text` with `$5 billion` for `$5bn`, and with each magnitude that is in doubt where `_value_of` will see it."""
     text = _SCALE_ASIDE.sub(r" in millions\1", text)  # which one it was does not matter
     text = _DOLLARS_AFTER_SCALE.sub(lambda found: found[0].upper() if found[1] else found[0], text)
+    if _WORKS_IN_DOZENS.search(text):
+        text = text.replace(" dozen", " dozens")  # a unit, and no factor of 12
     text = _LAKHS.sub(r"\1 lakh", text)
     text = _DETACHED_SCALE.sub(lambda scale: f"{scale[2]}**" if scale[1] else f" {scale[4]}{scale[3]}", text)
     return _SHORT_AMOUNT.sub(lambda amount: f"{amount[1]} {_SHORT_SCALES[amount[2].lower()]}", text)

@@ -35,7 +35,7 @@ from ..core.notation import read_number
 P = ParamSpec("P")
 T = TypeVar("T")
 HELPER_VERSIONS = {
-    "final_number": 5,
+    "final_number": 6,
     "match_keywords": 3,
     "match_label": 4,
     "match_words": 2,

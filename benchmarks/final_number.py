@@ -1,0 +1,40 @@
+"""Counts how often `final_number` reads a reply's answer, beside the usual rule of taking the last number.
+
+uv run python benchmarks/final_number.py replies.jsonl
+
+Each line has a `reply`, and as `answer` the number that the reply gives, whether or not that is right.
+"""
+
+import argparse
+import json
+import re
+from collections import Counter
+from pathlib import Path
+
+from tastetest import final_number
+
+
+def last_number(text: str) -> float | None:
+    numbers = re.findall(r"-?\d[\d,]*(?:\.\d+)?", text)
+    return float(numbers[-1].replace(",", "")) if numbers else None
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("path", type=Path)
+    with parser.parse_args().path.open(encoding="utf-8") as lines:
+        rows = [json.loads(line) for line in lines]
+    for read in (final_number, last_number):
+        counts: Counter[str] = Counter()
+        for row in rows:
+            number = read(row["reply"])
+            if number is None:
+                counts["none"] += 1
+            else:
+                counts["read" if number == row["answer"] else "another"] += 1
+        shares = ", ".join(f"{kind} {counts[kind] / len(rows):.1%}" for kind in ("read", "none", "another"))
+        print(f"{read.__name__:13} of {len(rows):,} replies: {shares}")
+
+
+if __name__ == "__main__":
+    main()
