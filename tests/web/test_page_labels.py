@@ -50,6 +50,10 @@ def test_after_two_refused_changes_the_page_shows_the_label_that_is_saved(page, 
         held[-1].abort()
     wait_for_replies(page)
     expect(page.locator(".progress")).to_have_text("0 labelled")
+    page.unroute("**/label")
+    page.get_by_role("button", name="Dismiss").click()
+    press(page, "u")
+    expect(page.locator("#notice")).to_contain_text("no label to undo")
     assert labels_of("a") == {}
 
 

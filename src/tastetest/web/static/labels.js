@@ -63,7 +63,7 @@ export class Labels {
       const warning = sideEffect(step.before, was, now);
       step.before = was;
       if (warning) notify(warning, { isError: true });
-    });
+    }, () => (this.#undoable = this.#undoable.filter((each) => each !== step)));
   }
 
   /** `was` is the note that was edited, by which the server keeps what another tab has added. */
@@ -81,7 +81,7 @@ export class Labels {
   }
 
   // One request at a time, so that the file has the changes in the order in which they were made.
-  #save(run, row, change, onSaved = () => {}) {
+  #save(run, row, change, onSaved = () => {}, onRefused = () => {}) {
     const key = `${run} ${row}`;
     this.#byRun[run][row] = { ...(this.#byRun[run][row] ?? NO_LABEL), ...change };
     this.#changes++;
@@ -102,6 +102,7 @@ export class Labels {
         const { value, drawn } = this.#saved[run][row] ?? NO_LABEL;
         if ("value" in change) Object.assign(this.#byRun[run][row] ??= { ...NO_LABEL }, { value, drawn });
         if ("note" in question) this.#unsentNotes.set(key, { run, row, note: question.note, note_was: question.note_was });
+        onRefused();
         notify(`Not saved. ${error.message}`, { isError: true });
         this.onChange();
       } finally {
