@@ -451,14 +451,15 @@ def _compare(
     if candidate.run.record.dataset_hash:  # a bare file may have lost the cases that it failed on
         missing = missing.difference(removed)
     at_worst = _gaps_at_worst(board, candidate, missing)
-    test = PairedTest(board, before, after, like_for_like(base, candidate), sequential, at_worst)
+    doubts = board.doubts(base), board.doubts(candidate)
+    test = PairedTest(board, before, after, like_for_like(base, candidate), sequential, at_worst, doubts=doubts)
 
     cases = in_draw_order(before, order)
     overall = board.own_test(base, candidate, cases, sequential=sequential) or test.on(cases)
     against_margin = overall
     if board.margin is not None and at_worst is not None:
         filled = board.own_test(base, candidate, cases, sequential=sequential, with_unscored=True)
-        against_margin = filled or PairedTest(board, before, at_worst, {}, sequential).on(cases)
+        against_margin = filled or PairedTest(board, before, at_worst, {}, sequential, doubts=doubts).on(cases)
     members = cases_by_group(group_of, cases)
     groups = {}
     if board.has_group_verdicts:
@@ -467,7 +468,9 @@ def _compare(
     is_loss = (overall.difference or 0) * board.direction < 0
     if is_loss and base.unscored and penalty_between(board, base.run, candidate.run):
         # A race has no base: whichever run leads must still do so with its unscored rows at the worst score.
-        reverse = PairedTest(board, after, before, {}, sequential=True, at_worst=base.by_case(board.worst))
+        reverse = PairedTest(
+            board, after, before, {}, sequential=True, at_worst=base.by_case(board.worst), doubts=doubts[::-1]
+        )
         overall.p_adjusted = reverse.on(in_draw_order(after, order)).p_adjusted
 
     gained, lost = _gained_and_lost(before, after, board.direction)

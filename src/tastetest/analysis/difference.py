@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import cast
 
@@ -29,6 +29,8 @@ class PairedTest:
     """The candidate's scores with its gaps filled by the worst score, if it has gaps."""
     alpha: float = ALPHA
     """How often its intervals may miss."""
+    doubts: tuple[ByCase, ByCase] | None = None
+    """The base's and the candidate's `Scoreboard.doubts`."""
 
     def __post_init__(self) -> None:
         if self.sequential and self.scoreboard.cluster_of:
@@ -40,6 +42,24 @@ class PairedTest:
 
     def on(self, cases: Sequence[Hashable]) -> Difference:
         """Test the change on `cases`, all of which the base has scored. `assign_verdicts` then gives the verdict."""
+        result = self._on(cases)
+        if not result.n or not self.doubts or all(doubts.keys().isdisjoint(cases) for doubts in self.doubts):
+            return result
+        # An answer that could not be read is not known to be wrong, so a result must also hold if it is right.
+        of_base, of_candidate = self.doubts
+        even = {
+            key: change + of_candidate.get(key, 0) - of_base.get(key, 0) for key, change in self.like_for_like.items()
+        }
+        if_right = replace(
+            self,
+            base=_moved(self.base, of_base),
+            candidate=_moved(self.candidate, of_candidate),
+            like_for_like=even,
+            at_worst=self.at_worst and _moved(self.at_worst, of_candidate),
+        )
+        return _held_to_both(result, if_right._on(cases), self.scoreboard.direction)
+
+    def _on(self, cases: Sequence[Hashable]) -> Difference:
         both = [key for key in cases if key in self.candidate]
         if not both:
             return Difference()
@@ -146,6 +166,26 @@ class PairedTest:
         if self.scoreboard.bounds[0] is None:
             return low, high
         return max(low, -span), min(high, span)
+
+
+def _moved(scores: ByCase, moves: ByCase) -> ByCase:
+    return {key: score + moves.get(key, 0) for key, score in scores.items()}
+
+
+def _held_to_both(result: Difference, if_right: Difference, direction: int) -> Difference:
+    """`result`, with the p-values and the interval that also hold for `if_right`."""
+    both = result, if_right
+    gains = [(each.difference or 0) * direction for each in both]
+    shown = [min(each.p_adjusted, each.most_cases_p_adjusted) for each in both]
+    held = replace(result, if_right=(if_right.base_mean or 0, if_right.candidate_mean or 0))
+    held.loss_p = min((p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0), default=1.0)
+    for name in ("p_value", "p_adjusted", "most_cases_p", "most_cases_p_adjusted"):
+        setattr(held, name, max(getattr(each, name) for each in both) if gains[0] * gains[1] > 0 else 1.0)
+    held.rests_on_unread = min(shown) <= ALPHA < min(held.p_adjusted, held.most_cases_p_adjusted)
+    if result.interval and if_right.interval:
+        ends = (*result.interval, *if_right.interval)
+        held.interval = min(ends), max(ends)
+    return held
 
 
 def _rounded(changes: np.ndarray) -> Sequence[float]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..core.errors import UsageError, unknown
 from ..core.notation import Percentage
 from ..core.run import Run
+from ..stats.intervals import ALPHA
 from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
@@ -23,6 +24,7 @@ class Fault(enum.Enum):
     NOT_WITHIN_MARGIN = enum.auto()
     NOTHING_TO_COMPARE = enum.auto()
     WORSE_IN_A_GROUP = enum.auto()
+    MAY_BE_WORSE = enum.auto()
     NOT_TESTED = enum.auto()
     MISSING_CASES = enum.auto()
     TOO_FEW_TO_DECIDE = enum.auto()
@@ -137,6 +139,8 @@ def _faults(comparison: Comparison) -> Iterator[Fault]:
         yield Fault.NOT_WITHIN_MARGIN
     if failing_groups(comparison):
         yield Fault.WORSE_IN_A_GROUP
+    if _may_be_worse(comparison):
+        yield Fault.MAY_BE_WORSE
     if not comparison.is_tested:
         yield Fault.NOT_TESTED
     if comparison.base.unmatched > len(comparison.removed):
@@ -160,6 +164,16 @@ def failing_groups(comparison: Comparison) -> list[str]:
         if result.shows("worse") and not is_within:
             failing.append(group)
     return failing
+
+
+def _may_be_worse(comparison: Comparison) -> bool:
+    """Whether a loss shows, overall or in a category, but only with the unread answers counted one way."""
+    overall, groups = comparison.overall, comparison.groups.values()
+    if comparison.no_worse or overall.shows("worse"):
+        return False
+    return overall.loss_p <= ALPHA or any(
+        group.loss_p * len(groups) <= ALPHA and not group.shows("worse") for group in groups
+    )
 
 
 def _fell_unchecked(comparison: Comparison) -> bool:

@@ -11,6 +11,7 @@ from ..core.notation import is_plain_number
 from ..core.run import Run
 from ..core.scale import Scale, passing_grades, read_scores
 from ..core.table import as_text
+from ..core.trial import MAY_BE_RIGHT
 from ..stats.intervals import Interval, Units, clustered_wilson, mean_interval, units_of, wilson
 from .pairing import PairedRun
 from .usage import usage_metric, usage_values
@@ -56,6 +57,12 @@ class Difference:
     """The base's and the candidate's, where the scores have no range and so the mean gets no verdict."""
     held_back: bool = False
     """Whether it looks better only while its unscored and missing cases are left out."""
+    if_right: tuple[float, float] | None = None
+    """The base's and the candidate's means if their unread answers that may be right are. None if there are none."""
+    rests_on_unread: bool = False
+    """Whether a difference shows with those answers counted as wrong, or as right, but not both ways."""
+    loss_p: float = 1.0
+    """With such answers: the smallest p-value of a loss, whichever way they are counted."""
     detectable_difference: float | None = None
     cases_needed: int | None = None
     clusters: int | None = None
@@ -173,6 +180,7 @@ class Scoreboard:
         better: str | None = None,
         cluster_of: Mapping[Hashable, str] | None = None,
     ) -> None:
+        self._doubts: dict[ScoredRun, ByCase] = {}
         self.cluster_of = cluster_of or {}
         self.metric = metric
         self.score_column = metric
@@ -235,6 +243,20 @@ class Scoreboard:
     def worst(self) -> float:
         """The worst score that a case could get."""
         return self.low if self.direction > 0 else self.high
+
+    def doubts(self, scores: ScoredRun) -> ByCase:
+        """How far each case's score would move if its unread answers that may be right had the best score."""
+        if scores not in self._doubts:
+            found = [trial.scores.get(self.metric) for trial in scores.run.trials]
+            rows = {row for row, score in enumerate(found) if score and score.error == MAY_BE_RIGHT}
+            self._doubts[scores] = {}
+            if rows:
+                best = self.low + self.high - self.worst
+                moves = [
+                    None if value is None else (best - value) * (row in rows) for row, value in enumerate(scores.values)
+                ]
+                self._doubts[scores] = {key: move for key, move in case_means(scores.keys, moves).items() if move}
+        return self._doubts[scores]
 
     @property
     def span(self) -> float:

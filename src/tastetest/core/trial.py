@@ -71,6 +71,10 @@ class Usage:
     """How many of the task's calls may have cost more than the figures hold. With any, the costs are only a part."""
 
 
+MAY_BE_RIGHT = "the answer counts as wrong, but read another way it is right. Ask for a last line `Answer: X`"
+"""The `error` of a score that another reading of the answer would change."""
+
+
 class Score(NamedTuple):
     """A number or a label. With no `value` the trial is unscored, and `error` says why."""
 

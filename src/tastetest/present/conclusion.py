@@ -28,6 +28,7 @@ from .verdict import (
     price_clause,
     rank_text,
     run_names,
+    unread_text,
     verdict_of_two,
 )
 
@@ -161,7 +162,9 @@ def _best(analysis: Analysis) -> Claim:
     leads_someone = len(close) < len(others)
     first = rank_text(analysis, best)
     tied = [rank.run for rank in others if rank.mean.value == best.mean.value]
-    if against_base and against_base.held_back:
+    if against_base and against_base.rests_on_unread and not leads_someone:
+        text = f"No clear winner. First is {first}. {unread_text(own[0])}"
+    elif against_base and against_base.held_back:
         text = f"No clear winner. First is {first}. {NOT_CALLED_BETTER}"
     elif tied:
         opening = "Best:" if leads_someone else "No clear winner. First is"

@@ -20,7 +20,7 @@ from ..store.files import script_name
 from .blocks import Block, Heading, case_list, plural
 from .figures import score_text
 from .race import stopped_reason
-from .verdict import headline, margin_text
+from .verdict import headline, margin_text, unread_text
 
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True, has_margin: bool = False) -> list[Block]:
@@ -78,6 +78,8 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
             return f"{run.name} is {how} on {metric} in: {listed(worse)}."
         case Fault.NOT_WITHIN_MARGIN:
             return margin_text(comparison)
+        case Fault.MAY_BE_WORSE:
+            return f"{run.name} may be worse on {metric}. {unread_text(comparison)}"
         case Fault.NOT_TESTED:
             return (
                 f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "

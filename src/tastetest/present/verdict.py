@@ -81,7 +81,7 @@ def brief_verdict(comparison: Comparison) -> str:
     if result.rests_on_most_cases:
         verdict = most_cases_text(board, result)
     elif verdict == "unclear":
-        verdict = "no verdict" if worst_cases(comparison) else "no clear difference"
+        verdict = "no verdict" if worst_cases(comparison) or result.rests_on_unread else "no clear difference"
     return ". ".join([f"{verdict} on {board.metric}, {figures}", *worst_cases(comparison)])
 
 
@@ -162,6 +162,8 @@ def _verdict_of_two(pair: Comparison) -> Claim:
         text = f"No verdict on {metric}: no case has a score in both runs."
     elif not pair.is_tested:
         text = f"No verdict on {metric} ({means}), since a run could stop early."
+    elif result.rests_on_unread:
+        text = f"No verdict on {metric}: {means}. {unread_text(pair)}"
     elif result.held_back:
         text = f"{candidate.name} is not shown to be better on {metric} ({means}): {_HELD_BACK}."
     elif worst_cases(pair):
@@ -174,6 +176,15 @@ def _verdict_of_two(pair: Comparison) -> Claim:
     else:
         text = f"No clear difference on {metric}: {means}. {_reach(board, result)}"
     return Claim(text, "unclear", candidate, metric)
+
+
+def unread_text(comparison: Comparison) -> str:
+    """What the means would be if the unread answers that may be right are, and how to find out."""
+    figures = [score_text(comparison.scoreboard, mean) for mean in comparison.overall.if_right or ()]
+    return (
+        f"Some answers could not be read for certain, and may be right. If they are, it is {' to '.join(figures)}. "
+        "Have both prompts ask for a last line `Answer: X`."
+    )
 
 
 def _reach(board: Scoreboard, result: Difference) -> str:

@@ -12,7 +12,7 @@ from ..core.errors import UsageError, log, shorten
 from ..core.run import RaceRecord, Run, Variant
 from ..core.scale import Range, assign_margins
 from ..core.table import Table, column_key
-from ..core.trial import Trial
+from ..core.trial import MAY_BE_RIGHT, Trial
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
@@ -102,7 +102,7 @@ class Race:
             return
         value = None
         score = trial.scores.get(self._metric.name)
-        if score is not None and score.value is not None:
+        if score is not None and score.value is not None and score.error != MAY_BE_RIGHT:
             value = self._metric.scale.number(self._metric.name, score.value)
         self._uncounted[case][variant.name].append(value)
         while self._running and self._next_case_is_complete():

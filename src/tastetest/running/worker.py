@@ -21,7 +21,7 @@ from ..scoring.annotations import Misfit
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable
 from ..scoring.metric import Metric
-from ..scoring.missing_numbers import without_empty_matches
+from ..scoring.missing_numbers import doubtful_scores, without_empty_matches
 from ..scoring.parsing import HelperNotes, helper_notes
 from ..store.migrations import LegacyKeys
 from .binding import BoundMetric
@@ -269,10 +269,15 @@ class Worker:
             scores = {
                 column: score._replace(error=score.error or notes.sandbox_gap) for column, score in scores.items()
             }
+        rerun = partial(self._score_again, function, metric, job, run_on, scope, metric_calls)
         if len(notes.numberless) > 1:
-            rerun = partial(self._score_again, function, metric, job, run_on, scope, metric_calls)
             scores = await without_empty_matches(scores, notes.numberless, output.text, arguments, rerun)
-        if notes.could_not_read(output.text) or bound.got_none(function.keywords):
+        is_unread = notes.could_not_read(output.text)
+        # A guess could change what a judge is asked, which would cost money. A reply that was cut off has no answer.
+        if notes.guesses and not scope.calls and output.finish_reason != "length":
+            failed = {column: score for column, score in scores.items() if is_unread or metric.is_worst(score, column)}
+            scores = scores | await doubtful_scores(failed, notes, output.text, rerun)
+        if is_unread or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}
         return scores
 

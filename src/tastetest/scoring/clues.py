@@ -1,20 +1,22 @@
 """Which of a text's numbers is its answer, going by the clues for and against each one.
 
-The last number is often a remark, as in "$60 after a 25% discount", and no one clue is safe. So each has a weight, and
-a number is the answer only if it leads all others, and zero, by `_LEAD_NEEDED`. The weights were fitted on models'
-replies in seven languages, with a wrong number costing more than none. `benchmarks/final_number.py` measures them.
+The last number is often a remark, as in "$64 for 16 glasses", and no one clue is safe. So each has a weight, and a
+number is the answer only if it leads all others, and zero, by `_LEAD_NEEDED`. The weights were fitted on models'
+replies in seven languages. After changing one, run the tests, and `benchmarks/final_number.py` on replies of your own.
 """
 
 import re
 from contextlib import suppress
-from itertools import permutations
+from itertools import pairwise, permutations
 from typing import NamedTuple
 
-from .numbers import NUMBER
+from .numbers import NUMBER, face_value
+from .parsing import note_guesses
 from .text import DIGITS, ungroup
 
 _LEAD_NEEDED = 4
 _MAX_NUMBERS = 24  # of one sentence
+_MAX_RIVALS = 6
 _NEARBY_CHARS = 40
 _RECENT_MENTIONS = 6
 _LONGEST_SIGN_OFF = 150
@@ -31,38 +33,37 @@ PREPOSITION = (
 )
 
 
-def _ending(words: str) -> re.Pattern[str]:
+def _just_before(words: str) -> re.Pattern[str]:
     """A pattern for these words just before a number."""
     return re.compile(rf"(?:{words})(?: (?:about|around|approximately|environ|etwa|donc|also))?[ *$€£−-]*\Z", re.I)
 
 
-_AFTER_EQUALS = _ending("[=≈]")
-_STATED = _ending(
+_AFTER_EQUALS = _just_before("[=≈]")
+_STATED = _just_before(
     r"[:：是为為]|\b(?:is|are|was|be|costs?|equals?|comes to|left with|gets?|gives?(?: us)?"
     r"|est|sont|soit|donne|uns|obtenemos|obtenons"
     r"|(?:est|sera|serait|était|es|será|sería|era|fue)(?: donc)? de|es|son|da"
     r"|ist|sind|beträgt|ergibt|равн\w+|состав\w+)"
 )
-_LAST_STEP = _ending(
+_LAST_STEP = _just_before(
     r"\b(?:total(?: \w+)? (?:of|to|de)|insgesamt|gesamt\w+ von"
-    r"|round(?:s|ed|ing)?(?: \S+){0,2} to|leaving(?: \w+ with)?)"
+    r"|round(?:s|ed|ing)?(?: \S+){0,2} to|leav(?:ing|es)(?: \w+ with)?)"
 )
-_KNOWN = _ending(
+_KNOWN = _just_before(
     r"\b(?:the|all|these|those|his|(?<!take )(?<!takes )(?<!cost )her|their|after [a-z]+ing"
     r"|les|ces|ses|des|aux|los|las|sus|die|den|der|alle|seine\w?|ihre\w?)"
     r"(?: (?:first|last|next|other|remaining|ersten|letzten|verbleibenden|restlichen|primer[oa]s|últim[oa]s))?"
 )
-_SETTING = _ending(
+_SETTING = _just_before(
     rf"(?:{PREPOSITION}|\b(?:before|avant|antes de|pendant|sur|entre|für|nach|mit|bei|innerhalb von"
     r"|para|por|con|durante|después de|за|через|на|в|для|из|после))(?: an?)?"
 )
-_BELONGS = _ending(r"\b(?:(?<!total )of|by|to|than|worth|von|(?<!total )(?<!es )(?<!est )de)")
-_DENIED = _ending(r"\bnot|n['’]t(?: be)?|\bpas")
+_DENIED = _just_before(r"\bnot|n['’]t(?: be)?|\bpas")
 _OPERATOR = r"(?:[-+×÷/−x·]|(?<!\*)\*(?!\*))"
 _OPERAND_AFTER = re.compile(rf"(?: ?[^\W\d]+ | ?[$€%])? ?{_OPERATOR} ?[$(]?\d")
 _OPERAND_BEFORE = re.compile(rf"(?:[\w)$€%] {_OPERATOR} |[\d)]{_OPERATOR})[$(]?\Z")
 _IS_THE_UNKNOWN = re.compile(rf"(?m)(?:^|(?<=^\$)|(?<=: )|(?<=get )){DIGITS} = [a-zA-Z]+\.?$")  # 89 = w
-_IN_TOTAL = re.compile(r"\D{0,30}\b(?:(?:in|en|au) total|altogether|in all|left|more|remaining)\b")
+_FIGURE = re.compile(rf"{DIGITS}(?:/\d++(?![^\n.]{{0,40}}=))?")  # before an equals sign, a slash divides
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 _ADJECTIVE = re.compile(r"-(?!mal)[^\W\d]")
 _YEAR_OR_ONE = re.compile(r"1|(?:19|20)\d\d")
@@ -79,7 +80,7 @@ _BEFORE_RESULT = re.compile(
 )
 _REASON = re.compile(
     r"\b(?:when|if|since|because|where|assuming|denn|weil|wenn|porque|parce que|puisque|si|s['’]il|если|чтобы)\b"
-    r"|, (?:car|da|pues|(?:ya|puesto) que|as|dont|with(?! a total)|um)\b"
+    r"|, (?:car (?:ils?|elles?|on|l[ae]s?|chaque)|da|pues|(?:ya|puesto) que|as|dont|with(?! a total)|um)\b"
     r"|\b(?:that|who) (?:ha[sve]+|is|are|contains?)\b",
     re.IGNORECASE,
 )
@@ -87,14 +88,23 @@ _PURPOSE = re.compile(
     rf"\b(?:{_IN_ORDER_TO}[a-z]+|(?:by|from|for|after) [a-z]+ing"
     r"|en [a-z]+ant|para [a-z]+r(?:se)?|pour [a-z]+(?:er|ir|re)|afin d)\b"
 )
+_SIDE_REMARK = re.compile(
+    r"[,;—] ?(?:which (?:is|means)|(?!giving|leaving|making|resulting|bringing|totall?ing)[a-z]+ing|[a-z]+ed"
+    r"|given|(?:up |down )?from|set|plus|not|or|soit|contre|also|oder|davon)\b"
+)
+_HAS = _just_before(
+    r"\b(?:ha[sd]|have|contains?|needs?|takes?|gets? you|saves?(?: you)?|owes?|to about|(?:comes?|out|up) to|hat|tiene)"
+)
 _BRACKETS = re.compile(r"\([^()]*\)")
 # A number before this only describes the subject: "The water in the other 24 litres is 15."
-_SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was|equals|costs?)(?: \w+)? [*$]*{DIGITS}(?: \w+)?\W*\Z")
+_SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was|equals|costs?)(?: \w+){{0,2}} [*$]*{DIGITS}(?: \w+)?\W*\Z")
 _AND = re.compile(r"\b(?:and|while(?! \w+ing)|but|et|und|y|и)(?: (?!in |en |for |is |are )\S+){0,6} [*$]*\Z")
+_COMMA = re.compile(r", (?!or? |ou |soit )(?:\S+ ){0,6}[*$]*\Z")
 
 # How a sentence stands to those before it.
 CONCLUDES = re.compile(
-    r"\b(?:so|thus|therefore|hence|total|altogether|we (?:find|get)|donc|ainsi|en r[ée]sum(?:é|en)|en conclusi[oó]n"
+    r"\b(?:so|thus|therefore|hence|total|altogether|we (?:find|get)"
+    r"|logo(?=,)|donc|ainsi|en r[ée]sum(?:é|en)|en conclusi[oó]n"
     r"|par conséquent|somit|daher|deshalb|damit|insgesamt|zusammen(?:fassend|gefasst)|ergebnis|ergibt"
     r"|por lo tanto|entonces|así que|resultado|portanto|então|quindi|таким образом|итак|следовательно)\b"
     r"|因此|所以|したがって|よって",
@@ -113,6 +123,7 @@ _TO_DO = re.compile(
     r"|die frage|müssen wir|um \w+ zu|debemos|nous devons|il faut)\b",
     re.IGNORECASE,
 )
+_AMBIGUOUS = re.compile(r"\b(?:depends on|ambiguous|two ways|undefined|no way to|no such)\b", re.IGNORECASE)
 _IS_CUT = re.compile(r"[^\W\d] ?\Z")
 _IS_AN_ITEM = re.compile(r"(?: *[-*•] [^.]*|.*\|.*|[\w ]{1,20}: \S+)\Z")
 _PLANS = re.compile(
@@ -137,7 +148,6 @@ class Sentence:
 
     def __init__(self, text: str, start: int, end: int, mentions: list[Mention]) -> None:
         self.text, self.before, self.after = text[start:end], text[:start], text[end:]
-        self.is_marked = False
         self.numbers = _past_the_working(self.text)[-_MAX_NUMBERS:]
         self.figures = set(map(figure_of, self.numbers))
         self.bold = [number.start("digits") for number in bold_numbers(self.text)]
@@ -148,17 +158,14 @@ class Sentence:
         for mention in self.earlier:
             self.first_seen.setdefault(mention.figure, mention)
 
+    @property
+    def is_a_statement(self) -> bool:
+        """Whether it is the first with a number, and neither a sum nor part of a plan."""
+        return not (self.earlier or EQUALS.search(self.text) or _PLANS.search(self.before + self.text))
+
     def is_given(self, figure: str) -> bool:
         """Whether the text first has a figure before this sentence, and not as a result."""
         return figure in self.first_seen and not self.first_seen[figure].is_result
-
-    def is_newest(self, figure: str) -> bool:
-        """Whether the text has each of this sentence's other figures before it has this one."""
-        if not self.figures - {figure} <= self.first_seen.keys():
-            return False
-        return figure not in self.first_seen or figure == max(
-            self.figures, key=lambda each: self.first_seen[each].start
-        )
 
     def is_worked_with(self, figure: str) -> bool:
         """Whether a later sum starts from a figure."""
@@ -166,7 +173,10 @@ class Sentence:
 
 
 def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> re.Match[str] | None:
-    """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt."""
+    """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt.
+
+    The runners-up are noted, so that a run can tell which wrong answers may only have been misread.
+    """
     totals: dict[str, tuple[int, re.Match[str]]] = {}
     for number, clues in _candidates(text, spans, is_marked):
         total = sum(weight for weight, is_there in clues if is_there)
@@ -176,6 +186,7 @@ def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) 
     if not totals:
         return None
     (best, number), *others = sorted(totals.values(), key=lambda each: each[0], reverse=True)
+    note_guesses("final_number", [face_value(other) for _, other in others[:_MAX_RIVALS]])
     rival = max(others[0][0], 0) if others else 0
     return number if best - rival >= _LEAD_NEEDED else None
 
@@ -183,7 +194,6 @@ def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) 
 def _candidates(text: str, spans: list[tuple[int, int]], is_marked: bool) -> list[tuple[re.Match[str], Clues]]:
     mentions = mentions_in(text)
     *others, closing = [Sentence(text, start, end, mentions) for start, end in spans]
-    closing.is_marked = is_marked
     found = []
     for sentence in [*others, closing]:
         for number in sentence.numbers:
@@ -191,7 +201,7 @@ def _candidates(text: str, spans: list[tuple[int, int]], is_marked: bool) -> lis
             if len(sentence.figures) > 1:
                 clues += _among_others(number, sentence)
             if sentence is closing:
-                clues += _as_conclusion(number, closing, others)
+                clues += _as_conclusion(number, closing, others, is_marked=is_marked)
             else:
                 clues += _as_earlier_answer(number, sentence, closing)
             found.append((number, clues))
@@ -202,16 +212,18 @@ def _in_sentence(number: re.Match[str], sentence: Sentence) -> Clues:
     """What a number's own sentence says of it."""
     text, lead, tail = sentence.text, _lead(number), sentence.text[number.end() :]
     is_operand = _is_operand(text, *number.span())
+    is_known = _KNOWN.search(lead) and not _ORDINAL.match(tail)
+    is_the_only_one = len(sentence.figures) == 1 and (not sentence.earlier or sentence.last_result == figure_of(number))
     return [
-        (+2, number.start("digits") in sentence.bold),
-        (+3, _AFTER_EQUALS.search(lead) and not is_operand),
-        (+2, _STATED.search(lead)),  # "is 18"
-        (+7, _LAST_STEP.search(lead)),  # "for a total of 48"
-        (+1, _IN_TOTAL.match(tail)),
-        (-16, is_operand),
-        (-19, _KNOWN.search(lead) and not _ORDINAL.match(tail)),  # "the 7 hours"
-        (-14, _DENIED.search(lead)),
-        (+4, len(sentence.figures) == 1),
+        (+3, number.start("digits") in sentence.bold),
+        (+2, _AFTER_EQUALS.search(lead) and not is_operand),
+        (+1, _STATED.search(lead)),  # "is 18"
+        (+1, _HAS.search(lead)),  # "has 206 bones"
+        (+5, _LAST_STEP.search(lead)),  # "for a total of 48"
+        (-15, is_operand),
+        (-15, is_known and not is_the_only_one),  # "the 7 hours"
+        (-13, _DENIED.search(lead)),
+        (+3, len(sentence.figures) == 1),
     ]
 
 
@@ -223,24 +235,24 @@ def _among_others(number: re.Match[str], sentence: Sentence) -> Clues:
     since_first = _BRACKETS.sub("", head[first.end() :])
     premise, introduction = _PREMISE.match(text), _BEFORE_RESULT.match(text, 0, last.start())
     partners = _listed_with(number, sentence)
+    is_broken_down = ":" in since_first or "—" in since_first
     is_setting = _SETTING.search(lead)
     others = sentence.figures - {figure_of(number)}
     return [
-        (+3, number is last and not is_setting),
-        (-6, sentence.bold and number.start("digits") not in sentence.bold),
+        (-5, _SIDE_REMARK.search(since_first)),  # ", which is $29 more"
+        (-6, is_broken_down and len(sentence.numbers) > 2),  # "11 pens: 4 red and 7 blue"
+        (+3, number is last and not is_setting and ", " in since_first),
+        (-11, sentence.bold and number.start("digits") not in sentence.bold),
         (-3, is_setting),  # "after 3 years"
-        (-2, _BELONGS.search(lead)),  # "packs of 6"
-        (-4, _ADJECTIVE.match(text, number.end())),  # "a 400-metre race"
-        (-4, _YEAR_OR_ONE.fullmatch(number[0])),
-        (-14, head.count("(") > head.count(")") or _REASON.search(since_first)),
-        (-6, _PURPOSE.search(since_first)),  # "to reach $80"
-        (-5, premise and number.start() < premise.end() <= last.start()),  # "If he works 8 hours, ..."
-        (-8, introduction and number.start() < introduction.end()),  # "..., so he pays $6"
-        (-9, _SUBJECT.search(_REASON.split(text[number.end() :])[0])),
+        (-6, _ADJECTIVE.match(text, number.end())),  # "a 400-metre race"
+        (-3, _YEAR_OR_ONE.fullmatch(number[0])),
+        (-12, head.count("(") > head.count(")") or _REASON.search(since_first)),
+        (-3, _PURPOSE.search(since_first)),  # "to reach $80"
+        (-6, premise and number.start() < premise.end() <= last.start()),  # "If he works 8 hours, ..."
+        (-6, introduction and number.start() < introduction.end()),  # "..., so he pays $6"
+        (-10, not _STATED.search(lead) and _SUBJECT.search(_REASON.split(text[number.end() :])[0])),
         (-8, partners),  # "5 hens and 15 cows"
-        (-6, not all(map(sentence.is_given, partners))),
-        (+4, all(map(sentence.is_given, others))),
-        (+1, sentence.is_newest(figure_of(number))),  # the question's figures are repeated early
+        (+7, all(map(sentence.is_given, others))),  # the others come from the question
     ]
 
 
@@ -251,72 +263,79 @@ def _in_working(number: re.Match[str], sentence: Sentence) -> Clues:
     follows_a_result = sentence.last_result is not None and not EQUALS.search(sentence.text)
     is_another = follows_a_result and figure != sentence.last_result
     return [
-        (+1, follows_a_result and figure == sentence.last_result),
-        (+9, is_another and _is_near(figure, sentence.last_result)),
-        (-5, is_another),
-        (+2, is_another and is_new),
+        (+6, is_another and sentence.last_result not in sentence.figures and _is_near(figure, sentence.last_result)),
+        (-3, is_another),
+        (+3, is_another and is_new),
         (+3, earlier and earlier[-1].figure == figure),
-        (+4, is_new and _follows_from(figure, earlier)),
     ]
 
 
-def _as_conclusion(number: re.Match[str], closing: Sentence, others: list[Sentence]) -> Clues:
+def _as_conclusion(number: re.Match[str], closing: Sentence, others: list[Sentence], *, is_marked: bool) -> Clues:
     """Whether the closing sentence concludes, or only adds a remark to what the `others` have said."""
     text, figure, lead = closing.text, figure_of(number), _lead(number)
     bold = [figure_of(each) for each in bold_numbers(closing.before)]
     rivals = [sentence for sentence in others if figure not in sentence.figures]
     concludes = CONCLUDES.search(text) or OPENS_A_CONCLUSION.match(text)
     is_worked_out = _AFTER_EQUALS.search(lead)
-    is_another = closing.earlier and figure != closing.last_result
-    is_remark = is_another and not (concludes or is_worked_out)
+    is_no_result = closing.earlier and figure != closing.last_result
+    is_remark = is_no_result and not (concludes or is_worked_out)
+    ends_a_list = _IS_AN_ITEM.match(text) and _IS_AN_ITEM.match(closing.before.rstrip().rpartition("\n")[2])
     is_explained = _STATED.search(lead) or _follows_from(figure, closing.earlier)
     return [
-        (+3, True),
-        (+2, not closing.earlier),
-        (+3, closing.is_marked),
-        (-11, bold and bold[-1] != figure and not closing.bold),
-        (-7, not OPENS_A_CONCLUSION.match(text) and any(map(_stands_as_an_answer, rivals))),
+        (+3, True),  # the answer is most often here
+        (-16, _AMBIGUOUS.search(closing.before + text + closing.after)),
+        (+4, closing.earlier and len(others) > 1 and closing.last_result is None),  # a working in words
+        (+4, not closing.earlier),
+        (+6, number.start("digits") in closing.bold and not set(bold) - {figure}),
+        (+3, is_marked),  # it follows "Answer:"
+        (-3, is_remark and not is_explained and closing.last_result is None),
+        (-13, bold and bold[-1] != figure and not closing.bold),
+        (-4, not OPENS_A_CONCLUSION.match(text) and any(map(_stands_as_an_answer, rivals))),
         (-12, not concludes and any(_concludes_before(rival, closing) for rival in rivals)),
-        (-4, is_remark and figure in closing.first_seen and not is_explained),
-        (-12, is_remark and len(closing.after) > _LONGEST_SIGN_OFF),
-        (-5, is_remark and not closing.after and _IS_CUT.search(text)),
-        (-9, is_remark and SUPPOSES.search(text)),
-        (-15, is_another and _OTHERWISE.search(text) and (not is_worked_out or SUPPOSES.search(text))),
-        (-7, is_another and not is_worked_out and _TO_DO.search(text)),
-        (-9, is_another and _REFERS_BACK.match(text)),  # "That is 2 more than before."
-        (-5, is_another and text.rstrip().endswith("!")),
-        (-7, closing.earlier and _HEDGES.search(text)),
-        (-5, _IS_AN_ITEM.match(text) and not (concludes or is_worked_out)),
-        (-6, not closing.earlier and closing.after.rstrip().endswith("?")),
+        (-10, is_remark and len(closing.after) > _LONGEST_SIGN_OFF),
+        (-4, is_remark and not closing.after and _IS_CUT.search(text)),
+        (-7, is_remark and SUPPOSES.search(text)),
+        (-13, is_no_result and _OTHERWISE.search(text) and (not is_worked_out or SUPPOSES.search(text))),
+        (-8, is_no_result and not is_worked_out and _TO_DO.search(text)),
+        (-8, is_no_result and _REFERS_BACK.match(text)),  # "That is 2 more than before."
+        (-4, is_no_result and text.rstrip().endswith("!")),
+        (-6, closing.earlier and _HEDGES.search(text)),
+        (-6, ends_a_list and not (concludes or is_worked_out)),
+        (-7, not closing.earlier and closing.after.rstrip().endswith("?")),
     ]
 
 
 def _as_earlier_answer(number: re.Match[str], sentence: Sentence, closing: Sentence) -> Clues:
     """Whether a sentence before the closing one gives the answer, which the rest explains, or is only a step."""
-    figure, is_opening = figure_of(number), not sentence.earlier
-    results = [mention.figure for mention in sentence.later if mention.is_result]
+    figure = figure_of(number)
+    is_bold = number.start("digits") in sentence.bold
+    others_in_bold = {figure_of(other) for other in bold_numbers(sentence.before + sentence.after)} - {figure}
+    opens_the_text = sentence.is_a_statement and not sentence.before.strip()
+    is_brief = sentence.after.count(". ") < 2 and "\n" not in sentence.after.strip()
+    closes_on_a_statement = len(closing.numbers) == 1 and _STATED.search(_lead(closing.numbers[0]))
     return [
-        (-9, True),
-        (+10, number.start("digits") in sentence.bold),
-        (+10, is_opening and sentence.text.strip(" *#.") == number[0]),
-        (+12, is_opening and results[-1:] == [figure]),
-        (+6, OPENS_A_CONCLUSION.match(sentence.text) and not CONCLUDES.search(closing.text)),
-        (-8, EQUALS.search(sentence.text)),
-        (-8, OPENS_A_CONCLUSION.match(closing.text)),
-        (-7, EQUALS.search(closing.text)),
-        (-7, sentence.is_worked_with(figure)),
-        (-9, any(figure_of(other) != figure for other in bold_numbers(sentence.after))),
+        (-10, True),  # most often it is a step
+        (+8, figure == sentence.last_result and OPENS_A_CONCLUSION.match(sentence.text)),
+        (+5, opens_the_text),
+        (+5, opens_the_text and _stands_as_an_answer(sentence) and sentence.after.startswith("\n\n")),
+        (+4, sentence.is_a_statement and is_brief),
+        (-4, sentence.is_a_statement and closes_on_a_statement),
+        (+9, is_bold),
+        (+4, not sentence.earlier and sentence.text.strip(" *#.") == number[0]),
+        (-17, OPENS_A_CONCLUSION.match(closing.text)),
+        (-2, EQUALS.search(closing.text)),
+        (-9, sentence.is_worked_with(figure)),
+        (-5, others_in_bold),
     ]
 
 
 def mentions_in(text: str) -> list[Mention]:
     """Each figure of a text, with its part in any sum."""
     mentions = []
-    for found in re.finditer(DIGITS, text):
+    for found in _FIGURE.finditer(text):
         is_operand = _is_operand(text, *found.span())
-        is_result = (_AFTER_EQUALS.search(_lead(found)) and not is_operand) or _IS_THE_UNKNOWN.match(
-            text, found.start()
-        )
+        follows_equals = _AFTER_EQUALS.search(_lead(found)) and not is_operand
+        is_result = follows_equals or _IS_THE_UNKNOWN.match(text, found.start())
         mentions.append(Mention(_plain_figure(found[0]), found.start(), bool(is_result), is_operand))
     return mentions
 
@@ -333,12 +352,14 @@ def bold_numbers(text: str) -> list[re.Match[str]]:
 
 
 def figure_of(number: re.Match[str]) -> str:
-    """The digits of a match of `NUMBER`, by which it is known wherever the text repeats it."""
-    return _plain_figure(number["digits"])
+    """The digits or the fraction of a match of `NUMBER`, by which it is known wherever the text repeats it."""
+    return _plain_figure(number["digits"]) + (f"/{number['divisor']}" if number["divisor"] else "")
 
 
 def _plain_figure(digits: str) -> str:
     """One spelling for `1,250.00` and `1250`."""
+    if "/" in digits:
+        return digits
     figure = ungroup(digits) or digits
     return figure.rstrip("0").removesuffix(".") if "." in figure else figure
 
@@ -361,7 +382,7 @@ def _past_the_working(sentence: str) -> list[re.Match[str]]:
     start = 0
     for sign in EQUALS.finditer(main):
         is_a_reason = _REASON.search(main, max(start, numbers[0].end()), sign.start())
-        if is_a_reason and not _BEFORE_RESULT.match(main, is_a_reason.end(), sign.start()):
+        if is_a_reason and ", " not in main[is_a_reason.end() : sign.start()]:
             break
         start = sign.end()
     return [number for number in numbers if number.start() >= start] or numbers
@@ -369,10 +390,10 @@ def _past_the_working(sentence: str) -> list[re.Match[str]]:
 
 def _stands_as_an_answer(sentence: Sentence) -> bool:
     """Whether it opens the text with one figure, as a statement that the rest may explain and not as a first step."""
-    if sentence.earlier or len(sentence.figures) > 1 or EQUALS.search(sentence.text):
+    if not sentence.is_a_statement or len(sentence.figures) > 1:
         return False
     number = sentence.numbers[0]
-    if sentence.is_worked_with(figure_of(number)) or _PLANS.search(sentence.before + sentence.text):
+    if sentence.is_worked_with(figure_of(number)):
         return False
     return bool(_EXPLANATION.match(sentence.after) or _STATED.search(_lead(number)))
 
@@ -384,14 +405,16 @@ def _concludes_before(sentence: Sentence, closing: Sentence) -> bool:
 
 
 def _listed_with(number: re.Match[str], sentence: Sentence) -> list[str]:
-    """The other figures that are joined to this number by a word such as "and"."""
-    place = sentence.numbers.index(number)
-    figures = []
-    for other in sentence.numbers[max(0, place - 1) : place + 2]:
-        between = sentence.text[min(number.end(), other.end()) : max(number.start(), other.start())]
-        if figure_of(other) != figure_of(number) and _AND.search(between):
-            figures.append(figure_of(other))
-    return figures
+    """The other figures that are joined to this number by a word such as "and", or by a list's comma."""
+    numbers = sentence.numbers
+    place = numbers.index(number)
+    gaps = [sentence.text[one.end() : other.start()] for one, other in pairwise(numbers)]
+    figures: list[str] = []
+    for index, gap in enumerate(gaps):
+        opens_a_list = _COMMA.search(gap) and any(map(_AND.search, gaps[index + 1 : index + 2]))
+        if place in (index, index + 1) and (opens_a_list or _AND.search(gap)):
+            figures += map(figure_of, numbers[index : index + 2])
+    return [figure for figure in figures if figure != figure_of(number)]
 
 
 def _is_near(figure: str, result: str | None) -> bool:

@@ -3,7 +3,7 @@
 import re
 from itertools import zip_longest
 
-from .clues import CONCLUDES, OPENS_A_CONCLUSION, PREPOSITION
+from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
 from .missing_numbers import NoNumber
 from .numbers import (
     BOUND_BEFORE,
@@ -14,17 +14,20 @@ from .numbers import (
     SCALES,
     ends_in_expression,
     exact_value,
+    face_value,
     is_expression,
     opening_formula,
     plain_math,
     readings_of_points,
     spell_scales,
 )
-from .parsing import Mark, helper_notes, json_objects, marks, reader
-from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold
+from .parsing import Mark, helper_notes, json_objects, marks, note_guesses, reader
+from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold, last_sentence
 
 _MAX_WORKING_CHARS = 10_000
-_FEWEST_STEPS = 3
+_GUESSED_CHARS = 1_000
+_FIRST_GUESSES = 3
+_MAX_GUESSES = 12
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
@@ -33,7 +36,7 @@ _LAST_LINE = re.compile(r"(?<=[.!*])\n\n([-$]?\d[\d.,]{0,20})\s*\Z")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _FIRST_ITEM = re.compile(r"[* ]*\n+1\. +[^\W\d]")
 _NEXT_ITEM = re.compile(r"\n\d{1,2}\.[ *]*\Z")
-_STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso) \d{1,2}(?= ?[:.)*])")
+_STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso|Шаг) \d{1,2}(?= ?[:.)*\n]|\Z)")
 _CUT_IN_A_NUMBER = re.compile(r"(?i:answer)\W{1,6}\d{1,3},\Z")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
 _SEVERAL_FIELDS = re.compile(r'[ "]*\{[^{}]*: ?\d[^{}]*: ?\d')
@@ -85,7 +88,7 @@ _CONCLUDES = r"(?:\n|(?<=[.!✓]) )[ #*]{0,8}(?:so|thus|therefore|hence|donc|fin
 _AFTERTHOUGHT = re.compile(
     r"(?:^|(?<=[.!] ))[ #*_(>✓✅]{0,8}"
     r"(?:(?:(?:quick|double|sanity|let['’]s|let me|to|we can)[ -])?"
-    r"(?:check|verify|verification|vérification|comprobación|prueba|probe|kontrolle)"
+    r"(?:check|verify|verification|vérification|comprobación|prueba|probe|kontrolle|conferindo)"
     rf"(?: (?:this|it|(?:the|our) \w+))?[*_ ]{{0,3}}(?::|$)[*_]{{0,2}}\s*+(?s:.*?)"
     rf"(?=\n\n(?![^A-Za-z\n=]*=)|\Z|{_CONCLUDES})"
     rf"|(?:we can|let['’]s) (?:check|verify|confirm) (?:that|this|our)\b(?s:.*?)(?=\Z|{_CONCLUDES})"
@@ -120,11 +123,21 @@ def final_number(text: str) -> float | None:
     if number is not None or notes is None:
         return number
     notes.numberless |= {text.strip()}
+    note_guesses("final_number", _guesses(text))
     if text.strip() not in notes.probed:
         return None
     stand_in = NoNumber("nan")
     stand_in.notes = notes
     return stand_in
+
+
+def _guesses(text: str) -> list[float]:
+    """The numbers that a reply which could not be read may have meant: its last few, and its first."""
+    values = []
+    for reading in readings_of_points(f"{text[:_GUESSED_CHARS]}\n{text[-_GUESSED_CHARS:]}"):
+        values += [face_value(number) for number in NUMBER.finditer(plain_math(spell_scales(reading)))]
+    ordered = dict.fromkeys(value for value in [*values[:_FIRST_GUESSES], *reversed(values)] if value is not None)
+    return list(ordered)[:_MAX_GUESSES]
 
 
 def _answer(text: str) -> float | None:
@@ -184,16 +197,25 @@ def _opens_with_words(mark: Mark) -> bool:
 
 
 def _is_a_heading(mark: Mark, text: str) -> bool:
-    """Whether a mark is followed by words and a working, which then comes to a conclusion of its own."""
+    """Whether the sentence after a mark only gives the figures from which a working then starts."""
     if not _opens_with_words(mark):
         return False
-    *working, closing = filter(str.strip, SENTENCE_END.split(text[mark.start :][-_MAX_WORKING_CHARS:]))
-    if not NUMBER.search(closing) or not any("=" in sentence for sentence in working[1:]):
+    stated = plain_math(text[mark.start : mark.start + _MAX_WORKING_CHARS])
+    number = NUMBER.search(stated)
+    opening = SENTENCE_END.search(stated, number.end()) if number else None
+    if not opening:
         return False
-    if OPENS_A_CONCLUSION.match(closing) or marks(closing, _NOUNS):
-        return True
-    is_long = mark.text.lstrip(" *").startswith("\n") and len(working) > _FEWEST_STEPS
-    return is_long and bool(CONCLUDES.search(closing) or "=" in closing)
+    first, rest = stated[: opening.end()], stated[opening.end() :]
+    if mark.is_final and not marks(rest, _NOUNS):
+        return False
+    later = mentions_in(rest)
+    inputs = {mention.figure for mention in later if mention.is_operand}
+    results = {mention.figure for mention in later if mention.is_result}
+    figures = set(map(figure_of, NUMBER.finditer(first)))
+    is_concluded = (
+        CONCLUDES.search(last_sentence(rest)) or marks(rest, _NOUNS) or mark.text.lstrip(" *").startswith("\n")
+    )
+    return bool(results and is_concluded and figures & inputs and not figures & results)
 
 
 def _is_cut_in_a_formula(text: str) -> bool:
@@ -210,14 +232,16 @@ def _opens_working(sentence: str, stated: str) -> bool:
     return bool((re.search(r"\d.*=", sentence) or is_an_item) and "=" in rest)
 
 
-def _contradicts(following: Mark, mark: Mark, text: str, *, is_supposed: bool) -> bool:
-    """Whether a mark gives another number than the `earlier` one, and neither corrects it nor is the final word."""
-    earlier, onwards = text[following.start : mark.start], text[mark.start :]
+def _contradicts(previous: Mark, mark: Mark, text: str, *, is_supposed: bool) -> bool:
+    """Whether a mark gives another number than the `previous` one, and neither corrects it nor is the final word."""
+    earlier, onwards = text[previous.start : mark.start], text[mark.start :]
     is_a_remark = mark.is_sentence and not is_supposed and _opens_with_words(mark)
     if is_a_remark or _RETRACTION.search(earlier):
         return False
-    if _opens_with_words(following) and not (mark.is_sentence or _opens_with_words(mark)):
-        return False
+    number = NUMBER.match(_first_sentence(plain_math(mark.text)))
+    if number and not mark.is_sentence and _opens_with_words(previous):
+        if figure_of(number) in map(figure_of, NUMBER.finditer(plain_math(earlier))):
+            return False  # it only says which of the sentence's numbers was meant
     is_beside = bool(_OR.search(earlier))  # as in \boxed{2} or \boxed{3}
     if mark.is_final and not is_supposed and not is_beside:
         return False

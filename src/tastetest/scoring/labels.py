@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .parsing import Mark, json_objects, marks, reader
+from .parsing import Mark, json_objects, marks, note_guesses, reader
 from .text import UNSPACED, VOWEL_SIGNS, bare
 
 _LETTER = rf"(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])"
@@ -209,6 +209,16 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     A stated answer that is no label gives None, and so does a weakened label, as in "partly correct".
     """
     labels = list(dict.fromkeys(labels))
+    label = _given_label(text, labels)
+    if label is None:
+        words = _key(text)
+        note_guesses(
+            "match_label", [each for each in labels if re.search(rf"(?<!\w){re.escape(_key(each))}(?!\w)", words)]
+        )
+    return label
+
+
+def _given_label(text: str, labels: list[str]) -> str | None:
     exact = exact_label(text, labels)
     if exact is not None:
         return exact

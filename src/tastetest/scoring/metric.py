@@ -109,6 +109,10 @@ class Metric:
             raise RowError(f"the metric gave {number:.13g}, outside {scale.low:g} to {scale.high:g}")
         return number
 
+    def is_worst(self, score: Score, column: str) -> bool:
+        """Whether a score is the one that a wrong answer gets."""
+        return score.value == self.wrong_answer("", column, seen=()).value
+
     def wrong_answer(self, reason: str, column: str, seen: Collection[float | str] | None = None) -> Score:
         """The score of an answer that does not fit its annotation: the worst one, or unscored if that is not known.
 

@@ -1,11 +1,17 @@
-"""Keeps a metric from passing an answer because neither it nor the expected text is a number: `None == None`."""
+"""Runs a metric again, to see what its score owes to how a helper read the answer.
+
+It may be a pass only because `None == None`, or a fail only because the answer was not read as it was meant.
+"""
 
 from collections.abc import Awaitable, Callable, Mapping
 
-from ..core.trial import Score
+from ..core.trial import MAY_BE_RIGHT, Score
 from .parsing import HelperNotes
 
 _NO_NUMBERS = "Neither the answer nor what it was compared with is a number."
+
+Rerun = Callable[[HelperNotes, Mapping[str, str]], Awaitable[dict[str, Score]]]
+"""Runs the metric again, with these notes and with some arguments changed."""
 
 
 class NoNumber(float):
@@ -32,11 +38,11 @@ async def without_empty_matches(
     numberless: frozenset[str],
     answer: str,
     arguments: Mapping[str, object],
-    rerun: Callable[[HelperNotes, Mapping[str, str]], Awaitable[dict[str, Score]]],
+    rerun: Rerun,
 ) -> dict[str, Score]:
     """A metric's `scores`, less any that come of `None == None` between the `numberless` texts.
 
-    `rerun` scores again, with some arguments changed. First the answer's None gets a stand-in. A score that this
+    First the answer's None gets a stand-in. A score that this
     changes is replaced, unless another expected text changes it too: the metric has then fallen back on the texts.
     """
     cells = {name: cell.strip() for name, cell in arguments.items() if isinstance(cell, str) and cell != answer}
@@ -62,3 +68,17 @@ async def without_empty_matches(
             error = _NO_NUMBERS if values[column] is None else ""
             checked[column] = Score(values[column], _NO_NUMBERS, error, unreadable=True)
     return checked
+
+
+async def doubtful_scores(failed: dict[str, Score], notes: HelperNotes, answer: str, rerun: Rerun) -> dict[str, Score]:
+    """Those of the `failed` scores that another reading of the answer changes, each with an error that says so."""
+    doubtful: dict[str, Score] = {}
+    for helper, guess in dict.fromkeys(notes.guesses):
+        if len(doubtful) == len(failed):
+            break
+        guessed = await rerun(HelperNotes(assumed={(helper, answer): guess}), {})
+        for column, score in failed.items():
+            other = guessed.get(column, score).value
+            if None not in (score.value, other) and other != score.value:
+                doubtful[column] = score._replace(error=MAY_BE_RIGHT)
+    return doubtful

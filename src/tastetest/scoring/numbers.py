@@ -5,7 +5,7 @@ from collections import deque
 from decimal import Context, Decimal, localcontext
 from math import isfinite
 
-from .text import CURRENCY, DIGITS, MINUS, MONEY, plain_digits, ungroup
+from .text import CURRENCY, DIGITS, MINUS, plain_digits, ungroup
 
 # What `plain_math` replaces, in this order.
 _SIGNED = r"[-−–+]?[\d.]{1,30}"
@@ -50,12 +50,13 @@ _WHOLE_PRODUCT = re.compile(r"(?m)(?:^|[^\W\d]:? )\d+ [×x*+] \d+ = \**[1-9]\d{0
 _ENGLISH = re.compile(r"\b(?:the|are|of|and|is)\b", re.IGNORECASE)
 _CHARS_PER_ENGLISH_WORD = 500  # a quoted title may have one
 _COMMA_LANGUAGE = re.compile(
-    r"[àáâãäçèéêíñóôõöùúüßğå]|\b(?:der|das|ist|sind|el|los|las|es|tiene|tem|il|sono|het|zijn|adalah"
+    r"[àáâãäçèéêíñóôõöùúüßğåđ]|\b(?:der|das|ist|sind|eine?|und"
+    r"|se|del|el|los|las|es|tiene|tem|il|sono|het|zijn|adalah"
     r"|en total|son(?= \d)|por|ergebnis|resultado|antwort|antwoord|respuesta|resposta|risposta|jawaban)\b",
     re.IGNORECASE,
 )
 _DECIMAL_POINT = re.compile(r"(?<![\d.])(?:0\.\d|\d+\.(?:\d\d?|\d{4,})(?![\d.]?\d))")
-_MAY_GIVE_DECIMALS = re.compile(r"[/÷≈√π]|\\(?:[dt]?frac|div|approx|sqrt|pi)")
+_MAY_GIVE_DECIMALS = re.compile(r"/ ?[\d(]|[÷≈√π]|\\(?:[dt]?frac|div|approx|sqrt|pi)")
 
 # Words that multiply a number, each with its power of ten.
 SCALES = {
@@ -88,7 +89,7 @@ _DETACHED_SCALE = re.compile(
     rf"(?<=\d)(?:(\*\*)( ?(?:{'|'.join(_SHORT_SCALES)})){_WORD_END}|([*_$]{{0,3}})[ -]?((?:{'|'.join(SCALES)})s?)\b)",
     re.IGNORECASE,
 )
-_WORKS_IN_DOZENS = re.compile(r"(?:=|get) \**[\d.]+ dozen|[/÷] ?12\b")
+_WORKS_IN_DOZENS = re.compile(r"(?:=|get) \**[\d.]+ dozen|[/÷] ?12 ?=")
 _LAKHS = re.compile(rf"((?:₹|\bRs\.?|\bINR) ?{DIGITS}) ?(?:L|LPA){_WORD_END}", re.IGNORECASE)
 # A formula is passed over, since in $5 m$ the "$" is no currency.
 _DOLLARS_AFTER_SCALE = re.compile(r"\$\$?[^$]{1,200}\$\$?|(?<=\d)( ?[mb] ?\$)(?![\w\\])")
@@ -135,7 +136,7 @@ _PART_BEFORE = re.compile(
 )
 _PART_AFTER = re.compile(
     rf"{_OPERATOR}[({CURRENCY}]?\d|\)?\^|/\(|[xyzn]\b|[kKMB]\b"
-    r"| ?[+×*/]? ?(?:[π√万萬億亿千百]|pi\b|\\(?:sqrt|pi|pm|div|[dt]?frac|ln|log))"
+    r"| ?[+×*/]? ?(?:[π√万萬億亿千百만억]|pi\b|\\(?:sqrt|pi|pm|div|[dt]?frac|ln|log))"
     r"| ?\+ ?[a-z]\b|\.?\\(?:overline|bar|dot)|\(\d|!\s?[=/×*]| (?:squared|cubed|dozen|and a half)\b"
     r"|(?<=\b[1-3]) (?:third|quarter)s?\b"
     r"| (?:degrees? )?below zero| (?:\w+ )?(?:minus|plus) (?:that|this|[b-z])\b| [-+] \(?[A-Za-z]+(?: \w+)?\)"
@@ -188,7 +189,7 @@ BOUND_BEFORE = re.compile(
     r"|ranges? (?:is |will be )?from"
     r"|(?:moins|plus) (?:de|que)|au (?:moins|plus)|jusqu['’]à|(?:inf|sup)érieure?s? (?:ou égale?s? )?à)"
     rf"|\d(?: ?%| (?:{'|'.join(SCALES)}))?\**(?:-| ?–| (?:to|or|à|ou|oder|o))"  # the end of a range
-    r"|[≤≥]|(?<!<)<=?|>=)[ *$]*\Z",
+    r"|[≤≥]|(?<!<)<=?|>=|(?<=\w )>)[ *$]*\Z",
     re.IGNORECASE,
 )
 _BOUND_AFTER = re.compile(r"[*%]* (?:or (?:more|less|fewer)|at (?:least|most)|ou (?:plus|moins)|au moins)\b(?! \w)")
@@ -221,10 +222,6 @@ def exact_value(number: re.Match[str]) -> float | None:
         if group.start() < number.end() <= group.end() and not _BRACKETED_THOUSANDS.fullmatch(group[0]):
             return None
     return _value_of(number)
-
-
-def is_money(number: re.Match[str]) -> bool:
-    return any(sign in number[0] for sign in CURRENCY) or bool(MONEY.match(number.string, number.end()))
 
 
 def is_expression(formula: str, *, whole: bool = False) -> bool:
@@ -268,8 +265,7 @@ def readings_of_points(text: str) -> list[str]:
         return [grouped]
     if not is_foreign(text) or _DECIMAL_POINT.search(text):
         return [text]
-    is_round = all(thousands.endswith("00") for _, thousands in _THOUSANDS_POINT.findall(text))
-    return [text, grouped] if _MAY_GIVE_DECIMALS.search(text) and not is_round else [grouped]
+    return [text, grouped] if _MAY_GIVE_DECIMALS.search(text) else [grouped]
 
 
 def spell_scales(text: str) -> str:
@@ -284,7 +280,7 @@ def spell_scales(text: str) -> str:
 
 
 def _value_of(number: re.Match[str]) -> float | None:
-    """What a match of `NUMBER` is worth. None if it is part of a larger expression, or has no finite value."""
+    """What a match of `NUMBER` is worth. None if it is part of a larger expression."""
     text, start = number.string, number.start()
     before = text[max(0, start - 20) : start]
     if _PART_BEFORE.search(before) or _PART_AFTER.match(text, number.end()) or _SPACED_RUN.search(before + number[0]):
@@ -294,6 +290,11 @@ def _value_of(number: re.Match[str]) -> float | None:
     for quantity in _TWO_UNITS.finditer(text, max(0, start - 30), number.end() + 40):
         if quantity.start() < number.end() and start < quantity.end():
             return None
+    return face_value(number)
+
+
+def face_value(number: re.Match[str]) -> float | None:
+    """What a match of `NUMBER` is worth, whatever stands around it. None if it has no finite value."""
     if number["divisor"] and (number["power"] or number["tens"]):
         return None
     with localcontext(Context(traps=[])):  # what cannot be worked out becomes NaN or infinite

@@ -23,7 +23,7 @@ If you change what it returns for any reply, raise its number in `HELPER_VERSION
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
@@ -106,6 +106,11 @@ class HelperNotes:
     compared_nones: bool = False
     """Whether such a stand-in was compared with another missing number."""
 
+    guesses: list[tuple[str, object]] = field(default_factory=list)
+    """What a text that could not be read for certain may have meant, each with the name of the helper."""
+    assumed: dict[tuple[str, str], object] = field(default_factory=dict)
+    """Set beforehand. By a helper's name and a text, what that helper is to read in it."""
+
     def could_not_read(self, text: str) -> bool:
         """Whether helpers were given `text`, and none could read it."""
         return self.is_in_doubt or ((text, False) in self.readings and (text, True) not in self.readings)
@@ -123,8 +128,11 @@ def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str
 
     @wraps(helper)
     def read(text: str, *arguments: P.args, **keywords: P.kwargs) -> T:
+        notes = helper_notes.get()
+        if notes and notes.assumed and (helper.__name__, text) in notes.assumed:
+            return cast("T", notes.assumed[helper.__name__, text])
         value = helper(split_reasoning(text)[0], *arguments, **keywords)
-        if notes := helper_notes.get():
+        if notes:
             notes.readings.append((text, value is not None))
         return value
 
@@ -216,6 +224,12 @@ def introduces_aside(prose: str) -> bool:
 def introduces_correction(prose: str) -> bool:
     """Whether the prose before a solution puts it in the place of the earlier ones."""
     return bool(_TAKEN_BACK.search(prose)) or any(map(_REPLACEMENT.search, _announcement(prose)))
+
+
+def note_guesses(helper: str, values: Iterable[object]) -> None:
+    """Tell the run what else a text may have meant, which `helper` could not read or not for certain."""
+    if notes := helper_notes.get():
+        notes.guesses += [(helper, value) for value in values if value is not None]
 
 
 def note_doubt() -> None:

@@ -5,7 +5,16 @@ This finds the sentences that may hold the answer, and rules out a reply that ha
 
 import re
 
-from .clues import CONCLUDES, EQUALS, OPENS_A_CONCLUSION, SUPPOSES, bold_numbers, choose, figure_of, mentions_in
+from .clues import (
+    CONCLUDES,
+    EQUALS,
+    OPENS_A_CONCLUSION,
+    SUPPOSES,
+    bold_numbers,
+    choose,
+    figure_of,
+    mentions_in,
+)
 from .numbers import NUMBER, exact_value
 
 SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
@@ -13,6 +22,7 @@ _SENTENCE = re.compile(r"(?>(?:[^.!?\n。]|[.!?](?![*_]*(?!\S)))+)(?:[.!?][*_]*)
 _MAX_CHARS = 10_000  # of a reply's end, and of its start
 _LAST_LINES_CHARS = 400
 _MAX_REMARKS = 5
+
 _LIST_ITEM = re.compile(r" *[-*•|] ")
 
 _CHECK = re.compile(
@@ -25,7 +35,8 @@ _SOLVED = re.compile(r"(?<![\d/] )(?<!/)\b[a-z] = \$?\d[\d.,]*\W*\Z")
 _SOLVES = re.compile(r"(?:^|[:,] |\$)\W*[a-zA-Z] ?=")  # "y = 3 + 5", where a check has no unknown
 # "x = 2 and y = 3", "1 in 6", and "3/8, or 37.5%", of which either may be what was asked for.
 TWO_ANSWERS = re.compile(
-    r"\b[a-z]_?\d? ?= ?[^\s=]+(?:,| and| or| et| ou) [$*]*[a-z]_?\d? ?=(?![^=]*=)|\d (?:in|out of) \d{1,3}[.*]*\Z"
+    r"\b[a-z]_?[\d₁]? ?= ?[^\s=]+(?:,| and| or| et| ou| und| oder| y| または) [$*]*[a-z]_?[\d₂]? ?=(?![^=]*=)"
+    r"|\d (?:in|out of) \d{1,3}[.*]*\Z"
     r"|\b(?:are|were) [-$]?[\d.,/]+ and [-$]?[\d.,/]+(?:, respectively)?\.?\Z"
     r"|\d[*%]*(?: [^\W\d]+\**)?,? (?:or|ou|i\.e\.,?|that is,|which is (?:equal|equivalent) to|soit)"
     r"(?: (?:about|approximately|environ|roughly|equivalently,?))? [*$]*[\d.,/]+[^\d=]{0,20}\Z"
@@ -36,8 +47,10 @@ _REFUSAL = re.compile(
     r"|\bkeine (?:genaue|konkrete|eindeutige) (?:Antwort|Zahl)|\b(?:unmöglich|nicht möglich), "
     r"|\b(?:[Nn]o (?:se puede|podemos|es posible)|imposible) (?:determinar|calcular|responder|dar)"
     r"|\b(?:impossible|pas possible|ne (?:peut|pouvons) pas) (?:de )?(?:déterminer|calculer|répondre)"
-    r"|\bI(?: can['’]t| cannot|['’]m unable to| am unable to) (?:see|work|help|tell|say|give|provide|find|read)"
+    r"|\bI(?: can['’]t| cannot| couldn['’]t| don['’]t have|(?:['’]m| am) (?:unable|not able))"
     r"|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
+    r"|\b[Jj]e ne peux pas|\bnicht (?:berechnen|beantworten|bestimmen)"
+    r"|\bsuficiente información|无法确定|[Нн]едостаточно данных"
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
 )
 # The end of a reply that was cut off: in a sum, or in words that follow its last line or sentence with a number.
@@ -78,7 +91,8 @@ def concluded_number(text: str) -> float | None:
         return None
     if TWO_ANSWERS.search(sentences[-1][0]):
         return None
-    number = choose(text, sorted({sentence.span() for sentence in [sentences[0], *sentences[-2:]]}))
+    in_bold = [sentence for sentence in sentences if bold_numbers(sentence[0])]
+    number = choose(text, sorted({sentence.span() for sentence in [sentences[0], *in_bold[-1:], *sentences[-2:]]}))
     return exact_value(number) if number else None
 
 
@@ -92,7 +106,7 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
 
 def ends_in_other_bold(text: str, value: float) -> bool:
     """Whether the last sentence with a number asserts another than `value` in bold type."""
-    closing = _last_sentence(text)
+    closing = last_sentence(text)
     if SUPPOSES.search(closing) or _LIST_ITEM.match(closing):
         return False
     bold = bold_numbers(closing)
@@ -132,7 +146,7 @@ def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
     sentence, after = closing[0], text[closing.end() :]
     is_a_step = _LIST_ITEM.match(sentence) or "=" in after or "?\n" in after
     is_concluded = OPENS_A_CONCLUSION.match(sentence) and sentence.rstrip("*_").endswith(".") and not is_a_step
-    if _REFUSAL.search(text, closing.start() if is_concluded else 0):
+    if sentence.rstrip("*_").endswith("?") or _REFUSAL.search(text, closing.start() if is_concluded else 0):
         return True
     if bold_numbers(text):
         return False
@@ -156,7 +170,7 @@ def _sentences(text: str) -> list[re.Match[str]]:
     return [found for found in _SENTENCE.finditer(text) if NUMBER.search(found[0])]
 
 
-def _last_sentence(text: str) -> str:
+def last_sentence(text: str) -> str:
     """The last sentence that has a number, or an empty one."""
     sentences = _sentences(text[-_MAX_CHARS:])
     return sentences[-1][0] if sentences else ""
