@@ -187,7 +187,7 @@ DOCUMENTS = {
 
 def overall(scoreboard: Scoreboard) -> Difference:
     base, candidate = (each.by_case() for each in scoreboard.runs)
-    result = PairedTest(scoreboard, base, candidate, {}, sequential=False).on(list(base))
+    result = PairedTest(scoreboard, base, candidate, {}, sequential=False, runs=scoreboard.runs).on(list(base))
     assign_verdicts([(result, scoreboard)])
     return result
 

@@ -160,7 +160,8 @@ def test_one_cluster_gives_no_verdict(top):
 
 def test_clusters_are_refused_for_a_run_that_could_stop_early():
     with pytest.raises(UsageError, match="could stop early"):
-        PairedTest(scoreboard([0, 1], [1, 1], clusters="ab"), {}, {}, {}, sequential=True)
+        board = scoreboard([0, 1], [1, 1], clusters="ab")
+        PairedTest(board, {}, {}, {}, sequential=True, runs=board.runs)
 
 
 def test_the_t_quantile_is_scipys():

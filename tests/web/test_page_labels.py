@@ -152,7 +152,7 @@ def test_chosen_cases_become_a_dataset_that_runs(page, view, cli):
     Path("data/cases.csv").write_text(
         "id,question,note,expected\n007,=1+1,note.txt,so =1+1\n8,b,note.txt,no\n9,c,note.txt,no\n"
     )
-    spec = Eval("notes", "data/cases.csv", read, [same], home=Path.cwd())
+    spec = Eval("notes", "data/cases.csv", read, [same], home=str(Path.cwd()))
     assert cli("--name", "all", on=spec).code == 0
     page.goto(view("all") + "#cases?run=all")
     expect(page.locator("#count")).to_be_visible()

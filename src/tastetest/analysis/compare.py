@@ -451,15 +451,15 @@ def _compare(
     if candidate.run.record.dataset_hash:  # a bare file may have lost the cases that it failed on
         missing = missing.difference(removed)
     at_worst = _gaps_at_worst(board, candidate, missing)
-    doubts = board.doubts(base), board.doubts(candidate)
-    test = PairedTest(board, before, after, like_for_like(base, candidate), sequential, at_worst, doubts=doubts)
+    runs = base, candidate
+    test = PairedTest(board, before, after, like_for_like(base, candidate), sequential, at_worst, runs=runs)
 
     cases = in_draw_order(before, order)
     overall = board.own_test(base, candidate, cases, sequential=sequential) or test.on(cases)
     against_margin = overall
     if board.margin is not None and at_worst is not None:
         filled = board.own_test(base, candidate, cases, sequential=sequential, with_unscored=True)
-        against_margin = filled or PairedTest(board, before, at_worst, {}, sequential, doubts=doubts).on(cases)
+        against_margin = filled or PairedTest(board, before, at_worst, {}, sequential, runs=runs).on(cases)
     members = cases_by_group(group_of, cases)
     groups = {}
     if board.has_group_verdicts:
@@ -469,7 +469,7 @@ def _compare(
     if is_loss and base.unscored and penalty_between(board, base.run, candidate.run):
         # A race has no base: whichever run leads must still do so with its unscored rows at the worst score.
         reverse = PairedTest(
-            board, after, before, {}, sequential=True, at_worst=base.by_case(board.worst), doubts=doubts[::-1]
+            board, after, before, {}, sequential=True, at_worst=base.by_case(board.worst), runs=runs[::-1]
         )
         overall.p_adjusted = reverse.on(in_draw_order(after, order)).p_adjusted
 
@@ -582,6 +582,7 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
             if has_two_tests:
                 group.p_adjusted = min(1.0, group.p_adjusted * TWO_TESTS_PENALTY)
                 group.most_cases_p_adjusted = min(1.0, group.most_cases_p_adjusted * TWO_TESTS_PENALTY)
+                group.loss_p = min(1.0, group.loss_p * TWO_TESTS_PENALTY)
             by_group.append((group, board))
         if not each.is_tested:
             continue
@@ -591,6 +592,7 @@ def _give_verdicts(comparisons: Sequence[Comparison], look: int) -> None:
             # A copy joins the family, since this test still counts in the correction of the others.
             overall.append((replace(result), board))
             result.p_adjusted = min(1.0, result.p_adjusted * penalty)
+            result.loss_p = min(1.0, result.loss_p * penalty)
             assign_verdicts([(result, board)])
         else:
             overall.append((result, board))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import cast
 
@@ -13,7 +13,7 @@ from ..stats import paired, sequential
 from ..stats.intervals import ALPHA, Interval, Units
 from ..stats.sequential import look_penalty
 from .race import stopping_flag
-from .scoreboard import ByCase, Difference, Scoreboard
+from .scoreboard import ByCase, Difference, Scoreboard, ScoredRun
 
 
 @dataclass
@@ -29,8 +29,8 @@ class PairedTest:
     """The candidate's scores with its gaps filled by the worst score, if it has gaps."""
     alpha: float = ALPHA
     """How often its intervals may miss."""
-    doubts: tuple[ByCase, ByCase] | None = None
-    """The base's and the candidate's `Scoreboard.doubts`."""
+    runs: tuple[ScoredRun, ScoredRun] = field(kw_only=True)
+    """Whose scores `base` and `candidate` are."""
 
     def __post_init__(self) -> None:
         if self.sequential and self.scoreboard.cluster_of:
@@ -43,10 +43,10 @@ class PairedTest:
     def on(self, cases: Sequence[Hashable]) -> Difference:
         """Test the change on `cases`, all of which the base has scored. `assign_verdicts` then gives the verdict."""
         result = self._on(cases)
-        if not result.n or not self.doubts or all(doubts.keys().isdisjoint(cases) for doubts in self.doubts):
+        of_base, of_candidate = map(self.scoreboard.moves_if_right, self.runs)
+        moved = of_base.keys() | of_candidate.keys()
+        if not (result.n and moved) or moved.isdisjoint(cases):
             return result
-        # An answer that could not be read is not known to be wrong, so a result must also hold if it is right.
-        of_base, of_candidate = self.doubts
         even = {
             key: change + of_candidate.get(key, 0) - of_base.get(key, 0) for key, change in self.like_for_like.items()
         }
@@ -57,7 +57,7 @@ class PairedTest:
             like_for_like=even,
             at_worst=self.at_worst and _moved(self.at_worst, of_candidate),
         )
-        return _held_to_both(result, if_right._on(cases), self.scoreboard.direction)
+        return held_to_both(result, if_right._on(cases), self.scoreboard.direction)
 
     def _on(self, cases: Sequence[Hashable]) -> Difference:
         both = [key for key in cases if key in self.candidate]
@@ -172,8 +172,8 @@ def _moved(scores: ByCase, moves: ByCase) -> ByCase:
     return {key: score + moves.get(key, 0) for key, score in scores.items()}
 
 
-def _held_to_both(result: Difference, if_right: Difference, direction: int) -> Difference:
-    """`result`, with the p-values and the interval that also hold for `if_right`."""
+def held_to_both(result: Difference, if_right: Difference, direction: int) -> Difference:
+    """`result`, with p-values and an interval that also hold if the answers that may be misread are right."""
     both = result, if_right
     gains = [(each.difference or 0) * direction for each in both]
     shown = [min(each.p_adjusted, each.most_cases_p_adjusted) for each in both]
@@ -181,10 +181,12 @@ def _held_to_both(result: Difference, if_right: Difference, direction: int) -> D
     held.loss_p = min((p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0), default=1.0)
     for name in ("p_value", "p_adjusted", "most_cases_p", "most_cases_p_adjusted"):
         setattr(held, name, max(getattr(each, name) for each in both) if gains[0] * gains[1] > 0 else 1.0)
-    held.rests_on_unread = min(shown) <= ALPHA < min(held.p_adjusted, held.most_cases_p_adjusted)
+    held.rests_on_reading = min(shown) <= ALPHA < min(held.p_adjusted, held.most_cases_p_adjusted)
     if result.interval and if_right.interval:
         ends = (*result.interval, *if_right.interval)
         held.interval = min(ends), max(ends)
+    if gains[0] * gains[1] <= 0:
+        held.cases_needed = None  # more cases would not make the two agree
     return held
 
 
@@ -202,7 +204,10 @@ def cases_for_margin(board: Scoreboard, result: Difference, margin: float, alpha
     """
     if result.interval is None:
         return None
-    gap = round(margin + (result.difference or 0) * board.direction, 12)
+    changes = [result.difference or 0]
+    if result.if_right:
+        changes.append(result.if_right[1] - result.if_right[0])
+    gap = round(margin + min(change * board.direction for change in changes), 12)
     if gap <= 0:
         return None
     units = result.clusters or result.n
@@ -226,6 +231,7 @@ def assign_verdicts(family: Sequence[tuple[Difference, Scoreboard]], look: int =
             mean_p = cases_p = 1.0 if is_opposed else mean_p
         result.verdict, result.p_adjusted = _verdict(gain, mean_p, look)
         result.most_cases, result.most_cases_p_adjusted = _verdict(gains - losses, cases_p, look)
+        result.may_be_worse = result.shows("worse") or result.loss_p * len(family) <= ALPHA
         if result.verdict != "unclear":
             result.cases_needed = None
 

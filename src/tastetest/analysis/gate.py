@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from ..core.errors import UsageError, unknown
 from ..core.notation import Percentage
 from ..core.run import Run
-from ..stats.intervals import ALPHA
 from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
@@ -135,12 +134,12 @@ def worse_on_replay(analysis: Analysis, pairs: Sequence[tuple[int, int]]) -> Ite
 def _faults(comparison: Comparison) -> Iterator[Fault]:
     if comparison.overall.shows("worse") and not comparison.no_worse:
         yield Fault.WORSE
+    elif comparison.overall.may_be_worse and not comparison.no_worse:
+        yield Fault.MAY_BE_WORSE
     if comparison.no_worse is False:
         yield Fault.NOT_WITHIN_MARGIN
     if failing_groups(comparison):
         yield Fault.WORSE_IN_A_GROUP
-    if _may_be_worse(comparison):
-        yield Fault.MAY_BE_WORSE
     if not comparison.is_tested:
         yield Fault.NOT_TESTED
     if comparison.base.unmatched > len(comparison.removed):
@@ -156,24 +155,14 @@ def _faults(comparison: Comparison) -> Iterator[Fault]:
 
 
 def failing_groups(comparison: Comparison) -> list[str]:
-    """The categories that got worse, by either statement, and are not shown to be within a margin."""
+    """The categories that got worse, by either statement, or may have, and are not shown to be within a margin."""
     board, failing = comparison.scoreboard, []
     for group, result in comparison.groups.items():
         shortfall = board.shortfall(result)
         is_within = board.margin is not None and shortfall is not None and shortfall <= board.margin
-        if result.shows("worse") and not is_within:
+        if result.may_be_worse and not is_within:
             failing.append(group)
     return failing
-
-
-def _may_be_worse(comparison: Comparison) -> bool:
-    """Whether a loss shows, overall or in a category, but only with the unread answers counted one way."""
-    overall, groups = comparison.overall, comparison.groups.values()
-    if comparison.no_worse or overall.shows("worse"):
-        return False
-    return overall.loss_p <= ALPHA or any(
-        group.loss_p * len(groups) <= ALPHA and not group.shows("worse") for group in groups
-    )
 
 
 def _fell_unchecked(comparison: Comparison) -> bool:

@@ -133,8 +133,8 @@ class Improvement:
 
     @property
     def losses(self) -> list[Comparison]:
-        """The metrics on which the chosen prompt is worse, on the mean or on most cases."""
-        return [each for each in self.comparisons if each.overall.shows("worse")]
+        """The metrics on which the chosen prompt is worse, or may be, on the mean or on most cases."""
+        return [each for each in self.comparisons if each.overall.may_be_worse]
 
     @property
     def unchecked(self) -> list[Comparison]:

@@ -32,7 +32,7 @@ def overview(run: Run) -> Overview:
     return Overview(
         rows=len(run.trials),
         cases=len(paired[0].cases),
-        errors=sum(bool(trial.error) for trial in run.trials),
+        errors=sum(trial.has_error for trial in run.trials),
         cost_usd=cost.usd,
         cost_per_answer=cost_per_answer(run).usd,
         cost_is_partial=cost.is_partial,

@@ -250,8 +250,7 @@ class _PairOfRuns:
     @cached_property
     def _test(self) -> PairedTest:
         even, sequential = like_for_like(*self._runs), self._order is not None
-        doubts = self._board.doubts(self._runs[0]), self._board.doubts(self._runs[1])
-        return PairedTest(self._board, self._before, self._after, even, sequential, alpha=self._alpha, doubts=doubts)
+        return PairedTest(self._board, self._before, self._after, even, sequential, alpha=self._alpha, runs=self._runs)
 
     def overall(self) -> Difference:
         cases, sequential = self._shared(list(self._before)), self._order is not None
@@ -317,8 +316,8 @@ class _RankingTests:
         sequential = order is not None
         result = board.own_test(best, other, cases, sequential=sequential, with_unscored=True)
         if result is None:
-            even, doubts = like_for_like(best, other), (board.doubts(best), board.doubts(other))
-            result = PairedTest(board, scores[best], scores[other], even, sequential, doubts=doubts).on(cases)
+            even = like_for_like(best, other)
+            result = PairedTest(board, scores[best], scores[other], even, sequential, runs=(best, other)).on(cases)
         # The best was picked after the fact, so every pair that could have been looked at counts.
         penalty = self.dropouts.penalty(best.run, other.run) or math.comb(len(self.runs), 2)
         result.p_adjusted = min(1.0, result.p_value * penalty)

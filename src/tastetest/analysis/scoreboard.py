@@ -11,7 +11,6 @@ from ..core.notation import is_plain_number
 from ..core.run import Run
 from ..core.scale import Scale, passing_grades, read_scores
 from ..core.table import as_text
-from ..core.trial import MAY_BE_RIGHT
 from ..stats.intervals import Interval, Units, clustered_wilson, mean_interval, units_of, wilson
 from .pairing import PairedRun
 from .usage import usage_metric, usage_values
@@ -58,11 +57,13 @@ class Difference:
     held_back: bool = False
     """Whether it looks better only while its unscored and missing cases are left out."""
     if_right: tuple[float, float] | None = None
-    """The base's and the candidate's means if their unread answers that may be right are. None if there are none."""
-    rests_on_unread: bool = False
+    """The base's and the candidate's means if the answers that may be misread are right. None if there are none."""
+    rests_on_reading: bool = False
     """Whether a difference shows with those answers counted as wrong, or as right, but not both ways."""
     loss_p: float = 1.0
     """With such answers: the smallest p-value of a loss, whichever way they are counted."""
+    may_be_worse: bool = False
+    """Whether it is shown to be worse, or would be with those answers counted one of the two ways."""
     detectable_difference: float | None = None
     cases_needed: int | None = None
     clusters: int | None = None
@@ -180,7 +181,7 @@ class Scoreboard:
         better: str | None = None,
         cluster_of: Mapping[Hashable, str] | None = None,
     ) -> None:
-        self._doubts: dict[ScoredRun, ByCase] = {}
+        self._moves: dict[ScoredRun, ByCase] = {}
         self.cluster_of = cluster_of or {}
         self.metric = metric
         self.score_column = metric
@@ -244,19 +245,22 @@ class Scoreboard:
         """The worst score that a case could get."""
         return self.low if self.direction > 0 else self.high
 
-    def doubts(self, scores: ScoredRun) -> ByCase:
-        """How far each case's score would move if its unread answers that may be right had the best score."""
-        if scores not in self._doubts:
-            found = [trial.scores.get(self.metric) for trial in scores.run.trials]
-            rows = {row for row, score in enumerate(found) if score and score.error == MAY_BE_RIGHT}
-            self._doubts[scores] = {}
-            if rows:
-                best = self.low + self.high - self.worst
-                moves = [
-                    None if value is None else (best - value) * (row in rows) for row, value in enumerate(scores.values)
-                ]
-                self._doubts[scores] = {key: move for key, move in case_means(scores.keys, moves).items() if move}
-        return self._doubts[scores]
+    def moves_if_right(self, scores: ScoredRun) -> ByCase:
+        """How far each case's score would move if its answers that may be misread had the best score."""
+        if scores not in self._moves:
+            self._moves[scores] = {}
+            if rows := set(scores.run.misread_rows(self.score_column)):
+                best, moves = self.low + self.high - self.worst, list(scores.values)
+                for row, value in enumerate(scores.values):
+                    if value is not None:
+                        moves[row] = best - value if row in rows else 0.0
+                self._moves[scores] = {key: move for key, move in case_means(scores.keys, moves).items() if move}
+        return self._moves[scores]
+
+    def mean_if_right(self, scores: ScoredRun) -> float | None:
+        """A run's mean if its answers that may be misread are right. None if it has none."""
+        moves = self.moves_if_right(scores) if self.has_case_scores and not self.correction else {}
+        return fmean(score + moves.get(key, 0) for key, score in scores.by_case().items()) if moves else None
 
     @property
     def span(self) -> float:

@@ -370,6 +370,11 @@ class Run:
                 count += 1
         return count
 
+    def misread_rows(self, metric: str) -> list[int]:
+        """The rows that count as wrong on a metric, but whose answer may be misread."""
+        scores = (trial.scores.get(metric) for trial in self.trials)
+        return [row for row, score in enumerate(scores) if score and score.may_be_misread]
+
     @property
     def cut_offs(self) -> int:
         """How many replies ended at the token limit."""

@@ -71,18 +71,22 @@ class Usage:
     """How many of the task's calls may have cost more than the figures hold. With any, the costs are only a part."""
 
 
-MAY_BE_RIGHT = "the answer counts as wrong, but read another way it is right. Ask for a last line `Answer: X`"
-"""The `error` of a score that another reading of the answer would change."""
+MAY_BE_MISREAD = "may be misread"
+"""The `error` of a failed score that would be the best if a helper had read the answer another way. CSVs hold it."""
 
 
 class Score(NamedTuple):
-    """A number or a label. With no `value` the trial is unscored, and `error` says why."""
+    """A number or a label. With no `value` the trial is unscored, and `error` says why. A value may have one too."""
 
     value: float | str | None
     reason: str = ""
     error: str = ""
     unreadable: bool = False
     """Whether the metric could not read the answer. It is counted in the record, and is no part of the CSV."""
+
+    @property
+    def may_be_misread(self) -> bool:
+        return self.error == MAY_BE_MISREAD
 
     @property
     def is_real(self) -> bool:
@@ -114,6 +118,13 @@ class Trial:
             if score.value is None:
                 return False
         return bool(self.scores)
+
+    @property
+    def has_error(self) -> bool:
+        """Whether something went wrong, other than a doubt about how the answer was read."""
+        if self.output.error:
+            return True
+        return any(score.error and not score.may_be_misread for score in self.scores.values())
 
     @property
     def error(self) -> str:

@@ -29,7 +29,7 @@ from .figures import (
 )
 from .judges import truth_notes
 from .race import describe_race, sequential_test_note, short_base_note
-from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out, margin_text, unread_text, worst_cases
+from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out, margin_text, misread_text, worst_cases
 
 NOT_SET = "-"
 _MOST_DIFF_LINES = 4
@@ -106,8 +106,8 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         fix = f"Run it without {comparison.stopping_flag}."
         yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
         return
-    if result.rests_on_unread:
-        yield unread_text(comparison)
+    if result.rests_on_reading:
+        yield misread_text(comparison)
     elif result.held_back:
         yield NOT_CALLED_BETTER
     elif result.verdict == "unclear" and result.cases_needed and comparison.no_worse is None:

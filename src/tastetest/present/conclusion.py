@@ -25,10 +25,10 @@ from .verdict import (
     NOT_CALLED_BETTER,
     Claim,
     left_out,
+    misread_in,
     price_clause,
     rank_text,
     run_names,
-    unread_text,
     verdict_of_two,
 )
 
@@ -153,6 +153,15 @@ def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run])
     yield race_saving(standings)
 
 
+def _could_lead(board: Scoreboard, run: Run, best: Run) -> bool:
+    """Whether a run would be level with the best, or ahead, if the answers that may be misread are right."""
+    mean, scores = board.mean_if_right(board.scores_of(run)), board.scores_of(best)
+    if mean is None or not scores.by_case():
+        return False
+    rival = board.mean_if_right(scores)
+    return (mean - (fmean(scores.by_case().values()) if rival is None else rival)) * board.direction >= 0
+
+
 def _best(analysis: Analysis) -> Claim:
     """Name the first of three or more runs, and say whether its lead is clear."""
     best, *others = analysis.ranking
@@ -162,8 +171,9 @@ def _best(analysis: Analysis) -> Claim:
     leads_someone = len(close) < len(others)
     first = rank_text(analysis, best)
     tied = [rank.run for rank in others if rank.mean.value == best.mean.value]
-    if against_base and against_base.rests_on_unread and not leads_someone:
-        text = f"No clear winner. First is {first}. {unread_text(own[0])}"
+    could_lead = next((run for run in close if _could_lead(board, run, best.run)), None)
+    if could_lead:
+        text = " ".join([f"No clear winner. First is {first}.", *misread_in(board, could_lead)])
     elif against_base and against_base.held_back:
         text = f"No clear winner. First is {first}. {NOT_CALLED_BETTER}"
     elif tied:
@@ -503,6 +513,10 @@ def _flaws(analysis: Analysis, runs: Sequence[Run], explained: Sequence[Run]) ->
             f"A metric could not read {_shares(unreadable, 'answers')}. Those count as wrong, though some may be right."
         )
         yield Claim(text, "note", unreadable[0][0])
+    for run in runs:
+        texts = [text for board in analysis.scoreboards for text in misread_in(board, run)]
+        if texts:
+            yield Claim(texts[0], "note", run, show="errors")
     if cut_off:
         text = f"Cut off at the token limit: {_shares(cut_off, 'replies')}."
         yield Claim(text, "note", cut_off[0][0], show="cut-off")

@@ -20,7 +20,7 @@ from ..store.files import script_name
 from .blocks import Block, Heading, case_list, plural
 from .figures import score_text
 from .race import stopped_reason
-from .verdict import headline, margin_text, unread_text
+from .verdict import headline, margin_text, misread_in, misread_text
 
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True, has_margin: bool = False) -> list[Block]:
@@ -62,7 +62,8 @@ def _reason(failure: Failure) -> str:
             return stopped_reason(run)
         case PastFloor(run, scoreboard, mean, floor):
             figure, limit = score_text(scoreboard, mean), score_text(scoreboard, floor)
-            return f"{run.name} has {scoreboard.metric} {figure}, past the floor of {limit}."
+            text = f"{run.name} has {scoreboard.metric} {figure}, past the floor of {limit}."
+            return " ".join([text, *misread_in(scoreboard, run)])
 
 
 def _fault(comparison: Comparison, fault: Fault) -> str:
@@ -73,13 +74,15 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
             return headline(comparison)
         case Fault.WORSE_IN_A_GROUP:
             worse = failing_groups(comparison)
+            if not all(comparison.groups[group].shows("worse") for group in worse):
+                return f"{run.name} may be worse on {metric} in: {listed(worse)}. {misread_text(comparison)}"
             on_mean = all(comparison.groups[group].verdict == "worse" for group in worse)
             how = "worse" if on_mean and comparison.scoreboard.has_range else "worse on more cases"
             return f"{run.name} is {how} on {metric} in: {listed(worse)}."
         case Fault.NOT_WITHIN_MARGIN:
             return margin_text(comparison)
         case Fault.MAY_BE_WORSE:
-            return f"{run.name} may be worse on {metric}. {unread_text(comparison)}"
+            return f"{run.name} may be worse on {metric}. {misread_text(comparison)}"
         case Fault.NOT_TESTED:
             return (
                 f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "

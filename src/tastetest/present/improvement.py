@@ -109,7 +109,9 @@ def describe(result: Improvement) -> Iterator[Block]:
     if result.verdict == "better":
         yield Heading(f"{name} is better on the sealed cases: {figures}. Run it with --prompt {quote(name)}")
     elif pair.overall.verdict == "better":
-        catch = "is worse" if result.losses else "too many cases are unscored"
+        catch = "too many cases are unscored"
+        if result.losses:
+            catch = "is worse" if all(each.overall.shows("worse") for each in result.losses) else "may be worse"
         metrics = listed(each.scoreboard.metric for each in result.losses or result.unchecked)
         yield Heading(f"{name} gains on the sealed cases ({figures}), but {catch} on {metrics}. {keep}")
     elif pair.overall.most_cases == "better" and not (result.losses or result.unchecked):

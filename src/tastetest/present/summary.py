@@ -29,7 +29,7 @@ from ..store.runs import load
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, first_few, plural, price_text
 from .figures import describe_classes, macro_f1_line, metric_lines, score_text, unit_text
 from .race import early_stop_warning, race_line
-from .verdict import brief_verdict
+from .verdict import ASK_FOR_A_MARK, brief_verdict
 
 _PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the task", Purpose.JUDGE: "judge"}
 _FAILURES_SHOWN = 3
@@ -41,7 +41,7 @@ def summarise(run: Run) -> list[Block]:
     """Each metric's mean, overall and by category, what the run took, and a few of its failures."""
     (paired,) = pair([run])
     blocks: list[Block] = [Heading(run.name)]
-    errors_lead = 2 * sum(bool(trial.error) for trial in run.trials) >= len(run.trials)
+    errors_lead = 2 * sum(trial.has_error for trial in run.trials) >= len(run.trials)
     if errors_lead:
         blocks += _errors(run)
     clusters = recorded_clusters(paired)
@@ -217,6 +217,8 @@ def _grading(run: Run) -> Iterator[str]:
         if record.unreadable:
             verb = "counts" if record.unreadable == 1 else "count"
             yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {verb} as wrong."
+        if rows := run.misread_rows(metric):
+            yield f"Of the answers that fail {metric}, {len(rows):,} may be misread (see `error`). {ASK_FOR_A_MARK}"
         if record.judge_saw:
             line = f"The judge of {metric} saw: {', '.join(record.judge_saw)}."
             if not any(item.startswith("the reference") for item in record.judge_saw):
@@ -331,7 +333,7 @@ def _fields_without_reasons(answer: str) -> dict[str, object]:
 def _errors(run: Run) -> Iterator[str]:
     """The crashes, and then the commonest errors."""
     yield from _crashes(run)
-    errors = Counter(trial.error for trial in run.trials if trial.error)
+    errors = Counter(trial.error for trial in run.trials if trial.has_error)
     for error, count in errors.most_common(_FAILURES_SHOWN):
         yield f"Error in {plural(count, 'row')}: {shorten(error, 200)}"
 

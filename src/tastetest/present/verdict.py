@@ -18,6 +18,7 @@ if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
     from ..analysis.compare import Analysis, Comparison
 
 NAMES_SHOWN = 3
+ASK_FOR_A_MARK = "Have the prompt ask for a last line `Answer: X`."
 _HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
 NOT_CALLED_BETTER = f"It is not called better: {_HELD_BACK}."
 
@@ -81,7 +82,7 @@ def brief_verdict(comparison: Comparison) -> str:
     if result.rests_on_most_cases:
         verdict = most_cases_text(board, result)
     elif verdict == "unclear":
-        verdict = "no verdict" if worst_cases(comparison) or result.rests_on_unread else "no clear difference"
+        verdict = "no verdict" if worst_cases(comparison) or result.rests_on_reading else "no clear difference"
     return ". ".join([f"{verdict} on {board.metric}, {figures}", *worst_cases(comparison)])
 
 
@@ -162,8 +163,8 @@ def _verdict_of_two(pair: Comparison) -> Claim:
         text = f"No verdict on {metric}: no case has a score in both runs."
     elif not pair.is_tested:
         text = f"No verdict on {metric} ({means}), since a run could stop early."
-    elif result.rests_on_unread:
-        text = f"No verdict on {metric}: {means}. {unread_text(pair)}"
+    elif result.rests_on_reading:
+        text = f"No verdict on {metric}: {means}, but it rests on answers that may be misread."
     elif result.held_back:
         text = f"{candidate.name} is not shown to be better on {metric} ({means}): {_HELD_BACK}."
     elif worst_cases(pair):
@@ -178,13 +179,19 @@ def _verdict_of_two(pair: Comparison) -> Claim:
     return Claim(text, "unclear", candidate, metric)
 
 
-def unread_text(comparison: Comparison) -> str:
-    """What the means would be if the unread answers that may be right are, and how to find out."""
+def misread_text(comparison: Comparison) -> str:
+    """What the means would be if the answers that may be misread are right."""
     figures = [score_text(comparison.scoreboard, mean) for mean in comparison.overall.if_right or ()]
-    return (
-        f"Some answers could not be read for certain, and may be right. If they are, it is {' to '.join(figures)}. "
-        "Have both prompts ask for a last line `Answer: X`."
-    )
+    return f"If the answers that may be misread are right, it is {' to '.join(figures)}."
+
+
+def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
+    """How many of a run's answers may be misread, if any, what that could be worth, and what to do."""
+    mean = board.mean_if_right(board.scores_of(run))
+    if mean is not None:
+        answers = plural(len(run.misread_rows(board.metric)), "failed answer")
+        figure = f"{board.metric} {score_text(board, mean)}"
+        yield f"{run.name} would have {figure} but for {answers} that may be misread. {ASK_FOR_A_MARK}"
 
 
 def _reach(board: Scoreboard, result: Difference) -> str:

@@ -5,14 +5,15 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from itertools import accumulate
-from math import fsum, inf
+from math import inf
 from statistics import fmean
+from typing import NamedTuple
 
 from ..core.errors import UsageError, log, shorten
 from ..core.run import RaceRecord, Run, Variant
 from ..core.scale import Range, assign_margins
 from ..core.table import Table, column_key
-from ..core.trial import MAY_BE_RIGHT, Trial
+from ..core.trial import Trial
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
@@ -23,8 +24,18 @@ _LOOK_AHEAD = 16
 _CASES_TO_FAIL = 10
 """A variant with no score at all is dropped once a rival has scores on this many cases."""
 _ANY_RANGE = Range(1, inf)
-_CaseScores = Mapping[str, Sequence[float | None]]
-"""By variant, the first metric's score in each repeat of one case. None where it is unscored."""
+
+
+class _Value(NamedTuple):
+    """A trial's score on the first metric."""
+
+    given: float
+    if_right: float
+    """The best score if its answer may be misread, and else the same."""
+
+
+_CaseScores = Mapping[str, Sequence[_Value | None]]
+"""By variant, the score in each repeat of one case. None where it is unscored."""
 
 
 def horizon(cases_counted: int) -> int:
@@ -73,7 +84,7 @@ class Race:
         self._cases_counted = 0
         self._row_limit = dict.fromkeys(self._names, self._rows_within_horizon())  # how many each may start
         # By row and variant, the scores that wait for their turn to be counted.
-        self._uncounted: defaultdict[int, dict[str, list[float | None]]] = defaultdict(lambda: defaultdict(list))
+        self._uncounted: defaultdict[int, dict[str, list[_Value | None]]] = defaultdict(lambda: defaultdict(list))
         self._trials_finished: Counter[str] = Counter()
         self._halted = False
         self._changed = asyncio.Event()
@@ -82,7 +93,7 @@ class Race:
         self._cases_scored: Counter[str] = Counter()
         self._failed: set[str] = set()
         if self._against_base:
-            self._evidence = {name: Evidence() for name in self._names[1:]}
+            self._evidence = {name: (Evidence(), Evidence()) for name in self._names[1:]}
             self._alpha = ALPHA / (len(self._evidence) * len(plan.metrics))  # as `compare` will correct it
         else:
             self._leads = Leads(len(self._names))
@@ -102,8 +113,12 @@ class Race:
             return
         value = None
         score = trial.scores.get(self._metric.name)
-        if score is not None and score.value is not None and score.error != MAY_BE_RIGHT:
-            value = self._metric.scale.number(self._metric.name, score.value)
+        if score is not None and score.value is not None:
+            given = if_right = self._metric.scale.number(self._metric.name, score.value)
+            if score.may_be_misread:
+                direction, worst = _direction_and_worst(self._metric)
+                if_right = worst + direction * self._span
+            value = _Value(given, if_right)
         self._uncounted[case][variant.name].append(value)
         while self._running and self._next_case_is_complete():
             self._count_next_case()
@@ -177,7 +192,7 @@ class Race:
         return True
 
     def _count_next_case(self) -> None:
-        scores: dict[str, list[float | None]] = {name: [] for name in self._running}
+        scores: dict[str, list[_Value | None]] = {name: [] for name in self._running}
         for row in self._drawn[self._cases_counted]:
             by_variant = self._uncounted.pop(row)
             for name in self._running:
@@ -192,7 +207,7 @@ class Race:
         """Weigh one more case, and name the variants that go no further. Naming all of them ends the race."""
         if self._against_base:
             self._compare_with_base(scores)
-            is_over = all(evidence.p_value <= self._alpha for evidence in self._evidence.values())
+            is_over = all(each.p_value <= self._alpha for both in self._evidence.values() for each in both)
         else:
             self._drop_beaten(scores)
             self._drop_failing(scores)
@@ -202,24 +217,28 @@ class Race:
     def _compare_with_base(self, scores: _CaseScores) -> None:
         """Add each candidate's difference from the base to its evidence, unless either side is unscored."""
         base = _scored(scores[self._names[0]])
-        for name, evidence in self._evidence.items():
+        for name, (as_given, if_right) in self._evidence.items():
             candidate = _scored(scores[name])
             if base and candidate:
-                evidence.add([(fmean(candidate) - fmean(base)) / self._span])
+                before, after = _mean(base), _mean(candidate)
+                as_given.add([(after.given - before.given) / self._span])
+                if_right.add([(after.if_right - before.if_right) / self._span])
 
     def _drop_beaten(self, scores: _CaseScores) -> None:
         """Update every variant's lead over every other, and drop those that are now beaten.
 
         Errors cannot make a variant win, or get it beaten: an unscored row counts as the worst score in the
-        variant's own leads, and is left out of any lead over it.
+        variant's own leads, and is left out of any lead over it. Nor can an answer that may be misread, which counts
+        as right in a lead over its variant.
         """
         as_leader, as_rival = {}, {}
         for name, values in scores.items():
             index = self._names.index(name)
-            normalized = [(value - self._worst) * self._direction / self._span for value in _scored(values)]
-            as_leader[index] = fsum(normalized) / len(values)
-            if normalized:
-                as_rival[index] = fmean(normalized)
+            if scored := _scored(values):
+                given, if_right = ((each - self._worst) * self._direction / self._span for each in _mean(scored))
+                as_leader[index], as_rival[index] = given * len(scored) / len(values), if_right
+            else:
+                as_leader[index] = 0.0
         self._leads.add(as_leader, as_rival)
         if self._margins:
             self._margins.add(as_leader, as_rival)
@@ -354,7 +373,11 @@ def _direction_and_worst(metric: Metric) -> tuple[int, float]:
     return direction, worst or 0
 
 
-def _scored(values: Sequence[float | None]) -> list[float]:
+def _mean(values: Sequence[_Value]) -> _Value:
+    return _Value(fmean(value.given for value in values), fmean(value.if_right for value in values))
+
+
+def _scored(values: Sequence[_Value | None]) -> list[_Value]:
     return [value for value in values if value is not None]
 
 

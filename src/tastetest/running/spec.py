@@ -52,6 +52,9 @@ class EvalSpec:
     home: Path = field(default_factory=_callers_folder, repr=False)
     """Where its paths start: the folder of the file that builds it, so that it runs from any folder."""
 
+    def __post_init__(self) -> None:
+        self.home = Path(self.home)
+
     @property
     def project(self) -> Path:
         """The folder that holds `evals/` and `.env`."""

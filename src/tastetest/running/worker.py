@@ -15,13 +15,13 @@ from ..core.secrets import Masked, restore
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..gateway.call_store import Replay
 from ..gateway.request import Request, StartOver
-from ..gateway.scope import NeedsThread, RerunAtOriginalSpeed, Scope, Traffic
+from ..gateway.scope import NeedsThread, RerunAtOriginalSpeed, Scope, TooManyCalls, Traffic
 from ..protocols.question import CALL_SETTINGS
 from ..scoring.annotations import Misfit
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable
 from ..scoring.metric import Metric
-from ..scoring.missing_numbers import doubtful_scores, without_empty_matches
+from ..scoring.missing_numbers import with_misreadings_marked, without_empty_matches
 from ..scoring.parsing import HelperNotes, helper_notes
 from ..store.migrations import LegacyKeys
 from .binding import BoundMetric
@@ -272,12 +272,10 @@ class Worker:
         rerun = partial(self._score_again, function, metric, job, run_on, scope, metric_calls)
         if len(notes.numberless) > 1:
             scores = await without_empty_matches(scores, notes.numberless, output.text, arguments, rerun)
-        is_unread = notes.could_not_read(output.text)
-        # A guess could change what a judge is asked, which would cost money. A reply that was cut off has no answer.
-        if notes.guesses and not scope.calls and output.finish_reason != "length":
-            failed = {column: score for column, score in scores.items() if is_unread or metric.is_worst(score, column)}
-            scores = scores | await doubtful_scores(failed, notes, output.text, rerun)
-        if is_unread or bound.got_none(function.keywords):
+        # A judge would have to be asked anew, and a reply that was cut off has no answer to find.
+        if notes.other_readings and not scope.calls and output.finish_reason != "length":
+            scores = await with_misreadings_marked(scores, metric, notes, output.text, arguments, rerun)
+        if notes.could_not_read(output.text) or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}
         return scores
 
@@ -293,10 +291,11 @@ class Worker:
         changed: Mapping[str, str],
     ) -> dict[str, Score]:
         """Run a metric again on the replies of its `first` attempt, with `changed` arguments. Empty if it fails."""
-        helper_notes.set(notes)
+        earlier = helper_notes.set(notes)
         result, scope = await self._attempt(
             partial(function, **changed), metric.read, job, metric.name, run_on, after=first
         )
+        helper_notes.reset(earlier)  # or what was assumed would hold for the trial's later readings too
         counted = {id(call.reply) for call in metric_calls if call.reply}
         metric_calls.extend(call for call in scope.calls if id(call.reply) not in counted)
         return {} if result.error else result.value
@@ -324,13 +323,16 @@ class Worker:
         - it then makes a call that it did not make before. The replies now come at their original speed;
         - a stored reply is of no use to it. Nothing is now replayed.
         `answer` also reruns a task whose result the quick replies changed. `score` reruns a sync metric that
-        calls a model. A metric that runs again `after` an attempt gets that attempt's replies.
+        calls a model. A metric that runs again `after` an attempt gets that attempt's replies, and no call if it
+        made none.
         """
         if self._hangs and self._hangs.is_known(job.key, metric, function.keywords):
             return Result(error=TimedOut(self._session.user_code.timeout)), self._scope(job, metric, replay)
         on_hang = partial(self._note_hang, job, metric, function.keywords)
         while True:
             scope = self._scope(job, metric, replay)
+            if after and not after.calls:
+                scope.on_request = _refuse_call
             if metric:
                 scope.answers = after.answers if after and replay is not Replay.OFF else {}
             result = _read(await self._session.user_code.call(function, scope, run_on, on_hang), read)
@@ -435,6 +437,10 @@ def _first_classifier(plan: Plan) -> Classification | None:
 def _intern_scores(scores: tuple[tuple[str, Score], ...]) -> Mapping[str, Score]:
     """One mapping for all trials that scored alike, which saves a tenth of a large run's memory."""
     return dict(scores)
+
+
+def _refuse_call(metric: str | None, request: Request) -> None:
+    raise TooManyCalls(f"{metric} was run again only to check its score, which must cost nothing")
 
 
 def _must_start_over(result: Result, scope: Scope) -> bool:

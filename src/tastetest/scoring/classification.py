@@ -18,6 +18,7 @@ from .parsing import HELPER_VERSIONS, json_objects
 from .text import split_list
 
 PREDICTED = "predicted"
+_CACHED_ANSWERS = 4096  # only for the `predicted` column: in a metric, a helper must run to leave its notes
 _NO_CLASS = "The answer names no single class."
 _SEPARATOR = re.compile(r"[,;|\n]")
 # A comma that is part of one name: "Yes, with conditions", "Billing, refunds", "1,000".
@@ -60,7 +61,6 @@ class Classification(Metric):
         # pandas saves the class 1 as 1.0 if the column has a blank, and a model answers 1.
         by_integer = {label.removesuffix(".0"): label for label in classes if re.fullmatch(r"-?\d+\.0", label)}
 
-        @lru_cache(maxsize=4096)
         def predict(answer: str) -> str | None:
             text = _field_or_answer(answer, column)
             label = match_label(text, classes)
@@ -81,7 +81,7 @@ class Classification(Metric):
                 return False, f"Expected {expected}, got {predicted}."
             return True, ""
 
-        return replace(self, function=accuracy, classes=classes, predict=predict)
+        return replace(self, function=accuracy, classes=classes, predict=lru_cache(_CACHED_ANSWERS)(predict))
 
     def _knowing_sets(self, cells: Iterable[str]) -> "Classification":
         """Like `knowing`, where each cell holds any number of labels. An answer must give exactly those."""
@@ -93,7 +93,6 @@ class Classification(Metric):
         if not classes:
             raise UsageError(f"No case has a label in '{column}'. Fill in the true labels.")
 
-        @lru_cache(maxsize=4096)
         def predict(answer: str) -> str | None:
             text = split_reasoning(answer)[0]
             labels = match_labels(text if OBJECT_LIST.match(text) else _field_or_answer(text, column), classes)
@@ -110,7 +109,9 @@ class Classification(Metric):
             return True, ""
 
         rules = self.helper_rules | {"several labels a case": 4}
-        return replace(self, function=accuracy, classes=classes, predict=predict, helper_rules=rules)
+        return replace(
+            self, function=accuracy, classes=classes, predict=lru_cache(_CACHED_ANSWERS)(predict), helper_rules=rules
+        )
 
 
 def classification(column: str, *, multilabel: bool | None = None) -> Metric:

@@ -11,10 +11,11 @@ from itertools import pairwise, permutations
 from typing import NamedTuple
 
 from .numbers import NUMBER, face_value
-from .parsing import note_guesses
+from .parsing import note_runners_up
 from .text import DIGITS, ungroup
 
 _LEAD_NEEDED = 4
+_SAFE_LEAD = 16
 _MAX_NUMBERS = 24  # of one sentence
 _MAX_RIVALS = 6
 _NEARBY_CHARS = 40
@@ -175,7 +176,7 @@ class Sentence:
 def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> re.Match[str] | None:
     """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt.
 
-    The runners-up are noted, so that a run can tell which wrong answers may only have been misread.
+    Close runners-up are noted, so that a run can tell which wrong answers may only have been misread.
     """
     totals: dict[str, tuple[int, re.Match[str]]] = {}
     for number, clues in _candidates(text, spans, is_marked):
@@ -186,7 +187,7 @@ def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) 
     if not totals:
         return None
     (best, number), *others = sorted(totals.values(), key=lambda each: each[0], reverse=True)
-    note_guesses("final_number", [face_value(other) for _, other in others[:_MAX_RIVALS]])
+    note_runners_up(face_value(other) for total, other in others[:_MAX_RIVALS] if best - total < _SAFE_LEAD)
     rival = max(others[0][0], 0) if others else 0
     return number if best - rival >= _LEAD_NEEDED else None
 

@@ -21,8 +21,9 @@ from .numbers import (
     readings_of_points,
     spell_scales,
 )
-from .parsing import Mark, helper_notes, json_objects, marks, note_guesses, reader
+from .parsing import Mark, helper_notes, json_objects, marks, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold, last_sentence
+from .text import DIGITS
 
 _MAX_WORKING_CHARS = 10_000
 _GUESSED_CHARS = 1_000
@@ -97,6 +98,7 @@ _AFTERTHOUGHT = re.compile(
     rf"(?:[^\n:]{{0,200}}:\n++)?.*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,
 )
+_RANGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} (?:or|to)) \$?{DIGITS}")
 _OR = re.compile(r"\}[ $*\\()]*,? ?(?:or|and|ou|et|,)[ $*\\(]{0,8}(?:[a-z] ?= ?)?\Z")
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
@@ -122,8 +124,9 @@ def final_number(text: str) -> float | None:
     number, notes = readings.pop() if len(readings) == 1 else None, helper_notes.get()
     if number is not None or notes is None:
         return number
+    notes.runners_up.clear()  # the guesses have them all, without the ends of a range
     notes.numberless |= {text.strip()}
-    note_guesses("final_number", _guesses(text))
+    note_runners_up(_guesses(text))
     if text.strip() not in notes.probed:
         return None
     stand_in = NoNumber("nan")
@@ -132,10 +135,10 @@ def final_number(text: str) -> float | None:
 
 
 def _guesses(text: str) -> list[float]:
-    """The numbers that a reply which could not be read may have meant: its last few, and its first."""
+    """The numbers that a reply which could not be read may have meant: its first and last few, but for ranges."""
     values = []
     for reading in readings_of_points(f"{text[:_GUESSED_CHARS]}\n{text[-_GUESSED_CHARS:]}"):
-        values += [face_value(number) for number in NUMBER.finditer(plain_math(spell_scales(reading)))]
+        values += [face_value(number) for number in NUMBER.finditer(_RANGE.sub("", plain_math(spell_scales(reading))))]
     ordered = dict.fromkeys(value for value in [*values[:_FIRST_GUESSES], *reversed(values)] if value is not None)
     return list(ordered)[:_MAX_GUESSES]
 

@@ -32,10 +32,11 @@ from .labels import (
     is_incidental,
     is_low,
     listed_labels,
+    named_labels,
     normalize_reply,
     rules_out,
 )
-from .parsing import json_objects, marks
+from .parsing import json_objects, marks, note_runners_up, reader
 from .text import split_list
 
 _JOINED = re.compile(r"[\s*_`\"',•-]*(?:(?:and|et|&|as well as) )?(?:(?:also|some|a|an) )?[*_`\"']*", re.IGNORECASE)
@@ -73,12 +74,20 @@ _DOUBT = re.compile(
 _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", re.IGNORECASE)
 
 
+@reader
 def match_labels(text: str, labels: list[str]) -> list[str] | None:
     """All the labels that a reply gives, or None if it names none and does not say that there are none.
 
     In a list, an item that is no label is kept as it is written, so that it makes the answer wrong.
     In prose, each label that is named must be plainly affirmed or negated. Prose beside a list cannot add to it.
     """
+    found = _given_labels(text, labels)
+    if found is None and (named := named_labels(text, labels)):
+        note_runners_up([tuple(named)])
+    return found
+
+
+def _given_labels(text: str, labels: list[str]) -> list[str] | None:
     items = _json_items(text, labels)
     if items is None and json_objects(text):
         return None
@@ -257,7 +266,7 @@ def _json_items(text: str, labels: list[str]) -> list[str] | None:
     answers = [value for key, value in fields.items() if ANSWER_KEY.match(key) and isinstance(value, list | str)]
     lists = [value for value in answers if isinstance(value, list)]
     if len(answers) == 1 and isinstance(answers[0], str):
-        return match_labels(answers[0], labels)
+        return _given_labels(answers[0], labels)
     if not answers:
         lists = [value for key, value in fields.items() if isinstance(value, list) and not rules_out(key)]
     if len(lists) == 1:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from .parsing import Mark, json_objects, marks, note_guesses, reader
+from .parsing import Mark, json_objects, marks, note_runners_up, reader
 from .text import UNSPACED, VOWEL_SIGNS, bare
 
 _LETTER = rf"(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])"
@@ -209,16 +209,6 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     A stated answer that is no label gives None, and so does a weakened label, as in "partly correct".
     """
     labels = list(dict.fromkeys(labels))
-    label = _given_label(text, labels)
-    if label is None:
-        words = _key(text)
-        note_guesses(
-            "match_label", [each for each in labels if re.search(rf"(?<!\w){re.escape(_key(each))}(?!\w)", words)]
-        )
-    return label
-
-
-def _given_label(text: str, labels: list[str]) -> str | None:
     exact = exact_label(text, labels)
     if exact is not None:
         return exact
@@ -227,8 +217,17 @@ def _given_label(text: str, labels: list[str]) -> str | None:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
     if not answers:
-        return None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)
+        label = None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)
+        if label is None:
+            note_runners_up(named_labels(text, labels))
+        return label
     return answers.pop() if len(answers) == 1 else None
+
+
+def named_labels(text: str, labels: list[str]) -> list[str]:
+    """The labels that a text names with no "not" just before them."""
+    words = re.sub(r"(?:\bnot|n['’]t)(?: an?| about)? \w+", "", _key(text))
+    return [label for label in labels if re.search(rf"(?<!\w){re.escape(_key(label))}(?!\w)", words)]
 
 
 def is_low(text: str) -> bool:

@@ -109,9 +109,16 @@ class Metric:
             raise RowError(f"the metric gave {number:.13g}, outside {scale.low:g} to {scale.high:g}")
         return number
 
-    def is_worst(self, score: Score, column: str) -> bool:
-        """Whether a score is the one that a wrong answer gets."""
-        return score.value == self.wrong_answer("", column, seen=()).value
+    def is_best(self, score: Score, column: str) -> bool:
+        """Whether a score is a label that passes, or the good end of the range. With no range, that is from 0 to 1."""
+        scale, value = self.scale_of(column), score.value
+        with suppress(UsageError):  # the user has not said which label passes, or which direction is better
+            if isinstance(value, str):
+                return bool(scale.label_values(column, [value])[label_key(value)])
+            if scale.direction(column) < 0:
+                return value == (scale.low or 0)
+            return value == (1 if scale.high is None else scale.high)
+        return False
 
     def wrong_answer(self, reason: str, column: str, seen: Collection[float | str] | None = None) -> Score:
         """The score of an answer that does not fit its annotation: the worst one, or unscored if that is not known.

@@ -5,7 +5,8 @@ It may be a pass only because `None == None`, or a fail only because the answer 
 
 from collections.abc import Awaitable, Callable, Mapping
 
-from ..core.trial import MAY_BE_RIGHT, Score
+from ..core.trial import MAY_BE_MISREAD, Score
+from .metric import Metric
 from .parsing import HelperNotes
 
 _NO_NUMBERS = "Neither the answer nor what it was compared with is a number."
@@ -70,15 +71,27 @@ async def without_empty_matches(
     return checked
 
 
-async def doubtful_scores(failed: dict[str, Score], notes: HelperNotes, answer: str, rerun: Rerun) -> dict[str, Score]:
-    """Those of the `failed` scores that another reading of the answer changes, each with an error that says so."""
-    doubtful: dict[str, Score] = {}
-    for helper, guess in dict.fromkeys(notes.guesses):
-        if len(doubtful) == len(failed):
+async def with_misreadings_marked(
+    scores: dict[str, Score],
+    metric: Metric,
+    notes: HelperNotes,
+    answer: str,
+    arguments: Mapping[str, object],
+    rerun: Rerun,
+) -> dict[str, Score]:
+    """The `scores`, with a mark on each that falls short, but that another reading of the answer makes the best."""
+    cells = [cell for cell in arguments.values() if isinstance(cell, str) and cell != answer]
+    short = {
+        column for column, score in scores.items() if score.value is not None and not metric.is_best(score, column)
+    }
+    marked = dict(scores)
+    for helper, text, value in dict.fromkeys(notes.other_readings):
+        if not short:
             break
-        guessed = await rerun(HelperNotes(assumed={(helper, answer): guess}), {})
-        for column, score in failed.items():
-            other = guessed.get(column, score).value
-            if None not in (score.value, other) and other != score.value:
-                doubtful[column] = score._replace(error=MAY_BE_RIGHT)
-    return doubtful
+        if text != answer and any(text.strip() in cell for cell in cells):
+            continue  # it is the expected answer that was read
+        for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
+            if column in short and metric.is_best(score, column):
+                short.remove(column)
+                marked[column] = scores[column]._replace(error=MAY_BE_MISREAD)
+    return marked

@@ -20,7 +20,8 @@ _REWRITES = [
         (r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?=\**\s?(?:€|[Ee]uro|pesos|reais|kroner))", r"\1\2"),  # 2.975 €
         (r"\\(?:times|cdot)(?![a-z])", "×"),
         (r"\\approx", "≈"),
-        (r"(?<=\d )([ap])\. ?m\.(?= [a-z])", r"\1m"),  # which does not end the sentence
+        (r"\b(vs|approx)\.(?= )", r"\1"),
+        (r"(?<=\d )([ap])\. ?m\.(?= [a-z])", r"\1m"),  # neither ends a sentence
         (r"\\[dt]?frac ?(\d)", r"\\frac{\1}"),
         (r"(\\[dt]?frac ?\{[^{}]{1,30}\}) ?(\d)", r"\1{\2}"),
         (r"(?<=\d)\\[dt]?frac", r" \\frac"),

@@ -106,8 +106,10 @@ class HelperNotes:
     compared_nones: bool = False
     """Whether such a stand-in was compared with another missing number."""
 
-    guesses: list[tuple[str, object]] = field(default_factory=list)
-    """What a text that could not be read for certain may have meant, each with the name of the helper."""
+    runners_up: list[object] = field(default_factory=list)
+    """What else the text that a helper is now reading may mean."""
+    other_readings: list[tuple[str, str, object]] = field(default_factory=list)
+    """All the runners-up, each after the helper's name and the text."""
     assumed: dict[tuple[str, str], object] = field(default_factory=dict)
     """Set beforehand. By a helper's name and a text, what that helper is to read in it."""
 
@@ -134,6 +136,8 @@ def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str
         value = helper(split_reasoning(text)[0], *arguments, **keywords)
         if notes:
             notes.readings.append((text, value is not None))
+            while notes.runners_up:
+                notes.other_readings.append((helper.__name__, text, notes.runners_up.pop()))
         return value
 
     return cast("Callable[Concatenate[str, P], T]", read)
@@ -226,10 +230,10 @@ def introduces_correction(prose: str) -> bool:
     return bool(_TAKEN_BACK.search(prose)) or any(map(_REPLACEMENT.search, _announcement(prose)))
 
 
-def note_guesses(helper: str, values: Iterable[object]) -> None:
-    """Tell the run what else a text may have meant, which `helper` could not read or not for certain."""
+def note_runners_up(values: Iterable[object]) -> None:
+    """Tell the run what else the text may mean, where a helper cannot read it, or not for certain."""
     if notes := helper_notes.get():
-        notes.guesses += [(helper, value) for value in values if value is not None]
+        notes.runners_up += [value for value in values if value is not None]
 
 
 def note_doubt() -> None:

@@ -1,0 +1,199 @@
+"""An answer that a helper may have misread counts as wrong, but no verdict may rest on that."""
+
+from pathlib import Path
+
+import pytest
+from support.helpers import column
+
+from tastetest import Eval, classification, complete, final_number, match_label
+
+CASES = [{"id": n, "question": str(n), "expected": n + 100, "kind": "ab"[n >= 12]} for n in range(100)]
+
+
+def correct(prediction: str, expected: float) -> bool:
+    return final_number(prediction) == expected
+
+
+def reply(case, *, unread=(), wrong=(), refused=()):
+    """Right but for the `wrong` and `refused` cases. The `unread` have two numbers, of which neither stands out."""
+    number = case + (500 if case in wrong else 100)
+    if case in refused:
+        return "I cannot tell."
+    return f"Ann has {number} cards and Bo has 7." if case in unread else f"Answer: {number}"
+
+
+def run(name, metrics=(correct,), options=None, **replies):
+    def answer(question: str) -> str:
+        return reply(int(question), **replies)
+
+    Eval("sums", CASES, answer, metrics, **options or {}).run(name=name, out=Path.cwd())
+
+
+def compared(cli, *arguments, place=0):
+    return cli("compare", *arguments, "--json").json["comparisons"][place]
+
+
+def marked(metric, replies, expected):
+    """Which of the replies a run marks."""
+    cases = [{"question": text, "expected": expected} for text in replies]
+    errors = Eval("a", cases, lambda question: question, [metric]).run()["error"].fillna("")
+    return [error.endswith(": may be misread") for error in errors]
+
+
+def test_only_an_unread_answer_that_names_the_right_number_is_marked():
+    run("a", unread={0, 1}, wrong={1, 2}, refused={3})
+    assert column("a", "correct")[:5] == ["0", "0", "0", "0", "1"]
+    assert column("a", "error")[:5] == ["correct: may be misread", "", "", "", ""]
+
+
+def test_an_answer_that_was_read_is_marked_only_for_a_close_runner_up():
+    plainly_wrong = ["They add up to 18. Then 18 + 3 = 21.\n\nThe total is **21**.", "She has 18.\n\nAnswer: 21"]
+    hedges = ["It could be 18 or 21.", "It is between 18 and 28."]
+    assert marked(correct, plainly_wrong + hedges, 18) == [False] * 4
+    assert marked(correct, ["The area is 24 square metres for a room that is 4 m wide."], 4) == [True]
+
+
+def test_the_mark_does_not_depend_on_how_the_metric_is_written():
+    def lowered(prediction: str, expected: float) -> bool:
+        return final_number(prediction.lower().replace("$", "")) == expected
+
+    def labelled(prediction: str, expected: float) -> str:
+        return "pass" if final_number(prediction) == expected else "fail"
+
+    def as_text(prediction: str, expected: str) -> bool:
+        return final_number(prediction) == final_number(expected)
+
+    for metric in (lowered, labelled, as_text):
+        assert marked(metric, ["Ann has $18 and Bo has $7.", "Ann has $19 and Bo has $7."], 18) == [True, False]
+    assert marked(as_text, ["Answer: 18"], "Ann has 18 and Bo has 7.") == [False]
+
+
+def test_a_score_is_marked_only_if_it_falls_short_and_would_be_the_best():
+    def closeness(prediction: str, expected: float) -> float:
+        number = final_number(prediction)
+        return 0.0 if number is None else 1 / (1 + abs(number - expected))
+
+    def declined(prediction: str, expected: float) -> bool:
+        return final_number(prediction) is None
+
+    assert marked(closeness, ["Ann has 18 and Bo has 7.", "Ann has 90 and Bo has 7."], 18) == [True, False]
+    assert marked(declined, ["Ann has 18 and Bo has 7."], 18) == [False]
+
+
+def test_a_label_that_is_named_but_not_read_is_marked():
+    def routed(prediction: str, expected: str) -> bool:
+        return match_label(prediction, ["billing", "shipping", "other"]) == expected
+
+    replies = ["Billing, I guess, or shipping.", "This is not billing.", "Shipping, I guess, or other."]
+    assert marked(routed, replies, "billing") == [True, False, False]
+
+
+def test_trying_another_reading_makes_no_call(provider):
+    async def asked(prediction: str, expected: float) -> bool:
+        number = final_number(prediction)
+        return number is not None and bool(await complete(f"Is {number} right?", model="gpt-4o"))
+
+    assert marked(asked, ["Ann has 18 and Bo has 7."], 18) == [False]
+    assert not provider.calls
+
+
+def test_a_loss_does_not_pass_for_a_gain_because_the_base_could_not_be_read(cli):
+    run("free", unread=range(40))
+    run("format", wrong=range(80, 95))
+    result = compared(cli, "free", "format")
+    assert (result["verdict"], result["most_cases"], result["if_right"]) == ("unclear", "unclear", [1, 0.85])
+    assert result["interval"][0] < -0.15 and result["interval"][1] > 0.25
+    gate = cli("compare", "free", "format", "--gate")
+    assert gate.code == 1
+    assert "format may be worse on correct" in gate.out and "it is 100.0% to 85.0%" in gate.out
+    assert "free would have correct 100.0% but for 40 failed answers" in gate.out
+    by_margin = compared(cli, "free", "format", "--margin", "0.05")
+    assert (by_margin["no_worse"], by_margin["cases_for_margin"]) == (False, None)
+
+
+@pytest.mark.parametrize("is_lower_better", [False, True])
+def test_a_candidate_that_could_not_be_read_is_not_called_worse_and_does_not_pass_the_gate(cli, is_lower_better):
+    def score(prediction: str, expected: float) -> bool:
+        return correct(prediction, expected) != is_lower_better
+
+    options = {"better": {"score": "lower" if is_lower_better else "higher"}}
+    run("format", [score], options)
+    run("free", [score], options, unread=range(40))
+    result = compared(cli, "format", "free")
+    assert (result["verdict"], result["if_right"]) == ("unclear", [not is_lower_better] * 2)
+    assert cli("compare", "format", "free", "--gate").code == 1
+
+
+@pytest.mark.parametrize(("wrong", "verdict"), [(range(50, 70), "better"), (range(50, 52), "unclear")])
+def test_a_gain_is_called_if_it_holds_either_way(cli, wrong, verdict):
+    run("before", unread=range(30), wrong=wrong)
+    run("after")
+    assert compared(cli, "before", "after")["verdict"] == verdict
+    assert cli("compare", "before", "after", "--gate").code == 0
+
+
+def test_unread_answers_that_are_wrong_anyway_hold_nothing_back(cli):
+    run("before", unread=range(40), wrong=range(40))
+    run("after")
+    result = compared(cli, "before", "after")
+    assert (result["verdict"], result["if_right"]) == ("better", None)
+
+
+def test_as_many_unread_answers_in_both_runs_pass_the_gate(cli):
+    run("a", unread=range(20))
+    run("b", unread=range(20, 40))
+    assert cli("compare", "a", "b", "--gate").code == 0
+
+
+def test_a_possible_loss_is_corrected_for_the_number_of_metrics(cli):
+    def short(prediction: str) -> bool:
+        return len(prediction) < 99
+
+    def polite(prediction: str) -> bool:
+        return "!" not in prediction
+
+    run("a", [correct, short, polite], unread={0})
+    run("b", [correct, short, polite], unread={0}, wrong=range(50, 56))
+    assert cli("compare", "a", "b", "--gate").code == 0
+
+
+def test_a_category_that_could_not_be_read_fails_the_gate_under_a_margin(cli):
+    run("a", options={"by": "kind"}, wrong=range(40, 90))
+    run("b", options={"by": "kind"}, unread=range(12))
+    gate = cli("compare", "a", "b", "--gate", "--margin", "0.05")
+    assert (gate.code, "b may be worse on correct in: " in gate.out) == (1, True)
+
+
+def test_no_run_is_called_best_or_recommended_for_being_readable(cli):
+    run("poor", wrong=range(60))
+    run("format", wrong=range(80, 95))
+    run("free", unread=range(40))
+    said = cli("compare", "poor", "format", "free").out
+    assert "No clear winner" in said and "free would have correct 100.0%" in said
+    ranking = cli("compare", "poor", "format", "free", "--json").json["ranking"]
+    assert (ranking[0]["name"], ranking[0]["within_margin"]) == ("format", False)
+
+
+@pytest.mark.parametrize("flag", ["race", "until_decided"])
+def test_a_run_does_not_stop_early_for_answers_that_could_not_be_read(flag):
+    def answer(question: str, prompt: str) -> str:
+        return reply(int(question), unread=range(100) if prompt == "free" else ())
+
+    sums = Eval("sums", CASES, answer, [correct], prompts={"free": "free", "format": "format"})
+    assert len(sums.run(prompt=["free", "format"], **{flag: True})) == 2 * len(CASES)
+
+
+def test_a_classifier_is_not_called_better_for_being_readable(cli):
+    cases = [{"id": n, "question": f"{n}", "label": ("billing", "shipping")[n % 2]} for n in range(80)]
+    for name, hedged in (("prose", 30), ("bare", 0)):
+
+        def answer(question: str, hedged=hedged) -> str:
+            case = int(question)
+            return "Billing, I guess, or shipping." if case < hedged else cases[case]["label"]
+
+        Eval("teams", cases, answer, [classification("label")]).run(name=name, out=Path.cwd())
+    results = cli("compare", "prose", "bare", "--json").json["comparisons"]
+    assert {each["metric"]: (each["verdict"], each["if_right"]) for each in results} == {
+        "accuracy": ("unclear", [1, 1]),
+        "macro_f1": ("unclear", [1, 1]),
+    }
