@@ -21,8 +21,8 @@ from ..scoring.annotations import Misfit
 from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable
 from ..scoring.metric import Metric
-from ..scoring.missing_numbers import with_misreadings_marked, without_empty_matches
 from ..scoring.parsing import HelperNotes, helper_notes
+from ..scoring.rescoring import with_misreadings_marked, without_empty_matches
 from ..store.migrations import LegacyKeys
 from .binding import BoundMetric
 from .checks import CallChecks, IsolationChecks, SeenCalls

@@ -4,7 +4,6 @@ import re
 from itertools import zip_longest
 
 from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
-from .missing_numbers import NoNumber
 from .numbers import (
     BOUND_BEFORE,
     NUMBER,
@@ -23,6 +22,7 @@ from .numbers import (
 )
 from .parsing import Mark, helper_notes, json_objects, marks, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold, last_sentence
+from .rescoring import NoNumber
 from .text import DIGITS
 
 _MAX_WORKING_CHARS = 10_000
