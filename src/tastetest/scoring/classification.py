@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -18,7 +19,6 @@ from .parsing import HELPER_VERSIONS, json_objects
 from .text import split_list
 
 PREDICTED = "predicted"
-_CACHED_ANSWERS = 4096  # only for the `predicted` column: in a metric, a helper must run to leave its notes
 _NO_CLASS = "The answer names no single class."
 _SEPARATOR = re.compile(r"[,;|\n]")
 # A comma that is part of one name: "Yes, with conditions", "Billing, refunds", "1,000".
@@ -61,7 +61,7 @@ class Classification(Metric):
         # pandas saves the class 1 as 1.0 if the column has a blank, and a model answers 1.
         by_integer = {label.removesuffix(".0"): label for label in classes if re.fullmatch(r"-?\d+\.0", label)}
 
-        def predict(answer: str) -> str | None:
+        def read(answer: str) -> str | None:
             text = _field_or_answer(answer, column)
             label = match_label(text, classes)
             if by_parts and not label:
@@ -72,8 +72,10 @@ class Classification(Metric):
                 return by_integer.get(match_label(text, by_integer) or "")
             return None
 
+        predict = _cached(read)
+
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
-            predicted = predict(prediction)
+            predicted = predict(prediction) or read(prediction)
             expected = spellings[label_key(truth[column].strip())]
             if predicted is None:
                 return False, f"{_NO_CLASS} Expected {expected}."
@@ -81,7 +83,7 @@ class Classification(Metric):
                 return False, f"Expected {expected}, got {predicted}."
             return True, ""
 
-        return replace(self, function=accuracy, classes=classes, predict=lru_cache(_CACHED_ANSWERS)(predict))
+        return replace(self, function=accuracy, classes=classes, predict=predict)
 
     def _knowing_sets(self, cells: Iterable[str]) -> "Classification":
         """Like `knowing`, where each cell holds any number of labels. An answer must give exactly those."""
@@ -93,13 +95,15 @@ class Classification(Metric):
         if not classes:
             raise UsageError(f"No case has a label in '{column}'. Fill in the true labels.")
 
-        def predict(answer: str) -> str | None:
+        def read(answer: str) -> str | None:
             text = split_reasoning(answer)[0]
             labels = match_labels(text if OBJECT_LIST.match(text) else _field_or_answer(text, column), classes)
             return None if labels is None else json.dumps(sorted(_unless_none(labels)), ensure_ascii=False)
 
+        predict = _cached(read)
+
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
-            predicted = predict(prediction)
+            predicted = predict(prediction) or read(prediction)
             expected = {spellings[key] for key in label_set(truth[column])}
             if predicted is None:
                 return False, f"The answer names no class. Expected {labels_text(expected)}."
@@ -109,9 +113,7 @@ class Classification(Metric):
             return True, ""
 
         rules = self.helper_rules | {"several labels a case": 4}
-        return replace(
-            self, function=accuracy, classes=classes, predict=lru_cache(_CACHED_ANSWERS)(predict), helper_rules=rules
-        )
+        return replace(self, function=accuracy, classes=classes, predict=predict, helper_rules=rules)
 
 
 def classification(column: str, *, multilabel: bool | None = None) -> Metric:
@@ -235,3 +237,13 @@ def _field_or_answer(answer: str, column: str) -> str:
             if column_key(key) == column_key(column):
                 return as_text(value)
     return answer
+
+
+def _cached(read: Callable[[str], str | None]) -> Callable[[str], str | None]:
+    """`read` with a cache, and without the helpers' notes. To leave its notes, an unread answer is read again."""
+
+    @lru_cache(maxsize=4096)
+    def predict(answer: str) -> str | None:
+        return Context().run(read, answer)
+
+    return predict
