@@ -48,6 +48,9 @@ def test_only_an_unread_answer_that_names_the_right_number_is_marked():
 
 def test_an_answer_that_was_read_is_marked_only_for_a_close_runner_up():
     plainly_wrong = ["They add up to 18. Then 18 + 3 = 21.\n\nThe total is **21**.", "She has 18.\n\nAnswer: 21"]
+    assert marked(correct, ["She has 18 left. (If she had eaten none, the answer is 21.)"], 18) == [True]
+    assert marked(correct, ["At first I thought the answer is 21, but it is really 18."], 18) == [True]
+    assert marked(correct, ["The total is **21** before the discount, and 18 after."], 18) == [True]
     hedges = ["It could be 18 or 21.", "It is between 18 and 28."]
     assert marked(correct, plainly_wrong + hedges, 18) == [False] * 4
     assert marked(correct, ["The area is 24 square metres for a room that is 4 m wide."], 4) == [True]
@@ -105,8 +108,8 @@ def test_a_loss_does_not_pass_for_a_gain_because_the_base_could_not_be_read(cli)
     assert result["interval"][0] < -0.15 and result["interval"][1] > 0.25
     gate = cli("compare", "free", "format", "--gate")
     assert gate.code == 1
-    assert "format may be worse on correct" in gate.out and "it is 100.0% to 85.0%" in gate.out
-    assert "free would have correct 100.0% but for 40 failed answers" in gate.out
+    assert "format may be worse on correct" in gate.out and "free at 60.0% to 100.0%, and format at 85.0%" in gate.out
+    assert "free could have correct 100.0% but for 40 failed answers" in gate.out
     by_margin = compared(cli, "free", "format", "--margin", "0.05")
     assert (by_margin["no_worse"], by_margin["cases_for_margin"]) == (False, None)
 
@@ -139,10 +142,29 @@ def test_unread_answers_that_are_wrong_anyway_hold_nothing_back(cli):
     assert (result["verdict"], result["if_right"]) == ("better", None)
 
 
-def test_as_many_unread_answers_in_both_runs_pass_the_gate(cli):
-    run("a", unread=range(20))
-    run("b", unread=range(20, 40))
-    assert cli("compare", "a", "b", "--gate").code == 0
+def test_a_few_unread_answers_in_both_runs_pass_the_gate_and_so_do_many_that_are_the_same(cli):
+    for old, new in ((range(5), range(5, 10)), (range(40), range(40))):
+        run(f"a{len(old)}", unread=old)
+        run(f"b{len(old)}", unread=new)
+        assert cli("compare", f"a{len(old)}", f"b{len(old)}", "--gate").code == 0
+
+
+def test_many_unread_answers_are_not_taken_to_be_right_in_both_runs_alike(cli):
+    def hedge(question: str) -> str:
+        case = int(question)
+        return f"Bo has 8 cards and Ann has {case + 100}." if case < 40 else reply(case)
+
+    run("prose", unread=range(90))
+    Eval("sums", CASES, hedge, [correct]).run(name="hedge", out=Path.cwd())
+    assert compared(cli, "prose", "hedge")["verdict"] == "unclear"
+    assert cli("compare", "prose", "hedge", "--gate", "--margin", "0.1").code == 1
+
+
+def test_the_right_labels_are_looked_for_among_those_that_an_unread_answer_names():
+    text = "Both billing and account apply here. The shipping delay is just context."
+    cases = [{"question": text, "label": labels} for labels in ("billing, account", "shipping, other")]
+    frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=True)]).run()
+    assert list(frame["error"].fillna("")) == ["accuracy: may be misread", ""]
 
 
 def test_a_possible_loss_is_corrected_for_the_number_of_metrics(cli):
@@ -169,7 +191,7 @@ def test_no_run_is_called_best_or_recommended_for_being_readable(cli):
     run("format", wrong=range(80, 95))
     run("free", unread=range(40))
     said = cli("compare", "poor", "format", "free").out
-    assert "No clear winner" in said and "free would have correct 100.0%" in said
+    assert "No clear winner" in said and "free could have correct 100.0%" in said
     ranking = cli("compare", "poor", "format", "free", "--json").json["ranking"]
     assert (ranking[0]["name"], ranking[0]["within_margin"]) == ("format", False)
 

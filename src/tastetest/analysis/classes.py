@@ -15,7 +15,7 @@ from ..core.table import column_key
 from ..scoring.classification import are_label_sets, is_label_list, label_set, labels_text, split_labels
 from ..stats.intervals import ALPHA
 from .pairing import PairedRun
-from .scoreboard import Difference, Mean, Scoreboard, ScoredRun
+from .scoreboard import Difference, Mean, Rows, Scoreboard, ScoredRun
 
 if TYPE_CHECKING:  # it is imported where it is used, because a run without classes needs no NumPy
     from ..stats.f1 import Answers
@@ -165,16 +165,15 @@ class ClassBoard(Scoreboard):
         return named
 
     def guesses(
-        self, scores: ScoredRun, *, with_unscored: bool = True, repeat: int | None = None, if_right: bool = False
+        self, scores: ScoredRun, *, with_unscored: bool = True, repeat: int | None = None, right: Rows = frozenset()
     ) -> Guesses:
-        """What a run named for each case, in all its repeats or in one. `if_right` corrects any misreading."""
+        """What a run named for each case, in all its repeats or in one. The rows in `right` name the true class."""
         guesses: Guesses = {}
-        corrected = set(scores.run.misread_rows(self.score_column) if if_right else ())
         for row, (key, named, trial) in enumerate(
             zip(scores.keys, self._named[scores], scores.run.trials, strict=True)
         ):
             if key in self.truth and (with_unscored or named != UNSCORED) and repeat in (None, trial.repeat):
-                guesses.setdefault(key, []).append(self.truth[key] if row in corrected else named)
+                guesses.setdefault(key, []).append(self.truth[key] if row in right else named)
         return guesses
 
     def answers(self, guesses: Guesses) -> "Answers":
@@ -241,29 +240,30 @@ class ClassBoard(Scoreboard):
         A gain must also hold when the candidate's unscored and missing cases count as wrong. Runs that could stop
         early get their figures and no test, since this test does not allow for a choice of when to stop.
         """
-        from .difference import held_to_both
+        from .difference import held_to_all
 
         test = partial(self._test, base, candidate, cases, sequential=sequential, with_unscored=with_unscored)
-        result = test(if_right=False)
-        if result.n and any(each.run.misread_rows(self.score_column) for each in (base, candidate)):
-            return held_to_both(result, test(if_right=True), self.direction)
-        return result
+        result, readings = test(frozenset(), frozenset()), self.other_readings(base, candidate)
+        if not result.n or not readings:
+            return result
+        return held_to_all(result, [test(*rows) for rows in readings], self.direction)
 
     def _test(
         self,
         base: ScoredRun,
         candidate: ScoredRun,
         cases: Sequence[Hashable],
+        right_in_base: Rows,
+        right_in_candidate: Rows,
         *,
         sequential: bool,
         with_unscored: bool,
-        if_right: bool,
     ) -> Difference:
         from ..stats import paired  # here, because the summary of one run does not need it
         from ..stats.f1 import macro_f1_change
 
-        of_base = self.guesses(base, with_unscored=with_unscored, if_right=if_right)
-        of_candidate = self.guesses(candidate, with_unscored=with_unscored, if_right=if_right)
+        of_base = self.guesses(base, with_unscored=with_unscored, right=right_in_base)
+        of_candidate = self.guesses(candidate, with_unscored=with_unscored, right=right_in_candidate)
         before: Guesses = {}
         after: Guesses = {}
         for key in cases:
@@ -301,7 +301,7 @@ class ClassBoard(Scoreboard):
         all_of_base = {key: of_base[key] for key in cases if key in of_base}
         has_gaps = candidate.unscored or len(all_of_base) > len(before)
         if change.difference > 0 and has_gaps and not with_unscored:
-            given = self.guesses(candidate, if_right=if_right)
+            given = self.guesses(candidate, right=right_in_candidate)
             at_worst = {key: given.get(key, [UNSCORED]) for key in all_of_base}
             result.p_adjusted = max(result.p_value, self._p_towards(all_of_base, at_worst, 1))
             result.held_back = result.p_value <= ALPHA < result.p_adjusted

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from statistics import fmean, median
 from typing import cast
 
@@ -43,21 +44,24 @@ class PairedTest:
     def on(self, cases: Sequence[Hashable]) -> Difference:
         """Test the change on `cases`, all of which the base has scored. `assign_verdicts` then gives the verdict."""
         result = self._on(cases)
-        of_base, of_candidate = map(self.scoreboard.moves_if_right, self.runs)
-        moved = of_base.keys() | of_candidate.keys()
-        if not (result.n and moved) or moved.isdisjoint(cases):
+        if not result.n or not self._other_readings:
             return result
-        even = {
-            key: change + of_candidate.get(key, 0) - of_base.get(key, 0) for key, change in self.like_for_like.items()
-        }
-        if_right = replace(
-            self,
-            base=_moved(self.base, of_base),
-            candidate=_moved(self.candidate, of_candidate),
-            like_for_like=even,
-            at_worst=self.at_worst and _moved(self.at_worst, of_candidate),
-        )
-        return held_to_both(result, if_right._on(cases), self.scoreboard.direction)
+        others = [test._on(cases) for test in self._other_readings]
+        return held_to_all(result, others, self.scoreboard.direction)
+
+    @cached_property
+    def _other_readings(self) -> list["PairedTest"]:
+        """This test under each other way of counting the answers that may be misread."""
+        tests = []
+        for rows in self.scoreboard.other_readings(*self.runs):
+            of_base, of_candidate = map(self.scoreboard.moves_if_right, self.runs, rows)
+            even = {}
+            for key, change in self.like_for_like.items():
+                even[key] = change + of_candidate.get(key, 0) - of_base.get(key, 0)
+            base, candidate = _moved(self.base, of_base), _moved(self.candidate, of_candidate)
+            at_worst = self.at_worst and _moved(self.at_worst, of_candidate)
+            tests.append(replace(self, base=base, candidate=candidate, like_for_like=even, at_worst=at_worst))
+        return tests
 
     def _on(self, cases: Sequence[Hashable]) -> Difference:
         both = [key for key in cases if key in self.candidate]
@@ -172,21 +176,21 @@ def _moved(scores: ByCase, moves: ByCase) -> ByCase:
     return {key: score + moves.get(key, 0) for key, score in scores.items()}
 
 
-def held_to_both(result: Difference, if_right: Difference, direction: int) -> Difference:
-    """`result`, with p-values and an interval that also hold if the answers that may be misread are right."""
-    both = result, if_right
-    gains = [(each.difference or 0) * direction for each in both]
-    shown = [min(each.p_adjusted, each.most_cases_p_adjusted) for each in both]
-    held = replace(result, if_right=(if_right.base_mean or 0, if_right.candidate_mean or 0))
+def held_to_all(result: Difference, others: Sequence[Difference], direction: int) -> Difference:
+    """`result`, with p-values and an interval that also hold for its results under `Scoreboard.other_readings`."""
+    readings = [result, *others]
+    gains = [(each.difference or 0) * direction for each in readings]
+    agree = min(gains) > 0 or max(gains) < 0
+    shown = [min(each.p_adjusted, each.most_cases_p_adjusted) for each in readings]
+    held = replace(result, if_right=(others[0].base_mean or 0, others[0].candidate_mean or 0))
     held.loss_p = min((p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0), default=1.0)
     for name in ("p_value", "p_adjusted", "most_cases_p", "most_cases_p_adjusted"):
-        setattr(held, name, max(getattr(each, name) for each in both) if gains[0] * gains[1] > 0 else 1.0)
+        setattr(held, name, max(getattr(each, name) for each in readings) if agree else 1.0)
     held.rests_on_reading = min(shown) <= ALPHA < min(held.p_adjusted, held.most_cases_p_adjusted)
-    if result.interval and if_right.interval:
-        ends = (*result.interval, *if_right.interval)
+    if ends := [end for each in readings for end in each.interval or ()]:
         held.interval = min(ends), max(ends)
-    if gains[0] * gains[1] <= 0:
-        held.cases_needed = None  # more cases would not make the two agree
+    if not agree and any(gains):
+        held.cases_needed = None  # more cases would not make them agree
     return held
 
 

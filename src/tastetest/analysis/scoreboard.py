@@ -17,6 +17,9 @@ from .usage import usage_metric, usage_values
 
 METRIC_FIX = "Name the column of scores with --metric COLUMN."
 ByCase = dict[Hashable, float]
+Rows = frozenset[int]
+_MOST_MISREAD = 0.05
+"""Up to this share of a run, answers that may be misread are taken to be right as often as in the other run."""
 
 
 @dataclass
@@ -59,11 +62,11 @@ class Difference:
     if_right: tuple[float, float] | None = None
     """The base's and the candidate's means if the answers that may be misread are right. None if there are none."""
     rests_on_reading: bool = False
-    """Whether a difference shows with those answers counted as wrong, or as right, but not both ways."""
+    """Whether a difference shows with those answers counted in one way, but not in all."""
     loss_p: float = 1.0
     """With such answers: the smallest p-value of a loss, whichever way they are counted."""
     may_be_worse: bool = False
-    """Whether it is shown to be worse, or would be with those answers counted one of the two ways."""
+    """Whether it is shown to be worse, or would be with those answers counted in some way."""
     detectable_difference: float | None = None
     cases_needed: int | None = None
     clusters: int | None = None
@@ -181,7 +184,7 @@ class Scoreboard:
         better: str | None = None,
         cluster_of: Mapping[Hashable, str] | None = None,
     ) -> None:
-        self._moves: dict[ScoredRun, ByCase] = {}
+        self._misread: dict[ScoredRun, Rows] = {}
         self.cluster_of = cluster_of or {}
         self.metric = metric
         self.score_column = metric
@@ -245,22 +248,44 @@ class Scoreboard:
         """The worst score that a case could get."""
         return self.low if self.direction > 0 else self.high
 
-    def moves_if_right(self, scores: ScoredRun) -> ByCase:
-        """How far each case's score would move if its answers that may be misread had the best score."""
-        if scores not in self._moves:
-            self._moves[scores] = {}
-            if rows := set(scores.run.misread_rows(self.score_column)):
-                best, moves = self.low + self.high - self.worst, list(scores.values)
-                for row, value in enumerate(scores.values):
-                    if value is not None:
-                        moves[row] = best - value if row in rows else 0.0
-                self._moves[scores] = {key: move for key, move in case_means(scores.keys, moves).items() if move}
-        return self._moves[scores]
+    def misread(self, scores: ScoredRun) -> Rows:
+        """The rows of a run that count as wrong, but whose answer may be misread."""
+        if scores not in self._misread:
+            self._misread[scores] = frozenset(scores.run.misread_rows(self.score_column))
+        return self._misread[scores]
+
+    def other_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[Rows, Rows]]:
+        """The other ways in which a result must hold, each as the rows of both runs that then count as right.
+
+        First come all that may be misread. If those are many, they may also be right in one run alone, except where
+        both runs gave the same answer.
+        """
+        runs = base, candidate
+        old, new = map(self.misread, runs)
+        if all(len(self.misread(each)) <= _MOST_MISREAD * len(each.values) for each in runs):
+            return [(old, new)] if old or new else []
+        before, after = (
+            {row: (each.keys[row], each.run.trials[row].output.text) for row in self.misread(each)} for each in runs
+        )
+        shared = set(before.values()) & set(after.values())
+        same_in_old = frozenset(row for row in old if before[row] in shared)
+        same_in_new = frozenset(row for row in new if after[row] in shared)
+        return [(old, new), (old, same_in_new), (same_in_old, new)]
+
+    def moves_if_right(self, scores: ScoredRun, rows: Rows) -> ByCase:
+        """How far each case's score would move if these rows had the best score."""
+        best, moves = self.low + self.high - self.worst, list(scores.values)
+        for row, value in enumerate(scores.values):
+            if value is not None:
+                moves[row] = best - value if row in rows else 0.0
+        return {key: move for key, move in case_means(scores.keys, moves).items() if move}
 
     def mean_if_right(self, scores: ScoredRun) -> float | None:
         """A run's mean if its answers that may be misread are right. None if it has none."""
-        moves = self.moves_if_right(scores) if self.has_case_scores and not self.correction else {}
-        return fmean(score + moves.get(key, 0) for key, score in scores.by_case().items()) if moves else None
+        if not self.has_case_scores or self.correction or not self.misread(scores):
+            return None
+        moves = self.moves_if_right(scores, self.misread(scores))
+        return fmean(score + moves.get(key, 0) for key, score in scores.by_case().items())
 
     @property
     def span(self) -> float:

@@ -180,9 +180,15 @@ def _verdict_of_two(pair: Comparison) -> Claim:
 
 
 def misread_text(comparison: Comparison) -> str:
-    """What the means would be if the answers that may be misread are right."""
-    figures = [score_text(comparison.scoreboard, mean) for mean in comparison.overall.if_right or ()]
-    return f"If the answers that may be misread are right, it is {' to '.join(figures)}."
+    """Where the answers that may be misread leave each run's figure."""
+    board, result, places = comparison.scoreboard, comparison.overall, []
+    means = result.base_mean, result.candidate_mean
+    for side, given, if_right in zip(
+        (comparison.base, comparison.candidate), means, result.if_right or means, strict=True
+    ):
+        figures = dict.fromkeys(score_text(board, mean) for mean in (given, if_right))
+        places.append(f"{side.run.name} at {' to '.join(figures)}")
+    return f"The answers that may be misread put {', and '.join(places)}."
 
 
 def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
@@ -191,7 +197,7 @@ def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
     if mean is not None:
         answers = plural(len(run.misread_rows(board.metric)), "failed answer")
         figure = f"{board.metric} {score_text(board, mean)}"
-        yield f"{run.name} would have {figure} but for {answers} that may be misread. {ASK_FOR_A_MARK}"
+        yield f"{run.name} could have {figure} but for {answers} that may be misread. {ASK_FOR_A_MARK}"
 
 
 def _reach(board: Scoreboard, result: Difference) -> str:

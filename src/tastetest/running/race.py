@@ -94,6 +94,7 @@ class Race:
         self._failed: set[str] = set()
         if self._against_base:
             self._evidence = {name: (Evidence(), Evidence()) for name in self._names[1:]}
+            self._totals = {name: [0.0, 0.0] for name in self._evidence}
             self._alpha = ALPHA / (len(self._evidence) * len(plan.metrics))  # as `compare` will correct it
         else:
             self._leads = Leads(len(self._names))
@@ -207,22 +208,29 @@ class Race:
         """Weigh one more case, and name the variants that go no further. Naming all of them ends the race."""
         if self._against_base:
             self._compare_with_base(scores)
-            is_over = all(each.p_value <= self._alpha for both in self._evidence.values() for each in both)
+            is_over = all(map(self._is_decided, self._evidence))
         else:
             self._drop_beaten(scores)
             self._drop_failing(scores)
             is_over = len(self._left) == 1 or bool(self._margins and self._margins.within(self._left))
         return self._names if is_over else self._dropped
 
+    def _is_decided(self, name: str) -> bool:
+        """Whether a candidate differs from the base, in one direction whichever answers are misread."""
+        low, high = self._totals[name]
+        return low * high > 0 and all(each.p_value <= self._alpha for each in self._evidence[name])
+
     def _compare_with_base(self, scores: _CaseScores) -> None:
         """Add each candidate's difference from the base to its evidence, unless either side is unscored."""
         base = _scored(scores[self._names[0]])
-        for name, (as_given, if_right) in self._evidence.items():
+        for name, (lowest, highest) in self._evidence.items():
             candidate = _scored(scores[name])
             if base and candidate:
                 before, after = _mean(base), _mean(candidate)
-                as_given.add([(after.given - before.given) / self._span])
-                if_right.add([(after.if_right - before.if_right) / self._span])
+                lowest.add([(after.given - before.if_right) / self._span])
+                highest.add([(after.if_right - before.given) / self._span])
+                self._totals[name][0] += after.given - before.if_right
+                self._totals[name][1] += after.if_right - before.given
 
     def _drop_beaten(self, scores: _CaseScores) -> None:
         """Update every variant's lead over every other, and drop those that are now beaten.

@@ -176,7 +176,7 @@ class Sentence:
 def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> re.Match[str] | None:
     """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt.
 
-    Close runners-up are noted, so that a run can tell which wrong answers may only have been misread.
+    Runners-up that are close, or in its sentence, are noted, so that a run can tell what may be misread.
     """
     totals: dict[str, tuple[int, re.Match[str]]] = {}
     for number, clues in _candidates(text, spans, is_marked):
@@ -187,7 +187,8 @@ def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) 
     if not totals:
         return None
     (best, number), *others = sorted(totals.values(), key=lambda each: each[0], reverse=True)
-    note_runners_up(face_value(other) for total, other in others[:_MAX_RIVALS] if best - total < _SAFE_LEAD)
+    close = [other for total, other in others if best - total < _SAFE_LEAD or other.string == number.string]
+    note_runners_up(map(face_value, close[:_MAX_RIVALS]))
     rival = max(others[0][0], 0) if others else 0
     return number if best - rival >= _LEAD_NEEDED else None
 

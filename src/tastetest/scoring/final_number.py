@@ -105,7 +105,8 @@ _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sul
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
-    r"|(?:no|sorry|but|however),? (?:it should be|I get)|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
+    r"|(?:no|sorry|but|however),? (?:it should be|I get|it(?: is|['’]s) (?:really|actually))"
+    r"|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
     re.IGNORECASE,
 )
 
@@ -163,6 +164,8 @@ def _answer(text: str) -> float | None:
                 continue  # "Answer: 18. If tax is included, the answer is 20."
             if _contradicts(following, mark, text, is_supposed=bool(is_supposed)):
                 return None
+        if mark.is_sentence and _CONDITION.search(_sentence_at(text, mark.start)):
+            note_runners_up(_guesses(text))  # it may be the answer to another question
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
                 return None

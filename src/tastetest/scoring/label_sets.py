@@ -3,7 +3,7 @@
 import json
 import re
 from contextlib import suppress
-from itertools import takewhile
+from itertools import chain, combinations, islice, takewhile
 from typing import Any
 
 from .labels import (
@@ -71,6 +71,7 @@ _DOUBT = re.compile(
     r"|(?:not|n't|no) (?:\w+ )?(?:appl|relevant|mention|present|indicat|evidence|sign|fit)",
     re.IGNORECASE,
 )
+_MAX_SUBSETS = 32
 _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", re.IGNORECASE)
 
 
@@ -82,8 +83,10 @@ def match_labels(text: str, labels: list[str]) -> list[str] | None:
     In prose, each label that is named must be plainly affirmed or negated. Prose beside a list cannot add to it.
     """
     found = _given_labels(text, labels)
-    if found is None and (named := named_labels(text, labels)):
-        note_runners_up([tuple(named)])
+    if found is None:
+        named = named_labels(text, labels)
+        subsets = chain.from_iterable(combinations(named, size) for size in range(len(named), 0, -1))
+        note_runners_up(islice(subsets, _MAX_SUBSETS))
     return found
 
 

@@ -217,11 +217,11 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
     if not answers:
-        label = None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)
-        if label is None:
-            note_runners_up(named_labels(text, labels))
-        return label
-    return answers.pop() if len(answers) == 1 else None
+        answers = {None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)}
+    label = answers.pop() if len(answers) == 1 else None
+    if label is None:
+        note_runners_up(named_labels(text, labels))
+    return label
 
 
 def named_labels(text: str, labels: list[str]) -> list[str]:
