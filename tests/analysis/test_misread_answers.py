@@ -51,6 +51,7 @@ def test_an_answer_that_was_read_is_marked_only_for_a_close_runner_up():
     assert marked(correct, ["She has 18 left. (If she had eaten none, the answer is 21.)"], 18) == [True]
     assert marked(correct, ["At first I thought the answer is 21, but it is really 18."], 18) == [True]
     assert marked(correct, ["The total is **21** before the discount, and 18 after."], 18) == [True]
+    assert marked(correct, ["The mean is 18.\n\nSum: 17 + 19 = 36\nCount: 2"], 18) == [True]
     hedges = ["It could be 18 or 21.", "It is between 18 and 28."]
     assert marked(correct, plainly_wrong + hedges, 18) == [False] * 4
     assert marked(correct, ["The area is 24 square metres for a room that is 4 m wide."], 4) == [True]
