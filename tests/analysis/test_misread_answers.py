@@ -57,6 +57,22 @@ def test_an_answer_that_was_read_is_marked_only_for_a_close_runner_up():
     assert marked(correct, ["The area is 24 square metres for a room that is 4 m wide."], 4) == [True]
 
 
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("Each gets 7, with 3 left over.\n\nThere are 59 for 8 children, and 8 × 7 = 56.", 7),
+        ("**Interest = $240**\n\nI = 2000 × 0.04 × 3\n\nTotal balance after 3 years: **$2,240**", 240),
+        ("He has four marbles left after giving 3 to his sister.", 4),
+        ("A spider has eight legs.", 8),
+        ("0.40 * 0.20 = 0.08 or 8%", 8),
+        ("Das ergibt 3,2 Milliarden Euro.", 3.2e9),
+        ("合計は1万2000円です。", 12000),
+    ],
+)
+def test_a_right_answer_that_is_not_read_is_marked(text, expected):
+    assert marked(correct, [text], expected) == [True]
+
+
 def test_the_mark_does_not_depend_on_how_the_metric_is_written():
     def lowered(prediction: str, expected: float) -> bool:
         return final_number(prediction.lower().replace("$", "")) == expected

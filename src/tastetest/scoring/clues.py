@@ -206,8 +206,6 @@ def _candidates(text: str, spans: list[tuple[int, int]], is_marked: bool) -> lis
                 clues += _as_conclusion(number, closing, others, is_marked=is_marked)
             else:
                 clues += _as_earlier_answer(number, sentence, closing)
-                if sentence.is_a_statement and not sentence.is_worked_with(figure_of(number)):
-                    note_runners_up([face_value(number)])  # however it scores, the reply may have answered first
             found.append((number, clues))
     return found
 

@@ -4,6 +4,7 @@ import re
 from itertools import zip_longest
 
 from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
+from .guesses import guesses, stated_earlier
 from .numbers import (
     BOUND_BEFORE,
     NUMBER,
@@ -13,7 +14,6 @@ from .numbers import (
     SCALES,
     ends_in_expression,
     exact_value,
-    face_value,
     is_expression,
     opening_formula,
     plain_math,
@@ -23,12 +23,8 @@ from .numbers import (
 from .parsing import Mark, helper_notes, json_objects, marks, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
-from .text import DIGITS
 
 _MAX_WORKING_CHARS = 10_000
-_GUESSED_CHARS = 1_000
-_FIRST_GUESSES = 3
-_MAX_GUESSES = 12
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
 # "#### 18", but not a Markdown heading.
 _HASHES = re.compile(r"#### ?(?=[-−–$€£ ]{0,3}\d(?:[^\n]{0,40}\s*+\Z|[^\nA-Za-z]{0,40}\n))(?!\d+\. \w)")
@@ -98,7 +94,6 @@ _AFTERTHOUGHT = re.compile(
     rf"(?:[^\n:]{{0,200}}:\n++)?.*?(?=$|{_CONCLUDES}))",
     re.IGNORECASE | re.MULTILINE,
 )
-_RANGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} (?:or|to)) \$?{DIGITS}")
 _OR = re.compile(r"\}[ $*\\()]*,? ?(?:or|and|ou|et|,)[ $*\\(]{0,8}(?:[a-z] ?= ?)?\Z")
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
@@ -127,21 +122,12 @@ def final_number(text: str) -> float | None:
         return number
     notes.runners_up.clear()  # the guesses have them all, without the ends of a range
     notes.numberless |= {text.strip()}
-    note_runners_up(_guesses(text))
+    note_runners_up(guesses(text))
     if text.strip() not in notes.probed:
         return None
     stand_in = NoNumber("nan")
     stand_in.notes = notes
     return stand_in
-
-
-def _guesses(text: str) -> list[float]:
-    """The numbers that a reply which could not be read may have meant: its first and last few, but for ranges."""
-    values = []
-    for reading in readings_of_points(f"{text[:_GUESSED_CHARS]}\n{text[-_GUESSED_CHARS:]}"):
-        values += [face_value(number) for number in NUMBER.finditer(_RANGE.sub("", plain_math(spell_scales(reading))))]
-    ordered = dict.fromkeys(value for value in [*values[:_FIRST_GUESSES], *reversed(values)] if value is not None)
-    return list(ordered)[:_MAX_GUESSES]
 
 
 def _answer(text: str) -> float | None:
@@ -165,7 +151,7 @@ def _answer(text: str) -> float | None:
             if _contradicts(following, mark, text, is_supposed=bool(is_supposed)):
                 return None
         if mark.is_sentence and _CONDITION.search(_sentence_at(text, mark.start)):
-            note_runners_up(_guesses(text))  # it may be the answer to another question
+            note_runners_up(guesses(text))  # it may be the answer to another question
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
                 return None
@@ -195,6 +181,8 @@ def _answer(text: str) -> float | None:
         if not mark.is_sentence and onwards.rstrip().endswith(".") and not NUMBER.search(plain_math(onwards)):
             return None  # it answers in words, so the working's last number is not what it stands by
     answer = _unmarked_answer(reply, text)
+    if helper_notes.get():
+        note_runners_up(stated_earlier(reply))
     return None if ends_in_expression(answer) or _is_cut_in_a_formula(answer) else concluded_number(plain_math(answer))
 
 

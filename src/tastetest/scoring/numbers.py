@@ -20,6 +20,7 @@ _REWRITES = [
         (r"(?<![\d.,])([1-9]\d{0,2})\.(\d{3})(?=\**\s?(?:€|[Ee]uro|pesos|reais|kroner))", r"\1\2"),  # 2.975 €
         (r"\\(?:times|cdot)(?![a-z])", "×"),
         (r"\\approx", "≈"),
+        (r"\bRp(?=\d)", "Rp "),
         (r"\b(vs|approx)\.(?= )", r"\1"),
         (r"(?<=\d )([ap])\. ?m\.(?= [a-z])", r"\1m"),  # neither ends a sentence
         (r"\\[dt]?frac ?(\d)", r"\\frac{\1}"),
