@@ -193,9 +193,10 @@ def misread_text(comparison: Comparison) -> str:
 
 def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
     """How many of a run's answers may be misread, if any, what that could be worth, and what to do."""
-    mean = board.mean_if_right(board.scores_of(run))
+    scores = board.scores_of(run)
+    mean = board.mean_if_right(scores)
     if mean is not None:
-        answers = plural(len(run.misread_rows(board.metric)), "failed answer")
+        answers = plural(len(board.misread(scores)), "failed answer")
         figure = f"{board.metric} {score_text(board, mean)}"
         yield f"{run.name} could have {figure} but for {answers} that may be misread. {ASK_FOR_A_MARK}"
 

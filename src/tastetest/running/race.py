@@ -227,10 +227,11 @@ class Race:
             candidate = _scored(scores[name])
             if base and candidate:
                 before, after = _mean(base), _mean(candidate)
-                lowest.add([(after.given - before.if_right) / self._span])
-                highest.add([(after.if_right - before.given) / self._span])
-                self._totals[name][0] += after.given - before.if_right
-                self._totals[name][1] += after.if_right - before.given
+                low, high = after.given - before.if_right, after.if_right - before.given
+                lowest.add([low / self._span])
+                highest.add([high / self._span])
+                self._totals[name][0] += low
+                self._totals[name][1] += high
 
     def _drop_beaten(self, scores: _CaseScores) -> None:
         """Update every variant's lead over every other, and drop those that are now beaten.

@@ -144,13 +144,13 @@ def _answer(text: str) -> float | None:
     ranked = sorted(answers, key=lambda mark: (mark.is_final, mark.start), reverse=True)
     for mark, following in zip_longest(ranked, ranked[1:]):
         onwards = text[mark.start :]
+        is_supposed = bool(_CONDITION.search(_sentence_at(text, mark.start)))
         if following and following.start < mark.start:
-            is_supposed = _CONDITION.search(_sentence_at(text, mark.start))
             if is_supposed and mark.is_sentence and not following.is_sentence:
                 continue  # "Answer: 18. If tax is included, the answer is 20."
-            if _contradicts(following, mark, text, is_supposed=bool(is_supposed)):
+            if _contradicts(following, mark, text, is_supposed=is_supposed):
                 return None
-        if mark.is_sentence and _CONDITION.search(_sentence_at(text, mark.start)):
+        if mark.is_sentence and is_supposed:
             note_runners_up(guesses(text))  # it may be the answer to another question
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
