@@ -245,7 +245,7 @@ def simulate_documents(graded: bool, sizes: list[int], trials: int) -> dict[str,
             counts[name] += result.verdict != "unclear"
         low, high = result.interval or (0, 0)
         counts["difference"] += low <= better_mean - base_mean <= high
-        mean = scoreboard.mean(scoreboard.runs[0].by_case())
+        mean = scoreboard.overall(scoreboard.runs[0])
         counts["mean"] += mean is not None and mean.interval[0] <= base_mean <= mean.interval[1]
     return {name: count / trials for name, count in counts.items()}
 

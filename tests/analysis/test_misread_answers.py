@@ -6,6 +6,9 @@ import pytest
 from support.helpers import column
 
 from tastetest import Eval, classification, complete, final_number, match_label
+from tastetest.present.blocks import terminal
+from tastetest.present.summary import summarise
+from tastetest.store.runs import load
 
 CASES = [{"id": n, "question": str(n), "expected": n + 100, "kind": "ab"[n >= 12]} for n in range(100)]
 
@@ -117,6 +120,46 @@ def test_trying_another_reading_makes_no_call(provider):
     assert not provider.calls
 
 
+def test_a_run_with_answers_that_may_be_misread_has_a_range_for_its_score(cli):
+    run("free", options={"by": "kind"}, unread=range(6, 33), wrong={99})
+    summary = terminal(summarise(load(Path("experiments/free.csv"))))
+    assert "correct: 72.0%–99.0% (95% interval 62.5% to 99.8%)" in summary
+    assert "50.0%–100.0%" in summary and "75.0%–98.9%" in summary
+    assert "27 failed answers may be misread" in summary
+    assert "correct 72.0%–99.0%" in cli("list").out
+    (score,) = cli("list", "--json").json["runs"][0]["scores"]
+    assert (score["value"], score["if_right"]) == (0.72, 0.99)
+
+
+@pytest.mark.parametrize(
+    ("floor", "code", "said"),
+    [
+        ("0.72", 0, "every floor is met"),
+        ("0.8", 1, "correct 72.0%–99.0%, so the floor of 80.0% could not be checked"),
+        ("0.99", 1, "could not be checked"),
+        ("0.995", 1, "correct 72.0%–99.0%, past the floor of 99.5%"),
+    ],
+)
+def test_a_floor_is_met_or_missed_only_if_it_is_either_way(cli, floor, code, said):
+    run("free", unread=range(27), wrong={99})
+    gate = cli("compare", "free", "--gate", "--floor", floor)
+    assert (gate.code, said in gate.out) == (code, True)
+
+
+def test_a_case_is_not_called_flaky_for_being_hard_to_read():
+    seen = set()
+
+    def answer(question: str) -> str:
+        is_first = question not in seen
+        seen.add(question)
+        return reply(int(question), unread=range(10) if is_first else (), wrong={98} if is_first else ())
+
+    Eval("sums", CASES, answer, [correct]).run(name="a", out=Path.cwd(), repeats=2)
+    summary = terminal(summarise(load(Path("experiments/a.csv"))))
+    assert "all 2 repeats in 89.0%–99.0% of cases" in summary and "at least one in 100.0% (pass@2)" in summary
+    assert "flaky on 1 case: 98" in summary
+
+
 def test_a_loss_does_not_pass_for_a_gain_because_the_base_could_not_be_read(cli):
     run("free", unread=range(40))
     run("format", wrong=range(80, 95))
@@ -125,8 +168,8 @@ def test_a_loss_does_not_pass_for_a_gain_because_the_base_could_not_be_read(cli)
     assert result["interval"][0] < -0.15 and result["interval"][1] > 0.25
     gate = cli("compare", "free", "format", "--gate")
     assert gate.code == 1
-    assert "format may be worse on correct" in gate.out and "free at 60.0% to 100.0%, and format at 85.0%" in gate.out
-    assert "free could have correct 100.0% but for 40 failed answers" in gate.out
+    assert "format may be worse on correct" in gate.out and "60.0%–100.0% to 85.0%, -15.0 to +25.0 points" in gate.out
+    assert "40 failed answers of free may be misread" in gate.out
     by_margin = compared(cli, "free", "format", "--margin", "0.05")
     assert (by_margin["no_worse"], by_margin["cases_for_margin"]) == (False, None)
 
@@ -208,7 +251,7 @@ def test_no_run_is_called_best_or_recommended_for_being_readable(cli):
     run("format", wrong=range(80, 95))
     run("free", unread=range(40))
     said = cli("compare", "poor", "format", "free").out
-    assert "No clear winner" in said and "free could have correct 100.0%" in said
+    assert "No clear winner" in said and "free could lead, with 60.0%–100.0%" in said
     ranking = cli("compare", "poor", "format", "free", "--json").json["ranking"]
     assert (ranking[0]["name"], ranking[0]["within_margin"]) == ("format", False)
 
@@ -236,3 +279,6 @@ def test_a_classifier_is_not_called_better_for_being_readable(cli):
         "accuracy": ("unclear", [1, 1]),
         "macro_f1": ("unclear", [1, 1]),
     }
+    alone = cli("compare", "prose", "--gate", "--floor", "0.5").out
+    assert "macro_f1: 0.769–1.000" in alone and "62.5%–100.0%  0.769–1.000" in alone
+    assert "accuracy 62.5%–100.0%, macro_f1 0.769–1.000" in cli("list").out

@@ -145,7 +145,7 @@ def test_unequal_clusters_keep_the_mean_over_cases():
     result, after = error_rates.overall(board), board.runs[1]
     assert (result.difference, result.p_value, result.cases_needed > 6) == (pytest.approx(4 / 6), 1, True)
     assert result.standard_error == pytest.approx((3 / 2 * ((4 / 3) ** 2 + 2 * (2 / 3) ** 2)) ** 0.5 / 6)
-    for mean in (board.mean(after.by_case()), board.pass_rate(after)):
+    for mean in (board.overall(after), board.pass_rate(after)):
         assert (mean.value, mean.cases, mean.clusters) == (pytest.approx(4 / 6), 6, 3)
         assert mean.interval[0] < intervals.wilson(4 / 6, 6)[0]
 
@@ -155,7 +155,7 @@ def test_one_cluster_gives_no_verdict(top):
     board = scoreboard([0] * 30, [top] * 30, clusters=[0] * 30)
     result = error_rates.overall(board)
     assert (result.verdict, result.interval[0] < 0, result.detectable_difference) == ("unclear", True, None)
-    assert board.mean(board.runs[1].by_case()).interval[0] < top / 2
+    assert board.overall(board.runs[1]).interval[0] < top / 2
 
 
 def test_clusters_are_refused_for_a_run_that_could_stop_early():

@@ -15,7 +15,7 @@ from ..core.table import column_key
 from ..scoring.classification import are_label_sets, is_label_list, label_set, labels_text, split_labels
 from ..stats.intervals import ALPHA
 from .pairing import PairedRun
-from .scoreboard import Difference, Mean, Rows, Scoreboard, ScoredRun
+from .scoreboard import Difference, Mean, Scoreboard, ScoredRun, either_way
 
 if TYPE_CHECKING:  # it is imported where it is used, because a run without classes needs no NumPy
     from ..stats.f1 import Answers
@@ -164,16 +164,14 @@ class ClassBoard(Scoreboard):
                 named[row] = NO_CLASS
         return named
 
-    def guesses(
-        self, scores: ScoredRun, *, with_unscored: bool = True, repeat: int | None = None, right: Rows = frozenset()
-    ) -> Guesses:
-        """What a run named for each case, in all its repeats or in one. The rows in `right` name the true class."""
+    def guesses(self, scores: ScoredRun, *, with_unscored: bool = True, repeat: int | None = None) -> Guesses:
+        """What a run named for each case, in all its repeats or in one."""
+        if scores not in self._named:  # it is another reading of a run
+            self._named[scores] = self._read(scores)
         guesses: Guesses = {}
-        for row, (key, named, trial) in enumerate(
-            zip(scores.keys, self._named[scores], scores.run.trials, strict=True)
-        ):
+        for key, named, trial in zip(scores.keys, self._named[scores], scores.run.trials, strict=True):
             if key in self.truth and (with_unscored or named != UNSCORED) and repeat in (None, trial.repeat):
-                guesses.setdefault(key, []).append(self.truth[key] if row in right else named)
+                guesses.setdefault(key, []).append(named)
         return guesses
 
     def answers(self, guesses: Guesses) -> "Answers":
@@ -203,14 +201,16 @@ class ClassBoard(Scoreboard):
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
         from ..stats.f1 import macro_f1_interval
 
-        guesses = self.guesses(scores)
-        if cases is not None:
-            guesses = {key: guesses[key] for key in cases if key in guesses}
-        if not guesses:
-            return None
-        answers = self.answers(guesses)
-        clusters = len(answers.unit_sizes) if self.cluster_of else None
-        return Mean(answers.macro_f1, macro_f1_interval(answers), len(guesses), clusters)
+        means = []
+        for guesses in map(self.guesses, self.readings(scores)):
+            if cases is not None:
+                guesses = {key: guesses[key] for key in cases if key in guesses}
+            if not guesses:
+                return None
+            answers = self.answers(guesses)
+            clusters = len(answers.unit_sizes) if self.cluster_of else None
+            means.append(Mean(answers.macro_f1, macro_f1_interval(answers), len(guesses), clusters))
+        return either_way(means)
 
     def repeat_means(self, scores: ScoredRun) -> list[float]:
         repeats = dict.fromkeys(trial.repeat for trial in scores.run.trials)
@@ -242,19 +242,17 @@ class ClassBoard(Scoreboard):
         """
         from .difference import held_to_all
 
-        test = partial(self._test, base, candidate, cases, sequential=sequential, with_unscored=with_unscored)
-        result, readings = test(frozenset(), frozenset()), self.other_readings(base, candidate)
+        test = partial(self._test, cases=cases, sequential=sequential, with_unscored=with_unscored)
+        result, readings = test(base, candidate), self.other_readings(base, candidate)
         if not result.n or not readings:
             return result
-        return held_to_all(result, [test(*rows) for rows in readings], self.direction)
+        return held_to_all(result, [test(*runs) for runs in readings], self.direction)
 
     def _test(
         self,
         base: ScoredRun,
         candidate: ScoredRun,
         cases: Sequence[Hashable],
-        right_in_base: Rows,
-        right_in_candidate: Rows,
         *,
         sequential: bool,
         with_unscored: bool,
@@ -262,8 +260,8 @@ class ClassBoard(Scoreboard):
         from ..stats import paired  # here, because the summary of one run does not need it
         from ..stats.f1 import macro_f1_change
 
-        of_base = self.guesses(base, with_unscored=with_unscored, right=right_in_base)
-        of_candidate = self.guesses(candidate, with_unscored=with_unscored, right=right_in_candidate)
+        of_base = self.guesses(base, with_unscored=with_unscored)
+        of_candidate = self.guesses(candidate, with_unscored=with_unscored)
         before: Guesses = {}
         after: Guesses = {}
         for key in cases:
@@ -301,7 +299,7 @@ class ClassBoard(Scoreboard):
         all_of_base = {key: of_base[key] for key in cases if key in of_base}
         has_gaps = candidate.unscored or len(all_of_base) > len(before)
         if change.difference > 0 and has_gaps and not with_unscored:
-            given = self.guesses(candidate, right=right_in_candidate)
+            given = self.guesses(candidate)
             at_worst = {key: given.get(key, [UNSCORED]) for key in all_of_base}
             result.p_adjusted = max(result.p_value, self._p_towards(all_of_base, at_worst, 1))
             result.held_back = result.p_value <= ALPHA < result.p_adjusted

@@ -53,8 +53,8 @@ class PairedTest:
     def _other_readings(self) -> list["PairedTest"]:
         """This test under each other way of counting the answers that may be misread."""
         tests = []
-        for rows in self.scoreboard.other_readings(*self.runs):
-            of_base, of_candidate = map(self.scoreboard.moves_if_right, self.runs, rows)
+        for readings in self.scoreboard.other_readings(*self.runs):
+            of_base, of_candidate = map(_moves, self.runs, readings)
             even = {}
             for key, change in self.like_for_like.items():
                 even[key] = change + of_candidate.get(key, 0) - of_base.get(key, 0)
@@ -170,6 +170,12 @@ class PairedTest:
         if self.scoreboard.bounds[0] is None:
             return low, high
         return max(low, -span), min(high, span)
+
+
+def _moves(scores: ScoredRun, reading: ScoredRun) -> ByCase:
+    """How far each case's score is moved by another reading."""
+    given = scores.by_case()
+    return {key: score - given[key] for key, score in reading.by_case().items() if score != given[key]}
 
 
 def _moved(scores: ByCase, moves: ByCase) -> ByCase:

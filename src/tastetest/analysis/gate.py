@@ -12,7 +12,7 @@ from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
 from .race import may_have_stopped
-from .scoreboard import Scoreboard
+from .scoreboard import Mean, Scoreboard
 from .usage import find_metric
 
 
@@ -65,12 +65,17 @@ class StoppedEarly:
 
 @dataclass
 class PastFloor:
-    """A candidate whose mean is worse than the gate allows, with unscored trials at the worst score."""
+    """A candidate whose mean is worse than the gate allows, or may be, with unscored trials at the worst score."""
 
     run: Run
     scoreboard: Scoreboard
-    mean: float
+    mean: Mean
     floor: float
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether it is past the floor even if the answers that may be misread are right."""
+        return self.mean.if_right is None or _is_past(self.scoreboard, self.mean.if_right, self.floor)
 
 
 @dataclass
@@ -218,8 +223,12 @@ def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure
             yield Unscored(candidate.run, metric, candidate.unscored)
         # Usage has no worst score to stand in for what is not known.
         mean = scoreboard.overall(candidate) if scoreboard.usage else scoreboard.at_worst(candidate)
-        if mean and round(mean.value - floor, 12) * scoreboard.direction < 0:
-            yield PastFloor(candidate.run, scoreboard, mean.value, floor)
+        if mean and _is_past(scoreboard, mean.value, floor):
+            yield PastFloor(candidate.run, scoreboard, mean, floor)
+
+
+def _is_past(scoreboard: Scoreboard, mean: float, floor: float) -> bool:
+    return round(mean - floor, 12) * scoreboard.direction < 0
 
 
 def _check_floor(scoreboard: Scoreboard, floor: float) -> None:

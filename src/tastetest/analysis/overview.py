@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from statistics import fmean
 
 from ..core.errors import UsageError, listed, log
 from ..core.run import Overview, OverviewScore, Record, Run
@@ -25,10 +24,12 @@ def overview(run: Run) -> Overview:
     if columns:
         board = ClassBoard(columns, paired)
         (own,) = board.runs
-        guesses, macro_f1 = board.guesses(own), None
-        if guesses and own.unscored < len(own.values):
-            macro_f1 = board.answers(guesses).macro_f1
-        scores.append(OverviewScore(board.metric, macro_f1, own.unscored))
+        figures = []
+        if own.unscored < len(own.values):
+            readings = filter(None, map(board.guesses, board.readings(own)))
+            figures = [board.answers(guesses).macro_f1 for guesses in readings]
+        macro_f1, if_right, *_ = *figures, None, None
+        scores.append(OverviewScore(board.metric, macro_f1, own.unscored, if_right=if_right))
     return Overview(
         rows=len(run.trials),
         cases=len(paired[0].cases),
@@ -60,12 +61,12 @@ def _score(metric: str, paired: list[PairedRun]) -> OverviewScore:
     except UsageError:  # such as labels, with nothing to say which of them pass
         return OverviewScore(metric, None, paired[0].run.texts(metric).count(""))
     (scores,) = board.runs
-    by_case, lower_is_better = scores.by_case(), None
+    lower_is_better = None
     with suppress(UsageError):  # its name leaves the direction open
         lower_is_better = board.direction < 0
-    mean = fmean(by_case.values()) if by_case else None
+    mean, if_right, *_ = *board.means_on(scores, scores.by_case()), None, None
     size = max(abs(board.low), abs(board.high))
-    return OverviewScore(metric, mean, scores.unscored, lower_is_better, board.pass_fail, size)
+    return OverviewScore(metric, mean, scores.unscored, lower_is_better, board.pass_fail, size, if_right)
 
 
 def last_comparable(record: Record, earlier: Sequence[Saved]) -> Saved | None:

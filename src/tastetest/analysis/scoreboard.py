@@ -31,6 +31,17 @@ class Mean:
     cases: int
     clusters: int | None = None
     """How many clusters the cases fall in, where those are the unit of the interval."""
+    if_right: float | None = None
+    """Its value if the answers that may be misread are right, which the interval covers. None if there are none."""
+
+
+def either_way(means: Sequence[Mean]) -> Mean:
+    """One mean for a figure's values under each of `Scoreboard.readings`."""
+    given, *others = means
+    if not others:
+        return given
+    ends = [end for mean in means for end in mean.interval]
+    return replace(given, interval=(min(ends), max(ends)), if_right=others[0].value)
 
 
 @dataclass
@@ -105,6 +116,7 @@ class Reliability:
     """The cases that both passed and failed, those that passed least often first."""
     any_rate: float
     """pass@k: the share of cases that pass in at least one repeat."""
+    any_rate_if_right: float | None = None
 
 
 @dataclass(eq=False)
@@ -185,6 +197,7 @@ class Scoreboard:
         cluster_of: Mapping[Hashable, str] | None = None,
     ) -> None:
         self._misread: dict[ScoredRun, Rows] = {}
+        self._with_right: dict[tuple[ScoredRun, Rows], ScoredRun] = {}
         self.cluster_of = cluster_of or {}
         self.metric = metric
         self.score_column = metric
@@ -248,44 +261,60 @@ class Scoreboard:
         """The worst score that a case could get."""
         return self.low if self.direction > 0 else self.high
 
+    @property
+    def best(self) -> float:
+        """The best score that a case could get."""
+        return self.high if self.direction > 0 else self.low
+
     def misread(self, scores: ScoredRun) -> Rows:
-        """The rows of a run that count as wrong, but whose answer may be misread."""
+        """The rows of a run that count as wrong, but whose answer may be misread. Labels overrule such marks."""
         if scores not in self._misread:
-            self._misread[scores] = frozenset(scores.run.misread_rows(self.score_column))
+            marked = [] if self.correction else scores.run.misread_rows(self.score_column)
+            self._misread[scores] = frozenset(row for row in marked if scores.values[row] not in (None, self.best))
         return self._misread[scores]
 
-    def other_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[Rows, Rows]]:
-        """The other ways in which a result must hold, each as the rows of both runs that then count as right.
+    def with_right(self, scores: ScoredRun, rows: Rows) -> ScoredRun:
+        """A run's scores, with these rows at the best score."""
+        if not rows:
+            return scores
+        if (scores, rows) not in self._with_right:
+            values = [self.best if row in rows else value for row, value in enumerate(scores.values)]
+            self._with_right[scores, rows] = replace(scores, values=values)
+        return self._with_right[scores, rows]
 
-        First come all that may be misread. If those are many, they may also be right in one run alone, except where
-        both runs gave the same answer.
+    def readings(self, scores: ScoredRun) -> list[ScoredRun]:
+        """A run's scores as they stand, and then, if any answers may be misread, with those right."""
+        rows = self.misread(scores)
+        return [scores, self.with_right(scores, rows)] if rows else [scores]
+
+    def other_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[ScoredRun, ScoredRun]]:
+        """The other scores of two runs on which a result must hold.
+
+        First come those with all the answers right that may be misread. If they are many, they may also be right in
+        one run alone, except where both runs gave the same answer.
         """
         runs = base, candidate
         old, new = map(self.misread, runs)
-        if all(len(self.misread(each)) <= _MOST_MISREAD * len(each.values) for each in runs):
-            return [(old, new)] if old or new else []
-        before, after = (
-            {row: (each.keys[row], each.run.trials[row].output.text) for row in self.misread(each)} for each in runs
-        )
-        shared = set(before.values()) & set(after.values())
-        same_in_old = frozenset(row for row in old if before[row] in shared)
-        same_in_new = frozenset(row for row in new if after[row] in shared)
-        return [(old, new), (old, same_in_new), (same_in_old, new)]
+        if not old and not new:
+            return []
+        right = [(old, new)]
+        if any(len(self.misread(each)) > _MOST_MISREAD * len(each.values) for each in runs):
+            before, after = (
+                {row: (each.keys[row], each.run.trials[row].output.text) for row in self.misread(each)} for each in runs
+            )
+            shared = set(before.values()) & set(after.values())
+            right.append((old, frozenset(row for row in new if after[row] in shared)))
+            right.append((frozenset(row for row in old if before[row] in shared), new))
+        return [(self.with_right(base, of_base), self.with_right(candidate, own)) for of_base, own in right]
 
-    def moves_if_right(self, scores: ScoredRun, rows: Rows) -> ByCase:
-        """How far each case's score would move if these rows had the best score."""
-        best, moves = self.low + self.high - self.worst, list(scores.values)
-        for row, value in enumerate(scores.values):
-            if value is not None:
-                moves[row] = best - value if row in rows else 0.0
-        return {key: move for key, move in case_means(scores.keys, moves).items() if move}
-
-    def mean_if_right(self, scores: ScoredRun) -> float | None:
-        """A run's mean if its answers that may be misread are right. None if it has none."""
-        if not self.has_case_scores or self.correction or not self.misread(scores):
-            return None
-        moves = self.moves_if_right(scores, self.misread(scores))
-        return fmean(score + moves.get(key, 0) for key, score in scores.by_case().items())
+    def means_on(self, scores: ScoredRun, cases: Collection[Hashable]) -> list[float]:
+        """A run's mean on those of `cases` that it scored, under each of its `readings`. Empty if it scored none."""
+        means = []
+        for reading in self.readings(scores):
+            by_case = reading.by_case()
+            if values := [by_case[key] for key in cases if key in by_case]:
+                means.append(fmean(values))
+        return means
 
     @property
     def span(self) -> float:
@@ -338,22 +367,21 @@ class Scoreboard:
         clusters = [self.cluster_of[key] for key in cases] if self.cluster_of else None
         return units_of(values, clusters)
 
-    def mean(self, scores: ByCase) -> Mean | None:
-        """The mean of these cases' scores, with its interval. None if there are none."""
-        if not scores:
-            return None
-        return self._mean(scores, is_rate=self._is_rate)
-
     def overall(self, scores: ScoredRun) -> Mean | None:
         """One run's figure, on the trials that have a score. None if none has."""
-        return self.mean(scores.by_case())
+        return self._figure([each.by_case() for each in self.readings(scores)])
 
     def at_worst(self, scores: ScoredRun, cases: Collection[Hashable] | None = None) -> Mean | None:
         """One run's figure on `cases`, or on all, with unscored trials at the worst score. None if there is no case."""
-        by_case = scores.by_case(self.worst)
-        if cases is not None and list(cases) != list(by_case):
-            by_case = {key: by_case[key] for key in cases}
-        return self.mean(by_case)
+        readings = [each.by_case(self.worst) for each in self.readings(scores)]
+        if cases is not None and list(cases) != list(readings[0]):
+            readings = [{key: by_case[key] for key in cases} for by_case in readings]
+        return self._figure(readings)
+
+    def _figure(self, readings: Sequence[ByCase]) -> Mean | None:
+        if not readings[0]:
+            return None
+        return either_way([self._mean(by_case, is_rate=self._is_rate) for by_case in readings])
 
     def repeat_means(self, scores: ScoredRun) -> list[float]:
         """The figure of each repeat on its own; empty without repeats."""
@@ -379,8 +407,11 @@ class Scoreboard:
         """How often a score reaches the pass mark. An unscored trial counts as a failure. None if there is no mark."""
         if self.scale.pass_at is None:
             return None
-        passes = self.passes(scores) or ()
-        return self.rate(case_means(scores.keys, [float(bool(passed)) for passed in passes]))
+        rates = []
+        for reading in self.readings(scores):
+            passes = [float(bool(passed)) for passed in self.passes(reading) or ()]
+            rates.append(self.rate(case_means(scores.keys, passes)))
+        return either_way(rates)
 
     def passes(self, scores: ScoredRun) -> list[bool | None] | None:
         """Whether each trial passed, or None where it is unscored. None if nothing says what a pass is."""
@@ -413,9 +444,19 @@ def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None
     k = len({trial.repeat for trial in scores.run.trials})
     if k < 2:
         return None
-    passes = scoreboard.passes(scores)
-    if passes is None:
+    if scoreboard.passes(scores) is None:
         return None
+    given, *others = (_reliability(scoreboard, reading, k) for reading in scoreboard.readings(scores))
+    if not others:
+        return given
+    (if_right,) = others
+    surely_flaky = set(given.flaky)
+    flaky = [key for key in if_right.flaky if key in surely_flaky]
+    return Reliability(k, either_way([given.rate, if_right.rate]), flaky, given.any_rate, if_right.any_rate)
+
+
+def _reliability(scoreboard: Scoreboard, scores: ScoredRun, k: int) -> Reliability:
+    passes = scoreboard.passes(scores) or ()
     by_case = defaultdict(list)
     for key, passed in zip(scores.keys, passes, strict=True):
         by_case[key].append(passed)

@@ -226,6 +226,8 @@ class OverviewScore:
     lower_is_better: bool | None = False
     pass_fail: bool = False
     size: float = 1.0
+    if_right: float | None = None
+    """The mean if the answers that may be misread are right. None if there are none."""
 
 
 @dataclass

@@ -71,11 +71,16 @@ def places_for(size: float) -> int:
     return 3 if size > 0.05 else 6
 
 
-def number_text(value: float | None, *, pass_fail: bool, size: float) -> str:
-    """A percentage for pass/fail, and else a number with as many places as its scale needs."""
-    if value is None:
+def number_text(*values: float | None, pass_fail: bool, size: float = 1.0) -> str:
+    """A percentage for pass/fail, and else a number with as many places as its scale needs.
+
+    A figure that could have any of several values is shown as their range.
+    """
+    known = [value for value in values if value is not None]
+    if not known:
         return "-"
-    return f"{value:.1%}" if pass_fail else f"{value:.{places_for(size)}f}"
+    style = ".1%" if pass_fail else f".{places_for(size)}f"
+    return "–".join(dict.fromkeys(format(end, style) for end in (min(known), max(known))))
 
 
 def p_text(p_value: float) -> str:

@@ -6,7 +6,7 @@ from itertools import chain
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.overview import settings_of
-from ..analysis.scoreboard import Difference, Scoreboard
+from ..analysis.scoreboard import Difference, Mean, Scoreboard
 from ..analysis.usage import known
 from ..core.errors import listed, shorten
 from ..core.run import Run
@@ -18,18 +18,21 @@ from .figures import (
     cost_text,
     describe_classes,
     describe_reliability,
+    difference_text,
+    figure_text,
     interval_text,
     latency_text,
     macro_f1_line,
     metric_lines,
     most_cases_text,
     score_text,
+    side_texts,
     unit_text,
     what_passes,
 )
 from .judges import truth_notes
 from .race import describe_race, sequential_test_note, short_base_note
-from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out, margin_text, misread_text, worst_cases
+from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out, margin_text, worst_cases
 
 NOT_SET = "-"
 _MOST_DIFF_LINES = 4
@@ -107,7 +110,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
         return
     if result.rests_on_reading:
-        yield misread_text(comparison)
+        yield "Whether they differ rests on answers that may be misread."
     elif result.held_back:
         yield NOT_CALLED_BETTER
     elif result.verdict == "unclear" and result.cases_needed and comparison.no_worse is None:
@@ -279,7 +282,7 @@ def _noise(comparison: Comparison) -> str:
                 f"{side.run.name} {score_text(scoreboard, low)} to {score_text(scoreboard, high)} "
                 f"(spread {change_text(scoreboard, high - low, signed=False)})"
             )
-    change = change_text(scoreboard, comparison.overall.difference)
+    change = difference_text(scoreboard, comparison.overall)
     return f"Noise between repeats: {'; '.join(spreads)}; the change is {change}."
 
 
@@ -299,9 +302,8 @@ def _group_table(comparison: Comparison, by: str) -> Iterator[Block]:
         [
             group,
             str(result.n),
-            score_text(scoreboard, result.base_mean),
-            score_text(scoreboard, result.candidate_mean),
-            change_text(scoreboard, result.difference, unit=False),
+            *side_texts(scoreboard, result),
+            difference_text(scoreboard, result, unit=False),
             interval_text(scoreboard, result),
             _group_verdict(scoreboard, result),
         ]
@@ -352,7 +354,7 @@ def runs_table(analysis: Analysis) -> Grid:
     A lone metric leaves room for its change. The runs that are not ranked come last, with no number.
     """
     first, *others = analysis.scoreboards
-    means = {rank.run: rank.mean.value for rank in analysis.ranking}
+    means = {rank.run: rank.mean for rank in analysis.ranking}
     header = ["", *analysis.metrics]
     if not others:
         header += ["change (95% interval)", "verdict"]
@@ -383,12 +385,9 @@ def _in_order(analysis: Analysis) -> list[Run]:
     return [each.run for each in analysis.long_enough]
 
 
-def _score(board: Scoreboard, run: Run, ranked_at: float | None = None) -> str:
+def _score(board: Scoreboard, run: Run, ranked_at: Mean | None = None) -> str:
     """The mean that a run was ranked at, or else its own."""
-    if ranked_at is not None:
-        return score_text(board, ranked_at)
-    mean = board.overall(board.scores_of(run))
-    return score_text(board, mean.value if mean else None)
+    return figure_text(board, ranked_at or board.overall(board.scores_of(run)))
 
 
 def _with_verdict(score: str, result: Difference) -> str:
@@ -420,7 +419,7 @@ def _change(comparisons: list[Comparison]) -> list[str]:
     board, result = comparisons[0].scoreboard, comparisons[0].overall
     if not result.n:
         return ["", "no scores"]
-    change = change_text(board, result.difference, unit=False)
+    change = difference_text(board, result, unit=False)
     if result.interval:
         change += f" ({interval_text(board, result)})"
     return [change, _verdict_text(result)]
@@ -430,12 +429,13 @@ def _group_cell(analysis: Analysis, board: Scoreboard, own: list[Comparison], gr
     """A run's mean in a category, with its verdict. The base has no comparisons of its own."""
     results = [each.groups[group] for each in own or analysis.comparisons if each.scoreboard is board]
     result = max(results, key=lambda result: result.n)
+    before, after = side_texts(board, result)
     if not own:
-        return score_text(board, result.base_mean)
+        return before
     if not result.n:
         return "-"
     mark = next((mark for verdict, mark in _MARKS.items() if result.shows(verdict)), "")
-    return score_text(board, result.candidate_mean) + mark
+    return after + mark
 
 
 def _moved_groups(analysis: Analysis, by_run: list[list[Comparison]]) -> Iterator[Block]:

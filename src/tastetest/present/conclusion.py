@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from statistics import fmean
 
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import cases_for_margin
@@ -17,7 +16,17 @@ from ..core.errors import listed, shorten
 from ..core.run import Run
 from ..store.files import script_name
 from .blocks import case_list, first_few, plural
-from .figures import change_text, cost_text, mean_text, means_text, medians_text, most_cases_text, score_text
+from .figures import (
+    change_text,
+    cost_text,
+    figure_text,
+    mean_text,
+    means_text,
+    medians_text,
+    most_cases_text,
+    score_text,
+    side_texts,
+)
 from .judges import corrected_by
 from .race import race_result, race_saving, raced_claims
 from .verdict import (
@@ -114,13 +123,13 @@ def _alone(analysis: Analysis) -> Iterator[Claim]:
         text = f"{failed:,} of {plural(len(run.trials), 'answer')} did not pass."
         yield Claim(text, "note", run, board.metric, show="failures")
     by_group = defaultdict(list)
-    for key, score in scores.by_case().items():
+    for key in scores.by_case():
         if key in analysis.group_of and board.has_case_scores:
-            by_group[analysis.group_of[key]].append(score)
-    means = {group: fmean(own) for group, own in by_group.items()}
-    if len(set(means.values())) > 1:
-        group = min(means, key=lambda group: means[group] * board.direction)
-        figure = f"{score_text(board, means[group])} on {plural(len(by_group[group]), 'case')}"
+            by_group[analysis.group_of[key]].append(key)
+    means = {group: board.means_on(scores, keys) for group, keys in by_group.items()}
+    if len({own[-1] for own in means.values()}) > 1:  # a category is not weak for being hard to read
+        group = min(means, key=lambda group: means[group][-1] * board.direction)
+        figure = f"{score_text(board, *means[group])} on {plural(len(by_group[group]), 'case')}"
         yield Claim(f"It is weakest in {shorten(group)}: {figure}.", "note", run, board.metric, group, "failures")
 
 
@@ -153,13 +162,9 @@ def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run])
     yield race_saving(standings)
 
 
-def _could_lead(board: Scoreboard, run: Run, best: Run) -> bool:
-    """Whether a run would be level with the best, or ahead, if the answers that may be misread are right."""
-    mean, scores = board.mean_if_right(board.scores_of(run)), board.scores_of(best)
-    if mean is None or not scores.by_case():
-        return False
-    rival = board.mean_if_right(scores)
-    return (mean - (fmean(scores.by_case().values()) if rival is None else rival)) * board.direction >= 0
+def _could_lead(board: Scoreboard, rank: Rank, best: Rank) -> bool:
+    """Whether a run would be level with the best, or ahead, if its answers that may be misread are right."""
+    return rank.mean.if_right is not None and (rank.mean.if_right - best.mean.value) * board.direction >= 0
 
 
 def _best(analysis: Analysis) -> Claim:
@@ -171,9 +176,10 @@ def _best(analysis: Analysis) -> Claim:
     leads_someone = len(close) < len(others)
     first = rank_text(analysis, best)
     tied = [rank.run for rank in others if rank.mean.value == best.mean.value]
-    could_lead = next((run for run in close if _could_lead(board, run, best.run)), None)
+    could_lead = next((rank for rank in others if not rank.shown_worse and _could_lead(board, rank, best)), None)
     if could_lead:
-        text = " ".join([f"No clear winner. First is {first}.", *misread_in(board, could_lead)])
+        figure = figure_text(board, could_lead.mean)
+        text = f"No clear winner. First is {first}. But {could_lead.run.name} could lead, with {figure}."
     elif against_base and against_base.held_back:
         text = f"No clear winner. First is {first}. {NOT_CALLED_BETTER}"
     elif tied:
@@ -305,9 +311,10 @@ def _margin_text(board: Scoreboard) -> str:
 def _against(gap: Gap, *, rival_first: bool = False) -> str:
     """The run's figure against the rival's: their means, or their medians where the scores have no range."""
     result = gap.result
-    rivals, own = result.medians or (result.base_mean, result.candidate_mean)
-    figures = [score_text(gap.board, own), score_text(gap.board, rivals)]
-    text = " against ".join(figures[::-1] if rival_first else figures)
+    rivals, own = side_texts(gap.board, result)
+    if result.medians:
+        rivals, own = (score_text(gap.board, median) for median in result.medians)
+    text = f"{rivals} against {own}" if rival_first else f"{own} against {rivals}"
     return f"median {text}" if result.medians else text
 
 
@@ -324,7 +331,7 @@ def _trade_offs(analysis: Analysis, gaps: Sequence[Gap]) -> Iterator[Claim]:
         first = analysis.scoreboards[0]
         text = (
             f"{lead}{rank.run.name} beats {best.name} on {' and '.join(gains)}. It has {first.metric} "
-            f"{score_text(first, rank.mean.value)}{price_clause(rank.run, rank.run)}."
+            f"{figure_text(first, rank.mean)}{price_clause(rank.run, rank.run)}."
         )
         yield Claim(text, "note", rank.run, wins[0].board.metric)
         lead = ""
@@ -350,7 +357,7 @@ def _ranked_lower_for_gaps(analysis: Analysis) -> Iterator[Claim]:
         mean = board.overall(scores)
         if mean and (mean.value - best.mean.value) * board.direction > 0:
             text = (
-                f"{scores.run.name} has {score_text(board, mean.value)} on its scored rows, but ranks lower: "
+                f"{scores.run.name} has {figure_text(board, mean)} on its scored rows, but ranks lower: "
                 f"{plural(scores.unscored, 'unscored row')} count as the worst."
             )
             yield Claim(text, "note", scores.run, board.metric, show="errors")
@@ -370,7 +377,7 @@ def _regressions(analysis: Analysis, subject: str) -> list[Claim]:
         if place is None:
             claims.append(_loss(analysis, best, gap, subject))
         elif gap.rival is not base:
-            rivals = f"{gap.rival.name} has {score_text(gap.board, gap.result.base_mean)} there."
+            rivals = f"{gap.rival.name} has {side_texts(gap.board, gap.result)[0]} there."
             claims[place] = replace(claims[place], text=f"{claims[place].text} {rivals}")
     trade_offs = []
     for gap in overall:

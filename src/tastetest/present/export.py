@@ -129,6 +129,7 @@ def _rank(analysis: Analysis, rank: Rank) -> dict[str, Any]:
         "name": rank.run.name,
         "n": rank.mean.cases,
         "mean": rank.mean.value,
+        "if_right": rank.mean.if_right,
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,

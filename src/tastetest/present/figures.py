@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
@@ -16,7 +17,7 @@ from ..core.run import Run
 from .blocks import MOST_GROUPS, Block, Grid, case_list, number_text, places_for, plural, price_text
 
 if TYPE_CHECKING:  # `list` imports this file, and does not need the code that reads labels
-    from ..analysis.classes import ClassBoard, ClassFigures
+    from ..analysis.classes import ClassBoard
 
 _UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s", "first_token_s": "s"}
 _TIMES = ("latency_s", "first_token_s")
@@ -24,22 +25,30 @@ _WEAKEST_SHOWN = 15
 _CONFUSIONS_SHOWN = 5
 
 
-def score_text(scoreboard: Scoreboard, value: float | None) -> str:
-    """A score or a mean: a percentage for pass/fail, and else a number with as many places as its scale needs."""
+def score_text(scoreboard: Scoreboard, value: float | None = None, *others: float | None) -> str:
+    """A score or a mean: a percentage for pass/fail, and else a number with as many places as its scale needs.
+
+    With `others`, which it would be under other readings of the answers, it is a range.
+    """
     if value is not None and scoreboard.usage and not scoreboard.pass_fail:
         return _amount(scoreboard, value, unit=True)
-    text = number_text(value, pass_fail=scoreboard.pass_fail, size=_size(scoreboard))
+    text = number_text(value, *others, pass_fail=scoreboard.pass_fail, size=_size(scoreboard))
     # "hallucinated 93%" would say the opposite of what is meant.
     if value is not None and scoreboard.labelled and scoreboard.scale.lower_is_better:
         text += " passing"
     return text
 
 
+def figure_text(scoreboard: Scoreboard, mean: Mean | None) -> str:
+    """A run's figure, which is a range if answers may be misread."""
+    return score_text(scoreboard, mean.value, mean.if_right) if mean else score_text(scoreboard)
+
+
 def mean_text(scoreboard: Scoreboard, mean: Mean) -> str:
     """A run's figure with its interval."""
     low, high = mean.interval
     interval = f"{score_text(scoreboard, low)} to {score_text(scoreboard, high)}"
-    return f"{score_text(scoreboard, mean.value)} (95% interval {interval})"
+    return f"{figure_text(scoreboard, mean)} (95% interval {interval})"
 
 
 def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = True, unit: bool = True) -> str:
@@ -58,9 +67,26 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
     return f"{points} points" if unit else points
 
 
+def difference_text(scoreboard: Scoreboard, result: Difference, *, unit: bool = True) -> str:
+    """The change from the base's mean to the candidate's, which is a range if it rests on how answers are read."""
+    low = high = result.difference
+    if result.if_right:
+        before, after = result.if_right
+        low, high = sorted([result.difference or 0, round(after - before, 12)])
+    start, end = change_text(scoreboard, low, unit=False), change_text(scoreboard, high, unit=False)
+    text = change_text(scoreboard, high, unit=unit)
+    return text if start == end else f"{start} to {text}"
+
+
+def side_texts(scoreboard: Scoreboard, result: Difference) -> tuple[str, str]:
+    """The base's mean and the candidate's."""
+    before, after = result.if_right or (None, None)
+    return score_text(scoreboard, result.base_mean, before), score_text(scoreboard, result.candidate_mean, after)
+
+
 def means_text(scoreboard: Scoreboard, result: Difference) -> str:
     """From the base's mean to the candidate's."""
-    return f"{score_text(scoreboard, result.base_mean)} to {score_text(scoreboard, result.candidate_mean)}"
+    return " to ".join(side_texts(scoreboard, result))
 
 
 def medians_text(scoreboard: Scoreboard, result: Difference) -> str:
@@ -146,11 +172,11 @@ def macro_f1_line(board: ClassBoard, scores: ScoredRun) -> str:
 
 def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
     """Each class, or the weakest of many, and then the commonest confusions."""
-    classes = board.by_class(scores)
-    shown = classes if len(classes) <= MOST_GROUPS else classes[:_WEAKEST_SHOWN]
-    yield class_table(board, shown)
-    if len(shown) < len(classes):
-        yield f"These are the weakest {len(shown)} of {len(classes)}. `tastetest view` has them all."
+    classes = class_table(board, scores)
+    shown = classes.rows if len(classes.rows) <= MOST_GROUPS else classes.rows[:_WEAKEST_SHOWN]
+    yield Grid(classes.header, shown)
+    if len(shown) < len(classes.rows):
+        yield f"These are the weakest {len(shown)} of {len(classes.rows)}. `tastetest view` has them all."
     confusions = board.confusions(scores)[:_CONFUSIONS_SHOWN]
     if confusions:
         yield "The commonest mistakes:"
@@ -158,12 +184,18 @@ def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
         yield Grid(["true class", "taken for", "times"], rows)
 
 
-def class_table(board: ClassBoard, classes: Sequence[ClassFigures]) -> Grid:
-    """A table of each class's precision, recall and F1."""
+def class_table(board: ClassBoard, scores: ScoredRun) -> Grid:
+    """A table of each class's precision, recall and F1, the weakest first."""
+    by_name = defaultdict(list)
+    for reading in board.readings(scores):
+        for each in board.by_class(reading):
+            by_name[each.name].append(each)
     rows = []
-    for each in classes:
-        precision = "-" if each.precision is None else f"{each.precision:.1%}"
-        rows.append([each.name, f"{each.cases:,}", precision, f"{each.recall:.1%}", f"{each.f1:.3f}"])
+    for name, readings in by_name.items():
+        precision = number_text(*(each.precision for each in readings), pass_fail=True)
+        recall = number_text(*(each.recall for each in readings), pass_fail=True)
+        f1 = number_text(*(each.f1 for each in readings), pass_fail=False)
+        rows.append([name, f"{readings[0].cases:,}", precision, recall, f1])
     return Grid([board.columns.truth, "cases", "precision", "recall", "F1"], rows)
 
 
@@ -174,6 +206,7 @@ def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
         "name": scores.run.name,
         "column": board.columns.truth,
         "macro_f1": mean.value if mean else None,
+        "if_right": mean.if_right if mean else None,
         "interval": mean.interval if mean else None,
         "unscored": scores.unscored,
         "classes": list(map(asdict, board.by_class(scores))),
@@ -184,10 +217,12 @@ def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
 def describe_reliability(subject: str, result: Reliability, questions: Mapping[Hashable, str]) -> Iterator[str]:
     """pass^k and the flaky cases. `subject` is the name of the metric, or of the run."""
     low, high = result.rate.interval
+    always = number_text(result.rate.value, result.rate.if_right, pass_fail=True)
+    once = number_text(result.any_rate, result.any_rate_if_right, pass_fail=True)
     yield (
-        f"{subject} passes all {result.k} repeats in {result.rate.value:.1%} of cases "
+        f"{subject} passes all {result.k} repeats in {always} of cases "
         f"(pass^{result.k}; 95% interval {low:.1%} to {high:.1%}), "
-        f"and at least one in {result.any_rate:.1%} (pass@{result.k})."
+        f"and at least one in {once} (pass@{result.k})."
     )
     if result.flaky:
         yield f"{subject} is flaky on {plural(len(result.flaky), 'case')}: {case_list(result.flaky, questions)}"
@@ -219,8 +254,10 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
     if scores.unscored and scoreboard.usage:
         yield f"{metric}: only {scored}. On those, {figure}"
     elif scores.unscored:
-        low = score_text(scoreboard, fmean(scores.by_case(unscored=scoreboard.low).values()))
-        high = score_text(scoreboard, fmean(scores.by_case(unscored=scoreboard.high).values()))
+        means = []
+        for reading in scoreboard.readings(scores):
+            means += [fmean(reading.by_case(unscored=end).values()) for end in (scoreboard.low, scoreboard.high)]
+        low, high = score_text(scoreboard, min(means)), score_text(scoreboard, max(means))
         yield f"{metric}: only {scored}. Over all rows it lies from {low} to {high}; on those scored, {figure}"
     elif mean.cases < rows:
         yield f"{metric}: {figure}, {scored}, {plural(mean.cases, 'case')}"
@@ -229,7 +266,8 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
     rate = scoreboard.pass_rate(scores)
     if rate:
         interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
-        yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {rate.value:.1%} ({interval})"
+        share = number_text(rate.value, rate.if_right, pass_fail=True)
+        yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {share} ({interval})"
     repeated = reliability(scoreboard, scores)
     if repeated:
         yield from describe_reliability(metric, repeated, questions_of([scores]))

@@ -18,9 +18,11 @@ from ..analysis.gate import (
 from ..core.errors import listed
 from ..store.files import script_name
 from .blocks import Block, Heading, case_list, plural
-from .figures import score_text
+from .figures import figure_text, means_text, score_text
 from .race import stopped_reason
-from .verdict import headline, margin_text, misread_in, misread_text
+from .verdict import ASK_FOR_A_MARK, headline, margin_text, misread_in
+
+_RESTS_ON_READING = f"That rests on answers that may be misread. {ASK_FOR_A_MARK}"
 
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True, has_margin: bool = False) -> list[Block]:
@@ -61,8 +63,10 @@ def _reason(failure: Failure) -> str:
         case StoppedEarly(run):
             return stopped_reason(run)
         case PastFloor(run, scoreboard, mean, floor):
-            figure, limit = score_text(scoreboard, mean), score_text(scoreboard, floor)
-            text = f"{run.name} has {scoreboard.metric} {figure}, past the floor of {limit}."
+            text = f"{run.name} has {scoreboard.metric} {figure_text(scoreboard, mean)}"
+            if failure.is_certain:
+                return f"{text}, past the floor of {score_text(scoreboard, floor)}."
+            text += f", so the floor of {score_text(scoreboard, floor)} could not be checked."
             return " ".join([text, *misread_in(scoreboard, run)])
 
 
@@ -75,14 +79,15 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
         case Fault.WORSE_IN_A_GROUP:
             worse = failing_groups(comparison)
             if not all(comparison.groups[group].shows("worse") for group in worse):
-                return f"{run.name} may be worse on {metric} in: {listed(worse)}. {misread_text(comparison)}"
+                return f"{run.name} may be worse on {metric} in: {listed(worse)}. {_RESTS_ON_READING}"
             on_mean = all(comparison.groups[group].verdict == "worse" for group in worse)
             how = "worse" if on_mean and comparison.scoreboard.has_range else "worse on more cases"
             return f"{run.name} is {how} on {metric} in: {listed(worse)}."
         case Fault.NOT_WITHIN_MARGIN:
             return margin_text(comparison)
         case Fault.MAY_BE_WORSE:
-            return f"{run.name} may be worse on {metric}. {misread_text(comparison)}"
+            means = means_text(comparison.scoreboard, comparison.overall)
+            return f"{run.name} may be worse on {metric}: {means}. {_RESTS_ON_READING}"
         case Fault.NOT_TESTED:
             return (
                 f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "

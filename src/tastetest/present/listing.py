@@ -29,6 +29,7 @@ class ListedScore:
     text: str
     unscored: int
     lower_is_better: bool | None
+    if_right: float | None
 
 
 @dataclass
@@ -160,8 +161,8 @@ def _from_the_csv(path: Path) -> Overview:
 
 
 def _score(score: OverviewScore) -> ListedScore:
-    text = number_text(score.value, pass_fail=score.pass_fail, size=score.size)
-    return ListedScore(score.metric, score.value, text, score.unscored, score.lower_is_better)
+    text = number_text(score.value, score.if_right, pass_fail=score.pass_fail, size=score.size)
+    return ListedScore(score.metric, score.value, text, score.unscored, score.lower_is_better, score.if_right)
 
 
 def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None) -> list[Listed]:

@@ -12,7 +12,7 @@ from ..analysis.usage import cost_per_answer
 from ..core.errors import listed, shorten
 from ..core.run import Overview, RaceRecord, Record, Run
 from .blocks import Block, Grid, Heading, plural
-from .figures import cost_text, latency_text, score_text
+from .figures import cost_text, figure_text, latency_text
 from .verdict import NAMES_SHOWN, Claim, could_be_behind, rank_text, run_names
 
 if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
@@ -28,7 +28,7 @@ def describe_race(standings: Standings, board: Scoreboard) -> Iterator[Block]:
         mean = rank.mean if race.finished else board.overall(board.scores_of(run))
         figures = ["-", "0"]
         if mean:
-            figures = [score_text(board, mean.value), f"{mean.cases:,}"]
+            figures = [figure_text(board, mean), f"{mean.cases:,}"]
         rival = standings.name_of(race.dropped_by) if race.dropped_by else None
         rows.append([f"{number}. {run.name}", *figures, _place(race, rival), cost_text(run), latency_text(run)])
     yield Heading("The race")

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from os.path import commonprefix
-from statistics import fmean
 
 from ..analysis.classes import ClassBoard, find_classes
 from ..analysis.overview import last_comparable
@@ -29,7 +28,7 @@ from ..store.runs import load
 from .blocks import MOST_GROUPS, Block, Grid, Heading, case_label, dollars, first_few, plural, price_text
 from .figures import describe_classes, macro_f1_line, metric_lines, score_text, unit_text
 from .race import early_stop_warning, race_line
-from .verdict import ASK_FOR_A_MARK, brief_verdict
+from .verdict import brief_verdict, misread_text
 
 _PURPOSES = {Purpose.TESTED: "under test", Purpose.OTHER: "also called by the task", Purpose.JUDGE: "judge"}
 _FAILURES_SHOWN = 3
@@ -218,7 +217,7 @@ def _grading(run: Run) -> Iterator[str]:
             verb = "counts" if record.unreadable == 1 else "count"
             yield f"{plural(record.unreadable, 'answer')} could not be read by {metric}, and {verb} as wrong."
         if rows := run.misread_rows(metric):
-            yield f"Of the answers that fail {metric}, {len(rows):,} may be misread (see `error`). {ASK_FOR_A_MARK}"
+            yield misread_text(metric, len(rows))
         if record.judge_saw:
             line = f"The judge of {metric} saw: {', '.join(record.judge_saw)}."
             if not any(item.startswith("the reference") for item in record.judge_saw):
@@ -232,33 +231,29 @@ def _by_group(paired: PairedRun, scoreboards: Sequence[Scoreboard]) -> Iterator[
     if by is None:
         return
     members = cases_by_group(groups_of(paired.run, paired.keys, by))
-    by_case = {scoreboard: scoreboard.runs[0].by_case() for scoreboard in scoreboards}
-
-    def scores_in(scoreboard: Scoreboard, group: str) -> list[float]:
-        scores = by_case[scoreboard]
-        return [scores[key] for key in members[group] if key in scores]
-
     groups = list(members)
     if len(groups) > MOST_GROUPS:
         first = scoreboards[0]
-        groups.sort(key=lambda group: fmean(scores_in(first, group) or [0.0]), reverse=_is_lower_better(first))
+        groups.sort(
+            key=lambda group: first.means_on(first.runs[0], members[group]) or [0.0], reverse=_is_lower_better(first)
+        )
     rows = []
     for group in groups[:MOST_GROUPS]:
-        cases = len(members[group])
-        cells = [_mean_cell(scoreboard, scores_in(scoreboard, group), cases) for scoreboard in scoreboards]
-        rows.append([group, str(cases), *cells])
+        cells = [_mean_cell(scoreboard, members[group]) for scoreboard in scoreboards]
+        rows.append([group, str(len(members[group])), *cells])
     metrics = [scoreboard.metric for scoreboard in scoreboards]
     yield Grid([by, "cases", *metrics], rows)
     if len(groups) > MOST_GROUPS:
         yield f"These are the weakest {MOST_GROUPS} of {len(groups)}."
 
 
-def _mean_cell(scoreboard: Scoreboard, scores: Sequence[float], cases: int) -> str:
+def _mean_cell(scoreboard: Scoreboard, cases: Sequence[Hashable]) -> str:
     """A category's mean, with how many of its cases were scored if some were not."""
-    mean = fmean(scores) if scores else None
-    text = score_text(scoreboard, mean)
-    if len(scores) < cases:
-        text += f" ({len(scores)} scored)"
+    (scores,) = scoreboard.runs
+    text = score_text(scoreboard, *scoreboard.means_on(scores, cases))
+    scored = len(scores.by_case().keys() & cases)
+    if scored < len(cases):
+        text += f" ({scored} scored)"
     return text
 
 

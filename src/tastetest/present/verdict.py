@@ -12,13 +12,24 @@ from ..core.errors import listed
 from ..core.run import Run
 from ..stats.intervals import ALPHA
 from .blocks import p_text, plural
-from .figures import change_text, cost_text, interval_text, means_text, medians_text, most_cases_text, score_text
+from .figures import (
+    change_text,
+    cost_text,
+    difference_text,
+    figure_text,
+    interval_text,
+    means_text,
+    medians_text,
+    most_cases_text,
+    score_text,
+    side_texts,
+)
 
 if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
     from ..analysis.compare import Analysis, Comparison
 
 NAMES_SHOWN = 3
-ASK_FOR_A_MARK = "Have the prompt ask for a last line `Answer: X`."
+ASK_FOR_A_MARK = "Have the prompt ask for a last line `Answer: X`, or use a judge."
 _HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
 NOT_CALLED_BETTER = f"It is not called better: {_HELD_BACK}."
 
@@ -153,7 +164,7 @@ def _verdict_of_two(pair: Comparison) -> Claim:
         show = "gains" if result.most_cases == "better" else "regressions"
         return Claim(text, result.most_cases, candidate, metric, show=show)
     if result.verdict == "better":
-        after, before = score_text(board, result.candidate_mean), score_text(board, result.base_mean)
+        before, after = side_texts(board, result)
         text = f"Best: {candidate.name}, {metric} {after} against {before}{price_clause(candidate, base)}."
         return Claim(text, "better", candidate, metric, show="gains")
     if result.verdict == "worse":
@@ -179,26 +190,18 @@ def _verdict_of_two(pair: Comparison) -> Claim:
     return Claim(text, "unclear", candidate, metric)
 
 
-def misread_text(comparison: Comparison) -> str:
-    """Where the answers that may be misread leave each run's figure."""
-    board, result, places = comparison.scoreboard, comparison.overall, []
-    means = result.base_mean, result.candidate_mean
-    for side, given, if_right in zip(
-        (comparison.base, comparison.candidate), means, result.if_right or means, strict=True
-    ):
-        figures = dict.fromkeys(score_text(board, mean) for mean in (given, if_right))
-        places.append(f"{side.run.name} at {' to '.join(figures)}")
-    return f"The answers that may be misread put {', and '.join(places)}."
+def misread_text(metric: str, count: int, run: Run | None = None) -> str:
+    """Say why a metric's figure is a range, and what to do about it. `run` is named if it is one of several."""
+    answers = plural(count, "failed answer")
+    if run:
+        answers += f" of {run.name}"
+    return f"{answers} may be misread (see `error`), so {metric} is given as a range. {ASK_FOR_A_MARK}"
 
 
 def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
-    """How many of a run's answers may be misread, if any, what that could be worth, and what to do."""
-    scores = board.scores_of(run)
-    mean = board.mean_if_right(scores)
-    if mean is not None:
-        answers = plural(len(board.misread(scores)), "failed answer")
-        figure = f"{board.metric} {score_text(board, mean)}"
-        yield f"{run.name} could have {figure} but for {answers} that may be misread. {ASK_FOR_A_MARK}"
+    """The `misread_text` of one of several runs, if it needs one."""
+    if rows := board.misread(board.scores_of(run)):
+        yield misread_text(board.metric, len(rows), run)
 
 
 def _reach(board: Scoreboard, result: Difference) -> str:
@@ -229,7 +232,7 @@ def rank_text(analysis: Analysis, rank: Rank) -> str:
         base = rank.run
     elif rank.run is base:
         name += " (the base)"
-    return f"{name}, {board.metric} {score_text(board, rank.mean.value)}{price_clause(rank.run, base)}"
+    return f"{name}, {board.metric} {figure_text(board, rank.mean)}{price_clause(rank.run, base)}"
 
 
 def run_names(runs: Sequence[Run]) -> str:
@@ -268,7 +271,7 @@ def _evidence(comparison: Comparison) -> str:
     result, board = comparison.overall, comparison.scoreboard
     if not result.n:
         return "no case has a score in both."
-    change = f"{means_text(board, result)}, {change_text(board, result.difference)}"
+    change = f"{means_text(board, result)}, {difference_text(board, result)}"
     cases = plural(result.n, "case")
     if not comparison.is_tested:
         return f"{change} ({cases})."

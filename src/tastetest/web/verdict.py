@@ -1,7 +1,7 @@
 """The page's data for its first screen: the conclusion, and the figures behind it. `static/verdict.js` draws it."""
 
 from dataclasses import replace
-from statistics import fmean, median
+from statistics import median
 from typing import Any
 
 from ..analysis.classes import ClassBoard
@@ -27,6 +27,8 @@ from ..present.figures import (
     class_table,
     cost_per_thousand,
     cost_text,
+    difference_text,
+    figure_text,
     latency_text,
     metric_lines,
     most_cases_text,
@@ -210,7 +212,7 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
         low, high = mean.interval
         row["value"] = mean.value
         row["interval"] = mean.interval
-        row["text"] = score_text(board, mean.value)
+        row["text"] = figure_text(board, mean)
         row["intervalText"] = f"{score_text(board, low)} to {score_text(board, high)}"
     if len(board.runs) == 1 and board.has_case_scores:
         row["notes"] = list(metric_lines(board))[1:]  # the first line is the mean, which the row already shows
@@ -228,10 +230,11 @@ def _score(analysis: Analysis, board: Scoreboard, scores: ScoredRun, comparison:
 
 def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
     """A change, with the stronger of the two statements: on the mean, or else on most cases."""
-    verdict, said, size = result.verdict, result.verdict, result.difference
+    verdict = said = result.verdict
+    text = difference_text(board, result, unit=False)
     evidence = uncertainty(board, result, p_text(result.p_adjusted)) if result.n else ""
     if result.medians:
-        size = result.medians[1] - result.medians[0]
+        text = change_text(board, result.medians[1] - result.medians[0], unit=False)
     if result.rests_on_most_cases:
         verdict, said = result.most_cases, most_cases_text(board, result)
         if not result.medians:
@@ -239,7 +242,7 @@ def _change(board: Scoreboard, result: Difference) -> dict[str, Any]:
     return {
         "verdict": verdict,
         "said": said,
-        "text": change_text(board, size, unit=False),
+        "text": text,
         "evidence": evidence,
         "size": (result.difference or 0) * board.direction / board.span,
     }
@@ -252,17 +255,17 @@ def _groups(analysis: Analysis, board: Scoreboard, comparisons: list[Comparison]
     members = cases_by_group(analysis.group_of)
     if len(members) < 2:
         return []
-    by_run = [scores.by_case() for scores in board.runs]
-    average = median if _is_by_median(comparisons) else fmean
+    by_median = _is_by_median(comparisons)
     rows, order = {}, {}
     for group, keys in members.items():
         changes = [_change(board, each.groups.get(group, Difference())) for each in comparisons]
         cells, means = [], []
-        for by_case, change in zip(by_run, [None, *changes], strict=True):
+        for scores, change in zip(board.runs, [None, *changes], strict=True):
+            by_case = scores.by_case()
             values = [by_case[key] for key in keys if key in by_case]
-            mean = average(values) if values else None
-            means.append(mean)
-            cells.append({"text": score_text(board, mean), "scored": len(values), "change": change})
+            figures = [median(values)] if by_median and values else board.means_on(scores, keys)
+            means.append(figures[-1] if figures else None)
+            cells.append({"text": score_text(board, *figures), "scored": len(values), "change": change})
         verdicts = {change["verdict"] for change in changes}
         rows[group] = {"name": group, "cases": len(keys), "moved": bool(verdicts - {"unclear"}), "runs": cells}
         if changes:
@@ -325,7 +328,7 @@ def _classes(board: ClassBoard | None) -> list[dict[str, Any]]:
         return []
     by_run = []
     for scores in board.runs:
-        table = class_table(board, board.by_class(scores))
+        table = class_table(board, scores)
         confusions = []
         for each in board.confusions(scores)[:_CONFUSIONS_SHOWN]:
             name = confusion_name(each.true, each.predicted)
