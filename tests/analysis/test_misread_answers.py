@@ -3,11 +3,14 @@
 from pathlib import Path
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from support.helpers import column
 
 from tastetest import Eval, classification, complete, final_number, match_label
 from tastetest.present.blocks import terminal
 from tastetest.present.summary import summarise
+from tastetest.scoring.parsing import HelperNotes, helper_notes
 from tastetest.store.runs import load
 
 CASES = [{"id": n, "question": str(n), "expected": n + 100, "kind": "ab"[n >= 12]} for n in range(100)]
@@ -49,8 +52,10 @@ def test_only_an_unread_answer_that_names_the_right_number_is_marked():
     assert column("a", "error")[:5] == ["correct: may be misread", "", "", "", ""]
 
 
-def test_an_answer_that_was_read_is_marked_only_for_a_close_runner_up():
-    plainly_wrong = ["They add up to 18. Then 18 + 3 = 21.\n\nThe total is **21**.", "She has 18.\n\nAnswer: 21"]
+def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_or_it_has_none():
+    plainly_wrong = ["They add up to 17. Then 17 + 4 = 21.\n\nThe total is **21**.", "She has 18.\n\nAnswer: 21"]
+    assert marked(correct, ["They add up to 18. Then 18 + 3 = 21.\n\nThe total is **21**."], 18) == [True]
+    assert marked(correct, ["Answer: 21\n\nThat forgets the three she ate, which leaves 18."], 18) == [True]
     assert marked(correct, ["She has 18 left. (If she had eaten none, the answer is 21.)"], 18) == [True]
     assert marked(correct, ["At first I thought the answer is 21, but it is really 18."], 18) == [True]
     assert marked(correct, ["The total is **21** before the discount, and 18 after."], 18) == [True]
@@ -67,6 +72,13 @@ def test_an_answer_that_was_read_is_marked_only_for_a_close_runner_up():
         ("**Interest = $240**\n\nI = 2000 × 0.04 × 3\n\nTotal balance after 3 years: **$2,240**", 240),
         ("He has four marbles left after giving 3 to his sister.", 4),
         ("A spider has eight legs.", 8),
+        ("There are forty-two of them.", 42),
+        ("It seats two thousand three hundred and five people.", 2305),
+        ("She needs half a dozen eggs.", 6),
+        ("He has none left.", 0),
+        ("The price rose from 15 to 18, for 3 days.", 18),
+        ("It is 5 degrees below zero.", -5),
+        ("He makes a loss of $20.", -20),
         ("0.40 * 0.20 = 0.08 or 8%", 8),
         ("Das ergibt 3,2 Milliarden Euro.", 3.2e9),
         ("合計は1万2000円です。", 12000),
@@ -109,6 +121,27 @@ def test_a_label_that_is_named_but_not_read_is_marked():
 
     replies = ["Billing, I guess, or shipping.", "This is not billing.", "Shipping, I guess, or other."]
     assert marked(routed, replies, "billing") == [True, False, False]
+
+
+def test_a_label_that_prose_names_beside_the_one_that_was_read_is_marked():
+    replies = ["This is **shipping**, whatever the billing page says.", "Shipping. The billing was fine.", "shipping"]
+    cases = [{"question": text, "label": "billing"} for text in replies] + [
+        {"question": "shipping", "label": "shipping"}
+    ]
+    frame = Eval("teams", cases, lambda question: question, [classification("label")]).run()
+    assert list(frame["predicted"]) == ["shipping"] * 4
+    assert list(frame["error"].fillna("")) == ["accuracy: may be misread", "", "", ""]
+
+
+@given(st.lists(st.integers(1, 9999), min_size=1, max_size=12), st.randoms(use_true_random=False))
+def test_every_number_of_a_reply_with_no_marked_answer_is_read_or_tried(numbers, random):
+    forms = ["So she has {} left.", "That is **{}** in all", "- {} boxes", "If not, {} would do.", "We get {}, at most"]
+    text = "\n".join(random.choice(forms).format(number) for number in numbers)
+    notes = HelperNotes()
+    token = helper_notes.set(notes)
+    read = final_number(text)
+    helper_notes.reset(token)
+    assert {read, *notes.other_readings["final_number", text]} >= set(numbers)
 
 
 def test_trying_another_reading_makes_no_call(provider):

@@ -75,8 +75,8 @@ class Classification(Metric):
         predict = _cached(read)
 
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
-            predicted = predict(prediction) or read(prediction)
             expected = spellings[label_key(truth[column].strip())]
+            predicted = expected if predict(prediction) == expected else read(prediction)
             if predicted is None:
                 return False, f"{_NO_CLASS} Expected {expected}."
             if predicted != expected:
@@ -240,7 +240,7 @@ def _field_or_answer(answer: str, column: str) -> str:
 
 
 def _cached(read: Callable[[str], str | None]) -> Callable[[str], str | None]:
-    """`read` with a cache, and without the helpers' notes. To leave its notes, an unread answer is read again."""
+    """`read` with a cache, and without the helpers' notes. To leave its notes, a failed answer is read again."""
 
     @lru_cache(maxsize=4096)
     def predict(answer: str) -> str | None:

@@ -10,14 +10,11 @@ from contextlib import suppress
 from itertools import pairwise, permutations
 from typing import NamedTuple
 
-from .numbers import NUMBER, face_value
-from .parsing import note_runners_up
+from .numbers import NUMBER
 from .text import DIGITS, ungroup
 
 _LEAD_NEEDED = 4
-_SAFE_LEAD = 16
 _MAX_NUMBERS = 24  # of one sentence
-_MAX_RIVALS = 6
 _NEARBY_CHARS = 40
 _RECENT_MENTIONS = 6
 _LONGEST_SIGN_OFF = 150
@@ -174,10 +171,7 @@ class Sentence:
 
 
 def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> re.Match[str] | None:
-    """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt.
-
-    Runners-up that are close, or in its sentence, are noted, so that a run can tell what may be misread.
-    """
+    """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt."""
     totals: dict[str, tuple[int, re.Match[str]]] = {}
     for number, clues in _candidates(text, spans, is_marked):
         total = sum(weight for weight, is_there in clues if is_there)
@@ -187,8 +181,6 @@ def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) 
     if not totals:
         return None
     (best, number), *others = sorted(totals.values(), key=lambda each: each[0], reverse=True)
-    close = [other for total, other in others if best - total < _SAFE_LEAD or other.string == number.string]
-    note_runners_up(map(face_value, close[:_MAX_RIVALS]))
     rival = max(others[0][0], 0) if others else 0
     return number if best - rival >= _LEAD_NEEDED else None
 

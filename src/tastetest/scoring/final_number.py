@@ -4,7 +4,7 @@ import re
 from itertools import zip_longest
 
 from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
-from .guesses import guesses, stated_earlier
+from .guesses import guesses
 from .numbers import (
     BOUND_BEFORE,
     NUMBER,
@@ -120,7 +120,6 @@ def final_number(text: str) -> float | None:
     number, notes = readings.pop() if len(readings) == 1 else None, helper_notes.get()
     if number is not None or notes is None:
         return number
-    notes.runners_up.clear()  # the guesses have them all, without the ends of a range
     notes.numberless |= {text.strip()}
     note_runners_up(guesses(text))
     if text.strip() not in notes.probed:
@@ -150,8 +149,8 @@ def _answer(text: str) -> float | None:
                 continue  # "Answer: 18. If tax is included, the answer is 20."
             if _contradicts(following, mark, text, is_supposed=is_supposed):
                 return None
-        if mark.is_sentence and is_supposed:
-            note_runners_up(guesses(text))  # it may be the answer to another question
+        # What comes before a mark is only the working, unless the mark may answer another question.
+        note_runners_up(guesses(reply if mark.is_sentence and is_supposed else onwards))
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
                 return None
@@ -181,8 +180,7 @@ def _answer(text: str) -> float | None:
         if not mark.is_sentence and onwards.rstrip().endswith(".") and not NUMBER.search(plain_math(onwards)):
             return None  # it answers in words, so the working's last number is not what it stands by
     answer = _unmarked_answer(reply, text)
-    if helper_notes.get():
-        note_runners_up(stated_earlier(reply))
+    note_runners_up(guesses(reply))
     return None if ends_in_expression(answer) or _is_cut_in_a_formula(answer) else concluded_number(plain_math(answer))
 
 

@@ -1,60 +1,86 @@
-"""The numbers that a reply may have meant, where `final_number` cannot be sure.
+"""The numbers that a reply may have meant, whichever of them `final_number` chose.
 
 None of them is ever scored. A run only tries them, to mark a failed answer that may be misread.
 """
 
 import re
+from collections.abc import Iterator
 
-from .clues import bold_numbers
-from .numbers import NUMBER, face_value, plain_math, readings_of_points, spell_scales
-from .prose import SENTENCE_END
+from .numbers import NUMBER, SCALES, face_value, plain_math, readings_of_points, spell_scales
 from .text import DIGITS
 
-_END_CHARS = 1_000
-_FIRST_GUESSES = 3
-_MAX_GUESSES = 12
+_END_CHARS = 5_000
+_FIRST_GUESSES = 10
+_MAX_GUESSES = 40
 
 # A hedge, unlike "0.08 or 8%".
-_RANGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} (?:or|to)) \$?{DIGITS}(?!%)")
-_WORDS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten", "eleven", "twelve"]
-_WORD = re.compile(rf"\b(?:{'|'.join(_WORDS)})\b", re.IGNORECASE)
+_HEDGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} or) \$?{DIGITS}(?![%/\d])")
+_MAY_BE_NEGATIVE = re.compile(
+    r"\b(?:below|loss|los[et]s?|decreas|declin|deficit|down|drop|f[ae]ll|owes?)", re.IGNORECASE
+)
 # Magnitudes that are not read, since some of them are units too.
 _MAGNITUDES = {
-    re.compile(r" ?(?:Milliarden?|Mrd|mil millones)\b"): 1e9,
+    re.compile(r" ?(?:Milliarden?|Mrd|mil millones|bn|B)\b"): 1e9,
     re.compile(r" ?[億亿억]"): 1e8,
-    re.compile(r" ?(?:Millionen|Mio|millones|milioni|milhões)\b"): 1e6,
+    re.compile(r" ?(?:Millionen|Mio|millones|milioni|milhões|mn|M)\b"): 1e6,
     re.compile(r" ?[万萬만](\d*)"): 1e4,
     re.compile(r" ?(?:mil|mille|[kK])\b"): 1e3,
+    re.compile(r" dozen\b"): 12,
 }
 
+_UNITS = (
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
+    "eighteen nineteen"
+)
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+_ADDED = {word: value for value, word in enumerate(_UNITS.split())}
+_ADDED |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+_ADDED |= {"no": 0, "none": 0, "nothing": 0, "once": 1, "twice": 2}
+_FACTORS = {word: 10**power for word, power in SCALES.items()} | {"dozen": 12, "half": 0.5}
+_WORD = rf"\b(?:{'|'.join([*_ADDED, *_FACTORS])})\b"
+_IN_WORDS = re.compile(rf"{_WORD}(?:(?:[ -]| a |(?<=hundred) and |(?<=thousand) and ){_WORD}){{0,8}}")
 
-def guesses(text: str) -> list[float]:
-    """The first few and the last few numbers of a text, but for the ends of a range, and then those in words."""
-    text = f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
-    values: list[float] = []
+
+def guesses(text: str) -> Iterator[float]:
+    """The numbers of a text, in digits or in English words, but for the ends of a hedge. Of many, the first and last.
+
+    They are worked out only when asked for, which is only for an answer that failed.
+    """
+    if len(text) > 2 * _END_CHARS:
+        text = f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
+    values = []
     for reading in readings_of_points(text):
-        for number in NUMBER.finditer(_RANGE.sub("", plain_math(spell_scales(reading)))):
+        plain = _HEDGE.sub("", plain_math(spell_scales(reading)))
+        for number in NUMBER.finditer(plain):
             values += _values(number)
-    words = [float(_WORDS.index(word.lower())) for word in _WORD.findall(text)]
-    return list(dict.fromkeys([*values[:_FIRST_GUESSES], *reversed(values), *words]))[:_MAX_GUESSES]
-
-
-def stated_earlier(text: str) -> list[float]:
-    """The numbers that a reply may have answered with before it went on: those in bold, and in its opening sentence."""
-    values = [value for number in bold_numbers(text[:_END_CHARS]) for value in _values(number)]
-    opening, *rest = SENTENCE_END.split(text[:_END_CHARS].strip().partition("\n")[0])
-    if not any("=" in sentence for sentence in rest):  # or it is the first step of a working
-        values += guesses(opening)
-    return values[:_MAX_GUESSES]
+    in_words = map(_in_words, _IN_WORDS.findall(text.lower()))
+    distinct = list(dict.fromkeys([*values[:_FIRST_GUESSES], *in_words, *reversed(values)]))
+    yield from distinct[:_MAX_GUESSES]
 
 
 def _values(number: re.Match[str]) -> list[float]:
-    """A number at face value, and also with any magnitude that follows it."""
-    value = face_value(number)
+    """A number at face value, with any magnitude that follows it, and as a loss if words near it suggest one."""
+    text, value = number.string, face_value(number)
     if value is None:
         return []
+    values = [value]
     for magnitude, factor in _MAGNITUDES.items():
-        if found := magnitude.match(number.string, number.end()):
+        if found := magnitude.match(text, number.end()):
             rest = found[1] if found.lastindex else ""  # as in 1万2000
-            return [value, round(value * factor, 6) + float(rest or 0)]
-    return [value]
+            values.append(round(value * factor, 6) + float(rest or 0))
+    if _MAY_BE_NEGATIVE.search(text, max(0, number.start() - 30), number.end() + 30):
+        values.append(-value)
+    return values
+
+
+def _in_words(phrase: str) -> float:
+    """The value of a number such as "two thousand and forty-two"."""
+    total = group = 0.0
+    for word in re.findall(_WORD, phrase):
+        if word in _ADDED:
+            group += _ADDED[word]
+            continue
+        group = (group or 1) * _FACTORS[word]
+        if _FACTORS[word] > 100:
+            total, group = total + group, 0
+    return total + group

@@ -83,10 +83,9 @@ def match_labels(text: str, labels: list[str]) -> list[str] | None:
     In prose, each label that is named must be plainly affirmed or negated. Prose beside a list cannot add to it.
     """
     found = _given_labels(text, labels)
-    if found is None:
-        named = named_labels(text, labels)
-        subsets = chain.from_iterable(combinations(named, size) for size in range(len(named), 0, -1))
-        note_runners_up(islice(subsets, _MAX_SUBSETS))
+    named = named_labels(text, labels) if found is None else []
+    subsets = chain.from_iterable(combinations(named, size) for size in range(len(named), 0, -1))
+    note_runners_up(islice(subsets, _MAX_SUBSETS))
     return found
 
 

@@ -365,6 +365,7 @@ def affirmed_label(text: str, labels: list[str]) -> str | None:
         in_turn = any(_STOP.match(text, rival.end) for rival in rivals if not rival.is_doubtful)
         if not rivals or not (in_turn or CORRECTION.search(text)):
             return opening.label
+    note_runners_up([mention.label for mention in affirmed])
     if any(mention.is_weakened for mention in affirmed):
         return None
     if len({mention.label for mention in affirmed}) > 1 and not RETRACTION.search(text):

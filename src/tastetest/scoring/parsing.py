@@ -106,10 +106,10 @@ class HelperNotes:
     compared_nones: bool = False
     """Whether such a stand-in was compared with another missing number."""
 
-    runners_up: list[object] = field(default_factory=list)
+    runners_up: Iterable[object] = ()
     """What else the text that a helper is now reading may mean."""
-    other_readings: list[tuple[str, str, object]] = field(default_factory=list)
-    """All the runners-up, each after the helper's name and the text."""
+    other_readings: dict[tuple[str, str], Iterable[object]] = field(default_factory=dict)
+    """The runners-up, by a helper's name and a text."""
     assumed: dict[tuple[str, str], object] = field(default_factory=dict)
     """Set beforehand. By a helper's name and a text, what that helper is to read in it."""
 
@@ -136,8 +136,9 @@ def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str
         value = helper(split_reasoning(text)[0], *arguments, **keywords)
         if notes:
             notes.readings.append((text, value is not None))
-            while notes.runners_up:
-                notes.other_readings.append((helper.__name__, text, notes.runners_up.pop()))
+            if notes.runners_up:
+                notes.other_readings[helper.__name__, text] = (other for other in notes.runners_up if other != value)
+                notes.runners_up = ()
         return value
 
     return cast("Callable[Concatenate[str, P], T]", read)
@@ -231,9 +232,9 @@ def introduces_correction(prose: str) -> bool:
 
 
 def note_runners_up(values: Iterable[object]) -> None:
-    """Tell the run what else the text may mean, where a helper cannot read it, or not for certain."""
+    """Tell the run what else the text may mean, in place of anything noted before. They are read only if it fails."""
     if notes := helper_notes.get():
-        notes.runners_up += [value for value in values if value is not None]
+        notes.runners_up = values
 
 
 def note_doubt() -> None:

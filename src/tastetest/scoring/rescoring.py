@@ -80,18 +80,21 @@ async def with_misreadings_marked(
     rerun: Rerun,
 ) -> dict[str, Score]:
     """The `scores`, with a mark on each that falls short, but that another reading of the answer makes the best."""
-    cells = [cell for cell in arguments.values() if isinstance(cell, str) and cell != answer]
     short = {
         column for column, score in scores.items() if score.value is not None and not metric.is_best(score, column)
     }
+    if not short:
+        return scores
+    cells = [cell for cell in arguments.values() if isinstance(cell, str) and cell != answer]
     marked = dict(scores)
-    for helper, text, value in dict.fromkeys(notes.other_readings):
-        if not short:
-            break
+    for (helper, text), values in notes.other_readings.items():
         if text != answer and any(text.strip() in cell for cell in cells):
             continue  # it is the expected answer that was read
-        for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
-            if column in short and metric.is_best(score, column):
-                short.remove(column)
-                marked[column] = scores[column]._replace(error=MAY_BE_MISREAD)
+        for value in values:
+            for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
+                if column in short and metric.is_best(score, column):
+                    short.remove(column)
+                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD)
+            if not short:
+                return marked
     return marked
