@@ -39,6 +39,20 @@ def test_a_broken_prompt_is_noticed_wherever_it_is_kept(cli, provider):
     assert column("run-earlier-1", "same").count("1") == 99
 
 
+def test_an_unfinished_run_is_kept_if_the_retry_gives_the_same_answers_to_other_cases(cli):
+    shift, down = [0], ["question 0"]
+
+    def task(question):
+        assert question not in down
+        return ("yes", "no")[(int(question.split()[-1]) + shift[0]) % 2]
+
+    spec = Eval("e", questions(10), task, [same])
+    assert cli("--name", "run", on=spec).code == 3
+    shift[0], down[0] = 1, ""
+    assert cli("--name", "run", on=spec).code == 0
+    assert column("run-earlier-1", "response")[1:3] == ["no", "yes"]
+
+
 def test_a_task_with_no_visible_call_runs_again_unless_resumed(cli):
     service, asked = {"answer": "yes", "down_for": "question 0"}, []
 

@@ -3,6 +3,7 @@
 import glob
 import hashlib
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -12,7 +13,7 @@ from pathlib import Path
 from ..core.errors import UsageError, listed, log, unknown
 from ..core.run import Overview, Record, Run
 from ..core.table import Table
-from ..tables.read import read_table, stream_column
+from ..tables.read import read_table, stream_columns
 from ..tables.write import write_csv_in_parts
 from .cells import cells, column_cells, from_table, lay_out
 from .columns import AFTER_SCORES, GROUP_COLUMNS, USUAL_METRICS
@@ -237,15 +238,16 @@ def _stamp(path: Path) -> str:
 
 
 def _is_superseded(path: Path, draft: Path, new: Record) -> bool:
-    """Whether `path` is the same as `draft`, or an unedited earlier attempt whose answers are all in it."""
+    """Whether `path` is the same as `draft`, or an unedited earlier attempt whose every case keeps its answer."""
     content = _hash(path)
     if content == new.csv_hash:
         return True
     old = read_record(path)
     if old is None or old.finished or old.journal != new.journal or old.csv_hash != content:
         return False
-    kept = set(map(hash, stream_column(draft, "response")))
-    return all(hash(answer) in kept for answer in stream_column(path, "response") if answer)
+    names = ["response", "id", *old.input_columns]
+    kept = Counter(map(hash, stream_columns(draft, names)))
+    return Counter(hash(row) for row in stream_columns(path, names) if row[0]) <= kept
 
 
 def _move_aside(path: Path) -> None:

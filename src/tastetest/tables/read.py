@@ -44,14 +44,15 @@ def read_table(path: Path, expected: Iterable[str] = (), encoding: str | None = 
         raise UsageError(f"{path} holds a value that is nested too deeply. Flatten it.") from None
 
 
-def stream_column(path: Path, name: str) -> Iterator[str]:
-    """One column of a CSV that is just as `write_csv` left it, a cell at a time. Guards against formulas stay on."""
+def stream_columns(path: Path, names: Sequence[str]) -> Iterator[tuple[str, ...]]:
+    """Some columns of a CSV that is just as `write_csv` left it, a row at a time. One that it lacks is blank.
+
+    Guards against formulas stay on.
+    """
     csv.field_size_limit(MAX_CELL_CHARS)
     with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = filter(None, csv.reader(file))
-        place = next(rows, [name]).index(name)
-        for row in rows:
-            yield row[place]
+        for row in csv.DictReader(file):
+            yield tuple(row.get(name, "") for name in names)
 
 
 def _read_file(path: Path, expected: Sequence[str], encoding: str | None) -> Table:
