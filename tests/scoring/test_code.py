@@ -1,4 +1,5 @@
 import asyncio
+import json
 
 import pytest
 
@@ -96,6 +97,8 @@ def test_code_is_found_in_a_reply_of_several_blocks():
         fenced("{}", "while True:\n    pass\n"),
         fenced("{}", WRONG, between="A common mistake is:"),
         fenced("{}", RIGHT, between="Or:"),
+        fenced("{}", "def f(x):\n", between="How it works. It starts with:"),
+        fenced("def f(x):\n", "{}", between="That is the signature. In full:"),
         fenced("{}", RIGHT, between="This handles it correctly. You could also write:"),
         fenced("{}", "import numpy\n" + RIGHT, between="Alternatively, with NumPy:"),
         fenced(WRONG, "{}", between="That is a common mistake. The fixed version:"),
@@ -103,6 +106,33 @@ def test_code_is_found_in_a_reply_of_several_blocks():
 )
 def test_what_surrounds_the_solution_changes_nothing(form):
     assert passes(form.format(RIGHT)) and not passes(form.format(WRONG))
+
+
+def test_an_excerpt_is_no_second_solution_but_a_change_of_indent_is():
+    start = "class Box:\n    def __init__(self):\n        self.size = 1\n"
+    whole = start + "\n    def grown(self):\n        return self.size + 1\n"
+    assert passes(fenced(whole, start + "    ...\n", between="The constructor:"), "assert Box().grown() == 2")
+    loop = "def f(x):\n    for _ in range(2):\n        x += 0.5\n{}return x\n"
+    assert not passes(fenced(loop.format(" " * 4), loop.format(" " * 8)))
+
+
+def test_code_is_found_in_a_field_of_json():
+    for form in ("{}", "```json\n{}\n```"):
+        assert passes(form.format(json.dumps({"plan": "Add one.", "code": RIGHT})))
+        assert not passes(form.format(json.dumps({"code": WRONG})))
+
+
+def test_a_reply_with_a_right_and_a_wrong_solution_may_be_misread():
+    async def works(prediction: str) -> bool:
+        return (await run_tests(prediction, "assert f(1) == 2")).ok
+
+    replies = [fenced(RIGHT, WRONG), fenced(WRONG), fenced(RIGHT)]
+    frame = Eval("code", [{"question": reply} for reply in replies], lambda question: question, [works]).run()
+    assert list(zip(frame["works"], frame["error"].fillna(""), strict=True)) == [
+        (0, "works: may be misread"),
+        (0, ""),
+        (1, ""),
+    ]
 
 
 def test_an_example_changes_no_state():

@@ -273,7 +273,7 @@ class Worker:
         if len(notes.numberless) > 1:
             scores = await without_empty_matches(scores, notes.numberless, output.text, arguments, rerun)
         # A judge would have to be asked anew, and a reply that was cut off has no answer to find.
-        if notes.other_readings and not scope.calls and output.finish_reason != "length":
+        if (notes.other_readings or notes.is_in_doubt) and not scope.calls and output.finish_reason != "length":
             scores = await with_misreadings_marked(scores, metric, notes, output.text, arguments, rerun)
         if notes.could_not_read(output.text) or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}

@@ -11,7 +11,7 @@ from textwrap import dedent
 
 from ..core.call import split_reasoning
 from ..core.errors import RowError
-from .parsing import MAX_SOLUTIONS, SEVERAL_SOLUTIONS, introduces_aside, introduces_correction, note_doubt
+from .parsing import MAX_SOLUTIONS, SEVERAL_SOLUTIONS, introduces_aside, introduces_correction, json_objects, note_doubt
 from .sandbox import Execution, run_python
 
 # A fence that is indented further, as in a docstring, does not end a block.
@@ -24,10 +24,12 @@ _DEFINED = re.compile(r"(?m)^(?:async def|def|class) (\w+) *[(:\[]")
 _TOP_LEVEL = re.compile(
     r"(?m)^(?P<lead>(?>(?:(?:#|@|import |from ).*\n+){0,20}))(?:async def|def|class) (?P<name>\w+) *[(:\[]"
 )
-_STUB = re.compile(r"(?m)^def (\w+) *\(.*:\s*(?:#.*\s*)*(?:\.\.\.|pass) *(?:#.*)?\s*?$(?!\s*\n[ \t]+\S)")
+_STUB = re.compile(r"(?m)^def (\w+) *\(.*\).*:\s*(?:#.*\s*)*(?:\.\.\.|pass)? *(?:#.*)?\s*?$(?!\s*\n[ \t]+\S)")
 _MAIN = re.compile(r"if (?:__name__ ==|'__main__' ==)|unittest\.main\(")
 _PROSE = re.compile(r"(?![\sa-z_@)\]}]|\w+ *(?::.*)?=).")
+_OPENS_WITH_OBJECT = re.compile(r'\s*(?:```json\s*)?\{\s*"')
 _MAX_PROSE_LINES = 200
+_MAX_QUOTED = 20
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BUILT_IN = frozenset(dir(builtins))
 
@@ -217,23 +219,47 @@ def _program(sources: list[str], tested: set[str], tests: str) -> str:
 
 
 def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
-    """The code before the first fence, and each fenced block but those that are an aside to a solution before them.
+    """The code before the first fence, and each fenced block but excerpts, and asides to a solution before them.
 
     With them comes the place of the last solution that is announced as a correction, or else 0.
     """
+    reply = _from_json(reply)
     fences = list(_BLOCK.finditer(reply))
     opening = reply[: fences[0].start()] if fences else reply
     blocks = [_without_prose(dedent(opening).rstrip("`\n"))]
     end = corrected_at = 0
     for fence in fences:
-        for prose, code in _versions(reply[end : fence.start("fence")], dedent(fence["code"]), tested):
+        before, end = reply[end : fence.start("fence")], fence.end()
+        if _is_excerpt(fence["code"], blocks) and not introduces_correction(before):
+            continue
+        for prose, code in _versions(before, dedent(fence["code"]), tested):
             if tested & _implemented(code) and introduces_correction(prose):
                 corrected_at = len(blocks)
             has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
             if not (has_solution and introduces_aside(prose)) or _only_adds_names(code, blocks):
                 blocks.append(code)
-        end = fence.end()
     return blocks, corrected_at
+
+
+def _from_json(reply: str) -> str:
+    """The field that holds the code, if the reply is a JSON object. Any other reply is returned as it is."""
+    if _OPENS_WITH_OBJECT.match(reply):
+        for fields in json_objects(reply)[:1]:
+            for value in reversed(fields.values()):
+                if isinstance(value, str) and _DEFINED.search(value):
+                    return value
+    return reply
+
+
+def _is_excerpt(code: str, earlier: list[str]) -> bool:
+    """Whether a block only quotes some lines of an earlier one, as an explanation does."""
+
+    def outline(block: str) -> str:
+        lines = [line.rstrip() for line in dedent(block).split("\n")]
+        return "\n".join(["", *(line for line in lines if line.strip(" .")), ""])
+
+    quoted = outline(code)
+    return any(quoted in outline(block) for block in earlier[:_MAX_QUOTED])
 
 
 def _only_adds_names(code: str, earlier: list[str]) -> bool:

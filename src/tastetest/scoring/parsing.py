@@ -238,7 +238,7 @@ def note_runners_up(values: Iterable[object]) -> None:
 
 
 def note_doubt() -> None:
-    """Have the run count this answer as one that could not be read."""
+    """Have the run count this answer as one that could not be read, and that may be right."""
     if notes := helper_notes.get():
         notes.is_in_doubt = True
 
