@@ -119,6 +119,40 @@ def test_a_fall_on_too_few_cases_or_clusters_to_check_fails(cli):
     assert cli("compare", scores("a.csv", [9] * 5), scores("b.csv", [1] * 5), "--gate").code == 1
 
 
+@pytest.mark.parametrize(("lost", "code"), [(3, 0), (4, 1), (5, 1)])
+def test_a_large_fall_fails_though_it_could_be_luck(cli, lost, code):
+    ran = cli("compare", scores("a.csv", [1] * 12), scores("b.csv", [0] * lost + [1] * (12 - lost)), "--gate")
+    assert (ran.code, "too few cases to check" in ran.out) == (code, bool(code))
+
+
+def test_a_total_loss_fails_however_many_metrics_share_the_chance_of_luck(cli):
+    names = ["accuracy", "recall", "precision", "relevance"]
+    base, fallen = (graded(f"{value}.csv", 6, **dict.fromkeys(names, value)) for value in (1, 0))
+    ran = cli("compare", base, fallen, "--gate")
+    assert (ran.code, "which could be luck among so many tests" in ran.out) == (1, True)
+
+
+def test_a_loss_in_one_cluster_meets_no_margin_that_no_loss_would_miss(cli):
+    documents = [n % 6 for n in range(18)]
+    base, same, fallen = (
+        scores(f"{name}.csv", [int(name != "fallen"), *[1] * 17], document=documents)
+        for name in ("base", "same", "fallen")
+    )
+    for candidate in (same, fallen):
+        assert cli("compare", base, candidate, "--cluster", "document", "--margin", "30%", "--gate").code == 1
+
+
+def test_a_floor_beyond_the_best_score_is_refused(cli):
+    ran = cli("compare", scores("a.csv", [1, 0, 1]), "--floor", "95")
+    assert (ran.code, "could never be met" in ran.err) == (2, True)
+
+
+def test_no_winner_is_named_among_runs_that_were_mostly_not_scored(cli):
+    runs = [scores(f"{done}.csv", [1] * done + [""] * (100 - done)) for done in (32, 1, 2)]
+    said = cli("compare", *runs).out
+    assert "No winner, since many rows are unscored" in said and "Best" not in said
+
+
 def test_a_second_score_in_a_file_from_elsewhere_is_gated_or_named(cli):
     files = [scores(f"{n}.csv", [1] * 40, safety_score=[n] * 40, warmth=[n / 2] * 40) for n in (1, 0)]
     ran = cli("compare", *files, "--gate")

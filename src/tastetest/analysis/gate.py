@@ -15,6 +15,9 @@ from .race import may_have_stopped
 from .scoreboard import Mean, Scoreboard
 from .usage import find_metric
 
+_LARGE_FALL = 0.33
+"""As a share of the scale. Only on a few cases can so large a fall be luck, and then it could not be checked."""
+
 
 class Fault(enum.Enum):
     """What can be wrong with a candidate, against the base."""
@@ -171,10 +174,13 @@ def failing_groups(comparison: Comparison) -> list[str]:
 
 
 def _fell_unchecked(comparison: Comparison) -> bool:
-    """Whether the mean got worse on so few cases or clusters that no loss could ever be called real."""
-    result = comparison.overall
-    is_lower = (result.difference or 0) * comparison.scoreboard.direction < 0
-    return is_lower and (result.clusters or result.n) < FEWEST_CHANGES
+    """Whether the mean fell with no verdict: on too few cases or clusters for any, or too far to be let through."""
+    result, board = comparison.overall, comparison.scoreboard
+    fall = -round(result.difference or 0, 12) * board.direction
+    if fall <= 0 or result.may_be_worse:
+        return False
+    is_large = board.has_range and fall >= _LARGE_FALL * (board.width or board.span)
+    return is_large or (result.clusters or result.n) < FEWEST_CHANGES
 
 
 def _stopped(analysis: Analysis) -> Iterator[StoppedEarly]:
@@ -232,7 +238,7 @@ def _is_past(scoreboard: Scoreboard, mean: float, floor: float) -> bool:
 
 
 def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
-    """Refuse a floor that lies beyond the worst score, as 80% does on a scale of 1 to 10."""
+    """Refuse a floor that lies off the scale, as 80% does on a scale of 1 to 10."""
     if not math.isfinite(floor):
         raise UsageError(f"The floor of '{scoreboard.metric}' is {floor}. Give a number.")
     if isinstance(floor, Percentage) and (scoreboard.high > 1 or scoreboard.usage):
@@ -243,6 +249,12 @@ def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
         raise UsageError(
             f"'{scoreboard.metric}' holds labels, so its floor is the share that must pass. To let at most "
             f"{floor:.0%} fail, give {1 - floor:g}."
+        )
+    best = scoreboard.bounds[scoreboard.direction > 0]
+    if best is not None and _is_past(scoreboard, best, floor):
+        raise UsageError(
+            f"The best {scoreboard.metric} is {best:g}, so a floor of {floor:g} could never be met. "
+            "Give one on that scale, or end it with %."
         )
     low, high = scoreboard.scale.low, scoreboard.scale.high
     if low is None or high is None:

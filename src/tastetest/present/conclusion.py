@@ -8,6 +8,7 @@ from itertools import islice
 from ..analysis.compare import Analysis, Comparison
 from ..analysis.difference import cases_for_margin
 from ..analysis.failures import Doubtful
+from ..analysis.pairing import MOST_UNPAIRED
 from ..analysis.race import Standings
 from ..analysis.ranking import Gap, margin_of
 from ..analysis.scoreboard import Difference, Rank, Scoreboard
@@ -177,6 +178,9 @@ def _best(analysis: Analysis) -> Claim:
     first = rank_text(analysis, best)
     tied = [rank.run for rank in others if rank.mean.value == best.mean.value]
     could_lead = next((rank for rank in others if not rank.shown_worse and _could_lead(board, rank, best)), None)
+    if board.scores_of(best.run).unscored > MOST_UNPAIRED * len(best.run.trials):
+        text = f"No winner, since many rows are unscored. With those at the worst score, first is {first}."
+        return Claim(text, "unclear", best.run, board.metric, show="errors")
     if could_lead:
         figure = figure_text(board, could_lead.mean)
         text = f"No clear winner. First is {first}. But {could_lead.run.name} could lead, with {figure}."

@@ -29,7 +29,7 @@ if TYPE_CHECKING:  # `list` imports this file, and does not need NumPy
     from ..analysis.compare import Analysis, Comparison
 
 NAMES_SHOWN = 3
-ASK_FOR_A_MARK = "Have the prompt ask for a last line `Answer: X`, or use a judge."
+ASK_FOR_A_MARK = "Have the prompt ask for one marked answer, such as a last line `Answer: X`."
 _HELD_BACK = "the gain is gone if its unscored and missing cases count as the worst score"
 NOT_CALLED_BETTER = f"It is not called better: {_HELD_BACK}."
 
@@ -185,6 +185,8 @@ def _verdict_of_two(pair: Comparison) -> Claim:
         text = f"No verdict on {metric}: {said}, but its mean went the other way, {means}."
     elif result.medians:
         text = f"No clear difference on {metric}: {medians_text(board, result)}."
+    elif result.p_value <= ALPHA:
+        text = f"No clear difference on {metric}: {means}, which could be luck among so many tests."
     else:
         text = f"No clear difference on {metric}: {means}. {_reach(board, result)}"
     return Claim(text, "unclear", candidate, metric)

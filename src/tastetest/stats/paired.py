@@ -163,12 +163,16 @@ def padded_p(differences: Units, reach: float) -> float:
 def clustered_interval(differences: Units, width: float | None, alpha: float = ALPHA) -> Interval:
     """Student's interval for the mean difference, after adding one loss and one gain like those seen.
 
-    For graded scores it reaches at least `_unseen_margin` to each side of the mean.
+    It reaches at least `_unseen_margin` to each side of the mean, but not back across zero for pass/fail scores.
     """
     reach = _reach(differences, width)
     low, high = widened(padded_interval(differences, -reach, reach), differences.effective, alpha)
-    mean, margin = fmean(differences.values), _unseen_margin(differences.effective, width, alpha)
-    return min(low, mean - margin), max(high, mean + margin)
+    mean, margin = fmean(differences.values), _unseen_margin(differences.effective, width or 1.0, alpha)
+    if width or low <= 0:
+        low = min(low, mean - margin)
+    if width or high >= 0:
+        high = max(high, mean + margin)
+    return low, high
 
 
 def widened(interval: Interval, units: float, alpha: float) -> Interval:
@@ -179,12 +183,12 @@ def widened(interval: Interval, units: float, alpha: float) -> Interval:
     return low - extra, high + extra
 
 
-def _unseen_margin(n: float, width: float | None, alpha: float = ALPHA) -> float:
-    """How far changes of `width` could move a mean, though none is among `n` units. 0 for pass/fail.
+def _unseen_margin(n: float, width: float, alpha: float = ALPHA) -> float:
+    """How far changes of `width` could move a mean, though none is among `n` units.
 
     This is the rule of three (Hanley and Lippman-Hand, 1983): about 3 in n may differ from all those seen.
     """
-    return width * (1 - math.pow(alpha, 1 / n)) if width else 0.0
+    return width * (1 - math.pow(alpha, 1 / n))
 
 
 def _reach(differences: Units, width: float | None) -> float:
