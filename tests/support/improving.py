@@ -42,7 +42,7 @@ def serve(provider, drafts=(STRONG,), gain=0.3):
     def respond(call):
         if call.body["model"] == WRITER:
             draft = drafts[(len(writer_calls(provider)) - 1) % len(drafts)]
-            return f"Here it is:\n```\n{draft}\n```" if isinstance(draft, str) else draft
+            return f"Here it is:\n<new_prompt>\n{draft}\n</new_prompt>" if isinstance(draft, str) else draft
         return "yes" if random.Random(call.text).random() < 0.5 + gain * ("Think twice" in call.system) else "no"
 
     provider.respond = respond

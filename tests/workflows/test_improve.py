@@ -58,7 +58,7 @@ def test_the_sealed_cases_are_met_once_by_each_prompt_and_by_nothing_else(cli, p
 
 
 def test_a_prompt_that_only_got_lucky_is_not_called_better(cli, provider):
-    drafts = (f"Answer in style {n} for a {{audience}}." for n in range(999))
+    drafts = (f"<new_prompt>Answer in style {n} for a {{audience}}.</new_prompt>" for n in range(999))
     provider.respond = lambda call: (
         next(drafts) if call.body["model"] == WRITER else random.Random(call.text + call.system).choice(["yes", "no"])
     )
@@ -169,7 +169,8 @@ def test_a_draft_may_name_a_class_however_rare(cli, provider):
         {"question": f"Is parcel {n} here yet?", "audience": "child", "state": f"state_{n // 2}"} for n in range(60)
     ]
     classes = " ".join(row["state"] for row in rows)
-    provider.respond = lambda call: f"{STRONG} {classes}" if call.body["model"] == WRITER else "state_0"
+    draft = f"<new_prompt>{STRONG} {classes}</new_prompt>"
+    provider.respond = lambda call: draft if call.body["model"] == WRITER else "state_0"
     assert cli(*FLAGS, "--json", on=spec(rows=rows, metrics=[classification("state")])).json["drafts"] == 1
 
 

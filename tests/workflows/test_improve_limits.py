@@ -104,7 +104,8 @@ def test_the_limit_on_calls_holds_over_resumes_though_trials_fail(cli, provider,
 
     def respond(call):
         is_writer = call.body["model"] == WRITER
-        replies.append(f"Style {draw.random()} for a {{audience}}." if is_writer else draw.choice(["yes", bad_reply]))
+        draft = f"<new_prompt>Style {draw.random()} for a {{audience}}.</new_prompt>" if is_writer else ""
+        replies.append(draft if is_writer else draw.choice(["yes", bad_reply]))
         return replies[-1]
 
     provider.respond = respond

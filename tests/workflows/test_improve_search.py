@@ -56,11 +56,18 @@ def test_a_prompt_that_passes_every_case_is_left_alone(cli, provider):
 
 
 @pytest.mark.parametrize(
-    "reply", ["````\n{}\n````", "```text\n{}\n```", "```\nAnswer.\n```\nor rather\n```\nReply.\n```\nGood luck."]
+    "reply",
+    [
+        "Here you go:\n<new_prompt>\n{}\n</new_prompt>\nWhat changed:\n```\nthe format\n```",
+        "<think>It goes in <new_prompt> tags.</think><new_prompt>{}</new_prompt>",
+        "```\nAnswer.\n```\nWhat changed:\n```\nthe verb\n```",
+        "Sure! Here is a better prompt: Answer. Let me know if you want changes.",
+        "<new_prompt>Answer, and",
+    ],
 )
 def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply):
     draft = f"{STRONG} Use <thinking>x</thinking>, and \\boxed{{y}}.\n```json\n[1]\n```"
-    serve(provider, [Reply(reply.replace("{}", draft)), Reply(f"```\n{draft}\n```")])
+    serve(provider, [Reply(reply.replace("{}", draft)), Reply(f"<new_prompt>{draft}</new_prompt>")])
     cli(*FLAGS, "--name", "tuned.v2", on=spec(60))
     assert Path("prompts/tuned.v2.md").read_text() == draft
     cli("--model", "gpt-4o-mini", "--prompt", "tuned.v2", "--limit", 1, "--name", "again", on=spec(60))

@@ -11,7 +11,6 @@ from typing import Any
 
 from ...client.complete import complete
 from ...client.routing import route
-from ...core.call import split_reasoning
 from ...core.errors import Halted, LimitReached, RowError, UsageError
 from ...core.secrets import mask
 from ...core.table import Table
@@ -49,7 +48,7 @@ Work out why it failed, and write a better prompt for the same task. It will be 
 general rules. Do not quote a case, and do not give away a case's answer. Keep what already works, and keep the format \
 of the reply that the prompt asks for. Notes from the user say what they really want, and come first.
 
-Reply with the whole new prompt between two lines of three backticks, and nothing else."""
+Reply with the whole new prompt between <new_prompt> and </new_prompt>, and nothing else."""
 
 
 class DraftRules:
@@ -202,11 +201,11 @@ class Writer:
             reply = await self._ask(turns, self._reply_cap(turns, most_cost))
             if reply is None:
                 return None
-            found = _unfenced(reply)
+            found = _prompt_in(reply)
             # A task may put its own text right after the prompt, so the space at the end is kept.
             draft = mask(found or "") + prompt[len(prompt.rstrip()) :]
             if found is None:
-                problem: str | None = "it is not alone between two lines of backticks"
+                problem: str | None = "it is not between <new_prompt> and </new_prompt>"
             elif draft in tried:
                 problem = "it was tried before"
             else:
@@ -251,21 +250,17 @@ def usual_cost(model: str) -> float | None:
     return price(route(model), 4000, min(_REPLY_CAPS))
 
 
-def _unfenced(reply: str) -> str | None:
-    """The prompt in a reply. None where its fences leave unclear where it starts or ends."""
+def _prompt_in(reply: str) -> str | None:
+    """What the tags hold, or else the only fenced block. None if the prompt cannot be told from remarks on it."""
     reply = reply.replace("\r\n", "\n").strip()
-    answer = reply if _FENCE.match(reply) else split_reasoning(reply)[0]
-    fences = list(_FENCE.finditer(answer))
-    if not fences:
-        return answer
-    if answer[fences[0].start() : fences[-1].end()] not in reply:
-        # Inside the fence, a tag such as <thinking> is part of the prompt.
-        answer, fences = reply, list(_FENCE.finditer(reply))
-    if not fences or len(fences) % 2:
+    _, opening, rest = reply.rpartition("<new_prompt>")
+    if opening:
+        prompt, closing, _ = rest.rpartition("</new_prompt>")
+        return prompt.strip() if closing else None
+    fences = list(_FENCE.finditer(reply))
+    if len(fences) != 2:
         return None
-    if len(fences) > 2 and (fences[0].start() > 0 or fences[-1].end() < len(answer)):
-        return None
-    return answer[fences[0].end() : fences[-1].start()].strip()
+    return reply[fences[0].end() : fences[1].start()].strip()
 
 
 def _request(prompt: str, cases: Mapping[int, Mapping[str, Any]], to_keep: Sequence[str]) -> str:
