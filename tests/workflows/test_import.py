@@ -232,6 +232,17 @@ def test_bad_input_is_refused_and_writes_nothing(cli, content, flags, said):
     assert said in ran.err
 
 
+def test_exports_that_overlap_count_each_conversation_once(cli):
+    def chat(name, answer):
+        return {"id": name, "messages": [turn("user", "Where is it?"), turn("assistant", answer)]}
+
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, [chat("x", "Here."), chat("y", "Here."), chat("", "Hi.")])))
+    Path("b.jsonl").write_text("\n".join(map(json.dumps, [chat("y", "Here."), chat("x", "Gone."), chat("", "Hi.")])))
+    ran = cli("import", "a.jsonl", "b.jsonl", "--name", "logs", on=CALLS)
+    assert [row["response"] for row in rows_of("logs")] == ["Here.", "Here.", "Hi.", "Gone.", "Hi."]
+    assert "exact copies with the same id: 1." in ran.out
+
+
 def test_a_run_is_never_overwritten(imported, cli):
     imported(write_lines(chats(2)))
     ran = cli("import", write_lines(chats(3)), "--name", "logs", on=CALLS)

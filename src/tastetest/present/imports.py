@@ -25,6 +25,8 @@ class Imported:
     calls: int = 0
     tool_calls: int = 0
     crashes: int = 0
+    copies: int = 0
+    """How many conversations were left out for being exact copies, id included."""
     leaks: int = 0
     """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
@@ -58,6 +60,8 @@ def describe_import(result: Imported) -> list[Block]:
         for score in result.overview.scores:
             if score.value is not None:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
+    if result.copies:
+        blocks.append(f"Left out, as exact copies with the same id: {result.copies:,}.")
     if result.crashes:
         blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
     if result.not_named:
@@ -117,6 +121,7 @@ def import_json(result: Imported) -> dict[str, Any]:
         "path": str(result.path),
         "found": result.found,
         "rows": result.rows,
+        "copies": result.copies,
         "calls": result.calls,
         "tool_calls": result.tool_calls,
         "replies_with_secrets": result.leaks,

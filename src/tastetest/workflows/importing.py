@@ -148,12 +148,19 @@ def _read_trials(
 def _answered_trials(
     trials: Iterable[_Found], answer_from: Sequence[str], spool: Spool, result: Imported
 ) -> Iterator[Logged]:
-    """Each trial that shows its outcome.
+    """Each trial that shows its outcome, once, even if exports overlap.
 
     Raises UsageError if plain records are of several kinds, or most traces are unclear: the rest are no fair sample.
     """
     of_records, of_traces = LogSurvey(1), LogSurvey(_MAIN_SHARE_OF_TRACES)
+    seen = set()
     for trial in trials:
+        if trial.entry.id:  # with none, two users may have had the same conversation
+            whole = hash(repr(trial.entry))
+            if whole in seen:
+                result.copies += 1
+                continue
+            seen.add(whole)
         trial.entry.problem = trial.entry.problem or problem_with(trial.entry)
         (of_traces if trial.is_trace else of_records).add(trial.entry)
         spool.append(trial)
