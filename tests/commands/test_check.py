@@ -342,6 +342,16 @@ def with_defaults(model, *prompts):
     return Eval("quiz", questions(8), task, [same], prompts={name: name for name in prompts})
 
 
+def test_a_new_model_is_named_and_accept_says_how_the_score_moves(cli, provider):
+    provider.respond = lambda call: "yes"
+    accepted(cli, with_defaults("gpt-4o-mini", "ask"))
+    spec = with_defaults("gpt-4o", "ask")
+    assert "The model changed from gpt-4o-mini to gpt-4o." in checked(cli, spec)[1]
+    provider.respond = lambda call: "no"
+    assert cli("check", "--fresh", on=spec).code == 1
+    assert "same: 0.0%, which was 100.0%." in cli("accept", "latest", on=spec).out
+
+
 def test_only_what_a_flag_gave_is_pinned(cli, provider):
     provider.respond = lambda call: "no" if "mini" in call.model or "Guess" in call.text else "yes"
     before = with_defaults("gpt-4o", "Think")

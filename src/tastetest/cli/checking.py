@@ -30,13 +30,18 @@ from .running import execute_with_progress, options_of
 def accept(arguments: Namespace) -> int:
     """`tastetest accept`: make a run its eval's baseline."""
     experiments = short_path(experiments_folder(arguments))
-    accepted = baselines.accept(locate(arguments.run, experiments), experiments.parent)
+    path = locate(arguments.run, experiments)
+    run, scores_before = listed_run(path), {}
+    if run.eval and (baseline := baseline_path(experiments.parent, run.eval)).exists():
+        scores_before = {score.metric: f", which was {score.text}" for score in listed_run(baseline).scores}
+    accepted = baselines.accept(path, experiments.parent)
     if arguments.json:
         show_json(asdict(accepted))
         return DONE
     show(
         [
             Heading(f"{accepted.run} is now the baseline of {accepted.eval}."),
+            *(f"{score.metric}: {score.text}{scores_before.get(score.metric, '')}." for score in run.scores),
             f"Rows: {accepted.rows:,}. Replies: {accepted.replies:,}. Commit {Path(accepted.files[0]).parent}.",
         ]
     )
@@ -265,6 +270,9 @@ def _facts(checked: baselines.Checked, metrics: Sequence[_Metric]) -> list[str]:
     if checked.spent_usd:
         calls += f" for {price_text(Cost(checked.spent_usd, False))}"
     facts = [f"{calls}."]
+    models = [run.record.model for run in (checked.base, checked.candidate) if run]
+    if all(models) and len(set(models)) > 1:
+        facts.append(f"The model changed from {models[0]} to {models[1]}.")
     for each in checked.pinned:
         facts.append(
             f"The baseline pins {each.name} to {shorten(each.value)}, so today's default, {shorten(each.default)}, "
