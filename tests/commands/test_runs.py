@@ -240,7 +240,7 @@ def test_crashes_in_the_users_code_are_errors_with_one_traceback(cli, provider):
     assert column("run", "error") == [
         *["KeyError: '<masked:OPENAI_API_KEY:9fd7782c>'"] * 2,
         "the task returned None. Return the answer",
-        "fragile: the metric gave nan, not a score",
+        "fragile: the metric gave nan, not a score. If it cannot score such an answer, use a metric that can",
         "fragile: ZeroDivisionError: division by zero",
     ]
     assert column("run", "same") == ["", "", "", "0", "0"]

@@ -92,7 +92,7 @@ class Metric:
         is_declared = bool(scale.labels) or scale.low is not None
         does_not_apply = is_declared and means_no_score(value) and value not in scale.labels
         if value is None or does_not_apply or (isinstance(value, float) and not math.isfinite(value)):
-            why = f": {reason}" if reason else ""
+            why = f": {reason}" if reason else ". If it cannot score such an answer, use a metric that can"
             raise RowError(f"the metric gave {value}, not a score{why}")
         if scale.labels:
             if isinstance(value, Enum) and as_text(value) not in scale.labels:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tastetest import complete
 
+HERE = Path(__file__).parent
 PROMPTS = {
     "plain": "Write one SQLite query that answers the question. Reply with SQL only.",
     "careful": "Write one SQLite query that answers the question. Select only the columns that are asked for, in that "
@@ -14,9 +15,12 @@ PROMPTS = {
 
 
 def connect() -> sqlite3.Connection:
-    """A new copy of the database. For a file of your own: sqlite3.connect("file:my.db?mode=ro", uri=True)."""
+    """A new copy of the database. For a file of your own, return this instead:
+
+    sqlite3.connect(f"{(HERE / 'my.db').as_uri()}?mode=ro", uri=True)
+    """
     database = sqlite3.connect(":memory:")
-    database.executescript((Path(__file__).parent / "evals" / "library.sql").read_text(encoding="utf-8"))
+    database.executescript((HERE / "evals" / "library.sql").read_text(encoding="utf-8"))
     return database
 
 

@@ -32,7 +32,7 @@ class QueueView {
     bindKeys([
       ["p", "Pass, and go on", () => this.label("pass")],
       ["f", "Fail, and go on", () => this.label("fail")],
-      ["n", "Write a note (Enter ends it)", () => this.body.querySelector("textarea")?.focus()],
+      ["n", "Write a note, before you label (Enter ends it)", () => this.body.querySelector("textarea")?.focus()],
       ["u", "Undo the last label", () => this.undo()],
       ["r", "Raw or rendered text", toggleRaw],
     ]);
@@ -44,7 +44,7 @@ class QueueView {
     this.drawFigures();
     return h("div", { class: "narrow" },
       h("div", { class: "toolbar" }, h("h1", {}, "Blind queue"), button("Raw", "r", toggleRaw), button("Undo", "u", () => this.undo()), this.progress),
-      h("p", { class: "quiet" }, "Answers come in a random order, without their run or score, so that your labels are a fair sample. Stop whenever you like."),
+      h("p", { class: "quiet" }, "Answers come in a random order, without their run or score, so that your labels are a fair sample. A label brings up the next answer, so write any note first."),
       this.warnings, this.body, this.agreement);
   }
 
