@@ -236,11 +236,27 @@ def test_exports_that_overlap_count_each_conversation_once(cli):
     def chat(name, answer):
         return {"id": name, "messages": [turn("user", "Where is it?"), turn("assistant", answer)]}
 
-    Path("a.jsonl").write_text("\n".join(map(json.dumps, [chat("x", "Here."), chat("y", "Here."), chat("", "Hi.")])))
+    Path("a.jsonl").write_text(
+        "\n".join(map(json.dumps, [*[chat("x", "Here.")] * 2, chat("y", "Here."), chat("", "Hi.")]))
+    )
     Path("b.jsonl").write_text("\n".join(map(json.dumps, [chat("y", "Here."), chat("x", "Gone."), chat("", "Hi.")])))
     ran = cli("import", "a.jsonl", "b.jsonl", "--name", "logs", on=CALLS)
-    assert [row["response"] for row in rows_of("logs")] == ["Here.", "Here.", "Hi.", "Gone.", "Hi."]
-    assert "exact copies with the same id: 1." in ran.out
+    assert [row["response"] for row in rows_of("logs")] == ["Here.", "Here.", "Here.", "Hi.", "Gone.", "Hi."]
+    assert "in two files, and count once: 1." in ran.out
+
+
+@pytest.mark.parametrize("key", ["id", "conversation_id"])
+@pytest.mark.parametrize("files", [("old.jsonl", "new.jsonl"), ("new.jsonl", "old.jsonl")])
+def test_of_a_conversation_in_two_exports_the_newer_version_counts(cli, key, files):
+    turns = [turn("user", "Where?"), turn("assistant", "Here."), turn("user", "When?"), turn("assistant", "Now.")]
+    for name, lengths in (("old", (1, 2, 2)), ("new", (2, 4, 2))):
+        records = [{key: f"c{n}", "exported_at": name, "messages": turns[:length]} for n, length in enumerate(lengths)]
+        records.append(
+            {"timestamp": "2026-01-01T10:00:00Z", "messages": [turn("user", "Hi"), turn("assistant", "Hi.")]}
+        )
+        Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    assert cli("import", *files, "--name", "logs", "--json", on=CALLS).json["copies"] == 4
+    assert sorted(row["response"] for row in rows_of("logs")) == ["Here.", "Here.", "Hi.", "Now."]
 
 
 def test_a_run_is_never_overwritten(imported, cli):

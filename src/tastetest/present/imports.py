@@ -26,7 +26,7 @@ class Imported:
     tool_calls: int = 0
     crashes: int = 0
     copies: int = 0
-    """How many conversations were left out for being exact copies, id included."""
+    """How many records were left out because another file has them too, or a newer version of them."""
     leaks: int = 0
     """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
@@ -61,7 +61,7 @@ def describe_import(result: Imported) -> list[Block]:
             if score.value is not None:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
     if result.copies:
-        blocks.append(f"Left out, as exact copies with the same id: {result.copies:,}.")
+        blocks.append(f"Records that are in two files, and count once: {result.copies:,}.")
     if result.crashes:
         blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
     if result.not_named:

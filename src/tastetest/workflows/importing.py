@@ -23,7 +23,7 @@ from ..running.dataset import TWO_ANSWERS
 from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview
 from .log_files import entries_in, name_logs
-from .log_rows import Rows, Spool, case_id, problem_with
+from .log_rows import OF_THE_MOMENT, Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 
@@ -60,7 +60,7 @@ def import_logs(
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
         logs = [(path, entries_in(path, encoding, fields or {})) for path in dict.fromkeys(files)]
-        trials = _read_trials(logs, CallKinds(answer_from), Spool(stack, folder))
+        trials = _read_trials(logs, CallKinds(answer_from), Spool(stack, folder), result)
         entries = _answered_trials(trials, answer_from, Spool(stack, folder), result)
         if sample:
             entries = _sampled(entries, sample, seed, Spool(stack, folder))
@@ -106,15 +106,64 @@ class _Found(NamedTuple):
     """What could not be read in its spans."""
 
 
+class _Overlaps:
+    """Finds the records that two exports share. Within one file, a record that comes again is a repeat."""
+
+    def __init__(self, parts: Spool) -> None:
+        self._parts = parts
+        self._latest: dict[int, tuple[Path, int]] = {}  # by `_identity`: the file, and the place among the parts
+        self.copies = 0
+        self.outdated: set[int] = set()
+        """The places of the conversations of which a later file has a newer version."""
+
+    def is_copy(self, path: Path, entry: Logged) -> bool:
+        """Whether an earlier file has all that `entry` does. If not, it must be the next of the parts."""
+        identity = _identity(entry)
+        if identity is None:
+            return False
+        file, place = self._latest.get(identity, (path, 0))
+        if file != path:
+            earlier = self._parts[place][1]
+            before, now = _said(earlier), _said(entry)
+            if earlier == entry or (len(now) < len(before) and now == before[: len(now)]):
+                self.copies += 1
+                return True
+            if before == now[: len(before)]:
+                self.outdated.add(place)
+        self._latest[identity] = path, len(self._parts)
+        return False
+
+
+def _identity(entry: Logged) -> int | None:
+    """What a record shares with its version in another export. None if another user's could be just the same."""
+    fields = entry.metadata
+    name = entry.id or fields.get("conversation_id")
+    if name and not (entry.is_part or entry.trace_id):
+        return hash((str(name), entry.repeat, *_said(entry)[:1]))
+    if name or entry.ended_at or any(map(OF_THE_MOMENT.search, fields)):
+        return hash(repr(entry))
+    return None
+
+
+def _said(entry: Logged) -> list[str]:
+    """The text of each turn, and then any reply."""
+    last = entry.outcome
+    texts = [*(turn.text for turn in last.messages), last.reply.text if last.reply else entry.answer]
+    return list(filter(None, texts))
+
+
 def _read_trials(
-    logs: Iterable[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: Spool
+    logs: Sequence[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: Spool, result: Imported
 ) -> Iterator[_Found]:
     """The trials of plain records, and then the traces. The parts of either may be in any file."""
     records = RecordGroups(kinds)
     traces: dict[str, list[int]] = {}
+    overlaps = _Overlaps(parts)
     for path, log in logs:
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
         for place, entry in log:
+            if len(logs) > 1 and overlaps.is_copy(path, entry):
+                continue
             if entry.replied_in_answer:
                 answers.setdefault("alone", place)
             elif "answer" in entry.metadata:
@@ -129,7 +178,11 @@ def _read_trials(
             if entry.calls and (entry.is_part or entry.is_call):
                 kinds.add(entry.outcome, entry.name)
             parts.append((place, entry))
-    for group in records.groups():
+    result.copies = overlaps.copies + len(overlaps.outdated)
+    for members in records.groups():
+        group = [member for member in members if member not in overlaps.outdated]
+        if not group:
+            continue
         places, entries = zip(*map(parts.__getitem__, group), strict=True)
         entry = join_records(entries, kinds)
         entry.may_have_answered |= len(group) == 1 and records.may_have_been_retried(group[0])
@@ -148,19 +201,12 @@ def _read_trials(
 def _answered_trials(
     trials: Iterable[_Found], answer_from: Sequence[str], spool: Spool, result: Imported
 ) -> Iterator[Logged]:
-    """Each trial that shows its outcome, once, even if exports overlap.
+    """Each trial that shows its outcome.
 
     Raises UsageError if plain records are of several kinds, or most traces are unclear: the rest are no fair sample.
     """
     of_records, of_traces = LogSurvey(1), LogSurvey(_MAIN_SHARE_OF_TRACES)
-    seen = set()
     for trial in trials:
-        if trial.entry.id:  # with none, two users may have had the same conversation
-            whole = hash(repr(trial.entry))
-            if whole in seen:
-                result.copies += 1
-                continue
-            seen.add(whole)
         trial.entry.problem = trial.entry.problem or problem_with(trial.entry)
         (of_traces if trial.is_trace else of_records).add(trial.entry)
         spool.append(trial)
