@@ -77,7 +77,7 @@ def main(rows: int) -> None:
         show("Eval.run", sys.executable, "-c", API_RUN, dataset)
         show("assert_no_regression, files", sys.executable, "-c", API_GATE_FILES)
         show("assert_no_regression, DataFrames", sys.executable, "-c", API_GATE_FRAMES)
-        drafts = (f"```\nWork out the discount, with care. Draft {number}.\n```" for number in count(1))
+        drafts = (f"<new_prompt>Work out the discount, with care. Draft {number}.</new_prompt>" for number in count(1))
         provider.respond = lambda call: healthy(call) if call.schema else next(drafts)
         (folder / "evals").mkdir()  # a copy of the project, since improve counts its tests there
         for file in ("evals.py", "prompt.py", "evals/handbook.md"):

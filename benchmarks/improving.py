@@ -56,7 +56,7 @@ class World:
             rules.add(draw.choice(missing))
         elif luck > 5 / 6 and rules:
             rules.remove(draw.choice(sorted(rules)))
-        return f"```\nAnswer in style s{draw.getrandbits(40)}. {' '.join(sorted(rules))}\n```"
+        return f"<new_prompt>Answer in style s{draw.getrandbits(40)}. {' '.join(sorted(rules))}</new_prompt>"
 
 
 WORLDS = [

@@ -59,7 +59,7 @@ class World:
         draw = random.Random(f"{self.seed} {request}")
         luck = draw.random()
         has_rule = luck < 1 / 3 or (RULE in request and luck < 5 / 6)
-        return f"```\nGrade in style s{draw.getrandbits(40)}. {RULE * has_rule}\n```"
+        return f"<new_prompt>Grade in style s{draw.getrandbits(40)}. {RULE * has_rule}</new_prompt>"
 
 
 WORLDS = [

@@ -41,7 +41,7 @@ def respond(call):
     if TUNED_RUBRIC in call.system and BRUSH_OFF in call.text:
         return json.dumps({"reason": "It is no help.", "verdict": "fail"})
     if not call.schema and BRUSH_OFF in call.text:  # the writer has read a disagreement with the judge
-        return f"```\n{TUNED_RUBRIC}\n```"
+        return f"<new_prompt>{TUNED_RUBRIC}</new_prompt>"
     if call.schema and "discount_percentage" in call.schema["properties"]:  # well enough for the manual's floors
         right = next((row["expected_discount"] for row in DISCOUNTS if row["customer_profile"] in call.text), 0)
         return json.dumps({"reason": "By the rules.", "discount_percentage": float(right)})

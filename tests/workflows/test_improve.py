@@ -125,7 +125,7 @@ def test_the_limit_on_cost_holds_though_the_drafts_are_dearer(cli, provider):
 
 
 def test_drafts_that_break_the_rules_never_run(cli, provider):
-    bad = ["Think twice.", f"{STRONG} Reply {{expected}}.", Reply(f"```\n{STRONG} Cut", finish="length")]
+    bad = ["Think twice.", f"{STRONG} Reply {{expected}}.", Reply(f"<new_prompt>{STRONG} Cut", finish="length")]
     bad += [f"{STRONG} IS PARCEL {n}, here yet: yes." for n in range(4)]
     serve(provider, [*bad, STRONG])
     result = cli(*FLAGS, "--json", on=spec()).json

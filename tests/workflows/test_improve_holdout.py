@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from support.helpers import rows_of as rows_of_file
 from support.helpers import same
-from support.improving import FLAGS, answer, cases, named, serve, spec
+from support.improving import FLAGS, answer, cases, named, serve, spec, writer_calls
+from support.provider import Fault
 
 from tastetest.core.table import Table
 from tastetest.workflows.improve.holdout import HoldoutLog, rows_of, split
@@ -87,6 +88,24 @@ def test_a_metric_that_fails_on_the_drafts_answers_could_hide_a_loss(cli, provid
     ran = cli(*FLAGS, on=spec(60, metrics=[same, safe]))
     assert ran.code == 3
     assert "but too many cases are unscored on safe. Keep the original" in ran.out
+
+
+@pytest.mark.parametrize("is_for_good", [False, True])
+def test_a_final_test_with_many_errors_is_retried_by_the_same_command(cli, provider, is_for_good):
+    serve(provider, gain=0.5)
+    answer, down = provider.respond, [True]
+
+    def respond(call):
+        is_final_test = Path("evals/prompts/sealed_tests.jsonl").exists()
+        return Fault(400) if is_final_test and down[0] and "1" in call.text else answer(call)
+
+    provider.respond = respond
+    first = cli(*FLAGS, "--name", "tuned", on=spec(60))
+    assert (first.code, "of the final test got no answer" in first.err, "Keep the" in first.out) == (3, True, False)
+    down[0], writer_had = is_for_good, len(writer_calls(provider))
+    second = cli(*FLAGS, "--name", "tuned", "--json", on=spec(60))
+    assert (second.code, second.json["sealed_test"]) == (3 if is_for_good else 0, 1)
+    assert len(writer_calls(provider)) == writer_had and Path("prompts/tuned.md").exists()
 
 
 def test_a_value_inside_a_json_cell_is_a_copy_too():

@@ -41,7 +41,7 @@ def serve(
 
     def respond(call):
         if call.body["model"] == WRITER:
-            return f"```\n{drafts[(len(writer_calls(provider)) - 1) % len(drafts)]}\n```"
+            return f"<new_prompt>{drafts[(len(writer_calls(provider)) - 1) % len(drafts)]}</new_prompt>"
         if call.body["model"] == JUDGE and "score" in call.schema["properties"]:
             return json.dumps({"reason": "So.", "score": 7 if passes(call) else 6})
         if call.body["model"] == JUDGE:

@@ -63,6 +63,8 @@ def test_a_prompt_that_passes_every_case_is_left_alone(cli, provider):
         "```\nAnswer.\n```\nWhat changed:\n```\nthe verb\n```",
         "Sure! Here is a better prompt: Answer. Let me know if you want changes.",
         "<new_prompt>Answer, and",
+        "<think>Try <new_prompt>Answer.</new_prompt> No.</think>Be brief.",
+        "<new_prompt>Answer.</new_prompt> I put it between <new_prompt> and </new_prompt>.",
     ],
 )
 def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply):
@@ -77,7 +79,7 @@ def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply
 @pytest.mark.parametrize("before", ["Here it is:\n", "<think>It needs a format.</think>\n"])
 def test_a_draft_keeps_its_own_reasoning_tags_after_the_writers_remarks(cli, provider, before):
     draft = f"{STRONG} Reply like this:\n<thinking>\nyour steps\n</thinking>\nyour answer"
-    serve(provider, [Reply(f"{before}```\n{draft}\n```")])
+    serve(provider, [Reply(f"{before}<new_prompt>\n{draft}\n</new_prompt>")])
     cli(*FLAGS, "--name", "tuned", on=spec(60))
     assert Path("prompts/tuned.md").read_text() == draft
 

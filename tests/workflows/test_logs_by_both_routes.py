@@ -182,7 +182,7 @@ def test_later_labels_reach_the_run_that_was_scored(cli, provider):
 def test_a_tuned_case_is_known_in_the_log_itself(cli, provider):
     def respond(call):
         if call.body["model"] == WRITER:
-            return "```\nIs it polite? Fail rudeness.\n```"
+            return "<new_prompt>Is it polite? Fail rudeness.</new_prompt>"
         fails = "Fail rudeness" in call.system and "Go away" in call.text
         return json.dumps({"reason": "So.", "verdict": "fail" if fails else "pass"})
 

@@ -17,7 +17,7 @@ JUDGE = ("--judge-model", "gpt-4o-mini")
 def respond(call):
     """The judge minds rudeness only once its rubric says so."""
     if call.body["model"] == WRITER:
-        return "```\nIs it polite? Fail rudeness.\n```"
+        return "<new_prompt>Is it polite? Fail rudeness.</new_prompt>"
     if "kinds" in call.schema["properties"]:
         return json.dumps({"kinds": [{"name": "rude", "description": "It sends the customer away."}]})
     if "which kind of failure" in call.system:

@@ -163,6 +163,8 @@ class Journal(CallStore):
         if cached_cases is not None:
             self._add_cache(label, cached_cases)
         self.has_replies = bool(self._index.places or self._baseline)
+        self.is_a_retry = bool(self._index.ended)
+        """Whether an earlier attempt tried every row, and left some to be tried again."""
         self.legacy = LegacyKeys(self._index.formats)
         self.resumes_format_2 = self.legacy.has_old_call_keys
         self._reuse_was_asked_for = resume is Resume.ALWAYS or cached_cases is not None

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...analysis.improvement import Improvement, Step
+from ...analysis.pairing import MOST_UNPAIRED
 from ...core.errors import Halted, LimitReached, UsageError, log, shorten
 from ...core.hashing import digest
 from ...core.run import Prompt, Run, Variant
@@ -186,6 +187,17 @@ class _Improving:
             log.info(f"At what a trial really takes, the limits allow a final test on {sizes.tested_cases:,} cases.")
         return sizes
 
+    def _stop_for_an_outage(self, runs: Sequence[Run]) -> None:
+        """Raise Halted if many trials of the test got no answer, so that the same command tries them again.
+
+        Errors that come back on that retry are taken to be for good, unless most trials have one.
+        """
+        outputs = [trial.output for run in runs for trial in run.trials]
+        errors = [output.error for output in outputs if output.error and not output.crashed]
+        if len(errors) > (0.5 if self._journal.is_a_retry else MOST_UNPAIRED) * len(outputs):
+            self._journal.remember_end()
+            raise Halted(f"{len(errors):,} rows of the final test got no answer: {shorten(errors[0], 200)}")
+
     async def _test(self, session: Session, chosen: Prompt, sizes: Sizes) -> list[Run]:
         """The original and the chosen prompt on the sealed cases, saved as two ordinary experiments."""
         job, gateway = self._job, rationed(session)
@@ -214,6 +226,8 @@ class _Improving:
             raise runner.halted
         if runner.halted:
             log.warning(f"The final test was cut short: {runner.halted}.")
+        else:
+            self._stop_for_an_outage(runs)
         gateway.count_calls(0 if runner.halted else trials_without_calls)
         for variant, run in zip(variants, runs, strict=True):
             run.record.sealed_test = look

@@ -11,6 +11,7 @@ from typing import Any
 
 from ...client.complete import complete
 from ...client.routing import route
+from ...core.call import split_reasoning
 from ...core.errors import Halted, LimitReached, RowError, UsageError
 from ...core.secrets import mask
 from ...core.table import Table
@@ -36,7 +37,7 @@ _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$\{?[A-Za-z_]\w*\}?|\{\d
 
 _ATTEMPTS = 2
 _MOST_FAILED_CALLS = 3
-_FENCE = re.compile(r"^ *`{3,}[^\n`]*$|`{3,}\Z", re.MULTILINE)
+_OPENING, _CLOSING = "<new_prompt>", "</new_prompt>"
 _BYTES_PER_TOKEN = 3
 _REPLY_CAPS = (8000, 4000, 2000)
 """Under a limit on cost, a reply is capped at the first of these that it leaves room for."""
@@ -251,20 +252,17 @@ def usual_cost(model: str) -> float | None:
 
 
 def _prompt_in(reply: str) -> str | None:
-    """What the tags hold, or else the only fenced block. None if the prompt cannot be told from remarks on it."""
-    reply = reply.replace("\r\n", "\n").strip()
-    _, opening, rest = reply.rpartition("<new_prompt>")
-    if opening:
-        prompt, closing, _ = rest.rpartition("</new_prompt>")
-        return prompt.strip() if closing else None
-    fences = list(_FENCE.finditer(reply))
-    if len(fences) != 2:
+    """What the reply's one pair of tags holds. None if the prompt cannot be told from remarks on it."""
+    answer = split_reasoning(reply)[0]
+    if answer.count(_OPENING) != 1 or answer.partition(_OPENING)[2].count(_CLOSING) != 1:
         return None
-    return reply[fences[0].end() : fences[1].start()].strip()
+    # It is taken from the whole reply, since a tag such as <thinking> may be a part of the prompt.
+    return reply.rpartition(_OPENING)[2].partition(_CLOSING)[0].replace("\r\n", "\n").strip()
 
 
 def _request(prompt: str, cases: Mapping[int, Mapping[str, Any]], to_keep: Sequence[str]) -> str:
     lines = "\n".join(json.dumps(case, ensure_ascii=False) for case in cases.values())
     kept = ", ".join(to_keep)
     rule = f"Keep these placeholders exactly as they are, and add none: {kept}" if kept else "Add no {placeholders}."
-    return f"The prompt:\n```\n{prompt}\n```\n\nThe cases, one on each line:\n{lines}\n\n{rule}\nWrite the new prompt."
+    shown = f"<prompt>\n{prompt}\n</prompt>"
+    return f"The prompt:\n{shown}\n\nThe cases, one on each line:\n{lines}\n\n{rule}\nWrite the new prompt."
