@@ -7,6 +7,8 @@ from support.helpers import scores, write_rows
 
 from tastetest import Eval, assert_no_regression
 from tastetest.core.errors import UsageError
+from tastetest.stats.intervals import units_of
+from tastetest.stats.paired import clustered_interval
 
 
 def graded(path, size=20, **metrics):
@@ -142,15 +144,30 @@ def test_a_loss_in_one_cluster_meets_no_margin_that_no_loss_would_miss(cli):
         assert cli("compare", base, candidate, "--cluster", "document", "--margin", "30%", "--gate").code == 1
 
 
+def test_a_gain_in_every_cluster_shows_and_one_loss_leaves_room_for_an_unseen_gain():
+    assert clustered_interval(units_of([0.1] * 20, range(20)), None)[0] > 0
+    assert clustered_interval(units_of([-0.1, 0, 0, 0, 0, 0], range(6)), None)[1] > 0.37
+
+
 def test_a_floor_beyond_the_best_score_is_refused(cli):
-    ran = cli("compare", scores("a.csv", [1, 0, 1]), "--floor", "95")
+    ran = cli("compare", scores("a.csv", ["pass", "fail"]), "--floor", "95")
     assert (ran.code, "could never be met" in ran.err) == (2, True)
+    assert cli("compare", scores("b.csv", [1, 0, 1]), "--floor", "7").code == 1  # its scale is not known
+
+
+def test_a_fall_is_called_unchecked_only_on_a_scale_and_with_no_verdict(cli):
+    times = scores("a.csv", [200.5] * 12), scores("b.csv", [150.5] * 5 + [200.5] * 7)
+    assert cli("compare", *times, "--gate").code == 0
+    ran = cli("compare", scores("c.csv", [1] * 40), scores("d.csv", [0] * 40), "--gate")
+    assert (ran.code, "too few" in ran.out) == (1, False)
 
 
 def test_no_winner_is_named_among_runs_that_were_mostly_not_scored(cli):
     runs = [scores(f"{done}.csv", [1] * done + [""] * (100 - done)) for done in (32, 1, 2)]
     said = cli("compare", *runs).out
     assert "No winner, since many rows are unscored" in said and "Best" not in said
+    poor = [scores(f"poor{n}.csv", [1] * n + [0] * (100 - n)) for n in (20, 10)]
+    assert "Best: good" in cli("compare", *poor, scores("good.csv", [1] * 94 + [""] * 6)).out
 
 
 def test_a_second_score_in_a_file_from_elsewhere_is_gated_or_named(cli):

@@ -60,6 +60,7 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
     assert marked(correct, ["At first I thought the answer is 21, but it is really 18."], 18) == [True]
     assert marked(correct, ["The total is **21** before the discount, and 18 after."], 18) == [True]
     assert marked(correct, ["The mean is 18.\n\nSum: 17 + 19 = 36\nCount: 2"], 18) == [True]
+    assert marked(correct, ["Step 1: count.\nStep 2: add.\nSo she has **21**."], 2) == [False]
     hedges = ["It could be 18 or 21.", "It is between 18 and 28."]
     assert marked(correct, plainly_wrong + hedges, 18) == [False] * 4
     assert marked(correct, ["The area is 24 square metres for a room that is 4 m wide."], 4) == [True]
@@ -76,6 +77,7 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
         ("It seats two thousand three hundred and five people.", 2305),
         ("She needs half a dozen eggs.", 6),
         ("He has none left.", 0),
+        ("The probability is 25%.", 0.25),
         ("The price rose from 15 to 18, for 3 days.", 18),
         ("It is 5 degrees below zero.", -5),
         ("He makes a loss of $20.", -20),
@@ -179,17 +181,26 @@ def test_a_floor_is_met_or_missed_only_if_it_is_either_way(cli, floor, code, sai
     assert (gate.code, said in gate.out) == (code, True)
 
 
+def test_a_pass_rate_is_a_range_and_no_category_is_weakest_for_being_hard_to_read(cli):
+    def points(prediction: str, expected: float) -> float:
+        return float(correct(prediction, expected))
+
+    run("a", [points], {"by": "kind", "passing": {"points": 0.5}}, unread=range(12), wrong=range(90, 100))
+    assert "pass rate at 0.5: 78.0%–90.0%" in terminal(summarise(load(Path("experiments/a.csv"))))
+    assert "weakest in b" in " ".join(cli("compare", "a", "--floor", "0.5", "--json").json["conclusion"])
+
+
 def test_a_case_is_not_called_flaky_for_being_hard_to_read():
     seen = set()
 
     def answer(question: str) -> str:
         is_first = question not in seen
         seen.add(question)
-        return reply(int(question), unread=range(10) if is_first else (), wrong={98} if is_first else ())
+        return reply(int(question), unread=range(10) if is_first else (), wrong={98} if is_first else {0})
 
     Eval("sums", CASES, answer, [correct]).run(name="a", out=Path.cwd(), repeats=2)
     summary = terminal(summarise(load(Path("experiments/a.csv"))))
-    assert "all 2 repeats in 89.0%–99.0% of cases" in summary and "at least one in 100.0% (pass@2)" in summary
+    assert "all 2 repeats in 89.0%–98.0% of cases" in summary and "at least one in 99.0%–100.0% (pass@2)" in summary
     assert "flaky on 1 case: 98" in summary
 
 
@@ -235,11 +246,57 @@ def test_unread_answers_that_are_wrong_anyway_hold_nothing_back(cli):
     assert (result["verdict"], result["if_right"]) == ("better", None)
 
 
-def test_a_few_unread_answers_in_both_runs_pass_the_gate_and_so_do_many_that_are_the_same(cli):
-    for old, new in ((range(5), range(5, 10)), (range(40), range(40))):
-        run(f"a{len(old)}", unread=old)
-        run(f"b{len(old)}", unread=new)
-        assert cli("compare", f"a{len(old)}", f"b{len(old)}", "--gate").code == 0
+def test_unread_answers_that_are_the_same_in_both_runs_pass_the_gate(cli):
+    run("a", unread=range(40))
+    run("b", unread=range(40))
+    assert cli("compare", "a", "b", "--gate").code == 0
+
+
+def test_even_a_few_unread_answers_may_be_right_in_one_run_alone(cli):
+    def swapped(question: str) -> str:
+        case = int(question)
+        return f"Ann has 7 cards and Bo has {case + 100}." if case < 5 else reply(case)
+
+    run("a", unread=range(5))
+    Eval("sums", CASES, swapped, [correct]).run(name="b", out=Path.cwd())
+    result = compared(cli, "a", "b", "--margin", "0.05")
+    assert (result["difference_range"], result["no_worse"]) == ([-0.05, 0.05], False)
+    assert (result["cases_for_margin"], result["detectable_difference"]) == (None, None)
+    assert "Allowing for the answers that may be misread" in cli("compare", "a", "b", "--margin", "0.05").out
+
+
+def test_a_very_large_fall_is_not_hidden_by_a_base_that_is_hard_to_read(cli):
+    for name, replies in (("a", {"unread": range(5)}), ("b", {"wrong": range(5)})):
+        Eval("sums", CASES[:12], lambda question, replies=replies: reply(int(question), **replies), [correct]).run(
+            name=name, out=Path.cwd()
+        )
+    gate = cli("compare", "a", "b", "--gate")
+    assert (gate.code, "b may be worse on correct" in gate.out) == (1, True)
+
+
+def test_a_run_that_could_tie_with_the_best_keeps_it_from_being_called_so(cli):
+    run("poor", wrong=range(60))
+    run("format")
+    run("free", unread={0})
+    result = cli("compare", "poor", "format", "free", "--json").json
+    assert "free could lead" in result["conclusion"][0]
+    assert (result["ranking"][1]["mean"], result["ranking"][1]["if_right"]) == (0.99, 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "labels", "expected"),
+    [
+        ("This doesn't look like spam.", ["spam", "not spam"], "not spam"),
+        ("Category: Refunds", ["refund", "billing"], "refund"),
+        ("Food sentiment: good. The service ruined it, so on the whole this is bad.", ["good", "bad"], "bad"),
+    ],
+)
+def test_a_label_in_another_form_or_after_the_stated_one_is_marked(text, labels, expected):
+    def routed(prediction: str, expected: str) -> bool:
+        is_right = match_label(prediction, labels) == expected
+        return match_label(prediction, ["spam", "good"]) != "neither" and is_right
+
+    assert marked(routed, [text, "I cannot tell."], expected) == [True, False]
 
 
 def test_many_unread_answers_are_not_taken_to_be_right_in_both_runs_alike(cli):

@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from support.helpers import ask, column, questions, same, write_rows
-from support.provider import KEY, Provider
+from support.provider import KEY, Provider, Reply
 
 from tastetest import Eval, complete, judge
 from tastetest.core.env import PLACEHOLDER_KEY
@@ -457,6 +457,32 @@ def test_a_loss_on_the_baselines_replies_fails_however_small(cli, quiz, crashes)
     failures = checked(cli, quiz)[0]["gate"]["failures"]
     assert len(failures) == 1 + crashes
     assert "1 trial got worse on same and 0 better" in failures[0] and "question 3" in failures[0]
+
+
+def test_a_tool_that_now_fails_on_the_baselines_own_call_fails_the_check(cli, provider):
+    stock = {"question 3": "yes"}
+
+    def look_up(item: str) -> str:
+        return stock[item] if item == "question 3" else "yes"
+
+    async def agent(question: str) -> str:
+        return (await complete(question, tools=[look_up], model="gpt-4o")).text
+
+    def respond(call):
+        last = call.body["messages"][-1]
+        if last["role"] == "user":
+            return Reply("", tool_calls=[("look_up", {"item": last["content"]})])
+        return "yes" if last["content"] == "yes" else "no"
+
+    provider.respond = respond
+    spec = Eval("agent", questions(12), agent, [same])
+    accepted(cli, spec)
+    stock["question 3"] = "Yes, plenty."  # the model draws a new reply, which could be worse by luck
+    assert checked(cli, spec)[0]["gate"]["passed"]
+    stock.clear()
+    for _ in range(2):
+        (failure,) = checked(cli, spec)[0]["gate"]["failures"]
+        assert failure.startswith("A tool now fails (Error: KeyError: 'question 3')")
 
 
 def test_what_is_unchanged_meets_any_margin_unless_it_is_drawn_again(cli, quiz):

@@ -108,17 +108,16 @@ def test_what_surrounds_the_solution_changes_nothing(form):
     assert passes(form.format(RIGHT)) and not passes(form.format(WRONG))
 
 
-def test_an_excerpt_is_no_second_solution_but_a_change_of_indent_is():
-    start = "class Box:\n    def __init__(self):\n        self.size = 1\n"
-    whole = start + "\n    def grown(self):\n        return self.size + 1\n"
-    assert passes(fenced(whole, start + "    ...\n", between="The constructor:"), "assert Box().grown() == 2")
-    loop = "def f(x):\n    for _ in range(2):\n        x += 0.5\n{}return x\n"
-    assert not passes(fenced(loop.format(" " * 4), loop.format(" " * 8)))
+def test_a_shortened_or_commented_last_solution_is_still_run():
+    assert not passes(fenced(WRONG + "f = lambda x: x + 1\n", WRONG, between="Here is the solution:"))
+    commented = "def f(x):\n" + "#" * 60 + "\n    return x + {}\n"
+    assert passes(fenced(WRONG, commented.format(1), between="The fixed version:"))
+    assert not passes(fenced(RIGHT, commented.format(2), between="The fixed version:"))
 
 
 def test_code_is_found_in_a_field_of_json():
     for form in ("{}", "```json\n{}\n```"):
-        assert passes(form.format(json.dumps({"plan": "Add one.", "code": RIGHT})))
+        assert passes(form.format(json.dumps({"draft": WRONG, "code": RIGHT, "tests": "def test_f():\n    assert 0"})))
         assert not passes(form.format(json.dumps({"code": WRONG})))
 
 
@@ -133,6 +132,14 @@ def test_a_reply_with_a_right_and_a_wrong_solution_may_be_misread():
         (0, ""),
         (1, ""),
     ]
+
+
+def test_solutions_that_disagree_mark_only_what_the_right_one_would_pass():
+    async def works(prediction: str) -> bool:
+        return (await run_tests(prediction, TESTS)).ok and "#" in prediction
+
+    frame = Eval("code", [{"question": fenced(RIGHT, WRONG)}], lambda question: question, [works]).run()
+    assert (list(frame["works"]), list(frame["error"].fillna(""))) == ([0], [""])
 
 
 def test_an_example_changes_no_state():

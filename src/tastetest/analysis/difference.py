@@ -189,6 +189,8 @@ def held_to_all(result: Difference, others: Sequence[Difference], direction: int
     agree = min(gains) > 0 or max(gains) < 0
     shown = [min(each.p_adjusted, each.most_cases_p_adjusted) for each in readings]
     held = replace(result, if_right=(others[0].base_mean or 0, others[0].candidate_mean or 0))
+    changes = [round(each.difference or 0, 12) for each in readings]
+    held.difference_range = min(changes), max(changes)
     held.loss_p = min((p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0), default=1.0)
     for name in ("p_value", "p_adjusted", "most_cases_p", "most_cases_p_adjusted"):
         setattr(held, name, max(getattr(each, name) for each in readings) if agree else 1.0)
@@ -196,7 +198,7 @@ def held_to_all(result: Difference, others: Sequence[Difference], direction: int
     if ends := [end for each in readings for end in each.interval or ()]:
         held.interval = min(ends), max(ends)
     if not agree and any(gains):
-        held.cases_needed = None  # more cases would not make them agree
+        held.cases_needed = held.detectable_difference = None  # more cases would not make them agree
     return held
 
 
@@ -214,9 +216,7 @@ def cases_for_margin(board: Scoreboard, result: Difference, margin: float, alpha
     """
     if result.interval is None:
         return None
-    changes = [result.difference or 0]
-    if result.if_right:
-        changes.append(result.if_right[1] - result.if_right[0])
+    changes = result.difference_range or [result.difference or 0]
     gap = round(margin + min(change * board.direction for change in changes), 12)
     if gap <= 0:
         return None

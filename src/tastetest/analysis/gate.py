@@ -90,6 +90,8 @@ class WorseOnReplay:
     """The case of each trial that got worse."""
     gained: int
     questions: Mapping[Hashable, str]
+    tool_error: str
+    """The first of their errors, if some got those replies only until a tool failed."""
 
 
 Failure = WorseOnReplay | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
@@ -125,18 +127,20 @@ def worse_on_replay(analysis: Analysis, pairs: Sequence[tuple[int, int]]) -> Ite
         base, candidate = board.runs
         metric = candidate.run.record.metrics.get(board.metric)
         has_judge = metric is not None and metric.judge_model
-        changes, lost = [], []
+        changes, lost, tool_error = [], [], ""
         for old, new in pairs:
             trial, before, after = candidate.run.trials[new], base.values[old], candidate.values[new]
-            if not trial.replayed or before is None or after is None:
+            if not (trial.replayed or trial.tool_error) or before is None or after is None:
                 continue
             if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
                 continue  # its verdict on a new answer is a new draw
             changes.append(round(after - before, 9) * board.direction)
             if changes[-1] < 0:
                 lost.append(candidate.keys[new])
+                tool_error = tool_error or trial.tool_error
         if round(sum(changes), 6) < 0:
-            yield WorseOnReplay(board.metric, lost, sum(change > 0 for change in changes), analysis.questions)
+            gained = sum(change > 0 for change in changes)
+            yield WorseOnReplay(board.metric, lost, gained, analysis.questions, tool_error)
 
 
 def _faults(comparison: Comparison) -> Iterator[Fault]:
@@ -155,7 +159,7 @@ def _faults(comparison: Comparison) -> Iterator[Fault]:
     if not comparison.overall.n:
         yield Fault.NOTHING_TO_COMPARE
     elif _fell_unchecked(comparison) and not comparison.no_worse:
-        yield Fault.TOO_FEW_TO_DECIDE
+        yield Fault.MAY_BE_WORSE if comparison.overall.if_right else Fault.TOO_FEW_TO_DECIDE
     if comparison.lacks_base:
         yield Fault.TOO_FEW_PAIRS
     elif comparison.groups_without_base:
@@ -176,7 +180,8 @@ def failing_groups(comparison: Comparison) -> list[str]:
 def _fell_unchecked(comparison: Comparison) -> bool:
     """Whether the mean fell with no verdict: on too few cases or clusters for any, or too far to be let through."""
     result, board = comparison.overall, comparison.scoreboard
-    fall = -round(result.difference or 0, 12) * board.direction
+    changes = result.difference_range or [result.difference or 0]
+    fall = max(-round(change, 12) * board.direction for change in changes)
     if fall <= 0 or result.may_be_worse:
         return False
     is_large = board.has_range and fall >= _LARGE_FALL * (board.width or board.span)
@@ -250,13 +255,15 @@ def _check_floor(scoreboard: Scoreboard, floor: float) -> None:
             f"'{scoreboard.metric}' holds labels, so its floor is the share that must pass. To let at most "
             f"{floor:.0%} fail, give {1 - floor:g}."
         )
-    best = scoreboard.bounds[scoreboard.direction > 0]
+    low, high = scoreboard.scale.low, scoreboard.scale.high
+    best = high if scoreboard.direction > 0 else low
+    if scoreboard.labelled:
+        best = 1
     if best is not None and _is_past(scoreboard, best, floor):
         raise UsageError(
             f"The best {scoreboard.metric} is {best:g}, so a floor of {floor:g} could never be met. "
             "Give one on that scale, or end it with %."
         )
-    low, high = scoreboard.scale.low, scoreboard.scale.high
     if low is None or high is None:
         return
     if (floor > high) if scoreboard.direction < 0 else (0 < floor < low):

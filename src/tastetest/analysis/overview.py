@@ -28,8 +28,7 @@ def overview(run: Run) -> Overview:
         if own.unscored < len(own.values):
             readings = filter(None, map(board.guesses, board.readings(own)))
             figures = [board.answers(guesses).macro_f1 for guesses in readings]
-        macro_f1, if_right, *_ = *figures, None, None
-        scores.append(OverviewScore(board.metric, macro_f1, own.unscored, if_right=if_right))
+        scores.append(_with_figures(OverviewScore(board.metric, None, own.unscored), figures))
     return Overview(
         rows=len(run.trials),
         cases=len(paired[0].cases),
@@ -64,9 +63,18 @@ def _score(metric: str, paired: list[PairedRun]) -> OverviewScore:
     lower_is_better = None
     with suppress(UsageError):  # its name leaves the direction open
         lower_is_better = board.direction < 0
-    mean, if_right, *_ = *board.means_on(scores, scores.by_case()), None, None
     size = max(abs(board.low), abs(board.high))
-    return OverviewScore(metric, mean, scores.unscored, lower_is_better, board.pass_fail, size, if_right)
+    score = OverviewScore(metric, None, scores.unscored, lower_is_better, board.pass_fail, size)
+    return _with_figures(score, board.means_on(scores, scores.by_case()))
+
+
+def _with_figures(score: OverviewScore, figures: Sequence[float]) -> OverviewScore:
+    """`score` with its figure under each of `Scoreboard.readings`. There is none if nothing was scored."""
+    if figures:
+        score.value = figures[0]
+    if len(figures) > 1:
+        score.if_right = figures[1]
+    return score
 
 
 def last_comparable(record: Record, earlier: Sequence[Saved]) -> Saved | None:

@@ -18,8 +18,6 @@ from .usage import usage_metric, usage_values
 METRIC_FIX = "Name the column of scores with --metric COLUMN."
 ByCase = dict[Hashable, float]
 Rows = frozenset[int]
-_MOST_MISREAD = 0.05
-"""Up to this share of a run, answers that may be misread are taken to be right as often as in the other run."""
 
 
 @dataclass
@@ -72,6 +70,8 @@ class Difference:
     """Whether it looks better only while its unscored and missing cases are left out."""
     if_right: tuple[float, float] | None = None
     """The base's and the candidate's means if the answers that may be misread are right. None if there are none."""
+    difference_range: tuple[float, float] | None = None
+    """With such answers: the lowest and the highest `difference`, over the ways of counting them."""
     rests_on_reading: bool = False
     """Whether a difference shows with those answers counted in one way, but not in all."""
     loss_p: float = 1.0
@@ -290,21 +290,20 @@ class Scoreboard:
     def other_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[ScoredRun, ScoredRun]]:
         """The other scores of two runs on which a result must hold.
 
-        First come those with all the answers right that may be misread. If they are many, they may also be right in
-        one run alone, except where both runs gave the same answer.
+        The answers that may be misread are right in both runs, and then in each alone. Where both runs gave the same
+        answer, it is right in both or in neither.
         """
         runs = base, candidate
         old, new = map(self.misread, runs)
         if not old and not new:
             return []
-        right = [(old, new)]
-        if any(len(self.misread(each)) > _MOST_MISREAD * len(each.values) for each in runs):
-            before, after = (
-                {row: (each.keys[row], each.run.trials[row].output.text) for row in self.misread(each)} for each in runs
-            )
-            shared = set(before.values()) & set(after.values())
-            right.append((old, frozenset(row for row in new if after[row] in shared)))
-            right.append((frozenset(row for row in old if before[row] in shared), new))
+        before, after = (
+            {row: (each.keys[row], each.run.trials[row].output.text) for row in self.misread(each)} for each in runs
+        )
+        shared = set(before.values()) & set(after.values())
+        same_in_old = frozenset(row for row in old if before[row] in shared)
+        same_in_new = frozenset(row for row in new if after[row] in shared)
+        right = dict.fromkeys([(old, new), (old, same_in_new), (same_in_old, new)])
         return [(self.with_right(base, of_base), self.with_right(candidate, own)) for of_base, own in right]
 
     def means_on(self, scores: ScoredRun, cases: Collection[Hashable]) -> list[float]:

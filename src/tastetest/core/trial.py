@@ -110,6 +110,8 @@ class Trial:
     """The case's place in the random order of a run that could stop early."""
     replayed: bool = False
     """In a `check`: whether the task made calls, the baseline answered them all, and no other host was used."""
+    tool_error: str = ""
+    """In a `check`: the error that a tool now gives for one of the baseline's own calls to it."""
 
     @property
     def scored(self) -> bool:

@@ -186,7 +186,7 @@ class CallRecorder:
     fatal: UsageError | None = None
     """A failure that every call would meet. It stops the run unless the user's code works around it."""
     _open: dict[Request, Span] = field(default_factory=dict)
-    _keys: set[str] = field(default_factory=set)
+    _keys: dict[str, None] = field(default_factory=dict)  # in the order of the calls
 
     @property
     def calls(self) -> list[Call]:
@@ -219,7 +219,7 @@ class CallRecorder:
             self._note_failure(request, call, error, own_key)
             raise
         except BaseException:  # the call was never made
-            self._keys.discard(own_key)
+            self._keys.pop(own_key, None)
             traffic.calls = [other for other in traffic.calls if other is not call or other.reply]
             raise
         finally:
@@ -279,6 +279,20 @@ class CallRecorder:
             return False
         return self._has_only_replays() and all(map(store.is_accepted, self._keys))
 
+    def new_tool_error(self) -> str:
+        """The error of a tool, if that is where the task left the baseline's replies. Else empty."""
+        store, last = self.gateway.store, None
+        if not store.has_baseline:
+            return ""
+        for call, key in zip(self.calls, self._keys, strict=False):
+            if not store.is_accepted(key):
+                break
+            last = call.reply
+        else:
+            return ""
+        results = [asked.result or "" for asked in last.tool_calls] if last else []
+        return next((result for result in results if result.startswith("Error")), "")
+
     def _assign_key(self, request: Request) -> tuple[str, str]:
         """Return the call's own key, and the key to look it up by, which differs if an older format stored it."""
         prefix = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"
@@ -286,7 +300,7 @@ class CallRecorder:
         while f"{prefix}-{sample}" in self._keys:  # the same request made twice is two samples
             sample += 1
         key = f"{prefix}-{sample}"
-        self._keys.add(key)
+        self._keys[key] = None
 
         store = self.gateway.store
         old_keys = []
@@ -320,7 +334,7 @@ class CallRecorder:
             span.call = None  # only the poll that finds the job ended counts towards latency
             jobs.setdefault(call.reply.job, Job(call, request))
             if request.polled_job:
-                self._keys.discard(own_key)  # only the last poll is stored, so a replay polls once
+                self._keys.pop(own_key, None)  # only the last poll is stored, so a replay polls once
         else:
             jobs.pop(request.polled_job, None)
 
@@ -334,7 +348,7 @@ class CallRecorder:
         elif error.is_deadline:  # the client's timeout starts when the request leaves, so our queue is not the cause
             self._note_abandoned(request, call, describe(error))
         else:
-            self._keys.discard(own_key)  # a second try takes its place, and is found there on a resume
+            self._keys.pop(own_key, None)  # a second try takes its place, and is found there on a resume
             call.error = describe(error)
             call.may_be_billed = may_be_billed(error)
             self.fatal = error.fatal or self.fatal

@@ -168,6 +168,15 @@ def _could_lead(board: Scoreboard, rank: Rank, best: Rank) -> bool:
     return rank.mean.if_right is not None and (rank.mean.if_right - best.mean.value) * board.direction >= 0
 
 
+def _unscored_share(board: Scoreboard, rank: Rank) -> float:
+    return board.scores_of(rank.run).unscored / len(rank.run.trials)
+
+
+def _is_in_reach(board: Scoreboard, rank: Rank, best: Rank) -> bool:
+    """Whether a run would lead if its unscored rows had the best score."""
+    return abs(best.mean.value - rank.mean.value) < _unscored_share(board, rank) * board.span
+
+
 def _best(analysis: Analysis) -> Claim:
     """Name the first of three or more runs, and say whether its lead is clear."""
     best, *others = analysis.ranking
@@ -178,7 +187,7 @@ def _best(analysis: Analysis) -> Claim:
     first = rank_text(analysis, best)
     tied = [rank.run for rank in others if rank.mean.value == best.mean.value]
     could_lead = next((rank for rank in others if not rank.shown_worse and _could_lead(board, rank, best)), None)
-    if board.scores_of(best.run).unscored > MOST_UNPAIRED * len(best.run.trials):
+    if _unscored_share(board, best) > MOST_UNPAIRED and any(_is_in_reach(board, rank, best) for rank in others):
         text = f"No winner, since many rows are unscored. With those at the worst score, first is {first}."
         return Claim(text, "unclear", best.run, board.metric, show="errors")
     if could_lead:

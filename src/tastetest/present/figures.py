@@ -69,10 +69,7 @@ def change_text(scoreboard: Scoreboard, change: float | None, *, signed: bool = 
 
 def difference_text(scoreboard: Scoreboard, result: Difference, *, unit: bool = True) -> str:
     """The change from the base's mean to the candidate's, which is a range if it rests on how answers are read."""
-    low = high = result.difference
-    if result.if_right:
-        before, after = result.if_right
-        low, high = sorted([result.difference or 0, round(after - before, 12)])
+    low, high = result.difference_range or (result.difference, result.difference)
     start, end = change_text(scoreboard, low, unit=False), change_text(scoreboard, high, unit=False)
     text = change_text(scoreboard, high, unit=unit)
     return text if start == end else f"{start} to {text}"

@@ -15,7 +15,7 @@ from ..analysis.gate import (
     WorseOnReplay,
     failing_groups,
 )
-from ..core.errors import listed
+from ..core.errors import listed, shorten
 from ..store.files import script_name
 from .blocks import Block, Heading, case_list, plural
 from .figures import figure_text, means_text, score_text
@@ -48,8 +48,9 @@ def _reason(failure: Failure) -> str:
     match failure:
         case FailedComparison(comparison, fault):
             return _fault(comparison, fault)
-        case WorseOnReplay(metric, lost, gained, questions):
-            return (
+        case WorseOnReplay(metric, lost, gained, questions, tool_error):
+            cause = f"A tool now fails ({shorten(tool_error, 120)}). " if tool_error else ""
+            return cause + (
                 f"On the baseline's own replies, {plural(len(lost), 'trial')} got worse on {metric} and {gained:,} "
                 f"better. That is the code, and not luck: {case_list(list(dict.fromkeys(lost)), questions)}"
             )
@@ -97,7 +98,8 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
             return f"{run.name} is missing {plural(comparison.base.unmatched, 'case')} that the base has."
         case Fault.TOO_FEW_TO_DECIDE:
             units = "clusters" if comparison.overall.clusters else "cases"
-            return f"{run.name} has a worse mean on {metric}, and there are too few {units} to check it. Add more."
+            means = means_text(comparison.scoreboard, comparison.overall)
+            return f"{run.name} has a worse mean on {metric}, {means}, with too few {units} to check if that is luck."
         case Fault.TOO_FEW_PAIRS:
             return (
                 f"Too few pairs to say: {base.name} has no score on {metric} for {comparison.without_base:,} of "

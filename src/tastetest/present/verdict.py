@@ -126,6 +126,8 @@ def margin_text(comparison: Comparison) -> str:
     if result.difference != comparison.overall.difference or result.n != comparison.overall.n:
         return f"{text} With its unscored and missing cases at the worst score, {supported}."
     needed = cases_for_margin(board, result, margin)
+    if needed is None and result.if_right:
+        return f"{text} Allowing for the answers that may be misread, {supported}."
     if needed is None:
         return f"{text} The loss seen is at least that large, and {supported}."
     return f"{text} That takes about {needed:,} cases; {supported}."

@@ -129,7 +129,7 @@ class Worker:
             result, scope = await self._attempt(function, read_output, job, None, run_on, Replay.PACED)
         self._outcomes.remember(job.key, result, scope)
         output = self._output(job, result, scope)
-        replayed = scope.has_only_accepted_replies()
+        replayed, tool_error = scope.has_only_accepted_replies(), scope.new_tool_error()
         traffic = scope.traffic
         scope.traffic = Traffic()  # a timer or a kept connection may still hold the scope, and calls may be large
 
@@ -142,7 +142,7 @@ class Worker:
                 self._shared.answers.remember(job.key, arguments, output, usage.latency_s)
             if not output.error and result.latency_s is None:
                 self._session.user_code.stalls.explain_blank()
-        return Trial(job.repeat, output, usage, calls=traffic.calls, replayed=replayed)
+        return Trial(job.repeat, output, usage, calls=traffic.calls, replayed=replayed, tool_error=tool_error)
 
     def _stored_answer(self, job: Job, arguments: Mapping[str, Any]) -> Trial | None:
         """The trial that `--resume` reuses, if the task answered it without a visible call."""
@@ -273,7 +273,7 @@ class Worker:
         if len(notes.numberless) > 1:
             scores = await without_empty_matches(scores, notes.numberless, output.text, arguments, rerun)
         # A judge would have to be asked anew, and a reply that was cut off has no answer to find.
-        if (notes.other_readings or notes.is_in_doubt) and not scope.calls and output.finish_reason != "length":
+        if notes.other_readings and not scope.calls and output.finish_reason != "length":
             scores = await with_misreadings_marked(scores, metric, notes, output.text, arguments, rerun)
         if notes.could_not_read(output.text) or bound.got_none(function.keywords):
             return {column: score._replace(unreadable=score.value is not None) for column, score in scores.items()}

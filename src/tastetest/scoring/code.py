@@ -11,7 +11,15 @@ from textwrap import dedent
 
 from ..core.call import split_reasoning
 from ..core.errors import RowError
-from .parsing import MAX_SOLUTIONS, SEVERAL_SOLUTIONS, introduces_aside, introduces_correction, json_objects, note_doubt
+from .parsing import (
+    MAX_SOLUTIONS,
+    SEVERAL_SOLUTIONS,
+    helper_notes,
+    introduces_aside,
+    introduces_correction,
+    json_objects,
+    note_doubt,
+)
 from .sandbox import Execution, run_python
 
 # A fence that is indented further, as in a docstring, does not end a block.
@@ -24,12 +32,11 @@ _DEFINED = re.compile(r"(?m)^(?:async def|def|class) (\w+) *[(:\[]")
 _TOP_LEVEL = re.compile(
     r"(?m)^(?P<lead>(?>(?:(?:#|@|import |from ).*\n+){0,20}))(?:async def|def|class) (?P<name>\w+) *[(:\[]"
 )
-_STUB = re.compile(r"(?m)^def (\w+) *\(.*\).*:\s*(?:#.*\s*)*(?:\.\.\.|pass)? *(?:#.*)?\s*?$(?!\s*\n[ \t]+\S)")
+_FUNCTION = re.compile(r"(?m)^def (?P<name>\w+) *\((?=.*\))[^#\n]*:(?P<body>.*(?:\n(?:[ \t#].*)?$)*)")
 _MAIN = re.compile(r"if (?:__name__ ==|'__main__' ==)|unittest\.main\(")
 _PROSE = re.compile(r"(?![\sa-z_@)\]}]|\w+ *(?::.*)?=).")
 _OPENS_WITH_OBJECT = re.compile(r'\s*(?:```json\s*)?\{\s*"')
 _MAX_PROSE_LINES = 200
-_MAX_QUOTED = 20
 _DEFINITIONS = (ast.Import, ast.ImportFrom, ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _BUILT_IN = frozenset(dir(builtins))
 
@@ -84,6 +91,9 @@ async def run_tests(text: str, tests: str, timeout: float = 5) -> Execution:
     If the reply offers several solutions, all must pass. If the tests cannot tell right from wrong, this raises, so
     that the row is an error and not a pass.
     """
+    notes = helper_notes.get()
+    if notes and isinstance(assumed := notes.assumed.get(("run_tests", text)), Execution):
+        return assumed
     try:
         tests = PythonTests(tests)
     except ValueError as problem:
@@ -99,7 +109,9 @@ async def run_tests(text: str, tests: str, timeout: float = 5) -> Execution:
         other = await run_python(rival, timeout)
         if other.ok != result.ok:
             note_doubt()
-            failed = other if result.ok else result
+            passed, failed = (result, other) if result.ok else (other, result)
+            if notes:
+                notes.other_readings["run_tests", text] = [passed]
             return replace(failed, error=f"{failed.error}\n{SEVERAL_SOLUTIONS}")
     return result
 
@@ -219,47 +231,34 @@ def _program(sources: list[str], tested: set[str], tests: str) -> str:
 
 
 def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
-    """The code before the first fence, and each fenced block but excerpts, and asides to a solution before them.
+    """The code before the first fence, and each fenced block but those that are an aside to a solution before them.
 
     With them comes the place of the last solution that is announced as a correction, or else 0.
     """
-    reply = _from_json(reply)
+    reply = _from_json(reply, tested)
     fences = list(_BLOCK.finditer(reply))
     opening = reply[: fences[0].start()] if fences else reply
     blocks = [_without_prose(dedent(opening).rstrip("`\n"))]
     end = corrected_at = 0
     for fence in fences:
-        before, end = reply[end : fence.start("fence")], fence.end()
-        if _is_excerpt(fence["code"], blocks) and not introduces_correction(before):
-            continue
-        for prose, code in _versions(before, dedent(fence["code"]), tested):
+        for prose, code in _versions(reply[end : fence.start("fence")], dedent(fence["code"]), tested):
             if tested & _implemented(code) and introduces_correction(prose):
                 corrected_at = len(blocks)
             has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
             if not (has_solution and introduces_aside(prose)) or _only_adds_names(code, blocks):
                 blocks.append(code)
+        end = fence.end()
     return blocks, corrected_at
 
 
-def _from_json(reply: str) -> str:
+def _from_json(reply: str, tested: set[str]) -> str:
     """The field that holds the code, if the reply is a JSON object. Any other reply is returned as it is."""
     if _OPENS_WITH_OBJECT.match(reply):
         for fields in json_objects(reply)[:1]:
             for value in reversed(fields.values()):
-                if isinstance(value, str) and _DEFINED.search(value):
+                if isinstance(value, str) and tested & _implemented(value):
                     return value
     return reply
-
-
-def _is_excerpt(code: str, earlier: list[str]) -> bool:
-    """Whether a block only quotes some lines of an earlier one, as an explanation does."""
-
-    def outline(block: str) -> str:
-        lines = [line.rstrip() for line in dedent(block).split("\n")]
-        return "\n".join(["", *(line for line in lines if line.strip(" .")), ""])
-
-    quoted = outline(code)
-    return any(quoted in outline(block) for block in earlier[:_MAX_QUOTED])
 
 
 def _only_adds_names(code: str, earlier: list[str]) -> bool:
@@ -308,8 +307,12 @@ def _solution_among(sources: list[str], blocks: list[_Code | None], tested: set[
 
 
 def _implemented(source: str) -> set[str]:
-    """The functions and classes that a block defines, less the stubs that stand for one defined elsewhere."""
-    return set(_DEFINED.findall(source)) - set(_STUB.findall(source))
+    """The functions and classes that a block defines, less the stubs and bare headers of those defined elsewhere."""
+    names = set(_DEFINED.findall(source))
+    for function in _FUNCTION.finditer(source):
+        if re.sub("#.*", "", function["body"]).strip() in ("", "...", "pass"):
+            names.discard(function["name"])
+    return names
 
 
 def _without_demos(

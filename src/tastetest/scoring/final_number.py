@@ -151,6 +151,8 @@ def _answer(text: str) -> float | None:
                 return None
         # What comes before a mark is only the working, unless the mark may answer another question.
         note_runners_up(guesses(reply if mark.is_sentence and is_supposed else onwards))
+        if mark.is_sentence and is_supposed and "would" in onwards[:20] and NUMBER.search(text, 0, mark.start):
+            break  # "She makes 26. If she sold none, the answer would be 18."
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
                 return None
@@ -181,7 +183,13 @@ def _answer(text: str) -> float | None:
             return None  # it answers in words, so the working's last number is not what it stands by
     answer = _unmarked_answer(reply, text)
     note_runners_up(guesses(reply))
-    return None if ends_in_expression(answer) or _is_cut_in_a_formula(answer) else concluded_number(plain_math(answer))
+    if ends_in_expression(answer) or _is_cut_in_a_formula(answer):
+        return None
+    value = concluded_number(plain_math(answer))
+    afterwards = plain_math(_RETRACTION.split(answer)[-1])
+    if value is not None and _RETRACTION.search(answer) and concluded_number(afterwards) not in (None, value):
+        return None
+    return value
 
 
 def _opens_with_words(mark: Mark) -> bool:

@@ -18,6 +18,7 @@ _HEDGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} or) \$?{DIGITS}(?![%/
 _MAY_BE_NEGATIVE = re.compile(
     r"\b(?:below|loss|los[et]s?|decreas|declin|deficit|down|drop|f[ae]ll|owes?)", re.IGNORECASE
 )
+_STEP_NUMBER = re.compile(r"\bStep \d{1,2}\b|(?<=\n)[ #*]{0,8}\d[.)] (?=\S)")
 # Magnitudes that are not read, since some of them are units too.
 _MAGNITUDES = {
     re.compile(r" ?(?:Milliarden?|Mrd|mil millones|bn|B)\b"): 1e9,
@@ -26,6 +27,7 @@ _MAGNITUDES = {
     re.compile(r" ?[万萬만](\d*)"): 1e4,
     re.compile(r" ?(?:mil|mille|[kK])\b"): 1e3,
     re.compile(r" dozen\b"): 12,
+    re.compile(r" ?(?:%|per ?cent\b|cents\b)"): 0.01,
 }
 
 _UNITS = (
@@ -49,7 +51,7 @@ def guesses(text: str) -> Iterator[float]:
     if len(text) > 2 * _END_CHARS:
         text = f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
     values = []
-    for reading in readings_of_points(text):
+    for reading in readings_of_points(_STEP_NUMBER.sub("", text)):
         plain = _HEDGE.sub("", plain_math(spell_scales(reading)))
         for number in NUMBER.finditer(plain):
             values += _values(number)
@@ -67,7 +69,7 @@ def _values(number: re.Match[str]) -> list[float]:
     for magnitude, factor in _MAGNITUDES.items():
         if found := magnitude.match(text, number.end()):
             rest = found[1] if found.lastindex else ""  # as in 1万2000
-            values.append(round(value * factor, 6) + float(rest or 0))
+            values.append(round(value * factor, 10) + float(rest or 0))
     if _MAY_BE_NEGATIVE.search(text, max(0, number.start() - 30), number.end() + 30):
         values.append(-value)
     return values

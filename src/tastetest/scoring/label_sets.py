@@ -85,7 +85,7 @@ def match_labels(text: str, labels: list[str]) -> list[str] | None:
     found = _given_labels(text, labels)
     named = named_labels(text, labels) if found is None else []
     subsets = chain.from_iterable(combinations(named, size) for size in range(len(named), 0, -1))
-    note_runners_up(islice(subsets, _MAX_SUBSETS))
+    note_runners_up(islice(subsets, _MAX_SUBSETS))  # even if empty, since it replaces any single labels
     return found
 
 

@@ -1,7 +1,7 @@
 """The helper `match_label`: which of several labels a reply gives as its answer."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from .parsing import Mark, json_objects, marks, note_runners_up, reader
@@ -216,6 +216,7 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     if not answers:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
+        note_runners_up(_affirmed_at_the_end(text, labels))
     if not answers:
         answers = {None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
@@ -224,10 +225,27 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     return label
 
 
+def _affirmed_at_the_end(text: str, labels: list[str]) -> Iterator[str]:
+    """The labels that a text plainly affirms, from its last stated answer on."""
+    start = max((mark.start for mark in marks(text, NOUNS)), default=0)
+    for mention in find_mentions(text, labels):
+        if mention.start >= start and not mention.is_denied and is_affirmed(text, mention):
+            yield mention.label
+
+
 def named_labels(text: str, labels: list[str]) -> list[str]:
-    """The labels that a text names with no "not" just before them."""
-    words = re.sub(r"(?:\bnot|n['’]t)(?: an?| about)? \w+", "", _key(text))
-    return [label for label in labels if re.search(rf"(?<!\w){re.escape(_key(label))}(?!\w)", words)]
+    """The labels whose words a text has, in any form, as "refunded" is of `refund`. "Not spam" does not name `spam`."""
+    text, named = _key(text), []
+    undenied = re.sub(r"(?:\bnot|n['’]t)(?: an?| about)? \w+", "", text)
+    for label in labels:
+        name = _key(label)
+        denied = re.fullmatch(r"(?:not|non|no) (.+)", name)
+        stem = re.escape(denied[1] if denied else name)
+        if len(name) > 3:
+            stem = re.sub(r"(?:e|e?s|ing|ed|y)$", "", stem) + r"\w{0,4}"
+        if re.search(rf"(?<!\w){stem}(?!\w)", text if denied else undenied):
+            named.append(label)
+    return named
 
 
 def is_low(text: str) -> bool:

@@ -27,6 +27,7 @@ from collections.abc import Callable, Collection, Iterable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
+from itertools import chain
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 
 from ..core.call import split_reasoning
@@ -137,7 +138,8 @@ def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str
         if notes:
             notes.readings.append((text, value is not None))
             if notes.runners_up:
-                notes.other_readings[helper.__name__, text] = (other for other in notes.runners_up if other != value)
+                key, others = (helper.__name__, text), (other for other in notes.runners_up if other != value)
+                notes.other_readings[key] = chain(notes.other_readings.get(key, ()), others)
                 notes.runners_up = ()
         return value
 
@@ -238,7 +240,7 @@ def note_runners_up(values: Iterable[object]) -> None:
 
 
 def note_doubt() -> None:
-    """Have the run count this answer as one that could not be read, and that may be right."""
+    """Have the run count this answer as one that could not be read."""
     if notes := helper_notes.get():
         notes.is_in_doubt = True
 

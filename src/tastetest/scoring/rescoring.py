@@ -85,8 +85,6 @@ async def with_misreadings_marked(
     }
     if not short:
         return scores
-    if notes.is_in_doubt:  # one of its solutions is right
-        return scores | {column: scores[column]._replace(error=MAY_BE_MISREAD) for column in short}
     cells = [cell for cell in arguments.values() if isinstance(cell, str) and cell != answer]
     marked = dict(scores)
     for (helper, text), values in notes.other_readings.items():

@@ -18,6 +18,7 @@ from .parsing import (
     introduces_correction,
     json_objects,
     note_doubt,
+    note_runners_up,
     reader,
 )
 
@@ -83,6 +84,7 @@ def match_sql(text: str, reference: str, connect: Callable[[], sqlite3.Connectio
         matches = [_match(database, query, reference, expected, timeout) for query in _queries_in(text)]
     if any(matches) and not all(matches):
         note_doubt()
+        note_runners_up(filter(None, matches))
         wrong = next(match for match in matches if not match)
         return SqlMatch(False, f"{SEVERAL_SOLUTIONS} One: {wrong.reason}")
     return matches[-1]
