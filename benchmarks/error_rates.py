@@ -15,7 +15,7 @@ from scipy.special import expit
 
 from tastetest.analysis.compare import TWO_TESTS_PENALTY, compare
 from tastetest.analysis.difference import Difference, PairedTest, assign_verdicts
-from tastetest.analysis.gate import gate_failures
+from tastetest.analysis.gate import LARGE_FALL, gate_failures
 from tastetest.analysis.pairing import pair
 from tastetest.analysis.scoreboard import Scoreboard
 from tastetest.core.run import MetricRecord, Record, Run
@@ -99,7 +99,7 @@ def gate_rates(kind: str, n: int, trials: int, categories: int = 5) -> tuple[flo
         whole = said(changes, width, 0.05)
         groups = [said(own, width, group_bar) for own in np.array_split(changes, categories) if own.sum() < 0]
         false += whole[0] != 0
-        failed += any(-1 in sides for sides in (whole, *groups))
+        failed += any(-1 in sides for sides in (whole, *groups)) or changes.mean() <= -LARGE_FALL * width
     return false / trials, failed / trials
 
 

@@ -15,7 +15,7 @@ from .race import may_have_stopped
 from .scoreboard import Mean, Scoreboard
 from .usage import find_metric
 
-_LARGE_FALL = 0.33
+LARGE_FALL = 0.33
 """As a share of the scale. Only on a few cases can so large a fall be luck, and then it could not be checked."""
 
 
@@ -184,7 +184,7 @@ def _fell_unchecked(comparison: Comparison) -> bool:
     fall = max(-round(change, 12) * board.direction for change in changes)
     if fall <= 0 or result.may_be_worse:
         return False
-    is_large = board.has_range and fall >= _LARGE_FALL * (board.width or board.span)
+    is_large = board.has_range and fall >= LARGE_FALL * (board.width or board.span)
     return is_large or (result.clusters or result.n) < FEWEST_CHANGES
 
 
