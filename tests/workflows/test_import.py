@@ -259,6 +259,19 @@ def test_of_a_conversation_in_two_exports_the_newer_version_counts(cli, key, fil
     assert sorted(row["response"] for row in rows_of("logs")) == ["Here.", "Here.", "Hi.", "Now."]
 
 
+def test_conversations_that_only_share_an_id_and_an_opening_are_all_kept(cli):
+    asked, answered = [turn("user", "Where?")], [turn("user", "Where?"), turn("assistant", "Here.")]
+    days = {
+        "mon": [{"id": 1, "messages": asked, "error": "timeout"}, {"id": 2, "user": "bo", "messages": answered}],
+        "tue": [{"id": 1, "messages": answered}, {"id": 2, "user": "di", "messages": answered}],
+    }
+    for day, records in days.items():
+        Path(f"{day}.jsonl").write_text("\n".join(map(json.dumps, records)))
+    ran = cli("import", "mon.jsonl", "tue.jsonl", "--name", "logs", on=CALLS)
+    assert [row["id"] for row in rows_of("logs")] == ["1", "2", "1-2", "2-2"]
+    assert "the same question: 2." in ran.out
+
+
 def test_a_run_is_never_overwritten(imported, cli):
     imported(write_lines(chats(2)))
     ran = cli("import", write_lines(chats(3)), "--name", "logs", on=CALLS)

@@ -64,7 +64,8 @@ def test_a_prompt_that_passes_every_case_is_left_alone(cli, provider):
         "Sure! Here is a better prompt: Answer. Let me know if you want changes.",
         "<new_prompt>Answer, and",
         "<think>Try <new_prompt>Answer.</new_prompt> No.</think>Be brief.",
-        "<new_prompt>Answer.</new_prompt> I put it between <new_prompt> and </new_prompt>.",
+        "<new_prompt>{}</new_prompt> I put it between <new_prompt> and </new_prompt>.",
+        "<new_prompt><prompt>\n{}\n</prompt></new_prompt>",
     ],
 )
 def test_a_draft_keeps_its_own_fences_and_nothing_around_it(cli, provider, reply):

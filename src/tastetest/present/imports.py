@@ -27,6 +27,8 @@ class Imported:
     crashes: int = 0
     copies: int = 0
     """How many records were left out because another file has them too, or a newer version of them."""
+    renamed: int = 0
+    """How many rows got a suffix, since an earlier one has their id."""
     leaks: int = 0
     """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
@@ -62,6 +64,10 @@ def describe_import(result: Imported) -> list[Block]:
                 blocks.append(f"{score.metric}: {score.value:{'.1%' if score.pass_fail else '.3g'}}, as logged.")
     if result.copies:
         blocks.append(f"Records that are in two files, and count once: {result.copies:,}.")
+    if result.renamed:
+        blocks.append(
+            f"Kept, though an earlier row has the same id, or with none the same question: {result.renamed:,}."
+        )
     if result.crashes:
         blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
     if result.not_named:

@@ -4,6 +4,7 @@
 """
 
 import heapq
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -26,6 +27,7 @@ from .log_files import entries_in, name_logs
 from .log_rows import OF_THE_MOMENT, Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
+_OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
 
 def import_logs(
@@ -124,11 +126,10 @@ class _Overlaps:
         file, place = self._latest.get(identity, (path, 0))
         if file != path:
             earlier = self._parts[place][1]
-            before, now = _said(earlier), _said(entry)
-            if earlier == entry or (len(now) < len(before) and now == before[: len(now)]):
+            if earlier == entry or (_grew_into(entry, earlier) and not _grew_into(earlier, entry)):
                 self.copies += 1
                 return True
-            if before == now[: len(before)]:
+            if _grew_into(earlier, entry):
                 self.outdated.add(place)
         self._latest[identity] = path, len(self._parts)
         return False
@@ -143,6 +144,17 @@ def _identity(entry: Logged) -> int | None:
     if name or entry.ended_at or any(map(OF_THE_MOMENT.search, fields)):
         return hash(repr(entry))
     return None
+
+
+def _grew_into(old: Logged, new: Logged) -> bool:
+    """Whether `new` is the same conversation as `old`, perhaps with more turns or fields. A failed one stays failed."""
+    if old.outcome.error not in ("", NO_REPLY, new.outcome.error):
+        return False
+    for name, value in old.metadata.items():
+        if value and new.metadata.get(name) != value and not _OF_THE_EXPORT.search(name):
+            return False
+    said = _said(old)
+    return said == _said(new)[: len(said)]
 
 
 def _said(entry: Logged) -> list[str]:

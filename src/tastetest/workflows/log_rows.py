@@ -105,6 +105,7 @@ class Rows:
         while (case, entry.repeat) in self._taken:
             self._uses[name, entry.repeat] += 1
             case = f"{name}-{self._uses[name, entry.repeat] + 1}"
+        self._result.renamed += case != name
         self._taken.add((case, entry.repeat))
         self._ids.append(case)
         turns = _earlier_turns(entry)

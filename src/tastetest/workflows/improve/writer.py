@@ -37,7 +37,8 @@ _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$\{?[A-Za-z_]\w*\}?|\{\d
 
 _ATTEMPTS = 2
 _MOST_FAILED_CALLS = 3
-_OPENING, _CLOSING = "<new_prompt>", "</new_prompt>"
+_TAGGED = re.compile(r"<new_prompt>((?:(?!<new_prompt>).)*?)</new_prompt>", re.DOTALL)
+_WRAPPED = re.compile(r"<prompt>(.*)</prompt>|```\w*\n((?:(?!```).)*)```", re.DOTALL)
 _BYTES_PER_TOKEN = 3
 _REPLY_CAPS = (8000, 4000, 2000)
 """Under a limit on cost, a reply is capped at the first of these that it leaves room for."""
@@ -252,12 +253,15 @@ def usual_cost(model: str) -> float | None:
 
 
 def _prompt_in(reply: str) -> str | None:
-    """What the reply's one pair of tags holds. None if the prompt cannot be told from remarks on it."""
-    answer = split_reasoning(reply)[0]
-    if answer.count(_OPENING) != 1 or answer.partition(_OPENING)[2].count(_CLOSING) != 1:
+    """What the reply has between the tags, or None. Of several, the longest, since a remark may name the tags too."""
+    in_answer = len(_TAGGED.findall(split_reasoning(reply)[0]))
+    if not in_answer:
         return None
-    # It is taken from the whole reply, since a tag such as <thinking> may be a part of the prompt.
-    return reply.rpartition(_OPENING)[2].partition(_CLOSING)[0].replace("\r\n", "\n").strip()
+    # They are taken from the whole reply, since a tag such as <thinking> may be a part of the prompt.
+    found: str = max(_TAGGED.findall(reply.replace("\r\n", "\n"))[-in_answer:], key=len).strip()
+    if wrapped := _WRAPPED.fullmatch(found):
+        found = wrapped[1] or wrapped[2] or ""
+    return found.strip()
 
 
 def _request(prompt: str, cases: Mapping[int, Mapping[str, Any]], to_keep: Sequence[str]) -> str:
