@@ -77,6 +77,7 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
         ("It seats two thousand three hundred and five people.", 2305),
         ("She needs half a dozen eggs.", 6),
         ("He has none left.", 0),
+        ("She makes **$18** a day.\n\nHow I got the answer: 16 - 7 = 9 eggs, at $2 each.", 18),
         ("The probability is 25%.", 0.25),
         ("The price rose from 15 to 18, for 3 days.", 18),
         ("It is 5 degrees below zero.", -5),
@@ -213,6 +214,7 @@ def test_a_loss_does_not_pass_for_a_gain_because_the_base_could_not_be_read(cli)
     gate = cli("compare", "free", "format", "--gate")
     assert gate.code == 1
     assert "format may be worse on correct" in gate.out and "60.0%–100.0% to 85.0%, -15.0 to +25.0 points" in gate.out
+    assert "rests on answers of the base" in gate.out
     assert "40 failed answers of free may be misread" in gate.out
     by_margin = compared(cli, "free", "format", "--margin", "0.05")
     assert (by_margin["no_worse"], by_margin["cases_for_margin"]) == (False, None)
@@ -287,6 +289,7 @@ def test_a_run_that_could_tie_with_the_best_keeps_it_from_being_called_so(cli):
     ("text", "labels", "expected"),
     [
         ("This doesn't look like spam.", ["spam", "not spam"], "not spam"),
+        ("The correct answer is **the mitochondria**.", list("ABCD"), "C"),
         ("Category: Refunds", ["refund", "billing"], "refund"),
         ("Food sentiment: good. The service ruined it, so on the whole this is bad.", ["good", "bad"], "bad"),
     ],
@@ -353,6 +356,20 @@ def test_a_run_does_not_stop_early_for_answers_that_could_not_be_read(flag):
 
     sums = Eval("sums", CASES, answer, [correct], prompts={"free": "free", "format": "format"})
     assert len(sums.run(prompt=["free", "format"], **{flag: True})) == 2 * len(CASES)
+
+
+def test_macro_f1_does_not_gain_by_wrong_answers_that_could_not_be_read(cli):
+    names = ["billing", "shipping", "account"]
+    cases = [{"id": n, "question": f"{n}", "label": names[n % 3]} for n in range(120)]
+    for name, form in (("plain", "{1}"), ("hedge", "It has a bit of {0} in it, but I lean towards {1}, or not.")):
+
+        def answer(question: str, form=form) -> str:
+            case = int(question)
+            return form.format(names[case % 3], names[(case + 1) % 3]) if case < 36 else names[case % 3]
+
+        Eval("teams", cases, answer, [classification("label")]).run(name=name, out=Path.cwd())
+    result = compared(cli, "plain", "hedge", place=1)
+    assert (result["metric"], result["verdict"], result["difference_range"][0]) == ("macro_f1", "unclear", 0)
 
 
 def test_a_classifier_is_not_called_better_for_being_readable(cli):

@@ -11,7 +11,7 @@ import pytest
 from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider, Reply
 
-from tastetest import Eval, complete, judge
+from tastetest import Eval, complete, final_number, judge
 from tastetest.core.env import PLACEHOLDER_KEY
 from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
 from tastetest.store.baselines import replies_of
@@ -457,6 +457,22 @@ def test_a_loss_on_the_baselines_replies_fails_however_small(cli, quiz, crashes)
     failures = checked(cli, quiz)[0]["gate"]["failures"]
     assert len(failures) == 1 + crashes
     assert "1 trial got worse on same and 0 better" in failures[0] and "question 3" in failures[0]
+
+
+def test_code_that_loses_an_answer_which_may_have_been_right_fails_the_check(cli, provider):
+    def is_18(prediction: str) -> bool:
+        return final_number(prediction) == 18
+
+    async def marked_only(question: str) -> str:
+        answer = await ask(question)
+        return answer if "Answer" in answer else "?"
+
+    provider.respond = lambda call: "Ann has 18 cards and Bo has 7." if call.text == "question 3" else "Answer: 18"
+    spec = Eval("sums", questions(12), ask, [is_18])
+    accepted(cli, spec)
+    spec.task = marked_only
+    (failure,) = checked(cli, spec)[0]["gate"]["failures"]
+    assert "1 trial got worse on is_18" in failure
 
 
 def test_a_tool_that_now_fails_on_the_baselines_own_call_fails_the_check(cli, provider):

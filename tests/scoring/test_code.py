@@ -97,6 +97,8 @@ def test_code_is_found_in_a_reply_of_several_blocks():
         fenced("{}", "while True:\n    pass\n"),
         fenced("{}", WRONG, between="A common mistake is:"),
         fenced("{}", RIGHT, between="Or:"),
+        fenced(WRONG, "{}", between="Hmm, that won't do. Let me try another approach:"),
+        fenced(RIGHT, "{}", between="Hmm, that's wrong. Here's an alternative that works:"),
         fenced("{}", "def f(x):\n", between="How it works. It starts with:"),
         fenced("def f(x):\n", "{}", between="That is the signature. In full:"),
         fenced("{}", RIGHT, between="This handles it correctly. You could also write:"),
@@ -125,9 +127,10 @@ def test_a_reply_with_a_right_and_a_wrong_solution_may_be_misread():
     async def works(prediction: str) -> bool:
         return (await run_tests(prediction, "assert f(1) == 2")).ok
 
-    replies = [fenced(RIGHT, WRONG), fenced(WRONG), fenced(RIGHT)]
+    replies = [fenced(RIGHT, WRONG), fenced(WRONG, RIGHT, between="An alternative:"), fenced(WRONG), fenced(RIGHT)]
     frame = Eval("code", [{"question": reply} for reply in replies], lambda question: question, [works]).run()
     assert list(zip(frame["works"], frame["error"].fillna(""), strict=True)) == [
+        (0, "works: may be misread"),
         (0, "works: may be misread"),
         (0, ""),
         (1, ""),

@@ -149,6 +149,8 @@ def test_any_whole_number_is_read_back(number, separator, minus, frame):
     [
         ("The answer is 12. Wait, I made a mistake. It should be 15.", None),
         ("**18**\n\nHmm, on second thought the muffins use 3 eggs, so it's 20.", None),
+        ("**18**\n\nLet me verify: 13 x 2 = 26. So it's actually 26.", None),
+        ("She makes **$18** a day.\n\nConfidence in my answer: 95%", 18),
         ("She makes $26 a day. If she did not sell the muffin eggs, the answer would be 18.", None),
         ("The answer is 12. Wait, let me check: 3 x 4 = 12.", 12),
         ("The answer is 12. Oops. The answer is 15.", 15),

@@ -207,3 +207,13 @@ def test_a_run_counts_the_replies_whose_queries_differ(cli):
     cases = [{"reply": "```sql\nselect 1 from (select 0);\nselect 2 from (select 0);\n```"}]
     ran = cli(on=Eval("sql", dataset=cases, task=lambda reply: reply, metrics=[same]))
     assert "1 answer could not be read by same" in ran.out
+
+
+def test_a_failed_reply_with_a_right_query_anywhere_may_be_misread():
+    def same(prediction: str) -> bool:
+        return match_sql(prediction, "select 1", lambda: sqlite3.connect(":memory:")).same
+
+    form = "```sql\nselect 2 from (select 0)\n```\n{}\n```sql\nselect {} from (select 0)\n```"
+    replies = [form.format("Then:", 1), form.format("An alternative:", 1), form.format("An alternative:", 3)]
+    frame = Eval("sql", [{"reply": reply} for reply in replies], lambda reply: reply, [same]).run()
+    assert list(frame["error"].fillna("")) == ["same: may be misread", "same: may be misread", ""]

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -246,7 +246,17 @@ class ClassBoard(Scoreboard):
         result, readings = test(base, candidate), self.other_readings(base, candidate)
         if not result.n or not readings:
             return result
+        readings.append((self._with_wrong_class(base), self._with_wrong_class(candidate)))
         return held_to_all(result, [test(*runs) for runs in readings], self.direction)
+
+    def _with_wrong_class(self, scores: ScoredRun) -> ScoredRun:
+        """A reading in which the answers that may be misread name a wrong class, which costs more than naming none."""
+        reading, named = replace(scores), list(self._named[scores])
+        for row in self.misread(scores):
+            if named[row] == NO_CLASS and scores.keys[row] in self.truth and len(self.names) > 1:
+                named[row] = (self.truth[scores.keys[row]] + 1) % len(self.names)
+        self._named[reading] = named
+        return reading
 
     def _test(
         self,

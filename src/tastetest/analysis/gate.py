@@ -12,7 +12,7 @@ from ..stats.paired import FEWEST_CHANGES
 from .classes import MACRO_F1, is_macro_f1
 from .compare import Analysis, Comparison
 from .race import may_have_stopped
-from .scoreboard import Mean, Scoreboard
+from .scoreboard import Mean, Scoreboard, ScoredRun
 from .usage import find_metric
 
 LARGE_FALL = 0.33
@@ -125,22 +125,36 @@ def worse_on_replay(analysis: Analysis, pairs: Sequence[tuple[int, int]]) -> Ite
         if board.usage or not board.has_case_scores or comparison.no_worse:
             continue
         base, candidate = board.runs
-        metric = candidate.run.record.metrics.get(board.metric)
-        has_judge = metric is not None and metric.judge_model
-        changes, lost, tool_error = [], [], ""
-        for old, new in pairs:
-            trial, before, after = candidate.run.trials[new], base.values[old], candidate.values[new]
-            if not (trial.replayed or trial.tool_error) or before is None or after is None:
-                continue
-            if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
-                continue  # its verdict on a new answer is a new draw
-            changes.append(round(after - before, 9) * board.direction)
-            if changes[-1] < 0:
-                lost.append(candidate.keys[new])
-                tool_error = tool_error or trial.tool_error
-        if round(sum(changes), 6) < 0:
-            gained = sum(change > 0 for change in changes)
-            yield WorseOnReplay(board.metric, lost, gained, analysis.questions, tool_error)
+        # The replies are the same, so a misread one is as right in one run as in the other.
+        for runs in [(base, candidate), *board.other_readings(base, candidate)[:1]]:
+            if loss := _loss_on_replay(board, *runs, pairs, analysis.questions):
+                yield loss
+                break
+
+
+def _loss_on_replay(
+    board: Scoreboard,
+    base: ScoredRun,
+    candidate: ScoredRun,
+    pairs: Sequence[tuple[int, int]],
+    questions: Mapping[Hashable, str],
+) -> WorseOnReplay | None:
+    metric = candidate.run.record.metrics.get(board.metric)
+    has_judge = metric is not None and metric.judge_model
+    changes, lost, tool_error = [], [], ""
+    for old, new in pairs:
+        trial, before, after = candidate.run.trials[new], base.values[old], candidate.values[new]
+        if not (trial.replayed or trial.tool_error) or before is None or after is None:
+            continue
+        if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
+            continue  # its verdict on a new answer is a new draw
+        changes.append(round(after - before, 9) * board.direction)
+        if changes[-1] < 0:
+            lost.append(candidate.keys[new])
+            tool_error = tool_error or trial.tool_error
+    if round(sum(changes), 6) >= 0:
+        return None
+    return WorseOnReplay(board.metric, lost, sum(change > 0 for change in changes), questions, tool_error)
 
 
 def _faults(comparison: Comparison) -> Iterator[Fault]:

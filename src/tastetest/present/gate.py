@@ -22,8 +22,6 @@ from .figures import figure_text, means_text, score_text
 from .race import stopped_reason
 from .verdict import ASK_FOR_A_MARK, headline, margin_text, misread_in
 
-_RESTS_ON_READING = f"That rests on answers that may be misread. {ASK_FOR_A_MARK}"
-
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True, has_margin: bool = False) -> list[Block]:
     """Whether the gate passed, and why not."""
@@ -71,6 +69,13 @@ def _reason(failure: Failure) -> str:
             return " ".join([text, *misread_in(scoreboard, run)])
 
 
+def _rests_on_reading(comparison: Comparison) -> str:
+    board = comparison.scoreboard
+    if board.misread(board.scores_of(comparison.candidate.run)):
+        return f"That rests on answers that may be misread. {ASK_FOR_A_MARK}"
+    return "That rests on answers of the base that may be misread. Read them, and if nothing is lost, replace the base."
+
+
 def _fault(comparison: Comparison, fault: Fault) -> str:
     run, base, metric = comparison.candidate.run, comparison.base.run, comparison.scoreboard.metric
     fix = f"Run {base.name} again, on the whole dataset."
@@ -80,7 +85,7 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
         case Fault.WORSE_IN_A_GROUP:
             worse = failing_groups(comparison)
             if not all(comparison.groups[group].shows("worse") for group in worse):
-                return f"{run.name} may be worse on {metric} in: {listed(worse)}. {_RESTS_ON_READING}"
+                return f"{run.name} may be worse on {metric} in: {listed(worse)}. {_rests_on_reading(comparison)}"
             on_mean = all(comparison.groups[group].verdict == "worse" for group in worse)
             how = "worse" if on_mean and comparison.scoreboard.has_range else "worse on more cases"
             return f"{run.name} is {how} on {metric} in: {listed(worse)}."
@@ -88,7 +93,7 @@ def _fault(comparison: Comparison, fault: Fault) -> str:
             return margin_text(comparison)
         case Fault.MAY_BE_WORSE:
             means = means_text(comparison.scoreboard, comparison.overall)
-            return f"{run.name} may be worse on {metric}: {means}. {_RESTS_ON_READING}"
+            return f"{run.name} may be worse on {metric}: {means}. {_rests_on_reading(comparison)}"
         case Fault.NOT_TESTED:
             return (
                 f"{metric} was not checked, since {run.name} or {base.name} could stop early. Run both without "

@@ -98,8 +98,9 @@ async def run_tests(text: str, tests: str, timeout: float = 5) -> Execution:
         tests = PythonTests(tests)
     except ValueError as problem:
         raise RowError(f"the test code {problem}") from None
+    reply = split_reasoning(text)[0]
     with warnings.catch_warnings(action="ignore"):  # Python's own, about the code that is parsed
-        program, *rivals = _programs(split_reasoning(text)[0], tests)
+        program, *rivals = _programs(reply, tests)
     result = await run_python(program, timeout)
     if result.ok or _has_exited(result):
         alone = await run_python(tests, timeout)
@@ -109,11 +110,33 @@ async def run_tests(text: str, tests: str, timeout: float = 5) -> Execution:
         other = await run_python(rival, timeout)
         if other.ok != result.ok:
             note_doubt()
-            passed, failed = (result, other) if result.ok else (other, result)
-            if notes:
-                notes.other_readings["run_tests", text] = [passed]
-            return replace(failed, error=f"{failed.error}\n{SEVERAL_SOLUTIONS}")
+            failed = other if result.ok else result
+            result = replace(failed, error=f"{failed.error}\n{SEVERAL_SOLUTIONS}")
+            break
+    if notes and not result.ok:
+        notes.other_readings["run_tests", text] = await _passing(reply, tests, timeout)
     return result
+
+
+async def _passing(reply: str, tests: str, timeout: float) -> list[Execution]:
+    """The first of a reply's several solutions that passes, if any, though it seemed to be a draft or an aside."""
+    with warnings.catch_warnings(action="ignore"):
+        tested = _tested_by(tests)
+        sources, _ = _blocks(reply, tested, with_asides=True)
+        places = [place for place, source in enumerate(sources) if tested & _implemented(source)]
+        if len(places) < 2:
+            return []
+        programs = [_program(sources[: place + 1], tested, tests) for place in places[-MAX_SOLUTIONS:]]
+    for program in dict.fromkeys(programs):
+        if (result := await run_python(program, timeout)).ok:
+            return [result]
+    return []
+
+
+def _tested_by(tests: str) -> set[str]:
+    """The names that the tests use and do not define."""
+    suite = _Code(tests)
+    return suite.reads - suite.binds
 
 
 def _has_exited(result: Execution) -> bool:
@@ -179,8 +202,7 @@ def _parsed(source: str) -> _Code | None:
 
 def _programs(reply: str, tests: str) -> list[str]:
     """The code for the sandbox, for each solution that the reply offers and does not take back. The last is first."""
-    suite = _Code(tests)
-    tested = suite.reads - suite.binds
+    tested = _tested_by(tests)
     sources, corrected_at = _blocks(reply, tested)
     programs = [_program(sources, tested, tests)]
     places = [place for place, source in enumerate(sources) if tested & _implemented(source)]
@@ -230,7 +252,7 @@ def _program(sources: list[str], tested: set[str], tests: str) -> str:
     return f"{_PROGRAM}\nrun({to_run!r}, {str(tests)!r}, {sorted(lent)!r})"
 
 
-def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
+def _blocks(reply: str, tested: set[str], *, with_asides: bool = False) -> tuple[list[str], int]:
     """The code before the first fence, and each fenced block but those that are an aside to a solution before them.
 
     With them comes the place of the last solution that is announced as a correction, or else 0.
@@ -245,7 +267,7 @@ def _blocks(reply: str, tested: set[str]) -> tuple[list[str], int]:
             if tested & _implemented(code) and introduces_correction(prose):
                 corrected_at = len(blocks)
             has_solution = any(tested.intersection(_DEFINED.findall(block)) for block in blocks)
-            if not (has_solution and introduces_aside(prose)) or _only_adds_names(code, blocks):
+            if with_asides or not (has_solution and introduces_aside(prose)) or _only_adds_names(code, blocks):
                 blocks.append(code)
         end = fence.end()
     return blocks, corrected_at

@@ -70,7 +70,8 @@ _CITATION = re.compile(r"(?<=[\w.%)*])(?<!\bis)(?<!\best)(?<!\bare) ?(?>(?:\[\^?
 _CALCULATOR = re.compile(r"<<[^<>\n]{1,200}>>")  # as in the solutions of GSM8K
 _FOOTNOTE = re.compile(r"^\[\^?\d{1,3}\]:? ++[^\W\d].*", re.MULTILINE)
 _CONFIDENCE = re.compile(
-    r"\b(?:confidence|certainty|confiance|certitude)(?:[ _](?:level|score))?[*\" ]{0,4}(?:[:=]|is|of|de)[*\" ]{0,4}"
+    r"\b(?:confidence|certainty|confiance|certitude)(?:[ _](?:level|score)| in \w+(?: final)? answer)?"
+    r"[*\" ]{0,4}(?:[:=]|is|of|de)[*\" ]{0,4}"
     r"\d++(?:[.,/]\d++)?(?: ?%)?"
     r"|(?<![\d.,])\d{1,3}(?:[.,]\d++)? ?% (?:confiden(?:t|ce)|sure|certain|sûre?|de confiance)\b",
     re.IGNORECASE,
@@ -95,12 +96,15 @@ _AFTERTHOUGHT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _OR = re.compile(r"\}[ $*\\()]*,? ?(?:or|and|ou|et|,)[ $*\\(]{0,8}(?:[a-z] ?= ?)?\Z")
+_OPENS_A_CLAUSE = re.compile(
+    r"(?:\A|[^\w ]|\b(?:so|thus|therefore|hence|and|donc)\b)(?:the|my|our|correct|la|[ *_])*\Z", re.IGNORECASE
+)
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
-    r"|(?:no|sorry|but|however),? (?:it should be|I get|it(?: is|['’]s) (?:really|actually))"
+    r"|(?:no|sorry|but|however),? (?:it should be|I get)|it(?: is|['’]s) (?:really|actually)"
     r"|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
     re.IGNORECASE,
 )
@@ -149,8 +153,9 @@ def _answer(text: str) -> float | None:
                 continue  # "Answer: 18. If tax is included, the answer is 20."
             if _contradicts(following, mark, text, is_supposed=is_supposed):
                 return None
-        # What comes before a mark is only the working, unless the mark may answer another question.
-        note_runners_up(guesses(reply if mark.is_sentence and is_supposed else onwards))
+        # What comes before a mark is only the working, unless the mark may be about something else.
+        is_plain = mark.is_final or _OPENS_A_CLAUSE.search(text, max(0, mark.start - 40), mark.start)
+        note_runners_up(guesses(onwards if is_plain and not (mark.is_sentence and is_supposed) else reply))
         if mark.is_sentence and is_supposed and "would" in onwards[:20] and NUMBER.search(text, 0, mark.start):
             break  # "She makes 26. If she sold none, the answer would be 18."
         if mark.is_enclosed:

@@ -186,6 +186,10 @@ NO_NAME = re.compile(rf"\b(?:{_PLAIN_WORDS}|{_ADVERB}|is|are|not?|none|nothing|s
 _OPENING_WORD = re.compile(r"\**(?!Hm|Hello|Alright|Understood|Interesting|Well)([A-Z][a-z]{3,})\**(?:\.\**\s|\n| \()")
 SENTENCE_END = re.compile(r"[.!;](?!\S)|\n")
 
+_NO_OPTION = re.compile(
+    r"\A\W*[^\W\d]?\W*\Z|\b(?:cannot|can['’]t|unable|don['’]t know|not sure|sorry)\b", re.IGNORECASE
+)
+
 
 class _Mention(NamedTuple):
     """One place where a label is named."""
@@ -221,7 +225,9 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
         answers = {None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
     if label is None:
-        note_runners_up(named_labels(text, labels))
+        # Letters only stand for options, and a reply may give an option's own words in their place.
+        may_be_an_option = all(len(each) == 1 and each.isalpha() for each in labels) and not _NO_OPTION.search(text)
+        note_runners_up(labels if may_be_an_option else named_labels(text, labels))
     return label
 
 

@@ -85,7 +85,11 @@ _REPLACEMENT = re.compile(
     r"|so,? (?:the|our|here)|step \d)|修正|最终|исправ",
     re.I,
 )
-_TAKEN_BACK = re.compile(r"\b(?:sorry|oops|wait[,.!]|actually,(?! if)|I made an? (?:mistake|error))", re.I)
+_TAKEN_BACK = re.compile(
+    r"\b(?:sorry|oops|wait[,.!]|actually,(?! if)|I made an? (?:mistake|error)"
+    r"|that(?: is|['’]s) (?:wrong|incorrect)|let me try)",
+    re.I,
+)
 MAX_SOLUTIONS = 5  # more is a model stuck in a loop
 SEVERAL_SOLUTIONS = "The reply has several solutions, of which only some are right, and does not say which it means."
 

@@ -81,10 +81,14 @@ def match_sql(text: str, reference: str, connect: Callable[[], sqlite3.Connectio
                 "Add rows that it finds to the database, or ask for a count."
             )
         timeout += _SLOWER * (time.thread_time() - start)
-        matches = [_match(database, query, reference, expected, timeout) for query in _queries_in(text)]
+        offered = _queries_in(text)
+        matches = [_match(database, query, reference, expected, timeout) for query in offered]
+        if not all(matches):  # what seemed to be a draft or an aside may have been meant
+            skipped = [query for query in _queries_in(text, every=True) if query not in offered]
+            others = [_match(database, query, reference, expected, timeout) for query in skipped]
+            note_runners_up(filter(None, [*matches, *others]))
     if any(matches) and not all(matches):
         note_doubt()
-        note_runners_up(filter(None, matches))
         wrong = next(match for match in matches if not match)
         return SqlMatch(False, f"{SEVERAL_SOLUTIONS} One: {wrong.reason}")
     return matches[-1]
@@ -103,8 +107,11 @@ def _shown(rows: Rows) -> str:
     return shorten(str(rows[:_ROWS_SHOWN]), 500)
 
 
-def _queries_in(reply: str) -> list[str]:
-    """The whole queries that a reply offers, less asides, steps and those that it corrects. Else its first block."""
+def _queries_in(reply: str, *, every: bool = False) -> list[str]:
+    """The whole queries that a reply offers, less asides, steps and those that it corrects. Else its first block.
+
+    With `every`, the asides and what it corrects are kept.
+    """
     reply = re.sub(r"(?m)^( *)~{3,}", r"\1```", reply)
     queries: list[str] = []
     first, end = "", 0
@@ -112,9 +119,10 @@ def _queries_in(reply: str) -> list[str]:
         block, prose, end = _from_json(found[1]), reply[end : found.start()], found.end()
         first = first or block.strip()
         for before, query in _statements(prose, block):
-            if not _is_whole(query) or (queries and (_is_part(query, queries[-1]) or introduces_aside(before))):
+            is_aside = not every and introduces_aside(before)
+            if not _is_whole(query) or (queries and (_is_part(query, queries[-1]) or is_aside)):
                 continue
-            if introduces_correction(before):
+            if not every and introduces_correction(before):
                 queries.clear()
             queries = [earlier for earlier in queries if not _is_part(earlier, query)] + [query]
     if queries:
