@@ -361,7 +361,7 @@ def test_a_run_does_not_stop_early_for_answers_that_could_not_be_read(flag):
 def test_macro_f1_does_not_gain_by_wrong_answers_that_could_not_be_read(cli):
     names = ["billing", "shipping", "account"]
     cases = [{"id": n, "question": f"{n}", "label": names[n % 3]} for n in range(120)]
-    for name, form in (("plain", "{1}"), ("hedge", "It has a bit of {0} in it, but I lean towards {1}, or not.")):
+    for name, form in (("plain", "{1}"), ("hedge", "Hard to say, maybe {1}, or not.")):
 
         def answer(question: str, form=form) -> str:
             case = int(question)
@@ -369,7 +369,8 @@ def test_macro_f1_does_not_gain_by_wrong_answers_that_could_not_be_read(cli):
 
         Eval("teams", cases, answer, [classification("label")]).run(name=name, out=Path.cwd())
     result = compared(cli, "plain", "hedge", place=1)
-    assert (result["metric"], result["verdict"], result["difference_range"][0]) == ("macro_f1", "unclear", 0)
+    assert (result["metric"], result["verdict"]) == ("macro_f1", "unclear")
+    assert result["difference"] > 0.1 and result["interval"][0] <= 0
 
 
 def test_a_classifier_is_not_called_better_for_being_readable(cli):

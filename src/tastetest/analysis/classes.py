@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from statistics import fmean
 from typing import TYPE_CHECKING
@@ -246,17 +246,7 @@ class ClassBoard(Scoreboard):
         result, readings = test(base, candidate), self.other_readings(base, candidate)
         if not result.n or not readings:
             return result
-        readings.append((self._with_wrong_class(base), self._with_wrong_class(candidate)))
         return held_to_all(result, [test(*runs) for runs in readings], self.direction)
-
-    def _with_wrong_class(self, scores: ScoredRun) -> ScoredRun:
-        """A reading in which the answers that may be misread name a wrong class, which costs more than naming none."""
-        reading, named = replace(scores), list(self._named[scores])
-        for row in self.misread(scores):
-            if named[row] == NO_CLASS and scores.keys[row] in self.truth and len(self.names) > 1:
-                named[row] = (self.truth[scores.keys[row]] + 1) % len(self.names)
-        self._named[reading] = named
-        return reading
 
     def _test(
         self,
@@ -299,6 +289,12 @@ class ClassBoard(Scoreboard):
         change = macro_f1_change(old, new)
         result.interval, result.standard_error = change.interval, change.units.standard_error
         result.p_value = change.p_value
+        if any(NO_CLASS in named for named in (*before.values(), *after.values())):
+            # Naming no class costs less than naming a wrong one, and a run must not gain by being unreadable.
+            strict_old, strict_new = (self.answers(self._with_wrong_classes(each)) for each in (before, after))
+            strict = macro_f1_change(strict_old, strict_new)
+            result.interval = min(*change.interval, *strict.interval), max(*change.interval, *strict.interval)
+            result.p_value = max(change.p_value, strict.p_value) if strict.difference * change.difference > 0 else 1.0
         if any(len(before[key]) != len(after[key]) for key in before):
             # One try and a mean of many cannot be swapped, so a verdict must also hold on as many repeats of each.
             even_before = {key: before[key][: len(after[key])] for key in before}
@@ -317,6 +313,16 @@ class ClassBoard(Scoreboard):
         result.detectable_difference = paired.detectable_gap(change.units, None)
         result.cases_needed = math.ceil(paired.units_to_settle(change.units, None) * fmean(old.unit_sizes))
         return result
+
+    def _with_wrong_classes(self, guesses: Guesses) -> Guesses:
+        """The guesses, with the class after the true one wherever an answer named none."""
+        if len(self.names) < 2:
+            return guesses
+        changed = {}
+        for key, classes in guesses.items():
+            wrong = (self.truth[key] + 1) % len(self.names)
+            changed[key] = [wrong if named == NO_CLASS else named for named in classes]
+        return changed
 
     def _p_towards(self, before: Guesses, after: Guesses, side: float) -> float:
         """The p-value of a change that has the sign of `side`, and 1 for any other."""
