@@ -371,6 +371,8 @@ def test_macro_f1_does_not_gain_by_wrong_answers_that_could_not_be_read(cli):
     result = compared(cli, "plain", "hedge", place=1)
     assert (result["metric"], result["verdict"]) == ("macro_f1", "unclear")
     assert result["difference"] > 0.1 and result["interval"][0] <= 0
+    gate = cli("compare", "hedge", "plain", "--gate")
+    assert (gate.code, "plain may be worse on macro_f1" in gate.out) == (1, True)
 
 
 def test_a_classifier_is_not_called_better_for_being_readable(cli):

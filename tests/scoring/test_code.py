@@ -97,6 +97,7 @@ def test_code_is_found_in_a_reply_of_several_blocks():
         fenced("{}", "while True:\n    pass\n"),
         fenced("{}", WRONG, between="A common mistake is:"),
         fenced("{}", RIGHT, between="Or:"),
+        fenced("{}", WRONG, between="Let me try to show a common mistake, one that's wrong:"),
         fenced(WRONG, "{}", between="Hmm, that won't do. Let me try another approach:"),
         fenced(RIGHT, "{}", between="Hmm, that's wrong. Here's an alternative that works:"),
         fenced("{}", "def f(x):\n", between="How it works. It starts with:"),

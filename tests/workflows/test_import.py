@@ -272,6 +272,24 @@ def test_conversations_that_only_share_an_id_and_an_opening_are_all_kept(cli):
     assert "the same question: 2." in ran.out
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "rows"),
+    [
+        ([{"id": 1, "correct": 0}], [{"id": 1, "correct": 1}], 2),
+        ([{"id": 1, "model": "gpt-4o"}], [{"id": 1, "model": "gpt-4o-mini"}], 2),
+        ([{"status": "ok"}], [{"status": "ok"}] * 5, 6),
+        ([{"id": 1}], [{"id": 1}] * 3, 3),
+        ([{"id": 1, "user": "al"}, {"id": 1, "user": "bo"}], [{"id": 1, "user": "al"}, {"id": 1, "user": "bo"}], 2),
+    ],
+)
+def test_a_record_stands_for_one_in_another_file_and_only_if_nothing_differs(cli, first, second, rows):
+    messages = [turn("user", "Where?"), turn("assistant", "Here.")]
+    for name, records in (("a.jsonl", first), ("b.jsonl", second)):
+        Path(name).write_text("\n".join(json.dumps(record | {"messages": messages}) for record in records))
+    flags = ("--name", "logs", "--answer-from", "all", "--json")
+    assert cli("import", "a.jsonl", "b.jsonl", *flags, on=CALLS).json["rows"] == rows
+
+
 def test_a_run_is_never_overwritten(imported, cli):
     imported(write_lines(chats(2)))
     ran = cli("import", write_lines(chats(3)), "--name", "logs", on=CALLS)

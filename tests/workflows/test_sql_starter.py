@@ -215,5 +215,11 @@ def test_a_failed_reply_with_a_right_query_anywhere_may_be_misread():
 
     form = "```sql\nselect 2 from (select 0)\n```\n{}\n```sql\nselect {} from (select 0)\n```"
     replies = [form.format("Then:", 1), form.format("An alternative:", 1), form.format("An alternative:", 3)]
+    replies.append("```sql\nselect 1 from (select 0)\n```\nOops, corrected:\n```sql\nselect 2 from (select 0)\n```")
     frame = Eval("sql", [{"reply": reply} for reply in replies], lambda reply: reply, [same]).run()
-    assert list(frame["error"].fillna("")) == ["same: may be misread", "same: may be misread", ""]
+    assert list(frame["error"].fillna("")) == [
+        "same: may be misread",
+        "same: may be misread",
+        "",
+        "same: may be misread",
+    ]

@@ -293,6 +293,7 @@ class ClassBoard(Scoreboard):
             # Naming no class costs less than naming a wrong one, and a run must not gain by being unreadable.
             strict_old, strict_new = (self.answers(self._with_wrong_classes(each)) for each in (before, after))
             strict = macro_f1_change(strict_old, strict_new)
+            result.loss_p = change.p_value if change.difference < 0 else 1.0  # the gate still stops that
             result.interval = min(*change.interval, *strict.interval), max(*change.interval, *strict.interval)
             result.p_value = max(change.p_value, strict.p_value) if strict.difference * change.difference > 0 else 1.0
         if any(len(before[key]) != len(after[key]) for key in before):

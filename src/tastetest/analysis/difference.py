@@ -191,7 +191,8 @@ def held_to_all(result: Difference, others: Sequence[Difference], direction: int
     held = replace(result, if_right=(others[0].base_mean or 0, others[0].candidate_mean or 0))
     changes = [round(each.difference or 0, 12) for each in readings]
     held.difference_range = min(changes), max(changes)
-    held.loss_p = min((p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0), default=1.0)
+    losses = [p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0]
+    held.loss_p = min([*losses, *(each.loss_p for each in readings)])
     for name in ("p_value", "p_adjusted", "most_cases_p", "most_cases_p_adjusted"):
         setattr(held, name, max(getattr(each, name) for each in readings) if agree else 1.0)
     held.rests_on_reading = min(shown) <= ALPHA < min(held.p_adjusted, held.most_cases_p_adjusted)

@@ -148,8 +148,9 @@ def _loss_on_replay(
             continue
         if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
             continue  # its verdict on a new answer is a new draw
-        changes.append(round(after - before, 9) * board.direction)
-        if changes[-1] < 0:
+        change = round(after - before, 9) * board.direction
+        changes.append(change if trial.replayed else min(change, 0))  # a gain after a tool's error is luck
+        if change < 0:
             lost.append(candidate.keys[new])
             tool_error = tool_error or trial.tool_error
     if round(sum(changes), 6) >= 0:

@@ -291,7 +291,8 @@ class CallRecorder:
         else:
             return ""
         results = [asked.result or "" for asked in last.tool_calls] if last else []
-        return next((result for result in results if result.startswith("Error")), "")
+        # If only some failed, it may be another's result that changed.
+        return results[0] if results and all(result.startswith("Error: ") for result in results) else ""
 
     def _assign_key(self, request: Request) -> tuple[str, str]:
         """Return the call's own key, and the key to look it up by, which differs if an older format stored it."""

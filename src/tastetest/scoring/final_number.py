@@ -104,7 +104,8 @@ _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sul
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
-    r"|(?:no|sorry|but|however),? (?:it should be|I get)|it(?: is|['’]s) (?:really|actually)"
+    r"|(?:no|sorry|but|however),? (?:it should be|I get|it(?: is|['’]s) (?:really|actually))"
+    r"|so it(?: is|['’]s) actually"
     r"|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
     re.IGNORECASE,
 )
@@ -156,8 +157,6 @@ def _answer(text: str) -> float | None:
         # What comes before a mark is only the working, unless the mark may be about something else.
         is_plain = mark.is_final or _OPENS_A_CLAUSE.search(text, max(0, mark.start - 40), mark.start)
         note_runners_up(guesses(onwards if is_plain and not (mark.is_sentence and is_supposed) else reply))
-        if mark.is_sentence and is_supposed and "would" in onwards[:20] and NUMBER.search(text, 0, mark.start):
-            break  # "She makes 26. If she sold none, the answer would be 18."
         if mark.is_enclosed:
             if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
                 return None

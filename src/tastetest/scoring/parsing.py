@@ -87,7 +87,7 @@ _REPLACEMENT = re.compile(
 )
 _TAKEN_BACK = re.compile(
     r"\b(?:sorry|oops|wait[,.!]|actually,(?! if)|I made an? (?:mistake|error)"
-    r"|that(?: is|['’]s) (?:wrong|incorrect)|let me try)",
+    r"|hm+,|let me try (?:again|another|a different))",
     re.I,
 )
 MAX_SOLUTIONS = 5  # more is a model stuck in a loop

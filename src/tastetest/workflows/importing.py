@@ -5,7 +5,7 @@
 
 import heapq
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -24,9 +24,11 @@ from ..running.dataset import TWO_ANSWERS
 from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview
 from .log_files import entries_in, name_logs
-from .log_rows import OF_THE_MOMENT, Rows, Spool, case_id, problem_with
+from .log_rows import Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
+_MOST_ALIKE = 20  # of the records with one id and opening, so many are compared with each new one
+_TIMESTAMP = re.compile(r"^(?:time|timestamp|ts|created)$|_at$", re.IGNORECASE)
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
 
@@ -113,7 +115,8 @@ class _Overlaps:
 
     def __init__(self, parts: Spool) -> None:
         self._parts = parts
-        self._latest: dict[int, tuple[Path, int]] = {}  # by `_identity`: the file, and the place among the parts
+        # By `_identity`: each record's place among the parts, with the last file that had it.
+        self._seen: defaultdict[int, list[tuple[Path, int]]] = defaultdict(list)
         self.copies = 0
         self.outdated: set[int] = set()
         """The places of the conversations of which a later file has a newer version."""
@@ -123,15 +126,20 @@ class _Overlaps:
         identity = _identity(entry)
         if identity is None:
             return False
-        file, place = self._latest.get(identity, (path, 0))
-        if file != path:
+        seen = self._seen[identity]
+        for index, (file, place) in enumerate(seen[:_MOST_ALIKE]):
+            if file == path:
+                continue
             earlier = self._parts[place][1]
             if earlier == entry or (_grew_into(entry, earlier) and not _grew_into(earlier, entry)):
+                seen[index] = path, place
                 self.copies += 1
                 return True
             if _grew_into(earlier, entry):
+                del seen[index]
                 self.outdated.add(place)
-        self._latest[identity] = path, len(self._parts)
+                break
+        seen.append((path, len(self._parts)))
         return False
 
 
@@ -141,7 +149,7 @@ def _identity(entry: Logged) -> int | None:
     name = entry.id or fields.get("conversation_id")
     if name and not (entry.is_part or entry.trace_id):
         return hash((str(name), entry.repeat, *_said(entry)[:1]))
-    if name or entry.ended_at or any(map(OF_THE_MOMENT.search, fields)):
+    if name or entry.ended_at or any(map(_TIMESTAMP.search, fields)):
         return hash(repr(entry))
     return None
 
@@ -150,8 +158,9 @@ def _grew_into(old: Logged, new: Logged) -> bool:
     """Whether `new` is the same conversation as `old`, perhaps with more turns or fields. A failed one stays failed."""
     if old.outcome.error not in ("", NO_REPLY, new.outcome.error):
         return False
-    for name, value in old.metadata.items():
-        if value and new.metadata.get(name) != value and not _OF_THE_EXPORT.search(name):
+    fields = [{"model": each.outcome.model, **each.metadata, **each.scores} for each in (old, new)]
+    for name, value in fields[0].items():
+        if value not in (None, "") and fields[1].get(name) != value and not _OF_THE_EXPORT.search(name):
             return False
     said = _said(old)
     return said == _said(new)[: len(said)]

@@ -29,7 +29,7 @@ from ..store.columns import RESERVED, USUAL_METRICS
 _MAX_METADATA_COLUMNS = 50
 _FIGURES = ("latency_s", "input_tokens", "output_tokens", "cost_usd")
 _LONGEST_CELL_IN_MEMORY = 200
-OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status|^ts|^created)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
+_OF_THE_MOMENT = re.compile(r"(?i:time|timestamp|date|status|^ts|^created)$|_at$|_id$|\.id$|[a-z](?:Id|At)$")
 _OWN_COLUMNS = {column_key(name) for name in (*RESERVED, "question", "answer", "messages", "follow_up")}
 
 
@@ -142,7 +142,7 @@ class Rows:
                 self._left_out.add(name)
             elif name.lower() in USUAL_METRICS and isinstance(value, int | float):
                 scores[self._column(name)] = Score(float(value))
-            elif OF_THE_MOMENT.search(name):
+            elif _OF_THE_MOMENT.search(name):
                 extras[self._column(name)] = as_text(value)
             else:
                 column = self._column(name)

@@ -11,7 +11,6 @@ from typing import Any
 
 from ...client.complete import complete
 from ...client.routing import route
-from ...core.call import split_reasoning
 from ...core.errors import Halted, LimitReached, RowError, UsageError
 from ...core.secrets import mask
 from ...core.table import Table
@@ -37,7 +36,7 @@ _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$\{?[A-Za-z_]\w*\}?|\{\d
 
 _ATTEMPTS = 2
 _MOST_FAILED_CALLS = 3
-_TAGGED = re.compile(r"<new_prompt>((?:(?!<new_prompt>).)*?)</new_prompt>", re.DOTALL)
+_TAGGED = re.compile(r"(?ms)(?:^|[:.!>])\s{0,9}<new_prompt>((?:(?!<new_prompt>).)*?)</new_prompt>")
 _WRAPPED = re.compile(r"<prompt>(.*)</prompt>|```\w*\n((?:(?!```).)*)```", re.DOTALL)
 _BYTES_PER_TOKEN = 3
 _REPLY_CAPS = (8000, 4000, 2000)
@@ -253,12 +252,11 @@ def usual_cost(model: str) -> float | None:
 
 
 def _prompt_in(reply: str) -> str | None:
-    """What the reply has between the tags, or None. Of several, the longest, since a remark may name the tags too."""
-    in_answer = len(_TAGGED.findall(split_reasoning(reply)[0]))
-    if not in_answer:
+    """What the last pair of tags holds, or None. A pair in the middle of a sentence is only a remark on them."""
+    pairs = _TAGGED.findall(reply.replace("\r\n", "\n"))
+    if not pairs:
         return None
-    # They are taken from the whole reply, since a tag such as <thinking> may be a part of the prompt.
-    found: str = max(_TAGGED.findall(reply.replace("\r\n", "\n"))[-in_answer:], key=len).strip()
+    found: str = pairs[-1].strip()
     if wrapped := _WRAPPED.fullmatch(found):
         found = wrapped[1] or wrapped[2] or ""
     return found.strip()
