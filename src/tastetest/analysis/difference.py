@@ -217,8 +217,7 @@ def cases_for_margin(board: Scoreboard, result: Difference, margin: float, alpha
     """
     if result.interval is None:
         return None
-    changes = result.difference_range or [result.difference or 0]
-    gap = round(margin + min(change * board.direction for change in changes), 12)
+    gap = round(margin + result.least_gain(board.direction), 12)
     if gap <= 0:
         return None
     units = result.clusters or result.n

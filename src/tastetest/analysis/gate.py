@@ -195,8 +195,7 @@ def failing_groups(comparison: Comparison) -> list[str]:
 def _fell_unchecked(comparison: Comparison) -> bool:
     """Whether the mean fell with no verdict: on too few cases or clusters for any, or too far to be let through."""
     result, board = comparison.overall, comparison.scoreboard
-    changes = result.difference_range or [result.difference or 0]
-    fall = max(-round(change, 12) * board.direction for change in changes)
+    fall = -result.least_gain(board.direction)
     if fall <= 0 or result.may_be_worse:
         return False
     is_large = board.has_range and fall >= LARGE_FALL * (board.width or board.span)

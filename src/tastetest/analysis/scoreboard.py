@@ -88,6 +88,10 @@ class Difference:
         """Whether what is shown is by the sign test alone, and says nothing of the mean."""
         return self.most_cases != "unclear" and (self.verdict == "unclear" or self.medians is not None)
 
+    def least_gain(self, direction: int) -> float:
+        """The candidate's gain, negative for a loss, with any answers that may be misread counted against it."""
+        return min(round(change, 12) * direction for change in self.difference_range or [self.difference or 0])
+
     def shows(self, verdict: str) -> bool:
         """Whether either statement, on the mean or on most cases, is `better`, or is `worse`."""
         return verdict in (self.verdict, self.most_cases)
