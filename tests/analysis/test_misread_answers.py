@@ -85,10 +85,24 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
         ("0.40 * 0.20 = 0.08 or 8%", 8),
         ("Das ergibt 3,2 Milliarden Euro.", 3.2e9),
         ("合計は1万2000円です。", 12000),
+        ("Il en reste douze.", 12),
+        ("Answer: 2 hours and 30 minutes", 2.5),
+        ("Answer: 2 hours, 30 minutes", 150),
+        ("It takes an hour and a half.", 90),
+        ("The trial lasts two weeks.", 14),
+        ("You get a half-hour break.", 30),
+        ("Answer: $3 million", 3),
+        ("She buys seven dozen.", 7),
+        ("Answer: 1,500 m", 1.5),
+        ("Answer: $0.05", 5),
     ],
 )
 def test_a_right_answer_that_is_not_read_is_marked(text, expected):
     assert marked(correct, [text], expected) == [True]
+
+
+def test_quantities_are_added_up_only_if_they_are_neighbours_of_one_kind():
+    assert marked(correct, ["Answer: 2 hours, not 30 minutes", "Answer: 2 hours 30 m"], 150) == [False, False]
 
 
 def test_the_mark_does_not_depend_on_how_the_metric_is_written():
@@ -118,12 +132,58 @@ def test_a_score_is_marked_only_if_it_falls_short_and_would_be_the_best():
     assert marked(declined, ["Ann has 18 and Bo has 7."], 18) == [False]
 
 
-def test_a_label_that_is_named_but_not_read_is_marked():
+@pytest.mark.parametrize(
+    ("text", "is_marked"),
+    [
+        ("Billing, I guess, or shipping.", True),
+        ("They were charged twice for one order.", True),
+        ("The customer cannot see their invoice.", True),
+        ("The shipping was fine, but they were overcharged.", True),
+        ("I'm not sure, but billing comes closest.", True),
+        ("他们同一个订单被扣了两次款。", True),
+        ("This is not billing.", False),
+        ("shipping or other", False),
+        ("Payments", False),
+        ("Category: Payments\n\nThey were charged twice for one order.", False),
+        ('{"team": "payments", "why": "They were charged twice."}', False),
+        ("I cannot tell from this ticket.", False),
+        ("Could you paste the whole ticket?", False),
+    ],
+)
+def test_unread_prose_may_mean_any_label_but_a_refusal_or_a_made_up_class_does_not(text, is_marked):
     def routed(prediction: str, expected: str) -> bool:
         return match_label(prediction, ["billing", "shipping", "other"]) == expected
 
-    replies = ["Billing, I guess, or shipping.", "This is not billing.", "Shipping, I guess, or other."]
-    assert marked(routed, replies, "billing") == [True, False, False]
+    assert marked(routed, [text, "billing"], "billing") == [is_marked, False]
+
+
+@pytest.mark.parametrize(
+    ("labels", "replies", "others"),
+    [
+        (["yes", "no"], ["Absolutely.", "It does."], ["Maybe.", "I don't know.", "no"]),
+        (list("45321"), ["Four stars.", "★★★★☆"], ["7", "N/A"]),
+        (list("BACD"), ["Paris"], ["E", "(E)"]),
+    ],
+)
+def test_a_label_that_only_stands_for_an_answer_may_be_given_in_one_other_word(labels, replies, others):
+    def chosen(prediction: str, expected: str) -> bool:
+        return match_label(prediction, labels) == expected
+
+    assert marked(chosen, replies + others, labels[0]) == [True] * len(replies) + [False] * len(others)
+
+
+def test_a_model_that_paraphrases_is_not_called_worse_but_one_that_makes_up_a_class_is(cli):
+    cases = [{"id": n, "question": str(n), "label": ["billing", "shipping"][n % 2]} for n in range(40)]
+    answers = {
+        "plain": ["billing", "shipping"],
+        "prose": ["They were charged twice.", "It is about a delayed delivery."],
+        "made-up": ["Payments", "Delivery"],
+    }
+    for name, texts in answers.items():
+        spec = Eval("teams", cases, lambda question, texts=texts: texts[int(question) % 2], [classification("label")])
+        spec.run(name=name, out=Path.cwd())
+    assert [compared(cli, "plain", name)["verdict"] for name in ("prose", "made-up")] == ["unclear", "worse"]
+    assert cli("compare", "plain", "prose", "--gate").code == 1
 
 
 def test_a_label_that_prose_names_beside_the_one_that_was_read_is_marked():
@@ -313,8 +373,8 @@ def test_many_unread_answers_are_not_taken_to_be_right_in_both_runs_alike(cli):
     assert cli("compare", "prose", "hedge", "--gate", "--margin", "0.1").code == 1
 
 
-def test_the_right_labels_are_looked_for_among_those_that_an_unread_answer_names():
-    text = "Both billing and account apply here. The shipping delay is just context."
+def test_unread_prose_may_mean_any_set_of_labels_that_it_does_not_deny():
+    text = "It is not shipping. They were charged twice, and then locked out."
     cases = [{"question": text, "label": labels} for labels in ("billing, account", "shipping, other")]
     frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=True)]).run()
     assert list(frame["error"].fillna("")) == ["accuracy: may be misread", ""]

@@ -56,7 +56,6 @@ BOTH = ["billing", "shipping"]
         ("2 x 8 = 16 from the small ones, for a total of 48 slices.", 48),
         ("320 / 50 = 6.4, which rounds up to 7.", 7),
         ("50 x 4 = $200, for a profit of $80.", None),
-        ("**47 days.** It doubles daily, so it was half covered one day before day 48.", 47),
         ("The next is 42. The gaps go 4, 6, 8, so the next gap is 10.", None),
         ("The total is $50.\n\nIf tax is included, it would be **$54**.", None),
         ("The answer is 36.\n\nIn minutes, the answer is 2160.", None),

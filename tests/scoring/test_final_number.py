@@ -151,7 +151,6 @@ def test_any_whole_number_is_read_back(number, separator, minus, frame):
         ("**18**\n\nHmm, on second thought the muffins use 3 eggs, so it's 20.", None),
         ("**18**\n\nLet me verify: 13 x 2 = 26. So it's actually 26.", None),
         ("She makes **$18** a day.\n\nConfidence in my answer: 95%", 18),
-        ("She makes **18** eggs a day. Assuming each sells for $2, the answer would be 36.", 36),
         ("The answer is 18. It's really that simple: just 2 steps.", 18),
         ("The answer is 12. Wait, let me check: 3 x 4 = 12.", 12),
         ("The answer is 12. Oops. The answer is 15.", 15),

@@ -95,16 +95,18 @@ class Classification(Metric):
         if not classes:
             raise UsageError(f"No case has a label in '{column}'. Fill in the true labels.")
 
-        def read(answer: str) -> str | None:
+        def read(answer: str, expected: Collection[str] = ()) -> str | None:
             text = split_reasoning(answer)[0]
-            labels = match_labels(text if OBJECT_LIST.match(text) else _field_or_answer(text, column), classes)
+            if not OBJECT_LIST.match(text):
+                text = _field_or_answer(text, column)
+            labels = match_labels(text, classes, expected)
             return None if labels is None else json.dumps(sorted(_unless_none(labels)), ensure_ascii=False)
 
         predict = _cached(read)
 
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
-            predicted = predict(prediction) or read(prediction)
             expected = {spellings[key] for key in label_set(truth[column])}
+            predicted = predict(prediction) or read(prediction, expected)
             if predicted is None:
                 return False, f"The answer names no class. Expected {labels_text(expected)}."
             given = set(json.loads(predicted))

@@ -56,7 +56,7 @@ _SETTING = _just_before(
     rf"(?:{PREPOSITION}|\b(?:before|avant|antes de|pendant|sur|entre|für|nach|mit|bei|innerhalb von"
     r"|para|por|con|durante|después de|за|через|на|в|для|из|после))(?: an?)?"
 )
-_DENIED = _just_before(r"\bnot|n['’]t(?: be)?|\bpas")
+_DENIED = _just_before(r"\bnot|n['’]t(?: be)?|\bpas|\brules? out")
 _OPERATOR = r"(?:[-+×÷/−x·]|(?<!\*)\*(?!\*))"
 _OPERAND_AFTER = re.compile(rf"(?: ?[^\W\d]+ | ?[$€%])? ?{_OPERATOR} ?[$(]?\d")
 _OPERAND_BEFORE = re.compile(rf"(?:[\w)$€%] {_OPERATOR} |[\d)]{_OPERATOR})[$(]?\Z")
@@ -170,25 +170,25 @@ class Sentence:
         return any(mention.figure == figure and mention.is_operand for mention in self.later)
 
 
-def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> re.Match[str] | None:
+class Pick(NamedTuple):
+    """The number that the clues single out."""
+
+    number: re.Match[str]
+    sentence: Sentence
+
+    @property
+    def is_worked_out(self) -> bool:
+        """Whether a sum ends in it, as it stands or rounded."""
+        return bool(_AFTER_EQUALS.search(_lead(self.number))) or _is_near(
+            figure_of(self.number), self.sentence.last_result
+        )
+
+
+def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> Pick | None:
     """The answer among the numbers of the sentences at `spans`, of which the last closes the text. None if in doubt."""
-    totals: dict[str, tuple[int, re.Match[str]]] = {}
-    for number, clues in _candidates(text, spans, is_marked):
-        total = sum(weight for weight, is_there in clues if is_there)
-        key = "-" * bool(number["minus"]) + figure_of(number)
-        if key not in totals or total >= totals[key][0]:
-            totals[key] = total, number
-    if not totals:
-        return None
-    (best, number), *others = sorted(totals.values(), key=lambda each: each[0], reverse=True)
-    rival = max(others[0][0], 0) if others else 0
-    return number if best - rival >= _LEAD_NEEDED else None
-
-
-def _candidates(text: str, spans: list[tuple[int, int]], is_marked: bool) -> list[tuple[re.Match[str], Clues]]:
     mentions = mentions_in(text)
     *others, closing = [Sentence(text, start, end, mentions) for start, end in spans]
-    found = []
+    totals: dict[str, tuple[int, Pick]] = {}
     for sentence in [*others, closing]:
         for number in sentence.numbers:
             clues = _in_sentence(number, sentence) + _in_working(number, sentence)
@@ -198,8 +198,15 @@ def _candidates(text: str, spans: list[tuple[int, int]], is_marked: bool) -> lis
                 clues += _as_conclusion(number, closing, others, is_marked=is_marked)
             else:
                 clues += _as_earlier_answer(number, sentence, closing)
-            found.append((number, clues))
-    return found
+            total = sum(weight for weight, is_there in clues if is_there)
+            key = "-" * bool(number["minus"]) + figure_of(number)
+            if key not in totals or total >= totals[key][0]:
+                totals[key] = total, Pick(number, sentence)
+    if not totals:
+        return None
+    (best, pick), *rivals = sorted(totals.values(), key=lambda each: each[0], reverse=True)
+    runner_up = max(rivals[0][0], 0) if rivals else 0
+    return pick if best - runner_up >= _LEAD_NEEDED else None
 
 
 def _in_sentence(number: re.Match[str], sentence: Sentence) -> Clues:
@@ -274,7 +281,7 @@ def _as_conclusion(number: re.Match[str], closing: Sentence, others: list[Senten
     is_no_result = closing.earlier and figure != closing.last_result
     is_remark = is_no_result and not (concludes or is_worked_out)
     ends_a_list = _IS_AN_ITEM.match(text) and _IS_AN_ITEM.match(closing.before.rstrip().rpartition("\n")[2])
-    is_explained = _STATED.search(lead) or _follows_from(figure, closing.earlier)
+    is_explained = _STATED.search(lead) or follows_from(figure, closing.earlier)
     return [
         (+3, True),  # the answer is most often here
         (-16, _AMBIGUOUS.search(closing.before + text + closing.after)),
@@ -415,10 +422,10 @@ def _is_near(figure: str, result: str | None) -> bool:
     """Whether a figure may be the result, rounded or as a percentage."""
     with suppress(ValueError):
         return any(abs(float(figure) - float(result or "") * scale) < 1 for scale in (1, 100))
-    return False
+    return figure == result
 
 
-def _follows_from(figure: str, mentions: list[Mention]) -> bool:
+def follows_from(figure: str, mentions: list[Mention]) -> bool:
     """Whether one step of arithmetic on two of the last mentions gives this figure."""
     with suppress(ValueError):
         for a, b in permutations([float(mention.figure) for mention in mentions[-_RECENT_MENTIONS:]], 2):

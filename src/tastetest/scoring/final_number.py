@@ -23,6 +23,7 @@ from .numbers import (
 from .parsing import Mark, helper_notes, json_objects, marks, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
+from .rivals import goes_on
 
 _MAX_WORKING_CHARS = 10_000
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
@@ -33,7 +34,7 @@ _LAST_LINE = re.compile(r"(?<=[.!*])\n\n([-$]?\d[\d.,]{0,20})\s*\Z")
 _ITEM_NUMBER = re.compile(r"^[ #*]{0,8}\d{1,2}[.)] (?=\S)", re.MULTILINE)
 _FIRST_ITEM = re.compile(r"[* ]*\n+1\. +[^\W\d]")
 _NEXT_ITEM = re.compile(r"\n\d{1,2}\.[ *]*\Z")
-_STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso|Шаг) \d{1,2}(?= ?[:.)*\n]|\Z)")
+_STEP = re.compile(r"\b(?:Step|Étape|Schritt|Paso|Шаг) \d{1,2}(?= ?[:.)*\n]|\Z)|(?<=## )\d\.(?= )")
 _CUT_IN_A_NUMBER = re.compile(r"(?i:answer)\W{1,6}\d{1,3},\Z")
 _AS_PERCENTAGE = re.compile(r"\d+/\d+\** ?[=≈] ?\**[\d.,]+ ?%")  # either form may be what was asked for
 _SEVERAL_FIELDS = re.compile(r'[ "]*\{[^{}]*: ?\d[^{}]*: ?\d')
@@ -100,6 +101,7 @@ _OPENS_A_CLAUSE = re.compile(
     r"(?:\A|[^\w ]|\b(?:so|thus|therefore|hence|and|donc)\b)(?:the|my|our|correct|la|[ *_])*\Z", re.IGNORECASE
 )
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
+_FINAL = re.compile(r"\bfinal answer\b", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
@@ -157,8 +159,11 @@ def _answer(text: str) -> float | None:
         # What comes before a mark is only the working, unless the mark may be about something else.
         is_plain = mark.is_final or _OPENS_A_CLAUSE.search(text, max(0, mark.start - 40), mark.start)
         note_runners_up(guesses(onwards if is_plain and not (mark.is_sentence and is_supposed) else reply))
+        if mark.is_sentence and is_supposed and _answers_otherwise_before(mark, text):
+            return None
         if mark.is_enclosed:
-            if SCALE_AFTER_BOX.match(onwards.partition(mark.text + "}")[2]):
+            rest = onwards.partition(mark.text + "}")[2]
+            if SCALE_AFTER_BOX.match(rest) or (not _FINAL.search(text) and _is_a_step(mark, text, rest)):
                 return None
             return _unless_retracted(_enclosed(mark), onwards)
         stated = plain_math(mark.text)
@@ -194,6 +199,21 @@ def _answer(text: str) -> float | None:
     if value is not None and _RETRACTION.search(answer) and concluded_number(afterwards) not in (None, value):
         return None
     return value
+
+
+def _answers_otherwise_before(mark: Mark, text: str) -> bool:
+    """Whether the sentences before a supposition give an answer of their own, and another than the mark's."""
+    before = text[: mark.start].removesuffix(SENTENCE_END.split(text[: mark.start])[-1])
+    earlier = concluded_number(plain_math(before))
+    return earlier is not None and earlier != _answer(text[mark.start :])
+
+
+def _is_a_step(mark: Mark, text: str, rest: str) -> bool:
+    """Whether the reply goes on from a box, to conclude with another number or to give one as its answer."""
+    head = plain_math(text[max(0, mark.start - _MAX_WORKING_CHARS) : mark.start] + mark.text)
+    rest = plain_math(rest[:_MAX_WORKING_CHARS].replace("\\div", "÷"))
+    is_working = "=" in rest or any(not later.is_sentence for later in marks(rest, _NOUNS))
+    return goes_on(head, rest, needs_a_conclusion=not is_working)
 
 
 def _opens_with_words(mark: Mark) -> bool:

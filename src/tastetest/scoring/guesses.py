@@ -6,7 +6,7 @@ None of them is ever scored. A run only tries them, to mark a failed answer that
 import re
 from collections.abc import Iterator
 
-from .numbers import NUMBER, SCALES, face_value, plain_math, readings_of_points, spell_scales
+from .numbers import NUMBER, NUMBER_WORDS, SCALES, face_value, plain_math, readings_of_points, spell_scales
 from .text import DIGITS
 
 _END_CHARS = 5_000
@@ -30,17 +30,49 @@ _MAGNITUDES = {
     re.compile(r" ?(?:%|per ?cent\b|cents\b)"): 0.01,
 }
 
-_UNITS = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
-    "eighteen nineteen"
-)
-_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
-_ADDED = {word: value for value, word in enumerate(_UNITS.split())}
-_ADDED |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
-_ADDED |= {"no": 0, "none": 0, "nothing": 0, "once": 1, "twice": 2}
+_ADDED = NUMBER_WORDS | {"no": 0, "none": 0, "nothing": 0, "once": 1, "twice": 2}
 _FACTORS = {word: 10**power for word, power in SCALES.items()} | {"dozen": 12, "half": 0.5}
 _WORD = rf"\b(?:{'|'.join([*_ADDED, *_FACTORS])})\b"
 _IN_WORDS = re.compile(rf"{_WORD}(?:(?:[ -]| a |(?<=hundred) and |(?<=thousand) and ){_WORD}){{0,8}}")
+
+# The units that a question may have asked for in place of the reply's, each kind with their sizes.
+_UNITS: list[dict[str, float]] = [
+    {
+        "second": 1,
+        "sec": 1,
+        "minute": 60,
+        "min": 60,
+        "hour": 3600,
+        "hr": 3600,
+        "h": 3600,
+        "day": 86_400,
+        "week": 604_800,
+    },
+    {"month": 1, "year": 12},
+    {
+        "mm": 1,
+        "cm": 10,
+        "centimeter": 10,
+        "centimetre": 10,
+        "m": 1e3,
+        "meter": 1e3,
+        "metre": 1e3,
+        "km": 1e6,
+        "kilometer": 1e6,
+        "kilometre": 1e6,
+    },
+    {"inch": 1, "foot": 12, "feet": 12, "ft": 12, "yard": 36},
+    {"mg": 1, "g": 1e3, "gram": 1e3, "kg": 1e6, "kilogram": 1e6, "tonne": 1e9},
+    {"ounce": 1, "oz": 1, "pound": 16, "lb": 16},
+    {"ml": 1, "l": 1e3, "liter": 1e3, "litre": 1e3},
+    {"cent": 1, "dollar": 100, "euro": 100},
+    {"dozen": 1},
+    {"": 1} | {word: 10**power for word, power in SCALES.items()},
+]
+_QUANTITY = re.compile(
+    rf"({DIGITS}|\ban?|{_IN_WORDS.pattern})(?: an?)?[ *-]*"
+    rf"({'|'.join(unit for kind in _UNITS for unit in kind if unit)})(?:e?s)?\b( and a half)?"
+)
 
 
 def guesses(text: str) -> Iterator[float]:
@@ -58,6 +90,24 @@ def guesses(text: str) -> Iterator[float]:
     in_words = map(_in_words, _IN_WORDS.findall(text.lower()))
     distinct = list(dict.fromkeys([*values[:_FIRST_GUESSES], *in_words, *reversed(values)]))
     yield from distinct[:_MAX_GUESSES]
+    converted = dict.fromkeys(_in_other_units(plain_math(text).lower()))
+    yield from list(converted)[-_MAX_GUESSES:]
+
+
+def _in_other_units(text: str) -> Iterator[float]:
+    """Each quantity in every unit of its kind. Neighbours of one kind are added up, as in "2 hours 30 minutes"."""
+    total, previous = 0.0, None
+    for found in _QUANTITY.finditer(text):
+        written, unit, half = found.groups()
+        kind = next(kind for kind in _UNITS if unit in kind)
+        number = NUMBER.match(written)
+        amount = face_value(number) if number else _in_words(written) or 1
+        if not (previous and previous[2] in kind and text[previous.end() : found.start()].strip(" ,*") in ("", "and")):
+            total = 0
+        total += ((amount or 0) + 0.5 * bool(half)) * kind[unit]
+        previous = found
+        for size in set(kind.values()):
+            yield round(total / size, 10)
 
 
 def _values(number: re.Match[str]) -> list[float]:
@@ -70,6 +120,8 @@ def _values(number: re.Match[str]) -> list[float]:
         if found := magnitude.match(text, number.end()):
             rest = found[1] if found.lastindex else ""  # as in 1万2000
             values.append(round(value * factor, 10) + float(rest or 0))
+    if 0 < value < 1:
+        values.append(round(value * 100, 10))  # in percent, or in cents
     if _MAY_BE_NEGATIVE.search(text, max(0, number.start() - 30), number.end() + 30):
         values.append(-value)
     return values

@@ -2,10 +2,12 @@
 
 import json
 import re
+from collections.abc import Collection
 from contextlib import suppress
-from itertools import chain, combinations, islice, takewhile
+from itertools import takewhile
 from typing import Any
 
+from .label_guesses import possible_labels
 from .labels import (
     ABOUT_THE_ANSWER,
     ALSO,
@@ -32,7 +34,6 @@ from .labels import (
     is_incidental,
     is_low,
     listed_labels,
-    named_labels,
     normalize_reply,
     rules_out,
 )
@@ -71,21 +72,21 @@ _DOUBT = re.compile(
     r"|(?:not|n't|no) (?:\w+ )?(?:appl|relevant|mention|present|indicat|evidence|sign|fit)",
     re.IGNORECASE,
 )
-_MAX_SUBSETS = 32
 _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", re.IGNORECASE)
 
 
 @reader
-def match_labels(text: str, labels: list[str]) -> list[str] | None:
+def match_labels(text: str, labels: list[str], expected: Collection[str] = ()) -> list[str] | None:
     """All the labels that a reply gives, or None if it names none and does not say that there are none.
 
     In a list, an item that is no label is kept as it is written, so that it makes the answer wrong.
     In prose, each label that is named must be plainly affirmed or negated. Prose beside a list cannot add to it.
+
+    The `expected` labels are only noted, if a reply that is not read may mean them. There are too many sets to try all.
     """
     found = _given_labels(text, labels)
-    named = named_labels(text, labels) if found is None else []
-    subsets = chain.from_iterable(combinations(named, size) for size in range(len(named), 0, -1))
-    note_runners_up(islice(subsets, _MAX_SUBSETS))  # even if empty, since it replaces any single labels
+    may_mean = found is None and expected and set(expected) <= set(possible_labels(text, labels))
+    note_runners_up([list(expected)] if may_mean else [])  # in place of any single labels
     return found
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
+from .label_guesses import possible_labels
 from .parsing import Mark, json_objects, marks, note_runners_up, reader
 from .text import UNSPACED, VOWEL_SIGNS, bare
 
@@ -85,6 +86,20 @@ _AFFIRMED_BEFORE = re.compile(
     rf"(?>(?:(?:this \w+|the \w+ (?:as|to|under|into)|{_PLAIN_WORDS}|{_VERBS}|{_ADVERB}|almost certainly) )*)"
     r"|.*[是为為は]\w? "
 )
+# What may lead to a label that more prose follows: words about the text as a whole, and not "The oxygen is low".
+_DIRECT = re.compile(
+    rf"(?>(?:(?:{_PLAIN_WORDS}|{_VERBS}|{_ADVERB}|review(?:er)?|message|e ?mail|mail|ticket|text|comment|post|tweet"
+    "|statement|sentence|claim|passage|article|request|inquiry|query|feedback|content|context|tone|customer|user"
+    "|writer|author|response|essay|priority|urgency|based|given|provided|information|above|from|almost|me|no"
+    "|cet|cette|avis|commentaire|texte|client) )*)"
+)
+_INFERENCE = re.compile(r"\b(?:so|therefore|thus|hence|donc)\b|:", re.IGNORECASE)
+_UNASSERTED = re.compile(r"\b(?:if|whether|unless)\b", re.IGNORECASE)
+_WITHDRAWN = re.compile(
+    r"\b(?:wait[,.!…]|actually,|scratch that|second thought|closer (?:look|inspection|reading)|I thought|at first,"
+    r"|(?:but|so) no[.!])",
+    re.IGNORECASE,
+)
 _NOT_MEANT = re.compile(r"\b(?:used to|to (?:look|seem|appear|sound)|(?:would|d) think|i (?:considered|thought)) ")
 _QUOTATION = re.compile(r'["“][^"“”\n]{1,150}["”](?= \w)')
 _LINKING = re.compile(rf"\b(?:{_VERBS}|s|as|to|with)\b|[是为為は]")
@@ -94,7 +109,7 @@ _AFFIRMED_AFTER = re.compile(
     r"|(?:fits|applies|it is) )(?:(?:answer|label|category|choice|option|one|fit|match|best|here|reponse) )*"
     rf"|is the (?!(?:{_NO_SUBJECT}) )\w+ of .*"
     r"|(?:(?:issue|problem|question|inquiry|request|ticket|sentiment|review|feedback|tone|category|email|message"
-    r"|related|detected|team|department|support|overall|here|stars?|points?|(?:out of |sur )?\d+) )*"
+    r"|related|detected|priority|urgency|team|department|support|overall|here|stars?|points?|(?:out of |sur )?\d+) )*"
     r"(?:(?:rather than|instead of|not|and|et|plutot que|with \w+|as (?:it|the)) .*)?"
 )
 _PREDICATE = re.compile(r"(?:is|are|was|were|can|could|would|should|must|may|might|does|has|seems|est|peut) ")
@@ -186,10 +201,6 @@ NO_NAME = re.compile(rf"\b(?:{_PLAIN_WORDS}|{_ADVERB}|is|are|not?|none|nothing|s
 _OPENING_WORD = re.compile(r"\**(?!Hm|Hello|Alright|Understood|Interesting|Well)([A-Z][a-z]{3,})\**(?:\.\**\s|\n| \()")
 SENTENCE_END = re.compile(r"[.!;](?!\S)|\n")
 
-_NO_OPTION = re.compile(
-    r"\A\W*[^\W\d]?\W*\Z|\b(?:cannot|can['’]t|unable|don['’]t know|not sure|sorry)\b", re.IGNORECASE
-)
-
 
 class _Mention(NamedTuple):
     """One place where a label is named."""
@@ -221,13 +232,12 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
         note_runners_up(_affirmed_at_the_end(text, labels))
+    states_a_class = bool(answers)
     if not answers:
         answers = {None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
     if label is None:
-        # Letters only stand for options, and a reply may give an option's own words in their place.
-        may_be_an_option = all(len(each) == 1 and each.isalpha() for each in labels) and not _NO_OPTION.search(text)
-        note_runners_up(labels if may_be_an_option else named_labels(text, labels))
+        note_runners_up(possible_labels(text, labels, states_a_class=states_a_class))
     return label
 
 
@@ -237,21 +247,6 @@ def _affirmed_at_the_end(text: str, labels: list[str]) -> Iterator[str]:
     for mention in find_mentions(text, labels):
         if mention.start >= start and not mention.is_denied and is_affirmed(text, mention):
             yield mention.label
-
-
-def named_labels(text: str, labels: list[str]) -> list[str]:
-    """The labels whose words a text has, in any form, as "refunded" is of `refund`. "Not spam" does not name `spam`."""
-    text, named = _key(text), []
-    undenied = re.sub(r"(?:\bnot|n['’]t)(?: an?| about)? \w+", "", text)
-    for label in labels:
-        name = _key(label)
-        denied = re.fullmatch(r"(?:not|non|no) (.+)", name)
-        stem = re.escape(denied[1] if denied else name)
-        if len(name) > 3:
-            stem = re.sub(r"(?:e|e?s|ing|ed|y)$", "", stem) + r"\w{0,4}"
-        if re.search(rf"(?<!\w){stem}(?!\w)", text if denied else undenied):
-            named.append(label)
-    return named
 
 
 def is_low(text: str) -> bool:
@@ -343,7 +338,8 @@ def _stated_labels(text: str, labels: list[str]) -> set[str | None]:
         if opening is not None:
             if replaces:
                 stated.clear()
-            is_doubtful = _is_listed(mark.text, named) or has_other_predicate(mark.text, opening)
+            is_supposed = mark.is_sentence and _UNASSERTED.search(_rest_of_clause(mark.text, opening))
+            is_doubtful = is_supposed or _is_listed(mark.text, named) or has_other_predicate(mark.text, opening)
             stated.add(None if is_doubtful else opening.label)
             previous_start, has_final = mark.start, mark.is_final
         elif _states_no_label(mark, named):
@@ -387,7 +383,7 @@ def affirmed_label(text: str, labels: list[str]) -> str | None:
         rivals = [mention for mention in affirmed if mention.label != opening.label]
         # Going through the options one by one, or changing one's mind, is no answer.
         in_turn = any(_STOP.match(text, rival.end) for rival in rivals if not rival.is_doubtful)
-        if not rivals or not (in_turn or CORRECTION.search(text)):
+        if not (in_turn or _WITHDRAWN.search(text) or (rivals and CORRECTION.search(text))):
             return opening.label
     note_runners_up([mention.label for mention in affirmed])
     if any(mention.is_weakened for mention in affirmed):
@@ -400,8 +396,19 @@ def affirmed_label(text: str, labels: list[str]) -> str | None:
     if len({mention.label for mention in affirmed}) != 1 or all(mention.is_doubtful for mention in affirmed):
         return None
     last = next(mention for mention in reversed(named) if mention.label == affirmed[0].label)
-    is_named = any(is_affirmed(text, mention) for mention in affirmed if not mention.is_doubtful)
+    is_named = any(is_affirmed(text, each) and _is_the_verdict(text, each) for each in affirmed if not each.is_doubtful)
     return last.label if is_named and not last.is_denied else None
+
+
+def _is_the_verdict(text: str, mention: _Mention) -> bool:
+    """Whether a label's whole sentence asserts it, and no later prose is likely to give the verdict in other words."""
+    before = SENTENCE_END.split(text[max(0, mention.start - _SENTENCE_CHARS) : mention.start])[-1]
+    after = text[mention.end : mention.end + _SENTENCE_CHARS]
+    lead = _INFERENCE.split(_QUOTATION.sub("text", before))[-1]
+    if _UNASSERTED.search(lead) or re.match(r"[^.!;\n]*\?", after) or _WITHDRAWN.search(after):
+        return False
+    goes_on = re.search(r"(?:[.!;](?!\S)|\n|, so )\W*\w", after)
+    return not goes_on or bool(_DIRECT.fullmatch(_words(lead)))
 
 
 def _is_bold(text: str, mention: _Mention) -> bool:
@@ -540,6 +547,8 @@ def _pattern(name: str) -> str:
 
 def _is_ordinary_word(written: str, before: str, after: str) -> bool:
     """Whether what looks like a label is an everyday word, as in "a magnet", "I think" or "no way to tell"."""
+    if written.lower() == "true" and after.startswith(" that "):
+        return True
     if written.lower() in ("no", "non", "none"):
         return bool(_WORD_FOLLOWS.match(after) or re.match(r"-\w", after))
     if written not in ("a", "A", "i", "I", "y") or _OPTION_NOUN.search(before):

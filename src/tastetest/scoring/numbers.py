@@ -72,6 +72,18 @@ SCALES = {
     "trillion": 12,
 }
 
+# Numbers in words are never read, but they may be what a reply answers with.
+_SMALL_NUMBERS = [
+    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
+    "eighteen nineteen",
+    "zéro one deux trois quatre cinq six sept huit neuf dix onze douze",
+    "cero uno dos tres cuatro cinco seis siete ocho nueve diez eleven doce",  # "once" is an English word
+    "zero eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf",
+]
+_TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
+NUMBER_WORDS = {word: value for language in _SMALL_NUMBERS for value, word in enumerate(language.split())}
+NUMBER_WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
+
 # After an amount of money, a short form is a magnitude. A "$" that is closed later opens a formula: $5m$.
 _SHORT_SCALES = {
     **dict.fromkeys(("k", "grand"), "thousand"),

@@ -15,7 +15,8 @@ from .clues import (
     figure_of,
     mentions_in,
 )
-from .numbers import NUMBER, exact_value
+from .numbers import NUMBER, NUMBER_WORDS, exact_value
+from .rivals import is_contested
 
 SENTENCE_END = re.compile(r"[.!?](?!\S)|[\n。]")
 _SENTENCE = re.compile(r"(?>(?:[^.!?\n。]|[.!?](?![*_]*(?!\S)))+)(?:[.!?][*_]*)?")
@@ -66,15 +67,15 @@ _ANNOUNCES = re.compile(
 _GOES_ON = re.compile(r"\b(?:Now|Next),? (?:let['’]s|we (?:need to|can|will)) (?!check|verify)[^.\n]*[.:]?\s*\Z")
 _BREAKS_OFF = re.compile(r"(?: [^\W\d]+){4} ?\Z")  # well past its number, and with no full stop
 _ASKS_AGAIN = re.compile(r"\b(?:how m(?:any|uch)|wie viele?|cuánt[oa]s?|combien)\b[^.?!]{0,200}\?\W*\Z", re.IGNORECASE)
-_NUMBER_WORDS = "zero|no|one|two|three|four|five|six|seven|eight|nine|ten|half|deux|trois|dos|tres|zwei|drei"
+_IN_WORDS = "|".join(["no", "half", *NUMBER_WORDS])
 # "So it takes one hour", after a working that ends in "= 60".
 _CONCLUDES_IN_WORDS = re.compile(
     r"\b(?:So|Thus|Therefore|Hence|Donc|Ainsi|Daher|Somit|Por lo tanto)\b[^.\n]{0,100}"
-    rf"\b(?:{_NUMBER_WORDS})\b|\bSince [^.\n]{{0,100}}n['’]t \w+ any\b"
+    rf"\b(?:{_IN_WORDS})\b|\bSince [^.\n]{{0,100}}n['’]t \w+ any\b"
 )
 # "..., so he can buy one ticket", and "He saves nothing, if he buys 18".
 _ANSWERS_IN_WORDS = re.compile(
-    rf", so \D*\b(?:{_NUMBER_WORDS})\b\D*\Z|\A\D*\b(?:no|nothing|kein\w*|nichts|nada|rien)\b\D*, (?:if|wenn|si) "
+    rf", so \D*\b(?:{_IN_WORDS})\b\D*\Z|\A\D*\b(?:no|nothing|kein\w*|nichts|nada|rien)\b\D*, (?:if|wenn|si) "
 )
 
 
@@ -92,8 +93,8 @@ def concluded_number(text: str) -> float | None:
     if TWO_ANSWERS.search(sentences[-1][0]):
         return None
     in_bold = [sentence for sentence in sentences if bold_numbers(sentence[0])]
-    number = choose(text, sorted({sentence.span() for sentence in [sentences[0], *in_bold[-1:], *sentences[-2:]]}))
-    return exact_value(number) if number else None
+    pick = choose(text, sorted({sentence.span() for sentence in [sentences[0], *in_bold[-1:], *sentences[-2:]]}))
+    return exact_value(pick.number) if pick and not is_contested(pick) else None
 
 
 def answer_in(sentence: str, before: str) -> re.Match[str] | None:
@@ -101,7 +102,8 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
     if TWO_ANSWERS.search(sentence):
         return None
     before = before[-_MAX_CHARS:] + "\n"
-    return choose(before + sentence, [(len(before), len(before + sentence))], is_marked=True)
+    pick = choose(before + sentence, [(len(before), len(before + sentence))], is_marked=True)
+    return pick.number if pick else None
 
 
 def ends_in_other_bold(text: str, value: float) -> bool:

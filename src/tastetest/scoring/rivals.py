@@ -1,0 +1,59 @@
+"""Whether another number of a reply could as well be its answer as the one that was picked.
+
+A wrong reply often has the right number too, as a step or in a remark. To pick that one would pass it unseen, whereas
+a right reply that gives None is marked as one that may be misread. So a pick needs positive support to stand.
+"""
+
+import re
+
+from .clues import CONCLUDES, OPENS_A_CONCLUSION, Pick, figure_of, follows_from, mentions_in
+from .numbers import NUMBER_WORDS
+
+_LONG_WORKING = 8  # figures. A working of so many ends in its result, where a short reply often ends in a remark.
+
+# Not "the two numbers", which the question gave.
+_IN_WORDS = re.compile(
+    rf"(?<!the )(?<!all )(?<!these )(?<!each )(?<!no )(?<!this )(?<!\()"
+    rf"\b(?:none|half(?! of)|{'|'.join(NUMBER_WORDS)})\b",
+    re.I,
+)
+# Words that set a number against the others of its own sentence, and those that also set a sentence against the rest.
+_CONTRAST = re.compile(r"\b(?:could be|might|though|although|whereas|used to|otherwise|no need)\b", re.IGNORECASE)
+_ASIDE = re.compile(
+    rf"{_CONTRAST.pattern}|\A\W*?\(|['’]d\b|\b(?:if|without|would|could|but|instead|ignoring"
+    r"|for (?:reference|comparison)|by the way|note that|remember|careful|don['’]t)\b",
+    re.IGNORECASE,
+)
+_LIST_ITEM = re.compile(r" *[-*•|] ")
+_OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
+
+
+def is_contested(pick: Pick) -> bool:
+    """Whether the number that the clues picked from prose has a rival which nothing rules out."""
+    number, sentence = pick
+    figure, text = figure_of(number), sentence.text
+    is_bold = number.start("digits") in sentence.bold
+    earlier = {mention.figure for mention in sentence.earlier} - {figure}
+    is_restated = bool(sentence.earlier) and sentence.earlier[-1].figure == figure
+    if not pick.is_worked_out and not OPENS_A_CONCLUSION.match(text):
+        if earlier and _ASIDE.search(text):
+            return True  # "It costs $35. It used to be $50."
+        if _CONTRAST.search(text, sentence.numbers[0].end(), number.start()):
+            return True  # "It is 17, though it could be 19."
+        if not (is_bold or is_restated or CONCLUDES.search(text)) and len(sentence.earlier) < _LONG_WORKING:
+            if _IN_WORDS.search(sentence.before + text + sentence.after):
+                return True  # "Three attempts lock it. Try again after 5 minutes."
+            if earlier and not follows_from(figure, sentence.earlier):
+                return True  # "It had 365 days. Only leap years have 366."
+    head, rest = sentence.before + text[: number.end()], text[number.end() :] + sentence.after
+    return goes_on(head, rest, needs_a_conclusion=not (is_bold and _LIST_ITEM.match(text)))
+
+
+def goes_on(head: str, rest: str, *, needs_a_conclusion: bool = True) -> bool:
+    """Whether the `rest` of a reply concludes with a new figure, and never returns to the last one of its `head`."""
+    seen = [mention.figure for mention in mentions_in(head)]
+    later = [mention for mention in mentions_in(rest) if not mention.is_operand]
+    new = [mention for mention in later if mention.figure not in seen]
+    if not seen or not new or any(mention.figure == seen[-1] for mention in later):
+        return False
+    return not needs_a_conclusion or bool(CONCLUDES.search(_OWN_WORDS.sub("", rest[: new[-1].start], count=1)))

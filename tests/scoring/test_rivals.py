@@ -1,0 +1,76 @@
+"""A reply must not pass on a number or a label that it only mentions on the way to another, or in a remark."""
+
+import pytest
+
+from tastetest import final_number, match_label
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Each train covers **230 miles**, so together they cover 460 miles.",
+        "- Flights: $120\n- Hostel: $55\n- Running total: **$175**\n- Meals: $35\n\nYou will need $210.",
+        "She makes $26 a day. If she did not sell the muffin eggs, the answer would be 18.",
+        "She sells \\boxed{9} eggs at 2 each. So the total is 18.",
+        "There are \\boxed{56} chairs. With 8 in a row, that is 56 / 8 = 7 rows.",
+        "The dough weighs \\boxed{1500} g.\n\nAnswer: 6 bases",
+        "Delivery is free from $35. It used to be $50.",
+        "Profit = 50 - 34 = $16\n\n(Before the bus fare, the profit is **$20**.)",
+        "I make it 17, though it could be 19.",
+        "That year had 365 days. Only leap years have 366.",
+        "Three failures lock the account. You can try again after 5 minutes.",
+        "We can rule out 50.",
+    ],
+)
+def test_a_number_with_a_rival_is_not_read(reply):
+    assert final_number(reply) is None
+
+
+@pytest.mark.parametrize(
+    ("reply", "number"),
+    [
+        ("Assuming 3 to a box, the answer would be 18, since there are 6 boxes.", 18),
+        ("She makes $18 a day. If nothing changes, the answer is 18.", 18),
+        ("Tom has 3 boxes of 9 pens. He has 27 pens.", 27),
+        ("Tom has two boxes of pens, so he has 18.", 18),
+        ("The sum of the two numbers is 42.", 42),
+        ("He had 50. But 50 - 20 = 30 is left.", 30),
+        ("She makes \\boxed{18}. She sells 9 eggs, so that is 18 dollars.", 18),
+        ("The final answer is \\boxed{18}. So she is 2 short.", 18),
+        ("Ann has 3, 5, 7 and 11. Bo has 13, 17, 19 and 23. The sum of them all is 98.", 98),
+    ],
+)
+def test_a_number_with_support_is_read(reply, number):
+    assert final_number(reply) == number
+
+
+@pytest.mark.parametrize(
+    ("reply", "labels"),
+    [
+        ("If it were sincere, this would be positive. It is sarcasm.", ["positive", "negative"]),
+        ("Whether it's urgent depends on the deadline.", ["urgent", "routine"]),
+        ("What counts as high in your team?", ["high", "low"]),
+        ("Her oxygen is low. This is an emergency.", ["high", "low"]),
+        ("The brochure says yes, so many are surprised to be refused.", ["yes", "no"]),
+        ("The answer would be yes if it named a date.", ["yes", "no"]),
+        ("This is ham. On closer inspection, it is a scam.", ["spam", "ham"]),
+        ("Toxic, I thought at first. They are song lyrics.", ["toxic", "fine"]),
+        ("A. The nucleus stores DNA, so no. The mitochondria do it.", list("ABCD")),
+        ("It is true that he won the prize for something else.", ["true", "false"]),
+    ],
+)
+def test_a_label_that_is_supposed_reported_or_withdrawn_is_not_read(reply, labels):
+    assert match_label(reply, labels) is None
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "Based on the text, this email is spam. It has three odd links.",
+        "The sender wants a bank transfer, so it is spam. Delete it.",
+        "The note from the prince is spam.",
+        "Spam. The sender actually asks for a password.",
+    ],
+)
+def test_a_label_that_is_the_verdict_is_read_whatever_follows(reply):
+    assert match_label(reply, ["spam", "ham"]) == "spam"
