@@ -259,6 +259,39 @@ def test_of_a_conversation_in_two_exports_the_newer_version_counts(cli, key, fil
     assert sorted(row["response"] for row in rows_of("logs")) == ["Here.", "Here.", "Hi.", "Now."]
 
 
+def test_a_record_with_no_id_is_known_in_a_later_export_by_its_time_and_its_words(imported):
+    def record(user, second, **more):
+        said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]
+        return {"timestamp": f"2026-01-01T10:00:0{second}Z", "user": user, "messages": said, **more}
+
+    files = {
+        "a.jsonl": [record("al", 1, exported_at="2026-01-02"), record("bo", 2)],
+        "b.jsonl": [record("al", 1, exported_at="2026-01-03", rating=1), record("cy", 2), record("bo", 3)],
+    }
+    for name, records in files.items():
+        Path(name).write_text("\n".join(map(json.dumps, records)))
+    assert imported(*files)["copies"] == 1
+    assert sorted(column("logs", "user")) == ["al", "bo", "bo", "cy"]
+
+
+def test_retried_failures_are_counted_and_each_model_is_listed(cli, imported):
+    asked = [turn("user", "Hours?")]
+    records = [
+        {"timestamp": "2026-01-01T10:00:00Z", "model": "gpt-4o", "messages": asked, "error": "500"},
+        {"timestamp": "2026-01-01T10:00:02Z", "model": "gpt-4o", "messages": asked, "response": "9 to 5."},
+        {"timestamp": "2026-01-01T11:00:00Z", "model": "o3", "messages": [turn("user", "Hi")], "response": "Hi."},
+    ]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    result = imported("a.jsonl", "--answer-from", "all")
+    assert (result["rows"], result["retried"]) == (2, 1)
+
+    def short(prediction: str) -> bool:
+        return len(prediction) < 9
+
+    assert cli("score", "experiments/logs.csv", "--name", "scored", on=Eval("a", None, None, [short])).code == 0
+    assert [run["model"] for run in cli("list", "--json").json["runs"]] == ["gpt-4o + o3"] * 2
+
+
 def test_conversations_that_only_share_an_id_and_an_opening_are_all_kept(cli):
     asked, answered = [turn("user", "Where?")], [turn("user", "Where?"), turn("assistant", "Here.")]
     days = {

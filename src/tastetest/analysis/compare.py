@@ -439,9 +439,11 @@ def _compare(
     base = board.runs[0]
     base_cases, candidate_cases = base.cases, candidate.cases
     if base_cases.isdisjoint(candidate_cases):
+        fix = "give both an `id` column. If a column differs because it is an output, name it with --ignore"
+        if base.run.record.logs and candidate.run.record.logs:
+            fix = "import each log with --column id=FIELD, where that field is the same for one case in both"
         raise UsageError(
-            f"{base.run.name} and {candidate.run.name} have no case in common. Run both on one dataset, or give both "
-            "an `id` column. If a column differs because it is an output, name it with --ignore."
+            f"{base.run.name} and {candidate.run.name} have no case in common. Run both on one dataset, or {fix}."
         )
     before, after = base.by_case(), candidate.by_case()
     order = draw_order([candidate, base])

@@ -50,7 +50,8 @@ def settings_of(run: Run) -> dict[str, str]:
     for column in setting_columns(run):
         name = column_key(column) if column_key(column) in ("model", "prompt") else column
         for cell in filter(None, map(as_text, run.values(column, slice(1)))):
-            settings[name] = cell
+            if cell not in settings.get(name, "").split(" + "):  # a log may have several models
+                settings[name] = cell
     return settings
 
 

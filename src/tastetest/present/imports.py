@@ -29,6 +29,8 @@ class Imported:
     """How many records were left out because another file has them too, or a newer version of them."""
     renamed: int = 0
     """How many rows got a suffix, since an earlier one has their id."""
+    retried: int = 0
+    """How many failed requests are no row of their own, since the same one was answered soon after."""
     leaks: int = 0
     """How many replies held a secret."""
     metadata: list[str] = field(default_factory=list)
@@ -66,8 +68,11 @@ def describe_import(result: Imported) -> list[Block]:
         blocks.append(f"Records that are in two files, and count once: {result.copies:,}.")
     if result.renamed:
         blocks.append(
-            f"Kept, though an earlier row has the same id, or with none the same question: {result.renamed:,}."
+            f"Kept, though an earlier row has the same id, or with none the same question: {result.renamed:,}. "
+            "To let each question count once in a verdict, compare with --cluster question."
         )
+    if result.retried:
+        blocks.append(f"Failed requests that count as retried, since the same was soon answered: {result.retried:,}.")
     if result.crashes:
         blocks.append(f"{result.crashes:,} ended in an error or with no reply, and will score as failures.")
     if result.not_named:
@@ -128,6 +133,7 @@ def import_json(result: Imported) -> dict[str, Any]:
         "found": result.found,
         "rows": result.rows,
         "copies": result.copies,
+        "retried": result.retried,
         "calls": result.calls,
         "tool_calls": result.tool_calls,
         "replies_with_secrets": result.leaks,

@@ -226,7 +226,8 @@ def detectable_gap(differences: Units, width: float | None) -> float | None:
     noise = (Z + _Z_POWER) * error
     if width:  # `units_to_show`, solved for the gap
         unseen = _UNSEEN * width / differences.effective
-        return unseen / 2 + math.hypot(unseen / 2, noise)
+        gap = unseen / 2 + math.hypot(unseen / 2, noise)
+        return gap if gap <= width else None
     return max(noise, FEWEST_CHANGES * _typical(differences, width) / n)
 
 

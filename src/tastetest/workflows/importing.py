@@ -149,8 +149,11 @@ def _identity(entry: Logged) -> int | None:
     name = entry.id or fields.get("conversation_id")
     if name and not (entry.is_part or entry.trace_id):
         return hash((str(name), entry.repeat, *_said(entry)[:1]))
-    if name or entry.ended_at or any(map(_TIMESTAMP.search, fields)):
+    times = [str(fields[key]) for key in sorted(fields) if _TIMESTAMP.search(key) and not _OF_THE_EXPORT.search(key)]
+    if name:
         return hash(repr(entry))
+    if entry.ended_at or times:
+        return hash((entry.trace_id, entry.ended_at, *times, *_said(entry)))
     return None
 
 
@@ -206,6 +209,8 @@ def _read_trials(
             continue
         places, entries = zip(*map(parts.__getitem__, group), strict=True)
         entry = join_records(entries, kinds)
+        if entry.calls and entry.outcome.reply and not entries[0].trace_id:
+            result.retried += sum(not each.outcome.reply for each in entries if each.calls)
         entry.may_have_answered |= len(group) == 1 and records.may_have_been_retried(group[0])
         yield _Found(f"{places[0]} ({entry.id})" if entry.id else places[0], entry)
     for group in traces.values():
