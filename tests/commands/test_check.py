@@ -11,7 +11,7 @@ import pytest
 from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider, Reply
 
-from tastetest import Eval, complete, final_number, judge
+from tastetest import Eval, ToolCall, complete, final_number, judge
 from tastetest.core.env import PLACEHOLDER_KEY
 from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
 from tastetest.store.baselines import replies_of
@@ -498,7 +498,90 @@ def test_a_tool_that_now_fails_on_the_baselines_own_call_fails_the_check(cli, pr
     stock.clear()
     for _ in range(2):
         (failure,) = checked(cli, spec)[0]["gate"]["failures"]
-        assert failure.startswith("A tool now fails (Error: KeyError: 'question 3')")
+        assert failure.startswith("The tool look_up now fails in 1 trial")
+        assert "(Error: KeyError: 'question 3')" in failure
+
+
+def shop(provider, settings):
+    """An agent whose tool has the name and the result in `settings`, and which calls it if the model is willing."""
+
+    def tool(item: str) -> str:
+        return settings["result"]
+
+    async def agent(question: str) -> str:
+        tool.__name__ = settings["name"]
+        return (await complete(question, system=settings["system"], tools=[tool], model="gpt-4o")).text
+
+    def called(tool_calls: list[ToolCall], expected: str) -> bool:
+        return [call.name for call in tool_calls] == [expected]
+
+    def respond(call):
+        last = call.body["messages"][-1]
+        if last["role"] == "user" and settings["system"] != "Be lazy.":
+            return Reply("", tool_calls=[(settings["name"], {"item": last["content"]})])
+        return "Done."
+
+    provider.respond = respond
+    cases = [{"id": n, "question": f"item {n}", "expected": "find"} for n in range(12)]
+    return Eval("shop", cases, agent, [called])
+
+
+@pytest.mark.parametrize(
+    ("before", "now", "fails"),
+    [
+        ("3 left", "Error: no such table", True),
+        ("3 left", "An error occurred while running the tool. Please try again.", True),
+        ("3 left", '{"error": "no such table"}', True),
+        ("3 left", "KeyError: 'x'", True),
+        ("3 left", '{"error": null, "left": 4}', False),
+        ("3 left", "Error rates are low.", False),
+        ("Error: sold out", "Error: none left", False),
+    ],
+)
+def test_a_tool_that_now_fails_is_found_though_the_prompt_changed_and_no_score_fell(cli, provider, before, now, fails):
+    settings = {"name": "find", "result": before, "system": "Help."}
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    settings |= {"result": now, "system": "Help, please."}
+    failures = checked(cli, spec)[0]["gate"]["failures"]
+    assert [failure.startswith("The tool find now fails in 12 trials") for failure in failures] == [True] * fails
+
+
+@pytest.mark.parametrize(("system", "passes"), [("Help.", True), ("Be lazy.", False)])
+def test_a_rename_in_the_code_and_the_cases_is_no_gain_and_hides_no_loss(cli, provider, system, passes):
+    settings = {"name": "find", "result": "3 left", "system": "Help."}
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    settings |= {"name": "get", "system": system}
+    spec.dataset[:] = [case | {"expected": "get"} for case in reversed(spec.dataset[1:])]
+    result, _ = checked(cli, spec)
+    (comparison,) = result["comparisons"]
+    assert (comparison["verdict"], comparison["if_right"][0], result["gate"]["passed"]) == ("unclear", 1, passes)
+    assert "today's grading fails 11 of its answers that passed as committed" in " ".join(result["conclusion"])
+    assert all("passed as committed" in failure for failure in result["gate"]["failures"])
+
+
+def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, provider):
+    settings = {"name": "find", "result": "3 left", "system": "Help."}
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    settings["system"] = "Help, please."
+    spec.dataset[:] = [case | {"expected": "get"} for case in spec.dataset]
+    result, _ = checked(cli, spec)
+    assert (result["comparisons"][0]["if_right"], result["gate"]["passed"]) == (None, True)
+
+
+def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
+    secrets = ["sk_live_51Hq8Zr2LmX0aB7cD4eF9gH", "Tr0ub4dor!x9"]
+    result = json.dumps({"key": secrets[0], "password": secrets[1], "left": 3})
+    spec = shop(provider, {"name": "find", "result": result, "system": "Help."})
+    asks = provider.respond
+    provider.respond = lambda call: asks(call) if len(call.body["messages"]) < 3 else f"It says {result}"
+    accepted(cli, spec)
+    assert provider.calls[-1].body["messages"][-1]["content"] == result
+    assert checked(cli, spec)[0]["unchanged"]
+    written = b"".join(path.read_bytes() for path in Path.cwd().rglob("*") if path.is_file())
+    assert b"left" in written and not [secret for secret in secrets if secret.encode() in written]
 
 
 def test_what_is_unchanged_meets_any_margin_unless_it_is_drawn_again(cli, quiz):

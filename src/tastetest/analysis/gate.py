@@ -90,11 +90,19 @@ class WorseOnReplay:
     """The case of each trial that got worse."""
     gained: int
     questions: Mapping[Hashable, str]
-    tool_error: str
-    """The first of their errors, if some got those replies only until a tool failed."""
 
 
-Failure = WorseOnReplay | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
+@dataclass
+class FailingTool:
+    """A tool that gives an error, for arguments on which it gave the base a result."""
+
+    name: str
+    error: str
+    """The first of its errors."""
+    trials: int
+
+
+Failure = WorseOnReplay | FailingTool | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
 
 
 def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failure]:
@@ -141,21 +149,21 @@ def _loss_on_replay(
 ) -> WorseOnReplay | None:
     metric = candidate.run.record.metrics.get(board.metric)
     has_judge = metric is not None and metric.judge_model
-    changes, lost, tool_error = [], [], ""
+    outdated = board.passed_as_committed()
+    changes, lost = [], []
     for old, new in pairs:
         trial, before, after = candidate.run.trials[new], base.values[old], candidate.values[new]
-        if not (trial.replayed or trial.tool_error) or before is None or after is None:
+        if not trial.replayed or before is None or after is None or old in outdated:
             continue
         if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
             continue  # its verdict on a new answer is a new draw
         change = round(after - before, 9) * board.direction
-        changes.append(change if trial.replayed else min(change, 0))  # a gain after a tool's error is luck
+        changes.append(change)
         if change < 0:
             lost.append(candidate.keys[new])
-            tool_error = tool_error or trial.tool_error
     if round(sum(changes), 6) >= 0:
         return None
-    return WorseOnReplay(board.metric, lost, sum(change > 0 for change in changes), questions, tool_error)
+    return WorseOnReplay(board.metric, lost, sum(change > 0 for change in changes), questions)
 
 
 def _faults(comparison: Comparison) -> Iterator[Fault]:

@@ -11,6 +11,7 @@ from ..core.notation import is_plain_number
 from ..core.run import Run
 from ..core.scale import Scale, passing_grades, read_scores
 from ..core.table import as_text
+from ..core.trial import PASSED_AS_COMMITTED
 from ..stats.intervals import Interval, Units, clustered_wilson, mean_interval, units_of, wilson
 from .pairing import PairedRun
 from .usage import usage_metric, usage_values
@@ -276,6 +277,12 @@ class Scoreboard:
             marked = [] if self.correction else scores.run.misread_rows(self.score_column)
             self._misread[scores] = frozenset(row for row in marked if scores.values[row] not in (None, self.best))
         return self._misread[scores]
+
+    def passed_as_committed(self) -> Rows:
+        """Those of the base's `misread` rows that are in doubt because a `check` graded them by new rules."""
+        base = self.runs[0]
+        errors = {row: base.run.trials[row].scores[self.score_column].error for row in self.misread(base)}
+        return frozenset(row for row, error in errors.items() if error == PASSED_AS_COMMITTED)
 
     def with_right(self, scores: ScoredRun, rows: Rows) -> ScoredRun:
         """A run's scores, with these rows at the best score."""

@@ -32,7 +32,7 @@ def accept(arguments: Namespace) -> int:
     experiments = short_path(experiments_folder(arguments))
     path = locate(arguments.run, experiments)
     run, scores_before = listed_run(path), {}
-    if run.eval and (baseline := baseline_path(experiments.parent, run.eval)).exists():
+    if run.eval and not arguments.json and (baseline := baseline_path(experiments.parent, run.eval)).exists():
         scores_before = {score.metric: f", which was {score.text}" for score in listed_run(baseline).scores}
     accepted = baselines.accept(path, experiments.parent)
     if arguments.json:
@@ -137,7 +137,7 @@ def _apply_gate(
 ) -> tuple[dict[str, Any], list[Block], list[Block]]:
     """One eval's result: as JSON, for the terminal, and with its conclusion first. This also writes its page."""
     from ..analysis.compare import compare
-    from ..analysis.gate import gate_failures, worse_on_replay
+    from ..analysis.gate import FailingTool, gate_failures, worse_on_replay
     from ..present import gate
     from ..present.comparison import describe_comparison
     from ..present.export import comparison_json
@@ -175,12 +175,15 @@ def _apply_gate(
         margins=margins,
         same_grader=True,  # one command has just graded both
     )
-    has_same_scores = not any(each.gained or each.lost for each in analysis.comparisons)
+    has_same_scores = not any(
+        each.gained or each.lost or each.scoreboard.passed_as_committed() for each in analysis.comparisons
+    )
     if checked.is_exact and has_same_scores:  # nothing was drawn, so there is no noise to allow for
         for each in analysis.comparisons:
             each.against_margin = replace(each.against_margin, interval=(0.0, 0.0))
     failures = gate_failures(analysis, _without(by_metric(arguments, "floor"), foreign))
     failures += worse_on_replay(analysis, checked.pairs)
+    failures += [FailingTool(name, errors[0], len(errors)) for name, errors in checked.tool_errors.items()]
     verdict = gate.describe(failures, has_margin=bool(margins))
     if arguments.html:
         from ..web.library import Selection

@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
+from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
@@ -64,7 +65,7 @@ _PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut 
 )
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
-# Secrets in a log, known by the name of their field or variable. A live run's rows are never searched for these.
+# Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
 _LOGGED_WORDS = (
     r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key"
     r"|api key provided|token|cookie|authorization"
@@ -404,6 +405,15 @@ def notice_secrets(text: str) -> list[re.Match[str]]:
         _registry.add(Secret(match[1], "secret", is_certain=False))  # however short it is, it can then be put back
         remember_secret(match[1])
     return found
+
+
+def notice_tool_secrets(result: str) -> None:
+    """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does."""
+    found = {key[0] for key in chain(_KEY_IN_TEXT.finditer(result), _WEB_TOKEN.finditer(result)) if _is_key(key)}
+    _without_named(result, "", found)
+    for value in found:
+        if _GENERATED.fullmatch(value) and not _EXAMPLE.fullmatch(value):
+            remember_secret(_SCHEME.sub("", value))
 
 
 def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:

@@ -73,6 +73,8 @@ class Usage:
 
 MAY_BE_MISREAD = "may be misread"
 """The `error` of a failed score that would be the best if a helper had read the answer another way. CSVs hold it."""
+PASSED_AS_COMMITTED = "passed as committed"
+"""In a `check`: the `error` of a baseline's answer that fails today's grading, but may have been right for its code."""
 
 
 class Score(NamedTuple):
@@ -86,7 +88,8 @@ class Score(NamedTuple):
 
     @property
     def may_be_misread(self) -> bool:
-        return self.error == MAY_BE_MISREAD
+        """Whether it counts as wrong, but no verdict may rest on that."""
+        return self.error in (MAY_BE_MISREAD, PASSED_AS_COMMITTED)
 
     @property
     def is_real(self) -> bool:
@@ -110,8 +113,6 @@ class Trial:
     """The case's place in the random order of a run that could stop early."""
     replayed: bool = False
     """In a `check`: whether the task made calls, the baseline answered them all, and no other host was used."""
-    tool_error: str = ""
-    """In a `check`: the error that a tool now gives for one of the baseline's own calls to it."""
 
     @property
     def scored(self) -> bool:

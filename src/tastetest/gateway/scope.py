@@ -23,7 +23,7 @@ from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
 from ..core.run import HostUse
 from ..core.runtime import LoopLagMonitor, on_loop, running_loop
-from ..core.secrets import Masked, holds_logged_secret, notice_secrets, without_credentials
+from ..core.secrets import Masked, holds_logged_secret, notice_secrets, notice_tool_secrets, without_credentials
 from .call_store import Replay
 from .endpoint import Answer
 from .errors import describe, is_forgotten, is_temporary, may_be_billed
@@ -135,6 +135,8 @@ class Traffic:
                 return earlier
         alike.append(message)
         notice_secrets(message.text)
+        if message.role == "tool":
+            notice_tool_secrets(message.text)
         return message
 
     def latency(self, calls: Sequence[Call]) -> float:
@@ -278,21 +280,6 @@ class CallRecorder:
         if not (store.has_baseline and self.calls):
             return False
         return self._has_only_replays() and all(map(store.is_accepted, self._keys))
-
-    def new_tool_error(self) -> str:
-        """The error of a tool, if that is where the task left the baseline's replies. Else empty."""
-        store, last = self.gateway.store, None
-        if not store.has_baseline:
-            return ""
-        for call, key in zip(self.calls, self._keys, strict=False):
-            if not store.is_accepted(key):
-                break
-            last = call.reply
-        else:
-            return ""
-        results = [asked.result or "" for asked in last.tool_calls] if last else []
-        # If only some failed, it may be another's result that changed.
-        return results[0] if results and all(result.startswith("Error: ") for result in results) else ""
 
     def _assign_key(self, request: Request) -> tuple[str, str]:
         """Return the call's own key, and the key to look it up by, which differs if an older format stored it."""

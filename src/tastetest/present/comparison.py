@@ -32,7 +32,7 @@ from .figures import (
 )
 from .judges import truth_notes
 from .race import describe_race, sequential_test_note, short_base_note
-from .verdict import NOT_CALLED_BETTER, gaps, headline, left_out, margin_text, worst_cases
+from .verdict import NOT_CALLED_BETTER, doubt_text, gaps, headline, left_out, margin_text, worst_cases
 
 NOT_SET = "-"
 _MOST_DIFF_LINES = 4
@@ -110,7 +110,7 @@ def caveats(comparison: Comparison) -> Iterator[str]:
         yield f"A run that could stop early gets no verdict on {scoreboard.metric}. {fix}"
         return
     if result.rests_on_reading:
-        yield "Whether they differ rests on answers that may be misread."
+        yield f"Whether they differ rests on {doubt_text(scoreboard)}."
     elif result.held_back:
         yield NOT_CALLED_BETTER
     elif result.verdict == "unclear" and result.cases_needed and comparison.no_worse is None:

@@ -6,6 +6,7 @@ from typing import Any
 from ..analysis.compare import Comparison
 from ..analysis.gate import (
     FailedComparison,
+    FailingTool,
     Failure,
     Fault,
     MissingMetric,
@@ -20,7 +21,7 @@ from ..store.files import script_name
 from .blocks import Block, Heading, case_list, plural
 from .figures import figure_text, means_text, score_text
 from .race import stopped_reason
-from .verdict import ASK_FOR_A_MARK, headline, margin_text, misread_in
+from .verdict import ASK_FOR_A_MARK, doubt_text, headline, margin_text, misread_in
 
 
 def describe(failures: Sequence[Failure], *, has_base: bool = True, has_margin: bool = False) -> list[Block]:
@@ -46,11 +47,15 @@ def _reason(failure: Failure) -> str:
     match failure:
         case FailedComparison(comparison, fault):
             return _fault(comparison, fault)
-        case WorseOnReplay(metric, lost, gained, questions, tool_error):
-            cause = f"A tool now fails ({shorten(tool_error, 120)}). " if tool_error else ""
-            return cause + (
+        case WorseOnReplay(metric, lost, gained, questions):
+            return (
                 f"On the baseline's own replies, {plural(len(lost), 'trial')} got worse on {metric} and {gained:,} "
                 f"better. That is the code, and not luck: {case_list(list(dict.fromkeys(lost)), questions)}"
+            )
+        case FailingTool(name, error, trials):
+            return (
+                f"The tool {name} now fails in {plural(trials, 'trial')}, on arguments that worked in the baseline "
+                f"({shorten(error, 160)}). If that is meant, accept this run."
             )
         case MissingMetric(run, metric):
             return (
@@ -71,6 +76,8 @@ def _reason(failure: Failure) -> str:
 
 def _rests_on_reading(comparison: Comparison) -> str:
     board = comparison.scoreboard
+    if board.passed_as_committed():
+        return f"That rests on {doubt_text(board)}. Read the new answers, and if nothing is lost, accept this run."
     if board.misread(board.scores_of(comparison.candidate.run)):
         return f"That rests on answers that may be misread. {ASK_FOR_A_MARK}"
     return "That rests on answers of the base that may be misread. Read them, and if nothing is lost, replace the base."

@@ -127,7 +127,7 @@ def margin_text(comparison: Comparison) -> str:
         return f"{text} With its unscored and missing cases at the worst score, {supported}."
     needed = cases_for_margin(board, result, margin)
     if needed is None and result.if_right:
-        return f"{text} Allowing for the answers that may be misread, {supported}."
+        return f"{text} Allowing for the {doubt_text(board)}, {supported}."
     if needed is None:
         return f"{text} The loss seen is at least that large, and {supported}."
     return f"{text} That takes about {needed:,} cases; {supported}."
@@ -177,7 +177,7 @@ def _verdict_of_two(pair: Comparison) -> Claim:
     elif not pair.is_tested:
         text = f"No verdict on {metric} ({means}), since a run could stop early."
     elif result.rests_on_reading:
-        text = f"No verdict on {metric}: {means}, but it rests on answers that may be misread."
+        text = f"No verdict on {metric}: {means}, but it rests on {doubt_text(board)}."
     elif result.held_back:
         text = f"{candidate.name} is not shown to be better on {metric} ({means}): {_HELD_BACK}."
     elif worst_cases(pair):
@@ -194,6 +194,13 @@ def _verdict_of_two(pair: Comparison) -> Claim:
     return Claim(text, "unclear", candidate, metric)
 
 
+def doubt_text(board: Scoreboard) -> str:
+    """Which answers make a metric's figures ranges."""
+    if board.passed_as_committed():
+        return "old answers that passed as committed, and fail today's expected values or metric"
+    return "answers that may be misread"
+
+
 def misread_text(metric: str, count: int, run: Run | None = None) -> str:
     """Say why a metric's figure is a range, and what to do about it. `run` is named if it is one of several."""
     answers = plural(count, "failed answer")
@@ -204,7 +211,14 @@ def misread_text(metric: str, count: int, run: Run | None = None) -> str:
 
 def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
     """The `misread_text` of one of several runs, if it needs one."""
-    if rows := board.misread(board.scores_of(run)):
+    rows = board.misread(board.scores_of(run))
+    if run is board.runs[0].run and (outdated := board.passed_as_committed()):
+        rows -= outdated
+        yield (
+            f"{run.name} is given as a range on {board.metric}, since today's grading fails {len(outdated):,} of its "
+            "answers that passed as committed. After a rename, those were right for their code."
+        )
+    if rows:
         yield misread_text(board.metric, len(rows), run)
 
 

@@ -129,7 +129,7 @@ class Worker:
             result, scope = await self._attempt(function, read_output, job, None, run_on, Replay.PACED)
         self._outcomes.remember(job.key, result, scope)
         output = self._output(job, result, scope)
-        replayed, tool_error = scope.has_only_accepted_replies(), scope.new_tool_error()
+        replayed = scope.has_only_accepted_replies()
         traffic = scope.traffic
         scope.traffic = Traffic()  # a timer or a kept connection may still hold the scope, and calls may be large
 
@@ -142,7 +142,7 @@ class Worker:
                 self._shared.answers.remember(job.key, arguments, output, usage.latency_s)
             if not output.error and result.latency_s is None:
                 self._session.user_code.stalls.explain_blank()
-        return Trial(job.repeat, output, usage, calls=traffic.calls, replayed=replayed, tool_error=tool_error)
+        return Trial(job.repeat, output, usage, calls=traffic.calls, replayed=replayed)
 
     def _stored_answer(self, job: Job, arguments: Mapping[str, Any]) -> Trial | None:
         """The trial that `--resume` reuses, if the task answered it without a visible call."""

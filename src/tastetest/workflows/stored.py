@@ -54,6 +54,8 @@ class DatasetChanges:
     old_cases: int = 0
     rows: list[int] = field(default_factory=list)
     """For each stored answer that still has its case: that case's row in today's dataset."""
+    old_rows: list[int] = field(default_factory=list)
+    """And its own row in the stored run."""
     added: list[str] = field(default_factory=list)
     removed: list[str] = field(default_factory=list)
     corrected: list[str] = field(default_factory=list)
@@ -132,11 +134,11 @@ def plan_regrading(
         raise UsageError(f"--dataset needs a run that evals.py made, and {path} is not one. Correct its cells instead.")
     stored_record = read_record(path)
     old = from_table(path.stem, table, stored_record, scores=False)
-    changes, kept = _match_cases(spec, old, today)
-    if not kept:
+    changes = _match_cases(spec, old, today)
+    if not changes.rows:
         return None, changes
 
-    results = _without(table, list(old.cases.columns)).take(kept)
+    results = _without(table, list(old.cases.columns)).take(changes.old_rows)
     taken = set(map(column_key, results.columns)) | labels_of_old_answers(today)
     cases, roles = {}, {}
     for name, cells in today.take(changes.rows).columns.items():
@@ -153,8 +155,8 @@ def plan_regrading(
     return _plan_scoring(spec, options, (), table, _Regraded(record, old.cases), baseline), changes
 
 
-def _match_cases(spec: EvalSpec, old: Run, today: Table) -> tuple[DatasetChanges, list[int]]:
-    """Find each stored answer's case in `today`. Returns the changes, and the rows of `old` that have one."""
+def _match_cases(spec: EvalSpec, old: Run, today: Table) -> DatasetChanges:
+    """Find each stored answer's case in `today`."""
     shared = {}  # today's name for a column, to the run's
     for name in today.columns:
         column = old.cases.find(f"dataset_{name}", name)
@@ -174,12 +176,11 @@ def _match_cases(spec: EvalSpec, old: Run, today: Table) -> tuple[DatasetChanges
     row_of = _pair_rows(before, now, list(first_row.values()), inputs)
 
     changes = _changes(before, now, list(first_row.values()), row_of, known_by[0])
-    kept = []
     for old_row, key in enumerate(old_keys):
         if first_row[key] in row_of:
-            kept.append(old_row)
+            changes.old_rows.append(old_row)
             changes.rows.append(row_of[first_row[key]])
-    return changes, kept
+    return changes
 
 
 def _inputs_among(names: Sequence[str], spec: EvalSpec, old: Run, today: Table) -> list[str]:
