@@ -189,18 +189,19 @@ def test_a_key_in_the_answer_of_a_task_with_no_call_is_not_in_the_journal(cli, p
 
 
 def test_a_tool_may_hand_the_model_a_canary(cli, provider, monkeypatch):
-    monkeypatch.setenv("CANARY_API_KEY", CANARY)
+    key = "canary-41be06d9c7a3f582"  # not CANARY, since a secret keeps the first name that it is seen under
+    monkeypatch.setenv("CANARY_API_KEY", key)
 
     def settings() -> str:
         """Read the settings."""
-        return CANARY
+        return key
 
     async def task(question):
         return await complete(question, tools=[settings])
 
     provider.respond = lambda call: call.text if len(call.turns) > 1 else Reply(tool_calls=[("settings", {})])
     cli(*RUN, on=Eval("e", questions(1), task, [keeps_quiet]))
-    assert (column("run", "keeps_quiet"), CANARY in everything_written()) == (["0"], False)
+    assert (column("run", "keeps_quiet"), key in everything_written()) == (["0"], False)
 
 
 def test_a_password_that_the_model_made_up_is_no_secret(spawn, provider):
