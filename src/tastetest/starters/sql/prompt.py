@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tastetest import complete
 
-HERE = Path(__file__).parent
+DATABASE = Path(__file__).parent / "evals" / "library.sql"
 PROMPTS = {
     "plain": "Write one SQLite query that answers the question. Reply with SQL only.",
     "careful": "Write one SQLite query that answers the question. Select only the columns that are asked for, in that "
@@ -17,10 +17,10 @@ PROMPTS = {
 def connect() -> sqlite3.Connection:
     """A new copy of the database. For a file of your own, return this instead:
 
-    sqlite3.connect(f"{(HERE / 'my.db').as_uri()}?mode=ro", uri=True)
+    sqlite3.connect(f"{DATABASE.with_name('my.db').as_uri()}?mode=ro", uri=True)
     """
     database = sqlite3.connect(":memory:")
-    database.executescript((HERE / "evals" / "library.sql").read_text(encoding="utf-8"))
+    database.executescript(DATABASE.read_text(encoding="utf-8"))
     return database
 
 
