@@ -274,6 +274,15 @@ def test_a_record_with_no_id_is_known_in_a_later_export_by_its_time_and_its_word
     assert sorted(column("logs", "user")) == ["al", "bo", "bo", "cy"]
 
 
+@pytest.mark.parametrize("time", ["createdAt", "start_time", "date"])
+def test_many_records_of_one_time_and_text_count_once_each(imported, time):
+    said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]
+    records = [{time: "2026-01-01", "user": f"u{n // 25}", "messages": said} for n in range(50)]
+    for name in ("a.jsonl", "b.jsonl"):
+        Path(name).write_text("\n".join(map(json.dumps, records)))
+    assert imported("a.jsonl", "b.jsonl")["rows"] == 50
+
+
 def test_retried_failures_are_counted_and_each_model_is_listed(cli, imported):
     asked = [turn("user", "Hours?")]
     records = [

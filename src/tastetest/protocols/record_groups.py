@@ -59,8 +59,7 @@ class RecordGroups:
                 self._asks_for[key].append(place)
         if step := _step_before(last.messages):
             self._brings_results_of[place] = step
-        who = sorted((name, str(value)) for name, value in record.metadata.items() if _WHO_ASKED.search(name))
-        request = hash((*who, *(turn.text for turn in last.messages)))
+        request = hash((*who_asked(record), *(turn.text for turn in last.messages)))
         self._models[place] = last.model
         texts = {name: value for name, value in record.metadata.items() if isinstance(value, str)}
         self._details[place] = {
@@ -132,6 +131,11 @@ class RecordGroups:
                 if all(details.get(name, value) == value for name, value in self._details[place].items()):
                     found[place] = other
         return found
+
+
+def who_asked(record: Logged) -> list[tuple[str, str]]:
+    """The fields that name a record's user or session, with their values."""
+    return sorted((name, str(value)) for name, value in record.metadata.items() if _WHO_ASKED.search(name))
 
 
 def _step(turns: Sequence[Message], asked: Sequence[ToolCall]) -> str:

@@ -5,9 +5,10 @@
 
 import heapq
 import re
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from ..core.errors import UsageError, listed
 from ..core.hashing import digest
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY
-from ..protocols.record_groups import RecordGroups, join_records
+from ..protocols.record_groups import RecordGroups, join_records, who_asked
 from ..protocols.records import Logged
 from ..protocols.side_calls import EVERY_KIND, NOT_NAMED, OTHER_KIND, UNCLEAR_ANSWER, CallKinds, LogSurvey
 from ..protocols.traces import join_trace
@@ -28,7 +29,7 @@ from .log_rows import Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 _MOST_ALIKE = 20  # of the records with one id and opening, so many are compared with each new one
-_TIMESTAMP = re.compile(r"^(?:time|timestamp|ts|created)$|_at$", re.IGNORECASE)
+_TIMESTAMP = re.compile(r"(?i:time|timestamp|date|^ts|^created|_at)$|[a-z]At$")
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
 
@@ -115,31 +116,37 @@ class _Overlaps:
 
     def __init__(self, parts: Spool) -> None:
         self._parts = parts
-        # By `_identity`: each record's place among the parts, with the last file that had it.
-        self._seen: defaultdict[int, list[tuple[Path, int]]] = defaultdict(list)
+        # By `_identity`, the records' places among the parts: those that this file may yet repeat, and its own.
+        self._earlier: defaultdict[int, deque[int]] = defaultdict(deque)
+        self._own: list[tuple[int, int]] = []
         self.copies = 0
         self.outdated: set[int] = set()
         """The places of the conversations of which a later file has a newer version."""
 
-    def is_copy(self, path: Path, entry: Logged) -> bool:
+    def next_file(self) -> None:
+        """Let the next file's records repeat all those so far."""
+        for identity, place in self._own:
+            self._earlier[identity].append(place)
+        self._own.clear()
+
+    def is_copy(self, entry: Logged) -> bool:
         """Whether an earlier file has all that `entry` does. If not, it must be the next of the parts."""
         identity = _identity(entry)
         if identity is None:
             return False
-        seen = self._seen[identity]
-        for index, (file, place) in enumerate(seen[:_MOST_ALIKE]):
-            if file == path:
-                continue
+        alike = self._earlier.get(identity, deque())
+        for place in list(islice(alike, _MOST_ALIKE)):
             earlier = self._parts[place][1]
             if earlier == entry or (_grew_into(entry, earlier) and not _grew_into(earlier, entry)):
-                seen[index] = path, place
+                alike.remove(place)
+                self._own.append((identity, place))
                 self.copies += 1
                 return True
             if _grew_into(earlier, entry):
-                del seen[index]
+                alike.remove(place)
                 self.outdated.add(place)
                 break
-        seen.append((path, len(self._parts)))
+        self._own.append((identity, len(self._parts)))
         return False
 
 
@@ -153,7 +160,7 @@ def _identity(entry: Logged) -> int | None:
     if name:
         return hash(repr(entry))
     if entry.ended_at or times:
-        return hash((entry.trace_id, entry.ended_at, *times, *_said(entry)))
+        return hash((entry.trace_id, entry.ended_at, *times, *who_asked(entry), *_said(entry)))
     return None
 
 
@@ -184,9 +191,10 @@ def _read_trials(
     traces: dict[str, list[int]] = {}
     overlaps = _Overlaps(parts)
     for path, log in logs:
+        overlaps.next_file()
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
         for place, entry in log:
-            if len(logs) > 1 and overlaps.is_copy(path, entry):
+            if len(logs) > 1 and overlaps.is_copy(entry):
                 continue
             if entry.replied_in_answer:
                 answers.setdefault("alone", place)
