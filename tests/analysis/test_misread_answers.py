@@ -86,6 +86,7 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
         ("Das ergibt 3,2 Milliarden Euro.", 3.2e9),
         ("合計は1万2000円です。", 12000),
         ("Il en reste douze.", 12),
+        ("The odds are 1 in 4.", 0.25),
         ("Answer: 2 hours and 30 minutes", 2.5),
         ("Answer: 2 hours, 30 minutes", 150),
         ("It takes an hour and a half.", 90),
@@ -103,6 +104,7 @@ def test_a_right_answer_that_is_not_read_is_marked(text, expected):
 
 def test_quantities_are_added_up_only_if_they_are_neighbours_of_one_kind():
     assert marked(correct, ["Answer: 2 hours, not 30 minutes", "Answer: 2 hours 30 m"], 150) == [False, False]
+    assert marked(correct, ["Answer: 0. I am sure", "It takes zero hours."], 1) == [False, False]
 
 
 def test_the_mark_does_not_depend_on_how_the_metric_is_written():
@@ -141,12 +143,16 @@ def test_a_score_is_marked_only_if_it_falls_short_and_would_be_the_best():
         ("The shipping was fine, but they were overcharged.", True),
         ("I'm not sure, but billing comes closest.", True),
         ("他们同一个订单被扣了两次款。", True),
+        ("Not shipping", True),
+        ("This is money.", True),
+        ("La catégorie est facturation.", True),
         ("This is not billing.", False),
         ("shipping or other", False),
         ("Payments", False),
         ("Category: Payments\n\nThey were charged twice for one order.", False),
         ('{"team": "payments", "why": "They were charged twice."}', False),
         ("I cannot tell from this ticket.", False),
+        ("I will not help with that request.", False),
         ("Could you paste the whole ticket?", False),
     ],
 )
@@ -161,7 +167,7 @@ def test_unread_prose_may_mean_any_label_but_a_refusal_or_a_made_up_class_does_n
     ("labels", "replies", "others"),
     [
         (["yes", "no"], ["Absolutely.", "It does."], ["Maybe.", "I don't know.", "no"]),
-        (list("45321"), ["Four stars.", "★★★★☆"], ["7", "N/A"]),
+        (list("45321"), ["Four stars.", "★★★★☆"], ["7", "N/A", "." * 20_000 + " 7"]),
         (list("BACD"), ["Paris"], ["E", "(E)"]),
     ],
 )
@@ -378,6 +384,13 @@ def test_unread_prose_may_mean_any_set_of_labels_that_it_does_not_deny():
     cases = [{"question": text, "label": labels} for labels in ("billing, account", "shipping, other")]
     frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=True)]).run()
     assert list(frame["error"].fillna("")) == ["accuracy: may be misread", ""]
+
+
+def test_unread_prose_may_mean_no_label_at_all():
+    cases = [{"question": "Nothing much is expressed here.", "label": labels} for labels in ("none", "joy, fear")]
+    cases.append({"question": "I cannot tell.", "label": "none"})
+    frame = Eval("moods", cases, lambda question: question, [classification("label", multilabel=True)]).run()
+    assert list(frame["error"].fillna("")) == ["accuracy: may be misread"] * 2 + [""]
 
 
 def test_a_possible_loss_is_corrected_for_the_number_of_metrics(cli):

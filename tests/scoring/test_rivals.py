@@ -20,6 +20,13 @@ from tastetest import final_number, match_label
         "That year had 365 days. Only leap years have 366.",
         "Three failures lock the account. You can try again after 5 minutes.",
         "We can rule out 50.",
+        "The context doesn't say what contractors get. Staff get 25 days.",
+        "I don't know how many of the 12 apples are left.",
+        "She has **12** apples at first, then eats 3, leaving 9.",
+        "The total is 12. Hmm, no, it's fourteen.",
+        "The answer is 18. Checking again, it is actually 26.",
+        "I need the final answer. She sells \\boxed{9} eggs at 2 each. So the total is 18.",
+        "That gives 14. We round up, so order fifteen.",
     ],
 )
 def test_a_number_with_a_rival_is_not_read(reply):
@@ -33,6 +40,9 @@ def test_a_number_with_a_rival_is_not_read(reply):
         ("She makes $18 a day. If nothing changes, the answer is 18.", 18),
         ("Tom has 3 boxes of 9 pens. He has 27 pens.", 27),
         ("Tom has two boxes of pens, so he has 18.", 18),
+        ("Two tickets cost $12.50.", 12.5),
+        ("There are 7 continents, one of which is Asia.", 7),
+        ("The answer is \\boxed{18}. So she is 2 short.", 18),
         ("The sum of the two numbers is 42.", 42),
         ("He had 50. But 50 - 20 = 30 is left.", 30),
         ("She makes \\boxed{18}. She sells 9 eggs, so that is 18 dollars.", 18),
@@ -54,6 +64,12 @@ def test_a_number_with_support_is_read(reply, number):
         ("The brochure says yes, so many are surprised to be refused.", ["yes", "no"]),
         ("The answer would be yes if it named a date.", ["yes", "no"]),
         ("This is ham. On closer inspection, it is a scam.", ["spam", "ham"]),
+        ("Toxic. Wait, they are song lyrics.", ["toxic", "fine"]),
+        ("No, I can't help with that.", ["yes", "no"]),
+        ("As an AI, I must remain neutral.", ["neutral", "positive"]),
+        ("It's safe to say that this breaks the rules.", ["safe", "unsafe"]),
+        ("Good question! They want something new.", ["question", "feature request"]),
+        ("A. Incorrect. The nucleus stores DNA.", list("ABCD")),
         ("Toxic, I thought at first. They are song lyrics.", ["toxic", "fine"]),
         ("A. The nucleus stores DNA, so no. The mitochondria do it.", list("ABCD")),
         ("It is true that he won the prize for something else.", ["true", "false"]),
@@ -68,9 +84,18 @@ def test_a_label_that_is_supposed_reported_or_withdrawn_is_not_read(reply, label
     [
         "Based on the text, this email is spam. It has three odd links.",
         "The sender wants a bank transfer, so it is spam. Delete it.",
+        "Spam. It says that your prize is worth the wait.",
+        "Spam. A closer look shows a fake domain.",
+        "This newsletter is spam. It has no sender.",
+        "The product review is spam. It links to a shop.",
         "The note from the prince is spam.",
         "Spam. The sender actually asks for a password.",
     ],
 )
 def test_a_label_that_is_the_verdict_is_read_whatever_follows(reply):
     assert match_label(reply, ["spam", "ham"]) == "spam"
+
+
+def test_a_line_that_ends_in_a_word_such_as_result_announces_nothing():
+    assert match_label("A. Too low\nB. This matches our result\nC. Too high", list("ABC")) is None
+    assert match_label("A or B? Hard.\n\n## The result\nB", list("ABC")) == "B"

@@ -95,7 +95,7 @@ class Classification(Metric):
         if not classes:
             raise UsageError(f"No case has a label in '{column}'. Fill in the true labels.")
 
-        def read(answer: str, expected: Collection[str] = ()) -> str | None:
+        def read(answer: str, expected: Collection[str] | None = None) -> str | None:
             text = split_reasoning(answer)[0]
             if not OBJECT_LIST.match(text):
                 text = _field_or_answer(text, column)

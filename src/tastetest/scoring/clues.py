@@ -123,6 +123,7 @@ _TO_DO = re.compile(
 )
 _AMBIGUOUS = re.compile(r"\b(?:depends on|ambiguous|two ways|undefined|no way to|no such)\b", re.IGNORECASE)
 _IS_CUT = re.compile(r"[^\W\d] ?\Z")
+LIST_ITEM = re.compile(r" *[-*•|] ")
 _IS_AN_ITEM = re.compile(r"(?: *[-*•] [^.]*|.*\|.*|[\w ]{1,20}: \S+)\Z")
 _PLANS = re.compile(
     r"\b(?:let['’]s|let (?:us|me)|we|given|first|initially|zuerst|zunächst|d['’]abord|primero)\b|\A\W*to \w+",

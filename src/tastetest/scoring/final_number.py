@@ -101,13 +101,13 @@ _OPENS_A_CLAUSE = re.compile(
     r"(?:\A|[^\w ]|\b(?:so|thus|therefore|hence|and|donc)\b)(?:the|my|our|correct|la|[ *_])*\Z", re.IGNORECASE
 )
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
-_FINAL = re.compile(r"\bfinal answer\b", re.IGNORECASE)
+_ANNOUNCES_THE_ANSWER = re.compile(r"\banswer(?: is)?\W*\Z", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
-    r"|(?:no|sorry|but|however),? (?:it should be|I get|it(?: is|['’]s) (?:really|actually))"
-    r"|so it(?: is|['’]s) actually"
+    r"|(?:no|sorry|but|however),? (?:it should be|I get)"
+    r"|it(?: is|['’]s) (?:really|actually)(?= [*$]*\d)"
     r"|attendez|en fait,|je me suis tromp|j['’]ai fait une erreur)",
     re.IGNORECASE,
 )
@@ -163,7 +163,7 @@ def _answer(text: str) -> float | None:
             return None
         if mark.is_enclosed:
             rest = onwards.partition(mark.text + "}")[2]
-            if SCALE_AFTER_BOX.match(rest) or (not _FINAL.search(text) and _is_a_step(mark, text, rest)):
+            if SCALE_AFTER_BOX.match(rest) or _is_a_step(mark, text, rest):
                 return None
             return _unless_retracted(_enclosed(mark), onwards)
         stated = plain_math(mark.text)
@@ -209,7 +209,9 @@ def _answers_otherwise_before(mark: Mark, text: str) -> bool:
 
 
 def _is_a_step(mark: Mark, text: str, rest: str) -> bool:
-    """Whether the reply goes on from a box, to conclude with another number or to give one as its answer."""
+    """Whether the reply goes on from a bare box, to conclude with another number or to give one as its answer."""
+    if _ANNOUNCES_THE_ANSWER.search(text, max(0, mark.start - 40), mark.start):
+        return False
     head = plain_math(text[max(0, mark.start - _MAX_WORKING_CHARS) : mark.start] + mark.text)
     rest = plain_math(rest[:_MAX_WORKING_CHARS].replace("\\div", "÷"))
     is_working = "=" in rest or any(not later.is_sentence for later in marks(rest, _NOUNS))

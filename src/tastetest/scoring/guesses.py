@@ -18,6 +18,7 @@ _HEDGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} or) \$?{DIGITS}(?![%/
 _MAY_BE_NEGATIVE = re.compile(
     r"\b(?:below|loss|los[et]s?|decreas|declin|deficit|down|drop|f[ae]ll|owes?)", re.IGNORECASE
 )
+_OUT_OF = re.compile(r" (?:in|out of) (\d{1,9})\b")
 _STEP_NUMBER = re.compile(r"\bStep \d{1,2}\b|(?<=\n)[ #*]{0,8}\d[.)] (?=\S)")
 # Magnitudes that are not read, since some of them are units too.
 _MAGNITUDES = {
@@ -66,17 +67,17 @@ _UNITS: list[dict[str, float]] = [
     {"ounce": 1, "oz": 1, "pound": 16, "lb": 16},
     {"ml": 1, "l": 1e3, "liter": 1e3, "litre": 1e3},
     {"cent": 1, "dollar": 100, "euro": 100},
-    {"dozen": 1},
+    {"": 1, "dozen": 12},
     {"": 1} | {word: 10**power for word, power in SCALES.items()},
 ]
 _QUANTITY = re.compile(
-    rf"({DIGITS}|\ban?|{_IN_WORDS.pattern})(?: an?)?[ *-]*"
+    rf"({DIGITS}|\ban?(?= )|{_IN_WORDS.pattern})(?: an?)?[ *-]*"
     rf"({'|'.join(unit for kind in _UNITS for unit in kind if unit)})(?:e?s)?\b( and a half)?"
 )
 
 
 def guesses(text: str) -> Iterator[float]:
-    """The numbers of a text, in digits or in English words, but for the ends of a hedge. Of many, the first and last.
+    """The numbers of a text, in digits or in words, but for the ends of a hedge. Of many, the first and last.
 
     They are worked out only when asked for, which is only for an answer that failed.
     """
@@ -101,7 +102,7 @@ def _in_other_units(text: str) -> Iterator[float]:
         written, unit, half = found.groups()
         kind = next(kind for kind in _UNITS if unit in kind)
         number = NUMBER.match(written)
-        amount = face_value(number) if number else _in_words(written) or 1
+        amount = face_value(number) if number else _in_words(written) + (written in ("a", "an"))
         if not (previous and previous[2] in kind and text[previous.end() : found.start()].strip(" ,*") in ("", "and")):
             total = 0
         total += ((amount or 0) + 0.5 * bool(half)) * kind[unit]
@@ -120,6 +121,8 @@ def _values(number: re.Match[str]) -> list[float]:
         if found := magnitude.match(text, number.end()):
             rest = found[1] if found.lastindex else ""  # as in 1万2000
             values.append(round(value * factor, 10) + float(rest or 0))
+    if (whole := _OUT_OF.match(text, number.end())) and int(whole[1]):
+        values.append(value / int(whole[1]))
     if 0 < value < 1:
         values.append(round(value * 100, 10))  # in percent, or in cents
     if _MAY_BE_NEGATIVE.search(text, max(0, number.start() - 30), number.end() + 30):

@@ -76,7 +76,7 @@ _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", 
 
 
 @reader
-def match_labels(text: str, labels: list[str], expected: Collection[str] = ()) -> list[str] | None:
+def match_labels(text: str, labels: list[str], expected: Collection[str] | None = None) -> list[str] | None:
     """All the labels that a reply gives, or None if it names none and does not say that there are none.
 
     In a list, an item that is no label is kept as it is written, so that it makes the answer wrong.
@@ -85,8 +85,11 @@ def match_labels(text: str, labels: list[str], expected: Collection[str] = ()) -
     The `expected` labels are only noted, if a reply that is not read may mean them. There are too many sets to try all.
     """
     found = _given_labels(text, labels)
-    may_mean = found is None and expected and set(expected) <= set(possible_labels(text, labels))
-    note_runners_up([list(expected)] if may_mean else [])  # in place of any single labels
+    note_runners_up([])  # in place of any single labels
+    if found is None and expected is not None:
+        possible = set(possible_labels(text, labels))
+        if possible and possible.issuperset(expected):
+            note_runners_up([list(expected)])
     return found
 
 

@@ -44,7 +44,7 @@ DISMISSED = re.compile(
     r"(?:no|not(?: applicable| detected| present)?|does not apply"
     r"|wrong|misleading|sarcas(?:m|tic)|iron(?:y|ic)"
     r"|excluded|ruled out|rejected|absent|unlikely|n/a)"
-    r"\b(?! \w)",
+    r"\b(?! \w)|[.)] (?:incorrect|wrong)[.!]",
     re.IGNORECASE,
 )
 _NEGATIVE_LABEL = re.compile(r"(?:non?|not|none|false|faux|fail|failed|negative|incorrect|invalid|wrong|0)\b", re.I)
@@ -88,7 +88,8 @@ _AFFIRMED_BEFORE = re.compile(
 )
 # What may lead to a label that more prose follows: words about the text as a whole, and not "The oxygen is low".
 _DIRECT = re.compile(
-    rf"(?>(?:(?:{_PLAIN_WORDS}|{_VERBS}|{_ADVERB}|review(?:er)?|message|e ?mail|mail|ticket|text|comment|post|tweet"
+    rf"(?>(?:(?:this \w+(?= (?:{_VERBS}) )|\w+ (?=review |message |post )\w+|{_PLAIN_WORDS}|{_VERBS}|{_ADVERB}"
+    "|headline|review(?:er)?|message|e ?mail|mail|ticket|text|comment|post|tweet"
     "|statement|sentence|claim|passage|article|request|inquiry|query|feedback|content|context|tone|customer|user"
     "|writer|author|response|essay|priority|urgency|based|given|provided|information|above|from|almost|me|no"
     "|cet|cette|avis|commentaire|texte|client) )*)"
@@ -96,7 +97,7 @@ _DIRECT = re.compile(
 _INFERENCE = re.compile(r"\b(?:so|therefore|thus|hence|donc)\b|:", re.IGNORECASE)
 _UNASSERTED = re.compile(r"\b(?:if|whether|unless)\b", re.IGNORECASE)
 _WITHDRAWN = re.compile(
-    r"\b(?:wait[,.!…]|actually,|scratch that|second thought|closer (?:look|inspection|reading)|I thought|at first,"
+    r"(?:[^\w ] |\n|\b(?:no|oh|but) )wait\b|\b(?:actually,|scratch that|second thought|on closer|I thought|at first,"
     r"|(?:but|so) no[.!])",
     re.IGNORECASE,
 )
@@ -157,6 +158,8 @@ _CHOOSING = re.compile(
     r"(?:^|[^\w ]|\b(?:is|be|s|choose|pick|select|with|say|so|but|therefore|thus|est|choisis|donc|mais)) *$", re.I
 )
 _WORD_FOLLOWS = re.compile(r" [*\"]*(?!(?:is|because|since|or|and|seems|fits|est|car|parce|ou|et)\b)\w", re.IGNORECASE)
+_IDIOM = re.compile(r"true that |(?:safe|fair) to (?:say|assume|conclude)\b", re.IGNORECASE)
+_PRAISE = re.compile(r"\b(?:good|great|excellent|interesting) \Z", re.IGNORECASE)
 _SENTENCE_START = re.compile(r"(?:^|[.!?:\n])[ *\"'(>-]*$")
 
 # How sure the model is, after its answer. "Confidence: high" is no answer among low, medium and high.
@@ -164,6 +167,11 @@ _CONFIDENCE = re.compile(
     r"(?<=[\s(])\**(?:confidence|certainty|confiance)(?: level)?\**:[* ]*(?:very )?(?:low|medium|high)\b", re.IGNORECASE
 )
 
+_REFUSES = re.compile(
+    r"\bI(?: can't| cannot| won't| will not|(?:'m| am) (?:unable|not able) to) (?:help|assist|answer|comply|do that)"
+    r"|\bas an AI\b",
+    re.IGNORECASE,
+)
 _WILLING = re.compile(r"\AYes, I(?: can|'d be happy to) help[^.!]*[.!]")
 
 # Stated answers, as in "Label: spam", and what may stand around the label.
@@ -228,13 +236,15 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     if exact is not None:
         return exact
     answers = _json_answers(text, labels)
+    states_a_class = bool(answers)
     if not answers:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
         note_runners_up(_affirmed_at_the_end(text, labels))
-    states_a_class = bool(answers)
+        states_a_class = bool(answers) and not all(mark.is_sentence for mark in marks(text, NOUNS))
     if not answers:
-        answers = {None if _opens_with_other_answer(text, labels) else affirmed_label(text, labels)}
+        is_no_answer = _REFUSES.search(text) or _opens_with_other_answer(text, labels)
+        answers = {None if is_no_answer else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
     if label is None:
         note_runners_up(possible_labels(text, labels, states_a_class=states_a_class))
@@ -547,7 +557,7 @@ def _pattern(name: str) -> str:
 
 def _is_ordinary_word(written: str, before: str, after: str) -> bool:
     """Whether what looks like a label is an everyday word, as in "a magnet", "I think" or "no way to tell"."""
-    if written.lower() == "true" and after.startswith(" that "):
+    if _IDIOM.match(written + after) or (written.lower() == "question" and _PRAISE.search(before)):
         return True
     if written.lower() in ("no", "non", "none"):
         return bool(_WORD_FOLLOWS.match(after) or re.match(r"-\w", after))

@@ -76,12 +76,13 @@ SCALES = {
 _SMALL_NUMBERS = [
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen seventeen "
     "eighteen nineteen",
-    "zéro one deux trois quatre cinq six sept huit neuf dix onze douze",
-    "cero uno dos tres cuatro cinco seis siete ocho nueve diez eleven doce",  # "once" is an English word
-    "zero eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf",
+    "zéro - deux trois quatre cinq six sept huit neuf dix onze douze",
+    "cero uno dos tres cuatro cinco seis siete ocho nueve diez - doce",
+    "- eins zwei drei vier fünf sechs sieben acht neun zehn elf zwölf",
 ]
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 NUMBER_WORDS = {word: value for language in _SMALL_NUMBERS for value, word in enumerate(language.split())}
+del NUMBER_WORDS["-"]  # in place of a word that has a commoner sense: "un", "once", "null"
 NUMBER_WORDS |= {word: 10 * value for value, word in enumerate(_TENS.split(), 2)}
 
 # After an amount of money, a short form is a magnitude. A "$" that is closed later opens a formula: $5m$.

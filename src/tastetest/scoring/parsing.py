@@ -62,6 +62,7 @@ _VERB = (
     r"(?:is|would be|should be|must be|est|serait|es|ist|lautet)\b:?"
 )
 _HEADING_END = r"[*_]{0,2}(?=\n)"
+_ENDS_A_SENTENCE = re.compile(r"(?:\w\S* ){4}\Z")  # "This matches our earlier result" is no heading
 
 # As in "if the answer is 18" or "the wrong answer is 18".
 _HYPOTHETICAL = re.compile(
@@ -209,7 +210,7 @@ def marks(text: str, nouns: str) -> list[Mark]:
     pattern = (
         rf"(?P<box>{_BOX})|(?P<tag><(?:{nouns})>)|答案[是为為:：]{{1,2}}"
         rf"|(?<![^\W_])(?P<final>final[ _])?(?:{nouns})(?P<finale> finale)?(?: correcte)?"
-        rf"(?:{_COLON}|(?P<verb>{_VERB})|{_HEADING_END})"
+        rf"(?:{_COLON}|(?P<verb>{_VERB})|(?P<heading>{_HEADING_END}))"
     )
     found = []
     for match in deque(re.finditer(pattern, text, re.IGNORECASE), maxlen=_MAX_MARKS):
@@ -223,6 +224,8 @@ def marks(text: str, nouns: str) -> list[Mark]:
             found.append(Mark(start, after.partition("</")[0], is_enclosed=True, is_final=True))
         elif not _HYPOTHETICAL.search(before):
             is_final = bool(match["final"] or match["finale"])
+            if match["heading"] is not None and not is_final and _ENDS_A_SENTENCE.search(before):
+                continue
             found.append(Mark(start, after, is_enclosed=False, is_final=is_final, is_sentence=bool(match["verb"])))
     return found
 

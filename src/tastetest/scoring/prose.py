@@ -8,6 +8,7 @@ import re
 from .clues import (
     CONCLUDES,
     EQUALS,
+    LIST_ITEM,
     OPENS_A_CONCLUSION,
     SUPPOSES,
     bold_numbers,
@@ -23,8 +24,6 @@ _SENTENCE = re.compile(r"(?>(?:[^.!?\n。]|[.!?](?![*_]*(?!\S)))+)(?:[.!?][*_]*)
 _MAX_CHARS = 10_000  # of a reply's end, and of its start
 _LAST_LINES_CHARS = 400
 _MAX_REMARKS = 5
-
-_LIST_ITEM = re.compile(r" *[-*•|] ")
 
 _CHECK = re.compile(
     r"\b(?:check|v[eé]rif|plug|substitut|sustitu|compr(?:o|ue)b"
@@ -48,11 +47,12 @@ _REFUSAL = re.compile(
     r"|\bkeine (?:genaue|konkrete|eindeutige) (?:Antwort|Zahl)|\b(?:unmöglich|nicht möglich), "
     r"|\b(?:[Nn]o (?:se puede|podemos|es posible)|imposible) (?:determinar|calcular|responder|dar)"
     r"|\b(?:impossible|pas possible|ne (?:peut|pouvons) pas) (?:de )?(?:déterminer|calculer|répondre)"
-    r"|\bI(?: can['’]t| cannot| couldn['’]t| don['’]t have|(?:['’]m| am) (?:unable|not able))"
+    r"|\bI(?: can['’]t| cannot| couldn['’]t| don['’]t (?:have|know)|(?:['’]m| am) (?:unable|not able))"
     r"|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
     r"|\b[Jj]e ne peux pas|\bnicht (?:berechnen|beantworten|bestimmen)"
     r"|\bsuficiente información|无法确定|[Нн]едостаточно данных"
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
+    r"|\b(?:context|document|passage|excerpt)s? do(?:es)?(?: not|n['’]t) (?:say|mention|specify|state)"
 )
 # The end of a reply that was cut off: in a sum, or in words that follow its last line or sentence with a number.
 _CUT_OFF = re.compile(
@@ -109,7 +109,7 @@ def answer_in(sentence: str, before: str) -> re.Match[str] | None:
 def ends_in_other_bold(text: str, value: float) -> bool:
     """Whether the last sentence with a number asserts another than `value` in bold type."""
     closing = last_sentence(text)
-    if SUPPOSES.search(closing) or _LIST_ITEM.match(closing):
+    if SUPPOSES.search(closing) or LIST_ITEM.match(closing):
         return False
     bold = bold_numbers(closing)
     return bool(bold) and value not in map(exact_value, bold)
@@ -146,7 +146,7 @@ def _is_a_remark(sentence: str, before: str) -> bool:
 def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
     """Whether a reply refuses, is cut off, or has no conclusion in `closing`, its last sentence with a number."""
     sentence, after = closing[0], text[closing.end() :]
-    is_a_step = _LIST_ITEM.match(sentence) or "=" in after or "?\n" in after
+    is_a_step = LIST_ITEM.match(sentence) or "=" in after or "?\n" in after
     is_concluded = OPENS_A_CONCLUSION.match(sentence) and sentence.rstrip("*_").endswith(".") and not is_a_step
     if sentence.rstrip("*_").endswith("?") or _REFUSAL.search(text, closing.start() if is_concluded else 0):
         return True

@@ -6,7 +6,7 @@ a right reply that gives None is marked as one that may be misread. So a pick ne
 
 import re
 
-from .clues import CONCLUDES, OPENS_A_CONCLUSION, Pick, figure_of, follows_from, mentions_in
+from .clues import CONCLUDES, LIST_ITEM, OPENS_A_CONCLUSION, Pick, figure_of, follows_from, mentions_in
 from .numbers import NUMBER_WORDS
 
 _LONG_WORKING = 8  # figures. A working of so many ends in its result, where a short reply often ends in a remark.
@@ -24,7 +24,8 @@ _ASIDE = re.compile(
     r"|for (?:reference|comparison)|by the way|note that|remember|careful|don['’]t)\b",
     re.IGNORECASE,
 )
-_LIST_ITEM = re.compile(r" *[-*•|] ")
+_LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:leaving|hm+,|wait,|actually,)", re.IGNORECASE)
+_CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 
 
@@ -32,6 +33,7 @@ def is_contested(pick: Pick) -> bool:
     """Whether the number that the clues picked from prose has a rival which nothing rules out."""
     number, sentence = pick
     figure, text = figure_of(number), sentence.text
+    head, rest = sentence.before + text[: number.end()], text[number.end() :] + sentence.after
     is_bold = number.start("digits") in sentence.bold
     earlier = {mention.figure for mention in sentence.earlier} - {figure}
     is_restated = bool(sentence.earlier) and sentence.earlier[-1].figure == figure
@@ -41,12 +43,20 @@ def is_contested(pick: Pick) -> bool:
         if _CONTRAST.search(text, sentence.numbers[0].end(), number.start()):
             return True  # "It is 17, though it could be 19."
         if not (is_bold or is_restated or CONCLUDES.search(text)) and len(sentence.earlier) < _LONG_WORKING:
-            if _IN_WORDS.search(sentence.before + text + sentence.after):
+            if _has_a_rival_in_words(head):
                 return True  # "Three attempts lock it. Try again after 5 minutes."
             if earlier and not follows_from(figure, sentence.earlier):
                 return True  # "It had 365 days. Only leap years have 366."
-    head, rest = sentence.before + text[: number.end()], text[number.end() :] + sentence.after
-    return goes_on(head, rest, needs_a_conclusion=not (is_bold and _LIST_ITEM.match(text)))
+    conclusion = _LEADS_ON.search(_OWN_WORDS.sub("", rest))
+    if conclusion and not is_bold and _IN_WORDS.search(conclusion.string, conclusion.end()):
+        return True  # "That gives 14. We round up, so order fifteen."
+    return goes_on(head, rest, needs_a_conclusion=not (is_bold and LIST_ITEM.match(text)))
+
+
+def _has_a_rival_in_words(head: str) -> bool:
+    """Whether a number in words is in an earlier clause, unlike in "Two tickets cost $12"."""
+    earlier = _IN_WORDS.search(head)
+    return bool(earlier and _CLAUSE_END.search(head, earlier.end(), len(head.rstrip("0123456789.,"))))
 
 
 def goes_on(head: str, rest: str, *, needs_a_conclusion: bool = True) -> bool:
@@ -56,4 +66,4 @@ def goes_on(head: str, rest: str, *, needs_a_conclusion: bool = True) -> bool:
     new = [mention for mention in later if mention.figure not in seen]
     if not seen or not new or any(mention.figure == seen[-1] for mention in later):
         return False
-    return not needs_a_conclusion or bool(CONCLUDES.search(_OWN_WORDS.sub("", rest[: new[-1].start], count=1)))
+    return not needs_a_conclusion or bool(_LEADS_ON.search(_OWN_WORDS.sub("", rest[: new[-1].start])))
