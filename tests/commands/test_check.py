@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import subprocess
+from itertools import count
 from pathlib import Path
 
 import httpx2
@@ -12,6 +13,7 @@ from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider, Reply
 
 from tastetest import Eval, ToolCall, complete, final_number, judge
+from tastetest.core import secrets
 from tastetest.core.env import PLACEHOLDER_KEY
 from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
 from tastetest.store.baselines import replies_of
@@ -506,7 +508,8 @@ def shop(provider, settings):
     """An agent whose tool has the name and the result in `settings`, and which calls it if the model is willing."""
 
     def tool(item: str) -> str:
-        return settings["result"]
+        result = settings["result"]
+        return result(item) if callable(result) else result
 
     async def agent(question: str) -> str:
         tool.__name__ = settings["name"]
@@ -533,7 +536,9 @@ def shop(provider, settings):
         ("3 left", "An error occurred while running the tool. Please try again.", True),
         ("3 left", '{"error": "no such table"}', True),
         ("3 left", "KeyError: 'x'", True),
-        ("3 left", '{"error": null, "left": 4}', False),
+        ("3 left", '{"ok": false, "error": "no table"}', True),
+        ("3 left", "sqlite3.OperationalError: no such table", True),
+        ("3 left", '{"error": "", "left": 4}', False),
         ("3 left", "Error rates are low.", False),
         ("Error: sold out", "Error: none left", False),
     ],
@@ -559,6 +564,51 @@ def test_a_rename_in_the_code_and_the_cases_is_no_gain_and_hides_no_loss(cli, pr
     assert (comparison["verdict"], comparison["if_right"][0], result["gate"]["passed"]) == ("unclear", 1, passes)
     assert "today's grading fails 11 of its answers that passed as committed" in " ".join(result["conclusion"])
     assert all("passed as committed" in failure for failure in result["gate"]["failures"])
+    assert (len(comparison["gained"]), len(comparison["lost"])) == (0, 0 if passes else 11)
+
+
+def test_a_renamed_tool_that_never_works_fails_the_check(cli, provider):
+    settings = {"name": "find", "result": "3 left", "system": "Help."}
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    spec.dataset[:] = [case | {"expected": "get"} for case in spec.dataset]
+    settings |= {"name": "get", "result": lambda item: "Error: not in stock" if item < "item 2" else "3 left"}
+    assert checked(cli, spec)[0]["gate"]["passed"]  # no call that worked is the same, so those may be the model's
+    settings["result"] = "Error: name 'number' is not defined"
+    (failure,) = checked(cli, spec)[0]["gate"]["failures"]
+    assert failure.startswith("The tool get now fails in 12 trials")
+
+
+@pytest.mark.parametrize(("down", "passes"), [({3, 4}, True), (set(range(1, 12)), False)])
+def test_a_tool_that_was_flaky_fails_the_check_only_if_it_is_clearly_worse(cli, provider, down, passes):
+    def failing_on(items):
+        return lambda item: "Error: timeout" if int(item.split()[1]) in items else "3 left"
+
+    settings = {"name": "find", "result": failing_on({0}), "system": "Help."}
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    settings["result"] = failing_on(down)
+    assert checked(cli, spec)[0]["gate"]["passed"] == passes
+
+
+@pytest.mark.parametrize(("bugs", "passes"), [((), True), (("question 3", "question 4"), False)])
+def test_a_renamed_field_that_old_answers_lack_neither_fails_the_check_nor_hides_a_bug(cli, provider, bugs, passes):
+    def spec_with(field, bugs=()):
+        async def task(question: str) -> str:
+            reply = await ask(question)
+            return json.dumps({field: "lost" if question in bugs else reply})
+
+        def right(prediction: str, expected: str) -> bool:
+            return json.loads(prediction)[field] == expected
+
+        return Eval("quiz", questions(40), task, [right])
+
+    provider.respond = lambda call: "no" if call.body["messages"][-1]["content"] == "question 0" else "yes"
+    accepted(cli, spec_with("topic"))
+    spec = spec_with("label", bugs)
+    del spec.dataset[0]
+    result, _ = checked(cli, spec)
+    assert (result["gate"]["passed"], result["comparisons"][0]["if_right"][0]) == (passes, 1)
 
 
 def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, provider):
@@ -566,14 +616,18 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
     spec = shop(provider, settings)
     accepted(cli, spec)
     settings["system"] = "Help, please."
-    spec.dataset[:] = [case | {"expected": "get"} for case in spec.dataset]
+    spec.dataset[1:] = [case | {"expected": "get"} for case in spec.dataset[1:]]
     result, _ = checked(cli, spec)
     assert (result["comparisons"][0]["if_right"], result["gate"]["passed"]) == (None, True)
+    spec.dataset[0]["expected"] = "get"
+    (failure,) = checked(cli, spec)[0]["gate"]["failures"]
+    assert failure.startswith("Every answer now fails called")
 
 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
-    secrets = ["sk_live_51Hq8Zr2LmX0aB7cD4eF9gH", "Tr0ub4dor!x9"]
-    result = json.dumps({"key": secrets[0], "password": secrets[1], "left": 3})
+    hidden = ["sk_live_51Hq8Zr2LmX0aB7cD4eF9gH", "$3cret horse 9", "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"]
+    pem = f"-----BEGIN PRIVATE KEY-----\n{hidden[2]}\n-----END PRIVATE KEY-----"
+    result = json.dumps({"key": hidden[0], "password": hidden[1], "pem": pem, "token": "USDC-2024"})
     spec = shop(provider, {"name": "find", "result": result, "system": "Help."})
     asks = provider.respond
     provider.respond = lambda call: asks(call) if len(call.body["messages"]) < 3 else f"It says {result}"
@@ -581,7 +635,34 @@ def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
     assert provider.calls[-1].body["messages"][-1]["content"] == result
     assert checked(cli, spec)[0]["unchanged"]
     written = b"".join(path.read_bytes() for path in Path.cwd().rglob("*") if path.is_file())
-    assert b"left" in written and not [secret for secret in secrets if secret.encode() in written]
+    assert b"USDC-2024" in written and not [secret for secret in hidden if secret.encode() in written]
+
+
+def test_tokens_that_a_tool_made_stop_neither_a_later_check_nor_score(cli, provider, monkeypatch):
+    draw = count()
+    settings = {"name": "find", "system": "Help."}
+    settings["result"] = lambda item: json.dumps({"token": f"test-access-token-of-run-{next(draw)}"})
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())  # as in a new process
+    assert cli("score", "latest", "--name", "again", on=spec).code == 0
+    assert column("again", "called") == ["1"] * 12
+    assert checked(cli, spec)[0]["gate"]["passed"]
+
+
+def test_a_reply_that_repeats_a_tools_token_needs_no_other_token_to_be_replayed(cli, provider, monkeypatch):
+    settings = {"name": "find", "system": "Help."}
+    settings["result"] = lambda item: json.dumps({"token": f"test-access-token-of-order-{item.split()[1]}"})
+    spec = shop(provider, settings)
+    asks = provider.respond
+    provider.respond = lambda call: (
+        asks(call) if len(call.body["messages"]) < 3 else call.body["messages"][-1]["content"]
+    )
+    accepted(cli, spec)
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+    spec.dataset.reverse()
+    result, _ = checked(cli, spec, "--concurrency", "1")
+    assert (result["sent"], result["gate"]["passed"]) == (0, True)
 
 
 def test_what_is_unchanged_meets_any_margin_unless_it_is_drawn_again(cli, quiz):

@@ -475,7 +475,10 @@ def _compare(
         )
         overall.p_adjusted = reverse.on(in_draw_order(after, order)).p_adjusted
 
-    gained, lost = _gained_and_lost(before, after, board.direction)
+    if outdated := board.passed_as_committed():  # a rename gains nothing
+        gained, lost = _gained_and_lost(board.with_right(base, outdated).by_case(), after, board.direction)
+    else:
+        gained, lost = _gained_and_lost(before, after, board.direction)
     every_case = base_cases | candidate_cases
     of_base = _side(board, base, len(every_case) - len(candidate_cases), candidate.run)
     of_candidate = _side(board, candidate, len(every_case) - len(base_cases), base.run)

@@ -94,7 +94,7 @@ class WorseOnReplay:
 
 @dataclass
 class FailingTool:
-    """A tool that gives an error, for arguments on which it gave the base a result."""
+    """A tool that gives errors in cases where the base had none."""
 
     name: str
     error: str
@@ -102,7 +102,16 @@ class FailingTool:
     trials: int
 
 
-Failure = WorseOnReplay | FailingTool | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
+@dataclass
+class AllFailToday:
+    """A metric that most of a baseline's answers passed as committed, and that now fails every answer of both runs."""
+
+    metric: str
+
+
+Failure = (
+    WorseOnReplay | FailingTool | AllFailToday | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
+)
 
 
 def gate_failures(analysis: Analysis, floors: Mapping[str, float]) -> list[Failure]:
@@ -149,11 +158,10 @@ def _loss_on_replay(
 ) -> WorseOnReplay | None:
     metric = candidate.run.record.metrics.get(board.metric)
     has_judge = metric is not None and metric.judge_model
-    outdated = board.passed_as_committed()
     changes, lost = [], []
     for old, new in pairs:
         trial, before, after = candidate.run.trials[new], base.values[old], candidate.values[new]
-        if not trial.replayed or before is None or after is None or old in outdated:
+        if not trial.replayed or before is None or after is None:
             continue
         if has_judge and not (trial.output.crashed or base.run.trials[old].output.crashed):
             continue  # its verdict on a new answer is a new draw

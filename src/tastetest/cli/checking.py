@@ -137,7 +137,7 @@ def _apply_gate(
 ) -> tuple[dict[str, Any], list[Block], list[Block]]:
     """One eval's result: as JSON, for the terminal, and with its conclusion first. This also writes its page."""
     from ..analysis.compare import compare
-    from ..analysis.gate import FailingTool, gate_failures, worse_on_replay
+    from ..analysis.gate import AllFailToday, FailingTool, gate_failures, worse_on_replay
     from ..present import gate
     from ..present.comparison import describe_comparison
     from ..present.export import comparison_json
@@ -184,6 +184,7 @@ def _apply_gate(
     failures = gate_failures(analysis, _without(by_metric(arguments, "floor"), foreign))
     failures += worse_on_replay(analysis, checked.pairs)
     failures += [FailingTool(name, errors[0], len(errors)) for name, errors in checked.tool_errors.items()]
+    failures += map(AllFailToday, checked.all_fail_today)
     verdict = gate.describe(failures, has_margin=bool(margins))
     if arguments.html:
         from ..web.library import Selection

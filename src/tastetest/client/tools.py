@@ -14,7 +14,7 @@ from ..core.call import Reply, ToolCall, total
 from ..core.errors import Halted, UsageError, shorten
 from ..core.hashing import digest
 from ..core.runtime import in_thread
-from ..core.secrets import mask_keys, redact
+from ..core.secrets import mask_keys, notice_tool_secrets, redact
 from ..gateway.endpoint import Answer
 from ..gateway.providers import KEY_VARIABLES
 from ..protocols.base import ClientProtocol
@@ -152,6 +152,7 @@ def _join_replies(replies: Sequence[Reply]) -> Reply:
 
 def _error(call: ToolCall, problem: str) -> ToolResult:
     """An error for the model to read. It is redacted, since an exception may quote another provider's key."""
+    notice_tool_secrets(problem)  # now, or the first such error would differ from the later ones
     return ToolResult(call.id, f"Error: {shorten(redact(problem), _LONGEST_ERROR_CHARS)}", is_error=True)
 
 

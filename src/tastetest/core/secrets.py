@@ -17,10 +17,14 @@ from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
+from .call import Message, ToolCall
+
 MASKED = "<masked:"
 """How the placeholder of a secret starts."""
 MASKED_IN_LOG = f"{MASKED}logged"
 """How it starts for a secret that was found in a log. A hash follows, unless the secret might be guessed from that."""
+_FROM_A_TOOL = "tool_result"
+"""The name of a secret that a tool returned. It may be new in each run, and much like those of other cases."""
 _PLACEHOLDER = re.compile(r"<masked:(?:\w+:[0-9a-f]{8}(?::\d+-\d+)?|logged)>")
 _PART = re.compile(r":(\d+)-(\d+)(?=>)")  # in a placeholder, which characters of its secret it stands for
 LOST_PASSWORD = "it held a password, which was masked when its log was read and cannot be put back"
@@ -96,6 +100,8 @@ _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secr
 
 # What a value looks like: a stand-in from documentation, a generated key, or ordinary text.
 _EXAMPLE = re.compile(r"(?:my.?)?(?:pass(?:word)?|pwd|secret)|your.*|[x*.]+|[${\[%].*", re.IGNORECASE)
+_STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*", re.IGNORECASE)
+_IS_A_PASSWORD = re.compile("pass|pwd", re.IGNORECASE)
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
 _MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
@@ -116,6 +122,9 @@ class Masked(Exception):
         if name == "logged":
             problem = "it held a secret, which was masked when its log was read and is not in that log now"
             self.fix = "Put the log back where it was"
+        elif name == _FROM_A_TOOL:
+            problem = "it held a secret from a tool's result, which was masked when it was stored"
+            self.fix = "Run the task again, with --cache"
         elif not name:
             problem = LOST_PASSWORD
             self.fix = "Only keys and tokens can"
@@ -179,6 +188,7 @@ class _Registry:
         self.by_value: dict[str, Secret] = {}
         self.made_up: set[str] = set()
         self.logged: dict[str, str] = {}  # the secrets found in logs, by placeholder
+        self.from_tools: dict[str, str] = {}  # likewise
         self.restored_from_logs: set[str] = set()
         self.variables_read = 0
         self.version = 0  # rises with each secret that is to be masked wherever it stands
@@ -199,7 +209,7 @@ class _Registry:
                 return
             for form in _forms(secret.value):
                 self._forms.add(form, secret)
-            for block in _blocks(secret.value):
+            for block in _blocks(secret.value) if secret.name != _FROM_A_TOOL else ():
                 self._blocks.add(block, secret)
             self.version += 1  # last, since another thread that reads it takes the secret to be masked already
 
@@ -252,16 +262,19 @@ def redact(text: str) -> str:
     return _replaced(mask(_IN_ADDRESS.sub("", text)), doubtful)
 
 
-def restore(value: Any, *, for_judge: bool = False) -> Any:
+def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) -> Any:
     """A stored value with its secrets put back, at any depth. Raises Masked if one of them is not known.
 
-    A judge is never shown a log's secrets, so for one those stay masked.
+    A judge is never shown a log's secrets, so for one those stay masked. So do a tool's unknown ones, for a judge
+    or in a tool call, since nobody can set a token again that the tool made up.
     """
 
     def put_back(found: re.Match[str]) -> str:
         is_logged = found[0].startswith((f"{MASKED_IN_LOG}:", f"{MASKED_IN_LOG}>"))
         if is_logged and for_judge:
             return found[0]
+        if found[0].startswith(f"{MASKED}{_FROM_A_TOOL}:") and (for_judge or in_tool_call):
+            return _registry.from_tools.get(found[0], found[0])
         whole = _PART.sub("", found[0])
         secret = _logged_value(whole) if is_logged else _value_of(whole)
         part = _PART.search(found[0])
@@ -271,7 +284,8 @@ def restore(value: Any, *, for_judge: bool = False) -> Any:
         return _PLACEHOLDER.sub(put_back, value) if MASKED in value else value
     if isinstance(value, int | float | None) or MASKED not in repr(value):
         return value
-    inner = partial(restore, for_judge=for_judge)
+    in_tool_call |= isinstance(value, ToolCall) or (isinstance(value, Message) and value.role == "tool")
+    inner = partial(restore, for_judge=for_judge, in_tool_call=in_tool_call)
     if isinstance(value, dict):
         return {inner(key): inner(item) for key, item in value.items()}
     if type(value) in (list, tuple, set):
@@ -287,8 +301,11 @@ def secrets_in(text: str) -> list[Secret]:
     """The secrets that `mask` would take out of `text`."""
     _read_new_variables()
     secrets: dict[Secret, None] = {}
-    for secret in _registry.find(text).values():
-        secrets[secret._replace(part="")] = None
+    rest = text
+    for form, secret in sorted(_registry.find(text).items(), key=lambda item: -len(item[0])):
+        if form in rest:  # and not only as a part of a longer one
+            secrets[secret._replace(part="")] = None
+            rest = rest.replace(form, " ")
     for match in notice_secrets(text):
         secrets[_registry.by_value[match[1]]] = None
     return list(secrets)
@@ -409,11 +426,18 @@ def notice_secrets(text: str) -> list[re.Match[str]]:
 
 def notice_tool_secrets(result: str) -> None:
     """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does."""
-    found = {key[0] for key in chain(_KEY_IN_TEXT.finditer(result), _WEB_TOKEN.finditer(result)) if _is_key(key)}
-    _without_named(result, "", found)
-    for value in found:
-        if _GENERATED.fullmatch(value) and not _EXAMPLE.fullmatch(value):
-            remember_secret(_SCHEME.sub("", value))
+    keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), _WEB_TOKEN.finditer(result)) if _is_key(key)]
+    for pem in _PEM_KEY.finditer(result):
+        keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= _MIN_PART_CHARS]
+    named: dict[str, str] = {}
+    _without_named(result, "", named)
+    for value, name in named.items():  # a short `token` is seldom a secret, and may be in any text
+        if (_IS_A_PASSWORD.search(name) or len(value) >= _MIN_PART_CHARS) and not _STAND_IN.fullmatch(value):
+            keys.append(_SCHEME.sub("", value))
+    for value in keys:
+        remember_secret(value, _FROM_A_TOOL)
+        if secret := _registry.by_value.get(value):
+            _registry.from_tools[secret.placeholder] = value
 
 
 def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:
@@ -554,7 +578,7 @@ def mask_log(text: str, name: str = "") -> str:
         for secret in secrets_in(text):
             if secret.name == "secret":  # known by its place in the log, and not from the environment
                 masked = masked.replace(secret.placeholder, _logged_placeholder(secret.value))
-    found: set[str] = set()
+    found: dict[str, str] = {}
     masked = str(_without_named(masked, name, found))
     for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
         if _GENERATED.fullmatch(value):
@@ -617,8 +641,8 @@ def _is_key(found: re.Match[str]) -> bool:
     return not is_in_a_word and bool(_RANDOM_TEXT.fullmatch(found[0]))
 
 
-def _without_named(value: Any, name: str, found: set[str]) -> Any:
-    """A logged value without the secrets that a name announces, in JSON at any depth. They are added to `found`."""
+def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
+    """A value without the secrets that a name announces, in JSON at any depth. `found` gets each with that name."""
 
     def hide(match: re.Match[str]) -> str:
         group = match.lastindex or 0
@@ -627,7 +651,7 @@ def _without_named(value: Any, name: str, found: set[str]) -> Any:
         is_prose = is_in_a_sentence and not _GENERATED.fullmatch(match[group])
         if is_prose or not _is_named_secret(match[1], match[group]):
             return match[0]
-        found.add(match[group])
+        found[match[group]] = match[1]
         before, after = value[match.start() : match.start(group)], value[match.end(group) : match.end()]
         return f"{before}{_logged_placeholder(match[group])}{after}"
 
@@ -639,7 +663,7 @@ def _without_named(value: Any, name: str, found: set[str]) -> Any:
             return [_without_named(value[0], "", found), _without_named(value[1], value[0], found)]
         return [_without_named(item, name, found) for item in value]
     if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
-        found.add(str(value))
+        found[str(value)] = name
         return _logged_placeholder(str(value))
     if not isinstance(value, str) or not _LOGGED_HINT.search(value.lower()):
         return value

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..analysis.compare import Comparison
 from ..analysis.gate import (
+    AllFailToday,
     FailedComparison,
     FailingTool,
     Failure,
@@ -54,8 +55,13 @@ def _reason(failure: Failure) -> str:
             )
         case FailingTool(name, error, trials):
             return (
-                f"The tool {name} now fails in {plural(trials, 'trial')}, on arguments that worked in the baseline "
+                f"The tool {name} now fails in {plural(trials, 'trial')}, where the baseline had no error "
                 f"({shorten(error, 160)}). If that is meant, accept this run."
+            )
+        case AllFailToday(metric):
+            return (
+                f"Every answer now fails {metric}, though most passed as committed, so no loss could show. "
+                "Look for a rename that is only half made."
             )
         case MissingMetric(run, metric):
             return (

@@ -1,6 +1,5 @@
 """`accept` and `check`: keep a run as its eval's baseline, and run the eval again on that baseline's replies."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -12,7 +11,7 @@ from ..core.hashing import digest
 from ..core.run import MetricRecord, Prompt, Record, Run, Variant
 from ..core.secrets import mask
 from ..core.table import as_text
-from ..core.trial import PASSED_AS_COMMITTED, Trial
+from ..core.trial import Trial
 from ..gateway.gateway import NO_KEY
 from ..running.output import tool_calls
 from ..running.plan import Plan, plan_run, task_parameters
@@ -25,16 +24,11 @@ from ..store.journal import Entry, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
+from .as_committed import TrialPair, all_fail_today, failing_tools, keep_committed_passes
 from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
 _NEXT_TO_NOTHING_USD = 1e-9
-# How `complete()`, the agent frameworks and most loops of one's own tell a model that a tool raised.
-_TOOL_ERROR = re.compile(
-    r"""\W*(?:error(?:["']: ?["'{]|[:!]| (?:executing|invoking|calling|in)\b)|an error occurred|traceback \(most"""
-    r"|(?-i:[A-Z]\w*(?:Error|Exception)[:(])|exception:)",
-    re.IGNORECASE,
-)
 _ROUNDED_TO_USD = 10.0 ** -DECIMAL_PLACES["cost_usd"]
 
 
@@ -85,7 +79,9 @@ class Checked:
     is_exact: bool = False
     """Whether every one of those has the same answer, and drew no new reply for it."""
     tool_errors: dict[str, list[str]] = field(default_factory=dict)
-    """By a tool's name, its error in each trial where it now fails on arguments that worked in the baseline."""
+    """By a tool's name, its error in each trial where it has begun to fail."""
+    all_fail_today: list[str] = field(default_factory=list)
+    """The metrics that most answers passed as committed, and that now give every answer the worst score."""
 
 
 def accept(path: Path, folder: Path) -> Accepted:
@@ -220,7 +216,7 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     if not result.failures:
         base.record.dataset = record.dataset  # and not the name of the baseline's own file
         _pair_answers(result, base, repeats)
-        _compare_tool_calls_and_grades(result, base, base_plan, path, changes.old_rows)
+        _allow_for_changes(result, base, base_plan, path)
     return result
 
 
@@ -244,55 +240,30 @@ def _pair_answers(result: Checked, base: Run, repeats: int) -> None:
         _undo_storage(old, new, has_same_replies=new.replayed or has_only_accepted_replies)
 
 
-def _compare_tool_calls_and_grades(result: Checked, base: Run, plan: Plan, path: Path, old_rows: list[int]) -> None:
-    """Find the tools that now fail, and mark the baseline's answers that may fail only for a rename.
-
-    A rename changes the code and what is expected together. The old answers then fail, which would hide any loss.
-    """
+def _allow_for_changes(result: Checked, base: Run, plan: Plan, path: Path) -> None:
+    """Fill in what only the baseline as committed can show, and correct the regraded `base` by it."""
     candidate = result.candidate
-    changed = {}
-    for old, new in result.pairs:
-        trial = candidate.trials[new]
-        is_same = _is_same_answer(base.trials[old], trial)
-        if not is_same or (trial.usage.steps and not trial.replayed):
-            changed[old] = new, is_same
-    if not changed:
+    is_graded_alike = not result.changes.corrected and "changed" not in result.metrics.values()
+    if result.is_exact and is_graded_alike and all(trial.scored for trial in base.trials):
         return
     committed = load(path)
     old_calls, new_calls = StoredCalls(committed), StoredCalls(candidate)
     metrics = {bound.metric.name: bound.metric for bound in plan.metrics if not bound.metric.needs_judge}
-    for old, (new, is_same) in changed.items():
-        before, now = _tool_calls(old_calls, old_rows[old]), _tool_calls(new_calls, new)
-        for name, error in _new_errors(before, now).items():
-            result.tool_errors.setdefault(name, []).append(error)
-        if is_same and list(map(_request, before)) == list(map(_request, now)):
-            continue
-        scores = dict(base.trials[old].scores)
-        for column, score in scores.items():
-            metric, earlier = metrics.get(column.partition(".")[0]), committed.trials[old_rows[old]].scores.get(column)
-            if metric and earlier and score.value is not None:
-                if metric.is_best(earlier, column) and not metric.is_best(score, column):
-                    scores[column] = score._replace(error=PASSED_AS_COMMITTED)
-        base.trials[old].scores = scores
+    trials = []
+    for old, new in result.pairs:
+        row = result.changes.old_rows[old]
+        trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new])
+        trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
+        if trial.has_new_answer or not trial.candidate.replayed:
+            trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
+        trials.append(trial)
+        keep_committed_passes(trial, metrics, is_graded_alike=is_graded_alike)
+    result.tool_errors = failing_tools(trials)
+    result.all_fail_today = all_fail_today(trials, metrics)
 
 
 def _tool_calls(stored: StoredCalls, row: int) -> list[ToolCall]:
     return tool_calls([call for call in stored.behind_answer(row) or [] if call.reply])
-
-
-def _request(call: ToolCall) -> tuple[str, object]:
-    return call.name, call.arguments
-
-
-def _new_errors(before: list[ToolCall], now: list[ToolCall]) -> dict[str, str]:
-    """Each tool's error, where the same call always worked `before`."""
-    errors = {}
-    for call in now:
-        if call.result and _TOOL_ERROR.match(call.result):
-            earlier = [each.result for each in before if _request(each) == _request(call)]
-            if earlier and not any(result is None or _TOOL_ERROR.match(result) for result in earlier):
-                errors[call.name] = call.result
-    return errors
 
 
 def after_spending(options: Options, spent_usd: float) -> Options:
