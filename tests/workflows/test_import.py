@@ -277,10 +277,32 @@ def test_a_record_with_no_id_is_known_in_a_later_export_by_its_time_and_its_word
 @pytest.mark.parametrize("time", ["createdAt", "start_time", "date"])
 def test_many_records_of_one_time_and_text_count_once_each(imported, time):
     said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]
-    records = [{time: "2026-01-01", "user": f"u{n // 25}", "messages": said} for n in range(50)]
-    for name in ("a.jsonl", "b.jsonl"):
-        Path(name).write_text("\n".join(map(json.dumps, records)))
+    records = [{time: "2026-01-01", "ticket": n // 2, "messages": said} for n in range(60)]
+    records.append({"candidate": "v2", "messages": said})  # with no time, it may be another user's
+    for name, part in (("a.jsonl", records), ("b.jsonl", records[::-1]), ("c.jsonl", records[30:])):
+        Path(name).write_text("\n".join(map(json.dumps, part)))
+    assert imported("a.jsonl", "b.jsonl", "c.jsonl")["rows"] == 63
+
+
+def test_many_users_of_one_time_and_text_are_each_found_in_a_later_export(imported):
+    said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]
+    records = [{"date": "2026-01-01", "user": f"u{n}", "messages": said} for n in range(50)]
+    Path("a.jsonl").write_text("\n".join(map(json.dumps, records)))
+    Path("b.jsonl").write_text("\n".join(json.dumps(record | {"rating": 1}) for record in records[::-1]))
     assert imported("a.jsonl", "b.jsonl")["rows"] == 50
+
+
+@pytest.mark.parametrize(
+    ("key", "are_calls", "rows"), [("id", False, 1), ("conversation_id", False, 1), ("conversation_id", True, 2)]
+)
+def test_a_conversation_whose_time_moves_on_counts_once_but_each_logged_call_counts(imported, key, are_calls, rows):
+    turns = [turn("user", "Where?"), turn("assistant", "Here."), turn("user", "When?"), turn("assistant", "Now.")]
+    for name, length in (("a.jsonl", 2), ("b.jsonl", 4)):
+        record = {key: "c1", "timestamp": f"2026-01-0{length}T10:00:00Z", "model": "o3", "messages": turns[:length]}
+        if are_calls:
+            record["response"] = record["messages"].pop()["content"]
+        Path(name).write_text(json.dumps(record))
+    assert imported("a.jsonl", "b.jsonl")["rows"] == rows
 
 
 def test_retried_failures_are_counted_and_each_model_is_listed(cli, imported):

@@ -63,6 +63,7 @@ def test_a_prompt_that_passes_every_case_is_left_alone(cli, provider):
         "```\nAnswer.\n```\nWhat changed:\n```\nthe verb\n```",
         "Sure! Here is a better prompt: Answer. Let me know if you want changes.",
         "<new_prompt>Answer, and",
+        "<new_prompt>{}</new_prompt> I used the <new_prompt>your prompt</new_prompt> format.",
         "<think>Draft: <new_prompt>Answer in haste.</new_prompt> No.</think>I cannot improve it.",
         "**New prompt:** <new_prompt>{}</new_prompt>\nI used the format: <new_prompt>...</new_prompt>",
         f"<new_prompt>{'Answer well. ' * 50}</new_prompt> Final: <new_prompt>{{}}</new_prompt>",

@@ -308,13 +308,14 @@ def _check_same(base: PairedRun, other: PairedRun, name: str) -> None:
         before = expected.get(key, cell)
         if cell != before and canonical(cell) != canonical(before):
             here, there = _where_they_differ(cell, before)
+            fix = _how_to_grade_again(base.run, other.run, [name])
+            if not (base.run.record.logs and name in ("question", "messages")):  # a conversation that has gone on
+                fix += f'If this column is no part of the case, pass --ignore "{column}".'
             raise cases.error(
                 row,
                 column,
                 f"the id '{shorten(str(key))}' is a different case here ('{here}') than in {base.run.name} "
-                f"('{there}'). Run both on one dataset, or give a changed case a new id. "
-                f"{_how_to_grade_again(base.run, other.run, [name])}"
-                f'If this column is no part of the case, pass --ignore "{column}".',
+                f"('{there}'). Run both on one dataset, or give a changed case a new id. {fix}".strip(),
             )
 
 

@@ -5,7 +5,7 @@
 
 import heapq
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from itertools import islice
@@ -29,7 +29,7 @@ from .log_rows import Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 _MOST_ALIKE = 20  # of the records with one id and opening, so many are compared with each new one
-_TIMESTAMP = re.compile(r"(?i:time|timestamp|date|^ts|^created|_at)$|[a-z]At$")
+_TIMESTAMP = re.compile(r"(?i:time|timestamp|(?<![a-z])date|^ts|^created|_at)$|[a-z](?:At|Date)$")
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
 
@@ -116,17 +116,19 @@ class _Overlaps:
 
     def __init__(self, parts: Spool) -> None:
         self._parts = parts
-        # By `_identity`, the records' places among the parts: those that this file may yet repeat, and its own.
-        self._earlier: defaultdict[int, deque[int]] = defaultdict(deque)
-        self._own: list[tuple[int, int]] = []
+        # The places among the parts that this file may yet repeat, by `_identity` and by a hash of the whole record.
+        self._earlier: defaultdict[int, dict[int, int]] = defaultdict(dict)  # each place with its hash
+        self._exact: defaultdict[int, list[int]] = defaultdict(list)
+        self._own: list[tuple[int, int, int]] = []
         self.copies = 0
         self.outdated: set[int] = set()
         """The places of the conversations of which a later file has a newer version."""
 
     def next_file(self) -> None:
         """Let the next file's records repeat all those so far."""
-        for identity, place in self._own:
-            self._earlier[identity].append(place)
+        for identity, place, whole in self._own:
+            self._earlier[identity][place] = whole
+            self._exact[whole].append(place)
         self._own.clear()
 
     def is_copy(self, entry: Logged) -> bool:
@@ -134,19 +136,19 @@ class _Overlaps:
         identity = _identity(entry)
         if identity is None:
             return False
-        alike = self._earlier.get(identity, deque())
-        for place in list(islice(alike, _MOST_ALIKE)):
+        alike, whole = self._earlier.get(identity, {}), hash(repr(entry))
+        for place in self._exact.get(whole, [])[:1] or list(islice(alike, _MOST_ALIKE)):
             earlier = self._parts[place][1]
             if earlier == entry or (_grew_into(entry, earlier) and not _grew_into(earlier, entry)):
-                alike.remove(place)
-                self._own.append((identity, place))
+                self._own.append((identity, place, alike[place]))
+                self._exact[alike.pop(place)].remove(place)
                 self.copies += 1
                 return True
             if _grew_into(earlier, entry):
-                alike.remove(place)
+                self._exact[alike.pop(place)].remove(place)
                 self.outdated.add(place)
                 break
-        self._own.append((identity, len(self._parts)))
+        self._own.append((identity, len(self._parts), whole))
         return False
 
 
@@ -169,11 +171,14 @@ def _grew_into(old: Logged, new: Logged) -> bool:
     if old.outcome.error not in ("", NO_REPLY, new.outcome.error):
         return False
     fields = [{"model": each.outcome.model, **each.metadata, **each.scores} for each in (old, new)]
+    said, later = _said(old), _said(new)
+    # Its time and scores move on with its turns. But a log of calls has a record for each turn, and all of them count.
+    has_gone_on = len(later) > len(said) and bool(old.id or len(new.calls) > len(old.calls))
     for name, value in fields[0].items():
-        if value not in (None, "") and fields[1].get(name) != value and not _OF_THE_EXPORT.search(name):
+        may_change = _OF_THE_EXPORT.search(name) or (has_gone_on and (_TIMESTAMP.search(name) or name in old.scores))
+        if value not in (None, "") and fields[1].get(name) != value and not may_change:
             return False
-    said = _said(old)
-    return said == _said(new)[: len(said)]
+    return said == later[: len(said)]
 
 
 def _said(entry: Logged) -> list[str]:

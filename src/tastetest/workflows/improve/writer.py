@@ -38,7 +38,8 @@ _OTHER_PLACEHOLDER = re.compile(r"\{\{\s*[\w.]+\s*\}\}|\$\{?[A-Za-z_]\w*\}?|\{\d
 _ATTEMPTS = 2
 _MOST_FAILED_CALLS = 3
 _TAGGED = re.compile(r"<new_prompt>((?:(?!<new_prompt>).)*?)</new_prompt>", re.DOTALL)
-_ONLY_NAMES_THE_TAGS = re.compile(r"\W*+\w*+\W*+")  # as in "between <new_prompt> and </new_prompt>"
+# Tags in the middle of a sentence, or around one word at most, are only a remark on the format.
+_REMARK = re.compile(r"(?<=[a-z] )|<new_prompt>[^\w<]*+\w*+[^\w<]*+</new_prompt>")
 _WRAPPED = re.compile(r"<prompt>(.*)</prompt>|```\w*\n((?:(?!```).)*)```", re.DOTALL)
 _BYTES_PER_TOKEN = 3
 _REPLY_CAPS = (8000, 4000, 2000)
@@ -257,11 +258,11 @@ def _prompt_in(reply: str) -> str | None:
     """What the last pair of tags after any reasoning holds, or None."""
     in_answer = len(_TAGGED.findall(split_reasoning(reply)[0]))
     # They are taken from the whole reply, since a tag such as <thinking> may be a part of the prompt.
-    pairs = _TAGGED.findall(reply.replace("\r\n", "\n"))[-in_answer:] if in_answer else []
-    drafts = [pair for pair in pairs if not _ONLY_NAMES_THE_TAGS.fullmatch(pair)] or pairs
+    pairs = list(_TAGGED.finditer(reply.replace("\r\n", "\n")))[-in_answer:] if in_answer else []
+    drafts = [pair for pair in pairs if not _REMARK.match(pair.string, pair.start())] or pairs
     if not drafts:
         return None
-    found: str = drafts[-1].strip()
+    found: str = drafts[-1][1].strip()
     if wrapped := _WRAPPED.fullmatch(found):
         found = wrapped[1] or wrapped[2] or ""
     return found.strip()
