@@ -86,6 +86,7 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
         ("Das ergibt 3,2 Milliarden Euro.", 3.2e9),
         ("合計は1万2000円です。", 12000),
         ("Il en reste douze.", 12),
+        ("The answer is 2 and a half hours.", 2.5),
         ("The odds are 1 in 4.", 0.25),
         ("Answer: 2 hours and 30 minutes", 2.5),
         ("Answer: 2 hours, 30 minutes", 150),
@@ -147,16 +148,15 @@ def test_a_score_is_marked_only_if_it_falls_short_and_would_be_the_best():
         ("This is money.", True),
         ("La catégorie est facturation.", True),
         ("This is not billing.", False),
-        ("shipping or other", False),
-        ("Payments", False),
-        ("Category: Payments\n\nThey were charged twice for one order.", False),
-        ('{"team": "payments", "why": "They were charged twice."}', False),
+        ("Payments", True),
+        ('{"team": "payments", "why": "They were charged twice."}', True),
+        ("Unknown", False),
         ("I cannot tell from this ticket.", False),
         ("I will not help with that request.", False),
         ("Could you paste the whole ticket?", False),
     ],
 )
-def test_unread_prose_may_mean_any_label_but_a_refusal_or_a_made_up_class_does_not(text, is_marked):
+def test_an_unread_answer_may_mean_any_label_unless_it_denies_it_or_refuses(text, is_marked):
     def routed(prediction: str, expected: str) -> bool:
         return match_label(prediction, ["billing", "shipping", "other"]) == expected
 
@@ -178,17 +178,25 @@ def test_a_label_that_only_stands_for_an_answer_may_be_given_in_one_other_word(l
     assert marked(chosen, replies + others, labels[0]) == [True] * len(replies) + [False] * len(others)
 
 
-def test_a_model_that_paraphrases_is_not_called_worse_but_one_that_makes_up_a_class_is(cli):
+def test_the_same_words_may_be_another_letter_in_each_case():
+    cases = [{"question": "Paris", "label": label} for label in "ABC"]
+    frame = Eval("quiz", cases, lambda question: question, [classification("label")]).run()
+    assert list(frame["error"]) == ["accuracy: may be misread"] * 3
+
+
+def test_a_model_that_paraphrases_is_not_called_worse_but_one_that_answers_nonsense_is(cli):
     cases = [{"id": n, "question": str(n), "label": ["billing", "shipping"][n % 2]} for n in range(40)]
     answers = {
         "plain": ["billing", "shipping"],
         "prose": ["They were charged twice.", "It is about a delayed delivery."],
-        "made-up": ["Payments", "Delivery"],
+        "synonyms": ["Payments", "Delivery"],
+        "nonsense": ["banana", "banana"],
     }
     for name, texts in answers.items():
         spec = Eval("teams", cases, lambda question, texts=texts: texts[int(question) % 2], [classification("label")])
         spec.run(name=name, out=Path.cwd())
-    assert [compared(cli, "plain", name)["verdict"] for name in ("prose", "made-up")] == ["unclear", "worse"]
+    results = [compared(cli, "plain", name) for name in ("prose", "synonyms", "nonsense")]
+    assert [(each["verdict"], each["if_right"][1]) for each in results] == [("unclear", 1)] * 2 + [("worse", 0.5)]
     assert cli("compare", "plain", "prose", "--gate").code == 1
 
 
@@ -387,7 +395,9 @@ def test_unread_prose_may_mean_any_set_of_labels_that_it_does_not_deny():
 
 
 def test_unread_prose_may_mean_no_label_at_all():
-    cases = [{"question": "Nothing much is expressed here.", "label": labels} for labels in ("none", "joy, fear")]
+    cases = [
+        {"question": f"Nothing much shows in {len(labels)} words.", "label": labels} for labels in ("none", "joy, fear")
+    ]
     cases.append({"question": "I cannot tell.", "label": "none"})
     frame = Eval("moods", cases, lambda question: question, [classification("label", multilabel=True)]).run()
     assert list(frame["error"].fillna("")) == ["accuracy: may be misread"] * 2 + [""]
@@ -454,7 +464,7 @@ def test_a_classifier_is_not_called_better_for_being_readable(cli):
 
         def answer(question: str, hedged=hedged) -> str:
             case = int(question)
-            return "Billing, I guess, or shipping." if case < hedged else cases[case]["label"]
+            return f"Billing, I guess, or shipping, for ticket {case}." if case < hedged else cases[case]["label"]
 
         Eval("teams", cases, answer, [classification("label")]).run(name=name, out=Path.cwd())
     results = cli("compare", "prose", "bare", "--json").json["comparisons"]

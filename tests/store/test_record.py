@@ -47,7 +47,7 @@ def saved(run):
 texts = st.text(st.characters(exclude_categories=["Cs"]), max_size=8) | st.text("'=+-@\t\r\n ,;\"1.e", max_size=6)
 names = st.sampled_from(["question", "Response", "steps", "prompt", "size", "size_reason", "draw_order", "=x", "note"])
 problems = st.text("ab :;", min_size=1, max_size=8)
-unscored = st.builds(Score, st.none(), texts, problems, st.just(False))
+unscored = st.builds(Score, st.none(), texts, problems, st.just(False), st.just(""))
 
 
 def figures(places):
@@ -73,9 +73,13 @@ def runs(draw):
     )
     extras = st.fixed_dictionaries(dict.fromkeys(extra_names, texts)) if extra_names else st.none()
     graded = {
-        "size": st.builds(Score, st.floats(allow_nan=False, allow_infinity=False), texts, st.just(""), st.just(False))
+        "size": st.builds(
+            Score, st.floats(allow_nan=False, allow_infinity=False), texts, st.just(""), st.just(False), st.just("")
+        )
         | unscored,
-        "tone": st.builds(Score, st.sampled_from(["-", "1", "none", "=good"]), texts, st.just(""), st.just(False))
+        "tone": st.builds(
+            Score, st.sampled_from(["-", "1", "none", "=good"]), texts, st.just(""), st.just(False), st.just("")
+        )
         | unscored,
     }
     common = {"repeat": st.integers(1, 3), "usage": usage}

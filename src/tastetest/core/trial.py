@@ -85,6 +85,8 @@ class Score(NamedTuple):
     error: str = ""
     unreadable: bool = False
     """Whether the metric could not read the answer. It is counted in the record, and is no part of the CSV."""
+    meant: str = ""
+    """If the answer may be misread: the label that it would have to mean. It is not stored."""
 
     @property
     def may_be_misread(self) -> bool:

@@ -18,6 +18,7 @@ from ..gateway.providers import is_same_model
 from ..gateway.scope import Traffic
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric
+from ..scoring.rescoring import keep_one_meaning
 from ..store.files import path_from
 from .binding import BoundMetric
 from .plan import Plan
@@ -216,6 +217,8 @@ class ScoreColumns:
             for column, score in trial.scores.items():
                 if score.unreadable and score.value is not None and not trial.output.crashed:
                     records[column].unreadable += 1
+        for column in records:
+            keep_one_meaning(trials, column)
         return records
 
     def _score(self, scores: Mapping[str, Score], metric: Metric, column: str) -> Score:

@@ -16,7 +16,7 @@ _MAX_GUESSES = 40
 # A hedge, unlike "0.08 or 8%".
 _HEDGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} or) \$?{DIGITS}(?![%/\d])")
 _MAY_BE_NEGATIVE = re.compile(
-    r"\b(?:below|loss|los[et]s?|decreas|declin|deficit|down|drop|f[ae]ll|owes?)", re.IGNORECASE
+    r"\b(?:below|loss|los[et]s?|decreas|declin|deficit|down|drop|f[ae]ll|owes?|BCE?\b)", re.IGNORECASE
 )
 _OUT_OF = re.compile(r" (?:in|out of) (\d{1,9})\b")
 _STEP_NUMBER = re.compile(r"\bStep \d{1,2}\b|(?<=\n)[ #*]{0,8}\d[.)] (?=\S)")
@@ -123,6 +123,8 @@ def _values(number: re.Match[str]) -> list[float]:
             values.append(round(value * factor, 10) + float(rest or 0))
     if (whole := _OUT_OF.match(text, number.end())) and int(whole[1]):
         values.append(value / int(whole[1]))
+    if text.startswith(" and a half", number.end()):
+        values.append(value + 0.5)
     if 0 < value < 1:
         values.append(round(value * 100, 10))  # in percent, or in cents
     if _MAY_BE_NEGATIVE.search(text, max(0, number.start() - 30), number.end() + 30):

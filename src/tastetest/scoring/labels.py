@@ -97,7 +97,8 @@ _DIRECT = re.compile(
 _INFERENCE = re.compile(r"\b(?:so|therefore|thus|hence|donc)\b|:", re.IGNORECASE)
 _UNASSERTED = re.compile(r"\b(?:if|whether|unless)\b", re.IGNORECASE)
 _WITHDRAWN = re.compile(
-    r"(?:[^\w ] |\n|\b(?:no|oh|but) )wait\b|\b(?:actually,|scratch that|second thought|on closer|I thought|at first,"
+    r"(?:[^\w ] |\n|\b(?:no|oh|but) )wait(?! \w)\b"
+    r"|\b(?:actually,|scratch that|second thought|on closer|I thought|at first,"
     r"|(?:but|so) no[.!])",
     re.IGNORECASE,
 )
@@ -168,8 +169,9 @@ _CONFIDENCE = re.compile(
 )
 
 _REFUSES = re.compile(
-    r"\bI(?: can't| cannot| won't| will not|(?:'m| am) (?:unable|not able) to) (?:help|assist|answer|comply|do that)"
-    r"|\bas an AI\b",
+    r"(?<![\"'“])\bI(?: can't| cannot| won't| will not|(?:'m| am) (?:unable|not able) to) "
+    r"(?:help|assist|answer|comply|do that)"
+    r"|(?:^|[.!] )as an AI\b",
     re.IGNORECASE,
 )
 _WILLING = re.compile(r"\AYes, I(?: can|'d be happy to) help[^.!]*[.!]")
@@ -206,7 +208,9 @@ ABOUT_THE_ANSWER = re.compile(
     re.IGNORECASE,
 )
 NO_NAME = re.compile(rf"\b(?:{_PLAIN_WORDS}|{_ADVERB}|is|are|not?|none|nothing|so|but|please|thanks)\b", re.IGNORECASE)
-_OPENING_WORD = re.compile(r"\**(?!Hm|Hello|Alright|Understood|Interesting|Well)([A-Z][a-z]{3,})\**(?:\.\**\s|\n| \()")
+_OPENING_WORD = re.compile(
+    r"\**(?!Hm|Hello|Alright|Understood|Interesting|Well)([A-Z][a-z]{3,})\**(?:\.\**\s|\n| \(|, with )"
+)
 SENTENCE_END = re.compile(r"[.!;](?!\S)|\n")
 
 
@@ -236,18 +240,16 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     if exact is not None:
         return exact
     answers = _json_answers(text, labels)
-    states_a_class = bool(answers)
     if not answers:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
         note_runners_up(_affirmed_at_the_end(text, labels))
-        states_a_class = bool(answers) and not all(mark.is_sentence for mark in marks(text, NOUNS))
     if not answers:
         is_no_answer = _REFUSES.search(text) or _opens_with_other_answer(text, labels)
         answers = {None if is_no_answer else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
     if label is None:
-        note_runners_up(possible_labels(text, labels, states_a_class=states_a_class))
+        note_runners_up(possible_labels(text, labels))
     return label
 
 
@@ -415,9 +417,11 @@ def _is_the_verdict(text: str, mention: _Mention) -> bool:
     before = SENTENCE_END.split(text[max(0, mention.start - _SENTENCE_CHARS) : mention.start])[-1]
     after = text[mention.end : mention.end + _SENTENCE_CHARS]
     lead = _INFERENCE.split(_QUOTATION.sub("text", before))[-1]
+    if _OWNER.search(before):
+        return False
     if _UNASSERTED.search(lead) or re.match(r"[^.!;\n]*\?", after) or _WITHDRAWN.search(after):
         return False
-    goes_on = re.search(r"(?:[.!;](?!\S)|\n|, so )\W*\w", after)
+    goes_on = re.search(r"(?:[.!;](?!\S)|\n|, (?:so|this|it) )\W*\w", after)
     return not goes_on or bool(_DIRECT.fullmatch(_words(lead)))
 
 

@@ -199,7 +199,7 @@ PAIR = re.compile(
 SCALE_AFTER_BOX = re.compile(rf"(?:[ $*]|\\[)\], ]|\\text ?\{{){{0,6}}(?:{'|'.join(SCALES)})", re.IGNORECASE)
 _BRACKETED_THOUSANDS = re.compile(r"\([1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?\)")
 BOUND_BEFORE = re.compile(
-    r"(?:\b(?:(?:less|fewer|more|greater|smaller|larger|higher|lower) than(?: or equal to)?|at (?:least|most)"
+    r"(?:\b(?:(?:less|more|\w{2,9}er|(?:less|more) \w{1,15}) than(?: or equal to)?|at (?:least|most)"
     r"|(?:^|(?<=is )|(?<=be ))(?:up to|over|under|above|below)|(?:between|entre)(?: \S+(?: \w+)? (?:and|et|y))?"
     r"|ranges? (?:is |will be )?from"
     r"|(?:moins|plus) (?:de|que)|au (?:moins|plus)|jusqu['’]à|(?:inf|sup)érieure?s? (?:ou égale?s? )?à)"

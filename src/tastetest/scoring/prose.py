@@ -48,7 +48,7 @@ _REFUSAL = re.compile(
     r"|\b(?:[Nn]o (?:se puede|podemos|es posible)|imposible) (?:determinar|calcular|responder|dar)"
     r"|\b(?:impossible|pas possible|ne (?:peut|pouvons) pas) (?:de )?(?:déterminer|calculer|répondre)"
     r"|\bI(?: can['’]t| cannot| couldn['’]t| don['’]t (?:have|know)|(?:['’]m| am) (?:unable|not able))"
-    r"|\b[Nn]o (?:real )?solution|solutions are|\AError\b"
+    r"|\b[Nn]o (?:real )?solution|solutions are|\A(?:Error|C(?:ould|an) you)\b"
     r"|\b[Jj]e ne peux pas|\bnicht (?:berechnen|beantworten|bestimmen)"
     r"|\bsuficiente información|无法确定|[Нн]едостаточно данных"
     r"|(?:not|n['’]t) (?:have |give |provide )?enough information"
@@ -156,6 +156,7 @@ def _is_unanswered(text: str, closing: re.Match[str]) -> bool:
         _CONCLUDES_IN_WORDS.search(after)
         or _GOES_ON.search(after)
         or (_ANNOUNCES.search(sentence) and not EQUALS.search(sentence))
+        or (sentence.startswith(" First, ") and not CONCLUDES.search(sentence))
     ):
         return True
     if is_concluded:

@@ -3,9 +3,10 @@
 It may be a pass only because `None == None`, or a fail only because the answer was not read as it was meant.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 
-from ..core.trial import MAY_BE_MISREAD, Score
+from ..core.trial import MAY_BE_MISREAD, Score, Trial
 from .metric import Metric
 from .parsing import HelperNotes
 
@@ -94,7 +95,31 @@ async def with_misreadings_marked(
             for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
                 if column in short and metric.is_best(score, column):
                     short.remove(column)
-                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD)
+                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD, meant=_as_label(value))
             if not short:
                 return marked
     return marked
+
+
+def _as_label(value: object) -> str:
+    """A helper's value if it is one or several labels. A letter is none, since it is another option in each case."""
+    if isinstance(value, list):
+        return repr(sorted(map(str, value)))
+    return value if isinstance(value, str) and not (len(value) == 1 and value.isalpha()) else ""
+
+
+def keep_one_meaning(trials: Sequence[Trial], column: str) -> None:
+    """Where several cases got the same answer, keep the marks only of those whose label is the commonest among them.
+
+    The same words mean one label at most. So "Delivery" may be right every time, and nonsense cannot be.
+    """
+    marked: defaultdict[str, list[Trial]] = defaultdict(list)
+    for trial in trials:
+        score = trial.scores.get(column)
+        if score and score.meant:
+            marked[trial.output.text].append(trial)
+    for alike in marked.values():
+        ((commonest, _),) = Counter(trial.scores[column].meant for trial in alike).most_common(1)
+        for trial in alike:
+            if trial.scores[column].meant != commonest:
+                trial.scores = {**trial.scores, column: trial.scores[column]._replace(error="", meant="")}

@@ -24,6 +24,7 @@ _ASIDE = re.compile(
     r"|for (?:reference|comparison)|by the way|note that|remember|careful|don['’]t)\b",
     re.IGNORECASE,
 )
+_OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
@@ -37,6 +38,8 @@ def is_contested(pick: Pick) -> bool:
     is_bold = number.start("digits") in sentence.bold
     earlier = {mention.figure for mention in sentence.earlier} - {figure}
     is_restated = bool(sentence.earlier) and sentence.earlier[-1].figure == figure
+    if _OF_THE.search(text, 0, number.start()):
+        return True  # "None of the 5 passed."
     if not pick.is_worked_out and not OPENS_A_CONCLUSION.match(text):
         if earlier and _ASIDE.search(text):
             return True  # "It costs $35. It used to be $50."
