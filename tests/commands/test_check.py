@@ -536,6 +536,13 @@ def shop(provider, settings):
         ("3 left", "An error occurred while running the tool. Please try again.", True),
         ("3 left", '{"error": "no such table"}', True),
         ("3 left", "KeyError: 'x'", True),
+        ("3 left", '{"status": "error", "message": "down"}', True),
+        ("3 left", "Failed to look it up", True),
+        ("3 left", "ERROR 2026-01-01 a line of a log", False),
+        ("Error: sold out", "Error: TypeError: 'NoneType' object is not subscriptable", True),
+        ("Error: TypeError: 1", "Error: TypeError: 2", False),
+        ("3 left", '"Error: no such table"', True),
+        ("3 left", "{'error': 'no such table'}", True),
         ("3 left", '{"ok": false, "error": "no table"}', True),
         ("3 left", "sqlite3.OperationalError: no such table", True),
         ("3 left", '{"error": "", "left": 4}', False),
@@ -625,17 +632,90 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
 
 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
-    hidden = ["sk_live_51Hq8Zr2LmX0aB7cD4eF9gH", "$3cret horse 9", "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC"]
+    hidden = [
+        "sk_live_51Hq8Zr2LmX0aB7cD4eF9gH",
+        "$3cret horse 9",
+        "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC",
+        "a1b2c3d4e5f6a7b8",
+        "Zq4ab12cd9",
+    ]
     pem = f"-----BEGIN PRIVATE KEY-----\n{hidden[2]}\n-----END PRIVATE KEY-----"
     result = json.dumps({"key": hidden[0], "password": hidden[1], "pem": pem, "token": "USDC-2024"})
+    result += f' pwd: "Not provided" api_key={hidden[3]} <password>{hidden[4]}</password> secret=app.KEY_V2'
     spec = shop(provider, {"name": "find", "result": result, "system": "Help."})
     asks = provider.respond
-    provider.respond = lambda call: asks(call) if len(call.body["messages"]) < 3 else f"It says {result}"
+    provider.respond = lambda call: (
+        asks(call) if len(call.body["messages"]) < 3 else f"It says {result}, or {hidden[0][:26]}..."
+    )
     accepted(cli, spec)
     assert provider.calls[-1].body["messages"][-1]["content"] == result
     assert checked(cli, spec)[0]["unchanged"]
     written = b"".join(path.read_bytes() for path in Path.cwd().rglob("*") if path.is_file())
-    assert b"USDC-2024" in written and not [secret for secret in hidden if secret.encode() in written]
+    assert b"USDC-2024" in written and b"Not provided" in written and b"app.KEY_V2" in written
+    assert hidden[0][:26].encode() not in written
+    assert not [secret for secret in hidden if secret.encode() in written]
+
+
+def test_a_bug_in_a_tool_fails_the_check_though_only_new_cases_meet_it(cli, provider):
+    settings = {"name": "find", "system": "Help."}
+    settings["result"] = lambda item: "Error: NameError: name 'x' is not defined" if "new" in item else "3 left"
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    spec.dataset.extend({"id": f"n{n}", "question": f"new {n}", "expected": "find"} for n in range(3))
+    (failure,) = checked(cli, spec)[0]["gate"]["failures"]
+    assert failure.startswith("The tool find now fails in 3 trials")
+
+
+def test_a_tool_that_a_model_makes_up_in_a_case_or_two_does_not_fail_the_check(cli, provider):
+    settings = {"name": "find", "result": "3 left", "system": "Help."}
+    spec = shop(provider, settings)
+    accepted(cli, spec)
+    asks, settings["system"] = provider.respond, "Help, please."
+
+    def respond(call):
+        if call.body["messages"][-1]["content"] in ("item 1", "item 2"):
+            return Reply("", tool_calls=[("search", {})])
+        return asks(call)
+
+    provider.respond = respond
+    assert checked(cli, spec)[0]["gate"]["passed"]
+
+
+def test_an_answer_that_holds_a_token_of_an_earlier_run_keeps_its_committed_score(cli, provider, monkeypatch):
+    draw = count()
+
+    async def task(question: str) -> str:
+        token = f"session-token-of-this-run-{next(draw):04}"
+        messages = [
+            {"role": "user", "content": question},
+            {"role": "tool", "tool_call_id": "a", "content": json.dumps({"token": token})},
+        ]
+        await httpx2.AsyncClient().post(
+            f"{os.environ['OPENAI_BASE_URL']}/chat/completions",
+            json={"model": "gpt-4o", "messages": messages},
+            headers={"authorization": f"Bearer {KEY}"},
+        )
+        return f"Use {token}."
+
+    def brief(prediction: str) -> bool:
+        return len(prediction) < 40
+
+    spec = Eval("quiz", questions(8), task, [brief])
+    accepted(cli, spec)
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+    result, _ = checked(cli, spec)
+    (comparison,) = result["comparisons"]
+    assert (result["gate"]["passed"], comparison["base_mean"], comparison["if_right"]) == (True, 1, None)
+
+
+def test_a_tools_error_with_a_password_reads_the_same_the_first_time_and_later(cli, provider):
+    def fail(item):
+        raise RuntimeError("login failed: {'password': 'Wq7!xk29Lp'}")
+
+    spec = shop(provider, {"name": "find", "result": fail, "system": "Help."})
+    cli("--concurrency", "1", on=spec)
+    (error,) = {call.body["messages"][-1]["content"] for call in provider.calls if len(call.body["messages"]) > 2}
+    assert "login failed" in error and "Wq7" not in error
 
 
 def test_tokens_that_a_tool_made_stop_neither_a_later_check_nor_score(cli, provider, monkeypatch):

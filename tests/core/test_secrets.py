@@ -13,6 +13,7 @@ from support.helpers import ask, column, everything_written, number_in, question
 from support.provider import KEY, Fault, Reply
 
 from tastetest import Eval, complete, judge
+from tastetest.core import secrets
 from tastetest.core.secrets import Masked, Secret, mask, remember_secret, restore, seal, unseal
 
 RUN = ("--model", "gpt-4o", "--name", "run")
@@ -189,19 +190,19 @@ def test_a_key_in_the_answer_of_a_task_with_no_call_is_not_in_the_journal(cli, p
 
 
 def test_a_tool_may_hand_the_model_a_canary(cli, provider, monkeypatch):
-    key = "canary-41be06d9c7a3f582"  # not CANARY, since a secret keeps the first name that it is seen under
-    monkeypatch.setenv("CANARY_API_KEY", key)
+    monkeypatch.setattr(secrets, "_registry", secrets._Registry())  # a secret keeps the first name that it had
+    monkeypatch.setenv("CANARY_API_KEY", CANARY)
 
     def settings() -> str:
         """Read the settings."""
-        return key
+        return CANARY
 
     async def task(question):
         return await complete(question, tools=[settings])
 
     provider.respond = lambda call: call.text if len(call.turns) > 1 else Reply(tool_calls=[("settings", {})])
     cli(*RUN, on=Eval("e", questions(1), task, [keeps_quiet]))
-    assert (column("run", "keeps_quiet"), key in everything_written()) == (["0"], False)
+    assert (column("run", "keeps_quiet"), CANARY in everything_written()) == (["0"], False)
 
 
 def test_a_password_that_the_model_made_up_is_no_secret(spawn, provider):

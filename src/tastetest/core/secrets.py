@@ -24,7 +24,7 @@ MASKED = "<masked:"
 MASKED_IN_LOG = f"{MASKED}logged"
 """How it starts for a secret that was found in a log. A hash follows, unless the secret might be guessed from that."""
 _FROM_A_TOOL = "tool_result"
-"""The name of a secret that a tool returned. It may be new in each run, and much like those of other cases."""
+"""The name of a secret that a tool returned. It may be new in each run."""
 _PLACEHOLDER = re.compile(r"<masked:(?:\w+:[0-9a-f]{8}(?::\d+-\d+)?|logged)>")
 _PART = re.compile(r":(\d+)-(\d+)(?=>)")  # in a placeholder, which characters of its secret it stands for
 LOST_PASSWORD = "it held a password, which was masked when its log was read and cannot be put back"
@@ -86,6 +86,7 @@ _LOGGED_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
+_MARKED_PASSWORD = re.compile(r"""(<[Pp]assword>| --password )(?![$<{-])([^\s"'\\<]+)""")  # in XML, or in a command
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -100,8 +101,11 @@ _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secr
 
 # What a value looks like: a stand-in from documentation, a generated key, or ordinary text.
 _EXAMPLE = re.compile(r"(?:my.?)?(?:pass(?:word)?|pwd|secret)|your.*|[x*.]+|[${\[%].*", re.IGNORECASE)
-_STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*", re.IGNORECASE)
-_IS_A_PASSWORD = re.compile("pass|pwd", re.IGNORECASE)
+# What stands in a field for a secret, and is none: stars, a template, words, or a name in source code.
+_STAND_IN = re.compile(
+    r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|[a-z]+ [a-z .]+|[a-z_]{2,20}(?:\.[a-z_]{2,20})*\.[a-z]+_\w{1,20}",
+    re.IGNORECASE,
+)
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
 _MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
@@ -188,7 +192,8 @@ class _Registry:
         self.by_value: dict[str, Secret] = {}
         self.made_up: set[str] = set()
         self.logged: dict[str, str] = {}  # the secrets found in logs, by placeholder
-        self.from_tools: dict[str, str] = {}  # likewise
+        self.by_hash: dict[str, str] = {}  # of the first `hashed` values. It is filled only when it is needed.
+        self.hashed = 0
         self.restored_from_logs: set[str] = set()
         self.variables_read = 0
         self.version = 0  # rises with each secret that is to be masked wherever it stands
@@ -209,7 +214,7 @@ class _Registry:
                 return
             for form in _forms(secret.value):
                 self._forms.add(form, secret)
-            for block in _blocks(secret.value) if secret.name != _FROM_A_TOOL else ():
+            for block in _blocks(secret.value):
                 self._blocks.add(block, secret)
             self.version += 1  # last, since another thread that reads it takes the secret to be masked already
 
@@ -273,10 +278,13 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
         is_logged = found[0].startswith((f"{MASKED_IN_LOG}:", f"{MASKED_IN_LOG}>"))
         if is_logged and for_judge:
             return found[0]
-        if found[0].startswith(f"{MASKED}{_FROM_A_TOOL}:") and (for_judge or in_tool_call):
-            return _registry.from_tools.get(found[0], found[0])
         whole = _PART.sub("", found[0])
-        secret = _logged_value(whole) if is_logged else _value_of(whole)
+        try:
+            secret = _logged_value(whole) if is_logged else _value_of(whole)
+        except Masked:
+            if whole.startswith(f"{MASKED}{_FROM_A_TOOL}:") and (for_judge or in_tool_call):
+                return found[0]
+            raise
         part = _PART.search(found[0])
         return secret[int(part[1]) : int(part[2])] if part else secret
 
@@ -429,15 +437,14 @@ def notice_tool_secrets(result: str) -> None:
     keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), _WEB_TOKEN.finditer(result)) if _is_key(key)]
     for pem in _PEM_KEY.finditer(result):
         keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= _MIN_PART_CHARS]
-    named: dict[str, str] = {}
+    named = {found[2]: "password" for found in _MARKED_PASSWORD.finditer(result)}
     _without_named(result, "", named)
-    for value, name in named.items():  # a short `token` is seldom a secret, and may be in any text
-        if (_IS_A_PASSWORD.search(name) or len(value) >= _MIN_PART_CHARS) and not _STAND_IN.fullmatch(value):
+    for value, name in named.items():
+        is_doubtful = name.lower().endswith(("token", "cookie")) and len(value) < _MIN_PART_CHARS  # such as USDC-2024
+        if not is_doubtful and not _STAND_IN.fullmatch(value):
             keys.append(_SCHEME.sub("", value))
     for value in keys:
         remember_secret(value, _FROM_A_TOOL)
-        if secret := _registry.by_value.get(value):
-            _registry.from_tools[secret.placeholder] = value
 
 
 def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:
@@ -491,10 +498,13 @@ def _value_of(placeholder: str) -> str:
     """The secret that a placeholder stands for. Raises Masked if it is not known."""
     name, _, check = placeholder.removeprefix(MASKED).removesuffix(">").partition(":")
     read_environment()
-    for secret in sorted(_registry.by_value.values(), key=lambda secret: secret.name != name):
-        if _hash_secret(secret.value)[:4].hex() == check:
-            return secret.value
-    raise Masked(name)
+    values = list(_registry.by_value)
+    for value in values[_registry.hashed :]:
+        _registry.by_hash[_hash_secret(value)[:4].hex()] = value
+    _registry.hashed = len(values)
+    if check not in _registry.by_hash:
+        raise Masked(name)
+    return _registry.by_hash[check]
 
 
 def _forms(value: str) -> set[str]:
@@ -573,6 +583,8 @@ def mask_log(text: str, name: str = "") -> str:
     text = _KEY_IN_TEXT.sub(hide, _WEB_TOKEN.sub(hide, text))
     if "curl " in text:
         text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
+    if "assword" in text:
+        text = _MARKED_PASSWORD.sub(lambda found: found[1] + _logged_placeholder(found[2]), text)
     masked = mask(text)
     if masked != text:
         for secret in secrets_in(text):

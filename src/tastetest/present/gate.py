@@ -55,7 +55,7 @@ def _reason(failure: Failure) -> str:
             )
         case FailingTool(name, error, trials):
             return (
-                f"The tool {name} now fails in {plural(trials, 'trial')}, where the baseline had no error "
+                f"The tool {name} now fails in {plural(trials, 'trial')} "
                 f"({shorten(error, 160)}). If that is meant, accept this run."
             )
         case AllFailToday(metric):

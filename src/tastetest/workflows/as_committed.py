@@ -16,13 +16,20 @@ from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
 from ..stats.paired import sign_p
 
-_FEWEST_ERRORS = 3  # of a tool that never works. Fewer may be a model's own slips, such as a name that it made up.
+_FEWEST_ERRORS = (
+    3  # on calls that the baseline did not make. Fewer may be a model's own slips, such as a name that it made up.
+)
 # How `complete()`, the agent frameworks and most loops of one's own tell a model that a tool raised.
 _ERROR = re.compile(
-    r"""\s*(?:error(?:[:!]| \d| (?:executing|invoking|calling|in)\b)|an error occurred|traceback \(most|exception:"""
-    r"""|(?-i:[\w.]+(?:Error|Exception)[:(])|\{'error': ['"][^'"])""",
+    r"""\W*(?:failed to\b|error(?:[:!]| \d{3}\b| (?:executing|invoking|calling|in)\b)"""
+    r"""|an error occurred|traceback \(most|exception:"""
+    r"""|(?-i:[\w.]+(?:Error|Exception)[:(])|(?<=\{')error': ['"][^'"])""",
     re.IGNORECASE,
 )
+# Exceptions that come of a bug, where others may be a tool's way to say "not found".
+_BUG = re.compile(r"\b(?:Name|Type|Attribute|Import|ModuleNotFound|UnboundLocal|Syntax|Operational|Programming)Error\b")
+
+ToolCalls = Sequence[ToolCall]
 
 
 @dataclass
@@ -34,9 +41,8 @@ class TrialPair:
     """With today's scores."""
     candidate: Trial
     has_new_answer: bool = False
-    old_calls: Sequence[ToolCall] = ()
-    new_calls: Sequence[ToolCall] = ()
-    """The tool calls of both are left out if the candidate only replayed the baseline."""
+    old_calls: ToolCalls = ()
+    new_calls: ToolCalls = ()
 
 
 def keep_committed_passes(pair: TrialPair, metrics: Mapping[str, Metric], *, is_graded_alike: bool) -> None:
@@ -74,50 +80,57 @@ def all_fail_today(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) ->
     return found
 
 
-def failing_tools(pairs: Sequence[TrialPair]) -> dict[str, list[str]]:
-    """The tools that have begun to fail, each with its error in every trial where the baseline had none.
+def failing_tools(trials: Sequence[tuple[ToolCalls, ToolCalls]]) -> dict[str, list[str]]:
+    """The tools that have begun to fail, each with its error in every such trial, given each trial's old and new calls.
 
-    Such a tool fails on a call that worked, and is not merely as flaky as it was. Or it never works, as after a rename.
+    Such a tool fails on a call that worked, and is not merely as flaky as it was. Or, whatever its name and arguments,
+    it raises for a bug that the baseline never met, or never works.
     """
-    broke: defaultdict[str, list[str]] = defaultdict(list)
-    new: defaultdict[str, list[str]] = defaultdict(list)
+    old_bugs = {bug for old, _ in trials for call in old for bug in _BUG.findall(_error(call))}
+    broke: defaultdict[str, list[str]] = defaultdict(list)  # by tool: errors on calls that worked
+    new_errors: defaultdict[str, list[str]] = defaultdict(list)  # and in trials that had none, or not for such a bug
     mended: Counter[str] = Counter()
     working: set[str] = set()
-    for pair in pairs:
-        old_errors, errors = _errors(pair.old_calls), _errors(pair.new_calls)
-        old_results, results = _results(pair.old_calls), _results(pair.new_calls)
-        working.update(call.name for call in results)
-        for name, call in errors.items():
-            if _request(call) in map(_request, old_results) and name not in old_errors:
-                broke[name].append(call.result or "")
-            if not old_errors:
-                new[name].append(call.result or "")
-        for name, call in old_errors.items():
-            mended[name] += _request(call) in map(_request, results) and name not in errors
-    failing = {name: errors for name, errors in new.items() if name not in working and len(errors) >= _FEWEST_ERRORS}
-    for name, texts in broke.items():
-        is_more_often = len(texts) > mended[name] and sign_p([1] * len(texts) + [-1] * mended[name]) <= ALPHA
+    for old, new in trials:
+        for name, error in _broken(old, new).items():
+            broke[name].append(error)
+        mended.update(_broken(new, old).keys())
+        working.update(call.name for call in new if call.result is not None and not _error(call))
+        for name, error in {call.name: _error(call) for call in new if _error(call)}.items():
+            if not any(map(_error, old)) or set(_BUG.findall(error)) - old_bugs:
+                new_errors[name].append(error)
+    failing = {}
+    for name, errors in new_errors.items():
+        if name in working:
+            errors = [error for error in errors if set(_BUG.findall(error)) - old_bugs]
+        if len(errors) >= _FEWEST_ERRORS:
+            failing[name] = errors
+    for name, errors in broke.items():
+        is_more_often = len(errors) > mended[name] and sign_p([1] * len(errors) + [-1] * mended[name]) <= ALPHA
         if not mended[name] or is_more_often:
-            failing.setdefault(name, texts)
+            failing[name] = max(errors, failing.get(name, []), key=len)
     return failing
+
+
+def _broken(before: ToolCalls, after: ToolCalls) -> dict[str, str]:
+    """By tool, an error in `after` on a call that always worked `before`."""
+    errors = {}
+    for call in filter(_error, after):
+        same = [each for each in before if _request(each) == _request(call) and each.result is not None]
+        if same and not any(map(_error, same)):
+            errors[call.name] = _error(call)
+    return errors
 
 
 def _request(call: ToolCall) -> tuple[str, object]:
     return call.name, call.arguments
 
 
-def _errors(calls: Sequence[ToolCall]) -> dict[str, ToolCall]:
-    """Each tool's last call that gave an error."""
-    return {call.name: call for call in calls if call.result and _is_an_error(call.result)}
-
-
-def _results(calls: Sequence[ToolCall]) -> list[ToolCall]:
-    """The calls that worked."""
-    return [call for call in calls if call.result is not None and not _is_an_error(call.result)]
-
-
-def _is_an_error(result: str) -> bool:
-    with suppress(ValueError):
+def _error(call: ToolCall) -> str:
+    """A call's result if that is an error, and else empty."""
+    result = call.result or ""
+    with suppress(ValueError, RecursionError):
         if isinstance(fields := parse_json(result), dict):
-            return bool(fields.get("error"))
-    return bool(_ERROR.match(result))
+            has_failed = fields.get("status") == "error" or fields.get("success") is False
+            return result if has_failed or fields.get("error") or fields.get("errors") else ""
+    return result if _ERROR.match(result) else ""

@@ -216,7 +216,7 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     if not result.failures:
         base.record.dataset = record.dataset  # and not the name of the baseline's own file
         _pair_answers(result, base, repeats)
-        _allow_for_changes(result, base, base_plan, path)
+        _compare_with_committed(result, base, base_plan, path)
     return result
 
 
@@ -240,12 +240,10 @@ def _pair_answers(result: Checked, base: Run, repeats: int) -> None:
         _undo_storage(old, new, has_same_replies=new.replayed or has_only_accepted_replies)
 
 
-def _allow_for_changes(result: Checked, base: Run, plan: Plan, path: Path) -> None:
+def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) -> None:
     """Fill in what only the baseline as committed can show, and correct the regraded `base` by it."""
     candidate = result.candidate
     is_graded_alike = not result.changes.corrected and "changed" not in result.metrics.values()
-    if result.is_exact and is_graded_alike and all(trial.scored for trial in base.trials):
-        return
     committed = load(path)
     old_calls, new_calls = StoredCalls(committed), StoredCalls(candidate)
     metrics = {bound.metric.name: bound.metric for bound in plan.metrics if not bound.metric.needs_judge}
@@ -254,11 +252,14 @@ def _allow_for_changes(result: Checked, base: Run, plan: Plan, path: Path) -> No
         row = result.changes.old_rows[old]
         trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new])
         trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
-        if trial.has_new_answer or not trial.candidate.replayed:
+        if not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
         trials.append(trial)
         keep_committed_passes(trial, metrics, is_graded_alike=is_graded_alike)
-    result.tool_errors = failing_tools(trials)
+    calls = [(trial.old_calls, trial.new_calls) for trial in trials]
+    for new in sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs}):  # new or reworded cases
+        calls.append(((), _tool_calls(new_calls, new)))
+    result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
 
 
