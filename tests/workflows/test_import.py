@@ -293,7 +293,8 @@ def test_many_users_of_one_time_and_text_are_each_found_in_a_later_export(import
 
 
 @pytest.mark.parametrize(
-    ("key", "are_calls", "rows"), [("id", False, 1), ("conversation_id", False, 1), ("conversation_id", True, 2)]
+    ("key", "are_calls", "rows"),
+    [("id", False, 1), ("conversation_id", False, 1), ("conversation_id", True, 2), ("id", True, 2)],
 )
 def test_a_conversation_whose_time_moves_on_counts_once_but_each_logged_call_counts(imported, key, are_calls, rows):
     turns = [turn("user", "Where?"), turn("assistant", "Here."), turn("user", "When?"), turn("assistant", "Now.")]

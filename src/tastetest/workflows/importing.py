@@ -29,7 +29,8 @@ from .log_rows import Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
 _MOST_ALIKE = 20  # of the records with one id and opening, so many are compared with each new one
-_TIMESTAMP = re.compile(r"(?i:time|timestamp|(?<![a-z])date|^ts|^created|_at)$|[a-z](?:At|Date)$")
+_TIMESTAMP = re.compile(r"(?i:time|timestamp|(?:(?<![a-z])|start|end|created)date|^ts|^created|_at)$|[a-z](?:At|Date)$")
+_OF_THE_START = re.compile("creat|start", re.IGNORECASE)
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
 
@@ -172,10 +173,12 @@ def _grew_into(old: Logged, new: Logged) -> bool:
         return False
     fields = [{"model": each.outcome.model, **each.metadata, **each.scores} for each in (old, new)]
     said, later = _said(old), _said(new)
-    # Its time and scores move on with its turns. But a log of calls has a record for each turn, and all of them count.
-    has_gone_on = len(later) > len(said) and bool(old.id or len(new.calls) > len(old.calls))
+    # Its time moves on with its turns. But a log of calls has a record for each turn, and all of them count.
+    has_gone_on = len(later) > len(said) and len(new.calls) > len(old.calls)
     for name, value in fields[0].items():
-        may_change = _OF_THE_EXPORT.search(name) or (has_gone_on and (_TIMESTAMP.search(name) or name in old.scores))
+        may_change = _OF_THE_EXPORT.search(name) or (
+            has_gone_on and _TIMESTAMP.search(name) and not _OF_THE_START.search(name)
+        )
         if value not in (None, "") and fields[1].get(name) != value and not may_change:
             return False
     return said == later[: len(said)]
