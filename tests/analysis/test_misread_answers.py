@@ -394,6 +394,50 @@ def test_unread_prose_may_mean_any_set_of_labels_that_it_does_not_deny():
     assert list(frame["error"].fillna("")) == ["accuracy: may be misread", ""]
 
 
+@pytest.mark.parametrize(
+    ("text", "truth", "outcome"),
+    [
+        ("Category: billing\nCategory: shipping", "billing, shipping", "marked"),
+        ("Category: billing\nCategory: shipping", "shipping", "marked"),
+        ("Category: billing\nWait, no.\nCategory: shipping", "shipping", "right"),
+        ('{"label": "billing"}\n{"label": "shipping"}', "billing, shipping", "marked"),
+        ('{"primary": "billing", "secondary": []}', "billing", "marked"),
+        ('{"labels": ["billing"], "rejected_labels": ["shipping"]}', "billing", "right"),
+        ("delivery, billing", "billing, shipping", "marked"),
+        ("delivery, bug", "billing, shipping", "wrong"),
+        ("delivery, parcels, billing", "billing, shipping", "wrong"),
+        ("This is a billing issue, and the parcel has not come.", "billing, shipping", "marked"),
+        ("Labels: billing\n\nThey were charged twice for one order.", "billing, shipping", "wrong"),
+        ("billing", "billing, shipping", "wrong"),
+        ("N/A", "none", "right"),
+    ],
+)
+def test_no_label_of_several_is_dropped_unseen(text, truth, outcome):
+    cases = [{"question": text, "label": truth}, {"question": "bug", "label": "billing, shipping, bug"}]
+    frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=True)]).run()
+    seen = frame["accuracy"][0], frame["error"].fillna("")[0]
+    assert seen == {"right": (1, ""), "wrong": (0, ""), "marked": (0, "accuracy: may be misread")}[outcome]
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_the_same_words_keep_the_marks_of_their_commonest_class(multilabel):
+    answers = {"Delivery": "shipping", "delivery.": "billing", "DELIVERY": "shipping"}
+    cases = [{"question": text, "label": label} for text, label in answers.items()]
+    frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=multilabel)]).run()
+    assert list(frame["error"].fillna("") != "") == [True, False, True]
+
+
+def test_a_race_drops_a_variant_that_answers_nonsense(cli):
+    cases = [{"id": n, "question": str(n), "label": ["billing", "shipping"][n % 2]} for n in range(200)]
+
+    def answer(question: str, style: str = "plain") -> str:
+        return cases[int(question)]["label"] if style == "plain" else "banana"
+
+    spec = Eval("teams", cases, answer, [classification("label")])
+    ran = cli("--race", "--set", "style=plain", "--set", "style=nonsense", on=spec)
+    assert "Winner after" in ran.out
+
+
 def test_unread_prose_may_mean_no_label_at_all():
     cases = [
         {"question": f"Nothing much shows in {len(labels)} words.", "label": labels} for labels in ("none", "joy, fear")

@@ -77,6 +77,7 @@ def test_a_number_with_support_is_read(reply, number):
         ("While it has a link, which is common in spam, this is a receipt.", ["spam", "not spam"]),
         ("To reset it, go to your account settings.", ["account", "billing"]),
         ("Mixed, with some positive elements.", ["positive", "negative"]),
+        ("Toxic. No wait those are song lyrics.", ["toxic", "fine"]),
         ("Toxic, I thought at first. They are song lyrics.", ["toxic", "fine"]),
         ("A. The nucleus stores DNA, so no. The mitochondria do it.", list("ABCD")),
         ("It is true that he won the prize for something else.", ["true", "false"]),

@@ -86,7 +86,7 @@ class Score(NamedTuple):
     unreadable: bool = False
     """Whether the metric could not read the answer. It is counted in the record, and is no part of the CSV."""
     meant: str = ""
-    """If the answer may be misread: the label that it would have to mean. It is not stored."""
+    """If a classifier's answer may be misread: the class that it would have to mean. It is not stored."""
 
     @property
     def may_be_misread(self) -> bool:

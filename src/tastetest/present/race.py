@@ -74,7 +74,7 @@ def race_result(analysis: Analysis, standings: Standings) -> Iterator[Claim]:
             f"Dropped since every row failed, and so not judged: {run_names(failed)}. The same command retries those."
         )
         yield Claim(text, "note", failed[0], metric, show="errors")
-    failing = [rank.run for rank in others if rank.shown_worse]
+    failing = [rank.run for rank in others if rank.shown_worse and not all(trial.scored for trial in rank.run.trials)]
     if failing and not race.is_within_margin:
         text = (
             "Behind once unscored rows count as the worst, but not dropped, since those may yet be scored: "

@@ -16,6 +16,7 @@ from ..core.table import Table, column_key
 from ..core.trial import Trial
 from ..scoring.classification import Classification
 from ..scoring.metric import Metric
+from ..scoring.rescoring import wording
 from ..stats.intervals import ALPHA
 from ..stats.sequential import Evidence, Leads, Margins
 from .plan import Plan
@@ -32,6 +33,9 @@ class _Value(NamedTuple):
     given: float
     if_right: float
     """The best score if its answer may be misread, and else the same."""
+    wording: str = ""
+    meant: str = ""
+    """As in `keep_one_meaning`."""
 
 
 _CaseScores = Mapping[str, Sequence[_Value | None]]
@@ -86,6 +90,7 @@ class Race:
         # By row and variant, the scores that wait for their turn to be counted.
         self._uncounted: defaultdict[int, dict[str, list[_Value | None]]] = defaultdict(lambda: defaultdict(list))
         self._trials_finished: Counter[str] = Counter()
+        self._meanings: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)  # by variant and wording
         self._halted = False
         self._changed = asyncio.Event()
 
@@ -119,7 +124,7 @@ class Race:
             if score.may_be_misread:
                 direction, worst = _direction_and_worst(self._metric)
                 if_right = worst + direction * self._span
-            value = _Value(given, if_right)
+            value = _Value(given, if_right, wording(trial) if score.meant else "", score.meant)
         self._uncounted[case][variant.name].append(value)
         while self._running and self._next_case_is_complete():
             self._count_next_case()
@@ -197,12 +202,21 @@ class Race:
         for row in self._drawn[self._cases_counted]:
             by_variant = self._uncounted.pop(row)
             for name in self._running:
-                scores[name] += by_variant[name]
+                scores[name] += [self._with_one_meaning(name, value) for value in by_variant[name]]
         self._cases_counted += 1
         stopped = self._variants_to_stop(scores)
         self._running = [name for name in self._running if name not in stopped]
         for name in self._running:
             self._row_limit[name] = self._rows_within_horizon()
+
+    def _with_one_meaning(self, name: str, value: _Value | None) -> _Value | None:
+        """Let as many of a variant's like answers be right as `keep_one_meaning` would, if the run ended here."""
+        if value is None or not value.meant:
+            return value
+        counts = self._meanings[name, value.wording]
+        is_commonest = counts[value.meant] == max(counts.values(), default=0)
+        counts[value.meant] += 1
+        return value if is_commonest else value._replace(if_right=value.given)
 
     def _variants_to_stop(self, scores: _CaseScores) -> Collection[str]:
         """Weigh one more case, and name the variants that go no further. Naming all of them ends the race."""
@@ -244,7 +258,10 @@ class Race:
         for name, values in scores.items():
             index = self._names.index(name)
             if scored := _scored(values):
-                given, if_right = ((each - self._worst) * self._direction / self._span for each in _mean(scored))
+                mean = _mean(scored)
+                given, if_right = (
+                    (each - self._worst) * self._direction / self._span for each in (mean.given, mean.if_right)
+                )
                 as_leader[index], as_rival[index] = given * len(scored) / len(values), if_right
             else:
                 as_leader[index] = 0.0

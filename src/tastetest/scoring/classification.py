@@ -97,7 +97,7 @@ class Classification(Metric):
 
         def read(answer: str, expected: Collection[str] | None = None) -> str | None:
             text = split_reasoning(answer)[0]
-            if not OBJECT_LIST.match(text):
+            if not OBJECT_LIST.match(text) and len(json_objects(text)) == 1:  # of several, each may hold a label
                 text = _field_or_answer(text, column)
             labels = match_labels(text, classes, expected)
             return None if labels is None else json.dumps(sorted(_unless_none(labels)), ensure_ascii=False)
@@ -106,7 +106,9 @@ class Classification(Metric):
 
         def accuracy(prediction: str, **truth: str) -> tuple[bool, str]:
             expected = {spellings[key] for key in label_set(truth[column])}
-            predicted = predict(prediction) or read(prediction, expected)
+            predicted = predict(prediction)
+            if predicted is None or set(json.loads(predicted)) != expected:
+                predicted = read(prediction, expected)
             if predicted is None:
                 return False, f"The answer names no class. Expected {labels_text(expected)}."
             given = set(json.loads(predicted))

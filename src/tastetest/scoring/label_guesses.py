@@ -14,7 +14,7 @@ _MAX_CHARS = 5_000
 _DECLINES = re.compile(
     r"\bI(?:['’]m| am| really| just)* (?:can['’]?t|cannot|could ?n['’o]t|won['’]t|will not|apologi[sz]e|must decline"
     r"|do ?n['’o]t (?:know|see|have|understand)|have no|unable|not able)"
-    r"|\b(?:no idea|not sure|as an AI|hard to say|sorry|je ne (?:sais|peux))\b|\?\W*\Z"
+    r"|\b(?:no idea|not sure|as an AI|hard to say|je ne (?:sais|peux))\b|\?\W*\Z"
     r"|\b(?:no puedo|lo siento|tut mir leid)\b"
     r"|\A\W*(?:maybe|perhaps|unknown|unsure|unclear|n/a|none|other|null|error)\W*\Z",
     re.IGNORECASE,

@@ -44,7 +44,7 @@ _JOINED = re.compile(r"[\s*_`\"',•-]*(?:(?:and|et|&|as well as) )?(?:(?:also|s
 OBJECT_LIST = re.compile(r"[^{]*?(?=\[\s*\{)")
 _NAME_KEY = re.compile("label|category|class|name|tag|topic|intent", re.IGNORECASE)
 _NO_LABELS = re.compile(
-    r"(?:none(?: of (?:them|these|the above|(?:the|these) labels))?|neither|no (?:labels?|categor(?:y|ies)|tags?))"
+    r"(?:n/a|none(?: of (?:them|these|the above|(?:the|these) labels))?|neither|no (?:labels?|categor(?:y|ies)|tags?))"
     r"(?: appl(?:y|ies)| fits?)?(?: here| to (?:this|the) \w+)?|aucune?",
     re.IGNORECASE,
 )
@@ -72,6 +72,8 @@ _DOUBT = re.compile(
     r"|(?:not|n't|no) (?:\w+ )?(?:appl|relevant|mention|present|indicat|evidence|sign|fit)",
     re.IGNORECASE,
 )
+_STATING_NOUNS = f"labels|categories|classes|tags|topics|{NOUNS}"
+_IS_A_CHOICE = re.compile("primary|secondary|main|additional|tag|topic", re.IGNORECASE)
 _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", re.IGNORECASE)
 
 
@@ -82,15 +84,46 @@ def match_labels(text: str, labels: list[str], expected: Collection[str] | None 
     In a list, an item that is no label is kept as it is written, so that it makes the answer wrong.
     In prose, each label that is named must be plainly affirmed or negated. Prose beside a list cannot add to it.
 
-    The `expected` labels are only noted, if a reply that is not read may mean them. There are too many sets to try all.
+    The `expected` labels are only noted, if the reply may mean them. There are too many sets to try all.
     """
     found = _given_labels(text, labels)
-    note_runners_up([])  # in place of any single labels
-    if found is None and expected is not None:
-        possible = set(possible_labels(text, labels))
-        if possible and possible.issuperset(expected):
-            note_runners_up([list(expected)])
+    if found is not None and not _given_elsewhere(text, labels).issubset(found):
+        found = None
+    may_mean = expected is not None and _may_mean(text, labels, found, set(expected))
+    note_runners_up([list(expected or ())] if may_mean else [])  # in place of any single labels
     return found
+
+
+def _given_elsewhere(text: str, labels: list[str]) -> set[str]:
+    """The labels that stand alone in the fields of any JSON object, or after "Label:" where no correction follows."""
+    values = []
+    for fields in [] if OBJECT_LIST.match(text) else json_objects(text):
+        for key, value in fields.items():
+            if not rules_out(key) and not _DOUBT.search(key) and (_IS_A_CHOICE.search(key) or ANSWER_KEY.match(key)):
+                values += value if isinstance(value, list) else [value]
+    stated = marks(text, NOUNS)
+    if not any(mark.is_final for mark in stated) and not CORRECTION.search(text) and not json_objects(text):
+        values += [VALUE_END.split(mark.text.lstrip(DECORATION))[0] for mark in stated if not mark.is_sentence]
+    return {label for value in values if isinstance(value, str) and (label := exact_label(value, labels))}
+
+
+def _may_mean(text: str, labels: list[str], found: list[str] | None, expected: set[str]) -> bool:
+    """Whether a reply may give the `expected` labels that were not `found` in other words."""
+    if found is not None:
+        made_up = set(found) - set(labels)
+        missing = expected - set(found)
+        if not missing or not expected.issuperset(set(found) - made_up):
+            return False
+        if made_up:
+            return len(made_up) == len(missing)
+        if (
+            json_objects(text)
+            or marks(text, _STATING_NOUNS)
+            or len(text.split()) <= len(" ".join(found).split()) + MAX_VALUE_WORDS
+        ):
+            return False
+    possible = set(possible_labels(text, labels))
+    return bool(possible) and possible.issuperset(expected)
 
 
 def _given_labels(text: str, labels: list[str]) -> list[str] | None:
@@ -98,7 +131,7 @@ def _given_labels(text: str, labels: list[str]) -> list[str] | None:
     if items is None and json_objects(text):
         return None
     if items is None:
-        stated = marks(text, f"labels|categories|classes|tags|topics|{NOUNS}")
+        stated = marks(text, _STATING_NOUNS)
         if stated and stated[-1].text.strip():
             answer = stated[-1].text
             if not stated[-1].is_enclosed:  # a list may be longer than a mark's text

@@ -97,7 +97,7 @@ _DIRECT = re.compile(
 _INFERENCE = re.compile(r"\b(?:so|therefore|thus|hence|donc)\b|:", re.IGNORECASE)
 _UNASSERTED = re.compile(r"\b(?:if|whether|unless)\b", re.IGNORECASE)
 _WITHDRAWN = re.compile(
-    r"(?:[^\w ] |\n|\b(?:no|oh|but) )wait(?! \w)\b"
+    r"(?:[^\w ] |\n)wait\b(?! \w)|\b(?:no|oh|but) wait\b(?! time)"
     r"|\b(?:actually,|scratch that|second thought|on closer|I thought|at first,"
     r"|(?:but|so) no[.!])",
     re.IGNORECASE,

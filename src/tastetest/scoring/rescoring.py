@@ -7,8 +7,10 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from ..core.trial import MAY_BE_MISREAD, Score, Trial
+from .classification import Classification
 from .metric import Metric
 from .parsing import HelperNotes
+from .text import words
 
 _NO_NUMBERS = "Neither the answer nor what it was compared with is a number."
 
@@ -95,17 +97,22 @@ async def with_misreadings_marked(
             for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
                 if column in short and metric.is_best(score, column):
                     short.remove(column)
-                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD, meant=_as_label(value))
+                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD, meant=_as_class(metric, value))
             if not short:
                 return marked
     return marked
 
 
-def _as_label(value: object) -> str:
-    """A helper's value if it is one or several labels. A letter is none, since it is another option in each case."""
-    if isinstance(value, list):
-        return repr(sorted(map(str, value)))
-    return value if isinstance(value, str) and not (len(value) == 1 and value.isalpha()) else ""
+def _as_class(metric: Metric, value: object) -> str:
+    """A classifier's label or labels. Empty for letters and digits, which may be other options in each case."""
+    if not isinstance(metric, Classification) or all(len(label) == 1 for label in metric.classes):
+        return ""
+    return repr(sorted(value) if isinstance(value, list) else value)
+
+
+def wording(trial: Trial) -> str:
+    """An answer without its case and punctuation."""
+    return " ".join(words(trial.output.text)) or trial.output.text
 
 
 def keep_one_meaning(trials: Sequence[Trial], column: str) -> None:
@@ -117,7 +124,7 @@ def keep_one_meaning(trials: Sequence[Trial], column: str) -> None:
     for trial in trials:
         score = trial.scores.get(column)
         if score and score.meant:
-            marked[trial.output.text].append(trial)
+            marked[wording(trial)].append(trial)
     for alike in marked.values():
         ((commonest, _),) = Counter(trial.scores[column].meant for trial in alike).most_common(1)
         for trial in alike:
