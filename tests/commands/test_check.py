@@ -537,6 +537,8 @@ def shop(provider, settings):
         ("3 left", '{"error": "no such table"}', True),
         ("3 left", "KeyError: 'x'", True),
         ("3 left", '{"status": "error", "message": "down"}', True),
+        ("3 left", '{"success": false}', True),
+        ("3 left", '{"host": "a", "errors": 2}', False),
         ("3 left", "Failed to look it up", True),
         ("3 left", "ERROR 2026-01-01 a line of a log", False),
         ("Error: sold out", "Error: TypeError: 'NoneType' object is not subscriptable", True),
@@ -634,7 +636,7 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
     hidden = [
         "sk_live_51Hq8Zr2LmX0aB7cD4eF9gH",
-        "$3cret horse 9",
+        "correct horse battery staple",
         "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC",
         "a1b2c3d4e5f6a7b8",
         "Zq4ab12cd9",
@@ -664,6 +666,8 @@ def test_a_bug_in_a_tool_fails_the_check_though_only_new_cases_meet_it(cli, prov
     spec.dataset.extend({"id": f"n{n}", "question": f"new {n}", "expected": "find"} for n in range(3))
     (failure,) = checked(cli, spec)[0]["gate"]["failures"]
     assert failure.startswith("The tool find now fails in 3 trials")
+    settings["result"] = lambda item: "Error: no such item" if "new" in item else "3 left"
+    assert checked(cli, spec)[0]["gate"]["passed"]
 
 
 def test_a_tool_that_a_model_makes_up_in_a_case_or_two_does_not_fail_the_check(cli, provider):
@@ -716,6 +720,25 @@ def test_a_tools_error_with_a_password_reads_the_same_the_first_time_and_later(c
     cli("--concurrency", "1", on=spec)
     (error,) = {call.body["messages"][-1]["content"] for call in provider.calls if len(call.body["messages"]) > 2}
     assert "login failed" in error and "Wq7" not in error
+
+
+def test_a_secret_that_the_model_never_saw_is_not_put_into_its_stored_answer(cli, provider, monkeypatch):
+    monkeypatch.setenv("SHOP_TOKEN", "shop-5d1e9f70b3a8c246")
+
+    def fail(item):
+        raise RuntimeError(f"refused {os.environ['SHOP_TOKEN']}")
+
+    def keeps_quiet(prediction: str) -> bool:
+        return "refused" in prediction and os.environ["SHOP_TOKEN"] not in prediction
+
+    spec = shop(provider, {"name": "find", "result": fail, "system": "Help."})
+    spec.metrics, asks = [keeps_quiet], provider.respond
+    provider.respond = lambda call: (
+        asks(call) if len(call.body["messages"]) < 3 else call.body["messages"][-1]["content"]
+    )
+    cli("--name", "run", on=spec)
+    cli("score", "run", "--name", "again", on=spec)
+    assert column("run", "keeps_quiet") == column("again", "keeps_quiet") == ["1"] * 12
 
 
 def test_tokens_that_a_tool_made_stop_neither_a_later_check_nor_score(cli, provider, monkeypatch):

@@ -142,3 +142,10 @@ def test_what_only_looks_like_a_login_stays(text):
 def test_a_pem_keys_short_last_line_is_not_masked_in_other_texts():
     restore(mask_log(f"-----BEGIN PRIVATE KEY-----\n{'MIIEvQ2B' * 8}\nQ2hhbmNlMTIz\n-----END PRIVATE KEY-----"))
     assert secrets.mask("Order Q2hhbmNlMTIz") == "Order Q2hhbmNlMTIz"
+
+
+@pytest.mark.parametrize("form", ["<password>VALUE</password>", "psql --password VALUE", 'psql --password "VALUE"'])
+def test_a_password_in_xml_or_after_a_flag_is_masked_but_no_word_about_one(form):
+    assert "Zq4ab12cd9" not in secrets.mask_log(form.replace("VALUE", "Zq4ab12cd9"))
+    advice = "Use postgres://<user>:<password>@host:5432/db and the --password flag."
+    assert secrets.mask_log(advice) == advice

@@ -14,7 +14,7 @@ from ..core.call import Reply, ToolCall, total
 from ..core.errors import Halted, UsageError, shorten
 from ..core.hashing import digest
 from ..core.runtime import in_thread
-from ..core.secrets import mask_keys, notice_tool_secrets, redact
+from ..core.secrets import for_good, mask_keys, notice_tool_secrets, redact
 from ..gateway.endpoint import Answer
 from ..gateway.providers import KEY_VARIABLES
 from ..protocols.base import ClientProtocol
@@ -94,7 +94,7 @@ async def _run_tool(call: ToolCall, tools: Iterable[Tool]) -> ToolResult:
         if inspect.isawaitable(value):
             value = await value
         text = value if isinstance(value, str) else _as_json(value)
-        return ToolResult(call.id, mask_keys(text, KEY_VARIABLES))  # one provider must not get another's key
+        return ToolResult(call.id, for_good(mask_keys(text, KEY_VARIABLES)))  # no provider may get another's key
     except (UsageError, Halted):  # these are about the run, and the model can do nothing about them
         raise
     except Exception as error:
@@ -153,7 +153,7 @@ def _join_replies(replies: Sequence[Reply]) -> Reply:
 def _error(call: ToolCall, problem: str) -> ToolResult:
     """An error for the model to read. It is redacted, since an exception may quote another provider's key."""
     notice_tool_secrets(problem)  # now, or the first such error would differ from the later ones
-    return ToolResult(call.id, f"Error: {shorten(redact(problem), _LONGEST_ERROR_CHARS)}", is_error=True)
+    return ToolResult(call.id, f"Error: {shorten(for_good(redact(problem)), _LONGEST_ERROR_CHARS)}", is_error=True)
 
 
 def _as_json(value: object) -> str:

@@ -86,7 +86,9 @@ _LOGGED_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
-_MARKED_PASSWORD = re.compile(r"""(<[Pp]assword>| --password )(?![$<{-])([^\s"'\\<]+)""")  # in XML, or in a command
+_MARKED_PASSWORD = re.compile(  # in XML, or in a command
+    r"""(<[Pp]assword>(?=[^<]{1,200}</)| --password \\*["']?(?![a-z]+\b))(?![$<{-])([^\s"'\\<]+)"""
+)
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -101,11 +103,9 @@ _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secr
 
 # What a value looks like: a stand-in from documentation, a generated key, or ordinary text.
 _EXAMPLE = re.compile(r"(?:my.?)?(?:pass(?:word)?|pwd|secret)|your.*|[x*.]+|[${\[%].*", re.IGNORECASE)
-# What stands in a field for a secret, and is none: stars, a template, words, or a name in source code.
-_STAND_IN = re.compile(
-    r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|[a-z]+ [a-z .]+|[a-z_]{2,20}(?:\.[a-z_]{2,20})*\.[a-z]+_\w{1,20}",
-    re.IGNORECASE,
-)
+# What stands in a field for a secret, and is none. A name in source code is none either, unless it is in quotes.
+_STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|(?:not?|never) [a-z]+(?: yet)?", re.IGNORECASE)
+_NAME_IN_CODE = re.compile(r"[a-z_]{2,20}(?:\.[A-Za-z_]\w{1,20})+")
 _RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
 _MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
@@ -265,6 +265,11 @@ def redact(text: str) -> str:
         if not secret.is_certain and len(secret.value) >= _MIN_SECRET_CHARS and secret.value in text:
             doubtful[secret.value] = secret
     return _replaced(mask(_IN_ADDRESS.sub("", text)), doubtful)
+
+
+def for_good(masked: str) -> str:
+    """A masked text that `restore` leaves as it is. A model that never saw a secret must not seem to have said it."""
+    return _PLACEHOLDER.sub(lambda found: ":".join(found[0].removesuffix(">").split(":")[:2]) + ">", masked)
 
 
 def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) -> Any:
@@ -441,6 +446,7 @@ def notice_tool_secrets(result: str) -> None:
     _without_named(result, "", named)
     for value, name in named.items():
         is_doubtful = name.lower().endswith(("token", "cookie")) and len(value) < _MIN_PART_CHARS  # such as USDC-2024
+        is_doubtful |= bool(_NAME_IN_CODE.fullmatch(value)) and not re.search(f"[\"']{re.escape(value)}", result)
         if not is_doubtful and not _STAND_IN.fullmatch(value):
             keys.append(_SCHEME.sub("", value))
     for value in keys:

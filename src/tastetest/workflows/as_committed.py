@@ -132,5 +132,6 @@ def _error(call: ToolCall) -> str:
     with suppress(ValueError, RecursionError):
         if isinstance(fields := parse_json(result), dict):
             has_failed = fields.get("status") == "error" or fields.get("success") is False
-            return result if has_failed or fields.get("error") or fields.get("errors") else ""
+            lists_errors = isinstance(fields.get("errors"), list) and fields["errors"]
+            return result if has_failed or lists_errors or fields.get("error") else ""
     return result if _ERROR.match(result) else ""

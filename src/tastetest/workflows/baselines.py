@@ -247,18 +247,18 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     committed = load(path)
     old_calls, new_calls = StoredCalls(committed), StoredCalls(candidate)
     metrics = {bound.metric.name: bound.metric for bound in plan.metrics if not bound.metric.needs_judge}
+    unpaired = sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs})  # new or reworded cases
     trials = []
     for old, new in result.pairs:
         row = result.changes.old_rows[old]
         trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new])
         trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
-        if not result.is_exact:
+        if unpaired or not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
         trials.append(trial)
         keep_committed_passes(trial, metrics, is_graded_alike=is_graded_alike)
     calls = [(trial.old_calls, trial.new_calls) for trial in trials]
-    for new in sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs}):  # new or reworded cases
-        calls.append(((), _tool_calls(new_calls, new)))
+    calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
 
