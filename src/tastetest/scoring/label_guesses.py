@@ -5,6 +5,7 @@ None of them is ever scored. A run only tries them, to mark a failed answer that
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from .text import words
 
@@ -36,12 +37,17 @@ def possible_labels(text: str, labels: list[str]) -> Iterator[str]:
     undenied = _DENIED.sub("", plain)
     is_open = "★" in text or not (_OUT_OF_RANGE.fullmatch(text) or _DECLINES.search(text))
     for label in labels:
-        name = " ".join(words(label.replace("_", " "))) or label
+        name = _name(label)
         if negated := re.fullmatch(r"(?:not|non|no) (.+)", name):
             if is_open or _has_word(plain, negated[1]):
                 yield label
         elif _has_word(undenied, name) or (is_open and not _has_word(plain, name)):
             yield label
+
+
+@lru_cache(maxsize=4096)
+def _name(label: str) -> str:
+    return " ".join(words(label.replace("_", " "))) or label
 
 
 def _has_word(text: str, name: str) -> bool:

@@ -1,7 +1,8 @@
 """The helper `match_label`: which of several labels a reply gives as its answer."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from .label_guesses import possible_labels
@@ -285,10 +286,16 @@ def exact_label(text: str, labels: list[str]) -> str | None:
         return text.strip()
     for spelling in (str, normalize_reply, _key):
         written = spelling(text.strip(DECORATION))
-        same = [label for label in labels if written and spelling(label.strip(DECORATION)) == written]
+        same = [label for label in labels if written and _spelt(label.strip(DECORATION), spelling) == written]
         if len(same) == 1:
             return same[0]
     return None
+
+
+@lru_cache(maxsize=4096)
+def _spelt(label: str, spelling: Callable[[str], str]) -> str:
+    """A label in one spelling. It is kept, since every reply is matched against every label."""
+    return spelling(label)
 
 
 def _key(text: str) -> str:
@@ -517,7 +524,7 @@ def normalize_reply(text: str) -> str:
 
 def find_mentions(text: str, labels: list[str]) -> list[_Mention]:
     """The labels named in a normalized text, in order. A label inside a longer one is not named."""
-    names = {label: normalize_reply(label) for label in labels}
+    names = {label: _spelt(label, normalize_reply) for label in labels}
     longest_first = [label for label in names if names[label]]
     longest_first.sort(key=lambda label: -len(names[label]))
     if not longest_first:
@@ -547,6 +554,7 @@ def find_mentions(text: str, labels: list[str]) -> list[_Mention]:
     return found
 
 
+@lru_cache(maxsize=4096)
 def _pattern(name: str) -> str:
     """A regular expression that finds the label `name`, but not as a part of a longer word or number."""
     body = "[ _-]{1,3}".join(map(re.escape, _GAP.split(name)))
