@@ -410,10 +410,21 @@ def test_unread_prose_may_mean_any_set_of_labels_that_it_does_not_deny():
         ("Labels: billing\n\nThey were charged twice for one order.", "billing, shipping", "wrong"),
         ("billing", "billing, shipping", "wrong"),
         ("N/A", "none", "right"),
+        ("tags:\n  - billing\n  - shipping", "billing, shipping", "right"),
+        ("```yaml\nlabels:\n  - billing\n  - shipping\n```", "billing, shipping", "right"),
+        ("<labels>\n<label>billing</label>\n<label>shipping</label>\n</labels>", "billing, shipping", "right"),
+        ("Labels: billing\nExcluded labels: shipping, bug", "shipping, bug", "wrong"),
+        ("Labels: billing\nExcluded labels: shipping, bug", "billing", "right"),
+        ("Main topic: billing\nOther topics: none", "billing", "marked"),
+        ("Sure, billing and shipping.", "billing, shipping", "right"),
+        ("Food and Drink, billing", "billing, Food and Drink", "right"),
+        ("The topics are food & drink and billing.", "billing, Food and Drink", "right"),
+        ("This is a bug. The user says that it is about shipping.", "bug", "marked"),
+        ("While the post mentions billing, it needs no team.", "billing", "marked"),
     ],
 )
 def test_no_label_of_several_is_dropped_unseen(text, truth, outcome):
-    cases = [{"question": text, "label": truth}, {"question": "bug", "label": "billing, shipping, bug"}]
+    cases = [{"question": text, "label": truth}, {"question": "bug", "label": "billing, shipping, bug, Food and Drink"}]
     frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=True)]).run()
     seen = frame["accuracy"][0], frame["error"].fillna("")[0]
     assert seen == {"right": (1, ""), "wrong": (0, ""), "marked": (0, "accuracy: may be misread")}[outcome]

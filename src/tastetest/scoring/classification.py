@@ -236,7 +236,7 @@ def _spellings(labels: Iterable[str]) -> dict[str, str]:
 def _field_or_answer(answer: str, column: str) -> str:
     """The field named like `column` in the answer's last JSON object, or else the whole answer."""
     objects = json_objects(answer)
-    if objects:
+    if objects and not answer.lstrip().startswith("["):
         for key, value in objects[-1].items():
             if column_key(key) == column_key(column):
                 return as_text(value)

@@ -51,6 +51,7 @@ _NO_LABELS = re.compile(
 _NEITHER = re.compile(r"^neither |,? nor |, ", re.IGNORECASE)
 _ABSENT = re.compile(r"[*\"']* (?:is|est) absente?\b", re.IGNORECASE)
 _PARAGRAPH_END = re.compile(r"\n\n(?!\s*(?:[-*•]|\d{1,2}[.)]) )")
+_CONCEDED = re.compile(r"\b(?:while|although|though|if)\b[^.,;\n]*\Z", re.IGNORECASE)
 _WEIGHT = re.compile(r"[*\"']*(?::| ?[(=–-]) ?\d")  # "anger: 0.1" may or may not be enough
 _FLAGS = {
     **dict.fromkeys(("true", "yes", "oui", "1", "[x]", *TICKS), True),
@@ -72,8 +73,13 @@ _DOUBT = re.compile(
     r"|(?:not|n't|no) (?:\w+ )?(?:appl|relevant|mention|present|indicat|evidence|sign|fit)",
     re.IGNORECASE,
 )
+_FILLER = re.compile(r"^\W*(?:sure|okay|ok|yes|well)\W*$|confidence", re.IGNORECASE)
 _STATING_NOUNS = f"labels|categories|classes|tags|topics|{NOUNS}"
-_IS_A_CHOICE = re.compile("primary|secondary|main|additional|tag|topic", re.IGNORECASE)
+_IS_A_CHOICE = re.compile(f"primary|secondary|main|additional|also|tag|topic|categories|{NOUNS}", re.IGNORECASE)
+_FIELD = re.compile(r"(?m)^([^\n:]{1,40}):(.*)")
+_LEADING_SPACE = re.compile(r"\A\s*\n|\A +")  # but not the indent of a list's first item
+_NEXT_TAG = re.compile(r"</(\w{1,20})>\s*<\1>")
+_AND = re.compile(" (?:and|&) ")
 _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", re.IGNORECASE)
 
 
@@ -86,6 +92,8 @@ def match_labels(text: str, labels: list[str], expected: Collection[str] | None 
 
     The `expected` labels are only noted, if the reply may mean them. There are too many sets to try all.
     """
+    text = _NEXT_TAG.sub(", ", _FIELD.sub(_unless_rejects, text))
+    text = _keep_names_whole(text, labels)
     found = _given_labels(text, labels)
     if found is not None and not _given_elsewhere(text, labels).issubset(found):
         found = None
@@ -94,36 +102,61 @@ def match_labels(text: str, labels: list[str], expected: Collection[str] | None 
     return found
 
 
+def _keep_names_whole(text: str, labels: list[str]) -> str:
+    """`text` with `Food_and_Drink` for a label that a list's "and" would cut in two, however the "and" is written."""
+    for label in labels:
+        if len(parts := _AND.split(label)) > 1:
+            name = label.replace(" and ", "_and_").replace("\\", r"\\")
+            text = re.sub(_AND.pattern.join(map(re.escape, parts)), name, text, flags=re.IGNORECASE)
+    return text
+
+
 def _given_elsewhere(text: str, labels: list[str]) -> set[str]:
-    """The labels that stand alone in the fields of any JSON object, or after "Label:" where no correction follows."""
-    values = []
-    for fields in [] if OBJECT_LIST.match(text) else json_objects(text):
-        for key, value in fields.items():
-            if not rules_out(key) and not _DOUBT.search(key) and (_IS_A_CHOICE.search(key) or ANSWER_KEY.match(key)):
-                values += value if isinstance(value, list) else [value]
-    stated = marks(text, NOUNS)
-    if not any(mark.is_final for mark in stated) and not CORRECTION.search(text) and not json_objects(text):
-        values += [VALUE_END.split(mark.text.lstrip(DECORATION))[0] for mark in stated if not mark.is_sentence]
+    """The labels that stand alone in a field of any JSON object, or else in any uncorrected line of labels."""
+    fields: list[tuple[str, object]] = []
+    objects = json_objects(text)
+    if objects and not OBJECT_LIST.match(text):
+        fields = [field for each in objects for field in each.items()]
+    elif not objects and not CORRECTION.search(text) and not any(mark.is_final for mark in marks(text, NOUNS)):
+        for key, line in _FIELD.findall(text):
+            fields.append((key.strip(DECORATION), LIST_SEPARATOR.split(line)))
+    values: list[object] = []
+    for key, value in fields:
+        if _IS_A_CHOICE.search(key) and not _rules_out(key):
+            values += value if isinstance(value, list) else [value]
     return {label for value in values if isinstance(value, str) and (label := exact_label(value, labels))}
 
 
+def _rules_out(heading: str) -> bool:
+    return rules_out(heading) or bool(_DOUBT.search(heading))
+
+
+def _unless_rejects(line: re.Match[str]) -> str:
+    """A `_FIELD`, or nothing for a later line such as "Excluded labels: joy"."""
+    key, value = line.groups()
+    is_rejects = line.start() and value.strip() and '"' not in key and _IS_A_CHOICE.search(key) and _rules_out(key)
+    return "" if is_rejects else line[0]
+
+
 def _may_mean(text: str, labels: list[str], found: list[str] | None, expected: set[str]) -> bool:
-    """Whether a reply may give the `expected` labels that were not `found` in other words."""
+    """Whether a reply may mean the `expected` labels: it gives some in other words, or names others in passing."""
     if found is not None:
         made_up = set(found) - set(labels)
         missing = expected - set(found)
-        if not missing or not expected.issuperset(set(found) - made_up):
-            return False
+        extra = set(found) - made_up - expected
         if made_up:
-            return len(made_up) == len(missing)
-        if (
-            json_objects(text)
-            or marks(text, _STATING_NOUNS)
-            or len(text.split()) <= len(" ".join(found).split()) + MAX_VALUE_WORDS
-        ):
+            return len(made_up) == len(missing) and not extra
+        if bool(missing) == bool(extra) or not _is_all_prose(text, labels, found):
             return False
     possible = set(possible_labels(text, labels))
     return bool(possible) and possible.issuperset(expected)
+
+
+def _is_all_prose(text: str, labels: list[str], found: list[str]) -> bool:
+    """Whether a reply has its labels in sentences, and not in JSON or a list."""
+    if json_objects(text) or _entries(text, labels)[0] or listed_labels(text.replace(":", "\n"), labels):
+        return False
+    return len(text.split()) > len(" ".join(found).split()) + MAX_VALUE_WORDS
 
 
 def _given_labels(text: str, labels: list[str]) -> list[str] | None:
@@ -136,7 +169,8 @@ def _given_labels(text: str, labels: list[str]) -> list[str] | None:
             answer = stated[-1].text
             if not stated[-1].is_enclosed:  # a list may be longer than a mark's text
                 answer = text[text.index(answer, stated[-1].start) :]
-            text, *later = _PARAGRAPH_END.split(answer.strip(), maxsplit=1)
+            answer = _LEADING_SPACE.sub("", answer.rstrip().removesuffix("```").rstrip())
+            text, *later = _PARAGRAPH_END.split(answer, maxsplit=1)
             if later and CORRECTION.search(later[0]) and find_mentions(normalize_reply(later[0]), labels):
                 return None
         if (exact := exact_label(text, labels)) is not None:
@@ -164,7 +198,7 @@ def _plain_items(text: str, labels: list[str]) -> list[str] | None:
     items = [item for item in LIST_SEPARATOR.split(text) if re.search(r"[^\W_]", item) or exact_label(item, labels)]
     others = [item for item in items if exact_label(item, labels) is None]
     if len(others) < len(items) and not any(_is_prose(item, labels) for item in others):
-        return items
+        return [item for item in items if item not in others or not _FILLER.search(item)]
     listed = listed_labels(text, labels)
     affirmed = _all_affirmed(normalize_reply(text), labels, has_list=bool(listed))
     if not affirmed or (listed and listed != set(affirmed)):  # a remark on another label may add it or rule it out
@@ -349,7 +383,7 @@ def _all_affirmed(text: str, labels: list[str], *, has_list: bool) -> list[str]:
         if mention.is_doubtful or (not mention.is_denied and is_incidental(text, mention, any_noun=has_list)):
             continue
         gap = text[previous.end : mention.start] if previous else ""
-        if _WEIGHT.match(text, mention.end):
+        if _WEIGHT.match(text, mention.end) or _CONCEDED.search(text, max(0, mention.start - 80), mention.start):
             return []
         if mention.is_denied or mention.is_weakened or _ABSENT.match(text, mention.end):
             verdict: bool | None = False

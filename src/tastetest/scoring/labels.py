@@ -190,7 +190,9 @@ _LEAD = re.compile(
     r"|\b(?:option|choice|letter|an?|the|clearly|definitely|probably|therefore|l[ae']|une?)\b)*)",
     re.IGNORECASE,
 )
-ALSO = re.compile(r"[ *_`\"'()]*(?:[,/|&]|,? ?(?:or|and|ou|et|to)\b)(?:[ *_`\"'(]|maybe|possibly|option|an?\b)*", re.I)
+ALSO = re.compile(
+    r"[ *_`\"'()]*(?:[,/|&]|\n[-*•]|,? ?(?:or|and|ou|et|to)\b)(?:[ *_`\"'(]|maybe|possibly|option|an?\b)*", re.I
+)
 _STOP = re.compile(r"[*_`\"'\]]*(?:[.,;:!)\n]| ?[—(]| (?:[-–]|--) | (?:because|since|car|parce)\b)")
 CORRECTION = re.compile(r"\b(?:wait|actually|correction|however|but|sorry|second thought|en fait|mais)\b", re.I)
 _SUPPOSITION = re.compile(r"[.!*\n]\s+If\b[^.!?\n]*$")  # after the answer, as in "If it persists, the label is"
@@ -308,6 +310,10 @@ def _json_answers(text: str, labels: list[str]) -> set[str | None]:
     objects = json_objects(text)
     if not objects:
         return set()
+    if len(objects) > 1 and text.lstrip().startswith("["):  # a ranking, as a Hugging Face pipeline gives
+        if not all(isinstance(each.get("score"), int | float) for each in objects):
+            return {None}
+        objects.sort(key=lambda each: each["score"])
     fields = objects[-1]
     exact: dict[str, str | None] = {}
     for key, value in fields.items():
@@ -369,6 +375,9 @@ def _stated_labels(text: str, labels: list[str]) -> set[str | None]:
                 states_non_label = True
     if states_non_label and not stated:
         return {None}
+    first = exact_label(text.partition("\n")[0], labels)
+    if stated and first and not has_final and not CORRECTION.search(text):
+        stated.add(first)  # a small model may go on to make up another example
     retraction = RETRACTION.search(text, previous_start)
     if stated and retraction:
         later = find_mentions(text[retraction.end() :], labels)
@@ -563,7 +572,7 @@ def _pattern(name: str) -> str:
     if re.fullmatch(r"[A-Za-z][-+]?", name):  # not in A+, B-52, I'm, °C or U.S.A.
         return rf"(?<!{_LETTER})(?<!°)(?<!\w['.-]){body}(?!{_LETTER}|[-+#]|['.]\w)"
     start = rf"(?<!{_LETTER})(?<!{_LETTER}_)" if re.match(_LETTER, name[0]) else ""
-    end = rf"(?!_?{_LETTER}|\+|#)" if re.match(_LETTER, name[-1]) else ""
+    end = rf"(?!_?{_LETTER}|\+|#|(?<=\d)\.\d)" if re.match(_LETTER, name[-1]) else ""
     return start + body + end
 
 
