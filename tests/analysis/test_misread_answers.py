@@ -166,7 +166,7 @@ def test_an_unread_answer_may_mean_any_label_unless_it_denies_it_or_refuses(text
 @pytest.mark.parametrize(
     ("labels", "replies", "others"),
     [
-        (["yes", "no"], ["Absolutely.", "It does."], ["Maybe.", "I don't know.", "no"]),
+        (["yes", "no"], ["Absolutely.", "It does.", "Y", "是"], ["Maybe.", "I don't know.", "no"]),
         (list("45321"), ["Four stars.", "★★★★☆"], ["7", "N/A", "." * 20_000 + " 7"]),
         (list("BACD"), ["Paris"], ["E", "(E)"]),
     ],
@@ -415,6 +415,12 @@ def test_unread_prose_may_mean_any_set_of_labels_that_it_does_not_deny():
         ("<labels>\n<label>billing</label>\n<label>shipping</label>\n</labels>", "billing, shipping", "right"),
         ("Labels: billing\nExcluded labels: shipping, bug", "shipping, bug", "wrong"),
         ("Labels: billing\nExcluded labels: shipping, bug", "billing", "right"),
+        ("billing: Ja\nshipping: Nein", "billing, shipping", "marked"),
+        ("- billing: charged twice\n- shipping: they never mention it", "billing, shipping", "marked"),
+        ("- billing: charged twice\n- shipping: beside the point", "billing", "marked"),
+        ("Tags: billing\n\nShipping also applies.", "billing", "marked"),
+        ("unsafe\nbilling", "billing", "marked"),
+        ("Labels: billing, shipping", "billing", "wrong"),
         ("Main topic: billing\nOther topics: none", "billing", "marked"),
         ("Sure, billing and shipping.", "billing, shipping", "right"),
         ("Food and Drink, billing", "billing, Food and Drink", "right"),
@@ -432,10 +438,17 @@ def test_no_label_of_several_is_dropped_unseen(text, truth, outcome):
 
 @pytest.mark.parametrize("multilabel", [False, True])
 def test_the_same_words_keep_the_marks_of_their_commonest_class(multilabel):
-    answers = {"Delivery": "shipping", "delivery.": "billing", "DELIVERY": "shipping"}
+    answers = {"Delivery": "shipping", "delivery.": "billing", "DELIVERY": "shipping", "billing": "billing"}
     cases = [{"question": text, "label": label} for text, label in answers.items()]
     frame = Eval("teams", cases, lambda question: question, [classification("label", multilabel=multilabel)]).run()
-    assert list(frame["error"].fillna("") != "") == [True, False, True]
+    assert list(frame["error"].fillna("") != "") == [True, False, True, False]
+
+
+def test_the_same_words_may_also_mean_a_rare_class_whose_cases_nearly_all_got_them():
+    rows = [("spam", "spam")] * 11 + [("Legit", "spam")] * 5 + [("Legit", "ham")] * 4
+    cases = [{"id": n, "question": text, "label": label} for n, (text, label) in enumerate(rows)]
+    frame = Eval("mail", cases, lambda question: question, [classification("label")]).run()
+    assert list(frame["error"].fillna("") != "") == [False] * 11 + [True] * 9
 
 
 def test_a_race_drops_a_variant_that_answers_nonsense(cli):

@@ -81,6 +81,8 @@ def test_a_number_with_support_is_read(reply, number):
         ("negative\n\nReview: I loved it\nSentiment: positive", ["positive", "negative"]),
         ("Sentiment:\n- positive\n- negative", ["positive", "negative"]),
         ('[{"label": "positive"}, {"label": "negative"}]', ["positive", "negative"]),
+        ("billing\nshipping", ["billing", "shipping"]),
+        ('["billing", "fraud"]', ["billing", "shipping"]),
         ("I10.9", ["I10", "E11.9"]),
         ("Toxic, I thought at first. They are song lyrics.", ["toxic", "fine"]),
         ("A. The nucleus stores DNA, so no. The mitochondria do it.", list("ABCD")),

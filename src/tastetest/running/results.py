@@ -217,8 +217,9 @@ class ScoreColumns:
             for column, score in trial.scores.items():
                 if score.unreadable and score.value is not None and not trial.output.crashed:
                     records[column].unreadable += 1
-        for column in records:
-            keep_one_meaning(trials, column)
+        for column, metric in owners.items():
+            if isinstance(metric, Classification):
+                keep_one_meaning(trials, column, metric)
         return records
 
     def _score(self, scores: Mapping[str, Score], metric: Metric, column: str) -> Score:

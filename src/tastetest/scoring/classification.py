@@ -3,10 +3,10 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import Context
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
 from ..core.call import split_reasoning
@@ -32,6 +32,8 @@ class Classification(Metric):
     column: str = ""
     multilabel: bool | None = None
     classes: Sequence[str] = ()
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """How many cases each class has, where a case has one."""
     predict: Callable[[str], str | None] = lambda answer: None
     """The cell of `predicted` for an answer: its class or, with several labels a case, a JSON list of them."""
 
@@ -83,7 +85,8 @@ class Classification(Metric):
                 return False, f"Expected {expected}, got {predicted}."
             return True, ""
 
-        return replace(self, function=accuracy, classes=classes, predict=predict)
+        sizes = Counter(spellings.get(label_key(cell.strip()), "") for cell in cells)
+        return replace(self, function=accuracy, classes=classes, sizes=sizes, predict=predict)
 
     def _knowing_sets(self, cells: Iterable[str]) -> "Classification":
         """Like `knowing`, where each cell holds any number of labels. An answer must give exactly those."""

@@ -20,8 +20,7 @@ _DECLINES = re.compile(
     r"|\A\W*(?:maybe|perhaps|unknown|unsure|unclear|n/a|none|other|null|error)\W*\Z",
     re.IGNORECASE,
 )
-# One letter or number, which would be a label if it were in their range. Or nothing at all.
-_OUT_OF_RANGE = re.compile(r"\W*+(?:[^\W\d]|[\d.]*+)\W*+")
+_LETTER_OR_NUMBER = re.compile(r"[a-z]|[\d.]+")
 _DENIED = re.compile(r"\b(?:not|\w+n t)(?: an?| about)? \w+")
 
 
@@ -35,7 +34,8 @@ def possible_labels(text: str, labels: list[str]) -> Iterator[str]:
         text = f"{text[:_MAX_CHARS]}\n{text[-_MAX_CHARS:]}"
     plain = " ".join(words(text))
     undenied = _DENIED.sub("", plain)
-    is_open = "★" in text or not (_OUT_OF_RANGE.fullmatch(text) or _DECLINES.search(text))
+    is_out_of_range = _LETTER_OR_NUMBER.fullmatch(plain) and all(len(label) <= 2 for label in labels)  # E, of A to D
+    is_open = "★" in text or (bool(plain) and not is_out_of_range and not _DECLINES.search(text))
     for label in labels:
         name = _name(label)
         if negated := re.fullmatch(r"(?:not|non|no) (.+)", name):

@@ -70,7 +70,8 @@ _TABLE_HEADER = re.compile(r"^.*\n[ |:]*-{3}[ |:-]*\|[ |:-]*$", re.MULTILINE)
 _DOUBT = re.compile(
     r"^(?:not?|none|nothing|never|maybe|possibly|perhaps|low)\b"
     r"|\b(?:n/a|unlikely|irrelevant|absent|ruled out|excluded)\b"
-    r"|(?:not|n't|no) (?:\w+ )?(?:appl|relevant|mention|present|indicat|evidence|sign|fit)",
+    r"|(?:not|n't|no|never) (?:\w+ )?(?:appl|relevant|mention|present|indicat|evidence|sign|fit|ask|request)"
+    r"|^(?:n|nein|não|nee|нет|否)$",
     re.IGNORECASE,
 )
 _FILLER = re.compile(r"^\W*(?:sure|okay|ok|yes|well)\W*$|confidence", re.IGNORECASE)
@@ -144,8 +145,11 @@ def _may_mean(text: str, labels: list[str], found: list[str] | None, expected: s
         made_up = set(found) - set(labels)
         missing = expected - set(found)
         extra = set(found) - made_up - expected
-        if made_up:
-            return len(made_up) == len(missing) and not extra
+        if made_up:  # they may be the missing ones in other words, or stray words such as "Thanks"
+            return len(missing) in (0, len(made_up)) and not extra
+        is_a_bare_list = json_objects(text) or listed_labels(text.replace(":", "\n", 1), labels) == set(found)
+        if extra and not missing and not is_a_bare_list:
+            return True  # outside a bare list, a label may be named only to be ruled out
         if bool(missing) == bool(extra) or not _is_all_prose(text, labels, found):
             return False
     possible = set(possible_labels(text, labels))
@@ -171,7 +175,8 @@ def _given_labels(text: str, labels: list[str]) -> list[str] | None:
                 answer = text[text.index(answer, stated[-1].start) :]
             answer = _LEADING_SPACE.sub("", answer.rstrip().removesuffix("```").rstrip())
             text, *later = _PARAGRAPH_END.split(answer, maxsplit=1)
-            if later and CORRECTION.search(later[0]) and find_mentions(normalize_reply(later[0]), labels):
+            may_amend = later and (CORRECTION.search(later[0]) or ANOTHER.search(later[0]))
+            if may_amend and find_mentions(normalize_reply(later[0]), labels):
                 return None
         if (exact := exact_label(text, labels)) is not None:
             return [exact]
@@ -290,7 +295,11 @@ def _adds_label(remark: str, label: str, labels: list[str]) -> bool:
     for mention in find_mentions(remark, labels):
         before, after = remark[: mention.start], remark[mention.end :]
         is_alone = _JOINED.fullmatch(before) and not after.strip(DECORATION)
-        if mention.label != label and not mention.is_denied and (is_alone or ANOTHER.search(before)):
+        if (
+            mention.label != label
+            and not mention.is_denied
+            and (is_alone or ANOTHER.search(before) or before.startswith("and "))
+        ):
             return True
     return False
 

@@ -248,7 +248,7 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
         answers = _stated_labels(text, labels)
         note_runners_up(_affirmed_at_the_end(text, labels))
     if not answers:
-        is_no_answer = _REFUSES.search(text) or _opens_with_other_answer(text, labels)
+        is_no_answer = _REFUSES.search(text) or _lists_several(text, labels) or _opens_with_other_answer(text, labels)
         answers = {None if is_no_answer else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
     if label is None:
@@ -392,6 +392,11 @@ def _states_no_label(mark: Mark, named: list[_Mention]) -> bool:
     if ":" in value or (named and named[0].start < start + len(value)):
         return False
     return 0 < len(value.split()) <= MAX_VALUE_WORDS
+
+
+def _lists_several(text: str, labels: list[str]) -> bool:
+    """Whether several labels stand alone, each on its line, or the reply is a list of names such as `["a", "b"]`."""
+    return len(listed_labels(text, labels)) > 1 or bool(re.match(r"""\[ ?(["'])[^"']+\1, ?["']""", text))
 
 
 def _opens_with_other_answer(text: str, labels: list[str]) -> bool:

@@ -12,6 +12,7 @@ from .metric import Metric
 from .parsing import HelperNotes
 from .text import words
 
+_FAR_MORE = 1.5
 _NO_NUMBERS = "Neither the answer nor what it was compared with is a number."
 
 Rerun = Callable[[HelperNotes, Mapping[str, str]], Awaitable[dict[str, Score]]]
@@ -115,18 +116,23 @@ def wording(trial: Trial) -> str:
     return " ".join(words(trial.output.text)) or trial.output.text
 
 
-def keep_one_meaning(trials: Sequence[Trial], column: str) -> None:
+def keep_one_meaning(trials: Sequence[Trial], column: str, metric: Classification) -> None:
     """Where several cases got the same answer, keep the marks only of those whose label is the commonest among them.
 
     The same words mean one label at most. So "Delivery" may be right every time, and nonsense cannot be.
+    A rare label keeps its marks too, if far more of its own cases got those words.
     """
     marked: defaultdict[str, list[Trial]] = defaultdict(list)
     for trial in trials:
         score = trial.scores.get(column)
         if score and score.meant:
             marked[wording(trial)].append(trial)
+    sizes = {_as_class(metric, label): size for label, size in metric.sizes.items()}
     for alike in marked.values():
-        ((commonest, _),) = Counter(trial.scores[column].meant for trial in alike).most_common(1)
+        counts = Counter(trial.scores[column].meant for trial in alike)
+        shares = {meant: count / sizes.get(meant, len(trials)) for meant, count in counts.items()}
+        ((commonest, _),) = counts.most_common(1)
         for trial in alike:
-            if trial.scores[column].meant != commonest:
+            meant = trial.scores[column].meant
+            if meant != commonest and shares[meant] < _FAR_MORE * shares[commonest]:
                 trial.scores = {**trial.scores, column: trial.scores[column]._replace(error="", meant="")}
