@@ -6,7 +6,8 @@ import re
 import pytest
 
 from tastetest.core import secrets
-from tastetest.core.secrets import mask_log, public_address, restore
+from tastetest.core.secret_search import mask_log
+from tastetest.core.secrets import public_address, restore
 
 TOKEN = "q7Zr8Lm2Xp4Vb6Nc1Kd3Hf5J"
 
@@ -146,6 +147,6 @@ def test_a_pem_keys_short_last_line_is_not_masked_in_other_texts():
 
 @pytest.mark.parametrize("form", ["<password>VALUE</password>", "psql --password VALUE", 'psql --password "VALUE"'])
 def test_a_password_in_xml_or_after_a_flag_is_masked_but_no_word_about_one(form):
-    assert "Zq4ab12cd9" not in secrets.mask_log(form.replace("VALUE", "Zq4ab12cd9"))
+    assert "Zq4ab12cd9" not in mask_log(form.replace("VALUE", "Zq4ab12cd9"))
     advice = "Use postgres://<user>:<password>@host:5432/db and the --password flag."
-    assert secrets.mask_log(advice) == advice
+    assert mask_log(advice) == advice

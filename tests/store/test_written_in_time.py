@@ -56,8 +56,8 @@ def test_a_secret_learned_late_is_masked_in_the_calls_file(how, monkeypatch):
     with ExitStack() as stack:
         writer = CallsWriter(stack, Path())
         if how == "while a line is written":  # as by another thread
-            forms = masking._forms
-            monkeypatch.setattr(masking, "_forms", lambda value: writer.add(secret, 1, []) or forms(value))
+            forms = masking.forms_of
+            monkeypatch.setattr(masking, "forms_of", lambda value: writer.add(secret, 1, []) or forms(value))
         else:
             writer.add(secret, 1, [])
         if how == "variable":

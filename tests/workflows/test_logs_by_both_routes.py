@@ -10,7 +10,7 @@ from support.improving import WRITER
 from support.logs import turn, write_lines
 
 from tastetest import Eval, judge
-from tastetest.core.secrets import mask_log
+from tastetest.core.secret_search import mask_log
 from tastetest.store.labels import Labels
 from tastetest.store.runs import load
 

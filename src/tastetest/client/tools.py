@@ -14,7 +14,8 @@ from ..core.call import Reply, ToolCall, total
 from ..core.errors import Halted, UsageError, shorten
 from ..core.hashing import digest
 from ..core.runtime import in_thread
-from ..core.secrets import for_good, mask_keys, notice_tool_secrets, redact
+from ..core.secret_search import notice_tool_secrets
+from ..core.secrets import for_good, mask_keys, redact
 from ..gateway.endpoint import Answer
 from ..gateway.providers import KEY_VARIABLES
 from ..protocols.base import ClientProtocol

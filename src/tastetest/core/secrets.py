@@ -10,10 +10,8 @@ import os
 import re
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
-from itertools import chain
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
@@ -23,7 +21,7 @@ MASKED = "<masked:"
 """How the placeholder of a secret starts."""
 MASKED_IN_LOG = f"{MASKED}logged"
 """How it starts for a secret that was found in a log. A hash follows, unless the secret might be guessed from that."""
-_FROM_A_TOOL = "tool_result"
+FROM_A_TOOL = "tool_result"
 """The name of a secret that a tool returned. It may be new in each run."""
 _PLACEHOLDER = re.compile(r"<masked:(?:\w+:[0-9a-f]{8}(?::\d+-\d+)?|logged)>")
 _PART = re.compile(r":(\d+)-(\d+)(?=>)")  # in a placeholder, which characters of its secret it stands for
@@ -58,62 +56,26 @@ _SECRET_PARAMETER = re.compile(f"{_CREDENTIAL_NAME}|code", re.IGNORECASE)
 _PASSWORD_IN_TEXT = re.compile(r"""://[^\s/:@"',\\<>]*:([^\s/"',\\<>]+)@""")
 _PARAMETER_IN_TEXT = re.compile(rf"[?&]{_CREDENTIAL_NAME}=([\w%.~+/=-]{{7,}}[\w=])", re.IGNORECASE)
 _BEARER_IN_TEXT = re.compile(r"Bearer ([\w.~+/=-]{19,}[\w=])")
-_KEY_IN_TEXT = re.compile(r"(?:sk-|sk_live_|gsk_|ghp_|github_pat_|hf_|xoxb-|xoxp-|AIza|AKIA)[A-Za-z0-9_-]{16,}")
-_WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,}")
-# The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
-_ENDS_IN_ESCAPE = re.compile(r"(?:\\(?:[a-z]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[0-9a-f]{2})\Z", re.IGNORECASE)
+WEB_TOKEN = re.compile(r"eyJ[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]{8,}")
 _ESCAPE = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[a-z/])")
-_PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut short
-    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
-    r"(?:(?P<whole>(?>(?:[^-]|-(?!----)){0,20000}))-----END|(?>(?:[\w\s+/=:,>\\]|-(?!--))*))"
-)
-_PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
-# Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
-_LOGGED_WORDS = (
-    r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key"
-    r"|api key provided|token|cookie|authorization"
-)
-_THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
-_NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
-_LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
-_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b|,\s*\\*"|{_THEN_ITS_VALUE})""")
-_LOGGED_IN_TEXT = re.compile(
-    rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
-    r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
-    r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|`([^`\s]+)`"""  # quoted, or as code
-    r"""|((?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
-    re.IGNORECASE,
-)
-_CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
-_MARKED_PASSWORD = re.compile(  # in XML, or in a command
-    r"""(<[Pp]assword>(?=[^<]{1,200}</)| --password \\*["']?(?![a-z]+\b))(?![$<{-])([^\s"'\\<]+)"""
-)
-_ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
-    r"\b(?:(?:must|should|cannot|can't|does not) \w|"
-    r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
-    re.IGNORECASE,
-)
-_TOKEN = re.compile(r"[\w.~+/=-]{20,}")  # too long to guess, and the same at any depth of JSON
-_SCHEME = re.compile(r"\A(?:Bearer|Basic|Token) ")  # what stands before the token in an Authorization header
-_GENERATED = re.compile(rf"(?:{_SCHEME.pattern})?(?=\S*\d)(?=\S*[A-Za-z])\S{{8,}}")
+TOKEN = re.compile(r"[\w.~+/=-]{20,}")  # too long to guess, and the same at any depth of JSON
+SCHEME = re.compile(r"\A(?:Bearer|Basic|Token) ")  # what stands before the token in an Authorization header
+GENERATED = re.compile(rf"(?:{SCHEME.pattern})?(?=\S*\d)(?=\S*[A-Za-z])\S{{8,}}")
 
 # What `redact` cuts out of a URL in an error message, where taking too much does no harm.
 _IN_ADDRESS = re.compile(r"(?<=://)[^/@\s]+@|(?<=[?&])(?:[\w-]*(?:key|token|secret)|sig)=[^&\s'\"]*", re.IGNORECASE)
 
 # What a value looks like: a stand-in from documentation, a generated key, or ordinary text.
 _EXAMPLE = re.compile(r"(?:my.?)?(?:pass(?:word)?|pwd|secret)|your.*|[x*.]+|[${\[%].*", re.IGNORECASE)
-# What stands in a field for a secret, and is none. A name in source code is none either, unless it is in quotes.
-_STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|(?:not?|never) [a-z]+(?: yet)?", re.IGNORECASE)
-_NAME_IN_CODE = re.compile(r"[a-z_]{2,20}(?:\.[A-Za-z_]\w{1,20})+")
-_RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
+RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
 _MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
 _GUESSABLE_CHARS = 20
 _SLOW_HASH_ROUNDS = 50_000
 _MAX_SCANNED = 100
-_MIN_PART_CHARS = 20
-_BLOCK_CHARS = _MIN_PART_CHARS // 2  # so that any such part of a secret holds one of its blocks whole
+MIN_PART_CHARS = 20
+_BLOCK_CHARS = MIN_PART_CHARS // 2  # so that any such part of a secret holds one of its blocks whole
 
 
 class Masked(Exception):
@@ -126,7 +88,7 @@ class Masked(Exception):
         if name == "logged":
             problem = "it held a secret, which was masked when its log was read and is not in that log now"
             self.fix = "Put the log back where it was"
-        elif name == _FROM_A_TOOL:
+        elif name == FROM_A_TOOL:
             problem = "it held a secret from a tool's result, which was masked when it was stored"
             self.fix = "Run the task again, with --cache"
         elif not name:
@@ -212,7 +174,7 @@ class _Registry:
             self.by_value[secret.value] = secret
             if not secret.is_certain or (old and old.is_certain):
                 return
-            for form in _forms(secret.value):
+            for form in forms_of(secret.value):
                 self._forms.add(form, secret)
             for block in _blocks(secret.value):
                 self._blocks.add(block, secret)
@@ -221,8 +183,8 @@ class _Registry:
     def find(self, text: str) -> dict[str, Secret]:
         """The certain secrets in `text`, and long parts of them, by the form that they have there."""
         found = dict(self._forms.find(text))
-        if len(text) >= _MIN_PART_CHARS:
-            for block, secret in self._blocks.find(text, _MIN_PART_CHARS):
+        if len(text) >= MIN_PART_CHARS:
+            for block, secret in self._blocks.find(text, MIN_PART_CHARS):
                 for start, end in _parts_around(block, secret.value, text):
                     found.setdefault(secret.value[start:end], secret._replace(part=f":{start}-{end}"))
         return found
@@ -233,7 +195,7 @@ _registry = _Registry()
 
 def mask(text: str) -> str:
     """`text` with a placeholder for each secret. What could be ordinary text stays."""
-    _read_new_variables()
+    read_new_variables()
     noticed = notice_secrets(text)
     if noticed:
         text = _with_placeholders(text, noticed)
@@ -243,7 +205,7 @@ def mask(text: str) -> str:
 
 def masking_version() -> int:
     """A number that changes when a secret is learned. Until then, text that was masked needs no more masking."""
-    _read_new_variables()
+    read_new_variables()
     return _registry.version
 
 
@@ -287,7 +249,7 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
         try:
             secret = _logged_value(whole) if is_logged else _value_of(whole)
         except Masked:
-            if whole.startswith(f"{MASKED}{_FROM_A_TOOL}:") and (for_judge or in_tool_call):
+            if whole.startswith(f"{MASKED}{FROM_A_TOOL}:") and (for_judge or in_tool_call):
                 return found[0]
             raise
         part = _PART.search(found[0])
@@ -312,7 +274,7 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
 
 def secrets_in(text: str) -> list[Secret]:
     """The secrets that `mask` would take out of `text`."""
-    _read_new_variables()
+    read_new_variables()
     secrets: dict[Secret, None] = {}
     rest = text
     for form, secret in sorted(_registry.find(text).items(), key=lambda item: -len(item[0])):
@@ -331,13 +293,19 @@ def remember_secret(value: str, name: str = "secret", *, is_certain: bool = True
         _registry.add(Secret(value, re.sub(r"\W", "_", name), is_certain, is_key))
 
 
+def is_masked_everywhere(value: str) -> bool:
+    """Whether `mask` already knows this secret, wherever it stands."""
+    known = _registry.by_value.get(value)
+    return bool(known and known.is_certain)
+
+
 def read_environment() -> None:
     """Remember the secrets that the environment holds now."""
     variables = os.environ.copy()
     _registry.variables_read = len(variables)
     for name, value in variables.items():
         if _MAYBE_SECRET_VARIABLE.search(name):
-            is_certain = bool(_SECRET_VARIABLE.search(name) or _RANDOM_TEXT.fullmatch(value.strip()))
+            is_certain = bool(_SECRET_VARIABLE.search(name) or RANDOM_TEXT.fullmatch(value.strip()))
             remember_secret(value.strip(), name, is_certain=is_certain, is_key=bool(_KEY_VARIABLE.search(name)))
         elif "://" in value:
             public_address(value.strip())
@@ -373,7 +341,7 @@ def without_credentials(settings: Any, name: str = "") -> Any:
     if isinstance(settings, list):
         return [without_credentials(value, name) for value in settings]
     if isinstance(settings, str):
-        if _SECRET_FIELD.search(name) or (name == "key" and _RANDOM_TEXT.fullmatch(settings)):
+        if _SECRET_FIELD.search(name) or (name == "key" and RANDOM_TEXT.fullmatch(settings)):
             remember_secret(settings.rpartition(" ")[2])
         elif settings.startswith("http"):
             public_address(settings)
@@ -437,22 +405,6 @@ def notice_secrets(text: str) -> list[re.Match[str]]:
     return found
 
 
-def notice_tool_secrets(result: str) -> None:
-    """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does."""
-    keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), _WEB_TOKEN.finditer(result)) if _is_key(key)]
-    for pem in _PEM_KEY.finditer(result):
-        keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= _MIN_PART_CHARS]
-    named = {found[2]: "password" for found in _MARKED_PASSWORD.finditer(result)}
-    _without_named(result, "", named)
-    for value, name in named.items():
-        is_doubtful = name.lower().endswith(("token", "cookie")) and len(value) < _MIN_PART_CHARS  # such as USDC-2024
-        is_doubtful |= bool(_NAME_IN_CODE.fullmatch(value)) and not re.search(f"[\"']{re.escape(value)}", result)
-        if not is_doubtful and not _STAND_IN.fullmatch(value):
-            keys.append(_SCHEME.sub("", value))
-    for value in keys:
-        remember_secret(value, _FROM_A_TOOL)
-
-
 def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:
     """Encrypt `content` under the secrets that it holds, so that only someone who knows them can read it.
 
@@ -467,7 +419,7 @@ def unseal(sealed: bytes, placeholders: Iterable[str]) -> bytes:
     return _crypt(sealed[16:], sealed[:16], list(map(_value_of, placeholders)))
 
 
-def _read_new_variables() -> None:
+def read_new_variables() -> None:
     if len(os.environ) != _registry.variables_read:
         read_environment()
 
@@ -513,7 +465,7 @@ def _value_of(placeholder: str) -> str:
     return _registry.by_hash[check]
 
 
-def _forms(value: str) -> set[str]:
+def forms_of(value: str) -> set[str]:
     """Every way in which a value may be written in a file: as it is, or escaped up to twice."""
     with_escaped_quotes = repr(f"{value}'\"")[1:-4]  # with both kinds of quote in it, repr escapes the single one
     in_text: set[str] = set()  # as a program may print it
@@ -527,9 +479,9 @@ def _forms(value: str) -> set[str]:
 
 def _blocks(value: str) -> list[str]:
     """A generated secret in blocks. Any other has none, since a part of it may be ordinary text."""
-    if _WEB_TOKEN.fullmatch(value):  # all but its signature may be the same in another
+    if WEB_TOKEN.fullmatch(value):  # all but its signature may be the same in another
         value = value.rpartition(".")[2]
-    if not _TOKEN.fullmatch(value) or not _GENERATED.fullmatch(value):
+    if not TOKEN.fullmatch(value) or not GENERATED.fullmatch(value):
         return []
     return [value[start : start + _BLOCK_CHARS] for start in range(0, len(value) - _BLOCK_CHARS + 1, _BLOCK_CHARS)]
 
@@ -545,7 +497,7 @@ def _parts_around(block: str, value: str, text: str) -> Iterator[tuple[int, int]
                 start -= 1
             while end < min(len(value), len(text) - shift) and text[shift + end] == value[end]:
                 end += 1
-        if end - start >= _MIN_PART_CHARS:
+        if end - start >= MIN_PART_CHARS:
             for escape in _ESCAPE.finditer(text, max(0, shift + start - 5), shift + start + 5):
                 start = max(start, escape.end() - shift)  # to take the n of a \n would break a line of JSON
             yield start, end
@@ -572,39 +524,6 @@ def _crypt(content: bytes, nonce: bytes, values: Sequence[str]) -> bytes:
 # Secrets in logs.
 
 
-def mask_log(text: str, name: str = "") -> str:
-    """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
-
-    `restore` puts back the keys and tokens that this command has found so. It cannot put back a short secret.
-    """
-
-    def hide(key: re.Match[str]) -> str:
-        known = _registry.by_value.get(key[0])
-        if (known and known.is_certain) or not _is_key(key):
-            return key[0]
-        return _logged_placeholder(key[0])
-
-    _read_new_variables()
-    text = _PEM_KEY.sub(_without_key_lines, text)
-    text = _KEY_IN_TEXT.sub(hide, _WEB_TOKEN.sub(hide, text))
-    if "curl " in text:
-        text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
-    if "assword" in text:
-        text = _MARKED_PASSWORD.sub(lambda found: found[1] + _logged_placeholder(found[2]), text)
-    masked = mask(text)
-    if masked != text:
-        for secret in secrets_in(text):
-            if secret.name == "secret":  # known by its place in the log, and not from the environment
-                masked = masked.replace(secret.placeholder, _logged_placeholder(secret.value))
-    found: dict[str, str] = {}
-    masked = str(_without_named(masked, name, found))
-    for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
-        if _GENERATED.fullmatch(value):
-            for form in sorted(_forms(value), key=len, reverse=True):
-                masked = masked.replace(form, _logged_placeholder(value))
-    return masked
-
-
 def holds_logged_secret(value: Any) -> bool:
     """Whether it holds, at any depth, a secret that `restore` has put back from a log."""
     if not _registry.restored_from_logs:
@@ -612,28 +531,7 @@ def holds_logged_secret(value: Any) -> bool:
     return any(secret.value in _registry.restored_from_logs for secret in _registry.find(repr(value)).values())
 
 
-def _without_key_lines(key: re.Match[str]) -> str:
-    """A PEM key with a placeholder for each line, since only its line ends differ at each depth of JSON."""
-    parts = [part for part in _PEM_PART.finditer(key[0]) if part[1] and len(part[1]) > 1]
-    lines = [part for part in parts if len(part[1]) >= _MIN_PART_CHARS]
-    if key["whole"] and lines:  # the last line may have any length, and starts as the others do
-        opening = key[0][lines[-1].start() - 1]
-        lines += [part for part in parts if part.start() > lines[-1].end() and key[0][part.start() - 1] == opening][:1]
-    text = key[0]
-    for line in reversed(lines):
-        text = text[: line.start()] + _token_placeholder(line[1]) + text[line.end() :]
-    return text
-
-
-def _logged_placeholder(value: str) -> str:
-    """The placeholder for a secret in a log. A password gets no hash, since guesses could be tried against one."""
-    token = _SCHEME.sub("", value)
-    if not _TOKEN.fullmatch(token):
-        return f"{MASKED_IN_LOG}>"
-    return value.removesuffix(token) + _token_placeholder(token)
-
-
-def _token_placeholder(token: str) -> str:
+def token_placeholder(token: str) -> str:
     placeholder = Secret(token, "logged").placeholder
     _registry.logged[placeholder] = token
     return placeholder
@@ -644,58 +542,7 @@ def _logged_value(placeholder: str) -> str:
     value = _registry.logged.get(placeholder)
     if value is None:
         raise Masked("" if placeholder == f"{MASKED_IN_LOG}>" else "logged")
-    if len(value) >= _MIN_PART_CHARS:  # a shorter piece of a PEM key may be in other texts by chance
+    if len(value) >= MIN_PART_CHARS:  # a shorter piece of a PEM key may be in other texts by chance
         _registry.add(Secret(value, "logged", is_key=True))
         _registry.restored_from_logs.add(value)
     return value
-
-
-def _is_key(found: re.Match[str]) -> bool:
-    """Whether text with the form of a key is one, and not the end of a longer word."""
-    if found.re is _WEB_TOKEN:
-        return True
-    before = found.string[max(0, found.start() - 6) : found.start()]
-    is_in_a_word = before[-1:].isascii() and before[-1:].isalnum() and not _ENDS_IN_ESCAPE.search(before)
-    return not is_in_a_word and bool(_RANDOM_TEXT.fullmatch(found[0]))
-
-
-def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
-    """A value without the secrets that a name announces, in JSON at any depth. `found` gets each with that name."""
-
-    def hide(match: re.Match[str]) -> str:
-        group = match.lastindex or 0
-        is_variable = match[0] == f"{match[1]}={match[group]}"
-        is_in_a_sentence = value.startswith(" is", match.end(1)) or (group >= 4 and not is_variable)
-        is_prose = is_in_a_sentence and not _GENERATED.fullmatch(match[group])
-        if is_prose or not _is_named_secret(match[1], match[group]):
-            return match[0]
-        found[match[group]] = match[1]
-        before, after = value[match.start() : match.start(group)], value[match.end(group) : match.end()]
-        return f"{before}{_logged_placeholder(match[group])}{after}"
-
-    if isinstance(value, dict):
-        names = {"value": str(value.get("name", ""))}
-        return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
-    if isinstance(value, list):
-        if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
-            return [_without_named(value[0], "", found), _without_named(value[1], value[0], found)]
-        return [_without_named(item, name, found) for item in value]
-    if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
-        found[str(value)] = name
-        return _logged_placeholder(str(value))
-    if not isinstance(value, str) or not _LOGGED_HINT.search(value.lower()):
-        return value
-    with suppress(ValueError, RecursionError):
-        inner = json.loads(value)
-        cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
-        return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
-    return _LOGGED_IN_TEXT.sub(hide, value)
-
-
-def _is_named_secret(name: str, value: str) -> bool:
-    """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
-    if not value.strip() or _SCHEME.sub("", value).startswith(MASKED):
-        return False
-    if "pass" in name.lower() or (name.lower().endswith("pwd") and not value.startswith(("/", "~/"))):  # or a folder
-        return not _ABOUT_A_PASSWORD.search(value)
-    return bool(_GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)

@@ -23,7 +23,8 @@ from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
 from ..core.run import HostUse
 from ..core.runtime import LoopLagMonitor, on_loop, running_loop
-from ..core.secrets import Masked, holds_logged_secret, notice_secrets, notice_tool_secrets, without_credentials
+from ..core.secret_search import notice_tool_secrets
+from ..core.secrets import Masked, holds_logged_secret, notice_secrets, without_credentials
 from .call_store import Replay
 from .endpoint import Answer
 from .errors import describe, is_forgotten, is_temporary, may_be_billed

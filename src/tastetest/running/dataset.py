@@ -19,7 +19,8 @@ from ..core.errors import UsageError, log, shorten
 from ..core.hashing import digest
 from ..core.notation import round_as_shown, settle_dates
 from ..core.scale import label_key
-from ..core.secrets import mask_log, redact
+from ..core.secret_search import mask_log
+from ..core.secrets import redact
 from ..core.table import Table, as_text, stored_numbers
 from ..protocols.conversation import ends_with, is_conversation, is_question, own_reply, read_logged_turns, with_results
 from ..protocols.parts import as_object, decoded

@@ -12,7 +12,8 @@ from typing import Any, TextIO
 
 from ..core.errors import UsageError
 from ..core.run import Record
-from ..core.secrets import MASKED_IN_LOG, mask_log
+from ..core.secret_search import mask_log
+from ..core.secrets import MASKED_IN_LOG
 from ..core.table import MAX_FILE_BYTES, Table, as_text, column_key
 from ..protocols.conversation import is_conversation
 from ..protocols.logs import read_log

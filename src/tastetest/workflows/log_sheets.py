@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ..core.call import split_reasoning
 from ..core.errors import UsageError
-from ..core.secrets import mask_log
+from ..core.secret_search import mask_log
 from ..core.table import Table
 from ..core.trial import CRASHED
 from ..protocols.conversation import NO_REPLY

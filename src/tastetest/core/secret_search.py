@@ -1,0 +1,188 @@
+"""Finds the secrets that nobody declared, by their form or their field's name: in a log, or in a tool's result.
+
+`secrets.py` remembers them, masks them and puts them back.
+"""
+
+import json
+import re
+from contextlib import suppress
+from itertools import chain
+from typing import Any
+
+from .secrets import (
+    FROM_A_TOOL,
+    GENERATED,
+    MASKED,
+    MASKED_IN_LOG,
+    MIN_PART_CHARS,
+    RANDOM_TEXT,
+    SCHEME,
+    TOKEN,
+    WEB_TOKEN,
+    forms_of,
+    is_masked_everywhere,
+    mask,
+    read_new_variables,
+    remember_secret,
+    secrets_in,
+    token_placeholder,
+)
+
+_KEY_IN_TEXT = re.compile(r"(?:sk-|sk_live_|gsk_|ghp_|github_pat_|hf_|xoxb-|xoxp-|AIza|AKIA)[A-Za-z0-9_-]{16,}")
+# The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
+_ENDS_IN_ESCAPE = re.compile(r"(?:\\(?:[a-z]|u[0-9a-f]{4}|x[0-9a-f]{2})|%[0-9a-f]{2})\Z", re.IGNORECASE)
+_PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut short
+    r"-----BEGIN [A-Z ]*PRIVATE KEY[A-Z ]*-----"
+    r"(?:(?P<whole>(?>(?:[^-]|-(?!----)){0,20000}))-----END|(?>(?:[\w\s+/=:,>\\]|-(?!--))*))"
+)
+_PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
+
+# Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
+_LOGGED_WORDS = (
+    r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key"
+    r"|api key provided|token|cookie|authorization"
+)
+_THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
+_NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
+_LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
+_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b|,\s*\\*"|{_THEN_ITS_VALUE})""")
+_LOGGED_IN_TEXT = re.compile(
+    rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
+    r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
+    r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|`([^`\s]+)`"""  # quoted, or as code
+    r"""|((?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
+    re.IGNORECASE,
+)
+_CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
+_MARKED_PASSWORD = re.compile(  # in XML, or in a command
+    r"""(<[Pp]assword>(?=[^<]{1,200}</)| --password \\*["']?(?![a-z]+\b))(?![$<{-])([^\s"'\\<]+)"""
+)
+_ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
+    r"\b(?:(?:must|should|cannot|can't|does not) \w|"
+    r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
+    re.IGNORECASE,
+)
+
+# What stands in a field for a secret, and is none. A name in source code is none either, unless it is in quotes.
+_STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|(?:not?|never) [a-z]+(?: yet)?", re.IGNORECASE)
+_NAME_IN_CODE = re.compile(r"[a-z_]{2,20}(?:\.[A-Za-z_]\w{1,20})+")
+
+
+def mask_log(text: str, name: str = "") -> str:
+    """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
+
+    `restore` puts back the keys and tokens that this command has found so. It cannot put back a short secret.
+    """
+
+    def hide(key: re.Match[str]) -> str:
+        if is_masked_everywhere(key[0]) or not _is_key(key):
+            return key[0]
+        return _logged_placeholder(key[0])
+
+    read_new_variables()
+    text = _PEM_KEY.sub(_without_key_lines, text)
+    text = _KEY_IN_TEXT.sub(hide, WEB_TOKEN.sub(hide, text))
+    if "curl " in text:
+        text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
+    if "assword" in text:
+        text = _MARKED_PASSWORD.sub(lambda found: found[1] + _logged_placeholder(found[2]), text)
+    masked = mask(text)
+    if masked != text:
+        for secret in secrets_in(text):
+            if secret.name == "secret":  # known by its place in the log, and not from the environment
+                masked = masked.replace(secret.placeholder, _logged_placeholder(secret.value))
+    found: dict[str, str] = {}
+    masked = str(_without_named(masked, name, found))
+    for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
+        if GENERATED.fullmatch(value):
+            for form in sorted(forms_of(value), key=len, reverse=True):
+                masked = masked.replace(form, _logged_placeholder(value))
+    return masked
+
+
+def notice_tool_secrets(result: str) -> None:
+    """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does."""
+    keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), WEB_TOKEN.finditer(result)) if _is_key(key)]
+    for pem in _PEM_KEY.finditer(result):
+        keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= MIN_PART_CHARS]
+    named = {found[2]: "password" for found in _MARKED_PASSWORD.finditer(result)}
+    _without_named(result, "", named)
+    for value, name in named.items():
+        is_doubtful = name.lower().endswith(("token", "cookie")) and len(value) < MIN_PART_CHARS  # such as USDC-2024
+        is_doubtful |= bool(_NAME_IN_CODE.fullmatch(value)) and not re.search(f"[\"']{re.escape(value)}", result)
+        if not is_doubtful and not _STAND_IN.fullmatch(value):
+            keys.append(SCHEME.sub("", value))
+    for value in keys:
+        remember_secret(value, FROM_A_TOOL)
+
+
+def _without_key_lines(key: re.Match[str]) -> str:
+    """A PEM key with a placeholder for each line, since only its line ends differ at each depth of JSON."""
+    parts = [part for part in _PEM_PART.finditer(key[0]) if part[1] and len(part[1]) > 1]
+    lines = [part for part in parts if len(part[1]) >= MIN_PART_CHARS]
+    if key["whole"] and lines:  # the last line may have any length, and starts as the others do
+        opening = key[0][lines[-1].start() - 1]
+        lines += [part for part in parts if part.start() > lines[-1].end() and key[0][part.start() - 1] == opening][:1]
+    text = key[0]
+    for line in reversed(lines):
+        text = text[: line.start()] + token_placeholder(line[1]) + text[line.end() :]
+    return text
+
+
+def _logged_placeholder(value: str) -> str:
+    """The placeholder for a secret in a log. A password gets no hash, since guesses could be tried against one."""
+    token = SCHEME.sub("", value)
+    if not TOKEN.fullmatch(token):
+        return f"{MASKED_IN_LOG}>"
+    return value.removesuffix(token) + token_placeholder(token)
+
+
+def _is_key(found: re.Match[str]) -> bool:
+    """Whether text with the form of a key is one, and not the end of a longer word."""
+    if found.re is WEB_TOKEN:
+        return True
+    before = found.string[max(0, found.start() - 6) : found.start()]
+    is_in_a_word = before[-1:].isascii() and before[-1:].isalnum() and not _ENDS_IN_ESCAPE.search(before)
+    return not is_in_a_word and bool(RANDOM_TEXT.fullmatch(found[0]))
+
+
+def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
+    """A value without the secrets that a name announces, in JSON at any depth. `found` gets each with that name."""
+
+    def hide(match: re.Match[str]) -> str:
+        group = match.lastindex or 0
+        is_variable = match[0] == f"{match[1]}={match[group]}"
+        is_in_a_sentence = value.startswith(" is", match.end(1)) or (group >= 4 and not is_variable)
+        is_prose = is_in_a_sentence and not GENERATED.fullmatch(match[group])
+        if is_prose or not _is_named_secret(match[1], match[group]):
+            return match[0]
+        found[match[group]] = match[1]
+        before, after = value[match.start() : match.start(group)], value[match.end(group) : match.end()]
+        return f"{before}{_logged_placeholder(match[group])}{after}"
+
+    if isinstance(value, dict):
+        names = {"value": str(value.get("name", ""))}
+        return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
+    if isinstance(value, list):
+        if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
+            return [_without_named(value[0], "", found), _without_named(value[1], value[0], found)]
+        return [_without_named(item, name, found) for item in value]
+    if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
+        found[str(value)] = name
+        return _logged_placeholder(str(value))
+    if not isinstance(value, str) or not _LOGGED_HINT.search(value.lower()):
+        return value
+    with suppress(ValueError, RecursionError):
+        inner = json.loads(value)
+        cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
+        return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+    return _LOGGED_IN_TEXT.sub(hide, value)
+
+
+def _is_named_secret(name: str, value: str) -> bool:
+    """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
+    if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
+        return False
+    if "pass" in name.lower() or (name.lower().endswith("pwd") and not value.startswith(("/", "~/"))):  # or a folder
+        return not _ABOUT_A_PASSWORD.search(value)
+    return bool(GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)
