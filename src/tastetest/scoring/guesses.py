@@ -7,9 +7,8 @@ import re
 from collections.abc import Iterator
 
 from .numbers import NUMBER, NUMBER_WORDS, SCALES, face_value, plain_math, readings_of_points, spell_scales
-from .text import DIGITS
+from .text import DIGITS, ends_of
 
-_END_CHARS = 5_000
 _FIRST_GUESSES = 10
 _MAX_GUESSES = 40
 
@@ -81,8 +80,7 @@ def guesses(text: str) -> Iterator[float]:
 
     They are worked out only when asked for, which is only for an answer that failed.
     """
-    if len(text) > 2 * _END_CHARS:
-        text = f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
+    text = ends_of(text)
     values = []
     for reading in readings_of_points(_STEP_NUMBER.sub("", text)):
         plain = _HEDGE.sub("", plain_math(spell_scales(reading)))

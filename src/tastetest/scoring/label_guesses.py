@@ -7,9 +7,7 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
-from .text import words
-
-_MAX_CHARS = 5_000
+from .text import ends_of, words
 
 # A reply that gives no answer. "The customer cannot log in" is not one.
 _DECLINES = re.compile(
@@ -30,8 +28,7 @@ def possible_labels(text: str, labels: list[str]) -> Iterator[str]:
     It may give any label in other words, as "Delivery" gives `shipping`, but for those that it denies.
     One that declines can only mean a label that it names.
     """
-    if len(text) > 2 * _MAX_CHARS:
-        text = f"{text[:_MAX_CHARS]}\n{text[-_MAX_CHARS:]}"
+    text = ends_of(text)
     plain = " ".join(words(text))
     undenied = _DENIED.sub("", plain)
     is_out_of_range = _LETTER_OR_NUMBER.fullmatch(plain) and all(len(label) <= 2 for label in labels)  # E, of A to D

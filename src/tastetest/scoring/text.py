@@ -70,6 +70,7 @@ DIGITS = r"(?:\d++(?>(?:[.,]\d++)*)|(?<![\w.)])\.\d++)"
 MINUS = rf"(?<![0-9A-Za-zÀ-ۿ)\]%°'’–-])(?<!\d[ {CURRENCY}])(?<!\d [{CURRENCY}])[-−–]"
 """A pattern for a dash that is a sign if digits follow it: not that of 10-12, 10 -12 or F-16."""
 
+_END_CHARS = 5_000
 _WORD = re.compile(
     rf"""
     (?P<unspaced>[{_THAI_LIKE}]{{1,2000}}|[{_HIRAGANA}][{_HIRAGANA}ー]{{0,2000}}|[{_KATAKANA}]{{1,2000}})
@@ -111,6 +112,13 @@ class Match(NamedTuple):
         """The count, and what is missing."""
         count = f"found {len(self.found)} of {len(self.found) + len(self.missing)}"
         return f"{count}; missing: {', '.join(self.missing)}" if self.missing else count
+
+
+def ends_of(text: str) -> str:
+    """A text without its middle, if it is very long."""
+    if len(text) <= 2 * _END_CHARS:
+        return text
+    return f"{text[:_END_CHARS]}\n{text[-_END_CHARS:]}"
 
 
 def words(text: str) -> list[str]:

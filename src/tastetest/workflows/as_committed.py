@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 
 from ..core.call import ToolCall, parse_json
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
@@ -16,9 +17,8 @@ from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
 from ..stats.paired import sign_p
 
-_FEWEST_ERRORS = (
-    3  # on calls that the baseline did not make. Fewer may be a model's own slips, such as a name that it made up.
-)
+# On calls that the baseline did not make. Fewer may be a model's own slips, such as a name that it made up.
+_FEWEST_ERRORS = 3
 # How `complete()`, the agent frameworks and most loops of one's own tell a model that a tool raised.
 _ERROR = re.compile(
     r"""\W*(?:failed to\b|error(?:[:!]| \d{3}\b| (?:executing|invoking|calling|in)\b)"""
@@ -128,10 +128,14 @@ def _request(call: ToolCall) -> tuple[str, object]:
 
 def _error(call: ToolCall) -> str:
     """A call's result if that is an error, and else empty."""
-    result = call.result or ""
+    return call.result if call.result and _is_an_error(call.result) else ""
+
+
+@lru_cache(maxsize=256)  # each result is asked about several times, and may be long JSON
+def _is_an_error(result: str) -> bool:
     with suppress(ValueError, RecursionError):
         if isinstance(fields := parse_json(result), dict):
             has_failed = fields.get("status") == "error" or fields.get("success") is False
             lists_errors = isinstance(fields.get("errors"), list) and fields["errors"]
-            return result if has_failed or lists_errors or fields.get("error") else ""
-    return result if _ERROR.match(result) else ""
+            return bool(has_failed or lists_errors or fields.get("error"))
+    return bool(_ERROR.match(result))

@@ -159,9 +159,9 @@ def _identity(entry: Logged) -> int | None:
     name = entry.id or fields.get("conversation_id")
     if name and not (entry.is_part or entry.trace_id):
         return hash((str(name), entry.repeat, *_said(entry)[:1]))
-    times = [str(fields[key]) for key in sorted(fields) if _TIMESTAMP.search(key) and not _OF_THE_EXPORT.search(key)]
     if name:
         return hash(repr(entry))
+    times = [str(fields[key]) for key in sorted(fields) if _TIMESTAMP.search(key) and not _OF_THE_EXPORT.search(key)]
     if entry.ended_at or times:
         return hash((entry.trace_id, entry.ended_at, *times, *who_asked(entry), *_said(entry)))
     return None
@@ -176,10 +176,8 @@ def _grew_into(old: Logged, new: Logged) -> bool:
     # Its time moves on with its turns. But a log of calls has a record for each turn, and all of them count.
     has_gone_on = len(later) > len(said) and len(new.calls) > len(old.calls)
     for name, value in fields[0].items():
-        may_change = _OF_THE_EXPORT.search(name) or (
-            has_gone_on and _TIMESTAMP.search(name) and not _OF_THE_START.search(name)
-        )
-        if value not in (None, "") and fields[1].get(name) != value and not may_change:
+        moves_on = has_gone_on and _TIMESTAMP.search(name) and not _OF_THE_START.search(name)
+        if value not in (None, "") and fields[1].get(name) != value and not (moves_on or _OF_THE_EXPORT.search(name)):
             return False
     return said == later[: len(said)]
 
