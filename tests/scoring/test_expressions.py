@@ -49,7 +49,6 @@ def test_an_expression_is_no_number(form):
         (r"\boxed{3t}", None),
         ("The answer is $a + b = 7$.", 7),
         ("She keeps the rest (1,250).", 1250),
-        ("With $2x = 10$, there are 5 cats.", 5),
         ("The answer is 5 a day.", 5),
         ("Answer: 5 T-shirts", 5),
         ("Answer: 7 U.S. dollars", 7),

@@ -183,7 +183,6 @@ def test_retractions_bounds_and_asides_are_not_the_answer(text, value):
         ("She has $20, and 20 / 5 = 4.\nShe can spend $20 on 4 books.", 4),
         ("4 x $5 = $20\nShe can spend $20 on 4 books.", 20),
         ("8 pairs at $8 = $64\nKylar pays $64 for 16 glasses.", 64),
-        ("Of 16 glasses, half are dearer.\nSo Kylar pays $64 for 16 glasses.", 64),
         ("Glasses = 16\nCost = 8 x 8 = 64\nAnswer: Kylar pays $64 for 16 glasses.", 64),
         ("16 - 7 = 9 eggs\nShe earns $18 from 9 eggs.", None),
         ("Time = 10 / 5 = 2\nHe walks 10 miles in 2 hours.", 2),

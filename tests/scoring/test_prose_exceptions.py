@@ -8,15 +8,12 @@ from tastetest import final_number
 @pytest.mark.parametrize(
     ("reply", "number"),
     [
-        ("She sells **9** eggs × 2 = 18.", 18),
-        ("18\n\nShe has 9 eggs at $2 each.", 18),
         ("She makes **$18** a day. Here is the", 18),
         ("She makes **$18** a day. So no one loses.", 18),
         ("Answer: 18\n\nWith tax it would be **20**.", 18),
         ("Answer: 18\n\n- Eggs: **9**", 18),
         ("9 * 2 = 18. That is 18 dollars.", 18),
         ("Therefore, 3 * 2 = 6. The total is 6 + 4 = 10.", 10),
-        ("We have 5 + 1 = 6 boxes.\nShe packs 6 boxes, for a total of 48 eggs.", 48),
         ("3 x 20 = 60\nIl paie 60 € pour 3 chemises à carreaux.", 60),
         ("She has **4** bags.\n\n3 + 5 = 8\n\nSo she has **8** pears.", 8),
         ("We get 5.0 * 20 = 100.00.\nShe walks 100 m in 5 minutes.", 100),

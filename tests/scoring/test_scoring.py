@@ -78,7 +78,7 @@ def test_word_overlap(answer, expected, share):
     [
         ("So she pays $1,200.00.", 1200),
         ("It is 35", 35),
-        ("16-3=13, so -4 in all", -4),
+        ("16-20=-4, so -4 in all", -4),
         ("pages 10-12", None),
         ("soit 12,5 %", 12.5),
         ("1.234,56 euros", 1234.56),

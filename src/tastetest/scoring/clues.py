@@ -16,6 +16,7 @@ from .text import DIGITS, ungroup
 _LEAD_NEEDED = 4
 _MAX_NUMBERS = 24  # of one sentence
 _NEARBY_CHARS = 40
+_CLAUSE_CHARS = 200
 _RECENT_MENTIONS = 6
 _LONGEST_SIGN_OFF = 150
 
@@ -96,6 +97,11 @@ _HAS = _just_before(
 _BRACKETS = re.compile(r"\([^()]*\)")
 # A number before this only describes the subject: "The water in the other 24 litres is 15."
 _SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was|equals|costs?)(?: \w+){{0,2}} [*$]*{DIGITS}(?: \w+)?\W*\Z")
+_IN_A_REASON = re.compile(r"\([^()]*\Z|\b(?:if|when|since|because|denn|ya que|porque)\b(?:(?!, ).)*\Z", re.IGNORECASE)
+_IN_THE_SUBJECT = re.compile(
+    r"(?:(?![;:—(]|\. |(?:,| and| but| while| so| that| which)(?! (?:and )?[-$]?\d)).){0,80}?"
+    r"(?:[=≈]| (?:is|are|was|equals|costs?)(?: \w+){0,2} [-*$]*\d)"
+)
 _AND = re.compile(r"\b(?:and|while(?! \w+ing)|but|et|und|y|и)(?: (?!in |en |for |is |are )\S+){0,6} [*$]*\Z")
 _COMMA = re.compile(r", (?!or? |ou |soit )(?:\S+ ){0,6}[*$]*\Z")
 
@@ -176,13 +182,6 @@ class Pick(NamedTuple):
 
     number: re.Match[str]
     sentence: Sentence
-
-    @property
-    def is_worked_out(self) -> bool:
-        """Whether a sum ends in it, as it stands or rounded."""
-        return bool(_AFTER_EQUALS.search(_lead(self.number))) or _is_near(
-            figure_of(self.number), self.sentence.last_result
-        )
 
 
 def choose(text: str, spans: list[tuple[int, int]], *, is_marked: bool = False) -> Pick | None:
@@ -265,7 +264,7 @@ def _in_working(number: re.Match[str], sentence: Sentence) -> Clues:
     follows_a_result = sentence.last_result is not None and not EQUALS.search(sentence.text)
     is_another = follows_a_result and figure != sentence.last_result
     return [
-        (+6, is_another and sentence.last_result not in sentence.figures and _is_near(figure, sentence.last_result)),
+        (+6, is_another and sentence.last_result not in sentence.figures and is_near(figure, sentence.last_result)),
         (-3, is_another),
         (+3, is_another and is_new),
         (+3, earlier and earlier[-1].figure == figure),
@@ -314,7 +313,7 @@ def _as_earlier_answer(number: re.Match[str], sentence: Sentence, closing: Sente
     others_in_bold = {figure_of(other) for other in bold_numbers(sentence.before + sentence.after)} - {figure}
     opens_the_text = sentence.is_a_statement and not sentence.before.strip()
     is_brief = sentence.after.count(". ") < 2 and "\n" not in sentence.after.strip()
-    closes_on_a_statement = len(closing.numbers) == 1 and _STATED.search(_lead(closing.numbers[0]))
+    closes_on_a_statement = len(closing.numbers) == 1 and is_stated(closing.numbers[0])
     return [
         (-10, True),  # most often it is a step
         (+8, figure == sentence.last_result and OPENS_A_CONCLUSION.match(sentence.text)),
@@ -351,6 +350,24 @@ def bold_numbers(text: str) -> list[re.Match[str]]:
         if len(own) == 1:
             numbers += own
     return numbers
+
+
+def is_stated(number: re.Match[str]) -> bool:
+    """Whether something is said to be this number, as in "the price is $18"."""
+    return bool(_STATED.search(_lead(number)))
+
+
+def is_subordinate(number: re.Match[str]) -> bool:
+    """Whether a sentence does not claim its number: it is denied, or in a sum, a reason, the subject or the scene."""
+    text, lead = number.string, _lead(number)
+    before = re.split(r"[.!?] |\n", text[max(0, number.start() - _CLAUSE_CHARS) : number.start()])[-1]
+    return bool(
+        _is_operand(text, *number.span())
+        or any(words.search(lead) for words in (_SETTING, _KNOWN, _DENIED))
+        or _ADJECTIVE.match(text, number.end())
+        or _IN_A_REASON.search(before)
+        or _IN_THE_SUBJECT.match(text, number.end())
+    )
 
 
 def figure_of(number: re.Match[str]) -> str:
@@ -397,7 +414,7 @@ def _stands_as_an_answer(sentence: Sentence) -> bool:
     number = sentence.numbers[0]
     if sentence.is_worked_with(figure_of(number)):
         return False
-    return bool(_EXPLANATION.match(sentence.after) or _STATED.search(_lead(number)))
+    return bool(_EXPLANATION.match(sentence.after) or is_stated(number))
 
 
 def _concludes_before(sentence: Sentence, closing: Sentence) -> bool:
@@ -419,7 +436,7 @@ def _listed_with(number: re.Match[str], sentence: Sentence) -> list[str]:
     return [figure for figure in figures if figure != figure_of(number)]
 
 
-def _is_near(figure: str, result: str | None) -> bool:
+def is_near(figure: str, result: str | None) -> bool:
     """Whether a figure may be the result, rounded or as a percentage."""
     with suppress(ValueError):
         return any(abs(float(figure) - float(result or "") * scale) < 1 for scale in (1, 100))

@@ -67,7 +67,8 @@ _ENDS_A_SENTENCE = re.compile(r"(?:\w\S* ){4}\Z")  # "This matches our earlier r
 # As in "if the answer is 18" or "the wrong answer is 18".
 _HYPOTHETICAL = re.compile(
     r"\b(?:if|whether|check|verify|wrong|incorrect|tempting|intuitive|secondary|alternative|mauvaise|si|not think"
-    r"|(?:people|many|you) (?:say|said|think)|(?<!here is )(?<!here's )your|student's|n't think) (?:\w+ )?$",
+    r"|(?:people|many|you) (?:say|said|think)|(?<!here is )(?<!here's )your|student's|n't think) (?:\w+ )?$"
+    r"|\d\W{0,3} is the $",  # "18 is the answer: ..."
     re.I,
 )
 _BRACE = re.compile("[{}]")

@@ -1,27 +1,45 @@
 """Whether another number of a reply could as well be its answer as the one that was picked.
 
 A wrong reply often has the right number too, as a step or in a remark. To pick that one would pass it unseen, whereas
-a right reply that gives None is marked as one that may be misread. So a pick needs positive support to stand.
+a right reply that gives None is marked as one that may be misread. So a pick stands only if every other number is
+accounted for, whatever the clues weigh.
 """
 
 import re
+from itertools import takewhile
 
-from .clues import CONCLUDES, LIST_ITEM, OPENS_A_CONCLUSION, Pick, figure_of, follows_from, mentions_in
-from .numbers import NUMBER_WORDS
+from .clues import (
+    CONCLUDES,
+    LIST_ITEM,
+    OPENS_A_CONCLUSION,
+    Mention,
+    Pick,
+    bold_numbers,
+    figure_of,
+    follows_from,
+    is_near,
+    is_stated,
+    is_subordinate,
+    mentions_in,
+)
+from .numbers import NUMBER, NUMBER_WORDS, exact_value
 
 _LONG_WORKING = 8  # figures. A working of so many ends in its result, where a short reply often ends in a remark.
 
 # Not "the two numbers", which the question gave.
 _IN_WORDS = re.compile(
     rf"(?<!the )(?<!all )(?<!these )(?<!each )(?<!no )(?<!this )(?<!\()"
-    rf"\b(?:none|half(?! of)|{'|'.join(NUMBER_WORDS)})\b",
+    rf"\b(?:none|half(?! of)|{'|'.join(NUMBER_WORDS)})\b(?! of which)",
     re.I,
 )
-# Words that set a number against the others of its own sentence, and those that also set a sentence against the rest.
-_CONTRAST = re.compile(r"\b(?:could be|might|though|although|whereas|used to|otherwise|no need)\b", re.IGNORECASE)
 _ASIDE = re.compile(
-    rf"{_CONTRAST.pattern}|\A\W*?\(|['’]d\b|\b(?:if|without|would|could|but|instead|ignoring"
-    r"|for (?:reference|comparison)|by the way|note that|remember|careful|don['’]t)\b",
+    r"\A\W*?\(|['’]d\b|\b(?:if|without|would|could|might|but|instead|ignoring|though|although|whereas|used to"
+    r"|otherwise|no need|for (?:reference|comparison)|by the way|note that|remember|careful|don['’]t)\b",
+    re.IGNORECASE,
+)
+# Words with which a reply may say that there is no answer, leave the work to its reader, or give a sign.
+_DOUBTS = re.compile(
+    r"\b(?:no|nothing|but|cannot|let(?! me know)|(?:loss|deficit) of|below zero)\b|n['’]t\b|\A\W*to \w+ this",
     re.IGNORECASE,
 )
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
@@ -33,33 +51,72 @@ _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 def is_contested(pick: Pick) -> bool:
     """Whether the number that the clues picked from prose has a rival which nothing rules out."""
     number, sentence = pick
-    figure, text = figure_of(number), sentence.text
+    text, value = sentence.text, exact_value(number)
     head, rest = sentence.before + text[: number.end()], text[number.end() :] + sentence.after
-    is_bold = number.start("digits") in sentence.bold
-    earlier = {mention.figure for mention in sentence.earlier} - {figure}
-    is_restated = bool(sentence.earlier) and sentence.earlier[-1].figure == figure
     if _OF_THE.search(text, 0, number.start()):
         return True  # "None of the 5 passed."
-    if not pick.is_worked_out and not OPENS_A_CONCLUSION.match(text):
-        if earlier and _ASIDE.search(text):
-            return True  # "It costs $35. It used to be $50."
-        if _CONTRAST.search(text, sentence.numbers[0].end(), number.start()):
-            return True  # "It is 17, though it could be 19."
-        if not (is_bold or is_restated or CONCLUDES.search(text)) and len(sentence.earlier) < _LONG_WORKING:
-            if _has_a_rival_in_words(head):
-                return True  # "Three attempts lock it. Try again after 5 minutes."
-            if earlier and not follows_from(figure, sentence.earlier):
-                return True  # "It had 365 days. Only leap years have 366."
-    conclusion = _LEADS_ON.search(_OWN_WORDS.sub("", rest))
-    if conclusion and not is_bold and _IN_WORDS.search(conclusion.string, conclusion.end()):
+    is_a_bold_item = number.start("digits") in sentence.bold and LIST_ITEM.match(text)
+    if goes_on(head, rest, needs_a_conclusion=not is_a_bold_item):
+        return True
+    is_worked_out = _is_the_last_result(figure_of(number), mentions_in(head))
+    is_aside = bool(sentence.earlier and _ASIDE.search(text)) and not OPENS_A_CONCLUSION.match(text)
+    if is_aside and not is_worked_out:
+        return True  # "It costs $35. It used to be $50."
+    bold = set(map(exact_value, bold_numbers(head + rest)))
+    if len(bold) == 1 and (value in bold or sentence.bold):
+        return value not in bold
+
+    later = _OWN_WORDS.sub("", rest)
+    conclusion = _LEADS_ON.search(later)
+    if conclusion and _IN_WORDS.search(later, conclusion.end()):
         return True  # "That gives 14. We round up, so order fifteen."
-    return goes_on(head, rest, needs_a_conclusion=not (is_bold and LIST_ITEM.match(text)))
+    is_result = is_worked_out or _ends_a_sum_in_words(pick, mentions_in(head))
+    ends_a_working = len(sentence.earlier) >= _LONG_WORKING or (is_result and not is_aside)
+    if not (is_result or ends_a_working) and (_DOUBTS.search(head + rest) or _has_a_rival_in_words(head, later)):
+        return True
+    return _has_a_rival_in_digits(pick, is_result=is_result, ends_a_working=ends_a_working)
 
 
-def _has_a_rival_in_words(head: str) -> bool:
-    """Whether a number in words is in an earlier clause, unlike in "Two tickets cost $12"."""
+def _is_the_last_result(figure: str, mentions: list[Mention]) -> bool:
+    """Whether the last sum ends in a figure, as it stands or rounded."""
+    results = [mention.figure for mention in mentions if mention.is_result]
+    return bool(results) and is_near(figure, results[-1])
+
+
+def _ends_a_sum_in_words(pick: Pick, mentions: list[Mention]) -> bool:
+    """Whether a conclusion gives what one step makes of earlier figures: "4 red and 7 blue, for a total of 11"."""
+    number, sentence = pick
+    if not (CONCLUDES.search(sentence.text, 0, number.start()) or OPENS_A_CONCLUSION.match(sentence.text)):
+        return False
+    figure = figure_of(number)
+    return follows_from(figure, list(takewhile(lambda mention: mention.figure != figure, mentions)))
+
+
+def _has_a_rival_in_digits(pick: Pick, *, is_result: bool, ends_a_working: bool) -> bool:
+    """Whether the reply claims another number that is no step towards the pick: "It is $49, so $50 covers it"."""
+    number, sentence = pick
+    reply, start = sentence.before + sentence.text + sentence.after, len(sentence.before)
+    steps = set()
+    if is_result:
+        steps = {mention.figure for mention in mentions_in(reply) if mention.is_result or mention.is_operand}
+    if ends_a_working:
+        steps |= {mention.figure for mention in sentence.earlier}
+    for other in NUMBER.finditer(reply, start if ends_a_working else 0):
+        if exact_value(other) == exact_value(number) or figure_of(other) in steps:
+            continue
+        if not start <= other.start() < start + len(sentence.text):
+            return True
+        is_an_input = is_result and 0 < other.start() < start + number.start() and not is_stated(other)
+        if not is_an_input and not is_subordinate(other):
+            return True
+    return False
+
+
+def _has_a_rival_in_words(head: str, later: str) -> bool:
+    """Whether a number in words is in another clause, unlike in "Two tickets cost $12"."""
     earlier = _IN_WORDS.search(head)
-    return bool(earlier and _CLAUSE_END.search(head, earlier.end(), len(head.rstrip("0123456789.,"))))
+    is_earlier = earlier and _CLAUSE_END.search(head, earlier.end(), len(head.rstrip("0123456789.,")))
+    return bool(is_earlier or _IN_WORDS.search(later))
 
 
 def goes_on(head: str, rest: str, *, needs_a_conclusion: bool = True) -> bool:
