@@ -150,3 +150,41 @@ def test_a_password_in_xml_or_after_a_flag_is_masked_but_no_word_about_one(form)
     assert "Zq4ab12cd9" not in mask_log(form.replace("VALUE", "Zq4ab12cd9"))
     advice = "Use postgres://<user>:<password>@host:5432/db and the --password flag."
     assert mask_log(advice) == advice
+
+
+@pytest.mark.parametrize("depth", [0, 1])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "mysql -u root -pVALUE shop",
+        "Run this:\nmysqldump -uroot -p'VALUE now' shop",
+        "sshpass -p VALUE ssh shop",
+        "redis-cli -h shop -a VALUE ping",
+        "| user | password |\n|---|---|\n| shop | VALUE |",
+        "| password | user |\n|---|---|\n| VALUE | shop |",
+        "| Field | Value |\n|---|---|\n| user | shop |\n| **Password** | `VALUE` |",
+        " user | db_password\n------+-----\n shop | VALUE",
+        "user,password\r\nshop,VALUE\r\n",
+        "user\tpassword\nshop\tVALUE",
+    ],
+)
+def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
+    text = form.replace("VALUE", "hunter2")
+    masked = mask_log(json.dumps({"result": text}) if depth else text)
+    assert "hunter2" not in masked and "now" not in masked and "shop" in masked
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "mysql -u root -p shop",
+        "mysql -u root -p$PASSWORD --port=3306",
+        "| password | user |\n|---|---|",
+        "| Setting | Meaning |\n|--|--|\n| password | The password of the user |",
+        "| token | count |\n|--|--|\n| the | 5 |",
+        "I forgot my password, again\nSorry, no",
+        "Enter your username, password\nThen click, and wait",
+    ],
+)
+def test_a_table_or_a_command_with_no_password_stays(text):
+    assert mask_log(text) == text

@@ -45,7 +45,7 @@ _LOGGED_WORDS = (
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
-_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=]| is\b|,\s*\\*"|{_THEN_ITS_VALUE})""")
+_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=|,]| is\b|[\t\r\n]|\\[trn]|{_THEN_ITS_VALUE})""")
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
     r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
@@ -55,8 +55,12 @@ _LOGGED_IN_TEXT = re.compile(
 )
 _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
 _MARKED_PASSWORD = re.compile(  # in XML, or in a command
-    r"""(<[Pp]assword>(?=[^<]{1,200}</)| --password \\*["']?(?![a-z]+\b))(?![$<{-])([^\s"'\\<]+)"""
+    r"""((?:<[Pp]assword>(?=[^<]{1,200}</)| --password (?![a-z]+\b)|sshpass -p ?"""
+    r"""|(?:mysql|mariadb)[^\n|;&]{0,200}? -p|redis-cli[^\n|;&]{0,200}? -a )(?:\\*["'])?)"""
+    r"""(?![$<{-])((?<=')[^'\n]{1,80}(?=')|[^\s"'\\<`]+)"""
 )
+_CELL_ENDS = ("|", "\t", ",")
+_RULE = re.compile(r"[-+|:= ]*--[-+|:= \r]*")  # under the header of a table
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -84,7 +88,7 @@ def mask_log(text: str, name: str = "") -> str:
     text = _KEY_IN_TEXT.sub(hide, WEB_TOKEN.sub(hide, text))
     if "curl " in text:
         text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
-    if "assword" in text:
+    if any(word in text for word in ("assword", " -p", " -a ")):
         text = _MARKED_PASSWORD.sub(lambda found: found[1] + _logged_placeholder(found[2]), text)
     masked = mask(text)
     if masked != text:
@@ -176,7 +180,43 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         inner = json.loads(value)
         cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
         return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+    value = _without_secret_cells(value, found)
     return _LOGGED_IN_TEXT.sub(hide, value)
+
+
+def _without_secret_cells(text: str, found: dict[str, str]) -> str:
+    """A text without the cells of its tables that a secret's name heads or, in a table of two columns, stands beside.
+
+    A cell with a space is taken for prose.
+    """
+    lines = text.split("\n")
+    header: list[str] = []
+    for row, line in enumerate(lines):
+        if _RULE.fullmatch(line):
+            continue
+        end = next((end for end in _CELL_ENDS if end in line), "|")
+        cells = line.split(end)
+        values = [cell.strip(" \r*`\"'") for cell in cells]
+        names = header
+        if len(cells) != len(header):
+            header, names = values, [""] * len(cells)
+            if end == "," and ", " in line:  # a sentence
+                header = []
+        is_a_pair = end == "|" and len(list(filter(None, values))) == 2
+        has_names_beside = is_a_pair and not any(map(_RULE.fullmatch, lines[row + 1 : row + 2]))
+        for place, (name, value) in enumerate(zip(names, values, strict=True)):
+            if has_names_beside and place and not _LOGGED_NAME.search(name):
+                name = values[place - 1]
+            if (
+                _LOGGED_NAME.search(name)
+                and " " not in value
+                and not _STAND_IN.fullmatch(value)
+                and _is_named_secret(name, value)
+            ):
+                found[value] = name
+                cells[place] = cells[place].replace(value, _logged_placeholder(value))
+        lines[row] = end.join(cells)
+    return "\n".join(lines)
 
 
 def _is_named_secret(name: str, value: str) -> bool:
