@@ -274,6 +274,44 @@ def test_a_record_with_no_id_is_known_in_a_later_export_by_its_time_and_its_word
     assert sorted(column("logs", "user")) == ["al", "bo", "bo", "cy"]
 
 
+def _order(number, *, system="Shop bot", **fields):
+    said = [turn("user", f"Order {number}?"), turn("assistant", "It ships today.")]
+    return {"timestamp": f"2026-01-01T10:00:0{number}Z", "messages": [turn("system", system), *said], **fields}
+
+
+@pytest.mark.parametrize(("first_id", "rows"), [(0, 5), (1, 5), (700, 7)])
+def test_exports_that_number_their_own_rows_count_each_conversation_once(imported, first_id, rows):
+    for name, numbers in (("a.jsonl", range(4)), ("b.jsonl", range(2, 5))):
+        records = [_order(number, id=first_id + row) for row, number in enumerate(numbers)]
+        Path(name).write_text("\n".join(map(json.dumps, records)))
+    assert imported("a.jsonl", "b.jsonl")["rows"] == rows
+
+
+@pytest.mark.parametrize("files", [("a.jsonl", "b.csv"), ("b.csv", "a.jsonl")])
+def test_a_sheet_that_holds_less_of_a_conversation_adds_no_row(imported, files):
+    Path("a.jsonl").write_text(json.dumps(_order(1, id="c1", rating=5)))
+    Path("b.csv").write_text(
+        "id,timestamp,question,response,rating\nc1,2026-01-01T10:00:01Z,Order 1?,It ships today.,5"
+    )
+    assert imported(*files)["rows"] == 1
+    assert "Shop bot" in Path("experiments/logs.calls.jsonl").read_text()
+
+
+def test_two_versions_of_a_conversation_of_which_neither_is_whole_are_refused(cli, imported):
+    record = _order(1, id="c1")
+    record["messages"][1:1] = [turn("user", "Hi"), turn("assistant", "Hello.")]
+    Path("a.jsonl").write_text(json.dumps(record))
+    Path("b.csv").write_text("id,question,response,rating\nc1,Order 1?,It ships today.,5")
+    ran = cli("import", "a.jsonl", "b.csv", "--name", "logs", on=CALLS)
+    assert ran.code == 2 and "a.jsonl, line 1 and b.csv, row 2 seem to be one conversation" in ran.err
+
+
+def test_the_same_words_under_two_system_prompts_are_two_conversations(imported):
+    for name in ("a.jsonl", "b.jsonl"):
+        Path(name).write_text(json.dumps(_order(1, id="c1", system=name)))
+    assert imported("a.jsonl", "b.jsonl", "--answer-from", "all")["rows"] == 2
+
+
 @pytest.mark.parametrize("time", ["createdAt", "start_time", "date"])
 def test_many_records_of_one_time_and_text_count_once_each(imported, time):
     said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]

@@ -118,7 +118,7 @@ def _read_trials(
         overlaps.next_file()
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
         for place, entry in log:
-            if len(logs) > 1 and overlaps.is_copy(entry):
+            if len(logs) > 1 and overlaps.is_copy(place, entry):
                 continue
             if entry.replied_in_answer:
                 answers.setdefault("alone", place)
