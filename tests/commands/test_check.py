@@ -572,7 +572,7 @@ def test_a_rename_in_the_code_and_the_cases_is_no_gain_and_hides_no_loss(cli, pr
     (comparison,) = result["comparisons"]
     assert (comparison["verdict"], comparison["if_right"][0], result["gate"]["passed"]) == ("unclear", 1, passes)
     assert "today's grading fails 11 of its answers that passed as committed" in " ".join(result["conclusion"])
-    assert all("passed as committed" in failure for failure in result["gate"]["failures"])
+    assert any("passed as committed" in failure for failure in result["gate"]["failures"]) != passes
     assert (len(comparison["gained"]), len(comparison["lost"])) == (0, 0 if passes else 11)
 
 
@@ -631,6 +631,33 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
     spec.dataset[0]["expected"] = "get"
     (failure,) = checked(cli, spec)[0]["gate"]["failures"]
     assert failure.startswith("Every answer now fails called")
+
+
+@pytest.mark.parametrize(
+    ("changed", "to", "failing"),
+    [
+        ((0, 1, 2), "late", 3),
+        ((0, 1, 2), "sent late", 3),
+        ((0, 1), "late", 0),  # the class is still in use, so these were corrections
+        ((3,), "late", 0),
+        ((0, 1, 2), "SENT", 0),
+    ],
+)
+def test_a_class_that_is_renamed_in_the_cases_alone_fails_the_check(cli, provider, changed, to, failing):
+    def right(prediction: str, expected: str) -> bool:
+        return prediction == expected.lower()
+
+    classes = ["sent"] * 3 + ["lost"] + ["open"] * 8
+    cases = [{"id": n, "question": f"order {n}", "expected": name} for n, name in enumerate(classes)]
+    provider.respond = lambda call: classes[int(call.body["messages"][-1]["content"].split()[1])]
+    spec = Eval("orders", cases, ask, [right])
+    accepted(cli, spec)
+    for row in changed:
+        cases[row]["expected"] = to
+    failures = checked(cli, spec)[0]["gate"]["failures"]
+    assert [text.partition(" were")[0] for text in failures] == [
+        f"The {failing} cases that had 'sent' and passed right"
+    ] * bool(failing)
 
 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):

@@ -109,8 +109,25 @@ class AllFailToday:
     metric: str
 
 
+@dataclass
+class HalfMadeRename:
+    """A name that the dataset no longer has, whose cases passed a metric as committed and now all fail it."""
+
+    metric: str
+    name: str
+    cases: int
+
+
 Failure = (
-    WorseOnReplay | FailingTool | AllFailToday | FailedComparison | MissingMetric | Unscored | StoppedEarly | PastFloor
+    WorseOnReplay
+    | FailingTool
+    | AllFailToday
+    | HalfMadeRename
+    | FailedComparison
+    | MissingMetric
+    | Unscored
+    | StoppedEarly
+    | PastFloor
 )
 
 

@@ -10,6 +10,7 @@ from ..analysis.gate import (
     FailingTool,
     Failure,
     Fault,
+    HalfMadeRename,
     MissingMetric,
     PastFloor,
     StoppedEarly,
@@ -62,6 +63,11 @@ def _reason(failure: Failure) -> str:
             return (
                 f"Every answer now fails {metric}, though most passed as committed, so no loss could show. "
                 "Look for a rename that is only half made."
+            )
+        case HalfMadeRename(metric, name, cases):
+            return (
+                f"The {cases:,} cases that had '{shorten(name)}' and passed {metric} were changed, and now all fail. "
+                "Make that change in the code too or, if it is meant, accept this run."
             )
         case MissingMetric(run, metric):
             return (

@@ -6,11 +6,12 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
+from ..analysis.gate import HalfMadeRename
 from ..core.call import ToolCall, parse_json
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
 from ..scoring.metric import Metric
@@ -40,6 +41,9 @@ class TrialPair:
     base: Trial
     """With today's scores."""
     candidate: Trial
+    case: int
+    retired: Collection[str] = ()
+    """The names that its case had, and that are gone from the dataset."""
     has_new_answer: bool = False
     old_calls: ToolCalls = ()
     new_calls: ToolCalls = ()
@@ -77,6 +81,28 @@ def all_fail_today(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) ->
             passed = sum(metric.is_best(pair.committed[name], name) for pair in pairs if name in pair.committed)
             if 2 * passed > len(pairs):
                 found.append(name)
+    return found
+
+
+def half_made_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[HalfMadeRename]:
+    """The names that were replaced in every case, where those cases passed as committed and now never do.
+
+    One such case may be a correction, so it takes two.
+    """
+    found = []
+    for name, metric in metrics.items():
+        passed: defaultdict[str, set[int]] = defaultdict(set)
+        still_passing: set[str] = set()
+        for pair in pairs:
+            for old_name in pair.retired:
+                if metric.is_best(pair.candidate.scores.get(name, Score(None)), name):
+                    still_passing.add(old_name)
+                elif metric.is_best(pair.committed.get(name, Score(None)), name):
+                    passed[old_name].add(pair.case)
+        by_cases: dict[frozenset[int], str] = {}  # a cell and its word are one rename
+        for old_name in sorted(passed.keys() - still_passing, key=lambda text: (len(text), text)):
+            by_cases.setdefault(frozenset(passed[old_name]), old_name)
+        found += [HalfMadeRename(name, old_name, len(cases)) for cases, old_name in by_cases.items() if len(cases) > 1]
     return found
 
 

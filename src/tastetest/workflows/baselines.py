@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from ..analysis.gate import HalfMadeRename
 from ..core.call import ToolCall
 from ..core.errors import UsageError, listed
 from ..core.hashing import digest
@@ -24,7 +25,7 @@ from ..store.journal import Entry, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
-from .as_committed import TrialPair, all_fail_today, failing_tools, keep_committed_passes
+from .as_committed import TrialPair, all_fail_today, failing_tools, half_made_renames, keep_committed_passes
 from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
@@ -82,6 +83,7 @@ class Checked:
     """By a tool's name, its error in each trial where it has begun to fail."""
     all_fail_today: list[str] = field(default_factory=list)
     """The metrics that most answers passed as committed, and that now give every answer the worst score."""
+    half_made_renames: list[HalfMadeRename] = field(default_factory=list)
 
 
 def accept(path: Path, folder: Path) -> Accepted:
@@ -250,8 +252,9 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     unpaired = sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs})  # new or reworded cases
     trials = []
     for old, new in result.pairs:
-        row = result.changes.old_rows[old]
-        trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new])
+        row, case = result.changes.old_rows[old], result.changes.rows[old]
+        trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new], case)
+        trial.retired = result.changes.retired.get(case, ())
         trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
         if unpaired or not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
@@ -261,6 +264,7 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
+    result.half_made_renames = half_made_renames(trials, metrics)
 
 
 def _tool_calls(stored: StoredCalls, row: int) -> list[ToolCall]:
