@@ -3,6 +3,7 @@
 import pytest
 
 from tastetest import final_number, match_label
+from tastetest.scoring.label_sets import match_labels
 
 
 @pytest.mark.parametrize(
@@ -135,3 +136,44 @@ def test_a_label_that_is_the_verdict_is_read_whatever_follows(reply):
 def test_a_line_that_ends_in_a_word_such_as_result_announces_nothing():
     assert match_label("A. Too low\nB. This matches our result\nC. Too high", list("ABC")) is None
     assert match_label("A or B? Hard.\n\n## The result\nB", list("ABC")) == "B"
+
+
+@pytest.mark.parametrize(
+    ("reply", "label"),
+    [
+        ("Tags: spam, fraud", None),
+        ("fraud, spam", None),
+        ("spam/fraud", None),
+        ("Spam (and fraud).", None),
+        ('{"labels": ["spam", "fraud"]}', None),
+        ('{"label": "spam", "is_spam": false}', None),
+        ('{"label": "ham", "isSpam": true}', None),
+        ('{"label": "ham", "is_spam": false}', "ham"),
+        ('{"label": "spam", "spam": true, "error": "a typo in the link"}', "spam"),
+        ("Spam, obviously.", "spam"),
+        ("Hmm, spam.", "spam"),
+        ("Spam, high confidence", "spam"),
+    ],
+)
+def test_a_label_is_no_answer_beside_another_name_or_against_its_own_flag(reply, label):
+    assert match_label(reply, ["spam", "ham"]) == label
+
+
+def test_a_letter_may_be_followed_by_its_option_and_a_third_label_may_have_a_flag():
+    assert match_label("B, Paris", list("ABC")) == "B"
+    assert match_label('{"label": "billing", "refund": true}', ["billing", "refund", "other"]) == "billing"
+
+
+@pytest.mark.parametrize(
+    ("reply", "found"),
+    [
+        ("Sadness. The writer also seems afraid.", None),
+        ("sadness (and loneliness)", None),
+        ("toxic, severely toxic", None),
+        ('{"error": "timeout", "tags": []}', None),
+        ('{"error": "a typo", "tags": ["fear"]}', ["fear"]),
+        ("Sadness, and fear as well", ["sadness", "fear"]),
+    ],
+)
+def test_several_labels_are_not_read_where_the_reply_may_add_one_in_other_words(reply, found):
+    assert match_labels(reply, ["sadness", "fear", "toxic", "severe_toxic"]) == found

@@ -80,6 +80,9 @@ _IS_A_CHOICE = re.compile(f"primary|secondary|main|additional|also|tag|topic|cat
 _FIELD = re.compile(r"(?m)^([^\n:]{1,40}):(.*)")
 _LEADING_SPACE = re.compile(r"\A\s*\n|\A +")  # but not the indent of a list's first item
 _NEXT_TAG = re.compile(r"</(\w{1,20})>\s*<\1>")
+_ADDS = re.compile(
+    r"\b(?:also|as well|in addition|additionally|along with|aussi)\b|(?<=\()(?:and|plus) ", re.IGNORECASE
+)
 _AND = re.compile(" (?:and|&) ")
 _FIRST_ITEM = re.compile(r".*\b(?:are|about|includes?|as|under|concerns) (.+)", re.IGNORECASE)
 
@@ -96,7 +99,7 @@ def match_labels(text: str, labels: list[str], expected: Collection[str] | None 
     text = _NEXT_TAG.sub(", ", _FIELD.sub(_unless_rejects, text))
     text = _keep_names_whole(text, labels)
     found = _given_labels(text, labels)
-    if found is not None and not _given_elsewhere(text, labels).issubset(found):
+    if found is not None and (not _given_elsewhere(text, labels).issubset(found) or _may_add(text, labels, found)):
         found = None
     may_mean = expected is not None and _may_mean(text, labels, found, set(expected))
     note_runners_up([list(expected or ())] if may_mean else [])  # in place of any single labels
@@ -126,6 +129,24 @@ def _given_elsewhere(text: str, labels: list[str]) -> set[str]:
         if _IS_A_CHOICE.search(key) and not _rules_out(key):
             values += value if isinstance(value, list) else [value]
     return {label for value in values if isinstance(value, str) and (label := exact_label(value, labels))}
+
+
+def _may_add(text: str, labels: list[str], found: list[str]) -> bool:
+    """Whether a reply reports an error, or may give a label in other words, as in "Sadness. She is also afraid"."""
+    if objects := json_objects(text):
+        return not found and bool(objects[-1].get("error"))
+    text = normalize_reply(text)
+    for addition in _ADDS.finditer(text):
+        before, after = SENTENCE_END.split(text[: addition.start()])[-1], SENTENCE_END.split(text[addition.end() :])[0]
+        if not find_mentions(f"{before.rpartition(',')[2].rpartition('(')[2]} {after}", labels):
+            return True
+    for sentence in SENTENCE_END.split(text):  # "toxic, severely toxic"
+        items = LIST_SEPARATOR.split(sentence.rpartition(":")[2])
+        given = {exact_label(item, labels) for item in items}
+        variants = [item for item in items if len(item.split()) == 2 and not exact_label(item, labels)]
+        if any(mention.label in given for item in variants for mention in find_mentions(item, labels)):
+            return True
+    return False
 
 
 def _rules_out(heading: str) -> bool:

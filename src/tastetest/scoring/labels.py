@@ -3,11 +3,11 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from .label_guesses import possible_labels
 from .parsing import Mark, json_objects, marks, note_runners_up, reader
-from .text import UNSPACED, VOWEL_SIGNS, bare
+from .text import UNSPACED, VOWEL_SIGNS, bare, ends_of
 
 _LETTER = rf"(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])"
 _GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
@@ -211,6 +211,10 @@ ABOUT_THE_ANSWER = re.compile(
     re.IGNORECASE,
 )
 NO_NAME = re.compile(rf"\b(?:{_PLAIN_WORDS}|{_ADVERB}|is|are|not?|none|nothing|so|but|please|thanks)\b", re.IGNORECASE)
+_NAME = re.compile(r"[^\W\d][\w-]*(?: [^\W\d][\w-]*)?")
+_NOT_A_NAME = re.compile(rf"\b(?:{ABOUT_THE_ANSWER.pattern}|hm+|well|ok|alright|again|maybe|perhaps)\b", re.IGNORECASE)
+_NEXT_NAME = re.compile(r"(?:[,/+&]| \(?(?=and |also |plus )) ?(?:and |also |plus )*")
+_TAKES_A_REMARK = re.compile(r"\w?|yes|no|oui|non|true|false", re.IGNORECASE)  # "B, Paris"
 _OPENING_WORD = re.compile(
     r"\**(?!Hm|Hello|Alright|Understood|Interesting|Well)([A-Z][a-z]{3,})\**(?:\.\**\s|\n| \(|, with )"
 )
@@ -243,6 +247,8 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     if exact is not None:
         return exact
     answers = _json_answers(text, labels)
+    if not answers and _lists_other_names(text, labels):
+        answers = {None}
     if not answers:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
         answers = _stated_labels(text, labels)
@@ -315,6 +321,18 @@ def _json_answers(text: str, labels: list[str]) -> set[str | None]:
             return {None}
         objects.sort(key=lambda each: each["score"])
     fields = objects[-1]
+    answers = _field_answers(fields, labels)
+    for key, value in fields.items():
+        flagged = exact_label(re.sub("^is_?", "", key), labels)
+        if not (answers and flagged and isinstance(value, bool)):
+            continue
+        if (flagged in answers and not value) or (flagged not in answers and value and len(labels) == 2):
+            return {None}  # {"label": "spam", "is_spam": false}
+    return answers
+
+
+def _field_answers(fields: dict[str, Any], labels: list[str]) -> set[str | None]:
+    """The labels in an object's fields, of which one such as "label" comes first."""
     exact: dict[str, str | None] = {}
     for key, value in fields.items():
         if isinstance(value, str | int | float):
@@ -337,6 +355,9 @@ def _json_answers(text: str, labels: list[str]) -> set[str | None]:
     if flagged:  # {"spam": true}
         return flagged
     if any(exact_label(key, labels) for key in fields):  # {"spam": false}, or a score for each label
+        return {None}
+    lists = [value for value in fields.values() if isinstance(value, list) and len(value) > 1]
+    if any(exact_label(str(item), labels) for items in lists for item in items):  # {"labels": ["spam", "fraud"]}
         return {None}
     return set()
 
@@ -397,6 +418,22 @@ def _states_no_label(mark: Mark, named: list[_Mention]) -> bool:
 def _lists_several(text: str, labels: list[str]) -> bool:
     """Whether several labels stand alone, each on its line, or the reply is a list of names such as `["a", "b"]`."""
     return len(listed_labels(text, labels)) > 1 or bool(re.match(r"""\[ ?(["'])[^"']+\1, ?["']""", text))
+
+
+def _lists_other_names(text: str, labels: list[str]) -> bool:
+    """Whether a label stands in a bare list with a name that is none, as in "Tags: billing, fraud"."""
+    for sentence in SENTENCE_END.split(normalize_reply(ends_of(text))):
+        items = [item.strip(DECORATION) for item in _NEXT_NAME.split(sentence.rpartition(":")[2])]
+        others = [item for item in items if item and exact_label(item, labels) is None]
+        named = [item for item in items if item not in others and not _TAKES_A_REMARK.fullmatch(item)]
+        if named and others and all(map(_is_a_name, others)):
+            return True
+    return False
+
+
+def _is_a_name(item: str) -> bool:
+    """Whether an item of a list has the form of a label, unlike "obviously", "high confidence" or a clause."""
+    return bool(_NAME.fullmatch(item)) and not (NO_NAME.search(item) or _NOT_A_NAME.search(item))
 
 
 def _opens_with_other_answer(text: str, labels: list[str]) -> bool:
