@@ -541,5 +541,6 @@ def test_a_classifier_is_not_called_better_for_being_readable(cli):
         "macro_f1": ("unclear", [1, 1]),
     }
     alone = cli("compare", "prose", "--gate", "--floor", "0.5").out
-    assert "macro_f1: 0.769–1.000" in alone and "62.5%–100.0%  0.769–1.000" in alone
+    assert "macro_f1: 0.769–1.000" in alone and "(95% interval 0.514 to 1.000)" in alone
+    assert alone.count("62.5%–100.0%  62.5%–100.0%  0.625–1.000") == 2  # each may have got the other's unread answers
     assert "accuracy 62.5%–100.0%, macro_f1 0.769–1.000" in cli("list").out

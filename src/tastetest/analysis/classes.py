@@ -202,7 +202,10 @@ class ClassBoard(Scoreboard):
         from ..stats.f1 import macro_f1_interval
 
         means = []
-        for guesses in map(self.guesses, self.readings(scores)):
+        readings = list(map(self.guesses, self.readings(scores)))
+        if len(readings) > 1:  # what was not read may also name a wrong class, which costs more than none
+            readings.append(self._with_wrong_classes(readings[0]))
+        for guesses in readings:
             if cases is not None:
                 guesses = {key: guesses[key] for key in cases if key in guesses}
             if not guesses:
@@ -332,14 +335,24 @@ class ClassBoard(Scoreboard):
         change = macro_f1_change(self.answers(before), self.answers(after))
         return change.p_value if change.difference * side > 0 else 1.0
 
-    def by_class(self, scores: ScoredRun) -> list[ClassFigures]:
-        """The classes that macro-F1 is the mean of, the lowest F1 first."""
+    def by_class(self, scores: ScoredRun, *, at_lowest: bool = False) -> list[ClassFigures]:
+        """The classes that macro-F1 is the mean of, the lowest F1 first.
+
+        With `at_lowest`, each class is taken to be what the other classes' unread answers gave.
+        """
         from ..stats.f1 import f1_scores
 
         guesses = self.guesses(scores)
         if not guesses or not self._classes:
             return []
-        totals = self.answers(guesses).totals
+        totals = self.answers(guesses).totals.astype(float)
+        if at_lowest:
+            for row in self.misread(scores):
+                key = scores.keys[row]
+                if key in guesses and self._named[scores][row] == NO_CLASS:
+                    true = self.truth[key]
+                    totals[2] += 1 / len(guesses[key])
+                    totals[2, self._sets[true] if self._has_sets else true] -= 1 / len(guesses[key])
         figures = []
         for name, hits, support, named, f1 in zip(
             self._classes, *totals.tolist(), f1_scores(*totals).tolist(), strict=True

@@ -6,6 +6,7 @@ import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import asdict
+from itertools import chain
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
@@ -184,9 +185,8 @@ def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
 def class_table(board: ClassBoard, scores: ScoredRun) -> Grid:
     """A table of each class's precision, recall and F1, the weakest first."""
     by_name = defaultdict(list)
-    for reading in board.readings(scores):
-        for each in board.by_class(reading):
-            by_name[each.name].append(each)
+    for each in chain(*map(board.by_class, board.readings(scores)), board.by_class(scores, at_lowest=True)):
+        by_name[each.name].append(each)
     rows = []
     for name, readings in by_name.items():
         precision = number_text(*(each.precision for each in readings), pass_fail=True)
