@@ -44,6 +44,17 @@ from tastetest.scoring.label_sets import match_labels
         "40 minutes — the taps fill 1/60 + 1/120 = 1/40 of it a minute.",
         "He brings 35 ounces. Note that this assumes 1 oz = 28 g.",
         "The shop made a loss of $200.",
+        "After 3 attempts, the account is locked for 5 minutes.",
+        "The trial runs for 7 days, after which you'll be billed $14 a month.",
+        "The jacket costs $60 after a 25% discount.",
+        "If he works 8 hours, he earns $96.",
+        "Apollo 11 landed in 1969.",
+        "Multiply 9 by 2 to get 18.",
+        "See section 15 of the handbook.",
+        "Fees vary. For example, a landlord charges $25.",
+        "Books often say **206**, but the true count is 213.",
+        "3 + 4 = 7\nIt used to be 7.5.",
+        "It is 17 (or maybe 19).",
         "Section 12 covers passwords, but the excerpt stops there.",
         "To solve this, multiply 45 mph by the time.",
         "Each shakes hands with 4 others, giving twenty handshakes.",
@@ -59,7 +70,8 @@ def test_a_number_with_a_rival_is_not_read(reply):
         ("Assuming 3 to a box, the answer would be 18, since there are 6 boxes.", 18),
         ("She makes $18 a day. If nothing changes, the answer is 18.", 18),
         ("Two tickets cost $12.50.", 12.5),
-        ("The jacket costs $60 after a 25% discount.", 60),
+        ("It's 42. Don't hesitate to ask!", 42),
+        ("Needs at least 5", 5),
         ("It takes 90 minutes (1.5 hours).", 90),
         ("2.5 hours = 150 minutes", 150),
         ("The wall fell in 1989.", 1989),
@@ -152,6 +164,11 @@ def test_a_line_that_ends_in_a_word_such_as_result_announces_nothing():
         ('{"label": "spam", "spam": true, "error": "a typo in the link"}', "spam"),
         ("Spam, obviously.", "spam"),
         ("Hmm, spam.", "spam"),
+        ("Therefore, spam.", "spam"),
+        ("Tone: pushy, ham\nFinal answer: spam", "spam"),
+        ("Answer: spam\n\nKeywords: prize, spam", "spam"),
+        ("Category: spam, fraud", None),
+        ('It says "this is ham", which is what scammers write.', None),
         ("Spam, high confidence", "spam"),
     ],
 )
@@ -160,6 +177,8 @@ def test_a_label_is_no_answer_beside_another_name_or_against_its_own_flag(reply,
 
 
 def test_a_letter_may_be_followed_by_its_option_and_a_third_label_may_have_a_flag():
+    assert match_label("Category: Health and Safety", ["Health and Safety", "Health"]) == "Health and Safety"
+    assert match_label("Yes, I understand. However, we can't refund it.", ["yes", "no"]) is None
     assert match_label("B, Paris", list("ABC")) == "B"
     assert match_label('{"label": "billing", "refund": true}', ["billing", "refund", "other"]) == "billing"
 
@@ -168,6 +187,8 @@ def test_a_letter_may_be_followed_by_its_option_and_a_third_label_may_have_a_fla
     ("reply", "found"),
     [
         ("Sadness. The writer also seems afraid.", None),
+        ("The author is afraid, and also expresses sadness.", None),
+        ("sadness, fear\n\nLet me know if you also need a summary.", ["sadness", "fear"]),
         ("sadness (and loneliness)", None),
         ("toxic, severely toxic", None),
         ('{"error": "timeout", "tags": []}', None),

@@ -97,7 +97,9 @@ _HAS = _just_before(
 _BRACKETS = re.compile(r"\([^()]*\)")
 # A number before this only describes the subject: "The water in the other 24 litres is 15."
 _SUBJECT = re.compile(rf"(?<!that)(?<!which) (?:is|are|was|equals|costs?)(?: \w+){{0,2}} [*$]*{DIGITS}(?: \w+)?\W*\Z")
-_IN_A_REASON = re.compile(r"\([^()]*\Z|\b(?:if|when|since|because|denn|ya que|porque)\b(?:(?!, ).)*\Z", re.IGNORECASE)
+_IN_A_REASON = re.compile(
+    r"\((?!or\b|maybe\b)[^()]*\Z|\b(?:since|because|denn|ya que|porque)\b(?:(?!, ).)*\Z", re.IGNORECASE
+)
 _IN_THE_SUBJECT = re.compile(
     r"(?:(?![;:—(]|\. |(?:,| and| but| while| so| that| which)(?! (?:and )?[-$]?\d)).){0,80}?"
     r"(?:[=≈]| (?:is|are|was|equals|costs?)(?: \w+){0,2} [-*$]*\d)"
@@ -358,16 +360,21 @@ def is_stated(number: re.Match[str]) -> bool:
 
 
 def is_subordinate(number: re.Match[str]) -> bool:
-    """Whether a sentence does not claim its number: it is denied, or in a sum, a reason, the subject or the scene."""
-    text, lead = number.string, _lead(number)
+    """Whether a number cannot be what its sentence claims: it is denied, or in a sum, a reason or the subject."""
+    text = number.string
     before = re.split(r"[.!?] |\n", text[max(0, number.start() - _CLAUSE_CHARS) : number.start()])[-1]
     return bool(
         _is_operand(text, *number.span())
-        or any(words.search(lead) for words in (_SETTING, _KNOWN, _DENIED))
-        or _ADJECTIVE.match(text, number.end())
+        or _DENIED.search(_lead(number))
         or _IN_A_REASON.search(before)
         or _IN_THE_SUBJECT.match(text, number.end())
     )
+
+
+def sets_the_scene(number: re.Match[str]) -> bool:
+    """Whether a number is as in "for 16 glasses", "the 16 glasses" or "a 16-day trip", though it may be the answer."""
+    lead = _lead(number)
+    return bool(_SETTING.search(lead) or _KNOWN.search(lead) or _ADJECTIVE.match(number.string, number.end()))
 
 
 def figure_of(number: re.Match[str]) -> str:

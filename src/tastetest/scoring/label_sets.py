@@ -132,13 +132,14 @@ def _given_elsewhere(text: str, labels: list[str]) -> set[str]:
 
 
 def _may_add(text: str, labels: list[str], found: list[str]) -> bool:
-    """Whether a reply reports an error, or may give a label in other words, as in "Sadness. She is also afraid"."""
-    if objects := json_objects(text):
-        return not found and bool(objects[-1].get("error"))
+    """Whether a reply may give one more label in other words, as in "Sadness. She is also afraid"."""
+    if json_objects(text):
+        return False
     text = normalize_reply(text)
     for addition in _ADDS.finditer(text):
         before, after = SENTENCE_END.split(text[: addition.start()])[-1], SENTENCE_END.split(text[addition.end() :])[0]
-        if not find_mentions(f"{before.rpartition(',')[2].rpartition('(')[2]} {after}", labels):
+        clause = f"{re.split('[,(]', before)[-1]} {after}"
+        if "you" not in clause.lower().split() and (len(found) < 2 or not find_mentions(clause, labels)):
             return True
     for sentence in SENTENCE_END.split(text):  # "toxic, severely toxic"
         items = LIST_SEPARATOR.split(sentence.rpartition(":")[2])
@@ -366,6 +367,8 @@ def _json_items(text: str, labels: list[str]) -> list[str] | None:
     if not objects or OBJECT_LIST.match(text):  # a list that was cut off
         return None
     fields = objects[-1]
+    if fields.get("error") and not any(value for key, value in fields.items() if key != "error"):
+        return None  # {"error": "timeout", "tags": []}
     answers = [value for key, value in fields.items() if ANSWER_KEY.match(key) and isinstance(value, list | str)]
     lists = [value for value in answers if isinstance(value, list)]
     if len(answers) == 1 and isinstance(answers[0], str):

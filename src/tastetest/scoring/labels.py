@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from .label_guesses import possible_labels
 from .parsing import Mark, json_objects, marks, note_runners_up, reader
-from .text import UNSPACED, VOWEL_SIGNS, bare, ends_of
+from .text import UNSPACED, VOWEL_SIGNS, bare
 
 _LETTER = rf"(?:[^\W_{UNSPACED}가-힣]|[{VOWEL_SIGNS}])"
 _GAP = re.compile(r"(?<=\w)[ _-]+(?=\w)")
@@ -105,6 +105,7 @@ _WITHDRAWN = re.compile(
 )
 _NOT_MEANT = re.compile(r"\b(?:used to|to (?:look|seem|appear|sound)|(?:would|d) think|i (?:considered|thought)) ")
 _QUOTATION = re.compile(r'["“][^"“”\n]{1,150}["”](?= \w)')
+_REPORTS = re.compile(r'\b(?:says|claims|reads),? ["“][^"“”]*\Z')  # the label is in the text's own words
 _LINKING = re.compile(rf"\b(?:{_VERBS}|s|as|to|with)\b|[是为為は]")
 _AFFIRMED_AFTER = re.compile(
     r"(?:(?:is|are|s|seems|looks|would be|est) (?:(?:the|my|a|an|final|most|clearly|definitely|probably|la|le) )*"
@@ -175,7 +176,7 @@ _REFUSES = re.compile(
     r"|(?:^|[.!] )as an AI\b",
     re.IGNORECASE,
 )
-_WILLING = re.compile(r"\AYes, I(?: can|'d be happy to) help[^.!]*[.!]")
+_WILLING = re.compile(r"\AYes, I(?:(?: can|'d be happy to) help| understand| see)\b[^.!]*[.!]")
 
 # Stated answers, as in "Label: spam", and what may stand around the label.
 NOUNS = (
@@ -212,7 +213,9 @@ ABOUT_THE_ANSWER = re.compile(
 )
 NO_NAME = re.compile(rf"\b(?:{_PLAIN_WORDS}|{_ADVERB}|is|are|not?|none|nothing|so|but|please|thanks)\b", re.IGNORECASE)
 _NAME = re.compile(r"[^\W\d][\w-]*(?: [^\W\d][\w-]*)?")
-_NOT_A_NAME = re.compile(rf"\b(?:{ABOUT_THE_ANSWER.pattern}|hm+|well|ok|alright|again|maybe|perhaps)\b", re.IGNORECASE)
+_REMARK_WORD = re.compile(
+    rf"\b(?:{ABOUT_THE_ANSWER.pattern}|therefore|hence|however|hm+|well|ok|alright|again|maybe|perhaps)\b", re.I
+)
 _NEXT_NAME = re.compile(r"(?:[,/+&]| \(?(?=and |also |plus )) ?(?:and |also |plus )*")
 _TAKES_A_REMARK = re.compile(r"\w?|yes|no|oui|non|true|false", re.IGNORECASE)  # "B, Paris"
 _OPENING_WORD = re.compile(
@@ -247,14 +250,13 @@ def match_label(text: str, labels: Iterable[str]) -> str | None:
     if exact is not None:
         return exact
     answers = _json_answers(text, labels)
-    if not answers and _lists_other_names(text, labels):
-        answers = {None}
     if not answers:
         text = _CONFIDENCE.sub("", _WILLING.sub("", normalize_reply(text)))
-        answers = _stated_labels(text, labels)
+        answers = {None} if _lists_another_name(text, labels) else _stated_labels(text, labels)
         note_runners_up(_affirmed_at_the_end(text, labels))
     if not answers:
-        is_no_answer = _REFUSES.search(text) or _lists_several(text, labels) or _opens_with_other_answer(text, labels)
+        is_no_answer = _REFUSES.search(text) or len(listed_labels(text, labels)) > 1
+        is_no_answer = is_no_answer or _opens_with_other_answer(text, labels)
         answers = {None if is_no_answer else affirmed_label(text, labels)}
     label = answers.pop() if len(answers) == 1 else None
     if label is None:
@@ -415,25 +417,15 @@ def _states_no_label(mark: Mark, named: list[_Mention]) -> bool:
     return 0 < len(value.split()) <= MAX_VALUE_WORDS
 
 
-def _lists_several(text: str, labels: list[str]) -> bool:
-    """Whether several labels stand alone, each on its line, or the reply is a list of names such as `["a", "b"]`."""
-    return len(listed_labels(text, labels)) > 1 or bool(re.match(r"""\[ ?(["'])[^"']+\1, ?["']""", text))
-
-
-def _lists_other_names(text: str, labels: list[str]) -> bool:
-    """Whether a label stands in a bare list with a name that is none, as in "Tags: billing, fraud"."""
-    for sentence in SENTENCE_END.split(normalize_reply(ends_of(text))):
-        items = [item.strip(DECORATION) for item in _NEXT_NAME.split(sentence.rpartition(":")[2])]
-        others = [item for item in items if item and exact_label(item, labels) is None]
-        named = [item for item in items if item not in others and not _TAKES_A_REMARK.fullmatch(item)]
-        if named and others and all(map(_is_a_name, others)):
-            return True
-    return False
-
-
-def _is_a_name(item: str) -> bool:
-    """Whether an item of a list has the form of a label, unlike "obviously", "high confidence" or a clause."""
-    return bool(_NAME.fullmatch(item)) and not (NO_NAME.search(item) or _NOT_A_NAME.search(item))
+def _lists_another_name(text: str, labels: list[str]) -> bool:
+    """Whether the last stated answer, or else the first line, lists a label with a name that is none: "spam, fraud"."""
+    stated = marks(text, NOUNS)
+    answer = SENTENCE_END.split((stated[-1].text if stated else text).lstrip(DECORATION))[0].rpartition(":")[2]
+    items = [item.strip(DECORATION) for item in _NEXT_NAME.split(answer)]
+    others = [item for item in items if item and exact_label(item, labels) is None]
+    if not others or exact_label(answer, labels) or all(map(_TAKES_A_REMARK.fullmatch, set(items) - set(others))):
+        return False
+    return all(_NAME.fullmatch(item) and not NO_NAME.search(item) and not _REMARK_WORD.search(item) for item in others)
 
 
 def _opens_with_other_answer(text: str, labels: list[str]) -> bool:
@@ -475,7 +467,7 @@ def _is_the_verdict(text: str, mention: _Mention) -> bool:
     before = SENTENCE_END.split(text[max(0, mention.start - _SENTENCE_CHARS) : mention.start])[-1]
     after = text[mention.end : mention.end + _SENTENCE_CHARS]
     lead = _INFERENCE.split(_QUOTATION.sub("text", before))[-1]
-    if _OWNER.search(before):
+    if _OWNER.search(before) or _REPORTS.search(before):
         return False
     if _UNASSERTED.search(lead) or re.match(r"[^.!;\n]*\?", after) or _WITHDRAWN.search(after):
         return False

@@ -39,7 +39,7 @@ _REWRITES = [
         (r"(?i)(?<!\d )(?<!or )\b(?:negative|minus) (?=\d)", "-"),
         (r"\b(fait|est|à) moins (?=\d)", r"\1 -"),
         # The least that will do is what was asked for, and no bound.
-        (r"\b((?:needs?|must|ha(?:s|ve) to|doit|faut)(?: (?!be\b)[^\W\d]+){0,4}) (?:at least|au moins)\b", r"\1"),
+        (r"\b((?:[Nn]eeds?|must|ha(?:s|ve) to|doit|faut)(?: (?!be\b)[^\W\d]+){0,4}) (?:at least|au moins)\b", r"\1"),
         (r"(?<=\d) (?:and|et) (?=\d/\d)", " "),  # 3 and 1/2
     ]
 ]

@@ -21,6 +21,7 @@ from .clues import (
     is_stated,
     is_subordinate,
     mentions_in,
+    sets_the_scene,
 )
 from .numbers import NUMBER, NUMBER_WORDS, exact_value
 
@@ -39,11 +40,12 @@ _ASIDE = re.compile(
 )
 # Words with which a reply may say that there is no answer, leave the work to its reader, or give a sign.
 _DOUBTS = re.compile(
-    r"\b(?:no|nothing|but|cannot|let(?! me know)|(?:loss|deficit) of|below zero)\b|n['’]t\b|\A\W*to \w+ this",
+    r"\b(?:no|nothing|but|cannot|might|for example|let(?! me know)|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
+    r"|n['’]t\b(?! hesitate)|\A\W*to \w+ this",
     re.IGNORECASE,
 )
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
-_LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:leaving|hm+,|wait,|actually,)", re.IGNORECASE)
+_LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 
@@ -51,16 +53,17 @@ _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 def is_contested(pick: Pick) -> bool:
     """Whether the number that the clues picked from prose has a rival which nothing rules out."""
     number, sentence = pick
-    text, value = sentence.text, exact_value(number)
+    text, figure, value = sentence.text, figure_of(number), exact_value(number)
     head, rest = sentence.before + text[: number.end()], text[number.end() :] + sentence.after
     if _OF_THE.search(text, 0, number.start()):
         return True  # "None of the 5 passed."
     is_a_bold_item = number.start("digits") in sentence.bold and LIST_ITEM.match(text)
     if goes_on(head, rest, needs_a_conclusion=not is_a_bold_item):
         return True
-    is_worked_out = _is_the_last_result(figure_of(number), mentions_in(head))
+    mentions = mentions_in(head)
+    results = [mention.figure for mention in mentions if mention.is_result]
     is_aside = bool(sentence.earlier and _ASIDE.search(text)) and not OPENS_A_CONCLUSION.match(text)
-    if is_aside and not is_worked_out:
+    if is_aside and [figure] != results[-1:]:
         return True  # "It costs $35. It used to be $50."
     bold = set(map(exact_value, bold_numbers(head + rest)))
     if len(bold) == 1 and (value in bold or sentence.bold):
@@ -70,17 +73,11 @@ def is_contested(pick: Pick) -> bool:
     conclusion = _LEADS_ON.search(later)
     if conclusion and _IN_WORDS.search(later, conclusion.end()):
         return True  # "That gives 14. We round up, so order fifteen."
-    is_result = is_worked_out or _ends_a_sum_in_words(pick, mentions_in(head))
+    is_result = bool(results and is_near(figure, results[-1])) or _ends_a_sum_in_words(pick, mentions)
     ends_a_working = len(sentence.earlier) >= _LONG_WORKING or (is_result and not is_aside)
     if not (is_result or ends_a_working) and (_DOUBTS.search(head + rest) or _has_a_rival_in_words(head, later)):
         return True
     return _has_a_rival_in_digits(pick, is_result=is_result, ends_a_working=ends_a_working)
-
-
-def _is_the_last_result(figure: str, mentions: list[Mention]) -> bool:
-    """Whether the last sum ends in a figure, as it stands or rounded."""
-    results = [mention.figure for mention in mentions if mention.is_result]
-    return bool(results) and is_near(figure, results[-1])
 
 
 def _ends_a_sum_in_words(pick: Pick, mentions: list[Mention]) -> bool:
@@ -107,7 +104,7 @@ def _has_a_rival_in_digits(pick: Pick, *, is_result: bool, ends_a_working: bool)
         if not start <= other.start() < start + len(sentence.text):
             return True
         is_an_input = is_result and 0 < other.start() < start + number.start() and not is_stated(other)
-        if not is_an_input and not is_subordinate(other):
+        if not (is_an_input or is_subordinate(other) or (ends_a_working and sets_the_scene(other))):
             return True
     return False
 
