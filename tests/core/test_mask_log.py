@@ -166,6 +166,12 @@ def test_a_password_in_xml_or_after_a_flag_is_masked_but_no_word_about_one(form)
         " user | db_password\n------+-----\n shop | VALUE",
         "user,password\r\nshop,VALUE\r\n",
         "user\tpassword\nshop\tVALUE",
+        'mysql -u root -p"VALUE now" shop',
+        " user |  password  \n------+-----\n shop | VALUE\n(1 row)",
+        'id,note,password\n1,"a, b",x\n2,"shop, b",VALUE',
+        "   user  password\n0  shop   VALUE",
+        "│ user │ password │\n├──────┼──────┤\n│ shop │ VALUE │",
+        "DB_PASS=VALUE shop",
     ],
 )
 def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
@@ -182,9 +188,39 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         "| password | user |\n|---|---|",
         "| Setting | Meaning |\n|--|--|\n| password | The password of the user |",
         "| token | count |\n|--|--|\n| the | 5 |",
+        "I forgot my password\nHelp2\nplease",
+        "| Plan | Password |\n|--|--|\n| Free | Required |\n| Pro | 2FA-only |",
+        " name | type\n-----+----\n password | varchar(255)",
+        "user,password\nal,<password1>",
+        "| Reset password | Step2 |",
+        "echo $password | base64",
+        "find /var/lib/mysql -name '*.ibd' -print",
+        "docker run --name mysql -p3306:3306 mysql:8",
+        "Forgot password: https://example.com/reset?step=2",
+        "PWD=/home/al/app2",
+        "password_changed 2026-01-02T10",
         "I forgot my password, again\nSorry, no",
         "Enter your username, password\nThen click, and wait",
     ],
 )
 def test_a_table_or_a_command_with_no_password_stays(text):
     assert mask_log(text) == text
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "CREATE USER al WITH PASSWORD 'VALUE';",
+        "ALTER USER al IDENTIFIED BY 'VALUE';",
+        "define('DB_PASSWORD', 'VALUE');",
+        'password: str = "VALUE"',
+        "requirepass VALUE",
+        '{"Name": "/db/password", "Value": "VALUE"}',
+        "docker login -u al -p VALUE",
+        "I've reset your password to VALUE.",
+        "Password:\nVALUE",
+        "user,password\nal,VALUE\n\nNow try VALUE again",
+    ],
+)
+def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_between(form):
+    assert mask_log(form.replace("VALUE", "Xk7aaBB12cc9")) == form.replace("VALUE", "<masked:logged>")

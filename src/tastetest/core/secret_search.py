@@ -5,6 +5,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -39,13 +40,13 @@ _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an 
 
 # Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
 _LOGGED_WORDS = (
-    r"passw(?:or)?d|passphrase|pwd|secret|(?:api|access|account|private|secret)[_-]?key"
-    r"|api key provided|token|cookie|authorization"
+    r"passw(?:or)?d|passphrase|pwd|(?:db|smtp|mail)_pass|secret"
+    r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
 )
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
-_LOGGED_HINT = re.compile(rf"""(?:{_LOGGED_WORDS})\\*["'*`]*(?:\s*[:=|,]| is\b|[\t\r\n]|\\[trn]|{_THEN_ITS_VALUE})""")
+_LOGGED_HINT = re.compile(rf"{_LOGGED_WORDS}|(?:_|require)pass\b|identified by| login ")
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
     r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
@@ -54,13 +55,22 @@ _LOGGED_IN_TEXT = re.compile(
     re.IGNORECASE,
 )
 _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
+# A value that looks generated needs only to be the next after its name, whatever the language's punctuation.
+_AFTER_ITS_NAME = re.compile(
+    r"(?i:passw(?:or)?d|passphrase|(?:_|require)pass|secret[ _]access[ _]key|identified by| login [^\n]{0,80}? -p)"
+    r"(?:\W{1,6}(?i:to|str|type|securestring|value)\b){0,3}(?:\W|\\n){1,24}?(?<![\w$/.{-])"
+    r"""(\w[^\s"'`\\,;:()<>|]{6,100}[^\s"'`\\,;:()<>|.])(?=[\s"'`\\,;)<|]|\.?\Z|\.\s)"""
+)
 _MARKED_PASSWORD = re.compile(  # in XML, or in a command
     r"""((?:<[Pp]assword>(?=[^<]{1,200}</)| --password (?![a-z]+\b)|sshpass -p ?"""
-    r"""|(?:mysql|mariadb)[^\n|;&]{0,200}? -p|redis-cli[^\n|;&]{0,200}? -a )(?:\\*["'])?)"""
-    r"""(?![$<{-])((?<=')[^'\n]{1,80}(?=')|[^\s"'\\<`]+)"""
+    r"""|(?<![/=-])(?<!name )(?:(?:mysql|mariadb)\w*(?= -)[^\n|;&]{0,200}? -p|redis-cli[^\n|;&]{0,200}? -a ))"""
+    r"""(?:\\*["'])?)(?![$<{-]|\d+:\d)((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
-_CELL_ENDS = ("|", "\t", ",")
-_RULE = re.compile(r"[-+|:= ]*--[-+|:= \r]*")  # under the header of a table
+_CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r" {2,}")]
+_QUOTED_CELL = re.compile(r'(?<![^,])"[^",]*, [^"]*"(?![^,\r])')  # with commas that end no cell
+_FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
+_RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
+_NOT_PLAIN = re.compile(r"(?![a-z]+ ?\(\d|\d+\Z|\dFA|.{0,4}\Z)\S*[\d!@#%^&]\S*", re.IGNORECASE)  # unlike "varchar(255)"
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -165,7 +175,7 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         return f"{before}{_logged_placeholder(match[group])}{after}"
 
     if isinstance(value, dict):
-        names = {"value": str(value.get("name", ""))}
+        names = {"value": str(value.get("name", "")), "Value": str(value.get("Name", ""))}
         return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
     if isinstance(value, list):
         if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
@@ -180,49 +190,42 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         inner = json.loads(value)
         cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
         return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
-    value = _without_secret_cells(value, found)
-    return _LOGGED_IN_TEXT.sub(hide, value)
+    value = _LOGGED_IN_TEXT.sub(hide, value)
+    nearby = {match[1]: "password" for match in _AFTER_ITS_NAME.finditer(value) if GENERATED.fullmatch(match[1])}
+    for secret, its_name in (nearby | dict(_secret_cells(value))).items():
+        if _is_named_secret(its_name, secret) and not (_STAND_IN.fullmatch(secret) or _NAME_IN_CODE.fullmatch(secret)):
+            found[secret] = its_name
+            value = value.replace(secret, _logged_placeholder(secret))
+    return value
 
 
-def _without_secret_cells(text: str, found: dict[str, str]) -> str:
-    """A text without the cells of its tables that a secret's name heads or, in a table of two columns, stands beside.
-
-    A cell with a space is taken for prose.
-    """
-    lines = text.split("\n")
+def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
+    """The cells of a text's tables under a secret's name or, in a row of two, beside it. Each with that name."""
     header: list[str] = []
-    for row, line in enumerate(lines):
+    end = None
+    for line in text.split("\n"):
         if _RULE.fullmatch(line):
             continue
-        end = next((end for end in _CELL_ENDS if end in line), "|")
-        cells = line.split(end)
-        values = [cell.strip(" \r*`\"'") for cell in cells]
-        names = header
-        if len(cells) != len(header):
-            header, names = values, [""] * len(cells)
-            if end == "," and ", " in line:  # a sentence
-                header = []
-        is_a_pair = end == "|" and len(list(filter(None, values))) == 2
-        has_names_beside = is_a_pair and not any(map(_RULE.fullmatch, lines[row + 1 : row + 2]))
-        for place, (name, value) in enumerate(zip(names, values, strict=True)):
-            if has_names_beside and place and not _LOGGED_NAME.search(name):
-                name = values[place - 1]
-            if (
-                _LOGGED_NAME.search(name)
-                and " " not in value
-                and not _STAND_IN.fullmatch(value)
-                and _is_named_secret(name, value)
-            ):
-                found[value] = name
-                cells[place] = cells[place].replace(value, _logged_placeholder(value))
-        lines[row] = end.join(cells)
-    return "\n".join(lines)
+        if not (header and end and end.search(line)):
+            header, end = [], next((each for each in _CELL_ENDS if each.search(line.strip())), None)
+        if not end:
+            continue
+        cells = [cell.strip(" \r*`\"'") for cell in end.split(_QUOTED_CELL.sub("", line).strip(" |│\r"))]
+        names = [cell if _FIELD_NAME.fullmatch(cell) and _LOGGED_NAME.search(cell) else "" for cell in cells]
+        pairs = list(zip(header[::-1], cells[::-1], strict=False))  # from the right, since pandas heads no index
+        if len(cells) == 2:
+            pairs.append((names[0], cells[1]))
+        yield from ((cell, name) for name, cell in pairs if name and _NOT_PLAIN.fullmatch(cell))
+        if not header:
+            header = names
 
 
 def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
     if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
         return False
-    if "pass" in name.lower() or (name.lower().endswith("pwd") and not value.startswith(("/", "~/"))):  # or a folder
+    if value.startswith(("http://", "https://")) or (name.lower().endswith("pwd") and value.startswith(("/", "~/"))):
+        return False  # a link to reset it, or a folder
+    if "pass" in name.lower() or name.lower().endswith("pwd"):
         return not _ABOUT_A_PASSWORD.search(value)
     return bool(GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)
