@@ -297,13 +297,43 @@ def test_a_sheet_that_holds_less_of_a_conversation_adds_no_row(imported, files):
     assert "Shop bot" in Path("experiments/logs.calls.jsonl").read_text()
 
 
-def test_two_versions_of_a_conversation_of_which_neither_is_whole_are_refused(cli, imported):
-    record = _order(1, id="c1")
+@pytest.mark.parametrize(
+    "time", ["2026-01-01T10:00:01Z", "2026-01-01 10:00:01", "2026-01-01 11:00:01", "1767261601000"]
+)
+def test_a_sheet_of_the_last_turns_adds_its_fields_to_the_whole_conversation(imported, time):
+    record = _order(1, id="c1", solved=True, share=0.123456, row=0)
     record["messages"][1:1] = [turn("user", "Hi"), turn("assistant", "Hello.")]
     Path("a.jsonl").write_text(json.dumps(record))
-    Path("b.csv").write_text("id,question,response,rating\nc1,Order 1?,It ships today.,5")
-    ran = cli("import", "a.jsonl", "b.csv", "--name", "logs", on=CALLS)
-    assert ran.code == 2 and "a.jsonl, line 1 and b.csv, row 2 seem to be one conversation" in ran.err
+    header = "id,timestamp,question,response,solved,share,row,team"
+    Path("b.csv").write_text(f'{header}\nc1,{time},Order 1?,"It ships\r\ntoday.\n",TRUE,0.1235,1,blue', newline="")
+    assert imported("a.jsonl", "b.csv")["rows"] == 1
+    assert column("logs", "team") == ["blue"] and "Hello." in column("logs", "messages")[0]
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "cause"),
+    [({"team": "red"}, {"team": "blue"}, "team"), ({"model": "o3"}, {"cost_usd": 0.5}, "the model")],
+)
+def test_two_versions_of_a_conversation_that_cannot_be_made_one_are_refused(cli, first, second, cause):
+    Path("a.jsonl").write_text(json.dumps(_order(1, id="c1", **first)))
+    Path("b.jsonl").write_text(json.dumps(_order(1, id="c1", **second)))
+    ran = cli("import", "a.jsonl", "b.jsonl", "--name", "logs", on=CALLS)
+    assert ran.code == 2 and f"b.jsonl, line 1 are one conversation, but differ in {cause}" in ran.err
+
+
+@pytest.mark.parametrize(("ids", "rows"), [((3, 4), 4), ((1, 2), 2), (("c8", "c9"), 2)])
+def test_ids_that_go_on_from_one_export_to_the_next_are_no_row_numbers(imported, ids, rows):
+    for name, own in (("a.jsonl", (1, 2)), ("b.jsonl", ids)):
+        Path(name).write_text("\n".join(json.dumps(_order(1, id=each)) for each in own))
+    assert imported("a.jsonl", "b.jsonl")["rows"] == rows
+
+
+def test_conversations_that_only_share_an_id_and_an_ending_are_both_kept(imported):
+    for name in ("a.jsonl", "b.jsonl"):
+        record = _order(1, id=1)
+        record["messages"][1:1] = [turn("user", name), turn("assistant", "Done.")]
+        Path(name).write_text(json.dumps(record))
+    assert imported("a.jsonl", "b.jsonl")["rows"] == 2
 
 
 def test_the_same_words_under_two_system_prompts_are_two_conversations(imported):

@@ -117,8 +117,9 @@ def _read_trials(
     for path, log in logs:
         overlaps.next_file()
         answers: dict[str, str] = {}  # the first place of each use of a field `answer`
-        for place, entry in log:
-            if len(logs) > 1 and overlaps.is_copy(place, entry):
+        for place, as_logged in log:
+            entry = overlaps.add(place, as_logged) if len(logs) > 1 else as_logged
+            if entry is None:
                 continue
             if entry.replied_in_answer:
                 answers.setdefault("alone", place)
@@ -134,7 +135,7 @@ def _read_trials(
             if entry.calls and (entry.is_part or entry.is_call):
                 kinds.add(entry.outcome, entry.name)
             parts.append((place, entry))
-    result.copies = overlaps.copies + len(overlaps.outdated)
+    result.copies = overlaps.copies
     for members in records.groups():
         group = [member for member in members if member not in overlaps.outdated]
         if not group:

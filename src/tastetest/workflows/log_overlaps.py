@@ -1,21 +1,39 @@
 """Which records of one export are also in another, so that `import` counts each conversation once."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import islice
+from typing import Any, NamedTuple
 
-from ..core.errors import UsageError
+from ..core.errors import UsageError, listed
 from ..core.table import as_text
 from ..protocols.conversation import NO_REPLY
 from ..protocols.record_groups import who_asked
-from ..protocols.records import Logged
+from ..protocols.records import Logged, as_figure, as_time
 from .log_rows import Spool
 
-_MOST_ALIKE = 20  # of the records with one id and opening, so many are compared with each new one
+_MOST_ALIKE = 20  # of the records with one key, so many are compared with each new one
+_ROUNDING = 0.005  # of a figure that a spreadsheet has saved
+_TIME_ZONE_STEP_S, _WIDEST_TIME_ZONE_S = 900, 14 * 3600
 _TIMESTAMP = re.compile(r"(?i:time|timestamp|(?:(?<![a-z])|start|end|created)date|^ts|^created|_at)$|[a-z](?:At|Date)$")
+_ROW_NUMBER = re.compile(r"(?:unnamed|column|index|idx|row|line|#|no?\b|num|seq).*|\W*", re.IGNORECASE)
 _OF_THE_START = re.compile("creat|start", re.IGNORECASE)
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
+
+
+class _Version(NamedTuple):
+    """A record, as one export has it."""
+
+    source: str
+    entry: Logged
+    row: int
+    """Its place in that export, from 0."""
+
+    def is_row_number(self, value: object) -> bool:
+        return str(value) in (str(self.row), str(self.row + 1))
 
 
 class Overlaps:
@@ -23,121 +41,175 @@ class Overlaps:
 
     def __init__(self, parts: Spool) -> None:
         self._parts = parts
-        self._earlier: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
-        """By each of their `_keys`, the places among the parts that this file may yet repeat, with all their keys."""
-        self._own: list[tuple[int, list[int]]] = []
-        self._read = 0
-        self._numbered: set[int] = set()
-        """The places of the records whose id may be only their row in their own export."""
+        self._earlier: defaultdict[int, dict[int, None]] = defaultdict(dict)
+        """By each of their `_keys`, the places among the parts that this file may yet repeat."""
+        self._known: dict[int, tuple[list[int], int]] = {}
+        """By its place, a record's keys and its row."""
+        self._own: list[int] = []
         self.copies = 0
         self.outdated: set[int] = set()
-        """The places of the conversations of which a later file has a newer version."""
+        """The places of the conversations to which a later file has added something."""
 
     def next_file(self) -> None:
         """Let the next file's records repeat all those so far."""
-        for place, keys in self._own:
-            for key in keys:
-                self._earlier[key][place] = keys
+        for place in self._own:
+            for key in self._known[place][0]:
+                self._earlier[key][place] = None
         self._own.clear()
-        self._read = 0
 
-    def is_copy(self, source: str, entry: Logged) -> bool:
-        """Whether an earlier file has all that `entry` does. If not, it must be the next of the parts.
+    def add(self, source: str, entry: Logged) -> Logged | None:
+        """The record that must be the next of the parts: `entry`, with what an earlier file has of its conversation.
 
-        Raises UsageError if one has the same conversation, and each version holds something that the other lacks.
+        None if it adds nothing. Raises UsageError if the two versions cannot be made one.
         """
-        self._read += 1
-        keys = _keys(entry)
-        is_numbered = entry.id in (str(self._read - 1), str(self._read))
-        rival = ""
-        for place, its_keys in self._alike(keys):
+        new, keys = _Version(source, entry, len(self._own)), _keys(entry)
+        for place in self._alike(keys):
+            its_keys, row = self._known[place]
             its_source, earlier = self._parts[place]
-            if entry.id and earlier.id not in ("", entry.id) and not (is_numbered or place in self._numbered):
+            old = _Version(its_source, earlier, row)
+            if old.entry != entry and not _are_one(old, new):
                 continue
-            if earlier == entry or (_grew_into(entry, earlier) and not _grew_into(earlier, entry)):
-                self._take(place, its_keys)
-                self._own.append((place, its_keys))
-                self.copies += 1
-                return True
-            if _grew_into(earlier, entry):
-                self._take(place, its_keys)
-                self.outdated.add(place)
-                break
-            if _may_be_one(earlier, entry):
-                rival = its_source
-        else:
-            if rival:
-                raise UsageError(
-                    f"{rival} and {source} seem to be one conversation, and each holds something that the other "
-                    "lacks. Export both in the same way, or import each file by itself."
-                )
-        self._own.append((len(self._parts), keys))
-        if is_numbered:
-            self._numbered.add(len(self._parts))
-        return False
+            self.copies += 1
+            for key in its_keys:
+                del self._earlier[key][place]
+            entry = entry if old.entry == entry else _merged(old, new)
+            if entry == old.entry:
+                self._own.append(place)
+                return None
+            self.outdated.add(place)
+            keys = _keys(entry)
+            break
+        self._own.append(len(self._parts))
+        self._known[len(self._parts)] = keys, new.row
+        return entry
 
-    def _alike(self, keys: list[int]) -> Iterator[tuple[int, list[int]]]:
-        """The earlier records that share a key, those with the first key first."""
+    def _alike(self, keys: list[int]) -> Iterator[int]:
+        """The places of the earlier records that share a key, those with the first key first."""
         for key in keys:
-            yield from list(islice(self._earlier.get(key, {}).items(), _MOST_ALIKE))
-
-    def _take(self, place: int, keys: list[int]) -> None:
-        """Let no other record of this file stand for the one at `place`."""
-        for key in keys:
-            del self._earlier[key][place]
+            yield from list(islice(self._earlier.get(key, {}), _MOST_ALIKE))
 
 
 def _keys(entry: Logged) -> list[int]:
     """What a record may share with its version in another export. Nothing if another user's could be just the same."""
-    fields, said = entry.metadata, _said(entry)
-    name = entry.id or fields.get("conversation_id")
+    name, said = _name(entry), _said(entry)
     if name and (entry.is_part or entry.trace_id):
         return [hash(repr(entry))]
     shared: list[object] = []
     if name:
-        shared += [("opening", str(name), entry.repeat, *said[:1]), ("ending", str(name), entry.repeat, *said[-2:])]
-    times = [str(fields[key]) for key in sorted(fields) if _TIMESTAMP.search(key) and not _OF_THE_EXPORT.search(key)]
+        shared += [("opening", name, entry.repeat, *said[:1]), ("ending", name, entry.repeat, *said[-2:])]
+    times = [int(as_time(value)) or str(value) for _, value in sorted(_times(entry).items())]
     if entry.ended_at or times:
         shared.append((entry.trace_id, entry.ended_at, entry.repeat, *times, *who_asked(entry), *said))
     return [hash(key) for key in (repr(entry), *shared)] if shared else []
 
 
-def _grew_into(old: Logged, new: Logged) -> bool:
-    """Whether `new` is the same conversation as `old`, perhaps with more turns or fields. A failed one stays failed."""
-    if old.outcome.error not in ("", NO_REPLY, new.outcome.error):
+def _are_one(old: _Version, new: _Version) -> bool:
+    """Whether two records are of one conversation, of which one may hold more turns, or only the last."""
+    short, long = sorted((old.entry, new.entry), key=lambda entry: len(_said(entry)))
+    said, more = _said(short), _said(long)
+    has_grown = said != more and said == more[: len(said)]
+    if not has_grown and said not in (more, more[-2:]):
         return False
-    said, later, fields = _said(old), _said(new), _fields(new)
+    if short.outcome.error != long.outcome.error and short.outcome.error not in ("", NO_REPLY):
+        return False  # a failure stays one
+    if short.id and long.id and short.id != long.id and not _has_row_numbers(old, new):
+        return False
+    if _conflicts(_setting(short), _setting(long)):
+        return False
     # Its time moves on with its turns. But a log of calls has a record for each turn, and all of them count.
-    has_gone_on = len(later) > len(said) and len(new.calls) > len(old.calls)
-    for name, value in _fields(old).items():
-        moves_on = has_gone_on and _TIMESTAMP.search(name) and not _OF_THE_START.search(name)
-        if fields.get(name) != value and not moves_on:
+    has_gone_on = has_grown and len(long.calls) > len(short.calls)
+    for name in _conflicts(_times(short), _times(long)):
+        if not has_gone_on or _OF_THE_START.search(name):
             return False
-    return said == later[: len(said)]
+    has_own_id = _name(short) == _name(long) != "" and not _has_row_numbers(old, new)
+    return (has_own_id and has_gone_on == has_grown) or not _differing(old, new)
 
 
-def _may_be_one(first: Logged, second: Logged) -> bool:
-    """Whether two records end in the same words, and agree on every field that both have."""
-    fields, others = _fields(first), _fields(second)
-    if first.outcome.error != second.outcome.error or _said(first)[-2:] != _said(second)[-2:]:
+def _has_row_numbers(old: _Version, new: _Version) -> bool:
+    """Whether an id may be only a record's row in its own export. Real ids can start at 1, but not in both."""
+    numbers = [each for each in (old, new) if each.entry.id.isdigit()]
+    return bool(numbers) and all(each.is_row_number(each.entry.id) for each in numbers)
+
+
+def _merged(old: _Version, new: _Version) -> Logged:
+    """The fuller version of a conversation, with the other's fields if both end in the same answer."""
+    other, full = sorted((old.entry, new.entry), key=lambda entry: (len(_said(entry)), len(_parts_of(entry))))
+    if _said(full)[-2:] != _said(other)[-2:]:
+        return full
+    if differing := _differing(old, new) or sorted(_parts_of(other) - _parts_of(full)):
+        raise UsageError(
+            f"{old.source} and {new.source} are one conversation, but differ in {listed(differing)}. "
+            "Take it out of one file, or import each file by itself."
+        )
+    given = {name: value for name, value in full.metadata.items() if value not in (None, "")}
+    return replace(
+        full,
+        metadata=full.metadata | other.metadata | given,
+        scores=other.scores | full.scores,
+        extras=other.extras | full.extras,
+    )
+
+
+def _differing(old: _Version, new: _Version) -> list[str]:
+    """The fields that both have, with other values. Those of the export itself do not count."""
+    before, after = ({**each.entry.metadata, **each.entry.scores} for each in (old, new))
+    names = []
+    for name in _conflicts(before, after):
+        is_a_row = _ROW_NUMBER.fullmatch(name) and old.is_row_number(before[name]) and new.is_row_number(after[name])
+        if not (is_a_row or _OF_THE_EXPORT.search(name) or _TIMESTAMP.search(name)):
+            names.append(name)
+    return names
+
+
+def _conflicts(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
+    """The names that have a value in both, and not the same one."""
+    shared = [name for name in first if first[name] not in (None, "") and second.get(name) not in (None, "")]
+    return [name for name in shared if not _is_same(name, first[name], second[name])]
+
+
+def _is_same(name: str, first: Any, second: Any) -> bool:
+    """Whether two values are one, as a JSON log and a spreadsheet would each write it."""
+    texts = as_text(first).casefold(), as_text(second).casefold()
+    if texts[0] == texts[1]:
+        return True
+    if _TIMESTAMP.search(name) and as_time(first) and as_time(second):
+        gap = abs(int(as_time(first)) - int(as_time(second)))
+        is_written_alike = len(texts[0]) == len(texts[1])
+        return not gap or (not is_written_alike and not gap % _TIME_ZONE_STEP_S and gap <= _WIDEST_TIME_ZONE_S)
+    one, other = as_figure(first), as_figure(second)
+    if one is None or other is None:
         return False
-    return all(others.get(name, value) == value for name, value in fields.items())
+    return one == other or (all("." in text for text in texts) and math.isclose(one, other, rel_tol=_ROUNDING))
 
 
-def _fields(entry: Logged) -> dict[str, str]:
-    """What a record says of its conversation, other than the words. Values are text, as a CSV would hold them."""
-    last = entry.outcome
-    system = "\n".join(turn.text for turn in last.messages if turn.role == "system")
-    fields = {"model": last.model, "system prompt": system, **entry.metadata, **entry.scores}
-    return {
-        name: as_text(value)
-        for name, value in fields.items()
-        if value not in (None, "") and not _OF_THE_EXPORT.search(name)
-    }
+def _name(entry: Logged) -> str:
+    return str(entry.id or entry.metadata.get("conversation_id") or "")
+
+
+def _times(entry: Logged) -> dict[str, Any]:
+    """The fields that say when a conversation took place."""
+    fields = entry.metadata
+    return {name: fields[name] for name in fields if _TIMESTAMP.search(name) and not _OF_THE_EXPORT.search(name)}
+
+
+def _setting(entry: Logged) -> dict[str, Any]:
+    """Who asked, which model answered, and under which system prompt."""
+    system = " ".join(word for turn in entry.outcome.messages if turn.role == "system" for word in turn.text.split())
+    return {"the model": entry.outcome.model, "the system prompt": system, **dict(who_asked(entry))}
+
+
+def _parts_of(entry: Logged) -> set[str]:
+    """What a record's calls hold beside their words, which cannot be moved to another version."""
+    setting = _setting(entry)
+    parts = {name: setting[name] for name in ("the model", "the system prompt")} | {"tool calls": entry.has_tool_calls}
+    if reply := entry.outcome.reply:
+        parts |= {"the cost": reply.cost_usd, "the tokens": reply.output_tokens, "the latency": reply.latency_s}
+    return {name for name, value in parts.items() if value}
 
 
 def _said(entry: Logged) -> list[str]:
-    """The text of each turn but the system prompt, and then any reply."""
+    """The words of each turn but the system prompt, and then of any reply."""
     last = entry.outcome
     texts = [turn.text for turn in last.messages if turn.role != "system"]
-    return list(filter(None, [*texts, last.reply.text if last.reply else entry.answer]))
+    texts.append(last.reply.text if last.reply else entry.answer)
+    return [" ".join(text.split()) for text in texts if text]
