@@ -634,30 +634,44 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
 
 
 @pytest.mark.parametrize(
-    ("changed", "to", "failing"),
+    ("where", "rows", "fails"),
     [
-        ((0, 1, 2), "late", 3),
-        ((0, 1, 2), "sent late", 3),
-        ((0, 1), "late", 0),  # the class is still in use, so these were corrections
-        ((3,), "late", 0),
-        ((0, 1, 2), "SENT", 0),
+        ("cases", (0, 1, 2, 3), True),
+        ("answers", (0, 1, 2, 3), True),
+        ("metric", (0, 1, 2, 3), True),
+        ("cases", (0, 1, 2), False),  # one still passes
+        ("cases", (4, 5), False),  # these may be corrections
+        ("cases", (6, 7, 8), False),  # they never passed
+        ("answers", (0, 9, 10, 11), False),
+        ("cases", (0, 1, 2, 3, *range(9, 39, 2)), False),  # so many losses may fill a small group by chance
     ],
 )
-def test_a_class_that_is_renamed_in_the_cases_alone_fails_the_check(cli, provider, changed, to, failing):
+def test_a_change_that_fails_every_case_of_one_name_fails_the_check(cli, provider, where, rows, fails):
     def right(prediction: str, expected: str) -> bool:
-        return prediction == expected.lower()
+        return prediction == expected
 
-    classes = ["sent"] * 3 + ["lost"] + ["open"] * 8
-    cases = [{"id": n, "question": f"order {n}", "expected": name} for n, name in enumerate(classes)]
-    provider.respond = lambda call: classes[int(call.body["messages"][-1]["content"].split()[1])]
-    spec = Eval("orders", cases, ask, [right])
-    accepted(cli, spec)
-    for row in changed:
-        cases[row]["expected"] = to
+    def stricter(prediction: str, expected: str) -> bool:
+        return prediction == expected and "sent" not in expected
+
+    stricter.__name__ = "right"
+    names = [f"sent {n}" for n in range(4)] + ["lost"] * 2 + ["odd"] * 3 + ["open"] * 30
+    answers = [name.replace("odd", "open") for name in names]
+    cases = [{"id": n, "question": f"order {n}", "expected": name} for n, name in enumerate(names)]
+    provider.respond = lambda call: answers[int(call.body["messages"][-1]["content"].split()[1])]
+    ending = [""]
+
+    async def task(question: str) -> str:
+        return await ask(question + ending[0])
+
+    accepted(cli, Eval("orders", cases, task, [right]))
+    for row in rows:
+        if where == "cases":
+            cases[row]["expected"] = "late"
+        elif where == "answers":
+            answers[row], ending[0] = "late", " please"
+    spec = Eval("orders", cases, task, [stricter if where == "metric" else right])
     failures = checked(cli, spec)[0]["gate"]["failures"]
-    assert [text.partition(" were")[0] for text in failures] == [
-        f"The {failing} cases that had 'sent' and passed right"
-    ] * bool(failing)
+    assert [text.startswith("The 4 cases with 'sent' that passed right") for text in failures] == [True] * fails
 
 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):

@@ -110,8 +110,8 @@ class AllFailToday:
 
 
 @dataclass
-class HalfMadeRename:
-    """A name that the dataset no longer has, whose cases passed a metric as committed and now all fail it."""
+class LostGroup:
+    """The cases that had one name in them, such as a class or a tool, and that passed as committed and now all fail."""
 
     metric: str
     name: str
@@ -122,7 +122,7 @@ Failure = (
     WorseOnReplay
     | FailingTool
     | AllFailToday
-    | HalfMadeRename
+    | LostGroup
     | FailedComparison
     | MissingMetric
     | Unscored

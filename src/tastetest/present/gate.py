@@ -10,7 +10,7 @@ from ..analysis.gate import (
     FailingTool,
     Failure,
     Fault,
-    HalfMadeRename,
+    LostGroup,
     MissingMetric,
     PastFloor,
     StoppedEarly,
@@ -64,10 +64,10 @@ def _reason(failure: Failure) -> str:
                 f"Every answer now fails {metric}, though most passed as committed, so no loss could show. "
                 "Look for a rename that is only half made."
             )
-        case HalfMadeRename(metric, name, cases):
+        case LostGroup(metric, name, cases):
             return (
-                f"The {cases:,} cases that had '{shorten(name)}' and passed {metric} were changed, and now all fail. "
-                "Make that change in the code too or, if it is meant, accept this run."
+                f"The {cases:,} cases with '{shorten(name)}' that passed {metric} as committed now all fail it. "
+                "Look for a change that only some of the code, cases and metric have. If it is meant, accept this run."
             )
         case MissingMetric(run, metric):
             return (

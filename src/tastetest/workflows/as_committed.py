@@ -6,12 +6,12 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
-from ..analysis.gate import HalfMadeRename
+from ..analysis.gate import LostGroup
 from ..core.call import ToolCall, parse_json
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
 from ..scoring.metric import Metric
@@ -29,6 +29,8 @@ _ERROR = re.compile(
 )
 # Exceptions that come of a bug, where others may be a tool's way to say "not found".
 _BUG = re.compile(r"\b(?:Name|Type|Attribute|Import|ModuleNotFound|UnboundLocal|Syntax|Operational|Programming)Error\b")
+_FEWEST_LOST = 3  # cases. Fewer may be corrections, or luck.
+_WORD = re.compile(r"\w[\w-]*")
 
 ToolCalls = Sequence[ToolCall]
 
@@ -42,8 +44,8 @@ class TrialPair:
     """With today's scores."""
     candidate: Trial
     case: int
-    retired: Collection[str] = ()
-    """The names that its case had, and that are gone from the dataset."""
+    cells: Sequence[str]
+    """Those of its case as committed, but for the question."""
     has_new_answer: bool = False
     old_calls: ToolCalls = ()
     new_calls: ToolCalls = ()
@@ -84,26 +86,43 @@ def all_fail_today(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) ->
     return found
 
 
-def half_made_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[HalfMadeRename]:
-    """The names that were replaced in every case, where those cases passed as committed and now never do.
+def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[LostGroup]:
+    """For each metric, the largest group of cases with one cell or word that passed as committed and now never does.
 
-    One such case may be a correction, so it takes two.
+    A class or a tool may have too few cases to move the mean. It counts if so many losses would seldom fill a group.
     """
     found = []
     for name, metric in metrics.items():
-        passed: defaultdict[str, set[int]] = defaultdict(set)
-        still_passing: set[str] = set()
+        passed = {pair.case for pair in pairs}
+        passing = set()
         for pair in pairs:
-            for old_name in pair.retired:
-                if metric.is_best(pair.candidate.scores.get(name, Score(None)), name):
-                    still_passing.add(old_name)
-                elif metric.is_best(pair.committed.get(name, Score(None)), name):
-                    passed[old_name].add(pair.case)
-        by_cases: dict[frozenset[int], str] = {}  # a cell and its word are one rename
-        for old_name in sorted(passed.keys() - still_passing, key=lambda text: (len(text), text)):
-            by_cases.setdefault(frozenset(passed[old_name]), old_name)
-        found += [HalfMadeRename(name, old_name, len(cases)) for cases, old_name in by_cases.items() if len(cases) > 1]
+            if not metric.is_best(pair.committed.get(name, Score(None)), name):
+                passed.discard(pair.case)
+            score = pair.candidate.scores.get(name, Score(None))
+            if score.value is None or metric.is_best(score, name):
+                passing.add(pair.case)
+        lost = passed - passing
+        if len(lost) < _FEWEST_LOST:
+            continue
+        groups = _groups(pairs)
+        sizes = {cases: len(cases & passed) for cases in groups}
+        largest = max((cases for cases in groups if cases.isdisjoint(passing)), key=sizes.__getitem__, default=None)
+        if largest is None or sizes[largest] < _FEWEST_LOST:
+            continue
+        by_chance = sum((len(lost) / len(passed)) ** size for size in sizes.values() if size >= sizes[largest])
+        if by_chance <= ALPHA:
+            found.append(LostGroup(name, groups[largest], sizes[largest]))
     return found
+
+
+def _groups(pairs: Sequence[TrialPair]) -> dict[frozenset[int], str]:
+    """The sets of cases that share a cell, or a word in one column, each with the first such text."""
+    cases: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
+    for pair in pairs:
+        for column, cell in enumerate(pair.cells):
+            for text in filter(None, [cell, *_WORD.findall(cell)]):
+                cases[column, text].add(pair.case)
+    return {frozenset(own): text for (_, text), own in reversed(cases.items())}
 
 
 def failing_tools(trials: Sequence[tuple[ToolCalls, ToolCalls]]) -> dict[str, list[str]]:

@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..analysis.gate import HalfMadeRename
+from ..analysis.gate import LostGroup
+from ..analysis.pairing import question_column
 from ..core.call import ToolCall
 from ..core.errors import UsageError, listed
 from ..core.hashing import digest
-from ..core.run import MetricRecord, Prompt, Record, Run, Variant
+from ..core.run import MetricRecord, Prompt, Record, Role, Run, Variant
 from ..core.secrets import mask
 from ..core.table import as_text
 from ..core.trial import Trial
@@ -25,7 +26,7 @@ from ..store.journal import Entry, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
-from .as_committed import TrialPair, all_fail_today, failing_tools, half_made_renames, keep_committed_passes
+from .as_committed import TrialPair, all_fail_today, failing_tools, keep_committed_passes, lost_groups
 from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
@@ -83,7 +84,7 @@ class Checked:
     """By a tool's name, its error in each trial where it has begun to fail."""
     all_fail_today: list[str] = field(default_factory=list)
     """The metrics that most answers passed as committed, and that now give every answer the worst score."""
-    half_made_renames: list[HalfMadeRename] = field(default_factory=list)
+    lost_groups: list[LostGroup] = field(default_factory=list)
 
 
 def accept(path: Path, folder: Path) -> Accepted:
@@ -250,11 +251,13 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     old_calls, new_calls = StoredCalls(committed), StoredCalls(candidate)
     metrics = {bound.metric.name: bound.metric for bound in plan.metrics if not bound.metric.needs_judge}
     unpaired = sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs})  # new or reworded cases
+    question = question_column(committed)
+    columns = [committed.texts(name) for name in committed.columns_of(Role.CASE) if name != question]
     trials = []
     for old, new in result.pairs:
         row, case = result.changes.old_rows[old], result.changes.rows[old]
-        trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new], case)
-        trial.retired = result.changes.retired.get(case, ())
+        cells = [column[row] for column in columns]
+        trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new], case, cells)
         trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
         if unpaired or not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
@@ -264,7 +267,7 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
-    result.half_made_renames = half_made_renames(trials, metrics)
+    result.lost_groups = lost_groups(trials, metrics)
 
 
 def _tool_calls(stored: StoredCalls, row: int) -> list[ToolCall]:

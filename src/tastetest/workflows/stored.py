@@ -1,11 +1,9 @@
 """Plans that score answers which already exist, with no call to the model that gave them."""
 
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -47,7 +45,6 @@ from .log_files import find_logged_secrets, name_logs
 from .log_sheets import check_answers, logs_failures, mask_errors, refuse_sdk_objects, refuse_traces
 
 _Columns = Mapping[str, Sequence[str]]
-_NAME = re.compile(r"\w[\w-]*")
 
 
 @dataclass
@@ -67,8 +64,6 @@ class DatasetChanges:
     """The new ids of cases whose input is the same."""
     reworded: list[str] = field(default_factory=list)
     """The ids with another input, so that their old answers no longer count."""
-    retired: dict[int, set[str]] = field(default_factory=dict)
-    """By a corrected case's row today: the names that it had, and that no case has in that column any more."""
 
     def named(self) -> dict[str, list[str]]:
         return {how: getattr(self, how) for how in ("added", "removed", "corrected", "renamed", "reworded")}
@@ -207,7 +202,6 @@ def _changes(
     changes = DatasetChanges(len(old_rows))
     unpaired = dict(enumerate(now[name_column]))
     lost = []
-    gone_from = cache(lambda column: _names_gone(before[column], now[column]))
     for old_row in old_rows:
         if old_row not in row_of:
             lost.append(before[name_column][old_row])
@@ -219,10 +213,6 @@ def _changes(
             changes.renamed.append(name)
         if differing - {"id"}:
             changes.corrected.append(name)
-            changes.retired[row] = set()
-            for column in differing - {"id"}:
-                cell = before[column][old_row]
-                changes.retired[row] |= gone_from(column) & {cell, *_NAME.findall(cell)}
     reworded = set()
     if "id" in now:
         reworded = set(lost).intersection(unpaired.values())
@@ -233,12 +223,6 @@ def _changes(
             changes.removed.append(shorten(name))
     changes.added = [shorten(name) for name in unpaired.values() if name not in reworded]
     return changes
-
-
-def _names_gone(before: Sequence[str], now: Sequence[str]) -> set[str]:
-    """The cells, and the words of cells, that a column had and has no more. Either may name a class or a tool."""
-    old_words, words = (set(_NAME.findall("\n".join(cells))) for cells in (before, now))
-    return (set(before) - set(now)) | (old_words - words)
 
 
 def _pair_rows(before: _Columns, now: _Columns, old_rows: Sequence[int], inputs: list[str]) -> dict[int, int]:
