@@ -671,7 +671,24 @@ def test_a_change_that_fails_every_case_of_one_name_fails_the_check(cli, provide
             answers[row], ending[0] = "late", " please"
     spec = Eval("orders", cases, task, [stricter if where == "metric" else right])
     failures = checked(cli, spec)[0]["gate"]["failures"]
-    assert [text.startswith("The 4 cases with 'sent' that passed right") for text in failures] == [True] * fails
+    assert [text.startswith("The 4 cases that had sent and passed right") for text in failures] == [True] * fails
+
+
+@pytest.mark.parametrize(("renamed", "fails"), [(range(2), False), (range(12), True), (range(0, 24, 2), False)])
+def test_the_losses_of_small_classes_add_up(cli, provider, renamed, fails):
+    cases = [{"id": n, "question": f"{n}", "label": f"card_{'abcdefghijklmno'[n // 2]}"} for n in range(30)]
+    answers = [case["label"] for case in cases]
+    provider.respond = lambda call: answers[int(call.body["messages"][-1]["content"])]
+
+    def right(prediction: str, label: str) -> bool:
+        return prediction == label
+
+    spec = Eval("cards", cases, ask, [right])
+    accepted(cli, spec)
+    for row in renamed:
+        cases[row]["label"] += "_new"
+    failures = checked(cli, spec)[0]["gate"]["failures"]
+    assert [text.startswith("The 12 cases that had card_") for text in failures] == [True] * fails
 
 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):

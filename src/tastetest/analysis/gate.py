@@ -110,11 +110,11 @@ class AllFailToday:
 
 
 @dataclass
-class LostGroup:
-    """The cases that had one name in them, such as a class or a tool, and that passed as committed and now all fail."""
+class LostGroups:
+    """Names, such as of classes or tools, whose cases passed a metric as committed and now all fail it."""
 
     metric: str
-    name: str
+    names: list[str]
     cases: int
 
 
@@ -122,7 +122,7 @@ Failure = (
     WorseOnReplay
     | FailingTool
     | AllFailToday
-    | LostGroup
+    | LostGroups
     | FailedComparison
     | MissingMetric
     | Unscored

@@ -10,7 +10,7 @@ from ..analysis.gate import (
     FailingTool,
     Failure,
     Fault,
-    LostGroup,
+    LostGroups,
     MissingMetric,
     PastFloor,
     StoppedEarly,
@@ -64,9 +64,9 @@ def _reason(failure: Failure) -> str:
                 f"Every answer now fails {metric}, though most passed as committed, so no loss could show. "
                 "Look for a rename that is only half made."
             )
-        case LostGroup(metric, name, cases):
+        case LostGroups(metric, names, cases):
             return (
-                f"The {cases:,} cases with '{shorten(name)}' that passed {metric} as committed now all fail it. "
+                f"The {cases:,} cases that had {listed(map(shorten, names))} and passed {metric} now all fail it. "
                 "Look for a change that only some of the code, cases and metric have. If it is meant, accept this run."
             )
         case MissingMetric(run, metric):

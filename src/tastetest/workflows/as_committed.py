@@ -5,13 +5,16 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 """
 
 import re
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from fractions import Fraction
+from functools import cache, lru_cache
+from math import comb, perm
 
-from ..analysis.gate import LostGroup
+from ..analysis.gate import LostGroups
 from ..core.call import ToolCall, parse_json
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
 from ..scoring.metric import Metric
@@ -86,42 +89,50 @@ def all_fail_today(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) ->
     return found
 
 
-def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[LostGroup]:
-    """For each metric, the largest group of cases with one cell or word that passed as committed and now never does.
+def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[LostGroups]:
+    """For each metric, the groups of cases with one cell or word that passed as committed and now never do.
 
-    A class or a tool may have too few cases to move the mean. It counts if so many losses would seldom fill a group.
+    A class or a tool may have too few cases to move the mean. They count if chance would seldom so gather the losses.
     """
     found = []
+    groups = cache(lambda: _groups({pair.case: pair.cells for pair in pairs}))
     for name, metric in metrics.items():
-        passed = {pair.case for pair in pairs}
-        passing = set()
+        passed, passes_now = {pair.case for pair in pairs}, set()
         for pair in pairs:
-            if not metric.is_best(pair.committed.get(name, Score(None)), name):
-                passed.discard(pair.case)
             score = pair.candidate.scores.get(name, Score(None))
-            if score.value is None or metric.is_best(score, name):
-                passing.add(pair.case)
-        lost = passed - passing
-        if len(lost) < _FEWEST_LOST:
+            if score.value is None or not metric.is_best(pair.committed.get(name, Score(None)), name):
+                passed.discard(pair.case)
+            if metric.is_best(score, name):
+                passes_now.add(pair.case)
+        lost = len(passed - passes_now)
+        if lost < _FEWEST_LOST:
             continue
-        groups = _groups(pairs)
-        sizes = {cases: len(cases & passed) for cases in groups}
-        largest = max((cases for cases in groups if cases.isdisjoint(passing)), key=sizes.__getitem__, default=None)
-        if largest is None or sizes[largest] < _FEWEST_LOST:
-            continue
-        by_chance = sum((len(lost) / len(passed)) ** size for size in sizes.values() if size >= sizes[largest])
-        if by_chance <= ALPHA:
-            found.append(LostGroup(name, groups[largest], sizes[largest]))
+        sizes = sorted(len(cases & passed) for cases in groups())
+        names: list[str] = []
+        gathered: set[int] = set()
+        is_beyond_chance = False
+        for cases in sorted(groups(), key=lambda cases: -len(cases & passed)):
+            own = cases & passed
+            if len(own) < 2 or cases & passes_now or own & gathered:
+                continue
+            names.append(groups()[cases])
+            gathered |= own
+            # The ways to pick so many groups of this size or more, by the chance that all their cases are lost.
+            ways = comb(len(sizes) - bisect_left(sizes, len(own)), len(names))
+            by_chance = Fraction(ways * perm(lost, len(gathered)), perm(len(passed), len(gathered)))
+            is_beyond_chance = is_beyond_chance or (len(gathered) >= _FEWEST_LOST and by_chance <= ALPHA)
+        if is_beyond_chance:
+            found.append(LostGroups(name, names, len(gathered)))
     return found
 
 
-def _groups(pairs: Sequence[TrialPair]) -> dict[frozenset[int], str]:
+def _groups(cells: Mapping[int, Sequence[str]]) -> dict[frozenset[int], str]:
     """The sets of cases that share a cell, or a word in one column, each with the first such text."""
     cases: defaultdict[tuple[int, str], set[int]] = defaultdict(set)
-    for pair in pairs:
-        for column, cell in enumerate(pair.cells):
+    for case, own_cells in cells.items():
+        for column, cell in enumerate(own_cells):
             for text in filter(None, [cell, *_WORD.findall(cell)]):
-                cases[column, text].add(pair.case)
+                cases[column, text].add(case)
     return {frozenset(own): text for (_, text), own in reversed(cases.items())}
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from ..analysis.gate import LostGroup
+from ..analysis.gate import LostGroups
 from ..analysis.pairing import question_column
 from ..core.call import ToolCall
 from ..core.errors import UsageError, listed
@@ -84,7 +84,7 @@ class Checked:
     """By a tool's name, its error in each trial where it has begun to fail."""
     all_fail_today: list[str] = field(default_factory=list)
     """The metrics that most answers passed as committed, and that now give every answer the worst score."""
-    lost_groups: list[LostGroup] = field(default_factory=list)
+    lost_groups: list[LostGroups] = field(default_factory=list)
 
 
 def accept(path: Path, folder: Path) -> Accepted:
