@@ -312,13 +312,65 @@ def test_a_sheet_of_the_last_turns_adds_its_fields_to_the_whole_conversation(imp
 
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
-    [({"team": "red"}, {"team": "blue"}, "team"), ({"model": "o3"}, {"cost_usd": 0.5}, "the model")],
+    [({"team": "red"}, {"team": "blue"}, "team"), ({"model": "o3"}, {"cost_usd": 0.5}, "the cost")],
 )
 def test_two_versions_of_a_conversation_that_cannot_be_made_one_are_refused(cli, first, second, cause):
     Path("a.jsonl").write_text(json.dumps(_order(1, id="c1", **first)))
     Path("b.jsonl").write_text(json.dumps(_order(1, id="c1", **second)))
     ran = cli("import", "a.jsonl", "b.jsonl", "--name", "logs", on=CALLS)
     assert ran.code == 2 and f"b.jsonl, line 1 are one conversation, but differ in {cause}" in ran.err
+
+
+def _two_files(first, second):
+    for name, records in (("a.jsonl", first), ("b.jsonl", second)):
+        Path(name).write_text("\n".join(map(json.dumps, records)))
+    return "a.jsonl", "b.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "rows"),
+    [
+        ({"share": -0.123456}, {"share": -0.12}, 1),
+        ({"tags": ["a", "b"]}, {"tags": "a, b"}, 1),
+        ({"amount": 1000.5}, {"amount": 1004.5}, 2),
+        ({"amount": 1000}, {"amount": 1000.4}, 2),
+        ({"ticket": 1234567890123456789}, {"ticket": 1234567890123456790}, 2),
+        ({"response_time": 1.2}, {"response_time": 1.9}, 2),
+        ({"timestamp": "2026-01-01T10:00:00.100Z"}, {"timestamp": "2026-01-01T10:00:00.900Z"}, 2),
+        ({"id": "c1"}, {"id": "c1", "timestamp": "2026-01-01T11:00:01Z"}, 2),
+        ({"id": "c1", "timestamp": None, "user": "al"}, {"timestamp": None, "user": "al"}, 1),
+    ],
+)
+def test_values_are_the_same_only_if_they_differ_in_how_they_are_written(imported, first, second, rows):
+    assert imported(*_two_files([_order(1) | first], [_order(1) | second]))["rows"] == rows
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_of_two_ratings_the_one_updated_later_counts(imported, order):
+    versions = [_order(1, id="c1", rating=stars, updated_at=f"2026-02-0{stars}") for stars in (2, 5)][::order]
+    assert imported(*_two_files(versions[:1], versions[1:]))["rows"] == 1
+    assert column("logs", "rating") == ["5"]
+
+
+def test_a_conversation_that_went_on_keeps_its_user_and_says_that_its_rating_is_left_out(cli):
+    later = _order(1, id="c1")
+    later["messages"] += [turn("user", "When?"), turn("assistant", "Now.")]
+    ran = cli("import", *_two_files([_order(1, id="c1", user="al", rating=1)], [later]), "--name", "logs", on=CALLS)
+    assert column("logs", "user") == ["al"] and "its rating came with an earlier answer" in ran.out
+    assert "rating" not in rows_of("logs")[0]
+
+
+def test_each_call_of_a_conversation_counts_once_though_none_has_an_id_or_a_time(imported):
+    turns = [turn("user", "Hi"), turn("assistant", "Hello."), turn("user", "Refund?")]
+    first = {"conversation_id": "c1", "model": "o3", "messages": turns[:1], "response": "Hello."}
+    second = first | {"messages": turns, "response": "Done."}
+    imported(*_two_files([first, second], [second | {"rating": 5}]))
+    assert sorted(column("logs", "response")) == ["Done.", "Hello."]
+
+
+def test_a_record_that_cannot_be_read_is_skipped_in_one_of_several_files(imported):
+    result = imported(*_two_files([_order(1), {"event": "heartbeat"}, {"id": "c9", "messages": []}], [_order(2)]))
+    assert (result["rows"], len(result["skipped"])) == (2, 2)
 
 
 @pytest.mark.parametrize(("ids", "rows"), [((3, 4), 4), ((1, 2), 2), (("c8", "c9"), 2)])

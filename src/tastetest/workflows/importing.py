@@ -136,6 +136,7 @@ def _read_trials(
                 kinds.add(entry.outcome, entry.name)
             parts.append((place, entry))
     result.copies = overlaps.copies
+    result.incomplete += overlaps.stale
     for members in records.groups():
         group = [member for member in members if member not in overlaps.outdated]
         if not group:

@@ -1,10 +1,10 @@
 """Which records of one export are also in another, so that `import` counts each conversation once."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from decimal import Decimal
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -12,11 +12,12 @@ from ..core.errors import UsageError, listed
 from ..core.table import as_text
 from ..protocols.conversation import NO_REPLY
 from ..protocols.record_groups import who_asked
-from ..protocols.records import Logged, as_figure, as_time
+from ..protocols.records import Logged, as_time
 from .log_rows import Spool
 
 _MOST_ALIKE = 20  # of the records with one key, so many are compared with each new one
-_ROUNDING = 0.005  # of a figure that a spreadsheet has saved
+_EARLIEST_S = 1e8  # less is a duration, such as a `response_time`
+_FIGURE = re.compile(r"-?\d{1,20}(?:\.\d{1,20})?")
 _TIME_ZONE_STEP_S, _WIDEST_TIME_ZONE_S = 900, 14 * 3600
 _TIMESTAMP = re.compile(r"(?i:time|timestamp|(?:(?<![a-z])|start|end|created)date|^ts|^created|_at)$|[a-z](?:At|Date)$")
 _ROW_NUMBER = re.compile(r"(?:unnamed|column|index|idx|row|line|#|no?\b|num|seq).*|\W*", re.IGNORECASE)
@@ -49,6 +50,8 @@ class Overlaps:
         self.copies = 0
         self.outdated: set[int] = set()
         """The places of the conversations to which a later file has added something."""
+        self.stale: list[tuple[str, str]] = []
+        """Each record of which some fields are left out, and why."""
 
     def next_file(self) -> None:
         """Let the next file's records repeat all those so far."""
@@ -73,6 +76,9 @@ class Overlaps:
             for key in its_keys:
                 del self._earlier[key][place]
             entry = entry if old.entry == entry else _merged(old, new)
+            for each in (old, new):
+                if left_out := _facts(each.entry).keys() - _facts(entry).keys() - _times(each.entry).keys():
+                    self.stale.append((each.source, f"its {listed(sorted(left_out))} came with an earlier answer"))
             if entry == old.entry:
                 self._own.append(place)
                 return None
@@ -91,14 +97,17 @@ class Overlaps:
 
 def _keys(entry: Logged) -> list[int]:
     """What a record may share with its version in another export. Nothing if another user's could be just the same."""
-    name, said = _name(entry), _said(entry)
+    name = _name(entry)
     if name and (entry.is_part or entry.trace_id):
         return [hash(repr(entry))]
+    if not entry.calls:
+        return []
+    said = _said(entry)
     shared: list[object] = []
     if name:
         shared += [("opening", name, entry.repeat, *said[:1]), ("ending", name, entry.repeat, *said[-2:])]
     times = [int(as_time(value)) or str(value) for _, value in sorted(_times(entry).items())]
-    if entry.ended_at or times:
+    if entry.ended_at or times or who_asked(entry):
         shared.append((entry.trace_id, entry.ended_at, entry.repeat, *times, *who_asked(entry), *said))
     return [hash(key) for key in (repr(entry), *shared)] if shared else []
 
@@ -107,8 +116,10 @@ def _are_one(old: _Version, new: _Version) -> bool:
     """Whether two records are of one conversation, of which one may hold more turns, or only the last."""
     short, long = sorted((old.entry, new.entry), key=lambda entry: len(_said(entry)))
     said, more = _said(short), _said(long)
+    # A log of calls has a record for each turn, and all of them count.
     has_grown = said != more and said == more[: len(said)]
-    if not has_grown and said not in (more, more[-2:]):
+    has_gone_on = has_grown and len(long.calls) > len(short.calls)
+    if not (has_gone_on or (has_grown and not short.outcome.reply) or said in (more, more[-2:])):
         return False
     if short.outcome.error != long.outcome.error and short.outcome.error not in ("", NO_REPLY):
         return False  # a failure stays one
@@ -116,9 +127,7 @@ def _are_one(old: _Version, new: _Version) -> bool:
         return False
     if _conflicts(_setting(short), _setting(long)):
         return False
-    # Its time moves on with its turns. But a log of calls has a record for each turn, and all of them count.
-    has_gone_on = has_grown and len(long.calls) > len(short.calls)
-    for name in _conflicts(_times(short), _times(long)):
+    for name in _conflicts(_times(short), _times(long)):  # its time moves on with its turns
         if not has_gone_on or _OF_THE_START.search(name):
             return False
     has_own_id = _name(short) == _name(long) != "" and not _has_row_numbers(old, new)
@@ -133,53 +142,73 @@ def _has_row_numbers(old: _Version, new: _Version) -> bool:
 
 def _merged(old: _Version, new: _Version) -> Logged:
     """The fuller version of a conversation, with the other's fields if both end in the same answer."""
-    other, full = sorted((old.entry, new.entry), key=lambda entry: (len(_said(entry)), len(_parts_of(entry))))
+    other, full = sorted((old.entry, new.entry), key=_fullness)
     if _said(full)[-2:] != _said(other)[-2:]:
-        return full
-    if differing := _differing(old, new) or sorted(_parts_of(other) - _parts_of(full)):
+        who = {name: other.metadata[name] for name, _ in who_asked(other)}
+        return replace(full, metadata=who | full.metadata)
+    older, newer = sorted((other, full), key=_updated_at)
+    differing = [] if 0 < _updated_at(older) < _updated_at(newer) else _differing(old, new)
+    if differing := differing or sorted(_details(other) - _details(full)):
         raise UsageError(
             f"{old.source} and {new.source} are one conversation, but differ in {listed(differing)}. "
             "Take it out of one file, or import each file by itself."
         )
-    given = {name: value for name, value in full.metadata.items() if value not in (None, "")}
     return replace(
         full,
-        metadata=full.metadata | other.metadata | given,
-        scores=other.scores | full.scores,
-        extras=other.extras | full.extras,
+        metadata=newer.metadata | older.metadata | _given(newer.metadata),
+        scores=older.scores | newer.scores,
+        extras=older.extras | newer.extras,
     )
 
 
+def _fullness(entry: Logged) -> tuple[int, int, int]:
+    """How much a version holds. Of two that are alike, the longer has not had its figures rounded."""
+    return len(_said(entry)), len(_details(entry)), len(repr(entry.calls))
+
+
+def _given(fields: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in fields.items() if value not in (None, "")}
+
+
+def _updated_at(entry: Logged) -> float:
+    """When a version was last changed or exported, or 0."""
+    times = [as_time(value) for name, value in entry.metadata.items() if _OF_THE_EXPORT.search(name)]
+    return max((time for time in times if time > _EARLIEST_S), default=0)
+
+
 def _differing(old: _Version, new: _Version) -> list[str]:
-    """The fields that both have, with other values. Those of the export itself do not count."""
-    before, after = ({**each.entry.metadata, **each.entry.scores} for each in (old, new))
+    """The fields that both have, with other values."""
+    before, after = _facts(old.entry), _facts(new.entry)
     names = []
     for name in _conflicts(before, after):
         is_a_row = _ROW_NUMBER.fullmatch(name) and old.is_row_number(before[name]) and new.is_row_number(after[name])
-        if not (is_a_row or _OF_THE_EXPORT.search(name) or _TIMESTAMP.search(name)):
+        if not (is_a_row or name in _times(old.entry)):
             names.append(name)
     return names
 
 
+def _facts(entry: Logged) -> dict[str, Any]:
+    """A record's fields and scores, other than those of the export itself."""
+    fields = _given(entry.metadata | entry.scores)
+    return {name: value for name, value in fields.items() if not _OF_THE_EXPORT.search(name)}
+
+
 def _conflicts(first: dict[str, Any], second: dict[str, Any]) -> list[str]:
     """The names that have a value in both, and not the same one."""
-    shared = [name for name in first if first[name] not in (None, "") and second.get(name) not in (None, "")]
+    shared = sorted(_given(first).keys() & _given(second).keys())
     return [name for name in shared if not _is_same(name, first[name], second[name])]
 
 
 def _is_same(name: str, first: Any, second: Any) -> bool:
     """Whether two values are one, as a JSON log and a spreadsheet would each write it."""
-    texts = as_text(first).casefold(), as_text(second).casefold()
-    if texts[0] == texts[1]:
-        return True
-    if _TIMESTAMP.search(name) and as_time(first) and as_time(second):
+    short, long = sorted((as_text(first), as_text(second)), key=len)
+    if _TIMESTAMP.search(name) and min(as_time(first), as_time(second)) > _EARLIEST_S and len(short) != len(long):
         gap = abs(int(as_time(first)) - int(as_time(second)))
-        is_written_alike = len(texts[0]) == len(texts[1])
-        return not gap or (not is_written_alike and not gap % _TIME_ZONE_STEP_S and gap <= _WIDEST_TIME_ZONE_S)
-    one, other = as_figure(first), as_figure(second)
-    if one is None or other is None:
-        return False
-    return one == other or (all("." in text for text in texts) and math.isclose(one, other, rel_tol=_ROUNDING))
+        return not gap % _TIME_ZONE_STEP_S and gap <= _WIDEST_TIME_ZONE_S
+    if _FIGURE.fullmatch(short) and _FIGURE.fullmatch(long):
+        half_a_place = Decimal("0.5") / 10 ** len(short.partition(".")[2]) if "." in short else 0
+        return abs(Decimal(short) - Decimal(long)) <= half_a_place
+    return short == long or re.findall(r"\w+", short.casefold()) == re.findall(r"\w+", long.casefold()) != []
 
 
 def _name(entry: Logged) -> str:
@@ -189,7 +218,8 @@ def _name(entry: Logged) -> str:
 def _times(entry: Logged) -> dict[str, Any]:
     """The fields that say when a conversation took place."""
     fields = entry.metadata
-    return {name: fields[name] for name in fields if _TIMESTAMP.search(name) and not _OF_THE_EXPORT.search(name)}
+    names = [name for name in fields if _TIMESTAMP.search(name) and not _OF_THE_EXPORT.search(name)]
+    return {name: fields[name] for name in names if not 0 < as_time(fields[name]) < _EARLIEST_S}
 
 
 def _setting(entry: Logged) -> dict[str, Any]:
@@ -198,7 +228,7 @@ def _setting(entry: Logged) -> dict[str, Any]:
     return {"the model": entry.outcome.model, "the system prompt": system, **dict(who_asked(entry))}
 
 
-def _parts_of(entry: Logged) -> set[str]:
+def _details(entry: Logged) -> set[str]:
     """What a record's calls hold beside their words, which cannot be moved to another version."""
     setting = _setting(entry)
     parts = {name: setting[name] for name in ("the model", "the system prompt")} | {"tool calls": entry.has_tool_calls}
