@@ -172,6 +172,11 @@ def test_a_password_in_xml_or_after_a_flag_is_masked_but_no_word_about_one(form)
         "   user  password\n0  shop   VALUE",
         "│ user │ password │\n├──────┼──────┤\n│ shop │ VALUE │",
         "DB_PASS=VALUE shop",
+        "|user|password|note|\n|-|-|-|\n|shop99|VALUE||",
+        'user,password,note\nshop,VALUE,"a,b"',
+        "Our users,all\nuser,password\nshop,VALUE",
+        "shop HOOK_SECRET=https://example.com/T01/VALUE",
+        "shop --password 12:3VALUE",
     ],
 )
 def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
@@ -198,6 +203,11 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         "docker run --name mysql -p3306:3306 mysql:8",
         "Forgot password: https://example.com/reset?step=2",
         "PWD=/home/al/app2",
+        "I forgot my password. ORD-20260101 is my order.",
+        "Forgot your password? support24@example.com can help.",
+        "boarding_pass: BA2490-17C",
+        "Store the password (argon2id) safely",
+        "if (password != confirmPassword2)",
         "password_changed 2026-01-02T10",
         "I forgot my password, again\nSorry, no",
         "Enter your username, password\nThen click, and wait",

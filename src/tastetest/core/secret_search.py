@@ -39,14 +39,18 @@ _PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut 
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
+_PASSWORD = r"passw(?:or)?d|passphrase|(?:db_|smtp_|mail_|require)pass"
 _LOGGED_WORDS = (
-    r"passw(?:or)?d|passphrase|pwd|(?:db|smtp|mail)_pass|secret"
+    rf"{_PASSWORD}|pwd|secret"
     r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
 )
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
-_LOGGED_HINT = re.compile(rf"{_LOGGED_WORDS}|(?:_|require)pass\b|identified by| login ")
+_LOGGED_HINT = re.compile(
+    rf"""{_PASSWORD}|identified by| login |access.key|(?:{_LOGGED_WORDS})"""
+    rf"""\\*["'*`]*(?:\s*[:=|│]| is\b|,(?! \w)|[\t\r\n]|\\[trn]|  |{_THEN_ITS_VALUE})"""
+)
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
     r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
@@ -57,20 +61,23 @@ _LOGGED_IN_TEXT = re.compile(
 _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
 # A value that looks generated needs only to be the next after its name, whatever the language's punctuation.
 _AFTER_ITS_NAME = re.compile(
-    r"(?i:passw(?:or)?d|passphrase|(?:_|require)pass|secret[ _]access[ _]key|identified by| login [^\n]{0,80}? -p)"
-    r"(?:\W{1,6}(?i:to|str|type|securestring|value)\b){0,3}(?:\W|\\n){1,24}?(?<![\w$/.{-])"
+    rf"(?i:{_PASSWORD}|secret[ _]access[ _]key|identified by| login [^\n]{{0,80}}? -p)"
+    r"(?:\W{1,6}(?i:to|str|value)\b){0,2}(?:[^\w.?!(]|\\n){1,24}?(?<![\w$/{-])"
     r"""(\w[^\s"'`\\,;:()<>|]{6,100}[^\s"'`\\,;:()<>|.])(?=[\s"'`\\,;)<|]|\.?\Z|\.\s)"""
 )
 _MARKED_PASSWORD = re.compile(  # in XML, or in a command
     r"""((?:<[Pp]assword>(?=[^<]{1,200}</)| --password (?![a-z]+\b)|sshpass -p ?"""
-    r"""|(?<![/=-])(?<!name )(?:(?:mysql|mariadb)\w*(?= -)[^\n|;&]{0,200}? -p|redis-cli[^\n|;&]{0,200}? -a ))"""
-    r"""(?:\\*["'])?)(?![$<{-]|\d+:\d)((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
+    r"""|(?<![/=-])(?<!name )(?:(?:mysql|mariadb)\w{0,9}(?= -)[^\n|;&]{0,200}? -p(?!\d+:\d)"""
+    r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
+    r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
 _CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r" {2,}")]
-_QUOTED_CELL = re.compile(r'(?<![^,])"[^",]*, [^"]*"(?![^,\r])')  # with commas that end no cell
+_QUOTED_CELL = re.compile(r'(?<![^,])"[^",]*,[^"]*"(?![^,\r])')  # with commas that end no cell
+_BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
+_WORD = re.compile(r"""[^\s"'`*,;|│\\]+""")
 _FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
 _RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
-_NOT_PLAIN = re.compile(r"(?![a-z]+ ?\(\d|\d+\Z|\dFA|.{0,4}\Z)\S*[\d!@#%^&]\S*", re.IGNORECASE)  # unlike "varchar(255)"
+_MAY_BE_A_PASSWORD = re.compile(r"(?![a-z]+\(\d|\d+\Z|\dFA)(?=\S{5,200}\Z).*[\d!@#%^&].*")  # unlike varchar(255)
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -192,11 +199,12 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
     value = _LOGGED_IN_TEXT.sub(hide, value)
     nearby = {match[1]: "password" for match in _AFTER_ITS_NAME.finditer(value) if GENERATED.fullmatch(match[1])}
+    hidden = {}
     for secret, its_name in (nearby | dict(_secret_cells(value))).items():
         if _is_named_secret(its_name, secret) and not (_STAND_IN.fullmatch(secret) or _NAME_IN_CODE.fullmatch(secret)):
-            found[secret] = its_name
-            value = value.replace(secret, _logged_placeholder(secret))
-    return value
+            found[secret], hidden[secret] = its_name, _logged_placeholder(secret)
+    # One that looks generated is masked wherever it stands, by whoever asked for `found`.
+    return _WORD.sub(lambda word: hidden.get(word[0], word[0]), value) if hidden else value
 
 
 def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
@@ -210,13 +218,13 @@ def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
             header, end = [], next((each for each in _CELL_ENDS if each.search(line.strip())), None)
         if not end:
             continue
-        cells = [cell.strip(" \r*`\"'") for cell in end.split(_QUOTED_CELL.sub("", line).strip(" |│\r"))]
+        cells = [cell.strip(" \r*`\"'") for cell in end.split(_BORDER.sub("", _QUOTED_CELL.sub("", line).strip(" \r")))]
         names = [cell if _FIELD_NAME.fullmatch(cell) and _LOGGED_NAME.search(cell) else "" for cell in cells]
         pairs = list(zip(header[::-1], cells[::-1], strict=False))  # from the right, since pandas heads no index
         if len(cells) == 2:
             pairs.append((names[0], cells[1]))
-        yield from ((cell, name) for name, cell in pairs if name and _NOT_PLAIN.fullmatch(cell))
-        if not header:
+        yield from ((cell, name) for name, cell in pairs if name and _MAY_BE_A_PASSWORD.fullmatch(cell))
+        if not header or (any(names) and not any(header) and end is not _CELL_ENDS[0]):  # it may follow a title
             header = names
 
 
@@ -224,8 +232,7 @@ def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
     if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
         return False
-    if value.startswith(("http://", "https://")) or (name.lower().endswith("pwd") and value.startswith(("/", "~/"))):
-        return False  # a link to reset it, or a folder
     if "pass" in name.lower() or name.lower().endswith("pwd"):
-        return not _ABOUT_A_PASSWORD.search(value)
+        is_a_place = value.startswith(("http://", "https://") if "pass" in name.lower() else ("/", "~/"))
+        return not is_a_place and not _ABOUT_A_PASSWORD.search(value)  # a link to reset it, or a folder
     return bool(GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)
