@@ -73,6 +73,10 @@ def test_an_answer_that_was_read_is_marked_if_the_right_number_follows_its_mark_
         ("**Interest = $240**\n\nI = 2000 × 0.04 × 3\n\nTotal balance after 3 years: **$2,240**", 240),
         ("He has four marbles left after giving 3 to his sister.", 4),
         ("A spider has eight legs.", 8),
+        ("We don't charge anything for that.", 0),
+        ("Returns over $50 are free.", 0),
+        ("It is the fifth planet.", 5),
+        ("You have 12 pairs of ribs.", 24),
         ("There are forty-two of them.", 42),
         ("It seats two thousand three hundred and five people.", 2305),
         ("She needs half a dozen eggs.", 6),
@@ -509,6 +513,14 @@ def test_a_run_does_not_stop_early_for_answers_that_could_not_be_read(flag):
     assert len(sums.run(prompt=["free", "format"], **{flag: True})) == 2 * len(CASES)
 
 
+def test_a_refusal_may_mean_no_but_a_reply_that_does_not_know_may_not():
+    def agrees(prediction: str, expected: str) -> bool:
+        return match_label(prediction, ["yes", "no"]) == expected
+
+    replies = ["I'm afraid I can't refund that.", "I don't know."]
+    assert (marked(agrees, replies, "no"), marked(agrees, replies, "yes")) == ([True, False], [False, False])
+
+
 def test_macro_f1_does_not_gain_by_wrong_answers_that_could_not_be_read(cli):
     names = ["billing", "shipping", "account"]
     cases = [{"id": n, "question": f"{n}", "label": names[n % 3]} for n in range(120)]
@@ -541,6 +553,18 @@ def test_a_classifier_is_not_called_better_for_being_readable(cli):
         "macro_f1": ("unclear", [1, 1]),
     }
     alone = cli("compare", "prose", "--gate", "--floor", "0.5").out
-    assert "macro_f1: 0.769–1.000" in alone and "(95% interval 0.514 to 1.000)" in alone
+    assert "macro_f1: 0.625–1.000" in alone and "(95% interval 0.514 to 1.000)" in alone
     assert alone.count("62.5%–100.0%  62.5%–100.0%  0.625–1.000") == 2  # each may have got the other's unread answers
-    assert "accuracy 62.5%–100.0%, macro_f1 0.769–1.000" in cli("list").out
+    assert "accuracy 62.5%–100.0%, macro_f1 0.625–1.000" in cli("list").out
+    assert (results[1]["if_wrong"], results[1]["difference_range"]) == ([0.625, 1], pytest.approx([0, 0.375]))
+
+
+def test_the_lowest_macro_f1_is_that_of_the_costliest_wrong_class_and_leaves_refusals_alone(cli):
+    labels = ["billing"] * 8 + ["shipping"] * 8 + ["legal"]
+    replies = ["It is about money.", "I cannot tell.", *labels[2:]]
+    cases = [{"id": n, "question": f"{n}", "label": label} for n, label in enumerate(labels)]
+    spec = Eval("teams", cases, lambda question: replies[int(question)], [classification("label")])
+    spec.run(name="a", out=Path.cwd(), repeats=2)
+    (figures,) = cli("compare", "a", "--gate", "--floor", "0.1", "--json").json["classifiers"]
+    assert figures["if_wrong"] == pytest.approx((12 / 14 + 1 + 2 / 3) / 3)
+    assert "50.0%–100.0%" in cli("compare", "a", "--gate", "--floor", "0.1").out  # the precision of legal

@@ -202,18 +202,26 @@ class ClassBoard(Scoreboard):
         from ..stats.f1 import macro_f1_interval
 
         means = []
-        readings = list(map(self.guesses, self.readings(scores)))
-        if len(readings) > 1:  # what was not read may also name a wrong class, which costs more than none
-            readings.append(self._with_wrong_classes(readings[0]))
-        for guesses in readings:
+        for answers in self.each_way(scores, cases):
+            clusters = len(answers.unit_sizes) if self.cluster_of else None
+            means.append(Mean(answers.macro_f1, macro_f1_interval(answers), int(answers.unit_sizes.sum()), clusters))
+        return either_way(means) if means else None
+
+    def each_way(
+        self, scores: ScoredRun, cases: Collection[Hashable] | None = None, *, with_unscored: bool = True
+    ) -> list["Answers"]:
+        """A run's answers as they stand and, if any may be misread, with those right and with those at their lowest."""
+        ways = []
+        for reading in self.readings(scores):
+            guesses = self.guesses(reading, with_unscored=with_unscored)
             if cases is not None:
                 guesses = {key: guesses[key] for key in cases if key in guesses}
-            if not guesses:
-                return None
-            answers = self.answers(guesses)
-            clusters = len(answers.unit_sizes) if self.cluster_of else None
-            means.append(Mean(answers.macro_f1, macro_f1_interval(answers), len(guesses), clusters))
-        return either_way(means)
+            if guesses:
+                ways.append(self.answers(guesses))
+        if len(ways) > 1:
+            given, if_right = ways
+            ways.append(given.at_lowest((given.predicted == NO_CLASS) & (if_right.predicted != NO_CLASS)))
+        return ways
 
     def repeat_means(self, scores: ScoredRun) -> list[float]:
         repeats = dict.fromkeys(trial.repeat for trial in scores.run.trials)
@@ -249,7 +257,17 @@ class ClassBoard(Scoreboard):
         result, readings = test(base, candidate), self.other_readings(base, candidate)
         if not result.n or not readings:
             return result
-        return held_to_all(result, [test(*runs) for runs in readings], self.direction)
+        result = held_to_all(result, [test(*runs) for runs in readings], self.direction)
+        of_base, of_candidate = (self.guesses(each, with_unscored=with_unscored) for each in (base, candidate))
+        both = [key for key in cases if key in of_base and key in of_candidate]
+        before, after = (
+            [way.macro_f1 for way in self.each_way(each, both, with_unscored=with_unscored)]
+            for each in (base, candidate)
+        )
+        result.if_wrong = min(before), min(after)
+        low, high = result.difference_range or (0, 0)
+        result.difference_range = low - (after[0] - min(after)), high + (before[0] - min(before))
+        return result
 
     def _test(
         self,

@@ -26,8 +26,7 @@ def overview(run: Run) -> Overview:
         (own,) = board.runs
         figures = []
         if own.unscored < len(own.values):
-            readings = filter(None, map(board.guesses, board.readings(own)))
-            figures = [board.answers(guesses).macro_f1 for guesses in readings]
+            figures = [answers.macro_f1 for answers in board.each_way(own)]
         scores.append(_with_figures(OverviewScore(board.metric, None, own.unscored), figures))
     return Overview(
         rows=len(run.trials),
@@ -75,6 +74,8 @@ def _with_figures(score: OverviewScore, figures: Sequence[float]) -> OverviewSco
         score.value = figures[0]
     if len(figures) > 1:
         score.if_right = figures[1]
+    if len(figures) > 2:
+        score.if_wrong = figures[2]
     return score
 
 

@@ -32,6 +32,8 @@ class Mean:
     """How many clusters the cases fall in, where those are the unit of the interval."""
     if_right: float | None = None
     """Its value if the answers that may be misread are right, which the interval covers. None if there are none."""
+    if_wrong: float | None = None
+    """For macro-F1: its value if they name wrong classes, which costs more than naming none."""
 
 
 def either_way(means: Sequence[Mean]) -> Mean:
@@ -40,7 +42,8 @@ def either_way(means: Sequence[Mean]) -> Mean:
     if not others:
         return given
     ends = [end for mean in means for end in mean.interval]
-    return replace(given, interval=(min(ends), max(ends)), if_right=others[0].value)
+    if_right, *if_wrong = (mean.value for mean in others)
+    return replace(given, interval=(min(ends), max(ends)), if_right=if_right, if_wrong=min(if_wrong, default=None))
 
 
 @dataclass
@@ -71,6 +74,8 @@ class Difference:
     """Whether it looks better only while its unscored and missing cases are left out."""
     if_right: tuple[float, float] | None = None
     """The base's and the candidate's means if the answers that may be misread are right. None if there are none."""
+    if_wrong: tuple[float, float] | None = None
+    """As in `Mean`."""
     difference_range: tuple[float, float] | None = None
     """With such answers: the lowest and the highest `difference`, over the ways of counting them."""
     rests_on_reading: bool = False

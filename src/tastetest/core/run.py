@@ -228,6 +228,8 @@ class OverviewScore:
     size: float = 1.0
     if_right: float | None = None
     """The mean if the answers that may be misread are right. None if there are none."""
+    if_wrong: float | None = None
+    """For macro-F1: its value if they name wrong classes."""
 
 
 @dataclass

@@ -42,7 +42,7 @@ def score_text(scoreboard: Scoreboard, value: float | None = None, *others: floa
 
 def figure_text(scoreboard: Scoreboard, mean: Mean | None) -> str:
     """A run's figure, which is a range if answers may be misread."""
-    return score_text(scoreboard, mean.value, mean.if_right) if mean else score_text(scoreboard)
+    return score_text(scoreboard, mean.value, mean.if_right, mean.if_wrong) if mean else score_text(scoreboard)
 
 
 def mean_text(scoreboard: Scoreboard, mean: Mean) -> str:
@@ -78,8 +78,9 @@ def difference_text(scoreboard: Scoreboard, result: Difference, *, unit: bool = 
 
 def side_texts(scoreboard: Scoreboard, result: Difference) -> tuple[str, str]:
     """The base's mean and the candidate's."""
-    before, after = result.if_right or (None, None)
-    return score_text(scoreboard, result.base_mean, before), score_text(scoreboard, result.candidate_mean, after)
+    means = (result.base_mean, result.candidate_mean), result.if_right, result.if_wrong
+    before, after = zip(*filter(None, means), strict=True)
+    return score_text(scoreboard, *before), score_text(scoreboard, *after)
 
 
 def means_text(scoreboard: Scoreboard, result: Difference) -> str:
@@ -204,6 +205,7 @@ def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
         "column": board.columns.truth,
         "macro_f1": mean.value if mean else None,
         "if_right": mean.if_right if mean else None,
+        "if_wrong": mean.if_wrong if mean else None,
         "interval": mean.interval if mean else None,
         "unscored": scores.unscored,
         "classes": list(map(asdict, board.by_class(scores))),

@@ -161,7 +161,7 @@ def _from_the_csv(path: Path) -> Overview:
 
 
 def _score(score: OverviewScore) -> ListedScore:
-    text = number_text(score.value, score.if_right, pass_fail=score.pass_fail, size=score.size)
+    text = number_text(score.value, score.if_right, score.if_wrong, pass_fail=score.pass_fail, size=score.size)
     return ListedScore(score.metric, score.value, text, score.unscored, score.lower_is_better, score.if_right)
 
 

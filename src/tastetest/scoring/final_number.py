@@ -118,10 +118,10 @@ def final_number(text: str) -> float | None:
     """The number that a reply gives as its answer, or None if that is not one plain number.
 
     A marked answer comes first: `\\boxed{18}`, `#### 18`, "Answer: 18" or "the answer is 18". Without one,
-    it is a working's last result, or a number with no rival. Signs, fractions, digit groups and powers are read; an exponent on
-    a unit is not taken for a number. Sums and roots are never worked out. Algebra, a point, a range, a bound, as in
-    "less than 5", and an answer that is taken back give None. Citation marks, a stated confidence and a later
-    check are skipped.
+    it is a working's last result, or a number with no rival. Signs, fractions, digit groups and powers are read; an
+    exponent on a unit is not taken for a number. Sums and roots are never worked out. Algebra, a point, a range, a
+    bound, as in "less than 5", and an answer that is taken back give None. Citation marks, a stated confidence and a
+    later check are skipped.
     """
     readings = set(map(_answer, readings_of_points(text)))
     number, notes = readings.pop() if len(readings) == 1 else None, helper_notes.get()

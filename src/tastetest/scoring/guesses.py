@@ -6,11 +6,13 @@ None of them is ever scored. A run only tries them, to mark a failed answer that
 import re
 from collections.abc import Iterator
 
+from .label_guesses import DECLINES
 from .numbers import NUMBER, NUMBER_WORDS, SCALES, face_value, plain_math, readings_of_points, spell_scales
 from .text import DIGITS, ends_of
 
 _FIRST_GUESSES = 10
 _MAX_GUESSES = 40
+_SAID_IN_OTHER_WORDS = [*range(13), *(1 / whole for whole in (2, 3, 4, 5, 10))]  # "a single wheel", "the fifth"
 
 # A hedge, unlike "0.08 or 8%".
 _HEDGE = re.compile(rf"(?:between \$?{DIGITS} and|{DIGITS} or) \$?{DIGITS}(?![%/\d])")
@@ -27,10 +29,11 @@ _MAGNITUDES = {
     re.compile(r" ?[万萬만](\d*)"): 1e4,
     re.compile(r" ?(?:mil|mille|[kK])\b"): 1e3,
     re.compile(r" dozen\b"): 12,
+    re.compile(r" pairs\b"): 2,
     re.compile(r" ?(?:%|per ?cent\b|cents\b)"): 0.01,
 }
 
-_ADDED = NUMBER_WORDS | {"no": 0, "none": 0, "nothing": 0, "once": 1, "twice": 2}
+_ADDED = NUMBER_WORDS | {"no": 0, "none": 0, "nothing": 0, "free": 0, "once": 1, "twice": 2}
 _FACTORS = {word: 10**power for word, power in SCALES.items()} | {"dozen": 12, "half": 0.5}
 _WORD = rf"\b(?:{'|'.join([*_ADDED, *_FACTORS])})\b"
 _IN_WORDS = re.compile(rf"{_WORD}(?:(?:[ -]| a |(?<=hundred) and |(?<=thousand) and ){_WORD}){{0,8}}")
@@ -89,6 +92,8 @@ def guesses(text: str) -> Iterator[float]:
     in_words = map(_in_words, _IN_WORDS.findall(text.lower()))
     distinct = list(dict.fromkeys([*values[:_FIRST_GUESSES], *in_words, *reversed(values)]))
     yield from distinct[:_MAX_GUESSES]
+    if not distinct and not re.search(r"\d", text) and re.search(r"\w", text) and not DECLINES.search(text):
+        yield from _SAID_IN_OTHER_WORDS
     converted = dict.fromkeys(_in_other_units(plain_math(text).lower()))
     yield from list(converted)[-_MAX_GUESSES:]
 

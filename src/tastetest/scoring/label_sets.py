@@ -136,13 +136,12 @@ def _may_add(text: str, labels: list[str], found: list[str]) -> bool:
     if json_objects(text):
         return False
     text = normalize_reply(text)
-    for addition in _ADDS.finditer(text):
-        before, after = SENTENCE_END.split(text[: addition.start()])[-1], SENTENCE_END.split(text[addition.end() :])[0]
-        clause = f"{re.split('[,(]', before)[-1]} {after}"
-        if "you" not in clause.lower().split() and (len(found) < 2 or not find_mentions(clause, labels)):
-            return True
-    for sentence in SENTENCE_END.split(text):  # "toxic, severely toxic"
-        items = LIST_SEPARATOR.split(sentence.rpartition(":")[2])
+    for sentence in SENTENCE_END.split(text):
+        if addition := _ADDS.search(sentence):
+            clause = re.split("[,(]", sentence[: addition.start()])[-1] + sentence[addition.start() :]
+            if "you" not in clause.lower().split() and (len(found) < 2 or not find_mentions(clause, labels)):
+                return True
+        items = LIST_SEPARATOR.split(sentence.rpartition(":")[2])  # "toxic, severely toxic"
         given = {exact_label(item, labels) for item in items}
         variants = [item for item in items if len(item.split()) == 2 and not exact_label(item, labels)]
         if any(mention.label in given for item in variants for mention in find_mentions(item, labels)):

@@ -96,7 +96,7 @@ _DIRECT = re.compile(
     "|cet|cette|avis|commentaire|texte|client) )*)"
 )
 _INFERENCE = re.compile(r"\b(?:so|therefore|thus|hence|donc)\b|:", re.IGNORECASE)
-_UNASSERTED = re.compile(r"\b(?:if|whether|unless)\b", re.IGNORECASE)
+_UNASSERTED = re.compile(r"\b(?:if|whether|unless)\b|n't (?:say|think)\b", re.IGNORECASE)
 _WITHDRAWN = re.compile(
     r"(?:[^\w ] |\n)wait\b(?! \w)|\b(?:no|oh|but) wait\b(?! time)"
     r"|\b(?:actually,|scratch that|second thought|on closer|I thought|at first,"

@@ -10,7 +10,6 @@ from itertools import takewhile
 
 from .clues import (
     CONCLUDES,
-    LIST_ITEM,
     OPENS_A_CONCLUSION,
     Mention,
     Pick,
@@ -40,13 +39,14 @@ _ASIDE = re.compile(
 )
 # Words with which a reply may say that there is no answer, leave the work to its reader, or give a sign.
 _DOUBTS = re.compile(
-    r"\b(?:no|nothing|but|cannot|might|for example|let(?! me know)|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
+    r"\b(?:no|never|nothing|but|cannot|might|for example|let(?! me know)|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
     r"|n['’]t\b(?! hesitate)|\A\W*to \w+ this",
     re.IGNORECASE,
 )
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
+_ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 
 
@@ -57,8 +57,7 @@ def is_contested(pick: Pick) -> bool:
     head, rest = sentence.before + text[: number.end()], text[number.end() :] + sentence.after
     if _OF_THE.search(text, 0, number.start()):
         return True  # "None of the 5 passed."
-    is_a_bold_item = number.start("digits") in sentence.bold and LIST_ITEM.match(text)
-    if goes_on(head, rest, needs_a_conclusion=not is_a_bold_item):
+    if goes_on(head, rest):
         return True
     mentions = mentions_in(head)
     results = [mention.figure for mention in mentions if mention.is_result]
@@ -66,8 +65,9 @@ def is_contested(pick: Pick) -> bool:
     if is_aside and [figure] != results[-1:]:
         return True  # "It costs $35. It used to be $50."
     bold = set(map(exact_value, bold_numbers(head + rest)))
-    if len(bold) == 1 and (value in bold or sentence.bold):
-        return value not in bold
+    if len(bold) == 1 and (value in bold or sentence.bold):  # "It is **$96**. With tax, it is $104."
+        is_a_heading = not sentence.before.strip() and _ONLY_BOLD.fullmatch(text)
+        return value not in bold or (not is_a_heading and goes_on(head, sentence.after, needs_a_conclusion=False))
 
     later = _OWN_WORDS.sub("", rest)
     conclusion = _LEADS_ON.search(later)

@@ -1,7 +1,7 @@
 """Precision, recall and macro-F1 of a classifier, with an interval, and the test of a difference between two."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -89,6 +89,20 @@ class Answers:
     def macro_f1(self) -> float:
         """As scikit-learn's `f1_score(labels=the true classes, average="macro")`."""
         return float(f1_scores(*self.totals).sum() / self.averaged)
+
+    def at_lowest(self, unread: NDArray[np.bool_]) -> "Answers":
+        """These answers, where each `unread` one names the wrong class that costs most, or else the next set."""
+        predicted = self.predicted.copy()
+        if self.label_sets is not None and len(self.label_sets) > 1:
+            predicted[unread] = (self.true[unread] + 1) % len(self.label_sets)
+        elif self.label_sets is None and self.classes > 1:
+            hits, support, named = self.totals.copy()
+            for trial in np.flatnonzero(unread):
+                costs = f1_scores(hits, support, named) - f1_scores(hits, support, named + self.weight[trial])
+                costs[self.true[trial]] = -1
+                predicted[trial] = costs.argmax()
+                named[predicted[trial]] += self.weight[trial]
+        return replace(self, predicted=predicted)
 
     @cached_property
     def unit_sizes(self) -> Floats:
