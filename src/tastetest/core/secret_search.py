@@ -65,14 +65,16 @@ _AFTER_ITS_NAME = re.compile(
     r"(?:\W{1,6}(?i:to|str|value)\b){0,2}(?:[^\w.?!(]|\\n){1,24}?(?<![\w$/{-])"
     r"""(\w[^\s"'`\\,;:()<>|]{6,100}[^\s"'`\\,;:()<>|.])(?=[\s"'`\\,;)<|]|\.?\Z|\.\s)"""
 )
-_MARKED_PASSWORD = re.compile(  # in XML, or in a command
+_MARKED_PASSWORD = re.compile(  # in XML, in a command, or in a line of .pgpass
     r"""((?:<[Pp]assword>(?=[^<]{1,200}</)| --password (?![a-z]+\b)|sshpass -p ?"""
+    r"""|:5432:[\w*-]{1,63}:[\w*-]{1,63}:|\w:(?=[^\s|]{1,80} ?\| ?(?:sudo )?chpasswd)"""
     r"""|(?<![/=-])(?<!name )(?:(?:mysql|mariadb)\w{0,9}(?= -)[^\n|;&]{0,200}? -p(?!\d+:\d)"""
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
     r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
 _CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r" {2,}")]
 _QUOTED_CELL = re.compile(r'(?<![^,])"[^",]*,[^"]*"(?![^,\r])')  # with commas that end no cell
+_LIST = re.compile(r"[(\[]([^()\[\]\n]{3,500})[)\]]")
 _BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
 _WORD = re.compile(r"""[^\s"'`*,;|│\\]+""")
 _FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
@@ -105,7 +107,7 @@ def mask_log(text: str, name: str = "") -> str:
     text = _KEY_IN_TEXT.sub(hide, WEB_TOKEN.sub(hide, text))
     if "curl " in text:
         text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
-    if any(word in text for word in ("assword", " -p", " -a ")):
+    if any(word in text for word in ("assw", " -p", " -a ", ":5432:")):
         text = _MARKED_PASSWORD.sub(lambda found: found[1] + _logged_placeholder(found[2]), text)
     masked = mask(text)
     if masked != text:
@@ -196,15 +198,26 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
     with suppress(ValueError, RecursionError):
         inner = json.loads(value)
         cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
-        return value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+        value = value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+        return _without_values(value, _listed_secrets(value), found)
     value = _LOGGED_IN_TEXT.sub(hide, value)
     nearby = {match[1]: "password" for match in _AFTER_ITS_NAME.finditer(value) if GENERATED.fullmatch(match[1])}
+    return _without_values(value, nearby | dict(_secret_cells(value)) | _listed_secrets(value), found)
+
+
+def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) -> str:
+    """A text without those of the `suspects`, each with its name, that are secrets. They are added to `found`."""
     hidden = {}
-    for secret, its_name in (nearby | dict(_secret_cells(value))).items():
-        if _is_named_secret(its_name, secret) and not (_STAND_IN.fullmatch(secret) or _NAME_IN_CODE.fullmatch(secret)):
-            found[secret], hidden[secret] = its_name, _logged_placeholder(secret)
-    # One that looks generated is masked wherever it stands, by whoever asked for `found`.
-    return _WORD.sub(lambda word: hidden.get(word[0], word[0]), value) if hidden else value
+    for value, name in suspects.items():
+        if _is_named_secret(name, value) and not (_STAND_IN.fullmatch(value) or _NAME_IN_CODE.fullmatch(value)):
+            found[value], hidden[value] = name, _logged_placeholder(value)
+    return _WORD.sub(lambda word: hidden.get(word[0], word[0]), text) if hidden else text
+
+
+def _listed_secrets(text: str) -> dict[str, str]:
+    """`_secret_cells` for a list of names that lists of quoted values follow, as in SQL's INSERT."""
+    rows = "\n".join(row.replace(", ", ",") for row in _LIST.findall(text))
+    return {value: name for value, name in _secret_cells(rows) if f"'{value}'" in text or f'"{value}"' in text}
 
 
 def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
