@@ -307,6 +307,7 @@ def test_a_sheet_of_the_last_turns_adds_its_fields_to_the_whole_conversation(imp
     header = "id,timestamp,question,response,solved,share,row,team"
     Path("b.csv").write_text(f'{header}\nc1,{time},Order 1?,"It ships\r\ntoday.\n",TRUE,0.1235,1,blue', newline="")
     assert imported("a.jsonl", "b.csv")["rows"] == 1
+    assert column("logs", "share") == ["0.123456"]
     assert column("logs", "team") == ["blue"] and "Hello." in column("logs", "messages")[0]
 
 
@@ -343,6 +344,13 @@ def _two_files(first, second):
 )
 def test_values_are_the_same_only_if_they_differ_in_how_they_are_written(imported, first, second, rows):
     assert imported(*_two_files([_order(1) | first], [_order(1) | second]))["rows"] == rows
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_the_exact_figure_is_kept_and_not_the_rounded_one(imported, order):
+    versions = [_order(1, id="c1", share=share) for share in (0.123456, 0.12)][::order]
+    imported(*_two_files(versions[:1], versions[1:]))
+    assert column("logs", "share") == ["0.123456"]
 
 
 @pytest.mark.parametrize("order", [1, -1])

@@ -116,8 +116,8 @@ def _are_one(old: _Version, new: _Version) -> bool:
     """Whether two records are of one conversation, of which one may hold more turns, or only the last."""
     short, long = sorted((old.entry, new.entry), key=lambda entry: len(_said(entry)))
     said, more = _said(short), _said(long)
-    # A log of calls has a record for each turn, and all of them count.
     has_grown = said != more and said == more[: len(said)]
+    # In a log of calls, a later turn is a record of its own, with no more calls in it. All of those count.
     has_gone_on = has_grown and len(long.calls) > len(short.calls)
     if not (has_gone_on or (has_grown and not short.outcome.reply) or said in (more, more[-2:])):
         return False
@@ -153,12 +153,12 @@ def _merged(old: _Version, new: _Version) -> Logged:
             f"{old.source} and {new.source} are one conversation, but differ in {listed(differing)}. "
             "Take it out of one file, or import each file by itself."
         )
-    return replace(
-        full,
-        metadata=newer.metadata | older.metadata | _given(newer.metadata),
-        scores=older.scores | newer.scores,
-        extras=older.extras | newer.extras,
-    )
+    metadata = newer.metadata | older.metadata
+    for name, value in _given(newer.metadata).items():
+        is_rounded = _is_same(name, value, metadata[name]) and len(as_text(value)) < len(as_text(metadata[name]))
+        if not is_rounded:
+            metadata[name] = value
+    return replace(full, metadata=metadata, scores=older.scores | newer.scores, extras=older.extras | newer.extras)
 
 
 def _fullness(entry: Logged) -> tuple[int, int, int]:
