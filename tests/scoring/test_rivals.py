@@ -49,6 +49,7 @@ from tastetest.scoring.label_sets import match_labels
         "The jacket costs $60 after a 25% discount.",
         "If he works 8 hours, he earns $96.",
         "The subtotal is **$96**. With tax, it comes to $104.",
+        "Each costs $12, so the pair is twice that.",
         "Never take 500 mg.",
         "Apollo 11 landed in 1969.",
         "Multiply 9 by 2 to get 18.",

@@ -29,7 +29,7 @@ _LONG_WORKING = 8  # figures. A working of so many ends in its result, where a s
 # Not "the two numbers", which the question gave.
 _IN_WORDS = re.compile(
     rf"(?<!the )(?<!all )(?<!these )(?<!each )(?<!no )(?<!this )(?<!\()"
-    rf"\b(?:none|half(?! of)|{'|'.join(NUMBER_WORDS)})\b(?! of which)",
+    rf"\b(?:none|half(?! of)|(?:twice|double) that|{'|'.join(NUMBER_WORDS)})\b(?! of which)",
     re.I,
 )
 _ASIDE = re.compile(
