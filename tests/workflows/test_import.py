@@ -313,7 +313,11 @@ def test_a_sheet_of_the_last_turns_adds_its_fields_to_the_whole_conversation(imp
 
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
-    [({"team": "red"}, {"team": "blue"}, "team"), ({"model": "o3"}, {"cost_usd": 0.5}, "the cost")],
+    [
+        ({"team": "red"}, {"team": "blue"}, "team"),
+        ({"status": "open"}, {"status": "closed"}, "status"),
+        ({"model": "o3"}, {"cost_usd": 0.5}, "the cost"),
+    ],
 )
 def test_two_versions_of_a_conversation_that_cannot_be_made_one_are_refused(cli, first, second, cause):
     Path("a.jsonl").write_text(json.dumps(_order(1, id="c1", **first)))
@@ -364,7 +368,7 @@ def test_a_conversation_that_went_on_keeps_its_user_and_says_that_its_rating_is_
     later = _order(1, id="c1")
     later["messages"] += [turn("user", "When?"), turn("assistant", "Now.")]
     ran = cli("import", *_two_files([_order(1, id="c1", user="al", rating=1)], [later]), "--name", "logs", on=CALLS)
-    assert column("logs", "user") == ["al"] and "its rating came with an earlier answer" in ran.out
+    assert column("logs", "user") == ["al"] and "a later version, without its rating" in ran.out
     assert "rating" not in rows_of("logs")[0]
 
 
@@ -374,6 +378,16 @@ def test_each_call_of_a_conversation_counts_once_though_none_has_an_id_or_a_time
     second = first | {"messages": turns, "response": "Done."}
     imported(*_two_files([first, second], [second | {"rating": 5}]))
     assert sorted(column("logs", "response")) == ["Done.", "Hello."]
+
+
+def test_a_retry_is_found_though_a_later_export_adds_a_field_to_both_calls(imported):
+    asked = {"model": "o3", "messages": [turn("user", "Where?")]}
+    calls = [
+        asked | {"id": "r1", "timestamp": "2026-03-01T10:00:00Z", "error": "timeout"},
+        asked | {"id": "r2", "timestamp": "2026-03-01T10:00:03Z", "response": "Today."},
+    ]
+    result = imported(*_two_files(calls, [call | {"team": "red"} for call in calls]))
+    assert (result["rows"], result["retried"], result["copies"]) == (1, 1, 2)
 
 
 def test_a_record_that_cannot_be_read_is_skipped_in_one_of_several_files(imported):

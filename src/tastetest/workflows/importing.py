@@ -4,7 +4,7 @@
 """
 
 import heapq
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -23,7 +23,7 @@ from ..running.dataset import TWO_ANSWERS
 from ..store.files import check_name, claim, short_path
 from ..store.runs import save, store_overview
 from .log_files import entries_in, name_logs
-from .log_overlaps import Overlaps
+from .log_overlaps import LogRecord, once_each
 from .log_rows import Rows, Spool, case_id, problem_with
 
 _MAIN_SHARE_OF_TRACES = 0.9  # the rest are named and skipped
@@ -61,7 +61,10 @@ def import_logs(
                 raise UsageError(f"{path} exists, and an experiment is never overwritten. Choose another --name.")
 
         logs = [(path, entries_in(path, encoding, fields or {})) for path in dict.fromkeys(files)]
-        trials = _read_trials(logs, CallKinds(answer_from), Spool(stack, folder), result)
+        records: Iterable[LogRecord] = ((path, *record) for path, log in logs for record in log)
+        if len(logs) > 1:
+            records = once_each(records, Spool(stack, folder), result)
+        trials = _read_trials(records, CallKinds(answer_from), Spool(stack, folder), result)
         entries = _answered_trials(trials, answer_from, Spool(stack, folder), result)
         if sample:
             entries = _sampled(entries, sample, seed, Spool(stack, folder))
@@ -107,40 +110,28 @@ class _Found(NamedTuple):
     """What could not be read in its spans."""
 
 
-def _read_trials(
-    logs: Sequence[tuple[Path, Iterable[tuple[str, Logged]]]], kinds: CallKinds, parts: Spool, result: Imported
-) -> Iterator[_Found]:
+def _read_trials(logs: Iterable[LogRecord], kinds: CallKinds, parts: Spool, result: Imported) -> Iterator[_Found]:
     """The trials of plain records, and then the traces. The parts of either may be in any file."""
     records = RecordGroups(kinds)
     traces: dict[str, list[int]] = {}
-    overlaps = Overlaps(parts)
-    for path, log in logs:
-        overlaps.next_file()
-        answers: dict[str, str] = {}  # the first place of each use of a field `answer`
-        for place, as_logged in log:
-            entry = overlaps.add(place, as_logged) if len(logs) > 1 else as_logged
-            if entry is None:
-                continue
-            if entry.replied_in_answer:
-                answers.setdefault("alone", place)
-            elif "answer" in entry.metadata:
-                answers.setdefault("beside", place)
-            if len(answers) == 2:
-                raise UsageError(TWO_ANSWERS.format(**answers))
-            if entry.is_part:
-                traces.setdefault(entry.id, []).append(len(parts))
-                place = f"{path}, trace {entry.id}"
-            else:
-                records.add(len(parts), entry)
-            if entry.calls and (entry.is_part or entry.is_call):
-                kinds.add(entry.outcome, entry.name)
-            parts.append((place, entry))
-    result.copies = overlaps.copies
-    result.incomplete += overlaps.stale
-    for members in records.groups():
-        group = [member for member in members if member not in overlaps.outdated]
-        if not group:
-            continue
+    uses: defaultdict[Path, dict[str, str]] = defaultdict(dict)  # the first place of each use of a field `answer`
+    for path, place, entry in logs:
+        answers = uses[path]
+        if entry.replied_in_answer:
+            answers.setdefault("alone", place)
+        elif "answer" in entry.metadata:
+            answers.setdefault("beside", place)
+        if len(answers) == 2:
+            raise UsageError(TWO_ANSWERS.format(**answers))
+        if entry.is_part:
+            traces.setdefault(entry.id, []).append(len(parts))
+            place = f"{path}, trace {entry.id}"
+        else:
+            records.add(len(parts), entry)
+        if entry.calls and (entry.is_part or entry.is_call):
+            kinds.add(entry.outcome, entry.name)
+        parts.append((place, entry))
+    for group in records.groups():
         places, entries = zip(*map(parts.__getitem__, group), strict=True)
         entry = join_records(entries, kinds)
         if entry.calls and entry.outcome.reply and not entries[0].trace_id:

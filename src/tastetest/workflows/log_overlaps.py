@@ -2,14 +2,17 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from itertools import islice
+from itertools import groupby, islice
+from operator import itemgetter
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ..core.errors import UsageError, listed
 from ..core.table import as_text
+from ..present.imports import Imported
 from ..protocols.conversation import NO_REPLY
 from ..protocols.record_groups import who_asked
 from ..protocols.records import Logged, as_time
@@ -24,6 +27,9 @@ _ROW_NUMBER = re.compile(r"(?:unnamed|column|index|idx|row|line|#|no?\b|num|seq)
 _OF_THE_START = re.compile("creat|start", re.IGNORECASE)
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
+LogRecord = tuple[Path, str, Logged]
+"""A record, after its file and its place there."""
+
 
 class _Version(NamedTuple):
     """A record, as one export has it."""
@@ -37,62 +43,67 @@ class _Version(NamedTuple):
         return str(value) in (str(self.row), str(self.row + 1))
 
 
-class Overlaps:
-    """Finds the records that two exports share. Within one file, a record that comes again is a repeat."""
+def once_each(records: Iterable[LogRecord], spool: Spool, result: Imported) -> Iterator[LogRecord]:
+    """The records of several files, with one for each conversation that two of them have.
 
-    def __init__(self, parts: Spool) -> None:
-        self._parts = parts
-        self._earlier: defaultdict[int, dict[int, None]] = defaultdict(dict)
-        """By each of their `_keys`, the places among the parts that this file may yet repeat."""
-        self._known: dict[int, tuple[list[int], int]] = {}
-        """By its place, a record's keys and its row."""
-        self._own: list[int] = []
-        self.copies = 0
+    Within one file, a record that comes again is a repeat. Raises UsageError if two versions cannot be made one.
+    """
+    overlaps = _Overlaps(spool, result)
+    for path, own in groupby(records, itemgetter(0)):
+        for row, (_, source, entry) in enumerate(own):
+            overlaps.add(path, _Version(source, entry, row))
+        overlaps.end_file()
+    for place, (path, version) in enumerate(spool):
+        if place not in overlaps.outdated:
+            yield path, version.source, version.entry
+
+
+class _Overlaps:
+    """Spools each record that adds something to those of earlier files."""
+
+    def __init__(self, spool: Spool, result: Imported) -> None:
+        self._spool, self._result = spool, result
+        self._earlier: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
+        """By each of their `_keys`, the places in the spool that this file may yet repeat, with all their keys."""
+        self._own: list[tuple[int, list[int]]] = []
         self.outdated: set[int] = set()
         """The places of the conversations to which a later file has added something."""
-        self.stale: list[tuple[str, str]] = []
-        """Each record of which some fields are left out, and why."""
 
-    def next_file(self) -> None:
+    def end_file(self) -> None:
         """Let the next file's records repeat all those so far."""
-        for place in self._own:
-            for key in self._known[place][0]:
-                self._earlier[key][place] = None
+        for place, keys in self._own:
+            for key in keys:
+                self._earlier[key][place] = keys
         self._own.clear()
 
-    def add(self, source: str, entry: Logged) -> Logged | None:
-        """The record that must be the next of the parts: `entry`, with what an earlier file has of its conversation.
-
-        None if it adds nothing. Raises UsageError if the two versions cannot be made one.
-        """
-        new, keys = _Version(source, entry, len(self._own)), _keys(entry)
-        for place in self._alike(keys):
-            its_keys, row = self._known[place]
-            its_source, earlier = self._parts[place]
-            old = _Version(its_source, earlier, row)
-            if old.entry != entry and not _are_one(old, new):
+    def add(self, path: Path, new: _Version) -> None:
+        """Spool a record, with whatever an earlier file has of its conversation, unless that has it all."""
+        keys = _keys(new.entry)
+        for place, its_keys in self._alike(keys):
+            old = self._spool[place][1]
+            if old.entry != new.entry and not _are_one(old, new):
                 continue
-            self.copies += 1
+            self._result.copies += 1
             for key in its_keys:
                 del self._earlier[key][place]
-            entry = entry if old.entry == entry else _merged(old, new)
+            merged = old.entry if old.entry == new.entry else _merged(old, new)
             for each in (old, new):
-                if left_out := _facts(each.entry).keys() - _facts(entry).keys() - _times(each.entry).keys():
-                    self.stale.append((each.source, f"its {listed(sorted(left_out))} came with an earlier answer"))
-            if entry == old.entry:
-                self._own.append(place)
-                return None
+                if left_out := _facts(each.entry).keys() - _facts(merged).keys() - _times(each.entry).keys():
+                    why = f"another file has a later version, without its {listed(sorted(left_out))}"
+                    self._result.incomplete.append((each.source, why))
+            if merged == old.entry:
+                self._own.append((place, its_keys))
+                return
             self.outdated.add(place)
-            keys = _keys(entry)
+            new, keys = new._replace(entry=merged), _keys(merged)
             break
-        self._own.append(len(self._parts))
-        self._known[len(self._parts)] = keys, new.row
-        return entry
+        self._own.append((len(self._spool), keys))
+        self._spool.append((path, new))
 
-    def _alike(self, keys: list[int]) -> Iterator[int]:
-        """The places of the earlier records that share a key, those with the first key first."""
+    def _alike(self, keys: list[int]) -> Iterator[tuple[int, list[int]]]:
+        """The places and keys of the earlier records that share a key, those with the first key first."""
         for key in keys:
-            yield from list(islice(self._earlier.get(key, {}), _MOST_ALIKE))
+            yield from list(islice(self._earlier.get(key, {}).items(), _MOST_ALIKE))
 
 
 def _keys(entry: Logged) -> list[int]:
@@ -147,15 +158,19 @@ def _merged(old: _Version, new: _Version) -> Logged:
         who = {name: other.metadata[name] for name, _ in who_asked(other)}
         return replace(full, metadata=who | full.metadata)
     older, newer = sorted((other, full), key=_updated_at)
-    differing = [] if 0 < _updated_at(older) < _updated_at(newer) else _differing(old, new)
-    if differing := differing or sorted(_details(other) - _details(full)):
+    is_updated = 0 < _updated_at(older) < _updated_at(newer)
+    differing = sorted(_details(other) - _details(full))
+    if not is_updated:
+        differing += _differing(old, new)
+        differing += [name for name in _conflicts(old.entry.metadata, new.entry.metadata) if "status" in name.lower()]
+    if differing:
         raise UsageError(
             f"{old.source} and {new.source} are one conversation, but differ in {listed(differing)}. "
             "Take it out of one file, or import each file by itself."
         )
     metadata = newer.metadata | older.metadata
     for name, value in _given(newer.metadata).items():
-        is_rounded = _is_same(name, value, metadata[name]) and len(as_text(value)) < len(as_text(metadata[name]))
+        is_rounded = len(as_text(value)) < len(as_text(metadata[name])) and _is_same(name, value, metadata[name])
         if not is_rounded:
             metadata[name] = value
     return replace(full, metadata=metadata, scores=older.scores | newer.scores, extras=older.extras | newer.extras)
