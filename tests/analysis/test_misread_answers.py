@@ -568,3 +568,18 @@ def test_the_lowest_macro_f1_is_that_of_the_costliest_wrong_class_and_leaves_ref
     (figures,) = cli("compare", "a", "--gate", "--floor", "0.1", "--json").json["classifiers"]
     assert figures["if_wrong"] == pytest.approx((12 / 14 + 1 + 2 / 3) / 3)
     assert "50.0%–100.0%" in cli("compare", "a", "--gate", "--floor", "0.1").out  # the precision of legal
+    assert [each["precision_range"] for each in figures["classes"] if each["name"] == "legal"] == [[0.5, 1]]
+
+
+def test_answers_that_differ_only_in_spaces_are_misread_alike(cli):
+    for name, ending in (("a", ""), ("b", " \n")):
+        spec = Eval("sums", CASES, lambda question, end=ending: reply(int(question), unread=range(20)) + end, [correct])
+        spec.run(name=name, out=Path.cwd())
+    assert cli("compare", "a", "b", "--gate").code == 0
+
+
+def test_the_same_words_may_mean_a_label_that_they_name_however_rare_its_cases():
+    text = "My gut goes billing, returns being a distant runner-up"
+    cases = [{"id": n, "label": label} for n, label in enumerate(["billing", "shipping", "shipping", "returns"])]
+    errors = Eval("teams", cases, lambda id: text, [classification("label")]).run()["error"].fillna("")
+    assert errors[0].endswith("may be misread")

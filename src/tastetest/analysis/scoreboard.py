@@ -307,14 +307,15 @@ class Scoreboard:
         """The other scores of two runs on which a result must hold.
 
         The answers that may be misread are right in both runs, and then in each alone. Where both runs gave the same
-        answer, it is right in both or in neither.
+        words, it is right in both or in neither.
         """
         runs = base, candidate
         old, new = map(self.misread, runs)
         if not old and not new:
             return []
         before, after = (
-            {row: (each.keys[row], each.run.trials[row].output.text) for row in self.misread(each)} for each in runs
+            {row: (each.keys[row], *each.run.trials[row].output.text.split()) for row in self.misread(each)}
+            for each in runs
         )
         shared = set(before.values()) & set(after.values())
         same_in_old = frozenset(row for row in old if before[row] in shared)

@@ -18,7 +18,7 @@ from ..core.run import Run
 from .blocks import MOST_GROUPS, Block, Grid, case_list, number_text, places_for, plural, price_text
 
 if TYPE_CHECKING:  # `list` imports this file, and does not need the code that reads labels
-    from ..analysis.classes import ClassBoard
+    from ..analysis.classes import ClassBoard, ClassFigures
 
 _UNITS = {"steps": "steps", "input_tokens": "tokens", "output_tokens": "tokens", "latency_s": "s", "first_token_s": "s"}
 _TIMES = ("latency_s", "first_token_s")
@@ -183,13 +183,18 @@ def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
         yield Grid(["true class", "taken for", "times"], rows)
 
 
-def class_table(board: ClassBoard, scores: ScoredRun) -> Grid:
-    """A table of each class's precision, recall and F1, the weakest first."""
+def _class_readings(board: ClassBoard, scores: ScoredRun) -> dict[str, list[ClassFigures]]:
+    """Each class's figures as they stand, and then under each other reading of the answers."""
     by_name = defaultdict(list)
     for each in chain(*map(board.by_class, board.readings(scores)), board.by_class(scores, at_lowest=True)):
         by_name[each.name].append(each)
+    return by_name
+
+
+def class_table(board: ClassBoard, scores: ScoredRun) -> Grid:
+    """A table of each class's precision, recall and F1, the weakest first."""
     rows = []
-    for name, readings in by_name.items():
+    for name, readings in _class_readings(board, scores).items():
         precision = number_text(*(each.precision for each in readings), pass_fail=True)
         recall = number_text(*(each.recall for each in readings), pass_fail=True)
         f1 = number_text(*(each.f1 for each in readings), pass_fail=False)
@@ -200,6 +205,13 @@ def class_table(board: ClassBoard, scores: ScoredRun) -> Grid:
 def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
     """One run's entry under `classifiers` in the JSON of `compare`."""
     mean = board.overall(scores)
+    classes = []
+    for given, *others in _class_readings(board, scores).values():
+        classes.append(asdict(given))
+        if board.misread(scores):
+            for figure in ("precision", "recall", "f1"):
+                values = [value for each in (given, *others) if (value := getattr(each, figure)) is not None]
+                classes[-1][f"{figure}_range"] = [min(values), max(values)] if values else None
     return {
         "name": scores.run.name,
         "column": board.columns.truth,
@@ -208,7 +220,7 @@ def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
         "if_wrong": mean.if_wrong if mean else None,
         "interval": mean.interval if mean else None,
         "unscored": scores.unscored,
-        "classes": list(map(asdict, board.by_class(scores))),
+        "classes": classes,
         "confusions": list(map(asdict, board.confusions(scores))),
     }
 

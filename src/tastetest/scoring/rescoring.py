@@ -98,7 +98,10 @@ async def with_misreadings_marked(
             for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
                 if column in short and metric.is_best(score, column):
                     short.remove(column)
-                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD, meant=_as_class(metric, value))
+                    # A reply that names a label may mean it, whatever the same words meant in other cases.
+                    is_named = isinstance(value, str) and set(words(value.replace("_", " "))) <= set(words(answer))
+                    meant = "" if is_named else _as_class(metric, value)
+                    marked[column] = scores[column]._replace(error=MAY_BE_MISREAD, meant=meant)
             if not short:
                 return marked
     return marked
