@@ -10,9 +10,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cache, lru_cache
-from math import comb, perm
+from math import comb, log
 
 from ..analysis.gate import LostGroups
 from ..core.call import ToolCall, parse_json
@@ -110,17 +109,18 @@ def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> li
         sizes = sorted(len(cases & passed) for cases in groups())
         names: list[str] = []
         gathered: set[int] = set()
+        all_lost = 0.0  # the logarithm of the chance that the losses include all those
         is_beyond_chance = False
         for cases in sorted(groups(), key=lambda cases: -len(cases & passed)):
             own = cases & passed
             if len(own) < 2 or cases & passes_now or own & gathered:
                 continue
             names.append(groups()[cases])
-            gathered |= own
-            # The ways to pick so many groups of this size or more, by the chance that all their cases are lost.
-            ways = comb(len(sizes) - bisect_left(sizes, len(own)), len(names))
-            by_chance = Fraction(ways * perm(lost, len(gathered)), perm(len(passed), len(gathered)))
-            is_beyond_chance = is_beyond_chance or (len(gathered) >= _FEWEST_LOST and by_chance <= ALPHA)
+            for case in own:
+                all_lost += log((lost - len(gathered)) / (len(passed) - len(gathered)))
+                gathered.add(case)
+            ways = comb(len(sizes) - bisect_left(sizes, len(own)), len(names))  # to pick so many groups, as large
+            is_beyond_chance |= len(gathered) >= _FEWEST_LOST and log(ways) + all_lost <= log(ALPHA)
         if is_beyond_chance:
             found.append(LostGroups(name, names, len(gathered)))
     return found
