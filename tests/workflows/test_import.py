@@ -364,6 +364,12 @@ def test_of_two_ratings_the_one_updated_later_counts(imported, order):
     assert column("logs", "rating") == ["5"]
 
 
+def test_a_rating_that_was_withdrawn_stays_out(imported):
+    rated = _order(1, id="c1", rating=2, updated_at="2026-02-01")
+    imported(*_two_files([rated], [rated | {"rating": None, "updated_at": "2026-02-02"}]))
+    assert "rating" not in rows_of("logs")[0]
+
+
 def test_a_conversation_that_went_on_keeps_its_user_and_says_that_its_rating_is_left_out(cli):
     later = _order(1, id="c1")
     later["messages"] += [turn("user", "When?"), turn("assistant", "Now.")]

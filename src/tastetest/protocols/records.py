@@ -116,6 +116,8 @@ class Logged:
     """If a record has no reply and no field for one: its other fields, of which one may hold it."""
     left_out: Sequence[str] = ()
     """A record's nested objects, which get no column."""
+    blank: Sequence[str] = ()
+    """A record's fields that are there, with no value."""
     metadata: dict[str, Any] = field(default_factory=dict)
     extras: dict[str, Any] = field(default_factory=dict)
     """What the app returned beside its answer, such as its sources."""
@@ -257,6 +259,7 @@ def read_record(record: dict[str, Any]) -> Logged:
     entry.is_call |= is_a_response(logged)
     entry.metadata = plain_fields(body, ("user", "safety_identifier", "metadata"))  # as the providers' APIs take them
     entry.metadata |= _metadata_of(_passages_in_last_turn(found) | as_logged, last_question(turns), reply_keys)
+    entry.blank = [name for name, value in record.items() if value in (None, "")]
     _add_outcome(entry, record, turns, _model_of(record, body, decoded(logged)), reply_keys)
     if entry.outcome.reply:
         note_finish_reason(entry.outcome.reply, record, found[0][-1] if found and logged is None else None)

@@ -173,6 +173,8 @@ def _merged(old: _Version, new: _Version) -> Logged:
         is_rounded = len(as_text(value)) < len(as_text(metadata[name])) and _is_same(name, value, metadata[name])
         if not is_rounded:
             metadata[name] = value
+    if is_updated:  # such as a rating that was withdrawn
+        metadata = {name: value for name, value in metadata.items() if name not in newer.blank}
     return replace(full, metadata=metadata, scores=older.scores | newer.scores, extras=older.extras | newer.extras)
 
 
