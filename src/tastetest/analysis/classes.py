@@ -363,7 +363,7 @@ class ClassBoard(Scoreboard):
         guesses = self.guesses(scores)
         if not guesses or not self._classes:
             return []
-        totals = self.answers(guesses).totals.astype(float)
+        totals = self.answers(guesses).totals
         if at_lowest:
             for row in self.misread(scores):
                 key = scores.keys[row]

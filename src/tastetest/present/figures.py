@@ -186,7 +186,10 @@ def describe_classes(board: ClassBoard, scores: ScoredRun) -> Iterator[Block]:
 def _class_readings(board: ClassBoard, scores: ScoredRun) -> dict[str, list[ClassFigures]]:
     """Each class's figures as they stand, and then under each other reading of the answers."""
     by_name = defaultdict(list)
-    for each in chain(*map(board.by_class, board.readings(scores)), board.by_class(scores, at_lowest=True)):
+    readings = list(map(board.by_class, board.readings(scores)))
+    if board.misread(scores):
+        readings.append(board.by_class(scores, at_lowest=True))
+    for each in chain.from_iterable(readings):
         by_name[each.name].append(each)
     return by_name
 

@@ -81,16 +81,13 @@ class _Overlaps:
         keys = _keys(new.entry)
         for place, its_keys in self._alike(keys):
             old = self._spool[place][1]
-            if old.entry != new.entry and not _are_one(old, new):
+            is_a_copy = old.entry == new.entry
+            if not is_a_copy and not _are_one(old, new):
                 continue
             self._result.copies += 1
             for key in its_keys:
                 del self._earlier[key][place]
-            merged = old.entry if old.entry == new.entry else _merged(old, new)
-            for each in (old, new):
-                if left_out := _facts(each.entry).keys() - _facts(merged).keys() - _times(each.entry).keys():
-                    why = f"another file has a later version, without its {listed(sorted(left_out))}"
-                    self._result.incomplete.append((each.source, why))
+            merged = old.entry if is_a_copy else self._merge(old, new)
             if merged == old.entry:
                 self._own.append((place, its_keys))
                 return
@@ -99,6 +96,16 @@ class _Overlaps:
             break
         self._own.append((len(self._spool), keys))
         self._spool.append((path, new))
+
+    def _merge(self, old: _Version, new: _Version) -> Logged:
+        """`_merged`, with a notice of the fields that it leaves out."""
+        merged = _merged(old, new)
+        kept = _facts(merged).keys()
+        for each in (old, new):
+            if left_out := _facts(each.entry).keys() - kept - _times(each.entry).keys():
+                why = f"another file has a later version, without its {listed(sorted(left_out))}"
+                self._result.incomplete.append((each.source, why))
+        return merged
 
     def _alike(self, keys: list[int]) -> Iterator[tuple[int, list[int]]]:
         """The places and keys of the earlier records that share a key, those with the first key first."""
