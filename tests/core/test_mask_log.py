@@ -239,3 +239,8 @@ def test_a_table_or_a_command_with_no_password_stays(text):
 )
 def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_between(form):
     assert mask_log(form.replace("VALUE", "Xk7aaBB12cc9")) == form.replace("VALUE", "<masked:logged>")
+
+
+@pytest.mark.parametrize("password", ["pa*ss1", "a;b!cd"])
+def test_a_cell_is_masked_whatever_signs_its_password_has(password):
+    assert mask_log(f"| user | password |\n|--|--|\n| al | {password} |").endswith("| al | <masked:logged> |")

@@ -211,6 +211,9 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
     for value, name in suspects.items():
         if _is_named_secret(name, value) and not (_STAND_IN.fullmatch(value) or _NAME_IN_CODE.fullmatch(value)):
             found[value], hidden[value] = name, _logged_placeholder(value)
+    for value in sorted(hidden, key=len, reverse=True):
+        if not _WORD.fullmatch(value):  # the next step would cut it in parts
+            text = text.replace(value, hidden[value])
     return _WORD.sub(lambda word: hidden.get(word[0], word[0]), text) if hidden else text
 
 
