@@ -21,6 +21,7 @@ from .log_rows import Spool
 _MOST_ALIKE = 20  # of the records with one key, so many are compared with each new one
 _EARLIEST_S = 1e8  # less is a duration, such as a `response_time`
 _FIGURE = re.compile(r"-?\d{1,20}(?:\.\d{1,20})?")
+_ITEM = re.compile(r"""[^\s,;"'\[\]]+""")  # of a list, however that is written
 _TIME_ZONE_STEP_S, _WIDEST_TIME_ZONE_S = 900, 14 * 3600
 _TIMESTAMP = re.compile(r"(?i:time|timestamp|(?:(?<![a-z])|start|end|created)date|^ts|^created|_at)$|[a-z](?:At|Date)$")
 _ROW_NUMBER = re.compile(r"(?:unnamed|column|index|idx|row|line|#|no?\b|num|seq).*|\W*", re.IGNORECASE)
@@ -232,7 +233,7 @@ def _is_same(name: str, first: Any, second: Any) -> bool:
     if _FIGURE.fullmatch(short) and _FIGURE.fullmatch(long):
         half_a_place = Decimal("0.5") / 10 ** len(short.partition(".")[2]) if "." in short else 0
         return abs(Decimal(short) - Decimal(long)) <= half_a_place
-    return short == long or re.findall(r"\w+", short.casefold()) == re.findall(r"\w+", long.casefold()) != []
+    return _ITEM.findall(short.casefold()) == _ITEM.findall(long.casefold())
 
 
 def _name(entry: Logged) -> str:
