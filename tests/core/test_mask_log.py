@@ -172,7 +172,7 @@ def test_a_password_in_xml_or_after_a_flag_is_masked_but_no_word_about_one(form)
         "   user  password\n0  shop   VALUE",
         "│ user │ password │\n├──────┼──────┤\n│ shop │ VALUE │",
         "DB_PASS=VALUE shop",
-        "INSERT INTO users (name, password) VALUES ('al', 'x'), ('shop', 'VALUE');",
+        "INSERT INTO users (name, password) values ('al', 'x'), ('shop', 'VALUE');",
         '{"columns": ["user", "password"], "rows": [["shop", "VALUE"]]}',
         "echo 'shop:VALUE' | chpasswd",
         "db:5432:shop:bob:VALUE",
@@ -202,6 +202,8 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         " name | type\n-----+----\n password | varchar(255)",
         "user,password\nal,<password1>",
         "| Reset password | Step2 |",
+        '[{"required": ["user", "password"]}, {"required": ["city", "date"]}]',
+        "| name | password |\n|--|--|\n| al | NULL |\n| bo | Not set |",
         "echo $password | base64",
         "find /var/lib/mysql -name '*.ibd' -print",
         "docker run --name mysql -p3306:3306 mysql:8",
@@ -239,6 +241,24 @@ def test_a_table_or_a_command_with_no_password_stays(text):
 )
 def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_between(form):
     assert mask_log(form.replace("VALUE", "Xk7aaBB12cc9")) == form.replace("VALUE", "<masked:logged>")
+
+
+@pytest.mark.parametrize("password", ["sunflower", "482913", "Setter", "open sesame"])
+@pytest.mark.parametrize(
+    "form",
+    [
+        "| user | password |\n|---|---|\n| al | VALUE |",
+        "| Field | Value |\n|---|---|\n| **Password** | `VALUE` |",
+        "| Password | VALUE |\n| User | al |",
+        "password,user\nVALUE,alice",
+        "user,al\npassword,VALUE\nhost,local",
+        "   user  password\n0    al  VALUE",
+        "insert into users (name, password) values ('al', 'VALUE');",
+        '{"columns": ["user", "password"], "rows": [["al", "VALUE"]]}',
+    ],
+)
+def test_a_cell_under_a_passwords_name_is_masked_though_it_is_a_word(form, password):
+    assert mask_log(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
 
 
 @pytest.mark.parametrize("password", ["pa*ss1", "a;b!cd"])

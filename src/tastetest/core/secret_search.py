@@ -7,7 +7,8 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain
+from functools import lru_cache
+from itertools import chain, pairwise
 from typing import Any
 
 from .secrets import (
@@ -79,7 +80,16 @@ _BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
 _WORD = re.compile(r"""[^\s"'`*,;|│\\]+""")
 _FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
 _RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
-_MAY_BE_A_PASSWORD = re.compile(r"(?![a-z]+\(\d|\d+\Z|\dFA)(?=\S{5,200}\Z).*[\d!@#%^&].*")  # unlike varchar(255)
+_MIN_CELL_CHARS = 4
+_NO_WORD = re.compile(r"[\d!@#%^&]")
+_HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNORECASE)
+# What a table says about a password, or its type. Any other cell under that name is taken for one.
+_DESCRIPTION = re.compile(
+    r"(?:the|an?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|true|false|n/a|empty|unset|set|reset"
+    r"|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled|2FA(?:-\w+)?"
+    r"|str|string|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?)(?![^\s,])",
+    re.IGNORECASE,
+)
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -128,15 +138,29 @@ def notice_tool_secrets(result: str) -> None:
     keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), WEB_TOKEN.finditer(result)) if _is_key(key)]
     for pem in _PEM_KEY.finditer(result):
         keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= MIN_PART_CHARS]
+    for value in [*keys, *_named_secrets(result)]:
+        remember_secret(value, FROM_A_TOOL)
+
+
+@lru_cache(maxsize=16)  # a result is stored with its call and as a message
+def without_plain_passwords(result: str) -> str:
+    """A tool's result without the passwords that are too short or ordinary for `mask` to hide wherever they stand."""
+    for value in sorted(_named_secrets(result), key=len, reverse=True):
+        if len(value) >= _MIN_CELL_CHARS and not (is_masked_everywhere(value) or _DESCRIPTION.match(value)):
+            forms = "|".join(map(re.escape, forms_of(value)))
+            result = re.sub(rf"(?:(?<!\w)|(?<=\\[nt]|-p))(?:{forms})(?!\w)", f"{MASKED}{FROM_A_TOOL}>", result)
+    return result
+
+
+def _named_secrets(result: str) -> Iterator[str]:
+    """The values in a tool's result that a name or a command shows to be secrets."""
     named = {found[2]: "password" for found in _MARKED_PASSWORD.finditer(result)}
     _without_named(result, "", named)
     for value, name in named.items():
         is_doubtful = name.lower().endswith(("token", "cookie")) and len(value) < MIN_PART_CHARS  # such as USDC-2024
         is_doubtful |= bool(_NAME_IN_CODE.fullmatch(value)) and not re.search(f"[\"']{re.escape(value)}", result)
         if not is_doubtful and not _STAND_IN.fullmatch(value):
-            keys.append(SCHEME.sub("", value))
-    for value in keys:
-        remember_secret(value, FROM_A_TOOL)
+            yield SCHEME.sub("", value)
 
 
 def _without_key_lines(key: re.Match[str]) -> str:
@@ -220,14 +244,19 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
 def _listed_secrets(text: str) -> dict[str, str]:
     """`_secret_cells` for a list of names that lists of quoted values follow, as in SQL's INSERT."""
     rows = "\n".join(row.replace(", ", ",") for row in _LIST.findall(text))
-    return {value: name for value, name in _secret_cells(rows) if f"'{value}'" in text or f'"{value}"' in text}
+    secrets = {}
+    for value, name in _secret_cells(rows):
+        is_quoted = f"'{value}'" in text or f'"{value}"' in text
+        if is_quoted and (_NO_WORD.search(value) or _HAS_ROWS.search(text)):  # a word may be in another list of names
+            secrets[value] = name
+    return secrets
 
 
 def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
     """The cells of a text's tables under a secret's name or, in a row of two, beside it. Each with that name."""
     header: list[str] = []
     end = None
-    for line in text.split("\n"):
+    for line, following in pairwise([*text.split("\n"), ""]):
         if _RULE.fullmatch(line):
             continue
         if not (header and end and end.search(line)):
@@ -237,9 +266,13 @@ def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
         cells = [cell.strip(" \r*`\"'") for cell in end.split(_BORDER.sub("", _QUOTED_CELL.sub("", line).strip(" \r")))]
         names = [cell if _FIELD_NAME.fullmatch(cell) and _LOGGED_NAME.search(cell) else "" for cell in cells]
         pairs = list(zip(header[::-1], cells[::-1], strict=False))  # from the right, since pandas heads no index
-        if len(cells) == 2:
+        may_be_a_header = not header and (end is not _CELL_ENDS[0] or _RULE.fullmatch(following))
+        if len(cells) == 2 and names[0] and (not may_be_a_header or _NO_WORD.search(cells[1])):
             pairs.append((names[0], cells[1]))
-        yield from ((cell, name) for name, cell in pairs if name and _MAY_BE_A_PASSWORD.fullmatch(cell))
+            names = ["", ""]  # it is a name with its value, and heads no column
+        for name, cell in pairs:
+            if name and len(cell) >= _MIN_CELL_CHARS and not _DESCRIPTION.match(cell):
+                yield cell, name
         if not header or (any(names) and not any(header) and end is not _CELL_ENDS[0]):  # it may follow a title
             header = names
 
