@@ -239,9 +239,9 @@ def test_exports_that_overlap_count_each_conversation_once(cli):
     Path("a.jsonl").write_text(
         "\n".join(map(json.dumps, [*[chat("x", "Here.")] * 2, chat("y", "Here."), chat("", "Hi.")]))
     )
-    Path("b.jsonl").write_text("\n".join(map(json.dumps, [chat("y", "Here."), chat("x", "Gone."), chat("", "Hi.")])))
+    Path("b.jsonl").write_text("\n".join(map(json.dumps, [chat("y", "Here."), chat("x", "Gone."), chat("", "Ho.")])))
     ran = cli("import", "a.jsonl", "b.jsonl", "--name", "logs", on=CALLS)
-    assert [row["response"] for row in rows_of("logs")] == ["Here.", "Here.", "Here.", "Hi.", "Gone.", "Hi."]
+    assert [row["response"] for row in rows_of("logs")] == ["Here.", "Here.", "Here.", "Hi.", "Gone.", "Ho."]
     assert "in two files, and count once: 1." in ran.out
 
 
@@ -257,6 +257,35 @@ def test_of_a_conversation_in_two_exports_the_newer_version_counts(cli, key, fil
         Path(f"{name}.jsonl").write_text("\n".join(map(json.dumps, records)))
     assert cli("import", *files, "--name", "logs", "--json", on=CALLS).json["copies"] == 4
     assert sorted(row["response"] for row in rows_of("logs")) == ["Here.", "Here.", "Hi.", "Now."]
+
+
+SAID = [turn("user", "Where?"), turn("assistant", "Here."), turn("user", "When?"), turn("assistant", "Now.")]
+
+
+@pytest.mark.parametrize("files", [("a.jsonl", "b.jsonl"), ("b.jsonl", "a.jsonl")])
+@pytest.mark.parametrize(
+    ("other", "is_refused"),
+    [
+        ({}, True),
+        ({"id": "c7"}, True),
+        ({"messages": SAID[:2]}, True),
+        ({"messages": SAID[2:]}, True),
+        ({"latency_s": None}, True),
+        ({"latency_s": 2.5}, False),
+        ({"topic": "trains"}, False),
+        ({"messages": [*SAID[:3], turn("assistant", "Later.")]}, False),
+    ],
+)
+def test_records_that_nothing_shows_to_be_one_conversation_or_two_are_refused(cli, files, other, is_refused):
+    record = {"messages": SAID, "topic": "buses", "latency_s": 1.5}
+    Path("a.jsonl").write_text("\n".join([json.dumps(record)] * 2))
+    Path("b.jsonl").write_text(json.dumps(record | other))
+    ran = cli("import", *files, "--name", "logs", on=CALLS)
+    if is_refused:
+        assert (ran.code, list(Path().glob("experiments/*"))) == (2, [])
+        assert "one conversation or two" in ran.err
+    else:
+        assert len(rows_of("logs")) == 3
 
 
 def test_a_record_with_no_id_is_known_in_a_later_export_by_its_time_and_its_words(imported):
@@ -428,10 +457,9 @@ def test_the_same_words_under_two_system_prompts_are_two_conversations(imported)
 def test_many_records_of_one_time_and_text_count_once_each(imported, time):
     said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]
     records = [{time: "2026-01-01", "ticket": n // 2, "messages": said} for n in range(60)]
-    records.append({"candidate": "v2", "messages": said})  # with no time, it may be another user's
     for name, part in (("a.jsonl", records), ("b.jsonl", records[::-1]), ("c.jsonl", records[30:])):
         Path(name).write_text("\n".join(map(json.dumps, part)))
-    assert imported("a.jsonl", "b.jsonl", "c.jsonl")["rows"] == 63
+    assert imported("a.jsonl", "b.jsonl", "c.jsonl")["rows"] == 60
 
 
 def test_many_users_of_one_time_and_text_are_each_found_in_a_later_export(imported):
@@ -492,7 +520,6 @@ def test_conversations_that_only_share_an_id_and_an_opening_are_all_kept(cli):
     [
         ([{"id": 1, "correct": 0}], [{"id": 1, "correct": 1}], 2),
         ([{"id": 1, "model": "gpt-4o"}], [{"id": 1, "model": "gpt-4o-mini"}], 2),
-        ([{"status": "ok"}], [{"status": "ok"}] * 5, 6),
         ([{"id": 1}], [{"id": 1}] * 3, 3),
         ([{"id": 1, "user": "al"}, {"id": 1, "user": "bo"}], [{"id": 1, "user": "al"}, {"id": 1, "user": "bo"}], 2),
     ],

@@ -47,7 +47,8 @@ class _Version(NamedTuple):
 def once_each(records: Iterable[LogRecord], spool: Spool, result: Imported) -> Iterator[LogRecord]:
     """The records of several files, with one for each conversation that two of them have.
 
-    Within one file, a record that comes again is a repeat. Raises UsageError if two versions cannot be made one.
+    Within one file, a record that comes again is a repeat. Raises UsageError if two versions cannot be made one,
+    or if nothing shows whether two records are one conversation.
     """
     overlaps = _Overlaps(spool, result)
     for path, own in groupby(records, itemgetter(0)):
@@ -67,6 +68,9 @@ class _Overlaps:
         self._earlier: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
         """By each of their `_keys`, the places in the spool that this file may yet repeat, with all their keys."""
         self._own: list[tuple[int, list[int]]] = []
+        self._by_words: defaultdict[int, list[int]] = defaultdict(list)
+        """By each of their `_word_keys`, the places in the spool."""
+        self._file_start = 0
         self.outdated: set[int] = set()
         """The places of the conversations to which a later file has added something."""
 
@@ -76,6 +80,7 @@ class _Overlaps:
             for key in keys:
                 self._earlier[key][place] = keys
         self._own.clear()
+        self._file_start = len(self._spool)
 
     def add(self, path: Path, new: _Version) -> None:
         """Spool a record, with whatever an earlier file has of its conversation, unless that has it all."""
@@ -95,8 +100,29 @@ class _Overlaps:
             self.outdated.add(place)
             new, keys = new._replace(entry=merged), _keys(merged)
             break
+        else:
+            self._refuse_if_in_doubt(new, is_known=bool(keys))
+        for key in _word_keys(new.entry, is_known=bool(keys)):
+            self._by_words[key].append(len(self._spool))
         self._own.append((len(self._spool), keys))
         self._spool.append((path, new))
+
+    def _refuse_if_in_doubt(self, new: _Version, *, is_known: bool) -> None:
+        """Refuse a record that an earlier file may have, where either has no id, time or user to tell by."""
+        keys = _word_keys(new.entry, is_known=False)
+        if not is_known:
+            keys += _word_keys(new.entry, is_known=True)
+        for key in keys:
+            for place in self._by_words.get(key, [])[:_MOST_ALIKE]:
+                if place >= self._file_start:
+                    break
+                old = self._spool[place][1]
+                if _are_one(old, new) and not _conflicts(_usage(old.entry), _usage(new.entry)):
+                    raise UsageError(
+                        f"{old.source} and {new.source} say the same, and no id, time or user shows whether they are "
+                        "one conversation or two. If the exports overlap, export them with an id, or take the overlap "
+                        "out of one. If they do not, join them in one file."
+                    )
 
     def _merge(self, old: _Version, new: _Version) -> Logged:
         """`_merged`, with a notice of the fields that it leaves out."""
@@ -129,6 +155,14 @@ def _keys(entry: Logged) -> list[int]:
     if entry.ended_at or times or who_asked(entry):
         shared.append((entry.trace_id, entry.ended_at, entry.repeat, *times, *who_asked(entry), *said))
     return [hash(key) for key in (repr(entry), *shared)] if shared else []
+
+
+def _word_keys(entry: Logged, *, is_known: bool) -> list[int]:
+    """A conversation's first and last exchange. `is_known` says whether it has `_keys` as well."""
+    if entry.is_part or not entry.calls:
+        return []
+    said = _said(entry)
+    return list({hash((is_known, *exchange)) for exchange in (said[:2], said[-2:])})
 
 
 def _are_one(old: _Version, new: _Version) -> bool:
@@ -257,9 +291,14 @@ def _details(entry: Logged) -> set[str]:
     """What a record's calls hold beside their words, which cannot be moved to another version."""
     setting = _setting(entry)
     parts = {name: setting[name] for name in ("the model", "the system prompt")} | {"tool calls": entry.has_tool_calls}
-    if reply := entry.outcome.reply:
-        parts |= {"the cost": reply.cost_usd, "the tokens": reply.output_tokens, "the latency": reply.latency_s}
-    return {name for name, value in parts.items() if value}
+    return {name for name, value in (parts | _usage(entry)).items() if value}
+
+
+def _usage(entry: Logged) -> dict[str, Any]:
+    reply = entry.outcome.reply
+    return (
+        {"the cost": reply.cost_usd, "the tokens": reply.output_tokens, "the latency": reply.latency_s} if reply else {}
+    )
 
 
 def _said(entry: Logged) -> list[str]:
