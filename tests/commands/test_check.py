@@ -627,7 +627,8 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
     settings["system"] = "Help, please."
     spec.dataset[1:] = [case | {"expected": "get"} for case in spec.dataset[1:]]
     result, _ = checked(cli, spec)
-    assert (result["comparisons"][0]["if_right"], result["gate"]["passed"]) == (None, True)
+    (failure,) = result["gate"]["failures"]
+    assert result["comparisons"][0]["if_right"] is None and "expects 'get', which no prompt or tool names" in failure
     spec.dataset[0]["expected"] = "get"
     (failure,) = checked(cli, spec)[0]["gate"]["failures"]
     assert failure.startswith("Every answer now fails called")
@@ -691,6 +692,35 @@ def test_the_losses_of_small_classes_add_up(cli, provider, renamed, fails):
     assert [text.startswith("The 12 cases that had card_") for text in failures] == [True] * fails
 
 
+@pytest.mark.parametrize("form", ["{}", '["{}"]', '[{{"name": "{}"}}]'])
+@pytest.mark.parametrize(
+    ("offered", "answered", "expected", "missing"),
+    [
+        ("fraud_report", "fraud_report", "fraud", "fraud"),
+        ("fraud", "fraud", "fraud_report", "fraud_report"),
+        ("fraud_report", "fraud_report", "fraud_report", None),
+        ("fraud", "fraud", "billing", None),  # a correction
+        ("fraud.", "billing", "fraud", None),  # it may be luck
+        ("scams", "fraud", "fraud", None),  # the model does without the name
+    ],
+)
+def test_a_half_made_rename_of_one_case_fails_the_check(cli, provider, form, offered, answered, expected, missing):
+    def right(prediction: str, label: str) -> bool:
+        return form.format(prediction) == label
+
+    async def task(question: str) -> str:
+        return (await complete(question, system=f"Choose from billing, {names[0]}", model="gpt-4o")).text
+
+    names = ["fraud", "fraud"]
+    provider.respond = lambda call: names[1] if call.body["messages"][-1]["content"] == "0" else "billing"
+    cases = [{"id": n, "question": f"{n}", "label": form.format("billing" if n else "fraud")} for n in range(20)]
+    spec = Eval("cards", cases, task, [right])
+    accepted(cli, spec)
+    names[:], cases[0]["label"] = (offered, answered), form.format(expected)
+    failures = checked(cli, spec)[0]["gate"]["failures"]
+    assert [f"expects '{missing}'" in text for text in failures] == [True] * bool(missing)
+
+
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
     hidden = [
         "sk_live_51Hq8Zr2LmX0aB7cD4eF9gH",
@@ -714,6 +744,19 @@ def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
     assert b"USDC-2024" in written and b"Not provided" in written and b"app.KEY_V2" in written
     assert hidden[0][:26].encode() not in written
     assert not [secret for secret in hidden if secret.encode() in written]
+
+
+@pytest.mark.parametrize(
+    "form", ['{"user": "alice", "password": "VALUE"}', "user | password\nalice | VALUE", "mysql -u alice -pVALUE"]
+)
+@pytest.mark.parametrize("password", ["sunflower", "hunter2"])
+def test_a_plain_password_is_masked_in_the_tools_result_that_names_it(cli, provider, form, password):
+    spec = shop(provider, {"name": "find", "result": form.replace("VALUE", password), "system": "Help."})
+    accepted(cli, spec)
+    assert password in provider.calls[-1].body["messages"][-1]["content"]
+    assert checked(cli, spec)[0]["unchanged"]
+    written = b"".join(path.read_bytes() for path in Path.cwd().rglob("*") if path.is_file())
+    assert b"alice" in written and password.encode() not in written
 
 
 def test_a_bug_in_a_tool_fails_the_check_though_only_new_cases_meet_it(cli, provider):

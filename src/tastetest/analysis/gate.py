@@ -118,11 +118,20 @@ class LostGroups:
     cases: int
 
 
+@dataclass
+class UnofferedName:
+    """A name that a case expects and the model is no longer offered, so that the case now fails a metric."""
+
+    metric: str
+    name: str
+
+
 Failure = (
     WorseOnReplay
     | FailingTool
     | AllFailToday
     | LostGroups
+    | UnofferedName
     | FailedComparison
     | MissingMetric
     | Unscored

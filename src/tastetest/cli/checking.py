@@ -185,7 +185,7 @@ def _apply_gate(
     failures += worse_on_replay(analysis, checked.pairs)
     failures += [FailingTool(name, errors[0], len(errors)) for name, errors in checked.tool_errors.items()]
     failures += map(AllFailToday, checked.all_fail_today)
-    failures += [each for each in checked.lost_groups if each.metric not in checked.all_fail_today]
+    failures += [each for each in checked.lost_names if each.metric not in checked.all_fail_today]
     verdict = gate.describe(failures, has_margin=bool(margins))
     if arguments.html:
         from ..web.library import Selection

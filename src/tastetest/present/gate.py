@@ -14,6 +14,7 @@ from ..analysis.gate import (
     MissingMetric,
     PastFloor,
     StoppedEarly,
+    UnofferedName,
     Unscored,
     WorseOnReplay,
     failing_groups,
@@ -68,6 +69,11 @@ def _reason(failure: Failure) -> str:
             return (
                 f"The {cases:,} cases that had {listed(map(shorten, names))} and passed {metric} now all fail it. "
                 "Look for a change that only some of the code, cases and metric have. If it is meant, accept this run."
+            )
+        case UnofferedName(metric, name):
+            return (
+                f"A case that passed {metric} now fails it, and expects '{name}', which no prompt or tool names. "
+                "Look for a rename that is only half made. If it is meant, accept this run."
             )
         case MissingMetric(run, metric):
             return (

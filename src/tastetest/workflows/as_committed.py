@@ -7,13 +7,13 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from math import comb, log
 
-from ..analysis.gate import LostGroups
+from ..analysis.gate import LostGroups, UnofferedName
 from ..core.call import ToolCall, parse_json
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
 from ..scoring.metric import Metric
@@ -32,6 +32,8 @@ _ERROR = re.compile(
 # Exceptions that come of a bug, where others may be a tool's way to say "not found".
 _BUG = re.compile(r"\b(?:Name|Type|Attribute|Import|ModuleNotFound|UnboundLocal|Syntax|Operational|Programming)Error\b")
 _FEWEST_LOST = 3  # cases. Fewer may be corrections, or luck.
+_NAME = re.compile(r"[^\W\d][\w./&-]*(?: [\w./&-]+){0,3}")
+_QUOTED = re.compile(r"""[\[,:] ?["']([^"']*)["'](?!:)""")  # a value, and not a key
 _WORD = re.compile(r"\w[\w-]*")
 
 ToolCalls = Sequence[ToolCall]
@@ -48,6 +50,11 @@ class TrialPair:
     case: int
     cells: Sequence[str]
     """Those of its case as committed, but for the question."""
+    new_cells: Sequence[str]
+    """The same columns today. Empty where one is gone."""
+    old_request: Callable[[], str]
+    new_request: Callable[[], str]
+    """What the task told the model. It is read only when asked for."""
     has_new_answer: bool = False
     old_calls: ToolCalls = ()
     new_calls: ToolCalls = ()
@@ -124,6 +131,44 @@ def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> li
         if is_beyond_chance:
             found.append(LostGroups(name, names, len(gathered)))
     return found
+
+
+def unoffered_names(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[UnofferedName]:
+    """For each metric, the names that cases now fail on because the model is not offered them, as it was before.
+
+    A name is offered if every request has it, as in a prompt's list of classes. That takes no luck, so one case counts.
+    """
+
+    @cache
+    def was_offered(name: str) -> bool:
+        return all(_has_name(pair.old_request(), name) for pair in pairs)
+
+    found = {}
+    for name, metric in metrics.items():
+        for pair in pairs:
+            score = pair.candidate.scores.get(name, Score(None))
+            passed = metric.is_best(pair.committed.get(name, Score(None)), name)
+            if not passed or score.value is None or metric.is_best(score, name):
+                continue
+            for old, new in zip(map(_names, pair.cells), map(_names, pair.new_cells), strict=True):
+                offered = set(filter(was_offered, old))
+                wanted = offered & new
+                if offered - new:  # these may have taken their place
+                    wanted |= new - old
+                for each in sorted(wanted):
+                    if not _has_name(pair.new_request(), each):
+                        found[name, each] = UnofferedName(name, each)
+    return list(found.values())
+
+
+def _names(cell: str) -> set[str]:
+    """The names that a cell consists of: itself, the items of its list, or the texts in its JSON."""
+    items = _QUOTED.findall(cell) if cell.startswith(("[", "{")) else re.split("[,;|]", cell)
+    return set(filter(_NAME.fullmatch, map(str.strip, items)))
+
+
+def _has_name(request: str, name: str) -> bool:
+    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", request, re.IGNORECASE))
 
 
 def _groups(cells: Mapping[int, Sequence[str]]) -> dict[frozenset[int], str]:

@@ -1,11 +1,12 @@
 """`accept` and `check`: keep a run as its eval's baseline, and run the eval again on that baseline's replies."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..analysis.gate import LostGroups
+from ..analysis.gate import LostGroups, UnofferedName
 from ..analysis.pairing import question_column
 from ..core.call import ToolCall
 from ..core.errors import UsageError, listed
@@ -26,7 +27,7 @@ from ..store.journal import Entry, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
-from .as_committed import TrialPair, all_fail_today, failing_tools, keep_committed_passes, lost_groups
+from .as_committed import TrialPair, all_fail_today, failing_tools, keep_committed_passes, lost_groups, unoffered_names
 from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
@@ -84,7 +85,8 @@ class Checked:
     """By a tool's name, its error in each trial where it has begun to fail."""
     all_fail_today: list[str] = field(default_factory=list)
     """The metrics that most answers passed as committed, and that now give every answer the worst score."""
-    lost_groups: list[LostGroups] = field(default_factory=list)
+    lost_names: Sequence[LostGroups | UnofferedName] = ()
+    """The classes or tools whose cases passed as committed, and now fail."""
 
 
 def accept(path: Path, folder: Path) -> Accepted:
@@ -252,12 +254,22 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     metrics = {bound.metric.name: bound.metric for bound in plan.metrics if not bound.metric.needs_judge}
     unpaired = sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs})  # new or reworded cases
     question = question_column(committed)
-    columns = [committed.texts(name) for name in committed.columns_of(Role.CASE) if name != question]
+    names = [name for name in committed.columns_of(Role.CASE) if name != question]
+    columns = [committed.texts(name) for name in names]
+    new_columns = [candidate.texts(name) if candidate.find(name) else [""] * len(candidate.trials) for name in names]
     trials = []
     for old, new in result.pairs:
         row, case = result.changes.old_rows[old], result.changes.rows[old]
-        cells = [column[row] for column in columns]
-        trial = TrialPair(committed.trials[row].scores, base.trials[old], candidate.trials[new], case, cells)
+        trial = TrialPair(
+            committed.trials[row].scores,
+            base.trials[old],
+            candidate.trials[new],
+            case,
+            cells=[column[row] for column in columns],
+            new_cells=[column[new] for column in new_columns],
+            old_request=cache(partial(_request, old_calls, row)),
+            new_request=partial(_request, new_calls, new),
+        )
         trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
         if unpaired or not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
@@ -267,7 +279,16 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
-    result.lost_groups = lost_groups(trials, metrics)
+    result.lost_names = lost_groups(trials, metrics) or unoffered_names(trials, metrics)
+
+
+def _request(stored: StoredCalls, row: int) -> str:
+    """The prompts, tools and schemas that a row's task sent."""
+    parts = []
+    for call in stored.behind_answer(row) or []:
+        parts += [message.text for message in call.messages if message.role in ("system", "user")]
+        parts.append(as_text(call.settings).replace("\\n", " "))
+    return "\n".join(parts)
 
 
 def _tool_calls(stored: StoredCalls, row: int) -> list[ToolCall]:
