@@ -1,4 +1,4 @@
-"""An answer that a helper may have misread counts as wrong, but no verdict may rest on that."""
+"""An answer that a helper may have misread is marked, and no verdict may rest on its score."""
 
 from pathlib import Path
 
@@ -239,7 +239,7 @@ def test_a_run_with_answers_that_may_be_misread_has_a_range_for_its_score(cli):
     summary = terminal(summarise(load(Path("experiments/free.csv"))))
     assert "correct: 72.0%–99.0% (95% interval 62.5% to 99.8%)" in summary
     assert "50.0%–100.0%" in summary and "75.0%–98.9%" in summary
-    assert "27 failed answers may be misread" in summary
+    assert "27 answers may be misread" in summary
     assert "correct 72.0%–99.0%" in cli("list").out
     (score,) = cli("list", "--json").json["runs"][0]["scores"]
     assert (score["value"], score["if_right"]) == (0.72, 0.99)
@@ -293,7 +293,7 @@ def test_a_loss_does_not_pass_for_a_gain_because_the_base_could_not_be_read(cli)
     assert gate.code == 1
     assert "format may be worse on correct" in gate.out and "60.0%–100.0% to 85.0%, -15.0 to +25.0 points" in gate.out
     assert "rests on answers of the base" in gate.out
-    assert "40 failed answers of free may be misread" in gate.out
+    assert "40 answers of free may be misread" in gate.out
     by_margin = compared(cli, "free", "format", "--margin", "0.05")
     assert (by_margin["no_worse"], by_margin["cases_for_margin"]) == (False, None)
 

@@ -219,7 +219,7 @@ class ClassBoard(Scoreboard):
             if guesses:
                 ways.append(self.answers(guesses))
         if len(ways) > 1:
-            given, if_right = ways
+            given, if_right = ways[:2]
             ways.append(given.at_lowest((given.predicted == NO_CLASS) & (if_right.predicted != NO_CLASS)))
         return ways
 

@@ -476,7 +476,7 @@ def _compare(
         overall.p_adjusted = reverse.on(in_draw_order(after, order)).p_adjusted
 
     if outdated := board.passed_as_committed():  # a rename gains nothing
-        gained, lost = _gained_and_lost(board.with_right(base, outdated).by_case(), after, board.direction)
+        gained, lost = _gained_and_lost(board.flipped(base, outdated).by_case(), after, board.direction)
     else:
         gained, lost = _gained_and_lost(before, after, board.direction)
     every_case = base_cases | candidate_cases

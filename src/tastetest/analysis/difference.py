@@ -189,6 +189,10 @@ def held_to_all(result: Difference, others: Sequence[Difference], direction: int
     agree = min(gains) > 0 or max(gains) < 0
     shown = [min(each.p_adjusted, each.most_cases_p_adjusted) for each in readings]
     held = replace(result, if_right=(others[0].base_mean or 0, others[0].candidate_mean or 0))
+    worst = min if direction > 0 else max
+    if_wrong = worst(each.base_mean or 0 for each in readings), worst(each.candidate_mean or 0 for each in readings)
+    if if_wrong != (result.base_mean or 0, result.candidate_mean or 0):
+        held.if_wrong = if_wrong
     changes = [round(each.difference or 0, 12) for each in readings]
     held.difference_range = min(changes), max(changes)
     losses = [p_value for p_value, gain in zip(shown, gains, strict=True) if gain < 0]

@@ -290,7 +290,7 @@ def _past_floor(analysis: Analysis, name: str, floor: float) -> Iterator[Failure
             yield Unscored(candidate.run, metric, candidate.unscored)
         # Usage has no worst score to stand in for what is not known.
         mean = scoreboard.overall(candidate) if scoreboard.usage else scoreboard.at_worst(candidate)
-        if mean and _is_past(scoreboard, mean.value, floor):
+        if mean and _is_past(scoreboard, mean.at_least, floor):
             yield PastFloor(candidate.run, scoreboard, mean, floor)
 
 

@@ -33,7 +33,12 @@ class Mean:
     if_right: float | None = None
     """Its value if the answers that may be misread are right, which the interval covers. None if there are none."""
     if_wrong: float | None = None
-    """For macro-F1: its value if they name wrong classes, which costs more than naming none."""
+    """Its value if they are all wrong, where some passed. For macro-F1, if they name wrong classes and not none."""
+
+    @property
+    def at_least(self) -> float:
+        """The worst that it can be, however the answers are read."""
+        return self.value if self.if_wrong is None else self.if_wrong
 
 
 def either_way(means: Sequence[Mean]) -> Mean:
@@ -127,6 +132,7 @@ class Reliability:
     any_rate: float
     """pass@k: the share of cases that pass in at least one repeat."""
     any_rate_if_right: float | None = None
+    any_rate_if_wrong: float | None = None
 
 
 @dataclass(eq=False)
@@ -207,7 +213,7 @@ class Scoreboard:
         cluster_of: Mapping[Hashable, str] | None = None,
     ) -> None:
         self._misread: dict[ScoredRun, Rows] = {}
-        self._with_right: dict[tuple[ScoredRun, Rows], ScoredRun] = {}
+        self._flipped: dict[tuple[ScoredRun, Rows], ScoredRun] = {}
         self.cluster_of = cluster_of or {}
         self.metric = metric
         self.score_column = metric
@@ -277,10 +283,10 @@ class Scoreboard:
         return self.high if self.direction > 0 else self.low
 
     def misread(self, scores: ScoredRun) -> Rows:
-        """The rows of a run that count as wrong, but whose answer may be misread. Labels overrule such marks."""
+        """The rows of a run whose answer may be misread, whether they passed or not. Labels overrule such marks."""
         if scores not in self._misread:
             marked = [] if self.correction else scores.run.misread_rows(self.score_column)
-            self._misread[scores] = frozenset(row for row in marked if scores.values[row] not in (None, self.best))
+            self._misread[scores] = frozenset(row for row in marked if scores.values[row] is not None)
         return self._misread[scores]
 
     def passed_as_committed(self) -> Rows:
@@ -289,39 +295,55 @@ class Scoreboard:
         errors = {row: base.run.trials[row].scores[self.score_column].error for row in self.misread(base)}
         return frozenset(row for row, error in errors.items() if error == PASSED_AS_COMMITTED)
 
-    def with_right(self, scores: ScoredRun, rows: Rows) -> ScoredRun:
-        """A run's scores, with these rows at the best score."""
+    def flipped(self, scores: ScoredRun, rows: Rows) -> ScoredRun:
+        """A run's scores, with these rows at the best score or, if they have that, at the worst."""
         if not rows:
             return scores
-        if (scores, rows) not in self._with_right:
-            values = [self.best if row in rows else value for row, value in enumerate(scores.values)]
-            self._with_right[scores, rows] = replace(scores, values=values)
-        return self._with_right[scores, rows]
+        if (scores, rows) not in self._flipped:
+            values = list(scores.values)
+            for row in rows:
+                values[row] = self.worst if values[row] == self.best else self.best
+            self._flipped[scores, rows] = replace(scores, values=values)
+        return self._flipped[scores, rows]
+
+    def _failed_and_passed(self, scores: ScoredRun) -> tuple[Rows, Rows]:
+        """The `misread` rows that fall short, and those that have the best score."""
+        rows = self.misread(scores)
+        passed = frozenset(row for row in rows if scores.values[row] == self.best)
+        return rows - passed, passed
 
     def readings(self, scores: ScoredRun) -> list[ScoredRun]:
-        """A run's scores as they stand, and then, if any answers may be misread, with those right."""
-        rows = self.misread(scores)
-        return [scores, self.with_right(scores, rows)] if rows else [scores]
+        """A run's scores as they stand. If answers may be misread, then with those right, and wrong if any passed."""
+        failed, passed = self._failed_and_passed(scores)
+        if passed:
+            return [scores, self.flipped(scores, failed), self.flipped(scores, passed)]
+        return [scores, self.flipped(scores, failed)] if failed else [scores]
 
     def other_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[ScoredRun, ScoredRun]]:
         """The other scores of two runs on which a result must hold.
 
-        The answers that may be misread are right in both runs, and then in each alone. Where both runs gave the same
-        words, it is right in both or in neither.
+        The answers that may be misread are right in both runs, in each alone, and then in neither. Where both runs gave
+        the same words, it is right in both or in neither.
         """
         runs = base, candidate
-        old, new = map(self.misread, runs)
-        if not old and not new:
+        if not any(map(self.misread, runs)):
             return []
         before, after = (
             {row: (each.keys[row], *each.run.trials[row].output.text.split()) for row in self.misread(each)}
             for each in runs
         )
         shared = set(before.values()) & set(after.values())
-        same_in_old = frozenset(row for row in old if before[row] in shared)
-        same_in_new = frozenset(row for row in new if after[row] in shared)
-        right = dict.fromkeys([(old, new), (old, same_in_new), (same_in_old, new)])
-        return [(self.with_right(base, of_base), self.with_right(candidate, own)) for of_base, own in right]
+        same_in_old = frozenset(row for row in before if before[row] in shared)
+        same_in_new = frozenset(row for row in after if after[row] in shared)
+        (old_failed, old_passed), (new_failed, new_passed) = map(self._failed_and_passed, runs)
+        flips = [
+            (old_failed, new_failed),
+            (old_failed, (new_failed & same_in_new) | (new_passed - same_in_new)),
+            ((old_failed & same_in_old) | (old_passed - same_in_old), new_failed),
+        ]
+        if old_passed or new_passed:
+            flips.append((old_passed, new_passed))
+        return [(self.flipped(base, old), self.flipped(candidate, new)) for old, new in dict.fromkeys(flips)]
 
     def means_on(self, scores: ScoredRun, cases: Collection[Hashable]) -> list[float]:
         """A run's mean on those of `cases` that it scored, under each of its `readings`. Empty if it scored none."""
@@ -465,10 +487,10 @@ def reliability(scoreboard: Scoreboard, scores: ScoredRun) -> Reliability | None
     given, *others = (_reliability(scoreboard, reading, k) for reading in scoreboard.readings(scores))
     if not others:
         return given
-    (if_right,) = others
-    surely_flaky = set(given.flaky)
-    flaky = [key for key in if_right.flaky if key in surely_flaky]
-    return Reliability(k, either_way([given.rate, if_right.rate]), flaky, given.any_rate, if_right.any_rate)
+    flaky = set(given.flaky).intersection(*(each.flaky for each in others))
+    rate = either_way([each.rate for each in (given, *others)])
+    in_order = [key for key in others[0].flaky if key in flaky]
+    return Reliability(k, rate, in_order, given.any_rate, *(each.any_rate for each in others))
 
 
 def _reliability(scoreboard: Scoreboard, scores: ScoredRun, k: int) -> Reliability:

@@ -229,7 +229,7 @@ class OverviewScore:
     if_right: float | None = None
     """The mean if the answers that may be misread are right. None if there are none."""
     if_wrong: float | None = None
-    """For macro-F1: its value if they name wrong classes."""
+    """The mean if they are wrong, where that is not `value`."""
 
 
 @dataclass
@@ -375,7 +375,7 @@ class Run:
         return count
 
     def misread_rows(self, metric: str) -> list[int]:
-        """The rows that count as wrong on a metric, but whose answer may be misread."""
+        """The rows whose answer a metric may have misread."""
         scores = (trial.scores.get(metric) for trial in self.trials)
         return [row for row, score in enumerate(scores) if score and score.may_be_misread]
 

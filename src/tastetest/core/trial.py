@@ -72,7 +72,7 @@ class Usage:
 
 
 MAY_BE_MISREAD = "may be misread"
-"""The `error` of a failed score that would be the best if a helper had read the answer another way. CSVs hold it."""
+"""The `error` of a score that another reading of the answer makes the best, or no longer the best. CSVs hold it."""
 PASSED_AS_COMMITTED = "passed as committed"
 """In a `check`: the `error` of a baseline's answer that fails today's grading, but may have been right for its code."""
 
@@ -90,7 +90,7 @@ class Score(NamedTuple):
 
     @property
     def may_be_misread(self) -> bool:
-        """Whether it counts as wrong, but no verdict may rest on that."""
+        """Whether no verdict may rest on it."""
         return self.error in (MAY_BE_MISREAD, PASSED_AS_COMMITTED)
 
     @property

@@ -128,8 +128,9 @@ def _alone(analysis: Analysis) -> Iterator[Claim]:
         if key in analysis.group_of and board.has_case_scores:
             by_group[analysis.group_of[key]].append(key)
     means = {group: board.means_on(scores, keys) for group, keys in by_group.items()}
-    if len({own[-1] for own in means.values()}) > 1:  # a category is not weak for being hard to read
-        group = min(means, key=lambda group: means[group][-1] * board.direction)
+    at_best = {group: max(mean * board.direction for mean in own) for group, own in means.items()}
+    if len(set(at_best.values())) > 1:  # a category is not weak for being hard to read
+        group = min(at_best, key=lambda group: at_best[group])
         figure = f"{score_text(board, *means[group])} on {plural(len(by_group[group]), 'case')}"
         yield Claim(f"It is weakest in {shorten(group)}: {figure}.", "note", run, board.metric, group, "failures")
 
@@ -165,7 +166,7 @@ def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run])
 
 def _could_lead(board: Scoreboard, rank: Rank, best: Rank) -> bool:
     """Whether a run would be level with the best, or ahead, if its answers that may be misread are right."""
-    return rank.mean.if_right is not None and (rank.mean.if_right - best.mean.value) * board.direction >= 0
+    return rank.mean.if_right is not None and (rank.mean.if_right - best.mean.at_least) * board.direction >= 0
 
 
 def _unscored_share(board: Scoreboard, rank: Rank) -> float:

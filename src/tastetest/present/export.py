@@ -130,6 +130,7 @@ def _rank(analysis: Analysis, rank: Rank) -> dict[str, Any]:
         "n": rank.mean.cases,
         "mean": rank.mean.value,
         "if_right": rank.mean.if_right,
+        "if_wrong": rank.mean.if_wrong,
         "interval": rank.mean.interval,
         "shown_worse": rank.shown_worse,
         "could_be_worse_by": rank.could_be_worse_by,

@@ -231,8 +231,8 @@ def classes_json(board: ClassBoard, scores: ScoredRun) -> dict[str, Any]:
 def describe_reliability(subject: str, result: Reliability, questions: Mapping[Hashable, str]) -> Iterator[str]:
     """pass^k and the flaky cases. `subject` is the name of the metric, or of the run."""
     low, high = result.rate.interval
-    always = number_text(result.rate.value, result.rate.if_right, pass_fail=True)
-    once = number_text(result.any_rate, result.any_rate_if_right, pass_fail=True)
+    always = number_text(result.rate.value, result.rate.if_right, result.rate.if_wrong, pass_fail=True)
+    once = number_text(result.any_rate, result.any_rate_if_right, result.any_rate_if_wrong, pass_fail=True)
     yield (
         f"{subject} passes all {result.k} repeats in {always} of cases "
         f"(pass^{result.k}; 95% interval {low:.1%} to {high:.1%}), "
@@ -280,7 +280,7 @@ def metric_lines(scoreboard: Scoreboard) -> Iterator[str]:
     rate = scoreboard.pass_rate(scores)
     if rate:
         interval = f"95% interval {rate.interval[0]:.1%} to {rate.interval[1]:.1%}"
-        share = number_text(rate.value, rate.if_right, pass_fail=True)
+        share = number_text(rate.value, rate.if_right, rate.if_wrong, pass_fail=True)
         yield f"{metric} pass rate at {scoreboard.scale.pass_at:g}: {share} ({interval})"
     repeated = reliability(scoreboard, scores)
     if repeated:

@@ -203,7 +203,7 @@ def doubt_text(board: Scoreboard) -> str:
 
 def misread_text(metric: str, count: int, run: Run | None = None) -> str:
     """Say why a metric's figure is a range, and what to do about it. `run` is named if it is one of several."""
-    answers = plural(count, "failed answer")
+    answers = plural(count, "answer")
     if run:
         answers += f" of {run.name}"
     return f"{answers} may be misread (see `error`), so {metric} is given as a range. {ASK_FOR_A_MARK}"

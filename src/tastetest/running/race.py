@@ -31,6 +31,7 @@ class _Value(NamedTuple):
     """A trial's score on the first metric."""
 
     given: float
+    """The worst score if its answer passed, but may be misread."""
     if_right: float
     """The best score if its answer may be misread, and else the same."""
     wording: str = ""
@@ -124,6 +125,8 @@ class Race:
             if score.may_be_misread:
                 direction, worst = _direction_and_worst(self._metric)
                 if_right = worst + direction * self._span
+                if given == if_right:  # it passed
+                    given = worst
             value = _Value(given, if_right, wording(trial) if score.meant else "", score.meant)
         self._uncounted[case][variant.name].append(value)
         while self._running and self._next_case_is_complete():

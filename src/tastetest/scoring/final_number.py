@@ -20,10 +20,10 @@ from .numbers import (
     readings_of_points,
     spell_scales,
 )
-from .parsing import Mark, helper_notes, json_objects, marks, note_runners_up, reader
-from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, ends_in_other_bold, last_sentence
+from .parsing import Mark, helper_notes, json_objects, marks, note_open_claims, note_runners_up, reader
+from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, conclusion, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
-from .rivals import goes_on
+from .rivals import goes_on, open_claims
 
 _MAX_WORKING_CHARS = 10_000
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
@@ -194,10 +194,15 @@ def _answer(text: str) -> float | None:
     note_runners_up(guesses(reply))
     if ends_in_expression(answer) or _is_cut_in_a_formula(answer):
         return None
-    value = concluded_number(plain_math(answer))
-    afterwards = plain_math(_RETRACTION.split(answer)[-1])
-    if value is not None and _RETRACTION.search(answer) and concluded_number(afterwards) not in (None, value):
+    pick = conclusion(plain_math(answer))
+    if pick is None:
         return None
+    value = exact_value(pick.number)
+    afterwards = plain_math(_RETRACTION.split(answer)[-1])
+    if _RETRACTION.search(answer) and concluded_number(afterwards) not in (None, value):
+        return None
+    if not any(value in fields.values() for fields in json_objects(reply)):
+        note_open_claims(open_claims(pick))
     return value
 
 
@@ -400,6 +405,8 @@ def _in_prose(sentence: str, stated: str, working: str) -> float | None:
     if not _is_bold(number) and "=" not in sentence:  # the rest of the paragraph may go on to another result
         if any(exact_value(later) != exact_value(number) for later in NUMBER.finditer(rest)):
             return None
+    if pick := conclusion(sentence):
+        note_open_claims(open_claims(pick))
     return exact_value(number)
 
 

@@ -23,7 +23,7 @@ If you change what it returns for any reply, raise its number in `HELPER_VERSION
 import json
 import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import wraps
@@ -117,6 +117,10 @@ class HelperNotes:
     """What else the text that a helper is now reading may mean."""
     other_readings: dict[tuple[str, str], Iterable[object]] = field(default_factory=dict)
     """The runners-up, by a helper's name and a text."""
+    open_claims: Sequence[object] = ()
+    """Those of the runners-up that the text may just as well mean, so that even a pass is in doubt."""
+    unsettled: dict[tuple[str, str], Sequence[object]] = field(default_factory=dict)
+    """The open claims, by a helper's name and a text."""
     assumed: dict[tuple[str, str], object] = field(default_factory=dict)
     """Set beforehand. By a helper's name and a text, what that helper is to read in it."""
 
@@ -146,7 +150,9 @@ def reader(helper: Callable[Concatenate[str, P], T]) -> Callable[Concatenate[str
             if notes.runners_up:
                 key, others = (helper.__name__, text), (other for other in notes.runners_up if other != value)
                 notes.other_readings[key] = chain(notes.other_readings.get(key, ()), others)
-                notes.runners_up = ()
+                if notes.open_claims and value is not None:
+                    notes.unsettled[key] = notes.open_claims
+                notes.runners_up = notes.open_claims = ()
         return value
 
     return cast("Callable[Concatenate[str, P], T]", read)
@@ -244,7 +250,13 @@ def introduces_correction(prose: str) -> bool:
 def note_runners_up(values: Iterable[object]) -> None:
     """Tell the run what else the text may mean, in place of anything noted before. They are read only if it fails."""
     if notes := helper_notes.get():
-        notes.runners_up = values
+        notes.runners_up, notes.open_claims = values, ()
+
+
+def note_open_claims(values: Iterable[object]) -> None:
+    """Tell the run, if there is one, which of the runners-up the text may just as well mean."""
+    if notes := helper_notes.get():
+        notes.open_claims = list(dict.fromkeys(values))
 
 
 def note_doubt() -> None:

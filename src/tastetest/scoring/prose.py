@@ -11,6 +11,7 @@ from .clues import (
     LIST_ITEM,
     OPENS_A_CONCLUSION,
     SUPPOSES,
+    Pick,
     bold_numbers,
     choose,
     figure_of,
@@ -80,6 +81,12 @@ _ANSWERS_IN_WORDS = re.compile(
 
 
 def concluded_number(text: str) -> float | None:
+    """The value of a reply's `conclusion`."""
+    pick = conclusion(text)
+    return exact_value(pick.number) if pick else None
+
+
+def conclusion(text: str) -> Pick | None:
     """The number that a reply ends on, or that it opens with and then explains. None if that is in doubt."""
     if len(text) > 2 * _MAX_CHARS:
         text = f"{text[:_MAX_CHARS].rpartition(' ')[0]}\n{text[-_MAX_CHARS:].partition(' ')[2]}"
@@ -94,7 +101,7 @@ def concluded_number(text: str) -> float | None:
         return None
     in_bold = [sentence for sentence in sentences if bold_numbers(sentence[0])]
     pick = choose(text, sorted({sentence.span() for sentence in [sentences[0], *in_bold[-1:], *sentences[-2:]]}))
-    return exact_value(pick.number) if pick and not is_contested(pick) else None
+    return pick if pick and not is_contested(pick) else None
 
 
 def answer_in(sentence: str, before: str) -> re.Match[str] | None:

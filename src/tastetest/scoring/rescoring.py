@@ -1,10 +1,10 @@
 """Runs a metric again, to see what its score owes to how a helper read the answer.
 
-It may be a pass only because `None == None`, or a fail only because the answer was not read as it was meant.
+It may pass only because `None == None`, and may pass or fail only because the answer was not read as it was meant.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 
 from ..core.trial import MAY_BE_MISREAD, Score, Trial
 from .classification import Classification
@@ -83,28 +83,35 @@ async def with_misreadings_marked(
     arguments: Mapping[str, object],
     rerun: Rerun,
 ) -> dict[str, Score]:
-    """The `scores`, with a mark on each that falls short, but that another reading of the answer makes the best."""
-    short = {
-        column for column, score in scores.items() if score.value is not None and not metric.is_best(score, column)
-    }
-    if not short:
-        return scores
-    cells = [cell for cell in arguments.values() if isinstance(cell, str) and cell != answer]
+    """The `scores`, with a mark on each that another reading of the answer makes the best, or no longer the best."""
+    scored = {column for column, score in scores.items() if score.value is not None}
+    best = {column for column in scored if metric.is_best(scores[column], column)}
     marked = dict(scores)
-    for (helper, text), values in notes.other_readings.items():
-        if text != answer and any(text.strip() in cell for cell in cells):
-            continue  # it is the expected answer that was read
-        for value in values:
-            for column, score in (await rerun(HelperNotes(assumed={(helper, text): value}), {})).items():
-                if column in short and metric.is_best(score, column):
-                    short.remove(column)
+    for columns, readings in ((scored - best, notes.other_readings), (set(best), notes.unsettled)):
+        if not columns:
+            continue
+        for key, value in _of_the_answer(readings, answer, arguments):
+            for column, score in (await rerun(HelperNotes(assumed={key: value}), {})).items():
+                if column in columns and metric.is_best(score, column) != (column in best):
+                    columns.remove(column)
                     # A reply that names a label may mean it, whatever the same words meant in other cases.
                     is_named = isinstance(value, str) and set(words(value.replace("_", " "))) <= set(words(answer))
                     meant = "" if is_named else _as_class(metric, value)
                     marked[column] = scores[column]._replace(error=MAY_BE_MISREAD, meant=meant)
-            if not short:
-                return marked
+            if not columns:
+                break
     return marked
+
+
+def _of_the_answer(
+    readings: Mapping[tuple[str, str], Iterable[object]], answer: str, arguments: Mapping[str, object]
+) -> Iterator[tuple[tuple[str, str], object]]:
+    """Each reading after its key, but for those of an expected answer."""
+    cells = [cell for cell in arguments.values() if isinstance(cell, str) and cell != answer]
+    for (helper, text), values in readings.items():
+        if text == answer or not any(text.strip() in cell for cell in cells):
+            for value in values:
+                yield (helper, text), value
 
 
 def _as_class(metric: Metric, value: object) -> str:

@@ -2,14 +2,16 @@
 
 A wrong reply often has the right number too, as a step or in a remark. To pick that one would pass it unseen, whereas
 a right reply that gives None is marked as one that may be misread. So a pick stands only if every other number is
-accounted for, whatever the clues weigh.
+accounted for, whatever the clues weigh. A step may still be what was asked for, which `open_claims` is about.
 """
 
 import re
+from collections.abc import Iterator
 from itertools import takewhile
 
 from .clues import (
     CONCLUDES,
+    EQUALS,
     OPENS_A_CONCLUSION,
     Mention,
     Pick,
@@ -48,6 +50,40 @@ _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actual
 _CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
+# A word that may say what a number counts, unlike those that only join sums.
+_NAMING_WORD = re.compile(
+    r"(?<![\w\\])(?!(?:step|first|second|third|next|then|now|finally|so|thus|therefore|and|we|gets?|is|gives|x)\b)"
+    r"[^\W\d_]",
+    re.IGNORECASE,
+)
+
+
+def open_claims(pick: Pick) -> Iterator[float]:
+    """The other numbers that a reply states, if it does not single out the pick by bold type or by saying it again.
+
+    Only the question shows which of them is its answer: "There are 12 cows. That leaves 20 - 12 = 8 chickens."
+    """
+    number, sentence = pick
+    reply, start = sentence.before + sentence.text + sentence.after, len(sentence.before)
+    value, mentions = exact_value(number), mentions_in(reply)
+    if not _NAMING_WORD.search(reply) or value in map(exact_value, bold_numbers(reply)):
+        return
+    operands = {mention.start for mention in mentions if mention.is_operand}
+    stated = [each for each in NUMBER.finditer(reply) if each.start("digits") not in operands]
+    results = {mention.start for mention in mentions if mention.is_result}
+    if not EQUALS.search(sentence.text):
+        elsewhere = [each for each in stated if not start <= each.start() < start + len(sentence.text)]
+        last_result = [each for each in elsewhere if each.start("digits") in results][-1:]
+        is_restated = value in map(exact_value, last_result + elsewhere[-1:])
+        if is_restated or not _NAMING_WORD.search(sentence.text):
+            return
+    for other in stated:
+        is_in_its_clause = start <= other.start() < start + len(sentence.text) and " and " not in sentence.text
+        if is_in_its_clause and is_subordinate(other) and other.start("digits") not in results:
+            continue
+        claim = exact_value(other)
+        if claim is not None and claim != value:
+            yield claim
 
 
 def is_contested(pick: Pick) -> bool:

@@ -1,0 +1,133 @@
+"""A pass that comes only of taking a working's last result keeps its score, but no verdict may rest on it."""
+
+from pathlib import Path
+
+import pytest
+from support.helpers import column
+
+from tastetest import Eval, final_number
+
+CASES = [{"id": n, "question": str(n), "expected": n + 100} for n in range(60)]
+
+
+def correct(prediction: str, expected: float) -> bool:
+    return final_number(prediction) == expected
+
+
+def reply(case, *, open_ended=(), wrong=(), thing="chickens"):
+    number = case + (500 if case in wrong else 100)
+    if case in open_ended:
+        return f"There are 12 cows. That leaves {number + 12} - 12 = {number} {thing}."
+    return f"Answer: {number}"
+
+
+def run(name, options=None, **replies):
+    def answer(question: str) -> str:
+        return reply(int(question), **replies)
+
+    Eval("farm", CASES, answer, [correct]).run(name=name, out=Path.cwd(), **options or {})
+
+
+def scored(text, metric=correct, expected=8):
+    row = Eval("a", [{"question": text, "expected": expected}], lambda question: question, [metric]).run().iloc[0]
+    return row[metric.__name__], str(row["error"]).endswith("may be misread")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "There are 12 cows. That leaves 20 - 12 = 8 chickens.",
+        "There are 12 cows. So there are 20 - 12 = 8 chickens.",
+        "Cows: 24 / 2 = 12\nChickens: 20 - 12 = 8",
+        "The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
+        "There are 12 cows and 20 - 12 = 8 chickens.",
+        "Of 20 animals, 24 / 2 = 12 are cows. Therefore the chickens number 8.",
+        "Each share is 8. Ben gets 2 × 8 = 16. Ana gets 24 - 16 = 8.",
+        "The gap is 50 - 58 = -8. Thus, John earned $8 less than Jill.",
+        "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
+    ],
+)
+def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(text):
+    assert final_number(text) == 8
+    assert scored(text) == (1, True)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "There are 8 chickens.",
+        "She has 20 - 12 = 8 chickens.",
+        "Two coops of 4 hens hold 2 × 4 = 8.",
+        "Step 1: 3 × 4 = 12. Then 20 - 12 = 8.",
+        "There are 12 cows. That leaves 20 - 12 = **8** chickens.",
+        "There are 12 cows, and 20 - 12 = 8.\nTherefore, there are 8 chickens.",
+        "There are 12 cows, and 20 - 12 = 8 is what the 1 farm has left.\nTherefore, there are 8 chickens.",
+        "There are 12 cows, and 20 - 12 = 8.\nA: 8",
+        "There are 12 cows, and 20 - 12 = 8.\nAnswer: She has 20 - 12 = 8 chickens.",
+        '{"why": "There are 12 cows. That leaves 20 - 12 = 8.", "chickens": 8}',
+    ],
+)
+def test_a_number_that_the_reply_singles_out_passes_with_none(text):
+    assert scored(text) == (1, False)
+
+
+def test_a_pass_is_not_marked_if_the_other_number_would_pass_too_or_is_in_the_expected_answer():
+    def near(prediction: str, expected: float) -> bool:
+        return abs(final_number(prediction) - expected) < 5
+
+    def same(prediction: str, expected: str) -> bool:
+        return final_number(prediction) == final_number(expected)
+
+    text = "There are 12 cows. That leaves 20 - 12 = 8 chickens."
+    assert scored(text, near) == (1, False)
+    assert scored("Answer: 8", same, text) == (1, False)
+
+
+def test_a_gain_that_rests_on_such_passes_gets_no_verdict_and_a_wider_one_does(cli):
+    run("a", wrong=range(30))
+    run("b", open_ended=range(30))
+    run("c", open_ended=range(3))
+    assert column("b", "correct") == ["1"] * 60
+    (close,) = cli("compare", "a", "b", "--json").json["comparisons"]
+    assert (close["verdict"], close["rests_on_reading"], close["difference_range"]) == ("unclear", True, [0, 0.5])
+    assert (close["candidate_mean"], close["if_wrong"]) == (1, [0.5, 0.5])
+    assert "50.0%–100.0%" in cli("compare", "a", "b").out
+    assert "50.0%–100.0%" in cli("list").out
+    assert cli("compare", "a", "c", "--json").json["comparisons"][0]["verdict"] == "better"
+
+
+def test_such_passes_of_the_base_give_no_loss_but_fail_the_gate(cli):
+    run("a", open_ended=range(30))
+    run("b", wrong=range(30))
+    ran = cli("compare", "a", "b", "--gate", "--json")
+    assert (ran.json["comparisons"][0]["verdict"], ran.code) == ("unclear", 1)
+
+
+def test_the_same_words_in_both_runs_are_right_or_wrong_together(cli):
+    run("a", open_ended=range(30), wrong=range(40, 60))
+    run("b", open_ended=range(30))
+    run("c", open_ended=range(30), thing="hens")
+    assert cli("compare", "a", "b", "--json").json["comparisons"][0]["verdict"] == "better"
+    assert cli("compare", "b", "c", "--json").json["comparisons"][0]["difference_range"] == [-0.5, 0.5]
+
+
+def test_a_floor_must_hold_without_such_passes(cli):
+    run("a", open_ended=range(30))
+    assert cli("compare", "a", "--floor", "0.5").code == 0
+    ran = cli("compare", "a", "--floor", "0.9")
+    assert ran.code == 1 and "could not be checked" in ran.out + ran.err
+
+
+def test_the_share_that_always_passes_is_a_range_too(cli):
+    run("a", {"repeats": 2}, open_ended=range(30))
+    assert cli("compare", "a", "--floor", "0.5").out.count("50.0%–100.0%") >= 3
+
+
+@pytest.mark.parametrize(("open_ended", "stops_early"), [((), True), (range(60), False)])
+def test_such_passes_win_no_race(cli, open_ended, stops_early):
+    def answer(question: str, size: str = "small") -> str:
+        return reply(int(question), wrong=range(60)) if size == "small" else reply(int(question), open_ended=open_ended)
+
+    spec = Eval("farm", CASES, answer, [correct])
+    runs = cli("--set", "size=small", "--set", "size=large", "--race", "--json", on=spec).json["runs"]
+    assert (min(each["rows"] for each in runs) < 60) == stops_early
