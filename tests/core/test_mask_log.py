@@ -202,6 +202,10 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         " name | type\n-----+----\n password | varchar(255)",
         "user,password\nal,<password1>",
         "| Reset password | Step2 |",
+        "| Topic | Tickets |\n|--|--|\n| Billing | 1200 |\n| Password | 3400 |",
+        "| Field | Value |\n|--|--|\n| Password | Minimum 8 characters |\n| Password | /help/reset |",
+        "| Pin | Use |\n|--|--|\n| 17 | GPIO |\n| GPIO4 | clock |",
+        "Forgot your password: click here\npassword: required",
         '[{"required": ["user", "password"]}, {"required": ["city", "date"]}]',
         "| name | password |\n|--|--|\n| al | NULL |\n| bo | Not set |",
         "echo $password | base64",
@@ -251,6 +255,10 @@ def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_betw
         "| Field | Value |\n|---|---|\n| **Password** | `VALUE` |",
         "| Password | VALUE |\n| User | al |",
         "password,user\nVALUE,alice",
+        "user;password\nal;VALUE",
+        "user,password,note\nal,VALUE",
+        "| User | Temporary password |\n|---|---|\n| al | VALUE |",
+        "<table><tr><th>User</th><th>Password</th></tr>\n<tr>\n <td>al</td>\n <td>VALUE</td>\n</tr></table>",
         "user,al\npassword,VALUE\nhost,local",
         "   user  password\n0    al  VALUE",
         "insert into users (name, password) values ('al', 'VALUE');",
@@ -259,6 +267,20 @@ def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_betw
 )
 def test_a_cell_under_a_passwords_name_is_masked_though_it_is_a_word(form, password):
     assert mask_log(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
+
+
+@pytest.mark.parametrize(
+    ("form", "secret"),
+    [
+        ("db:\n  password: VALUE\n  host: local", "sunflower"),
+        ("PIN: VALUE", "7391"),
+        ('{"pin": "VALUE"}', "6642"),
+        ("user,passcode\nal,VALUE", "6642"),
+        ('user,password\nal,"VALUE"', "sun,flower"),
+    ],
+)
+def test_a_plain_setting_or_a_pin_is_masked(form, secret):
+    assert mask_log(form.replace("VALUE", secret)) == form.replace("VALUE", "<masked:logged>")
 
 
 @pytest.mark.parametrize("password", ["pa*ss1", "a;b!cd"])

@@ -3,6 +3,7 @@
 `secrets.py` remembers them, masks them and puts them back.
 """
 
+import csv
 import json
 import re
 from collections.abc import Iterator
@@ -40,9 +41,9 @@ _PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut 
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
-_PASSWORD = r"passw(?:or)?d|passphrase|(?:db_|smtp_|mail_|require)pass"
+_PASSWORD = r"passw(?:or)?d|passphrase|passcode|(?:db_|smtp_|mail_|require)pass"
 _LOGGED_WORDS = (
-    rf"{_PASSWORD}|pwd|secret"
+    rf"{_PASSWORD}|pwd|(?<![a-z])pin(?:_code)?|secret"
     r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
 )
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
@@ -50,7 +51,7 @@ _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is on
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
 _LOGGED_HINT = re.compile(
     rf"""{_PASSWORD}|identified by| login |access.key|(?:{_LOGGED_WORDS})"""
-    rf"""\\*["'*`]*(?:\s*[:=|│]| is\b|,(?! \w)|[\t\r\n]|\\[trn]|  |{_THEN_ITS_VALUE})"""
+    rf"""\\*["'*`]*(?:\s*[:=|│;]|</t[dh]>| is\b|,(?! \w)|[\t\r\n]|\\[trn]|  |{_THEN_ITS_VALUE})"""
 )
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
@@ -73,23 +74,27 @@ _MARKED_PASSWORD = re.compile(  # in XML, in a command, or in a line of .pgpass
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
     r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
-_CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r" {2,}")]
-_QUOTED_CELL = re.compile(r'(?<![^,])"[^",]*,[^"]*"(?![^,\r])')  # with commas that end no cell
+_CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r";(?! |$)", r" {2,}")]
+_HTML_CELL = re.compile(r"(?:</t[dh]>\s*)?<t[dh]\b[^<>]*>")
+_HTML_ROW = re.compile(r"(?:</t[dh]>\s*)?</tr>\s*|<tr\b[^<>]*>\s*")
 _LIST = re.compile(r"[(\[]([^()\[\]\n]{3,500})[)\]]")
 _BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
-_WORD = re.compile(r"""[^\s"'`*,;|│\\]+""")
+_WORD = re.compile(r"""[^\s"'`*,;|│<>\\]+""")
 _FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
+_COLUMN_NAME = re.compile(r"[\w-]+ pass(?:word|code)", re.IGNORECASE)  # "Temporary password"
+_HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE)
 _RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
 _MIN_CELL_CHARS = 4
-_NO_WORD = re.compile(r"[\d!@#%^&]")
+_NO_WORD = re.compile(r"(?!\d+\Z)\S*[\d!@#%^&]\S*")
 _HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNORECASE)
 # What a table says about a password, or its type. Any other cell under that name is taken for one.
 _DESCRIPTION = re.compile(
-    r"(?:the|an?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|true|false|n/a|empty|unset|set|reset"
+    r"(?:/\S*|the|an?|at|min\w*|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|true|false|n/a|empty|unset|set|reset"
     r"|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled|2FA(?:-\w+)?"
-    r"|str|string|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?)(?![^\s,])",
+    r"|str|string|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password)(?![^\s,])",
     re.IGNORECASE,
 )
+_IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w{4,}\s*")  # a line such as `password: sunflower`
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -200,7 +205,8 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         group = match.lastindex or 0
         is_variable = match[0] == f"{match[1]}={match[group]}"
         is_in_a_sentence = value.startswith(" is", match.end(1)) or (group >= 4 and not is_variable)
-        is_prose = is_in_a_sentence and not GENERATED.fullmatch(match[group])
+        is_a_setting = _IS_A_SETTING.fullmatch(_line_of(match)) and not _DESCRIPTION.match(match[group])
+        is_prose = is_in_a_sentence and not (is_a_setting or GENERATED.fullmatch(match[group]))
         if is_prose or not _is_named_secret(match[1], match[group]):
             return match[0]
         found[match[group]] = match[1]
@@ -229,6 +235,12 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
     return _without_values(value, nearby | dict(_secret_cells(value)) | _listed_secrets(value), found)
 
 
+def _line_of(match: re.Match[str]) -> str:
+    """The line of a match, or as much of it as is near."""
+    before = match.string[max(0, match.start() - 40) : match.start()].rpartition("\n")[2]
+    return before + match.string[match.start() : match.end() + 40].partition("\n")[0]
+
+
 def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) -> str:
     """A text without those of the `suspects`, each with its name, that are secrets. They are added to `found`."""
     hidden = {}
@@ -247,7 +259,9 @@ def _listed_secrets(text: str) -> dict[str, str]:
     secrets = {}
     for value, name in _secret_cells(rows):
         is_quoted = f"'{value}'" in text or f'"{value}"' in text
-        if is_quoted and (_NO_WORD.search(value) or _HAS_ROWS.search(text)):  # a word may be in another list of names
+        if is_quoted and (
+            _NO_WORD.fullmatch(value) or _HAS_ROWS.search(text)
+        ):  # a word may be in another list of names
             secrets[value] = name
     return secrets
 
@@ -255,7 +269,9 @@ def _listed_secrets(text: str) -> dict[str, str]:
 def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
     """The cells of a text's tables under a secret's name or, in a row of two, beside it. Each with that name."""
     header: list[str] = []
-    end = None
+    end, has_values = None, True
+    if "<t" in text:
+        text = _HTML_CELL.sub("|", _HTML_ROW.sub("\n", text)).replace("\n\n", "\n")
     for line, following in pairwise([*text.split("\n"), ""]):
         if _RULE.fullmatch(line):
             continue
@@ -263,11 +279,19 @@ def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
             header, end = [], next((each for each in _CELL_ENDS if each.search(line.strip())), None)
         if not end:
             continue
-        cells = [cell.strip(" \r*`\"'") for cell in end.split(_BORDER.sub("", _QUOTED_CELL.sub("", line).strip(" \r")))]
-        names = [cell if _FIELD_NAME.fullmatch(cell) and _LOGGED_NAME.search(cell) else "" for cell in cells]
-        pairs = list(zip(header[::-1], cells[::-1], strict=False))  # from the right, since pandas heads no index
-        may_be_a_header = not header and (end is not _CELL_ENDS[0] or _RULE.fullmatch(following))
-        if len(cells) == 2 and names[0] and (not may_be_a_header or _NO_WORD.search(cells[1])):
+        cells = _cells(line, end)
+        names = [
+            cell if _is_a_secrets_name(cell, is_alone=len(cells) == 2 and not place) else ""
+            for place, cell in enumerate(cells)
+        ]
+        # From the right where spaces part the cells, since pandas heads no index.
+        step = -1 if end is _CELL_ENDS[-1] or len(cells) > len(header) else 1
+        pairs = list(zip(header[::step], cells[::step], strict=False))
+        is_ruled = bool(_RULE.fullmatch(following))
+        if not header:  # unlike in a table of topics and their counts, a word beside a password's name may be one
+            has_values = not is_ruled or bool(_HEADS_VALUES.fullmatch(cells[-1]))
+        may_be_a_header = not header and (is_ruled or end is not _CELL_ENDS[0])
+        if len(cells) == 2 and names[0] and (_NO_WORD.fullmatch(cells[1]) or (has_values and not may_be_a_header)):
             pairs.append((names[0], cells[1]))
             names = ["", ""]  # it is a name with its value, and heads no column
         for name, cell in pairs:
@@ -277,10 +301,27 @@ def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
             header = names
 
 
+def _cells(line: str, end: re.Pattern[str]) -> list[str]:
+    line = _BORDER.sub("", line.strip(" \r"))
+    cells = end.split(line)
+    if '"' in line and end.pattern[0] in ",;":
+        with suppress(csv.Error):
+            cells = next(csv.reader([line], delimiter=end.pattern[0]))
+    return [cell.strip(" \r*`\"'") for cell in cells]
+
+
+def _is_a_secrets_name(cell: str, *, is_alone: bool) -> bool:
+    """`is_alone` says that it opens a row of two, where "Reset password" is more likely a topic."""
+    is_a_name = _FIELD_NAME.fullmatch(cell) or (not is_alone and _COLUMN_NAME.fullmatch(cell))
+    return bool(is_a_name and _LOGGED_NAME.search(cell))
+
+
 def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
     if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
         return False
+    if name.lower().endswith(("pin", "pin_code")):
+        return bool(re.fullmatch(r"\d{4,6}", value))
     if "pass" in name.lower() or name.lower().endswith("pwd"):
         is_a_place = value.startswith(("http://", "https://") if "pass" in name.lower() else ("/", "~/"))
         return not is_a_place and not _ABOUT_A_PASSWORD.search(value)  # a link to reset it, or a folder

@@ -9,7 +9,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -260,7 +260,18 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
     if isinstance(value, int | float | None) or MASKED not in repr(value):
         return value
     in_tool_call |= isinstance(value, ToolCall) or (isinstance(value, Message) and value.role == "tool")
-    inner = partial(restore, for_judge=for_judge, in_tool_call=in_tool_call)
+    return _rebuilt(value, partial(restore, for_judge=for_judge, in_tool_call=in_tool_call))
+
+
+def without_masked_results(value: Any) -> Any:
+    """A restored value in which each text that still lacks a tool's secret is an object that is no text at all."""
+    if isinstance(value, str):
+        return object() if f"{MASKED}{FROM_A_TOOL}" in value else value
+    return _rebuilt(value, without_masked_results) if MASKED in repr(value) else value
+
+
+def _rebuilt(value: Any, inner: Callable[[Any], Any]) -> Any:
+    """A container or a record, with `inner` applied to each of its parts."""
     if isinstance(value, dict):
         return {inner(key): inner(item) for key, item in value.items()}
     if type(value) in (list, tuple, set):

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..core.call import Call
 from ..core.errors import Halted, UsageError, log
 from ..core.run import Purpose, Variant
-from ..core.secrets import Masked, restore
+from ..core.secrets import FROM_A_TOOL, Masked, restore, without_masked_results
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..gateway.call_store import Replay
 from ..gateway.request import Request, StartOver
@@ -22,7 +22,7 @@ from ..scoring.classification import PREDICTED, Classification
 from ..scoring.judge import Unreadable
 from ..scoring.metric import Metric
 from ..scoring.parsing import HelperNotes, helper_notes
-from ..scoring.rescoring import with_misreadings_marked, without_empty_matches
+from ..scoring.rescoring import Rerun, with_misreadings_marked, without_empty_matches
 from ..store.migrations import LegacyKeys
 from .binding import BoundMetric
 from .checks import CallChecks, IsolationChecks, SeenCalls
@@ -242,8 +242,7 @@ class Worker:
         except NotReturned as error:
             return {metric.name: Score(None, str(error), str(error))}
         except Masked as cause:
-            problem = f"the row cannot be scored as it was: {cause}. {cause.fix}"
-            return {metric.name: Score(None, problem, problem)}
+            return _unscored_for(cause, metric)
         if bound.is_async:
             run_on = RunOn.LOOP
         elif metric.name in self._in_threads:
@@ -270,6 +269,8 @@ class Worker:
                 column: score._replace(error=score.error or notes.sandbox_gap) for column, score in scores.items()
             }
         rerun = partial(self._score_again, function, metric, job, run_on, scope, metric_calls)
+        if self._plan.stored and not scope.calls and await _reads_a_masked_result(scores, arguments, rerun):
+            return _unscored_for(Masked(FROM_A_TOOL), metric)
         if len(notes.numberless) > 1:
             scores = await without_empty_matches(scores, notes.numberless, output.text, arguments, rerun)
         # A judge would have to be asked anew, and a reply that was cut off has no answer to find.
@@ -288,7 +289,7 @@ class Worker:
         first: Scope,
         metric_calls: list[Call],
         notes: HelperNotes,
-        changed: Mapping[str, str],
+        changed: Mapping[str, object],
     ) -> dict[str, Score]:
         """Run a metric again on the replies of its `first` attempt, with `changed` arguments. Empty if it fails."""
         earlier = helper_notes.set(notes)
@@ -424,6 +425,20 @@ def calls_behind(plan: Plan, variant: Variant, case: int, trial: Trial) -> list[
     answered = [call for call in calls if call.reply and not call.kind]
     # A log may name the model in only some of its records.
     return [call for call in answered if not call.model or purpose_of(call, tested) is Purpose.TESTED]
+
+
+async def _reads_a_masked_result(scores: Mapping[str, Score], arguments: Mapping[str, Any], rerun: Rerun) -> bool:
+    """Whether a metric needs the text of a tool's result from which a secret was taken out."""
+    hidden = without_masked_results(arguments)
+    if hidden is arguments or hidden == arguments:
+        return False
+    again = await rerun(HelperNotes(), hidden)
+    return any(again.get(column, Score(None)).value != score.value for column, score in scores.items())
+
+
+def _unscored_for(cause: Masked, metric: Metric) -> dict[str, Score]:
+    problem = f"the row cannot be scored as it was: {cause}. {cause.fix}"
+    return {metric.name: Score(None, problem, problem)}
 
 
 def _first_classifier(plan: Plan) -> Classification | None:

@@ -15,7 +15,7 @@ from .text import words
 _FAR_MORE = 1.5
 _NO_NUMBERS = "Neither the answer nor what it was compared with is a number."
 
-Rerun = Callable[[HelperNotes, Mapping[str, str]], Awaitable[dict[str, Score]]]
+Rerun = Callable[[HelperNotes, Mapping[str, object]], Awaitable[dict[str, Score]]]
 """Runs the metric again, with these notes and with some arguments changed."""
 
 
