@@ -288,6 +288,25 @@ def test_records_that_nothing_shows_to_be_one_conversation_or_two_are_refused(cl
         assert len(rows_of("logs")) == 3
 
 
+@pytest.mark.parametrize(
+    ("first", "second", "rows"),
+    [
+        ({"user": "anonymous"}, {"user": "anonymous"}, None),
+        ({"time": "2026-03-01T10:05:00"}, {"time": "3/1/2026 10:05"}, None),
+        ({"time": "3/1/2026 10:05"}, {"time": "3/1/2026 10:05"}, 1),
+        ({"time": "3/1/2026 10:05"}, {"time": "3/2/2026 10:05"}, 2),
+        ({"message_id": "m1"}, {"message_id": "m1"}, 1),
+        ({"uuid": "m1"}, {"uuid": "m2"}, 2),
+        ({"time": "2026-03-01T10:05:00", "messages": SAID[:2]}, {"time": "2026-03-01T10:05:00"}, 1),
+    ],
+)
+def test_what_shows_two_records_to_be_one_conversation(cli, first, second, rows):
+    Path("a.jsonl").write_text(json.dumps({"messages": SAID} | first))
+    Path("b.jsonl").write_text(json.dumps({"messages": SAID} | second))
+    ran = cli("import", "a.jsonl", "b.jsonl", "--name", "logs", on=CALLS)
+    assert len(rows_of("logs")) == rows if rows else "one conversation or two" in ran.err
+
+
 def test_a_record_with_no_id_is_known_in_a_later_export_by_its_time_and_its_words(imported):
     def record(user, second, **more):
         said = [turn("user", "Hours?"), turn("assistant", "9 to 5.")]

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from decimal import Decimal
-from itertools import groupby, islice
+from itertools import groupby, islice, product
 from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,6 +27,12 @@ _TIMESTAMP = re.compile(r"(?i:time|timestamp|(?:(?<![a-z])|start|end|created)dat
 _ROW_NUMBER = re.compile(r"(?:unnamed|column|index|idx|row|line|#|no?\b|num|seq).*|\W*", re.IGNORECASE)
 _OF_THE_START = re.compile("creat|start", re.IGNORECASE)
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
+
+_OWN_ID = re.compile(
+    r"(?:message|msg|ticket|record|event|log|run|interaction|completion|response)?_?(?:uu|gu)?id", re.I
+)
+_NOBODY = re.compile(r"anon(?:ymous)?|guest|unknown|default|none|null|user|n/a|-", re.IGNORECASE)
+_NOTHING, _OWN_DATES, _MORE = "nothing", "dates that only a like file can be compared with", "more"
 
 LogRecord = tuple[Path, str, Logged]
 """A record, after its file and its place there."""
@@ -68,8 +74,8 @@ class _Overlaps:
         self._earlier: defaultdict[int, dict[int, list[int]]] = defaultdict(dict)
         """By each of their `_keys`, the places in the spool that this file may yet repeat, with all their keys."""
         self._own: list[tuple[int, list[int]]] = []
-        self._by_words: defaultdict[int, list[int]] = defaultdict(list)
-        """By each of their `_word_keys`, the places in the spool."""
+        self._by_words: defaultdict[tuple[str, int], list[int]] = defaultdict(list)
+        """By their `_known_by` and each of their `_word_keys`, the places in the spool."""
         self._file_start = 0
         self.outdated: set[int] = set()
         """The places of the conversations to which a later file has added something."""
@@ -84,7 +90,8 @@ class _Overlaps:
 
     def add(self, path: Path, new: _Version) -> None:
         """Spool a record, with whatever an earlier file has of its conversation, unless that has it all."""
-        keys = _keys(new.entry)
+        keys, word_keys = _keys(new.entry), _word_keys(new.entry)
+        known_by = _known_by(new.entry) if keys else _NOTHING
         for place, its_keys in self._alike(keys):
             old = self._spool[place][1]
             is_a_copy = old.entry == new.entry
@@ -101,27 +108,25 @@ class _Overlaps:
             new, keys = new._replace(entry=merged), _keys(merged)
             break
         else:
-            self._refuse_if_in_doubt(new, is_known=bool(keys))
-        for key in _word_keys(new.entry, is_known=bool(keys)):
-            self._by_words[key].append(len(self._spool))
+            self._refuse_if_in_doubt(new, known_by, word_keys)
+        for key in word_keys:
+            self._by_words[known_by, key].append(len(self._spool))
         self._own.append((len(self._spool), keys))
         self._spool.append((path, new))
 
-    def _refuse_if_in_doubt(self, new: _Version, *, is_known: bool) -> None:
-        """Refuse a record that an earlier file may have, where either has no id, time or user to tell by."""
-        keys = _word_keys(new.entry, is_known=False)
-        if not is_known:
-            keys += _word_keys(new.entry, is_known=True)
-        for key in keys:
+    def _refuse_if_in_doubt(self, new: _Version, known_by: str, word_keys: list[int]) -> None:
+        """Refuse a record that an earlier file may have, where the two have no id, time or user to be compared by."""
+        kinds = [kind for kind in (_NOTHING, _OWN_DATES, _MORE) if kind != known_by or kind == _NOTHING]
+        for key in product(kinds, word_keys):
             for place in self._by_words.get(key, [])[:_MOST_ALIKE]:
                 if place >= self._file_start:
                     break
                 old = self._spool[place][1]
                 if _are_one(old, new) and not _conflicts(_usage(old.entry), _usage(new.entry)):
                     raise UsageError(
-                        f"{old.source} and {new.source} say the same, and no id, time or user shows whether they are "
-                        "one conversation or two. If the exports overlap, export them with an id, or take the overlap "
-                        "out of one. If they do not, join them in one file."
+                        f"{old.source} and {new.source} say the same, and no id, ISO time or user shows whether they "
+                        "are one conversation or two. If the exports overlap, give their records a field `id`, or take "
+                        "the overlap out of one. If they do not, join them in one file."
                     )
 
     def _merge(self, old: _Version, new: _Version) -> Logged:
@@ -152,17 +157,29 @@ def _keys(entry: Logged) -> list[int]:
     if name:
         shared += [("opening", name, entry.repeat, *said[:1]), ("ending", name, entry.repeat, *said[-2:])]
     times = [int(as_time(value)) or str(value) for _, value in sorted(_times(entry).items())]
-    if entry.ended_at or times or who_asked(entry):
-        shared.append((entry.trace_id, entry.ended_at, entry.repeat, *times, *who_asked(entry), *said))
+    marks = [(field, value) for field, value in who_asked(entry) if not _NOBODY.fullmatch(value)]
+    if not (entry.ended_at or times or marks):
+        marks = sorted(
+            (field, str(value)) for field, value in _given(entry.metadata).items() if _OWN_ID.fullmatch(field)
+        )
+    if entry.ended_at or times or marks:
+        shared.append((entry.trace_id, entry.ended_at, entry.repeat, *times, *marks, *said))
+    if times:  # the conversation may have gone on
+        shared.append((entry.trace_id, entry.repeat, *times, *marks, *said[:2]))
     return [hash(key) for key in (repr(entry), *shared)] if shared else []
 
 
-def _word_keys(entry: Logged, *, is_known: bool) -> list[int]:
-    """A conversation's first and last exchange. `is_known` says whether it has `_keys` as well."""
+def _known_by(entry: Logged) -> str:
+    """What sets apart a record that has `_keys`."""
+    return _MORE if _name(entry) or all(map(as_time, _given(_times(entry)).values())) else _OWN_DATES
+
+
+def _word_keys(entry: Logged) -> list[int]:
+    """A conversation's first and last exchange."""
     if entry.is_part or not entry.calls:
         return []
     said = _said(entry)
-    return list({hash((is_known, *exchange)) for exchange in (said[:2], said[-2:])})
+    return list({hash(tuple(exchange)) for exchange in (said[:2], said[-2:])})
 
 
 def _are_one(old: _Version, new: _Version) -> bool:
@@ -181,6 +198,8 @@ def _are_one(old: _Version, new: _Version) -> bool:
     if _conflicts(_setting(short), _setting(long)):
         return False
     for name in _conflicts(_times(short), _times(long)):  # its time moves on with its turns
+        if bool(as_time(short.metadata[name])) != bool(as_time(long.metadata[name])):
+            continue  # a spreadsheet's 3/1/2026 may be either month
         if not has_gone_on or _OF_THE_START.search(name):
             return False
     has_own_id = _name(short) == _name(long) != "" and not _has_row_numbers(old, new)
