@@ -628,7 +628,7 @@ def test_corrected_cases_fail_both_runs_where_the_new_answers_are_the_same(cli, 
     spec.dataset[1:] = [case | {"expected": "get"} for case in spec.dataset[1:]]
     result, _ = checked(cli, spec)
     (failure,) = result["gate"]["failures"]
-    assert result["comparisons"][0]["if_right"] is None and "expects 'get', which no prompt or tool names" in failure
+    assert result["comparisons"][0]["if_right"] is None and "expects 'get', which is not offered" in failure
     spec.dataset[0]["expected"] = "get"
     (failure,) = checked(cli, spec)[0]["gate"]["failures"]
     assert failure.startswith("Every answer now fails called")
@@ -719,6 +719,62 @@ def test_a_half_made_rename_of_one_case_fails_the_check(cli, provider, form, off
     names[:], cases[0]["label"] = (offered, answered), form.format(expected)
     failures = checked(cli, spec)[0]["gate"]["failures"]
     assert [f"expects '{missing}'" in text for text in failures] == [True] * bool(missing)
+
+
+def test_a_renamed_tool_fails_the_check_though_the_prompt_keeps_its_old_name(cli, provider):
+    settings = {"name": "find", "result": "3 left", "system": "Use find."}
+    spec = shop(provider, settings)
+    for case in spec.dataset[1:]:
+        case["expected"] = "help"
+    settings["system"] = "Use find to help."
+    accepted(cli, spec)
+    settings["name"] = "look"
+    assert any("expects 'find'" in text for text in checked(cli, spec)[0]["gate"]["failures"])
+
+
+@pytest.mark.parametrize(
+    ("system", "failure"), [("Say bug, or compliance if legal.", "gets 'compliance'"), ("Say bug or legal!", "")]
+)
+def test_a_lost_case_that_gets_a_new_name_which_no_case_expects_fails_the_check(cli, provider, system, failure):
+    async def task(question: str) -> str:
+        return (await complete(question, system=prompt, model="gpt-4o")).text
+
+    prompt, first = "Say bug or legal.", "legal"
+    provider.respond = lambda call: first if call.body["messages"][-1]["content"] == "0" else "bug"
+    spec = Eval(
+        "a", [{"id": n, "question": f"{n}", "expected": "bug" if n else "legal"} for n in range(20)], task, [same]
+    )
+    accepted(cli, spec)
+    prompt, first = system, "compliance"
+    assert [failure in text for text in checked(cli, spec)[0]["gate"]["failures"]] == [True] * bool(failure)
+
+
+def test_a_free_answer_that_was_a_prompts_example_is_no_name(cli, provider):
+    async def task(question: str) -> str:
+        return (await complete(question, system=prompt, model="gpt-4o")).text
+
+    prompt, answers = "Name a city, such as town0.", [f"town{n}" for n in range(20)]
+    provider.respond = lambda call: answers[int(call.body["messages"][-1]["content"])]
+    spec = Eval("a", [{"id": n, "question": f"{n}", "expected": f"town{n}"} for n in range(20)], task, [same])
+    accepted(cli, spec)
+    prompt, answers[0] = "Name a city.", "unknown"
+    assert checked(cli, spec)[0]["gate"]["passed"]
+
+
+def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_not_scored_again(cli, provider):
+    def found(tool_calls: list[ToolCall]) -> bool:
+        return "sunflower" in tool_calls[0].result
+
+    settings = {"name": "find", "result": "user | password\nalice | sunflower", "system": "Help."}
+    spec = shop(provider, settings)
+    spec.metrics = [*spec.metrics, found]
+    cli("--name", "first", on=spec)
+    cli("score", "first", "--name", "again", on=spec)
+    assert (set(column("again", "called")), set(column("again", "found"))) == ({"1"}, {""})
+    cli("accept", "first", on=spec)
+    assert [each["base_mean"] for each in checked(cli, spec)[0]["comparisons"]] == [1, 1]
+    settings["result"] = "Nobody."
+    assert not checked(cli, spec)[0]["gate"]["passed"]
 
 
 def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):

@@ -119,11 +119,12 @@ class LostGroups:
 
 
 @dataclass
-class UnofferedName:
-    """A name that a case expects and the model is no longer offered, so that the case now fails a metric."""
+class HalfRename:
+    """A name that a lost case expects and the model is no longer offered, or that it now gives and no case expects."""
 
     metric: str
     name: str
+    is_expected: bool
 
 
 Failure = (
@@ -131,7 +132,7 @@ Failure = (
     | FailingTool
     | AllFailToday
     | LostGroups
-    | UnofferedName
+    | HalfRename
     | FailedComparison
     | MissingMetric
     | Unscored

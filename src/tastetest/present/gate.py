@@ -10,11 +10,11 @@ from ..analysis.gate import (
     FailingTool,
     Failure,
     Fault,
+    HalfRename,
     LostGroups,
     MissingMetric,
     PastFloor,
     StoppedEarly,
-    UnofferedName,
     Unscored,
     WorseOnReplay,
     failing_groups,
@@ -70,9 +70,10 @@ def _reason(failure: Failure) -> str:
                 f"The {cases:,} cases that had {listed(map(shorten, names))} and passed {metric} now all fail it. "
                 "Look for a change that only some of the code, cases and metric have. If it is meant, accept this run."
             )
-        case UnofferedName(metric, name):
+        case HalfRename(metric, name, is_expected):
+            why = f"expects '{name}', which is not offered" if is_expected else f"gets '{name}', which no case expects"
             return (
-                f"A case that passed {metric} now fails it, and expects '{name}', which no prompt or tool names. "
+                f"A case that passed {metric} now fails it, and {why}. "
                 "Look for a rename that is only half made. If it is meant, accept this run."
             )
         case MissingMetric(run, metric):

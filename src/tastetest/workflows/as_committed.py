@@ -7,14 +7,15 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from math import comb, log
 
-from ..analysis.gate import LostGroups, UnofferedName
-from ..core.call import ToolCall, parse_json
+from ..analysis.gate import HalfRename, LostGroups
+from ..core.call import Call, ToolCall, parse_json
+from ..core.table import as_text
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
 from ..scoring.metric import Metric
 from ..stats.intervals import ALPHA
@@ -33,10 +34,25 @@ _ERROR = re.compile(
 _BUG = re.compile(r"\b(?:Name|Type|Attribute|Import|ModuleNotFound|UnboundLocal|Syntax|Operational|Programming)Error\b")
 _FEWEST_LOST = 3  # cases. Fewer may be corrections, or luck.
 _NAME = re.compile(r"[^\W\d][\w./&-]*(?: [\w./&-]+){0,3}")
-_QUOTED = re.compile(r"""[\[,:] ?["']([^"']*)["'](?!:)""")  # a value, and not a key
+_QUOTED = re.compile(r"""[\[{,:] ?["']([^"']*)["']""")
 _WORD = re.compile(r"\w[\w-]*")
 
 ToolCalls = Sequence[ToolCall]
+
+
+class Request:
+    """What a trial's task told the model."""
+
+    def __init__(self, calls: Sequence[Call]) -> None:
+        settings = [as_text(call.settings) for call in calls]
+        self.declared = {name for text in settings for name in _names(text)}
+        """The names of its tools and their arguments, and of its schema's fields and choices."""
+        prompts = [turn.text for call in calls for turn in call.messages if turn.role in ("system", "user")]
+        self._text = "\n".join(prompts + settings).replace("\\n", " ").casefold()
+
+    def has(self, name: str) -> bool:
+        """Whether a name is anywhere in it."""
+        return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", self._text))
 
 
 @dataclass
@@ -52,9 +68,9 @@ class TrialPair:
     """Those of its case as committed, but for the question."""
     new_cells: Sequence[str]
     """The same columns today. Empty where one is gone."""
-    old_request: Callable[[], str]
-    new_request: Callable[[], str]
-    """What the task told the model. It is read only when asked for."""
+    old_request: Callable[[], Request]
+    new_request: Callable[[], Request]
+    """Each is read only when asked for."""
     has_new_answer: bool = False
     old_calls: ToolCalls = ()
     new_calls: ToolCalls = ()
@@ -133,15 +149,20 @@ def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> li
     return found
 
 
-def unoffered_names(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[UnofferedName]:
-    """For each metric, the names that cases now fail on because the model is not offered them, as it was before.
+def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[HalfRename]:
+    """For each metric, the names on which a lost case and the model's prompt or tools no longer agree.
 
-    A name is offered if every request has it, as in a prompt's list of classes. That takes no luck, so one case counts.
+    That takes no luck, so one case counts.
     """
 
     @cache
     def was_offered(name: str) -> bool:
-        return all(_has_name(pair.old_request(), name) for pair in pairs)
+        return all(pair.old_request().has(name) for pair in pairs)
+
+    @cache
+    def holds_offered_names(column: int) -> bool:  # unlike free answers, of which a few are a prompt's examples
+        named = [names for pair in pairs if (names := _names(pair.cells[column]))]
+        return 2 * sum(any(map(was_offered, names)) for names in named) > len(named)
 
     found = {}
     for name, metric in metrics.items():
@@ -150,25 +171,41 @@ def unoffered_names(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -
             passed = metric.is_best(pair.committed.get(name, Score(None)), name)
             if not passed or score.value is None or metric.is_best(score, name):
                 continue
-            for old, new in zip(map(_names, pair.cells), map(_names, pair.new_cells), strict=True):
-                offered = set(filter(was_offered, old))
-                wanted = offered & new
-                if offered - new:  # these may have taken their place
-                    wanted |= new - old
-                for each in sorted(wanted):
-                    if not _has_name(pair.new_request(), each):
-                        found[name, each] = UnofferedName(name, each)
+            for column in filter(holds_offered_names, range(len(pair.cells))):
+                offered = set(filter(was_offered, _names(pair.cells[column])))
+                for each in _no_longer_offered(pair, column, offered):
+                    found[name, each] = HalfRename(name, each, is_expected=True)
+                if offered and not found:
+                    for each in _newly_answered(pair, pairs):
+                        found[name, each] = HalfRename(name, each, is_expected=False)
     return list(found.values())
 
 
+def _no_longer_offered(pair: TrialPair, column: int, offered: set[str]) -> list[str]:
+    """What a case expects today, as or in place of its `offered` names, and today's request lacks."""
+    old, new = _names(pair.cells[column]), _names(pair.new_cells[column])
+    wanted = offered & new
+    if offered - new:
+        wanted |= new - old
+    request = pair.new_request()
+    if offered & pair.old_request().declared:  # then it does not help that a prompt still has the word
+        wanted = {name for name in wanted if name not in offered or name in pair.old_request().declared}
+        return sorted(wanted - request.declared)
+    return sorted(name for name in wanted if not request.has(name))
+
+
+def _newly_answered(pair: TrialPair, pairs: Sequence[TrialPair]) -> Iterator[str]:
+    """The names in a new answer that only today's request offers, and that no case expects."""
+    for name in sorted(_names(pair.candidate.output.text.strip(" .\n"))):
+        is_new = pair.new_request().has(name) and not pair.old_request().has(name)
+        if is_new and not any(name in _names(cell) for each in pairs for cell in each.new_cells):
+            yield name
+
+
 def _names(cell: str) -> set[str]:
-    """The names that a cell consists of: itself, the items of its list, or the texts in its JSON."""
+    """The names that a cell consists of: itself, the items of its list, or the keys and texts of its JSON."""
     items = _QUOTED.findall(cell) if cell.startswith(("[", "{")) else re.split("[,;|]", cell)
-    return set(filter(_NAME.fullmatch, map(str.strip, items)))
-
-
-def _has_name(request: str, name: str) -> bool:
-    return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", request, re.IGNORECASE))
+    return {item.strip().casefold() for item in items if _NAME.fullmatch(item.strip())}
 
 
 def _groups(cells: Mapping[int, Sequence[str]]) -> dict[frozenset[int], str]:

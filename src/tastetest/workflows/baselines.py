@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from ..analysis.gate import LostGroups, UnofferedName
+from ..analysis.gate import HalfRename, LostGroups
 from ..analysis.pairing import question_column
 from ..core.call import ToolCall
 from ..core.errors import UsageError, listed
@@ -27,7 +27,15 @@ from ..store.journal import Entry, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
-from .as_committed import TrialPair, all_fail_today, failing_tools, keep_committed_passes, lost_groups, unoffered_names
+from .as_committed import (
+    Request,
+    TrialPair,
+    all_fail_today,
+    failing_tools,
+    half_renames,
+    keep_committed_passes,
+    lost_groups,
+)
 from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
@@ -85,7 +93,7 @@ class Checked:
     """By a tool's name, its error in each trial where it has begun to fail."""
     all_fail_today: list[str] = field(default_factory=list)
     """The metrics that most answers passed as committed, and that now give every answer the worst score."""
-    lost_names: Sequence[LostGroups | UnofferedName] = ()
+    lost_names: Sequence[LostGroups | HalfRename] = ()
     """The classes or tools whose cases passed as committed, and now fail."""
 
 
@@ -268,7 +276,7 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
             cells=[column[row] for column in columns],
             new_cells=[column[new] for column in new_columns],
             old_request=cache(partial(_request, old_calls, row)),
-            new_request=partial(_request, new_calls, new),
+            new_request=cache(partial(_request, new_calls, new)),
         )
         trial.has_new_answer = not _is_same_answer(trial.base, trial.candidate)
         if unpaired or not result.is_exact:
@@ -279,16 +287,11 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
-    result.lost_names = lost_groups(trials, metrics) or unoffered_names(trials, metrics)
+    result.lost_names = lost_groups(trials, metrics) or half_renames(trials, metrics)
 
 
-def _request(stored: StoredCalls, row: int) -> str:
-    """The prompts, tools and schemas that a row's task sent."""
-    parts = []
-    for call in stored.behind_answer(row) or []:
-        parts += [message.text for message in call.messages if message.role in ("system", "user")]
-        parts.append(as_text(call.settings).replace("\\n", " "))
-    return "\n".join(parts)
+def _request(stored: StoredCalls, row: int) -> Request:
+    return Request(stored.behind_answer(row) or [])
 
 
 def _tool_calls(stored: StoredCalls, row: int) -> list[ToolCall]:
