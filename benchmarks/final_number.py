@@ -3,6 +3,7 @@
 uv run python benchmarks/final_number.py replies.jsonl
 
 Each line has a `reply`, and as `answer` the number that the reply gives, whether or not that is right.
+"In doubt" counts those that are read, but would pass only with a mark.
 """
 
 import argparse
@@ -12,6 +13,7 @@ from collections import Counter
 from pathlib import Path
 
 from tastetest import final_number
+from tastetest.scoring.parsing import HelperNotes, helper_notes
 
 
 def last_number(text: str) -> float | None:
@@ -27,12 +29,14 @@ def main() -> None:
     for read in (final_number, last_number):
         counts: Counter[str] = Counter()
         for row in rows:
+            helper_notes.set(notes := HelperNotes())
             number = read(row["reply"])
             if number is None:
                 counts["none"] += 1
             else:
                 counts["read" if number == row["answer"] else "another"] += 1
-        shares = ", ".join(f"{kind} {counts[kind] / len(rows):.1%}" for kind in ("read", "none", "another"))
+                counts["in doubt"] += number == row["answer"] and bool(notes.unsettled)
+        shares = ", ".join(f"{kind} {counts[kind] / len(rows):.1%}" for kind in ("read", "in doubt", "none", "another"))
         print(f"{read.__name__:13} of {len(rows):,} replies: {shares}")
 
 

@@ -36,7 +36,7 @@ from ..core.notation import read_number
 P = ParamSpec("P")
 T = TypeVar("T")
 HELPER_VERSIONS = {
-    "final_number": 6,
+    "final_number": 7,
     "match_keywords": 3,
     "match_label": 4,
     "match_words": 2,
