@@ -202,6 +202,8 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         " name | type\n-----+----\n password | varchar(255)",
         "user,password\nal,<password1>",
         "| Reset password | Step2 |",
+        "Topic,Count\nBilling,1200\nPassword,3400",
+        '{"city": "Pune", "pin": "411001"}',
         "| Topic | Tickets |\n|--|--|\n| Billing | 1200 |\n| Password | 3400 |",
         "| Field | Value |\n|--|--|\n| Password | Minimum 8 characters |\n| Password | /help/reset |",
         "| Pin | Use |\n|--|--|\n| 17 | GPIO |\n| GPIO4 | clock |",
@@ -247,7 +249,7 @@ def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_betw
     assert mask_log(form.replace("VALUE", "Xk7aaBB12cc9")) == form.replace("VALUE", "<masked:logged>")
 
 
-@pytest.mark.parametrize("password", ["sunflower", "482913", "Setter", "open sesame"])
+@pytest.mark.parametrize("password", ["sunflower", "482913", "Setter", "open sesame", "Minecraft123", "/x7Gh2kq9"])
 @pytest.mark.parametrize(
     "form",
     [

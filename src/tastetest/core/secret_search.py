@@ -78,20 +78,23 @@ _CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r"
 _HTML_CELL = re.compile(r"(?:</t[dh]>\s*)?<t[dh]\b[^<>]*>")
 _HTML_ROW = re.compile(r"(?:</t[dh]>\s*)?</tr>\s*|<tr\b[^<>]*>\s*")
 _LIST = re.compile(r"[(\[]([^()\[\]\n]{3,500})[)\]]")
+_QUOTED = re.compile(r"""(?<![^,\n])\s*["'](.*?)["']\s*(?![^,\n])""")
 _BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
 _WORD = re.compile(r"""[^\s"'`*,;|│<>\\]+""")
+_PLAIN_WORD = re.compile(r"\\[nt]|-p|\w+")  # an escape or a flag before one is no part of it
 _FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
 _COLUMN_NAME = re.compile(r"[\w-]+ pass(?:word|code)", re.IGNORECASE)  # "Temporary password"
 _HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE)
+_HEADS_TOPICS = re.compile(r"topic|category|issue|intent|tag|word", re.IGNORECASE)
 _RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
 _MIN_CELL_CHARS = 4
 _NO_WORD = re.compile(r"(?!\d+\Z)\S*[\d!@#%^&]\S*")
 _HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNORECASE)
 # What a table says about a password, or its type. Any other cell under that name is taken for one.
 _DESCRIPTION = re.compile(
-    r"(?:/\S*|the|an?|at|min\w*|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|true|false|n/a|empty|unset|set|reset"
-    r"|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled|2FA(?:-\w+)?"
-    r"|str|string|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password)(?![^\s,])",
+    r"(?:/[a-z/_-]+|the|an?|at|min(?:imum|\.)?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|n/a"
+    r"|true|false|empty|unset|set|reset|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled"
+    r"|2FA(?:-\w+)?|str|string|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password)(?![^\s,])",
     re.IGNORECASE,
 )
 _IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w{4,}\s*")  # a line such as `password: sunflower`
@@ -150,11 +153,17 @@ def notice_tool_secrets(result: str) -> None:
 @lru_cache(maxsize=16)  # a result is stored with its call and as a message
 def without_plain_passwords(result: str) -> str:
     """A tool's result without the passwords that are too short or ordinary for `mask` to hide wherever they stand."""
-    for value in sorted(_named_secrets(result), key=len, reverse=True):
+    forms = set()
+    for value in _named_secrets(result):
         if len(value) >= _MIN_CELL_CHARS and not (is_masked_everywhere(value) or _DESCRIPTION.match(value)):
-            forms = "|".join(map(re.escape, forms_of(value)))
-            result = re.sub(rf"(?:(?<!\w)|(?<=\\[nt]|-p))(?:{forms})(?!\w)", f"{MASKED}{FROM_A_TOOL}>", result)
-    return result
+            forms |= forms_of(value)
+    if not forms:
+        return result
+    placeholder = f"{MASKED}{FROM_A_TOOL}>"
+    for form in sorted(forms, key=len, reverse=True):
+        if not _PLAIN_WORD.fullmatch(form):  # the next step would cut it in parts
+            result = result.replace(form, placeholder)
+    return _PLAIN_WORD.sub(lambda word: placeholder if word[0] in forms else word[0], result)
 
 
 def _named_secrets(result: str) -> Iterator[str]:
@@ -256,12 +265,11 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
 def _listed_secrets(text: str) -> dict[str, str]:
     """`_secret_cells` for a list of names that lists of quoted values follow, as in SQL's INSERT."""
     rows = "\n".join(row.replace(", ", ",") for row in _LIST.findall(text))
+    has_rows = _HAS_ROWS.search(text)  # if not, a word may be in another list of names
+    quoted = set(_QUOTED.findall(rows))
     secrets = {}
     for value, name in _secret_cells(rows):
-        is_quoted = f"'{value}'" in text or f'"{value}"' in text
-        if is_quoted and (
-            _NO_WORD.fullmatch(value) or _HAS_ROWS.search(text)
-        ):  # a word may be in another list of names
+        if value in quoted and (has_rows or _NO_WORD.fullmatch(value)):
             secrets[value] = name
     return secrets
 
@@ -289,7 +297,7 @@ def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
         pairs = list(zip(header[::step], cells[::step], strict=False))
         is_ruled = bool(_RULE.fullmatch(following))
         if not header:  # unlike in a table of topics and their counts, a word beside a password's name may be one
-            has_values = not is_ruled or bool(_HEADS_VALUES.fullmatch(cells[-1]))
+            has_values = bool(_HEADS_VALUES.fullmatch(cells[-1])) or not (is_ruled or _HEADS_TOPICS.fullmatch(cells[0]))
         may_be_a_header = not header and (is_ruled or end is not _CELL_ENDS[0])
         if len(cells) == 2 and names[0] and (_NO_WORD.fullmatch(cells[1]) or (has_values and not may_be_a_header)):
             pairs.append((names[0], cells[1]))
@@ -321,7 +329,7 @@ def _is_named_secret(name: str, value: str) -> bool:
     if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
         return False
     if name.lower().endswith(("pin", "pin_code")):
-        return bool(re.fullmatch(r"\d{4,6}", value))
+        return bool(re.fullmatch(r"\d{4}", value))  # a longer one may be a postcode
     if "pass" in name.lower() or name.lower().endswith("pwd"):
         is_a_place = value.startswith(("http://", "https://") if "pass" in name.lower() else ("/", "~/"))
         return not is_a_place and not _ABOUT_A_PASSWORD.search(value)  # a link to reset it, or a folder

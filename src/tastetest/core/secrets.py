@@ -12,7 +12,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
 from .call import Message, ToolCall
@@ -263,11 +263,25 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
     return _rebuilt(value, partial(restore, for_judge=for_judge, in_tool_call=in_tool_call))
 
 
+class _MaskedText:
+    """Stands for a text that lacks a secret, and raises on any use but `repr`."""
+
+    def _refuse(self, *_: object) -> NoReturn:
+        raise Masked(FROM_A_TOOL)
+
+    __eq__ = __ne__ = __str__ = __format__ = __hash__ = _refuse
+
+
+def holds_a_masked_result(value: Any) -> bool:
+    """Whether a restored value still lacks a secret from a tool's result, at any depth."""
+    return f"{MASKED}{FROM_A_TOOL}" in repr(value)
+
+
 def without_masked_results(value: Any) -> Any:
-    """A restored value in which each text that still lacks a tool's secret is an object that is no text at all."""
-    if isinstance(value, str):
-        return object() if f"{MASKED}{FROM_A_TOOL}" in value else value
-    return _rebuilt(value, without_masked_results) if MASKED in repr(value) else value
+    """A restored value in which no text that lacks a tool's secret can be used."""
+    if not holds_a_masked_result(value):
+        return value
+    return _MaskedText() if isinstance(value, str) else _rebuilt(value, without_masked_results)
 
 
 def _rebuilt(value: Any, inner: Callable[[Any], Any]) -> Any:

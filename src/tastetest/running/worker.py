@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from ..core.call import Call
 from ..core.errors import Halted, UsageError, log
 from ..core.run import Purpose, Variant
-from ..core.secrets import FROM_A_TOOL, Masked, restore, without_masked_results
+from ..core.secrets import FROM_A_TOOL, Masked, holds_a_masked_result, restore, without_masked_results
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..gateway.call_store import Replay
 from ..gateway.request import Request, StartOver
@@ -429,10 +429,9 @@ def calls_behind(plan: Plan, variant: Variant, case: int, trial: Trial) -> list[
 
 async def _reads_a_masked_result(scores: Mapping[str, Score], arguments: Mapping[str, Any], rerun: Rerun) -> bool:
     """Whether a metric needs the text of a tool's result from which a secret was taken out."""
-    hidden = without_masked_results(arguments)
-    if hidden is arguments or hidden == arguments:
+    if not holds_a_masked_result(arguments):
         return False
-    again = await rerun(HelperNotes(), hidden)
+    again = await rerun(HelperNotes(), without_masked_results(arguments))
     return any(again.get(column, Score(None)).value != score.value for column, score in scores.items())
 
 
