@@ -291,7 +291,9 @@ def test_records_that_nothing_shows_to_be_one_conversation_or_two_are_refused(cl
 @pytest.mark.parametrize(
     ("first", "second", "rows"),
     [
-        ({"user": "anonymous"}, {"user": "anonymous"}, None),
+        ({"user": "al"}, {"user": "al"}, None),
+        ({"user": "al"}, {"user": "bo"}, 2),
+        ({"session_id": "s1", "messages": SAID[:2]}, {"session_id": "s1"}, 1),
         ({"time": "2026-03-01T10:05:00"}, {"time": "3/1/2026 10:05"}, None),
         ({"time": "3/1/2026 10:05"}, {"time": "3/1/2026 10:05"}, 1),
         ({"time": "3/1/2026 10:05"}, {"time": "3/2/2026 10:05"}, 2),
@@ -393,7 +395,6 @@ def _two_files(first, second):
         ({"response_time": 1.2}, {"response_time": 1.9}, 2),
         ({"timestamp": "2026-01-01T10:00:00.100Z"}, {"timestamp": "2026-01-01T10:00:00.900Z"}, 2),
         ({"id": "c1"}, {"id": "c1", "timestamp": "2026-01-01T11:00:01Z"}, 2),
-        ({"id": "c1", "timestamp": None, "user": "al"}, {"timestamp": None, "user": "al"}, 1),
     ],
 )
 def test_values_are_the_same_only_if_they_differ_in_how_they_are_written(imported, first, second, rows):

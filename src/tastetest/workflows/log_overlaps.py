@@ -29,9 +29,10 @@ _OF_THE_START = re.compile("creat|start", re.IGNORECASE)
 _OF_THE_EXPORT = re.compile(r"export|updat|modif|status", re.IGNORECASE)  # fields that change as a conversation goes on
 
 _OWN_ID = re.compile(
-    r"(?:message|msg|ticket|record|event|log|run|interaction|completion|response)?_?(?:uu|gu)?id", re.I
+    r"(?:message|msg|ticket|record|event|log|run|interaction|completion|response|chat)?_?(?:uu|gu)?id"
+    r"|.*(?:session|conversation|thread).*",
+    re.IGNORECASE,
 )
-_NOBODY = re.compile(r"anon(?:ymous)?|guest|unknown|default|none|null|user|n/a|-", re.IGNORECASE)
 _NOTHING, _OWN_DATES, _MORE = "nothing", "dates that only a like file can be compared with", "more"
 
 LogRecord = tuple[Path, str, Logged]
@@ -115,7 +116,7 @@ class _Overlaps:
         self._spool.append((path, new))
 
     def _refuse_if_in_doubt(self, new: _Version, known_by: str, word_keys: list[int]) -> None:
-        """Refuse a record that an earlier file may have, where the two have no id, time or user to be compared by."""
+        """Refuse a record that an earlier file may have, where the two have no id or time to be compared by."""
         kinds = [kind for kind in (_NOTHING, _OWN_DATES, _MORE) if kind != known_by or kind == _NOTHING]
         for key in product(kinds, word_keys):
             for place in self._by_words.get(key, [])[:_MOST_ALIKE]:
@@ -124,7 +125,7 @@ class _Overlaps:
                 old = self._spool[place][1]
                 if _are_one(old, new) and not _conflicts(_usage(old.entry), _usage(new.entry)):
                     raise UsageError(
-                        f"{old.source} and {new.source} say the same, and no id, ISO time or user shows whether they "
+                        f"{old.source} and {new.source} say the same, and no id or ISO time shows whether they "
                         "are one conversation or two. If the exports overlap, give their records a field `id`, or take "
                         "the overlap out of one. If they do not, join them in one file."
                     )
@@ -146,7 +147,7 @@ class _Overlaps:
 
 
 def _keys(entry: Logged) -> list[int]:
-    """What a record may share with its version in another export. Nothing if another user's could be just the same."""
+    """What a record may share with its version in another export. Nothing if it has no id or time."""
     name = _name(entry)
     if name and (entry.is_part or entry.trace_id):
         return [hash(repr(entry))]
@@ -157,15 +158,12 @@ def _keys(entry: Logged) -> list[int]:
     if name:
         shared += [("opening", name, entry.repeat, *said[:1]), ("ending", name, entry.repeat, *said[-2:])]
     times = [int(as_time(value)) or str(value) for _, value in sorted(_times(entry).items())]
-    marks = [(field, value) for field, value in who_asked(entry) if not _NOBODY.fullmatch(value)]
-    if not (entry.ended_at or times or marks):
-        marks = sorted(
-            (field, str(value)) for field, value in _given(entry.metadata).items() if _OWN_ID.fullmatch(field)
-        )
-    if entry.ended_at or times or marks:
-        shared.append((entry.trace_id, entry.ended_at, entry.repeat, *times, *marks, *said))
-    if times:  # the conversation may have gone on
-        shared.append((entry.trace_id, entry.repeat, *times, *marks, *said[:2]))
+    ids = []
+    if not (entry.ended_at or times):
+        ids = sorted((field, str(value)) for field, value in _given(entry.metadata).items() if _OWN_ID.fullmatch(field))
+    if entry.ended_at or times or ids:
+        marks = entry.trace_id, entry.repeat, *times, *ids, *who_asked(entry)
+        shared += [(*marks, entry.ended_at, *said), (*marks, *said[:2])]  # the conversation may have gone on
     return [hash(key) for key in (repr(entry), *shared)] if shared else []
 
 
