@@ -709,6 +709,8 @@ def test_a_half_made_rename_of_one_case_fails_the_check(cli, provider, form, off
         return form.format(prediction) == label
 
     async def task(question: str) -> str:
+        if question == "19":
+            return "billing"
         return (await complete(question, system=f"Choose from billing, {names[0]}", model="gpt-4o")).text
 
     names = ["fraud", "fraud"]
@@ -719,6 +721,11 @@ def test_a_half_made_rename_of_one_case_fails_the_check(cli, provider, form, off
     names[:], cases[0]["label"] = (offered, answered), form.format(expected)
     failures = checked(cli, spec)[0]["gate"]["failures"]
     assert [f"expects '{missing}'" in text for text in failures] == [True] * bool(missing)
+
+
+def test_a_tools_word_about_a_password_is_stored_as_it_is(cli, provider):
+    accepted(cli, shop(provider, {"name": "find", "result": '{"password": "required"}', "system": "Help."}))
+    assert "masked" not in Path("baselines/shop.calls.jsonl").read_text()
 
 
 def test_a_renamed_tool_fails_the_check_though_the_prompt_keeps_its_old_name(cli, provider):
@@ -761,9 +768,13 @@ def test_a_free_answer_that_was_a_prompts_example_is_no_name(cli, provider):
     assert checked(cli, spec)[0]["gate"]["passed"]
 
 
-def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_not_scored_again(cli, provider):
+@pytest.mark.parametrize("how", ["in", "str", "=="])
+def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_not_scored_again(cli, provider, how):
     def found(tool_calls: list[ToolCall]) -> bool:
-        return "sunflower" in tool_calls[0].result
+        result = tool_calls[0].result
+        if how == "==":
+            return result == "user | password\nalice | sunflower"
+        return "sunflower" in (str(result) if how == "str" else result)
 
     settings = {"name": "find", "result": "user | password\nalice | sunflower", "system": "Help."}
     spec = shop(provider, settings)

@@ -48,11 +48,12 @@ class Request:
         self.declared = {name for text in settings for name in _names(text)}
         """The names of its tools and their arguments, and of its schema's fields and choices."""
         prompts = [turn.text for call in calls for turn in call.messages if turn.role in ("system", "user")]
-        self._text = "\n".join(prompts + settings).replace("\\n", " ").casefold()
+        self._texts = prompts + settings
+        self.is_empty = not calls
 
     def has(self, name: str) -> bool:
         """Whether a name is anywhere in it."""
-        return bool(re.search(rf"(?<![\w-]){re.escape(name)}(?![\w-])", self._text))
+        return any(_has_word(text, name) for text in self._texts)
 
 
 @dataclass
@@ -157,7 +158,7 @@ def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> l
 
     @cache
     def was_offered(name: str) -> bool:
-        return all(pair.old_request().has(name) for pair in pairs)
+        return all(pair.old_request().has(name) or pair.old_request().is_empty for pair in pairs)
 
     @cache
     def holds_offered_names(column: int) -> bool:  # unlike free answers, of which a few are a prompt's examples
@@ -169,13 +170,14 @@ def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> l
         for pair in pairs:
             score = pair.candidate.scores.get(name, Score(None))
             passed = metric.is_best(pair.committed.get(name, Score(None)), name)
-            if not passed or score.value is None or metric.is_best(score, name):
+            if not passed or score.value is None or metric.is_best(score, name) or pair.old_request().is_empty:
                 continue
             for column in filter(holds_offered_names, range(len(pair.cells))):
                 offered = set(filter(was_offered, _names(pair.cells[column])))
-                for each in _no_longer_offered(pair, column, offered):
+                missing = _no_longer_offered(pair, column, offered)
+                for each in missing:
                     found[name, each] = HalfRename(name, each, is_expected=True)
-                if offered and not found:
+                if offered and not missing:
                     for each in _newly_answered(pair, pairs):
                         found[name, each] = HalfRename(name, each, is_expected=False)
     return list(found.values())
@@ -195,11 +197,18 @@ def _no_longer_offered(pair: TrialPair, column: int, offered: set[str]) -> list[
 
 
 def _newly_answered(pair: TrialPair, pairs: Sequence[TrialPair]) -> Iterator[str]:
-    """The names in a new answer that only today's request offers, and that no case expects."""
-    for name in sorted(_names(pair.candidate.output.text.strip(" .\n"))):
+    """The names in a new answer or its tool calls that only today's request offers, and that no case expects."""
+    names = _names(pair.candidate.output.text.strip(" .\n"))
+    names.update(name.casefold() for call in pair.new_calls for name in (call.name, *call.arguments))
+    for name in sorted(names):
         is_new = pair.new_request().has(name) and not pair.old_request().has(name)
         if is_new and not any(name in _names(cell) for each in pairs for cell in each.new_cells):
             yield name
+
+
+@lru_cache(maxsize=1024)  # most trials share a prompt
+def _has_word(text: str, name: str) -> bool:
+    return bool(re.search(rf"(?:(?<![\w-])|(?<=\\n)){re.escape(name)}(?![\w-])", text.casefold()))
 
 
 def _names(cell: str) -> set[str]:
