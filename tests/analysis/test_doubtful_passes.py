@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from support.helpers import column
 
-from tastetest import Eval, final_number
+from tastetest import Eval, complete, final_number
 
 CASES = [{"id": n, "question": str(n), "expected": n + 100} for n in range(60)]
 
@@ -44,6 +44,8 @@ def scored(text, metric=correct, expected=8):
         "Of 20 animals, 24 / 2 = 12 are cows. Therefore the chickens number 8.",
         "Each share is 8. Ben gets 2 × 8 = 16. Ana gets 24 - 16 = 8.",
         "The gap is 50 - 58 = -8. Thus, John earned $8 less than Jill.",
+        "There are 12 cows, and 20 - 12 = 8 chickens. Those 8 chickens lay eggs.",
+        "There are \\boxed{12} cows and \\boxed{8} chickens.",
         "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
     ],
 )
@@ -93,6 +95,7 @@ def test_a_gain_that_rests_on_such_passes_gets_no_verdict_and_a_wider_one_does(c
     assert (close["candidate_mean"], close["if_wrong"]) == (1, [0.5, 0.5])
     assert "50.0%–100.0%" in cli("compare", "a", "b").out
     assert "50.0%–100.0%" in cli("list").out
+    assert close["gained"] == []
     assert cli("compare", "a", "c", "--json").json["comparisons"][0]["verdict"] == "better"
 
 
@@ -107,8 +110,52 @@ def test_the_same_words_in_both_runs_are_right_or_wrong_together(cli):
     run("a", open_ended=range(30), wrong=range(40, 60))
     run("b", open_ended=range(30))
     run("c", open_ended=range(30), thing="hens")
-    assert cli("compare", "a", "b", "--json").json["comparisons"][0]["verdict"] == "better"
+    (same,) = cli("compare", "a", "b", "--json").json["comparisons"]
+    assert (same["verdict"], same["if_wrong"]) == ("better", pytest.approx([10 / 60, 0.5]))
     assert cli("compare", "b", "c", "--json").json["comparisons"][0]["difference_range"] == [-0.5, 0.5]
+
+
+def test_a_run_with_no_mark_could_lead_one_that_has_such_passes(cli):
+    run("a", open_ended=range(30))
+    run("b", wrong=range(6))
+    run("c", wrong=range(50))
+    said = cli("compare", "a", "b", "c").out
+    assert "But b could lead, with 90.0%" in said and "No candidate is shown to beat the base" in said
+
+
+def test_a_category_is_not_weakest_for_such_passes(cli):
+    cases = [case | {"kind": "ab"[case["id"] >= 30]} for case in CASES]
+    spec = Eval(
+        "farm",
+        cases,
+        lambda question: reply(int(question), open_ended=range(30), wrong=range(50, 60)),
+        [correct],
+        by="kind",
+    )
+    spec.run(name="a", out=Path.cwd())
+    assert "weakest in b" in " ".join(cli("compare", "a", "--floor", "0.1", "--json").json["conclusion"])
+
+
+def test_code_that_turns_a_replayed_answer_into_such_a_pass_fails_the_check(cli, provider):
+    async def answer(question: str) -> str:
+        await complete(question, model="gpt-4o")
+        return reply(int(question), open_ended=changed)
+
+    changed, spec = (), Eval("farm", CASES, answer, [correct])
+    cli("--name", "a", on=spec)
+    cli("accept", "a", on=spec)
+    changed = range(2)
+    assert cli("check", on=spec).code == 1
+
+
+def test_answers_that_may_be_misread_cast_no_doubt_on_the_expected_one(cli):
+    def answer(question: str, model: str) -> str:
+        return (
+            f"{int(question) + 100} are left. Selling 5 more leaves {int(question) + 100} - 5 = {int(question) + 95}."
+        )
+
+    ran = cli("--model", "gpt-4o", "--model", "o3", on=Eval("farm", CASES, answer, [correct]))
+    assert "may be misread" in ran.out and "doubtful" not in ran.out
 
 
 def test_a_floor_must_hold_without_such_passes(cli):

@@ -226,6 +226,7 @@ def _shared_failures(
 
     failing = {key for key, cell in expected.items() if cell.strip()}
     for scores in board.runs:
+        failing -= {scores.keys[row] for row in board.misread(scores)}
         for key, passed, trial in zip(scores.keys, board.passes(scores) or (), scores.run.trials, strict=True):
             if passed is not False or trial.output.error or (trial.output.finish_reason or "") not in _WHOLE_ANSWERS:
                 failing.discard(key)

@@ -170,7 +170,7 @@ def worse_on_replay(analysis: Analysis, pairs: Sequence[tuple[int, int]]) -> Ite
             continue
         base, candidate = board.runs
         # The replies are the same, so a misread one is as right in one run as in the other.
-        for runs in [(base, candidate), *board.other_readings(base, candidate)[:1]]:
+        for runs in board.like_readings(base, candidate):
             if loss := _loss_on_replay(board, *runs, pairs, analysis.questions):
                 yield loss
                 break

@@ -319,6 +319,11 @@ class Scoreboard:
             return [scores, self.flipped(scores, failed), self.flipped(scores, passed)]
         return [scores, self.flipped(scores, failed)] if failed else [scores]
 
+    def like_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[ScoredRun, ScoredRun]]:
+        """Two runs' scores as they stand, with the answers that may be misread right in both, and wrong in both."""
+        flips = [(Rows(), Rows()), *zip(self._failed_and_passed(base), self._failed_and_passed(candidate), strict=True)]
+        return [(self.flipped(base, old), self.flipped(candidate, new)) for old, new in dict.fromkeys(flips)]
+
     def other_readings(self, base: ScoredRun, candidate: ScoredRun) -> list[tuple[ScoredRun, ScoredRun]]:
         """The other scores of two runs on which a result must hold.
 

@@ -165,8 +165,11 @@ def _of_race(analysis: Analysis, standings: Standings, explained: Sequence[Run])
 
 
 def _could_lead(board: Scoreboard, rank: Rank, best: Rank) -> bool:
-    """Whether a run would be level with the best, or ahead, if its answers that may be misread are right."""
-    return rank.mean.if_right is not None and (rank.mean.if_right - best.mean.at_least) * board.direction >= 0
+    """Whether a run would be level with the best, or ahead, under another reading of either one's answers."""
+    if rank.mean.if_right is None and best.mean.if_wrong is None:
+        return False
+    at_best = rank.mean.value if rank.mean.if_right is None else rank.mean.if_right
+    return (at_best - best.mean.at_least) * board.direction >= 0
 
 
 def _unscored_share(board: Scoreboard, rank: Rank) -> float:
@@ -209,7 +212,7 @@ def _best(analysis: Analysis) -> Claim:
         text = f"Best: {first}."
     if against_base is None:
         on = f" on {board.metric}" if analysis.choice.trade_offs(best.run) else ""
-        text += f" No candidate beats the base{on}."
+        text += f" No candidate {'is shown to beat' if could_lead else 'beats'} the base{on}."
     elif against_base.verdict == "unclear" and against_base.most_cases == "better":
         text += f" Against the base, it is {most_cases_text(board, against_base)}."
     if any(len(each.cases) > best.mean.cases for each in analysis.long_enough) and not best.run.record.race:

@@ -30,6 +30,7 @@ class ListedScore:
     unscored: int
     lower_is_better: bool | None
     if_right: float | None
+    if_wrong: float | None
 
 
 @dataclass
@@ -162,7 +163,9 @@ def _from_the_csv(path: Path) -> Overview:
 
 def _score(score: OverviewScore) -> ListedScore:
     text = number_text(score.value, score.if_right, score.if_wrong, pass_fail=score.pass_fail, size=score.size)
-    return ListedScore(score.metric, score.value, text, score.unscored, score.lower_is_better, score.if_right)
+    return ListedScore(
+        score.metric, score.value, text, score.unscored, score.lower_is_better, score.if_right, score.if_wrong
+    )
 
 
 def matching(runs: Sequence[Listed], texts: Sequence[str], eval_name: str | None) -> list[Listed]:

@@ -230,6 +230,8 @@ def _cheapest_of_tie(analysis: Analysis, standings: Standings) -> Claim:
         return Claim("Their costs are not known, so none is named the cheapest.", "note")
     has_prices = all(cost.whole is not None for cost in costs)
     among = "them" if has_prices else "those with a known cost"
+    if any(cost.whole is not None and cost.whole < analysis.choice.price(cheap) for cost in costs):
+        among = "those shown to be within the margin"
     text = f"Cheapest of {among}: {rank_text(analysis, cheap)}."
     if cheap is not standings.left[0]:
         text += f" {could_be_behind(board, cheap)}"

@@ -177,7 +177,7 @@ def _verdict_of_two(pair: Comparison) -> Claim:
     elif not pair.is_tested:
         text = f"No verdict on {metric} ({means}), since a run could stop early."
     elif result.rests_on_reading:
-        text = f"No verdict on {metric}: {means}, but it rests on {doubt_text(board)}."
+        text = f"No verdict on {metric}: {means}, since the difference rests on {doubt_text(board)}."
     elif result.held_back:
         text = f"{candidate.name} is not shown to be better on {metric} ({means}): {_HELD_BACK}."
     elif worst_cases(pair):

@@ -165,6 +165,8 @@ def _answer(text: str) -> float | None:
             rest = onwards.partition(mark.text + "}")[2]
             if SCALE_AFTER_BOX.match(rest) or _is_a_step(mark, text, rest):
                 return None
+            if following and following.is_enclosed and not SENTENCE_END.search(text, following.start, mark.start):
+                note_open_claims([_enclosed(following)])  # "There are \boxed{12} cows and \boxed{8} chickens."
             return _unless_retracted(_enclosed(mark), onwards)
         stated = plain_math(mark.text)
         if is_expression(opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):

@@ -31,7 +31,7 @@ _LONG_WORKING = 8  # figures. A working of so many ends in its result, where a s
 # Not "the two numbers", which the question gave.
 _IN_WORDS = re.compile(
     rf"(?<!the )(?<!all )(?<!these )(?<!each )(?<!no )(?<!this )(?<!\()"
-    rf"\b(?:none|half(?! of)|(?:twice|double) that|{'|'.join(NUMBER_WORDS)})\b(?! of which)",
+    rf"\b(?:none|half(?! of)|(?:twice|double) that|a dozen|{'|'.join(NUMBER_WORDS)})\b(?! of which)",
     re.I,
 )
 _ASIDE = re.compile(
@@ -41,7 +41,7 @@ _ASIDE = re.compile(
 )
 # Words with which a reply may say that there is no answer, leave the work to its reader, or give a sign.
 _DOUBTS = re.compile(
-    r"\b(?:no|never|nothing|but|cannot|might|for example|let(?! me know)|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
+    r"\b(?:no|never|nothing|but|cannot|might|claims?|for example|let(?! me know)|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
     r"|n['’]t\b(?! hesitate)|\A\W*to \w+ this",
     re.IGNORECASE,
 )
@@ -49,17 +49,18 @@ _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
+_SUMS_UP = re.compile(rf"{CONCLUDES.pattern}|\A\W*also\b(?!,)|\b(?:final(?:ly)?|in conclusion|all together)\b", re.I)
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 # A word that may say what a number counts, unlike those that only join sums.
 _NAMING_WORD = re.compile(
     r"(?<![\w\\])(?!(?:step|first|second|third|next|then|now|finally|so|thus|therefore|and|we|gets?|is|gives|x)\b)"
-    r"[^\W\d_]",
+    r"(?!a:)[^\W\d_]",
     re.IGNORECASE,
 )
 
 
 def open_claims(pick: Pick) -> Iterator[float]:
-    """The other numbers that a reply states, if it does not single out the pick by bold type or by saying it again.
+    """The other numbers that a reply states, if it does not single out the pick by bold type or in a conclusion.
 
     Only the question shows which of them is its answer: "There are 12 cows. That leaves 20 - 12 = 8 chickens."
     """
@@ -75,7 +76,8 @@ def open_claims(pick: Pick) -> Iterator[float]:
         elsewhere = [each for each in stated if not start <= each.start() < start + len(sentence.text)]
         last_result = [each for each in elsewhere if each.start("digits") in results][-1:]
         is_restated = value in map(exact_value, last_result + elsewhere[-1:])
-        if is_restated or not _NAMING_WORD.search(sentence.text):
+        is_concluded = not sentence.earlier or _SUMS_UP.search(sentence.text, 0, number.start())
+        if (is_restated and is_concluded) or not _NAMING_WORD.search(sentence.text):
             return
     for other in stated:
         is_in_its_clause = start <= other.start() < start + len(sentence.text) and " and " not in sentence.text
