@@ -3,15 +3,15 @@
 `secrets.py` remembers them, masks them and puts them back.
 """
 
-import csv
 import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Any
 
+from .secret_tables import DESCRIPTION, MIN_CELL_CHARS, listed_secrets, secret_cells
 from .secrets import (
     FROM_A_TOOL,
     GENERATED,
@@ -74,29 +74,8 @@ _MARKED_PASSWORD = re.compile(  # in XML, in a command, or in a line of .pgpass
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
     r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
-_CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r";(?! |$)", r" {2,}")]
-_HTML_CELL = re.compile(r"(?:</t[dh]>\s*)?<t[dh]\b[^<>]*>")
-_HTML_ROW = re.compile(r"(?:</t[dh]>\s*)?</tr>\s*|<tr\b[^<>]*>\s*")
-_LIST = re.compile(r"[(\[]([^()\[\]\n]{3,500})[)\]]")
-_QUOTED = re.compile(r"""(?<![^,\n])\s*["'](.*?)["']\s*(?![^,\n])""")
-_BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
 _WORD = re.compile(r"""[^\s"'`*,;|│<>\\]+""")
 _PLAIN_WORD = re.compile(r"\\[nt]|-p|\w+")  # an escape or a flag before one is no part of it
-_FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
-_COLUMN_NAME = re.compile(r"[\w-]+ pass(?:word|code)", re.IGNORECASE)  # "Temporary password"
-_HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE)
-_HEADS_TOPICS = re.compile(r"topic|category|issue|intent|tag|word", re.IGNORECASE)
-_RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
-_MIN_CELL_CHARS = 4
-_NO_WORD = re.compile(r"(?!\d+\Z)\S*[\d!@#%^&]\S*")
-_HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNORECASE)
-# What a table says about a password, or its type. Any other cell under that name is taken for one.
-_DESCRIPTION = re.compile(
-    r"(?:/[a-z/_-]+|the|an?|at|min(?:imum|\.)?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|n/a"
-    r"|true|false|empty|unset|set|reset|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled"
-    r"|2FA(?:-\w+)?|str|string|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password)(?![^\s,])",
-    re.IGNORECASE,
-)
 _IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w{4,}\s*")  # a line such as `password: sunflower`
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
@@ -155,7 +134,7 @@ def without_plain_passwords(result: str) -> str:
     """A tool's result without the passwords that are too short or ordinary for `mask` to hide wherever they stand."""
     forms = set()
     for value in _named_secrets(result):
-        if len(value) >= _MIN_CELL_CHARS and not (is_masked_everywhere(value) or _DESCRIPTION.match(value)):
+        if len(value) >= MIN_CELL_CHARS and not (is_masked_everywhere(value) or DESCRIPTION.match(value)):
             forms |= forms_of(value)
     if not forms:
         return result
@@ -214,7 +193,7 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         group = match.lastindex or 0
         is_variable = match[0] == f"{match[1]}={match[group]}"
         is_in_a_sentence = value.startswith(" is", match.end(1)) or (group >= 4 and not is_variable)
-        is_a_setting = _IS_A_SETTING.fullmatch(_line_of(match)) and not _DESCRIPTION.match(match[group])
+        is_a_setting = _IS_A_SETTING.fullmatch(_line_of(match)) and not DESCRIPTION.match(match[group])
         is_prose = is_in_a_sentence and not (is_a_setting or GENERATED.fullmatch(match[group]))
         if is_prose or not _is_named_secret(match[1], match[group]):
             return match[0]
@@ -238,10 +217,12 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         inner = json.loads(value)
         cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
         value = value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
-        return _without_values(value, _listed_secrets(value), found)
+        return _without_values(value, listed_secrets(value, _LOGGED_NAME), found)
     value = _LOGGED_IN_TEXT.sub(hide, value)
     nearby = {match[1]: "password" for match in _AFTER_ITS_NAME.finditer(value) if GENERATED.fullmatch(match[1])}
-    return _without_values(value, nearby | dict(_secret_cells(value)) | _listed_secrets(value), found)
+    return _without_values(
+        value, nearby | dict(secret_cells(value, _LOGGED_NAME)) | listed_secrets(value, _LOGGED_NAME), found
+    )
 
 
 def _line_of(match: re.Match[str]) -> str:
@@ -260,68 +241,6 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
         if not _WORD.fullmatch(value):  # the next step would cut it in parts
             text = text.replace(value, hidden[value])
     return _WORD.sub(lambda word: hidden.get(word[0], word[0]), text) if hidden else text
-
-
-def _listed_secrets(text: str) -> dict[str, str]:
-    """`_secret_cells` for a list of names that lists of quoted values follow, as in SQL's INSERT."""
-    rows = "\n".join(row.replace(", ", ",") for row in _LIST.findall(text))
-    has_rows = _HAS_ROWS.search(text)  # if not, a word may be in another list of names
-    quoted = set(_QUOTED.findall(rows))
-    secrets = {}
-    for value, name in _secret_cells(rows):
-        if value in quoted and (has_rows or _NO_WORD.fullmatch(value)):
-            secrets[value] = name
-    return secrets
-
-
-def _secret_cells(text: str) -> Iterator[tuple[str, str]]:
-    """The cells of a text's tables under a secret's name or, in a row of two, beside it. Each with that name."""
-    header: list[str] = []
-    end, has_values = None, True
-    if "<t" in text:
-        text = _HTML_CELL.sub("|", _HTML_ROW.sub("\n", text)).replace("\n\n", "\n")
-    for line, following in pairwise([*text.split("\n"), ""]):
-        if _RULE.fullmatch(line):
-            continue
-        if not (header and end and end.search(line)):
-            header, end = [], next((each for each in _CELL_ENDS if each.search(line.strip())), None)
-        if not end:
-            continue
-        cells = _cells(line, end)
-        names = [
-            cell if _is_a_secrets_name(cell, is_alone=len(cells) == 2 and not place) else ""
-            for place, cell in enumerate(cells)
-        ]
-        # From the right where spaces part the cells, since pandas heads no index.
-        step = -1 if end is _CELL_ENDS[-1] or len(cells) > len(header) else 1
-        pairs = list(zip(header[::step], cells[::step], strict=False))
-        is_ruled = bool(_RULE.fullmatch(following))
-        if not header:  # unlike in a table of topics and their counts, a word beside a password's name may be one
-            has_values = bool(_HEADS_VALUES.fullmatch(cells[-1])) or not (is_ruled or _HEADS_TOPICS.fullmatch(cells[0]))
-        may_be_a_header = not header and (is_ruled or end is not _CELL_ENDS[0])
-        if len(cells) == 2 and names[0] and (_NO_WORD.fullmatch(cells[1]) or (has_values and not may_be_a_header)):
-            pairs.append((names[0], cells[1]))
-            names = ["", ""]  # it is a name with its value, and heads no column
-        for name, cell in pairs:
-            if name and len(cell) >= _MIN_CELL_CHARS and not _DESCRIPTION.match(cell):
-                yield cell, name
-        if not header or (any(names) and not any(header) and end is not _CELL_ENDS[0]):  # it may follow a title
-            header = names
-
-
-def _cells(line: str, end: re.Pattern[str]) -> list[str]:
-    line = _BORDER.sub("", line.strip(" \r"))
-    cells = end.split(line)
-    if '"' in line and end.pattern[0] in ",;":
-        with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=end.pattern[0]))
-    return [cell.strip(" \r*`\"'") for cell in cells]
-
-
-def _is_a_secrets_name(cell: str, *, is_alone: bool) -> bool:
-    """`is_alone` says that it opens a row of two, where "Reset password" is more likely a topic."""
-    is_a_name = _FIELD_NAME.fullmatch(cell) or (not is_alone and _COLUMN_NAME.fullmatch(cell))
-    return bool(is_a_name and _LOGGED_NAME.search(cell))
 
 
 def _is_named_secret(name: str, value: str) -> bool:
