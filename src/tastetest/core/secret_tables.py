@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 
-_CELL_ENDS = [re.compile(end) for end in (r"(?<!\\)\||│", r"\t", r",(?! )", r";(?! |$)", r" {2,}")]
+_BAR, _SPACES = re.compile(r"(?<!\\)\||│"), re.compile(r" {2,}")
+_DELIMITERS = {re.compile(r"\t"): "\t", re.compile(r",(?! )"): ",", re.compile(r";(?! |$)"): ";"}
+_CELL_ENDS = [_BAR, *_DELIMITERS, _SPACES]
 _HTML_CELL = re.compile(r"(?:</t[dh]>\s*)?<t[dh]\b[^<>]*>")
 _HTML_ROW = re.compile(r"(?:</t[dh]>\s*)?</tr>\s*|<tr\b[^<>]*>\s*")
 _LIST = re.compile(r"[(\[]([^()\[\]\n]{3,500})[)\]]")
@@ -18,7 +20,7 @@ _HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE
 _HEADS_TOPICS = re.compile(r"topic|category|issue|intent|tag|word", re.IGNORECASE)
 _RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
 MIN_CELL_CHARS = 4
-_NO_WORD = re.compile(r"(?!\d+\Z)\S*[\d!@#%^&]\S*")
+_NO_WORD = re.compile(r"(?!\d+\Z)(?=\S*\Z)\S*[\d!@#%^&]\S*")
 _HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNORECASE)
 # What a table says about a password, or its type. Any other cell under that name is taken for one.
 DESCRIPTION = re.compile(
@@ -60,28 +62,28 @@ def secret_cells(text: str, secret_name: re.Pattern[str]) -> Iterator[tuple[str,
             for place, cell in enumerate(cells)
         ]
         # From the right where spaces part the cells, since pandas heads no index.
-        step = -1 if end is _CELL_ENDS[-1] or len(cells) > len(header) else 1
+        step = -1 if end is _SPACES or len(cells) > len(header) else 1
         pairs = list(zip(header[::step], cells[::step], strict=False))
         is_ruled = bool(_RULE.fullmatch(following))
         if not header:  # unlike in a table of topics and their counts, a word beside a password's name may be one
             has_values = bool(_HEADS_VALUES.fullmatch(cells[-1])) or not (is_ruled or _HEADS_TOPICS.fullmatch(cells[0]))
-        may_be_a_header = not header and (is_ruled or end is not _CELL_ENDS[0])
+        may_be_a_header = not header and (is_ruled or end is not _BAR)
         if len(cells) == 2 and names[0] and (_NO_WORD.fullmatch(cells[1]) or (has_values and not may_be_a_header)):
             pairs.append((names[0], cells[1]))
             names = ["", ""]  # it is a name with its value, and heads no column
         for name, cell in pairs:
             if name and len(cell) >= MIN_CELL_CHARS and not DESCRIPTION.match(cell):
                 yield cell, name
-        if not header or (any(names) and not any(header) and end is not _CELL_ENDS[0]):  # it may follow a title
+        if not header or (any(names) and not any(header) and end is not _BAR):  # it may follow a title
             header = names
 
 
 def _cells(line: str, end: re.Pattern[str]) -> list[str]:
     line = _BORDER.sub("", line.strip(" \r"))
     cells = end.split(line)
-    if '"' in line and end.pattern[0] in ",;":
+    if '"' in line and end in _DELIMITERS:
         with suppress(csv.Error):
-            cells = next(csv.reader([line], delimiter=end.pattern[0]))
+            cells = next(csv.reader([line], delimiter=_DELIMITERS[end]))
     return [cell.strip(" \r*`\"'") for cell in cells]
 
 

@@ -41,7 +41,8 @@ _ASIDE = re.compile(
 )
 # Words with which a reply may say that there is no answer, leave the work to its reader, or give a sign.
 _DOUBTS = re.compile(
-    r"\b(?:no|never|nothing|but|cannot|might|claims?|for example|let(?! me know)|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
+    r"\b(?:no|never|nothing|but|cannot|might|claims?|for example|let(?! me know)"
+    r"|(?:loss|deficit) of|below zero|see \w+ \d+)\b"
     r"|n['’]t\b(?! hesitate)|\A\W*to \w+ this",
     re.IGNORECASE,
 )
