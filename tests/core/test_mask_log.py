@@ -7,7 +7,7 @@ import pytest
 
 from tastetest.core import secrets
 from tastetest.core.secret_search import mask_log
-from tastetest.core.secrets import public_address, restore
+from tastetest.core.secrets import FROM_A_TOOL, Secret, is_stored_as, public_address, restore
 
 TOKEN = "q7Zr8Lm2Xp4Vb6Nc1Kd3Hf5J"
 
@@ -288,3 +288,10 @@ def test_a_plain_setting_or_a_pin_is_masked(form, secret):
 @pytest.mark.parametrize("password", ["pa*ss1", "a;b!cd"])
 def test_a_cell_is_masked_whatever_signs_its_password_has(password):
     assert mask_log(f"| user | password |\n|--|--|\n| al | {password} |").endswith("| al | <masked:logged> |")
+
+
+def test_a_cell_is_its_stored_form_if_a_tools_secret_is_all_that_differs():
+    stored = f'{{"token": "{Secret("a1b2c3d4e5f6a7b8c9d0e1", FROM_A_TOOL).placeholder}", "n": 1}}'
+    assert is_stored_as('{"token": "a1b2c3d4e5f6a7b8c9d0e1", "n": 1}', stored)
+    assert not is_stored_as('{"token": "a1b2c3d4e5f6a7b8c9d0e1", "n": 2}', stored)
+    assert not is_stored_as('{"token": "ffffc3d4e5f6a7b8c9d0e1", "n": 1}', stored)

@@ -71,6 +71,7 @@ _EXAMPLE = re.compile(r"(?:my.?)?(?:pass(?:word)?|pwd|secret)|your.*|[x*.]+|[${\
 RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
 _MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
+_MOST_PARTS = 4
 _GUESSABLE_CHARS = 20
 _SLOW_HASH_ROUNDS = 50_000
 _MAX_SCANNED = 100
@@ -270,6 +271,16 @@ class _MaskedText:
         raise Masked(FROM_A_TOOL)
 
     __eq__ = __ne__ = __str__ = __format__ = __hash__ = _refuse
+
+
+def is_stored_as(text: str, stored: str) -> bool:
+    """Whether a masked text is the `stored` one, in which a secret that only a tool reveals may be masked too."""
+    if text == stored or MASKED not in stored:
+        return text == stored
+    parts = re.split(rf"{MASKED}{FROM_A_TOOL}:[0-9a-f]{{8}}>", stored)
+    found = re.fullmatch(r"(\S{8,200}?)".join(map(re.escape, parts)), text) if len(parts) <= _MOST_PARTS else None
+    values = [Secret(value, FROM_A_TOOL).placeholder for value in found.groups()] if found else []
+    return bool(values) and all(value in stored for value in values)
 
 
 def holds_a_masked_result(value: Any) -> bool:

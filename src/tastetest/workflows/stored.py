@@ -12,7 +12,7 @@ from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed, log, shorten
 from ..core.notation import date_cell, round_as_shown
 from ..core.run import Prompt, Record, Role, Run, Variant
-from ..core.secrets import MASKED, mask, notice_secrets
+from ..core.secrets import MASKED, is_stored_as, mask, notice_secrets
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import CRASHED, Output, Trial, Usage
 from ..protocols.conversation import NO_REPLY
@@ -207,7 +207,7 @@ def _changes(
             lost.append(before[name_column][old_row])
             continue
         row = row_of[old_row]
-        differing = {name for name in now if now[name][row] != before[name][old_row]}
+        differing = {name for name in now if not is_stored_as(now[name][row], before[name][old_row])}
         name = shorten(unpaired.pop(row))
         if "id" in differing:
             changes.renamed.append(name)
