@@ -12,7 +12,7 @@ import pytest
 from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider, Reply
 
-from tastetest import Eval, ToolCall, complete, final_number, judge
+from tastetest import Eval, ToolCall, complete, final_number, judge, match_tool_calls
 from tastetest.core import secrets
 from tastetest.core.env import PLACEHOLDER_KEY
 from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
@@ -754,6 +754,40 @@ def test_a_lost_case_that_gets_a_new_name_which_no_case_expects_fails_the_check(
     accepted(cli, spec)
     prompt, first = system, "compliance"
     assert [failure in text for text in checked(cli, spec)[0]["gate"]["failures"]] == [True] * bool(failure)
+    spec.dataset.append({"id": 20, "question": "20", "expected": "compliance"})
+    assert checked(cli, spec)[0]["gate"]["passed"]  # the class is meant, so an old case may stray into it
+
+
+@pytest.mark.parametrize(
+    ("arguments", "passes"),
+    [({"order": 1}, False), ({"item": 2, "order": 1}, True), ({"item": 2, "order": None}, True)],
+)
+def test_a_new_argument_fails_the_check_only_in_place_of_an_expected_one(cli, provider, arguments, passes):
+    def agent_with(tool):
+        async def agent(question: str) -> str:
+            return (await complete(question, tools=[tool], model="gpt-4o")).text
+
+        return Eval("shop", cases, agent, [right])
+
+    def right(tool_calls: list[ToolCall], expected: list[dict]) -> bool:
+        return match_tool_calls(tool_calls, expected).share == 1
+
+    def find(item: int = 0) -> str:
+        return "3 left"
+
+    def wider(item: int = 0, order: int | None = None) -> str:
+        return "3 left"
+
+    def respond(call):
+        last = call.body["messages"][-1]
+        asked = first if last["content"] == "0" else {"item": 1}
+        return Reply("", tool_calls=[("find", asked)]) if last["role"] == "user" else "Done."
+
+    provider.respond, first, wider.__name__ = respond, {"item": 1}, "find"
+    cases = [{"id": n, "question": f"{n}", "expected": [{"name": "find", "arguments": {"item": 1}}]} for n in range(20)]
+    accepted(cli, agent_with(find))
+    first = arguments
+    assert checked(cli, agent_with(wider))[0]["gate"]["passed"] == passes
 
 
 def test_a_free_answer_that_was_a_prompts_example_is_no_name(cli, provider):

@@ -7,7 +7,7 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -150,10 +150,10 @@ def lost_groups(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> li
     return found
 
 
-def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> list[HalfRename]:
+def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric], cells: Iterable[str]) -> list[HalfRename]:
     """For each metric, the names on which a lost case and the model's prompt or tools no longer agree.
 
-    That takes no luck, so one case counts.
+    That takes no luck, so one case counts. `cells` are those of all today's cases.
     """
 
     @cache
@@ -165,6 +165,7 @@ def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> l
         named = [names for pair in pairs if (names := _names(pair.cells[column]))]
         return 2 * sum(any(map(was_offered, names)) for names in named) > len(named)
 
+    expected = cache(lambda: {name for cell in set(cells) for name in _names(cell)})
     found = {}
     for name, metric in metrics.items():
         for pair in pairs:
@@ -177,8 +178,8 @@ def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric]) -> l
                 missing = _no_longer_offered(pair, column, offered)
                 for each in missing:
                     found[name, each] = HalfRename(name, each, is_expected=True)
-                if offered and not missing:
-                    for each in _newly_answered(pair, pairs):
+                if not missing:
+                    for each in sorted(_newly_answered(pair, offered) - expected()):
                         found[name, each] = HalfRename(name, each, is_expected=False)
     return list(found.values())
 
@@ -196,14 +197,16 @@ def _no_longer_offered(pair: TrialPair, column: int, offered: set[str]) -> list[
     return sorted(name for name in wanted if not request.has(name))
 
 
-def _newly_answered(pair: TrialPair, pairs: Sequence[TrialPair]) -> Iterator[str]:
-    """The names in a new answer or its tool calls that only today's request offers, and that no case expects."""
+def _newly_answered(pair: TrialPair, offered: set[str]) -> set[str]:
+    """The names that only today's request offers, in a new answer or its tool calls that lack an `offered` one."""
     names = _names(pair.candidate.output.text.strip(" .\n"))
-    names.update(name.casefold() for call in pair.new_calls for name in (call.name, *call.arguments))
-    for name in sorted(names):
-        is_new = pair.new_request().has(name) and not pair.old_request().has(name)
-        if is_new and not any(name in _names(cell) for each in pairs for cell in each.new_cells):
-            yield name
+    for call in pair.new_calls:
+        names.add(call.name.casefold())
+        names.update(name.casefold() for name, value in call.arguments.items() if value is not None)
+    used = names | {name for call in pair.new_calls for name in _names(as_text(call.arguments))}
+    if not offered - used - {"name", "arguments"}:  # those two are the keys of an expected call
+        return set()
+    return {name for name in names if pair.new_request().has(name) and not pair.old_request().has(name)}
 
 
 @lru_cache(maxsize=1024)  # most trials share a prompt

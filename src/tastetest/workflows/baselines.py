@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -287,7 +288,7 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
     result.all_fail_today = all_fail_today(trials, metrics)
-    result.lost_names = lost_groups(trials, metrics) or half_renames(trials, metrics)
+    result.lost_names = lost_groups(trials, metrics) or half_renames(trials, metrics, chain(*new_columns))
 
 
 def _request(stored: StoredCalls, row: int) -> Request:
