@@ -475,11 +475,13 @@ def _compare(
         )
         overall.p_adjusted = reverse.on(in_draw_order(after, order)).p_adjusted
 
-    gained, lost = _gained_and_lost(before, after, board.direction)
     if outdated := board.passed_as_committed():  # a rename gains nothing
         gained, lost = _gained_and_lost(board.flipped(base, outdated).by_case(), after, board.direction)
-    for if_wrong in board.readings(candidate)[2:]:  # nor does a pass that may be misread
-        sure = set(_gained_and_lost(before, if_wrong.by_case(), board.direction)[0])
+    else:
+        gained, lost = _gained_and_lost(before, after, board.direction)
+    readings = board.readings(candidate)
+    if len(readings) > 2:  # nor does a pass that may be misread
+        sure = set(_gained_and_lost(before, readings[2].by_case(), board.direction)[0])
         gained = [key for key in gained if key in sure]
     every_case = base_cases | candidate_cases
     of_base = _side(board, base, len(every_case) - len(candidate_cases), candidate.run)

@@ -200,8 +200,8 @@ def _answer(text: str) -> float | None:
     if pick is None:
         return None
     value = exact_value(pick.number)
-    afterwards = plain_math(_RETRACTION.split(answer)[-1])
-    if _RETRACTION.search(answer) and concluded_number(afterwards) not in (None, value):
+    *retracted, afterwards = _RETRACTION.split(answer)
+    if retracted and concluded_number(plain_math(afterwards)) not in (None, value):
         return None
     if not any(value in fields.values() for fields in json_objects(reply)):
         note_open_claims(open_claims(pick))
