@@ -76,6 +76,12 @@ class TrialPair:
     old_calls: ToolCalls = ()
     new_calls: ToolCalls = ()
 
+    def is_lost(self, metric: Metric, column: str) -> bool:
+        """Whether it passed as committed, and the candidate has a score that falls short."""
+        score = self.candidate.scores.get(column, Score(None))
+        passed = metric.is_best(self.committed.get(column, Score(None)), column)
+        return passed and score.value is not None and not metric.is_best(score, column)
+
 
 def keep_committed_passes(pair: TrialPair, metrics: Mapping[str, Metric], *, is_graded_alike: bool) -> None:
     """Mark the base's scores that may fail only for a rename, and fill in those that cannot be worked out again.
@@ -169,9 +175,7 @@ def half_renames(pairs: Sequence[TrialPair], metrics: Mapping[str, Metric], cell
     found = {}
     for name, metric in metrics.items():
         for pair in pairs:
-            score = pair.candidate.scores.get(name, Score(None))
-            passed = metric.is_best(pair.committed.get(name, Score(None)), name)
-            if not passed or score.value is None or metric.is_best(score, name) or pair.old_request().is_empty:
+            if not pair.is_lost(metric, name) or pair.old_request().is_empty:
                 continue
             for column in filter(holds_offered_names, range(len(pair.cells))):
                 offered = set(filter(was_offered, _names(pair.cells[column])))
