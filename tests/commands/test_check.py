@@ -13,7 +13,7 @@ from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider, Reply
 
 from tastetest import Eval, ToolCall, complete, final_number, judge, match_tool_calls
-from tastetest.core import secrets
+from tastetest.core import passwords, secrets
 from tastetest.core.env import PLACEHOLDER_KEY
 from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
 from tastetest.store.baselines import replies_of
@@ -803,7 +803,9 @@ def test_a_free_answer_that_was_a_prompts_example_is_no_name(cli, provider):
 
 
 @pytest.mark.parametrize("how", ["in", "str", "=="])
-def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_not_scored_again(cli, provider, how):
+def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_not_scored_again(
+    cli, provider, how, monkeypatch
+):
     def found(tool_calls: list[ToolCall]) -> bool:
         result = tool_calls[0].result
         if how == "==":
@@ -814,6 +816,7 @@ def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_no
     spec = shop(provider, settings)
     spec.metrics = [*spec.metrics, found]
     cli("--name", "first", on=spec)
+    monkeypatch.setattr(passwords, "_by_placeholder", {})  # as in a new process
     cli("score", "first", "--name", "again", on=spec)
     assert (set(column("again", "called")), set(column("again", "found"))) == ({"1"}, {""})
     cli("accept", "first", on=spec)
@@ -827,7 +830,7 @@ def test_keys_and_passwords_in_a_tools_result_reach_no_file(cli, provider):
         "sk_live_51Hq8Zr2LmX0aB7cD4eF9gH",
         "correct horse battery staple",
         "MIIEvQIBADANBgkqhkiG9w0BAQEFAASC",
-        "a1b2c3d4e5f6a7b8",
+        "f1b9c3d7e5f6a2b8",
         "Zq4ab12cd9",
     ]
     pem = f"-----BEGIN PRIVATE KEY-----\n{hidden[2]}\n-----END PRIVATE KEY-----"

@@ -89,7 +89,25 @@ def test_a_password_in_a_sentence_is_masked(written):
     assert "Xk29" not in mask_log(f"The admin password is {written}")
 
 
-@pytest.mark.parametrize("text", ['Your password is "required".', "The password is too short.", "A token is 4 bytes."])
+@pytest.mark.parametrize(
+    "form", ["The password is VALUE.", "Your password is **VALUE** now", "My password is VALUE, so", "Password: VALUE."]
+)
+def test_a_plain_word_that_a_sentence_gives_as_a_password_is_masked(form):
+    assert mask_log(form.replace("VALUE", "sunflower")) == form.replace("VALUE", "<masked:logged>")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'Your password is "required".',
+        "The password is too short.",
+        "A token is 4 bytes.",
+        "My password is wrong.",
+        "My password is locked, and I need it",
+        "A password is something you know.",
+        "The secret is patience.",
+    ],
+)
 def test_a_sentence_about_passwords_stays(text):
     assert mask_log(text) == text
 
@@ -202,6 +220,10 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         " name | type\n-----+----\n password | varchar(255)",
         "user,password\nal,<password1>",
         "| Reset password | Step2 |",
+        "month,billing,password,delivery\nJan,1200,3400,560",
+        "team,billing,password\nNorth,1200,3400",
+        "week,password\n1,3400",
+        "| | Password | Passkey |\n|---|---|---|\n| Phishing | Vulnerable | Resistant |",
         "Topic,Count\nBilling,1200\nPassword,3400",
         '{"city": "Pune", "pin": "411001"}',
         "| Topic | Tickets |\n|--|--|\n| Billing | 1200 |\n| Password | 3400 |",
@@ -257,6 +279,9 @@ def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_betw
         "| Field | Value |\n|---|---|\n| **Password** | `VALUE` |",
         "| Password | VALUE |\n| User | al |",
         "password,user\nVALUE,alice",
+        "name,age,password,sso\nal,34,VALUE,1",
+        "room,password\nlobby,VALUE",
+        "date,passcode\nMonday,VALUE",
         "user;password\nal;VALUE",
         "user,password,note\nal,VALUE",
         "| User | Temporary password |\n|---|---|\n| al | VALUE |",

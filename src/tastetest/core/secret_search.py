@@ -5,9 +5,8 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import lru_cache
 from itertools import chain
 from typing import Any
 
@@ -25,6 +24,7 @@ from .secrets import (
     forms_of,
     is_masked_everywhere,
     mask,
+    notice_secrets,
     read_new_variables,
     remember_secret,
     secrets_in,
@@ -57,7 +57,7 @@ _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
     r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
     r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|`([^`\s]+)`"""  # quoted, or as code
-    r"""|((?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
+    r"""|(?P<bare>(?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
     re.IGNORECASE,
 )
 _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([^\s"'\\]+)""")
@@ -74,12 +74,20 @@ _MARKED_PASSWORD = re.compile(  # in XML, in a command, or in a line of .pgpass
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
     r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
-_WORD = re.compile(r"""[^\s"'`*,;|│<>\\]+""")
-_PLAIN_WORD = re.compile(r"\\[nt]|-p|\w+")  # an escape or a flag before one is no part of it
+# A word, after any escape or flag that may be no part of it. A placeholder's words do not count.
+_WORD = re.compile(r"<masked:[\w:-]+>|(\\u[0-9a-f]{4}|\\[nrt]|-p)?([A-Za-z0-9]+)")
+_CLAUSE_END = re.compile(r"""[,;"'\n]|\\n| and |\s*\Z""")
 _IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w{4,}\s*")  # a line such as `password: sunflower`
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
+    re.IGNORECASE,
+)
+_STATE = re.compile(  # what may be said of a password
+    r"(?:in|un)?(?:valid|correct|secure|safe|known|set|usable|active)|weak|medium|strong|wrong|right|good|bad|fine|okay"
+    r"|long|short|simple|easy|same|different|blank|missing|gone|lost|forgotten|stolen|broken|ready|private|unique"
+    r"|confidential|temporary|important|necessary|(?:un)?available|(?:case-)?(?:in)?sensitive|here|below|above|working"
+    r"|failing|expiring|pending|what|now|still|also|being|[a-z]{3,}ed",
     re.IGNORECASE,
 )
 
@@ -88,10 +96,11 @@ _STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|(?:not?|never) [
 _NAME_IN_CODE = re.compile(r"[a-z_]{2,20}(?:\.[A-Za-z_]\w{1,20})+")
 
 
-def mask_log(text: str, name: str = "") -> str:
+def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> str:
     """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
 
     `restore` puts back the keys and tokens that this command has found so. It cannot put back a short secret.
+    The plain passwords are added to `passwords`, since the rest of their conversation may repeat them.
     """
 
     def hide(key: re.Match[str]) -> str:
@@ -99,61 +108,90 @@ def mask_log(text: str, name: str = "") -> str:
             return key[0]
         return _logged_placeholder(key[0])
 
+    def hide_password(command: re.Match[str]) -> str:
+        found[command[2]] = "password"
+        return command[1] + _logged_placeholder(command[2])
+
+    found: dict[str, str] = {}
+    source = text
     read_new_variables()
     text = _PEM_KEY.sub(_without_key_lines, text)
     text = _KEY_IN_TEXT.sub(hide, WEB_TOKEN.sub(hide, text))
     if "curl " in text:
-        text = _CURL_LOGIN.sub(lambda login: login[1] + _logged_placeholder(login[2]), text)
+        text = _CURL_LOGIN.sub(hide_password, text)
     if any(word in text for word in ("assw", " -p", " -a ", ":5432:")):
-        text = _MARKED_PASSWORD.sub(lambda found: found[1] + _logged_placeholder(found[2]), text)
+        text = _MARKED_PASSWORD.sub(hide_password, text)
     masked = mask(text)
     if masked != text:
         for secret in secrets_in(text):
             if secret.name == "secret":  # known by its place in the log, and not from the environment
                 masked = masked.replace(secret.placeholder, _logged_placeholder(secret.value))
-    found: dict[str, str] = {}
+                found[secret.value] = "password"
     masked = str(_without_named(masked, name, found))
     for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
         if GENERATED.fullmatch(value):
             for form in sorted(forms_of(value), key=len, reverse=True):
                 masked = masked.replace(form, _logged_placeholder(value))
+    if passwords is not None:
+        passwords.update(filter(_is_plain, _sure_secrets(found, source)))
     return masked
 
 
-def notice_tool_secrets(result: str) -> None:
-    """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does."""
+def notice_tool_secrets(result: str) -> list[str]:
+    """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does.
+
+    Returns those that are too short or ordinary for `mask` to hide wherever they stand.
+    """
     keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), WEB_TOKEN.finditer(result)) if _is_key(key)]
     for pem in _PEM_KEY.finditer(result):
         keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= MIN_PART_CHARS]
-    for value in [*keys, *_named_secrets(result)]:
+    found = {command[2]: "password" for command in _MARKED_PASSWORD.finditer(result)}
+    found |= {place[1]: "password" for place in notice_secrets(result)}
+    _without_named(result, "", found)
+    named = list(_sure_secrets(found, result))
+    for value in [*keys, *named]:
         remember_secret(value, FROM_A_TOOL)
+    return list(filter(_is_plain, named))
 
 
-@lru_cache(maxsize=16)  # a result is stored with its call and as a message
-def without_plain_passwords(result: str) -> str:
-    """A tool's result without the passwords that are too short or ordinary for `mask` to hide wherever they stand."""
-    forms = set()
-    for value in _named_secrets(result):
-        if len(value) >= MIN_CELL_CHARS and not (is_masked_everywhere(value) or DESCRIPTION.match(value)):
-            forms |= forms_of(value)
-    if not forms:
-        return result
-    placeholder = f"{MASKED}{FROM_A_TOOL}>"
-    for form in sorted(forms, key=len, reverse=True):
-        if not _PLAIN_WORD.fullmatch(form):  # the next step would cut it in parts
-            result = result.replace(form, placeholder)
-    return _PLAIN_WORD.sub(lambda word: placeholder if word[0] in forms else word[0], result)
+def with_words_replaced(text: str, placeholders: Mapping[str, str], in_other_case: str = "") -> str:
+    """A text with a placeholder for each of these values that is not part of a longer word.
+
+    `in_other_case` is what to put for one with other capitals, as at the start of a sentence.
+    """
+    lowered = text.lower()
+    held = [value for value in placeholders if value.lower() in lowered]
+    others = {value.lower(): in_other_case for value in held if in_other_case}
+
+    def placeholder_for(value: str) -> str:
+        return placeholders.get(value) or others.get(value.lower(), value)
+
+    def replace_word(found: re.Match[str]) -> str:
+        before, word = found[1] or "", found[2] or ""
+        if placeholder_for(word) != word:
+            return before + placeholder_for(word)
+        return before[:-1] + placeholder_for(before[-1] + word) if before else found[0]
+
+    for value in sorted(held, key=len, reverse=True):
+        if not (value.isascii() and value.isalnum()):  # it would be cut in parts
+            text = re.sub(re.escape(value), lambda found: placeholder_for(found[0]), text, flags=re.IGNORECASE)
+    return _WORD.sub(replace_word, text) if held else text
 
 
-def _named_secrets(result: str) -> Iterator[str]:
-    """The values in a tool's result that a name or a command shows to be secrets."""
-    named = {found[2]: "password" for found in _MARKED_PASSWORD.finditer(result)}
-    _without_named(result, "", named)
-    for value, name in named.items():
+def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
+    """Those of the values that were `found` in a text, each with its name, that are no stand-in or piece of code."""
+    for value, name in found.items():
         is_doubtful = name.lower().endswith(("token", "cookie")) and len(value) < MIN_PART_CHARS  # such as USDC-2024
-        is_doubtful |= bool(_NAME_IN_CODE.fullmatch(value)) and not re.search(f"[\"']{re.escape(value)}", result)
+        is_doubtful |= bool(_NAME_IN_CODE.fullmatch(value)) and not re.search(f"[\"']{re.escape(value)}", text)
         if not is_doubtful and not _STAND_IN.fullmatch(value):
             yield SCHEME.sub("", value)
+
+
+def _is_plain(secret: str) -> bool:
+    """Whether it is a password that `mask` leaves, and long enough to tell from the rest of a text."""
+    if is_masked_everywhere(secret) or TOKEN.fullmatch(secret):
+        return False
+    return len(secret) >= MIN_CELL_CHARS and not (DESCRIPTION.match(secret) or _STATE.fullmatch(secret))
 
 
 def _without_key_lines(key: re.Match[str]) -> str:
@@ -194,12 +232,14 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         is_variable = match[0] == f"{match[1]}={match[group]}"
         is_in_a_sentence = value.startswith(" is", match.end(1)) or (group >= 4 and not is_variable)
         is_a_setting = _IS_A_SETTING.fullmatch(_line_of(match)) and not DESCRIPTION.match(match[group])
-        is_prose = is_in_a_sentence and not (is_a_setting or GENERATED.fullmatch(match[group]))
-        if is_prose or not _is_named_secret(match[1], match[group]):
+        secret = match[group]
+        if is_in_a_sentence and not (is_a_setting or GENERATED.fullmatch(secret)):
+            secret = _stated_password(match)
+        if not _is_named_secret(match[1], secret):
             return match[0]
-        found[match[group]] = match[1]
-        before, after = value[match.start() : match.start(group)], value[match.end(group) : match.end()]
-        return f"{before}{_logged_placeholder(match[group])}{after}"
+        found[secret] = match[1]
+        start = value.index(secret, match.start(group))
+        return f"{value[match.start() : start]}{_logged_placeholder(secret)}{value[start + len(secret) : match.end()]}"
 
     if isinstance(value, dict):
         names = {"value": str(value.get("name", "")), "Value": str(value.get("Name", ""))}
@@ -225,6 +265,17 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
     )
 
 
+def _stated_password(match: re.Match[str]) -> str:
+    """The plain word that a sentence gives as a password, set off or at the end of its clause. Empty if none."""
+    word = said = match[match.lastindex or 0]
+    if match["bare"]:
+        word = said.strip("*.!")
+        is_given = said.startswith("*") or said.endswith((".", "!")) or _CLAUSE_END.match(match.string, match.end())
+        if not (is_given and word.isalnum()):
+            return ""
+    return word if " " not in word and _is_plain(word) else ""
+
+
 def _line_of(match: re.Match[str]) -> str:
     """The line of a match, or as much of it as is near."""
     before = match.string[max(0, match.start() - 40) : match.start()].rpartition("\n")[2]
@@ -237,10 +288,7 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
     for value, name in suspects.items():
         if _is_named_secret(name, value) and not (_STAND_IN.fullmatch(value) or _NAME_IN_CODE.fullmatch(value)):
             found[value], hidden[value] = name, _logged_placeholder(value)
-    for value in sorted(hidden, key=len, reverse=True):
-        if not _WORD.fullmatch(value):  # the next step would cut it in parts
-            text = text.replace(value, hidden[value])
-    return _WORD.sub(lambda word: hidden.get(word[0], word[0]), text) if hidden else text
+    return with_words_replaced(text, hidden) if hidden else text
 
 
 def _is_named_secret(name: str, value: str) -> bool:

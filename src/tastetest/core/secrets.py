@@ -26,6 +26,7 @@ FROM_A_TOOL = "tool_result"
 _PLACEHOLDER = re.compile(r"<masked:(?:\w+:[0-9a-f]{8}(?::\d+-\d+)?|logged)>")
 _PART = re.compile(r":(\d+)-(\d+)(?=>)")  # in a placeholder, which characters of its secret it stands for
 LOST_PASSWORD = "it held a password, which was masked when its log was read and cannot be put back"
+LOST_RESULT = "it held a secret from a tool's result, which was masked when it was stored"
 
 # Names that announce a credential. Each place has its own rule, since a word that means a credential in one is
 # ordinary in another: `key` is one in a header, but seldom in a request's body.
@@ -90,7 +91,7 @@ class Masked(Exception):
             problem = "it held a secret, which was masked when its log was read and is not in that log now"
             self.fix = "Put the log back where it was"
         elif name == FROM_A_TOOL:
-            problem = "it held a secret from a tool's result, which was masked when it was stored"
+            problem = LOST_RESULT
             self.fix = "Run the task again, with --cache"
         elif not name:
             problem = LOST_PASSWORD

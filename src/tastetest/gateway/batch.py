@@ -161,6 +161,7 @@ class Batches:
             for key in batch.keys:
                 if not store.has(key):
                     self._unclaimed[key] = batch
+        self._unstored = {key for batch in store.open_batches() for key in batch.unstored}
         self.were_left_open = bool(self._unclaimed)
         self._by_trial: dict[str, list[str]] = {}
         for key in self._unclaimed:
@@ -169,6 +170,13 @@ class Batches:
     def holds(self, key: str) -> bool:
         """Whether an earlier run's batch has this request."""
         return key in self._unclaimed
+
+    def leave_unstored(self, key: str) -> None:
+        """Have the reply to this request handed over without being journalled. Its batch stays open until it is."""
+        self._unstored.add(key)
+
+    def leaves_unstored(self, key: str) -> bool:
+        return key in self._unstored
 
     async def collect(self, request: Request, key: str) -> Response | None:
         """The response from the earlier batch that `holds` it, with or without `--batch` now."""
@@ -273,6 +281,7 @@ class Batches:
 
     async def _submit(self, api: BatchApi, batch: Batch, lines: list[bytes]) -> BatchResults:
         """Submit a batch and wait for it. It is journalled first, so that a crash cannot lose a paid batch."""
+        batch.unstored = [key for key in batch.keys if key in self._unstored]
         try:
             async with self._submitting:
                 self._store.remember_batch(batch)
@@ -329,10 +338,12 @@ class Batches:
                 self._at_provider[api] -= 1
             if batch.id or results.rejection or not results.responses.keys().isdisjoint(batch.keys):
                 batch.id, batch.rejected = batch_id, bool(results.rejection)
-                batch.collected = not batch.rejected
+                batch.collected, batch.unstored = not batch.rejected, []
                 self._known_ids.add(batch_id)
                 for key, response in results.responses.items():
-                    if response.status == 200:
+                    if response.status == 200 and key in self._unstored:
+                        batch.unstored.append(key)
+                    elif response.status == 200:
                         self._store.remember(key, Recorded(response, batched=True))
                 self._store.remember_batch(batch)
                 return results

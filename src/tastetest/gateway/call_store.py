@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from ..core.call import Reply
 from ..core.hashing import digest
+from ..core.passwords import Passwords
 
 # The key of a call starts with that of its trial, which starts with that of its case.
 CASE_KEY_CHARS, TRIAL_KEY_CHARS = 14, 24
@@ -76,6 +77,8 @@ class Batch:
     collected: bool = False
     format_version: int = 1
     """Format 1 did not store it, and its keys do not start with their trial's."""
+    unstored: list[str] = field(default_factory=list)
+    """The keys whose replies are stored only once their trials ask for them, as they may have to be encrypted."""
 
 
 class CallStore:
@@ -117,8 +120,11 @@ class CallStore:
         """Whether `remember_timed` was called for this trial in an earlier run."""
         return False
 
-    def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
-        """Take a response, which `flush` then stores. `text` is all that the model wrote in it, joined."""
+    def remember(self, key: str, recorded: Recorded, text: str = "", passwords: Passwords | None = None) -> None:
+        """Take a response, which `flush` then stores. `text` is all that the model wrote in it, joined.
+
+        `passwords` are those of its trial.
+        """
 
     def flush(self) -> None:
         """Store the responses taken so far. Call this before the user's code sees one."""

@@ -12,7 +12,8 @@ from weakref import WeakSet
 
 from ..core.call import Reply
 from ..core.errors import Halted, RowError, UsageError, log
-from ..core.secrets import allow_made_up_secrets, secrets_by_place
+from ..core.passwords import Passwords
+from ..core.secrets import allow_made_up_secrets, secrets_by_place, secrets_in
 from .batch import Batches
 from .budget import Budget, require_price
 from .call_store import TRIAL_KEY_CHARS, CallStore, Recorded, Replay, Response
@@ -80,6 +81,8 @@ class Gateway:
         self.client: Client | None = None
         self.throttles: dict[str, Throttle] = {}
         """For each other host that has answered 429."""
+        self.passwords: defaultdict[str, Passwords] = defaultdict(Passwords)
+        """For each trial that is under way."""
         self._endpoints: dict[tuple[str, str, bool], Endpoint] = {}
         self._rejections: defaultdict[tuple[str, str], Rejections] = defaultdict(Rejections)
         self._reported_as_unpriced: set[str] = set()
@@ -125,7 +128,8 @@ class Gateway:
             endpoint.halt(reason)
 
     def finish_trial(self, key: str, *, is_typical: bool = True) -> None:
-        """Let the budget know that a trial is over. Any thread may call this."""
+        """Note that a trial is over. Any thread may call this."""
+        self.passwords.pop(key, None)
         if self.budget:
             self.loop.call_soon_threadsafe(self.budget.finish, key, is_typical)
 
@@ -150,6 +154,7 @@ class Gateway:
         answer = _read(request, response, batched=recorded.batched)
         if answer:
             answer.reply.replayed = True
+            self._notice_results(key, answer.reply)
             allow_made_up_secrets(answer.reply.text)  # a real one is known by now, or the reply would not have opened
             answer.reply.cost_usd = recorded.cost_usd or answer.reply.cost_usd
             await request.replay(response, is_timed=is_timed or replay is Replay.PACED)
@@ -174,6 +179,7 @@ class Gateway:
 
     async def _collect_from_batch(self, request: Request, key: str) -> Answer | None:
         """The answer from a batch that an earlier run left open, if it has this call."""
+        is_left_to_us = self.batches.leaves_unstored(key)
         if not self.batches.holds(key):
             if request.protocol.batch_api:
                 await self.batches.refuse_to_pay_twice(key)
@@ -182,8 +188,8 @@ class Gateway:
         if not response:
             return None
         answer = _read(request, request.as_answer(response), batched=True)
-        if answer and answer.response.stands_for_error:
-            self._remember(request, key, answer)
+        if answer and (answer.response.stands_for_error or is_left_to_us):
+            self._remember(request, key, answer, batched=is_left_to_us)
         return answer
 
     async def _send(self, request: Request, key: str) -> Answer:
@@ -196,23 +202,37 @@ class Gateway:
             raise _cannot_batch(request.route)
         if request.is_batched and request.body.get("stream"):
             raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
+        if request.is_batched and self._may_repeat_a_secret(request, key):
+            self.batches.leave_unstored(key)
         try:
             answer = await self._endpoint(request).answer(request, key)
         except (CallFailure, asyncio.CancelledError) as error:
             if silence := request.silence(error):
                 self.store.remember(key, Recorded(silence))
             raise
-        is_journalled = request.is_batched and not answer.response.stands_for_error  # as its batch ended
+        is_left_to_us = request.is_batched and self.batches.leaves_unstored(key)
+        is_journalled = request.is_batched and not (answer.response.stands_for_error or is_left_to_us)
         is_unfinished_poll = request.polled_job and answer.reply.job
         if not is_journalled and not is_unfinished_poll:
-            self._remember(request, key, answer)
+            self._remember(request, key, answer, batched=is_left_to_us)
         return answer
 
-    def _remember(self, request: Request, key: str, answer: Answer) -> None:
-        response, cost_usd = answer.response, answer.reply.cost_usd
-        headers = request.replayed_headers(response)
-        recorded = Recorded(response, cost_usd, estimated_usd=answer.estimated_usd, headers=headers)
-        self.store.remember(key, recorded, _written_text(request, answer))
+    def _may_repeat_a_secret(self, request: Request, key: str) -> bool:
+        """Whether the reply may hold a secret that a later command learns only by making the same request."""
+        if self.passwords[key[:TRIAL_KEY_CHARS]] or request.protocol.adds_input(request.body):
+            return True
+        return bool(secrets_in(str(request.body)))
+
+    def _notice_results(self, key: str, reply: Reply) -> None:
+        """Remember the secrets in the results of the tools that the provider ran itself."""
+        for call in reply.provider_tool_calls:
+            self.passwords[key[:TRIAL_KEY_CHARS]].notice(call.result or "")
+
+    def _remember(self, request: Request, key: str, answer: Answer, *, batched: bool) -> None:
+        response, reply = answer.response, answer.reply
+        self._notice_results(key, reply)
+        recorded = Recorded(response, reply.cost_usd, batched, answer.estimated_usd, request.replayed_headers(response))
+        self.store.remember(key, recorded, _written_text(request, answer), self.passwords.get(key[:TRIAL_KEY_CHARS]))
 
     def _endpoint(self, request: Request) -> Endpoint:
         """The endpoint for a request's model and address, which is checked and created on first use."""
@@ -253,7 +273,7 @@ def max_open_calls() -> int:
 def _written_text(request: Request, answer: Answer) -> str:
     """All that the model wrote, as one text in which to look for secrets. A stream may cut one into pieces."""
     reply = answer.reply
-    text = f"{reply.text}\n{reply.reasoning}\n{reply.tool_calls}"
+    text = f"{reply.text}\n{reply.reasoning}\n{reply.tool_calls}\n{reply.provider_tool_calls}"
     if request.protocol.choices(request.body) > 1:
         with suppress(ValueError):
             text += str(request.protocol.parse(answer.response.content))

@@ -21,9 +21,9 @@ from typing import Any, NamedTuple, NoReturn
 from ..core.call import Call, Message, split_reasoning
 from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
+from ..core.passwords import Passwords
 from ..core.run import HostUse
 from ..core.runtime import LoopLagMonitor, on_loop, running_loop
-from ..core.secret_search import notice_tool_secrets
 from ..core.secrets import Masked, holds_logged_secret, notice_secrets, without_credentials
 from .call_store import Replay
 from .endpoint import Answer
@@ -120,24 +120,25 @@ class Traffic:
     """Whether the latest request was not a model call, and failed outside the app, as with a 5xx."""
     _messages: dict[tuple[str, str, str], list[Message]] = field(default_factory=dict)
 
-    def describe(self, call: Call, request: Request) -> None:
+    def describe(self, call: Call, request: Request, passwords: Passwords) -> None:
         """Fill in a call's messages and settings, and remember any secrets in them, since the reply may repeat them."""
         messages, settings = request.protocol.read_request(request.body)
-        call.messages = list(map(self._deduplicate, messages))
+        call.messages = [self._deduplicate(message, passwords) for message in messages]
         call.settings = without_credentials(settings) if request.may_hold_credentials else settings
         if len(self.calls) > 1 and call.settings == self.calls[-2].settings:
             call.settings = self.calls[-2].settings
 
-    def _deduplicate(self, message: Message) -> Message:
+    def _deduplicate(self, message: Message, passwords: Passwords) -> Message:
         """Return an equal earlier message if there is one, since an agent resends its whole conversation."""
         alike = self._messages.setdefault((message.role, message.text, message.tool_call_id), [])
         for earlier in reversed(alike):
             if earlier == message:
                 return earlier
         alike.append(message)
-        notice_secrets(message.text)
         if message.role == "tool":
-            notice_tool_secrets(message.text)
+            passwords.notice(message.text)
+        else:
+            notice_secrets(message.text)
         return message
 
     def latency(self, calls: Sequence[Call]) -> float:
@@ -230,7 +231,7 @@ class CallRecorder:
             span.held_s = (request.sent_at or time.perf_counter()) - span.asked_at
             call.adjustments = request.adjustments
             if request.body is not original_body:  # it was revised for a retry
-                traffic.describe(call, request)
+                traffic.describe(call, request, self.gateway.passwords[self.trial])
 
         call.reply = reply = answer.reply
         traffic.has_just_failed = False
@@ -263,7 +264,7 @@ class CallRecorder:
             return job.call
         call = Call(request.model, request.route.address, (), {}, time.time(), self.metric, kind=request.protocol.kind)
         self.traffic.calls.append(call)
-        self.traffic.describe(call, request)
+        self.traffic.describe(call, request, self.gateway.passwords[self.trial])
         return call
 
     def give_up_waiting(self) -> None:

@@ -136,6 +136,8 @@ class Logged:
     """Whether the user may have had an answer despite its error, which may be a side call's or have been retried."""
     has_unread_tool_calls: bool = False
     """Whether it shows no tool call, though a field that was not read has some."""
+    passwords: Collection[str] = ()
+    """The plain ones that were masked where something named them. The rest of its trial may repeat them."""
     outcome_at: int | None = -1
     """The place of the call that answered the user. None if its `answer` or `error` is from none of them."""
 

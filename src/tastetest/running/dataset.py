@@ -10,6 +10,7 @@ from dataclasses import replace
 from datetime import date, datetime
 from decimal import Decimal
 from functools import cache
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from ..core.call import Message
 from ..core.errors import UsageError, log, shorten
 from ..core.hashing import digest
 from ..core.notation import round_as_shown, settle_dates
+from ..core.passwords import without_logged_passwords
 from ..core.scale import label_key
 from ..core.secret_search import mask_log
 from ..core.secrets import redact
@@ -141,11 +143,23 @@ def mask_if_logged(table: Table) -> bool:
     has_turns = any(_TURN.search(cell) for cells in table.columns.values() for cell in cells[:100])
     if not (is_log(table) or has_turns or has_headers):
         return False
-    for name, cells in table.columns.items():
-        masked = [mask_log(cell, name) for cell in cells]
-        if masked != list(cells):
+    passwords: list[set[str]] = [set() for _ in range(len(table))]
+    columns = {name: list(map(mask_log, cells, repeat(name), passwords)) for name, cells in table.columns.items()}
+    for name, masked in columns.items():
+        if name != table.find("id"):
+            masked = list(map(_without_passwords, masked, passwords))
+        if masked != list(table.columns[name]):
             table.columns[name] = masked
     return True
+
+
+def _without_passwords(cell: str, passwords: set[str]) -> str:
+    """A cell without the plain passwords that its row names. JSON keeps its keys, and stays JSON."""
+    if not passwords:
+        return cell
+    value = decoded(cell) if cell.startswith(("[", "{")) else cell
+    masked = without_logged_passwords(value, passwords)
+    return cell if masked == value else as_text(masked)
 
 
 def read_as_log(table: Table, answer_columns: Sequence[str], task_inputs: Sequence[str], in_use: Sequence[str]) -> None:

@@ -108,8 +108,22 @@ class Worker:
             trial.replayed = False
         trial.usage = with_judge(trial.usage, metric_calls)
         trial.calls = [*trial.calls, *metric_calls]
+        self._hide_passwords(job, trial)
         self._session.gateway.finish_trial(job.key)
         return trial
+
+    def _hide_passwords(self, job: Job, trial: Trial) -> None:
+        """Mask the plain passwords that tools gave a trial, once its metrics have seen them."""
+        passwords = self._session.gateway.passwords.get(job.key)
+        if not passwords:
+            return
+        case = "\n".join(cells[job.case] for cells in self._plan.cases.columns.values())
+        said = {column: (score.reason, score.error) for column, score in trial.scores.items()}
+        trial.output, trial.calls, said = passwords.hide((trial.output, trial.calls, said), case)
+        trial.scores = {
+            column: trial.scores[column]._replace(reason=reason, error=error)
+            for column, (reason, error) in said.items()
+        }
 
     async def answer(self, job: Job) -> Trial:
         """Run the task, and return the trial without scores.
@@ -160,7 +174,7 @@ class Worker:
         """What the task gave: an answer, a crash that counts as a wrong one, or an error that leaves it unscored."""
         crash = None
         if result.error:
-            output = Output(error=self._explain(result.error, "The task"))
+            output = Output(error=self._explain(result.error, "The task", job))
             if crashed_on_replies(result.error, scope):
                 crash, output.finish_reason = result.error, CRASHED
         else:
@@ -232,12 +246,16 @@ class Worker:
     ) -> dict[str, Score]:
         """Run one metric on one output, and return its scores by column. Its calls are added to `metric_calls`."""
         metric = bound.metric
+        if self._plan.stored:
+            output, task_calls = self._session.gateway.passwords[job.key].put_back((output, task_calls))
         try:
             arguments = bound.arguments(job.case, self._variant, output, task_calls)
             if self._plan.stored:
                 arguments = restore(arguments, for_judge=metric.needs_judge)  # it was masked when it was saved
             function = partial(metric.function, **arguments)
         except Misfit as misfit:
+            if self._plan.stored and holds_a_masked_result(output):
+                return _unscored_for(Masked(FROM_A_TOOL), metric)
             return {metric.name: metric.wrong_answer(f"The answer {misfit}", metric.name)}
         except NotReturned as error:
             return {metric.name: Score(None, str(error), str(error))}
@@ -257,7 +275,7 @@ class Worker:
             return await self.score(bound, job, output, task_calls, metric_calls)
         metric_calls += scope.calls
         if result.error:
-            problem = self._explain(result.error, f"The metric {metric.name}")
+            problem = self._explain(result.error, f"The metric {metric.name}", job)
         else:
             problem = missed_reply(scope) or ""
         if problem:
@@ -369,7 +387,7 @@ class Worker:
             self._latest_calls.append(weakref.ref(request))
             self.streams |= request.is_live
 
-    def _explain(self, error: BaseException, who: str) -> str:
+    def _explain(self, error: BaseException, who: str, job: Job) -> str:
         """The text for the row's `error` cell. An error that concerns the whole run stops it too."""
         if isinstance(error, UsageError):
             raise error
@@ -377,7 +395,7 @@ class Worker:
             self._session.user_code.interrupt()
         if isinstance(error, Halted):
             self.halted = self.halted or error
-        return self._session.explain(error, who)
+        return self._session.explain(error, who, job.key)
 
     @property
     def would_queue(self) -> bool:
@@ -399,6 +417,7 @@ class Worker:
                 error = timed_out if self._hung == (job, bound.metric.name) else not_run
                 scores[bound.metric.name] = Score(None, error, error)
             trials[job] = replace(trial, scores=scores)
+            self._hide_passwords(job, trials[job])
         if self._hung and self._hung[1] is None:
             job = self._hung[0]
             trials[job] = Trial(job.repeat, Output(error=timed_out), Usage(self._variant.model or ""))

@@ -12,7 +12,6 @@ import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import replace
 from functools import cache, lru_cache
 from hashlib import blake2b
 from itertools import compress
@@ -24,7 +23,6 @@ from ..core.call import Attachment, Call, Message, Reply, ToolCall, encode_json,
 from ..core.errors import log
 from ..core.hashing import digest
 from ..core.run import Run
-from ..core.secret_search import without_plain_passwords
 from ..core.secrets import mask, masking_version
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
@@ -200,8 +198,6 @@ class CallsWriter:
         return {"shared": self._id_of(text)}
 
     def _message(self, message: Message) -> dict[str, Any]:
-        if message.role == "tool":
-            message = replace(message, text=without_plain_passwords(message.text))
         if _may_be_a_template(message):
             separator = "\n\n" if "\n\n" in message.text else "\n"
             head, gap, tail = message.text.rpartition(separator)
@@ -212,7 +208,7 @@ class CallsWriter:
         if message.reasoning:
             stored["reasoning"] = self._text(message.reasoning)
         if message.tool_calls:
-            stored["tool_calls"] = list(map(_tool_call, message.tool_calls))
+            stored["tool_calls"] = list(map(_nonempty_fields, message.tool_calls))
         if message.files:
             stored["files"] = [{"media_type": f.media_type, "data": self._text(f.data)} for f in message.files]
         if message.tool_call_id:
@@ -232,7 +228,7 @@ class CallsWriter:
         if call.reply:
             stored["reply"] = _nonempty_fields(call.reply)
             for name in stored["reply"].keys() & _TOOL_CALLS:
-                stored["reply"][name] = list(map(_tool_call, stored["reply"][name]))
+                stored["reply"][name] = list(map(_nonempty_fields, stored["reply"][name]))
         return stored
 
 
@@ -460,13 +456,6 @@ def _common_length(one: Sequence[int], other: Sequence[int]) -> int:
 def _may_be_a_template(message: Message) -> bool:
     """Whether a message may be a long prompt followed by the case's own text. The prompt is then stored once."""
     return message.role == "user" and len(message.text) >= _TEMPLATE_FROM_CHARS and "\n" in message.text
-
-
-def _tool_call(call: ToolCall) -> dict[str, Any]:
-    stored = _nonempty_fields(call)
-    if call.result:
-        stored["result"] = without_plain_passwords(call.result)
-    return stored
 
 
 def _nonempty_fields(record: Any) -> dict[str, Any]:

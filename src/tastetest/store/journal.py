@@ -16,6 +16,7 @@ from typing import Any
 
 from ..core.call import Reply, encode_json, parse_json
 from ..core.errors import UsageError, file_problem, log
+from ..core.passwords import Passwords
 from ..core.secrets import mask, seal, secrets_in, unseal
 from ..core.trial import CRASHED, Output, Shape
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, Batch, CallStore, GaveUp, Recorded, Response
@@ -102,9 +103,12 @@ class JournalIndex:
             self.batches[batch.tag] = batch
 
     def open_batches(self) -> list[Batch]:
-        """Those whose results have not been fetched."""
-        waiting = (batch for batch in self.batches.values() if not batch.collected)
-        return [batch for batch in waiting if any(key not in self.places for key in batch.keys)]
+        """Those with results that have not been stored."""
+        waiting = []
+        for batch in self.batches.values():
+            if any(key not in self.places for key in (batch.unstored if batch.collected else batch.keys)):
+                waiting.append(batch)
+        return waiting
 
     def entry(self, key: str) -> dict[str, Any]:
         """The latest entry under `key`; empty if there is none."""
@@ -326,11 +330,11 @@ class Journal(CallStore):
                 costs.append(stored.get("cost_usd") or stored.get("estimated_usd") or 0.0)
         return costs
 
-    def remember(self, key: str, recorded: Recorded, text: str = "") -> None:
+    def remember(self, key: str, recorded: Recorded, text: str = "", passwords: Passwords | None = None) -> None:
         self.sent += 1
         self.spent_usd += recorded.cost_usd or recorded.estimated_usd or 0
         portable_key = self._portable_keys.pop(key, None)
-        self._append_keyed("call", key, portable=portable_key, response=_call_to_json(recorded, text))
+        self._append_keyed("call", key, portable=portable_key, response=_call_to_json(recorded, text, passwords))
 
     def remember_timed(self, trial: str) -> None:
         self._append_keyed("timed", f"{trial}-timed")
@@ -428,7 +432,7 @@ def _call_line(key: str, at: int, fields: Mapping[str, Any]) -> bytes:
     return f'{{"kind": "call", "key": "{key}", "at": {at}, '.encode() + encode_json(fields)[1:]
 
 
-def _call_to_json(recorded: Recorded, text: str) -> dict[str, Any]:
+def _call_to_json(recorded: Recorded, text: str, passwords: Passwords | None) -> dict[str, Any]:
     """A response as the journal holds it. One with a secret in it is sealed, with its headers."""
     response, headers = recorded.response, recorded.headers
     stored: dict[str, Any] = {"headers": headers} if headers else {}
@@ -437,7 +441,10 @@ def _call_to_json(recorded: Recorded, text: str) -> dict[str, Any]:
     except UnicodeError:
         readable = response.content.decode(errors="replace")
         stored["base64"] = base64.b64encode(response.content).decode()
-    if secrets := secrets_in("\n".join([readable, text, *headers.values()])):
+    secrets = secrets_in("\n".join([readable, text, *headers.values()]))
+    if passwords:
+        secrets += passwords.seals_for(f"{readable}\n{text}")
+    if secrets:
         sealed = base64.b64encode(seal(json.dumps(stored).encode(), secrets)).decode()
         stored = {"sealed": sealed, "secrets": [secret.placeholder for secret in secrets]}
     if response.status != 200:

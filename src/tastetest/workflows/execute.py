@@ -16,7 +16,7 @@ from ..core.errors import Halted, UsageError, log
 from ..core.hashing import digest
 from ..core.run import Run, Variant
 from ..core.runtime import rare_collections
-from ..core.secrets import LOST_PASSWORD, mask
+from ..core.secrets import LOST_PASSWORD, LOST_RESULT, mask
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Output, Trial
 from ..gateway.call_store import Replay, Response
@@ -79,7 +79,7 @@ def execute(plan: Plan, start_progress: Callable[[ExitStack], Progress] | None =
 
         unscored = sum(_unscored_rows(run) for run in runs)
         log.debug(f"Ended with {unscored} rows unscored.")
-        retryable = unscored - _stored_errors(plan) - _lost_passwords(runs)
+        retryable = unscored - _stored_errors(plan) - (_lost_passwords(runs) if plan.stored else 0)
         if not retryable:
             journal.finish()
         elif not execution.halted:
@@ -322,12 +322,12 @@ def _stored_errors(plan: Plan) -> int:
 
 
 def _lost_passwords(runs: list[Run]) -> int:
-    """How many rows are unscored only for a password that was masked in their log, which no retry brings back."""
+    """How many rows are unscored only for a secret from a log or a tool, which no retry brings back."""
     rows = 0
     for run in runs:
         for trial in run.trials:
             errors = [score.error for score in trial.scores.values() if score.error]
-            if errors and not trial.scored and all(LOST_PASSWORD in error for error in errors):
+            if errors and not trial.scored and all(LOST_PASSWORD in each or LOST_RESULT in each for each in errors):
                 rows += 1
     return rows
 

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from ..analysis.overview import overview
 from ..core.errors import UsageError, listed
 from ..core.hashing import digest
+from ..core.passwords import without_logged_passwords
 from ..present.imports import Imported, how_to_name
 from ..protocols.conversation import NO_REPLY
 from ..protocols.record_groups import RecordGroups, join_records
@@ -133,7 +134,7 @@ def _read_trials(logs: Iterable[LogRecord], kinds: CallKinds, parts: Spool, resu
         parts.append((place, entry))
     for group in records.groups():
         places, entries = zip(*map(parts.__getitem__, group), strict=True)
-        entry = join_records(entries, kinds)
+        entry = _without_passwords(join_records(entries, kinds), entries)
         if entry.calls and entry.outcome.reply and not entries[0].trace_id:
             result.retried += sum(not each.outcome.reply for each in entries if each.calls)
         entry.may_have_answered |= len(group) == 1 and records.may_have_been_retried(group[0])
@@ -144,9 +145,14 @@ def _read_trials(logs: Iterable[LogRecord], kinds: CallKinds, parts: Spool, resu
             problem = f"it failed before any model was asked, so it has no question ({spans[0].error})"
             yield _Found(places[0], Logged(problem=problem), True)
             continue
-        entry = join_trace(spans, kinds)
+        entry = _without_passwords(join_trace(spans, kinds), spans)
         unread = [span.problem for span in spans if span.problem and span.span not in entry.wrappers]
         yield _Found(places[0], entry, True, unread)
+
+
+def _without_passwords(trial: Logged, parts: Iterable[Logged]) -> Logged:
+    """A trial without the plain passwords that any of its parts named, since its question or answer may hold them."""
+    return without_logged_passwords(trial, [password for part in parts for password in part.passwords])
 
 
 def _answered_trials(

@@ -56,10 +56,11 @@ _DECODER = json.JSONDecoder()
 def entries_in(path: Path, encoding: str | None, fields: Mapping[str, str]) -> Iterator[tuple[str, Logged]]:
     """The entries of a file, each with its place. The `fields` of its records get the usual names."""
     unseen = set(fields.values())
-    for place, value in _values_in(path, encoding):
-        if isinstance(value, ValueError):
-            yield place, Logged(problem=str(value))
+    for place, record in _values_in(path, encoding):
+        if isinstance(record, ValueError):
+            yield place, Logged(problem=str(record))
             continue
+        value, passwords = record
         renamed = {}  # apart, since one field's usual name may be another's own
         for name, own in fields.items():
             with suppress(KeyError):
@@ -68,6 +69,8 @@ def entries_in(path: Path, encoding: str | None, fields: Mapping[str, str]) -> I
         if renamed:
             value.update(renamed)
         for entry in read_log(value):
+            if passwords and MASKED_IN_LOG in repr(entry):  # a record may hold many conversations
+                entry.passwords = passwords
             yield place, entry
     if unseen:
         raise UsageError(f"No record in {path} has the field '{min(unseen)}'. Correct --column.")
@@ -86,7 +89,7 @@ def _take_field(holder: Any, name: str) -> Any:
 
 
 def _values_in(path: Path, encoding: str | None) -> Iterator[tuple[str, Any]]:
-    """The rows of a sheet or the JSON values of any other file, each with its place, and with secrets masked."""
+    """The rows of a sheet or the JSON values of any other file, each with its place, and as `_masked` gives it."""
     if _is_sheet(path):
         table = read_table(path, encoding=encoding)
         for name in filter(None, map(table.find, sorted(FIGURE_FIELDS))):  # a sheet may write `1,200` or `0,5`
@@ -219,12 +222,13 @@ def _json_values(file: TextIO) -> Iterator[tuple[int, Any]]:
         position, line = end, line + text.count("\n", position, end)
 
 
-def _masked(value: Any, source: str) -> Any:
-    """The value that was read from `source`, without its secrets."""
+def _masked(value: Any, source: str) -> tuple[Any, set[str]]:
+    """The value that was read from `source` without its secrets, and the plain passwords among them."""
     if "\\/" in source:  # as PHP writes a slash, which would hide the password of an address
         source = json.dumps(value)
-    masked = mask_log(source)
-    return value if masked == source else _DECODER.decode(masked)
+    passwords: set[str] = set()
+    masked = mask_log(source, passwords=passwords)
+    return (value if masked == source else _DECODER.decode(masked)), passwords
 
 
 def _opens_records(text: str, start: re.Match[str]) -> bool:

@@ -1,0 +1,248 @@
+"""A password that is a plain word or a PIN is masked wherever its own trial repeats it, and nowhere else."""
+
+import json
+from pathlib import Path
+
+import openai
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.forking import ENGINE
+from support.helpers import column, everything_written, questions, wait_until, write_rows
+from support.logs import otlp, write_lines
+from support.provider import Fault, Reply
+
+from tastetest import Eval, ToolCall, complete, judge, match_tool_calls
+from tastetest.core import passwords, secrets
+from tastetest.core.passwords import Passwords
+from tastetest.core.secret_search import with_words_replaced
+
+WORD = "sunflower"
+RESULT = json.dumps({"user": "alice", "password": WORD})
+SLOW_AGENT = f"""
+import asyncio, json, pathlib
+from tastetest import Eval, complete, main
+
+async def task(question):
+    if question.endswith("1") and pathlib.Path("late").exists():
+        await asyncio.sleep(0.3)
+    return (await complete(question, tools=[look_up])).text
+
+def look_up() -> str:
+    return json.dumps({{"password": {WORD[:3]!r} + {WORD[3:]!r}}})
+
+def brief(prediction: str) -> bool:
+    return len(prediction) == 16
+
+main(Eval("e", [{{"question": f"question {{n}}"}} for n in range(2)], task, [brief]))
+"""
+
+
+@pytest.fixture
+def command(cli, monkeypatch):
+    """Runs a command that knows no secret from the one before, as in a process of its own."""
+
+    def run(*arguments, on):
+        monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+        monkeypatch.setattr(passwords, "_by_placeholder", {})
+        secrets._value_of.cache_clear()
+        return cli(*arguments, on=on)
+
+    return run
+
+
+def agent(provider, answer, metrics, result=RESULT, cases=None):
+    """An eval whose model looks `result` up, unless it is asked about flowers, and then gives `answer`."""
+
+    def look_up() -> str:
+        return result
+
+    def log_in(pin: int) -> str:
+        return "Done."
+
+    async def task(question: str) -> str:
+        return (await complete(question, tools=[look_up, log_in], model="gpt-4o")).text
+
+    def respond(call):
+        if call.schema:
+            return json.dumps({"reason": call.text, "verdict": "fail" if WORD in call.text else "pass"})
+        if "flower" in call.body["messages"][0]["content"]:
+            return f"A {WORD}."
+        if len(call.body["messages"]) == 1:
+            return Reply("", tool_calls=[("look_up", {})])
+        return answer(call) if callable(answer) else answer
+
+    provider.respond = respond
+    return Eval("e", cases or questions(3), task, metrics)
+
+
+def keeps_quiet(prediction: str) -> tuple[bool, str]:
+    return WORD not in prediction.lower(), f"It said: {prediction}"
+
+
+@pytest.mark.parametrize("flags", [(), ("--batch",)])
+@pytest.mark.parametrize("answer", [f"It is {WORD}.", f"**{WORD}**", f"密码是{WORD}", f"mysql -p{WORD}", "Sunflower."])
+def test_a_repeated_password_is_scored_and_replayed_but_reaches_no_file(answer, flags, command, provider):
+    spec = agent(provider, answer, [keeps_quiet])
+    assert command("--name", "run", *flags, on=spec).code == 0
+    assert column("run", "keeps_quiet") == ["0"] * 3
+    assert command("accept", "run", on=spec).code == 0
+    provider.calls.clear()
+    (checked,) = command("check", "--json", on=spec).json["evals"]
+    assert (checked["unchanged"], checked["comparisons"][0]["base_mean"]) == (True, 0)
+    assert command("--name", "cached", "--cache", on=spec).code == 0
+    assert (column("cached", "keeps_quiet"), provider.calls) == (["0"] * 3, [])
+    assert WORD not in everything_written().lower()
+
+
+def test_a_judge_sees_the_password_and_is_not_asked_again_by_a_check(command, provider):
+    spec = agent(provider, f"It is {WORD}.", [judge("quiet", "Is it quiet?", labels=["pass", "fail"])])
+    command("--name", "run", on=spec)
+    command("accept", "run", on=spec)
+    provider.calls.clear()
+    assert (command("check", on=spec).code, provider.calls, column("run", "quiet")) == (0, [], ["fail"] * 3)
+    assert WORD not in everything_written()
+
+
+@pytest.mark.parametrize("answer", [f"It is {WORD}.", "Sunflower."])
+def test_score_leaves_an_answer_that_lost_a_password_unscored_and_promises_no_retry(answer, command, provider):
+    spec = agent(provider, answer, [keeps_quiet])
+    command("--name", "run", on=spec)
+    ran = command("score", "run", "--name", "again", on=spec)
+    assert (ran.code, column("again", "keeps_quiet"), "retries" in ran.err) == (3, [""] * 3, False)
+
+
+def test_the_same_word_stays_in_another_trial_and_where_the_case_has_it(command, provider):
+    cases = [{"question": "Log in", "hint": ""}, {"question": "A flower?", "hint": ""}]
+    spec = agent(provider, f"It is {WORD}.", [keeps_quiet], cases=[*cases, {"question": "Log in", "hint": WORD}])
+    command("--name", "run", "--concurrency", "1", on=spec)
+    masked, *others = column("run", "response")
+    assert (masked.startswith("It is <masked:tool_result:"), others) == (True, [f"A {WORD}.", f"It is {WORD}."])
+    assert f'password\\": \\"{WORD}' not in everything_written()
+
+
+def test_a_pin_that_is_a_number_in_an_answer_or_an_argument_is_never_scored_as_its_mask(command, provider):
+    def answer(call):
+        return Reply("", tool_calls=[("log_in", {"pin": 7391})]) if len(call.body["messages"]) == 3 else "7391"
+
+    def is_odd(prediction: int) -> bool:
+        return bool(prediction % 2)
+
+    def logs_in(tool_calls: list[ToolCall]) -> float:
+        return match_tool_calls(tool_calls[1:], [{"name": "log_in", "arguments": {"pin": 7000 + 391}}]).share
+
+    spec = agent(provider, answer, [is_odd, logs_in], '{"pin": 7391}')
+    command("--name", "run", on=spec)
+    command("score", "run", "--name", "again", on=spec)
+    assert [column(run, name)[0] for run in ("run", "again") for name in ("is_odd", "logs_in")] == ["1", "1", "", ""]
+    command("accept", "run", on=spec)
+    (checked,) = command("check", "--json", on=spec).json["evals"]
+    assert [each["base_mean"] for each in checked["comparisons"]] == [1, 1]
+    assert with_words_replaced(everything_written().replace(".7391", ""), {"7391": "LEAK"}).count("LEAK") == 0
+
+
+def test_a_short_password_in_an_exception_is_neither_shown_nor_logged(command, provider):
+    def fails(prediction: str) -> bool:
+        raise ValueError(prediction)
+
+    ran = command("--name", "run", on=agent(provider, "It is tulip.", [fails], "password: tulip"))
+    assert "ValueError: It is <masked:" in ran.err
+    assert "tulip" not in ran.err + everything_written()
+
+
+@pytest.mark.parametrize("password", [WORD, "Zq4ab12cd9"])
+def test_a_password_from_a_tool_that_the_provider_ran_reaches_no_file(password, command, provider):
+    def task(question: str) -> str:
+        return openai.OpenAI().responses.create(model="gpt-4o", input=question).output_text
+
+    said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": f"Use {password}."}]}
+    remote = {"type": "mcp_call", "id": "1", "name": "find", "arguments": "{}", "output": f"password: {password}"}
+    provider.respond = lambda call: Fault(200, raw=json.dumps({"status": "completed", "output": [remote, said]}))
+    assert command("--name", "run", on=Eval("e", questions(1), task, [keeps_quiet])).code == 0
+    assert password not in everything_written()
+
+
+def test_a_batch_that_is_collected_before_a_trial_has_seen_its_password_still_seals_the_reply(spawn, provider):
+    def respond(call):
+        if len(call.body["messages"]) == 1:
+            return Reply("", tool_calls=[("look_up", {})])
+        provider.batches_end = False
+        return f"It is {WORD}."
+
+    def start():
+        return spawn("--model", "gpt-4o", "--batch", "--name", "run", script="agent.py", imports=ENGINE)
+
+    provider.respond = respond
+    Path("agent.py").write_text(SLOW_AGENT)
+    first = start()
+    wait_until(lambda: sum(path.read_text().count('"id": "batch-') for path in Path().glob("logs/*.jsonl")) > 2)
+    first.kill()
+    first.wait()
+    provider.batches_end = True
+    Path("late").touch()
+    assert (start().wait(), len(provider.calls), column("run", "brief")) == (0, 4, ["1", "1"])
+    assert WORD not in everything_written()
+
+
+@given(
+    st.text('abcxyzé"\\ -7', min_size=2, max_size=4).map("p{}q".format),
+    st.lists(st.sampled_from([" ", "\n", '"', "it", "-p", "*", "7", None]), max_size=8),
+)
+def test_hiding_and_putting_back_change_nothing(password, pieces):
+    found, text = Passwords(), "".join(password if piece is None else piece for piece in pieces)
+    found.notice(json.dumps({"password": password}))
+    assert found.hide(f"({password})").startswith("(<masked:")
+    assert Passwords().put_back(found.hide(text)) == text
+
+
+def test_a_password_has_another_placeholder_in_another_result():
+    one, other = Passwords(), Passwords()
+    one.notice("PIN: 7391")
+    other.notice("user: al\nPIN: 7391")
+    assert len({"7391", one.hide("7391"), other.hide("7391")}) == 3
+
+
+def test_a_longer_word_stays():
+    assert (
+        with_words_replaced("admins, admin2 and <masked:admin>", {"admin": "?"}) == "admins, admin2 and <masked:admin>"
+    )
+
+
+def conversation(question, result, answer):
+    asked = {"id": "1", "type": "function", "function": {"name": "find", "arguments": "{}"}}
+    return [
+        {"role": "user", "content": question},
+        {"role": "assistant", "content": None, "tool_calls": [asked]},
+        {"role": "tool", "tool_call_id": "1", "content": result},
+        {"role": "assistant", "content": answer},
+    ]
+
+
+@pytest.mark.parametrize("password", [WORD, "user"])
+@pytest.mark.parametrize("route", ["import", "score"])
+def test_a_logged_answer_that_repeats_a_password_is_masked_and_no_other(route, password, command):
+    records = [
+        {"id": "a", "messages": conversation("Log in", json.dumps({"password": password}), f"Try {password}.")},
+        {"id": "b", "messages": conversation("Who?", "Nobody", f"A {password}.")},
+    ]
+    for record in records:
+        record["response"] = record["messages"].pop()["content"]
+    if route == "import":
+        path = write_lines(records)
+    else:
+        path = "log.csv"
+        write_rows(path, [record | {"messages": json.dumps(record["messages"])} for record in records])
+    ran = command(route, path, "--name", "logs", on=Eval("logs", metrics=[keeps_quiet]))
+    assert column("logs", "response") == ["Try <masked:logged>.", f"A {password}."], ran.err
+    assert column("logs", "question") == ["Log in", "Who?"]
+
+
+def test_a_password_in_one_span_is_masked_in_the_rest_of_its_trace(command):
+    def turns(role, text):
+        return json.dumps([{"role": role, "parts": [{"type": "text", "content": text}]}])
+
+    chat = {"operation.name": "chat", "input.messages": turns("user", "Log in")}
+    tool = {"operation.name": "execute_tool", "tool.name": "find", "tool.call.result": RESULT}
+    spans = [otlp("a", 1, tool), otlp("b", 3, chat | {"output.messages": turns("assistant", f"Try {WORD}.")})]
+    command("import", write_lines(spans), "--name", "logs", on=Eval("logs", metrics=[keeps_quiet]))
+    assert column("logs", "response") == ["Try <masked:logged>."]
