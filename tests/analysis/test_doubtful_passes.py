@@ -46,6 +46,12 @@ def scored(text, metric=correct, expected=8):
         "The gap is 50 - 58 = -8. Thus, John earned $8 less than Jill.",
         "There are 12 cows, and 20 - 12 = 8 chickens. Those 8 chickens lay eggs.",
         "There are \\boxed{12} cows and \\boxed{8} chickens.",
+        "There are 12 cows, so there are **8** chickens.",
+        "Cows: 12\n**Chickens: 8**",
+        "### Cows\n12\n\n### Chickens\n**8**",
+        "**8** chickens live with 12 cows.",
+        '{"cows": 12, "result": 8}',
+        "Answer: 8 is what you might expect, but the farm has 12.",
         "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
     ],
 )
@@ -58,6 +64,10 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
     "text",
     [
         "There are 8 chickens.",
+        "**8 chickens.** The other 12 are cows.",
+        "Answer: 8 chickens in 2 coops (4 each)",
+        "Answer: 8, since the other 12 are cows.",
+        '{"cows": 12, "answer": 8}',
         "She has 20 - 12 = 8 chickens.",
         "Two coops of 4 hens hold 2 × 4 = 8.",
         "Step 1: 3 × 4 = 12. Then 20 - 12 = 8.",

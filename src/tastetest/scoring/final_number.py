@@ -3,7 +3,7 @@
 import re
 from itertools import zip_longest
 
-from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
+from .clues import CONCLUDES, EQUALS, PREPOSITION, figure_of, mentions_in
 from .guesses import guesses
 from .numbers import (
     BOUND_BEFORE,
@@ -23,7 +23,7 @@ from .numbers import (
 from .parsing import Mark, helper_notes, json_objects, marks, note_open_claims, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, conclusion, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
-from .rivals import goes_on, open_claims
+from .rivals import claims_beside, goes_on, open_claims
 
 _MAX_WORKING_CHARS = 10_000
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
@@ -102,6 +102,7 @@ _OPENS_A_CLAUSE = re.compile(
 )
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
 _ANNOUNCES_THE_ANSWER = re.compile(r"\banswer(?: is)?\W*\Z", re.IGNORECASE)
+_SAYS_ANSWER = re.compile(r"answer|r[ée]ponse|final", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
     r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
@@ -181,7 +182,10 @@ def _answer(text: str) -> float | None:
         if NUMBER.match(sentence):
             if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
                 return None
-            return _unless_retracted(_leading(sentence), onwards)
+            leading = _leading(sentence)
+            if not EQUALS.search(sentence):
+                note_open_claims(claims_beside(sentence, leading))
+            return _unless_retracted(leading, onwards)
         if _DENIAL.match(sentence):
             break
         if mark.is_sentence and mark is not ranked[-1]:
@@ -203,8 +207,11 @@ def _answer(text: str) -> float | None:
     *retracted, afterwards = _RETRACTION.split(answer)
     if retracted and concluded_number(plain_math(afterwards)) not in (None, value):
         return None
-    if not any(value in fields.values() for fields in json_objects(reply)):
+    fields = next((fields for fields in json_objects(reply) if value in fields.values()), None)
+    if fields is None:
         note_open_claims(open_claims(pick))
+    elif not any(map(_SAYS_ANSWER.search, fields)):  # a `result` may be that of any step
+        note_open_claims(each for each in fields.values() if type(each) in (int, float) and each != value)
     return value
 
 

@@ -48,8 +48,10 @@ _DOUBTS = re.compile(
 )
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
+_BRACKETS = re.compile(r"\([^()]*\)")
 _CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
+_OPENS_IN_BOLD = re.compile(r"\s*\*\*[-$€£]*\d(?:[^\n.]|\.\d)*")
 _SUMS_UP = re.compile(rf"{CONCLUDES.pattern}|\A\W*also\b(?!,)|\b(?:final(?:ly)?|in conclusion|all together)\b", re.I)
 _OWN_WORDS = re.compile(r"\A[^,.:;\n]*")  # as in "11 pens in total"
 # A word that may say what a number counts, unlike those that only join sums.
@@ -61,24 +63,29 @@ _NAMING_WORD = re.compile(
 
 
 def open_claims(pick: Pick) -> Iterator[float]:
-    """The other numbers that a reply states, if it does not single out the pick by bold type or in a conclusion.
+    """The other numbers that a reply states, unless it opens with the pick or concludes its working with it.
 
     Only the question shows which of them is its answer: "There are 12 cows. That leaves 20 - 12 = 8 chickens."
     """
     number, sentence = pick
     reply, start = sentence.before + sentence.text + sentence.after, len(sentence.before)
     value, mentions = exact_value(number), mentions_in(reply)
-    if not _NAMING_WORD.search(reply) or value in map(exact_value, bold_numbers(reply)):
+    if not _NAMING_WORD.search(reply):
         return
     operands = {mention.start for mention in mentions if mention.is_operand}
     stated = [each for each in NUMBER.finditer(reply) if each.start("digits") not in operands]
     results = {mention.start for mention in mentions if mention.is_result}
+    if value in map(exact_value, bold_numbers(reply)):  # which may also be mere emphasis: "You save **$20**!"
+        worked_out = [exact_value(each) for each in stated if each.start("digits") in results]
+        opening = _OPENS_IN_BOLD.match(reply)
+        if [value] == worked_out[-1:] or (opening and len(NUMBER.findall(opening[0])) == 1 and not start):
+            return
     if not EQUALS.search(sentence.text):
         elsewhere = [each for each in stated if not start <= each.start() < start + len(sentence.text)]
         last_result = [each for each in elsewhere if each.start("digits") in results][-1:]
         is_restated = value in map(exact_value, last_result + elsewhere[-1:])
         is_concluded = not sentence.earlier or _SUMS_UP.search(sentence.text, 0, number.start())
-        if (is_restated and is_concluded) or not _NAMING_WORD.search(sentence.text):
+        if is_restated and (is_concluded or not _NAMING_WORD.search(sentence.text)):
             return
     for other in stated:
         is_in_its_clause = start <= other.start() < start + len(sentence.text) and " and " not in sentence.text
@@ -86,6 +93,14 @@ def open_claims(pick: Pick) -> Iterator[float]:
             continue
         claim = exact_value(other)
         if claim is not None and claim != value:
+            yield claim
+
+
+def claims_beside(sentence: str, answer: float | None) -> Iterator[float]:
+    """What else a marked answer's own sentence claims: "Answer: $35 is tempting, but each pays $30"."""
+    for other in NUMBER.finditer(_BRACKETS.sub("", sentence)):
+        claim = exact_value(other)
+        if claim is not None and claim != answer and not (is_subordinate(other) or sets_the_scene(other)):
             yield claim
 
 
