@@ -52,6 +52,13 @@ def scored(text, metric=correct, expected=8):
         "**8** chickens live with 12 cows.",
         '{"cows": 12, "result": 8}',
         "Answer: 8 is what you might expect, but the farm has 12.",
+        "You need 12 coops. Some would say the answer is 8.",
+        "The answer is 8 only if they share. They do not, so it takes 12 days.",
+        "**Answer:** 8 cartons, with 12 eggs left over",
+        "Subtotal answer: 8\nPlus the 4 extra cups\nGrand total: 12",
+        "Each coop holds \\boxed{8}. The farm has 12 cows.",
+        "Raj gets $12 back. The notebooks cost 2 × 4 = **$8**.",
+        "Raj gets $12 back. Notebooks: 2 × 4 = 8.\nSo they cost $8.",
         "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
     ],
 )
@@ -64,6 +71,7 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
     "text",
     [
         "There are 8 chickens.",
+        "Answer: 8\n\nThere are 12 cows, and 20 - 12 = 8 in 2 coops.",
         "**8 chickens.** The other 12 are cows.",
         "Answer: 8 chickens in 2 coops (4 each)",
         "Answer: 8, since the other 12 are cows.",

@@ -3,7 +3,7 @@
 import re
 from itertools import zip_longest
 
-from .clues import CONCLUDES, EQUALS, PREPOSITION, figure_of, mentions_in
+from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
 from .guesses import guesses
 from .numbers import (
     BOUND_BEFORE,
@@ -23,7 +23,7 @@ from .numbers import (
 from .parsing import Mark, helper_notes, json_objects, marks, note_open_claims, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, conclusion, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
-from .rivals import claims_beside, goes_on, open_claims
+from .rivals import claims_after, goes_on, open_claims
 
 _MAX_WORKING_CHARS = 10_000
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
@@ -159,7 +159,9 @@ def _answer(text: str) -> float | None:
                 return None
         # What comes before a mark is only the working, unless the mark may be about something else.
         is_plain = mark.is_final or _OPENS_A_CLAUSE.search(text, max(0, mark.start - 40), mark.start)
-        note_runners_up(guesses(onwards if is_plain and not (mark.is_sentence and is_supposed) else reply))
+        is_plain = is_plain and not (mark.is_sentence and is_supposed)
+        note_runners_up(guesses(onwards if is_plain else reply))
+        doubtful = "" if is_plain else text[: mark.start]
         if mark.is_sentence and is_supposed and _answers_otherwise_before(mark, text):
             return None
         if mark.is_enclosed:
@@ -168,7 +170,7 @@ def _answer(text: str) -> float | None:
                 return None
             if following and following.is_enclosed and not SENTENCE_END.search(text, following.start, mark.start):
                 note_open_claims([_enclosed(following)])  # "There are \boxed{12} cows and \boxed{8} chickens."
-            return _unless_retracted(_enclosed(mark), onwards)
+            return _declared(_enclosed(mark), onwards, doubtful)
         stated = plain_math(mark.text)
         if is_expression(opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):
             return None
@@ -182,10 +184,7 @@ def _answer(text: str) -> float | None:
         if NUMBER.match(sentence):
             if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
                 return None
-            leading = _leading(sentence)
-            if not EQUALS.search(sentence):
-                note_open_claims(claims_beside(sentence, leading))
-            return _unless_retracted(leading, onwards)
+            return _declared(_leading(sentence), onwards, doubtful)
         if _DENIAL.match(sentence):
             break
         if mark.is_sentence and mark is not ranked[-1]:
@@ -193,7 +192,7 @@ def _answer(text: str) -> float | None:
         if _NO_ANSWER.search(sentence):
             return None
         if NUMBER.search(sentence):
-            return _unless_retracted(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards)
+            return _declared(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards, doubtful)
         if not mark.is_sentence and onwards.rstrip().endswith(".") and not NUMBER.search(plain_math(onwards)):
             return None  # it answers in words, so the working's last number is not what it stands by
     answer = _unmarked_answer(reply, text)
@@ -345,6 +344,16 @@ def _unmarked_answer(reply: str, prose: str) -> str:
     if number_count > 1 and reply.rstrip("` \n").endswith("}"):
         return ""
     return prose
+
+
+def _declared(value: float | None, onwards: str, before: str) -> float | None:
+    """The `value` of the mark that `onwards` starts with, noting what else is claimed there or in the text `before`."""
+    if helper_notes.get():
+        note_open_claims(claims_after(plain_math(onwards[:_MAX_WORKING_CHARS]), value))
+        pick = conclusion(plain_math(before))
+        if pick and exact_value(pick.number) != value:
+            note_open_claims([exact_value(pick.number)])
+    return _unless_retracted(value, onwards)
 
 
 def _unless_retracted(value: float | None, onwards: str) -> float | None:

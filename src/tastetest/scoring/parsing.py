@@ -256,7 +256,7 @@ def note_runners_up(values: Iterable[object]) -> None:
 def note_open_claims(values: Iterable[object]) -> None:
     """Tell the run, if there is one, which of the runners-up the text may just as well mean."""
     if notes := helper_notes.get():
-        notes.open_claims = list(dict.fromkeys(values))
+        notes.open_claims = list(dict.fromkeys([*notes.open_claims, *values]))
 
 
 def note_doubt() -> None:

@@ -6,7 +6,7 @@ accounted for, whatever the clues weigh. A step may still be what was asked for,
 """
 
 import re
-from collections.abc import Iterator
+from collections import Counter
 from itertools import takewhile
 
 from .clues import (
@@ -49,7 +49,8 @@ _DOUBTS = re.compile(
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _BRACKETS = re.compile(r"\([^()]*\)")
-_CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
+_FIRST_SENTENCE = re.compile(r"\A\s*.*?(?=[.!?]\s|\n|\Z)")
+_CLAUSE_END = re.compile(r"[,.:;](?!\d)|\n| (?:and|but) ")
 _ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
 _OPENS_IN_BOLD = re.compile(r"\s*\*\*[-$€£]*\d(?:[^\n.]|\.\d)*")
 _SUMS_UP = re.compile(rf"{CONCLUDES.pattern}|\A\W*also\b(?!,)|\b(?:final(?:ly)?|in conclusion|all together)\b", re.I)
@@ -62,7 +63,7 @@ _NAMING_WORD = re.compile(
 )
 
 
-def open_claims(pick: Pick) -> Iterator[float]:
+def open_claims(pick: Pick) -> list[float]:
     """The other numbers that a reply states, unless it opens with the pick or concludes its working with it.
 
     Only the question shows which of them is its answer: "There are 12 cows. That leaves 20 - 12 = 8 chickens."
@@ -70,38 +71,60 @@ def open_claims(pick: Pick) -> Iterator[float]:
     number, sentence = pick
     reply, start = sentence.before + sentence.text + sentence.after, len(sentence.before)
     value, mentions = exact_value(number), mentions_in(reply)
-    if not _NAMING_WORD.search(reply):
-        return
+    opening = _OPENS_IN_BOLD.match(reply)
+    if not _NAMING_WORD.search(reply) or (opening and len(NUMBER.findall(opening[0])) == 1 and not start):
+        return []
     operands = {mention.start for mention in mentions if mention.is_operand}
     stated = [each for each in NUMBER.finditer(reply) if each.start("digits") not in operands]
-    results = {mention.start for mention in mentions if mention.is_result}
-    if value in map(exact_value, bold_numbers(reply)):  # which may also be mere emphasis: "You save **$20**!"
-        worked_out = [exact_value(each) for each in stated if each.start("digits") in results]
-        opening = _OPENS_IN_BOLD.match(reply)
-        if [value] == worked_out[-1:] or (opening and len(NUMBER.findall(opening[0])) == 1 and not start):
-            return
-    if not EQUALS.search(sentence.text):
-        elsewhere = [each for each in stated if not start <= each.start() < start + len(sentence.text)]
-        last_result = [each for each in elsewhere if each.start("digits") in results][-1:]
-        is_restated = value in map(exact_value, last_result + elsewhere[-1:])
-        is_concluded = not sentence.earlier or _SUMS_UP.search(sentence.text, 0, number.start())
-        if is_restated and (is_concluded or not _NAMING_WORD.search(sentence.text)):
-            return
+    starts = {mention.start for mention in mentions if mention.is_result}
+    results = [each for each in stated if each.start("digits") in starts]
+    claims = []
     for other in stated:
         is_in_its_clause = start <= other.start() < start + len(sentence.text) and " and " not in sentence.text
-        if is_in_its_clause and is_subordinate(other) and other.start("digits") not in results:
-            continue
-        claim = exact_value(other)
-        if claim is not None and claim != value:
-            yield claim
+        if other in results or not (is_in_its_clause and is_subordinate(other)):
+            claims.append(other)
+    if _concludes_a_working(pick, stated, results):
+        # Only an opening that the working never uses is left: "Raj gets $12 back. The notebooks cost 2 + 6 = **$8**."
+        uses = Counter(mention.figure for mention in mentions)
+        end = len(_FIRST_SENTENCE.findall(reply)[0])
+        claims = [each for each in claims if each.start() < end and uses[figure_of(each)] == 1 and each not in results]
+        claims = [each for each in claims if not (sets_the_scene(each) or is_subordinate(each))]
+    return _other_values(claims, value)
 
 
-def claims_beside(sentence: str, answer: float | None) -> Iterator[float]:
-    """What else a marked answer's own sentence claims: "Answer: $35 is tempting, but each pays $30"."""
-    for other in NUMBER.finditer(_BRACKETS.sub("", sentence)):
-        claim = exact_value(other)
-        if claim is not None and claim != answer and not (is_subordinate(other) or sets_the_scene(other)):
-            yield claim
+def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[re.Match[str]]) -> bool:
+    """Whether the pick is the last result and in bold type, or else is said again as a conclusion."""
+    number, sentence = pick
+    value, start = exact_value(number), len(sentence.before)
+    is_bold = value in map(exact_value, bold_numbers(sentence.before + sentence.text + sentence.after))
+    if is_bold and value in map(exact_value, results[-1:]):
+        return True
+    if EQUALS.search(sentence.text):
+        return False
+    elsewhere = [each for each in stated if not start <= each.start() < start + len(sentence.text)]
+    last_result = [each for each in elsewhere if each in results][-1:]
+    is_concluded = not sentence.earlier or _SUMS_UP.search(sentence.text, 0, number.start())
+    is_restated = value in map(exact_value, last_result + elsewhere[-1:])
+    return is_restated and bool(is_concluded or not _NAMING_WORD.search(sentence.text))
+
+
+def claims_after(text: str, answer: float | None) -> list[float]:
+    """What a text claims after the clause of its marked answer, unless it ends on that answer as an explanation does.
+
+    "Answer: $35 is tempting, but each pays $30."
+    """
+    text = _BRACKETS.sub("", text)
+    own = next((number for number in NUMBER.finditer(text) if exact_value(number) == answer), None)
+    clause_end = _CLAUSE_END.search(text, own.end()) if own else None
+    if not clause_end:
+        return []
+    claims = [each for each in NUMBER.finditer(text, clause_end.end()) if not is_subordinate(each)]
+    last = [each for each in claims if not sets_the_scene(each)][-1:]
+    return [] if answer in map(exact_value, last) else _other_values(claims, answer)
+
+
+def _other_values(numbers: list[re.Match[str]], answer: float | None) -> list[float]:
+    return [value for value in map(exact_value, numbers) if value is not None and value != answer]
 
 
 def is_contested(pick: Pick) -> bool:
