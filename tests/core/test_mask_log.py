@@ -6,6 +6,7 @@ import re
 import pytest
 
 from tastetest.core import secrets
+from tastetest.core.passwords import Passwords
 from tastetest.core.secret_search import mask_log
 from tastetest.core.secrets import FROM_A_TOOL, Secret, is_stored_as, public_address, restore
 
@@ -77,6 +78,8 @@ def test_a_password_in_markdown_is_masked(form):
         '{"password": "must be 8 characters"}',
         '{"cookie": "chocolate chip", "next_page_token": "abc123XYZ789"}',
         "**Password:** `required`",
+        '{"billing": 2210, "password": 1543}',
+        '{"password": "expired", "reset_password": "pending", "pass": "always"}',
     ],
 )
 def test_what_is_no_secret_stays(said):
@@ -90,10 +93,36 @@ def test_a_password_in_a_sentence_is_masked(written):
 
 
 @pytest.mark.parametrize(
-    "form", ["The password is VALUE.", "Your password is **VALUE** now", "My password is VALUE, so", "Password: VALUE."]
+    "form",
+    [
+        "The password is VALUE.",
+        "Your password is **VALUE** now",
+        "My password is VALUE, so",
+        "Password: VALUE.",
+        "Password reset to VALUE",
+        "New password for alice: VALUE",
+        "The password has been changed to **VALUE**.",
+        '{"user": "a", "pass": "VALUE"}',
+        '{"password": {"value": "VALUE"}}',
+        '{"old_passwords": ["VALUE"]}',
+    ],
 )
-def test_a_plain_word_that_a_sentence_gives_as_a_password_is_masked(form):
-    assert mask_log(form.replace("VALUE", "sunflower")) == form.replace("VALUE", "<masked:logged>")
+@pytest.mark.parametrize("password", ["sunflower", "Summer2024"])
+def test_a_password_is_masked_and_remembered_without_what_stands_around_it(form, password):
+    assert mask_log(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
+    found = noticed(form.replace("VALUE", password))
+    assert found.hide(secrets.mask(f"({password})")).startswith("(<masked:")
+
+
+def noticed(result):
+    passwords = Passwords()
+    passwords.notice(result)
+    return passwords
+
+
+@pytest.mark.parametrize("password", ["mildred", "temporary", "12345678901234567890"])
+def test_any_word_in_a_field_for_passwords_is_one(password):
+    assert noticed(json.dumps({"password": password})).hide(password).startswith("<masked:")
 
 
 @pytest.mark.parametrize(

@@ -15,26 +15,26 @@ from support.provider import Fault, Reply
 from tastetest import Eval, ToolCall, complete, judge, match_tool_calls
 from tastetest.core import passwords, secrets
 from tastetest.core.passwords import Passwords
-from tastetest.core.secret_search import with_words_replaced
+from tastetest.core.whole_words import WholeWords
 
 WORD = "sunflower"
 RESULT = json.dumps({"user": "alice", "password": WORD})
-SLOW_AGENT = f"""
+SLOW_AGENT = """
 import asyncio, json, pathlib
 from tastetest import Eval, complete, main
 
 async def task(question):
-    if question.endswith("1") and pathlib.Path("late").exists():
-        await asyncio.sleep(0.3)
+    def look_up() -> str:
+        return json.dumps({"password": "BACKWARDS"[::-1] + question[-1]})
+
+    if question.endswith("1"):
+        await asyncio.sleep(float(pathlib.Path("delay").read_text()))
     return (await complete(question, tools=[look_up])).text
 
-def look_up() -> str:
-    return json.dumps({{"password": {WORD[:3]!r} + {WORD[3:]!r}}})
-
 def brief(prediction: str) -> bool:
-    return len(prediction) == 16
+    return "mask" not in prediction
 
-main(Eval("e", [{{"question": f"question {{n}}"}} for n in range(2)], task, [brief]))
+main(Eval("e", [{"question": f"question {n}"} for n in ("0", "1")], task, [brief]))
 """
 
 
@@ -95,13 +95,63 @@ def test_a_repeated_password_is_scored_and_replayed_but_reaches_no_file(answer, 
     assert WORD not in everything_written().lower()
 
 
-def test_a_judge_sees_the_password_and_is_not_asked_again_by_a_check(command, provider):
-    spec = agent(provider, f"It is {WORD}.", [judge("quiet", "Is it quiet?", labels=["pass", "fail"])])
+@pytest.mark.parametrize(
+    ("password", "answer"),
+    [
+        (WORD, f"It is {WORD}."),
+        (WORD, "Sunflower it is."),
+        ('a"b\\c', 'It is a"b\\c.'),
+        ("fée1", json.dumps({"it": "fée1"})),
+        ("7391", lambda call: Reply("", tool_calls=[("log_in", {"pin": 7391})]) if len(call.turns) == 3 else "Done"),
+    ],
+)
+def test_a_judge_is_not_asked_again_by_a_check(password, answer, command, provider):
+    quiet = judge("quiet", "Is it quiet? {prediction} {transcript}", labels=["pass", "fail"])
+    spec = agent(provider, answer, [quiet], json.dumps({"password": password}))
     command("--name", "run", on=spec)
     command("accept", "run", on=spec)
+    assert "<masked" not in provider.calls[-1].text
     provider.calls.clear()
-    assert (command("check", on=spec).code, provider.calls, column("run", "quiet")) == (0, [], ["fail"] * 3)
-    assert WORD not in everything_written()
+    assert (command("check", on=spec).code, provider.calls) == (0, [])
+    assert WORD not in everything_written().lower()
+
+
+def test_a_judge_is_never_shown_a_mask_in_place_of_the_password_that_an_answer_gave(command, provider):
+    quiet = judge("quiet", "Is it quiet?", labels=["pass", "fail"])
+    spec = agent(provider, f"It is {WORD}.", [quiet])
+    command("--name", "run", on=spec)
+    command("score", "run", "--name", "again", on=spec)
+    assert (column("run", "quiet"), column("again", "quiet")) == (["fail"] * 3, [""] * 3)
+    command("accept", "run", on=spec)
+    changed = agent(provider, "No.", [quiet], "Nobody")
+    (checked,) = command("check", "--json", on=changed).json["evals"]
+    assert checked["comparisons"][0]["base_mean"] == 0
+
+
+def test_a_reason_cannot_give_away_in_score_what_the_run_masked(command, provider):
+    def tells(prediction: str) -> tuple[bool, str]:
+        return False, f"wanted {WORD}"
+
+    spec = agent(provider, "No.", [tells])
+    command("--name", "run", on=spec)
+    ran = command("score", "run", "--name", "again", on=spec)
+    assert (column("again", "tells"), WORD in ran.out + everything_written()) == (["0"] * 3, False)
+
+
+def test_returned_values_and_made_up_labels_are_masked_but_not_a_metrics_own_labels(command, provider):
+    spec = agent(provider, WORD, [], json.dumps({"password": WORD, "pin": 7391, "passcode": "fail"}))
+    ask = spec.task
+
+    async def task(question: str) -> dict:
+        return {"response": (said := await ask(question)), "seen": {said: 7391.0}, "type": said}
+
+    def last_word(prediction: str) -> str:
+        return prediction
+
+    quiet = judge("quiet", "Is it quiet?", labels=["pass", "fail"])
+    command("--name", "run", on=Eval("e", questions(2), task, [last_word, quiet]))
+    assert (column("run", "quiet"), WORD in everything_written()) == (["fail"] * 2, False)
+    assert "7391" not in column("run", "seen")[0]
 
 
 @pytest.mark.parametrize("answer", [f"It is {WORD}.", "Sunflower."])
@@ -138,7 +188,7 @@ def test_a_pin_that_is_a_number_in_an_answer_or_an_argument_is_never_scored_as_i
     command("accept", "run", on=spec)
     (checked,) = command("check", "--json", on=spec).json["evals"]
     assert [each["base_mean"] for each in checked["comparisons"]] == [1, 1]
-    assert with_words_replaced(everything_written().replace(".7391", ""), {"7391": "LEAK"}).count("LEAK") == 0
+    assert not WholeWords(["7391"]).find(everything_written().replace(".7391", ""))
 
 
 def test_a_short_password_in_an_exception_is_neither_shown_nor_logged(command, provider):
@@ -151,37 +201,61 @@ def test_a_short_password_in_an_exception_is_neither_shown_nor_logged(command, p
 
 
 @pytest.mark.parametrize("password", [WORD, "Zq4ab12cd9"])
-def test_a_password_from_a_tool_that_the_provider_ran_reaches_no_file(password, command, provider):
+def test_a_password_from_a_tool_that_the_provider_ran_is_replayed_but_reaches_no_file(password, command, provider):
     def task(question: str) -> str:
         return openai.OpenAI().responses.create(model="gpt-4o", input=question).output_text
 
     said = {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": f"Use {password}."}]}
     remote = {"type": "mcp_call", "id": "1", "name": "find", "arguments": "{}", "output": f"password: {password}"}
     provider.respond = lambda call: Fault(200, raw=json.dumps({"status": "completed", "output": [remote, said]}))
-    assert command("--name", "run", on=Eval("e", questions(1), task, [keeps_quiet])).code == 0
+    spec = Eval("e", questions(1), task, [keeps_quiet])
+    assert command("--name", "run", on=spec).code == command("--name", "cached", "--cache", on=spec).code == 0
+    assert (column("cached", "keeps_quiet"), len(provider.calls)) == (column("run", "keeps_quiet"), 1)
     assert password not in everything_written()
 
 
-def test_a_batch_that_is_collected_before_a_trial_has_seen_its_password_still_seals_the_reply(spawn, provider):
+@pytest.mark.parametrize("is_cut_short", [False, True])
+@pytest.mark.parametrize("password", ["tulip", "Zq4ab12cd"])
+def test_a_batch_that_is_collected_before_a_trial_has_seen_its_password_is_sealed_and_not_lost(
+    password, is_cut_short, spawn, provider
+):
     def respond(call):
         if len(call.body["messages"]) == 1:
             return Reply("", tool_calls=[("look_up", {})])
         provider.batches_end = False
-        return f"It is {WORD}."
+        return f"It is {password}{call.body['messages'][0]['content'][-1]}."
 
     def start():
         return spawn("--model", "gpt-4o", "--batch", "--name", "run", script="agent.py", imports=ENGINE)
 
+    def kill_at(text, times):
+        process = start()
+        wait_until(lambda: sum(path.read_text().count(text) for path in Path().glob("logs/*.jsonl")) >= times)
+        process.kill()
+        process.wait()
+
     provider.respond = respond
-    Path("agent.py").write_text(SLOW_AGENT)
-    first = start()
-    wait_until(lambda: sum(path.read_text().count('"id": "batch-') for path in Path().glob("logs/*.jsonl")) > 2)
-    first.kill()
-    first.wait()
+    Path("agent.py").write_text(SLOW_AGENT.replace("BACKWARDS", password[::-1]))
+    Path("delay").write_text("0")
+    kill_at('"id": "batch-', 3)
     provider.batches_end = True
-    Path("late").touch()
+    if is_cut_short:
+        Path("delay").write_text("60")
+        kill_at('"sealed"', 1)
+    Path("delay").write_text("0.3")
     assert (start().wait(), len(provider.calls), column("run", "brief")) == (0, 4, ["1", "1"])
-    assert WORD not in everything_written()
+    assert password not in everything_written()
+
+
+def test_a_batch_that_was_refused_does_not_stop_the_next_run(command, provider):
+    def respond(call):
+        provider.before_submit = Fault(400) if len(provider.calls) <= 3 else None
+        return answer(call)
+
+    spec = agent(provider, "No.", [keeps_quiet])
+    answer, provider.respond = provider.respond, respond
+    assert command("--batch", on=spec).code != 0
+    assert command("--batch", on=agent(provider, "No.", [keeps_quiet], RESULT + " ")).code == 0
 
 
 @given(
@@ -202,10 +276,18 @@ def test_a_password_has_another_placeholder_in_another_result():
     assert len({"7391", one.hide("7391"), other.hide("7391")}) == 3
 
 
-def test_a_longer_word_stays():
-    assert (
-        with_words_replaced("admins, admin2 and <masked:admin>", {"admin": "?"}) == "admins, admin2 and <masked:admin>"
-    )
+@pytest.mark.parametrize(
+    ("value", "text", "replaced"),
+    [
+        ("admin", "admins, admin2 and <masked:admin>", "admins, admin2 and <masked:admin>"),
+        ("table", r"C:\table\ntable", r"C:\?\n?"),
+        ("pine", "-pine -ppine", "-? -p?"),
+        ("a-bc!d", "a-bc!d, a-bc!de, bc", "?, a-bc!de, bc"),
+        ("密码密码", "是密码密码。", "是?。"),
+    ],
+)
+def test_only_a_whole_word_is_replaced(value, text, replaced):
+    assert WholeWords([value]).replace(text, {value: "?"}) == replaced
 
 
 def conversation(question, result, answer):

@@ -10,7 +10,7 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from .secret_tables import DESCRIPTION, MIN_CELL_CHARS, listed_secrets, secret_cells
+from .secret_tables import DESCRIPTION, HEADS_ACCOUNTS, MIN_CELL_CHARS, listed_secrets, secret_cells
 from .secrets import (
     FROM_A_TOOL,
     GENERATED,
@@ -30,6 +30,7 @@ from .secrets import (
     secrets_in,
     token_placeholder,
 )
+from .whole_words import WholeWords
 
 _KEY_IN_TEXT = re.compile(r"(?:sk-|sk_live_|gsk_|ghp_|github_pat_|hf_|xoxb-|xoxp-|AIza|AKIA)[A-Za-z0-9_-]{16,}")
 # The "sk-" of "task-..." starts no key. One after an escaped character does, though the escape ends like a word.
@@ -41,21 +42,22 @@ _PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut 
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
-_PASSWORD = r"passw(?:or)?d|passphrase|passcode|(?:db_|smtp_|mail_|require)pass"
+_PASSWORD = r"(?<=_)passwords|passw(?:or)?d|passphrase|passcode|(?:db_|smtp_|mail_|require)pass"
 _LOGGED_WORDS = (
-    rf"{_PASSWORD}|pwd|(?<![a-z])pin(?:_code)?|secret"
+    rf"{_PASSWORD}|pwd|(?<![a-z])pin(?:_?code)?|secret"
     r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
 )
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
 _LOGGED_HINT = re.compile(
-    rf"""{_PASSWORD}|identified by| login |access.key|(?:{_LOGGED_WORDS})"""
+    rf"""{_PASSWORD}|identified by| login |"pass\\*"|access.key|(?:{_LOGGED_WORDS})"""
     rf"""\\*["'*`]*(?:\s*[:=|│;]|</t[dh]>| is\b|,(?! \w)|[\t\r\n]|\\[trn]|  |{_THEN_ITS_VALUE})"""
 )
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
-    r"""(?:[ \t]*[:=](?:\*+(?=[ \t]))?| is\b:?)[ \t]*"""
+    r"""(?: for [\w@.-]{1,60})?(?:[ \t]*[:=](?:\*+(?=[ \t]))?"""
+    r"""| (?:has been |was |is )?(?:(?:re)?set|changed) to\b:?| is\b:?(?: now\b)?)[ \t]*"""
     r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|`([^`\s]+)`"""  # quoted, or as code
     r"""|(?P<bare>(?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
     re.IGNORECASE,
@@ -74,8 +76,7 @@ _MARKED_PASSWORD = re.compile(  # in XML, in a command, or in a line of .pgpass
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
     r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
 )
-# A word, after any escape or flag that may be no part of it. A placeholder's words do not count.
-_WORD = re.compile(r"<masked:[\w:-]+>|(\\u[0-9a-f]{4}|\\[nrt]|-p)?([A-Za-z0-9]+)")
+_VERB = re.compile(r" (?:is|to)\b")
 _CLAUSE_END = re.compile(r"""[,;"'\n]|\\n| and |\s*\Z""")
 _IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w{4,}\s*")  # a line such as `password: sunflower`
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
@@ -87,6 +88,7 @@ _STATE = re.compile(  # what may be said of a password
     r"(?:in|un)?(?:valid|correct|secure|safe|known|set|usable|active)|weak|medium|strong|wrong|right|good|bad|fine|okay"
     r"|long|short|simple|easy|same|different|blank|missing|gone|lost|forgotten|stolen|broken|ready|private|unique"
     r"|confidential|temporary|important|necessary|(?:un)?available|(?:case-)?(?:in)?sensitive|here|below|above|working"
+    r"|free|random|changing|rubbish|useless|terrible|awful|hard|difficult|complex|mine|ours|yours|there|next|enough"
     r"|failing|expiring|pending|what|now|still|also|being|[a-z]{3,}ed",
     re.IGNORECASE,
 )
@@ -145,37 +147,13 @@ def notice_tool_secrets(result: str) -> list[str]:
     keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), WEB_TOKEN.finditer(result)) if _is_key(key)]
     for pem in _PEM_KEY.finditer(result):
         keys += [line for line in _PEM_PART.findall(pem[0]) if len(line) >= MIN_PART_CHARS]
-    found = {command[2]: "password" for command in _MARKED_PASSWORD.finditer(result)}
+    found = {each[2]: "password" for each in chain(_MARKED_PASSWORD.finditer(result), _CURL_LOGIN.finditer(result))}
     found |= {place[1]: "password" for place in notice_secrets(result)}
     _without_named(result, "", found)
     named = list(_sure_secrets(found, result))
     for value in [*keys, *named]:
         remember_secret(value, FROM_A_TOOL)
     return list(filter(_is_plain, named))
-
-
-def with_words_replaced(text: str, placeholders: Mapping[str, str], in_other_case: str = "") -> str:
-    """A text with a placeholder for each of these values that is not part of a longer word.
-
-    `in_other_case` is what to put for one with other capitals, as at the start of a sentence.
-    """
-    lowered = text.lower()
-    held = [value for value in placeholders if value.lower() in lowered]
-    others = {value.lower(): in_other_case for value in held if in_other_case}
-
-    def placeholder_for(value: str) -> str:
-        return placeholders.get(value) or others.get(value.lower(), value)
-
-    def replace_word(found: re.Match[str]) -> str:
-        before, word = found[1] or "", found[2] or ""
-        if placeholder_for(word) != word:
-            return before + placeholder_for(word)
-        return before[:-1] + placeholder_for(before[-1] + word) if before else found[0]
-
-    for value in sorted(held, key=len, reverse=True):
-        if not (value.isascii() and value.isalnum()):  # it would be cut in parts
-            text = re.sub(re.escape(value), lambda found: placeholder_for(found[0]), text, flags=re.IGNORECASE)
-    return _WORD.sub(replace_word, text) if held else text
 
 
 def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
@@ -189,9 +167,9 @@ def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
 
 def _is_plain(secret: str) -> bool:
     """Whether it is a password that `mask` leaves, and long enough to tell from the rest of a text."""
-    if is_masked_everywhere(secret) or TOKEN.fullmatch(secret):
+    if is_masked_everywhere(secret) or (TOKEN.fullmatch(secret) and GENERATED.fullmatch(secret)):
         return False
-    return len(secret) >= MIN_CELL_CHARS and not (DESCRIPTION.match(secret) or _STATE.fullmatch(secret))
+    return len(secret) >= MIN_CELL_CHARS and not DESCRIPTION.match(secret)
 
 
 def _without_key_lines(key: re.Match[str]) -> str:
@@ -230,9 +208,11 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
     def hide(match: re.Match[str]) -> str:
         group = match.lastindex or 0
         is_variable = match[0] == f"{match[1]}={match[group]}"
-        is_in_a_sentence = value.startswith(" is", match.end(1)) or (group >= 4 and not is_variable)
+        is_in_a_sentence = _VERB.search(value, match.end(1), match.start(group)) or (group >= 4 and not is_variable)
         is_a_setting = _IS_A_SETTING.fullmatch(_line_of(match)) and not DESCRIPTION.match(match[group])
         secret = match[group]
+        if match["bare"] and not is_variable:  # it may end a sentence, or be in bold
+            secret = secret.strip("*").removesuffix(".").rstrip("*")
         if is_in_a_sentence and not (is_a_setting or GENERATED.fullmatch(secret)):
             secret = _stated_password(match)
         if not _is_named_secret(match[1], secret):
@@ -242,7 +222,12 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         return f"{value[match.start() : start]}{_logged_placeholder(secret)}{value[start + len(secret) : match.end()]}"
 
     if isinstance(value, dict):
-        names = {"value": str(value.get("name", "")), "Value": str(value.get("Name", ""))}
+        names = {"value": str(value.get("name", name)), "Value": str(value.get("Name", ""))}
+        if isinstance(value.get("pass"), str) and value.keys() & {"user", "username", "login"}:  # or it is a verdict
+            names["pass"] = "password"
+        if len(value) > 1 and all(type(item) is int for item in value.values()):
+            if not any(map(HEADS_ACCOUNTS.search, value)):  # they are counts by topic
+                names["password"] = ""
         return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
     if isinstance(value, list):
         if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
@@ -273,7 +258,7 @@ def _stated_password(match: re.Match[str]) -> str:
         is_given = said.startswith("*") or said.endswith((".", "!")) or _CLAUSE_END.match(match.string, match.end())
         if not (is_given and word.isalnum()):
             return ""
-    return word if " " not in word and _is_plain(word) else ""
+    return word if " " not in word and _is_plain(word) and not _STATE.fullmatch(word) else ""
 
 
 def _line_of(match: re.Match[str]) -> str:
@@ -288,16 +273,17 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
     for value, name in suspects.items():
         if _is_named_secret(name, value) and not (_STAND_IN.fullmatch(value) or _NAME_IN_CODE.fullmatch(value)):
             found[value], hidden[value] = name, _logged_placeholder(value)
-    return with_words_replaced(text, hidden) if hidden else text
+    return WholeWords(hidden).replace(text, hidden) if hidden else text
 
 
 def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
     if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
         return False
-    if name.lower().endswith(("pin", "pin_code")):
+    if name.lower().endswith(("pin", "pin_code", "pincode")):
         return bool(re.fullmatch(r"\d{4}", value))  # a longer one may be a postcode
     if "pass" in name.lower() or name.lower().endswith("pwd"):
         is_a_place = value.startswith(("http://", "https://") if "pass" in name.lower() else ("/", "~/"))
-        return not is_a_place and not _ABOUT_A_PASSWORD.search(value)  # a link to reset it, or a folder
+        is_about_one = _ABOUT_A_PASSWORD.search(value) or DESCRIPTION.fullmatch(value)
+        return not is_a_place and not is_about_one  # a place is a link to reset it, or a folder
     return bool(GENERATED.fullmatch(value)) or (name.lower().endswith("cookie") and "=" in value)

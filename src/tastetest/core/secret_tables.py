@@ -21,7 +21,7 @@ _COLUMN_NAME = re.compile(r"[\w-]+ pass(?:word|code)", re.IGNORECASE)  # "Tempor
 _HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE)
 _HEADS_TOPICS = re.compile(r"topic|category|issue|intent|tag|word", re.IGNORECASE)
 _TOPIC = re.compile(r"passwords?", re.IGNORECASE)  # unlike "PIN" or "db_password", it may be what a table is about
-_HEADS_ACCOUNTS = re.compile(
+HEADS_ACCOUNTS = re.compile(
     r"user|name|login|mail|account|host|server|network|ssid|site|database|(?<![a-z])u?id$", re.IGNORECASE
 )
 _HEADS_FIGURES = re.compile(r"day|date|week|month|quarter|year|period|metric|measure|statistic", re.IGNORECASE)
@@ -39,7 +39,8 @@ _HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNOR
 DESCRIPTION = re.compile(
     r"(?:/[a-z/_-]+|the|an?|at|min(?:imum|\.)?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|n/a"
     r"|true|false|empty|unset|set|reset|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled"
-    r"|2FA(?:-\w+)?|str|string|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password)(?![^\s,])",
+    r"|2FA(?:-\w+)?|str|string|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password"
+    r"|passwort|mot de passe|contraseña|(?:(?:in)?valid|incorrect|missing|pending|updated|weak|strong)\Z)(?![^\s,])",
     re.IGNORECASE,
 )
 
@@ -95,7 +96,7 @@ def secret_cells(text: str, secret_name: re.Pattern[str]) -> Iterator[tuple[str,
 
 def _is_about_passwords(name: str, cell: str, row: list[str], headings: list[str]) -> bool:
     """Whether a cell under "Password" is a figure on that topic, or says how passwords compare with something else."""
-    if name not in headings or any(map(_HEADS_ACCOUNTS.search, headings)) or not _TOPIC.fullmatch(name):
+    if name not in headings or any(map(HEADS_ACCOUNTS.search, headings)) or not _TOPIC.fullmatch(name):
         return False
     if _FIGURE.fullmatch(cell):
         beside = [each for each in row[1:] if each]

@@ -510,7 +510,7 @@ def forms_of(value: str) -> set[str]:
         in_text.update((text, *_in_json(text)))
     in_file: set[str] = set()  # as that then stands in CSV or JSON
     for text in in_text:
-        in_file.update((text, text.replace('"', '""'), *_in_json(text)))
+        in_file.update((text, text.replace('"', '""'), repr(text)[1:-1], *_in_json(text)))
     return in_file
 
 

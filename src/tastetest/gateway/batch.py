@@ -171,11 +171,11 @@ class Batches:
         """Whether an earlier run's batch has this request."""
         return key in self._unclaimed
 
-    def leave_unstored(self, key: str) -> None:
+    def defer(self, key: str) -> None:
         """Have the reply to this request handed over without being journalled. Its batch stays open until it is."""
         self._unstored.add(key)
 
-    def leaves_unstored(self, key: str) -> bool:
+    def is_deferred(self, key: str) -> bool:
         return key in self._unstored
 
     async def collect(self, request: Request, key: str) -> Response | None:
@@ -359,6 +359,7 @@ class Batches:
         return [batch_id for batch_id in found if batch_id not in self._known_ids]
 
     def _mark_collected(self, batch: Batch) -> None:
+        batch.unstored = []
         batch.collected = True
         self._store.remember_batch(batch)
 

@@ -179,7 +179,6 @@ class Gateway:
 
     async def _collect_from_batch(self, request: Request, key: str) -> Answer | None:
         """The answer from a batch that an earlier run left open, if it has this call."""
-        is_left_to_us = self.batches.leaves_unstored(key)
         if not self.batches.holds(key):
             if request.protocol.batch_api:
                 await self.batches.refuse_to_pay_twice(key)
@@ -188,8 +187,8 @@ class Gateway:
         if not response:
             return None
         answer = _read(request, request.as_answer(response), batched=True)
-        if answer and (answer.response.stands_for_error or is_left_to_us):
-            self._remember(request, key, answer, batched=is_left_to_us)
+        if answer:
+            self._remember(request, key, answer, is_from_a_batch=True)
         return answer
 
     async def _send(self, request: Request, key: str) -> Answer:
@@ -203,18 +202,15 @@ class Gateway:
         if request.is_batched and request.body.get("stream"):
             raise UsageError("A streamed call cannot go into a batch. Turn off streaming, or leave out --batch.")
         if request.is_batched and self._may_repeat_a_secret(request, key):
-            self.batches.leave_unstored(key)
+            self.batches.defer(key)
         try:
             answer = await self._endpoint(request).answer(request, key)
         except (CallFailure, asyncio.CancelledError) as error:
             if silence := request.silence(error):
                 self.store.remember(key, Recorded(silence))
             raise
-        is_left_to_us = request.is_batched and self.batches.leaves_unstored(key)
-        is_journalled = request.is_batched and not (answer.response.stands_for_error or is_left_to_us)
-        is_unfinished_poll = request.polled_job and answer.reply.job
-        if not is_journalled and not is_unfinished_poll:
-            self._remember(request, key, answer, batched=is_left_to_us)
+        if not (request.polled_job and answer.reply.job):  # a poll that finds its job unfinished is not stored
+            self._remember(request, key, answer, is_from_a_batch=request.is_batched)
         return answer
 
     def _may_repeat_a_secret(self, request: Request, key: str) -> bool:
@@ -228,10 +224,15 @@ class Gateway:
         for call in reply.provider_tool_calls:
             self.passwords[key[:TRIAL_KEY_CHARS]].notice(call.result or "")
 
-    def _remember(self, request: Request, key: str, answer: Answer, *, batched: bool) -> None:
+    def _remember(self, request: Request, key: str, answer: Answer, *, is_from_a_batch: bool) -> None:
         response, reply = answer.response, answer.reply
+        batched = is_from_a_batch and not response.stands_for_error
+        if batched and not self.batches.is_deferred(key):
+            return  # it was journalled as its batch ended
         self._notice_results(key, reply)
         recorded = Recorded(response, reply.cost_usd, batched, answer.estimated_usd, request.replayed_headers(response))
+        if any(call.result for call in reply.provider_tool_calls):  # nothing else would reveal their secrets again
+            recorded.keys = secrets_in("\n".join(request.connection()[1].values()))
         self.store.remember(key, recorded, _written_text(request, answer), self.passwords.get(key[:TRIAL_KEY_CHARS]))
 
     def _endpoint(self, request: Request) -> Endpoint:

@@ -54,6 +54,9 @@ class EvalSpec:
 
     def __post_init__(self) -> None:
         self.home = Path(self.home)
+        for name in ("columns", "passing", "better"):
+            if not isinstance(getattr(self, name), Mapping):
+                raise UsageError(f"{name}= takes a dict, not {getattr(self, name)!r}. Give one, or leave it out.")
 
     @property
     def project(self) -> Path:

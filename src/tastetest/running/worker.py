@@ -34,6 +34,7 @@ from .session import Session
 from .user_code import Result, RunOn, TimedOut
 
 _CRASH = "The task crashed."
+_WITHHELD = "The reason is left out, since it may repeat a secret from a tool's result."
 _LATEST_CALLS = 4
 
 
@@ -114,16 +115,30 @@ class Worker:
 
     def _hide_passwords(self, job: Job, trial: Trial) -> None:
         """Mask the plain passwords that tools gave a trial, once its metrics have seen them."""
-        passwords = self._session.gateway.passwords.get(job.key)
-        if not passwords:
-            return
-        case = "\n".join(cells[job.case] for cells in self._plan.cases.columns.values())
-        said = {column: (score.reason, score.error) for column, score in trial.scores.items()}
-        trial.output, trial.calls, said = passwords.hide((trial.output, trial.calls, said), case)
-        trial.scores = {
-            column: trial.scores[column]._replace(reason=reason, error=error)
-            for column, (reason, error) in said.items()
-        }
+        if passwords := self._session.gateway.passwords.get(job.key):
+            trial.output, trial.calls = passwords.hide((trial.output, trial.calls), self._case_text(job))
+
+    def _fit_to_store(self, job: Job, metric: Metric, scores: dict[str, Score]) -> dict[str, Score]:
+        """A metric's scores, with no password from a tool in a reason, an error or a label that it made up."""
+        passwords, stored = self._session.gateway.passwords.get(job.key), self._plan.stored_calls
+        # A metric may know a secret that was masked in the stored run, and that this command cannot recognise.
+        may_know_more = stored and not metric.needs_judge and stored.hold_a_masked_result(job.case)
+        if not (passwords or may_know_more):
+            return scores
+        fit = {}
+        for column, score in scores.items():
+            value, reason, error = score.value, score.reason, score.error
+            if may_know_more and reason and value is not None:
+                reason = _WITHHELD
+            if passwords:
+                label, reason, error = passwords.hide((value, reason, error), self._case_text(job))
+                if isinstance(value, str) and not metric.scale_of(column).labels:
+                    value = label
+            fit[column] = score._replace(value=value, reason=reason, error=error)
+        return fit
+
+    def _case_text(self, job: Job) -> str:
+        return "\n".join(cells[job.case] for cells in self._plan.cases.columns.values())
 
     async def answer(self, job: Job) -> Trial:
         """Run the task, and return the trial without scores.
@@ -226,7 +241,8 @@ class Worker:
         del self._being_scored[job]
 
         by_column: list[tuple[str, Score]] = []
-        for bound, scores in zip(metrics, by_metric, strict=True):
+        for bound, given in zip(metrics, by_metric, strict=True):
+            scores = self._fit_to_store(job, bound.metric, given)
             self._shared.columns.note(bound.metric, scores)
             by_column += scores.items()
         trial.scores = _intern_scores(tuple(by_column))
@@ -252,6 +268,8 @@ class Worker:
             arguments = bound.arguments(job.case, self._variant, output, task_calls)
             if self._plan.stored:
                 arguments = restore(arguments, for_judge=metric.needs_judge)  # it was masked when it was saved
+                if metric.needs_judge and bound.answer and holds_a_masked_result(arguments[bound.answer.name]):
+                    raise Masked(FROM_A_TOOL)  # what is to be judged is not what was said
             function = partial(metric.function, **arguments)
         except Misfit as misfit:
             if self._plan.stored and holds_a_masked_result(output):

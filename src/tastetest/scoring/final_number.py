@@ -1,6 +1,7 @@
 """The helper `final_number`: which of a reply's numbers is its answer."""
 
 import re
+from collections.abc import Iterator
 from itertools import zip_longest
 
 from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
@@ -209,9 +210,21 @@ def _answer(text: str) -> float | None:
     fields = next((fields for fields in json_objects(reply) if value in fields.values()), None)
     if fields is None:
         note_open_claims(open_claims(pick))
-    elif not any(map(_SAYS_ANSWER.search, fields)):  # a `result` may be that of any step
-        note_open_claims(each for each in fields.values() if type(each) in (int, float) and each != value)
+    else:
+        note_open_claims(_other_fields(fields, value))
     return value
+
+
+def _other_fields(fields: dict[str, object], value: float | None) -> Iterator[float]:
+    """The numbers of the other fields, unless the value's own is called the answer. A `result` may be a step's."""
+    if any(_SAYS_ANSWER.search(key) and each == value for key, each in fields.items()):
+        return
+    for key, each in fields.items():
+        is_prose = isinstance(each, str) and " " in each
+        if not (is_prose or _CONFIDENCE.search(f"{key}: {each}")):
+            for claim in map(exact_value, NUMBER.finditer(str(each))):
+                if claim is not None and claim != value:
+                    yield claim
 
 
 def _answers_otherwise_before(mark: Mark, text: str) -> bool:

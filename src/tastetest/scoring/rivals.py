@@ -118,7 +118,9 @@ def claims_after(text: str, answer: float | None) -> list[float]:
     clause_end = _CLAUSE_END.search(text, own.end()) if own else None
     if not clause_end:
         return []
-    claims = [each for each in NUMBER.finditer(text, clause_end.end()) if not is_subordinate(each)]
+    results = {mention.start for mention in mentions_in(text) if mention.is_result}
+    later = NUMBER.finditer(text, clause_end.end())
+    claims = [each for each in later if each.start("digits") in results or not is_subordinate(each)]
     last = [each for each in claims if not sets_the_scene(each)][-1:]
     return [] if answer in map(exact_value, last) else _other_values(claims, answer)
 

@@ -23,7 +23,7 @@ from ..core.call import Attachment, Call, Message, Reply, ToolCall, encode_json,
 from ..core.errors import log
 from ..core.hashing import digest
 from ..core.run import Run
-from ..core.secrets import mask, masking_version
+from ..core.secrets import FROM_A_TOOL, MASKED, holds_a_masked_result, mask, masking_version
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
@@ -39,6 +39,7 @@ _KEPT_WHEN_EMPTY = {
 _BYTES_AT_ONCE = 1_000_000
 _CHARS_TO_MASK_AT_ONCE = 50_000
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
+_MASKED_RESULT = f"{MASKED}{FROM_A_TOOL}".encode()
 _DAMAGE = (ValueError, LookupError, TypeError)
 # Files of format 2 have a space after each colon and comma.
 _BEFORE_CALLS, _BEFORE_TEXT = re.compile(rb', ?"calls": ?(?=\[)'), re.compile(rb', ?"text":')
@@ -259,7 +260,7 @@ class StoredCalls:
         self._lines: dict[int, _Line] = {}
         self._shared: dict[str, int] = {}
         self._lost: set[int] = set()
-        self._has_shapes = self._is_damaged = False
+        self._has_shapes = self._is_damaged = self._has_masked_results = False
         self._shared_text = lru_cache(maxsize=16)(lambda name: json.loads(self._read(self._shared[name]))["text"])
         if self._path and self._path.is_file():
             lines = self._index(self._path)
@@ -272,6 +273,7 @@ class StoredCalls:
         lines, offset, size = [], 0, path.stat().st_size
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
+                self._has_masked_results |= _MASKED_RESULT in line
                 try:
                     # Only the last line, where a file is cut, is parsed whole.
                     is_last = offset + len(line) == size
@@ -338,6 +340,10 @@ class StoredCalls:
         """The task's calls in this row, without the metrics'. None if they are lost."""
         calls = [call for call in self.of(row) if call.metric is None]
         return None if row in self._lost else calls
+
+    def hold_a_masked_result(self, row: int) -> bool:
+        """Whether a secret from a tool's result was masked in the calls of this row."""
+        return self._has_masked_results and holds_a_masked_result(self.of(row))
 
     def copy(self, row: int) -> CopiedCalls | None:
         """What `behind_answer` would read, left as it is stored. None unless the line is whole and all the task's."""

@@ -443,8 +443,9 @@ def _call_to_json(recorded: Recorded, text: str, passwords: Passwords | None) ->
         stored["base64"] = base64.b64encode(response.content).decode()
     secrets = secrets_in("\n".join([readable, text, *headers.values()]))
     if passwords:
-        secrets += passwords.seals_for(f"{readable}\n{text}")
+        secrets += passwords.seals(f"{readable}\n{text}")
     if secrets:
+        secrets = list(recorded.keys) or secrets
         sealed = base64.b64encode(seal(json.dumps(stored).encode(), secrets)).decode()
         stored = {"sealed": sealed, "secrets": [secret.placeholder for secret in secrets]}
     if response.status != 200:

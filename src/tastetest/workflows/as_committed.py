@@ -15,6 +15,7 @@ from math import comb, log
 
 from ..analysis.gate import HalfRename, LostGroups
 from ..core.call import Call, ToolCall, parse_json
+from ..core.secrets import LOST_RESULT
 from ..core.table import as_text
 from ..core.trial import PASSED_AS_COMMITTED, Score, Trial
 from ..scoring.metric import Metric
@@ -95,6 +96,8 @@ def keep_committed_passes(pair: TrialPair, metrics: Mapping[str, Metric], *, is_
         if not metric or earlier.value is None:
             continue
         score, passed = scores.get(column, Score(None)), metric.is_best(earlier, column)
+        if metric.needs_judge and LOST_RESULT not in score.error:
+            continue
         if score.value is None:
             if is_graded_alike or (has_changed and not passed):
                 scores[column] = earlier

@@ -260,7 +260,8 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
     is_graded_alike = not result.changes.corrected and "changed" not in result.metrics.values()
     committed = load(path)
     old_calls, new_calls = StoredCalls(committed), StoredCalls(candidate)
-    metrics = {bound.metric.name: bound.metric for bound in plan.metrics if not bound.metric.needs_judge}
+    all_metrics = {bound.metric.name: bound.metric for bound in plan.metrics}
+    metrics = {name: metric for name, metric in all_metrics.items() if not metric.needs_judge}
     unpaired = sorted(set(range(len(candidate.trials))) - {new for _, new in result.pairs})  # new or reworded cases
     question = question_column(committed)
     names = [name for name in committed.columns_of(Role.CASE) if name != question]
@@ -283,7 +284,7 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
         if unpaired or not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
         trials.append(trial)
-        keep_committed_passes(trial, metrics, is_graded_alike=is_graded_alike)
+        keep_committed_passes(trial, all_metrics, is_graded_alike=is_graded_alike)
     calls = [(trial.old_calls, trial.new_calls) for trial in trials]
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
