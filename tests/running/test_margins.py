@@ -16,3 +16,8 @@ def test_a_classifier_takes_a_margin_on_its_macro_f1():
     check(0.05)
     with pytest.raises(UsageError, match="whole scale"):
         check(1)
+
+
+def test_an_evals_option_that_is_no_dict_is_refused():
+    with pytest.raises(UsageError, match="better= takes a dict"):
+        Eval("a", better=None)

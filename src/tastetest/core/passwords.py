@@ -1,6 +1,6 @@
-"""Passwords that are too short or too ordinary to mask wherever they stand, such as a word or a PIN.
+"""Masks a password throughout the trial, or the logged conversation, in which something named it.
 
-Each is masked only in the trial, or the logged conversation, in which something named it. Elsewhere it is just a word.
+It may be a word or a PIN, which in any other trial is ordinary text, so `secrets.mask` cannot do this.
 """
 
 import re

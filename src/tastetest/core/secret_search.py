@@ -135,14 +135,14 @@ def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> st
             for form in sorted(forms_of(value), key=len, reverse=True):
                 masked = masked.replace(form, _logged_placeholder(value))
     if passwords is not None:
-        passwords.update(filter(_is_plain, _sure_secrets(found, source)))
+        passwords.update(filter(_is_a_password, _sure_secrets(found, source)))
     return masked
 
 
 def notice_tool_secrets(result: str) -> list[str]:
     """Remember the keys and passwords in a tool's result, which may come from a real system, as a log does.
 
-    Returns those that are too short or ordinary for `mask` to hide wherever they stand.
+    Returns the passwords, since `mask` misses a short or ordinary one, and any that is given other capitals.
     """
     keys = [key[0] for key in chain(_KEY_IN_TEXT.finditer(result), WEB_TOKEN.finditer(result)) if _is_key(key)]
     for pem in _PEM_KEY.finditer(result):
@@ -153,7 +153,7 @@ def notice_tool_secrets(result: str) -> list[str]:
     named = list(_sure_secrets(found, result))
     for value in [*keys, *named]:
         remember_secret(value, FROM_A_TOOL)
-    return list(filter(_is_plain, named))
+    return list(filter(_is_a_password, named))
 
 
 def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
@@ -165,9 +165,11 @@ def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
             yield SCHEME.sub("", value)
 
 
-def _is_plain(secret: str) -> bool:
-    """Whether it is a password that `mask` leaves, and long enough to tell from the rest of a text."""
-    if is_masked_everywhere(secret) or (TOKEN.fullmatch(secret) and GENERATED.fullmatch(secret)):
+def _is_a_password(secret: str) -> bool:
+    """Whether it is a password, not a token or a secret of the environment, and long enough to tell from other text."""
+    if is_masked_everywhere(secret, unless_from=FROM_A_TOOL) or (
+        TOKEN.fullmatch(secret) and GENERATED.fullmatch(secret)
+    ):
         return False
     return len(secret) >= MIN_CELL_CHARS and not DESCRIPTION.match(secret)
 
@@ -258,7 +260,7 @@ def _stated_password(match: re.Match[str]) -> str:
         is_given = said.startswith("*") or said.endswith((".", "!")) or _CLAUSE_END.match(match.string, match.end())
         if not (is_given and word.isalnum()):
             return ""
-    return word if " " not in word and _is_plain(word) and not _STATE.fullmatch(word) else ""
+    return word if " " not in word and _is_a_password(word) and not _STATE.fullmatch(word) else ""
 
 
 def _line_of(match: re.Match[str]) -> str:

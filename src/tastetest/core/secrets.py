@@ -330,10 +330,10 @@ def remember_secret(value: str, name: str = "secret", *, is_certain: bool = True
         _registry.add(Secret(value, re.sub(r"\W", "_", name), is_certain, is_key))
 
 
-def is_masked_everywhere(value: str) -> bool:
-    """Whether `mask` already knows this secret, wherever it stands."""
+def is_masked_everywhere(value: str, unless_from: str = "") -> bool:
+    """Whether `mask` already knows this secret, wherever it stands, by another name than `unless_from`."""
     known = _registry.by_value.get(value)
-    return bool(known and known.is_certain)
+    return bool(known and known.is_certain and known.name != unless_from)
 
 
 def read_environment() -> None:
