@@ -61,6 +61,9 @@ def scored(text, metric=correct, expected=8):
         "Each coop holds \\boxed{8}. The farm has 12 cows.",
         "Raj gets $12 back. The notebooks cost 2 × 4 = **$8**.",
         "Raj gets $12 back. Notebooks: 2 × 4 = 8.\nSo they cost $8.",
+        "It is \\boxed{12} dollars.\n\n(With simple interest it would be \\boxed{8}.)",
+        "The ride costs $35.\n\nIf the $3 is charged once:\n\n$$3 + 5 = \\boxed{8}$$",
+        "12 slices, since the half doesn't count. Otherwise, the answer would be 8.",
         "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
     ],
 )
@@ -73,6 +76,7 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
     "text",
     [
         "There are 8 chickens.",
+        "There are 12 cows, and 20 - 12 = 8.\nSo he would need \\boxed{8} coops.",
         "Answer: 8\n\nThere are 12 cows, and 20 - 12 = 8 in 2 coops.",
         "**8 chickens.** The other 12 are cows.",
         "Answer: 8 chickens in 2 coops (4 each)",

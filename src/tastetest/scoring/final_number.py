@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from functools import partial
 from itertools import zip_longest
 
 from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
@@ -24,7 +25,7 @@ from .numbers import (
 from .parsing import Mark, helper_notes, json_objects, marks, note_open_claims, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, conclusion, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
-from .rivals import claims_after, goes_on, open_claims
+from .rivals import claims_after, claims_before, goes_on, open_claims
 
 _MAX_WORKING_CHARS = 10_000
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
@@ -162,7 +163,7 @@ def _answer(text: str) -> float | None:
         is_plain = mark.is_final or _OPENS_A_CLAUSE.search(text, max(0, mark.start - 40), mark.start)
         is_plain = is_plain and not (mark.is_sentence and is_supposed)
         note_runners_up(guesses(onwards if is_plain else reply))
-        doubtful = "" if is_plain else text[: mark.start]
+        declared = partial(_declared, text, mark, is_plain=bool(is_plain))
         if mark.is_sentence and is_supposed and _answers_otherwise_before(mark, text):
             return None
         if mark.is_enclosed:
@@ -171,7 +172,7 @@ def _answer(text: str) -> float | None:
                 return None
             if following and following.is_enclosed and not SENTENCE_END.search(text, following.start, mark.start):
                 note_open_claims([_enclosed(following)])  # "There are \boxed{12} cows and \boxed{8} chickens."
-            return _declared(_enclosed(mark), onwards, doubtful)
+            return declared(_enclosed(mark))
         stated = plain_math(mark.text)
         if is_expression(opening_formula(mark.text)) and not (mark.is_sentence and mark is not ranked[-1]):
             return None
@@ -185,7 +186,7 @@ def _answer(text: str) -> float | None:
         if NUMBER.match(sentence):
             if re.match(r"[ *$]*>", stated):  # a bound, though on a line of its own ">" is a quotation
                 return None
-            return _declared(_leading(sentence), onwards, doubtful)
+            return declared(_leading(sentence))
         if _DENIAL.match(sentence):
             break
         if mark.is_sentence and mark is not ranked[-1]:
@@ -193,7 +194,7 @@ def _answer(text: str) -> float | None:
         if _NO_ANSWER.search(sentence):
             return None
         if NUMBER.search(sentence):
-            return _declared(_in_prose(sentence, stated, plain_math(text[: mark.start])), onwards, doubtful)
+            return declared(_in_prose(sentence, stated, plain_math(text[: mark.start])))
         if not mark.is_sentence and onwards.rstrip().endswith(".") and not NUMBER.search(plain_math(onwards)):
             return None  # it answers in words, so the working's last number is not what it stands by
     answer = _unmarked_answer(reply, text)
@@ -359,13 +360,13 @@ def _unmarked_answer(reply: str, prose: str) -> str:
     return prose
 
 
-def _declared(value: float | None, onwards: str, before: str) -> float | None:
-    """The `value` of the mark that `onwards` starts with, noting what else is claimed there or in the text `before`."""
+def _declared(text: str, mark: Mark, value: float | None, *, is_plain: bool) -> float | None:
+    """The `value` of a mark, unless it is taken back. What else the text may as well mean is noted."""
+    before, onwards = text[: mark.start], text[mark.start :]
     if helper_notes.get():
-        note_open_claims(claims_after(plain_math(onwards[:_MAX_WORKING_CHARS]), value))
-        pick = conclusion(plain_math(before))
-        if pick and exact_value(pick.number) != value:
-            note_open_claims([exact_value(pick.number)])
+        after = plain_math(onwards[:_MAX_WORKING_CHARS])
+        note_open_claims(claims_after(after, value))
+        note_open_claims(claims_before(plain_math(before[-_MAX_WORKING_CHARS:]), after, value, is_plain=is_plain))
     return _unless_retracted(value, onwards)
 
 

@@ -50,6 +50,8 @@ _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _BRACKETS = re.compile(r"\([^()]*\)")
 _FIRST_SENTENCE = re.compile(r"\A\s*.*?(?=[.!?]\s|\n|\Z)")
+_LEAD_IN = re.compile(r"(?:[^.!?\n]*:\s+)?[^.!?\n]*\Z")  # a sentence so far, with any line that introduces it
+_LEAD_IN_CHARS = 300
 _CLAUSE_END = re.compile(r"[,.:;](?!\d)|\n| (?:and|but) ")
 _ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
 _OPENS_IN_BOLD = re.compile(r"\s*\*\*[-$€£]*\d(?:[^\n.]|\.\d)*")
@@ -123,6 +125,22 @@ def claims_after(text: str, answer: float | None) -> list[float]:
     claims = [each for each in later if each.start("digits") in results or not is_subordinate(each)]
     last = [each for each in claims if not sets_the_scene(each)][-1:]
     return [] if answer in map(exact_value, last) else _other_values(claims, answer)
+
+
+def claims_before(text: str, rest: str, answer: float | None, *, is_plain: bool) -> list[float]:
+    """What the `text` before a marked answer claims, if the mark may be about something else.
+
+    It may if it is in an aside, or not `is_plain`, unless it repeats the result that the text has just reached.
+    """
+    lead = _LEAD_IN.search(text[-_LEAD_IN_CHARS:].rstrip("$\\[ \n"))
+    assert lead
+    if is_plain and not _ASIDE.search(lead[0].lstrip() + _FIRST_SENTENCE.findall(rest)[0]):
+        return []
+    earlier = text[: text.rfind(lead[0])]
+    stated = [each for each in NUMBER.finditer(earlier) if not is_subordinate(each)]
+    results = {mention.start for mention in mentions_in(earlier) if mention.is_result}
+    reached = [each for each in NUMBER.finditer(earlier) if each.start("digits") in results][-1:] + stated[-1:]
+    return [] if answer in map(exact_value, reached) else _other_values(stated, answer)
 
 
 def _other_values(numbers: list[re.Match[str]], answer: float | None) -> list[float]:
