@@ -28,8 +28,9 @@ def run(name, options=None, **replies):
     Eval("farm", CASES, answer, [correct]).run(name=name, out=Path.cwd(), **options or {})
 
 
-def scored(text, metric=correct, expected=8):
-    row = Eval("a", [{"question": text, "expected": expected}], lambda question: question, [metric]).run().iloc[0]
+def scored(text, metric=correct, expected=8, question="Of 20 animals, 12 are cows. And the rest?"):
+    case = {"question": question, "expected": expected}
+    row = Eval("a", [case], lambda question: text, [metric]).run().iloc[0]
     return row[metric.__name__], str(row["error"]).endswith("may be misread")
 
 
@@ -59,8 +60,9 @@ def scored(text, metric=correct, expected=8):
         "**Answer:** 8 cartons, with 12 eggs left over",
         "Subtotal answer: 8\nPlus the 4 extra cups\nGrand total: 12",
         "Each coop holds \\boxed{8}. The farm has 12 cows.",
-        "Raj gets $12 back. The notebooks cost 2 × 4 = **$8**.",
-        "Raj gets $12 back. Notebooks: 2 × 4 = 8.\nSo they cost $8.",
+        "There are 12 cows, and 20 - 12 = 8. So the cows outnumber the 8 chickens.",
+        "Raj gets $15 back. The notebooks cost 2 × 4 = **$8**.",
+        "Raj gets $15 back. Notebooks: 2 × 4 = 8.\nSo they cost $8.",
         "It is \\boxed{12} dollars.\n\n(With simple interest it would be \\boxed{8}.)",
         "The ride costs $35.\n\nIf the $3 is charged once:\n\n$$3 + 5 = \\boxed{8}$$",
         "12 slices, since the half doesn't count. Otherwise, the answer would be 8.",
@@ -96,6 +98,12 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
 )
 def test_a_number_that_the_reply_singles_out_passes_with_none(text):
     assert scored(text) == (1, False)
+
+
+def test_an_opening_number_that_the_case_did_not_give_may_be_the_answer():
+    text = "There are 12 cows. 20 - 12 = 8. So there are 8 chickens."
+    assert scored(text) == (1, False)
+    assert scored(text, question="Of 20 animals with 56 legs, how many are cows?") == (1, True)
 
 
 def test_a_pass_is_not_marked_if_the_other_number_would_pass_too_or_is_in_the_expected_answer():

@@ -285,7 +285,7 @@ class Worker:
             run_on = RunOn.THREAD
         else:
             run_on = RunOn.MAIN_THREAD
-        notes = HelperNotes()
+        notes = HelperNotes(case=partial(self._case_text, job))
         helper_notes.set(notes)
         result, scope = await self._attempt(function, metric.read, job, metric.name, run_on)
         if isinstance(result.error, NeedsThread):

@@ -371,10 +371,14 @@ def is_subordinate(number: re.Match[str]) -> bool:
     )
 
 
+def is_known(number: re.Match[str]) -> bool:
+    """Whether a number is spoken of as known already: "the 16 glasses"."""
+    return bool(_KNOWN.search(_lead(number)))
+
+
 def sets_the_scene(number: re.Match[str]) -> bool:
     """Whether a number is as in "for 16 glasses", "the 16 glasses" or "a 16-day trip", though it may be the answer."""
-    lead = _lead(number)
-    return bool(_SETTING.search(lead) or _KNOWN.search(lead) or _ADJECTIVE.match(number.string, number.end()))
+    return bool(_SETTING.search(_lead(number)) or is_known(number) or _ADJECTIVE.match(number.string, number.end()))
 
 
 def figure_of(number: re.Match[str]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import zip_longest
 
-from .clues import CONCLUDES, PREPOSITION, figure_of, mentions_in
+from .clues import CONCLUDES, PREPOSITION, Pick, figure_of, mentions_in
 from .guesses import guesses
 from .numbers import (
     BOUND_BEFORE,
@@ -210,10 +210,15 @@ def _answer(text: str) -> float | None:
         return None
     fields = next((fields for fields in json_objects(reply) if value in fields.values()), None)
     if fields is None:
-        note_open_claims(open_claims(pick))
+        _note_other_claims(pick)
     else:
         note_open_claims(_other_fields(fields, value))
     return value
+
+
+def _note_other_claims(pick: Pick) -> None:
+    if notes := helper_notes.get():
+        note_open_claims(open_claims(pick, notes.case))
 
 
 def _other_fields(fields: dict[str, object], value: float | None) -> Iterator[float]:
@@ -438,7 +443,7 @@ def _in_prose(sentence: str, stated: str, working: str) -> float | None:
         if any(exact_value(later) != exact_value(number) for later in NUMBER.finditer(rest)):
             return None
     if pick := conclusion(sentence):
-        note_open_claims(open_claims(pick))
+        _note_other_claims(pick)
     return exact_value(number)
 
 

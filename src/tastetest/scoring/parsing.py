@@ -113,6 +113,8 @@ class HelperNotes:
     compared_nones: bool = False
     """Whether such a stand-in was compared with another missing number."""
 
+    case: Callable[[], str] = str
+    """Set beforehand. Gives the text of the case, whose numbers a reply may repeat without claiming them."""
     runners_up: Iterable[object] = ()
     """What else the text that a helper is now reading may mean."""
     other_readings: dict[tuple[str, str], Iterable[object]] = field(default_factory=dict)

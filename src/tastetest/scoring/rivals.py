@@ -6,7 +6,7 @@ accounted for, whatever the clues weigh. A step may still be what was asked for,
 """
 
 import re
-from collections import Counter
+from collections.abc import Callable
 from itertools import takewhile
 
 from .clues import (
@@ -18,6 +18,7 @@ from .clues import (
     bold_numbers,
     figure_of,
     follows_from,
+    is_known,
     is_near,
     is_stated,
     is_subordinate,
@@ -48,11 +49,11 @@ _DOUBTS = re.compile(
 )
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
-_BRACKETS = re.compile(r"\([^()]*\)")
+_ANSWER_END = re.compile(r"[,.:;](?!\d)|[(\n]| (?:and|but) ")
 _FIRST_SENTENCE = re.compile(r"\A\s*.*?(?=[.!?]\s|\n|\Z)")
 _LEAD_IN = re.compile(r"(?:[^.!?\n]*:\s+)?[^.!?\n]*\Z")  # a sentence so far, with any line that introduces it
 _LEAD_IN_CHARS = 300
-_CLAUSE_END = re.compile(r"[,.:;](?!\d)|\n| (?:and|but) ")
+_CLAUSE_END = re.compile(r"[,.:;\n]| (?:and|but) ")
 _ONLY_BOLD = re.compile(r"\W*\*\*[^*:]{1,30}\*\*\W*")
 _OPENS_IN_BOLD = re.compile(r"\s*\*\*[-$€£]*\d(?:[^\n.]|\.\d)*")
 _SUMS_UP = re.compile(rf"{CONCLUDES.pattern}|\A\W*also\b(?!,)|\b(?:final(?:ly)?|in conclusion|all together)\b", re.I)
@@ -65,7 +66,7 @@ _NAMING_WORD = re.compile(
 )
 
 
-def open_claims(pick: Pick) -> list[float]:
+def open_claims(pick: Pick, case: Callable[[], str]) -> list[float]:
     """The other numbers that a reply states, unless it opens with the pick or concludes its working with it.
 
     Only the question shows which of them is its answer: "There are 12 cows. That leaves 20 - 12 = 8 chickens."
@@ -86,11 +87,12 @@ def open_claims(pick: Pick) -> list[float]:
         if other in results or not (is_in_its_clause and is_subordinate(other)):
             claims.append(other)
     if _concludes_a_working(pick, stated, results):
-        # Only an opening that the working never uses is left: "Raj gets $12 back. The notebooks cost 2 + 6 = **$8**."
-        uses = Counter(mention.figure for mention in mentions)
+        # Only an opening that is neither given nor worked out is left: "Raj gets $12 back. They cost 2 + 6 = **$8**."
         end = len(_FIRST_SENTENCE.findall(reply)[0])
-        claims = [each for each in claims if each.start() < end and uses[figure_of(each)] == 1 and each not in results]
+        claims = [each for each in claims if each.start() < end and each not in results]
         claims = [each for each in claims if not (sets_the_scene(each) or is_subordinate(each))]
+        given = {mention.figure for mention in mentions_in(case())} if claims else set()
+        claims = [each for each in claims if figure_of(each) not in given]
     return _other_values(claims, value)
 
 
@@ -101,7 +103,7 @@ def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[
     is_bold = value in map(exact_value, bold_numbers(sentence.before + sentence.text + sentence.after))
     if is_bold and value in map(exact_value, results[-1:]):
         return True
-    if EQUALS.search(sentence.text):
+    if EQUALS.search(sentence.text) or is_known(number):
         return False
     elsewhere = [each for each in stated if not start <= each.start() < start + len(sentence.text)]
     last_result = [each for each in elsewhere if each in results][-1:]
@@ -115,9 +117,8 @@ def claims_after(text: str, answer: float | None) -> list[float]:
 
     "Answer: $35 is tempting, but each pays $30."
     """
-    text = _BRACKETS.sub("", text)
     own = next((number for number in NUMBER.finditer(text) if exact_value(number) == answer), None)
-    clause_end = _CLAUSE_END.search(text, own.end()) if own else None
+    clause_end = _ANSWER_END.search(text, own.end()) if own else None
     if not clause_end:
         return []
     results = {mention.start for mention in mentions_in(text) if mention.is_result}
