@@ -2,7 +2,7 @@
 
 uv run python benchmarks/final_number.py replies.jsonl
 
-Each line has a `reply`, and as `answer` the number that the reply gives, whether or not that is right.
+Each line has a `question`, its `reply`, and as `answer` the number that the reply gives, whether or not that is right.
 "In doubt" counts those that are read, but would pass only with a mark.
 """
 
@@ -10,6 +10,7 @@ import argparse
 import json
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from tastetest import final_number
@@ -29,7 +30,7 @@ def main() -> None:
     for read in (final_number, last_number):
         counts: Counter[str] = Counter()
         for row in rows:
-            helper_notes.set(notes := HelperNotes())
+            helper_notes.set(notes := HelperNotes(case=partial(row.get, "question", "")))
             number = read(row["reply"])
             if number is None:
                 counts["none"] += 1

@@ -78,6 +78,8 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
     "text",
     [
         "There are 8 chickens.",
+        "Answer: 8\n\nSource: page 12",
+        "The answer is 8.\n\nExplanation:\n1. Take 3 boxes.\n2. Add 5.",
         "There are 12 cows, and 20 - 12 = 8.\nSo he would need \\boxed{8} coops.",
         "Answer: 8\n\nThere are 12 cows, and 20 - 12 = 8 in 2 coops.",
         "**8 chickens.** The other 12 are cows.",

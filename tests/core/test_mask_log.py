@@ -120,6 +120,30 @@ def noticed(result):
     return passwords
 
 
+@pytest.mark.parametrize(
+    ("form", "password"),
+    [
+        ("Password: VALUE", "maple-river-stone"),
+        ("The password is VALUE.", "maple-river-stone"),
+        ("Password: VALUE", "purple monkey dishwasher"),
+        ("Temporary password: VALUE", "Sm3;hh,Jk10aQ"),
+        ("Temporary password (expires in 24h): VALUE", "kiwi7"),
+        ("Your temporary password is:\n\nVALUE", "Jk10aQ7x"),
+        ('{"psk": "VALUE"}', "sunflower"),
+        ("WIFI:T:WPA;S:guest;P:VALUE;;", "sunflower"),
+        ('{"floor": 2, "password": VALUE}', "739184"),
+    ],
+)
+def test_a_password_is_found_whole(form, password):
+    assert re.fullmatch(r"<masked:[\w:]+>", noticed(form.replace("VALUE", password)).hide(password))
+    assert password not in mask_log(form.replace("VALUE", password))
+
+
+@pytest.mark.parametrize("written", ["Es4*ii_Lz", r"Es4\*ii\_Lz", "ES4*II_LZ", "es4*ii_lz"])
+def test_a_password_is_masked_in_other_spellings(written):
+    assert noticed('{"password": "Es4*ii_Lz"}').hide(written).startswith("<masked:")
+
+
 @pytest.mark.parametrize("password", ["mildred", "temporary", "12345678901234567890"])
 def test_any_word_in_a_field_for_passwords_is_one(password):
     assert noticed(json.dumps({"password": password})).hide(password).startswith("<masked:")
@@ -135,6 +159,11 @@ def test_any_word_in_a_field_for_passwords_is_one(password):
         "My password is locked, and I need it",
         "A password is something you know.",
         "The secret is patience.",
+        "The password is alphanumeric.",
+        "The Wi-Fi password is WPA2-protected.",
+        "Forgot your password: KB0012345 explains it.",
+        "Password: see the card on your desk",
+        '{"weak_passwords": 1204, "can_reset_password": "self-service"}',
     ],
 )
 def test_a_sentence_about_passwords_stays(text):

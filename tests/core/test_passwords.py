@@ -130,6 +130,31 @@ def test_a_judge_is_never_shown_a_mask_in_place_of_the_password_that_an_answer_g
     assert checked["comparisons"][0]["base_mean"] == 0
 
 
+def test_a_judge_of_tool_calls_is_shown_a_masked_result_but_no_masked_argument(command, provider):
+    def answer(call):
+        passes_it_on = len(call.turns) == 3 and call.turns[0]["content"].endswith("0")
+        return Reply("", tool_calls=[("log_in", {"pin": WORD})]) if passes_it_on else "Done"
+
+    spec = agent(provider, answer, [judge("quiet", "Is {tool_calls} quiet?", labels=["pass", "fail"])])
+    command("--name", "run", on=spec)
+    command("score", "run", "--name", "again", on=spec)
+    assert list(map(bool, column("again", "quiet"))) == [False, True, True]
+
+
+def test_with_new_passwords_a_check_keeps_the_scores_of_unchanged_metrics_and_passes_a_new_one(command, provider):
+    def brief(prediction: str) -> bool:
+        return len(prediction) < 20
+
+    def polite(prediction: str) -> bool:
+        return "fool" not in prediction
+
+    command("--name", "run", on=agent(provider, f"It is {WORD}.", [brief]))
+    changed = agent(provider, "It is tulip.", [brief, polite], "password: tulip")
+    command("accept", "run", on=changed)
+    (checked,) = command("check", "--json", on=changed).json["evals"]
+    assert (checked["gate"]["passed"], checked["comparisons"][0]["base_mean"]) == (True, 1)
+
+
 def test_a_reason_cannot_give_away_in_score_what_the_run_masked(command, provider):
     def tells(prediction: str) -> tuple[bool, str]:
         return False, f"wanted {WORD}"
@@ -138,6 +163,16 @@ def test_a_reason_cannot_give_away_in_score_what_the_run_masked(command, provide
     command("--name", "run", on=spec)
     ran = command("score", "run", "--name", "again", on=spec)
     assert (column("again", "tells"), WORD in ran.out + everything_written()) == (["0"] * 3, False)
+
+
+def test_score_keeps_the_reasons_of_a_row_that_met_no_secret(command, provider):
+    def knows(prediction: str, question: str) -> tuple[bool, str]:
+        return False, question
+
+    spec = agent(provider, "No.", [knows], cases=[{"question": "Log in"}, {"question": "A flower?"}])
+    command("--name", "run", on=spec)
+    command("score", "run", "--name", "again", on=spec)
+    assert column("again", "knows_reason")[1] == "A flower?"
 
 
 def test_returned_values_and_made_up_labels_are_masked_but_not_a_metrics_own_labels(command, provider):

@@ -22,7 +22,7 @@ _Change = Callable[[Any], Any]
 _PLACEHOLDER = re.compile(rf"{MASKED}{FROM_A_TOOL}:[0-9a-f]{{8}}>")
 # The fields of our records that do not hold what was said, though one may be the same word as a password.
 _NOT_SAID = {
-    *("role", "name", "id", "tool_call_id", "model", "address", "settings", "metric", "kind", "finish_reason", "files"),
+    *("role", "name", "id", "tool_call_id", "model", "address", "metric", "kind", "finish_reason", "files"),
     *("shape", "returned", "span", "parent", "trace_id", "kinds", "scores"),
 }
 
@@ -106,9 +106,10 @@ def without_logged_passwords(value: T, passwords: Iterable[str]) -> T:
 def _forms(passwords: Iterable[str]) -> set[_Form]:
     forms: set[_Form] = set()
     for password in passwords:
-        for spelling in {password, password[:1].upper() + password[1:], password.lower(), password.upper()}:
+        capitalised, in_markdown = password[:1].upper() + password[1:], re.sub(r"(?=[*_`#~])", r"\\", password)
+        for spelling in {password, capitalised, in_markdown, password.lower(), password.upper()}:
             forms.update([spelling] if spelling.isascii() and spelling.isalnum() else forms_of(spelling))
-        if password.isdecimal() and not password.startswith("0"):
+        if re.fullmatch(r"[1-9][0-9]{,19}", password):
             forms.add(int(password))
     return forms
 

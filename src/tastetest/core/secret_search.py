@@ -42,7 +42,13 @@ _PEM_KEY = re.compile(  # whole, even as the literals of a program, or else cut 
 _PEM_PART = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9+/=]+)")  # an escape, or else a word or a line
 
 # Secrets in a log, known by the name of their field or variable. Of a live run, only tools' results are searched so.
-_PASSWORD = r"(?<=_)passwords|passw(?:or)?d|passphrase|passcode|(?:db_|smtp_|mail_|require)pass"
+_PASSWORD = (
+    r"passw(?:or)?d|passphrase|passcode|passwort|(?:db_|smtp_|mail_|temp_|access|require)pass\b|temp_pw|psk\b"
+    r"|(?:pre.?shared|wifi).?key|key content"
+)
+_NAMES_A_PASSWORD = re.compile(rf"{_PASSWORD}|pwd$", re.IGNORECASE)
+# What follows these is a page, a rule or a count.
+_NAMES_A_TOPIC = re.compile(r"(?:forgot(?:ten)?(?: your)?|can_\w+|invalid|minimum|weak)[ _]password$", re.IGNORECASE)
 _LOGGED_WORDS = (
     rf"{_PASSWORD}|pwd|(?<![a-z])pin(?:_?code)?|secret"
     r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
@@ -56,7 +62,7 @@ _LOGGED_HINT = re.compile(
 )
 _LOGGED_IN_TEXT = re.compile(
     rf"""{_NOT_OF_A_PAGE}({_LOGGED_WORDS})["'*`]*(?:{_THEN_ITS_VALUE}["']?)?"""  # the name may be in bold
-    r"""(?: for [\w@.-]{1,60})?(?:[ \t]*[:=](?:\*+(?=[ \t]))?"""
+    r"""(?: for [\w@.-]{1,60}| \([^()\n]{1,40}\))?(?:[ \t]*[:=](?:\*+(?=[ \t]))?"""
     r"""| (?:has been |was |is )?(?:(?:re)?set|changed) to\b:?| is\b:?(?: now\b)?)[ \t]*"""
     r"""(?:"((?:[^"\\\n]|\\.)+)"|'([^'\n]+)'|`([^`\s]+)`"""  # quoted, or as code
     r"""|(?P<bare>(?!=)[^\s"'\\,;&<>()]+)(?![^\s"'\\,;&]))""",  # or bare
@@ -66,19 +72,25 @@ _CURL_LOGIN = re.compile(r"""( (?:-u|--user) \\*["']?[\w.@+-]+:)(?![$<]|\d+\b)([
 # A value that looks generated needs only to be the next after its name, whatever the language's punctuation.
 _AFTER_ITS_NAME = re.compile(
     rf"(?i:{_PASSWORD}|secret[ _]access[ _]key|identified by| login [^\n]{{0,80}}? -p)"
-    r"(?:\W{1,6}(?i:to|str|value)\b){0,2}(?:[^\w.?!(]|\\n){1,24}?(?<![\w$/{-])"
+    r"(?:\W{1,6}(?i:to|is|str|value)\b){0,2}(?:[^\w.?!(]|\\n){1,24}?(?<![\w$/{-])"
     r"""(\w[^\s"'`\\,;:()<>|]{6,100}[^\s"'`\\,;:()<>|.])(?=[\s"'`\\,;)<|]|\.?\Z|\.\s)"""
 )
-_MARKED_PASSWORD = re.compile(  # in XML, in a command, or in a line of .pgpass
+_MARKED_PASSWORD = re.compile(  # in XML, in a command, in a Wi-Fi code, or in a line of .pgpass
     r"""((?:<[Pp]assword>(?=[^<]{1,200}</)| --password (?![a-z]+\b)|sshpass -p ?"""
+    r"""|WIFI:[^\n]{0,80}?;P:(?=[^;\s]+;)"""
     r"""|:5432:[\w*-]{1,63}:[\w*-]{1,63}:|\w:(?=[^\s|]{1,80} ?\| ?(?:sudo )?chpasswd)"""
     r"""|(?<![/=-])(?<!name )(?:(?:mysql|mariadb)\w{0,9}(?= -)[^\n|;&]{0,200}? -p(?!\d+:\d)"""
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
-    r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|[^\s"'\\<`]+)"""
+    r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|(?<=;P:)[^;]+|[^\s"'\\<`]+)"""
 )
+_REST_OF_LINE = re.compile(  # a passphrase, or a value with signs in it that would end it anywhere else
+    r"^[\w ]{0,30}pass(?:word|phrase): ((?:[a-z]{3,} ){2,5}[a-z]{3,}|\w\S*[,;&]\S*\w)$", re.IGNORECASE | re.MULTILINE
+)
+_IN_A_SENTENCE = re.compile(r"\b(?:the|your?|and|for|not|with|from|this|that|see|ask|use|click)\b", re.IGNORECASE)
+_MOST_COUNTED = 100_000
 _VERB = re.compile(r" (?:is|to)\b")
 _CLAUSE_END = re.compile(r"""[,;"'\n]|\\n| and |\s*\Z""")
-_IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w{4,}\s*")  # a line such as `password: sunflower`
+_IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w[\w-]{3,}\s*")  # a line such as `password: sunflower`
 _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"\b(?:(?:must|should|cannot|can't|does not) \w|"
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
@@ -89,7 +101,8 @@ _STATE = re.compile(  # what may be said of a password
     r"|long|short|simple|easy|same|different|blank|missing|gone|lost|forgotten|stolen|broken|ready|private|unique"
     r"|confidential|temporary|important|necessary|(?:un)?available|(?:case-)?(?:in)?sensitive|here|below|above|working"
     r"|free|random|changing|rubbish|useless|terrible|awful|hard|difficult|complex|mine|ours|yours|there|next|enough"
-    r"|failing|expiring|pending|what|now|still|also|being|[a-z]{3,}ed",
+    r"|failing|expiring|pending|what|now|still|also|being|sent|expire|1password"
+    r"|(?:\w+-)?[a-z]{3,}(?:ed|ic|al|ive|ble|ant|ent)|\d+-[a-z]+",
     re.IGNORECASE,
 )
 
@@ -121,7 +134,7 @@ def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> st
     text = _KEY_IN_TEXT.sub(hide, WEB_TOKEN.sub(hide, text))
     if "curl " in text:
         text = _CURL_LOGIN.sub(hide_password, text)
-    if any(word in text for word in ("assw", " -p", " -a ", ":5432:")):
+    if any(word in text for word in ("assw", " -p", " -a ", ":5432:", ";P:")):
         text = _MARKED_PASSWORD.sub(hide_password, text)
     masked = mask(text)
     if masked != text:
@@ -215,9 +228,9 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         secret = match[group]
         if match["bare"] and not is_variable:  # it may end a sentence, or be in bold
             secret = secret.strip("*").removesuffix(".").rstrip("*")
-        if is_in_a_sentence and not (is_a_setting or GENERATED.fullmatch(secret)):
+        if is_in_a_sentence and not (is_a_setting or _is_generated(secret)):
             secret = _stated_password(match)
-        if not _is_named_secret(match[1], secret):
+        if _follows_a_topic(match.string, match.end(1)) or not _is_named_secret(match[1], secret):
             return match[0]
         found[secret] = match[1]
         start = value.index(secret, match.start(group))
@@ -228,13 +241,14 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         if isinstance(value.get("pass"), str) and value.keys() & {"user", "username", "login"}:  # or it is a verdict
             names["pass"] = "password"
         if len(value) > 1 and all(type(item) is int for item in value.values()):
-            if not any(map(HEADS_ACCOUNTS.search, value)):  # they are counts by topic
+            if value.get("password", 0) < _MOST_COUNTED and not any(map(HEADS_ACCOUNTS.search, value)):  # by topic
                 names["password"] = ""
         return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
     if isinstance(value, list):
         if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
             return [_without_named(value[0], "", found), _without_named(value[1], value[0], found)]
-        return [_without_named(item, name, found) for item in value]
+        own_name = name[:-1] if name.lower().endswith("passwords") else name
+        return [_without_named(item, own_name, found) for item in value]
     if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
         found[str(value)] = name
         return _logged_placeholder(str(value))
@@ -245,11 +259,23 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
         value = value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
         return _without_values(value, listed_secrets(value, _LOGGED_NAME), found)
-    value = _LOGGED_IN_TEXT.sub(hide, value)
-    nearby = {match[1]: "password" for match in _AFTER_ITS_NAME.finditer(value) if GENERATED.fullmatch(match[1])}
+    whole = {line: "password" for line in _REST_OF_LINE.findall(value) if not _IN_A_SENTENCE.search(line)}
+    value = _LOGGED_IN_TEXT.sub(hide, _without_values(value, whole, found))
+    nearby = {}
+    for match in _AFTER_ITS_NAME.finditer(value):
+        if _is_generated(match[1]) and not _follows_a_topic(value, match.start() + len("password")):
+            nearby[match[1]] = "password"
     return _without_values(
         value, nearby | dict(secret_cells(value, _LOGGED_NAME)) | listed_secrets(value, _LOGGED_NAME), found
     )
+
+
+def _is_generated(value: str) -> bool:
+    return bool(GENERATED.fullmatch(value)) and not _STATE.fullmatch(value)
+
+
+def _follows_a_topic(text: str, place: int) -> bool:
+    return bool(_NAMES_A_TOPIC.search(text, max(0, place - 40), place))
 
 
 def _stated_password(match: re.Match[str]) -> str:
@@ -258,7 +284,7 @@ def _stated_password(match: re.Match[str]) -> str:
     if match["bare"]:
         word = said.strip("*.!")
         is_given = said.startswith("*") or said.endswith((".", "!")) or _CLAUSE_END.match(match.string, match.end())
-        if not (is_given and word.isalnum()):
+        if not (is_given and word.replace("-", "").isalnum()):
             return ""
     return word if " " not in word and _is_a_password(word) and not _STATE.fullmatch(word) else ""
 
@@ -280,11 +306,11 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
 
 def _is_named_secret(name: str, value: str) -> bool:
     """Any password is one, but not a form's complaint. A `token`, a `secret` or a `cookie` may be an ordinary word."""
-    if not value.strip() or SCHEME.sub("", value).startswith(MASKED):
+    if not value.strip() or SCHEME.sub("", value).startswith(MASKED) or _NAMES_A_TOPIC.search(name):
         return False
     if name.lower().endswith(("pin", "pin_code", "pincode")):
         return bool(re.fullmatch(r"\d{4}", value))  # a longer one may be a postcode
-    if "pass" in name.lower() or name.lower().endswith("pwd"):
+    if _NAMES_A_PASSWORD.search(name):
         is_a_place = value.startswith(("http://", "https://") if "pass" in name.lower() else ("/", "~/"))
         is_about_one = _ABOUT_A_PASSWORD.search(value) or DESCRIPTION.fullmatch(value)
         return not is_a_place and not is_about_one  # a place is a link to reset it, or a folder

@@ -22,7 +22,7 @@ _HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE
 _HEADS_TOPICS = re.compile(r"topic|category|issue|intent|tag|word", re.IGNORECASE)
 _TOPIC = re.compile(r"passwords?", re.IGNORECASE)  # unlike "PIN" or "db_password", it may be what a table is about
 HEADS_ACCOUNTS = re.compile(
-    r"user|name|login|mail|account|host|server|network|ssid|site|database|(?<![a-z])u?id$", re.IGNORECASE
+    r"user|name|login|mail|account|host|server|network|ssid|site|database|room|door|(?<![a-z])u?id$", re.IGNORECASE
 )
 _HEADS_FIGURES = re.compile(r"day|date|week|month|quarter|year|period|metric|measure|statistic", re.IGNORECASE)
 _HEADS_A_COMPARISON = re.compile(
@@ -40,7 +40,9 @@ DESCRIPTION = re.compile(
     r"(?:/[a-z/_-]+|the|an?|at|min(?:imum|\.)?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|n/a"
     r"|true|false|empty|unset|set|reset|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled"
     r"|2FA(?:-\w+)?|str|string|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password"
-    r"|passwort|mot de passe|contraseña|(?:(?:in)?valid|incorrect|missing|pending|updated|weak|strong)\Z)(?![^\s,])",
+    r"|passwort|mot de passe|contraseña|\d{4}-\d\d-\d\d\S*"
+    r"|(?:(?:in)?valid|incorrect|missing|pending|expiring|compliant|compromised|updated|weak|strong)\Z)"
+    r"(?![^\s,])",
     re.IGNORECASE,
 )
 

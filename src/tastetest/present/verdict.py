@@ -216,7 +216,7 @@ def misread_in(board: Scoreboard, run: Run) -> Iterator[str]:
         rows -= outdated
         yield (
             f"{run.name} is given as a range on {board.metric}, since today's grading fails {len(outdated):,} of its "
-            "answers that passed as committed. After a rename, those were right for their code."
+            "answers that passed as committed. After a rename, or if a secret is masked in them, they may be right."
         )
     if rows:
         yield misread_text(board.metric, len(rows), run)

@@ -268,7 +268,7 @@ class Worker:
             arguments = bound.arguments(job.case, self._variant, output, task_calls)
             if self._plan.stored:
                 arguments = restore(arguments, for_judge=metric.needs_judge)  # it was masked when it was saved
-                if metric.needs_judge and bound.answer and holds_a_masked_result(arguments[bound.answer.name]):
+                if metric.needs_judge and _said_a_masked_secret(bound, output, task_calls or ()):
                     raise Masked(FROM_A_TOOL)  # what is to be judged is not what was said
             function = partial(metric.function, **arguments)
         except Misfit as misfit:
@@ -470,6 +470,15 @@ async def _reads_a_masked_result(scores: Mapping[str, Score], arguments: Mapping
         return False
     again = await rerun(HelperNotes(), without_masked_results(arguments))
     return any(again.get(column, Score(None)).value != score.value for column, score in scores.items())
+
+
+def _said_a_masked_secret(bound: BoundMetric, output: Output, calls: Sequence[Call]) -> bool:
+    """Whether those of the model's own words that a metric sees lack a tool's secret, which is not known now."""
+    said: list[object] = [output.text]
+    if bound.from_calls:
+        for reply in filter(None, (call.reply for call in calls)):
+            said += [reply.text, *(asked.arguments for asked in reply.tool_calls)]
+    return holds_a_masked_result(restore(said, for_judge=True))
 
 
 def _unscored_for(cause: Masked, metric: Metric) -> dict[str, Score]:

@@ -227,7 +227,7 @@ def _other_fields(fields: dict[str, object], value: float | None) -> Iterator[fl
         return
     for key, each in fields.items():
         is_prose = isinstance(each, str) and " " in each
-        if not (is_prose or _CONFIDENCE.search(f"{key}: {each}")):
+        if not (is_prose or key == "id" or _CONFIDENCE.search(f"{key}: {each}")):
             for claim in map(exact_value, NUMBER.finditer(str(each))):
                 if claim is not None and claim != value:
                     yield claim

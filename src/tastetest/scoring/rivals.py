@@ -50,6 +50,8 @@ _DOUBTS = re.compile(
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _ANSWER_END = re.compile(r"[,.:;](?!\d)|[(\n]| (?:and|but) ")
+_ENDS_ITS_LINE = re.compile(r"[.*]*\n")
+_IS_A_LABEL = re.compile(r"(?:final )?answer(?: is)?\W+\d[\d.,/]*(?: ?[^\s\d]+){0,2}\Z", re.IGNORECASE)
 _FIRST_SENTENCE = re.compile(r"\A\s*.*?(?=[.!?]\s|\n|\Z)")
 _LEAD_IN = re.compile(r"(?:[^.!?\n]*:\s+)?[^.!?\n]*\Z")  # a sentence so far, with any line that introduces it
 _LEAD_IN_CHARS = 300
@@ -121,6 +123,9 @@ def claims_after(text: str, answer: float | None) -> list[float]:
     clause_end = _ANSWER_END.search(text, own.end()) if own else None
     if not clause_end:
         return []
+    head, rest = text[: clause_end.start()], text[clause_end.start() :]
+    if _ENDS_ITS_LINE.match(rest) and _IS_A_LABEL.match(head) and not goes_on(head, rest):
+        return []  # what follows is a source or an explanation
     results = {mention.start for mention in mentions_in(text) if mention.is_result}
     later = NUMBER.finditer(text, clause_end.end())
     claims = [each for each in later if each.start("digits") in results or not is_subordinate(each)]

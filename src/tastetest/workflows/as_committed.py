@@ -7,7 +7,7 @@ The metrics here are those with no judge, since a judge goes by meaning and not 
 import re
 from bisect import bisect_left
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
@@ -84,22 +84,23 @@ class TrialPair:
         return passed and score.value is not None and not metric.is_best(score, column)
 
 
-def keep_committed_passes(pair: TrialPair, metrics: Mapping[str, Metric], *, is_graded_alike: bool) -> None:
+def keep_committed_passes(pair: TrialPair, metrics: Mapping[str, Metric], graded_alike: Container[str]) -> None:
     """Mark the base's scores that may fail only for a rename, and fill in those that cannot be worked out again.
 
-    If the candidate did just the same, both are right or wrong together.
+    If the candidate did just the same, both are right or wrong together. The columns in `graded_alike` have the
+    same metric and case as then.
     """
     has_changed = pair.has_new_answer or list(map(_request, pair.old_calls)) != list(map(_request, pair.new_calls))
     scores = dict(pair.base.scores)
-    for column, earlier in pair.committed.items():
+    for column in {**pair.committed, **scores}:
         metric = metrics.get(column.partition(".")[0])
-        if not metric or earlier.value is None:
+        score, earlier = scores.get(column, Score(None)), pair.committed.get(column, Score(None))
+        lacks_a_secret = LOST_RESULT in score.error
+        if not metric or ((metric.needs_judge or earlier.value is None) and not lacks_a_secret):
             continue
-        score, passed = scores.get(column, Score(None)), metric.is_best(earlier, column)
-        if metric.needs_judge and LOST_RESULT not in score.error:
-            continue
+        passed = earlier.value is None or metric.is_best(earlier, column)  # a new metric might have passed it
         if score.value is None:
-            if is_graded_alike or (has_changed and not passed):
+            if column in graded_alike or (has_changed and not passed):
                 scores[column] = earlier
             elif has_changed:
                 scores[column] = metric.wrong_answer(score.reason, column)._replace(error=PASSED_AS_COMMITTED)

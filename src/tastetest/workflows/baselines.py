@@ -257,7 +257,7 @@ def _pair_answers(result: Checked, base: Run, repeats: int) -> None:
 def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) -> None:
     """Fill in what only the baseline as committed can show, and correct the regraded `base` by it."""
     candidate = result.candidate
-    is_graded_alike = not result.changes.corrected and "changed" not in result.metrics.values()
+    unchanged = {name for name, change in result.metrics.items() if change == "same"}
     committed = load(path)
     old_calls, new_calls = StoredCalls(committed), StoredCalls(candidate)
     all_metrics = {bound.metric.name: bound.metric for bound in plan.metrics}
@@ -284,7 +284,8 @@ def _compare_with_committed(result: Checked, base: Run, plan: Plan, path: Path) 
         if unpaired or not result.is_exact:
             trial.old_calls, trial.new_calls = _tool_calls(old_calls, row), _tool_calls(new_calls, new)
         trials.append(trial)
-        keep_committed_passes(trial, all_metrics, is_graded_alike=is_graded_alike)
+        is_corrected = result.changes.corrected and trial.cells != trial.new_cells
+        keep_committed_passes(trial, all_metrics, () if is_corrected else unchanged)
     calls = [(trial.old_calls, trial.new_calls) for trial in trials]
     calls += [((), _tool_calls(new_calls, new)) for new in unpaired]
     result.tool_errors = failing_tools(calls)
