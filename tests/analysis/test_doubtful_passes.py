@@ -66,6 +66,8 @@ def scored(text, metric=correct, expected=8, question="Of 20 animals, 12 are cow
         "It is \\boxed{12} dollars.\n\n(With simple interest it would be \\boxed{8}.)",
         "The ride costs $35.\n\nIf the $3 is charged once:\n\n$$3 + 5 = \\boxed{8}$$",
         "12 slices, since the half doesn't count. Otherwise, the answer would be 8.",
+        "Initial answer: 8\nSecond try: 12",
+        "16 / 2 = 8\n\nWith a spare, you need nine buses.",
         "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
     ],
 )
@@ -100,6 +102,10 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
 )
 def test_a_number_that_the_reply_singles_out_passes_with_none(text):
     assert scored(text) == (1, False)
+
+
+def test_a_supposed_answer_does_not_overrule_the_right_one():
+    assert scored("She has $8 left. Had she spent nothing, the answer would be $12.") == (0, True)
 
 
 def test_an_opening_number_that_the_case_did_not_give_may_be_the_answer():

@@ -282,6 +282,8 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         "team,billing,password\nNorth,1200,3400",
         "week,password\n1,3400",
         "| | Password | Passkey |\n|---|---|---|\n| Phishing | Vulnerable | Resistant |",
+        "secret = settings.SECRET_2",
+        "| Field | Description |\n|---|---|\n| api_key | string(32) |",
         "Topic,Count\nBilling,1200\nPassword,3400",
         '{"city": "Pune", "pin": "411001"}',
         "| Topic | Tickets |\n|--|--|\n| Billing | 1200 |\n| Password | 3400 |",

@@ -159,10 +159,13 @@ def test_a_reason_cannot_give_away_in_score_what_the_run_masked(command, provide
     def tells(prediction: str) -> tuple[bool, str]:
         return False, f"wanted {WORD}"
 
-    spec = agent(provider, "No.", [tells])
+    def raises(prediction: str) -> bool:
+        raise ValueError(f"wanted {WORD}")
+
+    spec = agent(provider, "No.", [tells, raises])
     command("--name", "run", on=spec)
     ran = command("score", "run", "--name", "again", on=spec)
-    assert (column("again", "tells"), WORD in ran.out + everything_written()) == (["0"] * 3, False)
+    assert (column("again", "tells"), WORD in ran.out + ran.err + everything_written()) == (["0"] * 3, False)
 
 
 def test_score_keeps_the_reasons_of_a_row_that_met_no_secret(command, provider):

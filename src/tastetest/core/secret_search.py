@@ -230,7 +230,8 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
             secret = secret.strip("*").removesuffix(".").rstrip("*")
         if is_in_a_sentence and not (is_a_setting or _is_generated(secret)):
             secret = _stated_password(match)
-        if _follows_a_topic(match.string, match.end(1)) or not _is_named_secret(match[1], secret):
+        is_code = match["bare"] and " = " in match[0] and _NAME_IN_CODE.fullmatch(secret)
+        if is_code or _follows_a_topic(match.string, match.end(1)) or not _is_named_secret(match[1], secret):
             return match[0]
         found[secret] = match[1]
         start = value.index(secret, match.start(group))

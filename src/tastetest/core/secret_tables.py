@@ -39,7 +39,7 @@ _HAS_ROWS = re.compile(r"""\bvalues\s*\(|["'](?:rows|data)["']: ?\[""", re.IGNOR
 DESCRIPTION = re.compile(
     r"(?:/[a-z/_-]+|the|an?|at|min(?:imum|\.)?|your|user's|required|optional|mandatory|yes|no|not|none|null|nan|n/a"
     r"|true|false|empty|unset|set|reset|hidden|redacted|hashed|encrypted|(?:un)?changed|expired|enabled|disabled"
-    r"|2FA(?:-\w+)?|str|string|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password"
+    r"|2FA(?:-\w+)?|str|string(?:\(\d+\))?|bytes|text|(?:n?var)?char(?:acter)?(?:\(\d+\))?|secretstr|password"
     r"|passwort|mot de passe|contraseña|\d{4}-\d\d-\d\d\S*"
     r"|(?:(?:in)?valid|incorrect|missing|pending|expiring|compliant|compromised|updated|weak|strong)\Z)"
     r"(?![^\s,])",

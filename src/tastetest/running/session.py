@@ -43,8 +43,11 @@ class Session:
     journal: Journal | None
     _crashes: set[str] = field(default_factory=set)
 
-    def explain(self, error: BaseException, who: str, trial: str) -> str:
-        """The text for a row's `error` cell. The first few different exceptions are also logged with a traceback."""
+    def explain(self, error: BaseException, who: str, hide: Callable[[str], str]) -> str:
+        """The text for a row's `error` cell. The first few different exceptions are also logged with a traceback.
+
+        `hide` takes the trial's own secrets out of an exception's text.
+        """
         if isinstance(error, Halted):
             return f"not run: {error}"
         if isinstance(error, RowError):
@@ -55,7 +58,7 @@ class Session:
             return "something that it awaited was cancelled"
         frames = [each for each in traceback.extract_tb(error.__traceback__) if not each.filename.startswith(_ENGINE)]
         place = f"{who}{type(error)}{[(frame.filename, frame.lineno) for frame in frames]}"
-        message = shorten(redact(self.gateway.passwords[trial].hide(f"{type(error).__name__}: {error}")), 1000)
+        message = shorten(redact(hide(f"{type(error).__name__}: {error}")), 1000)
         if self.journal and place not in self._crashes and len(self._crashes) < _MOST_TRACEBACKS:
             self._crashes.add(place)
             lines = "".join(traceback.format_list(frames))

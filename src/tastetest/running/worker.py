@@ -120,9 +120,8 @@ class Worker:
 
     def _fit_to_store(self, job: Job, metric: Metric, scores: dict[str, Score]) -> dict[str, Score]:
         """A metric's scores, with no password from a tool in a reason, an error or a label that it made up."""
-        passwords, stored = self._session.gateway.passwords.get(job.key), self._plan.stored_calls
-        # A metric may know a secret that was masked in the stored run, and that this command cannot recognise.
-        may_know_more = stored and not metric.needs_judge and stored.hold_a_masked_result(job.case)
+        passwords = self._session.gateway.passwords.get(job.key)
+        may_know_more = not metric.needs_judge and self._lacks_a_secret(job)
         if not (passwords or may_know_more):
             return scores
         fit = {}
@@ -136,6 +135,11 @@ class Worker:
                     value = label
             fit[column] = score._replace(value=value, reason=reason, error=error)
         return fit
+
+    def _lacks_a_secret(self, job: Job) -> bool:
+        """Whether a stored trial met a secret that this command cannot recognise, though a metric may know it."""
+        stored = self._plan.stored_calls
+        return stored is not None and stored.hold_a_masked_result(job.case)
 
     def _case_text(self, job: Job) -> str:
         return "\n".join(cells[job.case] for cells in self._plan.cases.columns.values())
@@ -413,7 +417,9 @@ class Worker:
             self._session.user_code.interrupt()
         if isinstance(error, Halted):
             self.halted = self.halted or error
-        return self._session.explain(error, who, job.key)
+        if self._lacks_a_secret(job):
+            return self._session.explain(error, who, lambda _: f"{type(error).__name__}. {_WITHHELD}")
+        return self._session.explain(error, who, self._session.gateway.passwords[job.key].hide)
 
     @property
     def would_queue(self) -> bool:

@@ -103,11 +103,13 @@ _OPENS_A_CLAUSE = re.compile(
     r"(?:\A|[^\w ]|\b(?:so|thus|therefore|hence|and|donc)\b)(?:the|my|our|correct|la|[ *_])*\Z", re.IGNORECASE
 )
 _CONDITION = re.compile(r"\b(?:if|assuming|unless|si)\b", re.IGNORECASE)
+_WOULD_BE = re.compile(r"answer would be", re.IGNORECASE)
 _ANNOUNCES_THE_ANSWER = re.compile(r"\banswer(?: is)?\W*\Z", re.IGNORECASE)
 _SAYS_ANSWER = re.compile(r"answer|r[ée]ponse|final", re.IGNORECASE)
 _ANSWER_KEY = re.compile(r"(?:final[ _]?)?(?:answer|result|r[ée]ponse|r[ée]sultat)", re.IGNORECASE)
 _RETRACTION = re.compile(
-    r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|correction ?:|oops|hm+,|scratch that|on second thought|I was wrong"
+    r"\b(?:wait(?=[,.!:…—]| no\b)|actually,|(?:correction|corrected|revised|updated) ?:|oops|hm+,"
+    r"|scratch that|on second thought|I was wrong"
     r"|(?:I made an?|my) (?:mistake|error)|(?:that|this)(?: is| was|['’]s) (?:wrong|incorrect|not right)"
     r"|(?:no|sorry|but|however),? (?:it should be|I get)"
     r"|it(?: is|['’]s) (?:really|actually)(?= [*$]*\d)"
@@ -161,7 +163,7 @@ def _answer(text: str) -> float | None:
                 return None
         # What comes before a mark is only the working, unless the mark may be about something else.
         is_plain = mark.is_final or _OPENS_A_CLAUSE.search(text, max(0, mark.start - 40), mark.start)
-        is_plain = is_plain and not (mark.is_sentence and is_supposed)
+        is_plain = is_plain and not (mark.is_sentence and (is_supposed or _WOULD_BE.match(onwards)))
         note_runners_up(guesses(onwards if is_plain else reply))
         declared = partial(_declared, text, mark, is_plain=bool(is_plain))
         if mark.is_sentence and is_supposed and _answers_otherwise_before(mark, text):
@@ -370,7 +372,7 @@ def _declared(text: str, mark: Mark, value: float | None, *, is_plain: bool) -> 
     before, onwards = text[: mark.start], text[mark.start :]
     if helper_notes.get():
         after = plain_math(onwards[:_MAX_WORKING_CHARS])
-        note_open_claims(claims_after(after, value))
+        note_open_claims(claims_after(after, value, is_plain=is_plain))
         note_open_claims(claims_before(plain_math(before[-_MAX_WORKING_CHARS:]), after, value, is_plain=is_plain))
     return _unless_retracted(value, onwards)
 

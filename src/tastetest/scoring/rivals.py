@@ -95,7 +95,8 @@ def open_claims(pick: Pick, case: Callable[[], str]) -> list[float]:
         claims = [each for each in claims if not (sets_the_scene(each) or is_subordinate(each))]
         given = {mention.figure for mention in mentions_in(case())} if claims else set()
         claims = [each for each in claims if figure_of(each) not in given]
-    return _other_values(claims, value)
+    in_words = [float(NUMBER_WORDS[word]) for word in _IN_WORDS.findall(sentence.after) if word in NUMBER_WORDS]
+    return _other_values(claims, value) + [claim for claim in in_words if claim != value]
 
 
 def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[re.Match[str]]) -> bool:
@@ -114,7 +115,7 @@ def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[
     return is_restated and bool(is_concluded or not _NAMING_WORD.search(sentence.text))
 
 
-def claims_after(text: str, answer: float | None) -> list[float]:
+def claims_after(text: str, answer: float | None, *, is_plain: bool) -> list[float]:
     """What a text claims after the clause of its marked answer, unless it ends on that answer as an explanation does.
 
     "Answer: $35 is tempting, but each pays $30."
@@ -124,7 +125,7 @@ def claims_after(text: str, answer: float | None) -> list[float]:
     if not clause_end:
         return []
     head, rest = text[: clause_end.start()], text[clause_end.start() :]
-    if _ENDS_ITS_LINE.match(rest) and _IS_A_LABEL.match(head) and not goes_on(head, rest):
+    if is_plain and _ENDS_ITS_LINE.match(rest) and _IS_A_LABEL.match(head) and not goes_on(head, rest):
         return []  # what follows is a source or an explanation
     results = {mention.start for mention in mentions_in(text) if mention.is_result}
     later = NUMBER.finditer(text, clause_end.end())
