@@ -238,12 +238,7 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         return f"{value[match.start() : start]}{_logged_placeholder(secret)}{value[start + len(secret) : match.end()]}"
 
     if isinstance(value, dict):
-        names = {"value": str(value.get("name", name)), "Value": str(value.get("Name", ""))}
-        if isinstance(value.get("pass"), str) and value.keys() & {"user", "username", "login"}:  # or it is a verdict
-            names["pass"] = "password"
-        if len(value) > 1 and all(type(item) is int for item in value.values()):
-            if value.get("password", 0) < _MOST_COUNTED and not any(map(HEADS_ACCOUNTS.search, value)):  # by topic
-                names["password"] = ""
+        names = _field_names(value, name)
         return {key: _without_named(item, names.get(key, str(key)), found) for key, item in value.items()}
     if isinstance(value, list):
         if name.lower().endswith("headers") and len(value) == 2 and isinstance(value[0], str):  # a name and its value
@@ -269,6 +264,17 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
     return _without_values(
         value, nearby | dict(secret_cells(value, _LOGGED_NAME)) | listed_secrets(value, _LOGGED_NAME), found
     )
+
+
+def _field_names(fields: dict[str, Any], name: str) -> dict[str, str]:
+    """The names to go by for those of an object's keys that only its other fields, or its own `name`, explain."""
+    names = {"value": str(fields.get("name", name)), "Value": str(fields.get("Name", ""))}
+    if isinstance(fields.get("pass"), str) and fields.keys() & {"user", "username", "login"}:  # or it is a verdict
+        names["pass"] = "password"
+    if len(fields) > 1 and all(type(item) is int for item in fields.values()):
+        if fields.get("password", 0) < _MOST_COUNTED and not any(map(HEADS_ACCOUNTS.search, fields)):
+            names["password"] = ""  # they are counts by topic
+    return names
 
 
 def _is_generated(value: str) -> bool:

@@ -118,10 +118,12 @@ class Worker:
         if passwords := self._session.gateway.passwords.get(job.key):
             trial.output, trial.calls = passwords.hide((trial.output, trial.calls), self._case_text(job))
 
-    def _fit_to_store(self, job: Job, metric: Metric, scores: dict[str, Score]) -> dict[str, Score]:
+    def _fit_to_store(
+        self, job: Job, metric: Metric, scores: dict[str, Score], lacks_a_secret: bool
+    ) -> dict[str, Score]:
         """A metric's scores, with no password from a tool in a reason, an error or a label that it made up."""
         passwords = self._session.gateway.passwords.get(job.key)
-        may_know_more = not metric.needs_judge and self._lacks_a_secret(job)
+        may_know_more = lacks_a_secret and not metric.needs_judge
         if not (passwords or may_know_more):
             return scores
         fit = {}
@@ -245,8 +247,9 @@ class Worker:
         del self._being_scored[job]
 
         by_column: list[tuple[str, Score]] = []
+        lacks_a_secret = self._lacks_a_secret(job)
         for bound, given in zip(metrics, by_metric, strict=True):
-            scores = self._fit_to_store(job, bound.metric, given)
+            scores = self._fit_to_store(job, bound.metric, given, lacks_a_secret)
             self._shared.columns.note(bound.metric, scores)
             by_column += scores.items()
         trial.scores = _intern_scores(tuple(by_column))

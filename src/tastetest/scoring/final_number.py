@@ -25,7 +25,7 @@ from .numbers import (
 from .parsing import Mark, helper_notes, json_objects, marks, note_open_claims, note_runners_up, reader
 from .prose import SENTENCE_END, TWO_ANSWERS, answer_in, concluded_number, conclusion, ends_in_other_bold, last_sentence
 from .rescoring import NoNumber
-from .rivals import claims_after, claims_before, goes_on, open_claims
+from .rivals import claims_after, claims_before, goes_on, open_claims, other_values
 
 _MAX_WORKING_CHARS = 10_000
 _NOUNS = "answer|r[ée]ponse|respuesta|resposta|risposta|antwort|ответ|回答|(?<=final )result|r[ée]sultat final"
@@ -230,9 +230,7 @@ def _other_fields(fields: dict[str, object], value: float | None) -> Iterator[fl
     for key, each in fields.items():
         is_prose = isinstance(each, str) and " " in each
         if not (is_prose or key == "id" or _CONFIDENCE.search(f"{key}: {each}")):
-            for claim in map(exact_value, NUMBER.finditer(str(each))):
-                if claim is not None and claim != value:
-                    yield claim
+            yield from other_values(NUMBER.finditer(str(each)), value)
 
 
 def _answers_otherwise_before(mark: Mark, text: str) -> bool:

@@ -6,7 +6,7 @@ accounted for, whatever the clues weigh. A step may still be what was asked for,
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import takewhile
 
 from .clues import (
@@ -81,7 +81,7 @@ def open_claims(pick: Pick, case: Callable[[], str]) -> list[float]:
         return []
     operands = {mention.start for mention in mentions if mention.is_operand}
     stated = [each for each in NUMBER.finditer(reply) if each.start("digits") not in operands]
-    starts = {mention.start for mention in mentions if mention.is_result}
+    starts = _result_starts(mentions)
     results = [each for each in stated if each.start("digits") in starts]
     claims = []
     for other in stated:
@@ -96,7 +96,7 @@ def open_claims(pick: Pick, case: Callable[[], str]) -> list[float]:
         given = {mention.figure for mention in mentions_in(case())} if claims else set()
         claims = [each for each in claims if figure_of(each) not in given]
     in_words = [float(NUMBER_WORDS[word]) for word in _IN_WORDS.findall(sentence.after) if word in NUMBER_WORDS]
-    return _other_values(claims, value) + [claim for claim in in_words if claim != value]
+    return other_values(claims, value) + [claim for claim in in_words if claim != value]
 
 
 def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[re.Match[str]]) -> bool:
@@ -127,11 +127,11 @@ def claims_after(text: str, answer: float | None, *, is_plain: bool) -> list[flo
     head, rest = text[: clause_end.start()], text[clause_end.start() :]
     if is_plain and _ENDS_ITS_LINE.match(rest) and _IS_A_LABEL.match(head) and not goes_on(head, rest):
         return []  # what follows is a source or an explanation
-    results = {mention.start for mention in mentions_in(text) if mention.is_result}
+    results = _result_starts(mentions_in(text))
     later = NUMBER.finditer(text, clause_end.end())
     claims = [each for each in later if each.start("digits") in results or not is_subordinate(each)]
     last = [each for each in claims if not sets_the_scene(each)][-1:]
-    return [] if answer in map(exact_value, last) else _other_values(claims, answer)
+    return [] if answer in map(exact_value, last) else other_values(claims, answer)
 
 
 def claims_before(text: str, rest: str, answer: float | None, *, is_plain: bool) -> list[float]:
@@ -145,12 +145,16 @@ def claims_before(text: str, rest: str, answer: float | None, *, is_plain: bool)
         return []
     earlier = text[: text.rfind(lead[0])]
     stated = [each for each in NUMBER.finditer(earlier) if not is_subordinate(each)]
-    results = {mention.start for mention in mentions_in(earlier) if mention.is_result}
+    results = _result_starts(mentions_in(earlier))
     reached = [each for each in NUMBER.finditer(earlier) if each.start("digits") in results][-1:] + stated[-1:]
-    return [] if answer in map(exact_value, reached) else _other_values(stated, answer)
+    return [] if answer in map(exact_value, reached) else other_values(stated, answer)
 
 
-def _other_values(numbers: list[re.Match[str]], answer: float | None) -> list[float]:
+def _result_starts(mentions: list[Mention]) -> set[int]:
+    return {mention.start for mention in mentions if mention.is_result}
+
+
+def other_values(numbers: Iterable[re.Match[str]], answer: float | None) -> list[float]:
     return [value for value in map(exact_value, numbers) if value is not None and value != answer]
 
 
