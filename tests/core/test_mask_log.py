@@ -125,6 +125,10 @@ def noticed(result):
     [
         ("Password: VALUE", "maple-river-stone"),
         ("The password is VALUE.", "maple-river-stone"),
+        ("Your password is VALUE.", "elephant"),
+        ("Your password is VALUE.", "festival"),
+        ('{"scan_admin_password": "VALUE"}', "Xk29vbQ71zz"),
+        ('{"tweak_password": "VALUE"}', "Xk29vbQ71zz"),
         ("Password: VALUE", "purple monkey dishwasher"),
         ("Temporary password: VALUE", "Sm3;hh,Jk10aQ"),
         ("Temporary password (expires in 24h): VALUE", "kiwi7"),

@@ -48,7 +48,9 @@ _PASSWORD = (
 )
 _NAMES_A_PASSWORD = re.compile(rf"{_PASSWORD}|pwd$", re.IGNORECASE)
 # What follows these is a page, a rule or a count.
-_NAMES_A_TOPIC = re.compile(r"(?:forgot(?:ten)?(?: your)?|can_\w+|invalid|minimum|weak)[ _]password$", re.IGNORECASE)
+_NAMES_A_TOPIC = re.compile(
+    r"(?<![a-z])(?:forgot(?:ten)?(?: your)?|can_\w+|invalid|minimum|weak)[ _]password$", re.IGNORECASE
+)
 _LOGGED_WORDS = (
     rf"{_PASSWORD}|pwd|(?<![a-z])pin(?:_?code)?|secret"
     r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
@@ -102,7 +104,7 @@ _STATE = re.compile(  # what may be said of a password
     r"|confidential|temporary|important|necessary|(?:un)?available|(?:case-)?(?:in)?sensitive|here|below|above|working"
     r"|free|random|changing|rubbish|useless|terrible|awful|hard|difficult|complex|mine|ours|yours|there|next|enough"
     r"|failing|expiring|pending|what|now|still|also|being|sent|expire|1password"
-    r"|(?:\w+-)?[a-z]{3,}(?:ed|ic|al|ive|ble|ant|ent)|\d+-[a-z]+",
+    r"|(?:\w+-)?[a-z]{3,}ed|(?:alpha)?numeric|personal|\d+-[a-z]+",
     re.IGNORECASE,
 )
 
