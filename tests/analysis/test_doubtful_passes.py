@@ -66,6 +66,7 @@ def scored(text, metric=correct, expected=8, question="Of 20 animals, 12 are cow
         "It is \\boxed{12} dollars.\n\n(With simple interest it would be \\boxed{8}.)",
         "The ride costs $35.\n\nIf the $3 is charged once:\n\n$$3 + 5 = \\boxed{8}$$",
         "12 slices, since the half doesn't count. Otherwise, the answer would be 8.",
+        "Answer: about 8 (exactly 7.5)",
         "Initial answer: 8\nSecond try: 12",
         "16 / 2 = 8\n\nWith a spare, you need nine buses.",
         "Answer: The farm has 24 / 2 = 12 cows, which leaves 20 - 12 = 8 chickens.",
@@ -102,6 +103,28 @@ def test_a_last_result_passes_with_a_mark_where_the_reply_states_another_number(
 )
 def test_a_number_that_the_reply_singles_out_passes_with_none(text):
     assert scored(text) == (1, False)
+
+
+@pytest.mark.parametrize(
+    ("question", "text", "is_marked"),
+    [
+        ("How many girls are in the class?", "Answer: 8 boys", True),
+        ("How many girls are in the class?", "There are 8 boys in the class.", True),
+        ("How many girls are in the class?", "There are 12 girls. The boys number \\boxed{8}.", True),
+        ("How many weeks does it take?", "Answer: 8 days", True),
+        ("How many dollars do you save?", "The savings are $60, leaving a price of \\boxed{8}.", True),
+        ("How much did she pay?", "She paid $12, so her change is \\boxed{8}.", True),
+        ("How many girls are in the class?", "There are 12 boys.\nAnswer: 8 girls", False),
+        ("How many girls are in the class?", "There are 12 boys. For the girls, 20 - 12 = 8.\nAnswer: 8 pupils", False),
+        ("How many girls are in the class?", "Of 20, 12 are not girls.\nAnswer: 8", False),
+        ("How many red marbles has she?", "Answer: 8 marbles", False),
+        ("How much did she pay?", "She pays $4 each, so she paid \\boxed{8}.", False),
+        ("How much does it cost?", "Answer: 8 dollars", False),
+        ("How far did he walk?", "Answer: 8 miles", False),
+    ],
+)
+def test_a_pass_is_marked_if_its_number_is_given_for_another_thing_than_was_asked(question, text, is_marked):
+    assert scored(text, question=question) == (1, is_marked)
 
 
 def test_a_supposed_answer_does_not_overrule_the_right_one():

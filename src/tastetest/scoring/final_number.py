@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 from itertools import zip_longest
 
+from .asked import answers_to_the_question
 from .clues import CONCLUDES, PREPOSITION, Pick, figure_of, mentions_in
 from .guesses import guesses
 from .numbers import (
@@ -130,7 +131,10 @@ def final_number(text: str) -> float | None:
     """
     readings = set(map(_answer, readings_of_points(text)))
     number, notes = readings.pop() if len(readings) == 1 else None, helper_notes.get()
-    if number is not None or notes is None:
+    if notes is None:
+        return number
+    if number is not None:
+        note_open_claims(answers_to_the_question(text, number, notes.case()))
         return number
     notes.numberless |= {text.strip()}
     note_runners_up(guesses(text))

@@ -50,6 +50,7 @@ _DOUBTS = re.compile(
 _OF_THE = re.compile(rf"(?:{_IN_WORDS.pattern}) (?:out )?of (?:the |these |his |her |their )?\Z", re.IGNORECASE)
 _LEADS_ON = re.compile(rf"{CONCLUDES.pattern}|\b(?:but|leaving|hm+,|wait,|actually,)", re.IGNORECASE)
 _ANSWER_END = re.compile(r"[,.:;](?!\d)|[(\n]| (?:and|but) ")
+_EXACTLY = re.compile(r"\b(?:exactly|precisely|exact value:?) [*$]*", re.IGNORECASE)
 _ENDS_ITS_LINE = re.compile(r"[.*]*\n")
 _IS_A_LABEL = re.compile(r"(?:final )?answer(?: is)?\W+\d[\d.,/]*(?: ?[^\s\d]+){0,2}\Z", re.IGNORECASE)
 _FIRST_SENTENCE = re.compile(r"\A\s*.*?(?=[.!?]\s|\n|\Z)")
@@ -129,6 +130,7 @@ def claims_after(text: str, answer: float | None, *, is_plain: bool) -> list[flo
         return []  # what follows is a source or an explanation
     results = _result_starts(mentions_in(text))
     later = NUMBER.finditer(text, clause_end.end())
+    results |= {found.end() for found in _EXACTLY.finditer(text)}
     claims = [each for each in later if each.start("digits") in results or not is_subordinate(each)]
     last = [each for each in claims if not sets_the_scene(each)][-1:]
     return [] if answer in map(exact_value, last) else other_values(claims, answer)

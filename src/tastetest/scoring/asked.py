@@ -1,0 +1,67 @@
+"""Whether a reply gives its number for another thing than its question asks about.
+
+"Answer: 18 boys" is read as 18, but that is no reason to trust a pass if the question was how many girls there are.
+"""
+
+import math
+import re
+from collections import defaultdict
+
+from .clues import mentions_in
+from .numbers import NUMBER, exact_value, plain_math
+from .text import ends_of
+
+_ASKS = re.compile(r"\b(?:how|what|which|find|calculate|determine|compute)\b(?>(?:[^.?!\n]|\.\d)*)", re.IGNORECASE)
+_COUNTED = re.compile(
+    r"how many (?!(?:of|did|do|does|will|would|can|are|were|is)\b)(\S+(?: (?!do|did)\S+)?)", re.IGNORECASE
+)
+_CLAUSE_END = re.compile(r"[.,;!?](?=\s)| (?:and|but|while) |\n")
+_UNIT = re.compile(r"[ *}$]{0,5}(\w*)")
+_WORD = re.compile(r"[^\W\d_]{3,}")
+_ENDING = re.compile(r"(?:ings?|e?s|ed|e)\Z")
+_STEM_CHARS = 5
+_PRESENT = {"paid": "pay", "spent": "spend", "won": "win", "made": "make", "sold": "sell", "bought": "buy"}
+_NAMES_NOTHING = re.compile(
+    r"how|many|much|more|what|which|find|calculate|determine|compute|final|answer|result|number|amount|total|all"
+    r"|altogether|about|approximately|dollars|the[nmy]?|there(?:fore)?|thus|hence|this|that|their|his|her|she|your?"
+    r"|and|for|from|with|are|was|were|ha[sd]|have|does|did|will|would|can|get|boxed"
+)
+
+
+def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]:
+    """What a reply says of the thing that its case asks about, if it gives its `answer` only for something else.
+
+    That is NaN if it says nothing of it, and nothing if the `answer` may be meant for it.
+    """
+    questions = _ASKS.findall(ends_of(case))
+    if not questions:
+        return []
+    counted = _COUNTED.match(questions[-1])
+    asked = _stems(questions[-1])
+    wanted = _stems(counted[1] if counted else "") or asked
+    text = plain_math(ends_of(reply))
+    operands = {mention.start for mention in mentions_in(text) if mention.is_operand}
+    said_of: defaultdict[float | None, set[str]] = defaultdict(set)
+    label: set[str] = set()  # the words of the answer's last clause
+    unit: set[str] = set()
+    start = lead = 0  # of a clause, and of any clauses with no number that lead up to it
+    for end in [*(found.end() for found in _CLAUSE_END.finditer(text)), len(text)]:
+        for number in NUMBER.finditer(text, start, end):
+            if number.start("digits") not in operands:
+                value = exact_value(number)
+                said_of[value] |= _stems(text[lead:end])
+                if value == answer:
+                    label, unit = _stems(text[start:end]), _stems(_UNIT.findall(text, number.end(), end)[0])
+        if NUMBER.search(text, start, end):
+            lead = end
+        start = end
+    if not (wanted and label) or said_of[answer] & wanted or unit & asked:
+        return []
+    others = [value for value, stems in said_of.items() if value is not None and stems & wanted]
+    return others or ([math.nan] if unit and counted else [])
+
+
+def _stems(text: str) -> set[str]:
+    """The starts of the words that name something."""
+    naming = [word for word in _WORD.findall(text.lower()) if not _NAMES_NOTHING.fullmatch(word)]
+    return {_ENDING.sub("", _PRESENT.get(word, word))[:_STEM_CHARS] for word in naming}
