@@ -113,6 +113,7 @@ def isolated(monkeypatch, tmp_path, dead_url):
             monkeypatch.setenv(variable, "")
         if known.url_variable:
             monkeypatch.setenv(known.url_variable, f"{dead_url}/v1")
+    monkeypatch.setenv("TASTETEST_SECRET", "the-key-of-the-tests-0123456789")  # or one is made in the home folder
     monkeypatch.setenv("OPENAI_AGENTS_DISABLE_TRACING", "1")
     monkeypatch.setenv("LANGSMITH_TRACING", "false")
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # a new project's tests need none

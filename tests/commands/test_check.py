@@ -13,7 +13,7 @@ from support.helpers import ask, column, questions, same, write_rows
 from support.provider import KEY, Provider, Reply
 
 from tastetest import Eval, ToolCall, complete, final_number, judge, match_tool_calls
-from tastetest.core import passwords, secrets
+from tastetest.core import secrets
 from tastetest.core.env import PLACEHOLDER_KEY
 from tastetest.gateway.call_store import CASE_KEY_CHARS, trial_key
 from tastetest.store.baselines import replies_of
@@ -816,8 +816,11 @@ def test_a_metric_that_reads_a_masked_result_keeps_its_committed_score_and_is_no
     spec = shop(provider, settings)
     spec.metrics = [*spec.metrics, found]
     cli("--name", "first", on=spec)
-    monkeypatch.setattr(passwords, "_by_placeholder", {})  # as in a new process
-    cli("score", "first", "--name", "again", on=spec)
+    cli("score", "first", "--name", "here", on=spec)
+    with monkeypatch.context() as elsewhere:
+        elsewhere.setenv("TASTETEST_SECRET", "the-key-of-another-machine")
+        cli("score", "first", "--name", "again", on=spec)
+    assert set(column("here", "found")) == {"1"}
     assert (set(column("again", "called")), set(column("again", "found"))) == ({"1"}, {""})
     cli("accept", "first", on=spec)
     assert [each["base_mean"] for each in checked(cli, spec)[0]["comparisons"]] == [1, 1]

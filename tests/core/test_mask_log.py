@@ -4,11 +4,13 @@ import json
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tastetest.core import secrets
 from tastetest.core.passwords import Passwords
 from tastetest.core.secret_search import mask_log
-from tastetest.core.secrets import FROM_A_TOOL, Secret, is_stored_as, public_address, restore
+from tastetest.core.secrets import FROM_A_TOOL, Secret, is_stored_as, public_address, restore, without_ciphertext
 
 TOKEN = "q7Zr8Lm2Xp4Vb6Nc1Kd3Hf5J"
 
@@ -16,6 +18,13 @@ TOKEN = "q7Zr8Lm2Xp4Vb6Nc1Kd3Hf5J"
 @pytest.fixture(autouse=True)
 def no_known_secrets(monkeypatch):
     monkeypatch.setattr(secrets, "_registry", secrets._Registry())
+
+
+def shown(text):
+    """A masked text without its ciphertext, having checked that it can be put back exactly."""
+    masked = mask_log(text)
+    assert restore(masked) == text
+    return without_ciphertext(masked)
 
 
 @pytest.mark.parametrize("value", [f"Bearer {TOKEN}", f"Bearer sk-{TOKEN}", f"Token {TOKEN}", f"Basic {TOKEN}", TOKEN])
@@ -69,7 +78,7 @@ def test_a_pem_key_is_masked_at_any_depth_and_put_back(depth, end):
 
 @pytest.mark.parametrize("form", ["**Password:** `{}`", "**Password**: {}", "`password`: `{}`"])
 def test_a_password_in_markdown_is_masked(form):
-    assert json.loads(mask_log(json.dumps(form.format("Xk29!vbQ71zz")))) == form.format("<masked:logged>")
+    assert json.loads(shown(json.dumps(form.format("Xk29!vbQ71zz")))) == form.format("<masked:logged>")
 
 
 @pytest.mark.parametrize(
@@ -78,7 +87,6 @@ def test_a_password_in_markdown_is_masked(form):
         '{"password": "must be 8 characters"}',
         '{"cookie": "chocolate chip", "next_page_token": "abc123XYZ789"}',
         "**Password:** `required`",
-        '{"billing": 2210, "password": 1543}',
         '{"password": "expired", "reset_password": "pending", "pass": "always"}',
     ],
 )
@@ -109,7 +117,7 @@ def test_a_password_in_a_sentence_is_masked(written):
 )
 @pytest.mark.parametrize("password", ["sunflower", "Summer2024"])
 def test_a_password_is_masked_and_remembered_without_what_stands_around_it(form, password):
-    assert mask_log(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
+    assert shown(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
     found = noticed(form.replace("VALUE", password))
     assert found.hide(secrets.mask(f"({password})")).startswith("(<masked:")
 
@@ -127,6 +135,10 @@ def noticed(result):
         ("The password is VALUE.", "maple-river-stone"),
         ("Your password is VALUE.", "elephant"),
         ("Your password is VALUE.", "festival"),
+        ("Your password is VALUE.", "mildred"),
+        ("Your password is VALUE.", "private"),
+        ('{"floor": 2, "password": VALUE}', "4829"),
+        ("week,password\n1,VALUE", "3400"),
         ('{"scan_admin_password": "VALUE"}', "Xk29vbQ71zz"),
         ('{"tweak_password": "VALUE"}', "Xk29vbQ71zz"),
         ("Password: VALUE", "purple monkey dishwasher"),
@@ -141,6 +153,23 @@ def noticed(result):
 def test_a_password_is_found_whole(form, password):
     assert re.fullmatch(r"<masked:[\w:]+>", noticed(form.replace("VALUE", password)).hide(password))
     assert password not in mask_log(form.replace("VALUE", password))
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["password", "pin", "note", "été"]),
+        st.integers(1, 9999) | st.text("abé -*5", min_size=1, max_size=30) | st.just({"password": 4829}),
+    ),
+    st.sampled_from([{}, {"indent": 2}, {"separators": (",", ":")}]),
+    st.integers(0, 2),
+)
+def test_masked_json_is_put_back_with_its_numbers_and_its_layout(fields, layout, depth):
+    text = json.dumps(fields, ensure_ascii=False, **layout)
+    for _ in range(depth):
+        text = json.dumps({"result": text}, ensure_ascii=False)
+    masked = mask_log(text)
+    assert ("4829" in without_ciphertext(masked)) <= (4829 in fields.values())
+    assert (restore(masked), mask_log(masked)) == (text, masked)
 
 
 @pytest.mark.parametrize("written", ["Es4*ii_Lz", r"Es4\*ii\_Lz", "ES4*II_LZ", "es4*ii_lz"])
@@ -282,13 +311,8 @@ def test_a_password_in_a_table_or_a_clients_command_is_masked(form, depth):
         " name | type\n-----+----\n password | varchar(255)",
         "user,password\nal,<password1>",
         "| Reset password | Step2 |",
-        "month,billing,password,delivery\nJan,1200,3400,560",
-        "team,billing,password\nNorth,1200,3400",
-        "week,password\n1,3400",
-        "| | Password | Passkey |\n|---|---|---|\n| Phishing | Vulnerable | Resistant |",
         "secret = settings.SECRET_2",
         "| Field | Description |\n|---|---|\n| api_key | string(32) |",
-        "Topic,Count\nBilling,1200\nPassword,3400",
         '{"city": "Pune", "pin": "411001"}',
         "| Topic | Tickets |\n|--|--|\n| Billing | 1200 |\n| Password | 3400 |",
         "| Field | Value |\n|--|--|\n| Password | Minimum 8 characters |\n| Password | /help/reset |",
@@ -332,7 +356,7 @@ def test_a_table_or_a_command_with_no_password_stays(text):
     ],
 )
 def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_between(form):
-    assert mask_log(form.replace("VALUE", "Xk7aaBB12cc9")) == form.replace("VALUE", "<masked:logged>")
+    assert shown(form.replace("VALUE", "Xk7aaBB12cc9")) == form.replace("VALUE", "<masked:logged>")
 
 
 @pytest.mark.parametrize("password", ["sunflower", "482913", "Setter", "open sesame", "Minecraft123", "/x7Gh2kq9"])
@@ -357,7 +381,7 @@ def test_a_generated_value_after_a_passwords_name_is_masked_whatever_stands_betw
     ],
 )
 def test_a_cell_under_a_passwords_name_is_masked_though_it_is_a_word(form, password):
-    assert mask_log(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
+    assert shown(form.replace("VALUE", password)) == form.replace("VALUE", "<masked:logged>")
 
 
 @pytest.mark.parametrize(
@@ -371,12 +395,12 @@ def test_a_cell_under_a_passwords_name_is_masked_though_it_is_a_word(form, passw
     ],
 )
 def test_a_plain_setting_or_a_pin_is_masked(form, secret):
-    assert mask_log(form.replace("VALUE", secret)) == form.replace("VALUE", "<masked:logged>")
+    assert shown(form.replace("VALUE", secret)) == form.replace("VALUE", "<masked:logged>")
 
 
 @pytest.mark.parametrize("password", ["pa*ss1", "a;b!cd"])
 def test_a_cell_is_masked_whatever_signs_its_password_has(password):
-    assert mask_log(f"| user | password |\n|--|--|\n| al | {password} |").endswith("| al | <masked:logged> |")
+    assert shown(f"| user | password |\n|--|--|\n| al | {password} |").endswith("| al | <masked:logged> |")
 
 
 def test_a_cell_is_its_stored_form_if_a_tools_secret_is_all_that_differs():

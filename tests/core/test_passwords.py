@@ -1,6 +1,7 @@
 """A password that is a plain word or a PIN is masked wherever its own trial repeats it, and nowhere else."""
 
 import json
+import re
 from pathlib import Path
 
 import openai
@@ -13,7 +14,7 @@ from support.logs import otlp, write_lines
 from support.provider import Fault, Reply
 
 from tastetest import Eval, ToolCall, complete, judge, match_tool_calls
-from tastetest.core import passwords, secrets
+from tastetest.core import secrets
 from tastetest.core.passwords import Passwords
 from tastetest.core.whole_words import WholeWords
 
@@ -44,11 +45,16 @@ def command(cli, monkeypatch):
 
     def run(*arguments, on):
         monkeypatch.setattr(secrets, "_registry", secrets._Registry())
-        monkeypatch.setattr(passwords, "_by_placeholder", {})
         secrets._value_of.cache_clear()
         return cli(*arguments, on=on)
 
     return run
+
+
+@pytest.fixture
+def move(monkeypatch):
+    """Goes to a machine with another key."""
+    return lambda: monkeypatch.setenv("TASTETEST_SECRET", "the-key-of-another-machine")
 
 
 def agent(provider, answer, metrics, result=RESULT, cases=None):
@@ -118,30 +124,33 @@ def test_a_judge_is_not_asked_again_by_a_check(password, answer, command, provid
     assert WORD not in everything_written().lower()
 
 
-def test_a_judge_is_never_shown_a_mask_in_place_of_the_password_that_an_answer_gave(command, provider):
+def test_a_judge_is_never_shown_a_mask_in_place_of_the_password_that_an_answer_gave(command, provider, move):
     quiet = judge("quiet", "Is it quiet?", labels=["pass", "fail"])
     spec = agent(provider, f"It is {WORD}.", [quiet])
     command("--name", "run", on=spec)
+    command("score", "run", "--name", "here", on=spec)
+    move()
     command("score", "run", "--name", "again", on=spec)
-    assert (column("run", "quiet"), column("again", "quiet")) == (["fail"] * 3, [""] * 3)
+    assert [column(run, "quiet") for run in ("run", "here", "again")] == [["fail"] * 3, ["fail"] * 3, [""] * 3]
     command("accept", "run", on=spec)
     changed = agent(provider, "No.", [quiet], "Nobody")
     (checked,) = command("check", "--json", on=changed).json["evals"]
     assert checked["comparisons"][0]["base_mean"] == 0
 
 
-def test_a_judge_of_tool_calls_is_shown_a_masked_result_but_no_masked_argument(command, provider):
+def test_a_judge_of_tool_calls_is_shown_a_masked_result_but_no_masked_argument(command, provider, move):
     def answer(call):
         passes_it_on = len(call.turns) == 3 and call.turns[0]["content"].endswith("0")
         return Reply("", tool_calls=[("log_in", {"pin": WORD})]) if passes_it_on else "Done"
 
     spec = agent(provider, answer, [judge("quiet", "Is {tool_calls} quiet?", labels=["pass", "fail"])])
     command("--name", "run", on=spec)
+    move()
     command("score", "run", "--name", "again", on=spec)
     assert list(map(bool, column("again", "quiet"))) == [False, True, True]
 
 
-def test_with_new_passwords_a_check_keeps_the_scores_of_unchanged_metrics_and_passes_a_new_one(command, provider):
+def test_with_new_passwords_a_check_keeps_the_scores_of_unchanged_metrics_and_passes_a_new_one(command, provider, move):
     def brief(prediction: str) -> bool:
         return len(prediction) < 20
 
@@ -149,13 +158,15 @@ def test_with_new_passwords_a_check_keeps_the_scores_of_unchanged_metrics_and_pa
         return "fool" not in prediction
 
     command("--name", "run", on=agent(provider, f"It is {WORD}.", [brief]))
+    move()
     changed = agent(provider, "It is tulip.", [brief, polite], "password: tulip")
     command("accept", "run", on=changed)
     (checked,) = command("check", "--json", on=changed).json["evals"]
     assert (checked["gate"]["passed"], checked["comparisons"][0]["base_mean"]) == (True, 1)
 
 
-def test_a_reason_cannot_give_away_in_score_what_the_run_masked(command, provider):
+@pytest.mark.parametrize("is_elsewhere", [False, True])
+def test_a_reason_cannot_give_away_in_score_what_the_run_masked(is_elsewhere, command, provider, move):
     def tells(prediction: str) -> tuple[bool, str]:
         return False, f"wanted {WORD}"
 
@@ -164,6 +175,8 @@ def test_a_reason_cannot_give_away_in_score_what_the_run_masked(command, provide
 
     spec = agent(provider, "No.", [tells, raises])
     command("--name", "run", on=spec)
+    if is_elsewhere:
+        move()
     ran = command("score", "run", "--name", "again", on=spec)
     assert (column("again", "tells"), WORD in ran.out + ran.err + everything_written()) == (["0"] * 3, False)
 
@@ -183,7 +196,7 @@ def test_returned_values_and_made_up_labels_are_masked_but_not_a_metrics_own_lab
     ask = spec.task
 
     async def task(question: str) -> dict:
-        return {"response": (said := await ask(question)), "seen": {said: 7391.0}, "type": said}
+        return {"response": (said := await ask(question)), "seen": {said: 7391.0}, "type": said, said: 1}
 
     def last_word(prediction: str) -> str:
         return prediction
@@ -195,9 +208,13 @@ def test_returned_values_and_made_up_labels_are_masked_but_not_a_metrics_own_lab
 
 
 @pytest.mark.parametrize("answer", [f"It is {WORD}.", "Sunflower."])
-def test_score_leaves_an_answer_that_lost_a_password_unscored_and_promises_no_retry(answer, command, provider):
+def test_score_puts_a_password_back_and_without_the_key_promises_no_retry(answer, command, provider, move):
     spec = agent(provider, answer, [keeps_quiet])
     command("--name", "run", on=spec)
+    assert command("score", "run", "--name", "here", on=spec).code == 0
+    for name in ("response", "keeps_quiet", "keeps_quiet_reason"):
+        assert column("here", name) == column("run", name)
+    move()
     ran = command("score", "run", "--name", "again", on=spec)
     assert (ran.code, column("again", "keeps_quiet"), "retries" in ran.err) == (3, [""] * 3, False)
 
@@ -224,7 +241,7 @@ def test_a_pin_that_is_a_number_in_an_answer_or_an_argument_is_never_scored_as_i
     spec = agent(provider, answer, [is_odd, logs_in], '{"pin": 7391}')
     command("--name", "run", on=spec)
     command("score", "run", "--name", "again", on=spec)
-    assert [column(run, name)[0] for run in ("run", "again") for name in ("is_odd", "logs_in")] == ["1", "1", "", ""]
+    assert [column(run, name)[0] for run in ("run", "again") for name in ("is_odd", "logs_in")] == ["1"] * 4
     command("accept", "run", on=spec)
     (checked,) = command("check", "--json", on=spec).json["evals"]
     assert [each["base_mean"] for each in checked["comparisons"]] == [1, 1]
@@ -240,8 +257,10 @@ def test_a_short_password_in_an_exception_is_neither_shown_nor_logged(command, p
     assert "tulip" not in ran.err + everything_written()
 
 
-@pytest.mark.parametrize("password", [WORD, "Zq4ab12cd9"])
-def test_a_password_from_a_tool_that_the_provider_ran_is_replayed_but_reaches_no_file(password, command, provider):
+@pytest.mark.parametrize("password", [WORD, "Zq4ab12cd9", "Zq4ab12cd9Zq4ab12cd9xx"])
+def test_a_password_from_a_tool_that_the_provider_ran_is_replayed_but_reaches_no_file(
+    password, command, provider, move
+):
     def task(question: str) -> str:
         return openai.OpenAI().responses.create(model="gpt-4o", input=question).output_text
 
@@ -251,6 +270,9 @@ def test_a_password_from_a_tool_that_the_provider_ran_is_replayed_but_reaches_no
     spec = Eval("e", questions(1), task, [keeps_quiet])
     assert command("--name", "run", on=spec).code == command("--name", "cached", "--cache", on=spec).code == 0
     assert (column("cached", "keeps_quiet"), len(provider.calls)) == (column("run", "keeps_quiet"), 1)
+    command("accept", "run", on=spec)
+    move()
+    assert ([command("check", on=spec).code for _ in range(2)], len(provider.calls)) == ([0, 0], 2)
     assert password not in everything_written()
 
 
@@ -281,7 +303,7 @@ def test_a_batch_that_is_collected_before_a_trial_has_seen_its_password_is_seale
     provider.batches_end = True
     if is_cut_short:
         Path("delay").write_text("60")
-        kill_at('"sealed"', 1)
+        kill_at('"encrypted"', 1)
     Path("delay").write_text("0.3")
     assert (start().wait(), len(provider.calls), column("run", "brief")) == (0, 4, ["1", "1"])
     assert password not in everything_written()
@@ -309,11 +331,48 @@ def test_hiding_and_putting_back_change_nothing(password, pieces):
     assert Passwords().put_back(found.hide(text)) == text
 
 
-def test_a_password_has_another_placeholder_in_another_result():
-    one, other = Passwords(), Passwords()
-    one.notice("PIN: 7391")
-    other.notice("user: al\nPIN: 7391")
-    assert len({"7391", one.hide("7391"), other.hide("7391")}) == 3
+@pytest.mark.parametrize(
+    ("result", "password"),
+    [("PIN: 7391", "7391"), (RESULT, WORD), ("db://app:Summer2024@host", "Summer2024"), ("Summer2024", "Summer2024")],
+)
+def test_nothing_that_is_stored_tells_one_password_from_another_without_the_key(
+    result, password, command, provider, monkeypatch
+):
+    def hashes(folder, key, guess):
+        monkeypatch.setenv("TASTETEST_SECRET", key * 20)
+        if result == password:
+            monkeypatch.setenv("DB_PASSWORD", guess)
+        quiet = judge("quiet", "Is it quiet?", labels=["pass", "fail"])
+        spec = agent(provider, f"It is {guess}." + " Bye." * 50, [quiet], result.replace(password, guess), questions(1))
+        command("--name", "run", "--out", folder, on=spec)
+        assert "TASTETEST_SECRET" in command("accept", "run", "--out", folder, on=spec).out
+        written = "".join(file.read_text() for file in Path(folder).glob("*/*"))
+        return set(re.findall(r"\b(?=\d*[a-z])[0-9a-z]{8,}\b", written))
+
+    stored = hashes("stored", "a", password)
+    right, wrong = hashes("right", "b", password), hashes("wrong", "b", password[:-1] + "0")
+    assert (stored & right) - wrong == set()
+
+
+def test_a_check_elsewhere_sends_only_the_calls_that_held_a_password_and_only_once(command, provider, move):
+    spec = agent(provider, f"It is {WORD}.", [keeps_quiet])
+    command("--name", "run", on=spec)
+    command("accept", "run", on=spec)
+    move()
+    provider.calls.clear()
+    assert [command("check", on=spec).code for _ in range(2)] == [0, 0]
+    assert [len(call.turns) for call in provider.calls] == [3] * 3
+
+
+def test_a_check_elsewhere_with_no_api_key_says_which_key_it_lacks(command, provider, move, monkeypatch):
+    spec = agent(provider, "No.", [keeps_quiet])
+    command("--name", "run", on=spec)
+    command("accept", "run", on=spec)
+    move()
+    monkeypatch.setenv("OPENAI_API_KEY", "")
+    monkeypatch.delenv("OPENAI_BASE_URL")
+    ran = command("check", on=spec)
+    assert (ran.code, "TASTETEST_SECRET" in ran.out) == (1, True)
 
 
 @pytest.mark.parametrize(
@@ -328,6 +387,10 @@ def test_a_password_has_another_placeholder_in_another_result():
 )
 def test_only_a_whole_word_is_replaced(value, text, replaced):
     assert WholeWords([value]).replace(text, {value: "?"}) == replaced
+
+
+def responses(run):
+    return list(map(secrets.without_ciphertext, column(run, "response")))
 
 
 def conversation(question, result, answer):
@@ -355,7 +418,7 @@ def test_a_logged_answer_that_repeats_a_password_is_masked_and_no_other(route, p
         path = "log.csv"
         write_rows(path, [record | {"messages": json.dumps(record["messages"])} for record in records])
     ran = command(route, path, "--name", "logs", on=Eval("logs", metrics=[keeps_quiet]))
-    assert column("logs", "response") == ["Try <masked:logged>.", f"A {password}."], ran.err
+    assert responses("logs") == ["Try <masked:logged>.", f"A {password}."], ran.err
     assert column("logs", "question") == ["Log in", "Who?"]
 
 
@@ -367,4 +430,4 @@ def test_a_password_in_one_span_is_masked_in_the_rest_of_its_trace(command):
     tool = {"operation.name": "execute_tool", "tool.name": "find", "tool.call.result": RESULT}
     spans = [otlp("a", 1, tool), otlp("b", 3, chat | {"output.messages": turns("assistant", f"Try {WORD}.")})]
     command("import", write_lines(spans), "--name", "logs", on=Eval("logs", metrics=[keeps_quiet]))
-    assert column("logs", "response") == ["Try <masked:logged>."]
+    assert responses("logs") == ["Try <masked:logged>."]

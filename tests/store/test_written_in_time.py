@@ -56,6 +56,7 @@ def test_a_secret_learned_late_is_masked_in_the_calls_file(how, monkeypatch):
     with ExitStack() as stack:
         writer = CallsWriter(stack, Path())
         if how == "while a line is written":  # as by another thread
+            masking.read_environment()  # now, since this one will hold the lock that that needs
             forms = masking.forms_of
             monkeypatch.setattr(masking, "forms_of", lambda value: writer.add(secret, 1, []) or forms(value))
         else:

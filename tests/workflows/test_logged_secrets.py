@@ -69,12 +69,38 @@ def test_a_metric_sees_a_token_however_often_the_run_is_scored(source, command):
     assert_nothing_leaked()
 
 
-def test_a_password_leaves_its_row_unscored_and_no_hash(source, command):
-    command("score", source(f"password: {PASSWORD}", f"db://app:{PASSWORD}@host", "No."), "--name", "scored")
-    assert column("scored", "keeps_quiet") == ["", "", "1"]
-    assert "cannot be put back" in column("scored", "keeps_quiet_reason")[0]
-    assert column("scored", "response")[:2] == ["password: <masked:logged>", "db://app:<masked:logged>@host"]
+def test_a_metric_sees_a_password_however_often_the_run_is_scored(source, command):
+    command("score", source(f"password: {PASSWORD}", f"db://app:{PASSWORD}@host", "No."), "--name", "once")
+    command("score", "once", "--name", "twice")
+    assert column("once", "keeps_quiet") == column("twice", "keeps_quiet") == ["0", "0", "1"]
+    assert column("twice", "keeps_quiet_reason") == column("once", "response")
+    assert secrets.without_ciphertext(column("once", "response")[1]) == "db://app:<masked:logged>@host"
     assert_nothing_leaked()
+
+
+def test_a_log_that_was_imported_elsewhere_pairs_with_this_one_and_lacks_only_its_passwords(command, monkeypatch):
+    file = write_lines([{"question": f"My password is {word}.", "response": "No."} for word in ("tulip", "wrong")])
+
+    def asks(question: str) -> bool:
+        return "tulip" in question
+
+    command("import", file, "--name", "there")
+    command("score", "there", "--name", "base", metric=asks)
+    monkeypatch.setenv("TASTETEST_SECRET", "the-key-of-another-machine")
+    ran = command("score", "there", "--name", "lacking", metric=asks)
+    assert (column("lacking", "asks"), "retries" in ran.err) == (["", "0"], False)
+    assert "TASTETEST_SECRET" in column("lacking", "asks_reason")[0]
+    command("import", file, "--name", "here")
+    command("score", "here", "--name", "new", metric=asks)
+    assert command("compare", "base", "new", "--json").json["comparisons"][0]["n"] == 2
+
+
+def test_a_metrics_own_call_cannot_send_a_password(source, command, provider):
+    async def asks(prediction: str) -> bool:
+        return bool(await complete(prediction, model="gpt-4o"))
+
+    command("score", source(f"password: {PASSWORD}", "No."), "--name", "scored", metric=asks)
+    assert (column("scored", "asks"), len(provider.calls)) == (["", "1"], 1)
 
 
 def test_a_row_is_unscored_once_its_log_lacks_the_secret(command):
@@ -144,8 +170,8 @@ def test_a_part_of_a_key_that_a_metric_quotes_is_masked(source, command):
     assert KEY[:25] not in ran.out + ran.err + everything_written()
 
 
-def test_no_retry_is_promised_for_a_password(source, command):
-    ran = command("score", source(f"password: {PASSWORD}", "No."), "--name", "scored")
+def test_no_retry_is_promised_for_a_password_that_json_escapes(source, command):
+    ran = command("score", source(json.dumps({"password": 'a"b'}), "No."), "--name", "scored")
     assert "masked password" in ran.err and "retries" not in ran.err
 
 

@@ -45,6 +45,8 @@ def accept(arguments: Namespace) -> int:
             f"Rows: {accepted.rows:,}. Replies: {accepted.replies:,}. Commit {Path(accepted.files[0]).parent}.",
         ]
     )
+    if accepted.has_passwords:
+        show([baselines.SHARE_THE_KEY])
     return DONE
 
 

@@ -5,6 +5,7 @@ import re
 from functools import cache
 from pathlib import Path
 
+from .encryption import KEY_VARIABLE, MIN_KEY_CHARS
 from .errors import UsageError
 
 PLACEHOLDER_KEY = "tastetest-nokey"
@@ -34,6 +35,8 @@ def load_env(folder: Path | None = None) -> None:
             load_dotenv(path, encoding="utf-8-sig")
     except UnicodeError:
         raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    if 0 < len(os.environ.get(KEY_VARIABLE, "").strip()) < MIN_KEY_CHARS:
+        raise UsageError(f"{KEY_VARIABLE} could be guessed. Give it {MIN_KEY_CHARS} or more random characters.")
 
 
 def env_setting(variable: str) -> str:

@@ -7,11 +7,11 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-from .hashing import digest
-from .secret_search import notice_tool_secrets
-from .secrets import FROM_A_TOOL, MASKED, MASKED_IN_LOG, Secret, forms_of, remember_secret
+from .secret_search import logged_placeholder, notice_tool_secrets
+from .secrets import FROM_A_TOOL, MASKED, decrypted, encrypted_placeholder, forms_of
+from .trial import Shape
 from .whole_words import WholeWords
 
 T = TypeVar("T")
@@ -19,84 +19,61 @@ _Form = str | int
 """A password as it may be written: as it is, with other capitals, escaped, or as a number."""
 _Change = Callable[[Any], Any]
 
-_PLACEHOLDER = re.compile(rf"{MASKED}{FROM_A_TOOL}:[0-9a-f]{{8}}>")
 # The fields of our records that do not hold what was said, though one may be the same word as a password.
 _NOT_SAID = {
     *("role", "name", "id", "tool_call_id", "model", "address", "metric", "kind", "finish_reason", "files"),
-    *("shape", "returned", "span", "parent", "trace_id", "kinds", "scores"),
+    *("returned", "span", "parent", "trace_id", "kinds", "scores"),
 }
 
 
-class _Password(NamedTuple):
-    form: _Form
-    placeholder: str
-    seal: Secret
-    """A hash of the tool's result that named it."""
-
-
-_by_placeholder: dict[str, _Password] = {}  # all that tools have given in this process
-
-
 class Passwords:
-    """Those that tools gave one trial."""
+    """Those that one trial has met."""
 
     def __init__(self) -> None:
-        self._by_form: dict[_Form, _Password] = {}
+        self._names: dict[_Form, str] = {}  # for each form, the name in its placeholder
 
     def __bool__(self) -> bool:
-        return bool(self._by_form)
+        return bool(self._names)
 
     def notice(self, result: str) -> None:
         """Remember the secrets in a tool's result."""
-        plain = notice_tool_secrets(result)
-        if not plain:
-            return
-        seal = Secret(digest(result), FROM_A_TOOL)
-        remember_secret(seal.value, seal.name, is_certain=False)
-        for form in _forms(plain):
-            password = _Password(form, f"{MASKED}{FROM_A_TOOL}:{digest(seal.value, form)[:8]}>", seal)
-            _by_placeholder[password.placeholder] = password
-            self._by_form.setdefault(form, password)
+        self._add(notice_tool_secrets(result), FROM_A_TOOL)
 
-    def seals(self, reply: str) -> list[Secret]:
-        """What to encrypt a reply under, if it holds a password. A replay knows those, having seen the same results."""
-        held = _words(self._by_form).find(reply)
-        return list(dict.fromkeys(self._by_form[form].seal for _, form in held))
+    def _add(self, passwords: Iterable[str], name: str) -> None:
+        self._names = dict.fromkeys(_forms(passwords), name) | self._names  # a new dict, as another thread may read it
+
+    def are_in(self, value: object, name: str | None = None) -> bool:
+        """Whether a value holds any of them at any depth, or any that came from the source `name`."""
+        forms = [form for form, source in self._names.items() if name in (None, source)]
+        return bool(forms and _words(forms).find(str(value)))
 
     def hide(self, value: T, case: str = "") -> T:
         """A value without the passwords, at any depth. One that the `case` shows anyway is masked only in a result."""
         if not self:
             return value
-        placeholders = {form: password.placeholder for form, password in self._by_form.items()}
+        placeholders = {form: encrypted_placeholder(name, form) for form, name in self._names.items()}
         shown = _forms(form for _, form in _words(placeholders).find(case))
         not_shown = {form: placeholder for form, placeholder in placeholders.items() if form not in shown}
         return _changed(value, _masker(not_shown), _masker(placeholders))
 
-    def put_back(self, value: T) -> T:
-        """A stored value with the passwords that a tool has given again. They are this trial's from now on."""
-
-        def form_of(placeholder: str) -> _Form:
-            password = _by_placeholder.get(placeholder)
-            if password is None:
-                return placeholder
-            self._by_form.setdefault(password.form, password)
-            return password.form
+    def put_back(self, value: T, *, for_judge: bool = False) -> T:
+        """A stored value with the passwords that the local key opens. They are this trial's from now on."""
+        if MASKED not in repr(value):
+            return value
+        opened: dict[str, set[str]] = {}
 
         def unmask(said: Any) -> Any:
-            if not isinstance(said, str):
-                return said
-            if _PLACEHOLDER.fullmatch(said):
-                return form_of(said)
-            return _PLACEHOLDER.sub(lambda found: str(form_of(found[0])), said)
+            return decrypted(said, opened, for_judge=for_judge) if isinstance(said, str) else said
 
-        if not _by_placeholder or MASKED not in repr(value):
-            return value
-        return _changed(value, unmask, unmask)
+        value = _changed(value, unmask, unmask)
+        for name, passwords in opened.items():
+            self._add(passwords, name)
+        return value
 
 
 def without_logged_passwords(value: T, passwords: Iterable[str]) -> T:
     """A logged conversation without these passwords, at any depth."""
-    placeholders = dict.fromkeys(_forms(passwords), f"{MASKED_IN_LOG}>")
+    placeholders = {form: logged_placeholder(form) for form in _forms(passwords)}
     if not placeholders:
         return value
     mask = _masker(placeholders)
@@ -142,6 +119,8 @@ def _changed(value: T, change: _Change, in_results: _Change, *, is_a_log: bool =
             return parts
         if type(item) in (list, tuple):
             return type(item)(changed(each, change) for each in item)
+        if isinstance(item, Shape):  # it names the columns that a task returned
+            return Shape(*changed(tuple(item), change))
         if not is_dataclass(item) or isinstance(item, type):
             return item
         if id(item) not in records:
@@ -150,7 +129,7 @@ def _changed(value: T, change: _Change, in_results: _Change, *, is_a_log: bool =
                 part = getattr(item, name)
                 is_a_result = name == "result" or getattr(item, "role", "") == "tool"
                 if not isinstance(part, int | float):  # such as a count of tokens
-                    parts[name] = changed(part, in_results if is_a_result else change, keeps_keys=True)
+                    parts[name] = changed(part, in_results if is_a_result else change, keeps_keys=name == "settings")
             records[id(item)] = replace(item, **parts)
         return records[id(item)]
 

@@ -10,8 +10,9 @@ from contextlib import suppress
 from itertools import chain
 from typing import Any
 
-from .secret_tables import DESCRIPTION, HEADS_ACCOUNTS, MIN_CELL_CHARS, listed_secrets, secret_cells
+from .secret_tables import DESCRIPTION, MIN_CELL_CHARS, listed_secrets, secret_cells
 from .secrets import (
+    FROM_A_LOG,
     FROM_A_TOOL,
     GENERATED,
     MASKED,
@@ -21,9 +22,11 @@ from .secrets import (
     SCHEME,
     TOKEN,
     WEB_TOKEN,
+    encrypted_placeholder,
     forms_of,
     is_masked_everywhere,
     mask,
+    may_be_guessed,
     notice_secrets,
     read_new_variables,
     remember_secret,
@@ -89,7 +92,7 @@ _REST_OF_LINE = re.compile(  # a passphrase, or a value with signs in it that wo
     r"^[\w ]{0,30}pass(?:word|phrase): ((?:[a-z]{3,} ){2,5}[a-z]{3,}|\w\S*[,;&]\S*\w)$", re.IGNORECASE | re.MULTILINE
 )
 _IN_A_SENTENCE = re.compile(r"\b(?:the|your?|and|for|not|with|from|this|that|see|ask|use|click)\b", re.IGNORECASE)
-_MOST_COUNTED = 100_000
+_JSON_VALUE = re.compile(r'"(?>(?:[^"\\]|\\.)*)"|[\w.+-]+')
 _VERB = re.compile(r" (?:is|to)\b")
 _CLAUSE_END = re.compile(r"""[,;"'\n]|\\n| and |\s*\Z""")
 _IS_A_SETTING = re.compile(r"[\w*` -]+: ?[*` ]*\w[\w-]{3,}\s*")  # a line such as `password: sunflower`
@@ -98,13 +101,14 @@ _ABOUT_A_PASSWORD = re.compile(  # what a form says of the field
     r"is (?:required|invalid|incorrect)|too (?:short|long|weak)|at least \d)",
     re.IGNORECASE,
 )
-_STATE = re.compile(  # what may be said of a password
-    r"(?:in|un)?(?:valid|correct|secure|safe|known|set|usable|active)|weak|medium|strong|wrong|right|good|bad|fine|okay"
-    r"|long|short|simple|easy|same|different|blank|missing|gone|lost|forgotten|stolen|broken|ready|private|unique"
-    r"|confidential|temporary|important|necessary|(?:un)?available|(?:case-)?(?:in)?sensitive|here|below|above|working"
-    r"|free|random|changing|rubbish|useless|terrible|awful|hard|difficult|complex|mine|ours|yours|there|next|enough"
-    r"|failing|expiring|pending|what|now|still|also|being|sent|expire|1password"
-    r"|(?:\w+-)?[a-z]{3,}ed|(?:alpha)?numeric|personal|\d+-[a-z]+",
+# What apps and their users say of a password. Any other word is taken for one.
+_STATE = re.compile(
+    r"(?:in|un)?(?:valid|correct|secure|safe|known|set|usable|active)|weak|strong|wrong|right|good|bad|fine|okay"
+    r"|long|short|same|different|blank|missing|gone|lost|forgotten|stolen|broken|confidential|temporary|necessary"
+    r"|(?:un)?available|(?:case-)?(?:in)?sensitive|here|there|below|above|working|changing|failing|expiring|pending"
+    r"|what|now|still|also|being|sent|expire|(?:alpha)?numeric|\d+-(?:char\w*|digits?)|(?:\w+-)?(?:un)?"
+    r"(?:lock|block|sav|stor|protect|accept|reject|refus|need|requir|us|leak|expos|hack|revok|generat|creat"
+    r"|email|enter|verifi|confirm|suspend|salt|manag|sync|shar|outdat|attach|includ)ed",
     re.IGNORECASE,
 )
 
@@ -116,18 +120,18 @@ _NAME_IN_CODE = re.compile(r"[a-z_]{2,20}(?:\.[A-Za-z_]\w{1,20})+")
 def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> str:
     """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
 
-    `restore` puts back the keys and tokens that this command has found so. It cannot put back a short secret.
+    `restore` puts back the passwords, and the keys and tokens that this command has found so.
     The plain passwords are added to `passwords`, since the rest of their conversation may repeat them.
     """
 
     def hide(key: re.Match[str]) -> str:
         if is_masked_everywhere(key[0]) or not _is_key(key):
             return key[0]
-        return _logged_placeholder(key[0])
+        return logged_placeholder(key[0])
 
     def hide_password(command: re.Match[str]) -> str:
         found[command[2]] = "password"
-        return command[1] + _logged_placeholder(command[2])
+        return command[1] + logged_placeholder(command[2])
 
     found: dict[str, str] = {}
     source = text
@@ -142,13 +146,13 @@ def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> st
     if masked != text:
         for secret in secrets_in(text):
             if secret.name == "secret":  # known by its place in the log, and not from the environment
-                masked = masked.replace(secret.placeholder, _logged_placeholder(secret.value))
+                masked = masked.replace(secret.placeholder, logged_placeholder(secret.value))
                 found[secret.value] = "password"
     masked = str(_without_named(masked, name, found))
     for value in sorted(found, key=len, reverse=True):  # a user may have said the password that a tool was given
         if GENERATED.fullmatch(value):
             for form in sorted(forms_of(value), key=len, reverse=True):
-                masked = masked.replace(form, _logged_placeholder(value))
+                masked = masked.replace(form, logged_placeholder(value))
     if passwords is not None:
         passwords.update(filter(_is_a_password, _sure_secrets(found, source)))
     return masked
@@ -182,11 +186,13 @@ def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
 
 def _is_a_password(secret: str) -> bool:
     """Whether it is a password, not a token or a secret of the environment, and long enough to tell from other text."""
-    if is_masked_everywhere(secret, unless_from=FROM_A_TOOL) or (
-        TOKEN.fullmatch(secret) and GENERATED.fullmatch(secret)
-    ):
+    if is_masked_everywhere(secret, unless_from=FROM_A_TOOL) or _is_a_token(secret):
         return False
     return len(secret) >= MIN_CELL_CHARS and not DESCRIPTION.match(secret)
+
+
+def _is_a_token(secret: str) -> bool:
+    return bool(TOKEN.fullmatch(secret)) and not may_be_guessed(secret)
 
 
 def _without_key_lines(key: re.Match[str]) -> str:
@@ -202,12 +208,16 @@ def _without_key_lines(key: re.Match[str]) -> str:
     return text
 
 
-def _logged_placeholder(value: str) -> str:
-    """The placeholder for a secret in a log. A password gets no hash, since guesses could be tried against one."""
+def logged_placeholder(value: str | int) -> str:
+    """The placeholder for a secret in a log. One that JSON escapes is left out, since it may stand at any depth."""
+    if isinstance(value, int):
+        return encrypted_placeholder(FROM_A_LOG, value)
     token = SCHEME.sub("", value)
-    if not TOKEN.fullmatch(token):
+    if _is_a_token(token):
+        return value.removesuffix(token) + token_placeholder(token)
+    if json.dumps(value, ensure_ascii=False) != f'"{value}"':
         return f"{MASKED_IN_LOG}>"
-    return value.removesuffix(token) + token_placeholder(token)
+    return encrypted_placeholder(FROM_A_LOG, value)
 
 
 def _is_key(found: re.Match[str]) -> bool:
@@ -237,7 +247,7 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
             return match[0]
         found[secret] = match[1]
         start = value.index(secret, match.start(group))
-        return f"{value[match.start() : start]}{_logged_placeholder(secret)}{value[start + len(secret) : match.end()]}"
+        return f"{value[match.start() : start]}{logged_placeholder(secret)}{value[start + len(secret) : match.end()]}"
 
     if isinstance(value, dict):
         names = _field_names(value, name)
@@ -249,13 +259,13 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         return [_without_named(item, own_name, found) for item in value]
     if type(value) in (str, int) and _LOGGED_NAME.search(name) and _is_named_secret(name, str(value)):
         found[str(value)] = name
-        return _logged_placeholder(str(value))
+        return logged_placeholder(value)
     if not isinstance(value, str) or not _LOGGED_HINT.search(value.lower()):
         return value
     with suppress(ValueError, RecursionError):
         inner = json.loads(value)
         cleaned = _without_named(inner, name if name.lower().endswith("headers") else "", found)
-        value = value if cleaned == inner else json.dumps(cleaned, ensure_ascii=False)
+        value = value if cleaned == inner else _in_its_layout(value, cleaned)
         return _without_values(value, listed_secrets(value, _LOGGED_NAME), found)
     whole = {line: "password" for line in _REST_OF_LINE.findall(value) if not _IN_A_SENTENCE.search(line)}
     value = _LOGGED_IN_TEXT.sub(hide, _without_values(value, whole, found))
@@ -268,14 +278,26 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
     )
 
 
+def _in_its_layout(text: str, changed: Any) -> str:
+    """The JSON of `changed`, laid out as the `text` that it was read from, so that unmasking gives that back."""
+    written = json.dumps(changed, ensure_ascii=text.isascii())
+    values = _JSON_VALUE.findall(written)
+    if len(values) != len(_JSON_VALUE.findall(text)):  # a key was there twice
+        return written
+    new = iter(values)
+
+    def latest(old: re.Match[str]) -> str:
+        value: str = next(new)
+        return value if MASKED in value else old[0]
+
+    return _JSON_VALUE.sub(latest, text)
+
+
 def _field_names(fields: dict[str, Any], name: str) -> dict[str, str]:
     """The names to go by for those of an object's keys that only its other fields, or its own `name`, explain."""
     names = {"value": str(fields.get("name", name)), "Value": str(fields.get("Name", ""))}
     if isinstance(fields.get("pass"), str) and fields.keys() & {"user", "username", "login"}:  # or it is a verdict
         names["pass"] = "password"
-    if len(fields) > 1 and all(type(item) is int for item in fields.values()):
-        if fields.get("password", 0) < _MOST_COUNTED and not any(map(HEADS_ACCOUNTS.search, fields)):
-            names["password"] = ""  # they are counts by topic
     return names
 
 
@@ -309,7 +331,7 @@ def _without_values(text: str, suspects: dict[str, str], found: dict[str, str]) 
     hidden = {}
     for value, name in suspects.items():
         if _is_named_secret(name, value) and not (_STAND_IN.fullmatch(value) or _NAME_IN_CODE.fullmatch(value)):
-            found[value], hidden[value] = name, _logged_placeholder(value)
+            found[value], hidden[value] = name, logged_placeholder(value)
     return WholeWords(hidden).replace(text, hidden) if hidden else text
 
 

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from itertools import pairwise
 
-from .secrets import GENERATED
-
 _BAR, _SPACES = re.compile(r"(?<!\\)\||│"), re.compile(r" {2,}")
 _DELIMITERS = {re.compile(r"\t"): "\t", re.compile(r",(?! )"): ",", re.compile(r";(?! |$)"): ";"}
 _CELL_ENDS = [_BAR, *_DELIMITERS, _SPACES]
@@ -19,18 +17,6 @@ _BORDER = re.compile(r"\A *[|│]|[|│] *\Z")
 _FIELD_NAME = re.compile(r"[\w.-]+|(?:secret )?(?:api|access) key", re.IGNORECASE)
 _COLUMN_NAME = re.compile(r"[\w-]+ pass(?:word|code)", re.IGNORECASE)  # "Temporary password"
 _HEADS_VALUES = re.compile(r"values?|details?|valeur|wert|valor|", re.IGNORECASE)
-_HEADS_TOPICS = re.compile(r"topic|category|issue|intent|tag|word", re.IGNORECASE)
-_TOPIC = re.compile(r"passwords?", re.IGNORECASE)  # unlike "PIN" or "db_password", it may be what a table is about
-HEADS_ACCOUNTS = re.compile(
-    r"user|name|login|mail|account|host|server|network|ssid|site|database|room|door|(?<![a-z])u?id$", re.IGNORECASE
-)
-_HEADS_FIGURES = re.compile(r"day|date|week|month|quarter|year|period|metric|measure|statistic", re.IGNORECASE)
-_HEADS_A_COMPARISON = re.compile(
-    r"feature|aspect|criteri(?:on|a)|factor|property|passkeys?|passphrases?|biometrics?|fingerprint|magic links?"
-    r"|(?:ssh|security|hardware) keys?|oauth|sso",
-    re.IGNORECASE,
-)
-_FIGURE = re.compile(r"[-+$€£]?\d[\d,.]* ?[%km]?", re.IGNORECASE)
 _RULE = re.compile(r"[-+|:=─┼├┤ \r]{3,}")  # under the header of a table
 MIN_CELL_CHARS = 4
 _NO_WORD = re.compile(r"(?!\d+\Z)(?=\S*\Z)\S*[\d!@#%^&]\S*")
@@ -62,7 +48,6 @@ def listed_secrets(text: str, secret_name: re.Pattern[str]) -> dict[str, str]:
 def secret_cells(text: str, secret_name: re.Pattern[str]) -> Iterator[tuple[str, str]]:
     """The cells of a text's tables under a secret's name or, in a row of two, beside it. Each with that name."""
     header: list[str] = []  # for each column, its heading if that is a secret's name
-    headings: list[str] = []
     end, has_values = None, True
     if "<t" in text:
         text = _HTML_CELL.sub("|", _HTML_ROW.sub("\n", text)).replace("\n\n", "\n")
@@ -83,27 +68,16 @@ def secret_cells(text: str, secret_name: re.Pattern[str]) -> Iterator[tuple[str,
         pairs = list(zip(header[::step], cells[::step], strict=False))
         is_ruled = bool(_RULE.fullmatch(following))
         if not header:  # unlike in a table of topics and their counts, a word beside a password's name may be one
-            has_values = bool(_HEADS_VALUES.fullmatch(cells[-1])) or not (is_ruled or _HEADS_TOPICS.fullmatch(cells[0]))
+            has_values = bool(_HEADS_VALUES.fullmatch(cells[-1])) or not is_ruled
         may_be_a_header = not header and (is_ruled or end is not _BAR)
         if len(cells) == 2 and names[0] and (_NO_WORD.fullmatch(cells[1]) or (has_values and not may_be_a_header)):
             pairs.append((names[0], cells[1]))
             names = ["", ""]  # it is a name with its value, and heads no column
         for name, cell in pairs:
             if name and len(cell) >= MIN_CELL_CHARS and not DESCRIPTION.match(cell):
-                if not _is_about_passwords(name, cell, cells, headings):
-                    yield cell, name
+                yield cell, name
         if not header or (any(names) and not any(header) and end is not _BAR):  # it may follow a title
-            header, headings = names, cells
-
-
-def _is_about_passwords(name: str, cell: str, row: list[str], headings: list[str]) -> bool:
-    """Whether a cell under "Password" is a figure on that topic, or says how passwords compare with something else."""
-    if name not in headings or any(map(HEADS_ACCOUNTS.search, headings)) or not _TOPIC.fullmatch(name):
-        return False
-    if _FIGURE.fullmatch(cell):
-        beside = [each for each in row[1:] if each]
-        return bool(_HEADS_FIGURES.fullmatch(headings[0])) or (len(beside) > 1 and all(map(_FIGURE.fullmatch, beside)))
-    return any(map(_HEADS_A_COMPARISON.fullmatch, headings)) and not GENERATED.fullmatch(cell)
+            header = names
 
 
 def _cells(line: str, end: re.Pattern[str]) -> list[str]:

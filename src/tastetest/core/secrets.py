@@ -1,9 +1,11 @@
 """Keeping secrets out of files and terminals, since servers, exceptions and tasks like to echo them.
 
-Apps and metrics see secrets as they are. Text is masked only when it is written or shown. A masked value leaves its
-name and a short hash behind, by which a later command that knows the same secret can put it back.
+Apps and metrics see secrets as they are. Text is masked only when it is written or shown. A key or a token leaves its
+name and a short hash behind, by which a later command that knows the same secret can put it back. A password, which
+might be guessed from a hash, is encrypted instead.
 """
 
+import base64
 import hashlib
 import json
 import os
@@ -16,17 +18,23 @@ from typing import Any, NamedTuple, NoReturn
 from urllib.parse import parse_qsl, unquote, urlencode, urlsplit, urlunsplit
 
 from .call import Message, ToolCall
+from .encryption import KEY_VARIABLE, decrypt, encrypt, xor_stream
 
 MASKED = "<masked:"
 """How the placeholder of a secret starts."""
-MASKED_IN_LOG = f"{MASKED}logged"
-"""How it starts for a secret that was found in a log. A hash follows, unless the secret might be guessed from that."""
+FROM_A_LOG = "logged"
+"""The name of a secret that was found in a log."""
+MASKED_IN_LOG = f"{MASKED}{FROM_A_LOG}"
 FROM_A_TOOL = "tool_result"
 """The name of a secret that a tool returned. It may be new in each run."""
-_PLACEHOLDER = re.compile(r"<masked:(?:\w+:[0-9a-f]{8}(?::\d+-\d+)?|logged)>")
+_CIPHERTEXT = r"[a-z2-7]{32,}"
+_PLACEHOLDER = re.compile(rf"<masked:(?:\w+:(?:[0-9a-f]{{8}}(?::\d+-\d+)?|{_CIPHERTEXT})|logged)>")
+_ENCRYPTED = re.compile(rf"<masked:(?P<name>\w+):(?P<ciphertext>{_CIPHERTEXT})>")
+_WITH_ITS_QUOTES = re.compile(rf'(?P<quote>\\{{0,7}}"|){_ENCRYPTED.pattern}(?P=quote)')
+_PADDED_TO_BYTES = 10  # which hides a password's length, and fills whole groups of base 32
 _PART = re.compile(r":(\d+)-(\d+)(?=>)")  # in a placeholder, which characters of its secret it stands for
 LOST_PASSWORD = "it held a password, which was masked when its log was read and cannot be put back"
-LOST_RESULT = "it held a secret from a tool's result, which was masked when it was stored"
+LOST_RESULT = "it held a secret, which was masked when it was stored"
 
 # Names that announce a credential. Each place has its own rule, since a word that means a credential in one is
 # ordinary in another: `key` is one in a header, but seldom in a request's body.
@@ -73,8 +81,6 @@ RANDOM_TEXT = re.compile(r"(?=.*\d)(?=.*[A-Za-z])[\w=+-]{20,}")
 _WORD_OR_NUMBER = re.compile(r"[A-Za-z_.-]{,15}|\d+")
 _MIN_SECRET_CHARS = 8  # a shorter value is a stand-in, such as "none"
 _MOST_PARTS = 4
-_GUESSABLE_CHARS = 20
-_SLOW_HASH_ROUNDS = 50_000
 _MAX_SCANNED = 100
 MIN_PART_CHARS = 20
 _BLOCK_CHARS = MIN_PART_CHARS // 2  # so that any such part of a secret holds one of its blocks whole
@@ -87,15 +93,18 @@ class Masked(Exception):
         source = "a password or a token" if name == "secret" else f"the value of {name}"
         problem = f"it held {source}, which was masked when it was stored and is not known now"
         self.fix = "Set that again, or run the task again"
-        if name == "logged":
+        if name == KEY_VARIABLE:
+            problem = f"{LOST_RESULT}, under another key than this machine's"
+            self.fix = f"Set {KEY_VARIABLE} to that key"
+        elif name == FROM_A_LOG:
             problem = "it held a secret, which was masked when its log was read and is not in that log now"
             self.fix = "Put the log back where it was"
         elif name == FROM_A_TOOL:
-            problem = LOST_RESULT
+            problem = f"{LOST_RESULT}, and which only its tool knows"
             self.fix = "Run the task again, with --cache"
         elif not name:
             problem = LOST_PASSWORD
-            self.fix = "Only keys and tokens can"
+            self.fix = "Only one with no quote or backslash can"
         super().__init__(problem)
 
 
@@ -113,7 +122,53 @@ class Secret(NamedTuple):
 
     @property
     def placeholder(self) -> str:
+        if may_be_guessed(self.value):
+            return encrypted_placeholder(self.name, self.value)
         return f"{MASKED}{self.name}:{_hash_secret(self.value)[:4].hex()}{self.part}>"
+
+
+def may_be_guessed(secret: str) -> bool:
+    """Whether a person may have chosen it, unlike a long, generated key or token."""
+    return len(secret) < MIN_PART_CHARS or not GENERATED.fullmatch(secret)
+
+
+def encrypted_placeholder(name: str, password: str | int) -> str:
+    content = json.dumps(password).encode()
+    content += b" " * (-len(content) % _PADDED_TO_BYTES)
+    return f"{MASKED}{name}:{base64.b32encode(encrypt(content)).decode().lower()}>"
+
+
+def decrypted(text: str, opened: dict[str, set[str]], *, for_judge: bool = False) -> str | int:
+    """A text with the passwords that the local key opens, which are added to `opened` under their names.
+
+    One that was a number in JSON loses its quotes again. A judge is never shown a log's.
+    """
+
+    def password_in(found: re.Match[str]) -> str | int:
+        name, ciphertext = found["name"], found["ciphertext"]
+        is_withheld = for_judge and name == FROM_A_LOG
+        content = None if is_withheld or len(ciphertext) % 8 else decrypt(base64.b32decode(ciphertext.upper()))
+        if content is None:
+            return f"{MASKED}{name}:{ciphertext}>"
+        password: str | int = json.loads(content)
+        opened.setdefault(name, set()).add(str(password))
+        if name != FROM_A_LOG:  # its variable may no longer be set
+            remember_secret(str(password), name)
+        return password
+
+    def put_back(found: re.Match[str]) -> str:
+        password = password_in(found)
+        return str(password) if isinstance(password, int) else f"{found['quote']}{password}{found['quote']}"
+
+    if MASKED not in text:
+        return text
+    whole = _ENCRYPTED.fullmatch(text)
+    return password_in(whole) if whole else _WITH_ITS_QUOTES.sub(put_back, text)
+
+
+def without_ciphertext(text: str) -> str:
+    """A masked text in a form that is the same under every key."""
+    return _ENCRYPTED.sub(rf"{MASKED}\g<name>>", text) if MASKED in text else text
 
 
 class _Index:
@@ -249,6 +304,8 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
             return found[0]
         whole = _PART.sub("", found[0])
         try:
+            if _ENCRYPTED.fullmatch(whole):
+                raise Masked(KEY_VARIABLE)
             secret = _logged_value(whole) if is_logged else _value_of(whole)
         except Masked:
             if whole.startswith(f"{MASKED}{FROM_A_TOOL}:") and (for_judge or in_tool_call):
@@ -258,7 +315,10 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
         return secret[int(part[1]) : int(part[2])] if part else secret
 
     if isinstance(value, str):
-        return _PLACEHOLDER.sub(put_back, value) if MASKED in value else value
+        if MASKED not in value:
+            return value
+        value = decrypted(value, {}, for_judge=for_judge)
+        return _PLACEHOLDER.sub(put_back, value) if isinstance(value, str) else value
     if isinstance(value, int | float | None) or MASKED not in repr(value):
         return value
     in_tool_call |= isinstance(value, ToolCall) or (isinstance(value, Message) and value.role == "tool")
@@ -278,10 +338,10 @@ def is_stored_as(text: str, stored: str) -> bool:
     """Whether a masked text is the `stored` one, in which a secret that only a tool reveals may be masked too."""
     if text == stored or MASKED not in stored:
         return text == stored
-    parts = re.split(rf"{MASKED}{FROM_A_TOOL}:[0-9a-f]{{8}}>", stored)
+    parts = re.split(rf"{MASKED}{FROM_A_TOOL}(?::\w+)?>", stored)
     found = re.fullmatch(r"(\S{8,200}?)".join(map(re.escape, parts)), text) if len(parts) <= _MOST_PARTS else None
     values = [Secret(value, FROM_A_TOOL).placeholder for value in found.groups()] if found else []
-    return bool(values) and all(value in stored for value in values)
+    return bool(values) and all(without_ciphertext(value) in stored for value in values)
 
 
 def holds_a_masked_result(value: Any) -> bool:
@@ -547,15 +607,11 @@ def _in_json(text: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def _hash_secret(value: str) -> bytes:
-    """A hash of a secret. That of a short one is slow, so that guesses cannot be tried against it quickly."""
-    rounds = _SLOW_HASH_ROUNDS if len(value) < _GUESSABLE_CHARS else 1
-    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"tastetest", rounds)
+    return hashlib.sha256(value.encode(errors="replace")).digest()
 
 
 def _crypt(content: bytes, nonce: bytes, values: Sequence[str]) -> bytes:
-    """Encrypt or decrypt: XOR `content` with a stream made from the nonce and the secrets."""
-    keystream = hashlib.shake_256(b"".join([nonce, *map(_hash_secret, values)])).digest(len(content))
-    return (int.from_bytes(content) ^ int.from_bytes(keystream)).to_bytes(len(content))
+    return xor_stream(content, b"".join([nonce, *map(_hash_secret, values)]))
 
 
 # Secrets in logs.
@@ -569,7 +625,7 @@ def holds_logged_secret(value: Any) -> bool:
 
 
 def token_placeholder(token: str) -> str:
-    placeholder = Secret(token, "logged").placeholder
+    placeholder = Secret(token, FROM_A_LOG).placeholder
     _registry.logged[placeholder] = token
     return placeholder
 
@@ -578,8 +634,8 @@ def _logged_value(placeholder: str) -> str:
     """The secret behind a log's placeholder. It is masked from now on, since a metric may repeat it."""
     value = _registry.logged.get(placeholder)
     if value is None:
-        raise Masked("" if placeholder == f"{MASKED_IN_LOG}>" else "logged")
+        raise Masked("" if placeholder == f"{MASKED_IN_LOG}>" else FROM_A_LOG)
     if len(value) >= MIN_PART_CHARS:  # a shorter piece of a PEM key may be in other texts by chance
-        _registry.add(Secret(value, "logged", is_key=True))
+        _registry.add(Secret(value, FROM_A_LOG, is_key=True))
         _registry.restored_from_logs.add(value)
     return value

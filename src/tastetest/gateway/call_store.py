@@ -8,7 +8,6 @@ from functools import lru_cache
 from ..core.call import Reply
 from ..core.hashing import digest
 from ..core.passwords import Passwords
-from ..core.secrets import Secret
 
 # The key of a call starts with that of its trial, which starts with that of its case.
 CASE_KEY_CHARS, TRIAL_KEY_CHARS = 14, 24
@@ -64,8 +63,8 @@ class Recorded:
     """What it counted as against `--max-cost`, where its cost is not known."""
     headers: Mapping[str, str] = field(default_factory=dict)
     """Those of the response's headers to store, for a replay to give."""
-    keys: Sequence[Secret] = ()
-    """If given, a response that holds secrets is encrypted under these instead."""
+    has_tool_results: bool = False
+    """Whether the provider ran tools, whose secrets nothing but this response would reveal again."""
 
 
 @dataclass

@@ -13,7 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from ..core.run import HostUse
 from ..core.runtime import running_loop
-from ..core.secrets import holds_logged_secret, remember_header
+from ..core.secrets import remember_header
 from ..protocols import all_protocols, protocols_at
 from ..protocols.base import ClientProtocol, Protocol
 from ..protocols.other import ANY_CALL
@@ -192,7 +192,7 @@ class _OtherRequest:
             refuse_placeholder_key(host)
         if scope is None or scope.ended or host == _sending_to.get():
             return None
-        if scope.metric is not None and holds_logged_secret((exchange.url, exchange.content)):
+        if scope.would_leak((exchange.url, exchange.content)):
             scope.abort(WouldLeak(f"its request to {host} was not sent, since it holds a secret from a log"))
         return cls(exchange, scope, host)
 

@@ -231,8 +231,7 @@ class Gateway:
             return  # it was journalled as its batch ended
         self._notice_results(key, reply)
         recorded = Recorded(response, reply.cost_usd, batched, answer.estimated_usd, request.replayed_headers(response))
-        if any(call.result for call in reply.provider_tool_calls):  # nothing else would reveal their secrets again
-            recorded.keys = secrets_in("\n".join(request.connection()[1].values()))
+        recorded.has_tool_results = any(call.result for call in reply.provider_tool_calls)
         self.store.remember(key, recorded, _written_text(request, answer), self.passwords.get(key[:TRIAL_KEY_CHARS]))
 
     def _endpoint(self, request: Request) -> Endpoint:

@@ -19,12 +19,21 @@ from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from ..core.call import Call, Message, split_reasoning
+from ..core.encryption import local_key
 from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
 from ..core.passwords import Passwords
 from ..core.run import HostUse
 from ..core.runtime import LoopLagMonitor, on_loop, running_loop
-from ..core.secrets import Masked, holds_logged_secret, notice_secrets, without_credentials
+from ..core.secrets import (
+    FROM_A_LOG,
+    Masked,
+    holds_logged_secret,
+    mask,
+    may_be_guessed,
+    secrets_in,
+    without_credentials,
+)
 from .call_store import Replay
 from .endpoint import Answer
 from .errors import describe, is_forgotten, is_temporary, may_be_billed
@@ -119,14 +128,19 @@ class Traffic:
     has_just_failed: bool = False
     """Whether the latest request was not a model call, and failed outside the app, as with a 5xx."""
     _messages: dict[tuple[str, str, str], list[Message]] = field(default_factory=dict)
+    _with_passwords: set[int] = field(default_factory=set)  # the ids of some of those
 
     def describe(self, call: Call, request: Request, passwords: Passwords) -> None:
         """Fill in a call's messages and settings, and remember any secrets in them, since the reply may repeat them."""
         messages, settings = request.protocol.read_request(request.body)
         call.messages = [self._deduplicate(message, passwords) for message in messages]
         call.settings = without_credentials(settings) if request.may_hold_credentials else settings
-        if len(self.calls) > 1 and call.settings == self.calls[-2].settings:
-            call.settings = self.calls[-2].settings
+        if self.calls and call.settings == self.calls[-1].settings:
+            call.settings = self.calls[-1].settings
+
+    def sends_a_password(self, call: Call) -> bool:
+        """Whether a described call holds a secret that might be guessed from a hash of it."""
+        return bool(self._with_passwords) and not self._with_passwords.isdisjoint(map(id, call.messages))
 
     def _deduplicate(self, message: Message, passwords: Passwords) -> Message:
         """Return an equal earlier message if there is one, since an agent resends its whole conversation."""
@@ -137,8 +151,8 @@ class Traffic:
         alike.append(message)
         if message.role == "tool":
             passwords.notice(message.text)
-        else:
-            notice_secrets(message.text)
+        if passwords.are_in(message) or any(may_be_guessed(secret.value) for secret in secrets_in(message.text)):
+            self._with_passwords.add(id(message))
         return message
 
     def latency(self, calls: Sequence[Call]) -> float:
@@ -212,10 +226,14 @@ class CallRecorder:
     async def _record(self, request: Request, span: Span) -> Answer:
         """Get a call's answer from the gateway, and record the call whether or not it succeeds."""
         traffic, original_body = self.traffic, request.body
-        own_key, stored_key = self._assign_key(request)
+        job = traffic.jobs.get(request.polled_job)  # polling is part of the call that started the job
+        call = job.call if job else self._new_call(request)
+        own_key, stored_key = self._assign_key(request, is_secret=traffic.sends_a_password(call))
         if self.gateway.store.has_replies and self._may_be_extra_call(stored_key):
             raise RerunAtOriginalSpeed
-        call = span.call = self._start_call(request)
+        span.call = call
+        if not job:
+            traffic.calls.append(call)
         self._open[request] = span
         try:
             answer = await self._answer(request, stored_key)
@@ -257,13 +275,8 @@ class CallRecorder:
             self.answers[key] = await self.gateway.call(request, key, self.replay)
         return self.answers[key]
 
-    def _start_call(self, request: Request) -> Call:
-        """Add a call to the record. Polling a background job is part of the call that started the job."""
-        job = self.traffic.jobs.get(request.polled_job)
-        if job:
-            return job.call
+    def _new_call(self, request: Request) -> Call:
         call = Call(request.model, request.route.address, (), {}, time.time(), self.metric, kind=request.protocol.kind)
-        self.traffic.calls.append(call)
         self.traffic.describe(call, request, self.gateway.passwords[self.trial])
         return call
 
@@ -283,9 +296,13 @@ class CallRecorder:
             return False
         return self._has_only_replays() and all(map(store.is_accepted, self._keys))
 
-    def _assign_key(self, request: Request) -> tuple[str, str]:
-        """Return the call's own key, and the key to look it up by, which differs if an older format stored it."""
-        prefix = f"{self.trial}-{digest(self.metric, *request.identity)[:20]}"
+    def _assign_key(self, request: Request, *, is_secret: bool) -> tuple[str, str]:
+        """Return the call's own key, and the key to look it up by, which differs if an older format stored it.
+
+        If the request `is_secret`, its keys depend on the local key too, so that they confirm no guess.
+        """
+        salt = [local_key()] if is_secret else []
+        prefix = f"{self.trial}-{digest(self.metric, *request.identity, *salt)[:20]}"
         sample = 1
         while f"{prefix}-{sample}" in self._keys:  # the same request made twice is two samples
             sample += 1
@@ -298,7 +315,8 @@ class CallRecorder:
             old_keys.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
         if store.resumes_format_2 or store.has_baseline:
             old_keys.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
-        store.expect(key, f"{self.trial}-{digest(self.metric, *request.portable_identity())[:20]}-{sample}", old_keys)
+        portable_key = f"{self.trial}-{digest(self.metric, *request.portable_identity(), *salt)[:20]}-{sample}"
+        store.expect(key, portable_key, old_keys)
         if old_keys and self.replay is not Replay.OFF and not store.has(key):
             for old_key in old_keys:
                 if store.has(old_key) or self.gateway.batches.holds(old_key):
@@ -471,6 +489,13 @@ class Scope(CallRecorder):
         self.traffic.spans.append(span)
         return span
 
+    def would_leak(self, request: object) -> bool:
+        """Whether a metric's request holds a secret that was put back from a log."""
+        if self.metric is None:
+            return False
+        passwords = self.gateway.passwords.get(self.trial)
+        return holds_logged_secret(request) or bool(passwords and passwords.are_in(request, FROM_A_LOG))
+
     async def _call(self, make_request: Callable[[], Request], span: Span) -> Answer:
         """Build the request and get its answer. Runs on the gateway's loop."""
         if len(self.calls) >= MAX_CALLS:
@@ -478,8 +503,8 @@ class Scope(CallRecorder):
         self.pending += 1
         try:
             request = make_request()
-            if self.metric is not None and holds_logged_secret(request.body):
-                raise WouldLeak("its call was not sent, since it holds a secret from a log. complete() masks those")
+            if self.would_leak(request.body):
+                raise WouldLeak("its call was not sent, since it holds a secret from a log. judge() is shown masks")
             if self.on_request:
                 self.on_request(self.metric, request)
             return await self._record(request, span)
@@ -487,6 +512,12 @@ class Scope(CallRecorder):
             raise CannotReplay(cause) from None
         finally:
             self.pending -= 1
+
+
+def as_stored(text: str, scope: Scope | None) -> str:
+    """A text without its trial's passwords or any other secret, so that a hash of it may be written."""
+    passwords = scope.gateway.passwords.get(scope.trial) if scope else None
+    return mask(passwords.hide(text) if passwords else text)
 
 
 def refuse_stray_call() -> NoReturn:

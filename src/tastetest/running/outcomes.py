@@ -18,7 +18,7 @@ from ..core.secrets import Masked, restore
 from ..core.trial import WENT_ON_WITHOUT, Output
 from ..gateway.call_store import CallStore
 from ..gateway.gateway import NoKey
-from ..gateway.scope import CannotReplay, Scope
+from ..gateway.scope import CannotReplay, Scope, as_stored
 from ..store.journal import Journal
 from .dataset import files_in
 from .plan import Plan
@@ -230,7 +230,7 @@ class Outcomes:
     def has_changed(self, trial: str, result: Result, scope: Scope) -> bool:
         """Whether the task was given its replies at once, and ended otherwise than in the earlier run."""
         earlier = self._store.outcome(trial)
-        return bool(earlier) and scope.was_hurried and earlier != _outcome(result)
+        return bool(earlier) and scope.was_hurried and earlier != _outcome(result, scope)
 
     def remember(self, trial: str, result: Result, scope: Scope) -> None:
         """Journal a hash of the task's result, unless that is just its one reply, as it is for most tasks."""
@@ -241,7 +241,7 @@ class Outcomes:
         is_the_reply = len(replies) == 1 and not result.error and result.value.text == replies[0].text
         if is_the_reply and not earlier:
             return
-        outcome = _outcome(result)
+        outcome = _outcome(result, scope)
         if outcome != earlier:
             self._store.remember_outcome(trial, outcome)
 
@@ -277,5 +277,7 @@ def _answer_key(trial: str, arguments: Mapping[str, Any]) -> str:
     return f"{trial}-answer-{digest(arguments, *changed_at)}"
 
 
-def _outcome(result: Result) -> str:
-    return digest(type(result.error).__name__ if result.error else result.value.text)[:8]
+def _outcome(result: Result, scope: Scope) -> str:
+    if result.error:
+        return digest(type(result.error).__name__)[:8]
+    return digest(as_stored(result.value.text, scope))[:8]

@@ -141,7 +141,9 @@ class Worker:
     def _lacks_a_secret(self, job: Job) -> bool:
         """Whether a stored trial met a secret that this command cannot recognise, though a metric may know it."""
         stored = self._plan.stored_calls
-        return stored is not None and stored.hold_a_masked_result(job.case)
+        if stored is None or not stored.has_masks:
+            return False
+        return holds_a_masked_result(self._session.gateway.passwords[job.key].put_back(stored.of(job.case)))
 
     def _case_text(self, job: Job) -> str:
         return "\n".join(cells[job.case] for cells in self._plan.cases.columns.values())
@@ -173,7 +175,7 @@ class Worker:
             self._session.gateway.store.remember_timed(job.key)
         usage = self._measure(result, traffic)
         if not usage.steps:  # there is no reply to replay, so the journal keeps the answer itself
-            if is_final:
+            if is_final and not self._session.gateway.passwords.get(job.key):
                 self._shared.answers.remember(job.key, arguments, output, usage.latency_s)
             if not output.error and result.latency_s is None:
                 self._session.user_code.stalls.explain_blank()
@@ -270,7 +272,9 @@ class Worker:
         """Run one metric on one output, and return its scores by column. Its calls are added to `metric_calls`."""
         metric = bound.metric
         if self._plan.stored:
-            output, task_calls = self._session.gateway.passwords[job.key].put_back((output, task_calls))
+            passwords = self._session.gateway.passwords[job.key]
+            output, task_calls = passwords.put_back((output, task_calls), for_judge=metric.needs_judge)
+            passwords.put_back(self._case_text(job), for_judge=metric.needs_judge)  # so that no reason repeats them
         try:
             arguments = bound.arguments(job.case, self._variant, output, task_calls)
             if self._plan.stored:

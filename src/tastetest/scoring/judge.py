@@ -16,6 +16,7 @@ from ..core.errors import RowError, UsageError, shorten
 from ..core.hashing import digest
 from ..core.scale import Scale
 from ..core.table import as_text
+from ..gateway.scope import as_stored, current_scope
 from ..protocols.question import schema_json
 from .metric import AnyText, Metric, Parameter
 from .parsing import json_objects
@@ -147,7 +148,8 @@ def as_rubric_text(text: str) -> str:
 
 def tagged(parts: Mapping[str, str | None]) -> str:
     """A message with each part between tags."""
-    mark = digest(parts)[:8]  # an answer cannot hold its own hash, so it cannot close its tag
+    # An answer cannot hold its own hash, so it cannot close its tag.
+    mark = digest({tag: text and as_stored(text, current_scope.get()) for tag, text in parts.items()})[:8]
     return "\n\n".join(f"<{tag}-{mark}>\n{text}\n</{tag}-{mark}>" for tag, text in parts.items() if text is not None)
 
 

@@ -34,6 +34,7 @@ jobs:
           OPENROUTER_API_KEY: ${{ secrets.OPENROUTER_API_KEY }}
           AZURE_OPENAI_API_KEY: ${{ secrets.AZURE_OPENAI_API_KEY }}
           AZURE_OPENAI_ENDPOINT: ${{ secrets.AZURE_OPENAI_ENDPOINT }}
+          TASTETEST_SECRET: ${{ secrets.TASTETEST_SECRET }} # only if `accept` asks for it
           FRESH: ${{ github.event_name != 'pull_request' && 'yes' || '' }}
         run: |
           # So that the runner takes nothing in a model's text for a command.

@@ -20,13 +20,13 @@ from ..core.call import Call, parse_json
 from ..core.errors import UsageError, file_problem
 from ..core.hashing import digest
 from ..core.run import Record, Run
-from ..core.secrets import allow_made_up_secrets
+from ..core.secrets import allow_made_up_secrets, without_ciphertext
 from ..core.table import Table
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, trial_key
 from ..tables import write_atomically, write_csv
 from .calls import CallsWriter, StoredCalls, case_names
 from .files import file_name
-from .journal import ACCEPTED, Entry
+from .journal import ACCEPTED, Entry, is_under_another_key
 from .record import read_record, write_record
 
 Line = dict[str, Any]
@@ -86,7 +86,8 @@ def read_replies(path: Path, variant: str) -> dict[str, Entry]:
             raise UsageError(
                 f"{path}, line {number} is damaged, perhaps by a merge. Restore one side's files, or accept a new run."
             )
-        entries[entry["key"]] = {**entry, ACCEPTED: True}
+        if not is_under_another_key(entry):
+            entries[entry["key"]] = {**entry, ACCEPTED: True}
     return entries
 
 
@@ -181,6 +182,15 @@ def write_baseline(path: Path, run: Run, table: Table, calls: StoredCalls, repli
             path.with_name(name).write_bytes(text.encode())
     files = [path, *map(path.with_suffix, (".json", ".calls.jsonl", ".replies.jsonl"))]
     return [file for file in files if file.exists()]
+
+
+def has_passwords(path: Path) -> bool:
+    """Whether the baseline at `path` holds any, so that it replays whole only under the key that it was made with."""
+    for file in filter(Path.is_file, (path, path.with_suffix(".calls.jsonl"))):
+        with file.open(encoding="utf-8", errors="replace") as lines:
+            if any(without_ciphertext(line) != line for line in lines):
+                return True
+    return False
 
 
 def _replies_path(path: Path) -> Path:

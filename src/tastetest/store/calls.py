@@ -23,7 +23,7 @@ from ..core.call import Attachment, Call, Message, Reply, ToolCall, encode_json,
 from ..core.errors import log
 from ..core.hashing import digest
 from ..core.run import Run
-from ..core.secrets import FROM_A_TOOL, MASKED, holds_a_masked_result, mask, masking_version
+from ..core.secrets import MASKED, mask, masking_version
 from ..core.table import Table
 from ..core.trial import PLAIN_TEXT, Shape
 from ..tables import write_atomically
@@ -39,7 +39,7 @@ _KEPT_WHEN_EMPTY = {
 _BYTES_AT_ONCE = 1_000_000
 _CHARS_TO_MASK_AT_ONCE = 50_000
 _TOOL_CALLS = ("tool_calls", "provider_tool_calls")
-_MASKED_RESULT = f"{MASKED}{FROM_A_TOOL}".encode()
+_MASKED = MASKED.encode()
 _DAMAGE = (ValueError, LookupError, TypeError)
 # Files of format 2 have a space after each colon and comma.
 _BEFORE_CALLS, _BEFORE_TEXT = re.compile(rb', ?"calls": ?(?=\[)'), re.compile(rb', ?"text":')
@@ -122,6 +122,7 @@ class CallsWriter:
         self._lines: list[str] = []  # those that have yet to be masked and written
         self._waiting_chars = 0
         self._written: set[str] = set()
+        self._ids: dict[str, str] = {}  # by a hash that is not written, since it would confirm a guess at a password
         self._last_settings: tuple[object, str] = None, ""
         self._id_of = lru_cache(maxsize=16)(self._store_once)
 
@@ -183,9 +184,12 @@ class CallsWriter:
 
     def _store_once(self, text: str) -> str:
         """Write a long text unless it is written already, and return its id."""
-        name = blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
-        self._share(name, text)
-        return name
+        unmasked = _text_id(text)
+        if unmasked not in self._ids:
+            masked = mask(text)
+            self._ids[unmasked] = unmasked if masked == text else _text_id(masked)
+            self._share(self._ids[unmasked], text)
+        return self._ids[unmasked]
 
     def _share(self, name: str, text: str) -> None:
         if name not in self._written:
@@ -260,7 +264,7 @@ class StoredCalls:
         self._lines: dict[int, _Line] = {}
         self._shared: dict[str, int] = {}
         self._lost: set[int] = set()
-        self._has_shapes = self._is_damaged = self._has_masked_results = False
+        self._has_shapes = self._is_damaged = self.has_masks = False
         self._shared_text = lru_cache(maxsize=16)(lambda name: json.loads(self._read(self._shared[name]))["text"])
         if self._path and self._path.is_file():
             lines = self._index(self._path)
@@ -273,7 +277,7 @@ class StoredCalls:
         lines, offset, size = [], 0, path.stat().st_size
         with path.open("rb") as file:
             for number, line in enumerate(file, 1):
-                self._has_masked_results |= _MASKED_RESULT in line
+                self.has_masks |= _MASKED in line
                 try:
                     # Only the last line, where a file is cut, is parsed whole.
                     is_last = offset + len(line) == size
@@ -340,10 +344,6 @@ class StoredCalls:
         """The task's calls in this row, without the metrics'. None if they are lost."""
         calls = [call for call in self.of(row) if call.metric is None]
         return None if row in self._lost else calls
-
-    def hold_a_masked_result(self, row: int) -> bool:
-        """Whether a secret from a tool's result was masked in the calls of this row."""
-        return self._has_masked_results and holds_a_masked_result(self.of(row))
 
     def copy(self, row: int) -> CopiedCalls | None:
         """What `behind_answer` would read, left as it is stored. None unless the line is whole and all the task's."""
@@ -473,6 +473,10 @@ def _nonempty_fields(record: Any) -> dict[str, Any]:
         if name not in fields and getattr(record, name) is not None:
             fields[name] = getattr(record, name)
     return fields
+
+
+def _text_id(text: str) -> str:
+    return blake2b(text.encode(errors="replace"), digest_size=10).hexdigest()
 
 
 @cache

@@ -15,9 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.call import Reply, encode_json, parse_json
+from ..core.encryption import decrypt, encrypt
 from ..core.errors import UsageError, file_problem, log
 from ..core.passwords import Passwords
-from ..core.secrets import mask, seal, secrets_in, unseal
+from ..core.secrets import mask, may_be_guessed, seal, secrets_in, unseal
 from ..core.trial import CRASHED, Output, Shape
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, Batch, CallStore, GaveUp, Recorded, Response
 from .files import LineReader, claim, file_name, logging_to
@@ -442,10 +443,11 @@ def _call_to_json(recorded: Recorded, text: str, passwords: Passwords | None) ->
         readable = response.content.decode(errors="replace")
         stored["base64"] = base64.b64encode(response.content).decode()
     secrets = secrets_in("\n".join([readable, text, *headers.values()]))
-    if passwords:
-        secrets += passwords.seals(f"{readable}\n{text}")
-    if secrets:
-        secrets = list(recorded.keys) or secrets
+    has_password = any(may_be_guessed(secret.value) for secret in secrets)
+    has_password |= bool(passwords and passwords.are_in(f"{readable}\n{text}"))
+    if has_password or (secrets and recorded.has_tool_results):
+        stored = {"encrypted": base64.b64encode(encrypt(json.dumps(stored).encode())).decode()}
+    elif secrets:
         sealed = base64.b64encode(seal(json.dumps(stored).encode(), secrets)).decode()
         stored = {"sealed": sealed, "secrets": [secret.placeholder for secret in secrets]}
     if response.status != 200:
@@ -465,7 +467,18 @@ def _call_to_json(recorded: Recorded, text: str, passwords: Passwords | None) ->
     return stored
 
 
-def _call_from_json(stored: dict[str, Any]) -> Recorded:
+def is_under_another_key(entry: Entry) -> bool:
+    """Whether an entry's response was encrypted on another machine, so that its call has to be made again."""
+    stored = entry.get("response", {})
+    return "encrypted" in stored and _call_from_json(stored) is None
+
+
+def _call_from_json(stored: dict[str, Any]) -> Recorded | None:
+    if "encrypted" in stored:
+        opened = decrypt(base64.b64decode(stored["encrypted"]))
+        if opened is None:
+            return None
+        stored = stored | json.loads(opened)
     if "sealed" in stored:
         stored = stored | json.loads(unseal(base64.b64decode(stored["sealed"]), stored["secrets"]))
     content = base64.b64decode(stored["base64"]) if "base64" in stored else stored.get("content", "").encode()

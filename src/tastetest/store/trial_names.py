@@ -12,7 +12,7 @@ from typing import NamedTuple
 from ..core.hashing import digest
 from ..core.notation import read_number
 from ..core.run import Record, Role, Run
-from ..core.secrets import mask
+from ..core.secrets import mask, without_ciphertext
 from ..core.table import Table, column_key
 from .columns import LABEL, NOTE, is_named_like_an_input
 
@@ -39,8 +39,8 @@ def plain_id(cell: str) -> str:
 
 @lru_cache(maxsize=4096)
 def canonical(cell: str) -> str:
-    """What is left of a cell after a trip through a spreadsheet."""
-    text = " ".join(unicodedata.normalize("NFKC", cell).split()).lstrip("'")
+    """What is left of a cell after a trip through a spreadsheet, and whichever key its passwords were masked under."""
+    text = " ".join(unicodedata.normalize("NFKC", without_ciphertext(cell)).split()).lstrip("'")
     if len(text) < _LONGEST_NUMBER:
         with suppress(ValueError):
             return f"{read_number(text, 'either'):.15g}"

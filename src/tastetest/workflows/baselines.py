@@ -10,6 +10,7 @@ from typing import Any
 from ..analysis.gate import HalfRename, LostGroups
 from ..analysis.pairing import question_column
 from ..core.call import ToolCall
+from ..core.encryption import KEY_FILE, KEY_VARIABLE
 from ..core.errors import UsageError, listed
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Prompt, Record, Role, Run, Variant
@@ -21,7 +22,7 @@ from ..running.output import tool_calls
 from ..running.plan import Plan, plan_run, task_parameters
 from ..running.spec import EvalSpec, Options
 from ..scoring.metric import REQUIRED
-from ..store.baselines import CheckReplies, Line, baseline_path, read_replies, replies_of, write_baseline
+from ..store.baselines import CheckReplies, Line, baseline_path, has_passwords, read_replies, replies_of, write_baseline
 from ..store.calls import StoredCalls
 from ..store.columns import DECIMAL_PLACES
 from ..store.journal import Entry, read_entries
@@ -40,6 +41,10 @@ from .as_committed import (
 from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
+SHARE_THE_KEY = (
+    "The baseline's passwords are encrypted, and the calls that held one replay only under the same key. In CI and "
+    f"on other machines, set {KEY_VARIABLE} as it was for the accepted run, or else to the text of its {KEY_FILE}."
+)
 _NEXT_TO_NOTHING_USD = 1e-9
 _ROUNDED_TO_USD = 10.0 ** -DECIMAL_PLACES["cost_usd"]
 
@@ -53,6 +58,7 @@ class Accepted:
     rows: int
     replies: int
     files: list[str]
+    has_passwords: bool
 
 
 @dataclass
@@ -110,9 +116,10 @@ def accept(path: Path, folder: Path) -> Accepted:
     _refuse_partial(run)
     calls = StoredCalls(run)
     replies = _replies_used(run, path, calls)
-    files = write_baseline(baseline_path(folder, record.eval), run, table, calls, replies)
+    baseline = baseline_path(folder, record.eval)
+    files = write_baseline(baseline, run, table, calls, replies)
     count = sum(line["kind"] == "call" for line in replies)
-    return Accepted(record.eval, run.name, len(run.trials), count, list(map(str, files)))
+    return Accepted(record.eval, run.name, len(run.trials), count, list(map(str, files)), has_passwords(baseline))
 
 
 def _refuse_partial(run: Run) -> None:
@@ -194,6 +201,8 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
         cases=len(plan.cases),
         from_earlier_checks=sum(_is_replayed_from(earlier, entry) for entry in entries),
     )
+    if result.failures and has_passwords(path):
+        result.failures.append(SHARE_THE_KEY)
     if outcome.halted:
         result.failures.append(f"The run stopped: {outcome.halted}.")
     if all(result.metrics[name] == "removed" for name in record.metrics):

@@ -16,7 +16,7 @@ from ..core.call import total
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Record, Run
 from ..core.scale import Scale
-from ..core.secrets import MASKED
+from ..core.secrets import MASKED, without_ciphertext
 from ..core.table import MAX_CELL_CHARS, Table, as_text, column_key
 from ..core.trial import CRASHED, Output, Score, Trial, Usage
 from ..present.imports import Imported
@@ -214,7 +214,7 @@ def problem_with(entry: Logged) -> str:
 
 def case_id(entry: Logged) -> str:
     """The log's id, or else a hash of what was asked, by which `compare` pairs the same case in two logs."""
-    return entry.id.strip() or "c" + digest(_earlier_turns(entry))[:12]
+    return entry.id.strip() or "c" + digest(without_ciphertext(ascii(_earlier_turns(entry))))[:12]
 
 
 def _question(entry: Logged) -> str:
