@@ -24,7 +24,7 @@ _PRESENT = {"paid": "pay", "spent": "spend", "won": "win", "made": "make", "sold
 _NAMES_NOTHING = re.compile(
     r"how|many|much|more|what|which|find|calculate|determine|compute|final|answer|result|number|amount|total|all"
     r"|altogether|about|approximately|dollars|the[nmy]?|there(?:fore)?|thus|hence|this|that|their|his|her|she|your?"
-    r"|and|for|from|with|are|was|were|ha[sd]|have|does|did|will|would|can|get|boxed"
+    r"|and|for|from|with|are|was|were|ha[sd]|have|does|did|will|would|can|get|boxed|after|before|each|per|since|but"
 )
 
 
@@ -55,7 +55,8 @@ def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]
         if NUMBER.search(text, start, end):
             lead = end
         start = end
-    if not (wanted and label) or said_of[answer] & wanted or unit & asked:
+    has_its_unit = any(stem.startswith(tuple(unit)) for stem in asked)  # perhaps shortened, as "min"
+    if not (wanted and label) or said_of[answer] & wanted or has_its_unit:
         return []
     others = [value for value, stems in said_of.items() if value is not None and stems & wanted]
     return others or ([math.nan] if unit and counted else [])
@@ -63,5 +64,5 @@ def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]
 
 def _stems(text: str) -> set[str]:
     """The starts of the words that name something."""
-    naming = [word for word in _WORD.findall(text.lower()) if not _NAMES_NOTHING.fullmatch(word)]
+    naming = [word for word in _WORD.findall(text.lower().replace("tre", "ter")) if not _NAMES_NOTHING.fullmatch(word)]
     return {_ENDING.sub("", _PRESENT.get(word, word))[:_STEM_CHARS] for word in naming}

@@ -90,14 +90,24 @@ def open_claims(pick: Pick, case: Callable[[], str]) -> list[float]:
         if other in results or not (is_in_its_clause and is_subordinate(other)):
             claims.append(other)
     if _concludes_a_working(pick, stated, results):
-        # Only an opening that is neither given nor worked out is left: "Raj gets $12 back. They cost 2 + 6 = **$8**."
-        end = len(_FIRST_SENTENCE.findall(reply)[0])
-        claims = [each for each in claims if each.start() < end and each not in results]
+        # What is left is an opening that is neither given nor worked out, as in "Raj gets $12 back. They cost
+        # 2 + 6 = **$8**.", and what the conclusion goes on to say, as in "So she has read 80, leaving 120."
         claims = [each for each in claims if not (sets_the_scene(each) or is_subordinate(each))]
-        given = {mention.figure for mention in mentions_in(case())} if claims else set()
-        claims = [each for each in claims if figure_of(each) not in given]
-    in_words = [float(NUMBER_WORDS[word]) for word in _IN_WORDS.findall(sentence.after) if word in NUMBER_WORDS]
-    return other_values(claims, value) + [claim for claim in in_words if claim != value]
+        later = [each for each in claims if number.end() <= each.start() - start < len(sentence.text)]
+        end = len(_FIRST_SENTENCE.findall(reply)[0])
+        opening_claims = [each for each in claims if each.start() < end and each not in results]
+        given = {mention.figure for mention in mentions_in(case())} if opening_claims else set()
+        claims = [each for each in opening_claims if figure_of(each) not in given]
+        claims += [each for each in later if _CLAUSE_END.search(reply, start + number.end(), each.start())]
+    return other_values(claims, value) + [claim for claim in _claims_in_words(pick, case) if claim != value]
+
+
+def _claims_in_words(pick: Pick, case: Callable[[], str]) -> list[float]:
+    """The numbers in words in the pick's sentence that its case did not give, and those after that sentence."""
+    own, later = (_IN_WORDS.findall(text.lower()) for text in (pick.sentence.text, pick.sentence.after))
+    given = set(re.findall(r"\w+", f"{case().lower()} {pick.sentence.before.lower()}")) if own else set()
+    own = [word for word in own if word != "one" and word not in given and not EQUALS.search(pick.sentence.text)]
+    return [float(NUMBER_WORDS[word]) for word in own + later if word in NUMBER_WORDS]
 
 
 def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[re.Match[str]]) -> bool:
