@@ -111,8 +111,15 @@ def test_a_number_that_the_reply_singles_out_passes_with_none(text):
 @pytest.mark.parametrize(
     ("question", "text", "is_marked"),
     [
-        ("How many girls are in the class?", "Answer: 8 boys", True),
-        ("How many girls are in the class?", "There are 8 boys in the class.", True),
+        ("Half are boys. How many girls are in the class?", "Answer: 8 boys", True),
+        ("Half are boys. How many girls are in the class?", "There are 8 boys in the class.", True),
+        ("Half are boys. How many girls?\nSubtract the boys, which gives 8.", "Answer: 8 boys", True),
+        ("How many children came?", "Answer: 8 kids", False),
+        ("How many apples are left?", "The answer is 8 because she ate the rest.", False),
+        ("How many litres does it need?", "It needs **8 gallons**.", True),
+        ("How many pounds is it?", "Answer: 8 lbs", False),
+        ("How many large red marbles has she?", "Answer: 8 marbles", False),
+        ("How many girls are there?", "The boys are 8 - 2 = 6 and the girls 6 + 8 = 14.\nSo \\boxed{8} boys", True),
         ("How many girls are in the class?", "There are 12 girls. The boys number \\boxed{8}.", True),
         ("How many weeks does it take?", "Answer: 8 days", True),
         ("How many dollars do you save?", "The savings are $60, leaving a price of \\boxed{8}.", True),

@@ -196,7 +196,7 @@ def test_a_daily_quota_halts_the_run_and_keeps_every_row(cli, provider):
 def test_retries_are_bounded(cli, provider):
     provider.respond = lambda call: Fault(500, f"no luck, {KEY}") if number_in(call) else discount_reply(15)
     assert run(cli, "gpt-4o", 2).code == 3
-    assert column("run", "error") == ["", "HTTP 500: no luck, <masked:OPENAI_API_KEY:70e1562c> (after 8 attempts)"]
+    assert column("run", "error") == ["", "HTTP 500: no luck, <masked:OPENAI_API_KEY:9fd7782c> (after 8 attempts)"]
     assert len(provider.calls) == 9
 
 
@@ -330,5 +330,5 @@ def test_a_local_folder_that_is_no_model(cli):
 def test_a_key_that_the_server_echoes_reaches_no_file(cli, provider):
     provider.respond = lambda call: call.headers["authorization"]
     run(cli, "gpt-4o", 1)
-    assert column("run", "response") == ["Bearer <masked:OPENAI_API_KEY:70e1562c>"]
+    assert column("run", "response") == ["Bearer <masked:OPENAI_API_KEY:9fd7782c>"]
     assert KEY not in next(Path("logs").glob("*.jsonl")).read_text()

@@ -238,7 +238,7 @@ def test_crashes_in_the_users_code_are_errors_with_one_traceback(cli, provider):
     ran = cli("--name", "run", on=Eval("crash", QUESTIONS, task, [fragile, same]))
     assert ran.code == 3
     assert column("run", "error") == [
-        *["KeyError: '<masked:OPENAI_API_KEY:70e1562c>'"] * 2,
+        *["KeyError: '<masked:OPENAI_API_KEY:9fd7782c>'"] * 2,
         "the task returned None. Return the answer",
         "fragile: the metric gave nan, not a score. If it cannot score such an answer, use a metric that can",
         "fragile: ZeroDivisionError: division by zero",

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 from pathlib import Path
 
 import openai
@@ -338,20 +339,65 @@ def test_hiding_and_putting_back_change_nothing(password, pieces):
 def test_nothing_that_is_stored_tells_one_password_from_another_without_the_key(
     result, password, command, provider, monkeypatch
 ):
-    def hashes(folder, key, guess):
+    def hashes(key, guess):
         monkeypatch.setenv("TASTETEST_SECRET", key * 20)
         if result == password:
             monkeypatch.setenv("DB_PASSWORD", guess)
         quiet = judge("quiet", "Is it quiet?", labels=["pass", "fail"])
         spec = agent(provider, f"It is {guess}." + " Bye." * 50, [quiet], result.replace(password, guess), questions(1))
-        command("--name", "run", "--out", folder, on=spec)
-        assert "TASTETEST_SECRET" in command("accept", "run", "--out", folder, on=spec).out
-        written = "".join(file.read_text() for file in Path(folder).glob("*/*"))
+        command("--name", "run", on=spec)
+        assert "TASTETEST_SECRET" in command("accept", "run", on=spec).out
+        written = everything_written()
+        for folder in ("logs", "experiments", "baselines"):
+            shutil.rmtree(folder)
         return set(re.findall(r"\b(?=\d*[a-z])[0-9a-z]{8,}\b", written))
 
-    stored = hashes("stored", "a", password)
-    right, wrong = hashes("right", "b", password), hashes("wrong", "b", password[:-1] + "0")
+    stored = hashes("a", password)
+    right, wrong = hashes("b", password), hashes("b", password[:-1] + "0")
+    assert stored - right and right - wrong
     assert (stored & right) - wrong == set()
+
+
+def test_a_reply_is_found_whether_or_not_its_request_was_known_to_hold_a_password(command, provider, monkeypatch):
+    spec = agent(provider, "No.", [keeps_quiet], "Nobody", [{"question": "Is postgres16 out?"}])
+    for name, password in (("known", "postgres16"), ("unknown", "")):
+        monkeypatch.setenv("DB_PASSWORD", password)
+        command("--name", name, on=spec)
+        command("accept", name, on=spec)
+        monkeypatch.setenv("DB_PASSWORD", "" if password else "postgres16")
+        provider.calls.clear()
+        assert (command("--cache", on=spec).code, command("check", on=spec).code, provider.calls) == (0, 0, [])
+        shutil.rmtree("logs")
+
+
+def test_only_a_trial_can_put_a_tools_password_back_since_only_it_can_mask_it_again():
+    passwords = Passwords()
+    passwords.notice(RESULT)
+    masked = passwords.hide(f"It is {WORD}.")
+    assert (secrets.restore(masked, for_judge=True), Passwords().put_back(masked)) == (masked, f"It is {WORD}.")
+
+
+def test_a_case_whose_password_has_changed_is_another_unless_the_key_is_another_too(command, move):
+    def task(question: str) -> str:
+        return "No."
+
+    for name in ("Summer2024", "Winter2031"):
+        write_rows(f"{name}.csv", [{"id": "1", "question": f"Parse db://app:{name}@host"}])
+    spec = Eval("e", "Summer2024.csv", task, [keeps_quiet])
+    command("--name", "run", on=spec)
+    assert command("score", "run", "--dataset", "Winter2031.csv", on=spec).code == 2
+    move()
+    assert command("score", "run", "--dataset", "Summer2024.csv", on=spec).code == 0
+
+
+def test_an_answer_that_another_model_gave_a_password_for_is_not_journalled(command, provider):
+    ask = agent(provider, f"It is {WORD}.", []).task
+
+    async def task(question: str, model: str) -> str:
+        return await ask(question)
+
+    command("--model", "gpt-4.1", on=Eval("e", questions(1), task, [keeps_quiet]))
+    assert provider.calls and WORD not in everything_written()
 
 
 def test_a_check_elsewhere_sends_only_the_calls_that_held_a_password_and_only_once(command, provider, move):
@@ -360,8 +406,43 @@ def test_a_check_elsewhere_sends_only_the_calls_that_held_a_password_and_only_on
     command("accept", "run", on=spec)
     move()
     provider.calls.clear()
-    assert [command("check", on=spec).code for _ in range(2)] == [0, 0]
+    first, second = command("check", on=spec), command("check", "--json", on=spec)
+    assert (first.code, second.code, "TASTETEST_SECRET" in first.err) == (0, 0, True)
+    assert "answers changed" not in first.out
     assert [len(call.turns) for call in provider.calls] == [3] * 3
+
+
+def test_a_check_elsewhere_does_not_trust_the_failures_of_a_metric_that_has_changed(command, provider, move):
+    def exact(prediction: str) -> bool:
+        return False
+
+    spec = agent(provider, f"It is {WORD}.", [exact], cases=questions(12))
+    command("--name", "run", on=spec)
+    command("accept", "run", on=spec)
+    move()
+
+    def exact(prediction: str) -> bool:
+        return prediction.endswith(".")
+
+    assert command("check", on=agent(provider, f"It is {WORD}. Bye", [exact], cases=questions(12))).code == 1
+
+
+def test_a_metric_that_cannot_parse_a_masked_result_is_told_of_the_mask(command, provider, move):
+    def has_pin(tool_calls: list[ToolCall]) -> bool:
+        return "pin" in json.loads(tool_calls[0].result)
+
+    spec = agent(provider, "Done.", [has_pin], '{"pin": 7391}')
+    command("--name", "run", on=spec)
+    move()
+    ran = command("score", "run", "--name", "again", on=spec)
+    assert (column("again", "has_pin"), "retries" in ran.err, "Traceback" in ran.err) == ([""] * 3, False, False)
+
+
+def test_a_judge_is_not_sent_a_key_that_a_tool_returned(command, provider):
+    key = "sk-proj-7b2c3d4e5f6a7b8c9d0e1f2a"
+    quiet = judge("quiet", "Is {tool_calls} quiet?", labels=["pass", "fail"])
+    assert command(on=agent(provider, "Done.", [quiet], json.dumps({"api_key": key}), questions(1))).code == 0
+    assert [key in json.dumps(call.body) for call in provider.calls] == [False, True, False]
 
 
 def test_a_check_elsewhere_with_no_api_key_says_which_key_it_lacks(command, provider, move, monkeypatch):

@@ -5,6 +5,7 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+import httpx
 import httpx2
 import pytest
 from support.helpers import column, everything_written
@@ -95,6 +96,29 @@ def test_a_log_that_was_imported_elsewhere_pairs_with_this_one_and_lacks_only_it
     assert command("compare", "base", "new", "--json").json["comparisons"][0]["n"] == 2
 
 
+@pytest.mark.parametrize("password", [PASSWORD, "user"])
+def test_a_judge_sees_no_password_and_is_asked_though_another_metric_has_seen_one(password, source, cli, provider):
+    provider.respond = lambda call: json.dumps({"reason": "ok", "verdict": "pass"})
+    spec = Eval("logs", metrics=[keeps_quiet, judge("polite", "Is it polite?", labels=["pass", "fail"])])
+    cli("score", source(json.dumps({"password": password})), "--name", "scored", on=spec)
+    assert column("scored", "polite") == ["pass"]
+    assert '"password": "<masked:logged:' in provider.calls[0].text
+
+
+def test_a_metric_cannot_send_a_password_in_an_address_or_repeat_its_cases(command, dead_url):
+    def looks_up(question: str) -> bool:
+        return httpx.get(dead_url, params={"q": question}).is_success
+
+    def repeats(question: str) -> tuple[bool, str]:
+        return True, question.upper()
+
+    command("import", write_lines([{"question": "My password is tulip.", "response": "No."}]), "--name", "logs")
+    command("score", "logs", "--name", "sent", metric=looks_up)
+    command("score", "logs", "--name", "said", metric=repeats)
+    assert "was not sent" in column("sent", "error")[0]
+    assert column("said", "repeats_reason")[0].startswith("MY PASSWORD IS <masked:logged:")
+
+
 def test_a_metrics_own_call_cannot_send_a_password(source, command, provider):
     async def asks(prediction: str) -> bool:
         return bool(await complete(prediction, model="gpt-4o"))
@@ -172,7 +196,7 @@ def test_a_part_of_a_key_that_a_metric_quotes_is_masked(source, command):
 
 def test_no_retry_is_promised_for_a_password_that_json_escapes(source, command):
     ran = command("score", source(json.dumps({"password": 'a"b'}), "No."), "--name", "scored")
-    assert "masked password" in ran.err and "retries" not in ran.err
+    assert "masked secret" in ran.err and "retries" not in ran.err
 
 
 def test_a_row_shows_no_model_but_its_own(command):

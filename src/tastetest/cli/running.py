@@ -331,7 +331,7 @@ def _exit_code(outcome: Outcome) -> int:
     retry = (
         "The same command retries those."
         if outcome.retryable
-        else "They have no answer to score, or one with a masked password."
+        else "They have no answer to score, or one with a masked secret."
     )
     log.warning(f"Unscored: {plural(outcome.unscored, 'row')}, kept in the CSV. {retry}")
     return UNSCORED

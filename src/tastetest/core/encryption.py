@@ -16,12 +16,17 @@ KEY_VARIABLE = "TASTETEST_SECRET"
 KEY_FILE = "~/.tastetest/secret"
 MIN_KEY_CHARS = 20
 _TAG_BYTES = 10
+_NEW_KEY = os.urandom(32).hex()
 
 
 def local_key() -> str:
     """The key in `TASTETEST_SECRET`, or else this user's own, which is made on first use."""
-    given = os.environ.get(KEY_VARIABLE, "").strip()
-    return given or _key_in(os.path.expanduser(KEY_FILE))  # noqa: PTH111 (it cannot raise)
+    return os.environ.get(KEY_VARIABLE, "").strip() or _key_in(_key_path())
+
+
+def has_local_key() -> bool:
+    """Whether `local_key` would not have to make one."""
+    return bool(os.environ.get(KEY_VARIABLE)) or os.access(_key_path(), os.R_OK)
 
 
 def encrypt(content: bytes) -> bytes:
@@ -48,14 +53,18 @@ def _tag(key: bytes, content: bytes) -> bytes:
     return hmac.digest(key, content, "sha256")[:_TAG_BYTES]
 
 
+def _key_path() -> str:
+    return os.path.expanduser(KEY_FILE)  # noqa: PTH111 (unlike Path's, it cannot raise)
+
+
 @cache
 def _key_in(file: str) -> str:
-    path, new_key = Path(file), os.urandom(32).hex()
+    path = Path(file)
     try:
         if not path.exists():
             path.parent.mkdir(mode=0o700, exist_ok=True)
             with tempfile.NamedTemporaryFile("w", dir=path.parent) as draft, suppress(FileExistsError):
-                draft.write(new_key)
+                draft.write(_NEW_KEY)
                 draft.flush()
                 os.link(draft.name, path)  # it appears whole, and never replaces another command's
         key = path.read_text(encoding="utf-8-sig", errors="replace").strip()
@@ -64,5 +73,5 @@ def _key_in(file: str) -> str:
     except OSError as error:  # replies may have been paid for, so the run goes on
         fix = f"Set {KEY_VARIABLE} to a long random text, or later commands cannot put passwords back"
         logging.getLogger("tastetest").warning(f"{path} cannot be used: {error.strerror or error}. {fix}.")
-        return new_key
+        return _NEW_KEY
     return key

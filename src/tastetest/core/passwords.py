@@ -8,9 +8,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
 from typing import Any, TypeVar, cast
+from urllib.parse import unquote
 
 from .secret_search import logged_placeholder, notice_tool_secrets
-from .secrets import FROM_A_TOOL, MASKED, decrypted, encrypted_placeholder, forms_of
+from .secrets import FROM_A_LOG, FROM_A_TOOL, MASKED, decrypted, encrypted_placeholder, forms_of
 from .trial import Shape
 from .whole_words import WholeWords
 
@@ -31,6 +32,8 @@ class Passwords:
 
     def __init__(self) -> None:
         self._names: dict[_Form, str] = {}  # for each form, the name in its placeholder
+        self._words = WholeWords(())
+        self._placeholders: dict[_Form, str] = {}
 
     def __bool__(self) -> bool:
         return bool(self._names)
@@ -40,30 +43,39 @@ class Passwords:
         self._add(notice_tool_secrets(result), FROM_A_TOOL)
 
     def _add(self, passwords: Iterable[str], name: str) -> None:
-        self._names = dict.fromkeys(_forms(passwords), name) | self._names  # a new dict, as another thread may read it
+        new = _forms(passwords) - self._names.keys()
+        if new:  # these are replaced and never changed, as another thread may be reading them
+            self._names = self._names | dict.fromkeys(new, name)
+            self._placeholders = self._placeholders | {form: encrypted_placeholder(name, form) for form in new}
+            self._words = _words(self._names)
 
     def are_in(self, value: object, name: str | None = None) -> bool:
         """Whether a value holds any of them at any depth, or any that came from the source `name`."""
-        forms = [form for form, source in self._names.items() if name in (None, source)]
-        return bool(forms and _words(forms).find(str(value)))
+        return bool(self) and any(name in (None, self._names[form]) for _, form in self._words.find(str(value)))
 
     def hide(self, value: T, case: str = "") -> T:
         """A value without the passwords, at any depth. One that the `case` shows anyway is masked only in a result."""
         if not self:
             return value
-        placeholders = {form: encrypted_placeholder(name, form) for form, name in self._names.items()}
-        shown = _forms(form for _, form in _words(placeholders).find(case))
-        not_shown = {form: placeholder for form, placeholder in placeholders.items() if form not in shown}
-        return _changed(value, _masker(not_shown), _masker(placeholders))
+        shown = _forms(form for _, form in self._words.find(case))
+        everywhere = mask = _masker(self._placeholders, self._words)
+        if shown:
+            not_shown = {form: placeholder for form, placeholder in self._placeholders.items() if form not in shown}
+            mask = _masker(not_shown, _words(not_shown))
+        return _changed(value, mask, everywhere)
 
     def put_back(self, value: T, *, for_judge: bool = False) -> T:
-        """A stored value with the passwords that the local key opens. They are this trial's from now on."""
+        """A stored value with the passwords that the local key opens. They are this trial's from now on.
+
+        A judge is never shown a log's.
+        """
         if MASKED not in repr(value):
             return value
         opened: dict[str, set[str]] = {}
+        withheld = [FROM_A_LOG] if for_judge else []
 
         def unmask(said: Any) -> Any:
-            return decrypted(said, opened, for_judge=for_judge) if isinstance(said, str) else said
+            return decrypted(said, opened, withheld) if isinstance(said, str) else said
 
         value = _changed(value, unmask, unmask)
         for name, passwords in opened.items():
@@ -76,7 +88,7 @@ def without_logged_passwords(value: T, passwords: Iterable[str]) -> T:
     placeholders = {form: logged_placeholder(form) for form in _forms(passwords)}
     if not placeholders:
         return value
-    mask = _masker(placeholders)
+    mask = _masker(placeholders, _words(placeholders))
     return _changed(value, mask, mask, is_a_log=True)
 
 
@@ -84,7 +96,7 @@ def _forms(passwords: Iterable[str]) -> set[_Form]:
     forms: set[_Form] = set()
     for password in passwords:
         capitalised, in_markdown = password[:1].upper() + password[1:], re.sub(r"(?=[*_`#~])", r"\\", password)
-        for spelling in {password, capitalised, in_markdown, password.lower(), password.upper()}:
+        for spelling in {password, capitalised, in_markdown, password.lower(), password.upper(), unquote(password)}:
             forms.update([spelling] if spelling.isascii() and spelling.isalnum() else forms_of(spelling))
         if re.fullmatch(r"[1-9][0-9]{,19}", password):
             forms.add(int(password))
@@ -95,9 +107,9 @@ def _words(forms: Iterable[_Form]) -> WholeWords:
     return WholeWords(form for form in forms if isinstance(form, str))
 
 
-def _masker(placeholders: Mapping[Any, str]) -> _Change:
+def _masker(placeholders: Mapping[Any, str], words: WholeWords) -> _Change:
     """A function that masks a text or a number."""
-    mask_text = cache(partial(_words(placeholders).replace, replacements=placeholders))
+    mask_text = cache(partial(words.replace, replacements=placeholders))
     return lambda said: mask_text(said) if isinstance(said, str) else placeholders.get(said, said)
 
 
@@ -117,15 +129,17 @@ def _changed(value: T, change: _Change, in_results: _Change, *, is_a_log: bool =
                 is_structure = is_a_log and key in ("role", "type")
                 parts[key if is_a_log or keeps_keys else change(key)] = each if is_structure else changed(each, change)
             return parts
-        if type(item) in (list, tuple):
+        if type(item) in (list, tuple, set):
             return type(item)(changed(each, change) for each in item)
         if isinstance(item, Shape):  # it names the columns that a task returned
             return Shape(*changed(tuple(item), change))
+        if hasattr(item, "model_copy") and not isinstance(item, type):
+            return item.model_copy(update=changed(dict(item), change, keeps_keys=True))
         if not is_dataclass(item) or isinstance(item, type):
             return item
         if id(item) not in records:
             parts = {}
-            for name in {field.name for field in fields(item)} - _NOT_SAID:
+            for name in {field.name for field in fields(item) if field.init} - _NOT_SAID:
                 part = getattr(item, name)
                 is_a_result = name == "result" or getattr(item, "role", "") == "tool"
                 if not isinstance(part, int | float):  # such as a count of tokens

@@ -55,14 +55,14 @@ _NAMES_A_TOPIC = re.compile(
     r"(?<![a-z])(?:forgot(?:ten)?(?: your)?|can_\w+|invalid|minimum|weak)[ _]password$", re.IGNORECASE
 )
 _LOGGED_WORDS = (
-    rf"{_PASSWORD}|pwd|(?<![a-z])pin(?:_?code)?|secret"
+    rf"{_PASSWORD}|pwd|(?:(?<![a-z])pin|(?-i:Pin))(?:_?code)?|secret"
     r"|(?:api|access|account|private|secret|encryption|signing)[ _-]?key|api key provided|token|cookie|authorization"
 )
 _THEN_ITS_VALUE = r"""(?:,|\s|\\+n)+\\*["']?value"""  # as in Kubernetes: `name: DB_PASSWORD`, then `value: ...`
 _NOT_OF_A_PAGE = r"(?<!page)(?<!page_)(?<!next)(?<!next_)"  # such a token is only a place in a list
 _LOGGED_NAME = re.compile(rf"{_NOT_OF_A_PAGE}(?:{_LOGGED_WORDS})$", re.IGNORECASE)
 _LOGGED_HINT = re.compile(
-    rf"""{_PASSWORD}|identified by| login |"pass\\*"|access.key|(?:{_LOGGED_WORDS})"""
+    rf"""{_PASSWORD}|identified by| login |(?:"pass|pin)\\*"|access.key|(?:{_LOGGED_WORDS})"""
     rf"""\\*["'*`]*(?:\s*[:=|│;]|</t[dh]>| is\b|,(?! \w)|[\t\r\n]|\\[trn]|  |{_THEN_ITS_VALUE})"""
 )
 _LOGGED_IN_TEXT = re.compile(
@@ -80,16 +80,22 @@ _AFTER_ITS_NAME = re.compile(
     r"(?:\W{1,6}(?i:to|is|str|value)\b){0,2}(?:[^\w.?!(]|\\n){1,24}?(?<![\w$/{-])"
     r"""(\w[^\s"'`\\,;:()<>|]{6,100}[^\s"'`\\,;:()<>|.])(?=[\s"'`\\,;)<|]|\.?\Z|\.\s)"""
 )
-_MARKED_PASSWORD = re.compile(  # in XML, in a command, in a Wi-Fi code, or in a line of .pgpass
+_MARKED_PASSWORD = re.compile(  # in XML, a command, a Wi-Fi code, a connection string or a line of .pgpass
     r"""((?:<[Pp]assword>(?=[^<]{1,200}</)| --password (?![a-z]+\b)|sshpass -p ?"""
     r"""|WIFI:[^\n]{0,80}?;P:(?=[^;\s]+;)"""
+    r"""|jdbc:oracle:\w+:\w+/(?=[^@\s]+@)|[Pp][Ww][Dd]=\{(?=[^}\s]+\};)"""
     r"""|:5432:[\w*-]{1,63}:[\w*-]{1,63}:|\w:(?=[^\s|]{1,80} ?\| ?(?:sudo )?chpasswd)"""
     r"""|(?<![/=-])(?<!name )(?:(?:mysql|mariadb)\w{0,9}(?= -)[^\n|;&]{0,200}? -p(?!\d+:\d)"""
     r"""|redis-cli[^\n|;&]{0,200}? -a ))"""
-    r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|(?<=;P:)[^;]+|[^\s"'\\<`]+)"""
+    r"""(?:\\*["'])?)(?![$<{-])((?<=["'])[^"'\\\n]{1,80}(?=\\*["'])|(?<=;P:)[^;]+"""
+    r"""|(?<=\w/)[^@"\\]+|(?<==\{)[^}"\\]+|[^\s"'\\<`]+)"""
 )
 _REST_OF_LINE = re.compile(  # a passphrase, or a value with signs in it that would end it anywhere else
     r"^[\w ]{0,30}pass(?:word|phrase): ((?:[a-z]{3,} ){2,5}[a-z]{3,}|\w\S*[,;&]\S*\w)$", re.IGNORECASE | re.MULTILINE
+)
+_WITH_SIGNS = re.compile(  # as "Tr0ub4dor&3x", of which the other patterns take at most the start
+    r"""pass(?:word|code)(?::| is:?) +((\w[\w!#$%*+@^-]*)(?:[&(<']|\\(?![nrt]))[^\s"]*\w)(?=[.!,]?(?:\s|\Z))""",
+    re.IGNORECASE,
 )
 _IN_A_SENTENCE = re.compile(r"\b(?:the|your?|and|for|not|with|from|this|that|see|ask|use|click)\b", re.IGNORECASE)
 _JSON_VALUE = re.compile(r'"(?>(?:[^"\\]|\\.)*)"|[\w.+-]+')
@@ -113,14 +119,18 @@ _STATE = re.compile(
 )
 
 # What stands in a field for a secret, and is none. A name in source code is none either, unless it is in quotes.
-_STAND_IN = re.compile(r"[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|(?:not?|never) [a-z]+(?: yet)?", re.IGNORECASE)
+_STAND_IN = re.compile(
+    r"(?!(?-i:(?=\S*[a-z][A-Z])\S*\d\S*)\Z)"  # unless it looks generated
+    r"(?:[x*.•]+|\$?\{.*\}|\[.*\]|<.*>|your.*|(?:not?|never) [a-z]+(?: yet)?)",
+    re.IGNORECASE,
+)
 _NAME_IN_CODE = re.compile(r"[a-z_]{2,20}(?:\.[A-Za-z_]\w{1,20})+")
 
 
 def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> str:
     """`mask` for a log, and for whatever has the form of a key or the name of a secret as well. `name` is the text's.
 
-    `restore` puts back the passwords, and the keys and tokens that this command has found so.
+    `Passwords` puts back the passwords, and `restore` the keys and tokens that this command has found so.
     The plain passwords are added to `passwords`, since the rest of their conversation may repeat them.
     """
 
@@ -140,7 +150,7 @@ def mask_log(text: str, name: str = "", passwords: set[str] | None = None) -> st
     text = _KEY_IN_TEXT.sub(hide, WEB_TOKEN.sub(hide, text))
     if "curl " in text:
         text = _CURL_LOGIN.sub(hide_password, text)
-    if any(word in text for word in ("assw", " -p", " -a ", ":5432:", ";P:")):
+    if any(word in text for word in ("assw", " -p", " -a ", ":5432:", ";P:", "jdbc:", "={")):
         text = _MARKED_PASSWORD.sub(hide_password, text)
     masked = mask(text)
     if masked != text:
@@ -171,7 +181,7 @@ def notice_tool_secrets(result: str) -> list[str]:
     _without_named(result, "", found)
     named = list(_sure_secrets(found, result))
     for value in [*keys, *named]:
-        remember_secret(value, FROM_A_TOOL)
+        remember_secret(value, FROM_A_TOOL, is_key=_is_a_token(value))
     return list(filter(_is_a_password, named))
 
 
@@ -185,8 +195,8 @@ def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
 
 
 def _is_a_password(secret: str) -> bool:
-    """Whether it is a password, not a token or a secret of the environment, and long enough to tell from other text."""
-    if is_masked_everywhere(secret, unless_from=FROM_A_TOOL) or _is_a_token(secret):
+    """Whether it is a password, not a token, and long enough to tell from other text."""
+    if _is_a_token(secret):
         return False
     return len(secret) >= MIN_CELL_CHARS and not DESCRIPTION.match(secret)
 
@@ -268,6 +278,9 @@ def _without_named(value: Any, name: str, found: dict[str, str]) -> Any:
         value = value if cleaned == inner else _in_its_layout(value, cleaned)
         return _without_values(value, listed_secrets(value, _LOGGED_NAME), found)
     whole = {line: "password" for line in _REST_OF_LINE.findall(value) if not _IN_A_SENTENCE.search(line)}
+    for password, start in _WITH_SIGNS.findall(value):
+        if GENERATED.fullmatch(password):
+            whole |= dict.fromkeys(filter(GENERATED.fullmatch, (password, start)), "password")
     value = _LOGGED_IN_TEXT.sub(hide, _without_values(value, whole, found))
     nearby = {}
     for match in _AFTER_ITS_NAME.finditer(value):
@@ -296,7 +309,8 @@ def _in_its_layout(text: str, changed: Any) -> str:
 def _field_names(fields: dict[str, Any], name: str) -> dict[str, str]:
     """The names to go by for those of an object's keys that only its other fields, or its own `name`, explain."""
     names = {"value": str(fields.get("name", name)), "Value": str(fields.get("Name", ""))}
-    if isinstance(fields.get("pass"), str) and fields.keys() & {"user", "username", "login"}:  # or it is a verdict
+    said = fields.get("pass")  # which may be a verdict
+    if isinstance(said, str) and (fields.keys() & {"user", "username", "login"} or GENERATED.fullmatch(said)):
         names["pass"] = "password"
     return names
 
@@ -340,7 +354,7 @@ def _is_named_secret(name: str, value: str) -> bool:
     if not value.strip() or SCHEME.sub("", value).startswith(MASKED) or _NAMES_A_TOPIC.search(name):
         return False
     if name.lower().endswith(("pin", "pin_code", "pincode")):
-        return bool(re.fullmatch(r"\d{4}", value))  # a longer one may be a postcode
+        return bool(re.fullmatch(r"\d{4,12}", value))
     if _NAMES_A_PASSWORD.search(name):
         is_a_place = value.startswith(("http://", "https://") if "pass" in name.lower() else ("/", "~/"))
         is_about_one = _ABOUT_A_PASSWORD.search(value) or DESCRIPTION.fullmatch(value)

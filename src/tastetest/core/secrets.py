@@ -11,7 +11,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import fields, is_dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, NoReturn
@@ -27,10 +27,11 @@ FROM_A_LOG = "logged"
 MASKED_IN_LOG = f"{MASKED}{FROM_A_LOG}"
 FROM_A_TOOL = "tool_result"
 """The name of a secret that a tool returned. It may be new in each run."""
+_OF_ONE_TRIAL = (FROM_A_TOOL, FROM_A_LOG)  # the names of passwords that `mask` may not know
 _CIPHERTEXT = r"[a-z2-7]{32,}"
 _PLACEHOLDER = re.compile(rf"<masked:(?:\w+:(?:[0-9a-f]{{8}}(?::\d+-\d+)?|{_CIPHERTEXT})|logged)>")
-_ENCRYPTED = re.compile(rf"<masked:(?P<name>\w+):(?P<ciphertext>{_CIPHERTEXT})>")
-_WITH_ITS_QUOTES = re.compile(rf'(?P<quote>\\{{0,7}}"|){_ENCRYPTED.pattern}(?P=quote)')
+ENCRYPTED = re.compile(rf"<masked:(?P<name>\w+):(?P<ciphertext>{_CIPHERTEXT})>")
+_WITH_ITS_QUOTES = re.compile(rf'(?P<quote>\\{{0,7}}"|){ENCRYPTED.pattern}(?P=quote)')
 _PADDED_TO_BYTES = 10  # which hides a password's length, and fills whole groups of base 32
 _PART = re.compile(r":(\d+)-(\d+)(?=>)")  # in a placeholder, which characters of its secret it stands for
 LOST_PASSWORD = "it held a password, which was masked when its log was read and cannot be put back"
@@ -138,16 +139,15 @@ def encrypted_placeholder(name: str, password: str | int) -> str:
     return f"{MASKED}{name}:{base64.b32encode(encrypt(content)).decode().lower()}>"
 
 
-def decrypted(text: str, opened: dict[str, set[str]], *, for_judge: bool = False) -> str | int:
+def decrypted(text: str, opened: dict[str, set[str]], withheld: Collection[str] = ()) -> str | int:
     """A text with the passwords that the local key opens, which are added to `opened` under their names.
 
-    One that was a number in JSON loses its quotes again. A judge is never shown a log's.
+    One that was a number in JSON loses its quotes again. Those whose name is `withheld` stay masked.
     """
 
     def password_in(found: re.Match[str]) -> str | int:
         name, ciphertext = found["name"], found["ciphertext"]
-        is_withheld = for_judge and name == FROM_A_LOG
-        content = None if is_withheld or len(ciphertext) % 8 else decrypt(base64.b32decode(ciphertext.upper()))
+        content = None if name in withheld or len(ciphertext) % 8 else decrypt(base64.b32decode(ciphertext.upper()))
         if content is None:
             return f"{MASKED}{name}:{ciphertext}>"
         password: str | int = json.loads(content)
@@ -162,13 +162,19 @@ def decrypted(text: str, opened: dict[str, set[str]], *, for_judge: bool = False
 
     if MASKED not in text:
         return text
-    whole = _ENCRYPTED.fullmatch(text)
+    whole = ENCRYPTED.fullmatch(text)
     return password_in(whole) if whole else _WITH_ITS_QUOTES.sub(put_back, text)
+
+
+def is_locked(text: str) -> bool:
+    """Whether a text's first password is under another key than the local one."""
+    found = ENCRYPTED.search(text)
+    return found is not None and decrypted(found[0], {}) == found[0]
 
 
 def without_ciphertext(text: str) -> str:
     """A masked text in a form that is the same under every key."""
-    return _ENCRYPTED.sub(rf"{MASKED}\g<name>>", text) if MASKED in text else text
+    return ENCRYPTED.sub(rf"{MASKED}\g<name>>", text) if MASKED in text else text
 
 
 class _Index:
@@ -260,6 +266,11 @@ def mask(text: str) -> str:
     return _replaced(text, found) if found else text
 
 
+def masked_anew(stored: str) -> str:
+    """A stored text as it would be masked now. The passwords that it held are masked from now on."""
+    return mask(str(decrypted(stored, {}, _OF_ONE_TRIAL)))
+
+
 def masking_version() -> int:
     """A number that changes when a secret is learned. Until then, text that was masked needs no more masking."""
     read_new_variables()
@@ -295,7 +306,8 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
     """A stored value with its secrets put back, at any depth. Raises Masked if one of them is not known.
 
     A judge is never shown a log's secrets, so for one those stay masked. So do a tool's unknown ones, for a judge
-    or in a tool call, since nobody can set a token again that the tool made up.
+    or in a tool call, since nobody can set a token again that the tool made up. The passwords of a tool or a log
+    are left to `Passwords.put_back`, which can mask them again.
     """
 
     def put_back(found: re.Match[str]) -> str:
@@ -304,7 +316,7 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
             return found[0]
         whole = _PART.sub("", found[0])
         try:
-            if _ENCRYPTED.fullmatch(whole):
+            if ENCRYPTED.fullmatch(whole):
                 raise Masked(KEY_VARIABLE)
             secret = _logged_value(whole) if is_logged else _value_of(whole)
         except Masked:
@@ -317,7 +329,7 @@ def restore(value: Any, *, for_judge: bool = False, in_tool_call: bool = False) 
     if isinstance(value, str):
         if MASKED not in value:
             return value
-        value = decrypted(value, {}, for_judge=for_judge)
+        value = decrypted(value, {}, _OF_ONE_TRIAL)
         return _PLACEHOLDER.sub(put_back, value) if isinstance(value, str) else value
     if isinstance(value, int | float | None) or MASKED not in repr(value):
         return value
@@ -341,12 +353,12 @@ def is_stored_as(text: str, stored: str) -> bool:
     parts = re.split(rf"{MASKED}{FROM_A_TOOL}(?::\w+)?>", stored)
     found = re.fullmatch(r"(\S{8,200}?)".join(map(re.escape, parts)), text) if len(parts) <= _MOST_PARTS else None
     values = [Secret(value, FROM_A_TOOL).placeholder for value in found.groups()] if found else []
-    return bool(values) and all(without_ciphertext(value) in stored for value in values)
+    return bool(values) and all(value in stored or without_ciphertext(value) in stored for value in values)
 
 
 def holds_a_masked_result(value: Any) -> bool:
     """Whether a restored value still lacks a secret from a tool's result, at any depth."""
-    return f"{MASKED}{FROM_A_TOOL}" in repr(value)
+    return any(found.startswith(f"{MASKED}{FROM_A_TOOL}:") for found in _PLACEHOLDER.findall(repr(value)))
 
 
 def without_masked_results(value: Any) -> Any:
@@ -390,10 +402,10 @@ def remember_secret(value: str, name: str = "secret", *, is_certain: bool = True
         _registry.add(Secret(value, re.sub(r"\W", "_", name), is_certain, is_key))
 
 
-def is_masked_everywhere(value: str, unless_from: str = "") -> bool:
-    """Whether `mask` already knows this secret, wherever it stands, by another name than `unless_from`."""
+def is_masked_everywhere(value: str) -> bool:
+    """Whether `mask` already knows this secret, wherever it stands."""
     known = _registry.by_value.get(value)
-    return bool(known and known.is_certain and known.name != unless_from)
+    return bool(known and known.is_certain)
 
 
 def read_environment() -> None:
@@ -607,7 +619,7 @@ def _in_json(text: str) -> tuple[str, str]:
 
 @lru_cache(maxsize=4096)
 def _hash_secret(value: str) -> bytes:
-    return hashlib.sha256(value.encode(errors="replace")).digest()
+    return hashlib.pbkdf2_hmac("sha256", value.encode(errors="replace"), b"tastetest", 1)
 
 
 def _crypt(content: bytes, nonce: bytes, values: Sequence[str]) -> bytes:

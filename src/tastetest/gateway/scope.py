@@ -17,9 +17,10 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple, NoReturn
+from urllib.parse import unquote_plus
 
 from ..core.call import Call, Message, split_reasoning
-from ..core.encryption import local_key
+from ..core.encryption import has_local_key, local_key
 from ..core.errors import Halted, RowError, UsageError
 from ..core.hashing import digest
 from ..core.passwords import Passwords
@@ -301,8 +302,7 @@ class CallRecorder:
 
         If the request `is_secret`, its keys depend on the local key too, so that they confirm no guess.
         """
-        salt = [local_key()] if is_secret else []
-        prefix = f"{self.trial}-{digest(self.metric, *request.identity, *salt)[:20]}"
+        prefix = self._key_prefix(request.identity, is_secret)
         sample = 1
         while f"{prefix}-{sample}" in self._keys:  # the same request made twice is two samples
             sample += 1
@@ -314,14 +314,23 @@ class CallRecorder:
         if self.format_1_key:
             old_keys.append(f"{digest(self.format_1_key, *request.identity)}-{sample}")
         if store.resumes_format_2 or store.has_baseline:
-            old_keys.append(f"{self.trial}-{digest(self.metric, *request.format_2_identity())[:20]}-{sample}")
-        portable_key = f"{self.trial}-{digest(self.metric, *request.portable_identity(), *salt)[:20]}-{sample}"
+            old_keys.append(f"{self._key_prefix(request.format_2_identity(), False)}-{sample}")
+        portable_key = f"{self._key_prefix(request.portable_identity(), is_secret)}-{sample}"
         store.expect(key, portable_key, old_keys)
+        if (store.has_replies or self.gateway.batches.were_left_open) and not store.has(key) and has_local_key():
+            # Whether a word is known as a password may depend on which trial came first.
+            for identity in (request.identity, request.portable_identity()):
+                old_keys.append(f"{self._key_prefix(identity, not is_secret)}-{sample}")
+            store.expect(key, portable_key, old_keys)
         if old_keys and self.replay is not Replay.OFF and not store.has(key):
             for old_key in old_keys:
                 if store.has(old_key) or self.gateway.batches.holds(old_key):
                     return key, old_key
         return key, key
+
+    def _key_prefix(self, identity: tuple[object, object], is_secret: bool) -> str:
+        salt = [local_key()] if is_secret else []
+        return f"{self.trial}-{digest(self.metric, *identity, *salt)[:20]}"
 
     def _may_be_extra_call(self, key: str) -> bool:
         """Whether the task finished last time without making this call.
@@ -404,6 +413,8 @@ class Scope(CallRecorder):
     # Set by the runner.
     may_call: bool = True
     """False while the code runs where waiting for a call would block the whole run."""
+    is_a_judge: bool = False
+    """If so it was shown only masks, so a word in its request is a log's password only by chance."""
     stalls: LoopLagMonitor | None = None
     on_request: Callable[[str | None, Request], None] | None = None
     """Called with the metric's name and each request, before it is sent or replayed."""
@@ -493,8 +504,10 @@ class Scope(CallRecorder):
         """Whether a metric's request holds a secret that was put back from a log."""
         if self.metric is None:
             return False
-        passwords = self.gateway.passwords.get(self.trial)
-        return holds_logged_secret(request) or bool(passwords and passwords.are_in(request, FROM_A_LOG))
+        passwords = None if self.is_a_judge else self.gateway.passwords.get(self.trial)
+        if passwords and passwords.are_in((request, unquote_plus(str(request))), FROM_A_LOG):
+            return True
+        return holds_logged_secret(request)
 
     async def _call(self, make_request: Callable[[], Request], span: Span) -> Answer:
         """Build the request and get its answer. Runs on the gateway's loop."""

@@ -79,6 +79,7 @@ class Worker:
         self._call_settings = plan.task.call_settings(variant) if plan.task else {}
         self._varied = [name for name in CALL_SETTINGS if name in variant.settings]
         self._metrics_take_calls = any(bound.from_calls for bound in plan.metrics)
+        self._judges = {bound.metric.name for bound in plan.metrics if bound.metric.needs_judge}
         self._classifier = _first_classifier(plan)
 
         self._outcomes = Outcomes(session.gateway.store)
@@ -271,14 +272,14 @@ class Worker:
     ) -> dict[str, Score]:
         """Run one metric on one output, and return its scores by column. Its calls are added to `metric_calls`."""
         metric = bound.metric
-        if self._plan.stored:
-            passwords = self._session.gateway.passwords[job.key]
+        passwords = self._session.gateway.passwords[job.key]
+        if self._plan.stored:  # it was masked when it was saved
             output, task_calls = passwords.put_back((output, task_calls), for_judge=metric.needs_judge)
-            passwords.put_back(self._case_text(job), for_judge=metric.needs_judge)  # so that no reason repeats them
         try:
             arguments = bound.arguments(job.case, self._variant, output, task_calls)
             if self._plan.stored:
-                arguments = restore(arguments, for_judge=metric.needs_judge)  # it was masked when it was saved
+                arguments = passwords.put_back(arguments, for_judge=metric.needs_judge)  # those of the case
+                arguments = restore(arguments, for_judge=metric.needs_judge)
                 if metric.needs_judge and _said_a_masked_secret(bound, output, task_calls or ()):
                     raise Masked(FROM_A_TOOL)  # what is to be judged is not what was said
             function = partial(metric.function, **arguments)
@@ -303,6 +304,8 @@ class Worker:
             self._in_threads.add(metric.name)
             return await self.score(bound, job, output, task_calls, metric_calls)
         metric_calls += scope.calls
+        if result.error and self._plan.stored and not scope.calls and _is_undone_by_a_mask(result.error, arguments):
+            return _unscored_for(Masked(FROM_A_TOOL), metric)
         if result.error:
             problem = self._explain(result.error, f"The metric {metric.name}", job)
         else:
@@ -402,6 +405,7 @@ class Worker:
         self._legacy.apply_to_trial(scope, job.case, self._variant, job.repeat)
         if metric:
             scope.model = self._plan.judge_model or self._plan.baseline_judge
+            scope.is_a_judge = metric in self._judges
         else:
             scope.model, scope.rivals = self._variant.model or self._plan.baseline_model, self._rivals
             scope.settings, scope.varied = self._call_settings, self._varied
@@ -483,6 +487,11 @@ async def _reads_a_masked_result(scores: Mapping[str, Score], arguments: Mapping
         return False
     again = await rerun(HelperNotes(), without_masked_results(arguments))
     return any(again.get(column, Score(None)).value != score.value for column, score in scores.items())
+
+
+def _is_undone_by_a_mask(error: BaseException, arguments: Mapping[str, Any]) -> bool:
+    """Whether a metric may have failed only because a tool's result lacks a secret, as JSON that no longer parses."""
+    return isinstance(error, ValueError | LookupError | TypeError) and holds_a_masked_result(arguments)
 
 
 def _said_a_masked_secret(bound: BoundMetric, output: Output, calls: Sequence[Call]) -> bool:

@@ -8,10 +8,11 @@ import re
 from collections import defaultdict
 
 from .clues import mentions_in
+from .guesses import are_other_units
 from .numbers import NUMBER, exact_value, plain_math
 from .text import ends_of
 
-_ASKS = re.compile(r"\b(?:how|what|which|find|calculate|determine|compute)\b(?>(?:[^.?!\n]|\.\d)*)", re.IGNORECASE)
+_ASKS = re.compile(r"\b(?:how|what|which|find|calculate|determine|compute)\b(?>(?:[^.?!\n]|\.\d)*)\??", re.IGNORECASE)
 _COUNTED = re.compile(
     r"how many (?!(?:of|did|do|does|will|would|can|are|were|is)\b)(\S+(?: (?!do|did)\S+)?)", re.IGNORECASE
 )
@@ -31,19 +32,20 @@ _NAMES_NOTHING = re.compile(
 def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]:
     """What a reply says of the thing that its case asks about, if it gives its `answer` only for something else.
 
-    That is NaN if it says nothing of it, and nothing if the `answer` may be meant for it.
+    That is NaN if it counts another thing of the case, or another unit. It is nothing if the `answer` may be meant.
     """
-    questions = _ASKS.findall(ends_of(case))
-    if not questions:
+    case = ends_of(case)
+    question = _question_in(case)
+    if not question:
         return []
-    counted = _COUNTED.match(questions[-1])
-    asked = _stems(questions[-1])
+    counted = _COUNTED.match(question)
+    asked = _stems(question)
     wanted = _stems(counted[1] if counted else "") or asked
     text = plain_math(ends_of(reply))
     operands = {mention.start for mention in mentions_in(text) if mention.is_operand}
     said_of: defaultdict[float | None, set[str]] = defaultdict(set)
     label: set[str] = set()  # the words of the answer's last clause
-    unit: set[str] = set()
+    unit = ""
     start = lead = 0  # of a clause, and of any clauses with no number that lead up to it
     for end in [*(found.end() for found in _CLAUSE_END.finditer(text)), len(text)]:
         for number in NUMBER.finditer(text, start, end):
@@ -51,18 +53,26 @@ def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]
                 value = exact_value(number)
                 said_of[value] |= _stems(text[lead:end])
                 if value == answer:
-                    label, unit = _stems(text[start:end]), _stems(_UNIT.findall(text, number.end(), end)[0])
+                    label, unit = _stems(text[start:end]), _UNIT.findall(text, number.end(), end)[0]
         if NUMBER.search(text, start, end):
             lead = end
         start = end
-    has_its_unit = any(stem.startswith(tuple(unit)) for stem in asked)  # perhaps shortened, as "min"
-    if not (wanted and label) or said_of[answer] & wanted or has_its_unit:
+    if not (wanted and label) or said_of[answer] & wanted or _stems(unit) & asked:
         return []
     others = [value for value, stems in said_of.items() if value is not None and stems & wanted]
-    return others or ([math.nan] if unit and counted else [])
+    if counted and unit and (_stems(unit) & _stems(case) or are_other_units(unit, counted[1].split()[0].strip("?"))):
+        return others or [math.nan]
+    return others
+
+
+def _question_in(case: str) -> str:
+    """The last question of a case, or else its first instruction. Other columns, such as a solution, may follow."""
+    asks: list[str] = _ASKS.findall(case)
+    questions = [each for each in asks if each.endswith("?")]
+    return next(iter(questions[-1:] + asks), "")
 
 
 def _stems(text: str) -> set[str]:
     """The starts of the words that name something."""
-    naming = [word for word in _WORD.findall(text.lower().replace("tre", "ter")) if not _NAMES_NOTHING.fullmatch(word)]
+    naming = [word for word in _WORD.findall(text.lower()) if not _NAMES_NOTHING.fullmatch(word)]
     return {_ENDING.sub("", _PRESENT.get(word, word))[:_STEM_CHARS] for word in naming}

@@ -64,10 +64,10 @@ _UNITS: list[dict[str, float]] = [
         "kilometer": 1e6,
         "kilometre": 1e6,
     },
-    {"inch": 1, "foot": 12, "feet": 12, "ft": 12, "yard": 36},
+    {"inch": 1, "foot": 12, "feet": 12, "ft": 12, "yard": 36, "mile": 63_360},
     {"mg": 1, "g": 1e3, "gram": 1e3, "kg": 1e6, "kilogram": 1e6, "tonne": 1e9},
     {"ounce": 1, "oz": 1, "pound": 16, "lb": 16},
-    {"ml": 1, "l": 1e3, "liter": 1e3, "litre": 1e3},
+    {"ml": 1, "l": 1e3, "liter": 1e3, "litre": 1e3, "gallon": 3785.41},
     {"cent": 1, "dollar": 100, "euro": 100},
     {"": 1, "dozen": 12},
     {"": 1} | {word: 10**power for word, power in SCALES.items()},
@@ -96,6 +96,13 @@ def guesses(text: str) -> Iterator[float]:
         yield from _SAID_IN_OTHER_WORDS
     converted = dict.fromkeys(_in_other_units(plain_math(text).lower()))
     yield from list(converted)[-_MAX_GUESSES:]
+
+
+def are_other_units(first: str, second: str) -> bool:
+    """Whether two words are both units and not the same, as "days" and "weeks" are, but not "lbs" and "pounds"."""
+    first, second = (re.sub(r"(?<=ch)es$|s$", "", word.lower()) for word in (first, second))
+    sizes = [[kind.get(word) for kind in _UNITS] for word in (first, second) if word]
+    return len(sizes) == 2 and all(map(any, sizes)) and sizes[0] != sizes[1]
 
 
 def _in_other_units(text: str) -> Iterator[float]:

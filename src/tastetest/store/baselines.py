@@ -20,7 +20,7 @@ from ..core.call import Call, parse_json
 from ..core.errors import UsageError, file_problem
 from ..core.hashing import digest
 from ..core.run import Record, Run
-from ..core.secrets import allow_made_up_secrets, without_ciphertext
+from ..core.secrets import ENCRYPTED, allow_made_up_secrets
 from ..core.table import Table
 from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, trial_key
 from ..tables import write_atomically, write_csv
@@ -184,13 +184,13 @@ def write_baseline(path: Path, run: Run, table: Table, calls: StoredCalls, repli
     return [file for file in files if file.exists()]
 
 
-def has_passwords(path: Path) -> bool:
-    """Whether the baseline at `path` holds any, so that it replays whole only under the key that it was made with."""
+def first_password(path: Path) -> str:
+    """The placeholder of a password in the baseline at `path`, or nothing if it has none."""
     for file in filter(Path.is_file, (path, path.with_suffix(".calls.jsonl"))):
         with file.open(encoding="utf-8", errors="replace") as lines:
-            if any(without_ciphertext(line) != line for line in lines):
-                return True
-    return False
+            for found in filter(None, map(ENCRYPTED.search, lines)):
+                return found[0]
+    return ""
 
 
 def _replies_path(path: Path) -> Path:

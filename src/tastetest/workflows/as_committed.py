@@ -98,7 +98,7 @@ def keep_committed_passes(pair: TrialPair, metrics: Mapping[str, Metric], graded
         lacks_a_secret = LOST_RESULT in score.error
         if not metric or ((metric.needs_judge or earlier.value is None) and not lacks_a_secret):
             continue
-        passed = earlier.value is None or metric.is_best(earlier, column)  # a new metric might have passed it
+        passed = lacks_a_secret or metric.is_best(earlier, column)  # a new or changed metric might have passed it
         if score.value is None:
             if column in graded_alike or (has_changed and not passed):
                 scores[column] = earlier

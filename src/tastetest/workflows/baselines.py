@@ -11,10 +11,10 @@ from ..analysis.gate import HalfRename, LostGroups
 from ..analysis.pairing import question_column
 from ..core.call import ToolCall
 from ..core.encryption import KEY_FILE, KEY_VARIABLE
-from ..core.errors import UsageError, listed
+from ..core.errors import UsageError, listed, log
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Prompt, Record, Role, Run, Variant
-from ..core.secrets import mask
+from ..core.secrets import is_locked, mask, without_ciphertext
 from ..core.table import as_text
 from ..core.trial import Trial
 from ..gateway.gateway import NO_KEY
@@ -22,7 +22,15 @@ from ..running.output import tool_calls
 from ..running.plan import Plan, plan_run, task_parameters
 from ..running.spec import EvalSpec, Options
 from ..scoring.metric import REQUIRED
-from ..store.baselines import CheckReplies, Line, baseline_path, has_passwords, read_replies, replies_of, write_baseline
+from ..store.baselines import (
+    CheckReplies,
+    Line,
+    baseline_path,
+    first_password,
+    read_replies,
+    replies_of,
+    write_baseline,
+)
 from ..store.calls import StoredCalls
 from ..store.columns import DECIMAL_PLACES
 from ..store.journal import Entry, read_entries
@@ -93,7 +101,7 @@ class Checked:
     pairs: list[tuple[int, int]] = field(default_factory=list)
     """The row in `base` and the row in `candidate` of each trial that is compared."""
     changed_answers: int = 0
-    """In how many of those the answers differ."""
+    """In how many of those the answers differ, apart from their passwords, which may be under another key."""
     is_exact: bool = False
     """Whether every one of those has the same answer, and drew no new reply for it."""
     tool_errors: dict[str, list[str]] = field(default_factory=dict)
@@ -119,7 +127,9 @@ def accept(path: Path, folder: Path) -> Accepted:
     baseline = baseline_path(folder, record.eval)
     files = write_baseline(baseline, run, table, calls, replies)
     count = sum(line["kind"] == "call" for line in replies)
-    return Accepted(record.eval, run.name, len(run.trials), count, list(map(str, files)), has_passwords(baseline))
+    return Accepted(
+        record.eval, run.name, len(run.trials), count, list(map(str, files)), bool(first_password(baseline))
+    )
 
 
 def _refuse_partial(run: Run) -> None:
@@ -184,6 +194,9 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     regrading = replace(options, dataset=path, out=folder / "logs" / "baselines", columns={}, encoding=None)
     base_plan, changes = plan_regrading(spec, regrading, plan.cases, baseline=record)
 
+    lacks_the_key = is_locked(first_password(path))
+    if lacks_the_key:
+        log.warning(SHARE_THE_KEY)
     outcome = run(plan)
     (candidate,) = outcome.runs
     entries = read_entries(folder / "logs", candidate.record.journal)
@@ -201,7 +214,7 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
         cases=len(plan.cases),
         from_earlier_checks=sum(_is_replayed_from(earlier, entry) for entry in entries),
     )
-    if result.failures and has_passwords(path):
+    if result.failures and lacks_the_key:
         result.failures.append(SHARE_THE_KEY)
     if outcome.halted:
         result.failures.append(f"The run stopped: {outcome.halted}.")
@@ -255,9 +268,10 @@ def _pair_answers(result: Checked, base: Run, repeats: int) -> None:
     for row, (case, old) in enumerate(zip(result.changes.rows, base.trials, strict=True)):
         result.pairs.append((row, case * repeats + old.repeat - 1))
     trials = [(base.trials[old], candidate.trials[new]) for old, new in result.pairs]
-    result.changed_answers = sum(not _is_same_answer(old, new) for old, new in trials)
+    changed = [(old, new) for old, new in trials if not _is_same_answer(old, new)]
+    result.changed_answers = sum(not _is_same_answer(old, new, without_ciphertext) for old, new in changed)
     drew_nothing = all(new.replayed or not new.usage.steps for _, new in trials)
-    result.is_exact = drew_nothing and not result.changed_answers
+    result.is_exact = drew_nothing and not changed
     has_only_accepted_replies = not (result.sent or result.from_earlier_checks)
     for old, new in trials:
         _undo_storage(old, new, has_same_replies=new.replayed or has_only_accepted_replies)
@@ -367,9 +381,9 @@ def _metric_changes(before: Mapping[str, MetricRecord], now: Mapping[str, Metric
     return changes
 
 
-def _is_same_answer(old: Trial, new: Trial) -> bool:
-    """Whether two trials gave one answer. A stored one has its secrets masked."""
-    return mask(old.output.text) == mask(new.output.text) and old.output.crashed == new.output.crashed
+def _is_same_answer(old: Trial, new: Trial, form: Callable[[str], str] = str) -> bool:
+    """Whether two trials gave one answer, in this `form`. A stored one has its secrets masked."""
+    return form(mask(old.output.text)) == form(mask(new.output.text)) and old.output.crashed == new.output.crashed
 
 
 def _unsent(run: Run, cases: list[int], plan: Plan) -> list[str]:

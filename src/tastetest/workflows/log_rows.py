@@ -214,7 +214,10 @@ def problem_with(entry: Logged) -> str:
 
 def case_id(entry: Logged) -> str:
     """The log's id, or else a hash of what was asked, by which `compare` pairs the same case in two logs."""
-    return entry.id.strip() or "c" + digest(without_ciphertext(ascii(_earlier_turns(entry))))[:12]
+    if entry.id.strip():
+        return entry.id.strip()
+    turns = [turn | {"content": without_ciphertext(turn["content"])} for turn in _earlier_turns(entry)]
+    return "c" + digest(turns)[:12]
 
 
 def _question(entry: Logged) -> str:

@@ -12,7 +12,7 @@ from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed, log, shorten
 from ..core.notation import date_cell, round_as_shown
 from ..core.run import Prompt, Record, Role, Run, Variant
-from ..core.secrets import MASKED, is_stored_as, mask, notice_secrets, without_ciphertext
+from ..core.secrets import MASKED, is_locked, is_stored_as, mask, masked_anew, notice_secrets, without_ciphertext
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import CRASHED, Output, Trial, Usage
 from ..protocols.conversation import NO_REPLY
@@ -167,9 +167,12 @@ def _match_cases(spec: EvalSpec, old: Run, today: Table) -> DatasetChanges:
     if not known_by:
         raise UsageError(f"{old.cases.source} and {today.source} share no id and no input. Give both an `id` column.")
 
-    before = {name: list(map(without_ciphertext, old.cases.columns[column])) for name, column in shared.items()}
-    # As a run's CSV would hold them.
-    now = {name: [without_ciphertext(mask(cell)) for cell in today.columns[name]] for name in shared}
+    # Both as a run's CSV would hold them today, since the secrets that are known may have changed.
+    before = {name: list(map(masked_anew, old.cases.columns[column])) for name, column in shared.items()}
+    now = {name: list(map(mask, today.columns[name])) for name in shared}
+    for name in shared:
+        if is_locked("".join(before[name])):
+            before[name], now[name] = (list(map(without_ciphertext, cells[name])) for cells in (before, now))
     old_keys = _keys(before, known_by, [trial.repeat for trial in old.trials])
     first_row: dict[object, int] = {}  # a case has a row for each repeat
     for old_row, key in enumerate(old_keys):

@@ -75,7 +75,7 @@ def _as_asked(cases: Table, inputs: Sequence[str]) -> Table:
 
 def _restored(cell: str) -> str:
     try:
-        return str(restore(cell, for_judge=True))
+        return str(restore(cell))
     except Masked:
         return cell
 
