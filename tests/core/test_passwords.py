@@ -1,6 +1,7 @@
 """A password that is a plain word or a PIN is masked wherever its own trial repeats it, and nowhere else."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -20,6 +21,7 @@ from tastetest.core.passwords import Passwords
 from tastetest.core.whole_words import WholeWords
 
 WORD = "sunflower"
+TOKEN = "q7Zr8Lm2Xp4Vb6Nc1Kd3Hf5J"
 RESULT = json.dumps({"user": "alice", "password": WORD})
 SLOW_AGENT = """
 import asyncio, json, pathlib
@@ -55,7 +57,8 @@ def command(cli, monkeypatch):
 @pytest.fixture
 def move(monkeypatch):
     """Goes to a machine with another key."""
-    return lambda: monkeypatch.setenv("TASTETEST_SECRET", "the-key-of-another-machine")
+    first = os.environ["TASTETEST_SECRET"]
+    return lambda back=False: monkeypatch.setenv("TASTETEST_SECRET", first if back else "the-key-of-another-machine")
 
 
 def agent(provider, answer, metrics, result=RESULT, cases=None):
@@ -81,6 +84,10 @@ def agent(provider, answer, metrics, result=RESULT, cases=None):
 
     provider.respond = respond
     return Eval("e", cases or questions(3), task, metrics)
+
+
+def with_token(provider, token, metrics, end="."):
+    return agent(provider, f"It is {token}{end}", metrics, json.dumps({"token": token}), questions(12))
 
 
 def keeps_quiet(prediction: str) -> tuple[bool, str]:
@@ -133,6 +140,7 @@ def test_a_judge_is_never_shown_a_mask_in_place_of_the_password_that_an_answer_g
     move()
     command("score", "run", "--name", "again", on=spec)
     assert [column(run, "quiet") for run in ("run", "here", "again")] == [["fail"] * 3, ["fail"] * 3, [""] * 3]
+    move(back=True)
     command("accept", "run", on=spec)
     changed = agent(provider, "No.", [quiet], "Nobody")
     (checked,) = command("check", "--json", on=changed).json["evals"]
@@ -151,16 +159,15 @@ def test_a_judge_of_tool_calls_is_shown_a_masked_result_but_no_masked_argument(c
     assert list(map(bool, column("again", "quiet"))) == [False, True, True]
 
 
-def test_with_new_passwords_a_check_keeps_the_scores_of_unchanged_metrics_and_passes_a_new_one(command, provider, move):
+def test_with_new_tokens_a_check_keeps_the_scores_of_unchanged_metrics_and_passes_a_new_one(command, provider):
     def brief(prediction: str) -> bool:
-        return len(prediction) < 20
+        return len(prediction) < 40
 
     def polite(prediction: str) -> bool:
         return "fool" not in prediction
 
-    command("--name", "run", on=agent(provider, f"It is {WORD}.", [brief]))
-    move()
-    changed = agent(provider, "It is tulip.", [brief, polite], "password: tulip")
+    command("--name", "run", on=with_token(provider, TOKEN, [brief]))
+    changed = with_token(provider, TOKEN[::-1], [brief, polite])
     command("accept", "run", on=changed)
     (checked,) = command("check", "--json", on=changed).json["evals"]
     assert (checked["gate"]["passed"], checked["comparisons"][0]["base_mean"]) == (True, 1)
@@ -271,9 +278,10 @@ def test_a_password_from_a_tool_that_the_provider_ran_is_replayed_but_reaches_no
     spec = Eval("e", questions(1), task, [keeps_quiet])
     assert command("--name", "run", on=spec).code == command("--name", "cached", "--cache", on=spec).code == 0
     assert (column("cached", "keeps_quiet"), len(provider.calls)) == (column("run", "keeps_quiet"), 1)
-    command("accept", "run", on=spec)
+    assert "TASTETEST_SECRET" in command("accept", "run", on=spec).out
     move()
-    assert ([command("check", on=spec).code for _ in range(2)], len(provider.calls)) == ([0, 0], 2)
+    assert [command(each, on=spec).code for each in ("check", "--cache")] == [2, 0]
+    assert len(provider.calls) == 2
     assert password not in everything_written()
 
 
@@ -377,7 +385,7 @@ def test_only_a_trial_can_put_a_tools_password_back_since_only_it_can_mask_it_ag
     assert (secrets.restore(masked, for_judge=True), Passwords().put_back(masked)) == (masked, f"It is {WORD}.")
 
 
-def test_a_case_whose_password_has_changed_is_another_unless_the_key_is_another_too(command, move):
+def test_a_case_whose_password_has_changed_is_another_and_an_unchanged_one_pairs_under_any_key(command, move):
     def task(question: str) -> str:
         return "No."
 
@@ -400,31 +408,58 @@ def test_an_answer_that_another_model_gave_a_password_for_is_not_journalled(comm
     assert provider.calls and WORD not in everything_written()
 
 
-def test_a_check_elsewhere_sends_only_the_calls_that_held_a_password_and_only_once(command, provider, move):
-    spec = agent(provider, f"It is {WORD}.", [keeps_quiet])
+@pytest.mark.parametrize("answer", [f"It is {WORD}.", "No."])
+def test_a_check_without_the_key_is_refused_before_any_call(answer, command, provider, move):
+    spec = agent(provider, answer, [keeps_quiet])
     command("--name", "run", on=spec)
     command("accept", "run", on=spec)
     move()
     provider.calls.clear()
-    first, second = command("check", on=spec), command("check", "--json", on=spec)
-    assert (first.code, second.code, "TASTETEST_SECRET" in first.err) == (0, 0, True)
-    assert "answers changed" not in first.out
-    assert [len(call.turns) for call in provider.calls] == [3] * 3
+    ran = command("check", on=spec)
+    assert (ran.code, "TASTETEST_SECRET" in ran.err, provider.calls) == (2, True, [])
 
 
-def test_a_check_elsewhere_does_not_trust_the_failures_of_a_metric_that_has_changed(command, provider, move):
+def test_a_password_that_the_dataset_shows_needs_no_key(command, provider, move):
+    address = "db://app:Summer2024@host"
+    spec = agent(provider, f"Use {address}", [keeps_quiet], "Nobody", [{"question": f"Why does {address} fail?"}])
+    command("--name", "run", on=spec)
+    assert "TASTETEST_SECRET" not in command("accept", "run", on=spec).out
+    move()
+    provider.calls.clear()
+    assert (command("check", on=spec).code, provider.calls, "Summer2024" in everything_written()) == (0, [], False)
+
+
+@pytest.mark.parametrize("password", ['a"b\\c9Zq!x', "café-Été99", "7391"])
+def test_a_password_in_a_returned_list_or_dict_is_put_back_exactly(password, command, provider):
+    ask = agent(provider, password, [], json.dumps({"password": password})).task
+
+    def values(said):
+        return {"code": said, "all": [said, json.dumps({"code": said})]}
+
+    async def task(question: str) -> dict:
+        return {"response": "Here.", "wifi": values(await ask(question))}
+
+    def same(wifi: dict) -> bool:
+        return wifi == values(password)
+
+    spec = Eval("e", questions(1), task, [same])
+    command("--name", "run", on=spec)
+    command("score", "run", "--name", "again", on=spec)
+    assert (column("again", "same"), "<masked:" in column("again", "wifi")[0]) == (["1"], True)
+
+
+def test_a_check_does_not_trust_old_failures_that_a_changed_metric_cannot_read(command, provider):
     def exact(prediction: str) -> bool:
         return False
 
-    spec = agent(provider, f"It is {WORD}.", [exact], cases=questions(12))
+    spec = with_token(provider, TOKEN, [exact])
     command("--name", "run", on=spec)
     command("accept", "run", on=spec)
-    move()
 
     def exact(prediction: str) -> bool:
         return prediction.endswith(".")
 
-    assert command("check", on=agent(provider, f"It is {WORD}. Bye", [exact], cases=questions(12))).code == 1
+    assert command("check", on=with_token(provider, TOKEN[::-1], [exact], ". Bye")).code == 1
 
 
 def test_a_metric_that_cannot_parse_a_masked_result_is_told_of_the_mask(command, provider, move):
@@ -443,17 +478,6 @@ def test_a_judge_is_not_sent_a_key_that_a_tool_returned(command, provider):
     quiet = judge("quiet", "Is {tool_calls} quiet?", labels=["pass", "fail"])
     assert command(on=agent(provider, "Done.", [quiet], json.dumps({"api_key": key}), questions(1))).code == 0
     assert [key in json.dumps(call.body) for call in provider.calls] == [False, True, False]
-
-
-def test_a_check_elsewhere_with_no_api_key_says_which_key_it_lacks(command, provider, move, monkeypatch):
-    spec = agent(provider, "No.", [keeps_quiet])
-    command("--name", "run", on=spec)
-    command("accept", "run", on=spec)
-    move()
-    monkeypatch.setenv("OPENAI_API_KEY", "")
-    monkeypatch.delenv("OPENAI_BASE_URL")
-    ran = command("check", on=spec)
-    assert (ran.code, "TASTETEST_SECRET" in ran.out) == (1, True)
 
 
 @pytest.mark.parametrize(

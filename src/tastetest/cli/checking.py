@@ -45,7 +45,7 @@ def accept(arguments: Namespace) -> int:
             f"Rows: {accepted.rows:,}. Replies: {accepted.replies:,}. Commit {Path(accepted.files[0]).parent}.",
         ]
     )
-    if accepted.has_passwords:
+    if accepted.needs_key:
         show([baselines.SHARE_THE_KEY])
     return DONE
 

@@ -129,8 +129,9 @@ class Secret(NamedTuple):
 
 
 def may_be_guessed(secret: str) -> bool:
-    """Whether a person may have chosen it, unlike a long, generated key or token."""
-    return len(secret) < MIN_PART_CHARS or not GENERATED.fullmatch(secret)
+    """Whether a hash could give it away: a person may have chosen it, and the dataset does not show it anyway."""
+    is_generated = len(secret) >= MIN_PART_CHARS and GENERATED.fullmatch(secret)
+    return not is_generated and secret not in _registry.in_dataset
 
 
 def encrypted_placeholder(name: str, password: str | int) -> str:
@@ -216,6 +217,7 @@ class _Registry:
     def __init__(self) -> None:
         self.by_value: dict[str, Secret] = {}
         self.made_up: set[str] = set()
+        self.in_dataset: set[str] = set()
         self.logged: dict[str, str] = {}  # the secrets found in logs, by placeholder
         self.by_hash: dict[str, str] = {}  # of the first `hashed` values. It is filled only when it is needed.
         self.hashed = 0
@@ -512,6 +514,12 @@ def notice_secrets(text: str) -> list[re.Match[str]]:
         _registry.add(Secret(match[1], "secret", is_certain=False))  # however short it is, it can then be put back
         remember_secret(match[1])
     return found
+
+
+def notice_dataset(columns: Iterable[Sequence[str]]) -> None:
+    """Remember the secrets in an eval's cases, such as an example's address. Whoever runs it knows those."""
+    for cells in columns:
+        _registry.in_dataset.update(match[1] for match in notice_secrets("\n".join(cells)))
 
 
 def seal(content: bytes, secrets: Sequence[Secret]) -> bytes:

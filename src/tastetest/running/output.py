@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from ..core.call import MAX_REPLY_CHARS, Call, Message, Reply, ToolCall, split_reasoning
 from ..core.errors import RowError
+from ..core.secrets import MASKED
 from ..core.table import as_text
 from ..core.trial import PLAIN_TEXT, Output, Shape
 from ..scoring.annotations import fields_of, has_fields, kinds_of
@@ -123,6 +124,18 @@ def returned_by(output: Output) -> Returned:
             others[key] = _from_json(extras[column]) if key in shape.values else extras[column]
     answer = _from_json(output.text) if shape.answer_is_json else output.text
     return Returned(answer, others, shape.answer_key)
+
+
+def with_masked_values_parsed(output: Output) -> Output:
+    """A stored output whose masked lists and dicts are no longer JSON, in which a password would need escapes."""
+    if not (output.shape and output.extras and output.shape.values):
+        return output
+    extras = dict(output.extras)
+    for column, cell in extras.items():
+        is_a_value = not {column, column.removeprefix(_PREFIX)}.isdisjoint(output.shape.values)
+        if is_a_value and isinstance(cell, str) and MASKED in cell:
+            extras[column] = _from_json(cell)
+    return dataclasses.replace(output, extras=extras)
 
 
 def values_by_name(output: Output, *, are_needed: bool) -> Mapping[str, Any]:

@@ -16,6 +16,7 @@ from ..core.errors import UsageError, log, unknown
 from ..core.hashing import digest
 from ..core.run import Prompt, Record, Run, Variant
 from ..core.scale import Scale
+from ..core.secrets import notice_dataset
 from ..core.table import Table
 from ..gateway.call_store import CASE_KEY_CHARS, trial_key
 from ..scoring.classification import Classification
@@ -190,6 +191,7 @@ def plan_run(spec: EvalSpec, options: Options, baseline: Record | None = None) -
         raise UsageError(f"The task of '{spec.name}' is a {type(spec.task).__name__}. Give a function.")
     metrics = metrics_of(spec)
     cases = load_dataset(spec, options, metrics)
+    notice_dataset(cases.columns.values())
     ids = cases.ids()
     if ids:
         cases.check_unique("id", ids)

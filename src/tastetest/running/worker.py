@@ -27,7 +27,7 @@ from ..store.migrations import LegacyKeys
 from .binding import BoundMetric
 from .checks import CallChecks, IsolationChecks, SeenCalls
 from .outcomes import Answers, FirstTrials, Hangs, Outcomes, crashed_on_replies, missed_reply
-from .output import NotReturned, read_output, without_reasoning
+from .output import NotReturned, read_output, with_masked_values_parsed, without_reasoning
 from .plan import Plan
 from .results import ScoreColumns, Totals, purpose_of, task_usage, with_judge
 from .session import Session
@@ -274,6 +274,7 @@ class Worker:
         metric = bound.metric
         passwords = self._session.gateway.passwords[job.key]
         if self._plan.stored:  # it was masked when it was saved
+            output = with_masked_values_parsed(output)
             output, task_calls = passwords.put_back((output, task_calls), for_judge=metric.needs_judge)
         try:
             arguments = bound.arguments(job.case, self._variant, output, task_calls)

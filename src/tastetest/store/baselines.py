@@ -26,7 +26,7 @@ from ..gateway.call_store import CASE_KEY_CHARS, TRIAL_KEY_CHARS, trial_key
 from ..tables import write_atomically, write_csv
 from .calls import CallsWriter, StoredCalls, case_names
 from .files import file_name
-from .journal import ACCEPTED, Entry, is_under_another_key
+from .journal import ACCEPTED, Entry
 from .record import read_record, write_record
 
 Line = dict[str, Any]
@@ -86,8 +86,7 @@ def read_replies(path: Path, variant: str) -> dict[str, Entry]:
             raise UsageError(
                 f"{path}, line {number} is damaged, perhaps by a merge. Restore one side's files, or accept a new run."
             )
-        if not is_under_another_key(entry):
-            entries[entry["key"]] = {**entry, ACCEPTED: True}
+        entries[entry["key"]] = {**entry, ACCEPTED: True}
     return entries
 
 

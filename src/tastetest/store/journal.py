@@ -468,7 +468,7 @@ def _call_to_json(recorded: Recorded, text: str, passwords: Passwords | None) ->
 
 
 def is_under_another_key(entry: Entry) -> bool:
-    """Whether an entry's response was encrypted on another machine, so that its call has to be made again."""
+    """Whether an entry's response was encrypted on another machine."""
     stored = entry.get("response", {})
     return "encrypted" in stored and _call_from_json(stored) is None
 

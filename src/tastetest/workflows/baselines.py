@@ -11,10 +11,10 @@ from ..analysis.gate import HalfRename, LostGroups
 from ..analysis.pairing import question_column
 from ..core.call import ToolCall
 from ..core.encryption import KEY_FILE, KEY_VARIABLE
-from ..core.errors import UsageError, listed, log
+from ..core.errors import UsageError, listed
 from ..core.hashing import digest
 from ..core.run import MetricRecord, Prompt, Record, Role, Run, Variant
-from ..core.secrets import is_locked, mask, without_ciphertext
+from ..core.secrets import is_locked, mask
 from ..core.table import as_text
 from ..core.trial import Trial
 from ..gateway.gateway import NO_KEY
@@ -33,7 +33,7 @@ from ..store.baselines import (
 )
 from ..store.calls import StoredCalls
 from ..store.columns import DECIMAL_PLACES
-from ..store.journal import Entry, read_entries
+from ..store.journal import Entry, is_under_another_key, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
@@ -50,8 +50,8 @@ from .execute import Outcome, execute
 from .stored import DatasetChanges, plan_regrading
 
 SHARE_THE_KEY = (
-    "The baseline's passwords are encrypted, and the calls that held one replay only under the same key. In CI and "
-    f"on other machines, set {KEY_VARIABLE} as it was for the accepted run, or else to the text of its {KEY_FILE}."
+    "The baseline holds encrypted passwords, so `check` needs its key. In CI and on other machines, set "
+    f"{KEY_VARIABLE} as it was for the accepted run, or else to the text of that machine's {KEY_FILE}."
 )
 _NEXT_TO_NOTHING_USD = 1e-9
 _ROUNDED_TO_USD = 10.0 ** -DECIMAL_PLACES["cost_usd"]
@@ -66,7 +66,7 @@ class Accepted:
     rows: int
     replies: int
     files: list[str]
-    has_passwords: bool
+    needs_key: bool
 
 
 @dataclass
@@ -101,7 +101,7 @@ class Checked:
     pairs: list[tuple[int, int]] = field(default_factory=list)
     """The row in `base` and the row in `candidate` of each trial that is compared."""
     changed_answers: int = 0
-    """In how many of those the answers differ, apart from their passwords, which may be under another key."""
+    """In how many of those the answers differ."""
     is_exact: bool = False
     """Whether every one of those has the same answer, and drew no new reply for it."""
     tool_errors: dict[str, list[str]] = field(default_factory=dict)
@@ -127,9 +127,8 @@ def accept(path: Path, folder: Path) -> Accepted:
     baseline = baseline_path(folder, record.eval)
     files = write_baseline(baseline, run, table, calls, replies)
     count = sum(line["kind"] == "call" for line in replies)
-    return Accepted(
-        record.eval, run.name, len(run.trials), count, list(map(str, files)), bool(first_password(baseline))
-    )
+    needs_key = bool(first_password(baseline)) or any("encrypted" in line.get("response", ()) for line in replies)
+    return Accepted(record.eval, run.name, len(run.trials), count, list(map(str, files)), needs_key)
 
 
 def _refuse_partial(run: Run) -> None:
@@ -186,6 +185,9 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     (variant,) = plan.variants
     repeats = plan.options.repeats
     accepted = read_replies(path, variant.name)
+    if is_locked(first_password(path)) or any(map(is_under_another_key, accepted.values())):
+        # To ask again would leave to luck what a replay shows for certain, and the old answers could not be graded.
+        raise UsageError(f"{SHARE_THE_KEY} Or accept a run that is made here.")
     paid = CheckReplies(path, accepted.values(), variant.name, repeats, fresh=options.fresh)
     plan.on_entry = paid.keep
     if not options.fresh:
@@ -194,9 +196,6 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
     regrading = replace(options, dataset=path, out=folder / "logs" / "baselines", columns={}, encoding=None)
     base_plan, changes = plan_regrading(spec, regrading, plan.cases, baseline=record)
 
-    lacks_the_key = is_locked(first_password(path))
-    if lacks_the_key:
-        log.warning(SHARE_THE_KEY)
     outcome = run(plan)
     (candidate,) = outcome.runs
     entries = read_entries(folder / "logs", candidate.record.journal)
@@ -214,8 +213,6 @@ def check(spec: EvalSpec, record: Record, options: Options, run: Callable[[Plan]
         cases=len(plan.cases),
         from_earlier_checks=sum(_is_replayed_from(earlier, entry) for entry in entries),
     )
-    if result.failures and lacks_the_key:
-        result.failures.append(SHARE_THE_KEY)
     if outcome.halted:
         result.failures.append(f"The run stopped: {outcome.halted}.")
     if all(result.metrics[name] == "removed" for name in record.metrics):
@@ -268,10 +265,9 @@ def _pair_answers(result: Checked, base: Run, repeats: int) -> None:
     for row, (case, old) in enumerate(zip(result.changes.rows, base.trials, strict=True)):
         result.pairs.append((row, case * repeats + old.repeat - 1))
     trials = [(base.trials[old], candidate.trials[new]) for old, new in result.pairs]
-    changed = [(old, new) for old, new in trials if not _is_same_answer(old, new)]
-    result.changed_answers = sum(not _is_same_answer(old, new, without_ciphertext) for old, new in changed)
+    result.changed_answers = sum(not _is_same_answer(old, new) for old, new in trials)
     drew_nothing = all(new.replayed or not new.usage.steps for _, new in trials)
-    result.is_exact = drew_nothing and not changed
+    result.is_exact = drew_nothing and not result.changed_answers
     has_only_accepted_replies = not (result.sent or result.from_earlier_checks)
     for old, new in trials:
         _undo_storage(old, new, has_same_replies=new.replayed or has_only_accepted_replies)
@@ -381,9 +377,9 @@ def _metric_changes(before: Mapping[str, MetricRecord], now: Mapping[str, Metric
     return changes
 
 
-def _is_same_answer(old: Trial, new: Trial, form: Callable[[str], str] = str) -> bool:
-    """Whether two trials gave one answer, in this `form`. A stored one has its secrets masked."""
-    return form(mask(old.output.text)) == form(mask(new.output.text)) and old.output.crashed == new.output.crashed
+def _is_same_answer(old: Trial, new: Trial) -> bool:
+    """Whether two trials gave one answer. A stored one has its secrets masked."""
+    return mask(old.output.text) == mask(new.output.text) and old.output.crashed == new.output.crashed
 
 
 def _unsent(run: Run, cases: list[int], plan: Plan) -> list[str]:

@@ -12,7 +12,7 @@ from ..core.call import split_reasoning
 from ..core.errors import UsageError, listed, log, shorten
 from ..core.notation import date_cell, round_as_shown
 from ..core.run import Prompt, Record, Role, Run, Variant
-from ..core.secrets import MASKED, is_locked, is_stored_as, mask, masked_anew, notice_secrets, without_ciphertext
+from ..core.secrets import MASKED, is_locked, is_stored_as, mask, masked_anew, notice_dataset, without_ciphertext
 from ..core.table import NumberCells, Table, column_key
 from ..core.trial import CRASHED, Output, Trial, Usage
 from ..protocols.conversation import NO_REPLY
@@ -167,6 +167,7 @@ def _match_cases(spec: EvalSpec, old: Run, today: Table) -> DatasetChanges:
     if not known_by:
         raise UsageError(f"{old.cases.source} and {today.source} share no id and no input. Give both an `id` column.")
 
+    notice_dataset(today.columns.values())
     # Both as a run's CSV would hold them today, since the secrets that are known may have changed.
     before = {name: list(map(masked_anew, old.cases.columns[column])) for name, column in shared.items()}
     now = {name: list(map(mask, today.columns[name])) for name in shared}
@@ -506,8 +507,7 @@ def _notice_datasets_secrets(spec: EvalSpec, cases: Table) -> None:
         if isinstance(source, str | Path):
             source = spec.home / source
         with suppress(UsageError):
-            for cells in load_table(source, ()).columns.values():
-                notice_secrets("\n".join(cells))
+            notice_dataset(load_table(source, ()).columns.values())
 
 
 def _labelled_run(table: Table, options: Options) -> Run | None:
