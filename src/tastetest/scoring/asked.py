@@ -5,7 +5,9 @@
 
 import math
 import re
+from bisect import bisect_right
 from collections import defaultdict
+from itertools import groupby
 
 from .clues import mentions_in
 from .guesses import are_other_units
@@ -21,6 +23,7 @@ _UNIT = re.compile(r"[ *}$]{0,5}(\w*)")
 _WORD = re.compile(r"[^\W\d_]{3,}")
 _ENDING = re.compile(r"(?:ings?|e?s|ed|e)\Z")
 _STEM_CHARS = 5
+_UNIT_CHARS = 40
 _PRESENT = {"paid": "pay", "spent": "spend", "won": "win", "made": "make", "sold": "sell", "bought": "buy"}
 _NAMES_NOTHING = re.compile(
     r"how|many|much|more|what|which|find|calculate|determine|compute|final|answer|result|number|amount|total|all"
@@ -42,27 +45,35 @@ def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]
     asked = _stems(question)
     wanted = _stems(counted[1] if counted else "") or asked
     text = plain_math(ends_of(reply))
-    operands = {mention.start for mention in mentions_in(text) if mention.is_operand}
-    said_of: defaultdict[float | None, set[str]] = defaultdict(set)
-    label: set[str] = set()  # the words of the answer's last clause
-    unit = ""
-    start = lead = 0  # of a clause, and of any clauses with no number that lead up to it
-    for end in [*(found.end() for found in _CLAUSE_END.finditer(text)), len(text)]:
-        for number in NUMBER.finditer(text, start, end):
-            if number.start("digits") not in operands:
-                value = exact_value(number)
-                said_of[value] |= _stems(text[lead:end])
-                if value == answer:
-                    label, unit = _stems(text[start:end]), _UNIT.findall(text, number.end(), end)[0]
-        if NUMBER.search(text, start, end):
-            lead = end
-        start = end
-    if not (wanted and label) or said_of[answer] & wanted or _stems(unit) & asked:
+    numbers = list(NUMBER.finditer(text))
+    last = next((number for number in reversed(numbers) if exact_value(number) == answer), None)
+    if not (last and wanted):
+        return []
+    clause = _CLAUSE_END.split(text[: last.start()])[-1] + " " + _CLAUSE_END.split(text[last.end() :], maxsplit=1)[0]
+    unit = _UNIT.findall(text[last.end() : last.end() + _UNIT_CHARS])[0]
+    if not _stems(clause) or _stems(clause) & wanted or _stems(unit) & asked:  # as for nearly all replies
+        return []
+    said_of = _said_of_each(text, numbers)
+    if said_of[answer] & wanted:
         return []
     others = [value for value, stems in said_of.items() if value is not None and stems & wanted]
     if counted and unit and (_stems(unit) & _stems(case) or are_other_units(unit, counted[1].split()[0].strip("?"))):
         return others or [math.nan]
     return others
+
+
+def _said_of_each(text: str, numbers: list[re.Match[str]]) -> defaultdict[float | None, set[str]]:
+    """By value, the stems of the clauses that state it, and of any with no number that lead up to those."""
+    operands = {mention.start for mention in mentions_in(text) if mention.is_operand}
+    ends = [*(found.end() for found in _CLAUSE_END.finditer(text)), len(text)]
+    said_of: defaultdict[float | None, set[str]] = defaultdict(set)
+    start = 0
+    for clause, in_clause in groupby(numbers, key=lambda number: bisect_right(ends, number.start())):
+        stems, start = _stems(text[start : ends[clause]]), ends[clause]
+        for number in in_clause:
+            if number.start("digits") not in operands:
+                said_of[exact_value(number)] |= stems
+    return said_of
 
 
 def _question_in(case: str) -> str:
