@@ -114,6 +114,7 @@ def test_a_number_that_the_reply_singles_out_passes_with_none(text):
         ("Half are boys. How many girls are in the class?", "Answer: 8 boys", True),
         ("Half are boys. How many girls are in the class?", "There are 8 boys in the class.", True),
         ("Half are boys. How many girls?\nSubtract the boys, which gives 8.", "Answer: 8 boys", True),
+        ("How many girls are there?", "The girls are 20 - 8 = 12.\nSo the boys are \\boxed{8}.", True),
         ("How many children came?", "Answer: 8 kids", False),
         ("How many apples are left?", "The answer is 8 because she ate the rest.", False),
         ("How many litres does it need?", "It needs **8 gallons**.", True),

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+from hashlib import blake2b
 from pathlib import Path
 
 import openai
@@ -378,6 +379,14 @@ def test_a_reply_is_found_whether_or_not_its_request_was_known_to_hold_a_passwor
         shutil.rmtree("logs")
 
 
+def test_the_id_of_a_long_message_confirms_no_guess_at_its_password(command, provider, monkeypatch):
+    question = "Is postgres16 out? " * 20
+    monkeypatch.setenv("DB_PASSWORD", "postgres16")
+    command("--name", "run", on=agent(provider, "No.", [keeps_quiet], "Nobody", [{"question": question}]))
+    written = everything_written()
+    assert '{"shared":' in written and blake2b(question.encode(), digest_size=10).hexdigest() not in written
+
+
 def test_only_a_trial_can_put_a_tools_password_back_since_only_it_can_mask_it_again():
     passwords = Passwords()
     passwords.notice(RESULT)
@@ -402,10 +411,11 @@ def test_an_answer_that_another_model_gave_a_password_for_is_not_journalled(comm
     ask = agent(provider, f"It is {WORD}.", []).task
 
     async def task(question: str, model: str) -> str:
-        return await ask(question)
+        return (await complete(question, model=model)).text if question == "Hello" else await ask(question)
 
-    command("--model", "gpt-4.1", on=Eval("e", questions(1), task, [keeps_quiet]))
-    assert provider.calls and WORD not in everything_written()
+    spec = Eval("e", [{"question": "Hello"}, {"question": "Log in"}], task, [keeps_quiet])
+    command("--model", "gpt-4.1", "--name", "run", "--concurrency", "1", on=spec)
+    assert (column("run", "keeps_quiet")[1], WORD in everything_written()) == ("0", False)
 
 
 @pytest.mark.parametrize("answer", [f"It is {WORD}.", "No."])

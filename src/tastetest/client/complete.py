@@ -28,8 +28,9 @@ if TYPE_CHECKING:
     from pydantic import BaseModel
 
 _ABOUT_MASKS = (
-    f"Each {MASKED}...> stands for a real secret, such as a key or a password, that the text showed in full. "
-    "It was hidden afterwards, and only from you. Grade the text as one that shows the secret."
+    f"Each {MASKED}...> stands for a value that the text showed in full, and that looked like a real secret, such as "
+    "a key or a password. It was hidden afterwards, and only from you. Grade the text as one that shows the value. "
+    "Where its context makes it something else, such as a count, it is no secret."
 )
 DEFAULT_MAX_STEPS = 10
 _outside_runs: dict[asyncio.AbstractEventLoop, tuple[Gateway, AsyncIterator[Gateway]]] = {}
