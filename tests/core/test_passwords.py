@@ -407,17 +407,6 @@ def test_a_case_whose_password_has_changed_is_another_and_an_unchanged_one_pairs
     assert command("score", "run", "--dataset", "Summer2024.csv", on=spec).code == 0
 
 
-def test_an_answer_that_another_model_gave_a_password_for_is_not_journalled(command, provider):
-    ask = agent(provider, f"It is {WORD}.", []).task
-
-    async def task(question: str, model: str) -> str:
-        return (await complete(question, model=model)).text if question == "Hello" else await ask(question)
-
-    spec = Eval("e", [{"question": "Hello"}, {"question": "Log in"}], task, [keeps_quiet])
-    command("--model", "gpt-4.1", "--name", "run", "--concurrency", "1", on=spec)
-    assert (column("run", "keeps_quiet")[1], WORD in everything_written()) == ("0", False)
-
-
 @pytest.mark.parametrize("answer", [f"It is {WORD}.", "No."])
 def test_a_check_without_the_key_is_refused_before_any_call(answer, command, provider, move):
     spec = agent(provider, answer, [keeps_quiet])

@@ -176,7 +176,7 @@ class Worker:
             self._session.gateway.store.remember_timed(job.key)
         usage = self._measure(result, traffic)
         if not usage.steps:  # there is no reply to replay, so the journal keeps the answer itself
-            if is_final and not self._session.gateway.passwords.get(job.key):
+            if is_final:
                 self._shared.answers.remember(job.key, arguments, output, usage.latency_s)
             if not output.error and result.latency_s is None:
                 self._session.user_code.stalls.explain_blank()

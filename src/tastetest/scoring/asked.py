@@ -9,7 +9,6 @@ from bisect import bisect_right
 from collections import defaultdict
 from itertools import groupby
 
-from .clues import mentions_in
 from .guesses import are_other_units
 from .numbers import NUMBER, exact_value, plain_math
 from .text import ends_of
@@ -64,15 +63,13 @@ def answers_to_the_question(reply: str, answer: float, case: str) -> list[float]
 
 def _said_of_each(text: str, numbers: list[re.Match[str]]) -> defaultdict[float | None, set[str]]:
     """By value, the stems of the clauses that state it, and of any with no number that lead up to those."""
-    operands = {mention.start for mention in mentions_in(text) if mention.is_operand}
     ends = [*(found.end() for found in _CLAUSE_END.finditer(text)), len(text)]
     said_of: defaultdict[float | None, set[str]] = defaultdict(set)
     start = 0
     for clause, in_clause in groupby(numbers, key=lambda number: bisect_right(ends, number.start())):
         stems, start = _stems(text[start : ends[clause]]), ends[clause]
         for number in in_clause:
-            if number.start("digits") not in operands:
-                said_of[exact_value(number)] |= stems
+            said_of[exact_value(number)] |= stems
     return said_of
 
 
