@@ -196,9 +196,7 @@ def _sure_secrets(found: Mapping[str, str], text: str) -> Iterator[str]:
 
 def _is_a_password(secret: str) -> bool:
     """Whether it is a password, not a token, and long enough to tell from other text."""
-    if _is_a_token(secret):
-        return False
-    return len(secret) >= MIN_CELL_CHARS and not DESCRIPTION.match(secret)
+    return not _is_a_token(secret) and len(secret) >= MIN_CELL_CHARS and not DESCRIPTION.match(secret)
 
 
 def _is_a_token(secret: str) -> bool:

@@ -93,21 +93,24 @@ def open_claims(pick: Pick, case: Callable[[], str]) -> list[float]:
         # What is left is an opening that is neither given nor worked out, as in "Raj gets $12 back. They cost
         # 2 + 6 = **$8**.", and what the conclusion goes on to say, as in "So she has read 80, leaving 120."
         claims = [each for each in claims if not (sets_the_scene(each) or is_subordinate(each))]
-        later = [each for each in claims if number.end() <= each.start() - start < len(sentence.text)]
+        clause_end = _CLAUSE_END.search(reply, start + number.end())
+        rest = range(clause_end.end() if clause_end else len(reply), start + len(sentence.text))
+        later = [each for each in claims if each.start() in rest]
         end = len(_FIRST_SENTENCE.findall(reply)[0])
         opening_claims = [each for each in claims if each.start() < end and each not in results]
         given = {mention.figure for mention in mentions_in(case())} if opening_claims else set()
-        claims = [each for each in opening_claims if figure_of(each) not in given]
-        claims += [each for each in later if _CLAUSE_END.search(reply, start + number.end(), each.start())]
+        claims = [each for each in opening_claims if figure_of(each) not in given] + later
     return other_values(claims, value) + [claim for claim in _claims_in_words(pick, case) if claim != value]
 
 
 def _claims_in_words(pick: Pick, case: Callable[[], str]) -> list[float]:
     """The numbers in words in the pick's sentence that its case did not give, and those after that sentence."""
     own, later = (_IN_WORDS.findall(text.lower()) for text in (pick.sentence.text, pick.sentence.after))
-    given = set(re.findall(r"\w+", f"{case().lower()} {pick.sentence.before.lower()}")) if own else set()
-    own = [word for word in own if word != "one" and word not in given and not EQUALS.search(pick.sentence.text)]
-    return [float(NUMBER_WORDS[word]) for word in own + later if word in NUMBER_WORDS]
+    claims = later
+    if own and not EQUALS.search(pick.sentence.text):
+        given = {"one", *re.findall(r"\w+", f"{case()} {pick.sentence.before}".lower())}
+        claims = [word for word in own if word not in given] + later
+    return [float(NUMBER_WORDS[word]) for word in claims if word in NUMBER_WORDS]
 
 
 def _concludes_a_working(pick: Pick, stated: list[re.Match[str]], results: list[re.Match[str]]) -> bool:

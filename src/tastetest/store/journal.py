@@ -467,10 +467,14 @@ def _call_to_json(recorded: Recorded, text: str, passwords: Passwords | None) ->
     return stored
 
 
+def is_encrypted(entry: Entry) -> bool:
+    """Whether it takes the local key to read an entry's response."""
+    return "encrypted" in entry.get("response", ())
+
+
 def is_under_another_key(entry: Entry) -> bool:
     """Whether an entry's response was encrypted on another machine."""
-    stored = entry.get("response", {})
-    return "encrypted" in stored and _call_from_json(stored) is None
+    return is_encrypted(entry) and _call_from_json(entry["response"]) is None
 
 
 def _call_from_json(stored: dict[str, Any]) -> Recorded | None:

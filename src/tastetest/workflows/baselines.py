@@ -33,7 +33,7 @@ from ..store.baselines import (
 )
 from ..store.calls import StoredCalls
 from ..store.columns import DECIMAL_PLACES
-from ..store.journal import Entry, is_under_another_key, read_entries
+from ..store.journal import Entry, is_encrypted, is_under_another_key, read_entries
 from ..store.record import read_record
 from ..store.runs import from_table, load
 from ..tables import read_table
@@ -127,7 +127,7 @@ def accept(path: Path, folder: Path) -> Accepted:
     baseline = baseline_path(folder, record.eval)
     files = write_baseline(baseline, run, table, calls, replies)
     count = sum(line["kind"] == "call" for line in replies)
-    needs_key = bool(first_password(baseline)) or any("encrypted" in line.get("response", ()) for line in replies)
+    needs_key = bool(first_password(baseline)) or any(map(is_encrypted, replies))
     return Accepted(record.eval, run.name, len(run.trials), count, list(map(str, files)), needs_key)
 
 
